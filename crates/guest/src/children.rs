@@ -1,0 +1,89 @@
+//! PID 1 reaps every orphan, so it must also be the one to wait for the commands it starts.
+
+use std::collections::HashMap;
+use std::io;
+use std::process::Command;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+
+type Watcher = Box<dyn Fn(WaitStatus) + Send>;
+
+#[derive(Default)]
+pub struct Children {
+    watchers: Mutex<HashMap<Pid, Watcher>>,
+    spawned: Condvar,
+}
+
+impl Children {
+    pub fn start() -> Arc<Children> {
+        let children = Arc::new(Children::default());
+        let reaper = Arc::clone(&children);
+        std::thread::spawn(move || {
+            loop {
+                reaper.reap();
+            }
+        });
+        children
+    }
+
+    /// `watcher` hears of each stop, and of the exit.
+    pub fn spawn(&self, command: &mut Command, watcher: Watcher) -> io::Result<Pid> {
+        // Held across the spawn: the child may exit at once, and a failed spawn reaps its own.
+        let mut watchers = self.lock();
+        let pid = Pid::from_child(&command.spawn()?);
+        watchers.insert(pid, watcher);
+        self.spawned.notify_one();
+        Ok(pid)
+    }
+
+    /// Asks every process to end, then ends those that have not.
+    pub fn end_all(&self, grace: Duration) {
+        // Interactive shells ignore TERM and leave on HUP.
+        for signals in [&[Signal::TERM, Signal::HUP, Signal::CONT][..], &[Signal::KILL]] {
+            for signal in signals {
+                // Group 1 is how `kill(-1)` is spelt here.
+                let _ = rustix::process::kill_process_group(Pid::INIT, *signal);
+            }
+            let deadline = Instant::now() + grace;
+            while any_child() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+
+    fn reap(&self) {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT;
+        let _ = rustix::process::waitid(WaitId::All, peek);
+        let mut watchers = self.lock();
+        match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            Ok(Some((pid, status))) => {
+                if let Some(watcher) = watchers.get(&pid) {
+                    watcher(status);
+                }
+                if !status.stopped() {
+                    watchers.remove(&pid);
+                }
+            }
+            Err(Errno::CHILD) => drop(self.spawned.wait(watchers)),
+            Ok(None) | Err(_) => {}
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Pid, Watcher>> {
+        self.watchers.lock().expect("panics abort")
+    }
+}
+
+fn any_child() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::All, peek).is_ok()
+}
+
+/// The status as a shell reports it.
+pub fn exit_status(status: WaitStatus) -> u8 {
+    let signalled = status.terminating_signal().map(|signal| 128 + signal);
+    status.exit_status().or(signalled).unwrap_or(1) as u8
+}

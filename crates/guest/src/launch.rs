@@ -1,0 +1,106 @@
+//! Turns a [`Command`] into a process and the descriptors that lead to it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+
+use brig_protocol::{Command, Stream, WindowSize};
+use rustix::pty::OpenptFlags;
+use rustix::termios::Winsize;
+
+use crate::Doing;
+
+pub const CANNOT_EXECUTE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+pub struct Launch {
+    pub process: process::Command,
+    pub stdin: File,
+    pub outputs: Vec<(Stream, File)>,
+}
+
+pub fn prepare(command: &Command) -> io::Result<Launch> {
+    let mut argv: Vec<&OsStr> = command.argv.iter().map(|word| OsStr::from_bytes(word)).collect();
+    let mut program = find(command, argv[0]);
+    if let (None, Some(fallback)) = (&program, &command.fallback) {
+        argv[0] = fallback.as_ref();
+        program = find(command, argv[0]);
+    }
+    let program = program.ok_or_else(|| {
+        let cause = format!("{}: command not found in the sandbox", argv[0].display());
+        io::Error::new(io::ErrorKind::NotFound, cause)
+    })?;
+
+    let mut outputs = Vec::new();
+    let mut pipe_for = |stream: Stream| -> io::Result<Stdio> {
+        let (reader, writer) = io::pipe()?;
+        outputs.push((stream, nonblocking(reader.into())?));
+        Ok(writer.into())
+    };
+    let (mut process, stdin);
+    if let Some(terminal) = command.terminal {
+        let (master, slave) = open_terminal(terminal.size).doing("open a terminal")?;
+        let mut output = |stream: Stream, on_terminal: bool| match on_terminal {
+            true => slave.try_clone().map(Stdio::from),
+            false => pipe_for(stream),
+        };
+        process = process::Command::new("/proc/self/exe");
+        process.arg0("brig-job").arg(program).args(argv);
+        process.stdout(output(Stream::Stdout, terminal.stdout)?);
+        process.stderr(output(Stream::Stderr, terminal.stderr)?).stdin(slave);
+        stdin = nonblocking(master)?;
+        outputs.push((Stream::Terminal, stdin.try_clone()?));
+    } else {
+        let (reader, writer) = io::pipe()?;
+        process = process::Command::new(program);
+        process.arg0(argv[0]).args(&argv[1..]).stdin(reader);
+        process.stdout(pipe_for(Stream::Stdout)?).stderr(pipe_for(Stream::Stderr)?);
+        stdin = nonblocking(writer.into())?;
+    }
+    process.current_dir(&command.directory).env_clear();
+    process.envs(command.env.iter().map(|(name, value)| (name, OsStr::from_bytes(&value.0))));
+    #[allow(unsafe_code)]
+    // SAFETY: `setsid` is async-signal-safe.
+    unsafe {
+        process.pre_exec(|| Ok(rustix::process::setsid().map(drop)?))
+    };
+    Ok(Launch { process, stdin, outputs })
+}
+
+pub fn resize(terminal: impl std::os::fd::AsFd, size: WindowSize) -> io::Result<()> {
+    let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    Ok(rustix::termios::tcsetwinsize(terminal, size)?)
+}
+
+fn find(command: &Command, name: &OsStr) -> Option<PathBuf> {
+    let start = Path::new(&command.directory);
+    if name.as_bytes().contains(&b'/') {
+        return Some(start.join(name)).filter(|path| path.exists());
+    }
+    let (_, path) = command.env.iter().rfind(|(variable, _)| variable == "PATH")?;
+    std::env::split_paths(OsStr::from_bytes(&path.0))
+        .map(|directory| start.join(directory).join(name))
+        .find(|candidate| candidate.is_file())
+}
+
+fn open_terminal(size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = rustix::pty::openpt(flags)?;
+    rustix::pty::unlockpt(&master)?;
+    resize(&master, size)?;
+    let slave = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+    let mut modes = rustix::termios::tcgetattr(&slave)?;
+    modes.input_modes |= rustix::termios::InputModes::IUTF8;
+    rustix::termios::tcsetattr(&slave, rustix::termios::OptionalActions::Now, &modes)?;
+    Ok((master, slave))
+}
+
+fn nonblocking(descriptor: OwnedFd) -> io::Result<File> {
+    rustix::io::ioctl_fionbio(&descriptor, true)?;
+    Ok(descriptor.into())
+}

@@ -1,0 +1,118 @@
+//! The guest's PID 1: builds the root, runs commands, halts.
+//!
+//! This is a library so that `cargo install --git` finds one binary in the repository. The build
+//! script of `brig-vm` compiles it as a static program and embeds it. It enforces nothing: the
+//! guest's root user can replace it.
+#![cfg(target_os = "linux")]
+
+mod children;
+mod job;
+mod launch;
+mod network;
+mod port;
+mod root;
+mod secret_files;
+mod session;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use brig_protocol::{Boot, FromGuest, Input, ToGuest};
+use rustix::process::{Resource, Rlimit};
+
+use crate::children::Children;
+use crate::port::Port;
+use crate::root::Root;
+
+const OPEN_FILES: u64 = 1 << 20;
+const HALT_GRACE: Duration = Duration::from_secs(2);
+
+pub fn main() -> ExitCode {
+    if !rustix::process::getpid().is_init() {
+        return job::lead();
+    }
+    // Returning panics the kernel, which ends QEMU and leaves this line on the console.
+    if let Err(error) = serve() {
+        eprintln!("brig-init: {error}");
+    }
+    ExitCode::FAILURE
+}
+
+fn serve() -> io::Result<()> {
+    root::mount_kernel_filesystems()?;
+    root::load_modules()?;
+    let (port, mut messages) = Port::open()?;
+    port.send(&FromGuest::Listening)?;
+    let ToGuest::Boot(boot) = messages.receive()? else {
+        return Err(io::Error::other("the host sent no boot message"));
+    };
+    let root = prepare(&boot).inspect_err(|error| {
+        let _ = port.send(&FromGuest::BootFailed(error.to_string()));
+    })?;
+    let children = Children::start();
+    let kernel = rustix::system::uname();
+    println!("brig-init: {} is up on Linux {}", boot.hostname, kernel.release().to_string_lossy());
+    port.send(&FromGuest::Ready)?;
+
+    let mut sessions = HashMap::new();
+    loop {
+        match messages.receive()? {
+            ToGuest::Session(id, Input::Start(command)) => {
+                root.forget_cached_names();
+                sessions.extend(session::start(id, command, &port, &children).map(|s| (id, s)));
+            }
+            ToGuest::Session(id, Input::Hangup) => drop(sessions.remove(&id)),
+            ToGuest::Session(id, input) => {
+                if let Some(session) = sessions.get(&id) {
+                    session.deliver(input);
+                }
+            }
+            ToGuest::Halt => {
+                children.end_all(HALT_GRACE);
+                root.sync();
+                println!("brig-init: halted");
+                port.send(&FromGuest::Halted)?;
+            }
+            ToGuest::Boot(_) => {}
+        }
+    }
+}
+
+fn prepare(boot: &Boot) -> io::Result<Root> {
+    let now = boot.since_epoch.try_into().map_err(io::Error::other)?;
+    rustix::time::clock_settime(rustix::time::ClockId::Realtime, now).doing("set the clock")?;
+    root::seed_randomness(&boot.entropy).doing("seed the random generator")?;
+    rustix::system::sethostname(boot.hostname.as_bytes()).doing("set the host name")?;
+    let limit = Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) };
+    rustix::process::setrlimit(Resource::Nofile, limit).doing("raise the open-file limit")?;
+    network::configure(boot.interface.as_ref()).doing("configure the network")?;
+    Root::enter(boot)
+}
+
+/// Adds what was being attempted to an error, for the message that reaches the user.
+trait Doing<T> {
+    fn doing(self, what: impl Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, what: impl Display) -> io::Result<T> {
+        self.map_err(Into::into)
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot {what}: {error}")))
+    }
+}
+
+/// Devices appear a moment after their driver loads.
+fn once_present<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..2000 {
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
+    }
+    attempt()
+}

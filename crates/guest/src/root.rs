@@ -1,0 +1,196 @@
+//! From the initramfs to the sandbox's root.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use brig_protocol::{Boot, Entry, MODULES_DIR, Mount, MountSource, SHARES_TAG};
+use rustix::fs::{CWD, FileType};
+use rustix::mount::{FsPickFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
+
+use crate::{Doing, once_present};
+
+const DISK: &str = "/disk";
+const SHARES: &str = "/shares";
+const SKELETON: &str = "/skeleton";
+const NEW_ROOT: &str = "/new";
+const KERNEL_FILESYSTEMS: [(&str, &str); 3] =
+    [("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev")];
+
+pub struct Root {
+    disk: File,
+    writable_shares: Vec<OwnedFd>,
+}
+
+impl Root {
+    pub fn enter(boot: &Boot) -> io::Result<Root> {
+        // The disk is sparse, so its inode tables read as zeroes already.
+        once_present(|| mount("/dev/vda", DISK, "ext4", MountFlags::NOATIME, c"noinit_itable"))?;
+        let disk = File::open(DISK)?;
+        mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"")?;
+        mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
+        boot.skeleton.iter().try_for_each(make_entry)?;
+
+        overlay(SKELETON, "root", NEW_ROOT)?;
+        // The trailing dot steps into the share, which is a mount made on first use.
+        overlay(&format!("{SHARES}/{}/.", boot.usr_share), "usr", &format!("{NEW_ROOT}/usr"))?;
+
+        // Shares are picked up here and attached inside, where links in a target mean what the
+        // guest takes them to mean.
+        let trees: Vec<_> = boot.mounts.iter().map(detach_share).collect::<io::Result<_>>()?;
+        switch_root().doing("switch to the new root")?;
+        mount_scratch_filesystems()?;
+        let mut writable_shares = Vec::new();
+        for (spec, tree) in boot.mounts.iter().zip(trees) {
+            attach(spec, tree.as_ref()).doing(format_args!("mount {}", spec.target))?;
+            if matches!(spec.source, MountSource::Share { writable: true, .. }) {
+                writable_shares.extend(tree.filter(is_directory));
+            }
+        }
+        Ok(Root { disk, writable_shares })
+    }
+
+    /// Makes the next command see what the host last wrote. Reconfiguring a filesystem, even with
+    /// no change, drops its unused dentries.
+    pub fn forget_cached_names(&self) {
+        let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
+        for share in &self.writable_shares {
+            let _ = rustix::mount::fspick(share, "", flags)
+                .and_then(rustix::mount::fsconfig_reconfigure);
+        }
+    }
+
+    pub fn sync(&self) {
+        // The disk first: a share blocks for good when its server has died.
+        let _ = rustix::fs::syncfs(&self.disk);
+        rustix::fs::sync();
+    }
+}
+
+pub fn mount_kernel_filesystems() -> io::Result<()> {
+    KERNEL_FILESYSTEMS
+        .iter()
+        .try_for_each(|(kind, target)| mount(kind, target, kind, MountFlags::NOSUID, c""))
+}
+
+pub fn load_modules() -> io::Result<()> {
+    let mut modules: Vec<_> = fs::read_dir(MODULES_DIR)?.flatten().map(|m| m.path()).collect();
+    modules.sort();
+    for module in modules {
+        rustix::system::finit_module(File::open(&module)?, c"", 0)
+            .doing(format_args!("load {}", module.display()))?;
+        fs::remove_file(module)?;
+    }
+    Ok(())
+}
+
+#[allow(unsafe_code)]
+pub fn seed_randomness(entropy: &[u8; 32]) -> io::Result<()> {
+    const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
+    #[repr(C)]
+    struct RandPoolInfo(libc::c_int, libc::c_int, [u8; 32]);
+
+    let pool = File::open("/dev/urandom")?;
+    let info = RandPoolInfo(256, 32, *entropy);
+    // SAFETY: `info` has the layout of `struct rand_pool_info` and holds the 32 bytes it declares.
+    match unsafe { libc::ioctl(pool.as_raw_fd(), RNDADDENTROPY, &info) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, data: &CStr) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    rustix::mount::mount(source, target, kind, flags, data)
+        .doing(format_args!("mount {kind} at {target}"))
+}
+
+fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
+    let (upper, work) = (format!("{DISK}/{layer}/upper"), format!("{DISK}/{layer}/work"));
+    fs::create_dir_all(&upper)?;
+    fs::create_dir_all(&work)?;
+    // These features tie the upper layer to a lower one that never changes. Ours does.
+    let options = format!(
+        "lowerdir={lower},upperdir={upper},workdir={work},\
+         xino=off,index=off,metacopy=off,redirect_dir=off"
+    );
+    mount("overlay", target, "overlay", MountFlags::NOATIME, &CString::new(options)?)
+}
+
+fn make_entry(entry: &Entry) -> io::Result<()> {
+    let (Entry::Directory { path } | Entry::File { path, .. } | Entry::Link { path, .. }) = entry;
+    let place = format!("{SKELETON}{path}");
+    let make = || match entry {
+        Entry::Directory { .. } => fs::create_dir_all(&place),
+        Entry::File { content, .. } => fs::write(&place, content),
+        Entry::Link { target, .. } => symlink(target, &place),
+    };
+    make()
+        .or_else(|_| make_parent(&place).and_then(|()| make()))
+        .doing(format_args!("create {path}"))
+}
+
+fn make_parent(path: &str) -> io::Result<()> {
+    Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
+    let MountSource::Share { name, .. } = &spec.source else { return Ok(None) };
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    rustix::mount::open_tree(CWD, format!("{SHARES}/{name}"), flags)
+        .map(Some)
+        .doing(format_args!("open the share for {}", spec.target))
+}
+
+fn is_directory(tree: &OwnedFd) -> bool {
+    rustix::fs::fstat(tree).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
+}
+
+fn attach(spec: &Mount, tree: Option<&OwnedFd>) -> io::Result<()> {
+    if let MountSource::Tmpfs { size } = &spec.source {
+        let options = CString::new(format!("size={size},mode=0700"))?;
+        let flags = MountFlags::NODEV | MountFlags::NOSUID;
+        return mount("tmpfs", &spec.target, "tmpfs", flags, &options);
+    }
+    let tree = tree.ok_or(io::ErrorKind::NotFound)?;
+    if is_directory(tree) {
+        fs::create_dir_all(&spec.target)?;
+    } else if !Path::new(&spec.target).exists() {
+        make_parent(&spec.target)?;
+        File::create(&spec.target)?;
+    }
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    Ok(rustix::mount::move_mount(tree, "", CWD, &spec.target, flags)?)
+}
+
+/// Moves the new root over `/`. A plain `chroot` would forbid the user namespaces that
+/// bubblewrap, and so Codex, needs.
+fn switch_root() -> io::Result<()> {
+    for (_, target) in KERNEL_FILESYSTEMS {
+        let inside = format!("{NEW_ROOT}{target}");
+        fs::create_dir_all(&inside)?;
+        rustix::mount::mount_move(target, inside)?;
+    }
+    std::env::set_current_dir(NEW_ROOT)?;
+    rustix::mount::mount_move(".", "/")?;
+    std::os::unix::fs::chroot(".")?;
+    std::env::set_current_dir("/")
+}
+
+fn mount_scratch_filesystems() -> io::Result<()> {
+    let plain = MountFlags::NOSUID | MountFlags::NODEV;
+    mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID, c"gid=5,mode=0620,ptmxmode=0666")?;
+    mount("cgroup2", "/sys/fs/cgroup", "cgroup2", plain, c"")?;
+    mount("tmpfs", "/run", "tmpfs", plain, c"mode=0755")?;
+    for target in ["/dev/shm", "/tmp", "/var/tmp", "/run/lock"] {
+        mount("tmpfs", target, "tmpfs", plain, c"mode=1777")?;
+    }
+    symlink("/proc/self/fd", "/dev/fd")?;
+    for (descriptor, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+        symlink(format!("/proc/self/fd/{descriptor}"), format!("/dev/{name}"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! Git in the guest: the commit identity, and the credential helper of `BRIG_GIT_CONFIG`.
+
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
+
+use brig_plan::document::Document;
+use brig_plan::{Context, Failure, Notice, Plan, Result};
+
+use crate::handle::GuestHome;
+
+const HELPER: &str = ".brig-git-credential";
+const GENERATED: &str = ".gitconfig.brig";
+const INCLUDE: &str = "~/.gitconfig.brig";
+const FALLBACK_USER: &str = "x-access-token";
+
+const HELPER_SCRIPT: &str = r#"#!/bin/sh
+# Written by brig at each run. The token stays in the environment.
+[ "${1-}" = get ] && [ -n "${GH_TOKEN-}" ] || exit 0
+printf 'username=%s\npassword=%s\n' "${BRIG_GIT_USER:-${URUNC_GIT_USER:-x-access-token}}" "$GH_TOKEN"
+"#;
+
+#[derive(Default)]
+pub struct GitAccess {
+    /// Absent under `BRIG_GIT_IDENTITY=0`.
+    pub identity: Option<Identity>,
+    /// Present under `BRIG_GIT_CONFIG`.
+    pub user: Option<String>,
+    pub hosts: Vec<String>,
+}
+
+pub struct Identity {
+    pub name: Option<String>,
+    pub email: Option<String>,
+}
+
+impl GitAccess {
+    pub fn resolve(context: &Context, plan: &Plan) -> Result<GitAccess> {
+        let setting = |key: &str| context.value(&plan.profile.name, key);
+        let config = std::cell::LazyCell::new(|| host_config(context));
+        let configured = |key: &str| config.get(key).cloned().filter(|value| !value.is_empty());
+        let mut access = GitAccess::default();
+        if setting("GIT_IDENTITY").as_deref() != Some("0") {
+            access.identity = Some(Identity {
+                name: setting("GIT_NAME").or_else(|| configured("user.name")),
+                email: setting("GIT_EMAIL").or_else(|| configured("user.email")),
+            });
+        }
+        if !plan.git_config {
+            return Ok(access);
+        }
+        let hosts = setting("GIT_HOSTS")
+            .filter(|hosts| !hosts.trim().is_empty())
+            .unwrap_or("github.com".into());
+        access.hosts = hosts.split_whitespace().map(check_host).collect::<Result<_>>()?;
+        let one_word = |user: &String| !user.contains(char::is_whitespace);
+        let user = setting("GIT_USER")
+            .or_else(|| configured("github.user").filter(one_word))
+            .or_else(|| gh_user(context, &access.hosts[0]).filter(one_word));
+        access.user = Some(user.unwrap_or_else(|| {
+            let notice = Notice::new(format!(
+                "no git user is known, so the token goes with {FALLBACK_USER}"
+            ));
+            context.warn(notice.action("set BRIG_GIT_USER if the host needs your own"));
+            FALLBACK_USER.into()
+        }));
+        Ok(access)
+    }
+
+    pub fn variables(&self) -> Vec<(&'static str, &str)> {
+        let (name, email) =
+            self.identity.as_ref().map_or((&None, &None), |who| (&who.name, &who.email));
+        let all = [
+            ("GIT_AUTHOR_NAME", name),
+            ("GIT_COMMITTER_NAME", name),
+            ("GIT_AUTHOR_EMAIL", email),
+            ("GIT_COMMITTER_EMAIL", email),
+            ("BRIG_GIT_USER", &self.user),
+            ("URUNC_GIT_USER", &self.user),
+        ];
+        all.into_iter()
+            .filter_map(|(variable, value)| Some((variable, value.as_deref()?)))
+            .collect()
+    }
+
+    pub(crate) fn write_files(&self, plan: &Plan, home: &GuestHome) -> Result<()> {
+        if self.user.is_none() {
+            return Ok(());
+        }
+        let helper = helper_value(&format!("{}/{HELPER}", plan.home.guest.trim_end_matches('/')));
+        let mut config = String::from("# Written by brig at each run.\n");
+        for host in &self.hosts {
+            config += &format!(
+                "[url \"https://{host}/\"]\n\tinsteadOf = git@{host}:\n\tinsteadOf = ssh://git@{host}/\n\
+                 [credential \"https://{host}\"]\n\thelper = {helper}\n"
+            );
+        }
+        home.write(HELPER, HELPER_SCRIPT.as_bytes(), 0o755)?;
+        home.write(GENERATED, config.as_bytes(), 0o644)?;
+
+        let mut own = home.read(".gitconfig")?.unwrap_or_default();
+        let includes = |line: &str| {
+            line.split_once('=').is_some_and(|(k, v)| (k.trim(), v.trim()) == ("path", INCLUDE))
+        };
+        if String::from_utf8_lossy(&own).lines().any(includes) {
+            return Ok(());
+        }
+        if own.last().is_some_and(|byte| *byte != b'\n') {
+            own.push(b'\n');
+        }
+        own.extend(format!("[include]\n\tpath = {INCLUDE}\n").bytes());
+        home.write(".gitconfig", &own, 0o644)
+    }
+}
+
+/// Git runs the value through a shell, after reading it as config.
+fn helper_value(path: &str) -> String {
+    if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        return path.to_owned();
+    }
+    let for_shell = format!("!'{}'", path.replace('\'', r"'\''"));
+    format!("\"{}\"", for_shell.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+fn check_host(host: &str) -> Result<String> {
+    if host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)) {
+        return Ok(host.to_owned());
+    }
+    Err(Failure::general(format!("BRIG_GIT_HOSTS: {host:?} is not a host name"))
+        .action("list names such as github.com, with spaces between"))
+}
+
+/// As the invoking directory sees it. `git config` runs no hook and no fsmonitor.
+fn host_config(context: &Context) -> HashMap<String, String> {
+    let Some(git) = context.which("git") else { return HashMap::new() };
+    let mut command = Command::new(git);
+    command
+        .args(["config", "-z", "--get-regexp", r"^(user\.(name|email)|github\.user)$"])
+        .stdin(Stdio::null());
+    let output = command.output().map(|output| output.stdout).unwrap_or_default();
+    let entries = String::from_utf8_lossy(&output);
+    let pairs = entries.split('\0').filter_map(|entry| entry.split_once('\n'));
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn gh_user(context: &Context, host: &str) -> Option<String> {
+    let directory =
+        context.path("GH_CONFIG_DIR").unwrap_or_else(|| context.dirs.home.join(".config/gh"));
+    let hosts: serde_json::Value =
+        Document::read(&directory.join("hosts.yml")).ok()?.parse().ok()?;
+    match &hosts[host]["user"] {
+        serde_json::Value::Number(digits) => Some(digits.to_string()),
+        user => user.as_str().filter(|user| !user.is_empty()).map(str::to_owned),
+    }
+}

@@ -1,0 +1,65 @@
+name: claude-code
+desc: Claude Code (Anthropic)
+binary: claude
+image: ghcr.io/brig-sh/claude-code-stock:root
+guestHome: /root
+headless: true
+mem: 4096
+cpus: 4
+hypervisor: hvi
+network: isolated
+genericBoot: true
+
+env:
+  - name: IS_SANDBOX
+    value: "1"
+  - name: CLAUDE_CONFIG_DIR
+    value: /brig/claude
+  - name: GH_TOKEN
+    refs: [env.GH_TOKEN, secrets.gh-token]
+
+# Paid keys that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets them in.
+deny: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN]
+
+secrets:
+  - name: claude-credentials
+    required: false
+    expiryField: expiresAt
+    sources:
+      - from: keychain
+        service: Claude Code-credentials
+      - from: file
+        path: ~/.claude/.credentials.json
+        hint: log in with `claude` on this machine first
+  - name: gh-token
+    required: false
+    hint: a GitHub token lets the agent push and use `gh`
+
+files:
+  - ref: secrets.claude-credentials
+    path: .claude/.credentials.json
+    mode: "0600"
+staleCredentialFiles: [.claude/.credentials.json]
+
+# The login stays in memory. What is worth keeping is bound back from the guest home.
+volumes:
+  - {kind: tmpfs, path: .claude, size: 512m, at: /brig/claude}
+  - {kind: hostmount, path: .claude/settings.json, file: true}
+  - {kind: hostmount, path: .claude/CLAUDE.md, file: true}
+  - {kind: hostmount, path: .claude/history.jsonl, file: true}
+  - {kind: hostmount, path: .claude/sessions}
+  - {kind: hostmount, path: .claude/projects}
+  - {kind: hostmount, path: .claude/plugins}
+  - {kind: hostmount, path: .claude/.claude.json, file: true}
+  - {kind: hostmount, path: .claude/skills}
+
+onboarding:
+  file: .claude/.claude.json
+  seed:
+    hasCompletedOnboarding: true
+    hasTrustDialogAccepted: true
+  trustKey: [projects, hasTrustDialogAccepted]
+
+# What --skills copies.
+hostConfigDir: ~/.claude
+projectPaths: [skills, plugins]

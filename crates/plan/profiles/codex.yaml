@@ -1,0 +1,18 @@
+name: codex
+desc: Codex (OpenAI)
+binary: codex
+image: ghcr.io/brig-sh/codex-stock:root
+guestHome: /root
+headless: true
+mem: 4096
+cpus: 4
+hypervisor: hvi
+network: isolated
+genericBoot: true
+
+env:
+  - name: GH_TOKEN
+    ref: env.GH_TOKEN
+
+# A paid key that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets it in.
+deny: [OPENAI_API_KEY]

@@ -1,0 +1,17 @@
+name: grok
+desc: Grok CLI (xAI)
+binary: grok
+image: ghcr.io/brig-sh/grok-stock:root
+guestHome: /root
+headless: true
+mem: 4096
+cpus: 4
+hypervisor: hvi
+network: isolated
+genericBoot: true
+
+env:
+  - name: XAI_API_KEY
+    ref: env.XAI_API_KEY
+  - name: GH_TOKEN
+    ref: env.GH_TOKEN

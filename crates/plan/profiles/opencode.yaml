@@ -1,0 +1,17 @@
+name: opencode
+desc: opencode
+binary: opencode
+image: ghcr.io/brig-sh/opencode-stock:root
+guestHome: /root
+headless: true
+mem: 4096
+cpus: 4
+hypervisor: hvi
+network: isolated
+genericBoot: true
+
+env:
+  - name: OPENROUTER_API_KEY
+    ref: env.OPENROUTER_API_KEY
+  - name: GH_TOKEN
+    ref: env.GH_TOKEN

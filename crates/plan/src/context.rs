@@ -1,0 +1,174 @@
+//! The environment that a command runs in: its variables, its directories, and where warnings go.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::{Failure, Notice, Result};
+
+pub struct Context {
+    variables: HashMap<OsString, OsString>,
+    pub dirs: Dirs,
+    /// Empty when the directory has been deleted.
+    pub cwd: PathBuf,
+    warnings: Box<dyn Fn(Notice) + Send + Sync>,
+}
+
+#[derive(Default)]
+pub struct Dirs {
+    pub home: PathBuf,
+    pub state: PathBuf,
+    /// Where the original keeps its network and port records.
+    pub gateway: PathBuf,
+    pub config: PathBuf,
+    pub profiles: PathBuf,
+    pub policies: PathBuf,
+    pub cache: PathBuf,
+    pub data: PathBuf,
+}
+
+impl Dirs {
+    /// Everything that decides what a sandbox may do. No guest sees any of it.
+    pub fn own(&self) -> [&Path; 6] {
+        [&self.state, &self.config, &self.profiles, &self.policies, &self.cache, &self.data]
+            .map(PathBuf::as_path)
+    }
+
+    pub fn homes(&self) -> PathBuf {
+        self.state.join("homes")
+    }
+
+    pub fn sandboxes(&self) -> PathBuf {
+        self.state.join("sandboxes")
+    }
+}
+
+/// A `BRIG_*` variable that is set.
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+}
+
+impl Setting {
+    pub fn parse<T: FromStr<Err = String>>(&self) -> Result<T> {
+        self.value.parse().map_err(|cause| Failure::general(format!("{}: {cause}", self.name)))
+    }
+}
+
+words!(Switch { On = "1" | "true" | "yes" | "on", Off = "0" | "false" | "no" | "off" });
+
+impl Context {
+    pub fn new(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+        cwd: PathBuf,
+        warnings: Box<dyn Fn(Notice) + Send + Sync>,
+    ) -> Result<Context> {
+        let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        let mut context = Context { variables, dirs: Dirs::default(), cwd, warnings };
+        context.dirs = context.find_dirs()?;
+        Ok(context)
+    }
+
+    fn find_dirs(&self) -> Result<Dirs> {
+        let home = self.raw("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+        let home = home.filter(|home| home.is_absolute()).ok_or_else(|| {
+            Failure::general("cannot find your home directory").action("set HOME to its full path")
+        })?;
+        let xdg = |variable: &str, default: &str| {
+            let named = self.raw(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+            named.unwrap_or_else(|| home.join(default)).join("brig")
+        };
+        let config = xdg("XDG_CONFIG_HOME", ".config");
+        let state = self.path("BRIG_STATE_DIR").unwrap_or_else(|| home.join(".brig"));
+        let beside_socket =
+            self.path("BRIG_GATEWAY_SOCK").and_then(|s| Some(s.parent()?.to_owned()));
+        let profiles = self.path("BRIG_PROFILE_DIR").or_else(|| self.path("BRIG_TEMPLATE_DIR"));
+        let dirs = Dirs {
+            // Resolved here, so that the rule against symlinks does not trip on a linked ~/.brig.
+            state: real_prefix(&state),
+            gateway: self.path("BRIG_GATEWAY_DIR").or(beside_socket).unwrap_or(home.join(".brig")),
+            profiles: profiles.unwrap_or_else(|| config.clone()),
+            policies: self.path("BRIG_POLICY_DIR").unwrap_or_else(|| config.join("policies")),
+            cache: xdg("XDG_CACHE_HOME", ".cache"),
+            data: xdg("XDG_DATA_HOME", ".local/share"),
+            config,
+            home,
+        };
+        dirs.own().into_iter().try_for_each(|path| utf8(path).map(drop))?;
+        Ok(dirs)
+    }
+
+    /// Unset and empty are alike.
+    pub fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub fn var(&self, name: &str) -> Option<String> {
+        self.raw(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.raw(name).map(|value| self.cwd.join(value).components().collect())
+    }
+
+    /// `BRIG_<AGENT>_<KEY>`, else `BRIG_<KEY>`.
+    pub fn setting(&self, agent: &str, key: &str) -> Option<Setting> {
+        let agent = agent.to_ascii_uppercase().replace('-', "_");
+        [format!("BRIG_{agent}_{key}"), format!("BRIG_{key}")]
+            .into_iter()
+            .find_map(|name| Some(Setting { value: self.var(&name)?, name }))
+    }
+
+    pub fn value(&self, agent: &str, key: &str) -> Option<String> {
+        self.setting(agent, key).map(|setting| setting.value)
+    }
+
+    pub fn parsed<T: FromStr<Err = String>>(&self, agent: &str, key: &str) -> Result<Option<T>> {
+        self.setting(agent, key).map(|setting| setting.parse()).transpose()
+    }
+
+    /// A value that is not a positive whole number is ignored.
+    pub fn number(&self, agent: &str, key: &str) -> Option<u32> {
+        self.value(agent, key)?.trim().parse().ok().filter(|number| *number > 0)
+    }
+
+    pub fn switch(&self, agent: &str, key: &str, default: bool) -> Result<bool> {
+        let switch = self.parsed::<Switch>(agent, key);
+        let switch =
+            switch.map_err(|f| f.action("use 1, true, yes or on; or 0, false, no or off"))?;
+        Ok(switch.map_or(default, |switch| switch == Switch::On))
+    }
+
+    pub fn expand_home(&self, path: &str) -> PathBuf {
+        Path::new(path)
+            .strip_prefix("~")
+            .map_or_else(|_| path.into(), |rest| self.dirs.home.join(rest))
+    }
+
+    /// Looks in the absolute directories of PATH. A relative one could be the project's.
+    pub fn which(&self, program: &str) -> Option<PathBuf> {
+        which::which_in_global(program, self.raw("PATH")).ok()?.find(|path| path.is_absolute())
+    }
+
+    pub fn warn(&self, notice: Notice) {
+        (self.warnings)(notice);
+    }
+}
+
+/// Paths go into JSON and records, which are text.
+pub fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| {
+        Failure::general(format!("the path {} is not valid UTF-8", path.display()))
+            .action("rename it")
+    })
+}
+
+/// Resolves the links in as much of `path` as exists.
+pub fn real_prefix(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(real), ..) => real,
+        (_, Some(parent), Some(name)) => real_prefix(parent).join(name),
+        _ => path.to_owned(),
+    }
+}

@@ -1,0 +1,218 @@
+//! Where each of a profile's credentials comes from.
+//!
+//! `plan` and `run` take the same walk. One asks the store whether a name is there; the other asks
+//! for its value.
+
+use std::os::unix::ffi::OsStrExt;
+
+use serde::Serialize;
+
+use crate::json::is_default;
+use crate::profile::{Binding, Profile, ValueRef};
+use crate::secret::Secret;
+use crate::{Context, Notice, Result};
+
+words!(Delivery { Env = "env", File = "file", Nowhere = "none" });
+words!(Origin { Environment = "environment", Secret = "secret" });
+words!(State { Resolved = "resolved", Unresolved = "unresolved", Withheld = "withheld", Unknown = "unknown" });
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Credential {
+    pub name: String,
+    pub delivery: Delivery,
+    #[serde(skip_serializing_if = "is_default")]
+    pub source: Option<Origin>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret: Option<String>,
+    pub required: bool,
+    pub state: State,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+}
+
+/// The store's answer about one name.
+#[derive(Clone)]
+pub enum Stored<V> {
+    Found(V),
+    Missing,
+    /// The store did not answer, for this reason.
+    Unknown(String),
+}
+
+pub enum Value<V> {
+    Plain(Secret),
+    Stored(V),
+}
+
+pub struct Traced<V> {
+    pub credential: Credential,
+    pub value: Option<Value<V>>,
+}
+
+/// A profile's bindings under `BRIG_FORWARD_ENV`, and the guards on them.
+#[derive(Clone, Debug)]
+pub struct Bindings {
+    env: Vec<Binding>,
+    pub allow_denied: bool,
+    allow_refs: bool,
+}
+
+impl Bindings {
+    pub fn new(context: &Context, profile: &Profile) -> Result<Bindings> {
+        let mut env = profile.env.clone();
+        let forward = context
+            .setting(&profile.name, "FORWARD_ENV")
+            .filter(|list| !list.value.trim().is_empty());
+        if let Some(forward) = forward {
+            env.retain(|binding| !matches!(binding.single, Some(ValueRef::Env(_))));
+            let kept = env.len();
+            for name in forward.value.split_whitespace() {
+                match env.iter().position(|binding| binding.name == name) {
+                    None => env.push(Binding::forwarding(name)),
+                    Some(index) if index >= kept || env[index].refs.contains(&ValueRef::Env(name.into())) => {}
+                    Some(_) => context.warn(Notice::new(format!(
+                        "{} names {name}, which the profile {} binds from another source; the profile wins",
+                        forward.name, profile.name
+                    ))),
+                }
+            }
+        }
+        let allow_denied = context.switch(&profile.name, "ALLOW_DENIED", false)?;
+        Ok(Bindings {
+            env,
+            allow_denied,
+            allow_refs: context.switch(&profile.name, "ALLOW_REFS", false)?,
+        })
+    }
+
+    /// Variables in binding order, then files, then required secrets that nothing delivers. The
+    /// store is asked only for names that matter.
+    pub fn trace<V>(
+        &self,
+        context: &Context,
+        profile: &Profile,
+        store: &mut dyn FnMut(&str) -> Stored<V>,
+    ) -> Vec<Traced<V>> {
+        let mut walk = |name: &str, delivery: Delivery, chain: &[&ValueRef]| {
+            self.walk(context, profile, name, delivery, chain, store)
+        };
+        let mut traced = Vec::new();
+        for binding in &self.env {
+            let mut variable =
+                walk(&binding.name, Delivery::Env, &binding.chain().collect::<Vec<_>>());
+            if let Some(literal) = &binding.value {
+                variable.settle(Origin::Environment, Value::Plain(Secret::new(literal.as_str())));
+            }
+            if variable.value.is_some()
+                && profile.deny.contains(&binding.name)
+                && !self.allow_denied
+            {
+                variable.withhold("it is on the agent's denylist, as it would be billed; BRIG_ALLOW_DENIED=1 forwards it");
+            }
+            traced.push(variable);
+        }
+        traced.extend(
+            profile.files.iter().map(|file| walk(&file.path, Delivery::File, &[&file.source])),
+        );
+        for spec in profile.secrets.iter().filter(|spec| spec.is_required()) {
+            let reads = |t: &Traced<V>| {
+                t.credential.secret.as_ref() == Some(&spec.name)
+                    && t.credential.source != Some(Origin::Environment)
+            };
+            if !traced.iter().any(reads) {
+                traced.push(walk(
+                    &spec.name,
+                    Delivery::Nowhere,
+                    &[&ValueRef::Secret(spec.name.clone())],
+                ));
+            }
+        }
+        traced
+    }
+
+    fn walk<V>(
+        &self,
+        context: &Context,
+        profile: &Profile,
+        name: &str,
+        delivery: Delivery,
+        chain: &[&ValueRef],
+        store: &mut dyn FnMut(&str) -> Stored<V>,
+    ) -> Traced<V> {
+        let (name, state) = (name.to_owned(), State::Unresolved);
+        let credential = Credential {
+            name,
+            delivery,
+            source: None,
+            secret: None,
+            required: false,
+            state,
+            reason: None,
+        };
+        let mut traced = Traced { credential, value: None };
+        let mut reasons = Vec::new();
+        for link in chain {
+            match link {
+                ValueRef::Env(variable) => {
+                    let Some(value) = context.raw(variable) else {
+                        reasons.push(format!("{variable} is not set"));
+                        continue;
+                    };
+                    (traced.credential.secret, traced.credential.required) = (None, false);
+                    traced.settle(Origin::Environment, Value::Plain(Secret::new(value.as_bytes())));
+                    if is_reference(value.as_bytes()) && !self.allow_refs {
+                        traced.withhold("its value is an unresolved secret-manager reference; BRIG_ALLOW_REFS=1 forwards it");
+                    }
+                    return traced;
+                }
+                ValueRef::Secret(secret) => {
+                    traced.credential.secret = Some(secret.clone());
+                    traced.credential.required =
+                        profile.secret(secret).is_some_and(|spec| spec.is_required());
+                    match store(secret) {
+                        Stored::Found(value) => {
+                            traced.settle(Origin::Secret, Value::Stored(value));
+                            return traced;
+                        }
+                        Stored::Missing => {
+                            reasons.push(format!("the secret {secret} is not in the store"))
+                        }
+                        Stored::Unknown(cause) => {
+                            traced.credential.state = State::Unknown;
+                            reasons.push(cause);
+                        }
+                    }
+                }
+            }
+        }
+        traced.credential.reason = Some(reasons.join(", and "));
+        traced
+    }
+}
+
+impl<V> Traced<V> {
+    fn settle(&mut self, origin: Origin, value: Value<V>) {
+        let credential = &mut self.credential;
+        (credential.source, credential.state, credential.reason) =
+            (Some(origin), State::Resolved, None);
+        self.value = Some(value);
+    }
+
+    fn withhold(&mut self, reason: &str) {
+        (self.credential.state, self.credential.reason) = (State::Withheld, Some(reason.into()));
+        self.value = None;
+    }
+}
+
+/// Such as `op://vault/item`, left in the shell by a secret manager that did not run.
+fn is_reference(value: &[u8]) -> bool {
+    let Some(end) = value.windows(3).position(|window| window == b"://") else { return false };
+    let scheme = &value[..end];
+    let web = scheme.eq_ignore_ascii_case(b"http") || scheme.eq_ignore_ascii_case(b"https");
+    !web && !scheme.is_empty() && !scheme.iter().any(|byte| matches!(byte, b' ' | b'\t'))
+}
+
+/// Variables that a runtime needs to see, so they cannot be kept secret from it.
+pub fn is_structural(variable: &str) -> bool {
+    matches!(variable, "HOME" | "PATH" | "TMPDIR") || variable.starts_with("XDG_")
+}

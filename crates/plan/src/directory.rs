@@ -1,0 +1,96 @@
+//! Which host directories may be mounted.
+//!
+//! A guest that once had a directory's parent could have left a symlink in its place. So a link is
+//! followed only where the user, and so a guest, could not have made it.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::Access;
+
+use crate::context::{real_prefix, utf8};
+use crate::{Attempt, Context, Failure, Result};
+
+const MAX_LINKS: usize = 40;
+
+/// Resolves an absolute path, as far as it exists, and shows `visit` each link with what it leads to.
+pub fn follow(path: &Path, visit: &mut dyn FnMut(&Path, &Path)) -> io::Result<PathBuf> {
+    fn walk(
+        mut at: PathBuf,
+        path: &Path,
+        links: &mut usize,
+        visit: &mut dyn FnMut(&Path, &Path),
+    ) -> io::Result<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(at.pop()),
+                other => at.push(other),
+            }
+            if let Ok(target) = at.read_link() {
+                *links += 1;
+                if *links > MAX_LINKS {
+                    return Err(rustix::io::Errno::LOOP.into());
+                }
+                let link = at.clone();
+                at.pop();
+                at = walk(at, &target, links, visit)?;
+                visit(&link, &at);
+            }
+        }
+        Ok(at)
+    }
+    walk(PathBuf::new(), path, &mut 0, visit)
+}
+
+/// The real path of a project or guest home, which need not exist. `role` names it in a refusal.
+pub fn real_path(context: &Context, path: &Path, role: &str) -> Result<PathBuf> {
+    let mut planted = None;
+    let real = follow(&context.cwd.join(path), &mut |link, target| {
+        if is_within_reach(link) || is_within_reach(target) {
+            planted = Some(link.to_owned());
+        }
+    });
+    let real = real.or_cannot(format_args!("reach the {role} {}", path.display()))?;
+    if let Some(link) = planted {
+        let text = format!(
+            "the {role} {} is reached through the symlink {}",
+            path.display(),
+            link.display()
+        );
+        return Err(Failure::general(text)
+            .note("a sandbox could have made that link, so brig does not follow it")
+            .action(format!("if you mean {}, name that path", real.display())));
+    }
+    utf8(&real)?;
+    if real.parent().is_none() {
+        return Err(
+            Failure::general(format!("/ cannot be the {role}")).action("name a directory below it")
+        );
+    }
+    let is_a_home = real.parent().is_some_and(|parent| parent.starts_with(context.dirs.homes()));
+    match context.dirs.own().into_iter().find(|own| real.starts_with(real_prefix(own))) {
+        Some(own) if !is_a_home => {
+            let text = format!(
+                "the {role} {} is in {}, where brig keeps its own files",
+                real.display(),
+                own.display()
+            );
+            Err(Failure::general(text).action("name a directory outside it"))
+        }
+        _ => Ok(real),
+    }
+}
+
+/// Whether the user could replace `path`, through any directory above it.
+fn is_within_reach(path: &Path) -> bool {
+    let user = rustix::process::geteuid();
+    path.ancestors().skip(1).any(|directory| match user.is_root() {
+        true => directory.parent().is_some(),
+        false => {
+            directory.metadata().is_ok_and(|metadata| metadata.uid() == user.as_raw())
+                || rustix::fs::access(directory, Access::WRITE_OK).is_ok()
+        }
+    })
+}

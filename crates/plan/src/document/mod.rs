@@ -1,0 +1,115 @@
+//! The YAML and JSON files that users write. One parser reads both.
+
+#[macro_use]
+pub mod keys;
+mod outline;
+mod shelf;
+
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+pub use outline::Outline;
+pub use shelf::{EXTENSIONS, Filed, Named, Shelf};
+
+use crate::files::read_limited;
+
+pub const MAX_SIZE: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 100_000;
+
+/// Why a document was refused.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.line.iter().try_for_each(|line| write!(f, "line {line}: "))?;
+        f.write_str(&self.cause)
+    }
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Problem {
+        Problem { line: None, cause: error.to_string() }
+    }
+}
+
+/// A rule that a document breaks, and where, as in `env.2.name`.
+pub struct Invalid {
+    pub at: String,
+    pub cause: String,
+}
+
+/// Fails with `cause` unless `holds`.
+pub fn require(holds: bool, at: &str, cause: impl Display) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(invalid(at, cause)) }
+}
+
+pub fn invalid(at: &str, cause: impl Display) -> Invalid {
+    Invalid { at: at.to_owned(), cause: cause.to_string() }
+}
+
+/// A document's bytes as saved, and its text.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub bytes: Vec<u8>,
+    pub text: String,
+}
+
+impl Document {
+    pub fn new(bytes: Vec<u8>) -> Document {
+        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        Document { bytes, text }
+    }
+
+    pub fn read(path: &Path) -> io::Result<Document> {
+        read_limited(File::open(path)?, MAX_SIZE).map(Document::new)
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.text.trim_start().starts_with('{')
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        let options = serde_saphyr::options! {
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_NODES },
+            with_snippet: false,
+        };
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
+            let line = error.location().map(|location| location.line());
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+            Problem { line, cause: cause.to_owned() }
+        })
+    }
+
+    /// Finds the line that `invalid` is about.
+    pub fn explain(&self, invalid: Invalid) -> Problem {
+        let outline = self.parse::<Outline>().ok();
+        let line = outline.and_then(|outline| outline.nearest(&invalid.at)).map(|at| at.line());
+        Problem { line, cause: invalid.cause }
+    }
+
+    /// The same text with only the value of the top-level `name` changed.
+    pub fn renamed(&self, name: &str) -> Option<String> {
+        let span = self.parse::<Outline>().ok()?.nearest("name")?.span();
+        let start = usize::try_from(span.byte_offset()?).ok()?;
+        let end = start + usize::try_from(span.byte_len()?).ok()?;
+        let quote = self.is_json() || !reads_as_text(name);
+        let value = if quote { format!("\"{name}\"") } else { name.to_owned() };
+        Some([self.text.get(..start)?, &value, self.text.get(end..)?].concat())
+    }
+}
+
+/// Whether YAML takes the bare word for a string, and not for a number, boolean or null.
+pub fn reads_as_text(word: &str) -> bool {
+    Document::new(word.into()).parse::<serde_json::Value>().is_ok_and(|value| value.is_string())
+}

@@ -1,0 +1,72 @@
+//! Where each value of a document stands.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Location, Spanned};
+
+/// The children of a mapping or list, by key or index. A scalar has none.
+#[derive(Default)]
+pub struct Outline(Vec<(String, Spanned<Outline>)>);
+
+impl Outline {
+    /// The place of a path such as `env.2.name`, or of as much of it as exists.
+    pub fn nearest(&self, path: &str) -> Option<Location> {
+        let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+        let child = self.child(step)?;
+        child.value.nearest(rest).or(Some(child.referenced))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.child(key).is_some()
+    }
+
+    fn child(&self, step: &str) -> Option<&Spanned<Outline>> {
+        self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(step)).map(|(_, child)| child)
+    }
+}
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Outline, D::Error> {
+        from.deserialize_any(Outline::default())
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident($($kind:ty)?)),+) => {$(
+        fn $method<E>(self $(, _: $kind)?) -> Result<Outline, E> {
+            Ok(self)
+        }
+    )+};
+}
+
+impl<'de> Visitor<'de> for Outline {
+    type Value = Outline;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    scalars!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn visit_seq<S: SeqAccess<'de>>(mut self, mut list: S) -> Result<Outline, S::Error> {
+        while let Some(item) = list.next_element()? {
+            self.0.push((self.0.len().to_string(), item));
+        }
+        Ok(self)
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Outline, M::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,92 @@
+//! Reading and writing brig's own files.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use crate::{Attempt, Result};
+
+pub fn make_private_directory(path: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .or_cannot(format_args!("create {}", path.display()))
+}
+
+/// Turns "not found" into nothing.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Stops reading at `limit`, so that a huge or endless source is refused quickly.
+pub fn read_limited(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        let cause = format!("it is over the limit of {} KiB", limit >> 10);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    Ok(bytes)
+}
+
+/// Replaces the file whole or not at all. An existing file keeps its mode, and a symlink, as
+/// dotfile managers make, keeps pointing at it.
+pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
+    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let directory = path.parent().unwrap_or(path);
+    make_private_directory(directory)?;
+    let write = || -> io::Result<()> {
+        let existing = optional(fs::metadata(path))?.map(|metadata| metadata.permissions());
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(".draft-", directory)?;
+        draft.write_all(bytes)?;
+        draft.as_file().set_permissions(existing.unwrap_or(Permissions::from_mode(new_mode)))?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        File::open(directory)?.sync_all()
+    };
+    write().or_cannot(format_args!("write {}", path.display()))
+}
+
+/// Holds an exclusive lock on `path` until the result is dropped. `waiting` is called if another
+/// process has it.
+pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
+    make_private_directory(path.parent().unwrap_or(path))?;
+    let take = || -> io::Result<File> {
+        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        if file.try_lock().is_err() {
+            waiting();
+            file.lock()?;
+        }
+        Ok(file)
+    };
+    take().or_cannot(format_args!("lock {}", path.display()))
+}
+
+/// Deletes a tree that the guest has written, read-only directories included. Follows no link.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match optional(fs::remove_dir_all(path)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            unlock_directories(path)?;
+            fs::remove_dir_all(path)
+        }
+        result => result.map(drop),
+    }
+}
+
+fn unlock_directories(top: &Path) -> io::Result<()> {
+    let mut pending = vec![top.to_owned()];
+    while let Some(path) = pending.pop() {
+        if path.symlink_metadata()?.is_dir() {
+            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+            for entry in fs::read_dir(&path)? {
+                pending.push(entry?.path());
+            }
+        }
+    }
+    Ok(())
+}

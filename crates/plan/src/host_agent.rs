@@ -1,0 +1,186 @@
+//! Finds an agent on the host's PATH for the `host` image, and the least that must be shared for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::context::{real_prefix, utf8};
+use crate::directory::follow;
+use crate::document::Document;
+use crate::plan::{Mount, MountMode};
+use crate::{Attempt, Context, Failure, Result};
+
+/// First on the guest's PATH. It holds a link to each program found here.
+pub const BIN: &str = "/opt/brig/bin";
+const SHARED: &str = "/opt/brig/agent";
+/// Interpreters that are one file, and are often installed outside `/usr`.
+const INTERPRETERS: [&str; 3] = ["node", "bun", "deno"];
+const MAX_PACKAGES: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HostAgent {
+    /// Guest paths, by program name.
+    pub programs: BTreeMap<String, String>,
+    pub shares: Vec<Mount>,
+}
+
+struct Finder<'a> {
+    context: &'a Context,
+    /// The host directories that this guest writes.
+    writable: &'a [&'a Path],
+    found: HostAgent,
+}
+
+/// Finds nothing when the agent is not on PATH: it may have been installed inside the sandbox.
+pub fn find(context: &Context, binary: &str, writable: &[&Path]) -> Result<HostAgent> {
+    let mut finder = Finder { context, writable, found: HostAgent::default() };
+    let wanted = finder.add_program(binary)?.as_deref().and_then(interpreter);
+    // The guest may have written that line, so it cannot name just any program of the host's.
+    if let Some(interpreter) = wanted.filter(|name| INTERPRETERS.contains(&name.as_str())) {
+        finder.add_program(&interpreter)?;
+    }
+    finder.found.shares.sort_by(|one, other| one.host.cmp(&other.host));
+    Ok(finder.found)
+}
+
+impl Finder<'_> {
+    fn add_program(&mut self, name: &str) -> Result<Option<PathBuf>> {
+        let Some(on_path) = self.context.which(name).filter(|_| !name.contains('/')) else {
+            return Ok(None);
+        };
+        let program = self.resolve(&on_path)?;
+        let guest = if program.starts_with("/usr") {
+            utf8(&program)?.to_owned()
+        } else if let Some((modules, package)) =
+            package_of(&program).filter(|_| first_line(&program).is_some())
+        {
+            self.add_packages(modules, package)?;
+            format!(
+                "{SHARED}/node_modules/{}",
+                utf8(program.strip_prefix(modules).unwrap_or(&program))?
+            )
+        } else if first_line(&program).is_some() && has_own_directory(&program, name) {
+            // A launcher beside its runtime and bundle, as Cursor installs.
+            let (directory, file) =
+                (program.parent().unwrap_or(&program), program.file_name().unwrap_or_default());
+            self.share(directory, format!("{SHARED}/{name}"))?;
+            format!("{SHARED}/{name}/{}", file.display())
+        } else {
+            self.share(&program, format!("{SHARED}/{name}"))?;
+            format!("{SHARED}/{name}")
+        };
+        self.found.programs.insert(name.to_owned(), guest);
+        Ok(Some(program))
+    }
+
+    /// Shares a package, and those that it depends on and that npm has put beside it.
+    fn add_packages(&mut self, modules: &Path, first: String) -> Result<()> {
+        let (mut pending, mut seen) = (vec![first], BTreeSet::new());
+        while let Some(name) = pending.pop() {
+            if !modules.join(&name).is_dir() || !seen.insert(name.clone()) {
+                continue;
+            }
+            if seen.len() > MAX_PACKAGES {
+                let text = format!(
+                    "the agent needs over {MAX_PACKAGES} packages of {}",
+                    modules.display()
+                );
+                return Err(Failure::general(text).action("install it with `npm install -g`"));
+            }
+            let directory = self.resolve(&modules.join(&name))?;
+            pending.extend(dependencies(&directory));
+            self.share(&directory, format!("{SHARED}/node_modules/{name}"))?;
+        }
+        Ok(())
+    }
+
+    fn share(&mut self, host: &Path, guest: String) -> Result<()> {
+        let dirs = &self.context.dirs;
+        if real_prefix(&dirs.home).starts_with(host)
+            || dirs.own().iter().any(|own| host.starts_with(real_prefix(own)))
+        {
+            return Err(refusal(host, "it holds your home or brig's own files"));
+        }
+        utf8(host)?;
+        self.found.shares.push(Mount { host: host.to_owned(), guest, mode: MountMode::ReadOnly });
+        Ok(())
+    }
+
+    /// A link that this guest could have written may lead only to what the guest already sees.
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        let is_writable = |path: &Path| self.writable.iter().any(|top| path.starts_with(top));
+        let mut planted = false;
+        let real = follow(path, &mut |link, _| planted |= is_writable(link));
+        let real = real.or_cannot(format_args!("resolve {}", path.display()))?;
+        if planted && !is_writable(&real) && !real.starts_with("/usr") {
+            return Err(refusal(
+                &real,
+                &format!("{} leads there by a link that the sandbox can write", path.display()),
+            ));
+        }
+        Ok(real)
+    }
+}
+
+fn refusal(path: &Path, why: &str) -> Failure {
+    Failure::general(format!("will not share {} as the agent: {why}", path.display()))
+        .action("install the agent elsewhere, or put its real directory first on PATH")
+}
+
+/// Whether the program sits in `<name>/versions/<version>/`, which holds nothing of the user's.
+fn has_own_directory(program: &Path, name: &str) -> bool {
+    program
+        .ancestors()
+        .nth(2)
+        .is_some_and(|versions| versions.ends_with(Path::new(name).join("versions")))
+}
+
+/// The nearest `node_modules` above a file, and the package that the file is in.
+fn package_of(file: &Path) -> Option<(&Path, String)> {
+    let modules = file.ancestors().find(|directory| directory.ends_with("node_modules"))?;
+    let inside = file.parent()?.strip_prefix(modules).ok()?.to_str()?;
+    let depth = if inside.starts_with('@') { 2 } else { 1 };
+    let name = inside.split('/').take(depth).collect::<Vec<_>>().join("/");
+    is_package_name(&name).then_some((modules, name))
+}
+
+fn is_package_name(name: &str) -> bool {
+    let parts: Vec<_> = name.split('/').collect();
+    parts.len() == if name.starts_with('@') { 2 } else { 1 }
+        && parts.iter().all(|part| !part.is_empty() && !part.starts_with('.'))
+}
+
+fn dependencies(package: &Path) -> Vec<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase", default)]
+    struct Manifest {
+        dependencies: BTreeMap<String, IgnoredAny>,
+        optional_dependencies: BTreeMap<String, IgnoredAny>,
+    }
+
+    let path = package.join("package.json");
+    let document = path.is_file().then(|| Document::read(&path).ok()).flatten();
+    let manifest: Manifest =
+        document.and_then(|d| serde_json::from_str(&d.text).ok()).unwrap_or_default();
+    let names = manifest.dependencies.into_keys().chain(manifest.optional_dependencies.into_keys());
+    names.filter(|name| is_package_name(name)).collect()
+}
+
+/// What follows `#!`, if the file is a script.
+fn first_line(program: &Path) -> Option<String> {
+    let mut line = String::new();
+    BufReader::new(File::open(program).ok()?.take(256)).read_line(&mut line).ok()?;
+    line.strip_prefix("#!").map(str::to_owned)
+}
+
+/// The program that a `#!/usr/bin/env` line looks for.
+fn interpreter(program: &Path) -> Option<String> {
+    let line = first_line(program)?;
+    let mut words = line.split_whitespace();
+    words.next().filter(|first| first.ends_with("/env"))?;
+    words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned)
+}

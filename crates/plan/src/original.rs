@@ -1,0 +1,127 @@
+//! The state files of the original brig, so that a user who switches keeps homes and projects.
+//!
+//! They are read for a sandbox that has no record of ours, and changed only to forget one.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::plan::Posture;
+use crate::port::{Port, Protocol};
+use crate::record::{self, Record};
+use crate::{Attempt, Context, Notice, Result, files, json};
+
+const SESSIONS: &str = "sessions.json";
+const CLAIMS: &str = "slug-claims.json";
+const NETWORKS: &str = "networks.json";
+const PUBLISHED: &str = "published.json";
+
+#[derive(Deserialize)]
+struct Indexed {
+    home: PathBuf,
+    sandbox: String,
+    #[serde(default)]
+    project: PathBuf,
+    #[serde(default)]
+    ephemeral: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Published {
+    protocol: Option<Protocol>,
+    host_addr: Option<Ipv4Addr>,
+    host_port: u16,
+    guest_port: u16,
+}
+
+/// The refs of the sessions in the original's index.
+pub fn refs(context: &Context) -> Vec<String> {
+    read::<Indexed>(&context.dirs.state.join(SESSIONS)).unwrap_or_default().into_keys().collect()
+}
+
+/// What the original knows of a session, as a record with no runtime. Its home is empty when only
+/// a posture or ports are known.
+pub fn record(
+    context: &Context,
+    agent: &str,
+    slug: Option<&str>,
+    sandbox: &str,
+) -> Result<Option<Record>> {
+    let (state, gateway) = (&context.dirs.state, &context.dirs.gateway);
+    let key = slug.map_or_else(|| agent.to_owned(), |slug| format!("{agent}@{slug}"));
+    let indexed = lenient::<Indexed>(context, &state.join(SESSIONS)).remove(&key);
+    let indexed = indexed.filter(|entry| entry.sandbox == sandbox);
+    let posture = read::<String>(&gateway.join(NETWORKS))?.remove(sandbox);
+    let posture =
+        posture.map(|word| if word == "none" { Ok(Posture::Offline) } else { word.parse() });
+    let posture =
+        posture.transpose().or_cannot(format_args!("read {}", gateway.join(NETWORKS).display()))?;
+    let ports = read::<Option<Vec<Published>>>(&gateway.join(PUBLISHED))?.remove(sandbox).flatten();
+    if indexed.is_none() && posture.is_none() && ports.is_none() {
+        return Ok(None);
+    }
+    let claim = lenient::<String>(context, &state.join(CLAIMS)).remove(sandbox);
+    let port = |port: Published| Port {
+        host: SocketAddrV4::new(port.host_addr.unwrap_or(Ipv4Addr::LOCALHOST), port.host_port),
+        guest: port.guest_port,
+        protocol: port.protocol.unwrap_or(Protocol::Tcp),
+    };
+    let mut record = Record {
+        version: record::VERSION,
+        sandbox: sandbox.into(),
+        agent: agent.into(),
+        session: slug.map(|slug| claim.unwrap_or_else(|| slug.into())),
+        posture,
+        ports: ports.into_iter().flatten().map(port).collect(),
+        ..Record::default()
+    };
+    if let Some(Indexed { home, project, ephemeral, .. }) = indexed {
+        (record.home, record.ephemeral) = (home, ephemeral);
+        record.project = Some(project).filter(|project| project.is_absolute());
+    }
+    Ok(Some(record))
+}
+
+/// Drops a sandbox from each file, so that a removed session does not come back.
+pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
+    let (state, gateway) = (&context.dirs.state, &context.dirs.gateway);
+    let paths =
+        [state.join(SESSIONS), state.join(CLAIMS), gateway.join(NETWORKS), gateway.join(PUBLISHED)];
+    let is_ours =
+        |key: &String, value: &serde_json::Value| key == sandbox || value["sandbox"] == sandbox;
+    for path in paths {
+        // A file that does not parse holds no session, and is left for its owner to mend.
+        let entries = || read::<serde_json::Value>(&path).unwrap_or_default();
+        if entries().iter().any(|(key, value)| is_ours(key, value)) {
+            let _lock = files::lock(&path.with_added_extension("lock"), || {})?;
+            let mut entries = entries();
+            entries.retain(|key, value| !is_ours(key, value));
+            files::replace(&path, (json::indented(&entries) + "\n").as_bytes(), 0o600)?;
+        }
+    }
+    Ok(())
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<BTreeMap<String, T>> {
+    let what = format!("read {}", path.display());
+    let Some(bytes) = files::optional(fs::read(path)).or_cannot(&what)? else {
+        return Ok(BTreeMap::new());
+    };
+    let entries = serde_json::from_slice::<Option<_>>(&bytes).or_cannot(what);
+    entries
+        .map(Option::unwrap_or_default)
+        .map_err(|failure| failure.action("mend the file, or move it aside"))
+}
+
+/// For the files that the original, too, reads as empty when they are damaged.
+fn lenient<T: DeserializeOwned>(context: &Context, path: &Path) -> BTreeMap<String, T> {
+    read(path).unwrap_or_else(|failure| {
+        context.warn(Notice::new(failure.notice.text).note("it counts as empty"));
+        BTreeMap::new()
+    })
+}

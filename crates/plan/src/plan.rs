@@ -1,0 +1,153 @@
+//! The permissions of one run. `brig plan` prints this value and `brig run` boots it.
+
+use std::path::PathBuf;
+
+use serde::{Serialize, Serializer};
+use sha2::{Digest, Sha256};
+
+use crate::Failure;
+use crate::credentials::{Bindings, Credential};
+use crate::host_agent::HostAgent;
+use crate::json::{self, is_default};
+use crate::policy::Rules;
+use crate::port::Port;
+use crate::profile::Profile;
+use crate::record::Record;
+
+/// The image that is made from the host's own `/usr`.
+pub const HOST_IMAGE: &str = "host";
+
+words!(Posture { Shared = "shared", Isolated = "isolated", Offline = "offline" });
+words!(Pull { Missing = "missing", Always = "always", Never = "never" });
+words!(VerifyMode { Warn = "warn", Require = "require" | "strict", Off = "off" | "none" | "0" });
+words!(TrustPolicy { Brig = "brig", Replaced = "replaced", Off = "off" });
+words!(MountMode { ReadWrite = "read-write", ReadOnly = "read-only", Copy = "copy" });
+
+impl Posture {
+    pub fn sentence(self) -> &'static str {
+        match self {
+            Posture::Shared => "shared (one network for every sandbox on this host)",
+            Posture::Isolated => "isolated (a network of this sandbox's own)",
+            Posture::Offline => "offline (no egress)",
+        }
+    }
+}
+
+/// The order of the fields is part of the digest, and of the contract.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<String>,
+    #[serde(serialize_with = "name_of")]
+    pub profile: Profile,
+    pub sandbox: String,
+    #[serde(skip_serializing_if = "is_default", serialize_with = "reason_of")]
+    pub refused: Option<Failure>,
+    pub runtime: RuntimeInfo,
+    pub isolation: String,
+    pub home: Mount,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: Option<Mount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project_refused: Option<String>,
+    pub skills: Vec<Mount>,
+    pub image: Image,
+    pub verify: Verify,
+    pub network: String,
+    pub posture: Posture,
+    pub ports: Vec<Port>,
+    pub policies: Vec<String>,
+    pub no_policy: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub egress: Option<Rules>,
+    pub credentials: Vec<Credential>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub argv_exposed: Vec<String>,
+    pub limits: Limits,
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_ports: Vec<u16>,
+    #[serde(skip_serializing_if = "shares_nothing", serialize_with = "shares_of")]
+    pub agent_mounts: HostAgent,
+    pub digest: String,
+
+    /// What the session remembers once this run has booted.
+    #[serde(skip)]
+    pub record: Record,
+    #[serde(skip)]
+    pub bindings: Bindings,
+    #[serde(skip)]
+    pub git_config: bool,
+    #[serde(skip)]
+    pub trust_workspace: bool,
+    /// Where commands start, in the guest.
+    #[serde(skip)]
+    pub directory: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct RuntimeInfo {
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub bin: Option<PathBuf>,
+    pub available: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backend: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub guest: String,
+    pub mode: MountMode,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Image {
+    #[serde(rename = "ref")]
+    pub reference: String,
+    pub pull: Pull,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Verify {
+    pub mode: VerifyMode,
+    pub policy: TrustPolicy,
+    #[serde(skip)]
+    pub registry: String,
+    #[serde(skip)]
+    pub identity: String,
+    #[serde(skip)]
+    pub issuer: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Limits {
+    pub mem: u32,
+    pub cpus: u32,
+}
+
+impl Plan {
+    pub(crate) fn sealed(mut self) -> Plan {
+        self.digest.clear();
+        self.digest = format!("sha256:{}", hex::encode(Sha256::digest(json::compact(&self))));
+        self
+    }
+}
+
+fn name_of<S: Serializer>(profile: &Profile, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(&profile.name)
+}
+
+fn reason_of<S: Serializer>(refused: &Option<Failure>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(refused.iter().map(|failure| ("reason", failure.to_string())))
+}
+
+fn shares_nothing(agent: &HostAgent) -> bool {
+    agent.shares.is_empty()
+}
+
+fn shares_of<S: Serializer>(agent: &HostAgent, to: S) -> Result<S::Ok, S::Error> {
+    agent.shares.serialize(to)
+}

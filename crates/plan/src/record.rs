@@ -1,0 +1,142 @@
+//! The one record of a sandbox: whose it is, and the settings that belong to it.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::is_default;
+use crate::plan::Posture;
+use crate::port::Port;
+use crate::reference::{Ref, slug};
+use crate::{Attempt, Context, Failure, Result, files, json};
+
+pub const VERSION: u32 = 1;
+const FILE: &str = "record.json";
+
+/// An unknown field is an error: a newer brig wrote it, and it may be one that restricts the guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Record {
+    pub version: u32,
+    pub runtime: String,
+    pub sandbox: String,
+    pub agent: String,
+    /// The session's name as it was first typed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session: Option<String>,
+    pub home: PathBuf,
+    /// brig made the home, and deletes it with the sandbox.
+    pub ephemeral: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    /// As asked for, before a policy tightened it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub posture: Option<Posture>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<Port>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_ports: Vec<u16>,
+}
+
+impl Record {
+    /// A record that cannot be read is a failure, never an empty record.
+    pub fn load(context: &Context, sandbox: &str) -> Result<Option<Record>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+
+        let path = directory(context, sandbox).join(FILE);
+        let read = || -> Result<Option<Record>, Box<dyn std::error::Error>> {
+            let Some(bytes) = files::optional(fs::read(&path))? else { return Ok(None) };
+            match serde_json::from_slice::<Versioned>(&bytes)?.version {
+                VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
+                other => {
+                    Err(format!("it has format version {other}, and this brig reads {VERSION}")
+                        .into())
+                }
+            }
+        };
+        read().or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
+            failure.action("upgrade brig or mend the file; or remove the sandbox with `brig rm`, which then keeps its home")
+        })
+    }
+
+    pub fn save(&self, context: &Context) -> Result<()> {
+        let text = json::indented(self) + "\n";
+        files::replace(&directory(context, &self.sandbox).join(FILE), text.as_bytes(), 0o600)
+    }
+
+    pub fn reference(&self) -> Ref {
+        Ref { agent: self.agent.clone(), label: self.session.as_deref().map(slug) }
+    }
+
+    /// The home, if it is brig's to delete. Only a direct child of `homes/` ever is.
+    pub fn own_home(&self, context: &Context) -> Option<&PathBuf> {
+        let parent = self.home.parent().map(crate::context::real_prefix);
+        let direct = self.home.file_name().is_some() && parent == Some(context.dirs.homes());
+        (self.ephemeral && direct).then_some(&self.home)
+    }
+}
+
+/// Holds the record, and whatever its runtime keeps.
+pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
+    context.dirs.sandboxes().join(sandbox)
+}
+
+/// The sorted names of the sandboxes that have a directory.
+pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
+    let top = context.dirs.sandboxes();
+    let entries =
+        files::optional(fs::read_dir(&top)).or_cannot(format_args!("list {}", top.display()))?;
+    let names =
+        entries.into_iter().flatten().flatten().filter_map(|e| e.file_name().into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| name.starts_with("brig-")).collect();
+    names.sort();
+    Ok(names)
+}
+
+pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
+    let directory = directory(context, sandbox);
+    files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))
+}
+
+/// Serialises the commands that change one sandbox. The file outlives it, as waiters hold it open.
+pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<File> {
+    files::lock(&context.dirs.state.join("locks").join(sandbox), waiting)
+}
+
+/// Marks a home whose session has ended, for the next run to delete. A home that merely lacks a
+/// record is never deleted: it may be someone's only copy.
+pub struct Discarded(PathBuf);
+
+impl Discarded {
+    pub fn of(context: &Context, home: &std::path::Path) -> Discarded {
+        Discarded(context.dirs.state.join("discarded").join(home.file_name().unwrap_or_default()))
+    }
+
+    pub fn mark(&self) -> Result<()> {
+        files::replace(&self.0, b"", 0o600)
+    }
+
+    pub fn unmark(&self) -> Result<()> {
+        files::optional(fs::remove_file(&self.0))
+            .map(drop)
+            .or_cannot(format_args!("remove {}", self.0.display()))
+    }
+
+    /// Deletes the home if it is marked.
+    pub fn sweep(&self, home: &std::path::Path) -> Result<()> {
+        if !self.0.exists() {
+            return Ok(());
+        }
+        files::remove_tree(home).map_err(|error| {
+            Failure::general(format!("cannot delete the guest home {}: {error}", home.display()))
+                .note("the next run of this session tries again")
+        })?;
+        self.unmark()
+    }
+}

@@ -1,0 +1,319 @@
+//! Builds the [`Plan`]. A flag wins over a variable, that over the record, and that over the profile.
+
+use std::path::{Path, PathBuf};
+
+use crate::capabilities::Capabilities;
+use crate::context::utf8;
+use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
+use crate::directory::real_path;
+use crate::host_agent::{self, HostAgent};
+use crate::plan::{
+    HOST_IMAGE, Image, Limits, Mount, MountMode, Plan, Posture, Pull, RuntimeInfo, TrustPolicy,
+    Verify, VerifyMode,
+};
+use crate::port::{self, Port};
+use crate::profile::{Kind, Profile};
+use crate::record::{self, Record};
+use crate::session::Session;
+use crate::{Context, Failure, Notice, Result, policy};
+
+const TRUSTED_REGISTRY: &str = "ghcr.io/brig-sh/";
+const TRUSTED_IDENTITY: &str = r"^https://github\.com/brig-sh/community-images/\.github/workflows/build-images\.yml@refs/heads/main$";
+const TRUSTED_ISSUER: &str = "https://token.actions.githubusercontent.com";
+
+/// What the run line asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub project: Option<PathBuf>,
+    pub no_project: bool,
+    pub image: Option<String>,
+    pub home: Option<PathBuf>,
+    pub mem: Option<u32>,
+    pub cpus: Option<u32>,
+    pub skills: bool,
+    pub network: Option<Posture>,
+    pub publish: Vec<Port>,
+    pub host_ports: Option<Vec<u16>>,
+}
+
+/// What the runtime says of itself and of the sandbox.
+#[derive(Clone, Debug)]
+pub struct Ground {
+    pub runtime: RuntimeInfo,
+    pub isolation: String,
+    /// Absent when there is no runtime to ask.
+    pub capabilities: Option<Capabilities>,
+    /// The posture of the sandbox, if it is running.
+    pub running: Option<Posture>,
+}
+
+pub fn resolve(
+    context: &Context,
+    session: &Session,
+    record: Option<&Record>,
+    request: &Request,
+    ground: Ground,
+    store: &mut dyn FnMut(&str) -> Stored<()>,
+) -> Result<Plan> {
+    let profile = session.profile();
+    let agent = &profile.name;
+    let blank = Record::default();
+    let record = record.filter(|record| record.agent == *agent).unwrap_or(&blank);
+    check_published(profile, request, record)?;
+
+    let (home, ephemeral) = home(context, session, record, request)?;
+    let home = Mount { host: home, guest: profile.guest_home.clone(), mode: MountMode::ReadWrite };
+    let (project, project_refused) = project(context, record, request)?;
+    let image = request
+        .image
+        .clone()
+        .or_else(|| context.value(agent, "IMAGE"))
+        .or_else(|| record.image.clone());
+    let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
+    let image = Image { reference: image.unwrap_or_else(|| profile.image.clone()), pull };
+
+    let (policies, egress) = policy::bound(context, profile, session.slug.as_deref())?;
+    let named =
+        request.network.map_or_else(|| context.parsed(agent, "NETWORK"), |flag| Ok(Some(flag)))?;
+    let asked = named.or(record.posture).or(profile.network).unwrap_or(Posture::Isolated);
+    let posture =
+        if asked == Posture::Shared && egress.is_some() { Posture::Isolated } else { asked };
+    let mut ports = record.ports.clone();
+    port::merge(&mut ports, &request.publish).map_err(Failure::usage)?;
+    let mut host_ports = request.host_ports.clone().unwrap_or_else(|| record.host_ports.clone());
+    host_ports.sort_unstable();
+    host_ports.dedup();
+
+    let bindings = Bindings::new(context, profile)?;
+    let mut credentials: Vec<_> =
+        bindings.trace(context, profile, store).into_iter().map(|t| t.credential).collect();
+    credentials.sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
+    let writable: Vec<&Path> =
+        project.iter().chain([&home]).map(|mount| mount.host.as_path()).collect();
+    let binary = profile
+        .binary
+        .as_ref()
+        .filter(|_| image.reference == HOST_IMAGE && profile.kind() == Kind::Agent);
+    let (agent_mounts, agent_refused) =
+        match binary.map(|binary| host_agent::find(context, binary, &writable)) {
+            Some(Err(failure)) => (HostAgent::default(), Some(failure)),
+            found => (found.and_then(Result::ok).unwrap_or_default(), None),
+        };
+
+    let mut plan = Plan {
+        session: session.name.clone(),
+        profile: profile.clone(),
+        sandbox: session.sandbox.clone(),
+        refused: None,
+        isolation: ground.isolation,
+        project_refused: project_refused.as_ref().map(Failure::to_string),
+        skills: skills(context, profile, request)?,
+        verify: verify(context, agent)?,
+        network: match ground.running {
+            Some(now) if now != posture => {
+                format!("{}; {posture} from its next boot", now.sentence())
+            }
+            _ => posture.sentence().to_owned(),
+        },
+        posture,
+        no_policy: policies.is_empty(),
+        policies,
+        egress,
+        argv_exposed: argv_exposed(context, &credentials),
+        credentials,
+        limits: Limits {
+            mem: request.mem.or_else(|| context.number(agent, "MEM")).unwrap_or(profile.mem),
+            cpus: request.cpus.or_else(|| context.number(agent, "CPUS")).unwrap_or(profile.cpus),
+        },
+        agent_mounts,
+        digest: String::new(),
+        record: Record {
+            version: record::VERSION,
+            runtime: ground.runtime.kind.clone().unwrap_or_default(),
+            sandbox: session.sandbox.clone(),
+            agent: agent.clone(),
+            session: session.name.clone(),
+            home: home.host.clone(),
+            ephemeral,
+            project: project.as_ref().map(|project| project.host.clone()),
+            image: Some(image.reference.clone()),
+            posture: Some(asked),
+            ports: ports.clone(),
+            host_ports: host_ports.clone(),
+        },
+        bindings,
+        git_config: context.switch(agent, "GIT_CONFIG", false)?,
+        trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
+        directory: start_directory(context, &home, project.as_ref()),
+        runtime: ground.runtime,
+        home,
+        project,
+        image,
+        ports,
+        host_ports,
+    };
+    let beyond_runtime =
+        ground.capabilities.and_then(|able| able.refusal(&plan.record.runtime, &plan));
+    plan.refused =
+        project_refused.or_else(|| offline_refusal(&plan)).or(beyond_runtime).or(agent_refused);
+    Ok(plan.sealed())
+}
+
+/// An agent with no published image needs `--image` until it has a sandbox.
+pub fn check_published(profile: &Profile, request: &Request, record: &Record) -> Result<()> {
+    if !profile.unpublished || request.image.is_some() || record.image.is_some() {
+        return Ok(());
+    }
+    Err(Failure::general(format!("{} has no published image", profile.name)).action(
+        "name one with --image; `--image host` uses the agent that is installed on this machine",
+    ))
+}
+
+/// The guest home, and whether brig makes it.
+fn home(
+    context: &Context,
+    session: &Session,
+    record: &Record,
+    request: &Request,
+) -> Result<(PathBuf, bool)> {
+    let variable = || context.value(&session.profile().name, "WORKSPACE").map(PathBuf::from);
+    let (path, ephemeral) = match request.home.clone().or_else(variable) {
+        Some(named) => {
+            let named: PathBuf =
+                context.cwd.join(context.expand_home(utf8(&named)?)).components().collect();
+            let suffix = session.slug.iter().map(|slug| format!("-{slug}")).collect::<String>();
+            (format!("{}{suffix}", utf8(&named)?).into(), false)
+        }
+        None => match record.own_home(context).and_then(|home| home.file_name()) {
+            Some(name) => (context.dirs.homes().join(name), true),
+            None if record.home.is_absolute() => (record.home.clone(), false),
+            None => (context.dirs.homes().join(&session.sandbox), true),
+        },
+    };
+    let real = real_path(context, &path, "guest home")?;
+    if real.exists() && !real.is_dir() {
+        return Err(Failure::general(format!(
+            "the guest home {} is not a directory",
+            real.display()
+        )));
+    }
+    Ok((real, ephemeral))
+}
+
+/// The project to mount, or why the remembered one is refused.
+fn project(
+    context: &Context,
+    record: &Record,
+    request: &Request,
+) -> Result<(Option<Mount>, Option<Failure>)> {
+    let real = match (&request.project, &record.project) {
+        (Some(named), _) if !context.cwd.join(named).is_dir() || named.as_os_str().is_empty() => {
+            return Err(Failure::general(format!(
+                "the project {:?} is not an existing directory",
+                named
+            ))
+            .action("if that word is for the agent, put it after --"));
+        }
+        (Some(named), _) => real_path(context, named, "project")?,
+        (None, Some(remembered)) if !request.no_project => {
+            match real_path(context, remembered, "project") {
+                Err(failure) => {
+                    return Ok((None, Some(failure.action("or run with --no-project"))));
+                }
+                Ok(real) if real.is_dir() => real,
+                Ok(_) => {
+                    context.warn(Notice::new(format!(
+                        "the project {} is gone, so none is mounted",
+                        remembered.display()
+                    )));
+                    return Ok((None, None));
+                }
+            }
+        }
+        _ => return Ok((None, None)),
+    };
+    let guest = format!("/work/{}", real.file_name().unwrap_or_default().display());
+    Ok((Some(Mount { host: real, guest, mode: MountMode::ReadWrite }), None))
+}
+
+fn start_directory(context: &Context, home: &Mount, project: Option<&Mount>) -> String {
+    let inside_home = context.cwd.strip_prefix(&home.host).ok().and_then(Path::to_str);
+    match (project, inside_home) {
+        (Some(project), _) => project.guest.clone(),
+        (None, Some(below)) if !below.is_empty() => format!("{}/{below}", home.guest),
+        _ => home.guest.clone(),
+    }
+}
+
+fn skills(context: &Context, profile: &Profile, request: &Request) -> Result<Vec<Mount>> {
+    let wanted = context.switch(&profile.name, "SKILLS", false)? || request.skills;
+    let Some(config) = profile.host_config_dir.as_ref().filter(|_| wanted) else {
+        return Ok(Vec::new());
+    };
+    let config = context.cwd.join(context.expand_home(config));
+    let top = Path::new(&profile.guest_home).join(config.file_name().unwrap_or_default());
+    let mut mounts = Vec::new();
+    for entry in profile.project_paths.iter().filter(|entry| config.join(entry).is_dir()) {
+        let host = utf8(&config.join(entry))?.into();
+        mounts.push(Mount { host, guest: utf8(&top.join(entry))?.into(), mode: MountMode::Copy });
+    }
+    mounts.sort_by(|one, other| one.host.cmp(&other.host));
+    Ok(mounts)
+}
+
+pub fn verify(context: &Context, agent: &str) -> Result<Verify> {
+    let mode = context.parsed(agent, "VERIFY")?.unwrap_or(VerifyMode::Warn);
+    let shipped = [
+        ("VERIFY_REGISTRY", TRUSTED_REGISTRY),
+        ("VERIFY_IDENTITY", TRUSTED_IDENTITY),
+        ("VERIFY_ISSUER", TRUSTED_ISSUER),
+    ];
+    let chosen =
+        shipped.map(|(key, default)| context.value(agent, key).unwrap_or_else(|| default.into()));
+    let policy = match mode {
+        VerifyMode::Off => TrustPolicy::Off,
+        _ if chosen == shipped.map(|(_, default)| default) => TrustPolicy::Brig,
+        _ => TrustPolicy::Replaced,
+    };
+    let [registry, identity, issuer] = chosen;
+    Ok(Verify { mode, policy, registry, identity, issuer })
+}
+
+/// The variables that `BRIG_ENV_ARGV=1` asks to put on a runtime's command line.
+pub fn argv_exposed<'a>(
+    context: &Context,
+    credentials: impl IntoIterator<Item = &'a Credential>,
+) -> Vec<String> {
+    let asked = context.raw("BRIG_ENV_ARGV").is_some_and(|value| value == "1");
+    let exposed = credentials.into_iter().filter(|credential| {
+        (credential.delivery, credential.state) == (Delivery::Env, State::Resolved)
+            && credential.source == Some(Origin::Environment)
+    });
+    exposed.filter(|_| asked).map(|credential| credential.name.clone()).collect()
+}
+
+fn offline_refusal(plan: &Plan) -> Option<Failure> {
+    let refuse = |what: String| Failure::general(format!("an offline sandbox cannot {what}"));
+    match (plan.ports.first(), plan.host_ports.first()) {
+        _ if plan.posture != Posture::Offline => None,
+        (Some(port), _) => Some(refuse(format!("publish the port {port}")).action(format!(
+            "drop --publish, or close it with `brig network unpublish {} --all`",
+            plan.record.reference()
+        ))),
+        (_, Some(port)) => Some(
+            refuse(format!("reach the host's port {port}"))
+                .action("close it with `--host-port none`"),
+        ),
+        _ => None,
+    }
+}
+
+/// The cosign that `BRIG_COSIGN_BIN` names, else the one on PATH.
+pub fn cosign(context: &Context, agent: &str) -> Option<PathBuf> {
+    match context.value(agent, "COSIGN_BIN") {
+        Some(path) if path.contains('/') => {
+            Some(context.cwd.join(path)).filter(|path| path.is_file())
+        }
+        name => context.which(name.as_deref().unwrap_or("cosign")),
+    }
+}

@@ -1,0 +1,103 @@
+//! From a ref to the sandbox that it names.
+
+use crate::profile::{Agent, Catalog, Profile};
+use crate::record::Record;
+use crate::reference::{Ref, slug};
+use crate::{Context, Failure, Notice, Result, original};
+
+/// The name goes into file names, which hold 255 bytes.
+const MAX_SANDBOX_NAME: usize = 240;
+
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub agent: Agent,
+    /// As typed.
+    pub name: Option<String>,
+    pub slug: Option<String>,
+    pub sandbox: String,
+}
+
+impl Session {
+    /// `named` is the value of the retired `--name`, which takes any text.
+    pub fn find(
+        context: &Context,
+        catalog: &Catalog,
+        typed: &str,
+        named: Option<&str>,
+    ) -> Result<Session> {
+        let reference = Ref::parse(typed)?;
+        if reference.label.is_some() && named.is_some() {
+            return Err(Failure::usage(format!("{typed} and --name both name a session"))
+                .action("drop --name"));
+        }
+        let agent = catalog.find(&reference.agent)?;
+        let profile = &agent.profile.name;
+        let name = reference.label.or(named.map(str::to_owned));
+        let slug = name.as_deref().map(slug);
+        if let (Some(name), Some(slug)) = (&name, &slug) {
+            let whole = format!("{profile}-{slug}");
+            if slug.is_empty() {
+                return Err(Failure::usage(format!(
+                    "the session name {name:?} has no letter or digit"
+                )));
+            } else if catalog.reserver_of(&whole) == Some(&whole) {
+                let text =
+                    format!("the session {profile}@{slug} would take the sandbox of {whole}");
+                return Err(Failure::general(text).action("choose another label"));
+            } else if slug != name {
+                context.warn(Notice::new(format!("the session {name:?} is {profile}@{slug}")));
+            }
+        }
+        let mut sandbox = base_name(context, profile)?;
+        sandbox.extend(slug.iter().map(|slug| format!("-{slug}")));
+        if sandbox.len() > MAX_SANDBOX_NAME {
+            let text = format!("the sandbox's name would be over {MAX_SANDBOX_NAME} bytes");
+            return Err(Failure::general(text).action("choose a shorter label"));
+        }
+        Ok(Session { agent, name, slug, sandbox })
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.agent.profile
+    }
+
+    pub fn reference(&self) -> Ref {
+        Ref { agent: self.profile().name.clone(), label: self.slug.clone() }
+    }
+
+    /// Our record of the sandbox, else what the original kept. It may be another session's.
+    pub fn record(&self, context: &Context) -> Result<Option<Record>> {
+        match Record::load(context, &self.sandbox)? {
+            None => {
+                original::record(context, &self.profile().name, self.slug.as_deref(), &self.sandbox)
+            }
+            own => Ok(own),
+        }
+    }
+
+    /// The first session to use a sandbox owns it. Another would get its home and credentials.
+    pub fn check_owner(&self, record: Option<&Record>) -> Result<()> {
+        let foreign = record
+            .filter(|record| record.agent != self.profile().name || record.session != self.name);
+        let Some(record) = foreign else { return Ok(()) };
+        let owner = match &record.session {
+            Some(name) => format!("the session {name:?} of {}", record.agent),
+            None => record.agent.clone(),
+        };
+        Err(Failure::general(format!("the sandbox {} belongs to {owner}", self.sandbox)).action(
+            format!("choose another name, or remove it with `brig rm {}`", record.reference()),
+        ))
+    }
+}
+
+fn base_name(context: &Context, profile: &str) -> Result<String> {
+    let Some(setting) = context.setting(profile, "NAME") else {
+        return Ok(format!("brig-{profile}"));
+    };
+    let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if setting.value.starts_with("brig-") && setting.value.chars().all(plain) {
+        return Ok(setting.value);
+    }
+    Err(Failure::general(format!("{}={:?} is not a sandbox's name", setting.name, setting.value))
+        .action("begin it with brig-, and use letters, digits, dot, dash and underscore"))
+}

@@ -1,0 +1,31 @@
+//! Text on its way to the user.
+
+/// Strips what a terminal would act on. The guest, images and files all supply text.
+pub fn printable(text: &str) -> String {
+    let lines = text.split('\n').map(|line| {
+        let cells = line.split('\t').map(strip_ansi_escapes::strip_str);
+        cells.collect::<Vec<_>>().join("\t").replace(|c: char| c.is_control() && c != '\t', "")
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// The candidate that `typed` is most likely a slip for.
+pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let slips = (typed.len() / 3).clamp(1, 2);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&typed, candidate), candidate))
+        .filter(|(distance, _)| *distance <= slips)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escapes_go_and_layout_stays() {
+        let hostile = "a\x1b[2J\x1b]52;c;eA==\x07\tb\r\n\u{9b}c\x1b]0;unclosed\nd";
+        assert_eq!(super::printable(hostile), "a\tb\nc\nd");
+    }
+}

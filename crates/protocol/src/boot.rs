@@ -1,0 +1,50 @@
+//! What the guest needs to build its root. The host decides; the guest carries it out.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Boot {
+    pub hostname: String,
+    pub since_epoch: Duration,
+    pub entropy: [u8; 32],
+    /// The share that holds `/usr`.
+    pub usr_share: String,
+    /// The read-only layer of `/`, made afresh at each boot.
+    pub skeleton: Vec<Entry>,
+    /// In mount order.
+    pub mounts: Vec<Mount>,
+    /// Absent when the sandbox is offline.
+    pub interface: Option<Interface>,
+}
+
+/// Paths are absolute in the guest. Parent directories are made as needed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    Directory { path: String },
+    File { path: String, content: ByteBuf },
+    Link { path: String, target: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: MountSource,
+    pub target: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MountSource {
+    Share { name: String, writable: bool },
+    Tmpfs { size: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interface {
+    pub address: Ipv4Addr,
+    pub netmask: Ipv4Addr,
+    pub router: Ipv4Addr,
+    pub mtu: u16,
+}

@@ -1,0 +1,99 @@
+//! One command in the guest, from its start to its exit.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use zeroize::Zeroize;
+
+/// The most data in one message.
+pub const CHUNK: usize = 64 << 10;
+/// Chunks that a sender may have unacknowledged, per session and direction.
+pub const WINDOW: usize = 16;
+
+/// Bytes on their way to the guest that may be a credential.
+#[derive(Serialize, Deserialize)]
+pub struct Sensitive(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+impl fmt::Debug for Sensitive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Sensitive(..)")
+    }
+}
+
+impl Drop for Sensitive {
+    fn drop(&mut self) {
+        self.0.zeroize();
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Command {
+    /// Empty to deliver `files` and run nothing.
+    pub argv: Vec<ByteBuf>,
+    /// Run in place of `argv[0]` when the guest has no such program.
+    pub fallback: Option<String>,
+    pub env: Vec<(String, Sensitive)>,
+    pub directory: String,
+    pub files: Vec<SecretFile>,
+    pub terminal: Option<Terminal>,
+}
+
+/// Written to tmpfs before the command starts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SecretFile {
+    pub path: String,
+    pub mode: u32,
+    pub content: Sensitive,
+}
+
+/// Stdin is a terminal. An output that is not one gets a pipe, and so stays byte-exact.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Terminal {
+    pub size: WindowSize,
+    pub stdout: bool,
+    pub stderr: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+    Terminal,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Input {
+    Start(Box<Command>),
+    Stdin(ByteBuf),
+    StdinEnd,
+    Resize(WindowSize),
+    /// A Linux signal number, for the command's process group.
+    Signal(i32),
+    OutputTaken,
+    /// Nobody reads this stream any more, so its writer is due a SIGPIPE.
+    Close(Stream),
+    /// The client has gone.
+    Hangup,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Output {
+    Data(Stream, ByteBuf),
+    InputTaken,
+    /// Job control stopped the command.
+    Suspended,
+    /// The command's status, or 128 plus the signal that ended it.
+    Exited(u8),
+    /// The command never started.
+    Failed {
+        status: u8,
+        cause: String,
+    },
+}

@@ -1,0 +1,142 @@
+//! What brig asks of a runtime. Verbs use this trait and never ask which runtime they have.
+#![forbid(unsafe_code)]
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use brig_plan::json::is_default;
+use brig_plan::plan::RuntimeInfo;
+use brig_plan::resolve::Ground;
+use brig_plan::secret::Secret;
+use brig_plan::{Notice, Plan, Result};
+use serde::Serialize;
+
+pub trait Runtime {
+    fn info(&self) -> RuntimeInfo;
+
+    /// What a plan for this sandbox needs to know. Starts nothing.
+    fn ground(&self, sandbox: &str) -> Result<Ground>;
+
+    /// Fails, with exit code 4, when nothing can be booted.
+    fn check_usable(&self) -> Result<()>;
+
+    /// The `virtual`, `runtime` and `boot` lines of `brig doctor`, then any of its own.
+    fn checks(&self) -> Vec<Check>;
+
+    fn state(&self, sandbox: &str) -> Result<State>;
+
+    /// How the running sandbox differs from `plan`, where only a new boot can close the gap.
+    fn drift(&self, plan: &Plan) -> Result<Option<String>>;
+
+    /// Returns once the guest takes commands. A failure leaves nothing running.
+    fn boot(&self, plan: &Plan, progress: &dyn Progress) -> Result<()>;
+
+    /// Applies what can change on a running sandbox.
+    fn update(&self, plan: &Plan) -> Result<()>;
+
+    /// Runs a command on this process's standard streams.
+    fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit>;
+
+    fn stop(&self, sandbox: &str) -> Result<()>;
+
+    /// Deletes what the runtime keeps of a stopped sandbox.
+    fn remove(&self, sandbox: &str) -> Result<()>;
+
+    fn log_path(&self, sandbox: &str, log: Log) -> PathBuf;
+
+    /// Fetches the current guest kernel, and returns its version.
+    fn update_kernel(&self, progress: &dyn Progress) -> Result<String>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Absent,
+    Stopped,
+    Running,
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            State::Absent => "absent",
+            State::Stopped => "stopped",
+            State::Running => "running",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Log {
+    Console,
+    Gateway,
+}
+
+/// Shown to a person who is waiting, and to no pipe.
+pub trait Progress {
+    fn stage(&self, text: &str);
+    fn remark(&self, notice: Notice);
+}
+
+#[derive(Debug, Default)]
+pub struct Exec {
+    /// Empty to deliver `files` and run nothing.
+    pub argv: Vec<OsString>,
+    /// Run in place of `argv[0]` when the guest has no such program.
+    pub fallback: Option<String>,
+    pub env: Vec<(String, Secret)>,
+    pub files: Vec<SecretFile>,
+}
+
+#[derive(Debug)]
+pub struct SecretFile {
+    pub guest_path: String,
+    pub mode: u32,
+    pub content: Secret,
+}
+
+#[derive(Debug)]
+pub enum Exit {
+    /// `mid_line` says that its output did not end with a newline.
+    Ended { status: u8, mid_line: bool },
+    /// The guest could not start the command. The status is the one that a shell would give.
+    NotStarted { status: u8, cause: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Health {
+    #[serde(rename = "ok")]
+    Sound,
+    #[serde(rename = "!!")]
+    Failed,
+    #[serde(rename = "--")]
+    Skipped,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub state: Health,
+    pub finding: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fix: Option<String>,
+}
+
+impl Check {
+    pub fn sound(name: &'static str, finding: impl Into<String>) -> Check {
+        Check { name, state: Health::Sound, finding: finding.into(), fix: None }
+    }
+
+    pub fn skipped(name: &'static str, finding: impl Into<String>) -> Check {
+        Check { state: Health::Skipped, ..Check::sound(name, finding) }
+    }
+
+    pub fn failed(name: &'static str, finding: impl Into<String>, fix: impl Into<String>) -> Check {
+        Check { state: Health::Failed, fix: Some(fix.into()), ..Check::sound(name, finding) }
+    }
+
+    /// A failure's text is the finding, and its details are the fix.
+    pub fn from_notice(name: &'static str, notice: &Notice) -> Check {
+        let details = notice.details.iter().filter_map(|line| Some(line.split_once(' ')?.1));
+        Check::failed(name, &notice.text, details.collect::<Vec<_>>().join("; "))
+    }
+}

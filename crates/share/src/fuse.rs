@@ -1,0 +1,287 @@
+//! FUSE requests, checked and passed to the [`Tree`].
+//!
+//! Locks and extended attributes are left out. The guest's kernel then keeps locks among its own
+//! processes, and no attribute of the guest's choosing lands on a host file.
+
+use std::ffi::CStr;
+use std::io::Result;
+use std::os::fd::AsRawFd;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
+use rustix::io::Errno;
+use virtiofsd::filesystem::{
+    Context, Entry, Extensions, FileSystem, FsOptions, OpenOptions, SerializableFileSystem,
+    SetattrValid, ZeroCopyReader, ZeroCopyWriter,
+};
+use virtiofsd::fuse::{Attr, SetattrIn};
+use virtiofsd::oslib::WritevFlags;
+
+use crate::host::safe_mode;
+use crate::listing::Listing;
+use crate::name::Name;
+use crate::share::Share;
+use crate::tree::Tree;
+
+pub struct Server(Mutex<Tree>);
+
+impl Server {
+    pub fn new(shares: Vec<Share>) -> Result<Server> {
+        Ok(Server(Mutex::new(Tree::new(shares)?)))
+    }
+
+    fn tree(&self) -> MutexGuard<'_, Tree> {
+        self.0.lock().expect("one thread serves every request")
+    }
+}
+
+impl SerializableFileSystem for Server {}
+
+impl FileSystem for Server {
+    type Inode = u64;
+    type Handle = u64;
+    type DirIter = Listing;
+
+    fn init(&self, _: FsOptions) -> Result<FsOptions> {
+        Ok(FsOptions::DO_READDIRPLUS | FsOptions::READDIRPLUS_AUTO | FsOptions::CACHE_SYMLINKS)
+    }
+
+    fn lookup(&self, _: Context, parent: u64, name: &CStr) -> Result<Entry> {
+        Ok(self.tree().lookup(parent, Name::new(name)?)?)
+    }
+
+    fn forget(&self, _: Context, node: u64, count: u64) {
+        self.tree().nodes.forget(node, count);
+    }
+
+    fn getattr(&self, _: Context, node: u64, handle: Option<u64>) -> Result<(Attr, Duration)> {
+        Ok(self.tree().attributes(node, handle)?)
+    }
+
+    fn setattr(
+        &self,
+        _: Context,
+        node: u64,
+        wanted: SetattrIn,
+        handle: Option<u64>,
+        valid: SetattrValid,
+    ) -> Result<(Attr, Duration)> {
+        Ok(self.tree().change(node, handle, &wanted, valid)?)
+    }
+
+    fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
+        let (link, _) = self.tree().nodes.pin(node)?;
+        Ok(rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes())
+    }
+
+    fn symlink(
+        &self,
+        _: Context,
+        to: &CStr,
+        parent: u64,
+        name: &CStr,
+        _: Extensions,
+    ) -> Result<Entry> {
+        let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
+        Ok(self.tree().make(parent, Name::new(name)?, make)?)
+    }
+
+    fn mknod(
+        &self,
+        _: Context,
+        parent: u64,
+        name: &CStr,
+        mode: u32,
+        _device: u32,
+        _umask: u32,
+        _: Extensions,
+    ) -> Result<Entry> {
+        let kind = FileType::from_raw_mode(mode);
+        if !matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket) {
+            return Err(Errno::PERM.into());
+        }
+        let mode = safe_mode(mode, kind);
+        let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, mode, 0);
+        Ok(self.tree().make(parent, Name::new(name)?, make)?)
+    }
+
+    fn mkdir(
+        &self,
+        _: Context,
+        parent: u64,
+        name: &CStr,
+        mode: u32,
+        _umask: u32,
+        _: Extensions,
+    ) -> Result<Entry> {
+        let mode = safe_mode(mode, FileType::Directory);
+        let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, mode);
+        Ok(self.tree().make(parent, Name::new(name)?, make)?)
+    }
+
+    fn unlink(&self, _: Context, parent: u64, name: &CStr) -> Result<()> {
+        Ok(self.tree().remove(parent, Name::new(name)?, AtFlags::empty())?)
+    }
+
+    fn rmdir(&self, _: Context, parent: u64, name: &CStr) -> Result<()> {
+        Ok(self.tree().remove(parent, Name::new(name)?, AtFlags::REMOVEDIR)?)
+    }
+
+    fn rename(
+        &self,
+        _: Context,
+        from: u64,
+        old: &CStr,
+        to: u64,
+        new: &CStr,
+        flags: u32,
+    ) -> Result<()> {
+        let flags = RenameFlags::from_bits_retain(flags);
+        Ok(self.tree().rename((from, Name::new(old)?), (to, Name::new(new)?), flags)?)
+    }
+
+    fn link(&self, _: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
+        Ok(self.tree().link(node, parent, Name::new(name)?)?)
+    }
+
+    fn open(
+        &self,
+        context: Context,
+        node: u64,
+        _kill_priv: bool,
+        flags: u32,
+    ) -> Result<(Option<u64>, OpenOptions)> {
+        let (handle, options) = self.tree().open(node, context.pid, flags)?;
+        Ok((Some(handle), options))
+    }
+
+    fn create(
+        &self,
+        _: Context,
+        parent: u64,
+        name: &CStr,
+        mode: u32,
+        _kill_priv: bool,
+        flags: u32,
+        _umask: u32,
+        _: Extensions,
+    ) -> Result<(Entry, Option<u64>, OpenOptions)> {
+        let (entry, handle) = self.tree().create(parent, Name::new(name)?, mode, flags)?;
+        Ok((entry, Some(handle), OpenOptions::NOFLUSH))
+    }
+
+    fn read<W: ZeroCopyWriter>(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        mut to: W,
+        size: u32,
+        offset: u64,
+        _lock_owner: Option<u64>,
+        _flags: u32,
+    ) -> Result<usize> {
+        to.read_from_file_at(self.tree().file(node, handle)?, size as usize, offset, None)
+    }
+
+    fn write<R: ZeroCopyReader>(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        mut from: R,
+        size: u32,
+        offset: u64,
+        _lock_owner: Option<u64>,
+        from_page_cache: bool,
+        _kill_priv: bool,
+        flags: u32,
+    ) -> Result<usize> {
+        // The host may have appended too, so the guest's idea of the end is not to be trusted.
+        let appends = !from_page_cache && flags & libc::O_APPEND as u32 != 0;
+        let flags = appends.then_some(WritevFlags::RWF_APPEND);
+        self.tree()
+            .write(node, handle, |file| from.write_to_file_at(file, size as usize, offset, flags))
+    }
+
+    fn fsync(&self, _: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
+        let tree = self.tree();
+        let file = tree.file(node, handle)?;
+        if data_only { file.sync_data() } else { file.sync_all() }
+    }
+
+    fn fallocate(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        mode: u32,
+        at: u64,
+        size: u64,
+    ) -> Result<()> {
+        let mode = FallocateFlags::from_bits_retain(mode);
+        Ok(self.tree().write(node, handle, |file| rustix::fs::fallocate(file, mode, at, size))?)
+    }
+
+    fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
+        let position = match whence as i32 {
+            libc::SEEK_DATA => SeekFrom::Data(offset),
+            libc::SEEK_HOLE => SeekFrom::Hole(offset),
+            _ => return Err(Errno::INVAL.into()),
+        };
+        Ok(rustix::fs::seek(self.tree().file(node, handle)?, position)?)
+    }
+
+    fn release(
+        &self,
+        _: Context,
+        _node: u64,
+        _flags: u32,
+        handle: u64,
+        _flush: bool,
+        _flock_release: bool,
+        _lock_owner: Option<u64>,
+    ) -> Result<()> {
+        self.tree().release(handle);
+        Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn statfs(&self, _: Context, node: u64) -> Result<libc::statvfs64> {
+        let (file, _) = self.tree().nodes.pin_or_open(node)?;
+        let mut usage = std::mem::MaybeUninit::uninit();
+        // SAFETY: `usage` has room for the result, and is read only after the call has filled it.
+        unsafe {
+            match libc::fstatvfs64(file.as_raw_fd(), usage.as_mut_ptr()) {
+                0 => Ok(usage.assume_init()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        }
+    }
+
+    fn opendir(&self, _: Context, node: u64, _flags: u32) -> Result<(Option<u64>, OpenOptions)> {
+        Ok((Some(self.tree().open_directory(node)?), OpenOptions::empty()))
+    }
+
+    fn readdir(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        size: u32,
+        offset: u64,
+    ) -> Result<Listing> {
+        let tree = self.tree();
+        Listing::read(tree.nodes.share_of(node)?, tree.file(node, handle)?, offset, size)
+    }
+
+    fn fsyncdir(&self, context: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
+        self.fsync(context, node, data_only, handle)
+    }
+
+    fn releasedir(&self, _: Context, _node: u64, _flags: u32, handle: u64) -> Result<()> {
+        self.tree().release(handle);
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Operations on one host file, through a descriptor that pins it.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, Timestamps};
+use rustix::io::{Errno, Result};
+
+const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// A file's device and inode number.
+pub type Inode = (u64, u64);
+
+/// Tells a file from a later one that was given its inode number.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Identity {
+    inode: Inode,
+    born: (i64, u32),
+    format: u16,
+}
+
+/// Changes whenever a file's content does.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Version {
+    inode: Inode,
+    size: u64,
+    changed: (i64, u32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Status(pub Statx);
+
+impl Status {
+    pub fn of(file: impl AsFd) -> Result<Status> {
+        Status::at(file, c"")
+    }
+
+    pub fn at(directory: impl AsFd, name: &CStr) -> Result<Status> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+        rustix::fs::statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
+            .map(Status)
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.0.stx_mode.into())
+    }
+
+    pub fn permissions(&self) -> Mode {
+        Mode::from_raw_mode(self.0.stx_mode.into())
+    }
+
+    pub fn inode(&self) -> Inode {
+        (rustix::fs::makedev(self.0.stx_dev_major, self.0.stx_dev_minor), self.0.stx_ino)
+    }
+
+    pub fn identity(&self) -> Identity {
+        let born = (self.0.stx_btime.tv_sec, self.0.stx_btime.tv_nsec);
+        Identity { inode: self.inode(), born, format: self.0.stx_mode & libc::S_IFMT as u16 }
+    }
+
+    pub fn version(&self) -> Version {
+        let changed = (self.0.stx_ctime.tv_sec, self.0.stx_ctime.tv_nsec);
+        Version { inode: self.inode(), size: self.0.stx_size, changed }
+    }
+}
+
+/// Pins `path` under `directory`. A symlink is pinned itself when last, and refused elsewhere.
+pub fn pin_beneath(directory: impl AsFd, path: &[u8]) -> Result<OwnedFd> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    rustix::fs::openat2(directory, path, PIN, Mode::empty(), resolve)
+}
+
+pub fn pin_absolute(path: &Path) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// The mode to give a host file. It must not become set-id to the host's user.
+pub fn safe_mode(mode: u32, kind: FileType) -> Mode {
+    let mode = Mode::from_raw_mode(mode);
+    if kind.is_dir() { mode - Mode::SUID } else { mode - Mode::SUID - Mode::SGID }
+}
+
+/// `/proc/self/fd`. Its entries lead to the very file that a descriptor pins, for the calls that
+/// take no `O_PATH` descriptor.
+pub struct Descriptors(OwnedFd);
+
+impl Descriptors {
+    pub fn open() -> Result<Descriptors> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        rustix::fs::open("/proc/self/fd", flags, Mode::empty()).map(Descriptors)
+    }
+
+    pub fn reopen(&self, pinned: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
+        rustix::fs::openat(&self.0, entry(pinned), flags | OFlags::CLOEXEC, Mode::empty())
+    }
+
+    pub fn chmod(&self, pinned: &OwnedFd, mode: Mode) -> Result<()> {
+        rustix::fs::chmodat(&self.0, entry(pinned), mode, AtFlags::empty())
+    }
+
+    pub fn set_times(&self, pinned: &OwnedFd, times: &Timestamps) -> Result<()> {
+        rustix::fs::utimensat(&self.0, entry(pinned), times, AtFlags::empty())
+    }
+
+    pub fn link(&self, pinned: &OwnedFd, directory: &OwnedFd, name: &CStr) -> Result<()> {
+        rustix::fs::linkat(&self.0, entry(pinned), directory, name, AtFlags::SYMLINK_FOLLOW)
+    }
+
+    /// Runs `action`, and if the modes of `files` are in its way, again with the owner's rights
+    /// lent to them. The guest's root expects modes not to bind it, and may `chmod` them anyway.
+    pub fn as_root<T>(&self, files: &[&OwnedFd], action: impl Fn() -> Result<T>) -> Result<T> {
+        match action() {
+            Err(Errno::ACCESS) => {}
+            result => return result,
+        }
+        let mut lent = Vec::new();
+        for file in files {
+            let status = Status::of(file)?;
+            let rights = if status.kind().is_dir() { Mode::RWXU } else { Mode::RUSR | Mode::WUSR };
+            let mode = status.permissions();
+            if !mode.contains(rights) && self.chmod(file, mode | rights).is_ok() {
+                lent.push((file, mode));
+            }
+        }
+        let result = action();
+        for (file, mode) in lent {
+            self.chmod(file, mode)?;
+        }
+        result
+    }
+}
+
+fn entry(descriptor: &OwnedFd) -> String {
+    descriptor.as_raw_fd().to_string()
+}

@@ -1,0 +1,94 @@
+//! The file server: one virtio-fs device whose root lists a sandbox's shares.
+//!
+//! This is a trust boundary, and the guest's kernel is hostile. `virtiofsd` supplies the transport
+//! and decodes FUSE; what a request may touch is decided here:
+//!
+//! - a name is one path component ([`name`]);
+//! - a node is reached from its share's held directory, through no symlink, and must still be the
+//!   file that was looked up ([`nodes`]);
+//! - a read-only share refuses every change, and hidden directories do not exist ([`share`]).
+//!
+//! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
+#![cfg(target_os = "linux")]
+
+mod fuse;
+mod host;
+mod listing;
+mod name;
+mod nodes;
+mod share;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError,
+};
+use rustix::process::Resource;
+use serde::{Deserialize, Serialize};
+use vhost_user_backend::VhostUserDaemon;
+use virtiofsd::vhost_user::VhostUserFsBackendBuilder;
+use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
+
+use crate::share::Share;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ShareSpec {
+    /// Its entry in the device's root.
+    pub name: String,
+    /// A directory or a file. No part of the path may be a symlink.
+    pub path: PathBuf,
+    /// Serve whatever has this name under `path`, even after the host renames a file over it.
+    pub member: Option<PathBuf>,
+    pub writable: bool,
+    pub hidden: Vec<PathBuf>,
+}
+
+/// Serves the one QEMU that connects to `listener`, until it leaves.
+pub fn serve(specs: &[ShareSpec], listener: UnixListener) -> io::Result<()> {
+    let shares = specs.iter().map(Share::open).collect::<io::Result<Vec<_>>>()?;
+    let mut files = rustix::process::getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    rustix::process::setrlimit(Resource::Nofile, files)?;
+    // The guest has applied its own.
+    rustix::process::umask(rustix::fs::Mode::empty());
+    // A second wall, where the kernel has one. `brig doctor` says whether it does.
+    let _ = confine(&shares);
+
+    let failed = |error: &dyn std::fmt::Display| io::Error::other(error.to_string());
+    let backend = VhostUserFsBackendBuilder::default().build(fuse::Server::new(shares)?)?;
+    let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
+    let mut daemon = VhostUserDaemon::new("share".into(), Arc::new(backend), memory)
+        .map_err(|error| failed(&error))?;
+    daemon.start(&mut listener.into()).map_err(|error| failed(&error))?;
+    match daemon.wait() {
+        Err(vhost_user_backend::Error::HandleRequest(vhost::vhost_user::Error::Disconnected)) => {
+            Ok(())
+        }
+        result => result.map_err(|error| failed(&error)),
+    }
+}
+
+fn confine(shares: &[Share]) -> Result<(), RulesetError> {
+    let abi = ABI::V4;
+    let mut rules = Ruleset::default()
+        // The first version of Landlock forbids every rename between directories.
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::Refer)?
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(AccessFs::from_all(abi))?
+        .handle_access(AccessNet::from_all(abi))?
+        .create()?;
+    for share in shares {
+        let access =
+            if share.writable { AccessFs::from_all(abi) } else { AccessFs::from_read(abi) };
+        rules = rules.add_rule(PathBeneath::new(&share.base, access))?;
+    }
+    rules.restrict_self().map(drop)
+}

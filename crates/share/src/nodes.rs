@@ -1,0 +1,205 @@
+//! The files that the guest has looked up, and the way back to each.
+//!
+//! A node remembers its names, not a descriptor. When none of them leads to the same file any
+//! more, the answer is ESTALE, on which the guest's kernel looks the path up again.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use rustix::io::{Errno, Result};
+
+use crate::host::{self, Identity, Status, Version};
+use crate::name::Name;
+use crate::share::Share;
+
+pub type NodeId = u64;
+
+/// The device's root is node 1. Share roots follow in order, and are never forgotten.
+const FIRST_SHARE: NodeId = 2;
+const MAX_NODES: usize = 4_000_000;
+const MAX_DEPTH: usize = 2048;
+/// Hard links beyond these are found again by lookup.
+const MAX_PLACES: usize = 8;
+const PATH_MAX: usize = libc::PATH_MAX as usize;
+
+pub struct Node {
+    pub share: usize,
+    /// Absent for the root of a share.
+    identity: Option<Identity>,
+    /// Parents and names, the latest last.
+    places: Vec<(NodeId, CString)>,
+    lookups: u64,
+    /// An open file stays reachable after its last name has gone.
+    open: Vec<Weak<File>>,
+    /// The content whose size the guest was last told.
+    pub reported: Option<Version>,
+    /// The content that the guest's page cache may hold.
+    pub cached: Option<Version>,
+}
+
+impl Node {
+    fn new(share: usize, identity: Option<Identity>) -> Node {
+        let (places, open) = (Vec::new(), Vec::new());
+        Node { share, identity, places, lookups: 0, open, reported: None, cached: None }
+    }
+
+    pub fn is_share_root(&self) -> bool {
+        self.identity.is_none()
+    }
+
+    pub fn note_open(&mut self, file: &Arc<File>) {
+        self.open.retain(|file| file.strong_count() > 0);
+        self.open.push(Arc::downgrade(file));
+    }
+
+    fn add_place(&mut self, parent: NodeId, name: Name<'_>, only: bool) {
+        self.remove_place(parent, name);
+        if only {
+            self.places.clear();
+        } else if self.places.len() == MAX_PLACES {
+            self.places.remove(0);
+        }
+        self.places.push((parent, name.as_c_str().to_owned()));
+    }
+
+    fn remove_place(&mut self, parent: NodeId, name: Name<'_>) {
+        self.places.retain(|place| (place.0, place.1.as_c_str()) != (parent, name.as_c_str()));
+    }
+}
+
+pub struct Nodes {
+    pub shares: Vec<Share>,
+    by_id: HashMap<NodeId, Node>,
+    by_identity: HashMap<(usize, Identity), NodeId>,
+    next: NodeId,
+}
+
+impl Nodes {
+    pub fn new(shares: Vec<Share>) -> Nodes {
+        let roots = (0..shares.len()).map(|share| (Nodes::root_of(share), Node::new(share, None)));
+        let next = Nodes::root_of(shares.len());
+        Nodes { by_id: roots.collect(), by_identity: HashMap::new(), next, shares }
+    }
+
+    pub fn root_of(share: usize) -> NodeId {
+        FIRST_SHARE + share as NodeId
+    }
+
+    pub fn get(&self, id: NodeId) -> Result<&Node> {
+        self.by_id.get(&id).ok_or(Errno::STALE)
+    }
+
+    pub fn get_mut(&mut self, id: NodeId) -> Result<&mut Node> {
+        self.by_id.get_mut(&id).ok_or(Errno::STALE)
+    }
+
+    pub fn share_of(&self, id: NodeId) -> Result<&Share> {
+        Ok(&self.shares[self.get(id)?.share])
+    }
+
+    /// Counts one lookup of the file found at `name` in `parent`.
+    pub fn remember(&mut self, parent: NodeId, name: Name<'_>, status: &Status) -> Result<NodeId> {
+        let key = (self.get(parent)?.share, status.identity());
+        if !self.by_identity.contains_key(&key) {
+            if self.by_id.len() >= MAX_NODES {
+                return Err(Errno::NFILE);
+            }
+            self.by_identity.insert(key, self.next);
+            self.by_id.insert(self.next, Node::new(key.0, Some(key.1)));
+            self.next += 1;
+        }
+        let id = self.by_identity[&key];
+        let node = self.get_mut(id)?;
+        node.lookups += 1;
+        node.add_place(parent, name, status.kind().is_dir() || status.0.stx_nlink == 1);
+        Ok(id)
+    }
+
+    pub fn forget(&mut self, id: NodeId, lookups: u64) {
+        let Ok(node) = self.get_mut(id) else { return };
+        node.lookups = node.lookups.saturating_sub(lookups);
+        if let (0, Some(identity), share) = (node.lookups, node.identity, node.share) {
+            if self.by_identity.get(&(share, identity)) == Some(&id) {
+                self.by_identity.remove(&(share, identity));
+            }
+            self.by_id.remove(&id);
+        }
+    }
+
+    /// Follows a file from one name to another, or to none.
+    pub fn moved(
+        &mut self,
+        status: &Status,
+        from: (NodeId, Name<'_>),
+        to: Option<(NodeId, Name<'_>)>,
+    ) -> Result<()> {
+        let key = (self.get(from.0)?.share, status.identity());
+        let Some(&id) = self.by_identity.get(&key) else { return Ok(()) };
+        let node = self.get_mut(id)?;
+        node.remove_place(from.0, from.1);
+        match to {
+            Some((parent, name)) => node.add_place(parent, name, status.kind().is_dir()),
+            // Where files have no birth time, the next one with this number must not pass for it.
+            None if status.kind().is_dir() || status.0.stx_nlink == 1 => {
+                self.by_identity.remove(&key);
+                self.get_mut(id)?.places.clear();
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Pins the node's file, or says that it is no longer there.
+    pub fn pin(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
+        let node = self.get(id)?;
+        let share = &self.shares[node.share];
+        let with_status = |file: OwnedFd| Status::of(&file).map(|status| (file, status));
+        if node.is_share_root() {
+            return share.pin_root().and_then(with_status);
+        }
+        let mut failure = Errno::STALE;
+        for place in node.places.iter().rev() {
+            match self.walk(share, place).and_then(with_status) {
+                Ok(found) if Some(found.1.identity()) == node.identity => return Ok(found),
+                Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// As [`Nodes::pin`], but a file that has lost its names will do while the guest has it open.
+    pub fn pin_or_open(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
+        self.pin(id).or_else(|error| {
+            let file = self.get(id)?.open.iter().find_map(Weak::upgrade).ok_or(error)?;
+            Ok((rustix::io::fcntl_dupfd_cloexec(&*file, 0)?, Status::of(&*file)?))
+        })
+    }
+
+    fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
+        let mut names = vec![place.1.to_bytes()];
+        let mut parent = self.get(place.0)?;
+        while !parent.is_share_root() {
+            // Renames on the host can leave our names in a circle.
+            let (id, name) =
+                parent.places.last().filter(|_| names.len() < MAX_DEPTH).ok_or(Errno::STALE)?;
+            names.push(name.to_bytes());
+            parent = self.get(*id)?;
+        }
+        let mut directory = share.pin_root()?;
+        let mut path = Vec::new();
+        for name in names.into_iter().rev() {
+            if path.len() + name.len() + 1 >= PATH_MAX {
+                directory = host::pin_beneath(&directory, &std::mem::take(&mut path))?;
+            }
+            if !path.is_empty() {
+                path.push(b'/');
+            }
+            path.extend_from_slice(name);
+        }
+        host::pin_beneath(&directory, &path)
+    }
+}

@@ -1,0 +1,239 @@
+//! The guards, against requests that only a hostile kernel would send.
+
+use std::ffi::{CStr, CString};
+use std::fs;
+use std::io::Result;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::PathBuf;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use virtiofsd::filesystem::{
+    Context, DirectoryIterator, Extensions, FileSystem, ROOT_ID, SetattrValid,
+};
+use virtiofsd::fuse::SetattrIn;
+
+use crate::ShareSpec;
+use crate::fuse::Server;
+use crate::name::Name;
+use crate::share::Share;
+
+struct Fixture {
+    _scratch: tempfile::TempDir,
+    top: PathBuf,
+    server: Server,
+}
+
+fn guest() -> Context {
+    Context { uid: 0.into(), gid: 0.into(), pid: 7 }
+}
+
+fn none() -> Extensions {
+    Extensions::default()
+}
+
+fn errno<T>(result: Result<T>) -> i32 {
+    result.err().and_then(|error| error.raw_os_error()).unwrap_or(0)
+}
+
+impl Fixture {
+    fn new() -> Fixture {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        for file in ["rw/file", "rw/sub/file", "rw/config/brig/file", "ro/file", "outside/file"] {
+            fs::create_dir_all(top.join(file).parent().unwrap()).unwrap();
+            fs::write(top.join(file), file).unwrap();
+        }
+        let share = |name: &str| {
+            let hidden = vec![top.join("rw/config/brig")];
+            let (path, writable) = (top.join(name), name == "rw");
+            Share::open(&ShareSpec { name: name.into(), path, member: None, writable, hidden })
+        };
+        let server = Server::new(vec![share("rw").unwrap(), share("ro").unwrap()]).unwrap();
+        Fixture { _scratch: scratch, top, server }
+    }
+
+    fn find(&self, path: &str) -> Result<u64> {
+        path.split('/').try_fold(ROOT_ID, |parent, name| {
+            Ok(self.server.lookup(guest(), parent, &CString::new(name).unwrap())?.inode)
+        })
+    }
+
+    fn list(&self, path: &str) -> Vec<String> {
+        let node = self.find(path).unwrap();
+        let handle = self.server.opendir(guest(), node, 0).unwrap().0.unwrap();
+        let mut listing = self.server.readdir(guest(), node, handle, 4096, 0).unwrap();
+        let mut names = Vec::new();
+        while let Some(entry) = listing.next() {
+            names.push(entry.name.to_str().unwrap().to_owned());
+        }
+        names.sort();
+        names
+    }
+
+    /// The error of every request that takes a name and changes something.
+    fn changes(&self, parent: u64, name: &CStr, file: u64) -> Vec<i32> {
+        let server = &self.server;
+        vec![
+            errno(server.mkdir(guest(), parent, name, 0o755, 0, none())),
+            errno(server.mknod(guest(), parent, name, libc::S_IFREG, 0, 0, none())),
+            errno(server.symlink(guest(), c"x", parent, name, none())),
+            errno(server.create(guest(), parent, name, 0o644, false, 1, 0, none())),
+            errno(server.link(guest(), file, parent, name)),
+            errno(server.rename(guest(), parent, c"file", parent, name, 0)),
+            errno(server.rename(guest(), parent, name, parent, c"new", 0)),
+            errno(server.unlink(guest(), parent, name)),
+            errno(server.rmdir(guest(), parent, name)),
+        ]
+    }
+
+    fn assert_intact(&self, file: &str) {
+        assert_eq!(fs::read_to_string(self.top.join(file)).unwrap(), file);
+    }
+}
+
+#[test]
+fn every_request_refuses_a_name_that_is_not_one_component() {
+    let fixture = Fixture::new();
+    let (share, file) = (fixture.find("rw").unwrap(), fixture.find("rw/file").unwrap());
+    let absolute = CString::new(fixture.top.join("outside/file").to_str().unwrap()).unwrap();
+    for name in [c"", c".", c"..", c"../outside/file", c"sub/file", c"file/", &absolute] {
+        assert_eq!(errno(fixture.server.lookup(guest(), share, name)), libc::EINVAL);
+        assert_eq!(fixture.changes(share, name, file), [libc::EINVAL; 9], "{name:?}");
+    }
+    fixture.assert_intact("outside/file");
+}
+
+#[test]
+fn a_read_only_share_refuses_every_change() {
+    let fixture = Fixture::new();
+    let (share, file) = (fixture.find("ro").unwrap(), fixture.find("ro/file").unwrap());
+    let server = &fixture.server;
+    assert_eq!(fixture.changes(share, c"file", file), [libc::EROFS; 9]);
+    for flags in [libc::O_WRONLY, libc::O_RDWR, libc::O_RDONLY | libc::O_TRUNC] {
+        assert_eq!(errno(server.open(guest(), file, false, flags as u32)), libc::EROFS);
+    }
+    for valid in [SetattrValid::MODE, SetattrValid::SIZE, SetattrValid::MTIME] {
+        let result = server.setattr(guest(), file, SetattrIn::default(), None, valid);
+        assert_eq!(errno(result), libc::EROFS);
+    }
+    let handle = server.open(guest(), file, false, 0).unwrap().0.unwrap();
+    assert_eq!(errno(server.fallocate(guest(), file, handle, 0, 0, 99)), libc::EROFS);
+    fixture.assert_intact("ro/file");
+}
+
+#[test]
+fn a_read_only_file_gains_no_name_in_a_writable_share() {
+    let fixture = Fixture::new();
+    let [rw, ro, file] = ["rw", "ro", "ro/file"].map(|path| fixture.find(path).unwrap());
+    assert_eq!(errno(fixture.server.link(guest(), file, rw, c"new")), libc::EXDEV);
+    assert_eq!(errno(fixture.server.rename(guest(), ro, c"file", rw, c"new", 0)), libc::EXDEV);
+}
+
+#[test]
+fn a_symlink_is_never_followed_on_the_host() {
+    let fixture = Fixture::new();
+    let server = &fixture.server;
+    symlink("../outside", fixture.top.join("rw/to-directory")).unwrap();
+    symlink("../outside/file", fixture.top.join("rw/to-file")).unwrap();
+    let [share, directory, file] =
+        ["rw", "rw/to-directory", "rw/to-file"].map(|path| fixture.find(path).unwrap());
+    let before = fs::metadata(fixture.top.join("outside/file")).unwrap();
+
+    assert_eq!(errno(fixture.find("rw/to-directory/file")), libc::ENOTDIR);
+    assert_eq!(errno(server.opendir(guest(), directory, 0)), libc::ENOTDIR);
+    assert!(!fixture.changes(directory, c"file", file).contains(&0));
+    assert_eq!(errno(server.open(guest(), file, false, 0)), libc::EPERM);
+    let truncate = (libc::O_WRONLY | libc::O_TRUNC) as u32;
+    assert_eq!(
+        errno(server.create(guest(), share, c"to-file", 0, false, truncate, 0, none())),
+        libc::EPERM
+    );
+    for valid in [SetattrValid::MODE, SetattrValid::SIZE, SetattrValid::MTIME] {
+        let _ = server.setattr(guest(), file, SetattrIn::default(), None, valid);
+    }
+    server.link(guest(), file, share, c"second").unwrap();
+
+    let after = fs::metadata(fixture.top.join("outside/file")).unwrap();
+    assert_eq!((after.mode(), after.mtime(), after.nlink()), (before.mode(), before.mtime(), 1));
+    fixture.assert_intact("outside/file");
+}
+
+#[test]
+fn a_directory_swapped_for_a_symlink_leads_nowhere() {
+    let fixture = Fixture::new();
+    let (directory, file) = (fixture.find("rw/sub").unwrap(), fixture.find("rw/sub/file").unwrap());
+    fs::rename(fixture.top.join("rw/sub"), fixture.top.join("moved-out")).unwrap();
+    symlink("../outside", fixture.top.join("rw/sub")).unwrap();
+    for _retry in 0..2 {
+        assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), libc::ESTALE);
+    }
+    assert_eq!(fixture.changes(directory, c"file", file), [libc::ESTALE; 9]);
+    fixture.assert_intact("outside/file");
+}
+
+#[test]
+fn a_hidden_directory_cannot_be_seen_or_displaced() {
+    let fixture = Fixture::new();
+    let server = &fixture.server;
+    let [share, parent, file] =
+        ["rw", "rw/config", "rw/file"].map(|path| fixture.find(path).unwrap());
+    assert_eq!(errno(fixture.find("rw/config/brig")), libc::ENOENT);
+    assert_eq!(fixture.list("rw/config"), [".", ".."]);
+    assert!(!fixture.changes(parent, c"brig", file).contains(&0));
+    assert_eq!(errno(server.rename(guest(), share, c"config", share, c"aside", 0)), libc::EBUSY);
+    let exchange = libc::RENAME_EXCHANGE;
+    assert_eq!(
+        errno(server.rename(guest(), share, c"sub", parent, c"brig", exchange)),
+        libc::EBUSY
+    );
+    fixture.assert_intact("rw/config/brig/file");
+
+    fs::rename(fixture.top.join("rw/config"), fixture.top.join("rw/renamed")).unwrap();
+    assert_eq!(errno(fixture.find("rw/renamed/brig")), libc::ENOENT);
+}
+
+#[test]
+fn no_device_or_set_id_file_is_made_and_no_host_fifo_is_opened() {
+    let fixture = Fixture::new();
+    let (server, share) = (&fixture.server, fixture.find("rw").unwrap());
+    let device = server.mknod(guest(), share, c"null", libc::S_IFCHR | 0o666, 0x103, 0, none());
+    assert_eq!(errno(device), libc::EPERM);
+    let fifo = server.mknod(guest(), share, c"fifo", libc::S_IFIFO | 0o666, 0, 0, none()).unwrap();
+    assert_eq!(errno(server.open(guest(), fifo.inode, false, 0)), libc::EPERM);
+
+    let (made, ..) = server.create(guest(), share, c"suid", 0o6700, false, 1, 0, none()).unwrap();
+    assert_eq!(made.attr.mode & 0o7777, 0o700);
+    let wanted = SetattrIn { mode: 0o6755, ..SetattrIn::default() };
+    let (changed, _) =
+        server.setattr(guest(), made.inode, wanted, None, SetattrValid::MODE).unwrap();
+    assert_eq!(changed.mode & 0o7777, 0o755);
+}
+
+#[test]
+fn an_open_after_a_host_write_is_sent_back_once() {
+    let fixture = Fixture::new();
+    let file = fixture.find("rw/file").unwrap();
+    fs::write(fixture.top.join("rw/file"), "longer than it was").unwrap();
+    assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), libc::ESTALE);
+    assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), 0);
+}
+
+#[test]
+fn a_share_behind_a_symlink_is_refused() {
+    let fixture = Fixture::new();
+    symlink("outside", fixture.top.join("link")).unwrap();
+    let spec = ShareSpec { path: fixture.top.join("link"), ..ShareSpec::default() };
+    assert!(Share::open(&spec).err().unwrap().to_string().contains("behind a symlink"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn an_accepted_name_is_one_normal_component(text in "[./a]{0,5}") {
+        let parts: Vec<_> = std::path::Path::new(&text).components().collect();
+        let normal = parts == [std::path::Component::Normal(text.as_ref())];
+        prop_assert_eq!(Name::new(&CString::new(text.as_str()).unwrap()).is_ok(), normal);
+    }
+}

@@ -1,0 +1,79 @@
+//! This runtime's lines of `brig doctor`.
+
+use std::path::PathBuf;
+
+use brig_plan::{Context, Result};
+use brig_runtime::Check;
+
+use crate::accelerator::{Accelerator, check_kvm};
+use crate::{KIND, disk, kernel, qemu};
+
+const SECONDS_A_DAY: u64 = 24 * 60 * 60;
+
+pub fn all(context: &Context, qemu: &Result<PathBuf>) -> Vec<Check> {
+    let version = qemu.clone().and_then(|bin| Ok((qemu::version(&bin)?, bin)));
+    let runtime = match version.and_then(|found| disk::formatter(context).map(|_| found)) {
+        Ok((version, bin)) => {
+            Check::sound("runtime", format!("{KIND} {version} at {}", bin.display()))
+        }
+        Err(failure) => Check::from_notice("runtime", &failure.notice),
+    };
+    let boot = if qemu.is_ok() { boot(context) } else { Check::skipped("boot", "not reached") };
+    vec![acceleration(context), runtime, boot, confinement()]
+}
+
+fn acceleration(context: &Context) -> Check {
+    match (Accelerator::choose(context), check_kvm()) {
+        (Ok(Accelerator::Kvm), _) => Check::sound("virtual", "KVM, through /dev/kvm"),
+        (Ok(_), Ok(())) => Check::failed(
+            "virtual",
+            "BRIG_ACCEL chooses emulation, though KVM works",
+            "unset BRIG_ACCEL",
+        ),
+        (Ok(_), Err(mut failure)) => {
+            failure.notice.text += "; sandboxes run under emulation, slowly";
+            Check::from_notice("virtual", &failure.notice)
+        }
+        (Err(failure), _) => Check::from_notice("virtual", &failure.notice),
+    }
+}
+
+fn boot(context: &Context) -> Check {
+    match kernel::installed(context) {
+        Ok(Some(kernel)) => {
+            let built = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
+            let days = built.and_then(|built| built.elapsed().ok()).unwrap_or_default().as_secs()
+                / SECONDS_A_DAY;
+            let (top, version) = (kernel.top.display(), kernel.version);
+            Check::sound(
+                "boot",
+                format!("assets present at {top} (Linux {version}, {days} days old)"),
+            )
+        }
+        Ok(None) => {
+            let fix = "run `brig kernel update`, or leave it to the first `brig run`";
+            Check::failed("boot", "no guest kernel has been fetched", fix)
+        }
+        Err(failure) => Check::from_notice("boot", &failure.notice),
+    }
+}
+
+fn confinement() -> Check {
+    match landlock_version() {
+        2.. => {
+            Check::sound("confine", "seccomp on QEMU; Landlock on the file server and the gateway")
+        }
+        _ => Check::failed(
+            "confine",
+            "seccomp on QEMU; no Landlock, so the file server rests on its own checks",
+            "use Linux 5.19 or newer, with landlock in its lsm= list",
+        ),
+    }
+}
+
+#[allow(unsafe_code)]
+fn landlock_version() -> libc::c_long {
+    const ASK_VERSION: libc::c_uint = 1;
+    // SAFETY: with this flag the call reads no memory and makes no ruleset.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) }
+}

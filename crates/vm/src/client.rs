@@ -1,0 +1,169 @@
+//! The command line's side of a supervisor: starting it, and the requests that it takes.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use brig_gateway::Settings;
+use brig_plan::{Attempt, Failure, Result, text};
+use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+use rustix::process::{PidfdFlags, Signal};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::machine::Machine;
+use crate::supervisor::HALT_TIMEOUT;
+use crate::{CONSOLE_LOG, process, qemu};
+
+pub const SOCKET: &str = "control.sock";
+const CONSOLE_LINES: usize = 15;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The first frame of a connection. `Stop` and `Ping` keep their places and meanings for good, so
+/// that any brig can end a sandbox that another started.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The connection closes when the sandbox has ended.
+    Stop,
+    /// Answered with the protocol's version.
+    Ping,
+    /// Answered with a `Result<(), String>`.
+    Network(Settings),
+    /// Followed by one session's `Input`, and answered with its `Output`.
+    Session,
+}
+
+/// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
+pub fn at_short_path<T>(
+    directory: &Path,
+    name: &str,
+    action: impl FnOnce(String) -> io::Result<T>,
+) -> io::Result<T> {
+    let directory = File::open(directory)?;
+    action(format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))
+}
+
+pub struct Client {
+    directory: PathBuf,
+}
+
+impl Client {
+    pub fn new(directory: PathBuf) -> Client {
+        Client { directory }
+    }
+
+    /// A socket that a killed supervisor left behind refuses connections, so this tells the truth.
+    pub fn is_listening(&self) -> Result<bool> {
+        Ok(self.connect()?.is_some())
+    }
+
+    fn connect(&self) -> Result<Option<UnixStream>> {
+        match at_short_path(&self.directory, SOCKET, UnixStream::connect) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
+            {
+                Ok(None)
+            }
+            other => other
+                .map(Some)
+                .or_cannot(format_args!("reach the sandbox in {}", self.directory.display())),
+        }
+    }
+
+    pub fn open(&self, request: &Request) -> Result<UnixStream> {
+        let stream = self.connect()?.ok_or_else(|| {
+            Failure::general("the sandbox has stopped").action("run the command again")
+        })?;
+        write_frame(&stream, request).or_cannot("reach the sandbox")?;
+        Ok(stream)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let stream = self.open(request)?;
+        let reply = stream
+            .set_read_timeout(Some(REPLY_TIMEOUT))
+            .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
+        reply.or_cannot("get an answer from the sandbox")
+    }
+
+    pub fn ping(&self) -> Option<u32> {
+        self.ask(&Request::Ping).ok()
+    }
+
+    pub fn configure_network(&self, settings: Settings) -> Result<()> {
+        self.ask::<Result<(), String>>(&Request::Network(settings))?.map_err(Failure::general)
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        let Some(mut stream) = self.connect()? else { return Ok(()) };
+        let mut stop = || -> io::Result<()> {
+            // Taken first: if the connection is still open later, this is still that process.
+            let supervisor = rustix::net::sockopt::socket_peercred(&stream)?.pid;
+            let supervisor = rustix::process::pidfd_open(supervisor, PidfdFlags::empty());
+            stream.set_read_timeout(Some(HALT_TIMEOUT * 2))?;
+            let _ = write_frame(&stream, &Request::Stop);
+            if stream.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                rustix::process::pidfd_send_signal(supervisor?, Signal::KILL)?;
+                let _ = stream.read(&mut [0]);
+            }
+            Ok(())
+        };
+        stop().or_cannot("stop the sandbox")
+    }
+
+    /// If this process ends first, the supervisor sees its socket close and gives the boot up.
+    pub fn launch(&self, machine: &Machine) -> Result<()> {
+        let start = || -> io::Result<Result<(), String>> {
+            let (ours, theirs) = UnixStream::pair()?;
+            let mut command = process::helper(process::SUPERVISOR)?;
+            command
+                .arg(&machine.boot.hostname)
+                .stdin(OwnedFd::from(theirs))
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            let mut supervisor = process::detach(&mut command).spawn()?;
+            drop(command);
+            write_frame(&ours, machine)?;
+            let outcome = read_frame(&ours, MAX_HOST_FRAME)
+                .unwrap_or_else(|_| Err("its supervisor was killed".to_owned()));
+            if outcome.is_err() {
+                supervisor.wait()?;
+            }
+            Ok(outcome)
+        };
+        let Err(cause) = start().or_cannot("start the sandbox's supervisor")? else {
+            return Ok(());
+        };
+        // Asked only now, as it costs a process.
+        qemu::version(&machine.qemu)?;
+        Err(self.with_console(Failure::general(format!(
+            "the sandbox did not boot: {}",
+            text::printable(&cause)
+        ))))
+    }
+
+    pub fn with_console(&self, failure: Failure) -> Failure {
+        let log = std::fs::read(self.directory.join(CONSOLE_LOG)).unwrap_or_default();
+        let log = text::printable(&String::from_utf8_lossy(&log));
+        let mut lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+        // A panic's cause comes before its register dump.
+        let panic = lines.iter().position(|line| line.contains("Kernel panic"));
+        lines.truncate(panic.map_or(lines.len(), |at| at + 1));
+        let tail = &lines[lines.len().saturating_sub(CONSOLE_LINES)..];
+        let failure = failure.note(if tail.is_empty() {
+            "its console is empty"
+        } else {
+            "the end of its console:"
+        });
+        tail.iter().fold(failure, |failure, line| {
+            failure.note(format!("  {}", line.chars().take(300).collect::<String>()))
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! The `host` image: the host's `/usr`, and a root made up around it.
+//!
+//! Of the host's `/etc`, only the alternatives, `os-release` and the CA bundle come along.
+
+use std::fs;
+use std::path::Path;
+
+use brig_plan::{Context, Failure, Plan, Result, host_agent};
+use brig_protocol::Entry;
+use brig_share::ShareSpec;
+
+pub const USR_SHARE: &str = "usr";
+
+const DIRECTORIES: [&str; 14] = [
+    "/home",
+    "/media",
+    "/mnt",
+    "/opt",
+    "/root",
+    "/srv",
+    "/usr",
+    "/work",
+    "/etc/profile.d",
+    "/var/cache",
+    "/var/lib",
+    "/var/log",
+    "/var/opt",
+    "/var/spool",
+];
+const MERGED: [&str; 6] = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+const CA_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+pub fn path_variable() -> String {
+    format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", host_agent::BIN)
+}
+
+pub fn usr_share(context: &Context) -> ShareSpec {
+    let private = ["/usr/etc", "/usr/local/etc", "/usr/home"].map(Path::new);
+    let hidden = private.into_iter().chain(context.dirs.own()).chain([context.dirs.home.as_path()]);
+    let hidden = hidden.map(Path::to_owned).collect();
+    ShareSpec { name: USR_SHARE.into(), path: "/usr".into(), member: None, writable: false, hidden }
+}
+
+pub fn skeleton(plan: &Plan, hostname: &str, online: bool) -> Result<Vec<Entry>> {
+    if !Path::new("/lib").is_symlink() {
+        return Err(Failure::general("the host image needs /bin and /lib to be links into /usr")
+            .action("run `sudo apt-get install usrmerge`"));
+    }
+    let mut entries: Vec<_> = DIRECTORIES.map(|path| Entry::Directory { path: path.into() }).into();
+    let alternatives =
+        fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|e| e.path());
+    entries.extend(
+        MERGED
+            .iter()
+            .map(Into::into)
+            .chain(alternatives)
+            .filter_map(|path| Some(link(path.to_str()?, path.read_link().ok()?.to_str()?))),
+    );
+    let copied = CA_BUNDLES.iter().chain(&["/etc/os-release"]);
+    entries.extend(copied.filter_map(|path| Some(file(path, fs::read(path).ok()?))));
+    entries.extend(
+        plan.agent_mounts
+            .programs
+            .iter()
+            .map(|(name, program)| link(&format!("{}/{name}", host_agent::BIN), program)),
+    );
+
+    let home = plan.home.guest.replace([':', '\n'], "_");
+    let users = format!(
+        "root:x:0:0:root:{home}:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
+    );
+    let profile = format!(
+        "case :$PATH: in *:{bin}:*) ;; *) PATH={bin}:$PATH ;; esac\n\
+         if [ -n \"${{PS1-}}\" ] && [ -n \"${{BASH-}}\" ]; then PS1='\\u@\\h:\\w\\$ '; fi\n\
+         for script in /etc/profile.d/*.sh; do if [ -r \"$script\" ]; then . \"$script\"; fi; done\n\
+         unset script\n",
+        bin = host_agent::BIN
+    );
+    let mut hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n");
+    let mut resolver = String::new();
+    if online {
+        hosts += &format!("{} {}\n", brig_gateway::HOST, brig_gateway::HOST_NAME);
+        resolver = format!("nameserver {}\n", brig_gateway::ROUTER);
+    }
+    entries.extend([
+        file("/etc/passwd", users),
+        file("/etc/group", "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"),
+        file("/etc/profile", profile),
+        file("/etc/hostname", format!("{hostname}\n")),
+        file("/etc/hosts", hosts),
+        file("/etc/resolv.conf", resolver),
+        link("/etc/mtab", "../proc/self/mounts"),
+        link("/var/run", "../run"),
+        link("/var/lock", "../run/lock"),
+    ]);
+    Ok(entries)
+}
+
+fn file(path: &str, content: impl Into<Vec<u8>>) -> Entry {
+    Entry::File { path: path.into(), content: content.into().into() }
+}
+
+fn link(path: &str, target: &str) -> Entry {
+    Entry::Link { path: path.into(), target: target.into() }
+}

@@ -1,0 +1,100 @@
+//! The guest's kernel: a distribution's package, unpacked and never installed.
+
+mod fetch;
+mod initramfs;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use brig_plan::{Context, Failure, Result, files};
+use brig_runtime::Progress;
+
+pub use initramfs::build as initramfs;
+
+#[derive(Debug)]
+pub struct Kernel {
+    pub version: String,
+    /// The directory that holds `boot` and `lib`.
+    pub top: PathBuf,
+    pub image: PathBuf,
+    pub modules: PathBuf,
+}
+
+/// The kernel that `BRIG_KERNEL_DIR` names, else the newest that has been fetched.
+pub fn installed(context: &Context) -> Result<Option<Kernel>> {
+    let Some(named) = context.path("BRIG_KERNEL_DIR") else { return Ok(newest(&store(context))) };
+    newest(&named).map(Some).ok_or_else(|| {
+        Failure::runtime(format!("BRIG_KERNEL_DIR names {}, which holds no kernel", named.display()))
+            .note("brig looks for boot/vmlinuz-<version> and lib/modules/<version>")
+            .action("unpack one there with `dpkg-deb -x <linux-image package>.deb <directory>`, or unset it")
+    })
+}
+
+/// As [`installed`], else one fetched now, else the host's own.
+pub fn obtain(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
+    if let Some(kernel) = installed(context)? {
+        return Ok(kernel);
+    }
+    let _lock = lock(context, progress)?;
+    newest(&store(context))
+        .map_or_else(|| fetch::from_apt(context, progress), Ok)
+        .or_else(|failure| unpacked_in(Path::new("/")).into_iter().max_by_key(order).ok_or(failure))
+}
+
+/// Fetches the current kernel, and deletes the fetched ones that no sandbox is running.
+pub fn update(context: &Context, progress: &dyn Progress, in_use: &[String]) -> Result<Kernel> {
+    let _lock = lock(context, progress)?;
+    let current = fetch::from_apt(context, progress)?;
+    for old in below(&store(context)) {
+        if old.version != current.version
+            && !in_use.contains(&old.version)
+            && old.top.ends_with(&old.version)
+        {
+            let _ = files::remove_tree(&old.top);
+        }
+    }
+    Ok(current)
+}
+
+fn lock(context: &Context, progress: &dyn Progress) -> Result<File> {
+    files::lock(&store(context).join(".lock"), || {
+        progress.stage("waiting for another brig to fetch the kernel")
+    })
+}
+
+fn store(context: &Context) -> PathBuf {
+    context.dirs.data.join("kernel")
+}
+
+fn newest(directory: &Path) -> Option<Kernel> {
+    unpacked_in(directory).into_iter().chain(below(directory)).max_by_key(order)
+}
+
+fn below(directory: &Path) -> Vec<Kernel> {
+    let children = fs::read_dir(directory).into_iter().flatten().flatten();
+    let finished = children.filter(|child| !child.file_name().as_encoded_bytes().starts_with(b"."));
+    finished.flat_map(|child| unpacked_in(&child.path())).collect()
+}
+
+fn unpacked_in(top: &Path) -> Vec<Kernel> {
+    let versions = ["lib/modules", "usr/lib/modules"]
+        .into_iter()
+        .flat_map(|place| fs::read_dir(top.join(place)));
+    let kernel = |entry: fs::DirEntry| {
+        let (version, modules) =
+            (entry.file_name().into_string().ok()?, entry.path().canonicalize().ok()?);
+        let images = [top.join(format!("boot/vmlinuz-{version}")), modules.join("vmlinuz")];
+        let image = images.into_iter().find(|image| File::open(image).is_ok())?;
+        Some(Kernel { version, top: top.to_owned(), image, modules })
+    };
+    versions.flatten().flatten().filter_map(kernel).collect()
+}
+
+fn order(kernel: &Kernel) -> Vec<u32> {
+    numbers(&kernel.version)
+}
+
+/// A version's numbers, which compare as the versions do.
+pub fn numbers(version: &str) -> Vec<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
+}

@@ -1,0 +1,119 @@
+//! A plan, turned into everything that a supervisor needs to boot it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use brig_gateway::Settings;
+use brig_plan::plan::Posture;
+use brig_plan::profile::VolumeKind;
+use brig_plan::{Attempt, Context, Plan, Result, files};
+use brig_protocol::{Boot, Interface, Mount, MountSource};
+use brig_share::ShareSpec;
+use serde::{Deserialize, Serialize};
+
+use crate::accelerator::Accelerator;
+use crate::host_image;
+use crate::kernel::{self, Kernel};
+
+const READY_TIMEOUT: u32 = 30;
+const MAX_HOSTNAME: usize = 63;
+
+#[derive(Serialize, Deserialize)]
+pub struct Machine {
+    pub directory: PathBuf,
+    pub qemu: PathBuf,
+    pub accelerator: Accelerator,
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+    pub mem: u32,
+    pub cpus: u32,
+    pub shares: Vec<ShareSpec>,
+    pub network: Option<Settings>,
+    pub boot: Boot,
+    pub ready_timeout: Duration,
+}
+
+impl Machine {
+    pub fn describe(
+        context: &Context,
+        plan: &Plan,
+        kernel: &Kernel,
+        qemu: PathBuf,
+        accelerator: Accelerator,
+        directory: PathBuf,
+    ) -> Result<Machine> {
+        let hostname: String = plan.sandbox.chars().take(MAX_HOSTNAME).collect();
+        let network = network_settings(plan);
+        let (mut shares, mounts) = layout(context, plan, kernel)?;
+        shares.push(host_image::usr_share(context));
+        let mut entropy = [0; 32];
+        getrandom::fill(&mut entropy).or_cannot("draw random bytes")?;
+        let boot = Boot {
+            since_epoch: Duration::ZERO,
+            entropy,
+            usr_share: host_image::USR_SHARE.into(),
+            skeleton: host_image::skeleton(plan, &hostname, network.is_some())?,
+            mounts,
+            interface: network.as_ref().map(|_| Interface {
+                address: brig_gateway::GUEST,
+                netmask: brig_gateway::NETMASK,
+                router: brig_gateway::ROUTER,
+                mtu: brig_gateway::MTU,
+            }),
+            hostname,
+        };
+        let seconds = context.number(&plan.profile.name, "READY_TIMEOUT").unwrap_or(READY_TIMEOUT);
+        Ok(Machine {
+            directory,
+            qemu,
+            accelerator,
+            kernel: kernel.image.clone(),
+            initramfs: kernel::initramfs(context, kernel)?,
+            mem: plan.limits.mem,
+            cpus: plan.limits.cpus,
+            shares,
+            network,
+            boot,
+            ready_timeout: Duration::from_secs(seconds.into()),
+        })
+    }
+}
+
+/// Absent for an offline sandbox, which has no network device at all.
+pub fn network_settings(plan: &Plan) -> Option<Settings> {
+    (plan.posture != Posture::Offline).then(|| Settings { host_ports: plan.host_ports.clone() })
+}
+
+fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {
+    let hidden: Vec<PathBuf> = context.dirs.own().map(Path::to_owned).into();
+    // One that did not exist yet could be made by the guest, and filled. One that cannot be made
+    // by us cannot be made by the guest either.
+    hidden.iter().for_each(|directory| drop(files::make_private_directory(directory)));
+
+    let (mut shares, mut mounts) = (Vec::new(), Vec::new());
+    let mut share = |path: &Path, member: Option<&str>, writable: bool| {
+        let name = shares.len().to_string();
+        let (path, member, hidden) = (path.to_owned(), member.map(PathBuf::from), hidden.clone());
+        shares.push(ShareSpec { name: name.clone(), path, member, writable, hidden });
+        MountSource::Share { name, writable }
+    };
+    let mut mount = |source: MountSource, target: String| mounts.push(Mount { source, target });
+    mount(share(&plan.home.host, None, true), plan.home.guest.clone());
+    if let Some(project) = &plan.project {
+        mount(share(&project.host, None, true), project.guest.clone());
+    }
+    let mut volumes: Vec<_> = plan.profile.volumes.iter().collect();
+    volumes.sort_by_key(|volume| volume.path.matches('/').count());
+    for volume in volumes {
+        let source = match volume.kind {
+            VolumeKind::Hostmount => share(&plan.home.host, Some(&volume.path), true),
+            _ => MountSource::Tmpfs { size: volume.size().into() },
+        };
+        mount(source, plan.profile.guest_path(&volume.path));
+    }
+    for agent in &plan.agent_mounts.shares {
+        mount(share(&agent.host, None, false), agent.guest.clone());
+    }
+    mount(share(&kernel.modules, None, false), format!("/lib/modules/{}", kernel.version));
+    Ok((shares, mounts))
+}

@@ -1,0 +1,112 @@
+//! The programs that this runtime starts, brig's own helper processes among them.
+
+use std::io;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use brig_plan::Context;
+use brig_protocol::{MAX_HOST_FRAME, read_frame};
+use rustix::process::Signal;
+
+pub const SUPERVISOR: &str = "__supervisor";
+pub const FILE_SERVER: &str = "__share";
+pub const GATEWAY: &str = "__gateway";
+
+/// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
+pub fn run_helper(role: &str) -> Option<ExitCode> {
+    let run = match role {
+        SUPERVISOR => crate::supervisor::main,
+        FILE_SERVER => file_server,
+        GATEWAY => gateway,
+        _ => return None,
+    };
+    Some(match run() {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            eprintln!("{}: {error}", role.trim_start_matches('_'));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    })
+}
+
+fn file_server() -> io::Result<()> {
+    let shares: Vec<_> = read_frame(io::stdin(), MAX_HOST_FRAME)?;
+    brig_share::serve(&shares, io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+fn gateway() -> io::Result<()> {
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    brig_gateway::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+/// This program again, in `role`.
+pub fn helper(role: &str) -> io::Result<Command> {
+    let mut command = bare(&std::env::current_exe()?);
+    command.arg(role);
+    Ok(command)
+}
+
+/// A long-lived process keeps neither the user's variables, which hold tokens, nor their directory.
+pub fn bare(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().current_dir("/");
+    command
+}
+
+/// The child gets `descriptors`, and is killed when the thread that starts it ends.
+#[allow(unsafe_code)]
+pub fn bind_to_parent(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Command {
+    let parent = rustix::process::getpid();
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe {
+        command.pre_exec(move || {
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if rustix::process::getppid() != Some(parent) {
+                return Err(rustix::io::Errno::SRCH.into());
+            }
+            for descriptor in &descriptors {
+                libc::fcntl(*descriptor, libc::F_SETFD, 0);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The child outlives the terminal, and keeps open no pipe that the user's shell is waiting on.
+#[allow(unsafe_code)]
+pub fn detach(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe {
+        command.pre_exec(|| {
+            rustix::process::setsid()?;
+            libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            Ok(())
+        })
+    }
+}
+
+/// Looks in `sbin` too, which Debian leaves off the PATH of ordinary users.
+pub fn find_tool(context: &Context, name: &str) -> Option<PathBuf> {
+    let in_sbin =
+        || ["/usr/sbin", "/sbin"].iter().map(|top| Path::new(top).join(name)).find(|p| p.exists());
+    context.which(name).or_else(in_sbin)
+}
+
+/// The stdout of a tool that succeeds. One that fails gives its stderr as the error.
+pub fn output_of(command: &mut Command) -> io::Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output();
+    let output =
+        output.map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(io::Error::other(format!(
+            "{name} failed ({}): {}",
+            output.status,
+            said.trim()
+        )));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

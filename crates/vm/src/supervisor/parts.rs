@@ -1,0 +1,158 @@
+//! Starts a sandbox's processes, and ends them when dropped.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Stdio};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use brig_gateway::Settings;
+use brig_protocol::write_frame;
+use rustix::process::{Pid, WaitId, WaitIdOptions};
+
+use super::{Event, listen, log};
+use crate::client::at_short_path;
+use crate::machine::Machine;
+use crate::qemu::{self, Devices};
+use crate::{CONSOLE_LOG, GATEWAY_LOG, disk, process};
+
+const SHARES_SOCKET: &str = "shares.sock";
+
+#[derive(Default)]
+pub struct Parts {
+    children: Vec<Child>,
+    console: Option<UnixStream>,
+    pumps: Vec<JoinHandle<()>>,
+    pub gateway: Option<Gateway>,
+}
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Mutex<BufReader<UnixStream>>>);
+
+impl Gateway {
+    /// Returns once the settings are in force.
+    pub fn configure(&self, settings: &Settings) -> Result<(), String> {
+        let mut line = self.0.lock().map_err(|error| error.to_string())?;
+        let mut exchange = || -> io::Result<Result<(), String>> {
+            line.get_mut().write_all((serde_json::to_string(settings)? + "\n").as_bytes())?;
+            let mut reply = String::new();
+            line.read_line(&mut reply)?;
+            Ok(match reply.as_str() {
+                "\n" => Ok(()),
+                "" => Err("the gateway has ended".into()),
+                cause => Err(cause.trim_end().into()),
+            })
+        };
+        exchange().map_err(|error| format!("cannot reach the gateway: {error}"))?
+    }
+}
+
+impl Parts {
+    /// Must run on the main thread: each child dies with the thread that started it. Also returns
+    /// the host's end of the control port.
+    pub fn start(machine: &Machine, events: &Sender<Event>) -> io::Result<(Parts, UnixStream)> {
+        let disk =
+            File::options().read(true).write(true).open(machine.directory.join(disk::FILE))?;
+        // QEMU inherits this lock, so a disk never has two, even while one of them is dying.
+        disk.lock()?;
+        let mut parts = Parts::default();
+        let console = parts.log(machine, CONSOLE_LOG)?;
+        parts.console = Some(console.try_clone()?);
+        let shares = parts.start_file_server(machine, &console, events)?;
+        let network =
+            machine.network.as_ref().map(|settings| parts.start_gateway(machine, settings, events));
+        let (control, theirs) = UnixStream::pair()?;
+        // QEMU makes its console socket non-blocking, so it gets one of its own.
+        let (mut serial, guest_serial) = UnixStream::pair()?;
+        let mut sink = console.try_clone()?;
+        parts.pumps.push(thread::spawn(move || drop(io::copy(&mut serial, &mut sink))));
+        let devices = Devices {
+            disk,
+            console: guest_serial,
+            control: theirs,
+            shares,
+            network: network.transpose()?,
+        };
+        // Its end shows as the control port closing.
+        parts.children.push(qemu::spawn(machine, &devices, &console)?);
+        Ok((parts, control))
+    }
+
+    pub fn note(&self, text: &str) {
+        self.console.iter().for_each(|mut console| drop(writeln!(console, "brig: {text}")));
+    }
+
+    fn log(&mut self, machine: &Machine, name: &str) -> io::Result<UnixStream> {
+        let (sink, pump) = log::start(&machine.directory.join(name))?;
+        self.pumps.push(pump);
+        Ok(sink)
+    }
+
+    fn start_file_server(
+        &mut self,
+        machine: &Machine,
+        log: &UnixStream,
+        events: &Sender<Event>,
+    ) -> io::Result<UnixStream> {
+        let listener = listen(&machine.directory, SHARES_SOCKET)?;
+        let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
+        std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
+        let mut command = process::helper(process::FILE_SERVER)?;
+        command
+            .stdin(Stdio::piped())
+            .stdout(OwnedFd::from(listener))
+            .stderr(OwnedFd::from(log.try_clone()?));
+        let mut child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        let stdin = child.stdin.take();
+        self.watch(child, "file server", events);
+        stdin.into_iter().try_for_each(|stdin| write_frame(stdin, &machine.shares))?;
+        Ok(connection)
+    }
+
+    fn start_gateway(
+        &mut self,
+        machine: &Machine,
+        settings: &Settings,
+        events: &Sender<Event>,
+    ) -> io::Result<UnixStream> {
+        let ((control, their_control), (link, their_link)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
+        let mut command = process::helper(process::GATEWAY)?;
+        command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
+        command.stderr(OwnedFd::from(self.log(machine, GATEWAY_LOG)?));
+        let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        drop(command);
+        self.watch(child, "gateway", events);
+        // Before QEMU exists, so the rules hold from the first packet.
+        let gateway = self.gateway.insert(Gateway(Arc::new(Mutex::new(BufReader::new(control)))));
+        gateway.configure(settings).map_err(io::Error::other)?;
+        Ok(link)
+    }
+
+    /// The child is not reaped until the drop, so its pid is never another process's.
+    fn watch(&mut self, child: Child, name: &'static str, events: &Sender<Event>) {
+        let (pid, events) = (Pid::from_child(&child), events.clone());
+        self.children.push(child);
+        thread::spawn(move || {
+            let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let _ =
+                rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options));
+            events.send(Event::HelperEnded(name))
+        });
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        for child in self.children.iter_mut().rev() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+        // The logs are whole before anyone is told to read them.
+        self.console = None;
+        self.pumps.drain(..).for_each(|pump| drop(pump.join()));
+    }
+}

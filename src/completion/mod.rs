@@ -1,0 +1,158 @@
+//! Shell completion. The scripts only ask `brig __complete`, so they never go out of date.
+
+use std::ffi::OsString;
+
+use brig_plan::document::Shelf;
+use brig_plan::policy::{ATTACHMENTS, Policy};
+use brig_plan::profile::{ALIASES, Catalog};
+use brig_plan::record::{self, Record};
+use brig_plan::{Context, Failure, Result, original};
+
+use crate::console;
+use crate::grammar::{Flag, Line, Offer, Verb, flags, table};
+
+pub const VERB: &str = "__complete";
+
+pub fn script(_: &Context, line: &Line) -> Result<u8> {
+    let script = match line.operand(0) {
+        "bash" => include_str!("brig.bash"),
+        "zsh" => include_str!("brig.zsh"),
+        "fish" => include_str!("brig.fish"),
+        other => {
+            return Err(Failure::usage(format!(
+                "no completion for {other:?}; choose bash, zsh or fish"
+            )));
+        }
+    };
+    console::write(script.as_bytes()).map(|_| 0)
+}
+
+enum Reply {
+    Names(Vec<String>),
+    Directories,
+    Files,
+}
+
+/// `words` are `--`, the words so far, and the one being typed.
+pub fn answer(context: &Context, words: &[OsString]) -> Result<u8> {
+    let words = words.strip_prefix(&["--".into()]).unwrap_or(words);
+    let (current, before) = words
+        .split_last()
+        .map_or((String::new(), words), |(last, before)| (last.to_string_lossy().into(), before));
+    let before = before.strip_prefix(&["brig".into()]).unwrap_or(before);
+    let reply = match complete(context, before, &current) {
+        Reply::Directories => ":dirs".to_owned(),
+        Reply::Files => ":files".to_owned(),
+        Reply::Names(mut names) => {
+            names.retain(|name| name.starts_with(&current));
+            names.sort();
+            names.dedup();
+            if names.is_empty() {
+                ":none".to_owned()
+            } else {
+                format!(":names\n{}", names.join("\n"))
+            }
+        }
+    };
+    console::print(reply).map(|()| 0)
+}
+
+fn complete(context: &Context, before: &[OsString], current: &str) -> Reply {
+    let mut line = Line::default();
+    let read = line.read(before);
+    let last = before.last().and_then(|word| word.to_str()).unwrap_or_default();
+    let wants_flag = current.starts_with('-');
+    let Some(verb) = line.verb.filter(|_| {
+        table::noun(last).is_none() || !line.operands.is_empty() || line.unfinished.is_some()
+    }) else {
+        return match table::noun(last) {
+            Some(noun) => names(table::subverbs(noun.name)),
+            None if read.is_err() => names([]),
+            None if wants_flag => {
+                names(flags::GLOBAL.iter().flat_map(|flag| flag.listed_spellings()))
+            }
+            None => names(table::commands()),
+        };
+    };
+    let removes_all = line.has(&flags::ALL) && verb.run_line;
+    let offer = match line.unfinished {
+        _ if line.is_retired || !line.tail.is_empty() || line.flags_ended => Offer::Nothing,
+        Some(flag) => flag.offer,
+        None if removes_all => {
+            return names(
+                [&flags::DRY_RUN, &flags::YES].into_iter().flat_map(Flag::listed_spellings),
+            );
+        }
+        None if wants_flag => return flag_names(verb, &line, current),
+        None if verb.name == "help" => {
+            return names(
+                line.operands.first().map_or_else(table::commands, |noun| table::subverbs(noun)),
+            );
+        }
+        None => verb.operand(line.operands.len()).map_or(Offer::Nothing, |operand| operand.offer),
+    };
+    candidates(context, offer)
+}
+
+fn flag_names(verb: &Verb, line: &Line, current: &str) -> Reply {
+    if let Some((name, _)) = current.split_once('=') {
+        return match verb.flag(name).map(|flag| flag.offer) {
+            Some(Offer::Words(words)) => {
+                Reply::Names(words.iter().map(|word| format!("{name}={word}")).collect())
+            }
+            _ => names([]),
+        };
+    }
+    let is_listing = matches!(verb.name, "ls" | "agent ls" | "secret ls");
+    let offered = verb.all_flags().filter(|flag| match **flag {
+        flags::JSON => !is_listing,
+        flags::YES if verb.run_line => false,
+        flags::ALL if verb.run_line => line.operands.is_empty(),
+        _ => true,
+    });
+    names(offered.flat_map(Flag::listed_spellings))
+}
+
+fn candidates(context: &Context, offer: Offer) -> Reply {
+    let agents = || {
+        let catalog = Catalog::load_quietly(context);
+        catalog
+            .names()
+            .into_iter()
+            .chain(ALIASES.map(|(alias, _)| alias))
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
+    let sessions = || {
+        let sandboxes = record::sandboxes(context).unwrap_or_default();
+        let records =
+            sandboxes.iter().filter_map(|sandbox| Record::load(context, sandbox).ok().flatten());
+        records
+            .map(|record| record.reference().to_string())
+            .chain(original::refs(context))
+            .collect::<Vec<_>>()
+    };
+    Reply::Names(match offer {
+        Offer::Directories => return Reply::Directories,
+        Offer::Files => return Reply::Files,
+        Offer::Words(words) => return names(words.iter().copied()),
+        Offer::Nothing => Vec::new(),
+        Offer::Agents => agents(),
+        Offer::Sessions => sessions(),
+        Offer::AgentsAndSessions => [agents(), sessions()].concat(),
+        Offer::AgentFiles => Catalog::load_quietly(context)
+            .shelf
+            .files
+            .into_iter()
+            .map(|file| file.value.name)
+            .collect(),
+        Offer::Policies => {
+            let shelf = Shelf::<Policy>::load(&context.dirs.policies, ATTACHMENTS);
+            shelf.files.into_iter().map(|file| file.value.name).collect()
+        }
+    })
+}
+
+fn names(words: impl IntoIterator<Item = &'static str>) -> Reply {
+    Reply::Names(words.into_iter().map(str::to_owned).collect())
+}

@@ -1,0 +1,157 @@
+//! Everything that brig itself prints or asks.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use brig_plan::json::{self, API_VERSION};
+use brig_plan::{Attempt, Notice, Result, text};
+use brig_runtime::Progress;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
+
+/// Shorter waits would only flicker.
+const SPINNER_DELAY: Duration = Duration::from_millis(400);
+
+static QUIET: AtomicBool = AtomicBool::new(false);
+static WARNED: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
+static SPINNER: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn set_quiet(quiet: bool) {
+    QUIET.store(quiet, Ordering::Relaxed);
+}
+
+/// Says whether anyone is still reading. A reader that has left is no failure.
+pub fn write(bytes: &[u8]) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).or_cannot("write to stdout"),
+    }
+}
+
+/// Prints lines of text. Paths, descriptions and logs may carry escapes, which are stripped.
+pub fn print(lines: impl Display) -> Result<()> {
+    let lines = text::printable(&lines.to_string());
+    write(format!("{}\n", lines.trim_end_matches('\n')).as_bytes()).map(drop)
+}
+
+pub fn print_document(document: &impl Serialize) -> Result<()> {
+    write((json::indented(document) + "\n").as_bytes()).map(drop)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report<T> {
+    api_version: &'static str,
+    kind: &'static str,
+    data: T,
+}
+
+pub fn report<T: Serialize>(kind: &'static str, data: T) -> Report<T> {
+    Report { api_version: API_VERSION, kind, data }
+}
+
+pub fn print_report(kind: &'static str, data: impl Serialize) -> Result<()> {
+    print_document(&report(kind, data))
+}
+
+/// Pads each column to its widest cell, or to its entry in `at_least`.
+pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
+    let width = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
+        cells.chain(at_least.get(column).copied()).max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        format!("{}\n", cells.join(gap).trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Text for stderr, as it is.
+pub fn aside(lines: &str) {
+    let write = || drop(io::stderr().write_all(text::printable(lines).as_bytes()));
+    match &*locked(&SPINNER) {
+        Some(spinner) => spinner.suspend(write),
+        None => write(),
+    }
+}
+
+pub fn error(notice: &Notice) {
+    // In a log, each line must say whose it is.
+    let continuation = if io::stderr().is_terminal() { "\n      " } else { "\nbrig: " };
+    aside(&format!("brig: {}\n", notice.to_string().replace('\n', continuation)));
+}
+
+/// Each warning is shown once, and none under `-q`.
+pub fn warn(notice: &Notice) {
+    let mut warned = locked(&WARNED);
+    if !QUIET.load(Ordering::Relaxed) && !warned.contains(notice) {
+        warned.push(notice.clone());
+        error(notice);
+    }
+}
+
+/// Returns nothing when there is no terminal to ask on.
+pub fn confirm(question: &str) -> Option<bool> {
+    io::stdin().is_terminal().then(|| {
+        let spinner = locked(&SPINNER).clone();
+        let ask = || {
+            let _ = write!(io::stderr(), "brig: {} [y/N] ", text::printable(question));
+            let mut answer = String::new();
+            let _ = io::stdin().read_line(&mut answer);
+            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+        };
+        spinner.map_or_else(ask, |spinner| spinner.suspend(ask))
+    })
+}
+
+/// Shows what is taking time, on a terminal only, until it is dropped.
+pub struct Spinner;
+
+fn is_watched() -> bool {
+    io::stderr().is_terminal() && !QUIET.load(Ordering::Relaxed)
+}
+
+impl Progress for Spinner {
+    fn stage(&self, text: &str) {
+        if !is_watched() {
+            return;
+        }
+        let mut current = locked(&SPINNER);
+        let spinner = current.get_or_insert_with(|| {
+            std::thread::spawn(|| {
+                std::thread::sleep(SPINNER_DELAY);
+                if let Some(spinner) = &*locked(&SPINNER) {
+                    spinner.set_draw_target(ProgressDrawTarget::stderr());
+                    spinner.enable_steady_tick(Duration::from_millis(100));
+                }
+            });
+            let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+            ProgressBar::hidden()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        });
+        spinner.set_message(text::printable(text));
+    }
+
+    fn remark(&self, notice: Notice) {
+        if is_watched() {
+            warn(&notice);
+        }
+    }
+}
+
+impl Drop for Spinner {
+    fn drop(&mut self) {
+        locked(&SPINNER).take().inspect(|spinner| spinner.finish_and_clear());
+    }
+}

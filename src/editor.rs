@@ -1,0 +1,60 @@
+//! Edits a user's file through a scratch copy, so that a bad save costs nothing.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use brig_plan::document::{Document, Named};
+use brig_plan::{Attempt, Context, Failure, Result, files};
+
+/// Opens `text` in the user's editor. It replaces `path` only if it loads and `accept` agrees.
+pub fn edit<T: Named>(
+    context: &Context,
+    path: &Path,
+    text: &[u8],
+    accept: impl FnOnce(&T) -> Result<()>,
+) -> Result<()> {
+    let before = fs::read(path).ok();
+    let directory = tempfile::Builder::new()
+        .prefix("brig-edit-")
+        .tempdir()
+        .or_cannot("make a scratch directory")?;
+    let scratch = directory.path().join(path.file_name().unwrap_or_default());
+    fs::write(&scratch, text).or_cannot("write a scratch copy")?;
+
+    let save = || {
+        open_editor(context, &scratch)?;
+        let edited = Document::read(&scratch).or_cannot("read the edited copy")?;
+        let invalid =
+            |problem| Failure::general(format!("the edited {} is not valid: {problem}", T::NOUN));
+        accept(&T::load(&edited).map_err(invalid)?)?;
+        if fs::read(path).ok() != before {
+            return Err(Failure::general(format!(
+                "{} changed while it was being edited",
+                path.display()
+            )));
+        }
+        files::replace(path, &edited.bytes, 0o644)
+    };
+    save().map_err(|failure| match fs::read(&scratch) {
+        Ok(edited) if edited != text => {
+            let _ = directory.keep();
+            failure
+                .note(format!("nothing was saved to {}", path.display()))
+                .action(format!("your edit is in {}", scratch.display()))
+        }
+        _ => failure,
+    })
+}
+
+fn open_editor(context: &Context, path: &Path) -> Result<()> {
+    let editor = context.var("VISUAL").or_else(|| context.var("EDITOR")).unwrap_or("vi".into());
+    // The variable is a command line, as in `code --wait`. The path stays one word.
+    let status =
+        Command::new("/bin/sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(path).status();
+    match status.or_cannot("start the editor")? {
+        status if status.success() => Ok(()),
+        status => Err(Failure::general(format!("the editor {editor:?} failed ({status})"))
+            .action("set EDITOR to one that works")),
+    }
+}

@@ -1,0 +1,106 @@
+//! A plan as labelled rows: the execution envelope of `info`, and the values that `plan` shares.
+
+use std::fmt::Display;
+
+use brig_plan::Plan;
+use brig_plan::plan::{Mount, TrustPolicy};
+
+use crate::console;
+use crate::launch::Delivered;
+
+#[derive(Default)]
+pub struct Rows(Vec<Vec<String>>);
+
+impl Rows {
+    /// A row for each line of each value, with the label on the first.
+    pub fn group(&mut self, label: &str, values: impl IntoIterator<Item = impl Display>) {
+        let mut label = Some(label.to_owned());
+        for value in values {
+            let value = value.to_string();
+            self.0.extend(
+                value.lines().map(|line| vec![label.take().unwrap_or_default(), line.to_owned()]),
+            );
+        }
+    }
+
+    pub fn row(&mut self, label: &str, value: impl Display) {
+        self.group(label, [value]);
+    }
+
+    pub fn render(&self) -> String {
+        console::table(&self.0, "  ", &[])
+    }
+
+    /// What `builtin` adds to the reference's rows.
+    pub fn additions(&mut self, plan: &Plan) {
+        let host_port = |port: &u16| format!("127.0.0.1:{port} (as host.brig.internal:{port})");
+        self.group("HOST PORTS", plan.host_ports.iter().map(host_port));
+        self.group("AGENT", plan.agent_mounts.shares.iter().map(mounted));
+    }
+}
+
+pub fn mounted(mount: &Mount) -> String {
+    format!("{} ({}, mounted at {})", mount.host.display(), mount.mode, mount.guest)
+}
+
+pub fn image(plan: &Plan) -> String {
+    format!("{} (pull {})", plan.image.reference, plan.image.pull)
+}
+
+pub fn verification(plan: &Plan) -> String {
+    match plan.verify.policy {
+        TrustPolicy::Brig => format!("{} (brig's own trust policy)", plan.verify.mode),
+        TrustPolicy::Replaced => {
+            format!("{} (a trust policy that BRIG_VERIFY_* replaced)", plan.verify.mode)
+        }
+        TrustPolicy::Off => "off (no image is verified)".into(),
+    }
+}
+
+pub fn or_none(names: &[impl AsRef<str>]) -> String {
+    let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+    if names.is_empty() { "(none)".into() } else { names.join(", ") }
+}
+
+pub fn render(plan: &Plan, delivered: &Delivered) -> String {
+    let mut rows = Rows::default();
+    let runtime = plan.runtime.kind.as_deref().filter(|_| plan.runtime.available);
+    rows.group("SESSION", &plan.session);
+    rows.row("PROFILE", &plan.profile.name);
+    rows.row("SANDBOX", format!("{} ({})", plan.sandbox, runtime.unwrap_or("runtime unavailable")));
+    rows.row("ISOLATION", &plan.isolation);
+    rows.row("WORKSPACE", format!("{} ({})", plan.home.host.display(), plan.home.mode));
+    rows.group("PROJECT", plan.project.iter().map(mounted));
+    rows.row("IMAGE", image(plan));
+    rows.row("VERIFY", verification(plan));
+    rows.row(
+        "CREDENTIALS",
+        or_none(&delivered.names.iter().map(|named| &named.name).collect::<Vec<_>>()),
+    );
+    rows.row("NETWORK", &plan.network);
+    rows.group(
+        "PORTS",
+        plan.ports.iter().map(|port| {
+            let remark = if port.host.ip().is_loopback() {
+                ""
+            } else {
+                " (open to the network that this host is on)"
+            };
+            format!("{} -> {}{}{remark}", port.host, port.guest, port.protocol_suffix())
+        }),
+    );
+    let policy = |rules: &brig_plan::policy::Rules| {
+        format!("{} (egress default: {})", or_none(&plan.policies), rules.default)
+    };
+    rows.group("POLICY", plan.egress.iter().map(policy));
+    rows.additions(plan);
+    rows.render()
+}
+
+pub fn runtime(plan: &Plan) -> String {
+    let (Some(kind), Some(bin)) = (&plan.runtime.kind, &plan.runtime.bin) else {
+        return "unavailable (`brig doctor` says why)".into();
+    };
+    let backend = plan.runtime.backend.iter().map(|backend| format!(", backend {backend}"));
+    format!("{kind} ({}){}", bin.display(), backend.collect::<String>())
+}

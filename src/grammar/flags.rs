@@ -1,0 +1,96 @@
+//! Every flag.
+
+use brig_plan::plan::Posture;
+
+use super::{Flag, Offer};
+
+const fn switch(name: &'static str, help: &'static str) -> Flag {
+    Flag {
+        name,
+        short: None,
+        unlisted: None,
+        retired: &[],
+        successor: None,
+        value: None,
+        offer: Offer::Nothing,
+        help,
+    }
+}
+
+const fn valued(name: &'static str, placeholder: &'static str, help: &'static str) -> Flag {
+    Flag { value: Some(placeholder), ..switch(name, help) }
+}
+
+pub const GLOBAL: &[&Flag] = &[&VERBOSE, &QUIET, &JSON];
+pub const RUN_LINE: &[&Flag] = &[
+    &IMAGE,
+    &HOME,
+    &MEM,
+    &CPUS,
+    &DETACH,
+    &SKILLS,
+    &NETWORK,
+    &OFFLINE,
+    &PUBLISH,
+    &HOST_PORT,
+    &SESSION_NAME,
+    &LATE_QUIET,
+];
+
+pub const VERBOSE: Flag = switch("--verbose", "print the execution envelope before a run");
+pub const QUIET: Flag =
+    Flag { short: Some("-q"), ..switch("--quiet", "hide warnings and progress, never errors") };
+pub const JSON: Flag = switch("--json", "print JSON");
+
+pub const IMAGE: Flag = Flag {
+    retired: &["-t"],
+    ..valued("--image", "IMAGE", "the image to boot; `host` is this machine's own /usr")
+};
+pub const HOME: Flag = Flag {
+    retired: &["-w", "--workspace"],
+    offer: Offer::Directories,
+    ..valued("--home", "PATH", "the host directory to mount as the guest home")
+};
+pub const MEM: Flag =
+    Flag { unlisted: Some("--memory"), retired: &["-m"], ..valued("--mem", "MB", "guest memory") };
+pub const CPUS: Flag = valued("--cpus", "N", "guest vCPUs");
+pub const NO_PROJECT: Flag = switch("--no-project", "mount no project, not even the last one");
+pub const DETACH: Flag = Flag {
+    short: Some("-d"),
+    ..switch("--detach", "start the sandbox, print its name and exit (run only)")
+};
+pub const SKILLS: Flag = switch("--skills", "copy your own skills and plugins into the guest home");
+pub const NETWORK: Flag = Flag {
+    offer: Offer::Words(Posture::WORDS),
+    ..valued("--network", "MODE", "shared, isolated or offline; the sandbox keeps it")
+};
+pub const OFFLINE: Flag = switch("--offline", "the same as --network offline");
+pub const PUBLISH: Flag = valued(
+    "--publish",
+    "PORT",
+    "open a guest port on the host: 3000, 8080:80, 0.0.0.0:8080:80 or 5353:53/udp; repeatable",
+);
+pub const HOST_PORT: Flag = valued(
+    "--host-port",
+    "N",
+    "open the host's loopback port N to the guest, as host.brig.internal:N; repeatable; the sandbox keeps the list, and `none` empties it",
+);
+pub const SESSION_NAME: Flag =
+    Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };
+pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };
+
+pub const ALL: Flag = switch("--all", "every sandbox, after asking");
+pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change nothing");
+pub const YES: Flag = Flag { short: Some("-y"), ..switch("--yes", "answer yes in advance") };
+pub const REFS_ONLY: Flag = Flag { help: "print refs only, one to a line", ..QUIET };
+pub const FOLLOW: Flag = switch("--follow", "keep printing as lines arrive");
+pub const TAIL: Flag = valued("--tail", "N", "the last N lines only; -1, the default, means all");
+pub const RAW: Flag = switch("--raw", "keep terminal control sequences");
+pub const GATEWAY: Flag = switch("--gateway", "the network gateway's log, not the console");
+pub const FROM_AGENT: Flag =
+    Flag { offer: Offer::Agents, ..valued("--from", "AGENT", "the agent to copy") };
+pub const FORCE: Flag =
+    Flag { short: Some("-f"), ..switch("--force", "overwrite a file that exists") };
+pub const EVEN_IF_BOUND: Flag = Flag { help: "go ahead though the policy is bound", ..FORCE };
+pub const LABEL: Flag =
+    Flag { short: Some("-n"), ..valued("--name", "LABEL", "one session, in place of every run") };

@@ -1,0 +1,91 @@
+//! Help, from the table.
+
+use brig_plan::Result;
+
+use super::line::unknown_command;
+use super::table::{self, VERBS};
+use super::{Flag, Verb, flags};
+
+const WIDTH: usize = 88;
+
+/// `topic` is empty, a noun or a verb.
+pub fn text(topic: &str) -> Result<String> {
+    let topic = table::renamed(topic).unwrap_or(topic);
+    match (table::verb(topic), table::noun(topic)) {
+        (Some(verb), _) => Ok(of_verb(verb)),
+        (_, Some(noun)) => {
+            let verbs = VERBS.iter().filter(|verb| verb.name.split(' ').next() == Some(noun.name));
+            let rows =
+                columns(verbs.map(|verb| (form(verb, verb.usage[0]), verb.summary)).collect());
+            let name = noun.name;
+            Ok(format!(
+                "brig {name}: {}\n\nUsage:\n{rows}\n`brig help {name} <subcommand>` lists its flags.\n",
+                noun.summary
+            ))
+        }
+        _ if topic.is_empty() => Ok(overview()),
+        _ => Err(unknown_command(topic)),
+    }
+}
+
+fn overview() -> String {
+    let summary = |name: &str| {
+        table::noun(name).map(|noun| noun.summary).or(table::verb(name).map(|verb| verb.summary))
+    };
+    let commands =
+        table::commands().into_iter().filter_map(|name| Some((name.to_owned(), summary(name)?)));
+    format!(
+        "brig runs a coding agent in a microVM that sees one project.\n\n\
+         Usage:\n  brig [global flags] <command> [flags] [arguments]\n  brig run claude ~/code/demo\n\n\
+         Commands:\n{}\nGlobal flags, before the command:\n{}\n\
+         Flags of run, sh, info and plan, before the agent's first word:\n{}\n\
+         `brig help <command>` says more.\n",
+        columns(commands.collect()),
+        flag_list(flags::GLOBAL.iter().copied()),
+        flag_list(flags::RUN_LINE.iter().copied()),
+    )
+}
+
+fn of_verb(verb: &Verb) -> String {
+    let mut text = format!("brig {}: {}\n\nUsage:\n", verb.name, verb.summary);
+    text.extend(verb.usage.iter().map(|usage| format!("  {}\n", form(verb, usage))));
+    text.extend(
+        verb.successor.map(|new| format!("\nThis is a retired spelling of `brig {new}`.\n")),
+    );
+    if !verb.details.is_empty() {
+        text += &format!("\n{}\n", textwrap::fill(verb.details, WIDTH));
+    }
+    // `stop` and `rm` accept the run line so that a script can reuse one. It means nothing to them.
+    let shapes_a_run = verb.flags.contains(&&flags::JSON);
+    let listed =
+        flag_list(verb.all_flags().filter(|flag| shapes_a_run || verb.flags.contains(flag)));
+    if !listed.is_empty() {
+        text += &format!("\nFlags:\n{listed}");
+    }
+    text
+}
+
+fn form(verb: &Verb, usage: &str) -> String {
+    format!("brig {} {usage}", verb.name).trim_end().to_owned()
+}
+
+fn flag_list(flags: impl Iterator<Item = &'static Flag>) -> String {
+    let row = |flag: &Flag| {
+        let spellings = flag.listed_spellings().collect::<Vec<_>>().join(", ");
+        (format!("{spellings} {}", flag.value.unwrap_or_default()).trim_end().to_owned(), flag.help)
+    };
+    columns(flags.filter(|flag| flag.successor.is_none()).map(row).collect())
+}
+
+fn columns(rows: Vec<(String, &str)>) -> String {
+    let width = rows.iter().map(|(term, _)| term.len()).max().unwrap_or(0);
+    let indent = " ".repeat(width + 4);
+    let row = |(term, help): &(String, &str)| {
+        let first = format!("  {term:width$}  ");
+        textwrap::fill(
+            help,
+            textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&indent),
+        ) + "\n"
+    };
+    rows.iter().map(row).collect()
+}

@@ -1,0 +1,125 @@
+//! From a run line to a sandbox that takes commands.
+
+mod credentials;
+
+use std::fs::File;
+
+use brig_home::GitAccess;
+use brig_plan::record::{self, Discarded, Record};
+use brig_plan::secret::Secret;
+use brig_plan::session::Session;
+use brig_plan::{Context, Failure, Notice, Plan, Result, files};
+use brig_runtime::{Exec, Progress, Runtime, State};
+
+pub use self::credentials::{Delivered, Named};
+use crate::console::{self, Spinner};
+use crate::envelope;
+use crate::grammar::{Line, flags};
+use crate::target::{self, Target};
+
+pub fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result<File> {
+    record::lock(context, sandbox, || {
+        progress.stage(&format!("waiting for another command on {sandbox}"))
+    })
+}
+
+/// Boots the sandbox unless it is running as planned. Returns it with the variables and files
+/// that a command in it gets.
+pub fn bring_up<'a>(
+    context: &'a Context,
+    session: &Session,
+    line: &Line,
+) -> Result<(Target<'a>, Exec)> {
+    let (request, spinner) = (target::request(line)?, Spinner);
+    let _lock = lock(context, &session.sandbox, &spinner)?;
+    let target = Target::resolve(context, session, &request)?;
+    let (plan, runtime) = (&target.plan, target.choice.runtime()?);
+    runtime.check_usable()?;
+    if plan.project_refused.is_none() {
+        session.check_owner(target.record.as_ref())?;
+    }
+    let delivered = Delivered::open(context, plan)?;
+    plan.refused.clone().map_or(Ok(()), Err)?;
+    let git = GitAccess::resolve(context, plan)?;
+    if line.has(&flags::VERBOSE) {
+        console::aside(&envelope::render(plan, &delivered));
+    }
+
+    let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
+    let mut state = runtime.state(&plan.sandbox)?;
+    if state != State::Absent && before.is_some_and(|before| before.image != plan.record.image) {
+        confirm_new_image(plan, before)?;
+        runtime.stop(&plan.sandbox)?;
+        runtime.remove(&plan.sandbox)?;
+        state = State::Absent;
+    }
+    if plan.record.ephemeral {
+        Discarded::of(context, &plan.home.host).sweep(&plan.home.host)?;
+    }
+    let made_home = plan.record.ephemeral && !plan.home.host.exists();
+    let started = brig_home::prepare(context, plan, &git)
+        .and_then(|()| start(context, runtime, plan, before, state, &spinner));
+    if let Err(failure) = started {
+        if state == State::Absent {
+            let _ = runtime.remove(&plan.sandbox);
+        }
+        if made_home {
+            let _ = files::remove_tree(&plan.home.host);
+        }
+        let _ = before
+            .map_or_else(|| record::forget(context, &plan.sandbox), |before| before.save(context));
+        return Err(failure);
+    }
+    let exec = environment(context, plan, delivered, &git);
+    Ok((target, exec))
+}
+
+fn start(
+    context: &Context,
+    runtime: &dyn Runtime,
+    plan: &Plan,
+    before: Option<&Record>,
+    state: State,
+    progress: &dyn Progress,
+) -> Result<()> {
+    // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
+    let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
+    if state == State::Running {
+        let Some(why) = runtime.drift(plan)? else {
+            return runtime.update(plan).and_then(|()| save());
+        };
+        let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
+        context.warn(notice.note("commands that are attached to it are cut off"));
+        progress.stage(&format!("stopping {}", plan.sandbox));
+        runtime.stop(&plan.sandbox)?;
+    }
+    save()?;
+    runtime.boot(plan, progress)
+}
+
+fn confirm_new_image(plan: &Plan, before: Option<&Record>) -> Result<()> {
+    let old = before.and_then(|before| before.image.as_deref()).unwrap_or("another image");
+    let change = format!(
+        "{} was made from {old}; {} resets its root, and what was installed there is lost",
+        plan.sandbox, plan.image.reference
+    );
+    match console::confirm(&format!("{change}. Its home and project stay. Go on?")) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::general("nothing was changed")),
+        None => Err(Failure::general(change).action(format!(
+            "run this on a terminal to confirm, or first `brig rm {}`",
+            plan.record.reference()
+        ))),
+    }
+}
+
+fn environment(context: &Context, plan: &Plan, delivered: Delivered, git: &GitAccess) -> Exec {
+    let plain = |(name, value): (&str, &str)| (name.to_owned(), Secret::new(value));
+    let prompt = context.var("GIT_TERMINAL_PROMPT").unwrap_or("0".into());
+    // Of two with one name, the later counts.
+    let mut env = vec![plain(("HOME", &plan.home.guest))];
+    env.extend(delivered.variables);
+    env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));
+    env.extend(git.variables().into_iter().map(plain));
+    Exec { env, files: delivered.files, ..Exec::default() }
+}

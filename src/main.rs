@@ -1,0 +1,51 @@
+//! The `brig` command: reads the line, runs its verb, and turns the outcome into an exit code.
+#![forbid(unsafe_code)]
+
+mod completion;
+mod console;
+mod editor;
+mod envelope;
+mod grammar;
+mod launch;
+mod runtimes;
+mod target;
+mod verbs;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use brig_plan::{Context, Result};
+
+use crate::grammar::Line;
+
+fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    #[cfg(target_os = "linux")]
+    if let Some(code) = words.first().and_then(|role| brig_vm::run_helper(role.to_str()?)) {
+        return code;
+    }
+    let mut line = Line::default();
+    ExitCode::from(run(&words, &mut line).unwrap_or_else(|failure| {
+        console::error(&failure.notice);
+        verbs::run::report_refusal(&line, &failure);
+        failure.kind as u8
+    }))
+}
+
+fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
+    let context = || {
+        let cwd = std::env::current_dir().unwrap_or_default();
+        Context::new(std::env::vars_os(), cwd, Box::new(|notice| console::warn(&notice)))
+    };
+    if words.first().is_some_and(|word| word == completion::VERB) {
+        return completion::answer(&context()?, &words[1..]);
+    }
+    let parsed = line.read(words);
+    console::set_quiet(line.is_quiet());
+    line.notices.iter().for_each(console::warn);
+    parsed?;
+    match line.verb {
+        Some(verb) if !line.wants_help => (verb.run)(&context()?, line),
+        _ => console::print(grammar::help::text(&line.topic)?).map(|()| 0),
+    }
+}

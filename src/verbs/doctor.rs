@@ -1,0 +1,165 @@
+//! `brig doctor`.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use brig_plan::failure::Kind;
+use brig_plan::plan::VerifyMode;
+use brig_plan::profile::{Catalog, Profile};
+use brig_plan::reference::Ref;
+use brig_plan::{Context, Result, resolve};
+use brig_runtime::{Check, Health};
+
+use super::version::Build;
+use crate::console;
+use crate::grammar::{Line, flags};
+use crate::runtimes::Choice;
+
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub fn run(context: &Context, line: &Line) -> Result<u8> {
+    let catalog = Catalog::load_quietly(context);
+    let agent =
+        line.operands.first().map(|typed| catalog.find(&Ref::parse(typed)?.agent)).transpose()?;
+    let profile = agent.as_ref().map(|agent| &agent.profile);
+    let build = Build::current();
+
+    let mut checks = vec![
+        Check::sound("brig", build.line()),
+        Check::sound("host", format!("{}/{}", build.os, build.arch)),
+    ];
+    let mut of_runtime = Choice::make(context, profile, None)
+        .and_then(|choice| Ok(choice.runtime()?.checks()))
+        .unwrap_or_else(|failure| {
+            let runtime = Check::from_notice("runtime", &failure.notice);
+            vec![
+                Check::skipped("virtual", "not reached"),
+                runtime,
+                Check::skipped("boot", "not reached"),
+            ]
+        });
+    // Scripts may count on the places of the original's ten.
+    let added = of_runtime.split_off(3);
+    checks.extend(of_runtime);
+    checks.extend([
+        verification(context, profile),
+        profiles(context, &catalog),
+        Check::skipped("secrets", "this host has no secret store"),
+        daemon(context, &build),
+        image(profile),
+    ]);
+    checks.extend(added);
+
+    match line.has(&flags::JSON) {
+        true => console::print_report("Doctor", &checks)?,
+        false => console::print(checks.iter().map(render).collect::<String>())?,
+    }
+    let failed =
+        |name: &str| checks.iter().any(|check| check.name == name && check.state == Health::Failed);
+    let decisive = [("runtime", Kind::Runtime), ("secrets", Kind::Secret)];
+    Ok(decisive.into_iter().find(|(name, _)| failed(name)).map_or(0, |(_, kind)| kind as u8))
+}
+
+fn render(check: &Check) -> String {
+    let mark = match check.state {
+        Health::Sound => "ok",
+        Health::Failed => "!!",
+        Health::Skipped => "--",
+    };
+    let fix: String = check.fix.iter().map(|fix| format!("{:10}{fix}\n", "")).collect();
+    format!("  {mark}  {:8}  {}\n{fix}", check.name, check.finding)
+}
+
+fn verification(context: &Context, profile: Option<&Profile>) -> Check {
+    let agent = profile.map_or("", |profile| &profile.name);
+    let mode = match resolve::verify(context, agent) {
+        Ok(verify) => verify.mode,
+        Err(failure) => {
+            return Check::failed("verify", failure.notice.text, "correct it, or unset it");
+        }
+    };
+    match resolve::cosign(context, agent) {
+        Some(cosign) => {
+            Check::sound("verify", format!("cosign at {} (mode {mode})", cosign.display()))
+        }
+        None if mode == VerifyMode::Require => Check::failed(
+            "verify",
+            "no cosign, so mode require boots nothing",
+            "install cosign, or set BRIG_COSIGN_BIN",
+        ),
+        None => {
+            Check::sound("verify", format!("no cosign, so images boot unverified (mode {mode})"))
+        }
+    }
+}
+
+fn profiles(context: &Context, catalog: &Catalog) -> Check {
+    let problems: Vec<_> =
+        catalog.shelf.problems.iter().map(|problem| problem.text.as_str()).collect();
+    if !problems.is_empty() {
+        return Check::failed(
+            "profiles",
+            problems.join("; "),
+            "mend it with `brig agent edit <name>`, or delete the file",
+        );
+    }
+    let (built_in, own) = (Catalog::built_in_count(), catalog.shelf.files.len());
+    Check::sound(
+        "profiles",
+        format!("{built_in} built in, {own} in {}", context.dirs.profiles.display()),
+    )
+}
+
+fn daemon(context: &Context, build: &Build) -> Check {
+    let socket = context
+        .path("XDG_RUNTIME_DIR")
+        .unwrap_or_else(|| context.dirs.home.join(".brig"))
+        .join("brigd.sock");
+    let (Ok(metadata), path) = (socket.metadata(), socket.display()) else {
+        return Check::skipped("brigd", "not running; it is optional");
+    };
+    if metadata.mode() & 0o777 != 0o600 {
+        return Check::failed(
+            "brigd",
+            format!("{path} has mode {:04o}", metadata.mode() & 0o777),
+            format!("chmod 600 {path}"),
+        );
+    }
+    match daemon_build(&socket) {
+        Some(theirs)
+            if theirs["version"] != build.version
+                || theirs["commit"].as_str().unwrap_or_default() != build.commit =>
+        {
+            let version = theirs["version"].as_str().unwrap_or("unknown");
+            Check::failed(
+                "brigd",
+                format!("{path} is served by another build, {version}"),
+                "restart brigd",
+            )
+        }
+        Some(_) => Check::sound("brigd", format!("socket at {path}")),
+        None => Check::skipped("brigd", format!("nothing answers at {path}")),
+    }
+}
+
+fn daemon_build(socket: &Path) -> Option<serde_json::Value> {
+    let mut stream = UnixStream::connect(socket).ok()?;
+    stream.set_read_timeout(Some(DAEMON_TIMEOUT)).ok()?;
+    stream.write_all(b"{\"v\":1,\"op\":\"version\"}\n").ok()?;
+    serde_json::from_str(&BufReader::new(stream.take(1 << 20)).lines().next()?.ok()?).ok()
+}
+
+fn image(profile: Option<&Profile>) -> Check {
+    Check::skipped(
+        "image",
+        match profile {
+            None => "no agent given; try `brig doctor claude`".to_owned(),
+            Some(profile) => {
+                format!("{} is not checked: this build boots only the host image", profile.image)
+            }
+        },
+    )
+}

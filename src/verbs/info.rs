@@ -1,0 +1,169 @@
+//! `brig info`.
+
+use std::path::Path;
+
+use brig_home::GitAccess;
+use brig_plan::json::is_default;
+use brig_plan::plan::{Image, RuntimeInfo, Verify};
+use brig_plan::profile::{Agent, Catalog};
+use brig_plan::resolve::argv_exposed;
+use brig_plan::{Context, Plan, Result};
+use serde::Serialize;
+
+use crate::console;
+use crate::envelope::{self, or_none};
+use crate::grammar::{Line, flags};
+use crate::launch::{Delivered, Named};
+use crate::target::{self, Target};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Info<'a> {
+    #[serde(skip_serializing_if = "is_default")]
+    session: Option<&'a str>,
+    profile: &'a str,
+    sandbox: &'a str,
+    runtime: RuntimeInfo,
+    isolation: &'a str,
+    workspace: &'a Path,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<Project<'a>>,
+    image: &'a Image,
+    verify: &'a Verify,
+    network: &'a str,
+    credentials: Option<&'a [Named]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deny: Option<Deny<'a>>,
+    git: Git<'a>,
+    #[serde(skip_serializing_if = "is_default")]
+    argv_exposed: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    identity: Option<Identity<'a>>,
+    #[serde(skip_serializing_if = "is_default")]
+    project_refused: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_default")]
+    host_ports: &'a [u16],
+}
+
+#[derive(Serialize)]
+struct Project<'a> {
+    host: &'a Path,
+    guest: &'a str,
+}
+
+#[derive(Serialize)]
+struct Deny<'a> {
+    off: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    forwarded: Vec<&'a String>,
+    #[serde(skip_serializing_if = "is_default")]
+    withheld: Vec<&'a String>,
+}
+
+#[derive(Serialize)]
+struct Git<'a> {
+    enabled: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    user: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_default")]
+    hosts: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Identity<'a> {
+    cwd: String,
+    #[serde(skip_serializing_if = "is_default")]
+    name: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_default")]
+    email: Option<&'a str>,
+}
+
+pub fn run(context: &Context, line: &Line) -> Result<u8> {
+    let request = target::request(line)?;
+    let session = target::session(context, line)?;
+    let plan = &Target::resolve(context, &session, &request)?.plan;
+    let (delivered, git) = (Delivered::open(context, plan)?, GitAccess::resolve(context, plan)?);
+    let (forwarded, withheld) = plan
+        .profile
+        .deny
+        .iter()
+        .partition(|denied| delivered.variables.iter().any(|(name, _)| name == *denied));
+    let info = Info {
+        session: plan.session.as_deref(),
+        profile: &plan.profile.name,
+        sandbox: &plan.sandbox,
+        runtime: RuntimeInfo { backend: None, ..plan.runtime.clone() },
+        isolation: &plan.isolation,
+        workspace: &plan.home.host,
+        project: plan
+            .project
+            .as_ref()
+            .map(|mount| Project { host: &mount.host, guest: &mount.guest }),
+        image: &plan.image,
+        verify: &plan.verify,
+        network: &plan.network,
+        credentials: Some(&delivered.names[..]).filter(|names| !names.is_empty()),
+        deny: (!plan.profile.deny.is_empty()).then_some(Deny {
+            off: plan.bindings.allow_denied,
+            forwarded,
+            withheld,
+        }),
+        git: Git { enabled: plan.git_config, user: git.user.as_deref(), hosts: &git.hosts },
+        argv_exposed: argv_exposed(context, &delivered.credentials),
+        identity: git.identity.as_ref().map(|who| Identity {
+            cwd: context.cwd.display().to_string(),
+            name: who.name.as_deref(),
+            email: who.email.as_deref(),
+        }),
+        project_refused: plan.project_refused.as_deref(),
+        host_ports: &plan.host_ports,
+    };
+    if line.has(&flags::JSON) {
+        return console::print_report("Info", info).map(|()| 0);
+    }
+    let remarks = remarks(plan, &session.agent, &info).join("\n").replace('\n', "\nbrig: ");
+    console::print(format!("{}brig: {remarks}", envelope::render(plan, &delivered))).map(|()| 0)
+}
+
+fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {
+    let variables = info.credentials.into_iter().flatten().filter(|named| named.source != "file");
+    let marked = |named: &Named| {
+        format!("{}{}", named.name, if named.source == "secret" { " (secret)" } else { "" })
+    };
+    let mut lines = vec![
+        format!("workspace {} is mounted at {}", plan.home.host.display(), plan.home.guest),
+        format!("runtime {}", envelope::runtime(plan)),
+        format!("image {}", envelope::image(plan)),
+        format!("verification {}", envelope::verification(plan)),
+        format!("forwarded: {}", or_none(&variables.map(marked).collect::<Vec<_>>())),
+    ];
+    lines.extend(info.deny.iter().map(|deny| match deny.off {
+        true => format!(
+            "BRIG_ALLOW_DENIED lifts the denylist; forwarded from it: {}",
+            or_none(&deny.forwarded)
+        ),
+        false => format!("never forwarded: {}", or_none(&deny.withheld)),
+    }));
+    if let (Some(file), Some(built_in)) = (&agent.file, Catalog::built_in(info.profile)) {
+        lines.push(format!("{} overrides the built-in {}", file.display(), info.profile));
+        let dropped = built_in.profile.deny.iter().filter(|name| !plan.profile.deny.contains(name));
+        lines.extend(dropped.map(|name| format!("↳ it drops {name} from the denylist")));
+    }
+    lines.push(match info.git.user {
+        Some(user) => format!("guest git: HTTPS as {user}, for {}", or_none(info.git.hosts)),
+        None => "guest git: no credential helper (BRIG_GIT_CONFIG=1 writes one)".into(),
+    });
+    lines.push(match &info.identity {
+        Some(Identity { name: None, email: None, cwd }) => {
+            format!("commit identity: none is configured in {cwd}")
+        }
+        Some(who) => format!(
+            "commit identity: {} <{}>",
+            who.name.unwrap_or_default(),
+            who.email.unwrap_or_default()
+        ),
+        None => "commit identity: not forwarded (BRIG_GIT_IDENTITY=0)".into(),
+    });
+    lines.extend(plan.refused.iter().map(|failure| format!("a run would be refused: {failure}")));
+    lines
+}

@@ -1,0 +1,17 @@
+//! A file for each verb. Each returns the exit code of a command that did not fail.
+
+pub mod agent;
+pub mod doctor;
+pub mod help;
+pub mod info;
+pub mod kernel;
+pub mod logs;
+pub mod ls;
+pub mod plan;
+pub mod policy;
+pub mod rm;
+pub mod run;
+mod shell;
+pub mod stop;
+pub mod telemetry;
+pub mod version;

@@ -1,0 +1,242 @@
+//! `brig policy`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use brig_plan::document::{Document, Filed, Shelf, reads_as_text};
+use brig_plan::json::API_VERSION;
+use brig_plan::policy::{self, Attachments, Policy};
+use brig_plan::profile::{Catalog, Kind, Profile};
+use brig_plan::reference::slug;
+use brig_plan::{Attempt, Context, Failure, Notice, Result};
+
+use crate::grammar::{Line, flags};
+use crate::{console, editor};
+
+const ENFORCEMENT: &str =
+    "note: this build enforces no policy, so a run with one bound exits 7 unless it is offline";
+
+pub fn ls(context: &Context, _: &Line) -> Result<u8> {
+    let shelf = policy::load(context);
+    let binders = binders(context).unwrap_or_else(|failure| {
+        context.warn(failure.notice);
+        BTreeMap::new()
+    });
+    let names: BTreeSet<_> =
+        shelf.files.iter().map(|file| &file.value.name).chain(binders.keys()).collect();
+    if names.is_empty() {
+        let directory = context.dirs.policies.display();
+        console::print(format!(
+            "no policies in {directory}\n`brig policy create <name>` writes one"
+        ))?;
+    }
+    for name in names {
+        let bound = binders.get(name).map(|binders| binders.join(", "));
+        console::print(match shelf.get(name) {
+            Some(file) => {
+                let heading =
+                    format!("{name:15} {}", file.value.desc.as_deref().unwrap_or_default());
+                let bound =
+                    bound.map(|bound| format!("\n{:16}bound to: {bound}", "")).unwrap_or_default();
+                heading.trim_end().to_owned() + &bound
+            }
+            None => format!("{name} (not loaded; bound to {})", bound.unwrap_or_default()),
+        })?;
+    }
+    Ok(0)
+}
+
+pub fn create(context: &Context, line: &Line) -> Result<u8> {
+    let name = line.operand(0);
+    Policy::check_name(name).map_err(Failure::general)?;
+    if !reads_as_text(name) {
+        return Err(Failure::general(format!("YAML reads {name} as a number or a boolean"))
+            .action("choose another name"));
+    }
+    let (shelf, path) = (policy::load(context), context.dirs.policies.join(format!("{name}.yaml")));
+    let check_free = |name: &str| match shelf.paths(name).into_iter().find(|other| *other != path) {
+        Some(other) => Err(declared_in(name, other)),
+        None => Ok(()),
+    };
+    check_free(name)?;
+    if path.symlink_metadata().is_ok() && !line.has(&flags::FORCE) {
+        return Err(Failure::general(format!("{} exists", path.display()))
+            .action("pass --force to overwrite it"));
+    }
+    editor::edit(context, &path, starter(name).as_bytes(), |edited: &Policy| {
+        check_free(&edited.name)
+    })?;
+    console::print(format!("{} created", path.display())).map(|()| 0)
+}
+
+fn starter(name: &str) -> String {
+    format!(
+        "apiVersion: {API_VERSION}\n\
+         name: {name}\n\
+         desc: \"\"\n\
+         egress:\n  \
+           # A deny rule wins over an allow rule, and that over the default.\n  \
+           default: deny\n  \
+           allow:\n    \
+             # - host: api.example.com\n    \
+             # - host: \"*.example.com\"\n    \
+             # - cidr: 192.0.2.0/24\n  \
+           deny:\n"
+    )
+}
+
+fn declared_in(name: &str, path: &std::path::Path) -> Failure {
+    Failure::general(format!("{} already declares the policy {name}", path.display()))
+        .action(format!("`brig policy edit {name}` opens it"))
+}
+
+pub fn edit(context: &Context, line: &Line) -> Result<u8> {
+    let (shelf, name) = (policy::load(context), line.operand(0));
+    let path = shelf.path_to_edit(name).ok_or_else(|| unknown(&shelf, name))?;
+    let document = Document::read(path).or_cannot(format_args!("read {}", path.display()))?;
+    editor::edit(context, path, &document.bytes, |edited: &Policy| {
+        match shelf.get(&edited.name) {
+            _ if edited.name == name => Ok(()),
+            Some(other) => Err(declared_in(&edited.name, &other.path)),
+            None => check_unbound(context, line, name),
+        }
+    })?;
+    console::print(format!("{} updated", path.display())).map(|()| 0)
+}
+
+pub fn show(context: &Context, line: &Line) -> Result<u8> {
+    let shelf = policy::load(context);
+    let policy = &find(&shelf, line.operand(0))?.value;
+    if line.has(&flags::JSON) {
+        return console::print_document(policy).map(|()| 0);
+    }
+    let mut sorted = serde_json::to_value(policy).or_cannot("print the policy")?;
+    sorted.sort_all_objects();
+    console::print(serde_saphyr::to_string(&sorted).or_cannot("print the policy")?).map(|()| 0)
+}
+
+pub fn rm(context: &Context, line: &Line) -> Result<u8> {
+    let (shelf, name) = (policy::load(context), line.operand(0));
+    let path = &find(&shelf, name)?.path;
+    check_unbound(context, line, name)?;
+    std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;
+    console::print(format!("removed {}", path.display())).map(|()| 0)
+}
+
+pub fn attach(context: &Context, line: &Line) -> Result<u8> {
+    let (catalog, name, label) =
+        (Catalog::load(context), line.operand(0), line.value(&flags::LABEL));
+    find(&policy::load(context), name)?;
+    let profile = catalog.find(line.operand(1))?.profile;
+    check_bindable(&profile)?;
+    if profile.policy.iter().any(|inline| inline == name) {
+        return Err(Failure::general(format!("the profile {} binds {name} already", profile.name)));
+    }
+    if let Some(label) = label {
+        if slug(label) != label {
+            return Err(Failure::general(format!("{label:?} is not a session's label"))
+                .action(format!("try -n {}", slug(label))));
+        } else if let Some(owner) = catalog.reserver_of(label) {
+            return Err(Failure::general(format!("the label {label} is reserved by {owner}")));
+        }
+    }
+    Attachments::update(context, &profile.name, label, |names| {
+        names.extend((!names.iter().any(|bound| bound == name)).then(|| name.to_owned()));
+    })?;
+    console::print(format!("attached {name} to {}", scope(&profile.name, label)))?;
+    context.warn(Notice::new(ENFORCEMENT));
+    Ok(0)
+}
+
+/// Takes any name: the policy or the agent may be gone, and the binding left.
+pub fn detach(context: &Context, line: &Line) -> Result<u8> {
+    let (catalog, name, label) =
+        (Catalog::load(context), line.operand(0), line.value(&flags::LABEL));
+    let (agent, profile) = (catalog.find(line.operand(1)), catalog.canonical(line.operand(1)));
+    if label.is_none()
+        && agent
+            .as_ref()
+            .is_ok_and(|agent| agent.profile.policy.iter().any(|inline| inline == name))
+    {
+        return Err(Failure::general(format!("the profile {profile} binds {name} itself"))
+            .action(format!("remove it from `policy:` with `brig agent edit {profile}`")));
+    }
+    if !Attachments::update(context, profile, label, |names| names.retain(|bound| bound != name))? {
+        agent?;
+        let failure =
+            Failure::general(format!("{name} is not attached to {}", scope(profile, label)));
+        return Err(failure.action("`brig policy ls` shows what binds each policy"));
+    }
+    console::print(format!("detached {name} from {}", scope(profile, label))).map(|()| 0)
+}
+
+pub fn check(context: &Context, line: &Line) -> Result<u8> {
+    let profile = Catalog::load(context).find(line.operand(0))?.profile;
+    let (attachments, label) = (Attachments::load(context)?, line.value(&flags::LABEL).map(slug));
+    let keys = attachments.sessions.get(&profile.name).into_iter().flat_map(BTreeMap::keys);
+    for key in keys.filter(|key| Some(slug(key)) == label && slug(key) != **key) {
+        let notice = Notice::new(format!(
+            "the policies attached under {key:?} bind nothing: that is not a label"
+        ));
+        context.warn(notice.action(format!("attach them with -n {}", slug(key))));
+    }
+    let (shelf, names) = (policy::load(context), attachments.bound(&profile, label.as_deref()));
+    if names.is_empty() {
+        console::print(format!("no policy applies to {}", profile.name))?;
+    }
+    for name in &names {
+        console::print(format!(
+            "{name}{}",
+            if shelf.get(name).is_some() { "" } else { " (not loaded)" }
+        ))?;
+    }
+    if !names.is_empty() {
+        context.warn(Notice::new(ENFORCEMENT));
+    }
+    check_bindable(&profile)?;
+    names
+        .iter()
+        .find(|name| shelf.get(name).is_none())
+        .map_or(Ok(0), |name| Err(policy::not_loaded(name, &profile)))
+}
+
+fn scope(profile: &str, label: Option<&str>) -> String {
+    label.map_or_else(|| profile.to_owned(), |label| format!("{profile} -n {label}"))
+}
+
+fn check_bindable(profile: &Profile) -> Result<()> {
+    match profile.kind() {
+        Kind::Gui => Err(Failure::general(format!(
+            "{} is a gui profile, which takes no policy",
+            profile.name
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn binders(context: &Context) -> Result<BTreeMap<String, Vec<String>>> {
+    let agents = Catalog::load(context).agents();
+    Ok(Attachments::load(context)?.binders(agents.iter().map(|agent| &agent.profile)))
+}
+
+fn check_unbound(context: &Context, line: &Line, name: &str) -> Result<()> {
+    if line.has(&flags::EVEN_IF_BOUND) {
+        return Ok(());
+    }
+    binders(context)?.get(name).map_or(Ok(()), |binders| {
+        Err(Failure::general(format!(
+            "{name} is bound to {}, whose runs would then fail",
+            binders.join(", ")
+        ))
+        .action("detach it first, or pass --force"))
+    })
+}
+
+fn find<'a>(shelf: &'a Shelf<Policy>, name: &str) -> Result<&'a Filed<Policy>> {
+    shelf.get(name).ok_or_else(|| unknown(shelf, name))
+}
+
+fn unknown(shelf: &Shelf<Policy>, name: &str) -> Failure {
+    let failure =
+        Failure::general(format!("unknown policy {name:?} (`brig policy ls` lists them)"));
+    failure.suggest(name, shelf.files.iter().map(|file| file.value.name.as_str()))
+}

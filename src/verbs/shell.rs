@@ -1,0 +1,65 @@
+//! The guest's argv for `brig sh`.
+
+use std::ffi::OsString;
+
+use brig_plan::{Context, Failure, Notice, Result};
+use brig_runtime::Exec;
+
+/// The options of `sh` that `set` takes too.
+const SETTABLE: &str = "abCefhmnuvx";
+const SHELL_SYNTAX: [char; 11] = [' ', '\t', '\n', '|', '&', ';', '<', '>', '$', '`', '*'];
+
+pub fn command(context: &Context, words: &[OsString]) -> Result<Exec> {
+    let mut argv: Vec<OsString> = vec!["bash".into()];
+    if words.is_empty() {
+        argv.push("-l".into());
+    } else if let Some((options, rest)) = split_options(words) {
+        let script = rest.first().filter(|script| !script.to_string_lossy().trim().is_empty());
+        let script = script.ok_or_else(|| {
+            Failure::usage("-c needs a script").action("for example: -c 'ls | wc -l'")
+        })?;
+        // Set inside, so that they spare the login profile; on its line, so that line numbers hold.
+        let mut text =
+            OsString::from(if options.is_empty() { options } else { format!("set{options}; ") });
+        text.push(script);
+        argv.extend(["-lc".into(), "--".into(), text]);
+        argv.extend(rest[1..].iter().cloned());
+    } else {
+        if let [word] = words
+            && word.to_string_lossy().contains(SHELL_SYNTAX)
+        {
+            context.warn(
+                Notice::new(format!("{word:?} is read as the name of one command"))
+                    .action("to run it as a script, put -c before it"),
+            );
+        }
+        argv.extend(["-lc", "\"$@\"", "bash"].map(OsString::from));
+        argv.extend(words.iter().cloned());
+    }
+    Ok(Exec { argv, fallback: Some("/bin/sh".into()), ..Exec::default() })
+}
+
+/// If the words open with options that end in `-c`: those options as `set` takes them, and the rest.
+fn split_options(mut words: &[OsString]) -> Option<(String, &[OsString])> {
+    let mut options = String::new();
+    loop {
+        let letters = words.split_off_first()?.to_str()?.strip_prefix('-')?;
+        for letter in letters.chars() {
+            match letter {
+                'c' | 'l' => {}
+                'o' => {
+                    let name = words
+                        .split_off_first()?
+                        .to_str()
+                        .filter(|name| name.chars().all(|c| c.is_ascii_lowercase()))?;
+                    options += &format!(" -o {name}");
+                }
+                _ if SETTABLE.contains(letter) => options += &format!(" -{letter}"),
+                _ => return None,
+            }
+        }
+        if letters.contains('c') {
+            return Some((options, words));
+        }
+    }
+}

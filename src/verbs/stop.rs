@@ -1,0 +1,42 @@
+//! `brig stop`.
+
+use brig_plan::record::Record;
+use brig_plan::resolve::check_published;
+use brig_plan::session::Session;
+use brig_plan::{Context, Result};
+use brig_runtime::Progress;
+
+use crate::console::Spinner;
+use crate::grammar::Line;
+use crate::runtimes::Choice;
+use crate::{launch, target};
+
+pub fn run(context: &Context, line: &Line) -> Result<u8> {
+    let (session, _, choice) = existing(context, line)?;
+    let (runtime, spinner) = (choice.runtime()?, Spinner);
+    let _lock = launch::lock(context, &session.sandbox, &spinner)?;
+    spinner.stage(&format!("stopping {}", session.sandbox));
+    runtime.stop(&session.sandbox).map(|()| 0)
+}
+
+/// The session of a verb that boots nothing. A record that cannot be read stops a run, but must
+/// not stand in the way of ending one.
+pub fn existing<'a>(
+    context: &'a Context,
+    line: &Line,
+) -> Result<(Session, Option<Record>, Choice<'a>)> {
+    let request = target::request(line)?;
+    let session = target::session(context, line)?;
+    let record = match session.record(context) {
+        Ok(record) => {
+            check_published(session.profile(), &request, &record.clone().unwrap_or_default())?;
+            record
+        }
+        Err(failure) => {
+            context.warn(brig_plan::Notice::new(failure.notice.text));
+            None
+        }
+    };
+    let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
+    Ok((session, record, choice))
+}
