@@ -29,7 +29,8 @@ impl<'a> Choice<'a> {
             return Err(Failure::runtime(format!(
                 "BRIG_RUNTIME: {kind:?} is not one of {}",
                 KINDS.join(", ")
-            )));
+            ))
+            .action("correct it, or unset it"));
         }
         let program = named_program(context, profile)?;
         let outside = if cfg!(target_os = "macos") { "hull" } else { "nerdctl" };

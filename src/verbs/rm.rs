@@ -76,8 +76,10 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
         Some(true) => {}
         Some(false) => return Err(Failure::general("nothing was removed")),
         None => {
-            return Err(Failure::general("nothing was removed: there is no terminal to confirm on")
-                .action("pass -y"));
+            return Err(Failure::general(
+                "nothing was removed: there is no terminal to confirm on",
+            )
+            .action("pass -y"));
         }
     }
     let mut status = 0;

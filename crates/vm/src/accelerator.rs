@@ -29,7 +29,8 @@ impl Accelerator {
                 .map(|()| Accelerator::Kvm)
                 .map_err(|failure| failure.action("or unset BRIG_ACCEL, to run under emulation")),
             Some(other) => {
-                Err(Failure::runtime(format!("BRIG_ACCEL: {other:?} is not one of kvm, tcg")))
+                Err(Failure::runtime(format!("BRIG_ACCEL: {other:?} is not one of kvm, tcg"))
+                    .action("correct it, or unset it"))
             }
         }
     }

@@ -52,6 +52,10 @@ pub fn skeleton(plan: &Plan, hostname: &str, online: bool) -> Result<Vec<Entry>>
             .action("run `sudo apt-get install usrmerge`"));
     }
     let mut entries: Vec<_> = DIRECTORIES.map(|path| Entry::Directory { path: path.into() }).into();
+    // Here and not on the disk, so that an earlier project leaves no empty directory behind.
+    entries.extend(
+        plan.project.iter().map(|project| Entry::Directory { path: project.guest.clone() }),
+    );
     let alternatives =
         fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|e| e.path());
     entries.extend(

@@ -21,6 +21,12 @@ macro_rules! keys_in_any_case {
     )+};
 }
 
+use serde_saphyr::Spanned;
+
+use super::AT_LINE;
+use super::values::Lenient;
+use crate::text::closest;
+
 type Fields = &'static [&'static str];
 
 pub struct AnyCase<D>(pub D);
@@ -34,7 +40,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for AnyCase<D> {
         fields: Fields,
         inner: V,
     ) -> Result<V::Value, D::Error> {
-        self.0.deserialize_map(Folding { fields, inner })
+        self.0.deserialize_map(Folding { fields, seen: 0, inner })
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -50,6 +56,8 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for AnyCase<D> {
 /// Wraps first the struct's visitor, then the map that it reads.
 struct Folding<T> {
     fields: Fields,
+    /// A bit for each field.
+    seen: u64,
     inner: T,
 }
 
@@ -61,7 +69,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Folding<V> {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, inner: M) -> Result<V::Value, M::Error> {
-        self.inner.visit_map(Folding { fields: self.fields, inner })
+        self.inner.visit_map(Folding { fields: self.fields, seen: 0, inner })
     }
 }
 
@@ -72,27 +80,25 @@ impl<'de, M: MapAccess<'de>> MapAccess<'de> for Folding<M> {
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, M::Error> {
-        let Some(key) = self.inner.next_key::<String>()? else { return Ok(None) };
-        match self.fields.iter().find(|field| field.eq_ignore_ascii_case(&key)) {
-            Some(field) => seed.deserialize(field.into_deserializer()).map(Some),
-            None => {
-                let lowered: Vec<_> =
-                    self.fields.iter().map(|field| field.to_lowercase()).collect();
-                let near = crate::text::closest(&key, lowered.iter().map(String::as_str));
-                let near = lowered.iter().position(|field| Some(field.as_str()) == near);
-                Err(de::Error::custom(match near {
-                    Some(index) => {
-                        format!("unknown key {key:?}; did you mean {:?}?", self.fields[index])
-                    }
-                    None => {
-                        format!("unknown key {key:?}; the keys here are {}", self.fields.join(", "))
-                    }
-                }))
+        let Some(key) = self.inner.next_key::<Spanned<String>>()? else { return Ok(None) };
+        let (line, key) = (key.referenced.line(), key.value);
+        let cause = match self.fields.iter().position(|field| field.eq_ignore_ascii_case(&key)) {
+            Some(index) if self.seen & 1 << index == 0 => {
+                self.seen |= 1 << index;
+                return seed.deserialize(self.fields[index].into_deserializer()).map(Some);
             }
-        }
+            Some(index) => format!("the key {} is given twice", self.fields[index]),
+            None => match closest(&key, self.fields.iter().copied()) {
+                Some(near) => format!("unknown key {key:?}; did you mean {near:?}?"),
+                None => {
+                    format!("unknown key {key:?}; the keys here are {}", self.fields.join(", "))
+                }
+            },
+        };
+        Err(de::Error::custom(format!("{cause}{AT_LINE}{line}")))
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, M::Error> {
-        self.inner.next_value_seed(seed)
+        self.inner.next_value_seed(Lenient(seed))
     }
 }

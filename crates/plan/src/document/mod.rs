@@ -4,6 +4,7 @@
 pub mod keys;
 mod outline;
 mod shelf;
+mod values;
 
 use std::fmt::{self, Display};
 use std::fs::File;
@@ -20,6 +21,20 @@ use crate::files::read_limited;
 pub const MAX_SIZE: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 100_000;
+
+/// How the parser, and we after it, end a message.
+const AT_LINE: &str = " at line ";
+const PLAINER: [(&str, &str); 6] = [
+    ("expected sequence start", "a list belongs here"),
+    ("expected mapping start", "a mapping, as in `key: value`, belongs here"),
+    ("expected string scalar", "one value belongs here, not a list or a mapping"),
+    ("reference to unknown value", "YAML takes * for an alias; put the value in quotes"),
+    ("breached: Depth", "it is nested over the limit of 32 levels"),
+    (
+        "too large or too complex",
+        "it is too complex; the limit is 100,000 values, aliases expanded",
+    ),
+];
 
 /// Why a document was refused.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,10 +99,12 @@ impl Document {
             with_snippet: false,
         };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
-            let line = error.location().map(|location| location.line());
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            Problem { line, cause: cause.to_owned() }
+            let (cause, place) = message.split_once(AT_LINE).unwrap_or((&message, ""));
+            let line =
+                place.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok());
+            let plainer = PLAINER.iter().find(|(jargon, _)| cause.contains(jargon));
+            Problem { line, cause: plainer.map_or(cause, |(_, plain)| plain).to_owned() }
         })
     }
 

@@ -170,7 +170,7 @@ fn blocking(
     loop {
         match transfer() {
             Err(Errno::AGAIN | Errno::INTR) => {
-                drop(rustix::event::poll(&mut [PollFd::new(&stream, ready)], None))
+                let _ = rustix::event::poll(&mut [PollFd::new(&stream, ready)], None);
             }
             result => return result,
         }

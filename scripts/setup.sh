@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# What the demo and the tests need. Sourced from the top of the checkout.
+
+AGENTS=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3)
+
+# Outside the checkout, so that the unprivileged user of the tests can read it.
+export BRIG_TEST_ASSETS=${BRIG_TEST_ASSETS:-/var/tmp/brig-assets-$(id -u)}
+
+say() {
+    printf '\n== %s\n' "$*"
+}
+
+install_packages() {
+    local package missing=() sudo=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "This script installs with apt. Install your distribution's ${missing[*]} by hand." >&2
+        return 1
+    fi
+    ((EUID == 0)) || sudo=(sudo)
+    say "Installing system packages${sudo:+ through sudo}: ${missing[*]}"
+    "${sudo[@]}" apt-get update -qq || echo "Some package lists did not update; trying with the rest." >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_runtime() {
+    local qemu=qemu-system-x86 node=()
+    [[ $(uname -m) != aarch64 ]] || qemu=qemu-system-arm
+    command -v npm >/dev/null || node=(nodejs npm)
+    install_packages "$qemu" e2fsprogs kmod gcc libc6-dev ca-certificates git python3 "${node[@]}" "$@"
+}
+
+open_assets() {
+    mkdir -p "$BRIG_TEST_ASSETS"
+    if [[ ! -O $BRIG_TEST_ASSETS || -L $BRIG_TEST_ASSETS ]]; then
+        echo "$BRIG_TEST_ASSETS is not yours. Set BRIG_TEST_ASSETS to another directory." >&2
+        return 1
+    fi
+}
+
+fetch_agents() {
+    local agents=$BRIG_TEST_ASSETS/agents
+    open_assets
+    [[ $(cat "$agents/pinned" 2>/dev/null) != "${AGENTS[*]}" ]] || return 0
+    say "Fetching ${AGENTS[*]} into $agents"
+    mkdir -p "$agents"
+    npm install --prefix "$agents" --no-audit --no-fund --loglevel error "${AGENTS[@]}"
+    echo "${AGENTS[*]}" >"$agents/pinned"
+}
+
+# Fetches the guest kernel with the brig at $1, leaving the user's own directories alone.
+fetch_kernel() {
+    open_assets
+    compgen -G "$BRIG_TEST_ASSETS/brig/kernel/*/boot" >/dev/null && return
+    say "Fetching a guest kernel into $BRIG_TEST_ASSETS. It is unpacked, not installed."
+    local fetch=(env XDG_DATA_HOME="$BRIG_TEST_ASSETS" BRIG_RUNTIME=builtin "$1" kernel update) sudo=()
+    ((EUID == 0)) || sudo=(sudo)
+    # Old package lists name a kernel that the mirror no longer has.
+    "${fetch[@]}" || { "${sudo[@]}" apt-get update -qq && "${fetch[@]}"; }
+}

@@ -1,0 +1,331 @@
+//! A throwaway home in a network namespace of its own, and ways to run things in it.
+#![allow(unsafe_code)]
+
+mod net;
+mod pty;
+mod transcript;
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal};
+
+pub use self::net::{HOST_ADDRESS, REMOTE_ADDRESS, serve_tcp};
+pub use self::transcript::snapshot;
+
+/// Only a guard against hanging. No test measures time.
+pub const DEADLINE: Duration = Duration::from_secs(240);
+const UNPRIVILEGED: u32 = 1234;
+
+pub struct World {
+    _scratch: tempfile::TempDir,
+    pub top: PathBuf,
+    pub home: PathBuf,
+    pub uid: u32,
+    env: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Ran {
+    /// The stdout of a command that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, 0, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn fails(self, status: i32, saying: &str) -> Ran {
+        assert!(
+            self.status == status && self.stderr.contains(saying),
+            "exit {}: {}",
+            self.status,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+}
+
+/// A process that the test started, and ends.
+pub struct Started(pub Child);
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Started {
+    pub fn first_line(&mut self) -> String {
+        BufReader::new(self.0.stdout.as_mut().unwrap())
+            .lines()
+            .next()
+            .expect("it ended with no output")
+            .unwrap()
+    }
+
+    pub fn status(&mut self) -> i32 {
+        let status = eventually("the process to end", || self.0.try_wait().unwrap());
+        status.code().or(status.signal().map(|signal| -signal)).unwrap()
+    }
+}
+
+#[track_caller]
+pub fn asset(path: &str) -> PathBuf {
+    let default = || format!("/var/tmp/brig-assets-{}", rustix::process::getuid().as_raw()).into();
+    let path = std::env::var_os("BRIG_TEST_ASSETS").map_or_else(default, PathBuf::from).join(path);
+    assert!(path.exists(), "{} is missing; `make test` fetches it", path.display());
+    path
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+pub fn finish(command: &mut Command, input: &[u8]) -> Ran {
+    let started =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child =
+        started.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let (pid, mut stdin, input) = (child.id(), child.stdin.take().unwrap(), input.to_vec());
+    let (done, result) = mpsc::channel();
+    thread::spawn(move || stdin.write_all(&input));
+    thread::spawn(move || done.send(child.wait_with_output().unwrap()));
+    let output = result.recv_timeout(DEADLINE).unwrap_or_else(|_| {
+        signal(pid, Signal::KILL);
+        panic!("{command:?} hung");
+    });
+    let text =
+        |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(1 << 20)]).into_owned();
+    let status = output.status.code().unwrap_or(-1);
+    Ran { status, stdout: text(&output.stdout), stderr: text(&output.stderr), bytes: output.stdout }
+}
+
+impl World {
+    /// For commands that boot nothing.
+    pub fn new() -> World {
+        World::with_home("home")
+    }
+
+    pub fn with_home(name: &str) -> World {
+        let scratch = tempfile::Builder::new().prefix("brig-test-").tempdir_in("/tmp").unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        let ours = rustix::process::getuid();
+        let uid = if ours.is_root() { UNPRIVILEGED } else { ours.as_raw() };
+        let mut world =
+            World { _scratch: scratch, home: top.join(name), top, uid, env: Vec::new() };
+        net::isolate(&world.top);
+        world.own(&world.top);
+        world.mkdir("");
+        // Away from the checkout, which the test's user may not be able to reach.
+        let bin = world.mkdir(world.top.join("bin"));
+        finish(Command::new("install").arg(env!("CARGO_BIN_EXE_brig")).arg(&bin), b"").ok();
+        world.set("HOME", &world.home.display().to_string());
+        world.set("TMPDIR", &world.top.display().to_string());
+        world.set("PATH", &format!("{}:/usr/bin:/bin", bin.display()));
+        world.set("GIT_CONFIG_NOSYSTEM", "1");
+        world
+    }
+
+    pub fn with_kernel(mut self) -> World {
+        self.set("BRIG_KERNEL_DIR", asset("brig/kernel").to_str().unwrap());
+        self.set("BRIG_READY_TIMEOUT", "200");
+        // Emulating a second vCPU only slows the first.
+        self.set("BRIG_CPUS", "1");
+        self.mkdir("demo");
+        self
+    }
+
+    /// With `host` running on the project `~/demo`.
+    pub fn booted() -> World {
+        let world = World::new().with_kernel();
+        world.brig("run host demo -d").ok();
+        world
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.env.push((name.into(), value.into()));
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.home.join(relative)
+    }
+
+    fn own(&self, path: &Path) {
+        if rustix::process::getuid().is_root() {
+            lchown(path, Some(self.uid), Some(self.uid)).unwrap();
+        }
+    }
+
+    pub fn mkdir(&self, relative: impl AsRef<Path>) -> PathBuf {
+        let path = self.path(relative);
+        if !path.exists() {
+            self.mkdir(path.parent().unwrap());
+            fs::create_dir(&path).unwrap();
+            self.own(&path);
+        }
+        path
+    }
+
+    pub fn write(&self, relative: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(relative);
+        self.mkdir(path.parent().unwrap());
+        fs::write(&path, content).unwrap();
+        self.own(&path);
+        path
+    }
+
+    pub fn script(&self, relative: impl AsRef<Path>, content: &str) -> PathBuf {
+        // Written by another process: ours may fork while the file is open, and then it cannot run.
+        let path = self.write(relative, "");
+        finish(Command::new("tee").arg(&path), content.as_bytes()).ok();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    }
+
+    pub fn link(&self, target: impl AsRef<Path>, relative: impl AsRef<Path>) {
+        let path = self.path(relative);
+        self.mkdir(path.parent().unwrap());
+        symlink(target, &path).unwrap();
+        self.own(&path);
+    }
+
+    #[track_caller]
+    pub fn read(&self, relative: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(relative)).unwrap()
+    }
+
+    /// A profile of the `host` image, with `extra` fields.
+    pub fn profile(&self, name: &str, extra: &str) {
+        let basics = format!("name: {name}\nimage: host\nguestHome: /root\nmem: 512\ncpus: 1\n");
+        self.write(format!(".config/brig/{name}.yaml"), basics + extra);
+    }
+
+    /// `line` is split as a shell would, and may open with `NAME=value` words.
+    pub fn command(&self, line: &str) -> Command {
+        let words = shlex::split(line).unwrap();
+        let variables = words.iter().take_while(|word| word.contains('=')).count();
+        let mut command = Command::new(&words[variables]);
+        command
+            .args(&words[variables + 1..])
+            .current_dir(&self.home)
+            .env_clear()
+            .envs(self.env.clone());
+        command.envs(words[..variables].iter().map(|word| word.split_once('=').unwrap()));
+        if rustix::process::getuid().is_root() {
+            command.uid(self.uid).gid(self.uid);
+        }
+        // SAFETY: one system call, which drops what the tests' user namespace lent.
+        unsafe { command.pre_exec(|| Ok(rustix::thread::clear_ambient_capability_set()?)) };
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        self.feed(line, b"")
+    }
+
+    pub fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Ran {
+        finish(&mut self.command(line), input.as_ref())
+    }
+
+    pub fn brig(&self, arguments: &str) -> Ran {
+        self.run(&format!("brig {arguments}"))
+    }
+
+    /// A shell script on the host.
+    pub fn shell(&self, script: &str) -> Ran {
+        finish(self.command("bash -ec").arg(script), b"")
+    }
+
+    /// A shell script in the sandbox of `reference`.
+    pub fn inside(&self, reference: &str, script: &str) -> Ran {
+        finish(self.command(&format!("brig sh {reference} -ec")).arg(script), b"")
+    }
+
+    pub fn guest(&self, script: &str) -> Ran {
+        self.inside("host", script)
+    }
+
+    /// With stdin and stdout piped, and left open.
+    pub fn start(&self, line: &str) -> Started {
+        Started(self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// The processes of this world whose command line has `word`.
+    pub fn processes(&self, word: &str) -> Vec<u32> {
+        let namespace = fs::read_link("/proc/thread-self/ns/net").unwrap();
+        let all = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        all.filter(|pid: &u32| {
+            let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            *pid != std::process::id()
+                && fs::read_link(format!("/proc/{pid}/ns/net"))
+                    .is_ok_and(|theirs| theirs == namespace)
+                && !line.is_empty()
+                && String::from_utf8_lossy(&line).contains(word)
+        })
+        .collect()
+    }
+
+    /// Starts a Python program of `tests/stand-ins`, and returns it with the port that it prints.
+    pub fn stand_in(&self, name: &str, arguments: &[&str]) -> (Started, u16) {
+        let source =
+            fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins").join(name))
+                .unwrap();
+        let mut command = self.command("python3");
+        command.arg(self.write(self.top.join(name), source)).args(arguments).stdout(Stdio::piped());
+        command.stderr(fs::File::create(self.top.join(format!("{name}.log"))).unwrap());
+        let mut started = Started(command.spawn().unwrap());
+        let port = started.first_line().parse().unwrap();
+        (started, port)
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        for sandbox in fs::read_dir(self.path(".brig/sandboxes")).into_iter().flatten().flatten() {
+            for log in ["vm/console.log", "vm/gateway.log"].iter().filter(|_| thread::panicking()) {
+                eprintln!(
+                    "{log}: {}",
+                    String::from_utf8_lossy(
+                        &fs::read(sandbox.path().join(log)).unwrap_or_default()
+                    )
+                );
+            }
+        }
+        let _ = self.command("brig rm --all -y").stdin(Stdio::null()).output();
+    }
+}

@@ -1,0 +1,79 @@
+//! Namespaces with no route out. A namespace is the calling thread's, and its children's.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use rustix::mount::MountPropagationFlags;
+use rustix::thread::UnshareFlags;
+
+use super::{World, finish};
+
+/// From the range kept for documentation. They exist only inside a test's own namespaces.
+pub const HOST_ADDRESS: &str = "192.0.2.1";
+pub const REMOTE_ADDRESS: &str = "192.0.2.2";
+
+fn ip(arguments: &str) {
+    finish(Command::new("ip").args(arguments.split(' ')), b"").ok();
+}
+
+fn unshare(flags: UnshareFlags) {
+    // SAFETY: no descriptor table is unshared, so every descriptor stays valid.
+    let result = unsafe { rustix::thread::unshare_unsafe(flags) };
+    result.expect("tests make namespaces; run them through `make test`, or as root");
+    ip("link set lo up");
+}
+
+/// Also puts `hosts` and `resolv.conf` of `top` in place of the machine's.
+pub fn isolate(top: &Path) {
+    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS);
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .unwrap();
+    for (name, content) in
+        [("hosts", "127.0.0.1 localhost\n"), ("resolv.conf", "nameserver 127.0.0.1\n")]
+    {
+        fs::write(top.join(name), content).unwrap();
+        rustix::mount::mount_bind(top.join(name), format!("/etc/{name}")).unwrap();
+    }
+}
+
+impl World {
+    /// Runs `set_up` on another machine, at [`REMOTE_ADDRESS`], which lasts as long as its sockets.
+    pub fn remote<T: Send>(&self, set_up: impl FnOnce() -> T + Send) -> T {
+        let ((tell_id, id), (tell_linked, linked)) = (mpsc::channel(), mpsc::channel());
+        thread::scope(|scope| {
+            let remote = scope.spawn(move || {
+                unshare(UnshareFlags::NEWNET);
+                tell_id.send(rustix::thread::gettid().as_raw_nonzero()).unwrap();
+                linked.recv().unwrap();
+                ip(&format!("address add {REMOTE_ADDRESS}/24 dev far"));
+                ip("link set far up");
+                set_up()
+            });
+            ip(&format!("link add near type veth peer name far netns {}", id.recv().unwrap()));
+            ip(&format!("address add {HOST_ADDRESS}/24 dev near"));
+            ip("link set near up");
+            tell_linked.send(()).unwrap();
+            remote.join().unwrap()
+        })
+    }
+
+    /// Sets what the host's resolver knows.
+    pub fn hosts(&self, lines: &str) {
+        fs::write(self.top.join("hosts"), format!("127.0.0.1 localhost\n{lines}\n")).unwrap();
+    }
+}
+
+/// Gives each connection to `handle`, on a thread of its own.
+pub fn serve_tcp(address: &str, handle: impl Fn(TcpStream) + Clone + Send + 'static) {
+    let listener = TcpListener::bind(address).unwrap();
+    rustix::net::listen(&listener, 4096).unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let handle = handle.clone();
+            thread::spawn(move || handle(stream));
+        }
+    });
+}

@@ -1,0 +1,70 @@
+use rustix::process::Signal;
+
+use crate::support::{World, asset, eventually, signal};
+
+fn wait_until_nothing_runs(world: &World) {
+    eventually("every process to end", || world.processes("").is_empty().then_some(()));
+}
+
+#[test]
+fn a_failed_boot_shows_the_console_and_leaves_nothing() {
+    let mut world = World::new().with_kernel();
+    // A real kernel, with a module that it refuses.
+    let kernel = asset("brig/kernel");
+    world.shell(&format!("cp -rL {}/* kernel; cd kernel/lib/modules/*/kernel/fs; cp ../net/802/stp.ko* overlayfs/; cd overlayfs; rm overlay.*; for f in stp.*; do mv $f overlay.${{f#stp.}}; done", kernel.display())).ok();
+    world.set("BRIG_KERNEL_DIR", "kernel");
+    world
+        .brig("run host demo -d")
+        .fails(1, "did not boot")
+        .fails(1, "brig-init: cannot mount overlay");
+    assert_eq!(world.processes("").len(), 0);
+
+    world
+        .run("BRIG_READY_TIMEOUT=1 BRIG_ACCEL=tcg brig run host demo -d")
+        .fails(1, "BRIG_READY_TIMEOUT");
+    world.shell("echo junk > $(ls kernel/boot/vmlinuz-*)").ok();
+    world.brig("run host demo -d").fails(1, "qemu");
+    assert_eq!(world.processes("").len(), 0);
+    assert_eq!(world.shell("find .brig/homes .brig/sandboxes -mindepth 1").ok(), "");
+}
+
+#[test]
+fn an_interrupted_boot_leaves_nothing_running() {
+    let world = World::new().with_kernel();
+    let booting = world.start("BRIG_ACCEL=tcg brig run host demo -d");
+    eventually("QEMU", || world.processes("qemu-system").pop());
+    drop(booting);
+    wait_until_nothing_runs(&world);
+    assert_eq!(world.guest("pwd").ok(), "/work/demo\n");
+}
+
+#[test]
+fn after_any_process_is_killed_ls_is_right_and_the_next_command_recovers() {
+    let world = World::booted();
+    for part in ["__supervisor", "__share", "__gateway"] {
+        world.guest(&format!("echo {part} > /opt/synced; sync")).ok();
+        signal(world.processes(part)[0], Signal::KILL);
+        wait_until_nothing_runs(&world);
+        assert_eq!(world.brig("ls --json").json()["data"]["sandboxes"][0]["state"], "stopped");
+        assert_eq!(world.guest("cat /opt/synced").ok().trim(), part);
+    }
+}
+
+#[test]
+fn an_unreadable_record_stops_a_run_and_not_a_removal() {
+    let world = World::booted();
+    let path = ".brig/sandboxes/brig-host/record.json";
+    let sound = world.read(path);
+    for damaged in [
+        "",
+        &sound.replace("\"version\": 1", "\"version\": 2"),
+        &sound.replacen('{', "{\"hide\": [],", 1),
+    ] {
+        world.write(path, damaged);
+        world.brig("sh host true").fails(1, "cannot read the record");
+        assert_eq!(world.read(path), damaged);
+    }
+    assert!(world.brig("ls").ok().contains("-   brig-host running"));
+    world.brig("rm host").ok();
+    assert!(world.processes("").is_empty() && world.path(".brig/homes/brig-host").exists());
+}

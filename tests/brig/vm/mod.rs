@@ -1,0 +1,11 @@
+//! Each of these boots a real VM.
+
+mod agents;
+mod faults;
+mod files;
+mod kvm;
+mod lifecycle;
+mod network;
+mod pipes;
+mod profiles;
+mod terminal;

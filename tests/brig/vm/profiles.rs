@@ -1,0 +1,63 @@
+use crate::support::World;
+
+#[test]
+fn only_bound_variables_reach_the_guest_and_each_command_reads_them_anew() {
+    let mut world = World::new().with_kernel();
+    world.script("tools/show", "#!/bin/sh\necho \"$@\"; env | grep ^X_ | sort\n");
+    world.set("PATH", &format!("{0}/bin:{0}/home/tools:/usr/bin:/bin", world.top.display()));
+    world.profile(
+        "mine",
+        "binary: show\ndeny: [X_BILLED]\nenv:
+  - {name: X_LITERAL, value: 1.10}
+  - {name: X_SINGLE, ref: env.X_SINGLE}
+  - {name: X_CHAIN, refs: [env.FIRST, env.SECOND]}\n",
+    );
+    world
+        .transcript()
+        .run(
+            "X_SINGLE=a SECOND=b X_OTHER=c brig run mine demo --help
+            FIRST= SECOND=b X_SINGLE=op://vault/item brig run mine -p hi --quiet
+            FIRST=https://a X_SINGLE=op://vault/item BRIG_ALLOW_REFS=yes brig run mine -- --mem 1
+            X_SINGLE=a X_OTHER=c X_BILLED=d X_LITERAL=e BRIG_FORWARD_ENV='X_OTHER X_BILLED X_LITERAL' brig run mine
+            X_BILLED=d BRIG_FORWARD_ENV=X_BILLED BRIG_MINE_ALLOW_DENIED=1 brig run mine --json
+            rm tools/show
+            brig stop mine
+            brig run mine
+            brig agent rm mine",
+        )
+        .check("variables");
+}
+
+#[test]
+fn volumes_keep_what_is_bound_back_and_lose_the_rest() {
+    let world = World::new().with_kernel();
+    world.profile(
+        "mine",
+        "kind: shell
+onboarding: {file: .tool/state.json, seed: {done: true}, trustKey: [projects, trusted]}
+volumes:
+  - {kind: hostmount, path: .tool/state.json, file: true}
+  - {kind: hostmount, path: .tool/history}
+  - {kind: tmpfs, path: .tool, size: 1m}
+  - {kind: tmpfs, path: .moved, at: /tool/moved}
+  - {kind: hostmount, path: .moved/kept}\n",
+    );
+    let state = world.brig("run mine demo cat /root/.tool/state.json").ok();
+    assert_eq!(state, "{\"done\":true,\"projects\":{\"/work/demo\":{\"trusted\":true}}}\n");
+    let mounted = world.inside("mine", "cd ~/.tool; touch login history/a /tool/moved/{lost,kept/b}; stat -fc '%T %b' .; stat -c %a .");
+    assert_eq!(mounted.ok(), "tmpfs 256\n700\n");
+    assert_eq!(
+        world.shell("cd .brig/homes/brig-mine; find . -type f | sort").ok(),
+        "./.moved/kept/b\n./.tool/history/a\n./.tool/state.json\n"
+    );
+
+    // The host renames its edit over the file that the guest has mounted.
+    world.inside("mine", "echo '{\"own\": 1.50}' > ~/.tool/state.json").ok();
+    let state = world.inside("mine", "cat ~/.tool/state.json").ok();
+    assert_eq!(state, "{\"own\":1.50,\"projects\":{\"/work/demo\":{\"trusted\":true}}}\n");
+
+    world.brig("stop mine").ok();
+    world.write("private/key", "mine");
+    world.shell("cd .brig/homes/brig-mine/.tool; rm -r history; ln -s ~/private history").ok();
+    world.brig("sh mine true").fails(1, "a symlink or a file stands where a directory belongs");
+}
