@@ -7,10 +7,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use brig_plan::json::{self, API_VERSION};
-use brig_plan::{Attempt, Notice, Result, text};
+use brig_plan::{Attempt, Failure, Notice, Result, text};
 use brig_runtime::Progress;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
+
+use crate::grammar::{Line, flags};
 
 /// Shorter waits would only flicker.
 const SPINNER_DELAY: Duration = Duration::from_millis(400);
@@ -113,6 +115,18 @@ pub fn confirm(question: &str) -> Option<bool> {
         };
         spinner.map_or_else(ask, |spinner| spinner.suspend(ask))
     })
+}
+
+/// Goes on after `-y`, or a yes on the terminal.
+pub fn require_consent(line: &Line, question: &str) -> Result<()> {
+    match line.has(&flags::YES).then_some(true).or_else(|| confirm(question)) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::general("nothing was removed")),
+        None => Err(Failure::general(format!(
+            "nothing was removed: there is no terminal to ask on: {question}"
+        ))
+        .action("pass -y to answer yes")),
+    }
 }
 
 /// Shows what is taking time, on a terminal only, until it is dropped.

@@ -7,6 +7,7 @@ use brig_plan::record::Record;
 use brig_plan::resolve::{Request, resolve};
 use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Plan, Result, port};
+use brig_secrets::Vault;
 
 use crate::grammar::{Flag, Line, flags};
 use crate::runtimes::Choice;
@@ -23,6 +24,7 @@ pub fn session(context: &Context, line: &Line) -> Result<Session> {
 pub struct Target<'a> {
     pub record: Option<Record>,
     pub choice: Choice<'a>,
+    pub vault: Vault<'a>,
     pub plan: Plan,
 }
 
@@ -35,9 +37,17 @@ impl<'a> Target<'a> {
         let record = session.record(context)?;
         let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
         let ground = choice.ground(&session.sandbox)?;
-        let plan =
-            resolve(context, session, record.as_ref(), request, ground, &mut |_| Stored::Missing)?;
-        Ok(Target { record, choice, plan })
+        let vault = Vault::new(context);
+        let mut listed = |name: &str| match vault
+            .store()
+            .and_then(|store| store.map_or(Ok(false), |store| store.has(name)))
+        {
+            Ok(true) => Stored::Found(()),
+            Ok(false) => Stored::Missing,
+            Err(failure) => Stored::Unknown(failure.notice.text),
+        };
+        let plan = resolve(context, session, record.as_ref(), request, ground, &mut listed)?;
+        Ok(Target { record, choice, vault, plan })
     }
 }
 

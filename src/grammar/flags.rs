@@ -94,3 +94,12 @@ pub const FORCE: Flag =
 pub const EVEN_IF_BOUND: Flag = Flag { help: "go ahead though the policy is bound", ..FORCE };
 pub const LABEL: Flag =
     Flag { short: Some("-n"), ..valued("--name", "LABEL", "one session, in place of every run") };
+pub const VALUE_FILE: Flag = Flag {
+    short: Some("-f"),
+    offer: Offer::Files,
+    ..valued("--file", "FILE", "store this file's bytes as they are; - is stdin")
+};
+pub const STDIN: Flag = switch("--stdin", "read the value from stdin, which is the default");
+pub const FROM_COMMAND: Flag =
+    valued("--from-command", "SCRIPT", "take one secret's value from this shell command's output");
+pub const REPLACE: Flag = Flag { help: "replace a value that was stored by hand", ..YES };

@@ -5,7 +5,8 @@ use super::flags::*;
 use super::{Offer, Operand, Verb};
 use crate::completion;
 use crate::verbs::{
-    agent, doctor, help, info, kernel, logs, ls, plan, policy, rm, run, stop, telemetry, version,
+    agent, doctor, help, info, kernel, logs, ls, plan, policy, rm, run, secret, stop, telemetry,
+    version,
 };
 
 const fn operand(name: &'static str, need: Need, offer: Offer) -> Operand {
@@ -19,6 +20,8 @@ const AGENT: Operand = operand("agent", Required, Offer::Agents);
 const OWN_AGENT: Operand = operand("name", Required, Offer::AgentFiles);
 const NEW_NAME: Operand = operand("name", Required, Offer::Nothing);
 const POLICY: Operand = operand("policy", Required, Offer::Policies);
+
+const SECRET: Operand = operand("name", Required, Offer::Nothing);
 
 const PLAIN: Verb = Verb {
     name: "",
@@ -70,6 +73,18 @@ const INFO: Verb = Verb {
     run_line: true,
     run: info::run,
     ..REPORT
+};
+
+const SECRET_CREATE: Verb = Verb {
+    name: "secret create",
+    usage: &["<name> [-f FILE]"],
+    summary: "store a new secret, from stdin or a file",
+    details: "Stdin loses one final newline. A value has 1 to 65536 bytes, and is never an argument.",
+    // The verb refuses a second word itself, without repeating it.
+    operands: &[SECRET, Operand { need: Any, ..SECRET }],
+    flags: &[&VALUE_FILE, &STDIN],
+    run: secret::create,
+    ..PLAIN
 };
 
 pub const VERBS: &[Verb] = &[
@@ -244,6 +259,46 @@ pub const VERBS: &[Verb] = &[
         run: policy::check,
         ..PLAIN
     },
+    SECRET_CREATE,
+    Verb {
+        name: "secret update",
+        summary: "replace a secret's value",
+        run: secret::update,
+        ..SECRET_CREATE
+    },
+    Verb {
+        name: "secret read",
+        usage: &["<name>"],
+        summary: "print a secret's exact bytes",
+        operands: &[SECRET],
+        run: secret::read,
+        ..PLAIN
+    },
+    Verb {
+        name: "secret delete",
+        usage: &["<name>"],
+        summary: "delete a secret, after asking",
+        operands: &[SECRET],
+        flags: &[&YES],
+        run: secret::delete,
+        ..PLAIN
+    },
+    Verb {
+        name: "secret ls",
+        summary: "list the secrets, and read no value",
+        run: secret::ls,
+        ..REPORT
+    },
+    Verb {
+        name: "secret import",
+        usage: &["<agent> [name...]"],
+        summary: "copy an agent's logins from this machine into the store",
+        details: "Reads the sources that the profile declares, once. The stored copy does not follow them.",
+        operands: &[Operand { need: Subject, ..AGENT }, Operand { need: Any, ..SECRET }],
+        flags: &[&DRY_RUN, &REPLACE, &FROM_COMMAND],
+        run: secret::import,
+        ..PLAIN
+    },
     Verb {
         name: "kernel update",
         summary: "fetch the distribution's current kernel for guests",
@@ -351,6 +406,11 @@ pub const NOUNS: &[Noun] = &[
         summary: "write egress policies, and bind them to agents",
         bare: Bare::ExitsOne,
     },
+    Noun {
+        name: "secret",
+        summary: "store the credentials that agents are given",
+        bare: Bare::ExitsOne,
+    },
     Noun { name: "kernel", summary: "update the guests' kernel", bare: Bare::ExitsTwo },
     Noun {
         name: "telemetry",
@@ -372,6 +432,8 @@ pub const RENAMED: &[(&str, &str)] = &[
     ("agent list", "agent ls"),
     ("agent save", "agent export"),
     ("agent load", "agent import"),
+    ("secret list", "secret ls"),
+    ("secret rm", "secret delete"),
 ];
 
 pub fn verb(name: &str) -> Option<&'static Verb> {

@@ -1,10 +1,16 @@
 //! Opens the credentials of one command. They are read anew each time, so rotation needs no restart.
 
-use brig_plan::credentials::{Credential, Delivery, State, Stored, Value};
+use std::collections::BTreeMap;
+
+use brig_plan::credentials::{Credential, Delivery, State, Stored, Value, is_structural};
 use brig_plan::failure::Kind;
+use brig_plan::json::is_default;
+use brig_plan::profile::{Profile, SecretSpec};
 use brig_plan::secret::Secret;
 use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::SecretFile;
+use brig_secrets::{FILE_STORE_HINT, Item, Provenance, Vault};
+use jiff::Timestamp;
 use serde::Serialize;
 
 #[derive(Default)]
@@ -13,6 +19,7 @@ pub struct Delivered {
     pub files: Vec<SecretFile>,
     /// Variables in binding order, then files under their secret's name.
     pub names: Vec<Named>,
+    pub logins: Vec<Login>,
     /// In the order of delivery.
     pub credentials: Vec<Credential>,
 }
@@ -23,38 +30,187 @@ pub struct Named {
     pub source: &'static str,
 }
 
+/// An imported secret.
+#[derive(PartialEq, Serialize)]
+pub struct Login {
+    pub name: String,
+    pub source: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub expired: bool,
+}
+
+type Reads = BTreeMap<String, Result<Option<Item>>>;
+
 impl Delivered {
-    pub fn open(context: &Context, plan: &Plan) -> Result<Delivered> {
-        let mut delivered = Delivered::default();
-        let mut missing = Vec::new();
-        for traced in
-            plan.bindings.trace(context, &plan.profile, &mut |_| Stored::<Secret>::Missing)
+    pub fn open(context: &Context, vault: &Vault<'_>, plan: &Plan) -> Result<Delivered> {
+        let (profile, mut reads) = (&plan.profile, Reads::new());
+        let read = |name: &str| vault.store()?.map_or(Ok(None), |store| store.read(name));
+        let traced = plan.bindings.trace(context, profile, &mut |name| match reads
+            .entry(name.into())
+            .or_insert_with(|| read(name))
         {
+            Ok(Some(item)) if !item.value.expose().is_empty() => Stored::Found(item.value.clone()),
+            Ok(_) => Stored::Missing,
+            Err(failure) => Stored::Unknown(failure.notice.text.clone()),
+        });
+
+        let mut delivered = Delivered::default();
+        for traced in traced {
             let credential = traced.credential;
-            match traced.value {
-                Some(Value::Plain(value) | Value::Stored(value))
-                    if credential.delivery == Delivery::Env =>
-                {
-                    delivered
-                        .names
-                        .push(Named { name: credential.name.clone(), source: "environment" });
-                    delivered.variables.push((credential.name.clone(), value));
-                }
-                _ if credential.state == State::Withheld => {
-                    let reason = credential.reason.as_deref().unwrap_or_default();
-                    context
-                        .warn(Notice::new(format!("not forwarding {}: {reason}", credential.name)));
-                }
-                _ => missing.extend(credential.secret.clone().filter(|_| credential.required)),
+            if let (State::Withheld, Some(reason)) = (credential.state, &credential.reason) {
+                context.warn(Notice::new(format!("not forwarding {}: {reason}", credential.name)));
             }
+            traced.value.into_iter().for_each(|value| delivered.add(profile, &credential, value));
             delivered.credentials.push(credential);
         }
-        if missing.is_empty() {
-            return Ok(delivered);
+        delivered.check_missing(context, vault, profile, &reads)?;
+        for spec in &profile.secrets {
+            let Some(Ok(Some(Item { provenance, .. }))) = reads.get(&spec.name) else { continue };
+            expiry_notice(profile, spec, provenance)
+                .into_iter()
+                .for_each(|notice| context.warn(notice));
+            let (name, expired) = (spec.name.clone(), provenance.has_expired());
+            delivered.logins.extend(provenance.from.clone().map(|source| Login {
+                name,
+                source,
+                expired,
+            }));
         }
-        Err(Failure::new(
-            Kind::Secret,
-            format!("there is no secret store to read {} from", missing.join(", ")),
-        ))
+        Ok(delivered)
     }
+
+    fn add(&mut self, profile: &Profile, credential: &Credential, value: Value<Secret>) {
+        let (source, value) = match value {
+            Value::Plain(value) => ("environment", value),
+            Value::Stored(value) => ("secret", value),
+        };
+        let name = credential.name.clone();
+        match credential.delivery {
+            Delivery::Env => {
+                self.names.push(Named { name: name.clone(), source });
+                self.variables.push((name, value));
+            }
+            Delivery::File => {
+                let mode = profile
+                    .files
+                    .iter()
+                    .find(|file| file.path == name)
+                    .and_then(|file| file.mode());
+                self.names.push(Named {
+                    name: credential.secret.clone().unwrap_or_default(),
+                    source: "file",
+                });
+                self.files.push(SecretFile {
+                    guest_path: profile.guest_path(&name),
+                    mode: mode.unwrap_or(0o600),
+                    content: value,
+                });
+            }
+            Delivery::Nowhere => {}
+        }
+    }
+
+    /// Fails with every required secret that has no value, and warns of the optional ones.
+    fn check_missing(
+        &self,
+        context: &Context,
+        vault: &Vault<'_>,
+        profile: &Profile,
+        reads: &Reads,
+    ) -> Result<()> {
+        let wanted = |spec: &&SecretSpec| {
+            let lacks = |c: &Credential| {
+                c.secret.as_ref() == Some(&spec.name)
+                    && matches!(c.state, State::Unresolved | State::Unknown)
+            };
+            self.credentials.iter().any(lacks)
+        };
+        let (required, optional): (Vec<_>, Vec<_>) =
+            profile.secrets.iter().filter(wanted).partition(|spec| spec.is_required());
+        let list = |heading: &str, specs: &[&SecretSpec]| {
+            let heading = Notice::new(format!("{} {heading}", profile.name));
+            specs.iter().fold(heading, |notice, spec| {
+                describe_missing(notice, profile, spec, reads.get(&spec.name))
+            })
+        };
+        let has_no_store = || matches!(vault.store(), Ok(None));
+        if !required.is_empty() {
+            let failure = Failure {
+                kind: Kind::Secret,
+                notice: list("cannot run without these secrets:", &required),
+            };
+            return Err(if has_no_store() {
+                failure.note("this host has no secret store").action(FILE_STORE_HINT)
+            } else {
+                failure
+            });
+        }
+        if !optional.is_empty() && !has_no_store() {
+            context.warn(list("runs without these optional secrets:", &optional));
+        }
+        Ok(())
+    }
+
+    /// What no guest can be given, though `info` can still show it.
+    pub fn check_deliverable(&self) -> Result<()> {
+        for (named, (name, value)) in self.names.iter().zip(&self.variables) {
+            if named.source == "secret" && is_structural(name) {
+                let failure = Failure::general(format!(
+                    "{name} cannot come from the secret store: a runtime must see it"
+                ));
+                return Err(failure.action("bind it to a value or an env. ref"));
+            } else if value.expose().contains(&0) {
+                let failure = Failure::general(format!(
+                    "the value of {name} has a NUL byte, which no variable can hold"
+                ));
+                return Err(failure.action("deliver it through `files`"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe_missing(
+    notice: Notice,
+    profile: &Profile,
+    spec: &SecretSpec,
+    read: Option<&Result<Option<Item>>>,
+) -> Notice {
+    let name = &spec.name;
+    let notice = match read {
+        Some(Err(failure)) => {
+            let mut notice = notice.missing(format!("{name}: {}", failure.notice.text));
+            notice.details.extend(failure.notice.details.iter().take(1).cloned());
+            return notice;
+        }
+        Some(Ok(Some(_))) => {
+            notice.missing(format!("{name} is empty")).action(format!("brig secret update {name}"))
+        }
+        _ if spec.sources().is_empty() => {
+            notice.missing(name).action(format!("brig secret create {name}"))
+        }
+        _ => notice.missing(name).action(format!("brig secret import {}", profile.name)),
+    };
+    spec.hint().into_iter().fold(notice, Notice::note)
+}
+
+/// The value is still delivered: the agent may be able to refresh it.
+fn expiry_notice(profile: &Profile, spec: &SecretSpec, provenance: &Provenance) -> Option<Notice> {
+    let expired = provenance.expires.filter(|_| provenance.has_expired())?;
+    let age = match Timestamp::now().duration_since(expired).as_mins() {
+        ..1 => "moments".to_owned(),
+        minutes @ ..60 => format!("{minutes}m"),
+        minutes @ ..1440 => format!("{}h", minutes / 60),
+        minutes => format!("{}d", minutes / 1440),
+    };
+    let command = if provenance.from.as_deref() == Some("command") {
+        " --from-command '<command>'"
+    } else {
+        ""
+    };
+    let notice = Notice::new(format!("the secret {} expired {age} ago", spec.name));
+    Some(notice.action(format!(
+        "renew it on the host, then: brig secret import {} {}{command}",
+        profile.name, spec.name
+    )))
 }

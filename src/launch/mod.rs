@@ -11,7 +11,7 @@ use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Notice, Plan, Result, files};
 use brig_runtime::{Exec, Progress, Runtime, State};
 
-pub use self::credentials::{Delivered, Named};
+pub use self::credentials::{Delivered, Login, Named};
 use crate::console::{self, Spinner};
 use crate::envelope;
 use crate::grammar::{Line, flags};
@@ -38,8 +38,16 @@ pub fn bring_up<'a>(
     if plan.project_refused.is_none() {
         session.check_owner(target.record.as_ref())?;
     }
-    let delivered = Delivered::open(context, plan)?;
+    if let Some(setting) = context.setting(&plan.profile.name, "CREDENTIALS_CMD") {
+        let import =
+            format!("brig secret import {} <name> --from-command '<command>'", plan.profile.name);
+        let failure =
+            Failure::general(format!("{} is set, and brig runs no such command", setting.name));
+        return Err(failure.action(format!("unset it, and store the value once: {import}")));
+    }
+    let delivered = Delivered::open(context, &target.vault, plan)?;
     plan.refused.clone().map_or(Ok(()), Err)?;
+    delivered.check_deliverable()?;
     let git = GitAccess::resolve(context, plan)?;
     if line.has(&flags::VERBOSE) {
         console::aside(&envelope::render(plan, &delivered));

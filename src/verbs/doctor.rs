@@ -12,6 +12,7 @@ use brig_plan::profile::{Catalog, Profile};
 use brig_plan::reference::Ref;
 use brig_plan::{Context, Result, resolve};
 use brig_runtime::{Check, Health};
+use brig_secrets::Vault;
 
 use super::version::Build;
 use crate::console;
@@ -47,7 +48,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     checks.extend([
         verification(context, profile),
         profiles(context, &catalog),
-        Check::skipped("secrets", "this host has no secret store"),
+        secrets(context),
         daemon(context, &build),
         image(profile),
     ]);
@@ -111,6 +112,17 @@ fn profiles(context: &Context, catalog: &Catalog) -> Check {
         "profiles",
         format!("{built_in} built in, {own} in {}", context.dirs.profiles.display()),
     )
+}
+
+fn secrets(context: &Context) -> Check {
+    match Vault::new(context).store() {
+        Ok(Some(store)) => Check::sound("secrets", format!("{} reachable", store.kind())),
+        Ok(None) => Check::skipped(
+            "secrets",
+            "this host has no keyring; BRIG_SECRET_STORE=file keeps secrets in a file",
+        ),
+        Err(failure) => Check::from_notice("secrets", &failure.notice),
+    }
 }
 
 fn daemon(context: &Context, build: &Build) -> Check {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::console;
 use crate::envelope::{self, or_none};
 use crate::grammar::{Line, flags};
-use crate::launch::{Delivered, Named};
+use crate::launch::{Delivered, Login, Named};
 use crate::target::{self, Target};
 
 #[derive(Serialize)]
@@ -37,6 +37,8 @@ struct Info<'a> {
     git: Git<'a>,
     #[serde(skip_serializing_if = "is_default")]
     argv_exposed: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    guest_login: &'a [Login],
     #[serde(skip_serializing_if = "Option::is_none")]
     identity: Option<Identity<'a>>,
     #[serde(skip_serializing_if = "is_default")]
@@ -81,8 +83,9 @@ struct Identity<'a> {
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let request = target::request(line)?;
     let session = target::session(context, line)?;
-    let plan = &Target::resolve(context, &session, &request)?.plan;
-    let (delivered, git) = (Delivered::open(context, plan)?, GitAccess::resolve(context, plan)?);
+    let Target { plan, vault, .. } = &Target::resolve(context, &session, &request)?;
+    let (delivered, git) =
+        (Delivered::open(context, vault, plan)?, GitAccess::resolve(context, plan)?);
     let (forwarded, withheld) = plan
         .profile
         .deny
@@ -110,6 +113,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         }),
         git: Git { enabled: plan.git_config, user: git.user.as_deref(), hosts: &git.hosts },
         argv_exposed: argv_exposed(context, &delivered.credentials),
+        guest_login: &delivered.logins,
         identity: git.identity.as_ref().map(|who| Identity {
             cwd: context.cwd.display().to_string(),
             name: who.name.as_deref(),
@@ -153,6 +157,14 @@ fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {
         Some(user) => format!("guest git: HTTPS as {user}, for {}", or_none(info.git.hosts)),
         None => "guest git: no credential helper (BRIG_GIT_CONFIG=1 writes one)".into(),
     });
+    lines.extend(info.guest_login.iter().map(|login| {
+        format!(
+            "guest login: {} from {}{}",
+            login.name,
+            login.source,
+            if login.expired { " (expired)" } else { "" }
+        )
+    }));
     lines.push(match &info.identity {
         Some(Identity { name: None, email: None, cwd }) => {
             format!("commit identity: none is configured in {cwd}")

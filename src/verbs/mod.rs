@@ -11,6 +11,7 @@ pub mod plan;
 pub mod policy;
 pub mod rm;
 pub mod run;
+pub mod secret;
 mod shell;
 pub mod stop;
 pub mod telemetry;

@@ -68,20 +68,7 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
     if line.has(&flags::DRY_RUN) {
         return Ok(0);
     }
-    match line
-        .has(&flags::YES)
-        .then_some(true)
-        .or_else(|| console::confirm("remove these, with the guest homes that brig made?"))
-    {
-        Some(true) => {}
-        Some(false) => return Err(Failure::general("nothing was removed")),
-        None => {
-            return Err(Failure::general(
-                "nothing was removed: there is no terminal to confirm on",
-            )
-            .action("pass -y"));
-        }
-    }
+    console::require_consent(line, "remove these, with the guest homes that brig made?")?;
     let mut status = 0;
     for listed in sandboxes {
         let removed = Choice::make(context, None, listed.record.as_ref()).and_then(|choice| {

@@ -88,7 +88,7 @@ fn named_session(context: &Context, line: &Line) -> Result<Session> {
 
 fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str) -> Result<u8> {
     let (target, delivery) = launch::bring_up(context, session, line)?;
-    if !delivery.files.is_empty()
+    if !target.plan.profile.files.is_empty()
         && let Exit::NotStarted { cause, .. } =
             target.choice.runtime()?.exec(&target.plan, delivery)?
     {

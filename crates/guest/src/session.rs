@@ -80,13 +80,13 @@ fn failed(status: u8, error: &io::Error) -> Output {
 }
 
 fn run(
-    command: Box<Command>,
+    mut command: Box<Command>,
     client: &Client,
     children: &Children,
     mailbox: Mailbox,
     inbox: &Receiver<Event>,
 ) -> Result<(), Output> {
-    secret_files::deliver(&command.files, client.id).map_err(|error| failed(1, &error))?;
+    secret_files::deliver(std::mem::take(&mut command.files)).map_err(|error| failed(1, &error))?;
     let Some(name) = command.argv.first().map(|name| String::from_utf8_lossy(name)) else {
         client.send(Output::Exited(0));
         return Ok(());

@@ -179,18 +179,11 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
     // Naming a file's own stem is consent enough.
     let unnamed = paths.iter().filter(|path| path.file_stem().is_some_and(|stem| stem != typed));
     let unnamed: Vec<_> = unnamed.map(|path| path.display().to_string()).collect();
-    if !unnamed.is_empty() && !line.has(&flags::YES) {
-        let declared = format!("{name} is declared in {}", unnamed.join(" and "));
-        match console::confirm(&format!("{declared}. Delete?")) {
-            Some(true) => {}
-            Some(false) => return Err(Failure::general("nothing was removed")),
-            None => {
-                return Err(Failure::general(format!(
-                    "{declared}, and there is no terminal to confirm on"
-                ))
-                .action("pass -y"));
-            }
-        }
+    if !unnamed.is_empty() {
+        console::require_consent(
+            line,
+            &format!("delete {}, where {name} is declared?", unnamed.join(" and ")),
+        )?;
     }
     for path in paths {
         std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;

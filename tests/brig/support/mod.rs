@@ -155,6 +155,8 @@ impl World {
         world.set("TMPDIR", &world.top.display().to_string());
         world.set("PATH", &format!("{}:/usr/bin:/bin", bin.display()));
         world.set("GIT_CONFIG_NOSYSTEM", "1");
+        // Never the developer's own keyring. A test that wants one starts it here.
+        world.set("DBUS_SESSION_BUS_ADDRESS", &format!("unix:path={}/bus", world.top.display()));
         world
     }
 

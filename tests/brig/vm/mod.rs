@@ -1,6 +1,7 @@
 //! Each of these boots a real VM.
 
 mod agents;
+mod credentials;
 mod faults;
 mod files;
 mod kvm;

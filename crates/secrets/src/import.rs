@@ -1,0 +1,104 @@
+//! Reads a secret from the sources that its profile declares. Only `secret import` does this.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, Stdio};
+
+use brig_plan::profile::{SecretSpec, Source, SourceKind};
+use brig_plan::secret::Secret;
+use brig_plan::{Attempt, Context, Failure, Result, files};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::keychain::Keychain;
+use crate::{Item, Provenance, value};
+
+/// The first source that has a value wins. One that cannot be read fails the secret.
+pub fn from_sources(context: &Context, spec: &SecretSpec) -> Result<Item> {
+    let locator = |source: &Source| format!("{}:{}", source.from, source.locator());
+    for source in spec.sources() {
+        let found = read(context, source).or_cannot(format_args!("read {}", locator(source)))?;
+        if let Some(raw) = found.filter(|raw| !raw.expose().is_empty()) {
+            return extract(spec, raw, &locator(source));
+        }
+    }
+    let tried: Vec<_> = spec.sources().iter().map(locator).collect();
+    let failure = Failure::general(format!("no value in {}", tried.join(" or ")));
+    Err(spec.hint().into_iter().fold(failure, Failure::action))
+}
+
+/// The command's text is never kept: it may hold a secret of its own.
+pub fn from_command(spec: &SecretSpec, script: &str) -> Result<Item> {
+    let mut child = Command::new("/bin/sh")
+        .args(["-c", script])
+        .stdout(Stdio::piped())
+        .spawn()
+        .or_cannot("run the command")?;
+    let output = child.stdout.take().map_or(Ok(Secret::new("")), value::piped);
+    if output.is_err() {
+        let _ = child.kill();
+    }
+    let status = child.wait().or_cannot("run the command")?;
+    match output.or_cannot("use the command's output")? {
+        _ if !status.success() => Err(Failure::general(format!("the command failed ({status})"))),
+        raw if raw.expose().is_empty() => Err(Failure::general("the command printed nothing")),
+        raw => extract(spec, raw, "command"),
+    }
+}
+
+fn read(context: &Context, source: &Source) -> Result<Option<Secret>, Box<dyn std::error::Error>> {
+    let locator = source.locator();
+    Ok(match source.from {
+        SourceKind::Keychain if cfg!(target_os = "macos") => Keychain::system()
+            .password_of(locator)?
+            .map(|found| value::exact(found.expose()))
+            .transpose()?,
+        SourceKind::Keychain => None,
+        SourceKind::File => files::optional(File::open(context.expand_home(locator)))?
+            .map(value::exact)
+            .transpose()?,
+        SourceKind::Env => {
+            context.raw(locator).map(|found| value::exact(found.as_bytes())).transpose()?
+        }
+    })
+}
+
+fn extract(spec: &SecretSpec, raw: Secret, locator: &str) -> Result<Item> {
+    let bytes = raw.expose().strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw.expose());
+    let wanted = spec.field.is_some() || spec.expiry_field.is_some();
+    let document: Value =
+        wanted.then(|| serde_json::from_slice(bytes).ok()).flatten().unwrap_or_default();
+    let expiry = spec.expiry_field.as_ref().and_then(|field| find(&document, field, Value::as_f64));
+    let expires =
+        expiry.filter(|at| *at > 0.0).and_then(|at| Timestamp::from_millisecond(at as i64).ok());
+    let value = match &spec.field {
+        None => raw,
+        Some(field) => find(&document, field, Value::as_str)
+            .filter(|text| !text.is_empty())
+            .map(Secret::new)
+            .ok_or_else(|| {
+                Failure::general(format!(
+                    "{locator} is not JSON with a non-empty string under {field:?}"
+                ))
+            })?,
+    };
+    Ok(Item { value, provenance: Provenance::new(locator, expires) })
+}
+
+/// The shallowest value under `key` that has the wanted type.
+fn find<'a, T>(document: &'a Value, key: &str, typed: fn(&'a Value) -> Option<T>) -> Option<T> {
+    let mut pending = VecDeque::from([document]);
+    while let Some(node) = pending.pop_front() {
+        if let Some(found) = node.get(key).and_then(typed) {
+            return Some(found);
+        }
+        pending.extend(
+            node.as_object()
+                .into_iter()
+                .flat_map(|object| object.values())
+                .chain(node.as_array().into_iter().flatten()),
+        );
+    }
+    None
+}

@@ -1,0 +1,70 @@
+//! AES-256-GCM, with the secret's name as additional data.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use brig_plan::secret::Secret;
+use brig_plan::{Attempt, Result};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey};
+use ring::rand::{SecureRandom, SystemRandom};
+use zeroize::Zeroizing;
+
+const KEY_PREFIX: &str = "brigsealed1:";
+const MAGIC: &[u8] = b"BRIGSEAL";
+
+pub struct Key(Zeroizing<[u8; 32]>);
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).or_cannot("draw random bytes")?;
+    Ok(bytes)
+}
+
+fn decode(text: &str) -> Option<Zeroizing<Vec<u8>>> {
+    STANDARD.decode(text.trim_end()).ok().map(Zeroizing::new)
+}
+
+/// The older layout: the value itself, in base64.
+pub fn unsealed(password: &str) -> Option<Secret> {
+    decode(password).map(|value| Secret::new(&value[..]))
+}
+
+impl Key {
+    pub fn generate() -> Result<Key> {
+        random().map(|bytes| Key(Zeroizing::new(bytes)))
+    }
+
+    pub fn decode(password: &str) -> Option<Key> {
+        Some(Key(Zeroizing::new(decode(password.strip_prefix(KEY_PREFIX)?)?[..].try_into().ok()?)))
+    }
+
+    pub fn encode(&self) -> Zeroizing<String> {
+        Zeroizing::new([KEY_PREFIX, &Zeroizing::new(STANDARD.encode(*self.0))].concat())
+    }
+
+    fn cipher(&self) -> LessSafeKey {
+        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &*self.0).expect("the key has 32 bytes"))
+    }
+
+    pub fn seal(&self, name: &str, value: &Secret) -> Result<String> {
+        let nonce: [u8; NONCE_LEN] = random()?;
+        let mut body = Vec::with_capacity(value.expose().len() + MAX_TAG_LEN);
+        body.extend_from_slice(value.expose());
+        let sealing = self.cipher().seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(name),
+            &mut body,
+        );
+        sealing.or_cannot("seal the value")?;
+        Ok(STANDARD.encode([MAGIC, &nonce, &body].concat()))
+    }
+
+    pub fn open(&self, name: &str, sealed: &str) -> Option<Secret> {
+        let mut bytes = decode(sealed).filter(|bytes| bytes.starts_with(MAGIC))?;
+        let (nonce, body) = bytes[MAGIC.len()..].split_first_chunk_mut::<NONCE_LEN>()?;
+        let value = self
+            .cipher()
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), body)
+            .ok()?;
+        Some(Secret::new(&*value))
+    }
+}

@@ -1,0 +1,33 @@
+//! Reading a value that is to be stored.
+
+use std::io::{self, Read};
+
+use brig_plan::secret::Secret;
+use zeroize::Zeroizing;
+
+pub const MAX_SIZE: usize = 65536;
+
+/// A file is stored as it is.
+pub fn exact(source: impl Read) -> io::Result<Secret> {
+    checked(&read_past_limit(source)?)
+}
+
+/// Piped text loses the one line ending that `echo` and most tools add.
+pub fn piped(source: impl Read) -> io::Result<Secret> {
+    let bytes = read_past_limit(source)?;
+    checked(bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(&bytes))
+}
+
+fn read_past_limit(source: impl Read) -> io::Result<Zeroizing<Vec<u8>>> {
+    // Room for a line ending and one byte more. It never grows, so it leaves no copy behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_SIZE));
+    source.take(MAX_SIZE as u64 + 3).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn checked(bytes: &[u8]) -> io::Result<Secret> {
+    if bytes.len() > MAX_SIZE {
+        return Err(io::Error::other(format!("it is over the limit of {MAX_SIZE} bytes")));
+    }
+    Ok(Secret::new(bytes))
+}
