@@ -35,6 +35,10 @@ impl<'a> Target<'a> {
         request: &Request,
     ) -> Result<Target<'a>> {
         let record = session.record(context)?;
+        let named_home = context.value(&session.profile().name, "WORKSPACE").map(Into::into);
+        for directory in [&request.project, &request.home, &named_home].into_iter().flatten() {
+            context.lend(&context.expand_home(&directory.to_string_lossy()));
+        }
         let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
         let ground = choice.ground(&session.sandbox)?;
         let vault = Vault::new(context);

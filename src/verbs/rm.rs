@@ -1,5 +1,7 @@
 //! `brig rm`.
 
+use std::path::{Path, PathBuf};
+
 use brig_plan::profile::Catalog;
 use brig_plan::record::{self, Discarded, Record};
 use brig_plan::{Context, Failure, Result, original};
@@ -45,7 +47,7 @@ fn one(context: &Context, line: &Line) -> Result<u8> {
         if dry_run { "would forget" } else { "forgot" },
         session.reference()
     ));
-    Err(match record.own_home(context).filter(|home| home.exists()) {
+    Err(match deletable(context, &record).filter(|home| home.exists()) {
         Some(home) => failure.note(format!(
             "its guest home {} stays until the next run, which deletes it",
             home.display()
@@ -103,16 +105,25 @@ fn remove(
     }
     say("removed", "would remove", sandbox.into())?;
     let Some(record) = record else { return Ok(()) };
-    let home = format!("the guest home {}", record.home.display());
-    if let Some(own) = record.own_home(context) {
-        if !dry_run {
-            let spinner = Spinner;
-            spinner.stage(&format!("deleting {home}"));
-            Discarded::of(context, own).sweep(own)?;
+    let named = |home: &Path| format!("the guest home {}", home.display());
+    if let Some(made) = record.made_home(context) {
+        if let Some(tenant) = record.tenant_of(context, made) {
+            say(
+                "left",
+                "would leave",
+                format!("{}, since {} is in it", named(made), tenant.display()),
+            )?;
+        } else {
+            if !dry_run {
+                let spinner = Spinner;
+                spinner.stage(&format!("deleting {}", named(made)));
+                Discarded::of(context, made).sweep(made)?;
+            }
+            say("deleted", "would delete", named(made))?;
         }
-        say("deleted", "would delete", home)?;
-    } else {
-        say("left", "would leave", home)?;
+    }
+    if record.made_home(context) != Some(&record.home) {
+        say("left", "would leave", named(&record.home))?;
     }
     record.project.iter().try_for_each(|project| {
         say("left", "would leave", format!("the project {}", project.display()))
@@ -124,6 +135,10 @@ fn forget(context: &Context, sandbox: &str, record: Option<&Record>) -> Result<(
     original::forget(context, sandbox)?;
     record::forget(context, sandbox)?;
     record
-        .and_then(|record| record.own_home(context))
+        .and_then(|record| deletable(context, record))
         .map_or(Ok(()), |home| Discarded::of(context, home).mark())
+}
+
+fn deletable<'a>(context: &Context, record: &'a Record) -> Option<&'a PathBuf> {
+    record.made_home(context).filter(|home| record.tenant_of(context, home).is_none())
 }

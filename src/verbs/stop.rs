@@ -3,7 +3,7 @@
 use brig_plan::record::Record;
 use brig_plan::resolve::check_published;
 use brig_plan::session::Session;
-use brig_plan::{Context, Result};
+use brig_plan::{Context, Failure, Notice, Result};
 use brig_runtime::Progress;
 
 use crate::console::Spinner;
@@ -33,10 +33,16 @@ pub fn existing<'a>(
             record
         }
         Err(failure) => {
-            context.warn(brig_plan::Notice::new(failure.notice.text));
+            context.warn(Notice::new(failure.notice.text));
             None
         }
     };
+    if let Some(owner) =
+        record.as_ref().map(Record::reference).filter(|r| *r != session.reference())
+    {
+        let failure = Failure::not_found(format!("no sandbox for {}", line.operand(0)));
+        return Err(failure.note(format!("{} belongs to {owner}", session.sandbox)));
+    }
     let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
     Ok((session, record, choice))
 }

@@ -20,7 +20,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use brig_protocol::{Boot, FromGuest, Input, ToGuest};
+use brig_protocol::{Boot, FromGuest, Input, Output, ToGuest};
 use rustix::process::{Resource, Rlimit};
 
 use crate::children::Children;
@@ -50,6 +50,9 @@ fn serve() -> io::Result<()> {
         return Err(io::Error::other("the host sent no boot message"));
     };
     let root = prepare(&boot).inspect_err(|error| {
+        // The host ends QEMU on hearing of it, so the console comes first.
+        eprintln!("brig-init: {error}");
+        let _ = rustix::termios::tcdrain(io::stderr());
         let _ = port.send(&FromGuest::BootFailed(error.to_string()));
     })?;
     let children = Children::start();
@@ -63,6 +66,9 @@ fn serve() -> io::Result<()> {
             ToGuest::Session(id, Input::Start(command)) => {
                 root.forget_cached_names();
                 sessions.extend(session::start(id, command, &port, &children).map(|s| (id, s)));
+            }
+            ToGuest::Session(id, Input::Ping) => {
+                port.send(&FromGuest::Session(id, Output::InputTaken))?;
             }
             ToGuest::Session(id, Input::Hangup) => drop(sessions.remove(&id)),
             ToGuest::Session(id, input) => {

@@ -195,7 +195,7 @@ impl Session<'_> {
             }
             Input::OutputTaken => self.credit += 1,
             Input::Close(closed) => self.outputs.retain(|(stream, _)| *stream != closed),
-            Input::Start(_) | Input::Hangup => {}
+            Input::Start(_) | Input::Hangup | Input::Ping => {}
         }
     }
 

@@ -1,10 +1,11 @@
 //! Git in the guest: the commit identity, and the credential helper of `BRIG_GIT_CONFIG`.
 
 use std::collections::HashMap;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
 use brig_plan::document::Document;
-use brig_plan::{Context, Failure, Notice, Plan, Result};
+use brig_plan::{Context, Failure, Notice, Plan, Result, tool};
 
 use crate::handle::GuestHome;
 
@@ -12,6 +13,8 @@ const HELPER: &str = ".brig-git-credential";
 const GENERATED: &str = ".gitconfig.brig";
 const INCLUDE: &str = "~/.gitconfig.brig";
 const FALLBACK_USER: &str = "x-access-token";
+
+const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const HELPER_SCRIPT: &str = r#"#!/bin/sh
 # Written by brig at each run. The token stays in the environment.
@@ -133,10 +136,15 @@ fn check_host(host: &str) -> Result<String> {
 fn host_config(context: &Context) -> HashMap<String, String> {
     let Some(git) = context.which("git") else { return HashMap::new() };
     let mut command = Command::new(git);
-    command
-        .args(["config", "-z", "--get-regexp", r"^(user\.(name|email)|github\.user)$"])
-        .stdin(Stdio::null());
-    let output = command.output().map(|output| output.stdout).unwrap_or_default();
+    command.args(["config", "-z", "--get-regexp", r"^(user\.(name|email)|github\.user)$"]);
+    // The guest can make the project's config include a FIFO.
+    let output = tool::output_within(&mut command, b"", GIT_TIMEOUT).inspect_err(|error| {
+        let notice = Notice::new(format!("cannot read your git identity: {error}"));
+        context.warn(
+            notice.action("look at this repository's .git/config, which a sandbox can write"),
+        );
+    });
+    let output = output.map(|output| output.stdout).unwrap_or_default();
     let entries = String::from_utf8_lossy(&output);
     let pairs = entries.split('\0').filter_map(|entry| entry.split_once('\n'));
     pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()

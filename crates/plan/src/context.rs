@@ -4,8 +4,11 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::{Failure, Notice, Result};
+use crate::directory::follow;
+use crate::dirs::Dirs;
+use crate::{Failure, Notice, Result, record};
 
 pub struct Context {
     variables: HashMap<OsString, OsString>,
@@ -13,35 +16,8 @@ pub struct Context {
     /// Empty when the directory has been deleted.
     pub cwd: PathBuf,
     warnings: Box<dyn Fn(Notice) + Send + Sync>,
-}
-
-#[derive(Default)]
-pub struct Dirs {
-    pub home: PathBuf,
-    pub state: PathBuf,
-    /// Where the original keeps its network and port records.
-    pub gateway: PathBuf,
-    pub config: PathBuf,
-    pub profiles: PathBuf,
-    pub policies: PathBuf,
-    pub cache: PathBuf,
-    pub data: PathBuf,
-}
-
-impl Dirs {
-    /// Everything that decides what a sandbox may do. No guest sees any of it.
-    pub fn own(&self) -> [&Path; 6] {
-        [&self.state, &self.config, &self.profiles, &self.policies, &self.cache, &self.data]
-            .map(PathBuf::as_path)
-    }
-
-    pub fn homes(&self) -> PathBuf {
-        self.state.join("homes")
-    }
-
-    pub fn sandboxes(&self) -> PathBuf {
-        self.state.join("sandboxes")
-    }
+    lent: Mutex<Vec<PathBuf>>,
+    recorded: OnceLock<Vec<PathBuf>>,
 }
 
 /// A `BRIG_*` variable that is set.
@@ -65,7 +41,8 @@ impl Context {
         warnings: Box<dyn Fn(Notice) + Send + Sync>,
     ) -> Result<Context> {
         let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        let mut context = Context { variables, dirs: Dirs::default(), cwd, warnings };
+        let (dirs, lent, recorded) = Default::default();
+        let mut context = Context { variables, dirs, cwd, warnings, lent, recorded };
         context.dirs = context.find_dirs()?;
         Ok(context)
     }
@@ -146,9 +123,56 @@ impl Context {
             .map_or_else(|_| path.into(), |rest| self.dirs.home.join(rest))
     }
 
-    /// Looks in the absolute directories of PATH. A relative one could be the project's.
+    /// The absolute directories of PATH that have `program`. A relative one could be the project's.
+    pub fn on_path(&self, program: &str) -> impl Iterator<Item = PathBuf> {
+        let found = which::which_in_global(program, self.raw("PATH")).into_iter().flatten();
+        found.filter(|path| path.is_absolute())
+    }
+
+    /// A program to run on the host, so never one that a guest could have written.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
-        which::which_in_global(program, self.raw("PATH")).ok()?.find(|path| path.is_absolute())
+        self.on_path(program).find(|path| self.is_out_of_reach(path))
+    }
+
+    /// PATH, for a program that starts others.
+    pub fn safe_path(&self) -> OsString {
+        let entries = std::env::split_paths(self.raw("PATH").unwrap_or_default());
+        let safe = entries.filter(|path| path.is_absolute() && self.is_out_of_reach(path));
+        std::env::join_paths(safe).unwrap_or_default()
+    }
+
+    fn is_out_of_reach(&self, path: &Path) -> bool {
+        let mut planted = false;
+        let real = follow(path, &mut |link, _| planted |= self.guest_writes(link));
+        real.is_ok_and(|real| !planted && !self.guest_writes(&real))
+    }
+
+    /// Notes a directory that this command may give to a guest.
+    pub fn lend(&self, directory: &Path) {
+        let real = real_prefix(&self.cwd.join(directory));
+        self.lent
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(real.parent().is_some().then_some(real));
+    }
+
+    /// Whether a real path is in the project or home of any sandbox.
+    pub fn guest_writes(&self, path: &Path) -> bool {
+        let holds = |tops: &[PathBuf]| tops.iter().any(|top| path.starts_with(top));
+        let recorded = || {
+            let records = record::readable(self).into_iter();
+            records
+                .flat_map(|record| record.project.into_iter().chain([record.home]))
+                .filter(|top| top.is_absolute())
+                .collect()
+        };
+        // Spares most commands the reading of every record.
+        let is_system =
+            ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].iter().any(|top| path.starts_with(top));
+        !is_system
+            && (path.starts_with(self.dirs.homes())
+                || holds(&self.lent.lock().unwrap_or_else(PoisonError::into_inner))
+                || holds(self.recorded.get_or_init(recorded)))
     }
 
     pub fn warn(&self, notice: Notice) {

@@ -2,8 +2,11 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Dir, DirEntry, FileType, Mode, OFlags};
 
 use crate::{Attempt, Result};
 
@@ -68,25 +71,41 @@ pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
 }
 
 /// Deletes a tree that the guest has written, read-only directories included. Follows no link.
+///
+/// Each directory is moved to the top before it is entered, so any depth takes two descriptors.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    match optional(fs::remove_dir_all(path)) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            unlock_directories(path)?;
-            fs::remove_dir_all(path)
-        }
-        result => result.map(drop),
+    match optional(path.symlink_metadata())? {
+        Some(metadata) if metadata.is_dir() => {}
+        found => return found.map_or(Ok(()), |_| fs::remove_file(path)),
     }
-}
-
-fn unlock_directories(top: &Path) -> io::Result<()> {
-    let mut pending = vec![top.to_owned()];
-    while let Some(path) = pending.pop() {
-        if path.symlink_metadata()?.is_dir() {
-            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
-            for entry in fs::read_dir(&path)? {
-                pending.push(entry?.path());
+    let open = |parent: BorrowedFd<'_>, name: &Path| {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        rustix::fs::openat(parent, name, flags, Mode::empty())
+    };
+    let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
+    let top = open(CWD, path)?;
+    let (mut pending, mut numbers) = (vec![".".to_owned()], 0u64..);
+    while let Some(name) = pending.pop() {
+        let directory = open(top.as_fd(), name.as_ref())?;
+        let entries = Dir::read_from(&directory)?.collect::<Result<Vec<_>, _>>()?;
+        for entry in entries.iter().map(DirEntry::file_name).filter(|e| ![c".", c".."].contains(e))
+        {
+            let mode = rustix::fs::statat(&directory, entry, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
+            if !FileType::from_raw_mode(mode).is_dir() {
+                rustix::fs::unlinkat(&directory, entry, AtFlags::empty())?;
+                continue;
+            } else if !Mode::from_raw_mode(mode).contains(Mode::RWXU) {
+                rustix::fs::chmodat(&directory, entry, Mode::RWXU, AtFlags::empty())?;
             }
+            let mut names = numbers.by_ref().map(|number| format!(".{number}"));
+            let free = names.find(|name| path.join(name).symlink_metadata().is_err());
+            let free = free.unwrap_or_default();
+            rustix::fs::renameat(&directory, entry, &top, &free)?;
+            pending.push(free);
+        }
+        if name != "." {
+            rustix::fs::unlinkat(&top, name, AtFlags::REMOVEDIR)?;
         }
     }
-    Ok(())
+    fs::remove_dir(path)
 }

@@ -30,7 +30,7 @@ pub struct HostAgent {
 
 struct Finder<'a> {
     context: &'a Context,
-    /// The host directories that this guest writes.
+    /// The host directories that this guest sees already.
     writable: &'a [&'a Path],
     found: HostAgent,
 }
@@ -49,7 +49,8 @@ pub fn find(context: &Context, binary: &str, writable: &[&Path]) -> Result<HostA
 
 impl Finder<'_> {
     fn add_program(&mut self, name: &str) -> Result<Option<PathBuf>> {
-        let Some(on_path) = self.context.which(name).filter(|_| !name.contains('/')) else {
+        let Some(on_path) = self.context.on_path(name).next().filter(|_| !name.contains('/'))
+        else {
             return Ok(None);
         };
         let program = self.resolve(&on_path)?;
@@ -110,16 +111,24 @@ impl Finder<'_> {
         Ok(())
     }
 
-    /// A link that this guest could have written may lead only to what the guest already sees.
+    /// A link that any guest could have written may lead only within its `node_modules`, or to
+    /// what this guest sees already.
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        let is_writable = |path: &Path| self.writable.iter().any(|top| path.starts_with(top));
-        let mut planted = false;
-        let real = follow(path, &mut |link, _| planted |= is_writable(link));
+        let mut planted = Vec::new();
+        let real = follow(path, &mut |link, _| {
+            planted.extend(self.context.guest_writes(link).then(|| link.to_owned()));
+        });
         let real = real.or_cannot(format_args!("resolve {}", path.display()))?;
-        if planted && !is_writable(&real) && !real.starts_with("/usr") {
+        let is_seen =
+            real.starts_with("/usr") || self.writable.iter().any(|top| real.starts_with(top));
+        let stays_in_its_packages = |link: &PathBuf| {
+            let modules = link.ancestors().filter(|top| top.ends_with("node_modules")).last();
+            modules.is_some_and(|modules| real.starts_with(modules))
+        };
+        if !is_seen && !planted.iter().all(stays_in_its_packages) {
             return Err(refusal(
                 &real,
-                &format!("{} leads there by a link that the sandbox can write", path.display()),
+                &format!("{} leads there by a link that a sandbox can write", path.display()),
             ));
         }
         Ok(real)

@@ -11,6 +11,7 @@ pub mod capabilities;
 pub mod context;
 pub mod credentials;
 pub mod directory;
+pub mod dirs;
 pub mod failure;
 pub mod files;
 pub mod host_agent;
@@ -26,6 +27,7 @@ pub mod resolve;
 pub mod secret;
 pub mod session;
 pub mod text;
+pub mod tool;
 
 pub use context::Context;
 pub use failure::{Attempt, Failure, Notice, Result};

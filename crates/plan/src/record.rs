@@ -1,7 +1,7 @@
 //! The one record of a sandbox: whose it is, and the settings that belong to it.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,9 @@ pub struct Record {
     pub home: PathBuf,
     /// brig made the home, and deletes it with the sandbox.
     pub ephemeral: bool,
+    /// A home that brig made, before the session was given another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_home: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -74,11 +77,21 @@ impl Record {
         Ref { agent: self.agent.clone(), label: self.session.as_deref().map(slug) }
     }
 
-    /// The home, if it is brig's to delete. Only a direct child of `homes/` ever is.
-    pub fn own_home(&self, context: &Context) -> Option<&PathBuf> {
-        let parent = self.home.parent().map(crate::context::real_prefix);
-        let direct = self.home.file_name().is_some() && parent == Some(context.dirs.homes());
-        (self.ephemeral && direct).then_some(&self.home)
+    /// The home that is brig's to delete. Only a direct child of `homes/` ever is.
+    pub fn made_home(&self, context: &Context) -> Option<&PathBuf> {
+        let home = if self.ephemeral { &self.home } else { self.earlier_home.as_ref()? };
+        let parent = home.parent().map(crate::context::real_prefix);
+        (home.file_name().is_some() && parent == Some(context.dirs.homes())).then_some(home)
+    }
+
+    /// A project or named home inside `home`, which deleting it would take along.
+    pub fn tenant_of(&self, context: &Context, home: &Path) -> Option<PathBuf> {
+        let records = readable(context).into_iter().chain([self.clone()]);
+        let mut mounted = records.flat_map(|record| {
+            let is_named = !record.ephemeral || record.sandbox != self.sandbox;
+            record.project.into_iter().chain(is_named.then_some(record.home))
+        });
+        mounted.find(|directory| directory.starts_with(home))
     }
 }
 
@@ -99,6 +112,11 @@ pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
     Ok(names)
 }
 
+pub fn readable(context: &Context) -> Vec<Record> {
+    let names = sandboxes(context).unwrap_or_default();
+    names.iter().filter_map(|sandbox| Record::load(context, sandbox).ok()?).collect()
+}
+
 pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
     let directory = directory(context, sandbox);
     files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))
@@ -114,7 +132,7 @@ pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<
 pub struct Discarded(PathBuf);
 
 impl Discarded {
-    pub fn of(context: &Context, home: &std::path::Path) -> Discarded {
+    pub fn of(context: &Context, home: &Path) -> Discarded {
         Discarded(context.dirs.state.join("discarded").join(home.file_name().unwrap_or_default()))
     }
 
@@ -129,7 +147,7 @@ impl Discarded {
     }
 
     /// Deletes the home if it is marked.
-    pub fn sweep(&self, home: &std::path::Path) -> Result<()> {
+    pub fn sweep(&self, home: &Path) -> Result<()> {
         if !self.0.exists() {
             return Ok(());
         }

@@ -135,6 +135,7 @@ pub fn resolve(
             session: session.name.clone(),
             home: home.host.clone(),
             ephemeral,
+            earlier_home: record.made_home(context).filter(|_| !ephemeral).cloned(),
             project: project.as_ref().map(|project| project.host.clone()),
             image: Some(image.reference.clone()),
             posture: Some(asked),
@@ -184,7 +185,11 @@ fn home(
             let suffix = session.slug.iter().map(|slug| format!("-{slug}")).collect::<String>();
             (format!("{}{suffix}", utf8(&named)?).into(), false)
         }
-        None => match record.own_home(context).and_then(|home| home.file_name()) {
+        None => match record
+            .made_home(context)
+            .filter(|_| record.ephemeral)
+            .and_then(|home| home.file_name())
+        {
             Some(name) => (context.dirs.homes().join(name), true),
             None if record.home.is_absolute() => (record.home.clone(), false),
             None => (context.dirs.homes().join(&session.sandbox), true),

@@ -81,6 +81,8 @@ pub enum Input {
     Close(Stream),
     /// The client has gone.
     Hangup,
+    /// In place of `Start`. PID 1 answers with `InputTaken`.
+    Ping,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -84,7 +84,7 @@ impl FileSystem for Server {
         _: Extensions,
     ) -> Result<Entry> {
         let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
-        Ok(self.tree().make(parent, Name::new(name)?, make)?)
+        Ok(self.tree().make(parent, Name::new(name)?, FileType::Symlink, make)?)
     }
 
     fn mknod(
@@ -103,7 +103,7 @@ impl FileSystem for Server {
         }
         let mode = safe_mode(mode, kind);
         let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, mode, 0);
-        Ok(self.tree().make(parent, Name::new(name)?, make)?)
+        Ok(self.tree().make(parent, Name::new(name)?, kind, make)?)
     }
 
     fn mkdir(
@@ -117,7 +117,7 @@ impl FileSystem for Server {
     ) -> Result<Entry> {
         let mode = safe_mode(mode, FileType::Directory);
         let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, mode);
-        Ok(self.tree().make(parent, Name::new(name)?, make)?)
+        Ok(self.tree().make(parent, Name::new(name)?, FileType::Directory, make)?)
     }
 
     fn unlink(&self, _: Context, parent: u64, name: &CStr) -> Result<()> {
@@ -273,7 +273,7 @@ impl FileSystem for Server {
         offset: u64,
     ) -> Result<Listing> {
         let tree = self.tree();
-        Listing::read(tree.nodes.share_of(node)?, tree.file(node, handle)?, offset, size)
+        Listing::read(&tree.nodes, node, tree.file(node, handle)?, offset, size)
     }
 
     fn fsyncdir(&self, context: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {

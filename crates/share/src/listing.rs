@@ -8,7 +8,8 @@ use virtiofsd::filesystem::{DirEntry, DirectoryIterator};
 use virtiofsd::read_dir::ReadDir;
 
 use crate::host::Status;
-use crate::share::Share;
+use crate::nodes::{NodeId, Nodes};
+use crate::share::Standing;
 
 const MAX_BATCH: usize = 1 << 20;
 
@@ -26,7 +27,14 @@ struct Listed {
 }
 
 impl Listing {
-    pub fn read(share: &Share, directory: &File, offset: u64, size: u32) -> io::Result<Listing> {
+    pub fn read(
+        nodes: &Nodes,
+        id: NodeId,
+        directory: &File,
+        offset: u64,
+        size: u32,
+    ) -> io::Result<Listing> {
+        let share = nodes.share_of(id)?;
         let device = Status::of(directory)?.inode().0;
         let buffer = vec![0; (size as usize).min(MAX_BATCH)];
         let mut batch = ReadDir::new(directory, offset, buffer)?;
@@ -35,7 +43,9 @@ impl Listing {
             // A mount point is listed under the inode that it covers, so ask about each directory.
             let may_be_hidden = matches!(entry.type_ as u8, libc::DT_DIR | libc::DT_UNKNOWN)
                 && !matches!(entry.name.to_bytes(), b"." | b"..");
-            if may_be_hidden && Status::at(directory, entry.name).is_ok_and(|s| share.hides(&s)) {
+            if may_be_hidden && Status::at(directory, entry.name).is_ok_and(|s| share.hides(&s))
+                || nodes.standing(id, entry.name)? == Standing::Hidden
+            {
                 continue;
             }
             let inode = share.guest_inode((device, entry.ino));

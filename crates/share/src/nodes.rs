@@ -4,16 +4,17 @@
 //! more, the answer is ESTALE, on which the guest's kernel looks the path up again.
 
 use std::collections::HashMap;
-use std::ffi::CString;
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Weak};
 
 use rustix::io::{Errno, Result};
 
 use crate::host::{self, Identity, Status, Version};
 use crate::name::Name;
-use crate::share::Share;
+use crate::share::{Share, Standing};
 
 pub type NodeId = u64;
 
@@ -179,9 +180,16 @@ impl Nodes {
         })
     }
 
-    fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
-        let mut names = vec![place.1.to_bytes()];
-        let mut parent = self.get(place.0)?;
+    pub fn standing(&self, parent: NodeId, name: &CStr) -> Result<Standing> {
+        self.share_of(parent)?.standing(name, || {
+            Ok(self.route(parent, name)?.into_iter().map(OsStr::from_bytes).collect())
+        })
+    }
+
+    /// The names that lead from the share's root to `name` in `parent`.
+    fn route<'a>(&'a self, parent: NodeId, name: &'a CStr) -> Result<Vec<&'a [u8]>> {
+        let mut names = vec![name.to_bytes()];
+        let mut parent = self.get(parent)?;
         while !parent.is_share_root() {
             // Renames on the host can leave our names in a circle.
             let (id, name) =
@@ -189,9 +197,14 @@ impl Nodes {
             names.push(name.to_bytes());
             parent = self.get(*id)?;
         }
+        names.reverse();
+        Ok(names)
+    }
+
+    fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
         let mut directory = share.pin_root()?;
         let mut path = Vec::new();
-        for name in names.into_iter().rev() {
+        for name in self.route(place.0, &place.1)? {
             if path.len() + name.len() + 1 >= PATH_MAX {
                 directory = host::pin_beneath(&directory, &std::mem::take(&mut path))?;
             }

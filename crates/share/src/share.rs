@@ -1,7 +1,7 @@
 //! One host directory or file that the guest may see, and the rules that go with it.
 
 use std::collections::HashSet;
-use std::ffi::CString;
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -20,10 +20,20 @@ pub struct Share {
     pub writable: bool,
     member: Option<PathBuf>,
     device: u64,
-    /// By inode, so that they stay hidden when a parent is renamed.
+    /// By inode, so that they stay hidden when the host renames a parent.
     hidden: HashSet<Inode>,
+    /// By path below the share too, so that the guest cannot make one that is absent.
+    reserved: Vec<PathBuf>,
     /// What leads to a hidden directory. Moving it aside would let the guest plant its own there.
     anchored: HashSet<Inode>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Free,
+    /// On the way to something hidden. The guest may make it, but only as an empty directory.
+    Anchor,
+    Hidden,
 }
 
 impl Share {
@@ -35,11 +45,15 @@ impl Share {
             };
             io::Error::other(format!("cannot share {}: {cause}", spec.path.display()))
         })?;
-        let (mut hidden, mut anchored) = (HashSet::new(), HashSet::new());
+        let top: PathBuf = [&spec.path].into_iter().chain(&spec.member).collect();
+        let (mut hidden, mut reserved, mut anchored) = (HashSet::new(), Vec::new(), HashSet::new());
         for path in &spec.hidden {
-            let Ok(real) = path.canonicalize() else { continue };
-            hidden.extend(inode_of(&real));
-            anchored.extend(path.ancestors().chain(real.ancestors()).filter_map(inode_of));
+            let real = path.canonicalize();
+            let spellings = || [path].into_iter().chain(&real);
+            let below = spellings().filter_map(|path| path.strip_prefix(&top).ok());
+            reserved.extend(below.filter(|path| path.file_name().is_some()).map(Path::to_owned));
+            hidden.extend(real.iter().filter_map(|real| inode_of(real)));
+            anchored.extend(spellings().flat_map(|path| path.ancestors()).filter_map(inode_of));
         }
         Ok(Share {
             name: CString::new(spec.name.as_str())?,
@@ -48,6 +62,7 @@ impl Share {
             writable: spec.writable,
             member: spec.member.clone(),
             hidden,
+            reserved,
             anchored,
         })
     }
@@ -67,7 +82,27 @@ impl Share {
         self.hidden.contains(&status.inode())
     }
 
-    /// Whether the file may be removed, renamed or replaced.
+    /// `path` gives the entry's path below the share. It is asked only when the name could matter.
+    pub fn standing(
+        &self,
+        name: &CStr,
+        path: impl FnOnce() -> Result<PathBuf>,
+    ) -> Result<Standing> {
+        let name = OsStr::from_bytes(name.to_bytes());
+        if !self.reserved.iter().flatten().any(|part| part == name) {
+            return Ok(Standing::Free);
+        }
+        let path = path()?;
+        Ok(if self.reserved.iter().any(|reserved| path.starts_with(reserved)) {
+            Standing::Hidden
+        } else if self.reserved.iter().any(|reserved| reserved.starts_with(&path)) {
+            Standing::Anchor
+        } else {
+            Standing::Free
+        })
+    }
+
+    /// Whether the file may be removed, renamed or replaced, or have its mode changed.
     pub fn check_movable(&self, status: &Status) -> Result<()> {
         if self.anchored.contains(&status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
     }

@@ -105,6 +105,26 @@ fn every_request_refuses_a_name_that_is_not_one_component() {
 }
 
 #[test]
+fn what_is_hidden_cannot_be_made_after_the_host_deletes_it() {
+    let fixture = Fixture::new();
+    let (share, file) = (fixture.find("rw").unwrap(), fixture.find("rw/file").unwrap());
+    let closed = SetattrIn { mode: 0, ..SetattrIn::default() };
+    let config = fixture.find("rw/config").unwrap();
+    let chmod = fixture.server.setattr(guest(), config, closed, None, SetattrValid::MODE);
+    assert_eq!(errno(chmod), libc::EBUSY);
+
+    fs::remove_dir_all(fixture.top.join("rw/config")).unwrap();
+    let attempts = fixture.changes(share, c"config", file);
+    assert_eq!((attempts[0], &attempts[1..]), (0, &[libc::EBUSY; 8][..]), "only mkdir may");
+    let config = fixture.find("rw/config").unwrap();
+    assert_eq!(fixture.changes(config, c"brig", file), [libc::EBUSY; 9]);
+
+    fs::create_dir(fixture.top.join("rw/config/brig")).unwrap();
+    assert_eq!(errno(fixture.find("rw/config/brig")), libc::ENOENT);
+    assert_eq!(fixture.list("rw/config"), [".", ".."]);
+}
+
+#[test]
 fn a_read_only_share_refuses_every_change() {
     let fixture = Fixture::new();
     let (share, file) = (fixture.find("ro").unwrap(), fixture.find("ro/file").unwrap());

@@ -15,7 +15,7 @@ use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 use crate::host::{self, Descriptors, Status};
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
-use crate::share::Share;
+use crate::share::{Share, Standing};
 
 pub type HandleId = u64;
 
@@ -85,6 +85,7 @@ impl Tree {
             if status.kind().is_symlink() {
                 return Err(Errno::OPNOTSUPP);
             }
+            self.nodes.share_of(id)?.check_movable(&status)?;
             self.descriptors.chmod(&pinned, host::safe_mode(wanted.mode, status.kind()))?;
         }
         if valid.contains(SetattrValid::SIZE) {
@@ -107,9 +108,10 @@ impl Tree {
         &mut self,
         parent: NodeId,
         name: Name<'_>,
+        kind: FileType,
         make: impl Fn(&OwnedFd, &CStr) -> Result<()>,
     ) -> Result<Entry> {
-        let directory = self.writable_directory(parent)?;
+        let directory = self.directory_for(parent, name, kind.is_dir())?;
         self.descriptors.as_root(&[&directory], || make(&directory, name.as_c_str()))?;
         self.adopt(parent, name, Status::at(directory, name.as_c_str())?)
     }
@@ -117,7 +119,7 @@ impl Tree {
     pub fn link(&mut self, id: NodeId, parent: NodeId, name: Name<'_>) -> Result<Entry> {
         // Else a file of a read-only share would gain a name in a writable one.
         self.check_same_share(id, parent)?;
-        let directory = self.writable_directory(parent)?;
+        let directory = self.directory_for(parent, name, false)?;
         let (pinned, _) = self.nodes.pin(id)?;
         let link = || self.descriptors.link(&pinned, &directory, name.as_c_str());
         self.descriptors.as_root(&[&directory], link)?;
@@ -125,7 +127,7 @@ impl Tree {
     }
 
     pub fn remove(&mut self, parent: NodeId, name: Name<'_>, flags: AtFlags) -> Result<()> {
-        let directory = self.writable_directory(parent)?;
+        let directory = self.directory_for(parent, name, false)?;
         let status = self.movable(parent, &directory, name)?.ok_or(Errno::NOENT)?;
         let unlink = || rustix::fs::unlinkat(&directory, name.as_c_str(), flags);
         self.descriptors.as_root(&[&directory], unlink)?;
@@ -142,7 +144,8 @@ impl Tree {
         if !(RenameFlags::EXCHANGE | RenameFlags::NOREPLACE).contains(flags) {
             return Err(Errno::INVAL);
         }
-        let (source, target) = (self.writable_directory(from.0)?, self.writable_directory(to.0)?);
+        let source = self.directory_for(from.0, from.1, false)?;
+        let target = self.directory_for(to.0, to.1, false)?;
         let moved = self.movable(from.0, &source, from.1)?.ok_or(Errno::NOENT)?;
         let replaced = self.movable(to.0, &target, to.1)?;
         self.descriptors.as_root(&[&source, &target], || {
@@ -193,7 +196,7 @@ impl Tree {
         mode: u32,
         flags: u32,
     ) -> Result<(Entry, HandleId)> {
-        let directory = self.writable_directory(parent)?;
+        let directory = self.directory_for(parent, name, false)?;
         let asked = OFlags::from_bits_retain(flags);
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = host::safe_mode(mode, FileType::RegularFile);
@@ -274,9 +277,15 @@ impl Tree {
         self.descriptors.as_root(lendable, || self.descriptors.reopen(pinned, flags))
     }
 
-    fn writable_directory(&self, id: NodeId) -> Result<OwnedFd> {
-        self.nodes.share_of(id)?.check_writable()?;
-        Ok(self.nodes.pin(id)?.0)
+    /// Pins `parent`, if the guest may change its entry `name`.
+    fn directory_for(&self, parent: NodeId, name: Name<'_>, is_mkdir: bool) -> Result<OwnedFd> {
+        self.nodes.share_of(parent)?.check_writable()?;
+        match self.nodes.standing(parent, name.as_c_str())? {
+            Standing::Anchor if is_mkdir => {}
+            Standing::Anchor | Standing::Hidden => return Err(Errno::BUSY),
+            Standing::Free => {}
+        }
+        Ok(self.nodes.pin(parent)?.0)
     }
 
     fn check_same_share(&self, one: NodeId, other: NodeId) -> Result<()> {
@@ -300,7 +309,9 @@ impl Tree {
     }
 
     fn adopt(&mut self, parent: NodeId, name: Name<'_>, status: Status) -> Result<Entry> {
-        if self.nodes.share_of(parent)?.hides(&status) {
+        if self.nodes.share_of(parent)?.hides(&status)
+            || self.nodes.standing(parent, name.as_c_str())? == Standing::Hidden
+        {
             return Err(Errno::NOENT);
         }
         let id = self.nodes.remember(parent, name, &status)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use brig_gateway::Settings;
 use brig_plan::{Attempt, Failure, Result, text};
-use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+use brig_protocol::{Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, read_frame, write_frame};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -95,6 +95,16 @@ impl Client {
 
     pub fn ping(&self) -> Option<u32> {
         self.ask(&Request::Ping).ok()
+    }
+
+    /// The supervisor outlives a guest that has halted or hung, so this asks the guest itself.
+    pub fn guest_answers(&self, patience: Duration) -> Result<bool> {
+        let stream = self.open(&Request::Session)?;
+        let answer = stream
+            .set_read_timeout(Some(patience))
+            .and_then(|()| write_frame(&stream, &Input::Ping))
+            .and_then(|()| read_frame::<Output>(&stream, MAX_GUEST_FRAME));
+        Ok(answer.is_ok())
     }
 
     pub fn configure_network(&self, settings: Settings) -> Result<()> {

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use brig_plan::capabilities::Capabilities;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::resolve::Ground;
-use brig_plan::{Attempt, Context, Notice, Plan, Result, files, record};
+use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, record};
 use brig_runtime::{Check, Exec, Exit, Log, Progress, Runtime, State};
 
 use crate::accelerator::Accelerator;
@@ -132,8 +132,23 @@ impl Runtime for Builtin<'_> {
     }
 
     fn update(&self, plan: &Plan) -> Result<()> {
-        let Some(settings) = machine::network_settings(plan) else { return Ok(()) };
-        self.client(&plan.sandbox).configure_network(settings)
+        let (client, patience) =
+            (self.client(&plan.sandbox), machine::patience(self.context, plan));
+        machine::network_settings(plan)
+            .map_or(Ok(()), |settings| client.configure_network(settings))?;
+        if client.guest_answers(patience)? {
+            return Ok(());
+        }
+        // It may only be busy, so ending what runs in it is left to the user.
+        Err(Failure::general(format!(
+            "{} has not answered in {} s",
+            plan.sandbox,
+            patience.as_secs()
+        ))
+        .action(format!(
+            "if it has hung, run `brig stop {}` and try again",
+            plan.record.reference()
+        )))
     }
 
     fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use brig_gateway::Settings;
 use brig_plan::plan::Posture;
 use brig_plan::profile::VolumeKind;
-use brig_plan::{Attempt, Context, Plan, Result, files};
+use brig_plan::{Attempt, Context, Plan, Result};
 use brig_protocol::{Boot, Interface, Mount, MountSource};
 use brig_share::ShareSpec;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,6 @@ impl Machine {
             }),
             hostname,
         };
-        let seconds = context.number(&plan.profile.name, "READY_TIMEOUT").unwrap_or(READY_TIMEOUT);
         Ok(Machine {
             directory,
             qemu,
@@ -74,9 +73,15 @@ impl Machine {
             shares,
             network,
             boot,
-            ready_timeout: Duration::from_secs(seconds.into()),
+            ready_timeout: patience(context, plan),
         })
     }
+}
+
+/// How long the guest may take to answer.
+pub fn patience(context: &Context, plan: &Plan) -> Duration {
+    let seconds = context.number(&plan.profile.name, "READY_TIMEOUT").unwrap_or(READY_TIMEOUT);
+    Duration::from_secs(seconds.into())
 }
 
 /// Absent for an offline sandbox, which has no network device at all.
@@ -85,11 +90,9 @@ pub fn network_settings(plan: &Plan) -> Option<Settings> {
 }
 
 fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {
-    let hidden: Vec<PathBuf> = context.dirs.own().map(Path::to_owned).into();
-    // One that did not exist yet could be made by the guest, and filled. One that cannot be made
-    // by us cannot be made by the guest either.
-    hidden.iter().for_each(|directory| drop(files::make_private_directory(directory)));
-
+    let writable: Vec<_> =
+        plan.project.iter().chain([&plan.home]).map(|m| m.host.as_path()).collect();
+    let hidden = context.dirs.concealed(&writable)?;
     let (mut shares, mut mounts) = (Vec::new(), Vec::new());
     let mut share = |path: &Path, member: Option<&str>, writable: bool| {
         let name = shares.len().to_string();

@@ -99,7 +99,7 @@ fn a_link_that_the_guest_can_write_does_not_choose_what_is_shared() {
     world.link("../node_modules/codex/main", "demo/bin/codex");
     world.set("PATH", &format!("{0}/bin:{0}/home/demo/bin:/usr/bin:/bin", world.top.display()));
 
-    world.brig("run claude demo --image host").fails(1, "a link that the sandbox can write");
+    world.brig("run claude demo --image host").fails(1, "a link that a sandbox can write");
     let shared = || world.brig("plan codex demo --image host --json").json()["data"].clone();
     assert_eq!(shared()["agentMounts"].as_array().unwrap().len(), 1);
     world.link("../../private", "demo/node_modules/helper");

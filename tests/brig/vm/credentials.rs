@@ -130,7 +130,7 @@ fn git_pushes_with_the_token_and_commits_as_the_user() {
     world.write(".config/gh/hosts.yml", "host.brig.internal:\n  user: pusher\n");
     world
         .shell(
-            "git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo config user.name 'Local \"Name\"'
+            "git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo config user.name 'A \"B\" C'
              openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=host.brig.internal -keyout key -out demo/ca 2>&1",
         )
         .ok();
@@ -150,7 +150,7 @@ fn git_pushes_with_the_token_and_commits_as_the_user() {
         .fails(128, "Authentication failed");
     world.run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=marked-token {push}")).ok();
     let log = world.shell("git -C remote/repo.git log --format='%an %ae %cn %s' main").ok();
-    assert_eq!(log, "Local \"Name\" global@example.test Local \"Name\" made\n");
+    assert_eq!(log, "A \"B\" C global@example.test A \"B\" C made\n");
     assert_eq!(
         world.read("home/.gitconfig"),
         "[http]\nsslCAInfo = /work/demo/ca\n[include]\n\tpath = ~/.gitconfig.brig\n"

@@ -68,3 +68,22 @@ fn an_unreadable_record_stops_a_run_and_not_a_removal() {
     world.brig("rm host").ok();
     assert!(world.processes("").is_empty() && world.path(".brig/homes/brig-host").exists());
 }
+
+#[test]
+fn a_guest_that_has_hung_holds_neither_a_new_command_nor_an_attached_one() {
+    let world = World::booted();
+    let mut attached = world.start("brig sh host -c 'echo ready; sleep 999'");
+    attached.first_line();
+    let qemu = world.processes("qemu-system")[0];
+    signal(qemu, Signal::STOP);
+    let mut stdin = attached.0.stdin.take().unwrap();
+    std::thread::spawn(move || std::io::copy(&mut std::io::repeat(0), &mut stdin));
+    world.run("BRIG_READY_TIMEOUT=2 brig sh host true").fails(1, "brig stop host");
+    let ended = eventually("brig to give up", || {
+        signal(attached.0.id(), Signal::TERM);
+        attached.0.try_wait().unwrap()
+    });
+    assert_eq!(ended.code(), Some(143));
+    signal(qemu, Signal::CONT);
+    assert_eq!(world.guest("echo back").ok(), "back\n");
+}

@@ -9,4 +9,5 @@ mod lifecycle;
 mod network;
 mod pipes;
 mod profiles;
+mod reach;
 mod terminal;

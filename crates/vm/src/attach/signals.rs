@@ -21,13 +21,16 @@ pub fn listen(has_terminal: bool) -> io::Result<Signals> {
 /// With a terminal, Ctrl-C travels as a byte, so a signal here is meant for brig itself: it hangs
 /// up. Without one, each signal goes to the command.
 pub fn forward(mut signals: Signals, session: &Session, terminal: Option<&Terminal>) {
+    // A send can block for good, and this thread must go on counting.
+    let ((queue, inputs), session) = (std::sync::mpsc::channel(), session.clone());
+    std::thread::spawn(move || inputs.iter().for_each(|input| session.send(&input)));
     let mut endings = 0;
     for signal in signals.forever() {
         endings += usize::from(ENDING.contains(&signal));
         match (signal, terminal) {
-            (SIGWINCH, Some(terminal)) => session.send(&Input::Resize(terminal.describe().size)),
+            (SIGWINCH, Some(terminal)) => drop(queue.send(Input::Resize(terminal.describe().size))),
             (SIGCONT, Some(terminal)) => terminal.reapply(),
-            (_, None) if endings < PATIENCE => session.send(&Input::Signal(signal)),
+            (_, None) if endings < PATIENCE => drop(queue.send(Input::Signal(signal))),
             _ => {
                 terminal.inspect(|terminal| {
                     terminal.reset_screen();

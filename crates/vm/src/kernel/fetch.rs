@@ -31,7 +31,7 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
     let candidates = [format!("linux-image-cloud-{ARCHITECTURE}"), "linux-image-virtual".into()];
     let packages = candidates
         .into_iter()
-        .map(parts_of)
+        .map(|metapackage| parts_of(context, metapackage))
         .find(|parts| !matches!(parts.as_deref(), Ok([] | [_])));
     let packages = packages.ok_or_else(|| io::Error::other("apt knows no kernel package"))??;
 
@@ -40,10 +40,10 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
     let unpacked = draft.join("unpacked");
     fs::create_dir_all(&unpacked)?;
     progress.stage(&format!("downloading {}", packages[1]));
-    output_of(Command::new("apt-get").arg("download").args(&packages[1..]).current_dir(&draft))?;
+    output_of(tool(context, "apt-get").arg("download").args(&packages[1..]).current_dir(&draft))?;
     progress.stage(&format!("unpacking {}", packages[1]));
     for archive in fs::read_dir(&draft)?.flatten().filter(|entry| entry.path().is_file()) {
-        output_of(Command::new("dpkg-deb").arg("-x").arg(archive.path()).arg(&unpacked))?;
+        output_of(tool(context, "dpkg-deb").arg("-x").arg(archive.path()).arg(&unpacked))?;
     }
     let no_kernel = || io::Error::other(format!("{} holds no kernel", packages[1]));
     let version = unpacked_in(&unpacked).pop().ok_or_else(no_kernel)?.version;
@@ -65,12 +65,12 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
 }
 
 /// A metapackage, then the packages that it stands for.
-fn parts_of(metapackage: String) -> io::Result<Vec<String>> {
+fn parts_of(context: &Context, metapackage: String) -> io::Result<Vec<String>> {
     let mut parts = vec![metapackage];
     let mut next = 0;
     while let Some(package) = parts.get(next) {
         let listing =
-            match output_of(Command::new("apt-cache").args(["depends", "--important", package])) {
+            match output_of(tool(context, "apt-cache").args(["depends", "--important", package])) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(error),
                 listing => listing.unwrap_or_default(),
             };
@@ -87,4 +87,10 @@ fn parts_of(metapackage: String) -> io::Result<Vec<String>> {
         next += 1;
     }
     Ok(parts)
+}
+
+fn tool(context: &Context, name: &str) -> Command {
+    let mut command = Command::new(name);
+    command.env("PATH", context.safe_path());
+    command
 }
