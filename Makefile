@@ -1,4 +1,7 @@
-.PHONY: build demo test
+.PHONY: bench build demo test
+
+bench:
+	scripts/bench
 
 build:
 	cargo build --release --locked

@@ -30,7 +30,7 @@ install_runtime() {
     local qemu=qemu-system-x86 node=()
     [[ $(uname -m) != aarch64 ]] || qemu=qemu-system-arm
     command -v npm >/dev/null || node=(nodejs npm)
-    install_packages "$qemu" e2fsprogs kmod gcc libc6-dev ca-certificates git python3 "${node[@]}" "$@"
+    install_packages "$qemu" e2fsprogs squashfs-tools kmod gcc libc6-dev ca-certificates git python3 "${node[@]}" "$@"
 }
 
 open_assets() {
@@ -60,4 +60,25 @@ fetch_kernel() {
     ((EUID == 0)) || sudo=(sudo)
     # Old package lists name a kernel that the mirror no longer has.
     "${fetch[@]}" || { "${sudo[@]}" apt-get update -qq && "${fetch[@]}"; }
+}
+
+fetch_cosign() {
+    open_assets
+    [[ ! -x $BRIG_TEST_ASSETS/cosign/bin/cosign ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "The tests need cosign 3. Install micromamba, or put it at $BRIG_TEST_ASSETS/cosign/bin/cosign." >&2
+        return 1
+    fi
+    say "Fetching cosign into $BRIG_TEST_ASSETS"
+    micromamba create -y -q -p "$BRIG_TEST_ASSETS/cosign" -c conda-forge 'cosign=3.0'
+}
+
+make_debian_root() {
+    local root=$BRIG_TEST_ASSETS/debian.tar
+    open_assets
+    [[ ! -s $root ]] || return 0
+    say "Making a Debian root at $root"
+    ((EUID == 0)) || install_packages uidmap
+    mmdebstrap --quiet --variant=apt --include=attr,ca-certificates,curl bookworm >"$root.draft"
+    mv "$root.draft" "$root"
 }

@@ -157,6 +157,10 @@ impl Progress for Spinner {
         spinner.set_message(text::printable(text));
     }
 
+    fn confirm(&self, question: &str) -> Option<bool> {
+        confirm(question)
+    }
+
     fn remark(&self, notice: Notice) {
         if is_watched() {
             warn(&notice);

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use brig_plan::Plan;
-use brig_plan::plan::{Mount, TrustPolicy};
+use brig_plan::plan::Mount;
+use brig_plan::verify::TrustPolicy;
 
 use crate::console;
 use crate::launch::Delivered;

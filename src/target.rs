@@ -1,6 +1,7 @@
 //! The session that a run line names, and what the line asks of it.
 
 use brig_plan::credentials::Stored;
+use brig_plan::image::Source;
 use brig_plan::plan::Posture;
 use brig_plan::profile::Catalog;
 use brig_plan::record::Record;
@@ -29,6 +30,18 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
+    /// With the image, home and posture that the sandbox has, whatever the variables say now.
+    pub fn as_recorded(context: &'a Context, session: &Session) -> Result<Target<'a>> {
+        let record = session.record(context)?.unwrap_or_default();
+        let request = Request {
+            image: record.image,
+            network: record.posture,
+            recorded_home: true,
+            ..Request::default()
+        };
+        Target::resolve(context, session, &request)
+    }
+
     pub fn resolve(
         context: &'a Context,
         session: &Session,
@@ -50,7 +63,18 @@ impl<'a> Target<'a> {
             Ok(false) => Stored::Missing,
             Err(failure) => Stored::Unknown(failure.notice.text),
         };
-        let plan = resolve(context, session, record.as_ref(), request, ground, &mut listed)?;
+        let has_host_usr = |image: &Source| {
+            choice.runtime().is_ok_and(|runtime| runtime.has_host_usr(&session.sandbox, image))
+        };
+        let plan = resolve(
+            context,
+            session,
+            record.as_ref(),
+            request,
+            ground,
+            &mut listed,
+            &has_host_usr,
+        )?;
         Ok(Target { record, choice, vault, plan })
     }
 }
@@ -68,6 +92,7 @@ pub fn request(line: &Line) -> Result<Request> {
         no_project,
         image: line.value(&flags::IMAGE).map(Into::into),
         home: line.value(&flags::HOME).map(Into::into),
+        recorded_home: false,
         mem: positive(line, &flags::MEM)?,
         cpus: positive(line, &flags::CPUS)?,
         skills: line.has(&flags::SKILLS),

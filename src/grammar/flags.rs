@@ -44,7 +44,11 @@ pub const JSON: Flag = switch("--json", "print JSON");
 
 pub const IMAGE: Flag = Flag {
     retired: &["-t"],
-    ..valued("--image", "IMAGE", "the image to boot; `host` is this machine's own /usr")
+    ..valued(
+        "--image",
+        "IMAGE",
+        "the image to boot: a registry's, host (this machine's own /usr), local:<name>, oci:<dir>[:tag], oci-archive:<file> or docker-archive:<file>",
+    )
 };
 pub const HOME: Flag = Flag {
     retired: &["-w", "--workspace"],
@@ -91,6 +95,7 @@ pub const FROM_AGENT: Flag =
     Flag { offer: Offer::Agents, ..valued("--from", "AGENT", "the agent to copy") };
 pub const FORCE: Flag =
     Flag { short: Some("-f"), ..switch("--force", "overwrite a file that exists") };
+pub const REPLACE_IMAGE: Flag = Flag { help: "replace a saved image of that name", ..FORCE };
 pub const EVEN_IF_BOUND: Flag = Flag { help: "go ahead though the policy is bound", ..FORCE };
 pub const LABEL: Flag =
     Flag { short: Some("-n"), ..valued("--name", "LABEL", "one session, in place of every run") };

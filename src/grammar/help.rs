@@ -3,7 +3,7 @@
 use brig_plan::Result;
 
 use super::line::unknown_command;
-use super::table::{self, VERBS};
+use super::table;
 use super::{Flag, Verb, flags};
 
 const WIDTH: usize = 88;
@@ -14,7 +14,8 @@ pub fn text(topic: &str) -> Result<String> {
     match (table::verb(topic), table::noun(topic)) {
         (Some(verb), _) => Ok(of_verb(verb)),
         (_, Some(noun)) => {
-            let verbs = VERBS.iter().filter(|verb| verb.name.split(' ').next() == Some(noun.name));
+            let verbs =
+                table::verbs().filter(|verb| verb.name.split(' ').next() == Some(noun.name));
             let rows =
                 columns(verbs.map(|verb| (form(verb, verb.usage[0]), verb.summary)).collect());
             let name = noun.name;

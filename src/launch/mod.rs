@@ -5,6 +5,7 @@ mod credentials;
 use std::fs::File;
 
 use brig_home::GitAccess;
+use brig_plan::image::Source;
 use brig_plan::record::{self, Discarded, Record};
 use brig_plan::secret::Secret;
 use brig_plan::session::Session;
@@ -55,8 +56,11 @@ pub fn bring_up<'a>(
 
     let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
     let mut state = runtime.state(&plan.sandbox)?;
-    if state != State::Absent && before.is_some_and(|before| before.image != plan.record.image) {
-        confirm_new_image(plan, before)?;
+    let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
+    let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
+    if let Some(old) = old_image.filter(|_| state != State::Absent) {
+        confirm_new_image(plan, old)?;
+        runtime.fetch_image(plan, &spinner)?;
         runtime.stop(&plan.sandbox)?;
         runtime.remove(&plan.sandbox)?;
         state = State::Absent;
@@ -82,6 +86,23 @@ pub fn bring_up<'a>(
     Ok((target, exec))
 }
 
+/// Has an existing sandbox running, for a verb that starts no command in it and opens no secret.
+/// The caller holds the lock.
+pub fn as_it_was(
+    context: &Context,
+    session: &Session,
+    runtime: &dyn Runtime,
+    progress: &dyn Progress,
+) -> Result<Plan> {
+    let plan = Target::as_recorded(context, session)?.plan;
+    if runtime.state(&plan.sandbox)? != State::Running {
+        plan.refused.clone().map_or(Ok(()), Err)?;
+        brig_home::prepare(context, &plan, &GitAccess::default())?;
+        runtime.boot(&plan, progress)?;
+    }
+    Ok(plan)
+}
+
 fn start(
     context: &Context,
     runtime: &dyn Runtime,
@@ -105,8 +126,7 @@ fn start(
     runtime.boot(plan, progress)
 }
 
-fn confirm_new_image(plan: &Plan, before: Option<&Record>) -> Result<()> {
-    let old = before.and_then(|before| before.image.as_deref()).unwrap_or("another image");
+fn confirm_new_image(plan: &Plan, old: &str) -> Result<()> {
     let change = format!(
         "{} was made from {old}; {} resets its root, and what was installed there is lost",
         plan.sandbox, plan.image.reference

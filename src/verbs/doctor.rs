@@ -6,11 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use brig_image::Library;
 use brig_plan::failure::Kind;
-use brig_plan::plan::VerifyMode;
 use brig_plan::profile::{Catalog, Profile};
 use brig_plan::reference::Ref;
-use brig_plan::{Context, Result, resolve};
+use brig_plan::verify::{Verify, VerifyMode};
+use brig_plan::{Context, Result};
 use brig_runtime::{Check, Health};
 use brig_secrets::Vault;
 
@@ -44,13 +45,14 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         });
     // Scripts may count on the places of the original's ten.
     let added = of_runtime.split_off(3);
+    let has_runtime = of_runtime[1].state == Health::Sound;
     checks.extend(of_runtime);
     checks.extend([
         verification(context, profile),
         profiles(context, &catalog),
         secrets(context),
         daemon(context, &build),
-        image(profile),
+        image(context, profile, has_runtime),
     ]);
     checks.extend(added);
 
@@ -76,13 +78,14 @@ fn render(check: &Check) -> String {
 
 fn verification(context: &Context, profile: Option<&Profile>) -> Check {
     let agent = profile.map_or("", |profile| &profile.name);
-    let mode = match resolve::verify(context, agent) {
-        Ok(verify) => verify.mode,
+    let verify = match Verify::read(context, agent) {
+        Ok(verify) => verify,
         Err(failure) => {
             return Check::failed("verify", failure.notice.text, "correct it, or unset it");
         }
     };
-    match resolve::cosign(context, agent) {
+    let mode = verify.mode;
+    match verify.cosign(context) {
         Some(cosign) => {
             Check::sound("verify", format!("cosign at {} (mode {mode})", cosign.display()))
         }
@@ -164,14 +167,14 @@ fn daemon_build(socket: &Path) -> Option<serde_json::Value> {
     serde_json::from_str(&BufReader::new(stream.take(1 << 20)).lines().next()?.ok()?).ok()
 }
 
-fn image(profile: Option<&Profile>) -> Check {
-    Check::skipped(
-        "image",
-        match profile {
-            None => "no agent given; try `brig doctor claude`".to_owned(),
-            Some(profile) => {
-                format!("{} is not checked: this build boots only the host image", profile.image)
-            }
-        },
-    )
+fn image(context: &Context, profile: Option<&Profile>, has_runtime: bool) -> Check {
+    let Some(profile) = profile else {
+        return Check::skipped("image", "no agent given; try `brig doctor claude`");
+    };
+    let verify = Verify::read(context, &profile.name).ok().filter(|_| has_runtime);
+    match (super::image::of_agent(context, profile), verify) {
+        (Ok(source), Some(verify)) => Library::new(context).check(&source, &verify),
+        (Err(failure), _) => Check::from_notice("image", &failure.notice),
+        _ => Check::skipped("image", "not reached"),
+    }
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use brig_home::GitAccess;
 use brig_plan::json::is_default;
-use brig_plan::plan::{Image, RuntimeInfo, Verify};
+use brig_plan::plan::{Image, RuntimeInfo};
 use brig_plan::profile::{Agent, Catalog};
 use brig_plan::resolve::argv_exposed;
+use brig_plan::verify::Verify;
 use brig_plan::{Context, Plan, Result};
 use serde::Serialize;
 

@@ -29,11 +29,10 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         }
         _ => {}
     }
-    let (session, _, choice) = stop::existing(context, line)?;
+    let (session, _, choice) = stop::existing(context, line, &Default::default())?;
     let (runtime, reference) = (choice.runtime()?, line.operand(0));
     if runtime.state(&session.sandbox)? == State::Absent {
-        return Err(Failure::not_found(format!("no sandbox for {reference}"))
-            .action(format!("start it with `brig run {reference}`")));
+        return Err(stop::no_sandbox(line));
     }
     let path = runtime.log_path(&session.sandbox, log);
     let reading = format!("read {}", path.display());

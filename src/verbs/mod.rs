@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod doctor;
 pub mod help;
+pub mod image;
 pub mod info;
 pub mod kernel;
 pub mod logs;

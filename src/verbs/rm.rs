@@ -10,8 +10,8 @@ use brig_runtime::{Progress, Runtime, State};
 use super::{ls, stop};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::launch;
 use crate::runtimes::Choice;
+use crate::{launch, target};
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
     match (line.has(&flags::ALL), line.operands.first()) {
@@ -28,7 +28,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 }
 
 fn one(context: &Context, line: &Line) -> Result<u8> {
-    let (session, record, choice) = stop::existing(context, line)?;
+    let (session, record, choice) = stop::existing(context, line, &target::request(line)?)?;
     let (runtime, sandbox, dry_run) =
         (choice.runtime()?, &session.sandbox, line.has(&flags::DRY_RUN));
     let _lock = (!dry_run).then(|| launch::lock(context, sandbox, &Spinner)).transpose()?;

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
+use brig_plan::image::Source;
 use brig_plan::json::{self, is_default};
-use brig_plan::plan::HOST_IMAGE;
 use brig_plan::profile::Kind;
 use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Notice, Plan, Result};
@@ -132,8 +132,8 @@ fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> R
 fn how_to_install(notice: Notice, plan: &Plan) -> Notice {
     let inside =
         format!("install it in the sandbox, through `brig sh {}`", plan.record.reference());
-    match plan.image.reference.as_str() {
-        HOST_IMAGE => notice.action(format!("put it on this machine's PATH, or {inside}")),
+    match plan.image.source {
+        Source::Host => notice.action(format!("put it on this machine's PATH, or {inside}")),
         _ => notice.action(inside),
     }
 }

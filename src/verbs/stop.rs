@@ -1,7 +1,7 @@
 //! `brig stop`.
 
 use brig_plan::record::Record;
-use brig_plan::resolve::check_published;
+use brig_plan::resolve::{Request, check_published};
 use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Notice, Result};
 use brig_runtime::Progress;
@@ -12,7 +12,7 @@ use crate::runtimes::Choice;
 use crate::{launch, target};
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let (session, _, choice) = existing(context, line)?;
+    let (session, _, choice) = existing(context, line, &target::request(line)?)?;
     let (runtime, spinner) = (choice.runtime()?, Spinner);
     let _lock = launch::lock(context, &session.sandbox, &spinner)?;
     spinner.stage(&format!("stopping {}", session.sandbox));
@@ -24,12 +24,12 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 pub fn existing<'a>(
     context: &'a Context,
     line: &Line,
+    request: &Request,
 ) -> Result<(Session, Option<Record>, Choice<'a>)> {
-    let request = target::request(line)?;
     let session = target::session(context, line)?;
     let record = match session.record(context) {
         Ok(record) => {
-            check_published(session.profile(), &request, &record.clone().unwrap_or_default())?;
+            check_published(session.profile(), request, &record.clone().unwrap_or_default())?;
             record
         }
         Err(failure) => {
@@ -45,4 +45,10 @@ pub fn existing<'a>(
     }
     let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
     Ok((session, record, choice))
+}
+
+pub fn no_sandbox(line: &Line) -> Failure {
+    let reference = line.operand(0);
+    Failure::not_found(format!("no sandbox for {reference}"))
+        .action(format!("start it with `brig run {reference}`"))
 }

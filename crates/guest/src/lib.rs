@@ -5,6 +5,7 @@
 //! guest's root user can replace it.
 #![cfg(target_os = "linux")]
 
+mod archive;
 mod children;
 mod job;
 mod launch;
@@ -32,7 +33,9 @@ const HALT_GRACE: Duration = Duration::from_secs(2);
 
 pub fn main() -> ExitCode {
     if !rustix::process::getpid().is_init() {
-        return job::lead();
+        let mut arguments = std::env::args_os().skip(1);
+        let archives = arguments.next().is_some_and(|first| first == archive::FLAG);
+        return if archives { archive::main(arguments) } else { job::lead() };
     }
     // Returning panics the kernel, which ends QEMU and leaves this line on the console.
     if let Err(error) = serve() {
@@ -65,6 +68,10 @@ fn serve() -> io::Result<()> {
         match messages.receive()? {
             ToGuest::Session(id, Input::Start(command)) => {
                 root.forget_cached_names();
+                sessions.extend(session::start(id, command, &port, &children).map(|s| (id, s)));
+            }
+            ToGuest::Session(id, Input::Archive) => {
+                let command = Box::new(root.archiver());
                 sessions.extend(session::start(id, command, &port, &children).map(|s| (id, s)));
             }
             ToGuest::Session(id, Input::Ping) => {

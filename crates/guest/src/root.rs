@@ -7,13 +7,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use brig_protocol::{Boot, Entry, MODULES_DIR, Mount, MountSource, SHARES_TAG};
+use brig_protocol::{Boot, Command, Entry, MODULES_DIR, Mount, MountSource, SHARES_TAG};
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{FsPickFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
 
-use crate::{Doing, once_present};
+use crate::{Doing, archive, once_present};
 
 const DISK: &str = "/disk";
+const IMAGE: &str = "/image";
 const SHARES: &str = "/shares";
 const SKELETON: &str = "/skeleton";
 const NEW_ROOT: &str = "/new";
@@ -22,6 +23,8 @@ const KERNEL_FILESYSTEMS: [(&str, &str); 3] =
 
 pub struct Root {
     disk: File,
+    image: Option<File>,
+    over_host: bool,
     writable_shares: Vec<OwnedFd>,
 }
 
@@ -34,9 +37,25 @@ impl Root {
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
         boot.skeleton.iter().try_for_each(make_entry)?;
 
-        overlay(SKELETON, "root", NEW_ROOT)?;
-        // The trailing dot steps into the share, which is a mount made on first use.
-        overlay(&format!("{SHARES}/{}/.", boot.usr_share), "usr", &format!("{NEW_ROOT}/usr"))?;
+        if boot.has_image {
+            once_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
+        }
+        let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
+        if let Some(share) = &boot.usr_share {
+            // Here an image holds a sandbox's changes, so it lies on top.
+            let changes = |below: &str| {
+                if boot.has_image { format!("{IMAGE}{below}:") } else { String::new() }
+            };
+            overlay(&(changes("") + SKELETON), "root", NEW_ROOT)?;
+            // The trailing dot steps into the share, which is a mount made on first use.
+            overlay(
+                &format!("{}{SHARES}/{share}/.", changes("/usr")),
+                "usr",
+                &format!("{NEW_ROOT}/usr"),
+            )?;
+        } else {
+            overlay(&format!("{SKELETON}:{IMAGE}"), "root", NEW_ROOT)?;
+        }
 
         // Shares are picked up here and attached inside, where links in a target mean what the
         // guest takes them to mean.
@@ -50,7 +69,18 @@ impl Root {
                 writable_shares.extend(tree.filter(is_directory));
             }
         }
-        Ok(Root { disk, writable_shares })
+        Ok(Root { disk, image, over_host: boot.usr_share.is_some(), writable_shares })
+    }
+
+    /// The layers lie outside the root, so the archiver reaches them through our descriptors.
+    pub fn archiver(&self) -> Command {
+        let held = |file: &File| format!("/proc/1/fd/{}", file.as_raw_fd());
+        let mut argv = vec!["/proc/1/exe".into(), archive::FLAG.into()];
+        argv.push(if self.over_host { held(&self.disk) + "/usr/upper" } else { String::new() });
+        argv.push(held(&self.disk) + "/root/upper");
+        argv.extend(self.image.iter().map(held));
+        let argv = argv.into_iter().map(|word| word.into_bytes().into()).collect();
+        Command { argv, directory: "/".into(), ..Command::default() }
     }
 
     /// Makes the next command see what the host last wrote. Reconfiguring a filesystem, even with

@@ -86,7 +86,11 @@ fn run(
     mailbox: Mailbox,
     inbox: &Receiver<Event>,
 ) -> Result<(), Output> {
-    secret_files::deliver(std::mem::take(&mut command.files)).map_err(|error| failed(1, &error))?;
+    command
+        .files
+        .take()
+        .map_or(Ok(()), secret_files::deliver)
+        .map_err(|error| failed(1, &error))?;
     let Some(name) = command.argv.first().map(|name| String::from_utf8_lossy(name)) else {
         client.send(Output::Exited(0));
         return Ok(());
@@ -195,7 +199,7 @@ impl Session<'_> {
             }
             Input::OutputTaken => self.credit += 1,
             Input::Close(closed) => self.outputs.retain(|(stream, _)| *stream != closed),
-            Input::Start(_) | Input::Hangup | Input::Ping => {}
+            Input::Start(_) | Input::Hangup | Input::Ping | Input::Archive => {}
         }
     }
 

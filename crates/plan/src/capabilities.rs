@@ -1,7 +1,7 @@
 //! What a runtime can enforce, and the one comparison that refuses a plan that needs more.
 
 use crate::failure::Kind;
-use crate::plan::{HOST_IMAGE, Plan, Posture};
+use crate::plan::{Plan, Posture};
 use crate::{Failure, profile};
 
 #[derive(Clone, Copy, Debug)]
@@ -10,7 +10,6 @@ pub struct Capabilities {
     pub egress_policy: bool,
     pub published_ports: bool,
     pub shared_network: bool,
-    pub registry_images: bool,
 }
 
 impl Capabilities {
@@ -48,9 +47,6 @@ impl Capabilities {
                 "join sandboxes in a shared network".into(),
                 "run with --network isolated".into(),
             )
-        } else if plan.image.reference != HOST_IMAGE && !self.registry_images {
-            let action = "run with `--image host`, which uses this machine's own /usr".into();
-            refuse(Kind::General, format!("pull the image {}", plan.image.reference), action)
         } else {
             None
         }

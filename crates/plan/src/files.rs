@@ -58,12 +58,26 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
 /// Holds an exclusive lock on `path` until the result is dropped. `waiting` is called if another
 /// process has it.
 pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
+    take_lock(path, waiting, File::try_lock, File::lock)
+}
+
+/// As [`lock`], but shared with others who take it this way.
+pub fn lock_shared(path: &Path, waiting: impl FnOnce()) -> Result<File> {
+    take_lock(path, waiting, File::try_lock_shared, File::lock_shared)
+}
+
+fn take_lock(
+    path: &Path,
+    waiting: impl FnOnce(),
+    attempt: fn(&File) -> Result<(), fs::TryLockError>,
+    wait: fn(&File) -> io::Result<()>,
+) -> Result<File> {
     make_private_directory(path.parent().unwrap_or(path))?;
     let take = || -> io::Result<File> {
-        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
-        if file.try_lock().is_err() {
+        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+        if attempt(&file).is_err() {
             waiting();
-            file.lock()?;
+            wait(&file)?;
         }
         Ok(file)
     };

@@ -15,6 +15,7 @@ pub mod dirs;
 pub mod failure;
 pub mod files;
 pub mod host_agent;
+pub mod image;
 pub mod json;
 pub mod original;
 pub mod plan;
@@ -28,6 +29,7 @@ pub mod secret;
 pub mod session;
 pub mod text;
 pub mod tool;
+pub mod verify;
 
 pub use context::Context;
 pub use failure::{Attempt, Failure, Notice, Result};

@@ -8,19 +8,16 @@ use sha2::{Digest, Sha256};
 use crate::Failure;
 use crate::credentials::{Bindings, Credential};
 use crate::host_agent::HostAgent;
+use crate::image::Source;
 use crate::json::{self, is_default};
 use crate::policy::Rules;
 use crate::port::Port;
 use crate::profile::Profile;
 use crate::record::Record;
-
-/// The image that is made from the host's own `/usr`.
-pub const HOST_IMAGE: &str = "host";
+use crate::verify::Verify;
 
 words!(Posture { Shared = "shared", Isolated = "isolated", Offline = "offline" });
 words!(Pull { Missing = "missing", Always = "always", Never = "never" });
-words!(VerifyMode { Warn = "warn", Require = "require" | "strict", Off = "off" | "none" | "0" });
-words!(TrustPolicy { Brig = "brig", Replaced = "replaced", Off = "off" });
 words!(MountMode { ReadWrite = "read-write", ReadOnly = "read-only", Copy = "copy" });
 
 impl Posture {
@@ -108,18 +105,8 @@ pub struct Image {
     #[serde(rename = "ref")]
     pub reference: String,
     pub pull: Pull,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Verify {
-    pub mode: VerifyMode,
-    pub policy: TrustPolicy,
     #[serde(skip)]
-    pub registry: String,
-    #[serde(skip)]
-    pub identity: String,
-    #[serde(skip)]
-    pub issuer: String,
+    pub source: Source,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

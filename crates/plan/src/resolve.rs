@@ -7,19 +7,14 @@ use crate::context::utf8;
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::directory::real_path;
 use crate::host_agent::{self, HostAgent};
-use crate::plan::{
-    HOST_IMAGE, Image, Limits, Mount, MountMode, Plan, Posture, Pull, RuntimeInfo, TrustPolicy,
-    Verify, VerifyMode,
-};
+use crate::image::Source;
+use crate::plan::{Image, Limits, Mount, MountMode, Plan, Posture, Pull, RuntimeInfo};
 use crate::port::{self, Port};
 use crate::profile::{Kind, Profile};
 use crate::record::{self, Record};
 use crate::session::Session;
+use crate::verify::Verify;
 use crate::{Context, Failure, Notice, Result, policy};
-
-const TRUSTED_REGISTRY: &str = "ghcr.io/brig-sh/";
-const TRUSTED_IDENTITY: &str = r"^https://github\.com/brig-sh/community-images/\.github/workflows/build-images\.yml@refs/heads/main$";
-const TRUSTED_ISSUER: &str = "https://token.actions.githubusercontent.com";
 
 /// What the run line asks for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +23,8 @@ pub struct Request {
     pub no_project: bool,
     pub image: Option<String>,
     pub home: Option<PathBuf>,
+    /// `BRIG_WORKSPACE` does not count.
+    pub recorded_home: bool,
     pub mem: Option<u32>,
     pub cpus: Option<u32>,
     pub skills: bool,
@@ -54,6 +51,7 @@ pub fn resolve(
     request: &Request,
     ground: Ground,
     store: &mut dyn FnMut(&str) -> Stored<()>,
+    has_host_usr: &dyn Fn(&Source) -> bool,
 ) -> Result<Plan> {
     let profile = session.profile();
     let agent = &profile.name;
@@ -70,7 +68,11 @@ pub fn resolve(
         .or_else(|| context.value(agent, "IMAGE"))
         .or_else(|| record.image.clone());
     let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
-    let image = Image { reference: image.unwrap_or_else(|| profile.image.clone()), pull };
+    let typed = image.unwrap_or_else(|| profile.image.clone());
+    let source = Source::parse(context, &typed)?;
+    // A relative path would mean another image in another directory.
+    let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
+    let image = Image { reference, pull, source };
 
     let (policies, egress) = policy::bound(context, profile, session.slug.as_deref())?;
     let named =
@@ -93,7 +95,7 @@ pub fn resolve(
     let binary = profile
         .binary
         .as_ref()
-        .filter(|_| image.reference == HOST_IMAGE && profile.kind() == Kind::Agent);
+        .filter(|_| profile.kind() == Kind::Agent && has_host_usr(&image.source));
     let (agent_mounts, agent_refused) =
         match binary.map(|binary| host_agent::find(context, binary, &writable)) {
             Some(Err(failure)) => (HostAgent::default(), Some(failure)),
@@ -108,7 +110,7 @@ pub fn resolve(
         isolation: ground.isolation,
         project_refused: project_refused.as_ref().map(Failure::to_string),
         skills: skills(context, profile, request)?,
-        verify: verify(context, agent)?,
+        verify: Verify::read(context, agent)?,
         network: match ground.running {
             Some(now) if now != posture => {
                 format!("{}; {posture} from its next boot", now.sentence())
@@ -178,23 +180,24 @@ fn home(
     request: &Request,
 ) -> Result<(PathBuf, bool)> {
     let variable = || context.value(&session.profile().name, "WORKSPACE").map(PathBuf::from);
-    let (path, ephemeral) = match request.home.clone().or_else(variable) {
-        Some(named) => {
-            let named: PathBuf =
-                context.cwd.join(context.expand_home(utf8(&named)?)).components().collect();
-            let suffix = session.slug.iter().map(|slug| format!("-{slug}")).collect::<String>();
-            (format!("{}{suffix}", utf8(&named)?).into(), false)
-        }
-        None => match record
-            .made_home(context)
-            .filter(|_| record.ephemeral)
-            .and_then(|home| home.file_name())
-        {
-            Some(name) => (context.dirs.homes().join(name), true),
-            None if record.home.is_absolute() => (record.home.clone(), false),
-            None => (context.dirs.homes().join(&session.sandbox), true),
-        },
-    };
+    let (path, ephemeral) =
+        match request.home.clone().or_else(variable).filter(|_| !request.recorded_home) {
+            Some(named) => {
+                let named: PathBuf =
+                    context.cwd.join(context.expand_home(utf8(&named)?)).components().collect();
+                let suffix = session.slug.iter().map(|slug| format!("-{slug}")).collect::<String>();
+                (format!("{}{suffix}", utf8(&named)?).into(), false)
+            }
+            None => match record
+                .made_home(context)
+                .filter(|_| record.ephemeral)
+                .and_then(|home| home.file_name())
+            {
+                Some(name) => (context.dirs.homes().join(name), true),
+                None if record.home.is_absolute() => (record.home.clone(), false),
+                None => (context.dirs.homes().join(&session.sandbox), true),
+            },
+        };
     let real = real_path(context, &path, "guest home")?;
     if real.exists() && !real.is_dir() {
         return Err(Failure::general(format!(
@@ -266,24 +269,6 @@ fn skills(context: &Context, profile: &Profile, request: &Request) -> Result<Vec
     Ok(mounts)
 }
 
-pub fn verify(context: &Context, agent: &str) -> Result<Verify> {
-    let mode = context.parsed(agent, "VERIFY")?.unwrap_or(VerifyMode::Warn);
-    let shipped = [
-        ("VERIFY_REGISTRY", TRUSTED_REGISTRY),
-        ("VERIFY_IDENTITY", TRUSTED_IDENTITY),
-        ("VERIFY_ISSUER", TRUSTED_ISSUER),
-    ];
-    let chosen =
-        shipped.map(|(key, default)| context.value(agent, key).unwrap_or_else(|| default.into()));
-    let policy = match mode {
-        VerifyMode::Off => TrustPolicy::Off,
-        _ if chosen == shipped.map(|(_, default)| default) => TrustPolicy::Brig,
-        _ => TrustPolicy::Replaced,
-    };
-    let [registry, identity, issuer] = chosen;
-    Ok(Verify { mode, policy, registry, identity, issuer })
-}
-
 /// The variables that `BRIG_ENV_ARGV=1` asks to put on a runtime's command line.
 pub fn argv_exposed<'a>(
     context: &Context,
@@ -310,15 +295,5 @@ fn offline_refusal(plan: &Plan) -> Option<Failure> {
                 .action("close it with `--host-port none`"),
         ),
         _ => None,
-    }
-}
-
-/// The cosign that `BRIG_COSIGN_BIN` names, else the one on PATH.
-pub fn cosign(context: &Context, agent: &str) -> Option<PathBuf> {
-    match context.value(agent, "COSIGN_BIN") {
-        Some(path) if path.contains('/') => {
-            Some(context.cwd.join(path)).filter(|path| path.is_file())
-        }
-        name => context.which(name.as_deref().unwrap_or("cosign")),
     }
 }

@@ -9,6 +9,14 @@ pub fn printable(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+pub fn size(bytes: u64) -> String {
+    let step = (bytes.max(1).ilog2() / 10).min(4);
+    match ["B", "KiB", "MiB", "GiB", "TiB"][step as usize] {
+        "B" => format!("{bytes} B"),
+        unit => format!("{:.1} {unit}", bytes as f64 / (1u64 << (10 * step)) as f64),
+    }
+}
+
 /// The candidate that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();

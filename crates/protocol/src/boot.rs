@@ -11,9 +11,11 @@ pub struct Boot {
     pub hostname: String,
     pub since_epoch: Duration,
     pub entropy: [u8; 32],
-    /// The share that holds `/usr`.
-    pub usr_share: String,
-    /// The read-only layer of `/`, made afresh at each boot.
+    /// The share that holds `/usr`, for the `host` image and those saved from it.
+    pub usr_share: Option<String>,
+    /// The second disk holds an image.
+    pub has_image: bool,
+    /// A read-only layer of `/`, made afresh at each boot.
     pub skeleton: Vec<Entry>,
     /// In mount order.
     pub mounts: Vec<Mount>,

@@ -27,7 +27,7 @@ impl Drop for Sensitive {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Command {
     /// Empty to deliver `files` and run nothing.
     pub argv: Vec<ByteBuf>,
@@ -35,7 +35,8 @@ pub struct Command {
     pub fallback: Option<String>,
     pub env: Vec<(String, Sensitive)>,
     pub directory: String,
-    pub files: Vec<SecretFile>,
+    /// Absent to leave the delivered ones as they are.
+    pub files: Option<Vec<SecretFile>>,
     pub terminal: Option<Terminal>,
 }
 
@@ -83,6 +84,8 @@ pub enum Input {
     Hangup,
     /// In place of `Start`. PID 1 answers with `InputTaken`.
     Ping,
+    /// In place of `Start`. Stdout is a tar of the root.
+    Archive,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

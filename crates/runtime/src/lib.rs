@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use brig_plan::image::{Digest, Source};
 use brig_plan::json::is_default;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::resolve::Ground;
@@ -27,6 +28,18 @@ pub trait Runtime {
 
     /// How the running sandbox differs from `plan`, where only a new boot can close the gap.
     fn drift(&self, plan: &Plan) -> Result<Option<String>>;
+
+    /// Whether the guest would have the host's `/usr`, and so needs the host's agent.
+    fn has_host_usr(&self, sandbox: &str, image: &Source) -> bool;
+
+    /// Pulls and verifies the plan's image for a root made afresh, before an old one is given up.
+    fn fetch_image(&self, plan: &Plan, progress: &dyn Progress) -> Result<()>;
+
+    /// The id of the image, among brig's own, that the sandbox's root stands on.
+    fn image_of(&self, sandbox: &str) -> Result<Option<Digest>>;
+
+    /// Keeps the running sandbox's root as `image`, and returns its id.
+    fn save_image(&self, plan: &Plan, image: &Source, progress: &dyn Progress) -> Result<Digest>;
 
     /// Returns once the guest takes commands. A failure leaves nothing running.
     fn boot(&self, plan: &Plan, progress: &dyn Progress) -> Result<()>;
@@ -75,6 +88,8 @@ pub enum Log {
 pub trait Progress {
     fn stage(&self, text: &str);
     fn remark(&self, notice: Notice);
+    /// Nothing when there is nobody to ask.
+    fn confirm(&self, question: &str) -> Option<bool>;
 }
 
 #[derive(Debug, Default)]

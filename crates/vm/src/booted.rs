@@ -3,11 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use brig_image::Stored;
 use brig_plan::plan::{Mount, Posture};
 use brig_plan::{Plan, Result, files, json};
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
+use crate::host_image;
 use crate::kernel::Kernel;
 
 const FILE: &str = "booted.json";
@@ -17,6 +19,9 @@ pub struct Booted {
     pub accelerator: Accelerator,
     pub kernel: String,
     pub posture: Posture,
+    /// The image's, as `NAME=value`.
+    pub environment: Vec<String>,
+    pub over_host: bool,
     home: Directory,
     project: Option<Directory>,
     programs: Vec<String>,
@@ -38,8 +43,19 @@ impl Directory {
 }
 
 impl Booted {
-    pub fn of(plan: &Plan, accelerator: Accelerator, kernel: &Kernel) -> Booted {
+    pub fn of(
+        plan: &Plan,
+        accelerator: Accelerator,
+        kernel: &Kernel,
+        image: Option<Stored>,
+    ) -> Booted {
+        let (environment, over_host) = match image {
+            Some(image) => (image.environment, image.over_host),
+            None => (vec![format!("PATH={}", host_image::path_variable())], true),
+        };
         Booted {
+            environment,
+            over_host,
             accelerator,
             kernel: kernel.version.clone(),
             posture: plan.posture,

@@ -1,7 +1,7 @@
 //! The command line's side of a supervisor: starting it, and the requests that it takes.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use brig_gateway::Settings;
 use brig_plan::{Attempt, Failure, Result, text};
-use brig_protocol::{Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, read_frame, write_frame};
+use brig_protocol::{
+    Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Stream, read_frame, write_frame,
+};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,7 @@ use crate::{CONSOLE_LOG, process, qemu};
 
 pub const SOCKET: &str = "control.sock";
 const CONSOLE_LINES: usize = 15;
+const ARCHIVE_STALL: Duration = Duration::from_secs(300);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The first frame of a connection. `Stop` and `Ping` keep their places and meanings for good, so
@@ -105,6 +108,27 @@ impl Client {
             .and_then(|()| write_frame(&stream, &Input::Ping))
             .and_then(|()| read_frame::<Output>(&stream, MAX_GUEST_FRAME));
         Ok(answer.is_ok())
+    }
+
+    /// Writes a tar of the guest's root, as the guest tells it.
+    pub fn archive(&self, to: &mut dyn Write) -> Result<()> {
+        let stream = self.open(&Request::Session)?;
+        let mut receive = || -> io::Result<()> {
+            stream.set_read_timeout(Some(ARCHIVE_STALL))?;
+            write_frame(&stream, &Input::Archive)?;
+            let mut said = String::new();
+            loop {
+                match read_frame(&stream, MAX_GUEST_FRAME)? {
+                    Output::Data(Stream::Stdout, bytes) => to.write_all(&bytes)?,
+                    Output::Data(_, bytes) => said = String::from_utf8_lossy(&bytes).into_owned(),
+                    Output::Exited(0) => return Ok(()),
+                    Output::Failed { cause, .. } => return Err(io::Error::other(cause)),
+                    _ => return Err(io::Error::other(said)),
+                }
+                write_frame(&stream, &Input::OutputTaken)?;
+            }
+        };
+        receive().or_cannot("archive the sandbox's root")
     }
 
     pub fn configure_network(&self, settings: Settings) -> Result<()> {

@@ -9,6 +9,8 @@ use brig_plan::{Context, Failure, Plan, Result, host_agent};
 use brig_protocol::Entry;
 use brig_share::ShareSpec;
 
+use crate::skeleton::{DEFAULT_PATH, file, link};
+
 pub const USR_SHARE: &str = "usr";
 
 const DIRECTORIES: [&str; 14] = [
@@ -36,7 +38,7 @@ const CA_BUNDLES: [&str; 4] = [
 ];
 
 pub fn path_variable() -> String {
-    format!("{}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", host_agent::BIN)
+    format!("{}:{DEFAULT_PATH}", host_agent::BIN)
 }
 
 pub fn usr_share(context: &Context) -> ShareSpec {
@@ -46,16 +48,12 @@ pub fn usr_share(context: &Context) -> ShareSpec {
     ShareSpec { name: USR_SHARE.into(), path: "/usr".into(), member: None, writable: false, hidden }
 }
 
-pub fn skeleton(plan: &Plan, hostname: &str, online: bool) -> Result<Vec<Entry>> {
+pub fn skeleton(plan: &Plan) -> Result<Vec<Entry>> {
     if !Path::new("/lib").is_symlink() {
         return Err(Failure::general("the host image needs /bin and /lib to be links into /usr")
             .action("run `sudo apt-get install usrmerge`"));
     }
     let mut entries: Vec<_> = DIRECTORIES.map(|path| Entry::Directory { path: path.into() }).into();
-    // Here and not on the disk, so that an earlier project leaves no empty directory behind.
-    entries.extend(
-        plan.project.iter().map(|project| Entry::Directory { path: project.guest.clone() }),
-    );
     let alternatives =
         fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|e| e.path());
     entries.extend(
@@ -85,30 +83,13 @@ pub fn skeleton(plan: &Plan, hostname: &str, online: bool) -> Result<Vec<Entry>>
          unset script\n",
         bin = host_agent::BIN
     );
-    let mut hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n");
-    let mut resolver = String::new();
-    if online {
-        hosts += &format!("{} {}\n", brig_gateway::HOST, brig_gateway::HOST_NAME);
-        resolver = format!("nameserver {}\n", brig_gateway::ROUTER);
-    }
     entries.extend([
         file("/etc/passwd", users),
         file("/etc/group", "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"),
         file("/etc/profile", profile),
-        file("/etc/hostname", format!("{hostname}\n")),
-        file("/etc/hosts", hosts),
-        file("/etc/resolv.conf", resolver),
         link("/etc/mtab", "../proc/self/mounts"),
         link("/var/run", "../run"),
         link("/var/lock", "../run/lock"),
     ]);
     Ok(entries)
-}
-
-fn file(path: &str, content: impl Into<Vec<u8>>) -> Entry {
-    Entry::File { path: path.into(), content: content.into().into() }
-}
-
-fn link(path: &str, target: &str) -> Entry {
-    Entry::Link { path: path.into(), target: target.into() }
 }

@@ -10,13 +10,19 @@ mod disk;
 mod host_image;
 mod kernel;
 mod machine;
+mod pin;
 mod process;
 mod qemu;
+mod skeleton;
 mod supervisor;
 
+use std::cell::Cell;
+use std::io::Write;
 use std::path::PathBuf;
 
+use brig_image::{Image, Library, Pin};
 use brig_plan::capabilities::Capabilities;
+use brig_plan::image::{Digest, Source};
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::resolve::Ground;
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, record};
@@ -36,7 +42,6 @@ const CAPABILITIES: Capabilities = Capabilities {
     egress_policy: false,
     published_ports: false,
     shared_network: false,
-    registry_images: false,
 };
 
 const CONSOLE_LOG: &str = "console.log";
@@ -45,12 +50,37 @@ const GATEWAY_LOG: &str = "gateway.log";
 pub struct Builtin<'a> {
     context: &'a Context,
     qemu: Result<PathBuf>,
+    library: Library<'a>,
+    /// For the next boot, which then need not ask the registry, or the user, again.
+    fetched: Cell<Option<Image>>,
 }
 
 impl<'a> Builtin<'a> {
     /// `named` is a QEMU that the user chose, in place of the one on PATH.
     pub fn new(context: &'a Context, named: Option<PathBuf>) -> Builtin<'a> {
-        Builtin { context, qemu: named.map_or_else(|| qemu::find(context), Ok) }
+        let qemu = named.map_or_else(|| qemu::find(context), Ok);
+        Builtin { context, qemu, library: Library::new(context), fetched: Cell::new(None) }
+    }
+
+    fn image(
+        &self,
+        plan: &Plan,
+        pin: Option<Pin>,
+        progress: &dyn Progress,
+    ) -> Result<Option<Image>> {
+        self.library.obtain(
+            &plan.image.source,
+            plan.image.pull,
+            &plan.verify,
+            pin.as_ref(),
+            progress,
+        )
+    }
+
+    fn booted(&self, sandbox: &str) -> Result<Booted> {
+        Booted::load(&self.directory(sandbox)).ok_or_else(|| {
+            Failure::general("the sandbox has stopped").action("run the command again")
+        })
     }
 
     fn directory(&self, sandbox: &str) -> PathBuf {
@@ -112,9 +142,33 @@ impl Runtime for Builtin<'_> {
         })
     }
 
+    fn has_host_usr(&self, sandbox: &str, image: &Source) -> bool {
+        let pin = matches!(image, Source::Saved(_))
+            .then(|| pin::load(&self.directory(sandbox), Some(image)));
+        self.library.has_host_usr(image, pin.and_then(Result::ok).flatten().as_ref())
+    }
+
+    fn fetch_image(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+        self.image(plan, None, progress).map(|image| self.fetched.set(image))
+    }
+
+    fn image_of(&self, sandbox: &str) -> Result<Option<Digest>> {
+        Ok(pin::load(&self.directory(sandbox), None)?.map(|pin| pin.id))
+    }
+
+    fn save_image(&self, plan: &Plan, image: &Source, progress: &dyn Progress) -> Result<Digest> {
+        let Booted { environment, over_host, .. } = self.booted(&plan.sandbox)?;
+        let mut produce = |to: &mut dyn Write| self.client(&plan.sandbox).archive(to);
+        Ok(self.library.save(image, (environment, over_host), &mut produce, progress)?.id)
+    }
+
     fn boot(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
-        let qemu = self.qemu.clone()?;
+        let (qemu, directory) = (self.qemu.clone()?, self.directory(&plan.sandbox));
         let accelerator = Accelerator::choose(self.context)?;
+        let image = match self.fetched.take() {
+            None => self.image(plan, pin::load(&directory, Some(&plan.image.source))?, progress)?,
+            fetched => fetched,
+        };
         let kernel = kernel::obtain(self.context, progress)?;
         if accelerator == Accelerator::Emulation {
             let notice =
@@ -122,12 +176,23 @@ impl Runtime for Builtin<'_> {
             progress.remark(notice.action("`brig doctor` says why"));
         }
         progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
-        let directory = self.directory(&plan.sandbox);
         files::make_private_directory(&directory)?;
+        image
+            .iter()
+            .try_for_each(|image| pin::save(&directory, &plan.image.source, image.pin()))?;
         disk::create_if_absent(self.context, &directory)?;
-        let machine =
-            Machine::describe(self.context, plan, &kernel, qemu, accelerator, directory.clone())?;
-        Booted::of(plan, accelerator, &kernel).save(&directory)?;
+        // From here the pin keeps the image from being removed.
+        let image = image.map(|image| image.stored.clone());
+        let machine = Machine::describe(
+            self.context,
+            plan,
+            &kernel,
+            image.as_ref(),
+            qemu,
+            accelerator,
+            directory.clone(),
+        )?;
+        Booted::of(plan, accelerator, &kernel, image).save(&directory)?;
         self.client(&plan.sandbox).launch(&machine)
     }
 
@@ -152,7 +217,8 @@ impl Runtime for Builtin<'_> {
     }
 
     fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit> {
-        attach::run(self.context, &self.client(&plan.sandbox), plan, exec)
+        let environment = self.booted(&plan.sandbox)?.environment;
+        attach::run(self.context, &self.client(&plan.sandbox), plan, &environment, exec)
     }
 
     fn stop(&self, sandbox: &str) -> Result<()> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brig_gateway::Settings;
+use brig_image::Stored;
 use brig_plan::plan::Posture;
 use brig_plan::profile::VolumeKind;
 use brig_plan::{Attempt, Context, Plan, Result};
@@ -12,8 +13,8 @@ use brig_share::ShareSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
-use crate::host_image;
 use crate::kernel::{self, Kernel};
+use crate::{host_image, skeleton};
 
 const READY_TIMEOUT: u32 = 30;
 const MAX_HOSTNAME: usize = 63;
@@ -25,6 +26,7 @@ pub struct Machine {
     pub accelerator: Accelerator,
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    pub image: Option<PathBuf>,
     pub mem: u32,
     pub cpus: u32,
     pub shares: Vec<ShareSpec>,
@@ -38,6 +40,7 @@ impl Machine {
         context: &Context,
         plan: &Plan,
         kernel: &Kernel,
+        image: Option<&Stored>,
         qemu: PathBuf,
         accelerator: Accelerator,
         directory: PathBuf,
@@ -45,14 +48,22 @@ impl Machine {
         let hostname: String = plan.sandbox.chars().take(MAX_HOSTNAME).collect();
         let network = network_settings(plan);
         let (mut shares, mounts) = layout(context, plan, kernel)?;
-        shares.push(host_image::usr_share(context));
+        let mut skeleton = skeleton::common(plan, &hostname, network.is_some());
+        let foreign = image.filter(|image| !image.over_host);
+        if let Some(image) = foreign {
+            skeleton.extend(skeleton::keep_path(&image.environment));
+        } else {
+            shares.push(host_image::usr_share(context));
+            skeleton.extend(host_image::skeleton(plan)?);
+        }
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).or_cannot("draw random bytes")?;
         let boot = Boot {
             since_epoch: Duration::ZERO,
             entropy,
-            usr_share: host_image::USR_SHARE.into(),
-            skeleton: host_image::skeleton(plan, &hostname, network.is_some())?,
+            usr_share: foreign.is_none().then(|| host_image::USR_SHARE.into()),
+            has_image: image.is_some(),
+            skeleton,
             mounts,
             interface: network.as_ref().map(|_| Interface {
                 address: brig_gateway::GUEST,
@@ -68,6 +79,7 @@ impl Machine {
             accelerator,
             kernel: kernel.image.clone(),
             initramfs: kernel::initramfs(context, kernel)?,
+            image: image.map(|image| image.disk.clone()),
             mem: plan.limits.mem,
             cpus: plan.limits.cpus,
             shares,

@@ -87,6 +87,7 @@ pub fn spawn(
     log: &UnixStream,
 ) -> io::Result<std::process::Child> {
     let (kernel, initramfs) = (File::open(&machine.kernel)?, File::open(&machine.initramfs)?);
+    let image = machine.image.as_ref().map(File::open).transpose()?;
     let mut inherited = Vec::new();
     let mut pass = |file: &dyn AsRawFd| -> RawFd {
         inherited.push(file.as_raw_fd());
@@ -122,10 +123,14 @@ pub fn spawn(
     option("-chardev", format!("socket,id=shares,fd={}", pass(&devices.shares)));
     option("-device", format!("vhost-user-fs-pci,chardev=shares,queue-size=1024,tag={SHARES_TAG}"));
     // The format is stated: a probed header, which the guest writes, could name a host file.
-    option("-add-fd", format!("fd={},set=1", pass(&devices.disk)));
-    let file = "file.driver=file,file.filename=/dev/fdset/1,file.locking=off";
-    option("-blockdev", format!("driver=raw,node-name=root,discard=unmap,{file}"));
-    option("-device", "virtio-blk-pci,drive=root,num-queues=1".into());
+    let disks = [(Some(&devices.disk), "discard=unmap"), (image.as_ref(), "read-only=on")];
+    for (set, (disk, mode)) in disks.into_iter().enumerate() {
+        let Some(disk) = disk else { continue };
+        option("-add-fd", format!("fd={},set={set}", pass(disk)));
+        let file = format!("file.driver=file,file.filename=/dev/fdset/{set},file.locking=off");
+        option("-blockdev", format!("driver=raw,node-name=disk{set},{mode},{file}"));
+        option("-device", format!("virtio-blk-pci,drive=disk{set},num-queues=1"));
+    }
     if let Some(network) = &devices.network {
         let mac = GUEST_MAC.map(|byte| format!("{byte:02x}")).join(":");
         option("-netdev", format!("socket,id=net,fd={}", pass(network)));

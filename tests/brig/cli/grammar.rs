@@ -164,7 +164,7 @@ fn retired_spellings_work_with_a_notice() {
         assert_eq!(retired.ok(), current.ok(), "{old}");
         assert_eq!(world.brig(&format!("-q {old}")).stderr, "");
     }
-    assert_eq!(world.brig("plan host --image -t").stderr, "", "a value is not a flag");
+    assert_eq!(world.brig("plan host --home -t").stderr, "", "a value is not a flag");
     world.shell("brig agent show codex > c.yaml").ok();
     world
         .transcript()

@@ -25,7 +25,6 @@ fn a_run_that_cannot_be_honoured_is_refused_before_anything_exists() {
             brig plan host link/project
             brig run host --home link/home
             brig run host .brig/inside
-            brig run codex
             brig run cursor
             brig info cursor
             brig -q run desktop

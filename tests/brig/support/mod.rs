@@ -1,6 +1,7 @@
 //! A throwaway home in a network namespace of its own, and ways to run things in it.
 #![allow(unsafe_code)]
 
+pub mod images;
 mod net;
 mod pty;
 mod transcript;

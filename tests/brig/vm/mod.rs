@@ -4,6 +4,7 @@ mod agents;
 mod credentials;
 mod faults;
 mod files;
+mod images;
 mod kvm;
 mod lifecycle;
 mod network;

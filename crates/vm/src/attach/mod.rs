@@ -22,7 +22,7 @@ use rustix::io::Errno;
 
 use self::terminal::Terminal;
 use crate::client::{Client, Request};
-use crate::host_image;
+use crate::skeleton::DEFAULT_PATH;
 
 #[derive(Clone)]
 struct Session(Arc<Mutex<UnixStream>>);
@@ -34,7 +34,13 @@ impl Session {
     }
 }
 
-pub fn run(context: &Context, client: &Client, plan: &Plan, exec: Exec) -> Result<Exit> {
+pub fn run(
+    context: &Context,
+    client: &Client,
+    plan: &Plan,
+    environment: &[String],
+    exec: Exec,
+) -> Result<Exit> {
     let attached = !exec.argv.is_empty();
     let terminal = attached.then(Terminal::find).flatten().map(Arc::new);
     let stream = client.open(&Request::Session)?;
@@ -48,7 +54,13 @@ pub fn run(context: &Context, client: &Client, plan: &Plan, exec: Exec) -> Resul
         .transpose()
         .or_cannot("handle signals")?;
     let _raw = terminal.as_deref().map(Terminal::raw_until_dropped);
-    session.send(&Input::Start(Box::new(command(context, plan, exec, terminal.as_deref()))));
+    session.send(&Input::Start(Box::new(command(
+        context,
+        plan,
+        environment,
+        exec,
+        terminal.as_deref(),
+    ))));
     if let Some(signals) = signals {
         let (forwarding, feeding, terminal) = (session.clone(), session.clone(), terminal.clone());
         thread::spawn(move || signals::forward(signals, &forwarding, terminal.as_deref()));
@@ -69,12 +81,20 @@ pub fn run(context: &Context, client: &Client, plan: &Plan, exec: Exec) -> Resul
     }
 }
 
-fn command(context: &Context, plan: &Plan, exec: Exec, terminal: Option<&Terminal>) -> Command {
+fn command(
+    context: &Context,
+    plan: &Plan,
+    environment: &[String],
+    exec: Exec,
+    terminal: Option<&Terminal>,
+) -> Command {
     let mut defaults = vec![
-        ("PATH", host_image::path_variable()),
+        ("PATH", DEFAULT_PATH.to_owned()),
         ("LANG", "C.UTF-8".into()),
         ("USER", "root".into()),
     ];
+    let of_image = environment.iter().filter_map(|entry| entry.split_once('='));
+    defaults.extend(of_image.map(|(name, value)| (name, value.to_owned())));
     if terminal.is_some() {
         defaults.push(("TERM", terminal::kind(context)));
         defaults.extend(context.var("COLORTERM").map(|value| ("COLORTERM", value)));
@@ -93,7 +113,7 @@ fn command(context: &Context, plan: &Plan, exec: Exec, terminal: Option<&Termina
         fallback: exec.fallback,
         env: defaults.chain(bound).collect(),
         directory: plan.directory.clone(),
-        files: exec.files.into_iter().map(file).collect(),
+        files: Some(exec.files.into_iter().map(file).collect()),
         terminal: terminal.map(Terminal::describe),
     }
 }

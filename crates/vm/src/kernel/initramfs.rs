@@ -13,8 +13,16 @@ use sha2::{Digest, Sha256};
 use super::Kernel;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-const DRIVERS: [&str; 7] =
-    ["virtio_pci", "virtio_console", "virtio_blk", "virtio_net", "virtiofs", "overlay", "ext4"];
+const DRIVERS: [&str; 8] = [
+    "virtio_pci",
+    "virtio_console",
+    "virtio_blk",
+    "virtio_net",
+    "virtiofs",
+    "overlay",
+    "ext4",
+    "squashfs",
+];
 /// ext4 asks for this by its algorithm's name, so no dependency names it. Newer kernels lack it.
 const CHECKSUM: &str = "crc32c_generic";
 

@@ -1,0 +1,43 @@
+//! Tar streams with owners, links and extended attributes. Nothing here touches a file system.
+#![forbid(unsafe_code)]
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use read::read;
+pub use write::Writer;
+
+const XATTR_PREFIX: &str = "SCHILY.xattr.";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    pub path: Vec<u8>,
+    pub kind: Kind,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub modified: u32,
+    pub xattrs: Vec<(String, Vec<u8>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Directory,
+    /// With its size.
+    File(u64),
+    Symlink(Vec<u8>),
+    HardLink(Vec<u8>),
+    Fifo,
+    CharacterDevice(u32, u32),
+    BlockDevice(u32, u32),
+}
+
+impl Member {
+    /// Owned by root, and open to all for reading.
+    pub fn new(path: impl Into<Vec<u8>>, kind: Kind) -> Member {
+        Member { path: path.into(), kind, mode: 0o755, ..Member::default() }
+    }
+}

@@ -1,0 +1,136 @@
+//! Writes the root as a tar, for `brig image save`.
+//!
+//! It reads the overlay's layers and not the overlay, so no mount is in it, and nothing that the
+//! host makes up at each boot.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use brig_archive::{Kind, Member, Writer};
+use brig_protocol::CHUNK;
+use rustix::fs::FileType;
+
+use crate::Doing;
+
+pub const FLAG: &str = "--archive";
+const OPAQUE: &str = "trusted.overlay.opaque";
+const MAX_XATTRS: usize = 64 << 10;
+
+struct Archiver<W: Write> {
+    writer: Writer<W>,
+    /// The upper layer of the host's `/usr`. With it, deletions are kept: there is more below.
+    usr: Option<PathBuf>,
+    linked: HashMap<(u64, u64), Vec<u8>>,
+    buffer: Vec<u8>,
+}
+
+/// Arguments: the upper layer of `/usr` or nothing, then the layers of `/`, top first.
+pub fn main(arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    let mut paths = arguments.map(PathBuf::from);
+    let usr = paths.next().filter(|path| path.is_absolute());
+    let run = || {
+        let stdout = File::from(rustix::io::dup(io::stdout())?);
+        let writer = Writer::new(BufWriter::with_capacity(CHUNK, stdout));
+        let mut archiver =
+            Archiver { writer, usr, linked: HashMap::new(), buffer: vec![0; MAX_XATTRS] };
+        archiver.add_children(Path::new(""), &paths.collect::<Vec<_>>())?;
+        archiver.writer.finish()
+    };
+    run()
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+impl<W: Write> Archiver<W> {
+    fn add_children(&mut self, path: &Path, layers: &[PathBuf]) -> io::Result<()> {
+        let mut children = BTreeMap::<OsString, Vec<PathBuf>>::new();
+        if let Some(usr) = self.usr.clone().filter(|_| path.as_os_str().is_empty()) {
+            children.insert("usr".into(), vec![usr]);
+        }
+        for layer in layers {
+            for entry in fs::read_dir(layer)? {
+                let entry = entry?;
+                children.entry(entry.file_name()).or_default().push(entry.path());
+            }
+        }
+        for (name, stack) in children {
+            match self.add(&path.join(&name), &stack) {
+                // The sandbox goes on running, and has deleted it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `stack` is the same name in each layer that has it.
+    fn add(&mut self, path: &Path, stack: &[PathBuf]) -> io::Result<()> {
+        let (top, name) = (&stack[0], path.as_os_str().to_owned().into_vec());
+        let metadata = top.symlink_metadata().doing(format_args!("read /{}", path.display()))?;
+        let Some(mut kind) = kind_of(top, &metadata)? else { return Ok(()) };
+        let is_whiteout = kind == Kind::CharacterDevice(0, 0);
+        if is_whiteout && self.usr.is_none() {
+            return Ok(());
+        }
+        let content = matches!(kind, Kind::File(_)).then(|| File::open(top)).transpose()?;
+        if content.is_some() && metadata.nlink() > 1 {
+            let first = self.linked.entry((metadata.dev(), metadata.ino())).or_insert(name.clone());
+            if *first != name {
+                kind = Kind::HardLink(first.clone());
+            }
+        }
+        let mut member = Member {
+            path: name,
+            kind,
+            mode: metadata.mode(),
+            uid: metadata.uid(),
+            gid: metadata.gid(),
+            modified: metadata.mtime().try_into().unwrap_or(0),
+            xattrs: self.xattrs(top),
+        };
+        if let Some(content) = content {
+            return self.writer.add(&member, content);
+        }
+        let is_opaque = |path: &PathBuf| rustix::fs::lgetxattr(path, OPAQUE, &mut [0; 1]).is_ok();
+        let directories =
+            stack.iter().take_while(|path| path.symlink_metadata().is_ok_and(|m| m.is_dir()));
+        let mut merged = Vec::new();
+        let covered = directories.inspect(|path| merged.push((*path).clone())).any(is_opaque);
+        if metadata.is_dir() && (covered || merged.len() < stack.len()) && self.usr.is_some() {
+            member.xattrs.push((OPAQUE.into(), b"y".into()));
+        }
+        self.writer.add(&member, io::empty())?;
+        self.add_children(path, &merged)
+    }
+
+    fn xattrs(&mut self, path: &Path) -> Vec<(String, Vec<u8>)> {
+        let size = rustix::fs::llistxattr(path, &mut self.buffer[..]).unwrap_or(0);
+        let names = String::from_utf8_lossy(&self.buffer[..size]).into_owned();
+        let own = names.split_terminator('\0').filter(|name| !name.starts_with("trusted.overlay."));
+        own.filter_map(|name| {
+            let size = rustix::fs::lgetxattr(path, name, &mut self.buffer[..]).ok()?;
+            Some((name.to_owned(), self.buffer[..size].to_vec()))
+        })
+        .collect()
+    }
+}
+
+/// Nothing for a socket, which a tar cannot hold.
+fn kind_of(path: &Path, metadata: &Metadata) -> io::Result<Option<Kind>> {
+    let (major, minor) = (rustix::fs::major(metadata.rdev()), rustix::fs::minor(metadata.rdev()));
+    Ok(Some(match FileType::from_raw_mode(metadata.mode()) {
+        FileType::Directory => Kind::Directory,
+        FileType::RegularFile => Kind::File(metadata.len()),
+        FileType::Symlink => Kind::Symlink(path.read_link()?.into_os_string().into_vec()),
+        FileType::Fifo => Kind::Fifo,
+        FileType::CharacterDevice => Kind::CharacterDevice(major, minor),
+        FileType::BlockDevice => Kind::BlockDevice(major, minor),
+        FileType::Socket | FileType::Unknown => return Ok(None),
+    }))
+}

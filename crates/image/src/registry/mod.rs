@@ -1,0 +1,184 @@
+//! The pull side of the OCI distribution protocol.
+
+mod http;
+mod login;
+
+use std::io::Read;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use brig_plan::image::{DOCKER_HUB, Digest, Remote, Version};
+use brig_plan::{Attempt, Context, Failure, Result};
+use url::Url;
+
+use self::http::{Client, Response, header};
+use self::login::Login;
+use crate::download::{Trouble, with_retries};
+use crate::manifest::{self, Origin, Resolved};
+
+const DOCKER_HUB_API: &str = "registry-1.docker.io";
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+/// A registry that asks for a longer wait is not waited for.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Registry {
+    client: Client,
+    remote: Remote,
+    /// Ends with the repository and a slash.
+    base: Url,
+    login: login::Lookup,
+    authorization: Mutex<Option<String>>,
+}
+
+impl Registry {
+    pub fn resolve(context: &Context, remote: &Remote) -> Result<Resolved> {
+        let host = if remote.registry == DOCKER_HUB { DOCKER_HUB_API } else { &remote.registry };
+        let base = Url::parse(&format!("https://{host}/v2/{}/", remote.repository));
+        let mut base = base.or_cannot(format_args!("use the registry {host}"))?;
+        let client = Client::new(context, &remote.registry, &base)?;
+        client.choose_scheme(&mut base);
+        let login = login::Lookup::new(context, &remote.registry);
+        let registry = Registry {
+            client,
+            remote: remote.clone(),
+            base,
+            login,
+            authorization: Mutex::default(),
+        };
+        let bytes = match &remote.version {
+            Version::Tag(tag) => registry.manifest_of(tag)?,
+            Version::Digest(digest) => manifest::checked(registry.manifest(digest)?, digest)?,
+        };
+        manifest::resolve(Box::new(registry), bytes)
+    }
+
+    fn manifest_of(&self, version: &str) -> Result<Vec<u8>> {
+        with_retries(|| {
+            let response = self.get(&format!("manifests/{version}"), ("Accept", MANIFEST_TYPES))?;
+            manifest::read_document(response.into_body().into_reader())
+                .map_err(|error| Trouble::reading("the image's manifest", &error))
+        })
+    }
+
+    fn get(&self, path: &str, extra: (&str, &str)) -> Result<Response, Trouble> {
+        let url = self.base.join(path).or_cannot("address the registry")?;
+        let held = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
+        let sent = held().clone();
+        let (mut response, redirected) = self.client.get(&url, sent.as_deref(), extra)?;
+        // Only the registry itself may ask for the login, and not a host that it redirects to.
+        if response.status() == 401
+            && !redirected
+            && let Some(fresh) = self.authorize(&response)?
+        {
+            *held() = Some(fresh.clone());
+            response = self.client.get(&url, Some(&fresh), extra)?.0;
+        }
+        self.accepted(response, path)
+    }
+
+    /// The `Authorization` that answers the challenge.
+    fn authorize(&self, refusal: &Response) -> Result<Option<String>, Trouble> {
+        let challenges =
+            http_auth::parse_challenges(header(refusal, "WWW-Authenticate")).unwrap_or_default();
+        let login = self.login.get();
+        let basic = match login {
+            Ok(Some(Login::Password(pair))) => Some(format!("Basic {}", STANDARD.encode(&**pair))),
+            _ => None,
+        };
+        let Some(bearer) =
+            challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return Ok(basic);
+        };
+        let parameter = |name: &str| {
+            let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+            found.map(|(_, value)| value.to_unescaped()).unwrap_or_default()
+        };
+        let mut realm =
+            Url::parse(&parameter("realm")).or_cannot("use the registry's token service")?;
+        let (service, scope) =
+            (parameter("service"), format!("repository:{}:pull", self.remote.repository));
+        let asked = [("service", &*service), ("scope", &scope)];
+        let response = if let Ok(Some(Login::RefreshToken(token))) = login {
+            let grant =
+                [("grant_type", "refresh_token"), ("client_id", "brig"), ("refresh_token", token)];
+            self.client.post(&realm, &[&asked[..], &grant].concat())?
+        } else {
+            realm.query_pairs_mut().extend_pairs(asked);
+            self.client.get(&realm, basic.as_deref(), ("Accept", "application/json"))?.0
+        };
+        let body =
+            manifest::read_document(self.accepted(response, "a token")?.into_body().into_reader());
+        let body = body.map_err(|error| Trouble::reading("the registry's token", &error))?;
+        let granted: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        Ok(granted["token"]
+            .as_str()
+            .or(granted["access_token"].as_str())
+            .map(|token| format!("Bearer {token}")))
+    }
+
+    fn accepted(&self, response: Response, what: &str) -> Result<Response, Trouble> {
+        let (Remote { registry, .. }, remote) = (&self.remote, &self.remote);
+        let log_in =
+            format!("`docker login {registry}`, or any tool that writes Docker's config.json");
+        Err(match response.status().as_u16() {
+            200 | 206 => return Ok(response),
+            401 | 403 => match self.login.get() {
+                Ok(Some(_)) => {
+                    Failure::general(format!("{registry} refused your login for {remote}"))
+                        .action(format!("check the image's name, or log in again with {log_in}"))
+                }
+                Ok(None) => Failure::general(format!("{remote} does not exist, or needs a login"))
+                    .action(format!("check its name, or log in with {log_in}")),
+                Err(cause) => Failure::general(format!("{remote} needs a login, and {cause}"))
+                    .action("mend Docker's config.json, or its credential helper"),
+            }
+            .into(),
+            404 if what.starts_with("manifests/") => {
+                Failure::general(format!("{registry} has no image {remote}"))
+                    .action("check its name and tag")
+                    .into()
+            }
+            429 => {
+                let wait =
+                    Duration::from_secs(header(&response, "Retry-After").parse().unwrap_or(0));
+                let failure = Failure::general(format!("{registry} is limiting the rate of pulls"))
+                    .action(format!(
+                        "try again later, or raise the limit by logging in with {log_in}"
+                    ));
+                if wait > MAX_WAIT { failure.into() } else { Trouble::Passing(failure, wait) }
+            }
+            code => {
+                let failure = Failure::general(format!(
+                    "{registry} answered {} when asked for {what}",
+                    response.status()
+                ));
+                let failure = failure.action("try again later, or use `--image host`");
+                if code >= 500 || code == 408 {
+                    Trouble::Passing(failure, Duration::ZERO)
+                } else {
+                    failure.into()
+                }
+            }
+        })
+    }
+}
+
+impl Origin for Registry {
+    fn manifest(&self, digest: &Digest) -> Result<Vec<u8>> {
+        self.manifest_of(&digest.to_string())
+    }
+
+    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), Trouble> {
+        let range = format!("bytes={offset}-");
+        let extra = if offset == 0 { ("Accept", "*/*") } else { ("Range", &*range) };
+        let response = self.get(&format!("blobs/{digest}"), extra)?;
+        let start = if response.status() == 206 { offset } else { 0 };
+        Ok((start, Box::new(response.into_body().into_reader())))
+    }
+}

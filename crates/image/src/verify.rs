@@ -1,0 +1,158 @@
+//! Signatures, checked by cosign.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use brig_plan::failure::Kind;
+use brig_plan::image::{Digest, Remote, Source, canonical_registry, without_scheme};
+use brig_plan::verify::{Signer, Verify, VerifyMode};
+use brig_plan::{Attempt, Context, Failure, Notice, Result, files, json, tool};
+use brig_runtime::Progress;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Verifier<'a> {
+    context: &'a Context,
+    settings: &'a Verify,
+    remote: &'a Remote,
+    cosign: PathBuf,
+}
+
+impl<'a> Verifier<'a> {
+    /// Fails with the reason why the image cannot be verified.
+    pub fn new(
+        context: &'a Context,
+        settings: &'a Verify,
+        source: &'a Source,
+    ) -> Result<Verifier<'a>, String> {
+        let unverified = |why: &str| format!("{source} is not verified: {why}");
+        match source {
+            _ if settings.mode == VerifyMode::Off => Err(unverified("BRIG_VERIFY is off")),
+            Source::Registry(remote) if is_under(remote, &settings.prefix) => {
+                let cosign = settings
+                    .cosign(context)
+                    .ok_or_else(|| unverified("cosign is not installed"))?;
+                Ok(Verifier { context, settings, remote, cosign })
+            }
+            Source::Registry(_) => Err(unverified(&format!("it is outside {}", settings.prefix))),
+            _ => Err(unverified("it comes from this machine, and nothing vouches for it")),
+        }
+    }
+
+    /// Nothing for an image that may boot unverified, and then what to tell the user.
+    pub fn for_image(
+        context: &'a Context,
+        settings: &'a Verify,
+        source: &'a Source,
+    ) -> Result<(Option<Verifier<'a>>, Option<Notice>)> {
+        match Verifier::new(context, settings, source) {
+            Ok(verifier) => Ok((Some(verifier), None)),
+            Err(why) if settings.mode == VerifyMode::Require => {
+                Err(Failure::new(Kind::Verification, why)
+                    .note("BRIG_VERIFY=require boots only what it has verified")
+                    .action("name a signed image, with cosign installed; or set BRIG_VERIFY=warn"))
+            }
+            // The user made it, and knows that it is not signed.
+            Err(_) if matches!(source, Source::Host | Source::Saved(_)) => Ok((None, None)),
+            Err(why) => Ok((None, Some(Notice::new(why)))),
+        }
+    }
+
+    /// Checks the digest. Under `warn`, a person may overrule a failure.
+    pub fn admit(&self, digest: &Digest, progress: &dyn Progress) -> Result<()> {
+        progress.stage(&format!("verifying {}", self.remote));
+        self.check(digest).or_else(|failure| {
+            let question = format!("{}. Use it all the same?", failure.notice.text);
+            let overruled =
+                self.settings.mode == VerifyMode::Warn && progress.confirm(&question) == Some(true);
+            if overruled { Ok(()) } else { Err(failure) }
+        })
+    }
+
+    /// Under `require`, a reference that cannot be resolved is one that cannot be verified.
+    pub fn unresolved(&self, failure: Failure) -> Failure {
+        let required = self.settings.mode == VerifyMode::Require;
+        Failure { kind: if required { Kind::Verification } else { failure.kind }, ..failure }
+    }
+
+    /// A success is remembered for that digest and signer, so a later boot needs no network.
+    pub fn check(&self, digest: &Digest) -> Result<()> {
+        let exact = self.remote.at(digest).to_string();
+        let (arguments, key) =
+            self.arguments().map_err(|failure| Failure { kind: Kind::Verification, ..failure })?;
+        let receipt = Digest::of(json::compact(&(&exact, &arguments, key)));
+        let receipt = self.context.dirs.cache.join("verified").join(receipt.hex());
+        if receipt.exists() {
+            return Ok(());
+        }
+        let mut command = Command::new(&self.cosign);
+        command.arg("verify").args(arguments).arg(&exact).env("PATH", self.context.safe_path());
+        let cause = match tool::output_within(&mut command, b"", TIMEOUT) {
+            Ok(output) if output.status.success() => return files::replace(&receipt, b"", 0o600),
+            Ok(output) => {
+                let said = String::from_utf8_lossy(&output.stderr);
+                let last = said.lines().rfind(|line| !line.trim().is_empty());
+                last.map_or(output.status.to_string(), |line| {
+                    line.trim().chars().take(400).collect()
+                })
+            }
+            Err(error) => error.to_string(),
+        };
+        Err(Failure::new(Kind::Verification, format!("the signature of {exact} did not verify"))
+            .note(format!("cosign: {cause}"))
+            .action("check the BRIG_VERIFY_* settings, and that the image is the one you mean"))
+    }
+
+    /// With the digest of the key's file, which can change under the same name.
+    fn arguments(&self) -> Result<(Vec<String>, Option<Digest>)> {
+        // The key is the whole trust, and a team's signatures are often in no public log.
+        let with_key =
+            |key: &str| ["--key", key, "--insecure-ignore-tlog=true"].map(String::from).into();
+        Ok(match &self.settings.signer {
+            Signer::Keyless { identity, issuer } => {
+                let words = [
+                    "--certificate-identity-regexp",
+                    identity,
+                    "--certificate-oidc-issuer",
+                    issuer,
+                ];
+                (words.map(String::from).into(), None)
+            }
+            Signer::Key(uri) if uri.contains("://") => (with_key(uri), None),
+            Signer::Key(path) => {
+                let path = self.context.cwd.join(self.context.expand_home(path));
+                let key = std::fs::read(&path)
+                    .or_cannot(format_args!("read BRIG_VERIFY_KEY, {}", path.display()))?;
+                (with_key(&path.to_string_lossy()), Some(Digest::of(key)))
+            }
+        })
+    }
+}
+
+fn is_under(remote: &Remote, prefix: &str) -> bool {
+    let prefix = without_scheme(prefix.trim());
+    let (host, path) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
+    remote.to_string().starts_with(&(canonical_registry(host) + path))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_spelling_of_a_reference_escapes_the_prefix() {
+        for image in ["ghcr.io/brig-sh/a", "https://GHCR.IO:443/brig-sh/a:1"] {
+            for (prefix, under) in [
+                ("ghcr.io/brig-sh/", true),
+                ("https://Ghcr.io:443/", true),
+                ("", true),
+                ("ghcr.io/brig/", false),
+            ] {
+                assert_eq!(
+                    super::is_under(&image.parse().unwrap(), prefix),
+                    under,
+                    "{image} {prefix}"
+                );
+            }
+        }
+    }
+}

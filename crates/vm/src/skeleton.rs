@@ -1,0 +1,41 @@
+//! The files that every guest gets afresh at each boot, whatever its image.
+
+use brig_plan::Plan;
+use brig_protocol::Entry;
+
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
+    let mut hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n");
+    let mut resolver = String::new();
+    if online {
+        hosts += &format!("{} {}\n", brig_gateway::HOST, brig_gateway::HOST_NAME);
+        resolver = format!("nameserver {}\n", brig_gateway::ROUTER);
+    }
+    let mut entries = vec![
+        file("/etc/hostname", format!("{hostname}\n")),
+        file("/etc/hosts", hosts),
+        file("/etc/resolv.conf", resolver),
+    ];
+    // Here and not on the disk, so that an earlier project leaves no empty directory behind.
+    entries.extend(
+        plan.project.iter().map(|project| Entry::Directory { path: project.guest.clone() }),
+    );
+    entries
+}
+
+/// Most images' `/etc/profile` resets PATH, which would lose the image's own in `brig sh`.
+pub fn keep_path(environment: &[String]) -> Option<Entry> {
+    let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="))?;
+    let path = format!("'{}'", path.replace('\'', r"'\''"));
+    let script = format!("case :$PATH: in *:{path}:*) ;; *) PATH={path}:$PATH ;; esac\n");
+    Some(file("/etc/profile.d/00-brig-path.sh", script))
+}
+
+pub fn file(path: &str, content: impl Into<Vec<u8>>) -> Entry {
+    Entry::File { path: path.into(), content: content.into().into() }
+}
+
+pub fn link(path: &str, target: &str) -> Entry {
+    Entry::Link { path: path.into(), target: target.into() }
+}

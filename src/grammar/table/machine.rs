@@ -1,0 +1,66 @@
+//! The verbs about this machine and brig itself.
+
+use super::*;
+use crate::completion;
+use crate::verbs::{doctor, kernel, telemetry, version};
+
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "kernel update",
+        summary: "fetch the distribution's current kernel for guests",
+        details: "The package is unpacked under brig's data directory and never installed. A running sandbox \
+                  keeps its kernel until its next boot.",
+        run: kernel::update,
+        ..PLAIN
+    },
+    Verb {
+        name: "doctor",
+        usage: &["[agent]"],
+        summary: "check this machine, and say how to fix what is wrong",
+        details: "Exits 4 when there is no usable runtime, and 6 when the secret store does not open.",
+        operands: &[Operand { need: Optional, ..AGENT }],
+        run: doctor::run,
+        ..REPORT
+    },
+    Verb {
+        name: "version",
+        summary: "print the version and the build",
+        run: version::run,
+        ..REPORT
+    },
+    Verb {
+        name: "completion",
+        usage: &["bash|zsh|fish"],
+        summary: "print a shell's completion script",
+        details: "Save it as ~/.local/share/bash-completion/completions/brig, as _brig in a directory of zsh's \
+                  fpath, or as ~/.config/fish/completions/brig.fish.",
+        operands: &[operand("shell", Required, Offer::Words(&["bash", "zsh", "fish"]))],
+        run: completion::script,
+        ..PLAIN
+    },
+    Verb {
+        name: "telemetry status",
+        summary: "show the recorded answer; this build sends nothing",
+        run: telemetry::status,
+        ..PLAIN
+    },
+    Verb {
+        name: "telemetry on",
+        summary: "record a yes, which hull shares",
+        run: telemetry::on,
+        ..PLAIN
+    },
+    Verb {
+        name: "telemetry off",
+        summary: "record a no, which hull shares",
+        run: telemetry::off,
+        ..PLAIN
+    },
+    Verb {
+        name: "help",
+        usage: &["[command]"],
+        summary: "print the usage of a command",
+        operands: &[operand("command", Any, Offer::Nothing)],
+        ..PLAIN
+    },
+];

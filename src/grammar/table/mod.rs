@@ -1,0 +1,121 @@
+//! Every verb, in the order that help lists them.
+
+mod documents;
+mod machine;
+mod sandboxes;
+mod stores;
+
+use super::Need::{self, Any, Optional, Required, Subject};
+use super::flags::*;
+use super::{Offer, Operand, Verb};
+use crate::verbs::help;
+
+const fn operand(name: &'static str, need: Need, offer: Offer) -> Operand {
+    Operand { name, need, offer }
+}
+
+const REF: Operand = operand("ref", Subject, Offer::AgentsAndSessions);
+const SESSION: Operand = operand("ref", Subject, Offer::Sessions);
+const PROJECT: Operand = operand("project", Optional, Offer::Directories);
+const AGENT: Operand = operand("agent", Required, Offer::Agents);
+const OWN_AGENT: Operand = operand("name", Required, Offer::AgentFiles);
+const NEW_NAME: Operand = operand("name", Required, Offer::Nothing);
+const POLICY: Operand = operand("policy", Required, Offer::Policies);
+const IMAGE_NAME: Operand = operand("image", Required, Offer::Agents);
+const SECRET: Operand = operand("name", Required, Offer::Nothing);
+
+const PLAIN: Verb = Verb {
+    name: "",
+    usage: &[""],
+    summary: "",
+    details: "",
+    operands: &[],
+    flags: &[],
+    run_line: false,
+    has_tail: false,
+    global_json: false,
+    successor: None,
+    run: help::run,
+};
+const REPORT: Verb = Verb { flags: &[&JSON], global_json: true, ..PLAIN };
+
+const GROUPS: [&[Verb]; 4] = [sandboxes::VERBS, documents::VERBS, stores::VERBS, machine::VERBS];
+
+pub fn verbs() -> impl Iterator<Item = &'static Verb> {
+    GROUPS.into_iter().chain([sandboxes::RETIRED]).flatten()
+}
+
+pub struct Noun {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub bare: Bare,
+}
+
+/// What a noun with no subverb does.
+pub enum Bare {
+    ExitsOne,
+    ExitsTwo,
+    Means(&'static str),
+}
+
+pub const NOUNS: &[Noun] = &[
+    Noun { name: "agent", summary: "list, copy and edit agent profiles", bare: Bare::ExitsOne },
+    Noun {
+        name: "policy",
+        summary: "write egress policies, and bind them to agents",
+        bare: Bare::ExitsOne,
+    },
+    Noun {
+        name: "secret",
+        summary: "store the credentials that agents are given",
+        bare: Bare::ExitsOne,
+    },
+    Noun { name: "image", summary: "pull, save and remove images", bare: Bare::ExitsTwo },
+    Noun { name: "kernel", summary: "update the guests' kernel", bare: Bare::ExitsTwo },
+    Noun {
+        name: "telemetry",
+        summary: "show or record the answer on usage data",
+        bare: Bare::Means("status"),
+    },
+];
+
+/// Retired spellings that are only other words for a current one.
+pub const RENAMED: &[(&str, &str)] = &[
+    ("profiles", "agent ls"),
+    ("agents", "agent ls"),
+    ("profile", "agent"),
+    ("template", "agent"),
+    ("import", "agent import"),
+    ("export", "agent export"),
+    ("policies", "policy ls"),
+    ("policy list", "policy ls"),
+    ("agent list", "agent ls"),
+    ("agent save", "agent export"),
+    ("agent load", "agent import"),
+    ("secret list", "secret ls"),
+    ("secret rm", "secret delete"),
+];
+
+pub fn verb(name: &str) -> Option<&'static Verb> {
+    verbs().find(|verb| verb.name == name)
+}
+
+pub fn noun(name: &str) -> Option<&'static Noun> {
+    NOUNS.iter().find(|noun| noun.name == name)
+}
+
+pub fn renamed(old: &str) -> Option<&'static str> {
+    RENAMED.iter().find(|(retired, _)| *retired == old).map(|(_, new)| *new)
+}
+
+/// The current first words, each once.
+pub fn commands() -> Vec<&'static str> {
+    let current = verbs().filter(|verb| verb.successor.is_none());
+    let mut words: Vec<_> = current.filter_map(|verb| verb.name.split(' ').next()).collect();
+    words.dedup();
+    words
+}
+
+pub fn subverbs(noun: &str) -> Vec<&'static str> {
+    verbs().filter_map(|verb| verb.name.strip_prefix(noun)?.strip_prefix(' ')).collect()
+}

@@ -1,0 +1,123 @@
+//! The verbs that act on a sandbox.
+
+use super::*;
+use crate::verbs::{info, logs, ls, plan, rm, run, stop};
+
+const RUN: Verb = Verb {
+    name: "run",
+    usage: &["<ref> [project] [args...]"],
+    summary: "start the sandbox, and run the agent in it",
+    details: "A ref is <agent>, or <agent>@<label> for a session with its own sandbox and guest home. The project \
+              is mounted at /work/<basename>; with none named, the session's last one is. The words after it, and \
+              all after --, go to the agent.",
+    operands: &[REF, PROJECT],
+    flags: &[&NO_PROJECT, &JSON],
+    run_line: true,
+    has_tail: true,
+    run: run::run,
+    ..REPORT
+};
+const SH: Verb = Verb {
+    name: "sh",
+    usage: &["<ref> [command...]", "<ref> -c '<script>' [args...]"],
+    summary: "open a login shell in the sandbox, or run a command there",
+    details: "Starts the sandbox if it is not running. Each word is one argument, and is not parsed again. For \
+              pipes and globs, pass a script with -c; -ec, -xc and -uc work as they do for sh.",
+    operands: &[REF],
+    run_line: true,
+    has_tail: true,
+    run: run::sh,
+    ..REPORT
+};
+const INFO: Verb = Verb {
+    name: "info",
+    usage: &["<ref>"],
+    summary: "print the execution envelope, and boot nothing",
+    details: "Credentials are shown by name. Exits 6 when a required secret is missing.",
+    operands: &[REF],
+    run_line: true,
+    run: info::run,
+    ..REPORT
+};
+
+pub const VERBS: &[Verb] = &[
+    RUN,
+    SH,
+    Verb {
+        name: "stop",
+        usage: &["<ref>"],
+        summary: "stop the sandbox, and keep its root and guest home",
+        operands: &[SESSION],
+        run_line: true,
+        run: stop::run,
+        ..PLAIN
+    },
+    Verb {
+        name: "rm",
+        usage: &["<ref> [--dry-run]", "--all [--dry-run] [-y]"],
+        summary: "stop the sandbox and remove it",
+        details: "Deletes its root, and a guest home that brig made. Your project, and a guest home that you \
+                  named, stay.",
+        operands: &[Operand { need: Optional, ..SESSION }],
+        flags: &[&ALL, &DRY_RUN, &YES],
+        run_line: true,
+        run: rm::run,
+        ..PLAIN
+    },
+    Verb {
+        name: "ls",
+        summary: "list the sandboxes",
+        flags: &[&REFS_ONLY, &JSON],
+        run: ls::run,
+        ..REPORT
+    },
+    Verb {
+        name: "logs",
+        usage: &["<ref> [--follow] [--tail N] [--raw]", "--gateway [<ref>]"],
+        summary: "print the sandbox's console, or its gateway's log",
+        operands: &[Operand { need: Optional, ..SESSION }],
+        flags: &[&FOLLOW, &TAIL, &RAW, &GATEWAY, &SESSION_NAME, &LATE_QUIET],
+        run: logs::run,
+        ..PLAIN
+    },
+    INFO,
+    Verb {
+        name: "plan",
+        usage: &["<ref> [project]"],
+        summary: "print what a run would be allowed, with a digest",
+        details: "Reads the line as run does. Starts nothing, opens no secret and writes no file. A run that \
+                  would be refused shows a REFUSED row, and plan still exits 0.",
+        run: plan::run,
+        ..RUN
+    },
+];
+
+pub const RETIRED: &[Verb] = &[
+    Verb {
+        name: "exec",
+        usage: &["<ref> -- <command...>"],
+        summary: "run a command in the sandbox, with no login shell",
+        details: "",
+        successor: Some("sh <ref> <command...>"),
+        run: run::exec,
+        ..SH
+    },
+    Verb {
+        name: "create",
+        usage: &["<ref> [project]"],
+        summary: "start the sandbox, print its name and exit",
+        details: "",
+        successor: Some("run -d <ref>"),
+        run: run::create,
+        ..RUN
+    },
+    Verb { name: "env", successor: Some("info <ref>"), ..INFO },
+    Verb {
+        name: "reset",
+        summary: "stop and remove every sandbox",
+        flags: &[&DRY_RUN, &YES],
+        successor: Some("rm --all"),
+        run: rm::all,
+        ..PLAIN
+    },
+];

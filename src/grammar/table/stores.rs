@@ -1,0 +1,100 @@
+//! The verbs for secrets and images.
+
+use super::*;
+use crate::verbs::{image, secret};
+
+const SECRET_CREATE: Verb = Verb {
+    name: "secret create",
+    usage: &["<name> [-f FILE]"],
+    summary: "store a new secret, from stdin or a file",
+    details: "Stdin loses one final newline. A value has 1 to 65536 bytes, and is never an argument.",
+    // The verb refuses a second word itself, without repeating it.
+    operands: &[SECRET, Operand { need: Any, ..SECRET }],
+    flags: &[&VALUE_FILE, &STDIN],
+    run: secret::create,
+    ..PLAIN
+};
+
+pub const VERBS: &[Verb] = &[
+    SECRET_CREATE,
+    Verb {
+        name: "secret update",
+        summary: "replace a secret's value",
+        run: secret::update,
+        ..SECRET_CREATE
+    },
+    Verb {
+        name: "secret read",
+        usage: &["<name>"],
+        summary: "print a secret's exact bytes",
+        operands: &[SECRET],
+        run: secret::read,
+        ..PLAIN
+    },
+    Verb {
+        name: "secret delete",
+        usage: &["<name>"],
+        summary: "delete a secret, after asking",
+        operands: &[SECRET],
+        flags: &[&YES],
+        run: secret::delete,
+        ..PLAIN
+    },
+    Verb {
+        name: "secret ls",
+        summary: "list the secrets, and read no value",
+        run: secret::ls,
+        ..REPORT
+    },
+    Verb {
+        name: "secret import",
+        usage: &["<agent> [name...]"],
+        summary: "copy an agent's logins from this machine into the store",
+        details: "Reads the sources that the profile declares, once. The stored copy does not follow them.",
+        operands: &[Operand { need: Subject, ..AGENT }, Operand { need: Any, ..SECRET }],
+        flags: &[&DRY_RUN, &REPLACE, &FROM_COMMAND],
+        run: secret::import,
+        ..PLAIN
+    },
+    Verb {
+        name: "image ls",
+        summary: "list the images, with their sizes and sandboxes",
+        run: image::ls,
+        ..REPORT
+    },
+    Verb {
+        name: "image pull",
+        usage: &["<image>|<agent>"],
+        summary: "fetch and verify an image, or its newest version",
+        details: "A sandbox that exists keeps the image that it was made from.",
+        operands: &[IMAGE_NAME],
+        run: image::pull,
+        ..REPORT
+    },
+    Verb {
+        name: "image save",
+        usage: &["<ref> <name>"],
+        summary: "keep a sandbox's root as the image local:<name>",
+        details: "What was installed in the sandbox is kept. Its home, its project and its tmpfs are not.",
+        operands: &[Operand { need: Required, ..SESSION }, NEW_NAME],
+        flags: &[&REPLACE_IMAGE, &JSON],
+        run: image::save,
+        ..REPORT
+    },
+    Verb {
+        name: "image rm",
+        usage: &["<image>|<agent>|<id>"],
+        summary: "remove an image that no sandbox uses",
+        operands: &[IMAGE_NAME],
+        run: image::rm,
+        ..REPORT
+    },
+    Verb {
+        name: "image prune",
+        summary: "remove every pulled image that no sandbox uses",
+        details: "Unfinished downloads go too. Saved images stay.",
+        flags: &[&DRY_RUN, &JSON],
+        run: image::prune,
+        ..REPORT
+    },
+];

@@ -1,0 +1,108 @@
+//! Signatures, made and checked by the real cosign.
+
+use crate::support::{Started, World, asset};
+
+const SIGN: &str = "COSIGN_PASSWORD= cosign sign -y --use-signing-config=false --tlog-upload=false";
+
+/// `localhost:5000/signed` is signed with `team.pub`; `localhost:5000/unsigned` is not.
+pub fn with_signed_image(world: &World) -> Started {
+    world.link(asset("cosign/bin/cosign"), world.top.join("bin/cosign"));
+    let registry = world.registry(5000, "");
+    for name in ["signed", "unsigned"] {
+        world.small_image(name);
+        world.push(name, &format!("localhost:5000/{name}"), "");
+    }
+    world.shell(&format!(
+        "for name in team other; do COSIGN_PASSWORD= cosign generate-key-pair --output-key-prefix $name; done
+         {SIGN} --key team.key localhost:5000/signed"
+    )).ok();
+    registry
+}
+
+#[test]
+fn each_mode_meets_each_outcome() {
+    let mut world = World::new();
+    let _registry = with_signed_image(&world);
+    world.set("BRIG_VERIFY_KEY", "team.pub");
+    world.push("signed", "localhost:5000/old-format", "");
+    world
+        .run(&format!("{SIGN} --new-bundle-format=false --key team.key localhost:5000/old-format"))
+        .ok();
+    let pull = |settings: &str, name: &str| {
+        world.run(&format!("{settings} brig image pull localhost:5000/{name}"))
+    };
+    for mode in ["BRIG_VERIFY=warn", "BRIG_VERIFY=require"] {
+        pull(mode, "unsigned").fails(5, "did not verify");
+        pull(&format!("{mode} BRIG_VERIFY_KEY=other.pub"), "signed").fails(5, "did not verify");
+        pull(&format!("{mode} BRIG_VERIFY_KEY=nosuch"), "signed").fails(5, "BRIG_VERIFY_KEY");
+    }
+    assert_eq!(
+        world.shell("find .cache -name '*.squashfs' -o -name '0-*'").ok(),
+        "",
+        "no layer was fetched"
+    );
+    for name in ["signed", "old-format"] {
+        assert_eq!(pull("BRIG_VERIFY=strict", name).fails(0, "").stderr, "");
+    }
+    for (setting, why) in [
+        ("BRIG_VERIFY_REGISTRY=registry.test/", "outside registry.test/"),
+        ("BRIG_COSIGN_BIN=./nosuch", "cosign is not installed"),
+    ] {
+        pull(setting, "signed").fails(0, why);
+        pull(&format!("BRIG_VERIFY=require {setting}"), "signed").fails(5, why);
+    }
+    pull("BRIG_VERIFY=require", "nosuch").fails(5, "has no image");
+    pull("BRIG_VERIFY=0", "unsigned").fails(0, "BRIG_VERIFY is off");
+    for image in ["host", "oci:img:signed", "local:any"] {
+        world
+            .run(&format!("BRIG_HOST_VERIFY=require brig run host --image {image}"))
+            .fails(5, "nothing vouches for it");
+    }
+
+    // Being in the cache is no proof, and a yes counts once.
+    for (answer, status) in [("y\n", 0), ("\n", 5)] {
+        let mut asked = world.terminal("brig image pull localhost:5000/unsigned");
+        assert_eq!(asked.expect("[y/N]").send(answer).process.status(), status);
+    }
+    world.brig("run host --image localhost:5000/unsigned").fails(5, "did not verify");
+    world.shell("cp other.pub team.pub").ok();
+    world.brig("run host --image localhost:5000/signed").fails(5, "did not verify");
+}
+
+#[test]
+fn doctor_checks_an_agents_image() {
+    let mut world = World::new();
+    let _registry = with_signed_image(&world);
+    world.set("BRIG_VERIFY_KEY", "team.pub");
+    for (image, state, finding) in [
+        ("localhost:5000/signed", "ok", "is verified at sha256:"),
+        ("localhost:5000/unsigned", "!!", "did not verify"),
+        ("localhost:5001/signed", "--", "cannot reach"),
+        ("host", "--", "nothing vouches"),
+    ] {
+        let check =
+            &world.run(&format!("BRIG_IMAGE={image} brig doctor claude --json")).json()["data"][9];
+        assert!(
+            check["state"] == state && check["finding"].as_str().unwrap().contains(finding),
+            "{check}"
+        );
+    }
+}
+
+/// Sigstore's services cannot be reached, so this shows only that cosign takes the arguments.
+#[test]
+fn keyless_verification_names_the_identity_the_issuer_and_the_digest() {
+    let world = World::new();
+    let _registry = with_signed_image(&world);
+    world.script("recording", "#!/bin/sh\necho \"$*\" > asked; cosign \"$@\" 2> said\n");
+    let settings = "BRIG_COSIGN_BIN=./recording BRIG_VERIFY_REGISTRY=http://LOCALHOST:5000/ BRIG_VERIFY_IDENTITY=^me$";
+    world
+        .run(&format!("{settings} brig image pull localhost:5000/signed"))
+        .fails(5, "did not verify");
+    let digest = world
+        .run("skopeo inspect --tls-verify=false -f {{.Digest}} docker://localhost:5000/signed")
+        .ok();
+    let flags = "--certificate-identity-regexp ^me$ --certificate-oidc-issuer https://token.actions.githubusercontent.com";
+    assert_eq!(world.read("asked"), format!("verify {flags} localhost:5000/signed@{digest}"));
+    assert!(world.read("said").contains("tuf"), "{}", world.read("said"));
+}
