@@ -21,9 +21,9 @@ def pull(assets: Path) -> None:
         try:
             shell(f"umoci init --layout made; umoci new --image made:1; umoci raw add-layer --image made:1 {assets}/debian.tar")
             # Nine more copies of Debian, each under a directory of its own.
-            shell(f"""umoci tag --image made:1 10; mkdir root; tar -xf {assets}/debian.tar -C root --exclude ./dev
+            shell(f"""umoci tag --image made:1 10; mkdir root; tar -xf {assets}/debian.tar -C root --no-same-owner --exclude ./dev
                 for n in {{2..10}}; do tar -cf copy.tar --transform "s,^root,copy$n," root; umoci raw add-layer --image made:10 copy.tar; done""")
-            for tag, runs in [("1", 5), ("10", 3)]:
+            for tag, runs in [("1", 5), ("10", 1)]:
                 compare_pulls(tag, runs)
         finally:
             registry.terminate()
