@@ -84,6 +84,7 @@ pub const SESSION_NAME: Flag =
 pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };
 
 pub const ALL: Flag = switch("--all", "every sandbox, after asking");
+pub const ALL_PORTS: Flag = Flag { help: "every port", ..ALL };
 pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change nothing");
 pub const YES: Flag = Flag { short: Some("-y"), ..switch("--yes", "answer yes in advance") };
 pub const REFS_ONLY: Flag = Flag { help: "print refs only, one to a line", ..QUIET };
@@ -93,6 +94,10 @@ pub const RAW: Flag = switch("--raw", "keep terminal control sequences");
 pub const GATEWAY: Flag = switch("--gateway", "the network gateway's log, not the console");
 pub const FROM_AGENT: Flag =
     Flag { offer: Offer::Agents, ..valued("--from", "AGENT", "the agent to copy") };
+pub const FROM_SANDBOX: Flag = Flag {
+    offer: Offer::Sessions,
+    ..valued("--from", "REF", "allow what that sandbox reached and deny the rest; opens no editor")
+};
 pub const FORCE: Flag =
     Flag { short: Some("-f"), ..switch("--force", "overwrite a file that exists") };
 pub const REPLACE_IMAGE: Flag = Flag { help: "replace a saved image of that name", ..FORCE };

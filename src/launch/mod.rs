@@ -55,6 +55,7 @@ pub fn bring_up<'a>(
     }
 
     let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
+    let stored = Record::load(context, &plan.sandbox)?;
     let mut state = runtime.state(&plan.sandbox)?;
     let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
     let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
@@ -78,8 +79,8 @@ pub fn bring_up<'a>(
         if made_home {
             let _ = files::remove_tree(&plan.home.host);
         }
-        let _ = before
-            .map_or_else(|| record::forget(context, &plan.sandbox), |before| before.save(context));
+        let _ = stored
+            .map_or_else(|| record::forget(context, &plan.sandbox), |stored| stored.save(context));
         return Err(failure);
     }
     let exec = environment(context, plan, delivered, &git);

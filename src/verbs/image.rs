@@ -121,7 +121,7 @@ pub fn save(context: &Context, line: &Line) -> Result<u8> {
     }
     let state = runtime.state(&session.sandbox)?;
     if state == State::Absent {
-        return Err(stop::no_sandbox(line));
+        return Err(stop::no_sandbox(line.operand(0)));
     }
     let plan = launch::as_it_was(context, &session, runtime, &spinner)?;
     let saved = runtime.save_image(&plan, &source, &spinner);

@@ -4,49 +4,42 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::time::Duration;
 
-use brig_plan::{Attempt, Context, Failure, Result, files, text};
+use brig_plan::plan::Posture;
+use brig_plan::{Attempt, Context, Failure, Result, files, policy, text};
 use brig_runtime::{Log, State};
 
 use super::stop;
 use crate::console;
 use crate::grammar::{Line, flags};
+use crate::runtimes::Choice;
 
 const POLL: Duration = Duration::from_millis(200);
 /// A longer line is printed in pieces.
 const MAX_LINE: usize = 64 << 10;
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let log = if line.has(&flags::GATEWAY) { Log::Gateway } else { Log::Console };
     let tail = line.value(&flags::TAIL).unwrap_or("-1");
     let tail: i64 = tail
         .parse()
         .map_err(|_| Failure::usage(format!("--tail takes a whole number, not {tail:?}")))?;
-    match (line.operands.first(), log) {
-        (None, Log::Console) => return Err(line.missing_subject()),
-        (None, Log::Gateway) => {
-            return Err(Failure::not_found("there is no shared gateway: each sandbox has its own")
-                .action("name one: brig logs --gateway <ref>"));
-        }
-        _ => {}
-    }
-    let (session, _, choice) = stop::existing(context, line, &Default::default())?;
-    let (runtime, reference) = (choice.runtime()?, line.operand(0));
-    if runtime.state(&session.sandbox)? == State::Absent {
-        return Err(stop::no_sandbox(line));
-    }
-    let path = runtime.log_path(&session.sandbox, log);
+    let (choice, sandbox, log) = choose(context, line)?;
+    let runtime = choice.runtime()?;
+    let path = runtime.log_path(sandbox.as_deref().unwrap_or_default(), log);
     let reading = format!("read {}", path.display());
     let file = files::optional(File::open(&path)).or_cannot(&reading)?;
-    let mut file = file.ok_or_else(|| {
-        Failure::not_found(format!("{reference} has no such log"))
-            .note("an offline sandbox has no gateway")
+    let mut file = file.ok_or_else(|| match sandbox {
+        Some(_) => Failure::not_found(format!("{} has no such log", line.operand(0)))
+            .note("an offline sandbox has no gateway"),
+        None => Failure::not_found("no sandbox has joined the shared network")
+            .action("name one: brig logs --gateway <ref>"),
     })?;
 
     let (mut pending, mut tail) = (Vec::new(), usize::try_from(tail).ok());
     loop {
         // Asked before the read, so that the last lines of a sandbox that stops are not missed.
-        let goes_on =
-            line.has(&flags::FOLLOW) && runtime.state(&session.sandbox)? == State::Running;
+        let goes_on = line.has(&flags::FOLLOW)
+            && sandbox.as_ref().map_or(Ok(State::Running), |sandbox| runtime.state(sandbox))?
+                == State::Running;
         read_new(&mut file, &mut pending).or_cannot(&reading)?;
         if let Some(count) = tail.take() {
             let kept: usize = pending
@@ -69,6 +62,34 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         }
         std::thread::sleep(POLL);
     }
+}
+
+/// The shared network's log is no one sandbox's.
+fn choose<'a>(context: &'a Context, line: &Line) -> Result<(Choice<'a>, Option<String>, Log)> {
+    let log = match (line.operands.first(), line.has(&flags::GATEWAY)) {
+        (None, false) => return Err(line.missing_subject()),
+        (None, true) => return Ok((Choice::make(context, None, None)?, None, Log::SharedGateway)),
+        (_, true) => Log::Gateway,
+        (_, false) => Log::Console,
+    };
+    let (session, record, choice) = stop::existing(context, line, &Default::default())?;
+    let is_open = || {
+        policy::bound(context, session.profile(), session.slug.as_deref())
+            .is_ok_and(|(rules, _)| rules.is_none())
+    };
+    if choice.runtime()?.state(&session.sandbox)? == State::Absent {
+        return Err(stop::no_sandbox(line.operand(0)));
+    } else if line.has(&flags::GATEWAY)
+        && record.is_some_and(|record| record.posture == Some(Posture::Shared))
+        && is_open()
+    {
+        let failure = Failure::not_found(format!(
+            "{} is on the shared network, and has no log of its own",
+            line.operand(0)
+        ));
+        return Err(failure.action("brig logs --gateway"));
+    }
+    Ok((choice, Some(session.sandbox), log))
 }
 
 fn read_new(file: &mut File, into: &mut Vec<u8>) -> std::io::Result<usize> {

@@ -8,6 +8,7 @@ pub mod info;
 pub mod kernel;
 pub mod logs;
 pub mod ls;
+pub mod network;
 pub mod plan;
 pub mod policy;
 pub mod rm;

@@ -11,7 +11,7 @@ use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::{Exec, Exit};
 use serde::Serialize;
 
-use super::shell;
+use super::{network, shell};
 use crate::grammar::{Line, flags};
 use crate::{console, launch, target};
 
@@ -106,7 +106,10 @@ fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> R
     let is_agent =
         command.argv.first().and_then(|name| name.to_str()) == session.profile().binary.as_deref();
     let exec = Exec { argv: command.argv, fallback: command.fallback, ..delivery };
-    let (exit, mid_line) = match target.choice.runtime()?.exec(&target.plan, exec)? {
+    let (runtime, started) = (target.choice.runtime()?, jiff::Timestamp::now());
+    let ended = runtime.exec(&target.plan, exec)?;
+    network::name_refusals(context, runtime, &target.plan, started);
+    let (exit, mid_line) = match ended {
         Exit::Ended { status, mid_line } => (status, mid_line),
         Exit::NotStarted { status: 1, cause } => return Err(Failure::general(cause)),
         Exit::NotStarted { status, cause } => {

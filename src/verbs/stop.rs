@@ -47,8 +47,7 @@ pub fn existing<'a>(
     Ok((session, record, choice))
 }
 
-pub fn no_sandbox(line: &Line) -> Failure {
-    let reference = line.operand(0);
+pub fn no_sandbox(reference: &str) -> Failure {
     Failure::not_found(format!("no sandbox for {reference}"))
         .action(format!("start it with `brig run {reference}`"))
 }

@@ -54,6 +54,10 @@ impl Proxies {
         })
     }
 
+    pub fn is_set(&self) -> bool {
+        self.https.is_some() || self.http.is_some()
+    }
+
     /// `host` is in lower case.
     pub fn route(&self, host: &str, port: u16, plain_http: bool) -> Option<&Proxy> {
         let direct =

@@ -1,11 +1,41 @@
-//! The line to the supervisor.
+//! The line to the supervisor: a [`Setup`], then lists of [`Change`]s, each a line of JSON. A list
+//! is answered with an empty line once it is in force, or with what went wrong.
 
 use std::io::{self, BufRead, BufReader, Write};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 
+use brig_egress::{Filter, Proxies};
 use mio::net::UnixStream;
 use mio::{Interest, Registry};
+use serde::{Deserialize, Serialize};
 
-use crate::{CONTROL, Settings, transferred};
+use crate::{CONTROL, Forward, LONE_GUEST, Seat, transferred};
+
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    /// A directory for the record of the traffic, and nothing else.
+    pub traffic: PathBuf,
+    /// Present for a shared sandbox.
+    pub seat: Option<Seat>,
+}
+
+impl Setup {
+    pub fn guest(&self) -> Ipv4Addr {
+        self.seat.as_ref().map_or(LONE_GUEST, Seat::address)
+    }
+}
+
+/// Until the first `Policy`, nothing leaves.
+#[derive(Serialize, Deserialize)]
+pub enum Change {
+    Policy(Filter),
+    HostPorts(Vec<u16>),
+    Proxies(Proxies),
+    /// All of them, or on a failure those that were open before.
+    Publish(Vec<Forward>),
+    SaveTraffic,
+}
 
 pub struct Control {
     stream: BufReader<UnixStream>,
@@ -13,21 +43,30 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(stream: std::os::unix::net::UnixStream, registry: &Registry) -> io::Result<Control> {
+    pub fn new(
+        stream: std::os::unix::net::UnixStream,
+        registry: &Registry,
+    ) -> io::Result<(Control, Setup)> {
+        let mut setup = String::new();
+        // A byte at a time, so that the first change is left to wake the loop.
+        BufReader::with_capacity(1, &stream).read_line(&mut setup)?;
         stream.set_nonblocking(true)?;
         let mut stream = UnixStream::from_std(stream);
         registry.register(&mut stream, CONTROL, Interest::READABLE)?;
-        Ok(Control { stream: BufReader::new(stream), line: Vec::new() })
+        Ok((
+            Control { stream: BufReader::new(stream), line: Vec::new() },
+            serde_json::from_str(&setup)?,
+        ))
     }
 
-    pub fn receive(&mut self) -> io::Result<Option<Settings>> {
+    pub fn receive(&mut self) -> io::Result<Option<Vec<Change>>> {
         if transferred(self.stream.read_until(b'\n', &mut self.line))?.is_none() {
             return Ok(None);
         }
         Ok(Some(serde_json::from_slice(&std::mem::take(&mut self.line))?))
     }
 
-    pub fn acknowledge(&mut self) -> io::Result<()> {
-        self.stream.get_mut().write_all(b"\n")
+    pub fn reply(&mut self, outcome: Result<(), String>) -> io::Result<()> {
+        self.stream.get_mut().write_all((outcome.err().unwrap_or_default() + "\n").as_bytes())
     }
 }

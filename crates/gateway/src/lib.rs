@@ -1,15 +1,22 @@
 //! A sandbox's network. The guest's Ethernet frames end here, and each connection that is allowed
 //! is dialled again as an ordinary host socket, so nothing needs root.
 //!
-//! This is a trust boundary. The process holds no secret and no file of the user's. One thread
-//! runs it, with a few more that wait on the host's resolver.
+//! This is a trust boundary. The process has no file of the user's, and no secret but a proxy's
+//! login. One thread runs it, with a few more that wait on the host's resolver. Every verdict is
+//! the [`gate`]'s.
 #![cfg(target_os = "linux")]
+#![forbid(unsafe_code)]
 
 mod control;
 mod dns;
-mod guard;
+mod gate;
+mod inspect;
+mod ledger;
 mod link;
+mod names;
 mod packet;
+mod ports;
+mod switch;
 mod tcp;
 mod udp;
 
@@ -19,20 +26,30 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError};
-use mio::{Events, Poll, Token};
+use mio::event::Source;
+use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::process::Resource;
-use serde::{Deserialize, Serialize};
 
 use crate::control::Control;
+pub use crate::control::{Change, Setup};
+use crate::dns::{Asker, Resolver};
+use crate::gate::Gate;
+use crate::ledger::Ledger;
+pub use crate::ledger::read as read_traffic;
 use crate::link::Link;
 use crate::packet::Packet;
+pub use crate::ports::Forward;
+use crate::ports::Ports;
+pub use crate::switch::Seat;
+use crate::switch::Switch;
 
-/// From the range set aside for benchmarks, which no real network should use.
+/// From the range set aside for benchmarks, which no real network should use. Shared sandboxes
+/// have 198.18.0.0/24, and 198.19.0.0/16 stands in for names.
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
-pub const GUEST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 2);
+const LONE_GUEST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 2);
 /// Stands for the host's loopback, on the ports that the user opened.
 pub const HOST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 3);
-pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 0);
+pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 254, 0);
 pub const HOST_NAME: &str = "host.brig.internal";
 pub const GUEST_MAC: [u8; 6] = [0x52, 0x54, 0, 0x12, 0x34, 0x56];
 /// The link is memory, and each frame costs the guest an interrupt.
@@ -44,21 +61,30 @@ const RESOLVER: SocketAddrV4 = SocketAddrV4::new(ROUTER, 53);
 const LINK: Token = Token(0);
 const CONTROL: Token = Token(1);
 const ANSWERS: Token = Token(2);
+const SWITCH: Token = Token(3);
 
-/// Sent as a line of JSON, first and at each change. An empty line acknowledges it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Settings {
-    pub host_ports: Vec<u16>,
+/// Watches host sockets, each under a token of its own.
+struct Watcher {
+    registry: Registry,
+    last: usize,
 }
 
-/// Hands out the tokens of host sockets.
-struct Tokens(usize);
-
-impl Tokens {
-    fn take(&mut self) -> Token {
-        self.0 += 1;
-        Token(self.0)
+impl Watcher {
+    fn add(&mut self, socket: &mut impl Source, interest: Interest) -> io::Result<Token> {
+        self.last += 1;
+        self.registry.register(socket, Token(self.last), interest).map(|()| Token(self.last))
     }
+}
+
+struct Gateway {
+    watcher: Watcher,
+    link: Link,
+    gate: Gate,
+    resolver: Resolver,
+    connections: tcp::Connections,
+    flows: udp::Flows,
+    ports: Ports,
+    switch: Option<Switch>,
 }
 
 /// Serves the guest on `link` until it or the supervisor goes away.
@@ -66,77 +92,150 @@ pub fn serve(control: UnixStream, link: UnixStream) -> io::Result<()> {
     let mut files = rustix::process::getrlimit(Resource::Nofile);
     files.current = files.maximum;
     rustix::process::setrlimit(Resource::Nofile, files)?;
-    // A second wall, where the kernel has one. `brig doctor` says whether it does.
-    let _ = confine();
 
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
-    let mut control = Control::new(control, &registry)?;
-    let mut link = Link::new(link, &registry)?;
-    let mut resolver = dns::Resolver::start(mio::Waker::new(&registry, ANSWERS)?);
-    let mut connections = tcp::Connections::new(&mut link);
-    let mut flows = udp::Flows::default();
-    let mut tokens = Tokens(ANSWERS.0);
-    let mut settings = Settings::default();
-    let mut events = Events::with_capacity(1024);
-    let mut timeout = Some(Duration::ZERO);
+    let (mut control, setup) = Control::new(control, &registry)?;
+    let switch = setup.seat.as_ref().map(|seat| Switch::join(seat, &registry)).transpose()?;
+    let ledger = Ledger::open(&setup)?;
+    // A second wall, where the kernel has one. `brig doctor` says whether it does.
+    let _ = confine(&setup);
+    let mut link = Link::new(link, setup.guest(), &registry)?;
+    let mut gateway = Gateway {
+        gate: Gate::new(ledger),
+        resolver: Resolver::start(mio::Waker::new(&registry, ANSWERS)?, setup.seat),
+        connections: tcp::Connections::new(&mut link),
+        flows: udp::Flows::default(),
+        ports: Ports::default(),
+        watcher: Watcher { registry, last: SWITCH.0 },
+        link,
+        switch,
+    };
 
+    let (mut events, mut timeout) = (Events::with_capacity(1024), Some(Duration::ZERO));
     loop {
         match poll.poll(&mut events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             result => result?,
         }
-        for event in &events {
-            match event.token() {
-                LINK => link.wake(),
-                ANSWERS => {}
-                CONTROL => {
-                    while let Some(next) = control.receive()? {
-                        settings = next;
-                        connections.close_refused(&settings);
-                        flows.close_refused(&settings);
-                        control.acknowledge()?;
-                    }
-                }
-                token => {
-                    connections.wake(token, &mut link);
-                    flows.wake(token, &mut link);
-                }
-            }
+        while events.iter().any(|event| event.token() == CONTROL)
+            && let Some(changes) = control.receive()?
+        {
+            control.reply(changes.into_iter().try_for_each(|change| gateway.apply(change)))?;
         }
-        for frame in link.receive()? {
-            match Packet::parse(&frame) {
-                Packet::Syn(flow) => {
-                    connections.open(flow, frame, &settings, &registry, &mut tokens, &mut link);
-                }
-                Packet::ForStack => connections.deliver(frame, &mut link),
-                Packet::Datagram(flow, query) if flow.remote == RESOLVER => {
-                    resolver.ask(flow, query);
-                }
-                Packet::Datagram(flow, payload) => {
-                    if flows.send(flow, payload, &settings, &registry, &mut tokens).is_err() {
-                        link.send(packet::unreachable(&frame));
-                    }
-                }
-                Packet::Unsupported => link.send(packet::unreachable(&frame)),
-                Packet::Ignored => {}
-            }
-        }
-        for (flow, answer) in resolver.answers() {
-            link.send(packet::datagram(flow, &answer));
-        }
-        let timers = [connections.relay(&mut link), flows.expire(), link.flush()?];
-        timeout = timers.into_iter().flatten().min();
+        events.iter().for_each(|event| gateway.wake(event.token()));
+        timeout = gateway.turn()?;
     }
 }
 
-/// Leaves readable only what the system's resolver needs.
-fn confine() -> Result<(), RulesetError> {
+impl Gateway {
+    fn apply(&mut self, change: Change) -> Result<(), String> {
+        match change {
+            Change::Policy(filter) => self.gate.filter = filter,
+            Change::HostPorts(ports) => self.gate.host_ports = ports,
+            Change::Proxies(proxies) => self.gate.proxies = proxies,
+            Change::Publish(forwards) => {
+                let published = self.ports.set(&forwards, &mut self.watcher);
+                self.connections.close_unpublished(&self.ports);
+                return published;
+            }
+            Change::SaveTraffic => {
+                self.gate.ledger.save();
+                return Ok(());
+            }
+        }
+        self.connections.close_refused(&mut self.gate, &mut self.link);
+        self.flows.close_refused(&mut self.gate);
+        Ok(())
+    }
+
+    fn wake(&mut self, token: Token) {
+        match token {
+            LINK => self.link.wake(),
+            CONTROL | ANSWERS => {}
+            SWITCH => self.switch.iter_mut().for_each(Switch::wake),
+            token => {
+                self.connections.wake(token, &mut self.gate, &mut self.watcher, &mut self.link);
+                self.flows.wake(token, &mut self.gate, &mut self.link);
+                for (stream, forward) in self.ports.wake(token, &mut self.link) {
+                    self.connections.bring_in(
+                        stream,
+                        forward,
+                        &mut self.gate,
+                        &mut self.watcher,
+                        &self.link,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Does what is due, and returns the time until more is.
+    fn turn(&mut self) -> io::Result<Option<Duration>> {
+        self.link.receive()?.into_iter().for_each(|frame| self.route(frame));
+        for (asker, question) in self.connections.questions() {
+            self.resolver.ask(asker, &question, &mut self.gate);
+        }
+        for (asker, answer) in self.resolver.answers(&mut self.gate) {
+            match asker {
+                Asker::Datagram(flow) => {
+                    self.link.send(packet::datagram(self.link.guest, flow, &answer))
+                }
+                Asker::Stream(flow) => self.connections.answer(flow, &answer),
+            }
+        }
+        // A policy makes a shared sandbox an isolated one.
+        let is_shared = !self.gate.filter.is_bound();
+        let timers = [
+            self.switch.as_mut().and_then(|switch| switch.exchange(&mut self.link, is_shared)),
+            self.connections.relay(&mut self.gate, &mut self.link),
+            self.flows.expire(),
+            self.gate.ledger.save_when_due(),
+            self.link.flush()?,
+        ];
+        Ok(timers.into_iter().flatten().min())
+    }
+
+    fn route(&mut self, frame: Vec<u8>) {
+        let Gateway { gate, watcher, link, .. } = self;
+        let peer =
+            packet::ipv4(&frame).filter(|ip| ip.src_addr() == link.guest).map(|ip| ip.dst_addr());
+        if let (Some(switch), Some(peer), false) = (&mut self.switch, peer, gate.filter.is_bound())
+            && switch.send(peer, &frame)
+        {
+            return;
+        }
+        match Packet::parse(&frame, link.guest) {
+            Packet::Syn(flow) => self.connections.open(flow, frame, gate, watcher, link),
+            Packet::ForStack => self.connections.deliver(frame, link),
+            Packet::Datagram(flow, query) if flow.remote == RESOLVER => {
+                self.resolver.ask(Asker::Datagram(flow), query, gate);
+            }
+            Packet::Datagram(flow, reply) if self.ports.reply(flow, reply) => {}
+            Packet::Datagram(flow, payload) => {
+                if self.flows.send(flow, payload, gate, watcher).is_none() {
+                    link.send(packet::unreachable(&frame));
+                }
+            }
+            Packet::Unsupported(address) => {
+                gate.refuse_protocol(address);
+                link.send(packet::unreachable(&frame));
+            }
+            Packet::Ignored => {}
+        }
+    }
+}
+
+/// Leaves readable only what the system's resolver needs, and writable only the traffic's record.
+fn confine(setup: &Setup) -> Result<(), RulesetError> {
     let system = ["/etc", "/usr", "/lib", "/lib64", "/run", "/nix/store", "/mnt/wsl"];
+    let replacing =
+        AccessFs::MakeReg | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::RemoveFile;
     Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V3))?
         .create()?
         .add_rules(landlock::path_beneath_rules(system, AccessFs::ReadFile | AccessFs::ReadDir))?
+        .add_rules(landlock::path_beneath_rules([&setup.traffic], replacing))?
         .restrict_self()
         .map(drop)
 }

@@ -1,6 +1,7 @@
 //! QEMU's stream network back end: each frame follows its length, as a big-endian `u32`.
 
 use std::io::{self, Read, Write};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use mio::net::UnixStream;
@@ -12,12 +13,14 @@ use crate::{LINK, MTU, transferred};
 
 const PREFIX: usize = size_of::<u32>();
 /// The most that QEMU sends at once.
-const MAX_FRAME: usize = 4096 + 65536;
+pub const MAX_FRAME: usize = 4096 + 65536;
 const READ_BUFFER: usize = 512 << 10;
 /// Past this, TCP waits and datagrams are dropped.
 const MAX_BACKLOG: usize = 2 << 20;
 
 pub struct Link {
+    /// The only address that the guest may use.
+    pub guest: Ipv4Addr,
     stream: UnixStream,
     readable: bool,
     incoming: Vec<u8>,
@@ -28,12 +31,16 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(stream: std::os::unix::net::UnixStream, registry: &Registry) -> io::Result<Link> {
+    pub fn new(
+        stream: std::os::unix::net::UnixStream,
+        guest: Ipv4Addr,
+        registry: &Registry,
+    ) -> io::Result<Link> {
         stream.set_nonblocking(true)?;
         let mut stream = UnixStream::from_std(stream);
         registry.register(&mut stream, LINK, Interest::READABLE | Interest::WRITABLE)?;
         let (incoming, outgoing) = (vec![0; READ_BUFFER], Vec::new());
-        Ok(Link { stream, readable: false, incoming, filled: 0, outgoing, for_stack: None })
+        Ok(Link { guest, stream, readable: false, incoming, filled: 0, outgoing, for_stack: None })
     }
 
     pub fn wake(&mut self) {

@@ -9,7 +9,7 @@ use smoltcp::wire::{
     Ipv4Repr, TcpPacket, UDP_HEADER_LEN, UdpPacket, UdpRepr,
 };
 
-use crate::{GUEST, GUEST_MAC, MTU, ROUTER, ROUTER_MAC};
+use crate::{GUEST_MAC, MTU, ROUTER, ROUTER_MAC};
 
 /// A conversation of the guest's, whose own address is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,23 +26,23 @@ pub enum Packet<'a> {
     /// ARP, and TCP past its first segment.
     ForStack,
     /// Ping and every other protocol, answered so that they fail at once.
-    Unsupported,
+    Unsupported(Ipv4Addr),
     Ignored,
 }
 
 impl Packet<'_> {
-    pub fn parse(frame: &[u8]) -> Packet<'_> {
-        Packet::try_parse(frame).unwrap_or(Packet::Ignored)
+    pub fn parse(frame: &[u8], guest: Ipv4Addr) -> Packet<'_> {
+        Packet::try_parse(frame, guest).unwrap_or(Packet::Ignored)
     }
 
-    fn try_parse(frame: &[u8]) -> Option<Packet<'_>> {
+    fn try_parse(frame: &[u8], guest: Ipv4Addr) -> Option<Packet<'_>> {
         let ethernet = EthernetFrame::new_checked(frame).ok()?;
         if ethernet.ethertype() == EthernetProtocol::Arp {
             // The stack answers for any address, the guest's own included.
             let arp = ArpPacket::new_checked(ethernet.payload()).ok()?;
-            return (arp.target_protocol_addr() != GUEST.octets()).then_some(Packet::ForStack);
+            return (arp.target_protocol_addr() != guest.octets()).then_some(Packet::ForStack);
         }
-        let ip = ipv4(frame)?;
+        let ip = ipv4(frame).filter(|ip| ip.src_addr() == guest)?;
         let flow =
             |guest_port, port| Flow { guest_port, remote: SocketAddrV4::new(ip.dst_addr(), port) };
         Some(match ip.next_header() {
@@ -58,15 +58,15 @@ impl Packet<'_> {
                 Packet::Datagram(flow(udp.src_port(), udp.dst_port()), udp.payload())
             }
             IpProtocol::Icmp if ip.payload().first() != Some(&ECHO_REQUEST) => Packet::Ignored,
-            _ => Packet::Unsupported,
+            _ => Packet::Unsupported(ip.dst_addr()),
         })
     }
 }
 
 const ECHO_REQUEST: u8 = 8;
 
-/// A whole IPv4 packet from the guest's own address to one other.
-fn ipv4(frame: &[u8]) -> Option<Ipv4Packet<&[u8]>> {
+/// A whole IPv4 packet for one machine.
+pub fn ipv4(frame: &[u8]) -> Option<Ipv4Packet<&[u8]>> {
     let ethernet = EthernetFrame::new_checked(frame).ok()?;
     let ip = Ipv4Packet::new_checked(ethernet.payload()).ok()?;
     let to = ip.dst_addr();
@@ -74,20 +74,19 @@ fn ipv4(frame: &[u8]) -> Option<Ipv4Packet<&[u8]>> {
         && ip.version() == 4
         && usize::from(ip.header_len()) >= IPV4_HEADER_LEN
         && (ip.more_frags(), ip.frag_offset()) == (false, 0)
-        && ip.src_addr() == GUEST
         && !(to.is_multicast() || to.is_broadcast() || to.is_unspecified());
     sound.then_some(ip)
 }
 
 /// A UDP reply to the guest.
-pub fn datagram(flow: Flow, payload: &[u8]) -> Option<Vec<u8>> {
+pub fn datagram(guest: Ipv4Addr, flow: Flow, payload: &[u8]) -> Option<Vec<u8>> {
     let from = *flow.remote.ip();
     let header = UdpRepr { src_port: flow.remote.port(), dst_port: flow.guest_port };
-    to_guest(from, IpProtocol::Udp, UDP_HEADER_LEN + payload.len(), |body| {
+    to_guest(from, guest, IpProtocol::Udp, UDP_HEADER_LEN + payload.len(), |body| {
         header.emit(
             &mut UdpPacket::new_unchecked(body),
             &from.into(),
-            &GUEST.into(),
+            &guest.into(),
             payload.len(),
             |room| room.copy_from_slice(payload),
             &ChecksumCapabilities::default(),
@@ -105,27 +104,31 @@ pub fn unreachable(frame: &[u8]) -> Option<Vec<u8>> {
         _ => Icmpv4DstUnreachable::CommProhibited,
     };
     let message = Icmpv4Repr::DstUnreachable { reason, header, data };
-    to_guest(ROUTER, IpProtocol::Icmp, message.buffer_len(), |body| {
+    to_guest(ROUTER, ip.src_addr(), IpProtocol::Icmp, message.buffer_len(), |body| {
         message.emit(&mut Icmpv4Packet::new_unchecked(body), &ChecksumCapabilities::default());
     })
 }
 
 fn to_guest(
     src_addr: Ipv4Addr,
+    dst_addr: Ipv4Addr,
     next_header: IpProtocol,
     payload_len: usize,
     fill: impl FnOnce(&mut [u8]),
 ) -> Option<Vec<u8>> {
     let size = Some(IPV4_HEADER_LEN + payload_len).filter(|size| *size <= usize::from(MTU))?;
     let mut frame = EthernetFrame::new_unchecked(vec![0; ETHERNET_HEADER_LEN + size]);
-    let (from, to) = (EthernetAddress(ROUTER_MAC), EthernetAddress(GUEST_MAC));
-    EthernetRepr { src_addr: from, dst_addr: to, ethertype: EthernetProtocol::Ipv4 }
-        .emit(&mut frame);
+    address_to_guest(&mut frame);
     let mut ip = Ipv4Packet::new_unchecked(frame.payload_mut());
-    Ipv4Repr { src_addr, dst_addr: GUEST, next_header, payload_len, hop_limit: 64 }
+    Ipv4Repr { src_addr, dst_addr, next_header, payload_len, hop_limit: 64 }
         .emit(&mut ip, &ChecksumCapabilities::default());
     fill(ip.payload_mut());
     Some(frame.into_inner())
+}
+
+pub fn address_to_guest(frame: &mut EthernetFrame<Vec<u8>>) {
+    let (from, to) = (EthernetAddress(ROUTER_MAC), EthernetAddress(GUEST_MAC));
+    EthernetRepr { src_addr: from, dst_addr: to, ethertype: EthernetProtocol::Ipv4 }.emit(frame);
 }
 
 #[cfg(test)]
@@ -134,17 +137,18 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::LONE_GUEST as GUEST;
 
     /// `datagram` builds frames to the guest. With the guest at both ends, they parse as its own.
     fn from_guest(payload: &[u8]) -> (Flow, Vec<u8>) {
         let flow = Flow { guest_port: 9, remote: SocketAddrV4::new(GUEST, 9) };
-        (flow, datagram(flow, payload).unwrap())
+        (flow, datagram(GUEST, flow, payload).unwrap())
     }
 
     #[test]
     fn a_forged_source_address_is_ignored() {
         let flow = Flow { guest_port: 9, remote: SocketAddrV4::new(ROUTER, 9) };
-        assert_eq!(Packet::parse(&datagram(flow, b"x").unwrap()), Packet::Ignored);
+        assert_eq!(Packet::parse(&datagram(GUEST, flow, b"x").unwrap(), GUEST), Packet::Ignored);
     }
 
     proptest! {
@@ -153,7 +157,7 @@ mod tests {
         #[test]
         fn a_datagram_parses_to_its_payload(payload: Vec<u8>) {
             let (flow, frame) = from_guest(&payload);
-            prop_assert_eq!(Packet::parse(&frame), Packet::Datagram(flow, &payload));
+            prop_assert_eq!(Packet::parse(&frame, GUEST), Packet::Datagram(flow, &payload));
         }
 
         #[test]
@@ -166,7 +170,7 @@ mod tests {
             frame[23] = protocol;
             damage.into_iter().for_each(|(at, byte)| frame[at] = byte);
             frame.truncate(size.max(10) + 10);
-            if let Packet::Datagram(_, payload) = Packet::parse(&frame) {
+            if let Packet::Datagram(_, payload) = Packet::parse(&frame, GUEST) {
                 prop_assert!(payload.len() <= 40);
             }
             prop_assert!(unreachable(&frame).is_none_or(|reply| reply.len() == 70));

@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
+use brig_egress::Transport;
 use mio::net::UdpSocket;
-use mio::{Interest, Registry, Token};
+use mio::{Interest, Token};
 
+use crate::gate::{Gate, Passage};
 use crate::link::Link;
 use crate::packet::{self, Flow};
-use crate::{Settings, Tokens, guard};
+use crate::{Watcher, dns, ready};
 
-const MAX_FLOWS: usize = 1024;
+/// Past this, the flow that has been idle longest makes room.
+pub const MAX_FLOWS: usize = 1024;
 const IDLE: Duration = Duration::from_secs(180);
 
 #[derive(Default)]
@@ -23,47 +25,47 @@ pub struct Flows {
 struct Open {
     token: Token,
     socket: UdpSocket,
+    passage: Passage,
     used: Instant,
 }
 
 impl Flows {
+    /// Nothing if the datagram goes nowhere.
     pub fn send(
         &mut self,
         flow: Flow,
         payload: &[u8],
-        settings: &Settings,
-        registry: &Registry,
-        tokens: &mut Tokens,
-    ) -> io::Result<()> {
+        gate: &mut Gate,
+        watcher: &mut Watcher,
+    ) -> Option<()> {
         if !self.open.contains_key(&flow) {
-            let address = guard::admit("udp", flow.remote, settings)
-                .ok_or(io::ErrorKind::PermissionDenied)?;
+            let passage = gate.admit(Transport::Udp, flow.remote)?;
             if self.open.len() >= MAX_FLOWS {
                 let oldest = self.open.values().map(|open| open.used).min();
                 self.open.retain(|_, open| Some(open.used) != oldest);
             }
-            let mut socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
-            socket.connect(address)?;
-            let token = tokens.take();
-            registry.register(&mut socket, token, Interest::READABLE)?;
-            self.open.insert(flow, Open { token, socket, used: Instant::now() });
+            let (token, socket) =
+                connect(&passage, watcher).map_err(|error| gate.failed(&passage, error)).ok()?;
+            self.open.insert(flow, Open { token, socket, passage, used: Instant::now() });
         }
-        let open = self.open.get_mut(&flow).ok_or(io::ErrorKind::NotFound)?;
+        let open = self.open.get_mut(&flow)?;
         open.used = Instant::now();
-        match open.socket.send(payload) {
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
-            _ => Ok(()),
-        }
+        let sent = ready(open.socket.send(payload)).ok()?;
+        gate.carried(&mut open.passage, sent.unwrap_or(0), 0);
+        Some(())
     }
 
-    pub fn wake(&mut self, token: Token, link: &mut Link) {
+    pub fn wake(&mut self, token: Token, gate: &mut Gate, link: &mut Link) {
         let Some((flow, open)) = self.open.iter_mut().find(|(_, open)| open.token == token) else {
             return;
         };
         let mut buffer = vec![0; usize::from(u16::MAX)];
         loop {
             match open.socket.recv(&mut buffer) {
-                Ok(size) => link.send(packet::datagram(*flow, &buffer[..size])),
+                Ok(size) => {
+                    gate.carried(&mut open.passage, 0, size);
+                    link.send(packet::datagram(link.guest, *flow, &buffer[..size]));
+                }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {}
                 Err(_) => break,
             }
@@ -71,8 +73,8 @@ impl Flows {
         open.used = Instant::now();
     }
 
-    pub fn close_refused(&mut self, settings: &Settings) {
-        self.open.retain(|flow, _| guard::admit("udp", flow.remote, settings).is_some());
+    pub fn close_refused(&mut self, gate: &mut Gate) {
+        self.open.retain(|_, open| gate.allows(&open.passage));
     }
 
     /// Returns the time until the next flow is due to go.
@@ -81,4 +83,12 @@ impl Flows {
         self.open.retain(|_, open| now < open.used + IDLE);
         self.open.values().map(|open| open.used + IDLE - now).min()
     }
+}
+
+fn connect(passage: &Passage, watcher: &mut Watcher) -> io::Result<(Token, UdpSocket)> {
+    let socket = passage.targets().find_map(|target| dns::datagram_socket(target).ok());
+    let socket = socket.ok_or(io::ErrorKind::NetworkUnreachable)?;
+    socket.set_nonblocking(true)?;
+    let mut socket = UdpSocket::from_std(socket);
+    Ok((watcher.add(&mut socket, Interest::READABLE)?, socket))
 }

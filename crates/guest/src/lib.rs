@@ -11,9 +11,11 @@ mod job;
 mod launch;
 mod network;
 mod port;
+mod relay;
 mod root;
 mod secret_files;
 mod session;
+mod trust;
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -101,6 +103,7 @@ fn prepare(boot: &Boot) -> io::Result<Root> {
     rustix::system::sethostname(boot.hostname.as_bytes()).doing("set the host name")?;
     let limit = Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) };
     rustix::process::setrlimit(Resource::Nofile, limit).doing("raise the open-file limit")?;
+    boot.interface.iter().try_for_each(relay::start).doing("open the relay")?;
     network::configure(boot.interface.as_ref()).doing("configure the network")?;
     Root::enter(boot)
 }

@@ -11,7 +11,7 @@ use brig_protocol::{Boot, Command, Entry, MODULES_DIR, Mount, MountSource, SHARE
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{FsPickFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
 
-use crate::{Doing, archive, once_present};
+use crate::{Doing, archive, once_present, trust};
 
 const DISK: &str = "/disk";
 const IMAGE: &str = "/image";
@@ -41,6 +41,7 @@ impl Root {
             once_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
         }
         let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
+        trust::extend_bundles(&boot.certificates, SKELETON, IMAGE).doing("add the host's CAs")?;
         if let Some(share) = &boot.usr_share {
             // Here an image holds a sandbox's changes, so it lies on top.
             let changes = |below: &str| {
@@ -62,6 +63,7 @@ impl Root {
         let trees: Vec<_> = boot.mounts.iter().map(detach_share).collect::<io::Result<_>>()?;
         switch_root().doing("switch to the new root")?;
         mount_scratch_filesystems()?;
+        trust::publish(&boot.certificates).doing("add the host's CAs")?;
         let mut writable_shares = Vec::new();
         for (spec, tree) in boot.mounts.iter().zip(trees) {
             attach(spec, tree.as_ref()).doing(format_args!("mount {}", spec.target))?;

@@ -61,10 +61,12 @@ impl Context {
         let beside_socket =
             self.path("BRIG_GATEWAY_SOCK").and_then(|s| Some(s.parent()?.to_owned()));
         let profiles = self.path("BRIG_PROFILE_DIR").or_else(|| self.path("BRIG_TEMPLATE_DIR"));
+        let gateway = self.path("BRIG_GATEWAY_DIR").or(beside_socket);
         let dirs = Dirs {
             // Resolved here, so that the rule against symlinks does not trip on a linked ~/.brig.
             state: real_prefix(&state),
-            gateway: self.path("BRIG_GATEWAY_DIR").or(beside_socket).unwrap_or(home.join(".brig")),
+            switch: gateway.as_ref().unwrap_or(&state).join("switch"),
+            gateway: gateway.unwrap_or(home.join(".brig")),
             profiles: profiles.unwrap_or_else(|| config.clone()),
             policies: self.path("BRIG_POLICY_DIR").unwrap_or_else(|| config.join("policies")),
             cache: xdg("XDG_CACHE_HOME", ".cache"),

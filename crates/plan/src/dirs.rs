@@ -12,6 +12,8 @@ pub struct Dirs {
     pub state: PathBuf,
     /// Where the original keeps its network and port records.
     pub gateway: PathBuf,
+    /// Where the shared sandboxes' gateways meet.
+    pub switch: PathBuf,
     pub config: PathBuf,
     pub profiles: PathBuf,
     pub policies: PathBuf,
@@ -32,7 +34,7 @@ impl Dirs {
         let defaults = [".brig", ".config/brig", ".cache/brig", ".local/share/brig"];
         let mut named: Vec<_> = self.own().map(Path::to_owned).into();
         named.extend(defaults.map(|path| self.home.join(path)));
-        named.push(self.gateway.clone());
+        named.extend([self.gateway.clone(), self.switch.clone()]);
         let shelves = [&self.profiles, &self.policies].into_iter().flat_map(std::fs::read_dir);
         named.extend(shelves.flatten().flatten().map(|e| e.path()).filter(|p| p.is_symlink()));
 

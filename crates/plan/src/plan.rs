@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use brig_egress::Filter;
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
@@ -21,6 +22,11 @@ words!(Pull { Missing = "missing", Always = "always", Never = "never" });
 words!(MountMode { ReadWrite = "read-write", ReadOnly = "read-only", Copy = "copy" });
 
 impl Posture {
+    /// Other sandboxes would be a way round a policy.
+    pub fn under(self, filter: &Filter) -> Posture {
+        if self == Posture::Shared && filter.is_bound() { Posture::Isolated } else { self }
+    }
+
     pub fn sentence(self) -> &'static str {
         match self {
             Posture::Shared => "shared (one network for every sandbox on this host)",
@@ -71,6 +77,8 @@ pub struct Plan {
     /// What the session remembers once this run has booted.
     #[serde(skip)]
     pub record: Record,
+    #[serde(skip)]
+    pub filter: Filter,
     #[serde(skip)]
     pub bindings: Bindings,
     #[serde(skip)]

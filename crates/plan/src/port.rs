@@ -55,6 +55,22 @@ impl Display for Port {
     }
 }
 
+/// Takes out the ports whose host side is `text`: `8080`, `0.0.0.0:8080` or `5353/udp`.
+pub fn withdraw(ports: &mut Vec<Port>, text: &str) -> Result<bool, String> {
+    let (side, protocol) = split_protocol(text)?;
+    let (address, port) = match side.split(':').collect::<Vec<_>>()[..] {
+        [address, port, ..] if address.contains('.') => (Some(ipv4(address)?), number(port)?),
+        [port, ..] => (None, number(port)?),
+        [] => (None, number(side)?),
+    };
+    let is_meant = |known: &mut Port| {
+        known.host.port() == port
+            && address.is_none_or(|address| address == *known.host.ip())
+            && protocol.is_none_or(|protocol| protocol == known.protocol)
+    };
+    Ok(ports.extract_if(.., is_meant).count() > 0)
+}
+
 /// Adds `new` to `ports`, in place of those that it overlaps.
 pub fn merge(ports: &mut Vec<Port>, new: &[Port]) -> Result<(), String> {
     for (index, port) in new.iter().enumerate() {

@@ -102,9 +102,17 @@ pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
 
 /// The sorted names of the sandboxes that have a directory.
 pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
-    let top = context.dirs.sandboxes();
+    names_in(&context.dirs.sandboxes())
+}
+
+/// Also those that a command is making at this moment, and some that are gone.
+pub fn ever_locked(context: &Context) -> Result<Vec<String>> {
+    names_in(&context.dirs.state.join("locks"))
+}
+
+fn names_in(top: &Path) -> Result<Vec<String>> {
     let entries =
-        files::optional(fs::read_dir(&top)).or_cannot(format_args!("list {}", top.display()))?;
+        files::optional(fs::read_dir(top)).or_cannot(format_args!("list {}", top.display()))?;
     let names =
         entries.into_iter().flatten().flatten().filter_map(|e| e.file_name().into_string().ok());
     let mut names: Vec<_> = names.filter(|name| name.starts_with("brig-")).collect();

@@ -40,7 +40,7 @@ pub struct Ground {
     pub isolation: String,
     /// Absent when there is no runtime to ask.
     pub capabilities: Option<Capabilities>,
-    /// The posture of the sandbox, if it is running.
+    /// The posture that the sandbox was booted with, if it is running.
     pub running: Option<Posture>,
 }
 
@@ -74,12 +74,11 @@ pub fn resolve(
     let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
     let image = Image { reference, pull, source };
 
-    let (policies, egress) = policy::bound(context, profile, session.slug.as_deref())?;
+    let (egress, filter) = policy::bound(context, profile, session.slug.as_deref())?;
     let named =
         request.network.map_or_else(|| context.parsed(agent, "NETWORK"), |flag| Ok(Some(flag)))?;
     let asked = named.or(record.posture).or(profile.network).unwrap_or(Posture::Isolated);
-    let posture =
-        if asked == Posture::Shared && egress.is_some() { Posture::Isolated } else { asked };
+    let posture = asked.under(&filter);
     let mut ports = record.ports.clone();
     port::merge(&mut ports, &request.publish).map_err(Failure::usage)?;
     let mut host_ports = request.host_ports.clone().unwrap_or_else(|| record.host_ports.clone());
@@ -111,15 +110,16 @@ pub fn resolve(
         project_refused: project_refused.as_ref().map(Failure::to_string),
         skills: skills(context, profile, request)?,
         verify: Verify::read(context, agent)?,
-        network: match ground.running {
+        network: match ground.running.map(|booted| booted.under(&filter)) {
             Some(now) if now != posture => {
                 format!("{}; {posture} from its next boot", now.sentence())
             }
             _ => posture.sentence().to_owned(),
         },
         posture,
-        no_policy: policies.is_empty(),
-        policies,
+        no_policy: !filter.is_bound(),
+        policies: filter.policies.clone(),
+        filter,
         egress,
         argv_exposed: argv_exposed(context, &credentials),
         credentials,

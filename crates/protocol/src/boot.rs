@@ -17,6 +17,8 @@ pub struct Boot {
     pub has_image: bool,
     /// A read-only layer of `/`, made afresh at each boot.
     pub skeleton: Vec<Entry>,
+    /// CAs that the host trusts, each in PEM.
+    pub certificates: Vec<String>,
     /// In mount order.
     pub mounts: Vec<Mount>,
     /// Absent when the sandbox is offline.

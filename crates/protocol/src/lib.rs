@@ -25,6 +25,22 @@ pub const SHARES_TAG: &str = "brig";
 /// Where the initramfs holds the kernel modules to load, in name order.
 pub const MODULES_DIR: &str = "modules";
 
+/// Where PID 1 takes what arrives at published ports, by TCP and UDP. The guest's port comes first,
+/// as a big-endian `u16`: once on a connection, and in each datagram.
+pub const RELAY_PORT: u16 = 4;
+
+/// Where distributions keep the CAs that they trust.
+pub const CA_BUNDLES: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// In the guest: the host's private CAs alone, and with the guest's own.
+pub const HOST_CAS: &str = "/run/brig/host-ca.crt";
+pub const ALL_CAS: &str = "/run/brig/ca-bundle.crt";
+
 pub type SessionId = u64;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,9 +4,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use brig_egress::{Filter, Traffic};
 use brig_plan::image::{Digest, Source};
 use brig_plan::json::is_default;
 use brig_plan::plan::RuntimeInfo;
+use brig_plan::port::Port;
 use brig_plan::resolve::Ground;
 use brig_plan::secret::Secret;
 use brig_plan::{Notice, Plan, Result};
@@ -47,6 +49,15 @@ pub trait Runtime {
     /// Applies what can change on a running sandbox.
     fn update(&self, plan: &Plan) -> Result<()>;
 
+    /// Puts the rules in force on a running sandbox, and closes the connections that they refuse.
+    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()>;
+
+    /// Opens exactly `ports` on a running sandbox. For any other, checks that `new` could be opened.
+    fn set_ports(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()>;
+
+    /// What the sandbox has reached and been refused, up to now.
+    fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>>;
+
     /// Runs a command on this process's standard streams.
     fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit>;
 
@@ -82,6 +93,8 @@ impl State {
 pub enum Log {
     Console,
     Gateway,
+    /// Of the network that the shared sandboxes are on.
+    SharedGateway,
 }
 
 /// Shown to a person who is waiting, and to no pipe.

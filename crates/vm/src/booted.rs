@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::accelerator::Accelerator;
 use crate::host_image;
 use crate::kernel::Kernel;
+use crate::machine::Machine;
 
 const FILE: &str = "booted.json";
 
@@ -18,7 +19,9 @@ const FILE: &str = "booted.json";
 pub struct Booted {
     pub accelerator: Accelerator,
     pub kernel: String,
+    /// As asked for. A policy tightens it without a boot.
     pub posture: Posture,
+    pub has_host_cas: bool,
     /// The image's, as `NAME=value`.
     pub environment: Vec<String>,
     pub over_host: bool,
@@ -43,12 +46,7 @@ impl Directory {
 }
 
 impl Booted {
-    pub fn of(
-        plan: &Plan,
-        accelerator: Accelerator,
-        kernel: &Kernel,
-        image: Option<Stored>,
-    ) -> Booted {
+    pub fn of(plan: &Plan, machine: &Machine, kernel: &Kernel, image: Option<Stored>) -> Booted {
         let (environment, over_host) = match image {
             Some(image) => (image.environment, image.over_host),
             None => (vec![format!("PATH={}", host_image::path_variable())], true),
@@ -56,9 +54,10 @@ impl Booted {
         Booted {
             environment,
             over_host,
-            accelerator,
+            accelerator: machine.accelerator,
+            has_host_cas: !machine.boot.certificates.is_empty(),
             kernel: kernel.version.clone(),
-            posture: plan.posture,
+            posture: plan.record.posture.unwrap_or(plan.posture),
             home: Directory::of(&plan.home),
             project: plan.project.as_ref().map(Directory::of),
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
@@ -76,7 +75,7 @@ impl Booted {
     pub fn drift(&self, plan: &Plan) -> Option<String> {
         // An agent that was upgraded on the host waits for the next boot, as an image does.
         let missing = plan.agent_mounts.programs.keys().find(|name| !self.programs.contains(name));
-        if self.posture != plan.posture {
+        if Some(self.posture) != plan.record.posture {
             Some(format!("its network changes from {} to {}", self.posture, plan.posture))
         } else if self.home != Directory::of(&plan.home) {
             Some("its guest home has changed".into())

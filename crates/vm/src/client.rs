@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use brig_gateway::Settings;
+use brig_gateway::Change;
 use brig_plan::{Attempt, Failure, Result, text};
 use brig_protocol::{
     Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Stream, read_frame, write_frame,
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
 use crate::supervisor::HALT_TIMEOUT;
-use crate::{CONSOLE_LOG, process, qemu};
+use crate::{CONSOLE_LOG, network, process, qemu};
 
 pub const SOCKET: &str = "control.sock";
 const CONSOLE_LINES: usize = 15;
@@ -35,7 +35,7 @@ pub enum Request {
     /// Answered with the protocol's version.
     Ping,
     /// Answered with a `Result<(), String>`.
-    Network(Settings),
+    Network(Vec<Change>),
     /// Followed by one session's `Input`, and answered with its `Output`.
     Session,
 }
@@ -131,8 +131,14 @@ impl Client {
         receive().or_cannot("archive the sandbox's root")
     }
 
-    pub fn configure_network(&self, settings: Settings) -> Result<()> {
-        self.ask::<Result<(), String>>(&Request::Network(settings))?.map_err(Failure::general)
+    /// Only a port that cannot be opened makes the gateway refuse.
+    pub fn change_network(&self, changes: Vec<Change>) -> Result<()> {
+        self.ask::<Result<(), String>>(&Request::Network(changes))?.map_err(network::unpublishable)
+    }
+
+    /// Does not wait, since the gateway may have hung.
+    pub fn post(&self, change: Change) -> Result<()> {
+        self.open(&Request::Network(vec![change])).map(drop)
     }
 
     pub fn stop(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use brig_plan::{Context, Failure, Plan, Result, host_agent};
-use brig_protocol::Entry;
+use brig_protocol::{CA_BUNDLES, Entry};
 use brig_share::ShareSpec;
 
 use crate::skeleton::{DEFAULT_PATH, file, link};
@@ -30,12 +30,6 @@ const DIRECTORIES: [&str; 14] = [
     "/var/spool",
 ];
 const MERGED: [&str; 6] = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-const CA_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 
 pub fn path_variable() -> String {
     format!("{}:{DEFAULT_PATH}", host_agent::BIN)

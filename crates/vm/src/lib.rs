@@ -10,20 +10,25 @@ mod disk;
 mod host_image;
 mod kernel;
 mod machine;
+mod network;
 mod pin;
 mod process;
 mod qemu;
 mod skeleton;
 mod supervisor;
+mod trust;
 
 use std::cell::Cell;
 use std::io::Write;
 use std::path::PathBuf;
 
+use brig_egress::{Filter, Traffic};
+use brig_gateway::{Change, Seat};
 use brig_image::{Image, Library, Pin};
 use brig_plan::capabilities::Capabilities;
 use brig_plan::image::{Digest, Source};
-use brig_plan::plan::RuntimeInfo;
+use brig_plan::plan::{Posture, RuntimeInfo};
+use brig_plan::port::Port;
 use brig_plan::resolve::Ground;
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, record};
 use brig_runtime::{Check, Exec, Exit, Log, Progress, Runtime, State};
@@ -39,9 +44,9 @@ pub const KIND: &str = "builtin";
 
 const CAPABILITIES: Capabilities = Capabilities {
     display: false,
-    egress_policy: false,
-    published_ports: false,
-    shared_network: false,
+    egress_policy: true,
+    published_ports: true,
+    shared_network: true,
 };
 
 const CONSOLE_LOG: &str = "console.log";
@@ -192,15 +197,16 @@ impl Runtime for Builtin<'_> {
             accelerator,
             directory.clone(),
         )?;
-        Booted::of(plan, accelerator, &kernel, image).save(&directory)?;
+        Booted::of(plan, &machine, &kernel, image).save(&directory)?;
         self.client(&plan.sandbox).launch(&machine)
     }
 
     fn update(&self, plan: &Plan) -> Result<()> {
         let (client, patience) =
             (self.client(&plan.sandbox), machine::patience(self.context, plan));
-        machine::network_settings(plan)
-            .map_or(Ok(()), |settings| client.configure_network(settings))?;
+        if plan.posture != Posture::Offline {
+            client.change_network(network::changes(self.context, plan)?)?;
+        }
         if client.guest_answers(patience)? {
             return Ok(());
         }
@@ -216,25 +222,49 @@ impl Runtime for Builtin<'_> {
         )))
     }
 
+    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()> {
+        self.client(sandbox).change_network(vec![Change::Policy(filter.clone())])
+    }
+
+    fn set_ports(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()> {
+        match self.state(sandbox)? {
+            State::Running => self.client(sandbox).change_network(vec![network::publish(ports)]),
+            _ => network::check_free(new),
+        }
+    }
+
+    fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
+        // This fails for a stopped sandbox, whose record is complete.
+        let _ = self.client(sandbox).change_network(vec![Change::SaveTraffic]);
+        let directory = network::traffic_directory(&self.directory(sandbox));
+        brig_gateway::read_traffic(&directory)
+            .or_cannot(format_args!("read the traffic in {}", directory.display()))
+    }
+
     fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit> {
-        let environment = self.booted(&plan.sandbox)?.environment;
+        let booted = self.booted(&plan.sandbox)?;
+        let mut environment = if booted.has_host_cas { trust::variables() } else { Vec::new() };
+        environment.extend(booted.environment);
         attach::run(self.context, &self.client(&plan.sandbox), plan, &environment, exec)
     }
 
     fn stop(&self, sandbox: &str) -> Result<()> {
+        let _ = self.client(sandbox).post(Change::SaveTraffic);
         self.client(sandbox).stop()
     }
 
     fn remove(&self, sandbox: &str) -> Result<()> {
+        Seat::give_up(&self.context.dirs.switch, sandbox);
         let directory = self.directory(sandbox);
         files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))
     }
 
     fn log_path(&self, sandbox: &str, log: Log) -> PathBuf {
-        self.directory(sandbox).join(match log {
-            Log::Console => CONSOLE_LOG,
-            Log::Gateway => GATEWAY_LOG,
-        })
+        match log {
+            Log::Console => self.directory(sandbox).join(CONSOLE_LOG),
+            Log::Gateway => self.directory(sandbox).join(GATEWAY_LOG),
+            Log::SharedGateway => Seat::log(&self.context.dirs.switch),
+        }
     }
 
     fn update_kernel(&self, progress: &dyn Progress) -> Result<String> {

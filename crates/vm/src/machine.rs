@@ -3,18 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use brig_gateway::Settings;
 use brig_image::Stored;
-use brig_plan::plan::Posture;
 use brig_plan::profile::VolumeKind;
 use brig_plan::{Attempt, Context, Plan, Result};
-use brig_protocol::{Boot, Interface, Mount, MountSource};
+use brig_protocol::{Boot, Mount, MountSource};
 use brig_share::ShareSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
 use crate::kernel::{self, Kernel};
-use crate::{host_image, skeleton};
+use crate::network::Network;
+use crate::{host_image, skeleton, trust};
 
 const READY_TIMEOUT: u32 = 30;
 const MAX_HOSTNAME: usize = 63;
@@ -30,7 +29,7 @@ pub struct Machine {
     pub mem: u32,
     pub cpus: u32,
     pub shares: Vec<ShareSpec>,
-    pub network: Option<Settings>,
+    pub network: Option<Network>,
     pub boot: Boot,
     pub ready_timeout: Duration,
 }
@@ -46,12 +45,16 @@ impl Machine {
         directory: PathBuf,
     ) -> Result<Machine> {
         let hostname: String = plan.sandbox.chars().take(MAX_HOSTNAME).collect();
-        let network = network_settings(plan);
+        let network = Network::prepare(context, plan, &directory)?;
         let (mut shares, mounts) = layout(context, plan, kernel)?;
+        let interface = network.as_ref().map(Network::interface);
+        let certificates =
+            if network.is_some() { trust::certificates(context) } else { Vec::new() };
         let mut skeleton = skeleton::common(plan, &hostname, network.is_some());
         let foreign = image.filter(|image| !image.over_host);
         if let Some(image) = foreign {
             skeleton.extend(skeleton::keep_path(&image.environment));
+            skeleton.extend(skeleton::anchors(&certificates));
         } else {
             shares.push(host_image::usr_share(context));
             skeleton.extend(host_image::skeleton(plan)?);
@@ -65,12 +68,8 @@ impl Machine {
             has_image: image.is_some(),
             skeleton,
             mounts,
-            interface: network.as_ref().map(|_| Interface {
-                address: brig_gateway::GUEST,
-                netmask: brig_gateway::NETMASK,
-                router: brig_gateway::ROUTER,
-                mtu: brig_gateway::MTU,
-            }),
+            interface,
+            certificates,
             hostname,
         };
         Ok(Machine {
@@ -94,11 +93,6 @@ impl Machine {
 pub fn patience(context: &Context, plan: &Plan) -> Duration {
     let seconds = context.number(&plan.profile.name, "READY_TIMEOUT").unwrap_or(READY_TIMEOUT);
     Duration::from_secs(seconds.into())
-}
-
-/// Absent for an offline sandbox, which has no network device at all.
-pub fn network_settings(plan: &Plan) -> Option<Settings> {
-    (plan.posture != Posture::Offline).then(|| Settings { host_ports: plan.host_ports.clone() })
 }
 
 fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {

@@ -32,6 +32,12 @@ pub fn keep_path(environment: &[String]) -> Option<Entry> {
     Some(file("/etc/profile.d/00-brig-path.sh", script))
 }
 
+/// So that they outlive `update-ca-certificates`, which apt runs.
+pub fn anchors(certificates: &[String]) -> Option<Entry> {
+    (!certificates.is_empty())
+        .then(|| file("/usr/local/share/ca-certificates/brig-host.crt", certificates.concat()))
+}
+
 pub fn file(path: &str, content: impl Into<Vec<u8>>) -> Entry {
     Entry::File { path: path.into(), content: content.into().into() }
 }

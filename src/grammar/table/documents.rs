@@ -68,7 +68,7 @@ pub const VERBS: &[Verb] = &[
         usage: &["<name>"],
         summary: "write a starter policy, and open it in your editor",
         operands: &[NEW_NAME],
-        flags: &[&FORCE],
+        flags: &[&FORCE, &FROM_SANDBOX],
         run: policy::create,
         ..PLAIN
     },
@@ -79,6 +79,19 @@ pub const VERBS: &[Verb] = &[
         operands: &[POLICY],
         flags: &[&EVEN_IF_BOUND],
         run: policy::edit,
+        ..PLAIN
+    },
+    Verb {
+        name: "policy allow",
+        usage: &["<name> <host>|<cidr>..."],
+        summary: "add allow rules to a policy",
+        details: "The file keeps its comments. As with edit, attach and detach, running sandboxes follow at once.",
+        operands: &[
+            POLICY,
+            operand("host", Required, Offer::Nothing),
+            operand("host", Any, Offer::Nothing),
+        ],
+        run: policy::allow,
         ..PLAIN
     },
     Verb {

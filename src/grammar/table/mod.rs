@@ -2,6 +2,7 @@
 
 mod documents;
 mod machine;
+mod network;
 mod sandboxes;
 mod stores;
 
@@ -39,7 +40,8 @@ const PLAIN: Verb = Verb {
 };
 const REPORT: Verb = Verb { flags: &[&JSON], global_json: true, ..PLAIN };
 
-const GROUPS: [&[Verb]; 4] = [sandboxes::VERBS, documents::VERBS, stores::VERBS, machine::VERBS];
+const GROUPS: [&[Verb]; 5] =
+    [sandboxes::VERBS, network::VERBS, documents::VERBS, stores::VERBS, machine::VERBS];
 
 pub fn verbs() -> impl Iterator<Item = &'static Verb> {
     GROUPS.into_iter().chain([sandboxes::RETIRED]).flatten()
@@ -59,6 +61,11 @@ pub enum Bare {
 }
 
 pub const NOUNS: &[Noun] = &[
+    Noun {
+        name: "network",
+        summary: "publish ports, and see where a sandbox connects",
+        bare: Bare::ExitsTwo,
+    },
     Noun { name: "agent", summary: "list, copy and edit agent profiles", bare: Bare::ExitsOne },
     Noun {
         name: "policy",

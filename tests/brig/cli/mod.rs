@@ -7,6 +7,7 @@ mod documents;
 mod grammar;
 mod image;
 mod keyring;
+mod network;
 mod policy;
 mod pull;
 mod refusals;

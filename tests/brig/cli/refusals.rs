@@ -6,11 +6,6 @@ fn a_run_that_cannot_be_honoured_is_refused_before_anything_exists() {
     world.write("real/project/file", "");
     world.link("real", "link");
     world.mkdir(".brig/inside");
-    world.write(
-        ".config/brig/policies/p.yaml",
-        "apiVersion: brig.sh/v1alpha1\nname: p\negress: {default: deny}\n",
-    );
-    world.profile("bound", "kind: shell\npolicy: [p]\n");
     world.profile("dangling", "kind: shell\npolicy: [gone]\n");
     world.profile("team-bot", "kind: shell\nreserved: true\n");
     world.profile("team", "kind: shell\n");
@@ -29,7 +24,6 @@ fn a_run_that_cannot_be_honoured_is_refused_before_anything_exists() {
             brig info cursor
             brig -q run desktop
             brig run desktop -- word
-            brig run bound
             brig run dangling
             brig run host --offline --publish 80
             brig run team@bot

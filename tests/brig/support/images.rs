@@ -59,7 +59,6 @@ impl World {
             self.top.join("registry").display()
         );
         let config = self.write(self.top.join(format!("registry-{port}.yml")), config);
-        std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
         let mut command =
             self.command(&format!("{extra} docker-registry serve {}", config.display()));
         let started =

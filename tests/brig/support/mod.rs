@@ -17,7 +17,7 @@ use std::{fs, thread};
 
 use rustix::process::{Pid, Signal};
 
-pub use self::net::{HOST_ADDRESS, REMOTE_ADDRESS, serve_tcp};
+pub use self::net::{HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip, serve_tcp};
 pub use self::transcript::snapshot;
 
 /// Only a guard against hanging. No test measures time.

@@ -1,6 +1,7 @@
 //! Namespaces with no route out. A namespace is the calling thread's, and its children's.
 
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc;
@@ -9,13 +10,13 @@ use std::{fs, thread};
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::UnshareFlags;
 
-use super::{World, finish};
+use super::{Started, World, finish};
 
 /// From the range kept for documentation. They exist only inside a test's own namespaces.
 pub const HOST_ADDRESS: &str = "192.0.2.1";
 pub const REMOTE_ADDRESS: &str = "192.0.2.2";
 
-fn ip(arguments: &str) {
+pub fn ip(arguments: &str) {
     finish(Command::new("ip").args(arguments.split(' ')), b"").ok();
 }
 
@@ -24,6 +25,7 @@ fn unshare(flags: UnshareFlags) {
     let result = unsafe { rustix::thread::unshare_unsafe(flags) };
     result.expect("tests make namespaces; run them through `make test`, or as root");
     ip("link set lo up");
+    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").unwrap();
 }
 
 /// Also puts `hosts` and `resolv.conf` of `top` in place of the machine's.
@@ -60,6 +62,34 @@ impl World {
         })
     }
 
+    /// Serves `~/www` on ports 80 and 443, with HTTP/2, and notes each request in `~/requests`.
+    /// `/events` sends one event and stays open; an upgraded connection is echoed.
+    pub fn web_server(&self) -> Started {
+        let script = self.write("web.js", r#"
+            const fs = require('fs');
+            const answer = (request, reply) => {
+              fs.appendFileSync('requests', `${request.headers.host ?? request.authority} ${request.url}\n`);
+              if (request.url == '/events') return reply.write('data: first\n\n');
+              fs.readFile('www' + request.url.split('?')[0], (error, bytes) => { reply.statusCode = error ? 404 : 200; reply.end(bytes); });
+            };
+            const tls = { key: fs.readFileSync('server.key'), cert: fs.readFileSync('server.crt'), allowHTTP1: true };
+            require('http').createServer(answer).on('upgrade', (_, socket) => {
+              socket.on('error', () => {}).write('HTTP/1.1 101 Switching Protocols\r\n\r\n');
+              socket.pipe(socket);
+            }).listen(80, () => require('http2').createSecureServer(tls, answer).listen(443, () => console.log()));
+        "#);
+        self.write("www/page", "page\n");
+        let mut server = self.start(&format!("node {}", script.display()));
+        server.first_line();
+        server
+    }
+
+    /// Writes the policy `name`, whose `egress` has these fields.
+    pub fn policy(&self, name: &str, egress: &str) {
+        let text = format!("apiVersion: brig.sh/v1alpha1\nname: {name}\negress: {{{egress}}}\n");
+        self.write(format!(".config/brig/policies/{name}.yaml"), text);
+    }
+
     /// Sets what the host's resolver knows.
     pub fn hosts(&self, lines: &str) {
         fs::write(self.top.join("hosts"), format!("127.0.0.1 localhost\n{lines}\n")).unwrap();
@@ -74,6 +104,24 @@ pub fn serve_tcp(address: &str, handle: impl Fn(TcpStream) + Clone + Send + 'sta
         for stream in listener.incoming().flatten() {
             let handle = handle.clone();
             thread::spawn(move || handle(stream));
+        }
+    });
+}
+
+pub fn greet(address: &str, greeting: &'static str) {
+    serve_tcp(address, move |mut stream| drop(stream.write_all(greeting.as_bytes())));
+}
+
+pub fn echo_tcp(address: &str) {
+    serve_tcp(address, |stream| drop(io::copy(&mut &stream, &mut &stream)));
+}
+
+pub fn echo_udp(address: &str) {
+    let socket = UdpSocket::bind(address).unwrap();
+    thread::spawn(move || {
+        let mut buffer = [0; 9000];
+        while let Ok((size, from)) = socket.recv_from(&mut buffer) {
+            socket.send_to(&buffer[..size], from).unwrap();
         }
     });
 }

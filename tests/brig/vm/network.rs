@@ -1,25 +1,18 @@
-use std::io::{self, Write};
-use std::net::UdpSocket;
+use std::io::{Read, Write};
+use std::net::{Shutdown, UdpSocket};
+use std::time::Duration;
 
-use crate::support::{HOST_ADDRESS, REMOTE_ADDRESS, World, serve_tcp};
-
-fn greet(address: &str, greeting: &'static str) {
-    serve_tcp(address, move |mut stream| drop(stream.write_all(greeting.as_bytes())));
-}
+use crate::support::{
+    HOST_ADDRESS, REMOTE_ADDRESS, World, echo_tcp, echo_udp, eventually, greet, ip, serve_tcp,
+};
 
 #[test]
 fn names_tcp_and_udp_reach_another_machine() {
     let world = World::booted();
     world.remote(|| {
         greet("0.0.0.0:80", "hello");
-        serve_tcp("0.0.0.0:7", |stream| drop(io::copy(&mut &stream, &mut &stream)));
-        let socket = UdpSocket::bind("0.0.0.0:7").unwrap();
-        std::thread::spawn(move || {
-            let mut buffer = [0; 9000];
-            while let Ok((size, from)) = socket.recv_from(&mut buffer) {
-                socket.send_to(&buffer[..size], from).unwrap();
-            }
-        });
+        echo_tcp("0.0.0.0:7");
+        echo_udp("0.0.0.0:7");
     });
     assert_eq!(world.guest("getent hosts far.test").status, 2);
     world.hosts(&format!("{REMOTE_ADDRESS} far.test"));
@@ -53,9 +46,10 @@ fn the_host_is_closed_but_for_the_ports_that_the_user_opens() {
     world
         .guest(&format!("exec 3<>/dev/udp/{HOST_ADDRESS}/8000; echo >&3; cat <&3"))
         .fails(1, "Connection refused");
+    world.guest(near).fails(1, "→ brig run -d host --host-port 8000");
     let log = world.brig("logs --gateway host").ok();
     assert!(
-        log.contains("--host-port 8000 opens it") && log.contains("the host's own address"),
+        log.contains("`--host-port 8000` allows it") && log.contains("the host's own address"),
         "{log}"
     );
 
@@ -75,4 +69,125 @@ fn the_host_is_closed_but_for_the_ports_that_the_user_opens() {
     assert_eq!(world.processes("__gateway").len(), 0);
     let network = &world.brig("info host --json --network isolated").json()["data"]["network"];
     assert_eq!(network, "offline (no egress); isolated from its next boot");
+}
+
+#[test]
+fn an_upload_reaches_a_slow_server_that_has_closed_its_own_side() {
+    let world = World::booted();
+    let (tell, sizes) = std::sync::mpsc::channel();
+    world.remote(|| {
+        serve_tcp("0.0.0.0:9", move |mut stream| {
+            stream.shutdown(Shutdown::Write).unwrap();
+            // Slower than the guest, so that its last bytes wait in the gateway.
+            let read = |_: &u8| {
+                std::thread::sleep(Duration::from_millis(40));
+                std::io::copy(&mut (&mut stream).take(64 << 10), &mut std::io::sink()).unwrap()
+            };
+            tell.send([0; 200].iter().map(read).sum::<u64>()).unwrap();
+        })
+    });
+    world.guest(&format!("head -c 12000000 /dev/zero > /dev/tcp/{REMOTE_ADDRESS}/9")).ok();
+    assert_eq!(sizes.recv().unwrap(), 12_000_000);
+}
+
+#[test]
+fn the_hosts_resolver_answers_for_every_type_and_its_failure_is_not_a_missing_name() {
+    let world = World::booted();
+    let status = |query: &str| world.guest(&format!("dig {query} | grep -o 'status: [A-Z]*'")).ok();
+    assert_eq!(status("a.test"), "status: SERVFAIL\n");
+
+    // Too long for a datagram, so both legs go over TCP.
+    let answer = |query: &[u8], whole: bool| {
+        let is_text = query[query.len() - 3] == 16;
+        let (flags, count) = if !is_text {
+            ([0x81, 0x83], 0)
+        } else if whole {
+            ([0x81, 0x80], 8)
+        } else {
+            ([0x83, 0x80], 0)
+        };
+        let record = [&[0xc0, 12, 0, 16, 0, 1, 0, 0, 0, 9, 0, 251, 250][..], &[b'x'; 250]].concat();
+        [
+            &query[..2],
+            &flags,
+            &[0, 1, 0, count, 0, 0, 0, 0],
+            &query[12..],
+            &record.repeat(count.into()),
+        ]
+        .concat()
+    };
+    let socket = UdpSocket::bind("127.0.0.1:53").unwrap();
+    std::thread::spawn(move || {
+        let mut query = [0; 512];
+        while let Ok((size, from)) = socket.recv_from(&mut query) {
+            socket.send_to(&answer(&query[..size], false), from).unwrap();
+        }
+    });
+    serve_tcp("127.0.0.1:53", move |mut stream| {
+        let mut query = [0; 512];
+        let size = stream.read(&mut query).unwrap();
+        let reply = answer(&query[2..size], true);
+        stream.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).unwrap();
+    });
+    assert_eq!(status("a.test"), "status: NXDOMAIN\n");
+    assert_eq!(world.guest("dig +short txt a.test | grep -c xxx").ok(), "8\n");
+}
+
+#[test]
+fn on_a_host_with_only_ipv6_a_name_still_connects() {
+    let world = World::booted();
+    world.remote(|| {
+        ip("address add 2001:db8::2/64 dev far nodad");
+        greet("[::]:80", "far");
+        echo_udp("[::]:7");
+    });
+    ip("address flush dev near");
+    ip("address add 2001:db8::1/64 dev near nodad");
+    greet("[::]:80", "near");
+    world.hosts(&format!(
+        "{REMOTE_ADDRESS} both.test\n2001:db8::2 both.test six.test\n2001:db8::1 near.test"
+    ));
+    for name in ["six.test", "both.test"] {
+        assert_eq!(world.guest(&format!("cat < /dev/tcp/{name}/80")).ok(), "far");
+    }
+    assert_eq!(
+        world.guest("exec 3<>/dev/udp/six.test/7; echo back >&3; head -1 <&3").ok(),
+        "back\n"
+    );
+    world
+        .guest("cat < /dev/tcp/near.test/80")
+        .fails(1, "near.test:80 (it is the host's own address)");
+}
+
+#[test]
+fn shared_sandboxes_reach_each_other_until_a_policy_is_bound() {
+    let world = World::new().with_kernel();
+    world.brig("logs --gateway").fails(3, "no sandbox has joined");
+    world.shell("brig run host@a -d --network shared & brig run host@b -d --network shared & brig run host -d; wait").ok();
+    let address = world.inside("host@a", "hostname -I; head -c 20M /dev/urandom > /tmp/big; cd /tmp
+        python3 -m http.server 80 &>/dev/null & until curl -s localhost >/dev/null; do sleep 1; done").ok();
+    let (address, sum) = (address.trim(), world.inside("host@a", "md5sum < /tmp/big").ok());
+    assert_eq!(
+        world.inside("host@b", "ping -qc1 brig-host-a >&2; curl -sS brig-host-a/big | md5sum").ok(),
+        sum
+    );
+    let reach = format!("curl -sSI {address}");
+    world.guest(&reach).fails(7, "nothing is there");
+    world.inside("host@b", &format!("exec 3<>/dev/tcp/{address}/4; printf '\\0\\120HEAD / HTTP/1.0\\n\\n' >&3; ! read <&3")).ok();
+    world.inside("host@b", "curl -sS 198.18.0.99").fails(7, "");
+    assert!(world.brig("logs --gateway").ok().contains("brig-host-b: refused tcp 198.18.0.99:80"));
+    world.brig("logs --gateway host@b").fails(3, "shared network");
+
+    world.policy("any", "default: allow");
+    world.brig("policy attach any host -n a").ok();
+    assert_eq!(
+        world.brig("info host@a --json").json()["data"]["network"],
+        "isolated (a network of this sandbox's own)"
+    );
+    world.inside("host@b", &format!("{reach} -m 3")).fails(28, "");
+    world.inside("host@a", "test -s /tmp/big && curl -sS brig-host-b").fails(6, "");
+    world.brig("policy detach any host -n a").ok();
+    eventually("the peer", || (world.inside("host@b", &reach).status == 0).then_some(()));
+    world.brig("stop host@a").ok();
+    assert_eq!(world.inside("host@a", "hostname -I").ok().trim(), address);
 }

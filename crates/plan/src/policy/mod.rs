@@ -1,10 +1,13 @@
 //! Egress policies, and what binds them to a run. docs/policies.md gives the format.
 
+mod amend;
 mod attachments;
 mod schema;
 
+use brig_egress::Filter;
 use serde::Serialize;
 
+pub use amend::with_allowed;
 pub use attachments::Attachments;
 pub use schema::{Egress, Policy, Rule, Verdict};
 
@@ -30,30 +33,38 @@ pub struct Rules {
     pub deny: Vec<Rule>,
 }
 
-/// The sorted names of the policies bound to a session, and their merged rules.
+/// The policies bound to a session, merged: to show, if there are any, and to enforce.
 pub fn bound(
     context: &Context,
     profile: &Profile,
     slug: Option<&str>,
-) -> Result<(Vec<String>, Option<Rules>)> {
-    let mut names = Attachments::load(context)?.bound(profile, slug);
-    if names.is_empty() {
-        return Ok((names, None));
+) -> Result<(Option<Rules>, Filter)> {
+    let mut policies = Attachments::load(context)?.bound(profile, slug);
+    if policies.is_empty() {
+        return Ok((None, Filter::default()));
     }
-    names.sort();
-    let shelf = load(context);
+    policies.sort();
+    let (shelf, mut filter) = (load(context), Filter::default());
     let mut rules = Rules { default: Verdict::Allow, allow: Vec::new(), deny: Vec::new() };
-    for name in &names {
+    for name in &policies {
         let egress = &shelf.get(name).ok_or_else(|| not_loaded(name, profile))?.value.egress;
-        rules.default = rules.default.max(egress.default);
-        rules.allow.extend(egress.allow.iter().cloned());
-        rules.deny.extend(egress.deny.iter().cloned());
+        if egress.default > rules.default {
+            (rules.default, filter.closed_by) = (egress.default, Some(name.clone()));
+        }
+        for (own, shown, enforced) in [
+            (&egress.allow, &mut rules.allow, &mut filter.allow),
+            (&egress.deny, &mut rules.deny, &mut filter.deny),
+        ] {
+            for rule in own {
+                let pattern = rule.to_string().try_into().map_err(Failure::general)?;
+                enforced.push(brig_egress::Rule { policy: name.clone(), pattern });
+            }
+            shown.extend(own.iter().cloned());
+            shown.sort();
+            shown.dedup();
+        }
     }
-    for list in [&mut rules.allow, &mut rules.deny] {
-        list.sort();
-        list.dedup();
-    }
-    Ok((names, Some(rules)))
+    Ok((Some(rules), Filter { policies, ..filter }))
 }
 
 pub fn not_loaded(name: &str, profile: &Profile) -> Failure {

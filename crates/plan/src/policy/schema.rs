@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use brig_egress::Pattern;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -145,12 +146,36 @@ impl Policy {
 }
 
 impl Rule {
+    /// A rule for a name, a glob, an address or a CIDR.
+    pub fn for_target(text: &str) -> Result<Rule, String> {
+        let network =
+            text.parse().ok().or(text.parse::<std::net::IpAddr>().ok().map(ipnet::IpNet::from));
+        let cidr = network.map(|network| network.to_string());
+        let rule = Rule { host: cidr.is_none().then(|| text.to_ascii_lowercase()), cidr };
+        rule.check()?;
+        rule.doubt().map_or(Ok(rule), Err)
+    }
+
+    /// The original takes such a rule, so it loads. It is always a mistake.
+    pub fn doubt(&self) -> Option<String> {
+        let is_address = |host: &str| {
+            host.parse::<ipnet::IpNet>().is_ok() || host.parse::<std::net::IpAddr>().is_ok()
+        };
+        let host = self
+            .host
+            .as_ref()
+            .filter(|host| host.is_empty() || host.contains([':', '/']) && !is_address(host))?;
+        Some(format!(
+            "the host {host:?} matches nothing: a rule takes a name alone, with no scheme, port or path"
+        ))
+    }
+
     fn check(&self) -> Result<(), String> {
         match (&self.host, &self.cidr) {
             (Some(host), None) if host.contains(|c: char| c.is_whitespace() || c.is_control()) => {
                 Err(format!("the host {host:?} has a space or a control character"))
             }
-            (Some(_), None) => Ok(()),
+            (Some(host), None) => Pattern::try_from(host.clone()).map(drop),
             (None, Some(cidr)) => cidr.parse::<ipnet::IpNet>().map(drop).map_err(|_| {
                 format!("{cidr:?} is not an address with a prefix, such as 10.0.0.0/8")
             }),

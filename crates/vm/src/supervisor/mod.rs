@@ -161,9 +161,9 @@ fn accept(
                     .map_err(|_| io::ErrorKind::BrokenPipe.into()),
                 Request::Ping if router.is_halting() => Ok(()),
                 Request::Ping => write_frame(&connection, &brig_protocol::VERSION),
-                Request::Network(settings) => write_frame(
+                Request::Network(changes) => write_frame(
                     &connection,
-                    &gateway.map_or(Ok(()), |gateway| gateway.configure(&settings)),
+                    &gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)),
                 ),
                 Request::Session => router.relay(connection),
             }

@@ -9,13 +9,14 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use brig_gateway::Settings;
+use brig_gateway::Change;
 use brig_protocol::write_frame;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::{Event, listen, log};
 use crate::client::at_short_path;
 use crate::machine::Machine;
+use crate::network::Network;
 use crate::qemu::{self, Devices};
 use crate::{CONSOLE_LOG, GATEWAY_LOG, disk, process};
 
@@ -33,11 +34,11 @@ pub struct Parts {
 pub struct Gateway(Arc<Mutex<BufReader<UnixStream>>>);
 
 impl Gateway {
-    /// Returns once the settings are in force.
-    pub fn configure(&self, settings: &Settings) -> Result<(), String> {
+    /// Returns once the changes are in force.
+    pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
         let mut line = self.0.lock().map_err(|error| error.to_string())?;
         let mut exchange = || -> io::Result<Result<(), String>> {
-            line.get_mut().write_all((serde_json::to_string(settings)? + "\n").as_bytes())?;
+            line.get_mut().write_all((serde_json::to_string(changes)? + "\n").as_bytes())?;
             let mut reply = String::new();
             line.read_line(&mut reply)?;
             Ok(match reply.as_str() {
@@ -63,7 +64,7 @@ impl Parts {
         parts.console = Some(console.try_clone()?);
         let shares = parts.start_file_server(machine, &console, events)?;
         let network =
-            machine.network.as_ref().map(|settings| parts.start_gateway(machine, settings, events));
+            machine.network.as_ref().map(|network| parts.start_gateway(machine, network, events));
         let (control, theirs) = UnixStream::pair()?;
         // QEMU makes its console socket non-blocking, so it gets one of its own.
         let (mut serial, guest_serial) = UnixStream::pair()?;
@@ -115,20 +116,23 @@ impl Parts {
     fn start_gateway(
         &mut self,
         machine: &Machine,
-        settings: &Settings,
+        network: &Network,
         events: &Sender<Event>,
     ) -> io::Result<UnixStream> {
-        let ((control, their_control), (link, their_link)) =
+        let ((mut control, their_control), (link, their_link)) =
             (UnixStream::pair()?, UnixStream::pair()?);
         let mut command = process::helper(process::GATEWAY)?;
+        // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
+        command.env("MALLOC_MMAP_THRESHOLD_", "200000");
         command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
         command.stderr(OwnedFd::from(self.log(machine, GATEWAY_LOG)?));
         let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
         drop(command);
         self.watch(child, "gateway", events);
+        control.write_all((serde_json::to_string(&network.setup)? + "\n").as_bytes())?;
         // Before QEMU exists, so the rules hold from the first packet.
         let gateway = self.gateway.insert(Gateway(Arc::new(Mutex::new(BufReader::new(control)))));
-        gateway.configure(settings).map_err(io::Error::other)?;
+        gateway.configure(&network.changes).map_err(io::Error::other)?;
         Ok(link)
     }
 

@@ -1,19 +1,23 @@
 //! `brig policy`.
 
+mod allow;
+mod live;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use brig_plan::document::{Document, Filed, Shelf, reads_as_text};
 use brig_plan::json::API_VERSION;
-use brig_plan::policy::{self, Attachments, Policy};
+use brig_plan::policy::{self, Attachments, Policy, Rule};
 use brig_plan::profile::{Catalog, Kind, Profile};
 use brig_plan::reference::slug;
-use brig_plan::{Attempt, Context, Failure, Notice, Result};
+use brig_plan::{Attempt, Context, Failure, Notice, Result, files};
 
+pub use self::allow::allow;
 use crate::grammar::{Line, flags};
 use crate::{console, editor};
 
 const ENFORCEMENT: &str =
-    "note: this build enforces no policy, so a run with one bound exits 7 unless it is offline";
+    "note: the builtin runtime enforces policies; a runtime that cannot exits 7";
 
 pub fn ls(context: &Context, _: &Line) -> Result<u8> {
     let shelf = policy::load(context);
@@ -62,10 +66,25 @@ pub fn create(context: &Context, line: &Line) -> Result<u8> {
         return Err(Failure::general(format!("{} exists", path.display()))
             .action("pass --force to overwrite it"));
     }
-    editor::edit(context, &path, starter(name).as_bytes(), |edited: &Policy| {
-        check_free(&edited.name)
-    })?;
-    console::print(format!("{} created", path.display())).map(|()| 0)
+    if let Some(reference) = line.value(&flags::FROM_SANDBOX) {
+        files::replace(&path, allow::learn(context, name, reference)?.as_bytes(), 0o644)?;
+        let next = format!(
+            "trim it with `brig policy edit {name}`, then bind it with `brig policy attach`"
+        );
+        context
+            .warn(Notice::new(format!("{name} allows all that {reference} reached")).action(next));
+    } else {
+        editor::edit(context, &path, starter(name).as_bytes(), |edited: &Policy| {
+            check_free(&edited.name).map(|()| report_doubts(context, edited))
+        })?;
+    }
+    console::print(format!("{} created", path.display()))?;
+    live::after_change(context, name)
+}
+
+fn report_doubts(context: &Context, policy: &Policy) {
+    let rules = policy.egress.allow.iter().chain(&policy.egress.deny);
+    rules.filter_map(Rule::doubt).for_each(|doubt| context.warn(Notice::new(doubt)));
 }
 
 fn starter(name: &str) -> String {
@@ -94,13 +113,15 @@ pub fn edit(context: &Context, line: &Line) -> Result<u8> {
     let path = shelf.path_to_edit(name).ok_or_else(|| unknown(&shelf, name))?;
     let document = Document::read(path).or_cannot(format_args!("read {}", path.display()))?;
     editor::edit(context, path, &document.bytes, |edited: &Policy| {
+        report_doubts(context, edited);
         match shelf.get(&edited.name) {
             _ if edited.name == name => Ok(()),
             Some(other) => Err(declared_in(&edited.name, &other.path)),
             None => check_unbound(context, line, name),
         }
     })?;
-    console::print(format!("{} updated", path.display())).map(|()| 0)
+    console::print(format!("{} updated", path.display()))?;
+    live::after_change(context, name)
 }
 
 pub fn show(context: &Context, line: &Line) -> Result<u8> {
@@ -119,7 +140,8 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
     let path = &find(&shelf, name)?.path;
     check_unbound(context, line, name)?;
     std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;
-    console::print(format!("removed {}", path.display())).map(|()| 0)
+    console::print(format!("removed {}", path.display()))?;
+    live::after_change(context, name)
 }
 
 pub fn attach(context: &Context, line: &Line) -> Result<u8> {
@@ -144,7 +166,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
     })?;
     console::print(format!("attached {name} to {}", scope(&profile.name, label)))?;
     context.warn(Notice::new(ENFORCEMENT));
-    Ok(0)
+    live::after_binding(context, &profile.name, label)
 }
 
 /// Takes any name: the policy or the agent may be gone, and the binding left.
@@ -166,7 +188,8 @@ pub fn detach(context: &Context, line: &Line) -> Result<u8> {
             Failure::general(format!("{name} is not attached to {}", scope(profile, label)));
         return Err(failure.action("`brig policy ls` shows what binds each policy"));
     }
-    console::print(format!("detached {name} from {}", scope(profile, label))).map(|()| 0)
+    console::print(format!("detached {name} from {}", scope(profile, label)))?;
+    live::after_binding(context, profile, label)
 }
 
 pub fn check(context: &Context, line: &Line) -> Result<u8> {

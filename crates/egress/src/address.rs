@@ -1,0 +1,72 @@
+//! The addresses that no guest is connected to, whatever its policy says.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+const OWN: &str = "it is the host's own address";
+const LINK_LOCAL: &str = "link-local addresses are closed";
+const NOT_ONE_MACHINE: &str = "it is not the address of one machine";
+
+/// Why `address` is closed, if it is. `own` lists the host's addresses.
+pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
+    match canonical(address) {
+        address if own.contains(&address) => Some(OWN),
+        IpAddr::V4(address) => match address.octets() {
+            // Linux takes 0.0.0.0 to mean this host.
+            [0 | 127, ..] => Some(OWN),
+            [169, 254, ..] => Some(LINK_LOCAL),
+            [224..=255, ..] => Some(NOT_ONE_MACHINE),
+            _ => None,
+        },
+        IpAddr::V6(address) => match address.segments() {
+            [0, 0, 0, 0, 0, 0, ..] => Some(OWN),
+            // The second is where EC2 keeps the services that it has on link-local IPv4.
+            [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, ..] => Some(LINK_LOCAL),
+            [0xff00..=0xffff, ..] => Some(NOT_ONE_MACHINE),
+            _ => None,
+        },
+    }
+}
+
+/// An IPv4 address as itself, also when it is mapped into IPv6 or reached through NAT64.
+pub fn canonical(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
+        }
+        other => other.to_canonical(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    fn is_closed(address: &str) -> bool {
+        let own = ["192.0.2.7", "2001:db8::7"].map(|own| own.parse().unwrap());
+        super::closed(address.parse().unwrap(), &own).is_some()
+    }
+
+    #[test]
+    fn the_host_and_link_local_addresses_are_closed_in_every_spelling() {
+        let v4 = "127.0.0.1 127.255.0.9 0.0.0.0 0.1.2.3 192.0.2.7 169.254.0.1 169.254.255.254 224.0.0.1 255.255.255.255";
+        for address in v4.split(' ') {
+            assert!(
+                ["", "::ffff:", "64:ff9b::"]
+                    .iter()
+                    .all(|form| is_closed(&format!("{form}{address}"))),
+                "{address}"
+            );
+        }
+        for address in ["::", "::1", "2001:db8::7", "fe80::1", "febf::1", "fd00:ec2::1", "ff02::1"]
+        {
+            assert!(is_closed(address), "{address}");
+        }
+    }
+
+    #[test]
+    fn other_machines_are_open() {
+        for address in
+            ["192.0.2.8", "10.0.0.1", "223.255.255.254", "2001:db8::8", "64:ff9b::192.0.2.8"]
+        {
+            assert!(!is_closed(address), "{address}");
+        }
+    }
+}

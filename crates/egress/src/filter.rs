@@ -1,0 +1,207 @@
+//! The merged rules of a sandbox's policies: deny, then allow, then the default.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::glob::Glob;
+use crate::{Host, address};
+
+/// The default lets everything through, and stands for no policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    pub policies: Vec<String>,
+    /// The first policy whose default is deny.
+    pub closed_by: Option<String>,
+    /// The rules are not known, so nothing passes.
+    pub is_sealed: bool,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub policy: String,
+    pub pattern: Pattern,
+}
+
+/// A host glob, an address or a CIDR.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern {
+    written: String,
+    covers: Covers,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Covers {
+    Names(Glob),
+    Network(IpNet),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ruling {
+    pub allowed: bool,
+    pub rule: String,
+    /// Only a host rule lets it through, so the connection must keep to that name.
+    pub by_name: bool,
+    /// For a refusal: the command that lifts it.
+    pub fix: Option<String>,
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Pattern, String> {
+        let covers = match written.parse().ok().or(written.parse::<IpAddr>().ok().map(IpNet::from))
+        {
+            Some(network) => Covers::Network(unmapped(network)),
+            None => {
+                let labels: Vec<_> = written
+                    .strip_suffix('.')
+                    .unwrap_or(&written)
+                    .split('.')
+                    .map(as_in_dns)
+                    .collect();
+                let glob = Glob::parse(&labels.join("."));
+                Covers::Names(
+                    glob.map_err(|why| format!("the host {written:?} is a malformed glob: {why}"))?,
+                )
+            }
+        };
+        Ok(Pattern { written, covers })
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> String {
+        pattern.written
+    }
+}
+
+fn as_in_dns(label: &str) -> String {
+    let encoded = (!label.is_ascii()).then(|| url::Host::parse(label).ok()).flatten();
+    encoded.map_or_else(|| label.to_ascii_lowercase(), |encoded| encoded.to_string())
+}
+
+fn unmapped(network: IpNet) -> IpNet {
+    let as_v4 =
+        || IpNet::new(network.addr().to_canonical(), network.prefix_len().checked_sub(96)?).ok();
+    as_v4().filter(|v4| v4.addr().is_ipv4()).unwrap_or(network)
+}
+
+impl Rule {
+    fn is_for_names(&self) -> bool {
+        matches!(self.pattern.covers, Covers::Names(_))
+    }
+}
+
+impl Pattern {
+    pub fn covers(&self, name: Option<&Host>, address: Option<IpAddr>) -> bool {
+        match &self.covers {
+            Covers::Names(glob) => name.is_some_and(|name| glob.matches(name.as_str())),
+            Covers::Network(network) => {
+                address.is_some_and(|to| network.contains(&address::canonical(to)))
+            }
+        }
+    }
+}
+
+impl Ruling {
+    pub fn allow(rule: impl Into<String>) -> Ruling {
+        Ruling { allowed: true, rule: rule.into(), by_name: false, fix: None }
+    }
+
+    pub fn refuse(rule: impl Into<String>, fix: Option<String>) -> Ruling {
+        Ruling { allowed: false, fix, ..Ruling::allow(rule) }
+    }
+}
+
+impl Filter {
+    pub fn sealed() -> Filter {
+        Filter { is_sealed: true, ..Filter::default() }
+    }
+
+    /// One policy, which denies by default.
+    pub fn closed(policy: &str) -> Filter {
+        Filter {
+            policies: vec![policy.into()],
+            closed_by: Some(policy.into()),
+            ..Filter::default()
+        }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.is_sealed || !self.policies.is_empty()
+    }
+
+    pub fn denies_names(&self) -> bool {
+        self.deny.iter().any(Rule::is_for_names)
+    }
+
+    /// A DNS query has no address yet, and a bare address has no name.
+    pub fn judge(&self, name: Option<&Host>, address: Option<IpAddr>) -> Ruling {
+        if self.is_sealed {
+            return Ruling::refuse("a bound policy does not load", None);
+        }
+        let covering = |rule: &&Rule| rule.pattern.covers(name, address);
+        if let Some(Rule { policy, pattern }) = self.deny.iter().find(covering) {
+            let fix = format!("brig policy edit {policy}");
+            return Ruling::refuse(format!("{policy}: deny {}", pattern.written), Some(fix));
+        }
+        let allowing = self.allow.iter().filter(covering).min_by_key(|rule| rule.is_for_names());
+        match (allowing, &self.closed_by) {
+            (Some(rule), closed_by) => Ruling {
+                by_name: rule.is_for_names() && closed_by.is_some(),
+                ..Ruling::allow(format!("{}: allow {}", rule.policy, rule.pattern.written))
+            },
+            (None, Some(policy)) => {
+                let subject =
+                    name.map(Host::to_string).or(address.map(|address| address.to_string()));
+                let fix = subject.map(|subject| format!("brig policy allow {policy} {subject}"));
+                Ruling::refuse(format!("{policy}: default deny"), fix)
+            }
+            (None, None) => {
+                Ruling::allow(if self.is_bound() { "default allow" } else { "no policy" })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deny_wins_over_allow_and_that_over_the_default() {
+        let rules = |list: &str| {
+            let rule = |text: &str| Rule {
+                policy: "p".into(),
+                pattern: text.to_owned().try_into().unwrap(),
+            };
+            list.split(' ').map(rule).collect()
+        };
+        let filter = Filter {
+            allow: rules("*.Good.test. bücher.test 10.1.2.3/16 192.0.2.9"),
+            deny: rules("bad.good.test ::ffff:10.1.9.0/120"),
+            ..Filter::closed("p")
+        };
+        for (name, address, rule, by_name) in [
+            ("a.good.test", "", "p: allow *.Good.test.", true),
+            ("xn--bcher-kva.test", "192.0.2.1", "p: allow bücher.test", true),
+            ("a.good.test", "10.1.0.1", "p: allow 10.1.2.3/16", false),
+            ("", "192.0.2.9", "p: allow 192.0.2.9", false),
+            ("bad.good.test", "10.1.0.1", "p: deny bad.good.test", false),
+            ("a.good.test", "64:ff9b::10.1.9.1", "p: deny ::ffff:10.1.9.0/120", false),
+            ("good.test", "", "p: default deny", false),
+            ("", "192.0.2.1", "p: default deny", false),
+        ] {
+            let ruling = filter.judge(Host::parse(name).as_ref(), address.parse().ok());
+            assert_eq!(
+                (&*ruling.rule, ruling.allowed, ruling.by_name),
+                (rule, rule.contains("allow"), by_name)
+            );
+        }
+    }
+}

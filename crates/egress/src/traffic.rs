@@ -1,0 +1,55 @@
+//! What a sandbox reached and was refused, as its gateway counts it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Dns,
+    Tcp,
+    Udp,
+    /// With every other IP protocol.
+    Icmp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Destination {
+    /// A name or an address, or [`Destination::OTHERS`].
+    pub host: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    pub protocol: Transport,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub destination: Destination,
+    pub allowed: bool,
+    pub rule: String,
+    pub fix: Option<String>,
+    pub count: u64,
+    pub sent: u64,
+    pub received: u64,
+    /// Of the latest count, in milliseconds since the epoch.
+    pub last: u64,
+}
+
+impl Destination {
+    /// Counts what comes after the list is full.
+    pub const OTHERS: &str = "(others)";
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["dns", "tcp", "udp", "icmp"][*self as usize])
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.host)?;
+        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+    }
+}

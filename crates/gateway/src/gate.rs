@@ -1,0 +1,332 @@
+//! The one decision that every connection, datagram and lookup passes.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+
+use brig_egress::{Destination, Filter, Host, Proxies, Proxy, Ruling, Transport, address};
+
+use crate::inspect::Claim;
+use crate::ledger::{Entry, Ledger};
+use crate::names::{self, Names};
+use crate::{HOST, HOST_NAME};
+
+const DNS_PORTS: [u16; 2] = [53, 853];
+const QUIC_PORT: u16 = 443;
+const MAX_CLAIMS: usize = 8;
+
+pub struct Gate {
+    pub filter: Filter,
+    pub host_ports: Vec<u16>,
+    pub proxies: Proxies,
+    pub names: Names,
+    pub ledger: Ledger,
+}
+
+/// A connection or flow that was admitted, with all that is needed to judge it again.
+pub struct Passage {
+    protocol: Transport,
+    remote: SocketAddrV4,
+    /// Those that the guest looked up to get this address, the latest first.
+    names: Vec<Host>,
+    /// What stands behind it. None, for a name that only a proxy can resolve.
+    addresses: Vec<IpAddr>,
+    /// The names that the guest gave inside the connection.
+    claims: Vec<Claim>,
+    entry: Option<Entry>,
+}
+
+impl Passage {
+    pub fn port(&self) -> u16 {
+        self.remote.port()
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = SocketAddr> {
+        self.addresses.iter().map(|address| SocketAddr::new(*address, self.port()))
+    }
+
+    fn destination(&self, name: Option<&Host>) -> Destination {
+        let bare =
+            if *self.remote.ip() == HOST { HOST_NAME.into() } else { self.remote.ip().to_string() };
+        Destination {
+            host: name.map_or(bare, Host::to_string),
+            port: Some(self.port()),
+            protocol: self.protocol,
+        }
+    }
+}
+
+impl Gate {
+    pub fn new(ledger: Ledger) -> Gate {
+        let (host_ports, proxies, names) = Default::default();
+        Gate { filter: Filter::sealed(), host_ports, proxies, names, ledger }
+    }
+
+    /// A refusal goes to the ledger, as do all below.
+    pub fn admit(&mut self, protocol: Transport, remote: SocketAddrV4) -> Option<Passage> {
+        // Asked each time: addresses come and go with networks and VPNs.
+        let own =
+            if_addrs::get_if_addrs().map(|own| own.iter().map(|own| own.ip()).collect::<Vec<_>>());
+        self.admit_given(protocol, remote, own.ok().as_deref())
+    }
+
+    fn admit_given(
+        &mut self,
+        protocol: Transport,
+        remote: SocketAddrV4,
+        own: Option<&[IpAddr]>,
+    ) -> Option<Passage> {
+        let names = self.names.of(*remote.ip());
+        let mut passage = Passage {
+            protocol,
+            remote,
+            names,
+            addresses: Vec::new(),
+            claims: Vec::new(),
+            entry: None,
+        };
+        let behind = match *remote.ip() {
+            HOST => Ok(vec![Ipv4Addr::LOCALHOST.into()]),
+            address => self.behind(address, passage.names.first(), own),
+        };
+        match behind {
+            Ok(addresses) => passage.addresses = addresses,
+            Err(why) => {
+                self.ledger
+                    .count(passage.destination(passage.names.first()), &Ruling::refuse(why, None));
+                return None;
+            }
+        }
+        self.allows(&passage).then_some(passage)
+    }
+
+    fn behind(
+        &self,
+        address: Ipv4Addr,
+        name: Option<&Host>,
+        own: Option<&[IpAddr]>,
+    ) -> Result<Vec<IpAddr>, &'static str> {
+        let addresses = match name.and_then(|name| self.names.behind(name)) {
+            _ if !names::is_reserved(address) => vec![address.into()],
+            behind => behind.ok_or("nothing is there on the sandbox's network")?.to_vec(),
+        };
+        let own = own.ok_or("the host's own addresses cannot be listed")?;
+        // One is enough: a proxy would choose among them itself.
+        addresses
+            .iter()
+            .find_map(|address| address::closed(*address, own))
+            .map_or(Ok(addresses), Err)
+    }
+
+    /// Judges by the rules as they are now.
+    pub fn allows(&mut self, passage: &Passage) -> bool {
+        let (destination, ruling) = self.judge(passage);
+        if !ruling.allowed {
+            self.ledger.count(destination, &ruling);
+        }
+        ruling.allowed
+    }
+
+    pub fn allows_claim(&mut self, passage: &mut Passage, claim: Claim) -> bool {
+        if passage.claims.contains(&claim) {
+            return true;
+        } else if let Claim::Name(name) = &claim
+            && !passage.names.contains(name)
+            && self.names.of(*passage.remote.ip()).contains(name)
+        {
+            passage.names.push(name.clone());
+        }
+        passage.claims.truncate(MAX_CLAIMS);
+        passage.claims.insert(0, claim);
+        self.allows(passage)
+    }
+
+    fn judge(&self, passage: &Passage) -> (Destination, Ruling) {
+        let port = passage.port();
+        if *passage.remote.ip() == HOST {
+            let ruling = match self.host_ports.contains(&port) {
+                true => Ruling::allow("--host-port"),
+                false => {
+                    Ruling::refuse("that host port is closed", Some(format!("--host-port {port}")))
+                }
+            };
+            return (passage.destination(None), ruling);
+        }
+        let name = self.name_of(passage);
+        let ruling = self.ruling(name, &passage.addresses);
+        let is_quic = (passage.protocol, port) == (Transport::Udp, QUIC_PORT);
+        let refusal = |why: &str| Ruling::refuse(why, None);
+        if !ruling.allowed {
+            return (passage.destination(name), ruling);
+        } else if ruling.by_name && DNS_PORTS.contains(&port) {
+            return (passage.destination(name), refusal("another DNS server needs a cidr rule"));
+        } else if is_quic && (ruling.by_name || self.filter.denies_names()) {
+            return (
+                passage.destination(name),
+                refusal("QUIC hides the server's name; TCP takes its place"),
+            );
+        }
+        for claim in &passage.claims {
+            let claimed = match claim {
+                Claim::Unreadable if ruling.by_name => {
+                    return (
+                        passage.destination(name),
+                        refusal("its TLS hello or HTTP request cannot be read"),
+                    );
+                }
+                Claim::Unreadable => continue,
+                Claim::Address => None,
+                Claim::Name(claimed) => Some(claimed),
+            };
+            let ruling = self.ruling(claimed, &passage.addresses);
+            if !ruling.allowed {
+                return (passage.destination(claimed), ruling);
+            } else if ruling.by_name
+                && claimed.is_some_and(|claimed| !passage.names.contains(claimed))
+            {
+                return (
+                    passage.destination(claimed),
+                    refusal("it was sent to another name's address"),
+                );
+            }
+        }
+        (passage.destination(name), ruling)
+    }
+
+    /// Of the names that share the address: the one that the guest gave, else one that is allowed.
+    fn name_of<'a>(&self, passage: &'a Passage) -> Option<&'a Host> {
+        let is_claimed = |name: &&Host| {
+            passage.claims.iter().any(|claim| matches!(claim, Claim::Name(given) if given == *name))
+        };
+        let is_allowed = |name: &&Host| self.ruling(Some(name), &passage.addresses).allowed;
+        let names = || passage.names.iter();
+        names().find(is_claimed).or_else(|| names().find(is_allowed)).or(names().next())
+    }
+
+    /// The strictest of the rulings on each address.
+    fn ruling(&self, name: Option<&Host>, addresses: &[IpAddr]) -> Ruling {
+        let each = addresses.iter().map(|address| self.filter.judge(name, Some(*address)));
+        each.min_by_key(|ruling| (ruling.allowed, !ruling.by_name))
+            .unwrap_or_else(|| self.filter.judge(name, None))
+    }
+
+    /// The proxy for a connection, and the `host:port` to ask it for.
+    pub fn proxy_for(&self, passage: &Passage) -> Option<(Proxy, String)> {
+        let destination = passage.destination(self.name_of(passage));
+        let proxy = self.proxies.route(&destination.host, passage.port(), passage.port() == 80);
+        Some((proxy.filter(|_| *passage.remote.ip() != HOST)?.clone(), destination.to_string()))
+    }
+
+    /// The first call counts the connection. By then the guest has usually given its name.
+    pub fn carried(&mut self, passage: &mut Passage, sent: usize, received: usize) {
+        let entry = passage.entry.unwrap_or_else(|| {
+            let (destination, ruling) = self.judge(passage);
+            self.ledger.count(destination, &ruling)
+        });
+        self.ledger.add(*passage.entry.insert(entry), sent, received);
+    }
+
+    pub fn failed(&mut self, passage: &Passage, cause: impl std::fmt::Display) {
+        let destination = passage.destination(self.name_of(passage));
+        self.ledger.say(format!("failed {} {destination}: {cause}", passage.protocol));
+    }
+
+    /// For a limit that is reached.
+    pub fn refuse(&mut self, passage: &Passage, why: String) {
+        self.ledger.count(passage.destination(self.name_of(passage)), &Ruling::refuse(why, None));
+    }
+
+    pub fn refuse_protocol(&mut self, address: Ipv4Addr) {
+        let host = self.names.of(address).first().map_or(address.to_string(), Host::to_string);
+        let destination = Destination { host, port: None, protocol: Transport::Icmp };
+        self.ledger.count(destination, &Ruling::refuse("only TCP and UDP leave a sandbox", None));
+    }
+
+    pub fn count_lookup(&mut self, name: &Host, ruling: &Ruling) {
+        self.ledger.count(
+            Destination { host: name.to_string(), port: None, protocol: Transport::Dns },
+            ruling,
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brig_egress::Rule;
+
+    use super::*;
+    use crate::Setup;
+
+    fn name(text: &str) -> Host {
+        Host::parse(text).unwrap()
+    }
+
+    /// `*.test` is allowed, `a.test` and `b.test` share an address, and nothing here is dialled.
+    fn gate() -> Gate {
+        let mut gate =
+            Gate::new(Ledger::open(&Setup { traffic: "/nonexistent".into(), seat: None }).unwrap());
+        let rule =
+            |text: &str| Rule { policy: "p".into(), pattern: text.to_owned().try_into().unwrap() };
+        gate.filter =
+            Filter { allow: vec![rule("*.test"), rule("10.0.0.0/8")], ..Filter::closed("p") };
+        gate.host_ports = vec![8080];
+        for known in ["a.test", "b.test"] {
+            gate.names.remember(&name(known), [192, 0, 2, 1].into());
+        }
+        gate
+    }
+
+    fn admit(gate: &mut Gate, protocol: Transport, remote: &str) -> Option<Passage> {
+        gate.admit_given(protocol, remote.parse().unwrap(), Some(&["192.0.2.7".parse().unwrap()]))
+    }
+
+    #[test]
+    fn an_allowed_name_does_not_open_the_host_or_a_link_local_address() {
+        let mut gate = gate();
+        for closed in ["192.0.2.7", "169.254.0.1", "127.0.0.1"] {
+            gate.names.remember(&name("rebound.test"), closed.parse().unwrap());
+            let behind = vec!["2001:db8::1".parse().unwrap(), closed.parse().unwrap()];
+            let stand_in = gate.names.stand_in(&name("proxied.test"), behind).unwrap().to_string();
+            for address in [closed, &stand_in] {
+                assert!(
+                    admit(&mut gate, Transport::Tcp, &format!("{address}:80")).is_none(),
+                    "{address}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn only_an_opened_host_port_leads_to_the_loopback() {
+        let mut gate = Gate { filter: Filter::default(), ..gate() };
+        let opened = admit(&mut gate, Transport::Tcp, "198.18.1.3:8080").unwrap();
+        assert_eq!(opened.targets().next(), "127.0.0.1:8080".parse().ok());
+        for closed in ["198.18.1.3:8081", "198.18.1.1:8080", "198.18.0.2:8080", "198.19.0.1:8080"] {
+            assert!(admit(&mut gate, Transport::Tcp, closed).is_none(), "{closed}");
+        }
+    }
+
+    #[test]
+    fn a_host_rule_holds_a_connection_to_its_name_and_a_cidr_does_not() {
+        let mut gate = gate();
+        for (claim, by_name) in [
+            (Claim::Name(name("a.test")), true),
+            (Claim::Name(name("elsewhere.test")), false),
+            (Claim::Name(name("a.example")), false),
+            (Claim::Address, false),
+            (Claim::Unreadable, false),
+        ] {
+            for (remote, allowed) in [("192.0.2.1:443", by_name), ("10.0.0.1:443", true)] {
+                let mut passage = admit(&mut gate, Transport::Tcp, remote).unwrap();
+                assert_eq!(
+                    gate.allows_claim(&mut passage, claim.clone()),
+                    allowed,
+                    "{remote} {claim:?}"
+                );
+            }
+        }
+        for (protocol, port) in [(Transport::Udp, 443), (Transport::Udp, 53), (Transport::Tcp, 853)]
+        {
+            assert!(admit(&mut gate, protocol, &format!("192.0.2.1:{port}")).is_none());
+            assert!(admit(&mut gate, protocol, &format!("10.0.0.1:{port}")).is_some());
+        }
+    }
+}

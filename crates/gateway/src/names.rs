@@ -1,0 +1,101 @@
+//! What the guest has looked up, so that a connection to an address is judged by its name.
+//!
+//! The guest gets a name's real addresses where it can use them. Where it cannot, as with IPv6 or
+//! behind a proxy, it gets a stand-in that leads back to the name.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, Instant};
+
+use brig_egress::Host;
+
+pub const MAX_ENTRIES: usize = 16_384;
+const STAND_INS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 0);
+/// Programs keep addresses for longer than their TTL.
+const KEPT: Duration = Duration::from_secs(3600);
+/// When the table is full.
+const KEPT_AT_LEAST: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct Names {
+    /// The latest lookup last.
+    by_address: HashMap<Ipv4Addr, Vec<(Host, Instant)>>,
+    stand_ins: HashMap<Host, (Ipv4Addr, Vec<IpAddr>)>,
+    entries: usize,
+    next: u16,
+}
+
+/// Whether the guest would take `address` for one of ours.
+pub fn is_reserved(address: Ipv4Addr) -> bool {
+    matches!(address.octets(), [198, 18 | 19, ..])
+}
+
+impl Names {
+    /// Nothing if the table is full.
+    pub fn remember(&mut self, name: &Host, address: Ipv4Addr) -> Option<Ipv4Addr> {
+        let known = self.by_address.get_mut(&address);
+        self.entries -=
+            known.map_or(0, |names| names.extract_if(.., |(known, _)| known == name).count());
+        if self.entries >= MAX_ENTRIES {
+            self.drop_older_than(KEPT_AT_LEAST);
+        }
+        (self.entries < MAX_ENTRIES).then(|| {
+            self.entries += 1;
+            self.by_address.entry(address).or_default().push((name.clone(), Instant::now()));
+            address
+        })
+    }
+
+    /// An address for `name`, behind which stand `real`.
+    pub fn stand_in(&mut self, name: &Host, real: Vec<IpAddr>) -> Option<Ipv4Addr> {
+        let mut address = self.stand_ins.get(name).map(|(address, _)| *address);
+        while address.is_none() {
+            self.next = self.next.wrapping_add(1);
+            let next = STAND_INS | Ipv4Addr::from_bits(self.next.into());
+            address = Some(next).filter(|next| !self.by_address.contains_key(next));
+        }
+        let address = self.remember(name, address?)?;
+        self.stand_ins.insert(name.clone(), (address, real));
+        Some(address)
+    }
+
+    /// The latest first.
+    pub fn of(&self, address: Ipv4Addr) -> Vec<Host> {
+        let names = self.by_address.get(&address).into_iter().flatten().rev();
+        names.filter(|(_, asked)| asked.elapsed() < KEPT).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The addresses behind a stand-in's name.
+    pub fn behind(&self, name: &Host) -> Option<&[IpAddr]> {
+        self.stand_ins.get(name).map(|(_, real)| &real[..])
+    }
+
+    fn drop_older_than(&mut self, age: Duration) {
+        self.by_address.retain(|_, names| {
+            names.retain(|(_, asked)| asked.elapsed() < age);
+            !names.is_empty()
+        });
+        self.stand_ins.retain(|_, (address, _)| self.by_address.contains_key(address));
+        self.entries = self.by_address.values().map(Vec::len).sum();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_refuses_new_names_and_keeps_the_known() {
+        let (mut names, name) =
+            (Names::default(), |n: usize| Host::parse(&format!("n{n}.test")).unwrap());
+        let given: Vec<_> =
+            (0..MAX_ENTRIES).map(|n| names.stand_in(&name(n), Vec::new()).unwrap()).collect();
+        assert_eq!(names.stand_in(&name(MAX_ENTRIES), Vec::new()), None);
+        assert_eq!(names.stand_in(&name(7), Vec::new()), Some(given[7]));
+        assert_eq!(names.of(given[7]), [name(7)]);
+        names.drop_older_than(Duration::ZERO);
+        assert!(
+            names.stand_in(&name(MAX_ENTRIES), Vec::new()).is_some_and(|new| !given.contains(&new))
+        );
+    }
+}

@@ -1,0 +1,178 @@
+//! Moves one connection's bytes between the guest's socket and the host's.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use smoltcp::iface::SocketHandle;
+use smoltcp::socket::tcp::{Socket, State};
+
+use crate::gate::{Gate, Passage};
+use crate::inspect::Inspector;
+use crate::packet::Flow;
+use crate::{Forward, ready};
+
+/// A guest that has closed its socket for good answers a probe with a reset.
+const PROBE: Duration = Duration::from_secs(60);
+
+pub enum Direction {
+    Out(Passage),
+    In(Forward),
+}
+
+pub struct Connection {
+    pub direction: Direction,
+    /// Absent once the guest's side is over. What it sent may still be on its way to the host.
+    pub guest: Option<(Flow, SocketHandle)>,
+    host: TcpStream,
+    inspector: Inspector,
+    outbound: Vec<u8>,
+    greeted: bool,
+    readable: bool,
+    writable: bool,
+    host_ended: bool,
+    guest_ended: bool,
+    shut: bool,
+    cut: bool,
+}
+
+impl Connection {
+    pub fn new(
+        direction: Direction,
+        guest: (Flow, SocketHandle),
+        host: TcpStream,
+        inspector: Inspector,
+    ) -> Connection {
+        let (outbound, [greeted, host_ended, guest_ended, shut, cut]) = Default::default();
+        let (guest, readable, writable) = (Some(guest), true, true);
+        Connection {
+            direction,
+            guest,
+            host,
+            inspector,
+            outbound,
+            greeted,
+            readable,
+            writable,
+            host_ended,
+            guest_ended,
+            shut,
+            cut,
+        }
+    }
+
+    pub fn wake(&mut self) {
+        (self.readable, self.writable) = (true, true);
+    }
+
+    pub fn cut(&mut self) {
+        self.cut = true;
+    }
+
+    pub fn relay(&mut self, mut guest: Option<&mut Socket<'_>>, gate: &mut Gate) {
+        // A reset during the handshake sets a socket listening again.
+        self.cut |= guest.as_ref().is_some_and(|guest| guest.state() == State::Listen);
+        if !self.cut {
+            self.cut = self.transfer(guest.as_deref_mut(), gate).is_err();
+        }
+        guest.filter(|_| self.cut).into_iter().for_each(Socket::abort);
+    }
+
+    /// Whether it can be dropped. A connection that carried nothing is counted here.
+    pub fn is_over(&mut self, gate: &mut Gate) -> bool {
+        let is_over = self.guest.is_none() && (self.cut || self.shut || !self.guest_ended);
+        if is_over && !self.shut {
+            // The far end must not take a cut-off stream for a whole one.
+            let _ = rustix::net::sockopt::set_socket_linger(&self.host, Some(Duration::ZERO));
+        }
+        if is_over
+            && !self.cut
+            && let Direction::Out(passage) = &mut self.direction
+        {
+            gate.carried(passage, 0, 0);
+        }
+        is_over
+    }
+
+    fn transfer(&mut self, mut guest: Option<&mut Socket<'_>>, gate: &mut Gate) -> io::Result<()> {
+        if guest
+            .as_ref()
+            .is_some_and(|guest| matches!(guest.state(), State::SynReceived | State::SynSent))
+        {
+            return Ok(());
+        }
+        let mut sent = self.send()?;
+        let mut received = 0;
+        if let Some(guest) = &mut guest {
+            // The stack forgets what it holds soon after both sides have closed, so that is all taken.
+            let has_ended = [State::CloseWait, State::LastAck, State::Closing, State::TimeWait]
+                .contains(&guest.state());
+            while guest.can_recv() && (self.outbound.is_empty() || has_ended) {
+                self.take(guest, gate)?;
+                sent += self.send()?;
+            }
+            if has_ended && !std::mem::replace(&mut self.guest_ended, true) {
+                guest.set_keep_alive(Some(PROBE.into()));
+            }
+            received = self.receive(guest)?;
+        }
+        if self.guest_ended && self.outbound.is_empty() && !std::mem::replace(&mut self.shut, true)
+        {
+            self.host.shutdown(Shutdown::Write)?;
+        }
+        if sent + received > 0
+            && let Direction::Out(passage) = &mut self.direction
+        {
+            gate.carried(passage, sent, received);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, guest: &mut Socket<'_>, gate: &mut Gate) -> io::Result<()> {
+        let mut approve = |claim| match &mut self.direction {
+            Direction::Out(passage) => gate.allows_claim(passage, claim),
+            Direction::In(_) => true,
+        };
+        match guest.recv(|bytes| {
+            (bytes.len(), self.inspector.feed(bytes, &mut self.outbound, &mut approve))
+        }) {
+            Ok(true) => Ok(()),
+            _ => Err(io::ErrorKind::PermissionDenied.into()),
+        }
+    }
+
+    fn send(&mut self) -> io::Result<usize> {
+        let mut sent = 0;
+        while self.writable && sent < self.outbound.len() {
+            let count = ready(self.host.write(&self.outbound[sent..]))?;
+            self.writable = count.is_some();
+            sent += count.unwrap_or(0);
+        }
+        self.outbound.drain(..sent);
+        Ok(sent)
+    }
+
+    fn receive(&mut self, guest: &mut Socket<'_>) -> io::Result<usize> {
+        if let (Direction::In(forward), false) =
+            (&self.direction, std::mem::replace(&mut self.greeted, true))
+        {
+            guest.set_timeout(None);
+            guest.send_slice(&forward.guest.to_be_bytes()).map_err(io::Error::other)?;
+        }
+        let mut received = 0;
+        while self.readable && !self.host_ended && guest.can_send() {
+            let read = guest.send(|room| {
+                let read = self.host.read(room);
+                (*read.as_ref().unwrap_or(&0), read)
+            });
+            let count = ready(read.map_err(io::Error::other)?)?;
+            (self.readable, self.host_ended) = (count.is_some(), count == Some(0));
+            received += count.unwrap_or(0);
+        }
+        if self.host_ended {
+            guest.close();
+        }
+        Ok(received)
+    }
+}

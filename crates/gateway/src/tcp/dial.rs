@@ -1,0 +1,178 @@
+//! Reaches a destination, directly or through the host's proxy, without blocking.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use brig_egress::Proxy;
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+use rustix::net::sockopt;
+
+use crate::gate::Passage;
+use crate::inspect::Relayed;
+use crate::{Watcher, ready};
+
+/// By then the guest's kernel has given up.
+const PATIENCE: Duration = Duration::from_secs(130);
+/// The guest's own keep-alives end here, and a NAT on the way forgets a silent connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
+const PROXY_TTL: Duration = Duration::from_secs(30);
+const MAX_REPLY: usize = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Direct,
+    Tunnel,
+    /// CONNECT has been sent.
+    Asked,
+    Relayed,
+}
+
+pub struct Dial {
+    pub stream: TcpStream,
+    pub deadline: Instant,
+    way: Way,
+    plan: Plan,
+}
+
+struct Plan {
+    ways: VecDeque<(Way, SocketAddr)>,
+    /// For when the proxy will not tunnel to this port, as many allow only 443.
+    after_refusal: VecDeque<(Way, SocketAddr)>,
+    proxy: Option<Relayed>,
+}
+
+/// The addresses of the proxy. Looking them up blocks, so they are kept a while.
+#[derive(Default)]
+pub struct ProxyAddresses(Vec<(Proxy, Instant, Vec<SocketAddr>)>);
+
+impl ProxyAddresses {
+    fn of(&mut self, proxy: &Proxy) -> io::Result<Vec<SocketAddr>> {
+        self.0.retain(|(_, asked, _)| asked.elapsed() < PROXY_TTL);
+        if let Some((.., addresses)) = self.0.iter().find(|(known, ..)| known == proxy) {
+            return Ok(addresses.clone());
+        }
+        let found = format!("{proxy:?}").to_socket_addrs();
+        let found: Vec<_> = found
+            .map_err(|error| io::Error::other(format!("the proxy {proxy:?}: {error}")))?
+            .collect();
+        self.0.push((proxy.clone(), Instant::now(), found.clone()));
+        Ok(found)
+    }
+}
+
+pub enum Progress {
+    Waiting,
+    /// It goes on with another socket.
+    Moved(Token),
+    Connected(Option<Relayed>),
+}
+
+impl Dial {
+    pub fn start(
+        passage: &Passage,
+        proxy: Option<(Proxy, String)>,
+        proxies: &mut ProxyAddresses,
+        watcher: &mut Watcher,
+    ) -> io::Result<(Token, Dial)> {
+        let direct = passage.targets().map(|address| (Way::Direct, address)).collect();
+        let mut plan = Plan { ways: direct, after_refusal: VecDeque::new(), proxy: None };
+        if let Some((proxy, authority)) = proxy {
+            let addresses = proxies.of(&proxy)?;
+            let each = |way: Way| addresses.iter().map(|address| (way, *address)).collect();
+            let direct = std::mem::replace(&mut plan.ways, each(Way::Tunnel));
+            plan.after_refusal = match passage.port() {
+                80 => each(Way::Relayed),
+                443 => VecDeque::new(),
+                _ => direct,
+            };
+            let pair =
+                proxy.login.map(|(user, password)| STANDARD.encode(format!("{user}:{password}")));
+            let login = pair
+                .map(|pair| format!("Proxy-Authorization: Basic {pair}\r\n"))
+                .unwrap_or_default();
+            plan.proxy = Some(Relayed { authority, login });
+        }
+        let (token, way, stream) =
+            plan.next(watcher, io::Error::other("the name has no address"))?;
+        Ok((token, Dial { stream, deadline: Instant::now() + PATIENCE, way, plan }))
+    }
+
+    pub fn advance(&mut self, watcher: &mut Watcher) -> io::Result<Progress> {
+        match self.step() {
+            Ok(false) => Ok(Progress::Waiting),
+            Ok(true) => {
+                Ok(Progress::Connected(self.plan.proxy.take().filter(|_| self.way == Way::Relayed)))
+            }
+            Err(error) => {
+                let by_proxy = if self.way == Way::Direct { "" } else { "the proxy: " };
+                let token;
+                (token, self.way, self.stream) =
+                    self.plan.next(watcher, io::Error::other(format!("{by_proxy}{error}")))?;
+                Ok(Progress::Moved(token))
+            }
+        }
+    }
+
+    fn step(&mut self) -> io::Result<bool> {
+        self.stream.take_error()?.map_or(Ok(()), Err)?;
+        match (self.way, &self.plan.proxy) {
+            (Way::Asked, _) => self.read_reply(),
+            _ if self.stream.peer_addr().is_err() => Ok(false),
+            (Way::Tunnel, Some(Relayed { authority, login })) => {
+                let request =
+                    format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n");
+                self.way = Way::Asked;
+                self.stream.write_all(request.as_bytes()).map(|()| false)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// Takes the reply and no more: what follows it is the destination's.
+    fn read_reply(&mut self) -> io::Result<bool> {
+        let (mut buffer, mut headers) = (vec![0; MAX_REPLY], [httparse::EMPTY_HEADER; 64]);
+        let Some(count) = ready(self.stream.peek(&mut buffer))? else { return Ok(false) };
+        let mut reply = httparse::Response::new(&mut headers);
+        match (reply.parse(&buffer[..count]), reply.code) {
+            (Ok(httparse::Status::Complete(size)), Some(200..300)) => {
+                self.stream.read_exact(&mut buffer[..size]).map(|()| true)
+            }
+            (_, Some(code @ 300..)) => {
+                self.plan.ways = std::mem::take(&mut self.plan.after_refusal);
+                Err(io::Error::other(format!("it answered {code}")))
+            }
+            (Ok(httparse::Status::Partial), _) if (1..MAX_REPLY).contains(&count) => Ok(false),
+            _ => Err(io::Error::other("it gave no HTTP answer")),
+        }
+    }
+}
+
+impl Plan {
+    fn next(
+        &mut self,
+        watcher: &mut Watcher,
+        mut failure: io::Error,
+    ) -> io::Result<(Token, Way, TcpStream)> {
+        while let Some((way, address)) = self.ways.pop_front() {
+            match TcpStream::connect(address)
+                .and_then(|mut stream| Ok((watch(&mut stream, watcher)?, way, stream)))
+            {
+                Err(error) => failure = error,
+                connecting => return connecting,
+            }
+        }
+        Err(failure)
+    }
+}
+
+pub fn watch(stream: &mut TcpStream, watcher: &mut Watcher) -> io::Result<Token> {
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(&*stream, true)?;
+    sockopt::set_tcp_keepidle(&*stream, KEEP_ALIVE)?;
+    watcher.add(stream, Interest::READABLE | Interest::WRITABLE)
+}

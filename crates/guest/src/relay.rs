@@ -1,0 +1,92 @@
+//! Hands what arrives at a published port to the server, which may listen on loopback only.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::net::{
+    IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket,
+};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
+
+use brig_protocol::{CHUNK, Interface, RELAY_PORT};
+
+const STACK: usize = 128 << 10;
+const IDLE: Duration = Duration::from_secs(180);
+
+pub fn start(interface: &Interface) -> io::Result<()> {
+    let (own, router) = (IpAddr::from(interface.address), interface.router);
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, RELAY_PORT))?;
+    rustix::net::listen(&listener, 4096)?;
+    let socket = Arc::new(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, RELAY_PORT))?);
+    spawn(move || {
+        loop {
+            // Another shared sandbox must not reach this one's loopback.
+            match listener.accept() {
+                Ok((client, from)) if from.ip() == router => spawn(move || connect(client, own)),
+                _ => {}
+            }
+        }
+    });
+    spawn(move || datagrams(&socket, router));
+    Ok(())
+}
+
+fn spawn(work: impl FnOnce() -> io::Result<()> + Send + 'static) {
+    let _ = thread::Builder::new().stack_size(STACK).spawn(work);
+}
+
+fn connect(mut client: TcpStream, own: IpAddr) -> io::Result<()> {
+    let mut port = [0; 2];
+    client.read_exact(&mut port)?;
+    let places = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), own];
+    let server = TcpStream::connect(
+        &places.map(|address| SocketAddr::new(address, u16::from_be_bytes(port)))[..],
+    )?;
+    let (back_from, back_to) = (server.try_clone()?, client.try_clone()?);
+    spawn(move || pump(back_from, back_to));
+    pump(client, server)
+}
+
+fn pump(from: TcpStream, mut to: TcpStream) -> io::Result<()> {
+    to.set_nodelay(true)?;
+    let copied = io::copy(&mut io::BufReader::with_capacity(CHUNK, &from), &mut to);
+    to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both })
+}
+
+fn datagrams(relay: &Arc<UdpSocket>, router: Ipv4Addr) -> io::Result<()> {
+    let (mut flows, mut buffer) = (HashMap::<_, Weak<UdpSocket>>::new(), vec![0; CHUNK]);
+    loop {
+        let Ok((size, client)) = relay.recv_from(&mut buffer) else { continue };
+        let Some((port, payload)) =
+            buffer[..size].split_first_chunk().filter(|_| client.ip() == router)
+        else {
+            continue;
+        };
+        let key = (client, u16::from_be_bytes(*port));
+        let flow =
+            flows.get(&key).and_then(Weak::upgrade).map_or_else(|| open_flow(relay, key), Ok);
+        if let Ok(flow) = flow {
+            let _ = flow.send(payload);
+            flows.insert(key, Arc::downgrade(&flow));
+        }
+    }
+}
+
+fn open_flow(
+    relay: &Arc<UdpSocket>,
+    (client, port): (SocketAddr, u16),
+) -> io::Result<Arc<UdpSocket>> {
+    let flow = Arc::new(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?);
+    flow.connect((Ipv4Addr::LOCALHOST, port))?;
+    flow.set_read_timeout(Some(IDLE))?;
+    let (replies, relay) = (Arc::clone(&flow), Arc::clone(relay));
+    spawn(move || {
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            let size = replies.recv(&mut buffer)?;
+            relay.send_to(&buffer[..size], client)?;
+        }
+    });
+    Ok(flow)
+}

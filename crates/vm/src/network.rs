@@ -1,0 +1,86 @@
+//! A plan's network, in the gateway's terms.
+
+use std::path::{Path, PathBuf};
+
+use brig_egress::Proxies;
+use brig_gateway::{Change, Forward, Seat, Setup};
+use brig_plan::plan::Posture;
+use brig_plan::port::{Port, Protocol};
+use brig_plan::{Attempt, Context, Failure, Plan, Result, files};
+use brig_protocol::Interface;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Network {
+    pub setup: Setup,
+    pub changes: Vec<Change>,
+}
+
+impl Network {
+    /// Nothing for an offline sandbox, which has no network device at all.
+    pub fn prepare(context: &Context, plan: &Plan, directory: &Path) -> Result<Option<Network>> {
+        if plan.posture == Posture::Offline {
+            return Ok(None);
+        }
+        check_free(&plan.ports).map_err(|failure| {
+            failure.action(format!(
+                "if the sandbox remembers it: brig network unpublish {} <port>",
+                plan.record.reference()
+            ))
+        })?;
+        let traffic = traffic_directory(directory);
+        files::make_private_directory(&traffic)?;
+        // It joins even under a policy, which only cuts it off, so that `detach` needs no reboot.
+        let seat = (plan.record.posture == Some(Posture::Shared)).then(|| {
+            files::make_private_directory(&context.dirs.switch)?;
+            Seat::take(&context.dirs.switch, &plan.sandbox).or_cannot("join the shared network")
+        });
+        Ok(Some(Network {
+            setup: Setup { traffic, seat: seat.transpose()? },
+            changes: changes(context, plan)?,
+        }))
+    }
+
+    pub fn interface(&self) -> Interface {
+        let (netmask, router, mtu) =
+            (brig_gateway::NETMASK, brig_gateway::ROUTER, brig_gateway::MTU);
+        Interface { address: self.setup.guest(), netmask, router, mtu }
+    }
+}
+
+/// The same for a boot and for a running sandbox.
+pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
+    let proxies = Proxies::read(|name| context.var(name));
+    let proxies = proxies.map_err(|cause| {
+        Failure::general(cause)
+            .action("name an HTTP proxy in https_proxy and http_proxy, or unset it")
+    })?;
+    let mut changes = vec![
+        Change::Policy(plan.filter.clone()),
+        publish(&plan.ports),
+        Change::HostPorts(plan.host_ports.clone()),
+    ];
+    // A script with a bare environment must not cut a running agent off from its proxy.
+    changes.extend(proxies.is_set().then_some(Change::Proxies(proxies)));
+    Ok(changes)
+}
+
+pub fn publish(ports: &[Port]) -> Change {
+    Change::Publish(ports.iter().map(forward).collect())
+}
+
+pub fn check_free(ports: &[Port]) -> Result<()> {
+    ports.iter().try_for_each(|port| forward(port).check()).map_err(unpublishable)
+}
+
+pub fn unpublishable(cause: String) -> Failure {
+    Failure::general(cause).action("free it, or name another host port, as in 8081:80")
+}
+
+pub fn traffic_directory(directory: &Path) -> PathBuf {
+    directory.join("traffic")
+}
+
+fn forward(port: &Port) -> Forward {
+    Forward { host: port.host, guest: port.guest, is_udp: port.protocol == Protocol::Udp }
+}

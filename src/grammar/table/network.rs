@@ -1,0 +1,47 @@
+//! The verbs for a sandbox's network.
+
+use super::*;
+use crate::verbs::network;
+
+const SANDBOX: Operand = Operand { need: Required, ..REF };
+const MORE_PORTS: Operand = operand("port", Any, Offer::Nothing);
+const LS: Verb = Verb {
+    name: "network ls",
+    usage: &["<ref>"],
+    summary: "list the ports that a sandbox publishes",
+    operands: &[SANDBOX],
+    flags: &[&JSON, &SESSION_NAME],
+    run: network::ls,
+    ..REPORT
+};
+
+pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "network publish",
+        usage: &["<ref> <port>..."],
+        summary: "open a guest port on the host, now or at the next boot",
+        details: "Write 3000, 8080:80, 0.0.0.0:8080:80 or 5353:53/udp. The sandbox keeps it until unpublish or rm.",
+        operands: &[SANDBOX, Operand { need: Required, ..MORE_PORTS }, MORE_PORTS],
+        run: network::publish,
+        ..LS
+    },
+    Verb {
+        name: "network unpublish",
+        usage: &["<ref> <host port>...", "<ref> --all"],
+        summary: "close a published port",
+        operands: &[SANDBOX, MORE_PORTS],
+        flags: &[&ALL_PORTS, &JSON, &SESSION_NAME],
+        run: network::unpublish,
+        ..LS
+    },
+    LS,
+    Verb {
+        name: "network log",
+        usage: &["<ref> [--follow]"],
+        summary: "list each destination with its verdict, rule, count and bytes",
+        details: "The counts last as long as the sandbox. --follow prints a row again when it changes.",
+        flags: &[&FOLLOW, &JSON],
+        run: network::log,
+        ..LS
+    },
+];

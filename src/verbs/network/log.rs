@@ -1,0 +1,159 @@
+//! What a sandbox reached and was refused.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use brig_egress::{Destination, Traffic};
+use brig_plan::json::{self, is_default};
+use brig_plan::{Context, Notice, Plan, Result, text};
+use brig_runtime::{Runtime, State};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::console;
+use crate::grammar::{Line, flags};
+use crate::verbs::stop;
+
+const POLL: Duration = Duration::from_millis(500);
+const MAX_NAMED: usize = 10;
+/// So that the rows which `--follow` adds later line up.
+const WIDTHS: [usize; 6] = [32, 5, 7, 5, 9, 9];
+
+#[derive(Serialize)]
+struct NetworkLog<'a> {
+    sandbox: &'a str,
+    destinations: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    #[serde(flatten)]
+    destination: &'a Destination,
+    verdict: &'static str,
+    rule: &'a str,
+    count: u64,
+    bytes_sent: u64,
+    bytes_received: u64,
+    last_seen: String,
+    #[serde(skip_serializing_if = "is_default")]
+    fix: Option<String>,
+}
+
+impl<'a> Row<'a> {
+    fn new(traffic: &'a Traffic, reference: &str) -> Row<'a> {
+        Row {
+            destination: &traffic.destination,
+            verdict: if traffic.allowed { "allowed" } else { "refused" },
+            rule: &traffic.rule,
+            count: traffic.count,
+            bytes_sent: traffic.sent,
+            bytes_received: traffic.received,
+            last_seen: format!(
+                "{:.0}",
+                Timestamp::from_millisecond(traffic.last as i64).unwrap_or_default()
+            ),
+            fix: fix(traffic, reference),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let (sent, received) = (text::size(self.bytes_sent), text::size(self.bytes_received));
+        let (protocol, count) = (self.destination.protocol.to_string(), self.count.to_string());
+        let rule = self
+            .fix
+            .iter()
+            .fold(self.rule.to_owned(), |rule, fix| format!("{rule} (`{fix}` allows it)"));
+        vec![
+            self.destination.to_string(),
+            protocol,
+            self.verdict.into(),
+            count,
+            sent,
+            received,
+            rule,
+        ]
+    }
+}
+
+/// The gateway knows no ref, so for a flag it gives the flag alone.
+fn fix(traffic: &Traffic, reference: &str) -> Option<String> {
+    let whole = |fix: &String| {
+        if fix.starts_with('-') { format!("brig run -d {reference} {fix}") } else { fix.clone() }
+    };
+    traffic.fix.as_ref().map(whole)
+}
+
+pub fn log(context: &Context, line: &Line) -> Result<u8> {
+    let (session, _, choice) = stop::existing(context, line, &Default::default())?;
+    let (runtime, sandbox, reference) = (choice.runtime()?, &session.sandbox, line.operand(0));
+    if runtime.state(sandbox)? == State::Absent {
+        return Err(stop::no_sandbox(reference));
+    }
+    let follows = line.has(&flags::FOLLOW);
+    let mut header = Some(
+        ["DESTINATION", "PROTO", "VERDICT", "COUNT", "SENT", "RECEIVED", "RULE"]
+            .map(String::from)
+            .to_vec(),
+    );
+    let mut shown = Vec::new();
+    loop {
+        let goes_on = follows && runtime.state(sandbox)? == State::Running;
+        let traffic = runtime.traffic(sandbox)?;
+        let changed =
+            traffic.iter().enumerate().filter(|(at, entry)| shown.get(*at) != Some(*entry));
+        let mut destinations: Vec<_> =
+            changed.map(|(_, entry)| Row::new(entry, reference)).collect();
+        destinations.sort_by_key(|row| (&row.destination.host, row.destination.port));
+        let output = match (line.has(&flags::JSON), follows) {
+            (true, true) if destinations.is_empty() => String::new(),
+            (true, _) => {
+                let report = console::report("NetworkLog", NetworkLog { sandbox, destinations });
+                (if follows { json::compact(&report) } else { json::indented(&report) }) + "\n"
+            }
+            (false, false) if destinations.is_empty() => {
+                format!("{reference} has tried no destination\n")
+            }
+            (false, _) => {
+                let rows: Vec<_> =
+                    header.take().into_iter().chain(destinations.iter().map(Row::cells)).collect();
+                text::printable(&console::table(&rows, "  ", if follows { &WIDTHS } else { &[] }))
+            }
+        };
+        if !console::write(output.as_bytes())? || !goes_on {
+            return Ok(0);
+        }
+        shown = traffic;
+        std::thread::sleep(POLL);
+    }
+}
+
+/// For the end of a command that began at `since`.
+pub fn name_refusals(context: &Context, runtime: &dyn Runtime, plan: &Plan, since: Timestamp) {
+    let mut refused = runtime.traffic(&plan.sandbox).unwrap_or_default();
+    refused.retain(|traffic| !traffic.allowed && traffic.last as i64 >= since.as_millisecond());
+    if refused.is_empty() {
+        return;
+    }
+    let reference = plan.record.reference().to_string();
+    let mut notice = Notice::new(format!("{reference} was refused these destinations:"));
+    // One command can allow several hosts.
+    let mut commands = BTreeMap::<String, BTreeSet<&str>>::new();
+    for traffic in refused.iter().take(MAX_NAMED) {
+        notice = notice.note(format!("{} ({})", traffic.destination, traffic.rule));
+        let Some(fix) = fix(traffic, &reference) else { continue };
+        let host = traffic.destination.host.as_str();
+        match fix.strip_suffix(host).filter(|start| start.starts_with("brig policy allow ")) {
+            Some(start) => drop(commands.entry(start.into()).or_default().insert(host)),
+            None => drop(commands.insert(fix, BTreeSet::new())),
+        }
+    }
+    if refused.len() > MAX_NAMED {
+        notice = notice.note(format!(
+            "and {} more, which `brig network log {reference}` lists",
+            refused.len() - MAX_NAMED
+        ));
+    }
+    let whole = commands.into_iter().map(|(start, hosts)| start + &Vec::from_iter(hosts).join(" "));
+    context.warn(whole.fold(notice, Notice::action));
+}

@@ -1,0 +1,79 @@
+//! Allow rules that brig writes: on request, or from what a sandbox reached.
+
+use std::collections::BTreeSet;
+
+use brig_egress::{Destination, Host, Pattern};
+use brig_plan::document::{Document, Named};
+use brig_plan::json::API_VERSION;
+use brig_plan::policy::{self, Policy, Rule};
+use brig_plan::profile::Catalog;
+use brig_plan::session::Session;
+use brig_plan::{Attempt, Context, Failure, Notice, Result, files};
+use brig_runtime::State;
+
+use super::{find, live};
+use crate::console;
+use crate::grammar::Line;
+use crate::runtimes::Choice;
+
+pub fn allow(context: &Context, line: &Line) -> Result<u8> {
+    let name = line.operand(0);
+    let rules = line.operands[1..].iter().map(|target| Rule::for_target(target));
+    let rules: Vec<_> = rules.collect::<Result<_, _>>().map_err(Failure::general)?;
+    let lock = files::lock(&context.dirs.state.join("policies.lock"), || {})?;
+    let path = find(&policy::load(context), name)?.path.clone();
+    let mut document = Document::read(&path).or_cannot(format_args!("read {}", path.display()))?;
+    let by_hand = format!("change it by hand, with `brig policy edit {name}`");
+    for rule in rules.iter().rev() {
+        let egress =
+            Policy::load(&document).or_cannot(format_args!("read {}", path.display()))?.egress;
+        let host = Host::parse(&rule.to_string());
+        let is_denied = |deny: &&Rule| {
+            Pattern::try_from(deny.to_string()).is_ok_and(|deny| deny.covers(host.as_ref(), None))
+        };
+        if let Some(deny) = egress.deny.iter().find(is_denied) {
+            return Err(Failure::general(format!(
+                "{name} denies {deny}, which wins over any allow rule"
+            ))
+            .action(by_hand));
+        } else if !egress.allow.contains(rule) {
+            let failure =
+                Failure::general(format!("cannot find the allow list in {}", path.display()));
+            document = policy::with_allowed(&document, rule).ok_or(failure.action(&by_hand))?;
+        }
+    }
+    files::replace(&path, &document.bytes, 0o644)?;
+    drop(lock);
+    console::print(format!("{} updated", path.display()))?;
+    live::after_change(context, name)
+}
+
+/// The text of a policy that allows what the sandbox reached, and nothing else.
+pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
+    let session = Session::find(context, &Catalog::load(context), reference, None)?;
+    let record = session.record(context)?;
+    let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
+    if choice.runtime()?.state(&session.sandbox)? == State::Absent {
+        return Err(crate::verbs::stop::no_sandbox(reference));
+    }
+    let mut rules = BTreeSet::new();
+    for traffic in
+        choice.runtime()?.traffic(&session.sandbox)?.into_iter().filter(|traffic| traffic.allowed)
+    {
+        match &*traffic.destination.host {
+            Destination::OTHERS => {
+                context.warn(Notice::new(format!("some are left out: it went {}", traffic.rule)))
+            }
+            "host.brig.internal" => {}
+            host => rules.extend(Rule::for_target(host)),
+        }
+    }
+    let item = |rule: &Rule| {
+        format!("    - {}: \"{rule}\"\n", if rule.host.is_some() { "host" } else { "cidr" })
+    };
+    let items: String = rules.iter().map(item).collect();
+    let reference = session.reference();
+    Ok(format!(
+        "apiVersion: {API_VERSION}\nname: {name}\ndesc: What {reference} reached\negress:\n  default: deny\n  allow:\n{items}"
+    ))
+}

@@ -1,0 +1,74 @@
+//! Carries a changed policy to the running sandboxes that it concerns.
+
+use brig_egress::Filter;
+use brig_plan::policy::{self, Attachments};
+use brig_plan::profile::{Catalog, Profile};
+use brig_plan::record::{self, Record};
+use brig_plan::{Context, Notice, Result};
+use brig_runtime::State;
+
+use crate::console::{self, Spinner};
+use crate::launch;
+use crate::runtimes::Choice;
+
+pub fn after_change(context: &Context, name: &str) -> Result<u8> {
+    let attachments = Attachments::load(context).unwrap_or_default();
+    refresh(context, &|profile, label| {
+        attachments.bound(profile, label).iter().any(|bound| bound == name)
+    })
+}
+
+pub fn after_binding(context: &Context, agent: &str, only: Option<&str>) -> Result<u8> {
+    refresh(context, &|profile, label| profile.name == agent && (only.is_none() || only == label))
+}
+
+type Concerns<'a> = &'a dyn Fn(&Profile, Option<&str>) -> bool;
+
+fn refresh(context: &Context, concerns: Concerns<'_>) -> Result<u8> {
+    let (catalog, mut status) = (Catalog::load_quietly(context), 0);
+    for sandbox in record::ever_locked(context)? {
+        if let Err(failure) = refresh_one(context, &catalog, &sandbox, concerns) {
+            let notice = Notice::new(format!(
+                "{sandbox} may still have its old rules: {}",
+                failure.notice.text
+            ));
+            console::error(&notice.action("stop it"));
+            status = failure.kind as u8;
+        }
+    }
+    Ok(status)
+}
+
+fn refresh_one(
+    context: &Context,
+    catalog: &Catalog,
+    sandbox: &str,
+    concerns: Concerns<'_>,
+) -> Result<()> {
+    let concerned = |record: &Record| {
+        let profile = catalog.find(&record.agent).ok()?.profile;
+        concerns(&profile, record.reference().label.as_deref()).then_some(profile)
+    };
+    if Record::load(context, sandbox)?.is_some_and(|record| concerned(&record).is_none()) {
+        return Ok(());
+    }
+    // A boot that read the old rules ends first.
+    let _lock = launch::lock(context, sandbox, &Spinner)?;
+    let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
+    let Some(profile) = concerned(&record) else { return Ok(()) };
+    let (choice, reference) =
+        (Choice::make(context, Some(&profile), Some(&record))?, record.reference());
+    let runtime = choice.runtime()?;
+    if runtime.state(sandbox)? != State::Running {
+        return Ok(());
+    }
+    let (filter, notice) = match policy::bound(context, &profile, reference.label.as_deref()) {
+        Ok((_, filter)) => (filter, Notice::new(format!("the change is in force on {reference}"))),
+        Err(failure) => {
+            let notice =
+                Notice::new(format!("nothing leaves {reference} now: {}", failure.notice.text));
+            (Filter::sealed(), notice)
+        }
+    };
+    runtime.set_policy(sandbox, &filter).map(|()| context.warn(notice))
+}

@@ -1,0 +1,82 @@
+use std::net::{TcpListener, TcpStream, UdpSocket};
+
+use crate::support::{DEADLINE, HOST_ADDRESS, World, eventually};
+
+const SERVERS: &str = r#"cat > /tmp/serve.py <<'END'
+import socket, threading
+def echo(connection):
+    while data := connection.recv(65536): connection.sendall(data)
+    connection.close()
+def serve(listener):
+    while True: threading.Thread(target=echo, args=[listener.accept()[0]]).start()
+for address in [("127.0.0.1", 3000), ("::1", 3001), ("0.0.0.0", 3002)]:
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    threading.Thread(target=serve, args=[socket.create_server(address, family=family)]).start()
+udp = socket.socket(type=socket.SOCK_DGRAM); udp.bind(("127.0.0.1", 53))
+print(flush=True)
+while True: udp.sendto(*udp.recvfrom(9000))
+END
+read < <(exec /usr/bin/python3 /tmp/serve.py)"#;
+
+fn echoes(address: &str, size: usize) -> bool {
+    let (Ok(stream), sent) = (TcpStream::connect(address), vec![7; size]) else { return false };
+    let mut received = Vec::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::io::copy(&mut &sent[..], &mut &stream)
+                .and_then(|_| stream.shutdown(std::net::Shutdown::Write))
+        });
+        std::io::copy(&mut &stream, &mut received).is_ok() && received == sent
+    })
+}
+
+#[test]
+fn ports_open_and_close_on_a_running_sandbox_and_outlive_a_stop() {
+    let world = World::new().with_kernel();
+    let _keeps_the_link = world.remote(|| UdpSocket::bind("0.0.0.0:0"));
+    world.policy("closed", "default: deny");
+    world.brig("policy attach closed host").ok();
+    world.brig("network publish host 3000").ok();
+    world.inside("host --publish 8001:3001 --publish 5353:53/udp", SERVERS).ok();
+    assert!(echoes("127.0.0.1:3000", 20 << 20) && echoes("127.0.0.1:8001", 1));
+    assert!(!echoes(&format!("{HOST_ADDRESS}:3000"), 1));
+    for _ in 0..2 {
+        let client = UdpSocket::bind("127.0.0.1:0").unwrap();
+        client.set_read_timeout(Some(DEADLINE)).unwrap();
+        client.send_to(&[1; 5000], "127.0.0.1:5353").unwrap();
+        assert_eq!(client.recv(&mut [0; 9000]).unwrap(), 5000);
+    }
+
+    let ports = world.brig("network publish host 0.0.0.0:3000:3002 9000 --json").json();
+    assert_eq!(
+        ports["data"]["ports"][0],
+        serde_json::json!({"host": "0.0.0.0:3000", "guest": 3002, "protocol": "tcp", "live": true})
+    );
+    assert!(echoes(&format!("{HOST_ADDRESS}:3000"), 1) && !echoes("127.0.0.1:9000", 1));
+
+    let (taken, before) =
+        (TcpListener::bind("127.0.0.1:7000").unwrap(), world.brig("network ls host").ok());
+    for line in ["network publish host 3000:1 7000", "run -d host --publish 7000"] {
+        world.brig(line).fails(1, "127.0.0.1:7000: that host port is taken");
+        assert_eq!(world.brig("network ls host").ok(), before);
+    }
+    assert!(echoes(&format!("{HOST_ADDRESS}:3000"), 1));
+    drop(taken);
+
+    let open = TcpStream::connect("127.0.0.1:8001").unwrap();
+    world.brig("network unpublish host 8001").ok();
+    assert!(!echoes("127.0.0.1:8001", 1) && !matches!(open.peek(&mut [0]), Ok(1)));
+
+    world.brig("stop host").ok();
+    assert!(world.brig("network ls host").ok().ends_with("pending\n"));
+    let taken = eventually("the port to be free", || TcpListener::bind("127.0.0.1:9000").ok());
+    world
+        .brig("run -d host")
+        .fails(1, "that host port is taken")
+        .fails(1, "brig network unpublish host");
+    drop(taken);
+    world.guest(SERVERS).ok();
+    assert!(echoes("127.0.0.1:3000", 1));
+    world.brig("rm host").ok();
+    assert_eq!(world.brig("network ls host").ok(), "host publishes no ports\n");
+}
