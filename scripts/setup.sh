@@ -78,7 +78,6 @@ make_debian_root() {
     open_assets
     [[ ! -s $root ]] || return 0
     say "Making a Debian root at $root"
-    ((EUID == 0)) || install_packages uidmap
     mmdebstrap --quiet --variant=apt --include=attr,ca-certificates,curl bookworm >"$root.draft"
     mv "$root.draft" "$root"
 }

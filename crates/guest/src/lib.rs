@@ -122,10 +122,10 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
 
 /// Devices appear a moment after their driver loads.
 fn once_present<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    for _ in 0..2000 {
+    for _ in 0..6000 {
         match attempt() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                std::thread::sleep(Duration::from_millis(5));
+                std::thread::sleep(Duration::from_millis(10));
             }
             result => return result,
         }

@@ -33,15 +33,22 @@ impl Root {
         // The disk is sparse, so its inode tables read as zeroes already.
         once_present(|| mount("/dev/vda", DISK, "ext4", MountFlags::NOATIME, c"noinit_itable"))?;
         let disk = File::open(DISK)?;
-        mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"")?;
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
         boot.skeleton.iter().try_for_each(make_entry)?;
 
         if boot.has_image {
+            probe_again("/sys/block/vdb/device").doing("find the image's disk")?;
             once_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
         }
         let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
         trust::extend_bundles(&boot.certificates, SKELETON, IMAGE).doing("add the host's CAs")?;
+        // Late, since it may still be being plugged in. Until then its tag is invalid.
+        once_present(|| match mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"") {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                Err(io::Error::new(io::ErrorKind::NotFound, error))
+            }
+            result => result,
+        })?;
         if let Some(share) = &boot.usr_share {
             // Here an image holds a sandbox's changes, so it lies on top.
             let changes = |below: &str| {
@@ -122,16 +129,29 @@ pub fn load_modules() -> io::Result<()> {
 #[allow(unsafe_code)]
 pub fn seed_randomness(entropy: &[u8; 32]) -> io::Result<()> {
     const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
+    const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
     #[repr(C)]
     struct RandPoolInfo(libc::c_int, libc::c_int, [u8; 32]);
 
     let pool = File::open("/dev/urandom")?;
     let info = RandPoolInfo(256, 32, *entropy);
     // SAFETY: `info` has the layout of `struct rand_pool_info` and holds the 32 bytes it declares.
-    match unsafe { libc::ioctl(pool.as_raw_fd(), RNDADDENTROPY, &info) } {
+    let added = unsafe { libc::ioctl(pool.as_raw_fd(), RNDADDENTROPY, &info) };
+    // A restored guest has the template's generator, which would last until its next reseed.
+    // SAFETY: this request takes no argument.
+    match added | unsafe { libc::ioctl(pool.as_raw_fd(), RNDRESEEDCRNG) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// A restored guest still knows the size of the disk that it was saved with.
+fn probe_again(device: &str) -> io::Result<()> {
+    let name = once_present(|| fs::read_link(device))?.file_name().unwrap_or_default().to_owned();
+    let order = |verb: &&str| {
+        fs::write(format!("/sys/bus/virtio/drivers/virtio_blk/{verb}"), name.as_encoded_bytes())
+    };
+    ["unbind", "bind"].iter().try_for_each(order)
 }
 
 fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, data: &CStr) -> io::Result<()> {

@@ -10,7 +10,7 @@ use crate::process::output_of;
 
 pub const FILE: &str = "root.ext4";
 /// Sparse, so this is only the most that a guest can take of the host's disk.
-const SIZE: u64 = 64 << 30;
+pub const SIZE: u64 = 64 << 30;
 
 pub fn formatter(context: &Context) -> Result<PathBuf> {
     crate::process::find_tool(context, "mke2fs").ok_or_else(|| {

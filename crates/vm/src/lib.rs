@@ -14,8 +14,10 @@ mod network;
 mod pin;
 mod process;
 mod qemu;
+mod qmp;
 mod skeleton;
 mod supervisor;
+mod template;
 mod trust;
 
 use std::cell::Cell;
@@ -37,6 +39,7 @@ use crate::accelerator::Accelerator;
 use crate::booted::Booted;
 use crate::client::Client;
 use crate::machine::Machine;
+use crate::template::Template;
 
 pub use crate::process::run_helper;
 
@@ -180,7 +183,6 @@ impl Runtime for Builtin<'_> {
                 Notice::new("this sandbox runs under emulation, which is much slower than KVM");
             progress.remark(notice.action("`brig doctor` says why"));
         }
-        progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
         files::make_private_directory(&directory)?;
         image
             .iter()
@@ -188,7 +190,7 @@ impl Runtime for Builtin<'_> {
         disk::create_if_absent(self.context, &directory)?;
         // From here the pin keeps the image from being removed.
         let image = image.map(|image| image.stored.clone());
-        let machine = Machine::describe(
+        let mut machine = Machine::describe(
             self.context,
             plan,
             &kernel,
@@ -198,7 +200,17 @@ impl Runtime for Builtin<'_> {
             directory.clone(),
         )?;
         Booted::of(plan, &machine, &kernel, image).save(&directory)?;
-        self.client(&plan.sandbox).launch(&machine)
+        let is_cold = self.context.switch(&plan.profile.name, "COLD_BOOT", false)?;
+        let template =
+            (!is_cold).then(|| Template::obtain(self.context, &machine, progress)).flatten();
+        progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
+        machine.template = template.as_ref().map(|template| template.path.clone());
+        let client = self.client(&plan.sandbox);
+        let Some(template) = template else { return client.launch(&machine) };
+        client.launch(&machine).or_else(|_| {
+            machine.template = None;
+            client.launch(&machine).map(|()| template.discard())
+        })
     }
 
     fn update(&self, plan: &Plan) -> Result<()> {

@@ -26,6 +26,8 @@ pub struct Machine {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
     pub image: Option<PathBuf>,
+    /// Absent for a cold boot.
+    pub template: Option<PathBuf>,
     pub mem: u32,
     pub cpus: u32,
     pub shares: Vec<ShareSpec>,
@@ -79,6 +81,7 @@ impl Machine {
             kernel: kernel.image.clone(),
             initramfs: kernel::initramfs(context, kernel)?,
             image: image.map(|image| image.disk.clone()),
+            template: None,
             mem: plan.limits.mem,
             cpus: plan.limits.cpus,
             shares,

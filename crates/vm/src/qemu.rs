@@ -10,6 +10,7 @@ use std::process::Command;
 use brig_gateway::{GUEST_MAC, MTU};
 use brig_plan::{Context, Failure, Result};
 use brig_protocol::SHARES_TAG;
+use serde_json::json;
 
 use crate::accelerator::Accelerator;
 use crate::machine::Machine;
@@ -42,6 +43,8 @@ const PLATFORM: Platform = Platform {
     kernel_options: "console=ttyAMA0",
 };
 
+/// Raised with any change to the machine that this file describes, which outdates the templates.
+pub const SHAPE: u32 = 1;
 const OLDEST_VERSION: [u32; 2] = [7, 2];
 const KERNEL_OPTIONS: &str = "loglevel=4 panic=-1 cryptomgr.notests noresume audit=0";
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
@@ -75,10 +78,24 @@ pub fn version(program: &Path) -> Result<String> {
 /// QEMU's end of each device.
 pub struct Devices {
     pub disk: File,
+    pub image: Option<File>,
     pub console: UnixStream,
     pub control: UnixStream,
-    pub shares: UnixStream,
+    pub shares: Option<UnixStream>,
     pub network: Option<UnixStream>,
+    /// Absent for a cold boot.
+    pub managed: Option<Managed>,
+}
+
+/// For a guest that is to be saved or restored, whose memory we fill or read.
+pub struct Managed {
+    pub memory: File,
+    pub monitor: UnixStream,
+    pub is_restored: bool,
+}
+
+pub fn shares_device() -> serde_json::Value {
+    json!({"driver": "vhost-user-fs-pci", "chardev": "shares", "queue-size": 1024, "tag": SHARES_TAG, "addr": "a"})
 }
 
 pub fn spawn(
@@ -87,7 +104,6 @@ pub fn spawn(
     log: &UnixStream,
 ) -> io::Result<std::process::Child> {
     let (kernel, initramfs) = (File::open(&machine.kernel)?, File::open(&machine.initramfs)?);
-    let image = machine.image.as_ref().map(File::open).transpose()?;
     let mut inherited = Vec::new();
     let mut pass = |file: &dyn AsRawFd| -> RawFd {
         inherited.push(file.as_raw_fd());
@@ -109,8 +125,17 @@ pub fn spawn(
     option("-cpu", cpu.into());
     option("-smp", machine.cpus.to_string());
     option("-m", format!("{}M", machine.mem));
-    // Memory holds secrets, so it is never a file. The file server maps it too.
-    option("-object", format!("memory-backend-memfd,id=ram,size={}M,share=on", machine.mem));
+    // Memory holds secrets, so it is never a file on disk. The file server maps it too.
+    let mut backend = "memfd".to_owned();
+    if let Some(Managed { memory, monitor, is_restored }) = &devices.managed {
+        backend = format!("file,mem-path=/proc/self/fd/{}", pass(memory));
+        option("-chardev", format!("socket,id=monitor,fd={}", pass(monitor)));
+        option("-mon", "chardev=monitor,mode=control".into());
+        if *is_restored {
+            option("-incoming", "defer".into());
+        }
+    }
+    option("-object", format!("memory-backend-{backend},id=ram,size={}M,share=on", machine.mem));
     option("-machine", format!("{},memory-backend=ram,dump-guest-core=off", PLATFORM.machine));
     option("-kernel", format!("/proc/self/fd/{}", pass(&kernel)));
     option("-initrd", format!("/proc/self/fd/{}", pass(&initramfs)));
@@ -120,10 +145,14 @@ pub fn spawn(
     option("-chardev", format!("socket,id=control,fd={}", pass(&devices.control)));
     option("-device", "virtio-serial-pci,max_ports=2".into());
     option("-device", "virtserialport,chardev=control".into());
-    option("-chardev", format!("socket,id=shares,fd={}", pass(&devices.shares)));
-    option("-device", format!("vhost-user-fs-pci,chardev=shares,queue-size=1024,tag={SHARES_TAG}"));
+    if let Some(shares) = &devices.shares {
+        option("-chardev", format!("socket,id=shares,fd={}", pass(shares)));
+        if devices.managed.is_none() {
+            option("-device", shares_device().to_string());
+        }
+    }
     // The format is stated: a probed header, which the guest writes, could name a host file.
-    let disks = [(Some(&devices.disk), "discard=unmap"), (image.as_ref(), "read-only=on")];
+    let disks = [(Some(&devices.disk), "discard=unmap"), (devices.image.as_ref(), "read-only=on")];
     for (set, (disk, mode)) in disks.into_iter().enumerate() {
         let Some(disk) = disk else { continue };
         option("-add-fd", format!("fd={},set={set}", pass(disk)));

@@ -161,7 +161,16 @@ impl World {
         world
     }
 
-    pub fn with_kernel(mut self) -> World {
+    /// Its guests are restored from templates that all tests share, which saves each a cold boot.
+    pub fn with_kernel(self) -> World {
+        let shared = asset("").join("templates");
+        let _ = fs::create_dir(&shared);
+        self.own(&shared);
+        self.link(shared, ".cache/brig/templates");
+        self.with_kernel_alone()
+    }
+
+    pub fn with_kernel_alone(mut self) -> World {
         self.set("BRIG_KERNEL_DIR", asset("brig/kernel").to_str().unwrap());
         self.set("BRIG_READY_TIMEOUT", "200");
         // Emulating a second vCPU only slows the first.

@@ -8,8 +8,7 @@ env: [{name: STORED, ref: secrets.by-variable}, {name: FORWARDED, ref: env.FORWA
 files: [{ref: secrets.by-file, path: .tool/sub/login, mode: '0400'}]
 volumes: [{kind: tmpfs, path: .tool}]\n";
 
-fn with_secrets(variable: &str, file: &str) -> World {
-    let mut world = World::new().with_kernel();
+fn with_secrets(mut world: World, variable: &str, file: &str) -> World {
     world.set("BRIG_SECRET_STORE", "file");
     world.profile("mine", PROFILE);
     world.feed("brig secret create by-variable", variable).ok();
@@ -40,7 +39,11 @@ fn places_with(world: &World, mark: &str) -> Vec<String> {
 #[test]
 fn a_delivered_value_is_nowhere_on_the_host() {
     const MARK: &str = "marked-3f9a1c";
-    let mut world = with_secrets(&format!("{MARK}-variable"), &format!("{MARK}-file"));
+    let mut world = with_secrets(
+        World::new().with_kernel_alone(),
+        &format!("{MARK}-variable"),
+        &format!("{MARK}-file"),
+    );
     world.set("FORWARDED", &format!("{MARK}-forwarded"));
     let mut said = String::new();
     let mut record = |line: &str| {
@@ -101,7 +104,7 @@ fn a_delivered_value_is_nowhere_on_the_host() {
 
 #[test]
 fn each_command_gets_the_current_values_and_files_rest_only_in_memory() {
-    let world = with_secrets("one", "first");
+    let world = with_secrets(World::new().with_kernel(), "one", "first");
     let show = || world.inside("mine", "echo $STORED $(cat ~/.tool/sub/login 2>/dev/null)");
     assert_eq!(show().ok(), "one first\n");
     world.feed("brig secret update by-variable", "two").ok();

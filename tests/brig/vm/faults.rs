@@ -9,6 +9,7 @@ fn wait_until_nothing_runs(world: &World) {
 #[test]
 fn a_failed_boot_shows_the_console_and_leaves_nothing() {
     let mut world = World::new().with_kernel();
+    world.set("BRIG_COLD_BOOT", "1");
     // A real kernel, with a module that it refuses.
     let kernel = asset("brig/kernel");
     world.shell(&format!("cp -rL {}/* kernel; cd kernel/lib/modules/*/kernel/fs; cp ../net/802/stp.ko* overlayfs/; cd overlayfs; rm overlay.*; for f in stp.*; do mv $f overlay.${{f#stp.}}; done", kernel.display())).ok();
@@ -31,7 +32,7 @@ fn a_failed_boot_shows_the_console_and_leaves_nothing() {
 #[test]
 fn an_interrupted_boot_leaves_nothing_running() {
     let world = World::new().with_kernel();
-    let booting = world.start("BRIG_ACCEL=tcg brig run host demo -d");
+    let booting = world.start("BRIG_COLD_BOOT=1 BRIG_ACCEL=tcg brig run host demo -d");
     eventually("QEMU", || world.processes("qemu-system").pop());
     drop(booting);
     wait_until_nothing_runs(&world);

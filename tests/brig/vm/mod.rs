@@ -15,4 +15,5 @@ mod ports;
 mod profiles;
 mod proxy;
 mod reach;
+mod templates;
 mod terminal;

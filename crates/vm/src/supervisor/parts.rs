@@ -18,6 +18,7 @@ use crate::client::at_short_path;
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::qemu::{self, Devices};
+use crate::template::Restore;
 use crate::{CONSOLE_LOG, GATEWAY_LOG, disk, process};
 
 const SHARES_SOCKET: &str = "shares.sock";
@@ -70,15 +71,27 @@ impl Parts {
         let (mut serial, guest_serial) = UnixStream::pair()?;
         let mut sink = console.try_clone()?;
         parts.pumps.push(thread::spawn(move || drop(io::copy(&mut serial, &mut sink))));
+        let network = network.transpose()?;
+        let restore = machine.template.as_ref().map(|template| Restore::prepare(template, machine));
+        let (restore, managed) = restore.transpose()?.unzip();
+        let image = machine.image.as_ref().map(File::open).transpose()?;
         let devices = Devices {
             disk,
+            image,
             console: guest_serial,
             control: theirs,
-            shares,
-            network: network.transpose()?,
+            shares: Some(shares),
+            network,
+            managed,
         };
         // Its end shows as the control port closing.
         parts.children.push(qemu::spawn(machine, &devices, &console)?);
+        drop(devices);
+        if let Some(restore) = restore {
+            restore.finish(machine)?;
+            // The saved guest has said so already.
+            let _ = events.send(Event::Listening);
+        }
         Ok((parts, control))
     }
 

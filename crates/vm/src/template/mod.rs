@@ -1,0 +1,176 @@
+//! Starts a guest by restoring one that was saved when its PID 1 first spoke.
+//!
+//! At that point it has no secret, share, disk content or user process. Its clock and randomness
+//! come afresh with the boot message. QEMU cannot save a virtio-fs device, so that is plugged in
+//! after the restore.
+
+mod file;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::time::{Duration, SystemTime};
+
+use brig_plan::image::Digest;
+use brig_plan::{Context, files};
+use brig_protocol::{FromGuest, MAX_GUEST_FRAME, read_frame};
+use brig_runtime::Progress;
+use rustix::fs::MemfdFlags;
+use serde_json::json;
+
+use crate::disk;
+use crate::machine::Machine;
+use crate::qemu::{self, Devices, Managed};
+use crate::qmp::Monitor;
+
+const KEPT: usize = 12;
+/// Where restoring does not work, trying at every start would only slow it.
+const RETRY_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub struct Template {
+    pub path: PathBuf,
+    is_new: bool,
+}
+
+impl Template {
+    /// Nothing where the guest must boot cold. That boot also shows whatever went wrong here.
+    pub fn obtain(
+        context: &Context,
+        machine: &Machine,
+        progress: &dyn Progress,
+    ) -> Option<Template> {
+        let directory = context.dirs.cache.join("templates");
+        let path = directory.join(key(machine)).with_extension("vm");
+        let failed = path.with_extension("failed").metadata().and_then(|marker| marker.modified());
+        // Hot-plugging takes other devices on arm64.
+        if cfg!(not(target_arch = "x86_64"))
+            || failed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < RETRY_AFTER))
+        {
+            return None;
+        }
+        let preparing = || progress.stage("preparing a guest that later starts are restored from");
+        let _lock = files::lock(&path.with_extension("lock"), preparing).ok()?;
+        let is_new =
+            File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_err();
+        if is_new {
+            preparing();
+            evict(&directory);
+            make(machine, &path).ok()?;
+        }
+        Some(Template { path, is_new })
+    }
+
+    /// For one that did not start a guest that then booted cold. The next start makes it again.
+    pub fn discard(self) {
+        let _ = fs::remove_file(&self.path);
+        if self.is_new {
+            let _ = File::create(self.path.with_extension("failed"));
+        }
+    }
+}
+
+/// Everything that the saved machine depends on. The initramfs is named after its content.
+fn key(machine: &Machine) -> String {
+    let stamp = |path: &Path| path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+    let programs = [&machine.qemu, &machine.kernel].map(|path| (path, stamp(path)));
+    let devices =
+        (machine.network.is_some(), machine.image.is_some(), machine.initramfs.file_name());
+    let inputs = (
+        qemu::SHAPE,
+        programs,
+        devices,
+        machine.accelerator.to_string(),
+        machine.mem,
+        machine.cpus,
+    );
+    Digest::of(format!("{inputs:?}")).hex()[..24].into()
+}
+
+fn evict(directory: &Path) {
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut templates: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|end| end == "vm")).collect();
+    templates.sort_by_cached_key(|path| {
+        std::cmp::Reverse(path.metadata().and_then(|file| file.modified()).ok())
+    });
+    templates.iter().skip(KEPT - 1).for_each(|path| drop(fs::remove_file(path)));
+}
+
+fn memory_file(size: u64) -> io::Result<File> {
+    let file = File::from(rustix::fs::memfd_create("brig", MemfdFlags::CLOEXEC)?);
+    file.set_len(size).map(|()| file)
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn make(machine: &Machine, path: &Path) -> io::Result<()> {
+    let ((control, their_control), (monitor, their_monitor)) =
+        (UnixStream::pair()?, UnixStream::pair()?);
+    // Nothing is read from these: a guest that has come this far says very little.
+    let ((_console, console), (_link, link), (_said, log)) =
+        (UnixStream::pair()?, UnixStream::pair()?, UnixStream::pair()?);
+    let memory = memory_file(u64::from(machine.mem) << 20)?;
+    let devices = Devices {
+        disk: memory_file(disk::SIZE)?,
+        image: machine.image.as_ref().map(|_| File::open(&machine.kernel)).transpose()?,
+        console,
+        control: their_control,
+        shares: None,
+        network: machine.network.as_ref().map(|_| link),
+        managed: Some(Managed {
+            memory: memory.try_clone()?,
+            monitor: their_monitor,
+            is_restored: false,
+        }),
+    };
+    let _qemu = Running(qemu::spawn(machine, &devices, &log)?);
+    drop(devices);
+    control.set_read_timeout(Some(machine.ready_timeout))?;
+    if read_frame::<FromGuest>(&control, MAX_GUEST_FRAME)? != FromGuest::Listening {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut monitor = Monitor::open(monitor, machine.ready_timeout)?;
+    monitor.run("stop", json!({}))?;
+    let (mut saved, channel) = UnixStream::pair()?;
+    let reader = std::thread::spawn(move || {
+        let mut state = Vec::new();
+        saved.read_to_end(&mut state).map(|_| state)
+    });
+    monitor.migrate("migrate", channel)?;
+    let state = reader.join().map_err(|_| io::ErrorKind::Other)??;
+    let draft = path.with_extension("draft");
+    let written = File::create(&draft).and_then(|file| file::write(&file, &memory, &state));
+    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// A restore, from before QEMU starts until its guest runs.
+pub struct Restore {
+    monitor: UnixStream,
+    state: Vec<u8>,
+}
+
+impl Restore {
+    pub fn prepare(template: &Path, machine: &Machine) -> io::Result<(Restore, Managed)> {
+        let (memory, (monitor, theirs)) =
+            (memory_file(u64::from(machine.mem) << 20)?, UnixStream::pair()?);
+        let state = file::read(template, &memory)?;
+        Ok((Restore { monitor, state }, Managed { memory, monitor: theirs, is_restored: true }))
+    }
+
+    pub fn finish(self, machine: &Machine) -> io::Result<()> {
+        let (mut monitor, (mut feed, channel)) =
+            (Monitor::open(self.monitor, machine.ready_timeout)?, UnixStream::pair()?);
+        std::thread::spawn(move || feed.write_all(&self.state));
+        monitor.migrate("migrate-incoming", channel)?;
+        monitor.run("cont", json!({}))?;
+        monitor.run("device_add", qemu::shares_device())
+    }
+}

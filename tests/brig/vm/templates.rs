@@ -1,0 +1,26 @@
+use crate::support::World;
+
+#[test]
+fn each_restore_is_a_guest_of_its_own_and_a_damaged_template_is_made_again() {
+    let world = World::new().with_kernel_alone();
+    let start = || {
+        let script = "head -c16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id; date +%s; dmesg | grep -m1 'Run /init'";
+        let before = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let seen: Vec<_> = world.guest(script).ok().lines().map(String::from).collect();
+        assert!(seen[2].parse::<u64>().unwrap() + 1 >= before, "the clock is the template's");
+        world.brig("stop host").ok();
+        seen
+    };
+    let templates = || world.shell("ls .cache/brig/templates | cut -d. -f2").ok();
+    let (first, second) = (start(), start());
+    assert_eq!(first[3], second[3], "both come from one boot");
+    assert!(first[0] != second[0] && first[1] != second[1]);
+
+    world
+        .shell("printf damage | dd of=$(ls .cache/brig/templates/*.vm) bs=1 seek=100 conv=notrunc")
+        .ok();
+    assert_ne!(start()[3], first[3]);
+    assert_eq!(templates(), "lock\n");
+    start();
+    assert_eq!(templates(), "lock\nvm\n");
+}
