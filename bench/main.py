@@ -19,7 +19,7 @@ def pull(assets: Path) -> None:
     Path("registry.yml").write_text("version: 0.1\nstorage: {filesystem: {rootdirectory: registry}}\nhttp: {addr: 'localhost:5000'}\n")
     with subprocess.Popen(["docker-registry", "serve", "registry.yml"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as registry:
         try:
-            shell(f"umoci init --layout made; umoci new --image made:1; umoci raw add-layer --image made:1 {assets}/debian.tar")
+            shell(f"cp -r {assets}/debian made; umoci tag --image made:base 1")
             # Nine more copies of Debian, each under a directory of its own.
             shell(f"""umoci tag --image made:1 10; mkdir root; tar -xf {assets}/debian.tar -C root --no-same-owner --exclude ./dev
                 for n in {{2..10}}; do tar -cf copy.tar --transform "s,^root,copy$n," root; umoci raw add-layer --image made:10 copy.tar; done""")

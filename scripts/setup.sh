@@ -73,11 +73,16 @@ fetch_cosign() {
     micromamba create -y -q -p "$BRIG_TEST_ASSETS/cosign" -c conda-forge 'cosign=3.0'
 }
 
-make_debian_root() {
-    local root=$BRIG_TEST_ASSETS/debian.tar
+# A real Debian, as debian.tar and as the OCI layout debian:base.
+make_debian_image() {
+    local image=$BRIG_TEST_ASSETS/debian
     open_assets
-    [[ ! -s $root ]] || return 0
-    say "Making a Debian root at $root"
-    mmdebstrap --quiet --variant=apt --include=attr,ca-certificates,curl bookworm >"$root.draft"
-    mv "$root.draft" "$root"
+    [[ ! -d $image ]] || return 0
+    say "Making a Debian image at $image"
+    mmdebstrap --quiet --variant=apt --include=attr,ca-certificates,curl bookworm >"$image.tar"
+    rm -rf "$image.draft"
+    umoci init --layout "$image.draft"
+    umoci new --image "$image.draft:base"
+    umoci raw add-layer --image "$image.draft:base" "$image.tar"
+    mv "$image.draft" "$image"
 }

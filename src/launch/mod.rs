@@ -135,10 +135,12 @@ fn confirm_new_image(plan: &Plan, old: &str) -> Result<()> {
     match console::confirm(&format!("{change}. Its home and project stay. Go on?")) {
         Some(true) => Ok(()),
         Some(false) => Err(Failure::general("nothing was changed")),
-        None => Err(Failure::general(change).action(format!(
-            "run this on a terminal to confirm, or first `brig rm {}`",
-            plan.record.reference()
-        ))),
+        None => Err(Failure::general(change)
+            .action("run this on a terminal, which keeps its home")
+            .action(format!(
+                "or first `brig rm {}`, which also deletes a home that brig made",
+                plan.record.reference()
+            ))),
     }
 }
 

@@ -12,13 +12,20 @@ const MAX_HEADERS: usize = 1 << 20;
 /// Keeps a copy of what is read while `headers` is there.
 struct Recorder<'a, R> {
     source: R,
+    position: u64,
     headers: &'a RefCell<Option<Vec<u8>>>,
 }
 
 impl<R: Read> Read for Recorder<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
-        match &mut *self.headers.borrow_mut() {
+        let (mut count, mut headers) = (self.source.read(buffer)?, self.headers.borrow_mut());
+        // `umoci insert` leaves out the padding of the last member.
+        let missing = (self.position.next_multiple_of(BLOCK as u64) - self.position) as usize;
+        if count == 0 && headers.as_ref().is_some_and(|headers| headers.len() + missing < BLOCK) {
+            count = (&[0; BLOCK][..missing]).read(buffer)?;
+        }
+        self.position += count as u64;
+        match &mut *headers {
             Some(headers) if headers.len() > MAX_HEADERS => {
                 return Err(invalid("a file's headers are over the limit of 1 MiB"));
             }
@@ -35,12 +42,12 @@ pub fn read(
     mut visit: impl FnMut(Member, &mut dyn Read) -> io::Result<()>,
 ) -> io::Result<()> {
     let headers = RefCell::new(Some(Vec::new()));
-    for entry in Archive::new(Recorder { source, headers: &headers }).entries()? {
+    for entry in Archive::new(Recorder { source, position: 0, headers: &headers }).entries()? {
         let mut entry = entry?;
         if let Some(member) = describe(&entry, &headers.take().unwrap_or_default())? {
             visit(member, &mut entry)?;
-            io::copy(&mut entry, &mut io::sink())?;
         }
+        io::copy(&mut entry, &mut io::sink())?;
         headers.replace(Some(Vec::new()));
     }
     Ok(())

@@ -50,6 +50,19 @@ fn an_endless_name_is_refused_before_it_fills_memory() {
     assert!(error.to_string().contains("over the limit"), "{error}");
 }
 
+#[test]
+fn a_global_header_and_a_missing_last_padding_do_no_harm() {
+    let mut builder = tar::Builder::new(Vec::new());
+    let mut global = tar::Header::new_ustar();
+    global.set_entry_type(tar::EntryType::XGlobalHeader);
+    global.set_size(13);
+    builder.append_data(&mut global, "global", &b"13 comment=x\n"[..]).unwrap();
+    let file = [Member::new("file", Kind::File(7))];
+    let bytes = [&builder.get_ref()[..], &written(&file)[..512 + 7]].concat();
+    assert_eq!(members_of(&bytes).unwrap(), file);
+    assert!(members_of(&bytes[..bytes.len() - 100]).is_err());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

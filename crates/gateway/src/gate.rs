@@ -12,6 +12,8 @@ use crate::{HOST, HOST_NAME};
 const DNS_PORTS: [u16; 2] = [53, 853];
 const QUIC_PORT: u16 = 443;
 const MAX_CLAIMS: usize = 8;
+/// A wildcard domain gives one address any number of names.
+const MAX_NAMES: usize = 16;
 
 pub struct Gate {
     pub filter: Filter,
@@ -74,7 +76,7 @@ impl Gate {
         remote: SocketAddrV4,
         own: Option<&[IpAddr]>,
     ) -> Option<Passage> {
-        let names = self.names.of(*remote.ip());
+        let names = self.names.of(*remote.ip()).take(MAX_NAMES).cloned().collect();
         let mut passage = Passage {
             protocol,
             remote,
@@ -130,9 +132,10 @@ impl Gate {
             return true;
         } else if let Claim::Name(name) = &claim
             && !passage.names.contains(name)
-            && self.names.of(*passage.remote.ip()).contains(name)
+            && self.names.of(*passage.remote.ip()).any(|known| known == name)
         {
-            passage.names.push(name.clone());
+            passage.names.truncate(MAX_NAMES);
+            passage.names.insert(0, name.clone());
         }
         passage.claims.truncate(MAX_CLAIMS);
         passage.claims.insert(0, claim);
@@ -235,7 +238,7 @@ impl Gate {
     }
 
     pub fn refuse_protocol(&mut self, address: Ipv4Addr) {
-        let host = self.names.of(address).first().map_or(address.to_string(), Host::to_string);
+        let host = self.names.of(address).next().map_or(address.to_string(), Host::to_string);
         let destination = Destination { host, port: None, protocol: Transport::Icmp };
         self.ledger.count(destination, &Ruling::refuse("only TCP and UDP leave a sandbox", None));
     }

@@ -60,9 +60,9 @@ impl Names {
     }
 
     /// The latest first.
-    pub fn of(&self, address: Ipv4Addr) -> Vec<Host> {
+    pub fn of(&self, address: Ipv4Addr) -> impl Iterator<Item = &Host> {
         let names = self.by_address.get(&address).into_iter().flatten().rev();
-        names.filter(|(_, asked)| asked.elapsed() < KEPT).map(|(name, _)| name.clone()).collect()
+        names.filter(|(_, asked)| asked.elapsed() < KEPT).map(|(name, _)| name)
     }
 
     /// The addresses behind a stand-in's name.
@@ -92,7 +92,7 @@ mod tests {
             (0..MAX_ENTRIES).map(|n| names.stand_in(&name(n), Vec::new()).unwrap()).collect();
         assert_eq!(names.stand_in(&name(MAX_ENTRIES), Vec::new()), None);
         assert_eq!(names.stand_in(&name(7), Vec::new()), Some(given[7]));
-        assert_eq!(names.of(given[7]), [name(7)]);
+        assert!(names.of(given[7]).eq([&name(7)]));
         names.drop_older_than(Duration::ZERO);
         assert!(
             names.stand_in(&name(MAX_ENTRIES), Vec::new()).is_some_and(|new| !given.contains(&new))

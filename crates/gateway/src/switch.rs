@@ -129,7 +129,7 @@ impl Switch {
         crate::ready(self.socket.send_to(frame, socket_path(&self.directory, number)))
     }
 
-    /// Returns the time until there is more to do. Unless `is_shared`, every frame is dropped.
+    /// Returns the time until there is more to do. Unless `is_shared`, every frame is refused.
     pub fn exchange(&mut self, link: &mut Link, is_shared: bool) -> Option<Duration> {
         while let Some((number, frame, since)) = self.waiting.front() {
             if is_shared
@@ -148,7 +148,14 @@ impl Switch {
                 break;
             };
             let frame = &self.buffer[..size];
-            if is_shared && packet::ipv4(frame).is_some_and(|ip| ip.dst_addr() == link.guest) {
+            let Some(ip) = packet::ipv4(frame).filter(|ip| ip.dst_addr() == link.guest) else {
+                continue;
+            };
+            if !is_shared {
+                let [network @ .., sender] = ip.src_addr().octets();
+                let refusal = packet::unreachable(frame).filter(|_| network == NETWORK);
+                refusal.iter().for_each(|refusal| drop(self.try_send(sender, refusal)));
+            } else {
                 let mut frame = EthernetFrame::new_unchecked(frame.to_vec());
                 packet::address_to_guest(&mut frame);
                 link.send(Some(frame.into_inner()));

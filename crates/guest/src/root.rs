@@ -34,13 +34,13 @@ impl Root {
         once_present(|| mount("/dev/vda", DISK, "ext4", MountFlags::NOATIME, c"noinit_itable"))?;
         let disk = File::open(DISK)?;
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
-        boot.skeleton.iter().try_for_each(make_entry)?;
 
         if boot.has_image {
             probe_again("/sys/block/vdb/device").doing("find the image's disk")?;
             once_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
         }
         let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
+        boot.skeleton.iter().try_for_each(|entry| make_entry(entry, boot.usr_share.is_none()))?;
         trust::extend_bundles(&boot.certificates, SKELETON, IMAGE).doing("add the host's CAs")?;
         // Late, since it may still be being plugged in. Until then its tag is invalid.
         once_present(|| match mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"") {
@@ -172,8 +172,13 @@ fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
     mount("overlay", target, "overlay", MountFlags::NOATIME, &CString::new(options)?)
 }
 
-fn make_entry(entry: &Entry) -> io::Result<()> {
+fn make_entry(entry: &Entry, is_over_image: bool) -> io::Result<()> {
     let (Entry::Directory { path } | Entry::File { path, .. } | Entry::Link { path, .. }) = entry;
+    let is_link = |parent: &Path| Path::new(&format!("{IMAGE}{}", parent.display())).is_symlink();
+    // Our directory would hide the link, and all that the image keeps behind it.
+    if is_over_image && Path::new(path).ancestors().skip(1).any(is_link) {
+        return Ok(());
+    }
     let place = format!("{SKELETON}{path}");
     let make = || match entry {
         Entry::Directory { .. } => fs::create_dir_all(&place),

@@ -1,10 +1,11 @@
 //! Makes the guest trust the CAs that the host does.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::Path;
 
-use brig_protocol::{ALL_CAS, CA_BUNDLES, HOST_CAS};
+use brig_protocol::{ALL_CAS, CA_BUNDLES, HOST_CAS, SPARE_CAS};
 
 /// Writes each bundle that the root will have into the skeleton, with what it lacks.
 pub fn extend_bundles(certificates: &[String], skeleton: &str, image: &str) -> io::Result<()> {
@@ -18,11 +19,7 @@ pub fn extend_bundles(certificates: &[String], skeleton: &str, image: &str) -> i
                 .and_then(|real| fs::read_to_string(real).ok())
         };
         let Some(known) = read(skeleton).or_else(|| read(image)) else { continue };
-        let present: std::collections::HashSet<_> =
-            known.split_inclusive("-----END CERTIFICATE-----\n").collect();
-        let lacking: String =
-            certificates.iter().map(String::as_str).filter(|pem| !present.contains(pem)).collect();
-        write(format!("{skeleton}{bundle}").as_ref(), &format!("{known}\n{lacking}"))?;
+        write(format!("{skeleton}{bundle}").as_ref(), &joined(&known, certificates))?;
     }
     Ok(())
 }
@@ -33,8 +30,16 @@ pub fn publish(certificates: &[String]) -> io::Result<()> {
         return Ok(());
     }
     write(HOST_CAS.as_ref(), &certificates.concat())?;
-    let bundle = CA_BUNDLES.into_iter().find(|bundle| Path::new(bundle).exists());
-    std::os::unix::fs::symlink(bundle.unwrap_or(HOST_CAS), ALL_CAS)
+    let known =
+        CA_BUNDLES.iter().chain(&[SPARE_CAS]).find_map(|bundle| fs::read_to_string(bundle).ok());
+    write(ALL_CAS.as_ref(), &joined(&known.unwrap_or_default(), certificates))
+}
+
+fn joined(known: &str, certificates: &[String]) -> String {
+    let present: HashSet<_> = known.split_inclusive("-----END CERTIFICATE-----\n").collect();
+    let lacking: String =
+        certificates.iter().map(String::as_str).filter(|pem| !present.contains(pem)).collect();
+    format!("{}\n{lacking}", known.trim_end())
 }
 
 fn write(path: &Path, content: &str) -> io::Result<()> {

@@ -62,7 +62,14 @@ impl GuestHome {
     /// Replaces a file whole, unless it has these bytes already.
     pub fn write(&self, relative: &str, bytes: &[u8], mode: RawMode) -> Result<()> {
         self.at_file(relative, |parent, name, exists| {
-            if exists && self.read(relative).is_ok_and(|old| old.as_deref() == Some(bytes)) {
+            let has_mode = || {
+                rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)
+                    .is_ok_and(|old| old.st_mode & 0o777 == mode)
+            };
+            if exists
+                && has_mode()
+                && self.read(relative).is_ok_and(|old| old.as_deref() == Some(bytes))
+            {
                 return Ok(());
             }
             let draft = draft_name()?;

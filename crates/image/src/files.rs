@@ -19,7 +19,7 @@ use crate::manifest::{self, Descriptor, Manifest, Origin, Resolved};
 use crate::shelf::Shelf;
 
 const TAG: &str = "org.opencontainers.image.ref.name";
-const MAX_MEMBERS: usize = 100_000;
+const MAX_HEADERS: u64 = 16 << 20;
 
 struct Files {
     path: PathBuf,
@@ -135,10 +135,8 @@ impl Files {
         }
         let path = unpacked.as_ref().map_or(path, NamedTempFile::path).to_owned();
         let (mut members, mut links) = (HashMap::new(), Vec::new());
-        // Raw, so that no header is held in memory. The names that matter here are short.
-        for entry in
-            tar::Archive::new(open_regular(&path)?).entries_with_seek()?.raw(true).take(MAX_MEMBERS)
-        {
+        let headers = Skimming { file: open_regular(&path)?, left: MAX_HEADERS };
+        for entry in tar::Archive::new(headers).entries_with_seek()? {
             let entry = entry.map_err(|_| io::Error::other("it is damaged, or not one"))?;
             let name = clean(&entry.path()?);
             match entry.link_name()? {
@@ -191,6 +189,24 @@ impl Origin for Files {
                 self.open(&name, offset).or_cannot(format_args!("read {name:?} of the image"))?,
             ),
         ))
+    }
+}
+
+/// Seeks over an archive's members, and bounds what is read between them, which is held in memory.
+struct Skimming {
+    file: File,
+    left: u64,
+}
+
+impl Read for Skimming {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.file).take(self.left).read(buffer).inspect(|count| self.left -= *count as u64)
+    }
+}
+
+impl Seek for Skimming {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
     }
 }
 

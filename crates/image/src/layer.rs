@@ -12,6 +12,8 @@ use sha2::{Digest as _, Sha256};
 pub const MAX_UNPACKED: u64 = 64 << 30;
 const MAX_FILES: u64 = 2_000_000;
 const MAX_NAMES: u64 = 256 << 20;
+/// `sqfstar` holds them all in memory.
+const MAX_XATTRS: u64 = 64 << 20;
 const BUFFER: usize = 256 << 10;
 
 pub type Listing = Vec<(Vec<u8>, Kind)>;
@@ -23,6 +25,7 @@ pub struct Budget {
     declared: AtomicU64,
     files: AtomicU64,
     names: AtomicU64,
+    xattrs: AtomicU64,
 }
 
 fn spend(used: &AtomicU64, amount: u64, limit: u64, what: &str) -> io::Result<()> {
@@ -96,6 +99,8 @@ pub fn scan(path: &Path, budget: &Budget) -> io::Result<(Listing, Digest)> {
         };
         spend(&budget.files, 1, MAX_FILES, "2,000,000 files")?;
         spend(&budget.names, (member.path.len() + link) as u64, MAX_NAMES, "256 MiB of names")?;
+        let xattrs = member.xattrs.iter().map(|(name, value)| (name.len() + value.len()) as u64);
+        spend(&budget.xattrs, xattrs.sum(), MAX_XATTRS, "64 MiB of extended attributes")?;
         if let Kind::File(size) = member.kind {
             spend_bytes(&budget.declared, size)?;
             if io::copy(content, &mut io::sink())? < size {

@@ -24,7 +24,7 @@ use std::io::Write;
 
 use brig_plan::image::{Digest, Remote, Source, Version};
 use brig_plan::plan::Pull;
-use brig_plan::verify::Verify;
+use brig_plan::verify::{Verify, VerifyMode};
 use brig_plan::{Context, Failure, Notice, Result};
 use brig_runtime::{Check, Progress};
 use serde::{Deserialize, Serialize};
@@ -83,6 +83,7 @@ impl<'a> Library<'a> {
         if *source == Source::Host {
             return Ok(None);
         }
+        let verifier = verifier.map(|verifier| verifier.fresh(pull == Pull::Always));
         let _hold = self.hold(progress)?;
         let (stored, digest) = match pin {
             Some(pin) => (
@@ -104,11 +105,18 @@ impl<'a> Library<'a> {
         progress: &dyn Progress,
     ) -> Result<Stored> {
         let fetch = |source: &Source, pull: Pull| self.fetch(source, pull, verifier, progress);
-        if pull == Pull::Always && fetch(source, pull)?.0.id != pin.id {
+        let latest = (pull == Pull::Always).then(|| fetch(source, pull)).transpose()?;
+        if let Some((_, digest)) = latest.filter(|(stored, _)| stored.id != pin.id) {
             let notice = Notice::new(format!(
                 "{source} has changed, and this sandbox keeps the image that it was made from"
             ));
-            self.context.warn(notice.action("`brig rm` it to start from the new one"));
+            self.context.warn(notice.action(match source {
+                Source::Registry(remote) => format!(
+                    "`--image {}` takes the new one, and resets the root",
+                    remote.at(&digest)
+                ),
+                _ => "to take the new one, give it another name and run with that".into(),
+            }));
         }
         let stored = match (self.shelf(source).get(&pin.id)?, source) {
             (Some(stored), _) => {
@@ -122,7 +130,7 @@ impl<'a> Library<'a> {
         };
         stored.filter(|stored| stored.id == pin.id).ok_or_else(|| {
             Failure::general(format!("the {source} that this sandbox was made from is gone"))
-                .action("put it back, or `brig rm` the sandbox and start afresh")
+                .action("put it back, or name another with --image, which resets the root")
         })
     }
 
@@ -220,12 +228,21 @@ impl<'a> Library<'a> {
     /// The `image` line of `brig doctor`.
     pub fn check(&self, source: &Source, verify: &Verify) -> Check {
         let (verifier, remote) = match (Verifier::new(self.context, verify, source), source) {
-            (Ok(verifier), Source::Registry(remote)) => (verifier, remote),
+            (Ok(verifier), Source::Registry(remote)) => (verifier.fresh(true), remote),
+            (Err(why), _) if verify.mode == VerifyMode::Require => {
+                return Check::failed(
+                    "image",
+                    why,
+                    "BRIG_VERIFY=require refuses it; name a signed image",
+                );
+            }
             (other, _) => return Check::skipped("image", other.err().unwrap_or_default()),
         };
+        // The registry is asked first, so that its being down is not taken for a bad signature.
         let cached = self.find(source).ok().flatten().map(|(_, digest)| digest);
-        let resolve = || Registry::resolve(self.context, remote).map(|resolved| resolved.digest);
-        match cached.map_or_else(resolve, Ok).map(|digest| (verifier.check(&digest), digest)) {
+        let digest = Registry::resolve(self.context, remote)
+            .map(|resolved| cached.unwrap_or(resolved.digest));
+        match digest.map(|digest| (verifier.check(&digest), digest)) {
             Ok((Ok(()), digest)) => {
                 Check::sound("image", format!("{remote} is verified at {digest}"))
             }

@@ -13,6 +13,8 @@ const MAX_NAME: usize = 255;
 const MAX_PATH: usize = 4095;
 /// Implied directories and links make more paths than the layers list.
 const MAX_PATH_BYTES: usize = 512 << 20;
+/// Links can make a short path very long to follow.
+const MAX_STEPS: usize = 40_000_000;
 
 /// Relative to the root, with no `.`, `..` or symlink on the way.
 pub type Path = Vec<u8>;
@@ -31,6 +33,7 @@ pub struct Tree {
     nodes: BTreeMap<Path, Node>,
     layers: usize,
     path_bytes: usize,
+    steps: usize,
 }
 
 impl Tree {
@@ -93,6 +96,10 @@ impl Tree {
             components(path)?.into_iter().rev().map(Vec::from).collect();
         let (mut at, mut links) = (Path::new(), 0);
         while let Some(part) = pending.pop() {
+            self.steps += 1;
+            if self.steps > MAX_STEPS {
+                return Err("its paths are over the limit of 40,000,000 steps to follow".into());
+            }
             match &part[..] {
                 b"" | b"." => continue,
                 b".." => {
@@ -217,6 +224,14 @@ mod tests {
         for bad in ["../x", "a/../../x", "a=../x", "a=missing", "a>a a/x", "a>"] {
             assert!(stack(&[bad]).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn following_links_has_a_limit() {
+        let mut tree = Tree { steps: MAX_STEPS - 100, ..Tree::default() };
+        let listing =
+            vec![(b"a".into(), Kind::Symlink(b"./".repeat(100))), (b"a/x".into(), Kind::Fifo)];
+        assert!(tree.add_layer(listing).unwrap_err().contains("steps to follow"));
     }
 
     proptest! {

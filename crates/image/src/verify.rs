@@ -10,6 +10,8 @@ use brig_plan::verify::{Signer, Verify, VerifyMode};
 use brig_plan::{Attempt, Context, Failure, Notice, Result, files, json, tool};
 use brig_runtime::Progress;
 
+use crate::registry;
+
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Verifier<'a> {
@@ -17,6 +19,8 @@ pub struct Verifier<'a> {
     settings: &'a Verify,
     remote: &'a Remote,
     cosign: PathBuf,
+    /// An earlier success does not count.
+    is_fresh: bool,
 }
 
 impl<'a> Verifier<'a> {
@@ -33,7 +37,7 @@ impl<'a> Verifier<'a> {
                 let cosign = settings
                     .cosign(context)
                     .ok_or_else(|| unverified("cosign is not installed"))?;
-                Ok(Verifier { context, settings, remote, cosign })
+                Ok(Verifier { context, settings, remote, cosign, is_fresh: false })
             }
             Source::Registry(_) => Err(unverified(&format!("it is outside {}", settings.prefix))),
             _ => Err(unverified("it comes from this machine, and nothing vouches for it")),
@@ -59,6 +63,10 @@ impl<'a> Verifier<'a> {
         }
     }
 
+    pub fn fresh(self, is_fresh: bool) -> Verifier<'a> {
+        Verifier { is_fresh, ..self }
+    }
+
     /// Checks the digest. Under `warn`, a person may overrule a failure.
     pub fn admit(&self, digest: &Digest, progress: &dyn Progress) -> Result<()> {
         progress.stage(&format!("verifying {}", self.remote));
@@ -79,15 +87,25 @@ impl<'a> Verifier<'a> {
     /// A success is remembered for that digest and signer, so a later boot needs no network.
     pub fn check(&self, digest: &Digest) -> Result<()> {
         let exact = self.remote.at(digest).to_string();
-        let (arguments, key) =
+        let (arguments, trust) =
             self.arguments().map_err(|failure| Failure { kind: Kind::Verification, ..failure })?;
-        let receipt = Digest::of(json::compact(&(&exact, &arguments, key)));
+        let receipt =
+            Digest::of(json::compact(&(&exact, &arguments, &trust, self.cosign.to_string_lossy())));
         let receipt = self.context.dirs.cache.join("verified").join(receipt.hex());
-        if receipt.exists() {
+        if trust.is_some() && !self.is_fresh && receipt.exists() {
             return Ok(());
         }
         let mut command = Command::new(&self.cosign);
         command.arg("verify").args(arguments).arg(&exact).env("PATH", self.context.safe_path());
+        // Go takes a list here, and reads the system's bundle as well.
+        let named = std::env::split_paths(
+            self.context.raw("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs".as_ref()),
+        );
+        let directories = named.chain(
+            registry::ca_directories(self.context, &self.remote.registry)
+                .filter(|path| path.is_dir()),
+        );
+        command.envs(std::env::join_paths(directories).map(|list| ("SSL_CERT_DIR", list)));
         let cause = match tool::output_within(&mut command, b"", TIMEOUT) {
             Ok(output) if output.status.success() => return files::replace(&receipt, b"", 0o600),
             Ok(output) => {
@@ -104,7 +122,7 @@ impl<'a> Verifier<'a> {
             .action("check the BRIG_VERIFY_* settings, and that the image is the one you mean"))
     }
 
-    /// With the digest of the key's file, which can change under the same name.
+    /// With a digest of what they trust, unless that can change where we cannot see it.
     fn arguments(&self) -> Result<(Vec<String>, Option<Digest>)> {
         // The key is the whole trust, and a team's signatures are often in no public log.
         let with_key =
@@ -117,9 +135,12 @@ impl<'a> Verifier<'a> {
                     "--certificate-oidc-issuer",
                     issuer,
                 ];
-                (words.map(String::from).into(), None)
+                (words.map(String::from).into(), Some(Digest::of(identity)))
             }
-            Signer::Key(uri) if uri.contains("://") => (with_key(uri), None),
+            Signer::Key(uri) if uri.contains("://") => (
+                with_key(uri),
+                uri.strip_prefix("env://").and_then(|name| self.context.var(name)).map(Digest::of),
+            ),
             Signer::Key(path) => {
                 let path = self.context.cwd.join(self.context.expand_home(path));
                 let key = std::fs::read(&path)

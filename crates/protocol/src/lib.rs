@@ -40,6 +40,8 @@ pub const CA_BUNDLES: [&str; 5] = [
 /// In the guest: the host's private CAs alone, and with the guest's own.
 pub const HOST_CAS: &str = "/run/brig/host-ca.crt";
 pub const ALL_CAS: &str = "/run/brig/ca-bundle.crt";
+/// The host's own bundle, for an image that has none.
+pub const SPARE_CAS: &str = "/usr/local/share/brig/ca-bundle.crt";
 
 pub type SessionId = u64;
 

@@ -67,14 +67,15 @@ fn read(context: &Context, source: &Source) -> Result<Option<Secret>, Box<dyn st
 fn extract(spec: &SecretSpec, raw: Secret, locator: &str) -> Result<Item> {
     let bytes = raw.expose().strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw.expose());
     let wanted = spec.field.is_some() || spec.expiry_field.is_some();
-    let document: Value =
-        wanted.then(|| serde_json::from_slice(bytes).ok()).flatten().unwrap_or_default();
-    let expiry = spec.expiry_field.as_ref().and_then(|field| find(&document, field, Value::as_f64));
+    let parsed =
+        Wiped(wanted.then(|| serde_json::from_slice(bytes).ok()).flatten().unwrap_or_default());
+    let document = &parsed.0;
+    let expiry = spec.expiry_field.as_ref().and_then(|field| find(document, field, Value::as_f64));
     let expires =
         expiry.filter(|at| *at > 0.0).and_then(|at| Timestamp::from_millisecond(at as i64).ok());
     let value = match &spec.field {
         None => raw,
-        Some(field) => find(&document, field, Value::as_str)
+        Some(field) => find(document, field, Value::as_str)
             .filter(|text| !text.is_empty())
             .map(Secret::new)
             .ok_or_else(|| {
@@ -101,4 +102,18 @@ fn find<'a, T>(document: &'a Value, key: &str, typed: fn(&'a Value) -> Option<T>
         );
     }
     None
+}
+
+/// A parsed login, whose strings are zeroed when it is dropped.
+struct Wiped(Value);
+
+impl Drop for Wiped {
+    fn drop(&mut self) {
+        match self.0.take() {
+            Value::String(text) => drop(zeroize::Zeroizing::new(text)),
+            Value::Array(items) => items.into_iter().map(Wiped).for_each(drop),
+            Value::Object(fields) => fields.into_values().map(Wiped).for_each(drop),
+            _ => {}
+        }
+    }
 }

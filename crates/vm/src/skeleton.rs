@@ -1,7 +1,7 @@
 //! The files that every guest gets afresh at each boot, whatever its image.
 
 use brig_plan::Plan;
-use brig_protocol::Entry;
+use brig_protocol::{CA_BUNDLES, Entry, SPARE_CAS};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -32,10 +32,16 @@ pub fn keep_path(environment: &[String]) -> Option<Entry> {
     Some(file("/etc/profile.d/00-brig-path.sh", script))
 }
 
-/// So that they outlive `update-ca-certificates`, which apt runs.
-pub fn anchors(certificates: &[String]) -> Option<Entry> {
-    (!certificates.is_empty())
-        .then(|| file("/usr/local/share/ca-certificates/brig-host.crt", certificates.concat()))
+pub fn anchors(certificates: &[String]) -> Vec<Entry> {
+    if certificates.is_empty() {
+        return Vec::new();
+    }
+    let spare = CA_BUNDLES.iter().find_map(|bundle| std::fs::read(bundle).ok()).unwrap_or_default();
+    // There they outlive `update-ca-certificates`, which apt runs.
+    vec![
+        file("/usr/local/share/ca-certificates/brig-host.crt", certificates.concat()),
+        file(SPARE_CAS, spare),
+    ]
 }
 
 pub fn file(path: &str, content: impl Into<Vec<u8>>) -> Entry {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use brig_egress::{Destination, Traffic};
 use brig_plan::json::{self, is_default};
+use brig_plan::record::Record;
 use brig_plan::{Context, Notice, Plan, Result, text};
 use brig_runtime::{Runtime, State};
 use jiff::Timestamp;
@@ -41,7 +42,7 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(traffic: &'a Traffic, reference: &str) -> Row<'a> {
+    fn new(traffic: &'a Traffic, reopen: &str) -> Row<'a> {
         Row {
             destination: &traffic.destination,
             verdict: if traffic.allowed { "allowed" } else { "refused" },
@@ -53,7 +54,7 @@ impl<'a> Row<'a> {
                 "{:.0}",
                 Timestamp::from_millisecond(traffic.last as i64).unwrap_or_default()
             ),
-            fix: fix(traffic, reference),
+            fix: fix(traffic, reopen).map(|(start, end)| start + &end),
         }
     }
 
@@ -76,21 +77,30 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The gateway knows no ref, so for a flag it gives the flag alone.
-fn fix(traffic: &Traffic, reference: &str) -> Option<String> {
-    let whole = |fix: &String| {
-        if fix.starts_with('-') { format!("brig run -d {reference} {fix}") } else { fix.clone() }
-    };
-    traffic.fix.as_ref().map(whole)
+/// The start of a command that adds a host port. The flag replaces the list, so it repeats it.
+fn reopening(record: &Record) -> String {
+    let open: String =
+        record.host_ports.iter().map(|port| format!("--host-port {port} ")).collect();
+    format!("brig run -d {} {open}", record.reference())
+}
+
+/// The command that lifts a refusal: the part that it may share with others, and its own.
+fn fix(traffic: &Traffic, reopen: &str) -> Option<(String, String)> {
+    let (fix, host) = (traffic.fix.clone()?, &traffic.destination.host);
+    Some(match fix.strip_suffix(host) {
+        _ if fix.starts_with("--host-port") => (reopen.into(), fix),
+        Some(start) if start.starts_with("brig policy allow ") => (start.into(), host.clone()),
+        _ => (fix, String::new()),
+    })
 }
 
 pub fn log(context: &Context, line: &Line) -> Result<u8> {
-    let (session, _, choice) = stop::existing(context, line, &Default::default())?;
+    let (session, record, choice) = stop::existing(context, line, &Default::default())?;
     let (runtime, sandbox, reference) = (choice.runtime()?, &session.sandbox, line.operand(0));
     if runtime.state(sandbox)? == State::Absent {
         return Err(stop::no_sandbox(reference));
     }
-    let follows = line.has(&flags::FOLLOW);
+    let (follows, reopen) = (line.has(&flags::FOLLOW), reopening(&record.unwrap_or_default()));
     let mut header = Some(
         ["DESTINATION", "PROTO", "VERDICT", "COUNT", "SENT", "RECEIVED", "RULE"]
             .map(String::from)
@@ -102,8 +112,7 @@ pub fn log(context: &Context, line: &Line) -> Result<u8> {
         let traffic = runtime.traffic(sandbox)?;
         let changed =
             traffic.iter().enumerate().filter(|(at, entry)| shown.get(*at) != Some(*entry));
-        let mut destinations: Vec<_> =
-            changed.map(|(_, entry)| Row::new(entry, reference)).collect();
+        let mut destinations: Vec<_> = changed.map(|(_, entry)| Row::new(entry, &reopen)).collect();
         destinations.sort_by_key(|row| (&row.destination.host, row.destination.port));
         let output = match (line.has(&flags::JSON), follows) {
             (true, true) if destinations.is_empty() => String::new(),
@@ -137,15 +146,11 @@ pub fn name_refusals(context: &Context, runtime: &dyn Runtime, plan: &Plan, sinc
     }
     let reference = plan.record.reference().to_string();
     let mut notice = Notice::new(format!("{reference} was refused these destinations:"));
-    // One command can allow several hosts.
-    let mut commands = BTreeMap::<String, BTreeSet<&str>>::new();
+    let mut commands = BTreeMap::<String, BTreeSet<String>>::new();
     for traffic in refused.iter().take(MAX_NAMED) {
         notice = notice.note(format!("{} ({})", traffic.destination, traffic.rule));
-        let Some(fix) = fix(traffic, &reference) else { continue };
-        let host = traffic.destination.host.as_str();
-        match fix.strip_suffix(host).filter(|start| start.starts_with("brig policy allow ")) {
-            Some(start) => drop(commands.entry(start.into()).or_default().insert(host)),
-            None => drop(commands.insert(fix, BTreeSet::new())),
+        if let Some((start, end)) = fix(traffic, &reopening(&plan.record)) {
+            commands.entry(start).or_default().insert(end);
         }
     }
     if refused.len() > MAX_NAMED {

@@ -12,7 +12,8 @@ use crate::launch;
 use crate::runtimes::Choice;
 
 pub fn after_change(context: &Context, name: &str) -> Result<u8> {
-    let attachments = Attachments::load(context).unwrap_or_default();
+    let attachments = Attachments::load(context)
+        .map_err(|failure| failure.note("running sandboxes still have their old rules"))?;
     refresh(context, &|profile, label| {
         attachments.bound(profile, label).iter().any(|bound| bound == name)
     })
@@ -45,24 +46,26 @@ fn refresh_one(
     sandbox: &str,
     concerns: Concerns<'_>,
 ) -> Result<()> {
-    let concerned = |record: &Record| {
-        let profile = catalog.find(&record.agent).ok()?.profile;
-        concerns(&profile, record.reference().label.as_deref()).then_some(profile)
+    let profile_of = |record: &Record| catalog.find(&record.agent).map(|agent| agent.profile);
+    let is_spared = |record: &Record| {
+        profile_of(record)
+            .is_ok_and(|profile| !concerns(&profile, record.reference().label.as_deref()))
     };
-    if Record::load(context, sandbox)?.is_some_and(|record| concerned(&record).is_none()) {
+    if Record::load(context, sandbox)?.is_some_and(|record| is_spared(&record)) {
         return Ok(());
     }
     // A boot that read the old rules ends first.
     let _lock = launch::lock(context, sandbox, &Spinner)?;
-    let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
-    let Some(profile) = concerned(&record) else { return Ok(()) };
-    let (choice, reference) =
-        (Choice::make(context, Some(&profile), Some(&record))?, record.reference());
+    let Some(record) = Record::load(context, sandbox)?.filter(|record| !is_spared(record)) else {
+        return Ok(());
+    };
+    let (profile, reference) = (profile_of(&record), record.reference());
+    let choice = Choice::make(context, profile.as_ref().ok(), Some(&record))?;
     let runtime = choice.runtime()?;
     if runtime.state(sandbox)? != State::Running {
         return Ok(());
     }
-    let (filter, notice) = match policy::bound(context, &profile, reference.label.as_deref()) {
+    let (filter, notice) = match policy::bound(context, &profile?, reference.label.as_deref()) {
         Ok((_, filter)) => (filter, Notice::new(format!("the change is in force on {reference}"))),
         Err(failure) => {
             let notice =

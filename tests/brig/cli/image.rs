@@ -1,6 +1,6 @@
 //! The `image` verbs, and images in files.
 
-use brig_archive::Kind;
+use brig_archive::{Kind, Member};
 
 use crate::support::World;
 use crate::support::images::{entry, file};
@@ -94,6 +94,10 @@ fn a_hostile_layer_writes_nothing_on_the_host_and_meets_the_limits() {
         .fails(1, "hard link to no file");
     assert_eq!(world.shell("ls outside").ok(), "");
 
+    let (member, content) = file("marked", "");
+    let xattrs = (0..10).map(|n| (format!("user.{n}"), vec![0; 60_000])).collect();
+    pull(&vec![(Member { xattrs, ..member }, content); 120], 1)
+        .fails(1, "64 MiB of extended attributes");
     pull(&[], 257).fails(1, "257 layers, over the limit of 256");
     world.shell("truncate -s 65G huge; tar -S --format=gnu -cf sparse.tar huge; rm huge").ok();
     world.image("huge", "sparse.tar");

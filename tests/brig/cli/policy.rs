@@ -63,6 +63,7 @@ fn attachments_keep_their_comments_and_mode_and_are_never_read_as_empty() {
     world.write(path, "profile: {host: [corp]}\n");
     world.brig("run host").fails(1, "line 1: unknown key \"profile\"");
     world.brig("policy attach corp codex").fails(1, "attachments.yaml");
+    world.brig("policy allow corp a.test").fails(1, "still have their old rules");
     assert!(world.brig("policy ls").fails(0, "attachments.yaml").stdout.starts_with("corp"));
     assert_eq!(world.read(path), "profile: {host: [corp]}\n");
     world.write(path, "# nothing yet\n");

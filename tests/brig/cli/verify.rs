@@ -51,6 +51,22 @@ fn each_mode_meets_each_outcome() {
         pull(setting, "signed").fails(0, why);
         pull(&format!("BRIG_VERIFY=require {setting}"), "signed").fails(5, why);
     }
+    // A success with another cosign, or another key under the same name, proves nothing.
+    pull("BRIG_COSIGN_BIN=/bin/true", "unsigned").ok();
+    world.brig("run host --image localhost:5000/unsigned").fails(5, "did not verify");
+    let by_variable = |key: &str, verb: &str| {
+        world.shell(&format!(
+            "K=$(cat {key}) BRIG_VERIFY_KEY=env://K brig {verb} localhost:5000/signed"
+        ))
+    };
+    by_variable("team.pub", "image pull").ok();
+    by_variable("other.pub", "run host --image").fails(5, "did not verify");
+
+    let _private = world.registry(443, world.certificates("DNS:registry.test"));
+    world.hosts("127.0.0.1 registry.test");
+    world.write(".docker/certs.d/registry.test/ca.crt", world.read("ca.crt"));
+    world.run("BRIG_VERIFY=require brig image pull registry.test/signed").ok();
+
     pull("BRIG_VERIFY=require", "nosuch").fails(5, "has no image");
     pull("BRIG_VERIFY=0", "unsigned").fails(0, "BRIG_VERIFY is off");
     for image in ["host", "oci:img:signed", "local:any"] {

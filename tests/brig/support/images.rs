@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use brig_archive::{Kind, Member, Writer};
 
-use super::{Started, World, eventually, serve_tcp};
+use super::{Started, World, asset, eventually, serve_tcp};
 
 pub const PLAIN: &str = "--dest-tls-verify=false";
 
@@ -30,9 +30,20 @@ impl World {
 
     /// Makes `oci:img:<tag>` from those tar files.
     pub fn image(&self, tag: &str, layers: &str) {
+        self.shell(&format!("[ -d img ] || umoci init --layout img; umoci new --image img:{tag}"))
+            .ok();
+        self.add_layers(tag, layers);
+    }
+
+    /// Makes `oci:img:base`: Debian, and those tar files.
+    pub fn debian_image(&self, layers: &str) {
+        self.run(&format!("cp -r {} img", asset("debian").display())).ok();
+        self.add_layers("base", layers);
+    }
+
+    fn add_layers(&self, tag: &str, layers: &str) {
         self.shell(&format!(
-            "[ -d img ] || umoci init --layout img; umoci new --image img:{tag}
-             for layer in {layers}; do umoci raw add-layer --image img:{tag} $layer; done"
+            "for layer in {layers}; do umoci raw add-layer --image img:{tag} $layer; done"
         ))
         .ok();
     }

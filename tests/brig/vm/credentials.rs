@@ -151,6 +151,7 @@ fn git_pushes_with_the_token_and_commits_as_the_user() {
     world
         .run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=wrong {push}"))
         .fails(128, "Authentication failed");
+    world.guest("chmod -x ~/.brig-git-credential").ok();
     world.run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=marked-token {push}")).ok();
     let log = world.shell("git -C remote/repo.git log --format='%an %ae %cn %s' main").ok();
     assert_eq!(log, "A \"B\" C global@example.test A \"B\" C made\n");

@@ -49,13 +49,13 @@ fn layers_arrive_whole_in_the_guest() {
             file("bin/through", "through"),
         ],
     );
-    world.image("all", &format!("{} one.tar two.tar", asset("debian.tar").display()));
-    world.run("umoci config --image img:all --config.env 'GREETING=a b' --config.env PATH=/opt/tool/bin:/usr/bin").ok();
-    world.brig("run ubuntu demo -d --image oci:img:all").ok();
+    world.debian_image("one.tar two.tar");
+    world.run("umoci config --image img:base --config.env 'GREETING=a b' --config.env PATH=/opt/tool/bin:/usr/bin").ok();
+    world.brig("run ubuntu demo -d --image oci:img:base").ok();
 
     let script = "cd /t; echo $(ls | cut -c-7) / $(ls opaque late); cat first second link /usr/bin/through; echo
         stat -c '%n %a %u:%g %h' marked second late /usr/bin/passwd /etc/shadow; stat -c '%Y' marked; stat -c '%F %t,%T' null fifo
-        [ second -ef third ]; getfattr -d -m - -e hex marked | grep =; tool; dpkg --verify bash libc6";
+        [ second -ef third ]; getfattr -d -m - -e hex marked | grep =; tool; dpkg --verify bash";
     let expected = "ddddddd fifo first late link marked null opaque second third / late: child opaque: new
 replaced linked long through
 marked 6750 3000000:7 1\nsecond 755 0:0 2\nlate 1770 5:0 2\n/usr/bin/passwd 4755 0:0 1\n/etc/shadow 640 0:42 1
@@ -82,8 +82,8 @@ fn claude_runs_from_its_profiles_own_image() {
             claude.display()
         ))
         .ok();
-    world.image("claude", &format!("{} claude.tar", asset("debian.tar").display()));
-    world.push("claude", "ghcr.io/brig-sh/claude-code-stock:root", "");
+    world.debian_image("claude.tar");
+    world.push("base", "ghcr.io/brig-sh/claude-code-stock:root", "");
 
     let (_model, port) =
         world.stand_in("mock_model.py", &["0", "cat /etc/debian_version > edited"]);

@@ -20,6 +20,7 @@ fn brig_boots_under_kvm_inside_an_emulated_guest() {
         cat inner/proof
         brig info host | grep ISOLATION
         brig doctor | grep virtual
+        ls .cache/brig/templates | cut -d. -f2
         brig rm host > /dev/null",
     );
     world.run("BRIG_ACCEL=tcg brig run host demo -d").ok();
@@ -29,6 +30,6 @@ fn brig_boots_under_kvm_inside_an_emulated_guest() {
     );
     assert_eq!(
         said.ok(),
-        "Hypervisor detected: KVM\nISOLATION    microVM (builtin, QEMU with KVM)\n  ok  virtual   KVM, through /dev/kvm\n"
+        "Hypervisor detected: KVM\nISOLATION    microVM (builtin, QEMU with KVM)\n  ok  virtual   KVM, through /dev/kvm\nlock\nvm\n"
     );
 }

@@ -13,6 +13,10 @@ fn names_tcp_and_udp_reach_another_machine() {
         greet("0.0.0.0:80", "hello");
         echo_tcp("0.0.0.0:7");
         echo_udp("0.0.0.0:7");
+        // Closing with bytes unread sends a reset after the answer.
+        serve_tcp("0.0.0.0:13", |mut stream| {
+            drop(stream.read(&mut [0]).and_then(|_| stream.write_all(b"no")))
+        });
     });
     assert_eq!(world.guest("getent hosts far.test").status, 2);
     world.hosts(&format!("{REMOTE_ADDRESS} far.test"));
@@ -24,6 +28,8 @@ fn names_tcp_and_udp_reach_another_machine() {
         "import os, socket, threading
 udp = socket.socket(type=socket.SOCK_DGRAM); udp.connect(('far.test', 7))
 udp.send(b'x' * 5000); assert udp.recv(9000) == b'x' * 5000
+for _ in range(10):
+    early = socket.create_connection(('far.test', 13)); early.send(bytes(100)); assert early.recv(9) == b'no'
 data = os.urandom(1 << 20) * 20
 tcp = socket.create_connection(('far.test', 7))
 threading.Thread(target=lambda: (tcp.sendall(data), tcp.shutdown(socket.SHUT_WR))).start()
@@ -57,6 +63,8 @@ fn the_host_is_closed_but_for_the_ports_that_the_user_opens() {
     world.guest("touch /tmp/same-boot").ok();
     assert_eq!(world.inside("host --host-port 8000", near).ok(), "near");
     assert_eq!(world.guest(near).ok(), "near");
+    let both = "cat < /dev/tcp/host.brig.internal/2 || cat < /dev/tcp/host.brig.internal/1";
+    world.guest(both).fails(1, "→ brig run -d host --host-port 8000 --host-port 1 --host-port 2\n");
     world.brig("sh host --offline true").fails(1, "--host-port none");
     world
         .inside("host --host-port none", &format!("cat /tmp/same-boot; {near}"))
@@ -184,7 +192,7 @@ fn shared_sandboxes_reach_each_other_until_a_policy_is_bound() {
         world.brig("info host@a --json").json()["data"]["network"],
         "isolated (a network of this sandbox's own)"
     );
-    world.inside("host@b", &format!("{reach} -m 3")).fails(28, "");
+    world.inside("host@b", &reach).fails(7, "");
     world.inside("host@a", "test -s /tmp/big && curl -sS brig-host-b").fails(6, "");
     world.brig("policy detach any host -n a").ok();
     eventually("the peer", || (world.inside("host@b", &reach).status == 0).then_some(()));

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 
 use crate::support::images::Requests;
-use crate::support::{HOST_ADDRESS, REMOTE_ADDRESS, World, asset, greet, serve_tcp};
+use crate::support::{HOST_ADDRESS, REMOTE_ADDRESS, World, greet, serve_tcp};
 
 /// As Squid does by default, it tunnels to port 443 only. To it, every name is the remote machine.
 fn proxy() -> Requests {
@@ -55,9 +55,9 @@ fn guest_traffic_goes_through_the_hosts_proxy_and_trusts_its_ca() {
     let (_server, requests) =
         (world.remote(|| (greet("0.0.0.0:22", "ssh"), world.web_server())), proxy());
     world.hosts(&format!("{REMOTE_ADDRESS} inside.corp.test known.test\n{HOST_ADDRESS} near.test"));
-    world.image("debian", asset("debian.tar").to_str().unwrap());
+    world.debian_image("");
     world.shell("cat ca.crt ca.key > both.pem").ok();
-    let run = "SSL_CERT_FILE=both.pem NO_PROXY=corp.test brig run host -d --image oci:img:debian";
+    let run = "SSL_CERT_FILE=both.pem NO_PROXY=corp.test brig run host -d --image oci:img:base";
     world
         .run(&format!("ALL_PROXY=socks5://localhost:1 {run}"))
         .fails(1, "ALL_PROXY is not a proxy");
@@ -75,7 +75,7 @@ fn guest_traffic_goes_through_the_hosts_proxy_and_trusts_its_ca() {
         std::mem::take(&mut *requests.lock().unwrap()),
         expected.map(|line| format!("{line} HTTP/1.1"))
     );
-    let trusted = "! grep -r PRIVATE /run/brig /usr/local/share; ! env | grep -i proxy; update-ca-certificates &>/dev/null; env -i curl -sS https://outside.test/page";
+    let trusted = "{ grep -r PRIVATE /run/brig /usr/local/share; env | grep -i proxy; } || true; cmp $NODE_EXTRA_CA_CERTS /usr/local/share/ca-certificates/*; env -i curl -sS https://outside.test/page";
     assert_eq!(world.guest(trusted).ok(), "page\n");
 
     // The proxy is no way round the guards or the policy.

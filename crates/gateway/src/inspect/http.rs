@@ -33,10 +33,11 @@ fn judged(request: &Request<'_, '_>, size: usize, relayed: Option<&Relayed>) -> 
     };
     let (method, target, version) = (request.method?, request.path?, request.version?);
     let next = match (&values("content-length")?[..], &values("transfer-encoding")?[..]) {
-        ([], []) => State::Start,
+        ([], []) if method == "CONNECT" || !values("upgrade")?.is_empty() => State::Start,
+        ([], []) => State::Request,
         ([length], []) if length.bytes().all(|byte| byte.is_ascii_digit()) => {
             match length.parse().ok()? {
-                0 => State::Start,
+                0 => State::Request,
                 length => State::Body(length),
             }
         }

@@ -10,7 +10,9 @@ use brig_egress::Host;
 pub use self::http::Relayed;
 
 const MAX_HELD: usize = 64 << 10;
-const HANDSHAKE: [u8; 2] = [0x16, 0x03];
+const WEB_PORTS: [u16; 2] = [80, 443];
+/// Code hosts offer it on 443.
+const SSH: &[u8] = b"SSH-";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claim {
@@ -24,6 +26,8 @@ pub enum Claim {
 enum State {
     #[default]
     Start,
+    /// Another request must follow.
+    Request,
     Body(u64),
     ChunkSize,
     /// The bytes left before its line end, and whether it is the last.
@@ -47,13 +51,15 @@ pub struct Inspector {
     held: Vec<u8>,
     /// How much of `held` has gone on already.
     sent_early: usize,
+    /// A server there is a web server, so no stream passes for being strange.
+    is_web: bool,
     /// The other end is a proxy that would act on anything, so only whole requests may reach it.
     relayed: Option<Relayed>,
 }
 
 impl Inspector {
-    pub fn new(relayed: Option<Relayed>) -> Inspector {
-        Inspector { relayed, ..Inspector::default() }
+    pub fn new(port: u16, relayed: Option<Relayed>) -> Inspector {
+        Inspector { is_web: WEB_PORTS.contains(&port), relayed, ..Inspector::default() }
     }
 
     pub fn idle() -> Inspector {
@@ -101,18 +107,27 @@ impl Inspector {
         true
     }
 
+    /// For the end of the stream, when what is still held will never be whole.
+    pub fn finish(&mut self, out: &mut Vec<u8>, approve: &mut dyn FnMut(Claim) -> bool) -> bool {
+        let unsent = self.held.split_off(self.sent_early);
+        let passes = unsent.is_empty() || self.relayed.is_none() && approve(Claim::Unreadable);
+        out.extend(unsent.into_iter().filter(|_| passes));
+        passes
+    }
+
     fn step(&self, bytes: &[u8]) -> Step {
         let up_to = |left: u64| left.min(bytes.len() as u64);
         match self.state {
             State::Opaque => Step::Pass(bytes.len(), State::Opaque),
             State::Start if self.relayed.is_some() => http::request(bytes, self.relayed.as_ref()),
-            State::Start => recognise(bytes),
-            State::Body(left) if left == up_to(left) => Step::Pass(left as usize, State::Start),
+            State::Start => recognise(bytes, self.is_web),
+            State::Request => http::request(bytes, self.relayed.as_ref()),
+            State::Body(left) if left == up_to(left) => Step::Pass(left as usize, State::Request),
             State::Body(left) => Step::Pass(bytes.len(), State::Body(left - up_to(left))),
             State::ChunkSize => http::chunk_size(bytes),
             State::Chunk(0, is_last) => match bytes {
                 [b'\r', b'\n', ..] => {
-                    Step::Pass(2, if is_last { State::Start } else { State::ChunkSize })
+                    Step::Pass(2, if is_last { State::Request } else { State::ChunkSize })
                 }
                 [b'\r'] => Step::More,
                 _ => Step::Unreadable,
@@ -124,7 +139,7 @@ impl Inspector {
     }
 }
 
-fn recognise(bytes: &[u8]) -> Step {
+fn recognise(bytes: &[u8], is_web: bool) -> Step {
     // Servers skip blank space before a request.
     let blank = bytes.iter().take_while(|byte| byte.is_ascii_whitespace()).count();
     let line_end = bytes.iter().position(|byte| *byte == b'\n');
@@ -132,19 +147,32 @@ fn recognise(bytes: &[u8]) -> Step {
     let has_version = || {
         line.windows(6).any(|at| at[..5].eq_ignore_ascii_case(b"http/") && at[5].is_ascii_digit())
     };
-    let has_method = || {
-        line.split(u8::is_ascii_whitespace)
-            .next()
-            .is_some_and(|word| word.len() < 32 && word.is_ascii())
+    // Some servers take a request with no version, and read its headers too.
+    let has_target = || {
+        let target = line
+            .split(u8::is_ascii_whitespace)
+            .filter(|word| !word.is_empty())
+            .nth(1)
+            .unwrap_or_default();
+        line[0].is_ascii_alphabetic()
+            && (target == b"*"
+                || target.starts_with(b"/")
+                || target.windows(3).any(|at| at == b"://"))
     };
-    match line_end {
+    let other = if is_web && !bytes.starts_with(SSH) {
+        Step::Unreadable
+    } else {
+        Step::Pass(bytes.len(), State::Opaque)
+    };
+    match (bytes, line_end) {
         _ if blank > 0 => Step::Pass(blank, State::Start),
-        _ if bytes.iter().zip(HANDSHAKE).all(|(byte, expected)| *byte == expected) => hello(bytes),
-        _ if !bytes[0].is_ascii_graphic() => Step::Pass(bytes.len(), State::Opaque),
-        Some(_) if has_version() => http::request(bytes, None),
-        None if bytes.len() <= MAX_HELD => Step::Undecided,
-        None if has_method() => Step::Unreadable,
-        _ => Step::Pass(bytes.len(), State::Opaque),
+        // Any TLS record: a server may skip an alert that comes before the hello.
+        ([0x14..=0x17] | [0x14..=0x17, 0x03, ..], _) => hello(bytes),
+        ([first, ..], _) if !first.is_ascii_graphic() => other,
+        (_, Some(_)) if has_version() => http::request(bytes, None),
+        (_, None) if bytes.len() <= MAX_HELD => Step::Undecided,
+        _ if has_target() => Step::Unreadable,
+        _ => other,
     }
 }
 

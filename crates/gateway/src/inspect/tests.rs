@@ -73,6 +73,33 @@ fn every_request_of_a_connection_is_judged() {
 }
 
 #[test]
+fn what_a_lenient_server_would_take_is_unreadable() {
+    let (hello, alert) = (hello_for("evil.test", None), [0x15, 3, 1, 0, 2, 1, 0x5a]);
+    for (port, stream) in [
+        (8080, b"GET /\r\nHost: evil.test\r\n\r\n".to_vec()),
+        (8080, b"GET http://evil.test/\r\n".to_vec()),
+        (8080, [GOOD.as_bytes(), b"\x81GET / HTTP/1.1\r\n"].concat()),
+        (8443, [&alert[..], &hello].concat()),
+        (443, [&[0x16, 4], &hello[2..]].concat()),
+    ] {
+        assert!(!inspect(Inspector::new(port, None), &stream, 3).1, "{stream:?}");
+    }
+    assert!(inspect(Inspector::new(443, None), b"SSH-2.0-x\r\n\0", 3).1);
+}
+
+#[test]
+fn what_is_held_at_the_end_goes_on_only_if_it_is_approved() {
+    for approved in [true, false] {
+        let (mut inspector, mut out) = (Inspector::default(), Vec::new());
+        inspector.feed(b"GET / HTTP/1.0\r\n", &mut out, &mut |_| true);
+        assert_eq!(
+            (inspector.finish(&mut out, &mut |_| approved), out.len()),
+            (approved, 16 * usize::from(approved))
+        );
+    }
+}
+
+#[test]
 fn other_protocols_are_not_held_up() {
     let upgraded = b"GET / HTTP/1.1\r\nHost: good.test\r\nUpgrade: websocket\r\n\r\n\x81\x01x";
     for stream in
@@ -84,8 +111,9 @@ fn other_protocols_are_not_held_up() {
 
 #[test]
 fn a_proxy_is_sent_only_requests_for_the_admitted_host() {
-    let relayed =
-        || Inspector::new(Some(Relayed { authority: "good.test:80".into(), login: String::new() }));
+    let relayed = || {
+        Inspector::new(80, Some(Relayed { authority: "good.test:80".into(), login: String::new() }))
+    };
     let (out, _) = inspect(relayed(), GOOD.as_bytes(), 5);
     assert_eq!(String::from_utf8(out).unwrap(), GOOD.replace(" / ", " http://good.test:80/ "));
     for stream in [

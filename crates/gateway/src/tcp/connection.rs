@@ -9,7 +9,7 @@ use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::{Socket, State};
 
 use crate::gate::{Gate, Passage};
-use crate::inspect::Inspector;
+use crate::inspect::{Claim, Inspector};
 use crate::packet::Flow;
 use crate::{Forward, ready};
 
@@ -32,6 +32,8 @@ pub struct Connection {
     readable: bool,
     writable: bool,
     host_ended: bool,
+    /// What the host sent before it failed still goes to the guest, and then a reset.
+    host_failed: bool,
     guest_ended: bool,
     shut: bool,
     cut: bool,
@@ -44,7 +46,8 @@ impl Connection {
         host: TcpStream,
         inspector: Inspector,
     ) -> Connection {
-        let (outbound, [greeted, host_ended, guest_ended, shut, cut]) = Default::default();
+        let (outbound, [greeted, host_ended, host_failed, guest_ended, shut, cut]) =
+            Default::default();
         let (guest, readable, writable) = (Some(guest), true, true);
         Connection {
             direction,
@@ -56,6 +59,7 @@ impl Connection {
             readable,
             writable,
             host_ended,
+            host_failed,
             guest_ended,
             shut,
             cut,
@@ -102,55 +106,73 @@ impl Connection {
         {
             return Ok(());
         }
-        let mut sent = self.send()?;
+        let mut sent = self.send();
         let mut received = 0;
         if let Some(guest) = &mut guest {
             // The stack forgets what it holds soon after both sides have closed, so that is all taken.
             let has_ended = [State::CloseWait, State::LastAck, State::Closing, State::TimeWait]
                 .contains(&guest.state());
             while guest.can_recv() && (self.outbound.is_empty() || has_ended) {
-                self.take(guest, gate)?;
-                sent += self.send()?;
+                let taken = guest.recv(|bytes| {
+                    (
+                        bytes.len(),
+                        self.inspect(gate, |inspector, out, approve| {
+                            inspector.feed(bytes, out, approve)
+                        }),
+                    )
+                });
+                taken.map_err(io::Error::other)??;
+                sent += self.send();
             }
             if has_ended && !std::mem::replace(&mut self.guest_ended, true) {
                 guest.set_keep_alive(Some(PROBE.into()));
+                self.inspect(gate, |inspector, out, approve| inspector.finish(out, approve))?;
+                sent += self.send();
             }
             received = self.receive(guest)?;
         }
         if self.guest_ended && self.outbound.is_empty() && !std::mem::replace(&mut self.shut, true)
         {
-            self.host.shutdown(Shutdown::Write)?;
+            self.host_failed |= self.host.shutdown(Shutdown::Write).is_err();
         }
         if sent + received > 0
             && let Direction::Out(passage) = &mut self.direction
         {
             gate.carried(passage, sent, received);
         }
-        Ok(())
+        let is_drained = self.host_ended && guest.is_none_or(|guest| guest.send_queue() == 0);
+        if self.host_failed && is_drained {
+            Err(io::ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(())
+        }
     }
 
-    fn take(&mut self, guest: &mut Socket<'_>, gate: &mut Gate) -> io::Result<()> {
+    fn inspect(
+        &mut self,
+        gate: &mut Gate,
+        action: impl FnOnce(&mut Inspector, &mut Vec<u8>, &mut dyn FnMut(Claim) -> bool) -> bool,
+    ) -> io::Result<()> {
         let mut approve = |claim| match &mut self.direction {
             Direction::Out(passage) => gate.allows_claim(passage, claim),
             Direction::In(_) => true,
         };
-        match guest.recv(|bytes| {
-            (bytes.len(), self.inspector.feed(bytes, &mut self.outbound, &mut approve))
-        }) {
-            Ok(true) => Ok(()),
-            _ => Err(io::ErrorKind::PermissionDenied.into()),
-        }
+        action(&mut self.inspector, &mut self.outbound, &mut approve)
+            .then_some(())
+            .ok_or(io::ErrorKind::PermissionDenied.into())
     }
 
-    fn send(&mut self) -> io::Result<usize> {
+    fn send(&mut self) -> usize {
         let mut sent = 0;
-        while self.writable && sent < self.outbound.len() {
-            let count = ready(self.host.write(&self.outbound[sent..]))?;
-            self.writable = count.is_some();
-            sent += count.unwrap_or(0);
+        while self.writable && !self.host_failed && sent < self.outbound.len() {
+            match ready(self.host.write(&self.outbound[sent..])) {
+                Ok(Some(count)) => sent += count,
+                Ok(None) => self.writable = false,
+                Err(_) => (self.host_failed, self.readable) = (true, true),
+            }
         }
-        self.outbound.drain(..sent);
-        Ok(sent)
+        self.outbound.drain(..if self.host_failed { self.outbound.len() } else { sent });
+        sent
     }
 
     fn receive(&mut self, guest: &mut Socket<'_>) -> io::Result<usize> {
@@ -166,11 +188,14 @@ impl Connection {
                 let read = self.host.read(room);
                 (*read.as_ref().unwrap_or(&0), read)
             });
-            let count = ready(read.map_err(io::Error::other)?)?;
+            let count = ready(read.map_err(io::Error::other)?).unwrap_or_else(|_| {
+                self.host_failed = true;
+                Some(0)
+            });
             (self.readable, self.host_ended) = (count.is_some(), count == Some(0));
             received += count.unwrap_or(0);
         }
-        if self.host_ended {
+        if self.host_ended && !self.host_failed {
             guest.close();
         }
         Ok(received)

@@ -1,8 +1,9 @@
 //! Reaches a destination, directly or through the host's proxy, without blocking.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -20,7 +21,7 @@ use crate::{Watcher, ready};
 const PATIENCE: Duration = Duration::from_secs(130);
 /// The guest's own keep-alives end here, and a NAT on the way forgets a silent connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
-const PROXY_TTL: Duration = Duration::from_secs(30);
+const PROXY_TTL: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,22 +47,32 @@ struct Plan {
     proxy: Option<Relayed>,
 }
 
-/// The addresses of the proxy. Looking them up blocks, so they are kept a while.
+/// The addresses of the proxies. Only the first lookup of each blocks; later ones run beside the
+/// loop, and the last good answer stands meanwhile.
 #[derive(Default)]
-pub struct ProxyAddresses(Vec<(Proxy, Instant, Vec<SocketAddr>)>);
+pub struct ProxyAddresses(HashMap<String, (Instant, Known)>);
+
+type Known = Arc<Mutex<Vec<SocketAddr>>>;
 
 impl ProxyAddresses {
     fn of(&mut self, proxy: &Proxy) -> io::Result<Vec<SocketAddr>> {
-        self.0.retain(|(_, asked, _)| asked.elapsed() < PROXY_TTL);
-        if let Some((.., addresses)) = self.0.iter().find(|(known, ..)| known == proxy) {
-            return Ok(addresses.clone());
+        let look_up = |name: &str| name.to_socket_addrs().map(Vec::from_iter);
+        let name = format!("{proxy:?}");
+        let first = || (Instant::now(), Arc::new(Mutex::new(look_up(&name).unwrap_or_default())));
+        let (asked, known) = self.0.entry(name.clone()).or_insert_with(first);
+        let found = known.lock().map(|known| known.clone()).unwrap_or_default();
+        if asked.elapsed() > PROXY_TTL {
+            *asked = Instant::now();
+            let known = Arc::clone(known);
+            std::thread::Builder::new().spawn(move || {
+                if let (Ok(fresh), Ok(mut known)) = (look_up(&name), known.lock()) {
+                    *known = fresh;
+                }
+            })?;
         }
-        let found = format!("{proxy:?}").to_socket_addrs();
-        let found: Vec<_> = found
-            .map_err(|error| io::Error::other(format!("the proxy {proxy:?}: {error}")))?
-            .collect();
-        self.0.push((proxy.clone(), Instant::now(), found.clone()));
-        Ok(found)
+        Some(found)
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| io::Error::other(format!("the proxy {proxy:?} has no address")))
     }
 }
 

@@ -171,7 +171,7 @@ impl Connections {
                     Direction::Out(passage),
                     guest,
                     dial.stream,
-                    Inspector::new(relayed),
+                    Inspector::new(flow.remote.port(), relayed),
                 );
                 self.open.insert(token, connection);
             }

@@ -29,11 +29,17 @@ pub fn header<'a>(response: &'a Response, name: &str) -> &'a str {
     response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
+/// Where Docker keeps a registry's private CA.
+pub fn ca_directories(context: &Context, registry: &str) -> impl Iterator<Item = PathBuf> {
+    [PathBuf::from("/etc/docker"), context.dirs.home.join(".docker")]
+        .into_iter()
+        .map(move |top| top.join("certs.d").join(registry))
+}
+
 impl Client {
     pub fn new(context: &Context, registry: &str, base: &Url) -> Result<Client> {
         let mut roots = rustls_native_certs::load_native_certs().certs;
-        for top in [PathBuf::from("/etc/docker"), context.dirs.home.join(".docker")] {
-            let directory = top.join("certs.d").join(registry);
+        for directory in ca_directories(context, registry) {
             roots.extend(rustls_native_certs::load_certs_from_paths(None, Some(&directory)).certs);
         }
         let roots: Vec<_> =
@@ -136,7 +142,9 @@ impl Client {
         let failure = failure
             .action("check the network, or run with `--image host`, which needs no download");
         match error {
-            ureq::Error::Timeout(_) | ureq::Error::ConnectProxyFailed(_) => failure.into(),
+            // The first request: the network is down, and more waiting would not help.
+            ureq::Error::Timeout(_) if url.path().contains("/manifests/") => failure.into(),
+            ureq::Error::ConnectProxyFailed(_) => failure.into(),
             _ => Trouble::Passing(failure, Duration::ZERO),
         }
     }

@@ -13,6 +13,7 @@ use brig_plan::image::{DOCKER_HUB, Digest, Remote, Version};
 use brig_plan::{Attempt, Context, Failure, Result};
 use url::Url;
 
+pub use self::http::ca_directories;
 use self::http::{Client, Response, header};
 use self::login::Login;
 use crate::download::{Trouble, with_retries};
@@ -144,6 +145,11 @@ impl Registry {
                     .action("check its name and tag")
                     .into()
             }
+            416 => Failure::general(format!(
+                "the image is corrupt: {registry} has only part of {what}"
+            ))
+            .action("the image must be pushed anew")
+            .into(),
             429 => {
                 let wait =
                     Duration::from_secs(header(&response, "Retry-After").parse().unwrap_or(0));
