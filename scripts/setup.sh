@@ -28,9 +28,9 @@ install_packages() {
 
 install_runtime() {
     local qemu=qemu-system-x86 node=()
-    [[ $(uname -m) != aarch64 ]] || qemu=qemu-system-arm
+    [[ $(uname -m) != aarch64 ]] || qemu='qemu-system-arm'
     command -v npm >/dev/null || node=(nodejs npm)
-    install_packages "$qemu" e2fsprogs squashfs-tools kmod gcc libc6-dev ca-certificates git python3 "${node[@]}" "$@"
+    install_packages "$qemu" e2fsprogs squashfs-tools kmod gcc libc6-dev ca-certificates git "${node[@]}" "$@"
 }
 
 open_assets() {
@@ -75,7 +75,7 @@ fetch_cosign() {
 
 # A real Debian, as debian.tar and as the OCI layout debian:base.
 make_debian_image() {
-    local image=$BRIG_TEST_ASSETS/debian
+    local image="$BRIG_TEST_ASSETS/debian"
     open_assets
     [[ ! -d $image ]] || return 0
     say "Making a Debian image at $image"

@@ -18,6 +18,7 @@ use crate::grammar::{Line, flags};
 const SPINNER_DELAY: Duration = Duration::from_millis(400);
 
 static QUIET: AtomicBool = AtomicBool::new(false);
+static UNATTENDED: AtomicBool = AtomicBool::new(false);
 static WARNED: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
 static SPINNER: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
@@ -27,6 +28,12 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub fn set_quiet(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
+}
+
+/// From here on nothing is asked and no progress is shown, even on a terminal.
+pub fn set_unattended() {
+    UNATTENDED.store(true, Ordering::Relaxed);
+    set_quiet(true);
 }
 
 /// Says whether anyone is still reading. A reader that has left is no failure.
@@ -105,7 +112,7 @@ pub fn warn(notice: &Notice) {
 
 /// Returns nothing when there is no terminal to ask on.
 pub fn confirm(question: &str) -> Option<bool> {
-    io::stdin().is_terminal().then(|| {
+    (io::stdin().is_terminal() && !UNATTENDED.load(Ordering::Relaxed)).then(|| {
         let spinner = locked(&SPINNER).clone();
         let ask = || {
             let _ = write!(io::stderr(), "brig: {} [y/N] ", text::printable(question));

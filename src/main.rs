@@ -3,6 +3,7 @@
 
 mod completion;
 mod console;
+mod daemon;
 mod editor;
 mod envelope;
 mod grammar;
@@ -33,12 +34,11 @@ fn main() -> ExitCode {
 }
 
 fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
-    let context = || {
-        let cwd = std::env::current_dir().unwrap_or_default();
-        Context::new(std::env::vars_os(), cwd, Box::new(|notice| console::warn(&notice)))
-    };
+    let context = || Context::of_process(Box::new(|notice| console::warn(&notice)));
     if words.first().is_some_and(|word| word == completion::VERB) {
         return completion::answer(&context()?, &words[1..]);
+    } else if words.first().is_some_and(|word| word == daemon::ROLE) {
+        return daemon::run(&context()?, &words[1..]);
     }
     let parsed = line.read(words);
     console::set_quiet(line.is_quiet());

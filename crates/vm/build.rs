@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["../guest", "../protocol", "../../Cargo.lock"] {
+    for input in ["../archive", "../guest", "../protocol", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
     if env::var("CARGO_CFG_TARGET_OS")? != "linux" {

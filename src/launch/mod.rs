@@ -7,16 +7,16 @@ use std::fs::File;
 use brig_home::GitAccess;
 use brig_plan::image::Source;
 use brig_plan::record::{self, Discarded, Record};
+use brig_plan::resolve::Request;
 use brig_plan::secret::Secret;
 use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Notice, Plan, Result, files};
-use brig_runtime::{Exec, Progress, Runtime, State};
+use brig_runtime::{Exec, Exit, Progress, Runtime, State};
 
 pub use self::credentials::{Delivered, Login, Named};
 use crate::console::{self, Spinner};
 use crate::envelope;
-use crate::grammar::{Line, flags};
-use crate::target::{self, Target};
+use crate::target::Target;
 
 pub fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result<File> {
     record::lock(context, sandbox, || {
@@ -29,11 +29,12 @@ pub fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result
 pub fn bring_up<'a>(
     context: &'a Context,
     session: &Session,
-    line: &Line,
+    request: &Request,
+    verbose: bool,
 ) -> Result<(Target<'a>, Exec)> {
-    let (request, spinner) = (target::request(line)?, Spinner);
+    let spinner = Spinner;
     let _lock = lock(context, &session.sandbox, &spinner)?;
-    let target = Target::resolve(context, session, &request)?;
+    let target = Target::resolve(context, session, request)?;
     let (plan, runtime) = (&target.plan, target.choice.runtime()?);
     runtime.check_usable()?;
     if plan.project_refused.is_none() {
@@ -50,7 +51,7 @@ pub fn bring_up<'a>(
     plan.refused.clone().map_or(Ok(()), Err)?;
     delivered.check_deliverable()?;
     let git = GitAccess::resolve(context, plan)?;
-    if line.has(&flags::VERBOSE) {
+    if verbose {
         console::aside(&envelope::render(plan, &delivered));
     }
 
@@ -85,6 +86,23 @@ pub fn bring_up<'a>(
     }
     let exec = environment(context, plan, delivered, &git);
     Ok((target, exec))
+}
+
+/// As [`bring_up`], with its secret files delivered and no command started.
+pub fn detached(
+    context: &Context,
+    session: &Session,
+    request: &Request,
+    verbose: bool,
+) -> Result<Plan> {
+    let (target, delivery) = bring_up(context, session, request, verbose)?;
+    if !target.plan.profile.files.is_empty()
+        && let Exit::NotStarted { cause, .. } =
+            target.choice.runtime()?.exec(&target.plan, delivery)?
+    {
+        return Err(Failure::general(cause));
+    }
+    Ok(target.plan)
 }
 
 /// Has an existing sandbox running, for a verb that starts no command in it and opens no secret.

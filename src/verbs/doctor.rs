@@ -129,10 +129,7 @@ fn secrets(context: &Context) -> Check {
 }
 
 fn daemon(context: &Context, build: &Build) -> Check {
-    let socket = context
-        .path("XDG_RUNTIME_DIR")
-        .unwrap_or_else(|| context.dirs.home.join(".brig"))
-        .join("brigd.sock");
+    let socket = crate::daemon::default_socket(context);
     let (Ok(metadata), path) = (socket.metadata(), socket.display()) else {
         return Check::skipped("brigd", "not running; it is optional");
     };

@@ -87,13 +87,7 @@ fn named_session(context: &Context, line: &Line) -> Result<Session> {
 }
 
 fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str) -> Result<u8> {
-    let (target, delivery) = launch::bring_up(context, session, line)?;
-    if !target.plan.profile.files.is_empty()
-        && let Exit::NotStarted { cause, .. } =
-            target.choice.runtime()?.exec(&target.plan, delivery)?
-    {
-        return Err(Failure::general(cause));
-    }
+    launch::detached(context, session, &target::request(line)?, line.has(&flags::VERBOSE))?;
     match line.has(&flags::JSON) {
         true => report(line, Outcome { stage, ..Outcome::default() })?,
         false => console::print(&session.sandbox)?,
@@ -102,7 +96,8 @@ fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str
 }
 
 fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> Result<u8> {
-    let (target, delivery) = launch::bring_up(context, session, line)?;
+    let (target, delivery) =
+        launch::bring_up(context, session, &target::request(line)?, line.has(&flags::VERBOSE))?;
     let is_agent =
         command.argv.first().and_then(|name| name.to_str()) == session.profile().binary.as_deref();
     let exec = Exec { argv: command.argv, fallback: command.fallback, ..delivery };

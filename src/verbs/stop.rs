@@ -13,10 +13,14 @@ use crate::{launch, target};
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let (session, _, choice) = existing(context, line, &target::request(line)?)?;
+    halt(context, &session, &choice).map(|()| 0)
+}
+
+pub fn halt(context: &Context, session: &Session, choice: &Choice<'_>) -> Result<()> {
     let (runtime, spinner) = (choice.runtime()?, Spinner);
     let _lock = launch::lock(context, &session.sandbox, &spinner)?;
     spinner.stage(&format!("stopping {}", session.sandbox));
-    runtime.stop(&session.sandbox).map(|()| 0)
+    runtime.stop(&session.sandbox)
 }
 
 /// The session of a verb that boots nothing. A record that cannot be read stops a run, but must
@@ -27,6 +31,15 @@ pub fn existing<'a>(
     request: &Request,
 ) -> Result<(Session, Option<Record>, Choice<'a>)> {
     let session = target::session(context, line)?;
+    let (record, choice) = owned(context, &session, request)?;
+    Ok((session, record, choice))
+}
+
+pub fn owned<'a>(
+    context: &'a Context,
+    session: &Session,
+    request: &Request,
+) -> Result<(Option<Record>, Choice<'a>)> {
     let record = match session.record(context) {
         Ok(record) => {
             check_published(session.profile(), request, &record.clone().unwrap_or_default())?;
@@ -40,11 +53,11 @@ pub fn existing<'a>(
     if let Some(owner) =
         record.as_ref().map(Record::reference).filter(|r| *r != session.reference())
     {
-        let failure = Failure::not_found(format!("no sandbox for {}", line.operand(0)));
+        let failure = Failure::not_found(format!("no sandbox for {}", session.reference()));
         return Err(failure.note(format!("{} belongs to {owner}", session.sandbox)));
     }
     let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
-    Ok((session, record, choice))
+    Ok((record, choice))
 }
 
 pub fn no_sandbox(reference: &str) -> Failure {

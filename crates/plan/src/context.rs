@@ -47,6 +47,10 @@ impl Context {
         Ok(context)
     }
 
+    pub fn of_process(warnings: Box<dyn Fn(Notice) + Send + Sync>) -> Result<Context> {
+        Context::new(std::env::vars_os(), std::env::current_dir().unwrap_or_default(), warnings)
+    }
+
     fn find_dirs(&self) -> Result<Dirs> {
         let home = self.raw("HOME").map(PathBuf::from).or_else(std::env::home_dir);
         let home = home.filter(|home| home.is_absolute()).ok_or_else(|| {

@@ -162,7 +162,7 @@ impl Client {
     pub fn launch(&self, machine: &Machine) -> Result<()> {
         let start = || -> io::Result<Result<(), String>> {
             let (ours, theirs) = UnixStream::pair()?;
-            let mut command = process::helper(process::SUPERVISOR)?;
+            let mut command = process::helper(process::SUPERVISOR);
             command
                 .arg(&machine.boot.hostname)
                 .stdin(OwnedFd::from(theirs))
@@ -175,6 +175,9 @@ impl Client {
                 .unwrap_or_else(|_| Err("its supervisor was killed".to_owned()));
             if outcome.is_err() {
                 supervisor.wait()?;
+            } else {
+                // brigd outlives it, and would gather zombies.
+                std::thread::spawn(move || supervisor.wait());
             }
             Ok(outcome)
         };

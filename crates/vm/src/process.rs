@@ -22,6 +22,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         GATEWAY => gateway,
         _ => return None,
     };
+    let _ = rustix::thread::set_name(c"brig");
     Some(match run() {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             eprintln!("{}: {error}", role.trim_start_matches('_'));
@@ -41,11 +42,11 @@ fn gateway() -> io::Result<()> {
     brig_gateway::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
-/// This program again, in `role`.
-pub fn helper(role: &str) -> io::Result<Command> {
-    let mut command = bare(&std::env::current_exe()?);
-    command.arg(role);
-    Ok(command)
+/// This very program again, in `role`, even if an upgrade has replaced its file.
+pub fn helper(role: &str) -> Command {
+    let mut command = bare("/proc/self/exe".as_ref());
+    command.arg0("brig").arg(role);
+    command
 }
 
 /// A long-lived process keeps neither the user's variables, which hold tokens, nor their directory.

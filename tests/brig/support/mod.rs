@@ -151,7 +151,13 @@ impl World {
         world.mkdir("");
         // Away from the checkout, which the test's user may not be able to reach.
         let bin = world.mkdir(world.top.join("bin"));
-        finish(Command::new("install").arg(env!("CARGO_BIN_EXE_brig")).arg(&bin), b"").ok();
+        finish(
+            Command::new("install")
+                .args([env!("CARGO_BIN_EXE_brig"), env!("CARGO_BIN_EXE_brigd")])
+                .arg(&bin),
+            b"",
+        )
+        .ok();
         world.set("HOME", &world.home.display().to_string());
         world.set("TMPDIR", &world.top.display().to_string());
         world.set("PATH", &format!("{}:/usr/bin:/bin", bin.display()));

@@ -2,6 +2,7 @@
 
 mod agents;
 mod credentials;
+mod daemon;
 mod faults;
 mod files;
 mod images;

@@ -114,7 +114,7 @@ impl Parts {
         let listener = listen(&machine.directory, SHARES_SOCKET)?;
         let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
         std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
-        let mut command = process::helper(process::FILE_SERVER)?;
+        let mut command = process::helper(process::FILE_SERVER);
         command
             .stdin(Stdio::piped())
             .stdout(OwnedFd::from(listener))
@@ -134,7 +134,7 @@ impl Parts {
     ) -> io::Result<UnixStream> {
         let ((mut control, their_control), (link, their_link)) =
             (UnixStream::pair()?, UnixStream::pair()?);
-        let mut command = process::helper(process::GATEWAY)?;
+        let mut command = process::helper(process::GATEWAY);
         // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
         command.env("MALLOC_MMAP_THRESHOLD_", "200000");
         command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
