@@ -18,6 +18,7 @@ use crate::grammar::{Line, flags};
 const SPINNER_DELAY: Duration = Duration::from_millis(400);
 
 static QUIET: AtomicBool = AtomicBool::new(false);
+static VERBOSE: AtomicBool = AtomicBool::new(false);
 static UNATTENDED: AtomicBool = AtomicBool::new(false);
 static WARNED: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
 static SPINNER: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -28,6 +29,10 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub fn set_quiet(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
+}
+
+pub fn set_verbose(verbose: bool) {
+    VERBOSE.store(verbose, Ordering::Relaxed);
 }
 
 /// From here on nothing is asked and no progress is shown, even on a terminal.
@@ -166,6 +171,12 @@ impl Progress for Spinner {
 
     fn confirm(&self, question: &str) -> Option<bool> {
         confirm(question)
+    }
+
+    fn detail(&self, text: &str) {
+        if VERBOSE.load(Ordering::Relaxed) {
+            aside(text);
+        }
     }
 
     fn remark(&self, notice: Notice) {

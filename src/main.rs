@@ -7,6 +7,7 @@ mod daemon;
 mod editor;
 mod envelope;
 mod grammar;
+mod inventory;
 mod launch;
 mod runtimes;
 mod target;
@@ -22,7 +23,11 @@ use crate::grammar::Line;
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     #[cfg(target_os = "linux")]
-    if let Some(code) = words.first().and_then(|role| brig_vm::run_helper(role.to_str()?)) {
+    if let Some(code) = words
+        .first()
+        .and_then(|role| role.to_str())
+        .and_then(|role| brig_vm::run_helper(role).or_else(|| brig_firewall::run_helper(role)))
+    {
         return code;
     }
     let mut line = Line::default();
@@ -42,6 +47,7 @@ fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
     }
     let parsed = line.read(words);
     console::set_quiet(line.is_quiet());
+    console::set_verbose(line.has(&grammar::flags::VERBOSE));
     line.notices.iter().for_each(console::warn);
     parsed?;
     match line.verb {

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
+use brig_outside::{DOCKER, HULL, NERDCTL, Outside};
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::profile::Profile;
 use brig_plan::record::Record;
 use brig_plan::resolve::Ground;
-use brig_plan::{Context, Failure, Result};
+use brig_plan::{Context, Failure, Notice, Result};
 use brig_runtime::Runtime;
 
 const BUILTIN: &str = "builtin";
-const KINDS: [&str; 4] = [BUILTIN, "hull", "nerdctl", "docker"];
+const KINDS: [&str; 4] = [BUILTIN, HULL, NERDCTL, DOCKER];
 const URUNC_SHIM: &str = "containerd-shim-urunc-v2";
 
 /// The runtime, or why there is none. Reports go on without one; verbs that act need it.
@@ -32,26 +33,33 @@ impl<'a> Choice<'a> {
             ))
             .action("correct it, or unset it"));
         }
-        let program = named_program(context, profile)?;
-        let outside = if cfg!(target_os = "macos") { "hull" } else { "nerdctl" };
-        let (wanted, why) = match (named, &program) {
-            (Some(kind), _) => (kind, "BRIG_RUNTIME names it".to_owned()),
-            (None, Some((setting, _))) => (outside.into(), format!("{setting} is set")),
-            _ if cfg!(target_os = "macos") => (outside.into(), "this is macOS".into()),
-            _ if context.which(URUNC_SHIM).and_then(|_| context.which("nerdctl")).is_some() => {
-                (outside.into(), "nerdctl and the urunc shim are on PATH".into())
+        let mut program = named_program(context, profile)?;
+        let outside = if cfg!(target_os = "macos") { HULL } else { NERDCTL };
+        let is_set_up = || context.which(URUNC_SHIM).and_then(|_| context.which(NERDCTL)).is_some();
+        let (mut kind, mut why) = match named {
+            Some(kind) => (kind, "BRIG_RUNTIME names it"),
+            None if program.is_some() || cfg!(target_os = "macos") || is_set_up() => {
+                (outside.into(), "this is macOS")
             }
-            _ => (BUILTIN.into(), String::new()),
+            None => (BUILTIN.into(), ""),
         };
-        Ok(Choice(
-            match record
-                .map(|record| &record.runtime)
-                .filter(|kind| !kind.is_empty() && **kind != wanted)
-            {
-                Some(kind) => construct(context, kind, None, "the sandbox was made with it"),
-                None => construct(context, &wanted, program.map(|(_, path)| path), &why),
-            },
-        ))
+        let recorded = record.map(|record| &record.runtime).filter(|kind| !kind.is_empty());
+        let is_docker = match &program {
+            Some(path) => path.file_name().is_some_and(|name| name == DOCKER),
+            None => kind == NERDCTL && recorded.is_none() && falls_back_to_docker(context),
+        };
+        if is_docker && kind == NERDCTL {
+            kind = DOCKER.into();
+        }
+        if let Some(other) = recorded.filter(|recorded| **recorded != kind) {
+            (kind, why, program) = (other.clone(), "the sandbox was made with it", None);
+        }
+        Ok(Choice(construct(context, &kind, program, profile).ok_or_else(|| {
+            Failure::runtime(format!(
+                "the {kind} runtime is not installed, and is chosen because {why}"
+            ))
+            .action(format!("put {kind} on PATH, or name it with BRIG_RUNTIME_BIN"))
+        })))
     }
 
     pub fn runtime(&self) -> Result<&dyn Runtime> {
@@ -67,42 +75,50 @@ impl<'a> Choice<'a> {
             runtime: self.info(),
             isolation: "unknown (no runtime)".into(),
             capabilities: None,
-            running: None,
+            is_running: false,
+            booted: None,
         };
         self.runtime().map_or_else(|_| Ok(absent()), |runtime| runtime.ground(sandbox))
     }
+}
+
+fn falls_back_to_docker(context: &Context) -> bool {
+    let falls_back = context.which(NERDCTL).is_none() && context.which(DOCKER).is_some();
+    if falls_back {
+        context.warn(Notice::new("nerdctl is not on PATH, so docker is used"));
+    }
+    falls_back
 }
 
 fn construct<'a>(
     context: &'a Context,
     kind: &str,
     program: Option<PathBuf>,
-    why: &str,
-) -> Result<Box<dyn Runtime + 'a>> {
+    profile: Option<&Profile>,
+) -> Option<Box<dyn Runtime + 'a>> {
     match kind {
         #[cfg(target_os = "linux")]
-        BUILTIN => Ok(Box::new(brig_vm::Builtin::new(context, program))),
-        _ => Err(Failure::runtime(format!(
-            "this build cannot drive the {kind} runtime, which is chosen because {why}"
-        ))
-        .action("on Linux, set BRIG_RUNTIME=builtin, with no BRIG_RUNTIME_BIN or runtimeBin")),
+        BUILTIN => Some(Box::new(brig_vm::Builtin::new(context, program))),
+        HULL | NERDCTL | DOCKER => Some(Box::new(Outside::new(
+            context,
+            kind,
+            program.or_else(|| context.which(kind))?,
+            profile,
+        ))),
+        _ => None,
     }
 }
 
-/// The setting that names the runtime's program, and that program.
-fn named_program(
-    context: &Context,
-    profile: Option<&Profile>,
-) -> Result<Option<(String, PathBuf)>> {
-    let (setting, value, path) = match (
-        context.var("BRIG_RUNTIME_BIN"),
-        profile.and_then(|p| Some((p, p.runtime_bin.clone()?))),
-    ) {
-        (Some(name), _) if !name.contains('/') => {
-            ("BRIG_RUNTIME_BIN".to_owned(), name.clone(), context.which(&name))
-        }
-        (Some(path), _) => {
-            ("BRIG_RUNTIME_BIN".to_owned(), path.clone(), Some(context.cwd.join(path)))
+fn named_program(context: &Context, profile: Option<&Profile>) -> Result<Option<PathBuf>> {
+    let of_profile = profile.and_then(|profile| Some((profile, profile.runtime_bin.clone()?)));
+    let (setting, value, path) = match (context.var("BRIG_RUNTIME_BIN"), of_profile) {
+        (Some(name), _) => {
+            let path = if name.contains('/') {
+                Some(context.cwd.join(&name))
+            } else {
+                context.which(&name)
+            };
+            ("BRIG_RUNTIME_BIN".to_owned(), name, path)
         }
         (None, Some((profile, path))) => {
             let full = context.cwd.join(context.expand_home(&path));
@@ -113,7 +129,7 @@ fn named_program(
     match path.filter(|path| {
         path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
     }) {
-        Some(path) => Ok(Some((setting, path))),
+        Some(path) => Ok(Some(path)),
         None => Err(Failure::runtime(format!(
             "{setting} names {value}, which is not an executable file"
         ))

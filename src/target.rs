@@ -1,5 +1,6 @@
 //! The session that a run line names, and what the line asks of it.
 
+use brig_plan::capabilities::Capabilities;
 use brig_plan::credentials::Stored;
 use brig_plan::image::Source;
 use brig_plan::plan::Posture;
@@ -25,6 +26,7 @@ pub fn session(context: &Context, line: &Line) -> Result<Session> {
 pub struct Target<'a> {
     pub record: Option<Record>,
     pub choice: Choice<'a>,
+    pub capabilities: Capabilities,
     pub vault: Vault<'a>,
     pub plan: Plan,
 }
@@ -54,6 +56,7 @@ impl<'a> Target<'a> {
         }
         let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
         let ground = choice.ground(&session.sandbox)?;
+        let capabilities = ground.capabilities.clone().unwrap_or_default();
         let vault = Vault::new(context);
         let mut listed = |name: &str| match vault
             .store()
@@ -75,7 +78,7 @@ impl<'a> Target<'a> {
             &mut listed,
             &has_host_usr,
         )?;
-        Ok(Target { record, choice, vault, plan })
+        Ok(Target { record, choice, capabilities, vault, plan })
     }
 }
 

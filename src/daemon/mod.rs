@@ -133,8 +133,7 @@ fn is_ours(client: &UnixStream) -> io::Result<bool> {
     Ok(rustix::net::sockopt::socket_peercred(client)?.uid == rustix::process::geteuid())
 }
 
-/// What cannot be checked is refused.
-#[cfg(not(target_os = "linux"))]
-fn is_ours(_: &UnixStream) -> io::Result<bool> {
-    Ok(false)
+#[cfg(target_os = "macos")]
+fn is_ours(client: &UnixStream) -> io::Result<bool> {
+    Ok(nix::unistd::getpeereid(client)?.0 == nix::unistd::geteuid())
 }

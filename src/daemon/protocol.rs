@@ -119,8 +119,7 @@ impl Inventory {
         let mut response = Response::success();
         match &*request.op {
             "ensure" => {
-                let record =
-                    launch::detached(context, &session()?, &Default::default(), false)?.record;
+                let record = launch::detached(context, &session()?, &Default::default())?.record;
                 response.sessions.push(listed(context, &record));
                 self.records().insert(record.sandbox.clone(), record);
             }
@@ -161,7 +160,8 @@ impl Inventory {
 }
 
 fn listed(context: &Context, record: &Record) -> Listed {
-    let state = Choice::make(context, None, Some(record))
+    let agent = Catalog::load_quietly(context).find(&record.agent).ok();
+    let state = Choice::make(context, agent.as_ref().map(|agent| &agent.profile), Some(record))
         .and_then(|choice| choice.runtime()?.state(&record.sandbox));
     Listed {
         agent: record.agent.clone(),

@@ -5,6 +5,7 @@ mod credentials;
 use std::fs::File;
 
 use brig_home::GitAccess;
+use brig_plan::failure::Kind;
 use brig_plan::image::Source;
 use brig_plan::record::{self, Discarded, Record};
 use brig_plan::resolve::Request;
@@ -30,7 +31,6 @@ pub fn bring_up<'a>(
     context: &'a Context,
     session: &Session,
     request: &Request,
-    verbose: bool,
 ) -> Result<(Target<'a>, Exec)> {
     let spinner = Spinner;
     let _lock = lock(context, &session.sandbox, &spinner)?;
@@ -51,16 +51,18 @@ pub fn bring_up<'a>(
     plan.refused.clone().map_or(Ok(()), Err)?;
     delivered.check_deliverable()?;
     let git = GitAccess::resolve(context, plan)?;
-    if verbose {
-        console::aside(&envelope::render(plan, &delivered));
-    }
+    spinner.detail(&envelope::render(plan, &delivered));
+    runtime.probe(plan)?;
+    let exec = environment(context, plan, delivered, &git);
 
     let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
     let mut state = runtime.state(&plan.sandbox)?;
     let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
     let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
-    if let Some(old) = old_image.filter(|_| state != State::Absent) {
+    if let Some(old) =
+        old_image.filter(|_| state != State::Absent && target.capabilities.keeps_root)
+    {
         confirm_new_image(plan, old)?;
         runtime.fetch_image(plan, &spinner)?;
         runtime.stop(&plan.sandbox)?;
@@ -72,7 +74,7 @@ pub fn bring_up<'a>(
     }
     let made_home = plan.record.ephemeral && !plan.home.host.exists();
     let started = brig_home::prepare(context, plan, &git)
-        .and_then(|()| start(context, runtime, plan, before, state, &spinner));
+        .and_then(|()| start(context, runtime, plan, &exec.env, before, state, &spinner));
     if let Err(failure) = started {
         if state == State::Absent {
             let _ = runtime.remove(&plan.sandbox);
@@ -84,18 +86,12 @@ pub fn bring_up<'a>(
             .map_or_else(|| record::forget(context, &plan.sandbox), |stored| stored.save(context));
         return Err(failure);
     }
-    let exec = environment(context, plan, delivered, &git);
     Ok((target, exec))
 }
 
 /// As [`bring_up`], with its secret files delivered and no command started.
-pub fn detached(
-    context: &Context,
-    session: &Session,
-    request: &Request,
-    verbose: bool,
-) -> Result<Plan> {
-    let (target, delivery) = bring_up(context, session, request, verbose)?;
+pub fn detached(context: &Context, session: &Session, request: &Request) -> Result<Plan> {
+    let (target, delivery) = bring_up(context, session, request)?;
     if !target.plan.profile.files.is_empty()
         && let Exit::NotStarted { cause, .. } =
             target.choice.runtime()?.exec(&target.plan, delivery)?
@@ -113,11 +109,13 @@ pub fn as_it_was(
     runtime: &dyn Runtime,
     progress: &dyn Progress,
 ) -> Result<Plan> {
-    let plan = Target::as_recorded(context, session)?.plan;
-    if runtime.state(&plan.sandbox)? != State::Running {
+    let Target { plan, capabilities, .. } = Target::as_recorded(context, session)?;
+    if !capabilities.keeps_root {
+        return Err(capabilities.cannot(Kind::Unenforceable, "keep a sandbox's root"));
+    } else if runtime.state(&plan.sandbox)? != State::Running {
         plan.refused.clone().map_or(Ok(()), Err)?;
         brig_home::prepare(context, &plan, &GitAccess::default())?;
-        runtime.boot(&plan, progress)?;
+        runtime.boot(&plan, &[], progress)?;
     }
     Ok(plan)
 }
@@ -126,6 +124,7 @@ fn start(
     context: &Context,
     runtime: &dyn Runtime,
     plan: &Plan,
+    env: &[(String, Secret)],
     before: Option<&Record>,
     state: State,
     progress: &dyn Progress,
@@ -142,7 +141,7 @@ fn start(
         runtime.stop(&plan.sandbox)?;
     }
     save()?;
-    runtime.boot(plan, progress)
+    runtime.boot(plan, env, progress)
 }
 
 fn confirm_new_image(plan: &Plan, old: &str) -> Result<()> {

@@ -1,12 +1,14 @@
 //! `brig logs`.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use brig_plan::plan::Posture;
 use brig_plan::{Attempt, Context, Failure, Result, files, policy, text};
-use brig_runtime::{Log, State};
+use brig_runtime::{Log, LogSource, Runtime, State};
 
 use super::stop;
 use crate::console;
@@ -22,11 +24,51 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let tail: i64 = tail
         .parse()
         .map_err(|_| Failure::usage(format!("--tail takes a whole number, not {tail:?}")))?;
-    let (choice, sandbox, log) = choose(context, line)?;
+    let tail = usize::try_from(tail).ok();
+    let (choice, sandbox, log) = choose(context, line, tail)?;
     let runtime = choice.runtime()?;
-    let path = runtime.log_path(sandbox.as_deref().unwrap_or_default(), log);
+    match runtime.log(sandbox.as_deref().unwrap_or_default(), log)? {
+        LogSource::File(path) => print_file(line, runtime, sandbox, &path, tail),
+        LogSource::Program(command) => relay(line, *command),
+    }
+}
+
+fn relay(line: &Line, mut command: Command) -> Result<u8> {
+    let what = format!("run {}", command.get_program().display());
+    let (reader, writer) = io::pipe().or_cannot(&what)?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone().or_cannot(&what)?).stderr(writer);
+    let (mut child, mut reader) = (command.spawn().or_cannot(&what)?, BufReader::new(reader));
+    drop(command);
+    loop {
+        let mut piece = Vec::new();
+        if reader.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut piece).or_cannot(&what)?
+            == 0
+        {
+            let status = child.wait().or_cannot(&what)?;
+            return status.success().then_some(0).ok_or(status).or_cannot("read the log");
+        } else if !print(line, piece)? {
+            return child.kill().and_then(|()| child.wait()).map(|_| 0).or_cannot(&what);
+        }
+    }
+}
+
+/// Says whether anyone is still reading.
+fn print(line: &Line, bytes: Vec<u8>) -> Result<bool> {
+    match line.has(&flags::RAW) {
+        true => console::write(&bytes),
+        false => console::write(text::printable(&String::from_utf8_lossy(&bytes)).as_bytes()),
+    }
+}
+
+fn print_file(
+    line: &Line,
+    runtime: &dyn Runtime,
+    sandbox: Option<String>,
+    path: &Path,
+    mut tail: Option<usize>,
+) -> Result<u8> {
     let reading = format!("read {}", path.display());
-    let file = files::optional(File::open(&path)).or_cannot(&reading)?;
+    let file = files::optional(File::open(path)).or_cannot(&reading)?;
     let mut file = file.ok_or_else(|| match sandbox {
         Some(_) => Failure::not_found(format!("{} has no such log", line.operand(0)))
             .note("an offline sandbox has no gateway"),
@@ -34,7 +76,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
             .action("name one: brig logs --gateway <ref>"),
     })?;
 
-    let (mut pending, mut tail) = (Vec::new(), usize::try_from(tail).ok());
+    let mut pending = Vec::new();
     loop {
         // Asked before the read, so that the last lines of a sandbox that stops are not missed.
         let goes_on = line.has(&flags::FOLLOW)
@@ -53,11 +95,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         // Whole lines only: an escape sequence cut in two would not be recognised.
         let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
         let end = if goes_on && pending.len() - whole < MAX_LINE { whole } else { pending.len() };
-        let mut lines: Vec<u8> = pending.drain(..end).collect();
-        if !line.has(&flags::RAW) {
-            lines = text::printable(&String::from_utf8_lossy(&lines)).into_bytes();
-        }
-        if !console::write(&lines)? || !goes_on {
+        if !print(line, pending.drain(..end).collect())? || !goes_on {
             return Ok(0);
         }
         std::thread::sleep(POLL);
@@ -65,12 +103,16 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 }
 
 /// The shared network's log is no one sandbox's.
-fn choose<'a>(context: &'a Context, line: &Line) -> Result<(Choice<'a>, Option<String>, Log)> {
+fn choose<'a>(
+    context: &'a Context,
+    line: &Line,
+    tail: Option<usize>,
+) -> Result<(Choice<'a>, Option<String>, Log)> {
     let log = match (line.operands.first(), line.has(&flags::GATEWAY)) {
         (None, false) => return Err(line.missing_subject()),
         (None, true) => return Ok((Choice::make(context, None, None)?, None, Log::SharedGateway)),
         (_, true) => Log::Gateway,
-        (_, false) => Log::Console,
+        (_, false) => Log::Console { follow: line.has(&flags::FOLLOW), tail },
     };
     let (session, record, choice) = stop::existing(context, line, &Default::default())?;
     let is_open = || {

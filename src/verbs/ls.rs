@@ -5,34 +5,54 @@ use std::path::PathBuf;
 use brig_plan::json::is_default;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::profile::Catalog;
-use brig_plan::record::{self, Record};
-use brig_plan::{Context, Notice, Result};
-use brig_runtime::State;
+use brig_plan::record::Record;
+use brig_plan::{Context, Failure, Result};
 use serde::Serialize;
 
 use crate::console;
 use crate::grammar::{Line, flags};
+use crate::inventory::{Entry, Inventory};
 use crate::runtimes::Choice;
 
 #[derive(Serialize)]
 pub struct Listed {
     #[serde(rename = "ref", skip_serializing_if = "is_default")]
-    pub reference: Option<String>,
+    reference: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub agent: Option<String>,
+    agent: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     label: Option<String>,
-    pub sandbox: String,
-    state: &'static str,
+    sandbox: String,
+    state: String,
     #[serde(skip_serializing_if = "is_default")]
     workspace: Option<PathBuf>,
-    #[serde(skip)]
-    pub record: Option<Record>,
 }
 
 impl Listed {
+    pub fn all(inventory: &Inventory<'_>, catalog: &Catalog) -> Vec<Listed> {
+        let agents = catalog.names();
+        let listed = |Entry { sandbox, state, record, .. }: &Entry<'_>| {
+            let reference = record
+                .as_ref()
+                .map(Record::reference)
+                .filter(|r| agents.contains(&r.agent.as_str()));
+            Listed {
+                reference: reference.as_ref().map(ToString::to_string),
+                agent: reference.as_ref().map(|reference| reference.agent.clone()),
+                label: reference.and_then(|reference| reference.label),
+                sandbox: sandbox.clone(),
+                state: state.clone(),
+                workspace: record
+                    .as_ref()
+                    .map(|record| record.home.clone())
+                    .filter(|home| home.is_absolute()),
+            }
+        };
+        inventory.entries.iter().map(listed).collect()
+    }
+
     pub fn cells(&self) -> Vec<String> {
-        vec![self.reference.clone().unwrap_or("-".into()), self.sandbox.clone(), self.state.into()]
+        vec![self.reference.clone().unwrap_or("-".into()), self.sandbox.clone(), self.state.clone()]
     }
 }
 
@@ -44,7 +64,10 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
 
     let runtime = Choice::make(context, None, None)?.info();
-    let sandboxes = list(context, &Catalog::load(context))?;
+    let catalog = Catalog::load(context);
+    let inventory = Inventory::take(context, &catalog)?;
+    inventory.missing.iter().for_each(|entry| super::rm::forget_if_lost(context, entry));
+    let sandboxes = Listed::all(&inventory, &catalog);
     if line.has(&flags::JSON) {
         console::print_report("SandboxList", SandboxList { runtime, sandboxes })?;
     } else if line.has(&flags::REFS_ONLY) {
@@ -56,46 +79,18 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
                 listed.workspace.as_ref().map_or("-".into(), |home| home.display().to_string());
             [listed.cells(), vec![home]].concat()
         }));
-        let none = if sandboxes.is_empty() {
+        let none = if sandboxes.is_empty() && inventory.failures.is_empty() {
             "(none -- `brig run claude <project>` starts one)"
         } else {
             ""
         };
         console::print(console::table(&rows, " ", &[0, 0, 10]) + none)?;
     }
-    Ok(0)
+    Ok(report(&inventory.failures))
 }
 
-/// Sorted by sandbox. Changes nothing.
-pub fn list(context: &Context, catalog: &Catalog) -> Result<Vec<Listed>> {
-    let (agents, mut sandboxes) = (catalog.names(), Vec::new());
-    // Finding a runtime searches PATH, so it is done once for each kind.
-    let mut choices = std::collections::HashMap::new();
-    for sandbox in record::sandboxes(context)? {
-        let record = Record::load(context, &sandbox).unwrap_or_else(|failure| {
-            context.warn(Notice::new(failure.notice.text));
-            None
-        });
-        let kind = record.as_ref().map(|record| record.runtime.clone());
-        if !choices.contains_key(&kind) {
-            choices.insert(kind.clone(), Choice::make(context, None, record.as_ref())?);
-        }
-        let state = match choices[&kind].runtime().and_then(|runtime| runtime.state(&sandbox)) {
-            Ok(State::Absent) => continue,
-            Ok(state) => state.word(),
-            Err(_) => "unknown",
-        };
-        let reference =
-            record.as_ref().map(Record::reference).filter(|r| agents.contains(&r.agent.as_str()));
-        sandboxes.push(Listed {
-            reference: reference.as_ref().map(ToString::to_string),
-            agent: reference.as_ref().map(|reference| reference.agent.clone()),
-            label: reference.and_then(|reference| reference.label),
-            sandbox,
-            state,
-            workspace: record.as_ref().map(|record| record.home.clone()),
-            record,
-        });
-    }
-    Ok(sandboxes)
+/// Prints each, and returns the exit code.
+pub fn report(failures: &[Failure]) -> u8 {
+    failures.iter().for_each(|failure| console::error(&failure.notice));
+    failures.first().map_or(0, |failure| failure.kind as u8)
 }

@@ -10,7 +10,7 @@ use brig_runtime::{Progress, Runtime, State};
 use super::{ls, stop};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::runtimes::Choice;
+use crate::inventory::{Entry, Inventory};
 use crate::{launch, target};
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
@@ -40,6 +40,7 @@ fn one(context: &Context, line: &Line) -> Result<u8> {
     let failure = Failure::not_found(format!("no sandbox for {}", line.operand(0)));
     let Some(record) = record else { return Err(failure.action("`brig ls` lists the sandboxes")) };
     if !dry_run {
+        release(runtime, sandbox)?;
         forget(context, sandbox, Some(&record))?;
     }
     let failure = failure.note(format!(
@@ -57,33 +58,51 @@ fn one(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn all(context: &Context, line: &Line) -> Result<u8> {
-    Choice::make(context, None, None)?;
-    let sandboxes = ls::list(context, &Catalog::load(context))?;
-    if sandboxes.is_empty() {
-        return console::print("no sandboxes to remove").map(|()| 0);
+    let catalog = Catalog::load(context);
+    let inventory = Inventory::take(context, &catalog)?;
+    let rows: Vec<_> =
+        ls::Listed::all(&inventory, &catalog).iter().map(ls::Listed::cells).collect();
+    let mut failures = inventory.failures.clone();
+    if !rows.is_empty() {
+        console::print(console::table(&rows, "  ", &[]))?;
+    } else if failures.is_empty() {
+        console::print("no sandboxes to remove")?;
     }
-    console::print(console::table(
-        &sandboxes.iter().map(ls::Listed::cells).collect::<Vec<_>>(),
-        "  ",
-        &[],
-    ))?;
     if line.has(&flags::DRY_RUN) {
-        return Ok(0);
+        return Ok(ls::report(&failures));
+    } else if !rows.is_empty() {
+        console::require_consent(line, "remove these, with the guest homes that brig made?")?;
     }
-    console::require_consent(line, "remove these, with the guest homes that brig made?")?;
-    let mut status = 0;
-    for listed in sandboxes {
-        let removed = Choice::make(context, None, listed.record.as_ref()).and_then(|choice| {
-            let _lock = launch::lock(context, &listed.sandbox, &Spinner)?;
-            let record = Record::load(context, &listed.sandbox).ok().flatten();
-            remove(context, choice.runtime()?, &listed.sandbox, record.as_ref(), false)
+    for Entry { sandbox, record, choice, .. } in &inventory.entries {
+        let removed = choice.iter().try_for_each(|choice| {
+            let _lock = launch::lock(context, sandbox, &Spinner)?;
+            let newest = Record::load(context, sandbox).ok().flatten().or(record.clone());
+            remove(context, choice.runtime()?, sandbox, newest.as_ref(), false)
         });
-        if let Err(failure) = removed {
-            console::error(&failure.notice);
-            status = failure.kind as u8;
-        }
+        failures.extend(removed.err().filter(|failure| !failures.contains(failure)));
     }
-    Ok(status)
+    inventory.missing.iter().for_each(|entry| forget_if_lost(context, entry));
+    failures.extend(inventory.choices().filter_map(|choice| choice.runtime().ok()?.tidy().err()));
+    Ok(ls::report(&failures))
+}
+
+/// Ends the session of a sandbox that was removed behind brig's back.
+pub fn forget_if_lost(context: &Context, Entry { sandbox, record, choice, .. }: &Entry<'_>) {
+    let runtime = choice.as_ref().and_then(|choice| choice.runtime().ok());
+    if let Some(runtime) = runtime.filter(|runtime| runtime.has_lost(sandbox))
+        && let Some(_lock) = record::try_lock(context, sandbox)
+        && runtime.has_lost(sandbox)
+        && runtime.state(sandbox) == Ok(State::Absent)
+        && let Err(failure) =
+            release(runtime, sandbox).and_then(|()| forget(context, sandbox, record.as_ref()))
+    {
+        context.warn(failure.notice);
+    }
+}
+
+/// Its network may be there even where the sandbox is not.
+fn release(runtime: &dyn Runtime, sandbox: &str) -> Result<()> {
+    runtime.stop(sandbox).and_then(|()| runtime.remove(sandbox))
 }
 
 fn remove(
@@ -99,8 +118,7 @@ fn remove(
     if !dry_run {
         let spinner = Spinner;
         spinner.stage(&format!("removing {sandbox}"));
-        runtime.stop(sandbox)?;
-        runtime.remove(sandbox)?;
+        release(runtime, sandbox)?;
         forget(context, sandbox, record)?;
     }
     say("removed", "would remove", sandbox.into())?;
@@ -122,7 +140,7 @@ fn remove(
             say("deleted", "would delete", named(made))?;
         }
     }
-    if record.made_home(context) != Some(&record.home) {
+    if record.home.is_absolute() && record.made_home(context) != Some(&record.home) {
         say("left", "would leave", named(&record.home))?;
     }
     record.project.iter().try_for_each(|project| {

@@ -87,7 +87,7 @@ fn named_session(context: &Context, line: &Line) -> Result<Session> {
 }
 
 fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str) -> Result<u8> {
-    launch::detached(context, session, &target::request(line)?, line.has(&flags::VERBOSE))?;
+    launch::detached(context, session, &target::request(line)?)?;
     match line.has(&flags::JSON) {
         true => report(line, Outcome { stage, ..Outcome::default() })?,
         false => console::print(&session.sandbox)?,
@@ -96,11 +96,15 @@ fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str
 }
 
 fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> Result<u8> {
-    let (target, delivery) =
-        launch::bring_up(context, session, &target::request(line)?, line.has(&flags::VERBOSE))?;
+    let (target, delivery) = launch::bring_up(context, session, &target::request(line)?)?;
     let is_agent =
         command.argv.first().and_then(|name| name.to_str()) == session.profile().binary.as_deref();
-    let exec = Exec { argv: command.argv, fallback: command.fallback, ..delivery };
+    let exec = Exec {
+        argv: command.argv,
+        fallback: command.fallback,
+        is_last: !line.has(&flags::JSON),
+        ..delivery
+    };
     let (runtime, started) = (target.choice.runtime()?, jiff::Timestamp::now());
     let ended = runtime.exec(&target.plan, exec)?;
     network::name_refusals(context, runtime, &target.plan, started);

@@ -105,7 +105,7 @@ fn extended_header(headers: &[u8]) -> io::Result<Vec<u8>> {
         let mut entry = entry?;
         match entry.header().entry_type() {
             EntryType::XHeader => drop(entry.read_to_end(&mut body)?),
-            EntryType::GNULongName | EntryType::GNULongLink | EntryType::XGlobalHeader => continue,
+            EntryType::GNULongName | EntryType::GNULongLink => continue,
             _ => {}
         }
         break;

@@ -58,13 +58,7 @@ impl TryFrom<String> for Pattern {
         {
             Some(network) => Covers::Network(unmapped(network)),
             None => {
-                let labels: Vec<_> = written
-                    .strip_suffix('.')
-                    .unwrap_or(&written)
-                    .split('.')
-                    .map(as_in_dns)
-                    .collect();
-                let glob = Glob::parse(&labels.join("."));
+                let glob = Glob::parse(&name_in_dns(&written));
                 Covers::Names(
                     glob.map_err(|why| format!("the host {written:?} is a malformed glob: {why}"))?,
                 )
@@ -78,6 +72,11 @@ impl From<Pattern> for String {
     fn from(pattern: Pattern) -> String {
         pattern.written
     }
+}
+
+fn name_in_dns(name: &str) -> String {
+    let labels = name.strip_suffix('.').unwrap_or(name).split('.');
+    labels.map(as_in_dns).collect::<Vec<_>>().join(".")
 }
 
 fn as_in_dns(label: &str) -> String {
@@ -98,6 +97,18 @@ impl Rule {
 }
 
 impl Pattern {
+    pub fn network(&self) -> Option<IpNet> {
+        match self.covers {
+            Covers::Network(network) => Some(network.trunc()),
+            Covers::Names(_) => None,
+        }
+    }
+
+    /// The glob, in the letters of a DNS query.
+    pub fn glob(&self) -> Option<String> {
+        self.network().is_none().then(|| name_in_dns(&self.written))
+    }
+
     pub fn covers(&self, name: Option<&Host>, address: Option<IpAddr>) -> bool {
         match &self.covers {
             Covers::Names(glob) => name.is_some_and(|name| glob.matches(name.as_str())),

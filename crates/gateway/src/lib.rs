@@ -33,6 +33,7 @@ use rustix::process::Resource;
 use crate::control::Control;
 pub use crate::control::{Change, Setup};
 use crate::dns::{Asker, Resolver};
+pub use crate::dns::{lookup, wire};
 use crate::gate::Gate;
 use crate::ledger::Ledger;
 pub use crate::ledger::read as read_traffic;

@@ -9,8 +9,10 @@ mod handle;
 mod onboarding;
 mod skills;
 
+use std::os::unix::fs::MetadataExt;
+
 use brig_plan::profile::VolumeKind;
-use brig_plan::{Context, Notice, Plan, Result};
+use brig_plan::{Attempt, Context, Notice, Plan, Result};
 
 pub use crate::git::GitAccess;
 use crate::handle::GuestHome;
@@ -34,4 +36,15 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
             .warn(Notice::new(text).action("brig delivers it in memory now, so delete that file"));
     }
     Ok(())
+}
+
+/// A guest that reads other text there has another directory mounted.
+pub const MARKER: &str = ".brig-workspace";
+
+/// Writes the marker, and returns its text.
+pub fn mark(plan: &Plan) -> Result<String> {
+    let path = &plan.home.host;
+    let inode = path.metadata().or_cannot(format_args!("reach {}", path.display()))?.ino();
+    let text = format!("{}:{inode}", path.display());
+    GuestHome::open(path)?.write(MARKER, text.as_bytes(), 0o644).map(|()| text)
 }

@@ -8,6 +8,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+pub mod boot_assets;
 mod build;
 mod disk;
 mod download;
@@ -34,6 +35,7 @@ use crate::registry::Registry;
 use crate::shelf::Shelf;
 pub use crate::shelf::{Name, Stored};
 use crate::verify::Verifier;
+pub use crate::verify::vouch;
 
 /// One image exactly, as a sandbox remembers it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

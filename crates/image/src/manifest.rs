@@ -13,7 +13,7 @@ use crate::download::Trouble;
 const MAX_DOCUMENT: usize = 4 << 20;
 const MAX_LAYERS: usize = 256;
 const MAX_NESTING: usize = 4;
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// Variants that every CPU of their architecture runs.
 const BASELINES: [&str; 3] = ["", "v1", "v8"];
 
@@ -49,7 +49,7 @@ pub struct Platform {
 pub struct Manifest {
     pub manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
-    layers: Option<Vec<Descriptor>>,
+    pub layers: Option<Vec<Descriptor>>,
 }
 
 pub struct Resolved {

@@ -5,14 +5,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use brig_plan::failure::Kind;
-use brig_plan::image::{Digest, Remote, Source, canonical_registry, without_scheme};
+use brig_plan::image::{Digest, Remote, Source, Version, canonical_registry, without_scheme};
 use brig_plan::verify::{Signer, Verify, VerifyMode};
-use brig_plan::{Attempt, Context, Failure, Notice, Result, files, json, tool};
+use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, json, tool};
 use brig_runtime::Progress;
 
 use crate::registry;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Verifier<'a> {
     context: &'a Context,
@@ -70,12 +70,47 @@ impl<'a> Verifier<'a> {
     /// Checks the digest. Under `warn`, a person may overrule a failure.
     pub fn admit(&self, digest: &Digest, progress: &dyn Progress) -> Result<()> {
         progress.stage(&format!("verifying {}", self.remote));
-        self.check(digest).or_else(|failure| {
-            let question = format!("{}. Use it all the same?", failure.notice.text);
-            let overruled =
-                self.settings.mode == VerifyMode::Warn && progress.confirm(&question) == Some(true);
-            if overruled { Ok(()) } else { Err(failure) }
+        self.check(digest).or_else(|failure| self.overrule(failure, progress))
+    }
+
+    fn overrule(&self, failure: Failure, progress: &dyn Progress) -> Result<()> {
+        let question = format!("{}. Use it all the same?", failure.notice.text);
+        let overruled =
+            self.settings.mode == VerifyMode::Warn && progress.confirm(&question) == Some(true);
+        if overruled { Ok(()) } else { Err(failure) }
+    }
+
+    /// What the reference stands for now, as cosign sees it.
+    pub fn triangulate(&self) -> Result<Digest> {
+        if let Version::Digest(digest) = &self.remote.version {
+            return Ok(digest.clone());
+        }
+        let mut command = self.cosign();
+        command.arg("triangulate").arg(self.remote.to_string());
+        let said = tool::run(&mut command, "cosign triangulate", b"", TIMEOUT);
+        let named = |said: String| {
+            first_digest(&said).ok_or_else(|| Failure::general("cosign named no digest"))
+        };
+        said.and_then(named).map_err(|mut failure| {
+            failure.notice.text =
+                format!("the digest of {} is not known: {}", self.remote, failure.notice.text);
+            Failure { kind: Kind::Verification, ..failure }
         })
+    }
+
+    fn cosign(&self) -> Command {
+        let mut command = Command::new(&self.cosign);
+        command.env("PATH", self.context.safe_path());
+        // Go takes a list here, and reads the system's bundle as well.
+        let named = std::env::split_paths(
+            self.context.raw("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs".as_ref()),
+        );
+        let directories = named.chain(
+            registry::ca_directories(self.context, &self.remote.registry)
+                .filter(|path| path.is_dir()),
+        );
+        command.envs(std::env::join_paths(directories).map(|list| ("SSL_CERT_DIR", list)));
+        command
     }
 
     /// Under `require`, a reference that cannot be resolved is one that cannot be verified.
@@ -95,17 +130,8 @@ impl<'a> Verifier<'a> {
         if trust.is_some() && !self.is_fresh && receipt.exists() {
             return Ok(());
         }
-        let mut command = Command::new(&self.cosign);
-        command.arg("verify").args(arguments).arg(&exact).env("PATH", self.context.safe_path());
-        // Go takes a list here, and reads the system's bundle as well.
-        let named = std::env::split_paths(
-            self.context.raw("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs".as_ref()),
-        );
-        let directories = named.chain(
-            registry::ca_directories(self.context, &self.remote.registry)
-                .filter(|path| path.is_dir()),
-        );
-        command.envs(std::env::join_paths(directories).map(|list| ("SSL_CERT_DIR", list)));
+        let mut command = self.cosign();
+        command.arg("verify").args(arguments).arg(&exact);
         let cause = match tool::output_within(&mut command, b"", TIMEOUT) {
             Ok(output) if output.status.success() => return files::replace(&receipt, b"", 0o600),
             Ok(output) => {
@@ -151,6 +177,39 @@ impl<'a> Verifier<'a> {
     }
 }
 
+/// Verifies an image that another program pulls, and returns the exact one to boot, if there is
+/// one. `local` asks that program for the digest of its copy.
+pub fn vouch(
+    context: &Context,
+    plan: &Plan,
+    local: &dyn Fn() -> Option<Digest>,
+    progress: &dyn Progress,
+) -> Result<Option<Remote>> {
+    let (verifier, unverified) = Verifier::for_image(context, &plan.verify, &plan.image.source)?;
+    unverified.into_iter().for_each(|notice| context.warn(notice));
+    let Some(verifier) = verifier.map(|verifier| verifier.fresh(true)) else { return Ok(None) };
+    let digest = match verifier.triangulate() {
+        Ok(digest) => digest,
+        Err(failure) => return verifier.overrule(failure, progress).map(|()| None),
+    };
+    verifier.admit(&digest, progress)?;
+    if let Some(local) = local().filter(|local| *local != digest) {
+        let remote = verifier.remote;
+        let text =
+            format!("this machine has {remote} at {local}, and the verified one is {digest}");
+        let failure = Failure::new(Kind::Verification, text).action("pull it again");
+        verifier.overrule(failure, progress)?;
+    }
+    Ok(Some(verifier.remote.at(&digest)))
+}
+
+/// cosign names a signature's tag, which has a dash where a digest has its colon.
+fn first_digest(text: &str) -> Option<Digest> {
+    text.split("sha256").skip(1).find_map(|rest| {
+        Digest::try_from(format!("sha256:{}", rest.strip_prefix([':', '-'])?.get(..64)?)).ok()
+    })
+}
+
 fn is_under(remote: &Remote, prefix: &str) -> bool {
     let prefix = without_scheme(prefix.trim());
     let (host, path) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
@@ -159,6 +218,17 @@ fn is_under(remote: &Remote, prefix: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_first_whole_digest_of_the_output_counts() {
+        let digest = super::Digest::of("");
+        let said =
+            format!("sha256-00é r/sha256:sha256-{}.sig sha256:{}", digest.hex(), "0".repeat(64));
+        assert_eq!(
+            (super::first_digest(&said), super::first_digest("sha256")),
+            (Some(digest), None)
+        );
+    }
+
     #[test]
     fn no_spelling_of_a_reference_escapes_the_prefix() {
         for image in ["ghcr.io/brig-sh/a", "https://GHCR.IO:443/brig-sh/a:1"] {

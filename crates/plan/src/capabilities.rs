@@ -1,54 +1,71 @@
-//! What a runtime can enforce, and the one comparison that refuses a plan that needs more.
+//! What a runtime can do, and the one comparison that refuses a plan that needs more.
 
 use crate::failure::Kind;
+use crate::image::Source;
 use crate::plan::{Plan, Posture};
 use crate::{Failure, profile};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Capabilities {
+    /// With its backend, as a refusal names it.
+    pub subject: String,
+    /// Why nothing boots with these settings on this host.
+    pub unbootable: Option<Failure>,
     pub display: bool,
     pub egress_policy: bool,
+    pub isolated_network: bool,
     pub published_ports: bool,
-    pub shared_network: bool,
+    pub generic_boot: bool,
+    /// The flags and images that the Go brig lacks.
+    pub additions: bool,
+    /// The guest's root outlives `stop`, and so belongs to one image.
+    pub keeps_root: bool,
 }
 
 impl Capabilities {
-    pub fn refusal(&self, runtime: &str, plan: &Plan) -> Option<Failure> {
-        let agent = &plan.profile.name;
-        let online = plan.posture != Posture::Offline;
-        let refuse = |kind: Kind, what: String, action: String| {
-            Some(Failure::new(kind, format!("the {runtime} runtime cannot {what}")).action(action))
-        };
-        if plan.profile.kind() == profile::Kind::Gui && !self.display {
-            refuse(
-                Kind::General,
-                format!("show the window of {agent}"),
-                "run an agent that works in a terminal".into(),
-            )
+    pub fn default_posture(&self) -> Posture {
+        if self.isolated_network { Posture::Isolated } else { Posture::Shared }
+    }
+
+    /// The first of the plan's needs that is not met.
+    pub fn refusal(&self, plan: &Plan) -> Option<Failure> {
+        let refuse =
+            |kind: Kind, what: String, action: &str| Some(self.cannot(kind, &what).action(action));
+        let (agent, online) = (&plan.profile.name, plan.posture != Posture::Offline);
+        if self.unbootable.is_some() {
+            self.unbootable.clone()
+        } else if plan.profile.kind() == profile::Kind::Gui && !self.display {
+            let action = "run an agent that works in a terminal; only hull's vz has a display";
+            refuse(Kind::General, format!("show the window of {agent}"), action)
         } else if online && !plan.no_policy && !self.egress_policy {
-            let what = format!(
-                "enforce the egress policy {} on its qemu backend",
-                plan.policies.join(", ")
-            );
-            refuse(
-                Kind::Unenforceable,
-                what,
-                "run with --offline, or unbind it with `brig policy detach`".into(),
-            )
-        } else if !plan.ports.is_empty() && !self.published_ports {
-            refuse(
-                Kind::General,
-                format!("publish the port {}", plan.ports[0]),
-                "run without published ports".into(),
-            )
-        } else if plan.posture == Posture::Shared && !self.shared_network {
-            refuse(
-                Kind::General,
-                "join sandboxes in a shared network".into(),
-                "run with --network isolated".into(),
-            )
+            let what = format!("enforce the egress policy {}", plan.policies.join(", "));
+            let action = "run with --offline, or unbind it with `brig policy detach`";
+            refuse(Kind::Unenforceable, what, action)
+        } else if let Some(addition) = addition(plan).filter(|_| !self.additions) {
+            let action = "drop it; or remove the sandbox, and run with BRIG_RUNTIME=builtin";
+            refuse(Kind::Unenforceable, addition, action)
+        } else if plan.posture == Posture::Isolated && !self.isolated_network {
+            let action = "run with --network shared, or with BRIG_HYPERVISOR=hvi";
+            refuse(Kind::General, "give a sandbox an isolated network".into(), action)
+        } else if let Some(port) = plan.ports.first().filter(|_| !self.published_ports) {
+            let action = "publish no port, or run with BRIG_HYPERVISOR=hvi";
+            refuse(Kind::General, format!("publish the port {port}"), action)
+        } else if plan.profile.generic_boot && !self.generic_boot {
+            let action = "use nerdctl or BRIG_RUNTIME=builtin, or a profile without genericBoot";
+            refuse(Kind::General, format!("give {agent} the kernel that genericBoot needs"), action)
         } else {
             None
         }
     }
+
+    pub fn cannot(&self, kind: Kind, what: &str) -> Failure {
+        Failure::new(kind, format!("{} cannot {what}", self.subject))
+    }
+}
+
+fn addition(plan: &Plan) -> Option<String> {
+    let flags = [(!plan.host_ports.is_empty(), "--host-port")];
+    let flag = flags.iter().find(|(is_used, _)| *is_used).map(|(_, flag)| format!("honour {flag}"));
+    let is_local = !matches!(plan.image.source, Source::Registry(_));
+    flag.or_else(|| is_local.then(|| format!("boot the image {}", plan.image.reference)))
 }

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use crate::directory::follow;
 use crate::dirs::Dirs;
@@ -138,6 +139,17 @@ impl Context {
     /// A program to run on the host, so never one that a guest could have written.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
         self.on_path(program).find(|path| self.is_out_of_reach(path))
+    }
+
+    /// Looks in `sbin` too, which Debian leaves off the PATH of ordinary users.
+    pub fn system_tool(&self, name: &str) -> Option<PathBuf> {
+        let mut in_sbin = ["/usr/sbin", "/sbin"].iter().map(|top| Path::new(top).join(name));
+        self.which(name).or_else(|| in_sbin.find(|path| path.exists()))
+    }
+
+    /// How long a guest may take to answer.
+    pub fn ready_timeout(&self, agent: &str) -> Duration {
+        Duration::from_secs(self.number(agent, "READY_TIMEOUT").unwrap_or(30).into())
     }
 
     /// PATH, for a program that starts others.

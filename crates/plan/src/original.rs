@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::plan::Posture;
 use crate::port::{Port, Protocol};
 use crate::record::{self, Record};
+use crate::reference::Ref;
 use crate::{Attempt, Context, Notice, Result, files, json};
 
 const SESSIONS: &str = "sessions.json";
@@ -42,6 +44,21 @@ struct Published {
 /// The refs of the sessions in the original's index.
 pub fn refs(context: &Context) -> Vec<String> {
     read::<Indexed>(&context.dirs.state.join(SESSIONS)).unwrap_or_default().into_keys().collect()
+}
+
+/// As [`record`], for a sandbox whose ref is not known. Failing the index, the longest of `agents`
+/// that its name opens with is its agent.
+pub fn record_of(context: &Context, sandbox: &str, agents: &[&str]) -> Option<Record> {
+    let index = read::<Indexed>(&context.dirs.state.join(SESSIONS)).unwrap_or_default();
+    let indexed = index.into_iter().find(|(_, entry)| entry.sandbox == sandbox).map(|(key, _)| key);
+    let split = |agent: &&str| match sandbox.strip_prefix("brig-")?.strip_prefix(agent)? {
+        "" => Some((agent.len(), (*agent).to_owned())),
+        rest => Some((agent.len(), format!("{agent}@{}", rest.strip_prefix('-')?))),
+    };
+    let named = || agents.iter().filter_map(split).max().map(|(_, reference)| reference);
+    let Ref { agent, label } = Ref::parse(&indexed.or_else(named)?).ok()?;
+    let known = record(context, &agent, label.as_deref(), sandbox).ok().flatten();
+    known.or(Some(Record { sandbox: sandbox.into(), agent, session: label, ..Record::default() }))
 }
 
 /// What the original knows of a session, as a record with no runtime. Its home is empty when only
@@ -92,19 +109,36 @@ pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
     let (state, gateway) = (&context.dirs.state, &context.dirs.gateway);
     let paths =
         [state.join(SESSIONS), state.join(CLAIMS), gateway.join(NETWORKS), gateway.join(PUBLISHED)];
+    paths.iter().try_for_each(|path| strike(path, sandbox))
+}
+
+pub fn strike(path: &Path, sandbox: &str) -> Result<()> {
     let is_ours =
         |key: &String, value: &serde_json::Value| key == sandbox || value["sandbox"] == sandbox;
-    for path in paths {
-        // A file that does not parse holds no session, and is left for its owner to mend.
-        let entries = || read::<serde_json::Value>(&path).unwrap_or_default();
-        if entries().iter().any(|(key, value)| is_ours(key, value)) {
-            let _lock = files::lock(&path.with_added_extension("lock"), || {})?;
-            let mut entries = entries();
-            entries.retain(|key, value| !is_ours(key, value));
-            files::replace(&path, (json::indented(&entries) + "\n").as_bytes(), 0o600)?;
-        }
+    // A file that does not parse holds no session, and is left for its owner to mend.
+    let entries = || read::<serde_json::Value>(path).unwrap_or_default();
+    if !entries().iter().any(|(key, value)| is_ours(key, value)) {
+        return Ok(());
     }
-    Ok(())
+    let _lock = files::lock(&path.with_added_extension("lock"), || {})?;
+    let mut entries = entries();
+    entries.retain(|key, value| !is_ours(key, value));
+    files::replace(path, (json::indented(&entries) + "\n").as_bytes(), 0o600)
+}
+
+/// Gives a sandbox the lowest free number in one of the files that both programs allot from.
+pub fn allot(path: &Path, sandbox: &str, range: RangeInclusive<u8>) -> Result<Option<u8>> {
+    let _lock = files::lock(&path.with_added_extension("lock"), || {})?;
+    let mut taken = read::<u8>(path).unwrap_or_default();
+    let own = taken.get(sandbox).copied().filter(|number| range.contains(number));
+    let free = || range.into_iter().find(|number| !taken.values().any(|other| other == number));
+    let Some(number) = own.or_else(free) else { return Ok(None) };
+    taken.insert(sandbox.into(), number);
+    files::replace(path, (json::indented(&taken) + "\n").as_bytes(), 0o600).map(|()| Some(number))
+}
+
+pub fn allotted(path: &Path) -> BTreeMap<String, u8> {
+    read(path).unwrap_or_default()
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<BTreeMap<String, T>> {

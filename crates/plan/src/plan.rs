@@ -58,7 +58,9 @@ pub struct Plan {
     pub image: Image,
     pub verify: Verify,
     pub network: String,
-    pub posture: Posture,
+    /// As `posture`, or `unknown` where that refuses the run.
+    #[serde(rename = "posture")]
+    pub posture_word: String,
     pub ports: Vec<Port>,
     pub policies: Vec<String>,
     pub no_policy: bool,
@@ -77,6 +79,8 @@ pub struct Plan {
     /// What the session remembers once this run has booted.
     #[serde(skip)]
     pub record: Record,
+    #[serde(skip)]
+    pub posture: Posture,
     #[serde(skip)]
     pub filter: Filter,
     #[serde(skip)]

@@ -135,6 +135,16 @@ pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<
     files::lock(&context.dirs.state.join("locks").join(sandbox), waiting)
 }
 
+/// Nothing while another command has it.
+pub fn try_lock(context: &Context, sandbox: &str) -> Option<File> {
+    let file = File::open(context.dirs.state.join("locks").join(sandbox)).ok()?;
+    file.try_lock().ok().map(|()| file)
+}
+
+pub fn is_locked(context: &Context, sandbox: &str) -> bool {
+    context.dirs.state.join("locks").join(sandbox).exists() && try_lock(context, sandbox).is_none()
+}
+
 /// Marks a home whose session has ended, for the next run to delete. A home that merely lacks a
 /// record is never deleted: it may be someone's only copy.
 pub struct Discarded(PathBuf);

@@ -40,8 +40,10 @@ pub struct Ground {
     pub isolation: String,
     /// Absent when there is no runtime to ask.
     pub capabilities: Option<Capabilities>,
-    /// The posture that the sandbox was booted with, if it is running.
-    pub running: Option<Posture>,
+    pub is_running: bool,
+    /// The posture that the sandbox was booted with, or why that cannot be told. Absent when the
+    /// runtime holds none.
+    pub booted: Option<Result<Posture>>,
 }
 
 pub fn resolve(
@@ -59,14 +61,15 @@ pub fn resolve(
     let record = record.filter(|record| record.agent == *agent).unwrap_or(&blank);
     check_published(profile, request, record)?;
 
-    let (home, ephemeral) = home(context, session, record, request)?;
+    let (home, ephemeral) = home(context, session, record, request, ground.booted.is_some())?;
     let home = Mount { host: home, guest: profile.guest_home.clone(), mode: MountMode::ReadWrite };
     let (project, project_refused) = project(context, record, request)?;
+    let keeps_root = ground.capabilities.as_ref().is_none_or(|able| able.keeps_root);
     let image = request
         .image
         .clone()
         .or_else(|| context.value(agent, "IMAGE"))
-        .or_else(|| record.image.clone());
+        .or_else(|| record.image.clone().filter(|_| keeps_root || profile.unpublished));
     let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
     let typed = image.unwrap_or_else(|| profile.image.clone());
     let source = Source::parse(context, &typed)?;
@@ -77,7 +80,11 @@ pub fn resolve(
     let (egress, filter) = policy::bound(context, profile, session.slug.as_deref())?;
     let named =
         request.network.map_or_else(|| context.parsed(agent, "NETWORK"), |flag| Ok(Some(flag)))?;
-    let asked = named.or(record.posture).or(profile.network).unwrap_or(Posture::Isolated);
+    let booted = ground.booted.clone().and_then(Result::ok);
+    let known = named.or(record.posture).or(booted);
+    let unknown = ground.booted.and_then(Result::err).filter(|_| known.is_none());
+    let fallback = ground.capabilities.as_ref().map(Capabilities::default_posture);
+    let asked = known.or(profile.network).or(fallback).unwrap_or(Posture::Isolated);
     let posture = asked.under(&filter);
     let mut ports = record.ports.clone();
     port::merge(&mut ports, &request.publish).map_err(Failure::usage)?;
@@ -110,12 +117,14 @@ pub fn resolve(
         project_refused: project_refused.as_ref().map(Failure::to_string),
         skills: skills(context, profile, request)?,
         verify: Verify::read(context, agent)?,
-        network: match ground.running.map(|booted| booted.under(&filter)) {
+        network: match booted.filter(|_| ground.is_running).map(|booted| booted.under(&filter)) {
+            _ if unknown.is_some() => "unknown (the runtime does not say)".to_owned(),
             Some(now) if now != posture => {
                 format!("{}; {posture} from its next boot", now.sentence())
             }
             _ => posture.sentence().to_owned(),
         },
+        posture_word: unknown.as_ref().map_or(posture.to_string(), |_| "unknown".into()),
         posture,
         no_policy: !filter.is_bound(),
         policies: filter.policies.clone(),
@@ -155,10 +164,12 @@ pub fn resolve(
         ports,
         host_ports,
     };
-    let beyond_runtime =
-        ground.capabilities.and_then(|able| able.refusal(&plan.record.runtime, &plan));
-    plan.refused =
-        project_refused.or_else(|| offline_refusal(&plan)).or(beyond_runtime).or(agent_refused);
+    let beyond_runtime = ground.capabilities.and_then(|able| able.refusal(&plan));
+    plan.refused = project_refused
+        .or(unknown)
+        .or_else(|| offline_refusal(&plan))
+        .or(beyond_runtime)
+        .or(agent_refused);
     Ok(plan.sealed())
 }
 
@@ -178,14 +189,17 @@ fn home(
     session: &Session,
     record: &Record,
     request: &Request,
+    exists: bool,
 ) -> Result<(PathBuf, bool)> {
+    let suffix: String = session.slug.iter().map(|slug| format!("-{slug}")).collect();
+    // Where the Go brig kept homes before it recorded them.
+    let oldest = context.dirs.home.join(format!("brig/{}{suffix}", session.profile().name));
     let variable = || context.value(&session.profile().name, "WORKSPACE").map(PathBuf::from);
     let (path, ephemeral) =
         match request.home.clone().or_else(variable).filter(|_| !request.recorded_home) {
             Some(named) => {
                 let named: PathBuf =
                     context.cwd.join(context.expand_home(utf8(&named)?)).components().collect();
-                let suffix = session.slug.iter().map(|slug| format!("-{slug}")).collect::<String>();
                 (format!("{}{suffix}", utf8(&named)?).into(), false)
             }
             None => match record
@@ -195,6 +209,7 @@ fn home(
             {
                 Some(name) => (context.dirs.homes().join(name), true),
                 None if record.home.is_absolute() => (record.home.clone(), false),
+                None if exists && oldest.is_dir() => (oldest, false),
                 None => (context.dirs.homes().join(&session.sandbox), true),
             },
         };

@@ -1,22 +1,69 @@
 //! Running an outside program that might never end.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
+use zeroize::Zeroizing;
 
-/// Past `limit`, its whole process group is killed. `input` must fit in a pipe.
+use crate::{Attempt, Failure, Result};
+
+const MAX_OUTPUT: u64 = 16 << 20;
+const SHOWN_LINES: usize = 12;
+
+/// The last lines that a tool printed, for an error message.
+pub fn last_words(output: &Output) -> Vec<String> {
+    let said = [&output.stdout[..], b"\n", &output.stderr].concat();
+    let said = crate::text::printable(&String::from_utf8_lossy(&said));
+    let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
+    let kept = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
+    kept.iter().map(|line| line.chars().take(400).collect()).collect()
+}
+
+/// The stdout of a tool that succeeds in time. Any other end is a failure that quotes it.
+pub fn run(command: &mut Command, what: &str, input: &[u8], limit: Duration) -> Result<String> {
+    let output = output_within(command, input, limit).or_cannot(format_args!("run `{what}`"))?;
+    succeeded(what, &output)
+}
+
+pub fn succeeded(what: &str, output: &Output) -> Result<String> {
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let failure = Failure::general(format!("`{what}` failed ({})", output.status));
+    Err(last_words(output).into_iter().fold(failure, Failure::note))
+}
+
+/// Past `limit`, its whole process group is killed.
 pub fn output_within(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<Output> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.process_group(0).spawn()?;
     let (group, (done, result)) = (Pid::from_child(&child), mpsc::channel());
-    child.stdin.take().into_iter().for_each(|mut stdin| drop(stdin.write_all(input)));
-    std::thread::spawn(move || done.send(child.wait_with_output()));
+    let (stdin, input) = (child.stdin.take(), Zeroizing::new(input.to_vec()));
+    std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
+    let streams = (gather(child.stdout.take()), gather(child.stderr.take()));
+    std::thread::spawn(move || {
+        let (stdout, stderr) = (streams.0.join(), streams.1.join());
+        let (stdout, stderr) = (stdout.unwrap_or_default(), stderr.unwrap_or_default());
+        done.send(child.wait().map(|status| Output { status, stdout, stderr }))
+    });
     result.recv_timeout(limit).unwrap_or_else(|_| {
         let _ = rustix::process::kill_process_group(group, Signal::KILL);
         Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs())))
+    })
+}
+
+/// What a guest prints can come this way, so the excess is dropped.
+fn gather(stream: Option<impl Read + Send + 'static>) -> std::thread::JoinHandle<Vec<u8>> {
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        if let Some(mut stream) = stream {
+            let _ = stream.by_ref().take(MAX_OUTPUT).read_to_end(&mut bytes);
+            let _ = io::copy(&mut stream, &mut io::sink());
+        }
+        bytes
     })
 }

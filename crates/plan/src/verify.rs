@@ -8,7 +8,7 @@ use crate::{Context, Result};
 
 const REGISTRY: &str = "ghcr.io/brig-sh/";
 const IDENTITY: &str = r"^https://github\.com/brig-sh/community-images/\.github/workflows/build-images\.yml@refs/heads/main$";
-const ISSUER: &str = "https://token.actions.githubusercontent.com";
+pub const ISSUER: &str = "https://token.actions.githubusercontent.com";
 
 words!(VerifyMode { Warn = "warn", Require = "require" | "strict", Off = "off" | "none" | "0" });
 words!(TrustPolicy { Brig = "brig", Replaced = "replaced", Off = "off" });
@@ -57,6 +57,12 @@ impl Verify {
             _ => TrustPolicy::Replaced,
         };
         Ok(Verify { mode, policy, prefix, signer, cosign: setting("COSIGN_BIN", "cosign") })
+    }
+
+    /// The same mode and cosign, for something that `identity` signs.
+    pub fn trusting(&self, prefix: &str, identity: &str) -> Verify {
+        let signer = Signer::Keyless { identity: identity.into(), issuer: ISSUER.into() };
+        Verify { prefix: prefix.into(), signer, ..self.clone() }
     }
 
     /// The program that `BRIG_COSIGN_BIN` names, else the one on PATH.

@@ -1,19 +1,26 @@
 //! What brig asks of a runtime. Verbs use this trait and never ask which runtime they have.
 #![forbid(unsafe_code)]
 
+mod footing;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::Command;
 
 use brig_egress::{Filter, Traffic};
+use brig_plan::failure::Kind;
 use brig_plan::image::{Digest, Source};
 use brig_plan::json::is_default;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::port::Port;
 use brig_plan::resolve::Ground;
 use brig_plan::secret::Secret;
-use brig_plan::{Notice, Plan, Result};
+use brig_plan::{Failure, Notice, Plan, Result};
 use serde::Serialize;
 
+pub use crate::footing::Footing;
+
+/// The methods that have a body here are those that only some runtimes have a use for.
 pub trait Runtime {
     fn info(&self) -> RuntimeInfo;
 
@@ -23,40 +30,74 @@ pub trait Runtime {
     /// Fails, with exit code 4, when nothing can be booted.
     fn check_usable(&self) -> Result<()>;
 
+    /// Fails, with exit code 7, unless the tools that would enforce the plan confirm that they do.
+    fn probe(&self, _plan: &Plan) -> Result<()> {
+        Ok(())
+    }
+
     /// The `virtual`, `runtime` and `boot` lines of `brig doctor`, then any of its own.
     fn checks(&self) -> Vec<Check>;
 
     fn state(&self, sandbox: &str) -> Result<State>;
 
+    /// Every `brig-*` sandbox that it holds, with its own word for the state.
+    fn list(&self) -> Result<Vec<(String, String)>>;
+
+    /// For a recorded sandbox that is not listed: whether it is sure to have been removed.
+    fn has_lost(&self, _sandbox: &str) -> bool {
+        false
+    }
+
     /// How the running sandbox differs from `plan`, where only a new boot can close the gap.
     fn drift(&self, plan: &Plan) -> Result<Option<String>>;
 
     /// Whether the guest would have the host's `/usr`, and so needs the host's agent.
-    fn has_host_usr(&self, sandbox: &str, image: &Source) -> bool;
+    fn has_host_usr(&self, _sandbox: &str, _image: &Source) -> bool {
+        false
+    }
 
     /// Pulls and verifies the plan's image for a root made afresh, before an old one is given up.
-    fn fetch_image(&self, plan: &Plan, progress: &dyn Progress) -> Result<()>;
+    fn fetch_image(&self, _plan: &Plan, _progress: &dyn Progress) -> Result<()> {
+        Ok(())
+    }
 
     /// The id of the image, among brig's own, that the sandbox's root stands on.
-    fn image_of(&self, sandbox: &str) -> Result<Option<Digest>>;
+    fn image_of(&self, _sandbox: &str) -> Result<Option<Digest>> {
+        Ok(None)
+    }
 
     /// Keeps the running sandbox's root as `image`, and returns its id.
-    fn save_image(&self, plan: &Plan, image: &Source, progress: &dyn Progress) -> Result<Digest>;
+    fn save_image(
+        &self,
+        _plan: &Plan,
+        _image: &Source,
+        _progress: &dyn Progress,
+    ) -> Result<Digest> {
+        Err(unable(&self.info(), "save a sandbox's root"))
+    }
 
     /// Returns once the guest takes commands. A failure leaves nothing running.
-    fn boot(&self, plan: &Plan, progress: &dyn Progress) -> Result<()>;
+    fn boot(&self, plan: &Plan, env: &[(String, Secret)], progress: &dyn Progress) -> Result<()>;
 
     /// Applies what can change on a running sandbox.
     fn update(&self, plan: &Plan) -> Result<()>;
 
     /// Puts the rules in force on a running sandbox, and closes the connections that they refuse.
-    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()>;
+    /// False where they wait for a boot.
+    fn set_policy(&self, _sandbox: &str, _filter: &Filter) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Opens exactly `ports` on a running sandbox. For any other, checks that `new` could be opened.
     fn set_ports(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()>;
 
+    /// Those of `ports` that are open now, if it can be asked.
+    fn open_ports(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
+
     /// What the sandbox has reached and been refused, up to now.
-    fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>>;
+    fn traffic(&self, _sandbox: &str) -> Result<Vec<Traffic>> {
+        Err(unable(&self.info(), "tell where a sandbox has connected"))
+    }
 
     /// Runs a command on this process's standard streams.
     fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit>;
@@ -66,10 +107,23 @@ pub trait Runtime {
     /// Deletes what the runtime keeps of a stopped sandbox.
     fn remove(&self, sandbox: &str) -> Result<()>;
 
-    fn log_path(&self, sandbox: &str, log: Log) -> PathBuf;
+    /// Removes the networks and gateways that no sandbox is on.
+    fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn log(&self, sandbox: &str, log: Log) -> Result<LogSource>;
 
     /// Fetches the current guest kernel, and returns its version.
-    fn update_kernel(&self, progress: &dyn Progress) -> Result<String>;
+    fn update_kernel(&self, _progress: &dyn Progress) -> Result<String> {
+        Err(unable(&self.info(), "boot a distribution's kernel"))
+    }
+}
+
+fn unable(runtime: &RuntimeInfo, what: &str) -> Failure {
+    let kind = runtime.kind.as_deref().unwrap_or_default();
+    Failure::new(Kind::Unenforceable, format!("the {kind} runtime cannot {what}"))
+        .note("BRIG_RUNTIME=builtin can, on Linux")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,16 +145,27 @@ impl State {
 
 #[derive(Clone, Copy)]
 pub enum Log {
-    Console,
+    Console {
+        follow: bool,
+        tail: Option<usize>,
+    },
     Gateway,
     /// Of the network that the shared sandboxes are on.
     SharedGateway,
+}
+
+pub enum LogSource {
+    File(PathBuf),
+    /// Prints the log, and has been told what to follow and keep.
+    Program(Box<Command>),
 }
 
 /// Shown to a person who is waiting, and to no pipe.
 pub trait Progress {
     fn stage(&self, text: &str);
     fn remark(&self, notice: Notice);
+    /// A tool's own output, for `--verbose`.
+    fn detail(&self, text: &str);
     /// Nothing when there is nobody to ask.
     fn confirm(&self, question: &str) -> Option<bool>;
 }
@@ -113,6 +178,8 @@ pub struct Exec {
     pub fallback: Option<String>,
     pub env: Vec<(String, Secret)>,
     pub files: Vec<SecretFile>,
+    /// brig has nothing to print afterwards, so the runtime's program may take its process over.
+    pub is_last: bool,
 }
 
 #[derive(Debug)]

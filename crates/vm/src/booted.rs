@@ -1,11 +1,10 @@
 //! What a running sandbox was booted with, for comparison with a later plan.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use brig_image::Stored;
-use brig_plan::plan::{Mount, Posture};
 use brig_plan::{Plan, Result, files, json};
+use brig_runtime::Footing;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
@@ -19,30 +18,13 @@ const FILE: &str = "booted.json";
 pub struct Booted {
     pub accelerator: Accelerator,
     pub kernel: String,
-    /// As asked for. A policy tightens it without a boot.
-    pub posture: Posture,
+    #[serde(flatten)]
+    pub footing: Footing,
     pub has_host_cas: bool,
     /// The image's, as `NAME=value`.
     pub environment: Vec<String>,
     pub over_host: bool,
-    home: Directory,
-    project: Option<Directory>,
     programs: Vec<String>,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-struct Directory {
-    host: PathBuf,
-    guest: String,
-    /// A directory that was deleted and made again is not the one that the guest holds.
-    inode: Option<(u64, u64)>,
-}
-
-impl Directory {
-    fn of(mount: &Mount) -> Directory {
-        let inode = mount.host.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
-        Directory { host: mount.host.clone(), guest: mount.guest.clone(), inode }
-    }
 }
 
 impl Booted {
@@ -57,9 +39,7 @@ impl Booted {
             accelerator: machine.accelerator,
             has_host_cas: !machine.boot.certificates.is_empty(),
             kernel: kernel.version.clone(),
-            posture: plan.record.posture.unwrap_or(plan.posture),
-            home: Directory::of(&plan.home),
-            project: plan.project.as_ref().map(Directory::of),
+            footing: Footing::of(plan),
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
         }
     }
@@ -75,14 +55,8 @@ impl Booted {
     pub fn drift(&self, plan: &Plan) -> Option<String> {
         // An agent that was upgraded on the host waits for the next boot, as an image does.
         let missing = plan.agent_mounts.programs.keys().find(|name| !self.programs.contains(name));
-        if Some(self.posture) != plan.record.posture {
-            Some(format!("its network changes from {} to {}", self.posture, plan.posture))
-        } else if self.home != Directory::of(&plan.home) {
-            Some("its guest home has changed".into())
-        } else if self.project != plan.project.as_ref().map(Directory::of) {
-            Some("its project has changed".into())
-        } else {
-            missing.map(|name| format!("it was started without this machine's {name}"))
-        }
+        let lacking =
+            || missing.map(|name| format!("it was started without this machine's {name}"));
+        self.footing.drift(plan).or_else(lacking)
     }
 }

@@ -13,7 +13,7 @@ pub const FILE: &str = "root.ext4";
 pub const SIZE: u64 = 64 << 30;
 
 pub fn formatter(context: &Context) -> Result<PathBuf> {
-    crate::process::find_tool(context, "mke2fs").ok_or_else(|| {
+    context.system_tool("mke2fs").ok_or_else(|| {
         Failure::runtime("mke2fs is not installed").action("run `sudo apt-get install e2fsprogs`")
     })
 }

@@ -32,8 +32,9 @@ use brig_plan::image::{Digest, Source};
 use brig_plan::plan::{Posture, RuntimeInfo};
 use brig_plan::port::Port;
 use brig_plan::resolve::Ground;
+use brig_plan::secret::Secret;
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, record};
-use brig_runtime::{Check, Exec, Exit, Log, Progress, Runtime, State};
+use brig_runtime::{Check, Exec, Exit, Log, LogSource, Progress, Runtime, State};
 
 use crate::accelerator::Accelerator;
 use crate::booted::Booted;
@@ -44,13 +45,6 @@ use crate::template::Template;
 pub use crate::process::run_helper;
 
 pub const KIND: &str = "builtin";
-
-const CAPABILITIES: Capabilities = Capabilities {
-    display: false,
-    egress_policy: true,
-    published_ports: true,
-    shared_network: true,
-};
 
 const CONSOLE_LOG: &str = "console.log";
 const GATEWAY_LOG: &str = "gateway.log";
@@ -117,13 +111,19 @@ impl Runtime for Builtin<'_> {
             Ok(_) => format!("microVM ({KIND}, QEMU with {accelerator})"),
             Err(_) => "unknown (no runtime: QEMU is not installed)".into(),
         };
-        let capabilities = self.qemu.is_ok().then_some(CAPABILITIES);
-        Ok(Ground {
-            runtime: self.info(),
-            isolation,
-            capabilities,
-            running: booted.map(|b| b.posture),
-        })
+        let capabilities = self.qemu.is_ok().then(|| Capabilities {
+            subject: format!("the {KIND} runtime"),
+            unbootable: None,
+            display: false,
+            egress_policy: true,
+            isolated_network: true,
+            published_ports: true,
+            generic_boot: true,
+            additions: true,
+            keeps_root: true,
+        });
+        let booted = booted.map(|booted| Ok(booted.footing.posture));
+        Ok(Ground { runtime: self.info(), isolation, capabilities, is_running: running, booted })
     }
 
     fn check_usable(&self) -> Result<()> {
@@ -139,6 +139,14 @@ impl Runtime for Builtin<'_> {
             return Ok(State::Absent);
         }
         Ok(if self.client(sandbox).is_listening()? { State::Running } else { State::Stopped })
+    }
+
+    fn list(&self) -> Result<Vec<(String, String)>> {
+        let listed = |sandbox: String| match self.state(&sandbox) {
+            Ok(State::Absent) => None,
+            state => Some((sandbox, state.map_or("unknown", State::word).to_owned())),
+        };
+        Ok(record::sandboxes(self.context)?.into_iter().filter_map(listed).collect())
     }
 
     fn drift(&self, plan: &Plan) -> Result<Option<String>> {
@@ -170,7 +178,7 @@ impl Runtime for Builtin<'_> {
         Ok(self.library.save(image, (environment, over_host), &mut produce, progress)?.id)
     }
 
-    fn boot(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+    fn boot(&self, plan: &Plan, _: &[(String, Secret)], progress: &dyn Progress) -> Result<()> {
         let (qemu, directory) = (self.qemu.clone()?, self.directory(&plan.sandbox));
         let accelerator = Accelerator::choose(self.context)?;
         let image = match self.fetched.take() {
@@ -215,7 +223,7 @@ impl Runtime for Builtin<'_> {
 
     fn update(&self, plan: &Plan) -> Result<()> {
         let (client, patience) =
-            (self.client(&plan.sandbox), machine::patience(self.context, plan));
+            (self.client(&plan.sandbox), self.context.ready_timeout(&plan.profile.name));
         if plan.posture != Posture::Offline {
             client.change_network(network::changes(self.context, plan)?)?;
         }
@@ -234,8 +242,8 @@ impl Runtime for Builtin<'_> {
         )))
     }
 
-    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()> {
-        self.client(sandbox).change_network(vec![Change::Policy(filter.clone())])
+    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<bool> {
+        self.client(sandbox).change_network(vec![Change::Policy(filter.clone())]).map(|()| true)
     }
 
     fn set_ports(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()> {
@@ -243,6 +251,10 @@ impl Runtime for Builtin<'_> {
             State::Running => self.client(sandbox).change_network(vec![network::publish(ports)]),
             _ => network::check_free(new),
         }
+    }
+
+    fn open_ports(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>> {
+        Some(if self.state(sandbox).ok()? == State::Running { ports.to_vec() } else { Vec::new() })
     }
 
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
@@ -271,12 +283,12 @@ impl Runtime for Builtin<'_> {
         files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))
     }
 
-    fn log_path(&self, sandbox: &str, log: Log) -> PathBuf {
-        match log {
-            Log::Console => self.directory(sandbox).join(CONSOLE_LOG),
+    fn log(&self, sandbox: &str, log: Log) -> Result<LogSource> {
+        Ok(LogSource::File(match log {
+            Log::Console { .. } => self.directory(sandbox).join(CONSOLE_LOG),
             Log::Gateway => self.directory(sandbox).join(GATEWAY_LOG),
             Log::SharedGateway => Seat::log(&self.context.dirs.switch),
-        }
+        }))
     }
 
     fn update_kernel(&self, progress: &dyn Progress) -> Result<String> {

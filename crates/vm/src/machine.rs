@@ -15,7 +15,6 @@ use crate::kernel::{self, Kernel};
 use crate::network::Network;
 use crate::{host_image, skeleton, trust};
 
-const READY_TIMEOUT: u32 = 30;
 const MAX_HOSTNAME: usize = 63;
 
 #[derive(Serialize, Deserialize)]
@@ -87,15 +86,9 @@ impl Machine {
             shares,
             network,
             boot,
-            ready_timeout: patience(context, plan),
+            ready_timeout: context.ready_timeout(&plan.profile.name),
         })
     }
-}
-
-/// How long the guest may take to answer.
-pub fn patience(context: &Context, plan: &Plan) -> Duration {
-    let seconds = context.number(&plan.profile.name, "READY_TIMEOUT").unwrap_or(READY_TIMEOUT);
-    Duration::from_secs(seconds.into())
 }
 
 fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {

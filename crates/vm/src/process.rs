@@ -3,10 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use brig_plan::Context;
 use brig_protocol::{MAX_HOST_FRAME, read_frame};
 use rustix::process::Signal;
 
@@ -86,13 +85,6 @@ pub fn detach(command: &mut Command) -> &mut Command {
             Ok(())
         })
     }
-}
-
-/// Looks in `sbin` too, which Debian leaves off the PATH of ordinary users.
-pub fn find_tool(context: &Context, name: &str) -> Option<PathBuf> {
-    let in_sbin =
-        || ["/usr/sbin", "/sbin"].iter().map(|top| Path::new(top).join(name)).find(|p| p.exists());
-    context.which(name).or_else(in_sbin)
 }
 
 /// The stdout of a tool that succeeds. One that fails gives its stderr as the error.

@@ -10,6 +10,7 @@ use brig_plan::{Attempt, Context, Failure, Notice, Result, files, json};
 
 pub use self::list::ls;
 use crate::grammar::{Line, flags};
+use crate::inventory::Inventory;
 use crate::runtimes::Choice;
 use crate::{console, editor};
 
@@ -198,14 +199,14 @@ fn check_unused(context: &Context, catalog: &Catalog, name: &str) -> Result<()> 
         return Ok(());
     }
     Choice::make(context, catalog.shelf.get(name).map(|file| &file.value), None)?;
-    let sandboxes = super::ls::list(context, catalog)?;
-    let refs: Vec<_> = sandboxes
-        .iter()
-        .filter(|s| s.agent.as_deref() == Some(name))
-        .flat_map(|s| &s.reference)
-        .collect();
+    let inventory = Inventory::take(context, catalog)?;
+    let records = inventory.entries.iter().flat_map(|entry| &entry.record);
+    let refs: Vec<_> =
+        records.filter(|record| record.agent == name).map(|record| record.reference()).collect();
     if refs.is_empty() {
-        return Ok(());
+        return inventory.failures.first().map_or(Ok(()), |failure| {
+            Err(failure.clone().note(format!("so {name} may still have a sandbox")))
+        });
     }
     let failure = Failure::general(format!("{name} still has a sandbox; remove it first"));
     Err(refs

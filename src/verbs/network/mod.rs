@@ -9,7 +9,7 @@ use brig_plan::port::{self, Port, Protocol};
 use brig_plan::record::{self, Record};
 use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Result};
-use brig_runtime::{Runtime, State};
+use brig_runtime::Runtime;
 use serde::Serialize;
 
 pub use self::log::{log, name_refusals};
@@ -17,6 +17,7 @@ use super::stop;
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::launch;
+use crate::target::Target;
 
 pub fn ls(context: &Context, line: &Line) -> Result<u8> {
     let (session, _, choice) = stop::existing(context, line, &Default::default())?;
@@ -39,7 +40,10 @@ pub fn publish(context: &Context, line: &Line) -> Result<u8> {
                 session.reference()
             )));
         }
-        port::merge(&mut record.ports, &new).map_err(Failure::usage)
+        port::merge(&mut record.ports, &new).map_err(Failure::usage)?;
+        let Target { mut plan, capabilities, .. } = Target::as_recorded(context, session)?;
+        plan.ports.clone_from(&record.ports);
+        capabilities.refusal(&plan).filter(|_| plan.runtime.available).map_or(Ok(()), Err)
     })
 }
 
@@ -109,17 +113,17 @@ fn show(
         live: Option<bool>,
     }
 
-    let live = runtime
-        .and_then(|runtime| runtime.state(&session.sandbox).ok())
-        .map(|state| state == State::Running);
+    let open = runtime.and_then(|runtime| runtime.open_ports(&session.sandbox, &ports));
+    let live = |port: &Port| open.as_ref().map(|open| open.contains(port));
     ports.sort_by_key(|port| (port.host.port(), port.protocol));
     if line.has(&flags::JSON) {
-        let ports = ports.into_iter().map(|Port { host, guest, protocol }| Shown {
-            host,
-            guest,
-            protocol,
-            live,
-        });
+        let shown = |port: &Port| Shown {
+            host: port.host,
+            guest: port.guest,
+            protocol: port.protocol,
+            live: live(port),
+        };
+        let ports = ports.iter().map(shown);
         console::print_report(
             "Ports",
             Ports { sandbox: &session.sandbox, ports: ports.collect() },
@@ -127,14 +131,13 @@ fn show(
     } else if ports.is_empty() {
         console::print(format!("{} publishes no ports", line.operand(0)))?;
     } else {
-        let state = live.map_or("unknown", |live| if live { "open" } else { "pending" });
         let mut rows = vec![["HOST", "GUEST", "PROTO", "STATE"].map(String::from).to_vec()];
         rows.extend(ports.iter().map(|port| {
             vec![
                 port.host.to_string(),
                 port.guest.to_string(),
                 port.protocol.to_string(),
-                state.into(),
+                live(port).map_or("unknown", |live| if live { "open" } else { "pending" }).into(),
             ]
         }));
         console::print(console::table(&rows, " ", &[0, 6, 6]))?;

@@ -73,5 +73,11 @@ fn refresh_one(
             (Filter::sealed(), notice)
         }
     };
-    runtime.set_policy(sandbox, &filter).map(|()| context.warn(notice))
+    let later = || {
+        Notice::new(format!("{reference} keeps its old rules while it runs"))
+            .action(format!("the next `brig run {reference}` restarts it with the new ones"))
+    };
+    runtime
+        .set_policy(sandbox, &filter)
+        .map(|is_live| context.warn(if is_live { notice } else { later() }))
 }

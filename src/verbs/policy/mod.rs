@@ -17,7 +17,7 @@ use crate::grammar::{Line, flags};
 use crate::{console, editor};
 
 const ENFORCEMENT: &str =
-    "note: the builtin runtime enforces policies; a runtime that cannot exits 7";
+    "note: builtin, nerdctl and hull's hvi enforce policies; on others a run exits 7";
 
 pub fn ls(context: &Context, _: &Line) -> Result<u8> {
     let shelf = policy::load(context);

@@ -101,7 +101,7 @@ fn an_index_gives_the_image_for_this_cpu() {
         world.brig("image pull localhost:5000/small:foreign").fails(1, "it offers: linux/s390x");
         world.brig("image prune").ok();
     }
-    world.shell("find registry -name data -size +100k -exec truncate -s 100k {} +").ok();
+    world.shell("find ../registry -name data -size +100k -exec truncate -s 100k {} +").ok();
     world.brig("image pull localhost:5000/small").fails(1, "has only part of blobs/");
     world.brig("image pull localhost:5000/small:other").fails(1, "not built for linux/");
     world

@@ -1,17 +1,20 @@
 //! The guest's resolver. A name is judged before anything on the host is asked about it.
 
-mod lookup;
+pub mod lookup;
+pub mod wire;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex};
 
 use brig_egress::{Host, Ruling};
-use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
-use hickory_proto::rr::{RData, Record, RecordType};
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{Record, RecordType};
 
 use self::lookup::Found;
 pub use self::lookup::datagram_socket;
+pub use self::wire::framed;
+use self::wire::{parse, records};
 use crate::gate::Gate;
 use crate::names::{self, MAX_ENTRIES};
 use crate::packet::Flow;
@@ -77,7 +80,7 @@ impl Resolver {
         };
         let peer = || self.seat.as_ref().filter(|_| !gate.filter.is_bound())?.find(name.as_str());
         if let Some(own) = (name.as_str() == HOST_NAME).then_some(HOST).or_else(peer) {
-            return self.reply(asker, &question, Ok(records(&question, [own])));
+            return self.reply(asker, &question, Ok(records(&question, TTL, [own])));
         }
         let ruling = gate.filter.judge(Some(&name), None);
         // An address lookup is counted by its connection. Reverse lookups are only noise.
@@ -118,7 +121,7 @@ impl Resolver {
                             .map(|address| gate.names.remember(&job.name, address))
                             .collect(),
                     };
-                    given.map(|given| records(&job.question, given)).ok_or_else(|| {
+                    given.map(|given| records(&job.question, TTL, given)).ok_or_else(|| {
                         let why =
                             format!("{MAX_ENTRIES} addresses were looked up within two minutes");
                         gate.count_lookup(&job.name, &Ruling::refuse(why, None));
@@ -132,20 +135,10 @@ impl Resolver {
     }
 
     fn reply(&mut self, asker: Asker, question: &Message, found: Found<Record>) {
-        let mut reply = Message::response(question.metadata.id, OpCode::Query);
-        reply.metadata.recursion_desired = question.metadata.recursion_desired;
-        reply.metadata.recursion_available = true;
-        reply.add_query(question.queries[0].clone());
-        match found {
-            Ok(records) => reply.answers = records,
-            Err(code) => reply.metadata.response_code = code,
-        }
-        let room =
-            if matches!(asker, Asker::Stream(_)) { u16::MAX } else { question.max_payload() };
-        if reply.to_vec().is_ok_and(|bytes| bytes.len() > room.into()) {
-            (reply.answers, reply.metadata.truncation) = (Vec::new(), true);
-        }
-        self.ready.extend(reply.to_vec().map(|bytes| (asker, bytes)));
+        self.ready.extend(
+            wire::response(question, found, matches!(asker, Asker::Stream(_)))
+                .map(|bytes| (asker, bytes)),
+        );
     }
 }
 
@@ -176,29 +169,10 @@ impl Job {
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Message> {
-    let message = Message::from_vec(bytes).ok()?;
-    let plain = message.metadata.message_type == MessageType::Query
-        && message.metadata.op_code == OpCode::Query
-        && message.queries.len() == 1;
-    plain.then_some(message)
-}
-
-fn records(question: &Message, addresses: impl IntoIterator<Item = Ipv4Addr>) -> Vec<Record> {
-    let query = &question.queries[0];
-    let record =
-        |address: Ipv4Addr| Record::from_rdata(query.name.clone(), TTL, RData::A(address.into()));
-    addresses.into_iter().filter(|_| query.query_type == RecordType::A).map(record).collect()
-}
-
-/// A message as it goes over TCP.
-pub fn framed(message: &[u8]) -> Vec<u8> {
-    [&(message.len() as u16).to_be_bytes(), message].concat()
-}
-
 #[cfg(test)]
 mod tests {
     use hickory_proto::op::Query;
+    use hickory_proto::rr::RData;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 

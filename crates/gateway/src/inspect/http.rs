@@ -33,7 +33,7 @@ fn judged(request: &Request<'_, '_>, size: usize, relayed: Option<&Relayed>) -> 
     };
     let (method, target, version) = (request.method?, request.path?, request.version?);
     let next = match (&values("content-length")?[..], &values("transfer-encoding")?[..]) {
-        ([], []) if method == "CONNECT" || !values("upgrade")?.is_empty() => State::Start,
+        ([], []) if method == "CONNECT" || !values("upgrade")?.is_empty() => State::Upgraded,
         ([], []) => State::Request,
         ([length], []) if length.bytes().all(|byte| byte.is_ascii_digit()) => {
             match length.parse().ok()? {

@@ -26,6 +26,8 @@ pub enum Claim {
 enum State {
     #[default]
     Start,
+    /// Any protocol may follow, or more requests if the server declined.
+    Upgraded,
     /// Another request must follow.
     Request,
     Body(u64),
@@ -119,8 +121,11 @@ impl Inspector {
         let up_to = |left: u64| left.min(bytes.len() as u64);
         match self.state {
             State::Opaque => Step::Pass(bytes.len(), State::Opaque),
-            State::Start if self.relayed.is_some() => http::request(bytes, self.relayed.as_ref()),
-            State::Start => recognise(bytes, self.is_web),
+            State::Start | State::Upgraded if self.relayed.is_some() => {
+                http::request(bytes, self.relayed.as_ref())
+            }
+            State::Start => recognise(bytes, self.is_web, State::Start),
+            State::Upgraded => recognise(bytes, false, State::Upgraded),
             State::Request => http::request(bytes, self.relayed.as_ref()),
             State::Body(left) if left == up_to(left) => Step::Pass(left as usize, State::Request),
             State::Body(left) => Step::Pass(bytes.len(), State::Body(left - up_to(left))),
@@ -139,7 +144,7 @@ impl Inspector {
     }
 }
 
-fn recognise(bytes: &[u8], is_web: bool) -> Step {
+fn recognise(bytes: &[u8], is_web: bool, state: State) -> Step {
     // Servers skip blank space before a request.
     let blank = bytes.iter().take_while(|byte| byte.is_ascii_whitespace()).count();
     let line_end = bytes.iter().position(|byte| *byte == b'\n');
@@ -165,7 +170,7 @@ fn recognise(bytes: &[u8], is_web: bool) -> Step {
         Step::Pass(bytes.len(), State::Opaque)
     };
     match (bytes, line_end) {
-        _ if blank > 0 => Step::Pass(blank, State::Start),
+        _ if blank > 0 => Step::Pass(blank, state),
         // Any TLS record: a server may skip an alert that comes before the hello.
         ([0x14..=0x17] | [0x14..=0x17, 0x03, ..], _) => hello(bytes),
         ([first, ..], _) if !first.is_ascii_graphic() => other,

@@ -17,7 +17,7 @@ pub use self::http::ca_directories;
 use self::http::{Client, Response, header};
 use self::login::Login;
 use crate::download::{Trouble, with_retries};
-use crate::manifest::{self, Origin, Resolved};
+use crate::manifest::{self, Descriptor, Manifest, Origin, Resolved};
 
 const DOCKER_HUB_API: &str = "registry-1.docker.io";
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
@@ -38,6 +38,17 @@ pub struct Registry {
 
 impl Registry {
     pub fn resolve(context: &Context, remote: &Remote) -> Result<Resolved> {
+        let (registry, bytes) = Registry::open(context, remote)?;
+        manifest::resolve(Box::new(registry), bytes)
+    }
+
+    /// The parts of an artifact, which need not be an image's.
+    pub fn layers(context: &Context, remote: &Remote) -> Result<Vec<Descriptor>> {
+        let manifest: Manifest = manifest::parse(&Registry::open(context, remote)?.1, "manifest")?;
+        Ok(manifest.layers.unwrap_or_default())
+    }
+
+    fn open(context: &Context, remote: &Remote) -> Result<(Registry, Vec<u8>)> {
         let host = if remote.registry == DOCKER_HUB { DOCKER_HUB_API } else { &remote.registry };
         let base = Url::parse(&format!("https://{host}/v2/{}/", remote.repository));
         let mut base = base.or_cannot(format_args!("use the registry {host}"))?;
@@ -55,7 +66,7 @@ impl Registry {
             Version::Tag(tag) => registry.manifest_of(tag)?,
             Version::Digest(digest) => manifest::checked(registry.manifest(digest)?, digest)?,
         };
-        manifest::resolve(Box::new(registry), bytes)
+        Ok((registry, bytes))
     }
 
     fn manifest_of(&self, version: &str) -> Result<Vec<u8>> {

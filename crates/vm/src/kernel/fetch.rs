@@ -8,7 +8,7 @@ use brig_plan::{Context, Failure, Result, files};
 use brig_runtime::Progress;
 
 use super::{Kernel, store, unpacked_in};
-use crate::process::{find_tool, output_of};
+use crate::process::output_of;
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// The dependencies that hold the kernel or its modules.
@@ -51,7 +51,7 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
         std::os::unix::fs::symlink("usr/lib", unpacked.join("lib"))?;
     }
     // Only `modprobe` inside the guest needs this index, and that comes from the same package.
-    if let Some(depmod) = find_tool(context, "depmod") {
+    if let Some(depmod) = context.system_tool("depmod") {
         output_of(Command::new(depmod).arg("-b").arg(&unpacked).arg(&version))?;
     }
     let top = store(context).join(&version);
