@@ -62,15 +62,32 @@ fetch_kernel() {
     "${fetch[@]}" || { "${sudo[@]}" apt-get update -qq && "${fetch[@]}"; }
 }
 
-fetch_cosign() {
+# Unpacked, since installing it would start a daemon on this machine.
+fetch_docker() {
+    local draft=$BRIG_TEST_ASSETS/docker.draft package
     open_assets
-    [[ ! -x $BRIG_TEST_ASSETS/cosign/bin/cosign ]] || return 0
+    [[ ! -d $BRIG_TEST_ASSETS/docker ]] || return 0
+    say "Fetching Docker and gVisor into $BRIG_TEST_ASSETS. They run only inside a guest."
+    mkdir -p "$draft"
+    (cd "$draft" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" docker.io containerd runc runsc)
+    for package in "$draft"/*.deb; do
+        dpkg-deb -x "$package" "$draft"
+    done
+    mv "$draft" "$BRIG_TEST_ASSETS/docker"
+}
+
+# Takes a program's name, then the conda-forge packages that it needs.
+fetch_from_conda() {
+    local name=$1
+    shift
+    open_assets
+    [[ ! -x $BRIG_TEST_ASSETS/$name/bin/$name ]] || return 0
     if ! command -v micromamba >/dev/null; then
-        echo "The tests need cosign 3. Install micromamba, or put it at $BRIG_TEST_ASSETS/cosign/bin/cosign." >&2
+        echo "The tests need $*. Install micromamba, or put it at $BRIG_TEST_ASSETS/$name/bin/$name." >&2
         return 1
     fi
-    say "Fetching cosign into $BRIG_TEST_ASSETS"
-    micromamba create -y -q -p "$BRIG_TEST_ASSETS/cosign" -c conda-forge 'cosign=3.0'
+    say "Fetching $* into $BRIG_TEST_ASSETS"
+    micromamba create -y -q -p "$BRIG_TEST_ASSETS/$name" -c conda-forge "$@"
 }
 
 # A real Debian, as debian.tar and as the OCI layout debian:base.

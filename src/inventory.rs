@@ -25,6 +25,8 @@ pub struct Inventory<'a> {
     pub missing: Vec<Entry<'a>>,
     /// Of the runtimes that could not be asked.
     pub failures: Vec<Failure>,
+    /// Each runtime that answered.
+    pub answered: Vec<Rc<Choice<'a>>>,
     asked: HashMap<(String, Option<String>), Rc<Listing<'a>>>,
 }
 
@@ -94,13 +96,6 @@ impl<'a> Inventory<'a> {
         Ok(inventory)
     }
 
-    pub fn choices(&self) -> impl Iterator<Item = &Choice<'a>> {
-        self.asked
-            .values()
-            .filter(|listing| listing.states.is_some())
-            .filter_map(|listing| listing.choice.as_deref())
-    }
-
     /// Each program is asked once.
     fn ask(
         &mut self,
@@ -126,6 +121,7 @@ impl<'a> Inventory<'a> {
                 (info.is_some() || record.is_some()) && !self.failures.contains(failure)
             };
             self.failures.extend(states.clone().err().filter(matters));
+            self.answered.extend(choice.clone().ok().filter(|_| states.is_ok()));
             Rc::new(Listing { choice: choice.ok(), states: states.ok().map(BTreeMap::from_iter) })
         });
         self.asked.insert(key, Rc::clone(&listing));

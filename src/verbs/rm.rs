@@ -82,7 +82,8 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
         failures.extend(removed.err().filter(|failure| !failures.contains(failure)));
     }
     inventory.missing.iter().for_each(|entry| forget_if_lost(context, entry));
-    failures.extend(inventory.choices().filter_map(|choice| choice.runtime().ok()?.tidy().err()));
+    failures
+        .extend(inventory.answered.iter().filter_map(|choice| choice.runtime().ok()?.tidy().err()));
     Ok(ls::report(&failures))
 }
 

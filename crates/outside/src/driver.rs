@@ -25,6 +25,8 @@ pub struct Dialect {
     pub exec: &'static [&'static str],
     pub directory: &'static str,
     pub variable: &'static str,
+    /// An image need not have a name for it.
+    pub root: &'static str,
     pub before_command: Option<&'static str>,
     /// Whether `run` mounts the profile's volumes. Else the guest is made to.
     pub mounts_volumes: bool,

@@ -14,6 +14,8 @@ use brig_runtime::Progress;
 pub const BRIEF: Duration = Duration::from_secs(5);
 /// Long enough to pull a large image.
 const DOWNLOAD: Duration = Duration::from_secs(3600);
+/// The programs wait up to this long for a guest before they kill it.
+const STOP_GRACE: Duration = Duration::from_secs(30);
 /// These choose which engine the program talks to.
 const ENGINE_VARIABLES: [&str; 5] = [
     "DOCKER_HOST",
@@ -44,7 +46,8 @@ impl Program<'_> {
 
     pub fn ask(&self, arguments: &[&str]) -> Result<String> {
         let what = format!("{} {}", self.kind, arguments.join(" "));
-        tool::run(self.command().args(arguments), &what, b"", self.patience())
+        let grace = if arguments[0] == "stop" { STOP_GRACE } else { Duration::ZERO };
+        tool::run(self.command().args(arguments), &what, b"", self.patience() + grace)
     }
 
     /// The message names only `verb`, since the arguments may hold values.

@@ -8,14 +8,14 @@ use crate::support::{Started, World, eventually, signal};
 
 const SOCKET: &str = ".brig/brigd.sock";
 
-fn start(world: &World) -> Started {
+pub fn start(world: &World) -> Started {
     let daemon = world.start("brigd");
     eventually("brigd", || UnixStream::connect(world.path(SOCKET)).ok());
     daemon
 }
 
 /// One connection, as the world's user.
-fn ask(world: &World, lines: impl AsRef<[u8]>) -> Vec<Value> {
+pub fn ask(world: &World, lines: impl AsRef<[u8]>) -> Vec<Value> {
     let client = "import socket, sys
 s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1])
 try: s.sendall(sys.stdin.buffer.read()); s.shutdown(socket.SHUT_WR)

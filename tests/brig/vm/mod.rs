@@ -2,7 +2,7 @@
 
 mod agents;
 mod credentials;
-mod daemon;
+pub mod daemon;
 mod faults;
 mod files;
 mod images;

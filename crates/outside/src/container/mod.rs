@@ -75,6 +75,7 @@ impl Driver for Container<'_> {
             exec: &["exec", "-i"],
             directory: "-w",
             variable: "-e",
+            root: "0",
             before_command: None,
             mounts_volumes: true,
         }

@@ -146,7 +146,7 @@ impl Guest<'_> {
 
     fn output(&self, user: User, argv: &[&str], input: &[u8]) -> Result<Output> {
         let (mut command, dialect) = (self.program.command(), self.driver.dialect());
-        command.args(dialect.exec).args(if user == User::Root { &["-u", "root"][..] } else { &[] });
+        command.args(dialect.exec).args(["-u", dialect.root].iter().filter(|_| user == User::Root));
         command.arg(&self.plan.sandbox).args(dialect.before_command).args(argv);
         let limit = if self.program.kind == crate::HULL { BRIEF } else { self.program.patience() };
         tool::output_within(&mut command, input, limit)

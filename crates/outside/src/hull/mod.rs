@@ -73,6 +73,7 @@ impl Driver for Hull<'_> {
             exec: &["exec"],
             directory: "--cwd",
             variable: "--env",
+            root: "root",
             before_command: Some("--"),
             mounts_volumes: false,
         }

@@ -1,0 +1,83 @@
+use super::Engine;
+use crate::support::snapshot;
+
+#[test]
+fn nerdctl_gets_the_references_flags_and_refuses_what_it_cannot_do() {
+    let engine = Engine::new("nerdctl");
+    engine.mkdir("a:b");
+    engine.transcript().run(
+        "brig -q run box demo -d --publish 8080:80 --publish 0.0.0.0:53:53/udp
+        brig -q sh box true
+        brig network ls box
+        brig network publish box 3000
+        brig run box -d --publish 3000
+        brig stop box
+        brig network unpublish box --all
+        brig -q run box -d --network shared
+        brig logs --gateway
+        brig network log box
+        brig image save box mine
+        brig run box --host-port 80
+        brig run box --image host
+        brig -q run box@colon a:b
+        brig run desktop
+        BRIG_CONTAINERD_RUNTIME=io.containerd.runc.v2 brig run box@runc
+        sh -c 'for shim in \"\" crun io.containerd.kata.v2; do BRIG_CONTAINERD_RUNTIME=$shim brig info box | grep ISOL; done'
+        brig run box@wide . -d
+        nerdctl network create brig-stray
+        nerdctl network create other
+        brig rm --all -y
+        nerdctl network ls --format {{.Name}}",
+    ).check("nerdctl");
+    let calls = engine.calls("");
+    snapshot(
+        "nerdctl-calls",
+        calls
+            .lines()
+            .filter(|call| !call.contains(" ps "))
+            .map(|call| format!("{call}\n"))
+            .collect(),
+    );
+}
+
+#[test]
+fn docker_is_the_fallback_and_takes_no_policy_or_kernel() {
+    let mut engine = Engine::new("docker");
+    engine.world.set("BRIG_RUNTIME", "nerdctl");
+    engine.policy("closed", "default: deny");
+    engine
+        .transcript()
+        .run(
+            "brig -q policy attach closed box
+        brig run box
+        brig network publish box 80
+        sh -c 'brig -q plan box | head -n 2'
+        brig -q sh box --offline echo offline
+        brig -q run ubuntu
+        BRIG_RUNTIME=hull brig run box@other",
+        )
+        .check("docker");
+}
+
+#[test]
+fn a_sandbox_of_the_original_is_listed_joined_and_removed() {
+    let engine = Engine::new("nerdctl");
+    let home = engine.mkdir("brig/box-old");
+    engine
+        .run(&format!("nerdctl run -d --name brig-box-old -v {}:/root image", home.display()))
+        .ok();
+    engine.shell("nerdctl network create odd; nerdctl run -d --name brig-box --network odd image; nerdctl run -d --name brig-what image").ok();
+    engine
+        .transcript()
+        .run(
+            "brig ls
+        brig sh box@old -c 'echo kept > ~/notes'
+        cat brig/box-old/notes
+        brig run box
+        sh -c 'brig plan box --json | grep -i -e posture -e reason'
+        brig -q sh box --network shared pwd
+        brig rm --all -y
+        brig ls",
+        )
+        .check("adopted");
+}
