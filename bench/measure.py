@@ -6,20 +6,53 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+Job = Sequence[str] | Callable[[], float | None]
+
 
 def shell(script: str) -> None:
     subprocess.run(["bash", "-ec", script], check=True, stdout=subprocess.DEVNULL)
 
 
-def medians(commands: Sequence[Sequence[str]], runs: int, before: Callable[[], None] = lambda: None) -> list[float]:
-    times: list[list[float]] = [[] for _ in commands]
+def output(script: str) -> str:
+    return subprocess.run(["bash", "-ec", script], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def medians(jobs: Sequence[Job], runs: int, before: Callable[[], None] = lambda: None) -> list[float]:
+    """A job is a command, or a function, which may return its own time."""
+    times: list[list[float]] = [[] for _ in jobs]
     for _ in range(runs):
-        for command, taken in zip(commands, times):
+        for job, taken in zip(jobs, times):
             before()
-            start = time.perf_counter()
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            taken.append(time.perf_counter() - start)
+            start, own = time.perf_counter(), None
+            if callable(job):
+                own = job()
+            else:
+                subprocess.run(job, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+            taken.append(own or time.perf_counter() - start)
     return [statistics.median(taken) for taken in times]
+
+
+def sandbox_processes() -> list[Path]:
+    """Those in the benchmark's own network namespace."""
+    def is_ours(process: Path) -> bool:
+        try:
+            is_part = (process / "cmdline").read_bytes().startswith(b"brig\0__") or "qemu" in (process / "comm").read_text()
+            return is_part and (process / "ns/net").readlink() == Path("/proc/self/ns/net").readlink()
+        except OSError:
+            return False
+
+    return list(filter(is_ours, Path("/proc").glob("[0-9]*")))
+
+
+def resident_megabytes() -> float:
+    """PSS, with the guests' memory counted whole: pages that no process has touched are in no PSS."""
+    total = 0
+    for process in sandbox_processes():
+        sizes = dict(line.split()[:2] for line in (process / "smaps_rollup").read_text().splitlines()[1:])
+        total += (int(sizes["Pss:"]) - int(sizes["Pss_Shmem:"])) * 1024
+        if "qemu" in (process / "comm").read_text():
+            total += max(held.stat().st_blocks * 512 for held in process.glob("fd/*") if "memfd:" in str(held.readlink()))
+    return total / 1e6
 
 
 def peak_megabytes(command: Sequence[str]) -> float:
@@ -41,4 +74,4 @@ def peak_megabytes(command: Sequence[str]) -> float:
 
 
 def report(name: str, ours: float, peer: str, theirs: float, more: str = "") -> None:
-    print(f"{name:28} {ours * 1000:9.1f} ms {ours / theirs:6.2f} x {peer} ({theirs * 1000:.1f} ms){more}", flush=True)
+    print(f"{name:36} {ours * 1000:9.1f} ms {ours / theirs:6.3f} x {peer} ({theirs * 1000:.1f} ms){more}", flush=True)

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -80,6 +81,14 @@ impl Children {
 fn any_child() -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     rustix::process::waitid(WaitId::All, peek).is_ok()
+}
+
+/// Since this was last asked.
+pub fn has_killed_for_memory() -> bool {
+    static KNOWN: AtomicU64 = AtomicU64::new(0);
+    let counters = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    let kills = counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
+    kills.is_some_and(|kills| KNOWN.swap(kills, Ordering::Relaxed) < kills)
 }
 
 /// The status as a shell reports it.

@@ -25,6 +25,7 @@ fn run() -> io::Result<u8> {
     let mut arguments = std::env::args_os().skip(1);
     let mut command = Command::new(arguments.next().unwrap_or_default());
     command.arg0(arguments.next().unwrap_or_default()).args(arguments).process_group(0);
+    rustix::process::setsid()?;
     rustix::process::ioctl_tiocsctty(io::stdin())?;
     // SAFETY: the closure makes only async-signal-safe system calls.
     unsafe {

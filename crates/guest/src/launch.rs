@@ -58,17 +58,12 @@ pub fn prepare(command: &Command) -> io::Result<Launch> {
     } else {
         let (reader, writer) = io::pipe()?;
         process = process::Command::new(program);
-        process.arg0(argv[0]).args(&argv[1..]).stdin(reader);
+        process.arg0(argv[0]).args(&argv[1..]).stdin(reader).process_group(0);
         process.stdout(pipe_for(Stream::Stdout)?).stderr(pipe_for(Stream::Stderr)?);
         stdin = nonblocking(writer.into())?;
     }
     process.current_dir(&command.directory).env_clear();
     process.envs(command.env.iter().map(|(name, value)| (name, OsStr::from_bytes(&value.0))));
-    #[allow(unsafe_code)]
-    // SAFETY: `setsid` is async-signal-safe.
-    unsafe {
-        process.pre_exec(|| Ok(rustix::process::setsid().map(drop)?))
-    };
     Ok(Launch { process, stdin, outputs })
 }
 

@@ -7,11 +7,13 @@
 
 mod archive;
 mod children;
+mod clock;
 mod job;
 mod launch;
 mod network;
 mod port;
 mod relay;
+mod replay;
 mod root;
 mod secret_files;
 mod session;
@@ -28,6 +30,7 @@ use rustix::process::{Resource, Rlimit};
 
 use crate::children::Children;
 use crate::port::Port;
+use crate::replay::Replay;
 use crate::root::Root;
 
 const OPEN_FILES: u64 = 1 << 20;
@@ -54,7 +57,7 @@ fn serve() -> io::Result<()> {
     let ToGuest::Boot(boot) = messages.receive()? else {
         return Err(io::Error::other("the host sent no boot message"));
     };
-    let root = prepare(&boot).inspect_err(|error| {
+    let (root, replay) = prepare(&boot).inspect_err(|error| {
         // The host ends QEMU on hearing of it, so the console comes first.
         eprintln!("brig-init: {error}");
         let _ = rustix::termios::tcdrain(io::stderr());
@@ -65,16 +68,19 @@ fn serve() -> io::Result<()> {
     println!("brig-init: {} is up on Linux {}", boot.hostname, kernel.release().to_string_lossy());
     port.send(&FromGuest::Ready)?;
 
-    let mut sessions = HashMap::new();
+    let (mut sessions, mut clock) = (HashMap::new(), clock::Clock::default());
     loop {
         match messages.receive()? {
             ToGuest::Session(id, Input::Start(command)) => {
-                root.forget_cached_names();
-                sessions.extend(session::start(id, command, &port, &children).map(|s| (id, s)));
+                sessions.extend(
+                    session::start(id, command, &port, &children, &replay).map(|s| (id, s)),
+                );
             }
             ToGuest::Session(id, Input::Archive) => {
                 let command = Box::new(root.archiver());
-                sessions.extend(session::start(id, command, &port, &children).map(|s| (id, s)));
+                sessions.extend(
+                    session::start(id, command, &port, &children, &replay).map(|s| (id, s)),
+                );
             }
             ToGuest::Session(id, Input::Ping) => {
                 port.send(&FromGuest::Session(id, Output::InputTaken))?;
@@ -91,14 +97,15 @@ fn serve() -> io::Result<()> {
                 println!("brig-init: halted");
                 port.send(&FromGuest::Halted)?;
             }
+            ToGuest::Edits(edits) => replay.add(edits),
+            ToGuest::Clock(host) => drop(clock.follow(host)),
             ToGuest::Boot(_) => {}
         }
     }
 }
 
-fn prepare(boot: &Boot) -> io::Result<Root> {
-    let now = boot.since_epoch.try_into().map_err(io::Error::other)?;
-    rustix::time::clock_settime(rustix::time::ClockId::Realtime, now).doing("set the clock")?;
+fn prepare(boot: &Boot) -> io::Result<(Root, Replay)> {
+    clock::set(boot.since_epoch).doing("set the clock")?;
     root::seed_randomness(&boot.entropy).doing("seed the random generator")?;
     rustix::system::sethostname(boot.hostname.as_bytes()).doing("set the host name")?;
     let limit = Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) };

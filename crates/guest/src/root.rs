@@ -1,5 +1,6 @@
 //! From the initramfs to the sandbox's root.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io;
@@ -9,8 +10,9 @@ use std::path::Path;
 
 use brig_protocol::{Boot, Command, Entry, MODULES_DIR, Mount, MountSource, SHARES_TAG};
 use rustix::fs::{CWD, FileType};
-use rustix::mount::{FsPickFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
+use crate::replay::Replay;
 use crate::{Doing, archive, once_present, trust};
 
 const DISK: &str = "/disk";
@@ -25,13 +27,14 @@ pub struct Root {
     disk: File,
     image: Option<File>,
     over_host: bool,
-    writable_shares: Vec<OwnedFd>,
 }
 
 impl Root {
-    pub fn enter(boot: &Boot) -> io::Result<Root> {
+    pub fn enter(boot: &Boot) -> io::Result<(Root, Replay)> {
         // The disk is sparse, so its inode tables read as zeroes already.
-        once_present(|| mount("/dev/vda", DISK, "ext4", MountFlags::NOATIME, c"noinit_itable"))?;
+        once_present(|| {
+            mount("/dev/vda", DISK, "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
+        })?;
         let disk = File::open(DISK)?;
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
 
@@ -68,17 +71,21 @@ impl Root {
         // Shares are picked up here and attached inside, where links in a target mean what the
         // guest takes them to mean.
         let trees: Vec<_> = boot.mounts.iter().map(detach_share).collect::<io::Result<_>>()?;
+        let mut followed = HashMap::new();
+        for (spec, tree) in boot.mounts.iter().zip(&trees) {
+            if let MountSource::Share { name, is_fixed: false } = &spec.source
+                && tree.as_ref().is_some_and(is_directory)
+            {
+                followed.extend(detach_share(spec)?.map(|copy| (name.clone(), copy)));
+            }
+        }
         switch_root().doing("switch to the new root")?;
         mount_scratch_filesystems()?;
         trust::publish(&boot.certificates).doing("add the host's CAs")?;
-        let mut writable_shares = Vec::new();
         for (spec, tree) in boot.mounts.iter().zip(trees) {
             attach(spec, tree.as_ref()).doing(format_args!("mount {}", spec.target))?;
-            if matches!(spec.source, MountSource::Share { writable: true, .. }) {
-                writable_shares.extend(tree.filter(is_directory));
-            }
         }
-        Ok(Root { disk, image, over_host: boot.usr_share.is_some(), writable_shares })
+        Ok((Root { disk, image, over_host: boot.usr_share.is_some() }, Replay::start(followed)))
     }
 
     /// The layers lie outside the root, so the archiver reaches them through our descriptors.
@@ -90,16 +97,6 @@ impl Root {
         argv.extend(self.image.iter().map(held));
         let argv = argv.into_iter().map(|word| word.into_bytes().into()).collect();
         Command { argv, directory: "/".into(), ..Command::default() }
-    }
-
-    /// Makes the next command see what the host last wrote. Reconfiguring a filesystem, even with
-    /// no change, drops its unused dentries.
-    pub fn forget_cached_names(&self) {
-        let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
-        for share in &self.writable_shares {
-            let _ = rustix::mount::fspick(share, "", flags)
-                .and_then(rustix::mount::fsconfig_reconfigure);
-        }
     }
 
     pub fn sync(&self) {

@@ -11,9 +11,10 @@ use brig_protocol::{CHUNK, Command, FromGuest, Input, Output, SessionId, Stream,
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::process::{Pid, Signal, WaitStatus};
 
-use crate::children::{Children, exit_status};
+use crate::children::{self, Children, exit_status};
 use crate::launch::{self, CANNOT_EXECUTE, NOT_FOUND};
 use crate::port::Port;
+use crate::replay::Replay;
 use crate::{Doing, secret_files};
 
 /// More than a terminal can hold, which FIONREAD understates.
@@ -57,15 +58,17 @@ pub fn start(
     command: Box<Command>,
     port: &Port,
     children: &Arc<Children>,
+    replay: &Replay,
 ) -> Option<Handle> {
     let client = Client { id, port: port.clone() };
-    let (thread_client, children) = (client.clone(), Arc::clone(children));
+    let (thread_client, children, replay) = (client.clone(), Arc::clone(children), replay.clone());
     let spawn = || -> io::Result<Handle> {
         let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (events, inbox) = mpsc::channel();
         let mailbox = Mailbox { events, bell: Arc::new(bell) };
         let handle = Handle(mailbox.clone());
         std::thread::Builder::new().spawn(move || {
+            replay.catch_up();
             if let Err(failure) = run(command, &thread_client, &children, mailbox, &inbox) {
                 thread_client.send(failure);
             }
@@ -280,6 +283,9 @@ impl Session<'_> {
                     sent => left.saturating_sub(sent),
                 };
             }
+        }
+        if status != 0 && children::has_killed_for_memory() {
+            self.client.send(Output::OutOfMemory);
         }
         self.client.send(Output::Exited(status));
         self.stdin = None;

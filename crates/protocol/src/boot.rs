@@ -41,8 +41,14 @@ pub struct Mount {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MountSource {
-    Share { name: String, writable: bool },
-    Tmpfs { size: String },
+    /// The host's edits to a fixed one are not followed.
+    Share {
+        name: String,
+        is_fixed: bool,
+    },
+    Tmpfs {
+        size: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,10 +4,12 @@
 //! unacknowledged, so a reader that stalls holds up its own session and no other.
 
 mod boot;
+mod edits;
 mod frame;
 mod session;
 
 pub use boot::{Boot, Entry, Interface, Mount, MountSource};
+pub use edits::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
 pub use frame::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
 pub use serde_bytes::ByteBuf;
 pub use session::{
@@ -17,7 +19,7 @@ pub use session::{
 use serde::{Deserialize, Serialize};
 
 /// Changes with any change to a message. A sandbox can outlive the brig that booted it.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The tag of the one virtio-fs device. Each share is an entry of its root.
 pub const SHARES_TAG: &str = "brig";
@@ -50,6 +52,9 @@ pub enum ToGuest {
     Boot(Box<Boot>),
     Session(SessionId, Input),
     Halt,
+    Edits(Edits),
+    /// The host's time, since the epoch.
+    Clock(std::time::Duration),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

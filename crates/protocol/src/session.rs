@@ -101,4 +101,6 @@ pub enum Output {
         status: u8,
         cause: String,
     },
+    /// Before `Exited`: the guest's kernel has killed a process for memory.
+    OutOfMemory,
 }

@@ -5,18 +5,20 @@
 
 use std::ffi::CStr;
 use std::io::Result;
-use std::os::fd::AsRawFd;
-use std::sync::{Mutex, MutexGuard};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 use virtiofsd::filesystem::{
-    Context, Entry, Extensions, FileSystem, FsOptions, OpenOptions, SerializableFileSystem,
-    SetattrValid, ZeroCopyReader, ZeroCopyWriter,
+    Context, Entry, Extensions, FileSystem, FsOptions, OpenOptions, ROOT_ID,
+    SerializableFileSystem, SetattrValid, ZeroCopyReader, ZeroCopyWriter,
 };
 use virtiofsd::fuse::{Attr, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
+use virtiofsd::soft_idmap::Id;
 
 use crate::host::safe_mode;
 use crate::listing::Listing;
@@ -24,16 +26,67 @@ use crate::name::Name;
 use crate::share::Share;
 use crate::tree::Tree;
 
-pub struct Server(Mutex<Tree>);
+#[derive(Clone)]
+pub struct Server(Arc<Mutex<Tree>>);
 
 impl Server {
     pub fn new(shares: Vec<Share>) -> Result<Server> {
-        Ok(Server(Mutex::new(Tree::new(shares)?)))
+        Ok(Server(Arc::new(Mutex::new(Tree::new(shares)?))))
     }
 
-    fn tree(&self) -> MutexGuard<'_, Tree> {
-        self.0.lock().expect("one thread serves every request")
+    pub fn tree(&self) -> MutexGuard<'_, Tree> {
+        self.0.lock().expect("no holder panics")
     }
+
+    /// Runs a change of these entries, whose events are then not taken for the host's.
+    fn on_names<T>(
+        &self,
+        names: &[(u64, &CStr)],
+        change: impl FnOnce(&mut Tree) -> rustix::io::Result<T>,
+    ) -> Result<T> {
+        let mut tree = self.tree();
+        let changed = change(&mut tree);
+        tree.watch.gather(|parent, name| changed.is_ok() && names.contains(&(parent, name)));
+        Ok(changed?)
+    }
+
+    fn on_node<T>(&self, node: u64, change: impl FnOnce(&mut Tree) -> T) -> T {
+        let tree = &mut *self.tree();
+        let changed = change(tree);
+        tree.watch
+            .gather(|parent, name| tree.nodes.get(node).is_ok_and(|node| node.is_at(parent, name)));
+        changed
+    }
+
+    fn make(
+        &self,
+        context: Context,
+        parent: u64,
+        name: &CStr,
+        kind: FileType,
+        make: impl Fn(&OwnedFd, &CStr) -> rustix::io::Result<()>,
+    ) -> Result<Entry> {
+        match group(&context) {
+            CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?)?),
+            _ => self.on_names(&[(parent, name)], |tree| {
+                tree.make(parent, Name::new(name)?, kind, make)
+            }),
+        }
+    }
+
+    fn remove(&self, context: Context, parent: u64, name: &CStr, flags: AtFlags) -> Result<()> {
+        match group(&context) {
+            REMOVING_GROUP if flags.is_empty() => Ok(()),
+            REMOVING_GROUP => Ok(self.tree().check_gone(parent, Name::new(name)?)?),
+            _ => self
+                .on_names(&[(parent, name)], |tree| tree.remove(parent, Name::new(name)?, flags)),
+        }
+    }
+}
+
+/// Some mark a request that only repeats an edit of the host's.
+fn group(context: &Context) -> u32 {
+    context.gid.into_inner()
 }
 
 impl SerializableFileSystem for Server {}
@@ -47,12 +100,20 @@ impl FileSystem for Server {
         Ok(FsOptions::DO_READDIRPLUS | FsOptions::READDIRPLUS_AUTO | FsOptions::CACHE_SYMLINKS)
     }
 
-    fn lookup(&self, _: Context, parent: u64, name: &CStr) -> Result<Entry> {
-        Ok(self.tree().lookup(parent, Name::new(name)?)?)
+    fn lookup(&self, context: Context, parent: u64, name: &CStr) -> Result<Entry> {
+        let (mut tree, name) = (self.tree(), Name::new(name)?);
+        Ok(match group(&context) {
+            REMOVING_GROUP => tree.ghost(parent, name),
+            CREATING_GROUP => Err(Errno::NOENT),
+            _ => match tree.lookup(parent, name) {
+                Err(Errno::NOENT) if parent != ROOT_ID => tree.absence(parent),
+                found => found,
+            },
+        }?)
     }
 
     fn forget(&self, _: Context, node: u64, count: u64) {
-        self.tree().nodes.forget(node, count);
+        self.tree().forget(node, count);
     }
 
     fn getattr(&self, _: Context, node: u64, handle: Option<u64>) -> Result<(Attr, Duration)> {
@@ -61,13 +122,16 @@ impl FileSystem for Server {
 
     fn setattr(
         &self,
-        _: Context,
+        context: Context,
         node: u64,
         wanted: SetattrIn,
         handle: Option<u64>,
         valid: SetattrValid,
     ) -> Result<(Attr, Duration)> {
-        Ok(self.tree().change(node, handle, &wanted, valid)?)
+        Ok(match group(&context) {
+            WRITING_GROUP => self.tree().attributes(node, handle),
+            _ => self.on_node(node, |tree| tree.change(node, handle, &wanted, valid)),
+        }?)
     }
 
     fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
@@ -77,19 +141,19 @@ impl FileSystem for Server {
 
     fn symlink(
         &self,
-        _: Context,
+        context: Context,
         to: &CStr,
         parent: u64,
         name: &CStr,
         _: Extensions,
     ) -> Result<Entry> {
         let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
-        Ok(self.tree().make(parent, Name::new(name)?, FileType::Symlink, make)?)
+        self.make(context, parent, name, FileType::Symlink, make)
     }
 
     fn mknod(
         &self,
-        _: Context,
+        context: Context,
         parent: u64,
         name: &CStr,
         mode: u32,
@@ -103,12 +167,12 @@ impl FileSystem for Server {
         }
         let mode = safe_mode(mode, kind);
         let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, mode, 0);
-        Ok(self.tree().make(parent, Name::new(name)?, kind, make)?)
+        self.make(context, parent, name, kind, make)
     }
 
     fn mkdir(
         &self,
-        _: Context,
+        context: Context,
         parent: u64,
         name: &CStr,
         mode: u32,
@@ -117,15 +181,15 @@ impl FileSystem for Server {
     ) -> Result<Entry> {
         let mode = safe_mode(mode, FileType::Directory);
         let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, mode);
-        Ok(self.tree().make(parent, Name::new(name)?, FileType::Directory, make)?)
+        self.make(context, parent, name, FileType::Directory, make)
     }
 
-    fn unlink(&self, _: Context, parent: u64, name: &CStr) -> Result<()> {
-        Ok(self.tree().remove(parent, Name::new(name)?, AtFlags::empty())?)
+    fn unlink(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
+        self.remove(context, parent, name, AtFlags::empty())
     }
 
-    fn rmdir(&self, _: Context, parent: u64, name: &CStr) -> Result<()> {
-        Ok(self.tree().remove(parent, Name::new(name)?, AtFlags::REMOVEDIR)?)
+    fn rmdir(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
+        self.remove(context, parent, name, AtFlags::REMOVEDIR)
     }
 
     fn rename(
@@ -138,11 +202,13 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<()> {
         let flags = RenameFlags::from_bits_retain(flags);
-        Ok(self.tree().rename((from, Name::new(old)?), (to, Name::new(new)?), flags)?)
+        self.on_names(&[(from, old), (to, new)], |tree| {
+            tree.rename((from, Name::new(old)?), (to, Name::new(new)?), flags)
+        })
     }
 
     fn link(&self, _: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
-        Ok(self.tree().link(node, parent, Name::new(name)?)?)
+        self.on_names(&[(parent, name)], |tree| tree.link(node, parent, Name::new(name)?))
     }
 
     fn open(
@@ -152,7 +218,8 @@ impl FileSystem for Server {
         _kill_priv: bool,
         flags: u32,
     ) -> Result<(Option<u64>, OpenOptions)> {
-        let (handle, options) = self.tree().open(node, context.pid, flags)?;
+        let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
+        let (handle, options) = self.on_node(node, |tree| tree.open(node, context.pid, flags))?;
         Ok((Some(handle), options))
     }
 
@@ -167,7 +234,9 @@ impl FileSystem for Server {
         _umask: u32,
         _: Extensions,
     ) -> Result<(Entry, Option<u64>, OpenOptions)> {
-        let (entry, handle) = self.tree().create(parent, Name::new(name)?, mode, flags)?;
+        let (entry, handle) = self.on_names(&[(parent, name)], |tree| {
+            tree.create(parent, Name::new(name)?, mode, flags)
+        })?;
         Ok((entry, Some(handle), OpenOptions::NOFLUSH))
     }
 
@@ -201,8 +270,8 @@ impl FileSystem for Server {
         // The host may have appended too, so the guest's idea of the end is not to be trusted.
         let appends = !from_page_cache && flags & libc::O_APPEND as u32 != 0;
         let flags = appends.then_some(WritevFlags::RWF_APPEND);
-        self.tree()
-            .write(node, handle, |file| from.write_to_file_at(file, size as usize, offset, flags))
+        let write = |file: &_| from.write_to_file_at(file, size as usize, offset, flags);
+        self.on_node(node, |tree| tree.write(node, handle, write))
     }
 
     fn fsync(&self, _: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
@@ -221,7 +290,8 @@ impl FileSystem for Server {
         size: u64,
     ) -> Result<()> {
         let mode = FallocateFlags::from_bits_retain(mode);
-        Ok(self.tree().write(node, handle, |file| rustix::fs::fallocate(file, mode, at, size))?)
+        let allocate = |file: &_| rustix::fs::fallocate(file, mode, at, size);
+        Ok(self.on_node(node, |tree| tree.write(node, handle, allocate))?)
     }
 
     fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
@@ -236,14 +306,14 @@ impl FileSystem for Server {
     fn release(
         &self,
         _: Context,
-        _node: u64,
+        node: u64,
         _flags: u32,
         handle: u64,
         _flush: bool,
         _flock_release: bool,
         _lock_owner: Option<u64>,
     ) -> Result<()> {
-        self.tree().release(handle);
+        self.on_node(node, |tree| tree.release(handle));
         Ok(())
     }
 
@@ -261,7 +331,8 @@ impl FileSystem for Server {
     }
 
     fn opendir(&self, _: Context, node: u64, _flags: u32) -> Result<(Option<u64>, OpenOptions)> {
-        Ok((Some(self.tree().open_directory(node)?), OpenOptions::empty()))
+        let (handle, options) = self.tree().open_directory(node)?;
+        Ok((Some(handle), options))
     }
 
     fn readdir(

@@ -20,6 +20,12 @@ pub struct Identity {
     format: u16,
 }
 
+impl Identity {
+    pub fn format(&self) -> u32 {
+        self.format.into()
+    }
+}
+
 /// Changes whenever a file's content does.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Version {

@@ -12,6 +12,7 @@
 #![cfg(target_os = "linux")]
 
 mod fuse;
+mod herald;
 mod host;
 mod listing;
 mod name;
@@ -20,9 +21,10 @@ mod share;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod watch;
 
 use std::io;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -47,22 +49,31 @@ pub struct ShareSpec {
     /// Serve whatever has this name under `path`, even after the host renames a file over it.
     pub member: Option<PathBuf>,
     pub writable: bool,
+    /// The guest may cache it for good.
+    pub is_fixed: bool,
     pub hidden: Vec<PathBuf>,
 }
 
 /// Serves the one QEMU that connects to `listener`, until it leaves.
-pub fn serve(specs: &[ShareSpec], listener: UnixListener) -> io::Result<()> {
+pub fn serve(
+    specs: &[ShareSpec],
+    listener: UnixListener,
+    supervisor: UnixStream,
+) -> io::Result<()> {
     let shares = specs.iter().map(Share::open).collect::<io::Result<Vec<_>>>()?;
     let mut files = rustix::process::getrlimit(Resource::Nofile);
     files.current = files.maximum;
     rustix::process::setrlimit(Resource::Nofile, files)?;
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
+    let server = fuse::Server::new(shares)?;
     // A second wall, where the kernel has one. `brig doctor` says whether it does.
-    let _ = confine(&shares);
+    let _ = confine(&server.tree().nodes.shares);
+    let heralded = server.clone();
+    std::thread::spawn(move || herald::run(&heralded, &supervisor));
 
     let failed = |error: &dyn std::fmt::Display| io::Error::other(error.to_string());
-    let backend = VhostUserFsBackendBuilder::default().build(fuse::Server::new(shares)?)?;
+    let backend = VhostUserFsBackendBuilder::default().build(server)?;
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
     let mut daemon = VhostUserDaemon::new("share".into(), Arc::new(backend), memory)
         .map_err(|error| failed(&error))?;

@@ -8,6 +8,7 @@ use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use rustix::io::{Errno, Result};
@@ -15,6 +16,7 @@ use rustix::io::{Errno, Result};
 use crate::host::{self, Identity, Status, Version};
 use crate::name::Name;
 use crate::share::{Share, Standing};
+use crate::watch::Pending;
 
 pub type NodeId = u64;
 
@@ -49,6 +51,14 @@ impl Node {
 
     pub fn is_share_root(&self) -> bool {
         self.identity.is_none()
+    }
+
+    pub fn parent(&self) -> Option<NodeId> {
+        self.places.last().map(|(parent, _)| *parent)
+    }
+
+    pub fn is_at(&self, parent: NodeId, name: &CStr) -> bool {
+        self.places.iter().any(|place| (place.0, place.1.as_c_str()) == (parent, name))
     }
 
     pub fn note_open(&mut self, file: &Arc<File>) {
@@ -130,6 +140,51 @@ impl Nodes {
         }
     }
 
+    /// The nodes that the guest knows under each of these names.
+    pub fn at(&self, names: &Pending) -> HashMap<(NodeId, CString), Vec<NodeId>> {
+        let mut found = HashMap::<_, Vec<_>>::new();
+        for (id, node) in self.by_id.iter().take_while(|_| !names.is_empty()) {
+            for place in node.places.iter().filter(|place| names.contains_key(*place)) {
+                found.entry(place.clone()).or_default().push(*id);
+            }
+        }
+        found
+    }
+
+    /// Takes the name from the node, unless it is what is there `now`. Returns the node's format.
+    pub fn displace(
+        &mut self,
+        id: NodeId,
+        place: (NodeId, Name<'_>),
+        now: Option<&Status>,
+    ) -> Option<u32> {
+        let node = self.by_id.get_mut(&id)?;
+        let identity =
+            node.identity.filter(|identity| Some(*identity) != now.map(Status::identity))?;
+        node.remove_place(place.0, place.1);
+        // The guest will take this directory for dead, so under a new name it needs a new node.
+        if identity.format() == libc::S_IFDIR
+            && self.by_identity.get(&(node.share, identity)) == Some(&id)
+        {
+            self.by_identity.remove(&(node.share, identity));
+        }
+        Some(identity.format())
+    }
+
+    /// For a node that is not known, gives a number that no other will have.
+    pub fn count_lookup(&mut self, id: Option<NodeId>) -> NodeId {
+        match id.and_then(|id| Some((id, self.by_id.get_mut(&id)?))) {
+            Some((id, node)) => {
+                node.lookups += 1;
+                id
+            }
+            None => {
+                self.next += 1;
+                self.next - 1
+            }
+        }
+    }
+
     /// Follows a file from one name to another, or to none.
     pub fn moved(
         &mut self,
@@ -181,9 +236,12 @@ impl Nodes {
     }
 
     pub fn standing(&self, parent: NodeId, name: &CStr) -> Result<Standing> {
-        self.share_of(parent)?.standing(name, || {
-            Ok(self.route(parent, name)?.into_iter().map(OsStr::from_bytes).collect())
-        })
+        self.share_of(parent)?.standing(name, || self.path(parent, name))
+    }
+
+    /// Below the share's root.
+    pub fn path(&self, parent: NodeId, name: &CStr) -> Result<PathBuf> {
+        Ok(self.route(parent, name)?.into_iter().map(OsStr::from_bytes).collect())
     }
 
     /// The names that lead from the share's root to `name` in `parent`.

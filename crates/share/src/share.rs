@@ -7,7 +7,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::io::{Errno, Result};
 
@@ -18,6 +17,7 @@ pub struct Share {
     pub name: CString,
     pub base: OwnedFd,
     pub writable: bool,
+    pub is_fixed: bool,
     member: Option<PathBuf>,
     device: u64,
     /// By inode, so that they stay hidden when the host renames a parent.
@@ -60,6 +60,7 @@ impl Share {
             device: Status::of(&base)?.inode().0,
             base,
             writable: spec.writable,
+            is_fixed: spec.is_fixed,
             member: spec.member.clone(),
             hidden,
             reserved,
@@ -107,9 +108,8 @@ impl Share {
         if self.anchored.contains(&status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
     }
 
-    /// How long the guest may trust a name or attributes. An open is checked whatever this says.
-    pub fn lease(&self) -> Duration {
-        Duration::from_secs(if self.writable { 1 } else { 3600 })
+    pub fn is_member(&self) -> bool {
+        self.member.is_some()
     }
 
     /// The inode number that the guest sees. A share can span filesystems, whose numbers collide.

@@ -47,7 +47,13 @@ impl Fixture {
         let share = |name: &str| {
             let hidden = vec![top.join("rw/config/brig")];
             let (path, writable) = (top.join(name), name == "rw");
-            Share::open(&ShareSpec { name: name.into(), path, member: None, writable, hidden })
+            Share::open(&ShareSpec {
+                name: name.into(),
+                path,
+                writable,
+                hidden,
+                ..ShareSpec::default()
+            })
         };
         let server = Server::new(vec![share("rw").unwrap(), share("ro").unwrap()]).unwrap();
         Fixture { _scratch: scratch, top, server }
@@ -55,7 +61,10 @@ impl Fixture {
 
     fn find(&self, path: &str) -> Result<u64> {
         path.split('/').try_fold(ROOT_ID, |parent, name| {
-            Ok(self.server.lookup(guest(), parent, &CString::new(name).unwrap())?.inode)
+            match self.server.lookup(guest(), parent, &CString::new(name).unwrap())?.inode {
+                0 => Err(rustix::io::Errno::NOENT.into()),
+                node => Ok(node),
+            }
         })
     }
 

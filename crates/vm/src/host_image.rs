@@ -39,7 +39,13 @@ pub fn usr_share(context: &Context) -> ShareSpec {
     let private = ["/usr/etc", "/usr/local/etc", "/usr/home"].map(Path::new);
     let hidden = private.into_iter().chain(context.dirs.own()).chain([context.dirs.home.as_path()]);
     let hidden = hidden.map(Path::to_owned).collect();
-    ShareSpec { name: USR_SHARE.into(), path: "/usr".into(), member: None, writable: false, hidden }
+    ShareSpec {
+        name: USR_SHARE.into(),
+        path: "/usr".into(),
+        is_fixed: true,
+        hidden,
+        ..ShareSpec::default()
+    }
 }
 
 pub fn skeleton(plan: &Plan) -> Result<Vec<Entry>> {

@@ -99,8 +99,9 @@ fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareS
     let mut share = |path: &Path, member: Option<&str>, writable: bool| {
         let name = shares.len().to_string();
         let (path, member, hidden) = (path.to_owned(), member.map(PathBuf::from), hidden.clone());
-        shares.push(ShareSpec { name: name.clone(), path, member, writable, hidden });
-        MountSource::Share { name, writable }
+        let is_fixed = !writable;
+        shares.push(ShareSpec { name: name.clone(), path, member, writable, is_fixed, hidden });
+        MountSource::Share { name, is_fixed }
     };
     let mut mount = |source: MountSource, target: String| mounts.push(Mount { source, target });
     mount(share(&plan.home.host, None, true), plan.home.guest.clone());

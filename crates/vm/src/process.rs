@@ -32,8 +32,10 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
 }
 
 fn file_server() -> io::Result<()> {
-    let shares: Vec<_> = read_frame(io::stdin(), MAX_HOST_FRAME)?;
-    brig_share::serve(&shares, io::stdout().as_fd().try_clone_to_owned()?.into())
+    let supervisor =
+        std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let shares: Vec<_> = read_frame(&supervisor, MAX_HOST_FRAME)?;
+    brig_share::serve(&shares, io::stdout().as_fd().try_clone_to_owned()?.into(), supervisor)
 }
 
 fn gateway() -> io::Result<()> {

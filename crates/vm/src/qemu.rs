@@ -44,7 +44,7 @@ const PLATFORM: Platform = Platform {
 };
 
 /// Raised with any change to the machine that this file describes, which outdates the templates.
-pub const SHAPE: u32 = 1;
+pub const SHAPE: u32 = 2;
 const OLDEST_VERSION: [u32; 2] = [7, 2];
 const KERNEL_OPTIONS: &str = "loglevel=4 panic=-1 cryptomgr.notests noresume audit=0";
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
@@ -145,6 +145,8 @@ pub fn spawn(
     option("-chardev", format!("socket,id=control,fd={}", pass(&devices.control)));
     option("-device", "virtio-serial-pci,max_ports=2".into());
     option("-device", "virtserialport,chardev=control".into());
+    // The guest reports what it frees, and QEMU gives that back to the host.
+    option("-device", "virtio-balloon-pci,free-page-reporting=on".into());
     if let Some(shares) = &devices.shares {
         option("-chardev", format!("socket,id=shares,fd={}", pass(shares)));
         if devices.managed.is_none() {

@@ -5,6 +5,7 @@ mod credentials;
 pub mod daemon;
 mod faults;
 mod files;
+mod host_changes;
 mod images;
 mod kvm;
 mod lifecycle;

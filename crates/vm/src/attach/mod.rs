@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use brig_plan::{Attempt, Context, Failure, Plan, Result, text};
+use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, text};
 use brig_protocol::{
     CHUNK, Command, Input, MAX_GUEST_FRAME, Output, SecretFile, Sensitive, Stream, WINDOW,
     read_frame, write_frame,
@@ -53,7 +53,7 @@ pub fn run(
         .then(|| signals::listen(terminal.is_some()))
         .transpose()
         .or_cannot("handle signals")?;
-    let _raw = terminal.as_deref().map(Terminal::raw_until_dropped);
+    let raw = terminal.as_deref().map(Terminal::raw_until_dropped);
     session.send(&Input::Start(Box::new(command(
         context,
         plan,
@@ -66,8 +66,23 @@ pub fn run(
         thread::spawn(move || signals::forward(signals, &forwarding, terminal.as_deref()));
         thread::spawn(move || feed(&feeding, &credits));
     }
-    match show(outputs, &session, terminal.as_deref(), &credit) {
-        Ok(Some(exit)) => Ok(exit),
+    let mut ran_out = false;
+    match show(outputs, &session, terminal.as_deref(), &credit, &mut ran_out) {
+        Ok(Some(exit)) => {
+            drop(raw);
+            if ran_out {
+                let reference = plan.record.reference();
+                let notice = Notice::new(format!(
+                    "{reference} ran out of memory, and its kernel killed a process"
+                ));
+                context.warn(
+                    notice.action(format!(
+                        "`brig stop {reference}`, then run it with a larger --mem"
+                    )),
+                );
+            }
+            Ok(exit)
+        }
         ended => {
             terminal.iter().for_each(|terminal| terminal.reset_screen());
             ended.or_cannot("write the command's output")?;
@@ -136,6 +151,7 @@ fn show(
     session: &Session,
     terminal: Option<&Terminal>,
     credit: &mpsc::SyncSender<()>,
+    ran_out: &mut bool,
 ) -> io::Result<Option<Exit>> {
     let mut mid_line = false;
     while let Ok(output) = read_frame(&mut outputs, MAX_GUEST_FRAME) {
@@ -162,6 +178,7 @@ fn show(
                 session.send(&Input::Signal(libc::SIGCONT));
             }
             (Output::Suspended, None) => {}
+            (Output::OutOfMemory, _) => *ran_out = true,
             (Output::Exited(status), _) => return Ok(Some(Exit::Ended { status, mid_line })),
             (Output::Failed { status, cause }, _) => {
                 return Ok(Some(Exit::NotStarted {

@@ -13,7 +13,8 @@ use sha2::{Digest, Sha256};
 use super::Kernel;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-const DRIVERS: [&str; 8] = [
+const DRIVERS: [&str; 9] = [
+    "virtio_balloon",
     "virtio_pci",
     "virtio_console",
     "virtio_blk",

@@ -79,7 +79,7 @@ fn boot(
         (signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?, events.clone());
     thread::spawn(move || signals.forever().try_for_each(|_| signalled.send(Event::Stop(None))));
 
-    let (parts, control) = Parts::start(&machine, events)?;
+    let (mut parts, control) = Parts::start(&machine, events)?;
     let router = Router::start(control, events.clone())?;
     let deadline = Instant::now() + machine.ready_timeout;
     let mut boot = Some(std::mem::take(&mut machine.boot));
@@ -92,7 +92,10 @@ fn boot(
                 }
                 continue;
             }
-            Ok(Event::Ready) => return Ok((parts, router, listen(&machine.directory, SOCKET)?)),
+            Ok(Event::Ready) => {
+                parts.file_server.take().map_or(Ok(()), |server| router.follow_host(server))?;
+                return Ok((parts, router, listen(&machine.directory, SOCKET)?));
+            }
             Ok(Event::Lost(cause)) => cause,
             Ok(Event::HelperEnded(name)) => format!("its {name} ended"),
             Ok(Event::Halted | Event::LauncherLeft | Event::Stop(_)) => "it was interrupted".into(),

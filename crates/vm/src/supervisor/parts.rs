@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -29,6 +29,7 @@ pub struct Parts {
     console: Option<UnixStream>,
     pumps: Vec<JoinHandle<()>>,
     pub gateway: Option<Gateway>,
+    pub file_server: Option<UnixStream>,
 }
 
 #[derive(Clone)]
@@ -115,14 +116,15 @@ impl Parts {
         let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
         std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
         let mut command = process::helper(process::FILE_SERVER);
+        let (ours, theirs) = UnixStream::pair()?;
         command
-            .stdin(Stdio::piped())
+            .stdin(OwnedFd::from(theirs))
             .stdout(OwnedFd::from(listener))
             .stderr(OwnedFd::from(log.try_clone()?));
-        let mut child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
-        let stdin = child.stdin.take();
+        let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        drop(command);
         self.watch(child, "file server", events);
-        stdin.into_iter().try_for_each(|stdin| write_frame(stdin, &machine.shares))?;
+        write_frame(self.file_server.insert(ours), &machine.shares)?;
         Ok(connection)
     }
 

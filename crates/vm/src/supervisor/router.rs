@@ -3,16 +3,17 @@
 //! The guest is hostile: its frames are bounded, and a session that ignores its window is dropped.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{self, Sender, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
+use std::time::{Duration, SystemTime};
 
 use brig_protocol::{
-    FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
+    Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
     read_frame, write_frame,
 };
 
@@ -21,18 +22,23 @@ use super::Event;
 /// A window of output, one of acknowledgements, and the few messages that need no credit.
 const QUEUE: usize = 2 * WINDOW + 8;
 
+const CLOCK_PERIOD: Duration = Duration::from_secs(2);
+
 pub struct Router {
     port: Mutex<UnixStream>,
     sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
     next_session: AtomicU64,
     halting: AtomicBool,
+    /// The way to ask the file server for the host's edits, and the word that they have been sent on.
+    edits: OnceLock<Mutex<(UnixStream, Receiver<()>)>>,
 }
 
 impl Router {
     pub fn start(port: UnixStream, events: Sender<Event>) -> io::Result<Arc<Router>> {
         let reader = BufReader::new(port.try_clone()?);
-        let (sessions, next_session, halting) = Default::default();
-        let router = Arc::new(Router { port: Mutex::new(port), sessions, next_session, halting });
+        let (sessions, next_session, halting, edits) = Default::default();
+        let router =
+            Arc::new(Router { port: Mutex::new(port), sessions, next_session, halting, edits });
         let listening = Arc::clone(&router);
         thread::spawn(move || events.send(listening.listen(reader, &events)));
         Ok(router)
@@ -69,6 +75,38 @@ impl Router {
         }
     }
 
+    /// Keeps a guest that is ready up to date with the host's clock and files.
+    pub fn follow_host(self: &Arc<Self>, file_server: UnixStream) -> io::Result<()> {
+        let ((answered, answers), ticking, passing) =
+            (mpsc::channel(), Arc::clone(self), Arc::clone(self));
+        let _ = self.edits.set(Mutex::new((file_server.try_clone()?, answers)));
+        thread::spawn(move || -> io::Result<()> {
+            loop {
+                thread::sleep(CLOCK_PERIOD);
+                ticking
+                    .send(&ToGuest::Clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))?;
+            }
+        });
+        thread::spawn(move || -> io::Result<()> {
+            loop {
+                let edits: Edits = read_frame(&file_server, MAX_HOST_FRAME)?;
+                let is_answer = edits.is_answer;
+                if edits.is_stale || !edits.edits.is_empty() {
+                    passing.send(&ToGuest::Edits(edits))?;
+                }
+                let _ = is_answer.then(|| answered.send(()));
+            }
+        });
+        Ok(())
+    }
+
+    /// So that the command that follows reads what the host last wrote.
+    fn pass_on_edits(&self) {
+        if let Some((file_server, answers)) = self.edits.get().map(locked).as_deref_mut() {
+            let _ = file_server.write_all(&[0]).map(|()| answers.recv());
+        }
+    }
+
     /// Sends without waiting, since the guest may never read it.
     pub fn post(self: &Arc<Self>, message: ToGuest) {
         let router = Arc::clone(self);
@@ -99,6 +137,9 @@ impl Router {
         locked(&self.sessions).insert(id, queue);
         // Unbuffered, so that no copy of a secret outlives its frame.
         while let Ok(input) = read_frame(&client, MAX_HOST_FRAME) {
+            if matches!(input, Input::Start(_)) {
+                self.pass_on_edits();
+            }
             self.send(&ToGuest::Session(id, input))?;
         }
         locked(&self.sessions).remove(&id);

@@ -1,5 +1,7 @@
 //! What each request does to the host's files.
 
+mod edits;
+
 use std::collections::{HashMap, VecDeque};
 use std::ffi::CStr;
 use std::fs::File;
@@ -16,6 +18,7 @@ use crate::host::{self, Descriptors, Status};
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 use crate::share::{Share, Standing};
+use crate::watch::Watch;
 
 pub type HandleId = u64;
 
@@ -25,6 +28,8 @@ const MAX_SENT_BACK: usize = 1024;
 
 pub struct Tree {
     pub nodes: Nodes,
+    pub watch: Watch,
+    told: edits::Told,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
     next_handle: HandleId,
@@ -36,6 +41,8 @@ impl Tree {
     pub fn new(shares: Vec<Share>) -> Result<Tree> {
         Ok(Tree {
             nodes: Nodes::new(shares),
+            watch: Watch::new()?,
+            told: edits::Told::default(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
             next_handle: 1,
@@ -47,15 +54,55 @@ impl Tree {
         if parent == ROOT_ID {
             let share = self.nodes.shares.iter().position(|share| *share.name == *name.as_c_str());
             let id = Nodes::root_of(share.ok_or(Errno::NOENT)?);
-            let mut entry = self.entry(id, &self.nodes.pin(id)?.1)?;
+            let status = self.nodes.pin(id)?.1;
+            self.keep_watch(id, &status)?;
+            let mut entry = self.entry(id, &status)?;
             // A superblock for each share keeps their inode numbers and caches apart.
             if FileType::from_raw_mode(entry.attr.mode).is_dir() {
                 entry.attr.flags = ATTR_SUBMOUNT;
             }
             return Ok(entry);
         }
-        let (directory, _) = self.nodes.pin(parent)?;
-        self.adopt(parent, name, Status::at(directory, name.as_c_str())?)
+        self.adopt(parent, name, self.find(parent, name)?)
+    }
+
+    /// Lets the guest remember that a name is not there.
+    pub fn absence(&mut self, parent: NodeId) -> Result<Entry> {
+        let lease = self.lease(parent, false)?;
+        Ok(Entry {
+            inode: 0,
+            generation: 0,
+            attr: Attr::default(),
+            attr_timeout: lease,
+            entry_timeout: lease,
+        })
+    }
+
+    pub fn forget(&mut self, id: NodeId, lookups: u64) {
+        self.nodes.forget(id, lookups);
+        if self.nodes.get(id).is_err() {
+            self.watch.remove(id);
+        }
+    }
+
+    fn find(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
+        let status = Status::at(self.nodes.pin(parent)?.0, name.as_c_str())?;
+        if self.nodes.share_of(parent)?.hides(&status) { Err(Errno::NOENT) } else { Ok(status) }
+    }
+
+    /// Whether the host's edit of this entry is one that the guest sees.
+    fn follows_host(&self, parent: NodeId, name: Name<'_>, _is_directory: bool) -> Result<bool> {
+        Ok(self.nodes.standing(parent, name.as_c_str())? != Standing::Hidden)
+    }
+
+    fn keep_watch(&mut self, id: NodeId, status: &Status) -> Result<()> {
+        if status.kind().is_dir() && !self.nodes.share_of(id)?.is_fixed && !self.watch.has(id) {
+            self.nodes
+                .pin(id)
+                .into_iter()
+                .for_each(|(directory, _)| self.watch.add(id, &directory));
+        }
+        Ok(())
     }
 
     pub fn attributes(&mut self, id: NodeId, handle: Option<HandleId>) -> Result<(Attr, Duration)> {
@@ -214,10 +261,17 @@ impl Tree {
         Ok((entry, handle))
     }
 
-    pub fn open_directory(&mut self, id: NodeId) -> Result<HandleId> {
-        let (pinned, _) = self.nodes.pin(id)?;
+    pub fn open_directory(&mut self, id: NodeId) -> Result<(HandleId, OpenOptions)> {
+        let (pinned, status) = self.nodes.pin(id)?;
         let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
-        self.add_handle(id, directory)
+        let mut options = OpenOptions::empty();
+        if self.watch.sees_all_in(id) || self.nodes.share_of(id)?.is_fixed {
+            let is_unchanged =
+                self.nodes.get_mut(id)?.cached.replace(status.version()) == Some(status.version());
+            options = OpenOptions::CACHE_DIR;
+            options.set(OpenOptions::KEEP_CACHE, is_unchanged);
+        }
+        Ok((self.add_handle(id, directory)?, options))
     }
 
     pub fn file(&self, id: NodeId, handle: HandleId) -> Result<&File> {
@@ -315,6 +369,7 @@ impl Tree {
             return Err(Errno::NOENT);
         }
         let id = self.nodes.remember(parent, name, &status)?;
+        self.keep_watch(id, &status)?;
         self.entry(id, &status)
     }
 
@@ -323,8 +378,9 @@ impl Tree {
         node.reported = Some(status.version());
         // A file that is mounted by itself is never looked up again.
         let is_mounted_file = node.is_share_root() && status.kind().is_file();
+        let parent = node.parent().unwrap_or(id);
+        let lease = self.lease(parent, !status.kind().is_dir() && status.0.stx_nlink != 1)?;
         let share = self.nodes.share_of(id)?;
-        let lease = share.lease();
         let host = &status.0;
         let attr = Attr {
             ino: share.guest_inode(status.inode()),
@@ -341,7 +397,7 @@ impl Tree {
             blksize: host.stx_blksize,
             ..Attr::default()
         };
-        let attr_timeout = if is_mounted_file && share.writable { Duration::ZERO } else { lease };
+        let attr_timeout = if is_mounted_file && !share.is_fixed { Duration::ZERO } else { lease };
         Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: lease })
     }
 }

@@ -1,0 +1,101 @@
+"""How long brig and its sandboxes take to start."""
+import subprocess
+from pathlib import Path
+
+import plain
+from measure import medians, output, report, resident_megabytes, shell
+
+QUICKSAND = """
+import asyncio
+from quicksand import Mount, Sandbox
+async def main():
+    async with Sandbox(image="alpine", memory="1G", cpus=2, mounts=[Mount("project", "/mnt/project")]) as sandbox:
+        assert "text" in (await sandbox.execute("cat /mnt/project/file")).stdout
+asyncio.run(main())
+"""
+
+
+def read(reference: str) -> list[str]:
+    return ["brig", "-q", "exec", reference, "--", "cat", "file"]
+
+
+def commands(_assets: Path) -> None:
+    lines = [["brig", "version"], ["brig", "ls"], ["brig", "plan", "claude"]]
+    for suffix in ["", ", 100 sandboxes"]:
+        git, *ours = medians([["git", "--version"], *lines], runs=200)
+        for line, taken in zip(lines, ours):
+            report(" ".join(line) + suffix, taken, "git --version", git)
+        shell("for n in {1..100}; do brig run host@$n project -d; brig stop host@$n; done" if not suffix else "")
+
+
+def start(assets: Path) -> None:
+    def baseline() -> float:
+        with plain.boot(assets) as (_, taken):
+            return taken
+
+    def clear() -> None:
+        shell("brig stop host; brig stop host@debian; brig rm host@new &> /dev/null || true")
+
+    shell(f"brig run host project -d; brig -q run host@debian project -d --image oci:{assets}/debian:base")
+    new = ["brig", "-q", "run", "host@new", "project", "--image", f"oci:{assets}/debian:base", "-c", "cat file"]
+    again = ["brig", "-q", "run", "host@debian", "-c", "cat file"]
+    theirs, on_host, on_image, stopped, made = medians([baseline, read("host"), read("host@debian"), again, new], 7, clear)
+    report("start, host image", on_host, "plain QEMU", theirs)
+    report("start, Debian image", on_image, "plain QEMU", theirs)
+    report("new sandbox, with a login shell", made, "a stopped one", stopped)
+    print("a second sandbox's disk:", output("du -smc .brig/*/brig-host-new | tail -n 1 | cut -f1").strip(), "MB")
+
+
+def quicksand(assets: Path) -> None:
+    shell("brig run host project -d")
+    ours, theirs = medians([read("host"), [f"{assets}/peers/bin/python", "-c", QUICKSAND]], 3, lambda: shell("brig stop host"))
+    report("start", ours, "Quicksand", theirs)
+
+
+def kvm(assets: Path) -> None:
+    """Both under KVM, inside an emulated guest."""
+    [bundled] = assets.glob("peers/lib/*/site-packages/microsandbox/_bundled")
+    shell(f"""cp $(command -v brig) /bin/busybox project; cp -r {bundled} project/msb; cp -r {assets}/brig/kernel project
+        BRIG_ACCEL=tcg brig run host project -d --mem 4096 --cpus 1""")
+    setup = """modprobe kvm-amd; cp -r . /tmp/work; cd /tmp/work; mkdir -p project rootfs/bin; echo text > project/file
+        cp busybox rootfs/bin/cat; ./brig run host project -d --mem 512 --cpus 1"""
+    settings = "export HOME=/tmp/work/home BRIG_KERNEL_DIR=/tmp/work/kernel BRIG_READY_TIMEOUT=300 BRIG_MEM=512 BRIG_CPUS=1; cd /tmp/work 2>&- || true"
+
+    def inside(script: str) -> list[str]:
+        return ["brig", "sh", "host", "-ec", f"{settings}; {script}"]
+
+    subprocess.run(inside(setup), check=True, stdout=subprocess.DEVNULL)
+    msb = "msb/bin/msb run -m 512M -c 1 -v /tmp/work/project:/project ./rootfs -- /bin/cat /project/file"
+
+    def stop() -> None:
+        subprocess.run(inside("./brig stop host"), check=True)
+
+    ours, theirs = medians([inside("./brig -q exec host -- cat file"), inside(msb)], 5, stop)
+    report("start, nested KVM", ours, "msb run", theirs)
+
+
+def scale(_assets: Path) -> None:
+    for megabytes in [1024, 2048, 4096, 8192]:
+        shell(f"brig stop host; brig run host project -d --mem {megabytes}")
+        [taken] = medians([["env", f"BRIG_MEM={megabytes}", *read("host")]], 5, lambda: shell("brig stop host"))
+        print(f"start with {megabytes} MB: {taken * 1000:.0f} ms, {resident_megabytes():.0f} MB")
+    shell("brig stop host")
+    for count in range(1, 11):
+        shell(f"brig run host@{count} project -d; brig stop host@{count}")
+        [taken] = medians([read(f"host@{count}")], 1)
+        if count in (1, 5, 10):
+            print(f"start of sandbox {count}: {taken * 1000:.0f} ms, {resident_megabytes():.0f} MB in all")
+
+
+def thousand(_assets: Path) -> None:
+    """A start that fell back to a cold boot counts as a failure too."""
+    shell("brig run host project -d; brig stop host")
+    [template] = Path(".cache/brig/templates").glob("*.vm")
+    failures = 0
+    for _ in range(1000):
+        ran = subprocess.run(read("host"), stdin=subprocess.DEVNULL, capture_output=True)
+        if ran.stdout != b"text\n" or not template.exists():
+            failures += 1
+            print(ran.stderr.decode(), output("brig logs host --tail 20"))
+        shell("brig stop host")
+    print(failures, "failures in 1000 starts")

@@ -1,0 +1,112 @@
+//! Repeats the host's edits, so that watchers fire and caches follow. See [`brig_protocol::Edits`].
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+
+use brig_protocol::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT,
+};
+use rustix::mount::FsPickFlags;
+
+/// Beyond this many waiting batches, dropping the caches is quicker than mending them.
+const MAX_BACKLOG: usize = 8;
+
+#[derive(Clone)]
+pub struct Replay {
+    queue: Sender<Edits>,
+    counts: Arc<(Mutex<Counts>, Condvar)>,
+}
+
+#[derive(Default)]
+struct Counts {
+    added: usize,
+    done: usize,
+}
+
+impl Replay {
+    /// Each share is a mount of its own with nothing mounted inside, where an edit would be real.
+    pub fn start(shares: HashMap<String, OwnedFd>) -> Replay {
+        let (queue, batches) = mpsc::channel();
+        let replay = Replay { queue, counts: Arc::default() };
+        let own = replay.clone();
+        std::thread::spawn(move || {
+            for (number, Edits { edits, is_stale, .. }) in batches.into_iter().enumerate() {
+                let is_behind = own.counts().added > number + MAX_BACKLOG;
+                for edit in edits.iter().filter(|_| !is_behind) {
+                    let _ = shares.get(&edit.share).map(|share| repeat(share, edit));
+                    act_as(0);
+                }
+                shares.values().filter(|_| is_stale || is_behind).for_each(forget_cached_names);
+                own.counts().done += 1;
+                own.counts.1.notify_all();
+            }
+        });
+        replay
+    }
+
+    pub fn add(&self, edits: Edits) {
+        self.counts().added += 1;
+        let _ = self.queue.send(edits);
+    }
+
+    /// Returns once what has been added so far is done.
+    pub fn catch_up(&self) {
+        let counts = self.counts();
+        let awaited = counts.added;
+        drop(self.counts.1.wait_while(counts, |counts| counts.done < awaited));
+    }
+
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.0.lock().expect("panics abort")
+    }
+}
+
+fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rustix::io::Result<()> {
+    let (flags, resolve) =
+        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+    let (directory, name) =
+        (rustix::fs::openat2(share, &directory[..], flags, Mode::empty(), resolve)?, &name[..]);
+    act_as(match action {
+        Action::Removed { .. } => REMOVING_GROUP,
+        Action::Created { .. } => CREATING_GROUP,
+        Action::Written | Action::Touched => WRITING_GROUP,
+    });
+    let touch = |access: i64| {
+        let time = |tv_nsec: i64| Timespec { tv_sec: 0, tv_nsec };
+        let times = Timestamps { last_access: time(access), last_modification: time(UTIME_NOW) };
+        rustix::fs::utimensat(&directory, name, &times, AtFlags::SYMLINK_NOFOLLOW)
+    };
+    match *action {
+        Action::Removed { is_directory: true } => {
+            rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR)
+        }
+        Action::Removed { .. } => rustix::fs::unlinkat(&directory, name, AtFlags::empty()),
+        Action::Created { mode } => match FileType::from_raw_mode(mode) {
+            FileType::Directory => rustix::fs::mkdirat(&directory, name, Mode::empty()),
+            FileType::Symlink => rustix::fs::symlinkat("-", &directory, name),
+            kind => rustix::fs::mknodat(&directory, name, kind, Mode::empty(), 0),
+        },
+        // Setting one time counts as IN_MODIFY, and both as IN_ATTRIB.
+        Action::Touched => touch(UTIME_NOW),
+        Action::Written => {
+            let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            touch(UTIME_OMIT)
+                .and_then(|()| rustix::fs::openat(&directory, name, flags, Mode::empty()).map(drop))
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+fn act_as(group: u32) {
+    // SAFETY: it takes a number, and changes only this thread.
+    unsafe { libc::setfsgid(group) };
+}
+
+/// Reconfiguring a filesystem, even with no change, drops its unused dentries.
+fn forget_cached_names(share: &OwnedFd) {
+    let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
+    let _ = rustix::mount::fspick(share, "", flags).and_then(rustix::mount::fsconfig_reconfigure);
+}

@@ -1,0 +1,30 @@
+//! Tells the supervisor of the host's edits: when they come, and at once when it asks.
+
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use brig_protocol::write_frame;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::fuse::Server;
+
+/// Makes one edit of an editor's several steps.
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: Duration::from_millis(50).as_nanos() as _ };
+
+pub fn run(server: &Server, mut supervisor: &UnixStream) -> io::Result<()> {
+    let alarms = server.tree().watch.alarms();
+    loop {
+        let mut waits = vec![PollFd::new(&supervisor, PollFlags::IN)];
+        waits.extend(alarms.iter().map(|alarm| PollFd::new(alarm, PollFlags::IN)));
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, None))?;
+        let is_asked = rustix::event::poll(&mut waits[..1], Some(&PAUSE)) == Ok(1);
+        if is_asked {
+            supervisor.read_exact(&mut [0])?;
+        }
+        let edits = server.tree().edits(is_asked);
+        if is_asked || edits.is_stale || !edits.edits.is_empty() {
+            write_frame(supervisor, &edits)?;
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The host's edits: what the guest is told of them, and the answers when it repeats them.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::time::{Duration, Instant};
+
+use brig_protocol::{Action, Edit, Edits};
+use rustix::fs::inotify::ReadFlags;
+use rustix::io::{Errno, Result};
+use virtiofsd::filesystem::Entry;
+use virtiofsd::fuse::Attr;
+
+use super::Tree;
+use crate::host::Status;
+use crate::name::Name;
+use crate::nodes::NodeId;
+
+const FIXED_LEASE: Duration = Duration::from_secs(3600);
+/// Bounds the harm of what inotify does not report, such as a new hard link from outside.
+const WATCHED_LEASE: Duration = Duration::from_secs(60);
+const UNWATCHED_LEASE: Duration = Duration::from_secs(1);
+const MAX_GHOSTS: usize = 8192;
+
+#[derive(Default)]
+pub struct Told {
+    /// What had a name before the host removed it: its node, if the guest knew it, and its format.
+    ghosts: HashMap<(NodeId, CString), (Option<NodeId>, u32)>,
+    since_answer: bool,
+    last_unwatched: Option<Instant>,
+}
+
+impl Tree {
+    /// How long the guest may trust what it learns in a directory. An open is checked all the same.
+    pub(super) fn lease(&mut self, directory: NodeId, has_other_names: bool) -> Result<Duration> {
+        let share = self.nodes.share_of(directory)?;
+        Ok(if share.is_fixed {
+            FIXED_LEASE
+        } else if self.watch.sees_all_in(directory) && !has_other_names && !share.is_member() {
+            WATCHED_LEASE
+        } else {
+            self.told.last_unwatched = Some(Instant::now());
+            UNWATCHED_LEASE
+        })
+    }
+
+    /// An answer is for a command that is about to start, which must find nothing out of date.
+    pub fn edits(&mut self, is_answer: bool) -> Edits {
+        let pending = self.watch.take();
+        let mut former = self.nodes.at(&pending);
+        if self.told.ghosts.len() > MAX_GHOSTS {
+            self.told.ghosts.clear();
+        }
+        let mut edits = Vec::new();
+        for (place, events) in pending {
+            let known = former.remove(&place).unwrap_or_default();
+            edits.extend(self.describe(place, events, known).unwrap_or_default());
+        }
+        let mut is_stale = std::mem::take(&mut self.watch.has_lost_some);
+        self.told.since_answer |= !edits.is_empty();
+        if is_answer {
+            let is_held = |since: Instant| since.elapsed() < 2 * UNWATCHED_LEASE;
+            is_stale |= std::mem::take(&mut self.told.since_answer)
+                | self.told.last_unwatched.take().is_some_and(is_held);
+        }
+        Edits { edits, is_stale, is_answer }
+    }
+
+    fn describe(
+        &mut self,
+        (parent, name): (NodeId, CString),
+        events: ReadFlags,
+        known: Vec<NodeId>,
+    ) -> Result<Vec<Edit>> {
+        let entry = Name::new(&name)?;
+        if !self.follows_host(parent, entry, events.contains(ReadFlags::ISDIR))? {
+            return Ok(Vec::new());
+        }
+        self.nodes.get_mut(parent)?.cached = None;
+        let now = self.find(parent, entry).ok();
+        let mut gone = None;
+        for id in known {
+            self.nodes.get_mut(id)?.cached = None;
+            if let Some(format) = self.nodes.displace(id, (parent, entry), now.as_ref()) {
+                gone = gone.max(Some((Some(id), format)));
+            }
+        }
+        let is_new = events.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
+        let format = if events.contains(ReadFlags::ISDIR) { libc::S_IFDIR } else { libc::S_IFREG };
+        let gone = gone.or((now.is_none() && !is_new).then_some((None, format)));
+        let mut actions = Vec::from_iter(
+            gone.map(|(_, format)| Action::Removed { is_directory: format == libc::S_IFDIR }),
+        );
+        self.told.ghosts.extend(gone.map(|ghost| ((parent, name.clone()), ghost)));
+        if let Some(now) = now {
+            actions.extend(is_new.then_some(Action::Created { mode: now.0.stx_mode.into() }));
+            let has_content = now.kind().is_file() && !(events - ReadFlags::ATTRIB).is_empty();
+            actions.extend(
+                has_content.then_some(Action::Written).or((!is_new).then_some(Action::Touched)),
+            );
+        }
+        let (share, path) =
+            (self.nodes.share_of(parent)?.name.to_string_lossy(), self.nodes.path(parent, c".")?);
+        let edit = |action: Action| Edit {
+            share: share.to_string(),
+            directory: path.as_os_str().as_encoded_bytes().to_vec().into(),
+            name: name.as_bytes().to_vec().into(),
+            action,
+        };
+        Ok(actions.into_iter().map(edit).collect())
+    }
+
+    /// As its old node, so that a watch on the file itself fires too.
+    pub fn ghost(&mut self, parent: NodeId, name: Name<'_>) -> Result<Entry> {
+        let (id, format) =
+            *self.told.ghosts.get(&(parent, name.as_c_str().to_owned())).ok_or(Errno::NOENT)?;
+        let inode = self.nodes.count_lookup(id);
+        // A size of zero would take the pages from under a program that still has it open.
+        let attr = match self.nodes.pin_or_open(inode) {
+            Ok((_, status)) => Attr { nlink: 1, ..self.entry(inode, &status)?.attr },
+            Err(_) => Attr { ino: inode, mode: format, nlink: 1, ..Attr::default() },
+        };
+        Ok(Entry {
+            inode,
+            generation: 0,
+            attr,
+            attr_timeout: Duration::ZERO,
+            entry_timeout: Duration::ZERO,
+        })
+    }
+
+    /// The guest's kernel would never use a directory again that it believes to be removed.
+    pub fn check_gone(&self, parent: NodeId, name: Name<'_>) -> Result<()> {
+        self.find(parent, name).map_or(Ok(()), |_: Status| Err(Errno::NOTEMPTY))
+    }
+}
