@@ -52,6 +52,9 @@ pub fn main() -> ExitCode {
 fn serve() -> io::Result<()> {
     root::mount_kernel_filesystems()?;
     root::load_modules()?;
+    network::raise_links().doing("bring the network up")?;
+    relay::start().doing("open the relay")?;
+    let children = Children::start();
     let (port, mut messages) = Port::open()?;
     port.send(&FromGuest::Listening)?;
     let ToGuest::Boot(boot) = messages.receive()? else {
@@ -63,11 +66,9 @@ fn serve() -> io::Result<()> {
         let _ = rustix::termios::tcdrain(io::stderr());
         let _ = port.send(&FromGuest::BootFailed(error.to_string()));
     })?;
-    let children = Children::start();
     let kernel = rustix::system::uname();
     println!("brig-init: {} is up on Linux {}", boot.hostname, kernel.release().to_string_lossy());
     port.send(&FromGuest::Ready)?;
-
     let (mut sessions, mut clock) = (HashMap::new(), clock::Clock::default());
     loop {
         match messages.receive()? {
@@ -110,8 +111,8 @@ fn prepare(boot: &Boot) -> io::Result<(Root, Replay)> {
     rustix::system::sethostname(boot.hostname.as_bytes()).doing("set the host name")?;
     let limit = Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) };
     rustix::process::setrlimit(Resource::Nofile, limit).doing("raise the open-file limit")?;
-    boot.interface.iter().try_for_each(relay::start).doing("open the relay")?;
-    network::configure(boot.interface.as_ref()).doing("configure the network")?;
+    let _ = boot.interface.clone().map(|interface| relay::INTERFACE.set(interface));
+    boot.interface.iter().try_for_each(network::configure).doing("configure the network")?;
     Root::enter(boot)
 }
 

@@ -11,15 +11,21 @@ use libc::__c_anonymous_ifr_ifru as Setting;
 
 const UP: Setting = Setting { ifru_flags: (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short };
 
-pub fn configure(interface: Option<&Interface>) -> io::Result<()> {
+/// What is the same for every sandbox, and so is done before a template is saved.
+pub fn raise_links() -> io::Result<()> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     set(&socket, c"lo", libc::SIOCSIFFLAGS, UP)?;
-    let Some(interface) = interface else { return Ok(()) };
+    // The gateway carries none. An offline guest has no eth0.
+    let _ = std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
+    let _ = set(&socket, c"eth0", libc::SIOCSIFFLAGS, UP);
+    Ok(())
+}
+
+pub fn configure(interface: &Interface) -> io::Result<()> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     for (request, setting) in [
-        (libc::SIOCSIFMTU, Setting { ifru_mtu: interface.mtu.into() }),
         (libc::SIOCSIFADDR, Setting { ifru_addr: sockaddr(interface.address) }),
         (libc::SIOCSIFNETMASK, Setting { ifru_netmask: sockaddr(interface.netmask) }),
-        (libc::SIOCSIFFLAGS, UP),
     ] {
         set(&socket, c"eth0", request, setting)?;
     }

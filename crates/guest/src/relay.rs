@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::net::{
     IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket,
 };
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -14,21 +14,28 @@ use brig_protocol::{CHUNK, Interface, RELAY_PORT};
 const STACK: usize = 128 << 10;
 const IDLE: Duration = Duration::from_secs(180);
 
-pub fn start(interface: &Interface) -> io::Result<()> {
-    let (own, router) = (IpAddr::from(interface.address), interface.router);
+/// Set at the boot. The relay starts before that, so that a template has it running.
+pub static INTERFACE: OnceLock<Interface> = OnceLock::new();
+
+/// Another shared sandbox must not reach this one's loopback.
+fn admitting(from: SocketAddr) -> Option<&'static Interface> {
+    INTERFACE.get().filter(|interface| from.ip() == interface.router)
+}
+
+pub fn start() -> io::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, RELAY_PORT))?;
     rustix::net::listen(&listener, 4096)?;
     let socket = Arc::new(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, RELAY_PORT))?);
     spawn(move || {
         loop {
-            // Another shared sandbox must not reach this one's loopback.
-            match listener.accept() {
-                Ok((client, from)) if from.ip() == router => spawn(move || connect(client, own)),
-                _ => {}
+            if let Ok((client, from)) = listener.accept()
+                && let Some(interface) = admitting(from)
+            {
+                spawn(move || connect(client, interface.address.into()));
             }
         }
     });
-    spawn(move || datagrams(&socket, router));
+    spawn(move || datagrams(&socket));
     Ok(())
 }
 
@@ -54,12 +61,12 @@ fn pump(from: TcpStream, mut to: TcpStream) -> io::Result<()> {
     to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both })
 }
 
-fn datagrams(relay: &Arc<UdpSocket>, router: Ipv4Addr) -> io::Result<()> {
+fn datagrams(relay: &Arc<UdpSocket>) -> io::Result<()> {
     let (mut flows, mut buffer) = (HashMap::<_, Weak<UdpSocket>>::new(), vec![0; CHUNK]);
     loop {
         let Ok((size, client)) = relay.recv_from(&mut buffer) else { continue };
         let Some((port, payload)) =
-            buffer[..size].split_first_chunk().filter(|_| client.ip() == router)
+            buffer[..size].split_first_chunk().filter(|_| admitting(client).is_some())
         else {
             continue;
         };

@@ -33,7 +33,13 @@ impl Root {
     pub fn enter(boot: &Boot) -> io::Result<(Root, Replay)> {
         // The disk is sparse, so its inode tables read as zeroes already.
         once_present(|| {
-            mount("/dev/vda", DISK, "ext4", MountFlags::NOATIME, c"noinit_itable,discard")
+            mount(
+                "/dev/vda",
+                DISK,
+                "ext4",
+                MountFlags::NOATIME,
+                c"noinit_itable,discard,no_prefetch_block_bitmaps",
+            )
         })?;
         let disk = File::open(DISK)?;
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
@@ -45,13 +51,8 @@ impl Root {
         let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
         boot.skeleton.iter().try_for_each(|entry| make_entry(entry, boot.usr_share.is_none()))?;
         trust::extend_bundles(&boot.certificates, SKELETON, IMAGE).doing("add the host's CAs")?;
-        // Late, since it may still be being plugged in. Until then its tag is invalid.
-        once_present(|| match mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"") {
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                Err(io::Error::new(io::ErrorKind::NotFound, error))
-            }
-            result => result,
-        })?;
+        find_shares().doing("find the file server")?;
+        mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"")?;
         if let Some(share) = &boot.usr_share {
             // Here an image holds a sandbox's changes, so it lies on top.
             let changes = |below: &str| {
@@ -67,7 +68,6 @@ impl Root {
         } else {
             overlay(&format!("{SKELETON}:{IMAGE}"), "root", NEW_ROOT)?;
         }
-
         // Shares are picked up here and attached inside, where links in a target mean what the
         // guest takes them to mean.
         let trees: Vec<_> = boot.mounts.iter().map(detach_share).collect::<io::Result<_>>()?;
@@ -103,7 +103,16 @@ impl Root {
         // The disk first: a share blocks for good when its server has died.
         let _ = rustix::fs::syncfs(&self.disk);
         rustix::fs::sync();
+        freeze(&self.disk);
     }
+}
+
+/// Leaves the disk clean, so that the next boot has no journal to replay.
+#[allow(unsafe_code)]
+fn freeze(disk: &File) {
+    const FIFREEZE: libc::Ioctl = 0xc004_5877;
+    // SAFETY: this request does not use its argument.
+    unsafe { libc::ioctl(disk.as_raw_fd(), FIFREEZE, 0) };
 }
 
 pub fn mount_kernel_filesystems() -> io::Result<()> {
@@ -140,6 +149,11 @@ pub fn seed_randomness(entropy: &[u8; 32]) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// A restored guest has had the device plugged in, and has not been told.
+fn find_shares() -> io::Result<()> {
+    fs::write("/sys/bus/pci/rescan", "1")
 }
 
 /// A restored guest still knows the size of the disk that it was saved with.

@@ -56,5 +56,4 @@ pub struct Interface {
     pub address: Ipv4Addr,
     pub netmask: Ipv4Addr,
     pub router: Ipv4Addr,
-    pub mtu: u16,
 }

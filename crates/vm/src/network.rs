@@ -42,9 +42,8 @@ impl Network {
     }
 
     pub fn interface(&self) -> Interface {
-        let (netmask, router, mtu) =
-            (brig_gateway::NETMASK, brig_gateway::ROUTER, brig_gateway::MTU);
-        Interface { address: self.setup.guest(), netmask, router, mtu }
+        let (netmask, router) = (brig_gateway::NETMASK, brig_gateway::ROUTER);
+        Interface { address: self.setup.guest(), netmask, router }
     }
 }
 

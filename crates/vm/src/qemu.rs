@@ -28,10 +28,12 @@ struct Platform {
 const PLATFORM: Platform = Platform {
     program: "qemu-system-x86_64",
     package: "qemu-system-x86",
-    machine: "pc,smm=off,usb=off,vmport=off",
+    // On `pc`, the guest computes the whole interrupt table anew for each device that it enables.
+    machine: "q35,smm=off,usb=off,vmport=off,sata=off,smbus=off",
     // Five-level paging is slow to emulate, and breaks KVM inside the guest.
     emulated_cpu: "max,la57=off",
-    kernel_options: "console=ttyS0 no_timer_check i8042.nokbd i8042.noaux pci=lastbus=0",
+    // PID 1 finds the device that is plugged in, much sooner than ACPI's handler would.
+    kernel_options: "console=ttyS0 no_timer_check i8042.nokbd i8042.noaux pci=lastbus=0 acpi_mask_gpe=0x01",
 };
 
 #[cfg(target_arch = "aarch64")]
@@ -95,7 +97,7 @@ pub struct Managed {
 }
 
 pub fn shares_device() -> serde_json::Value {
-    json!({"driver": "vhost-user-fs-pci", "chardev": "shares", "queue-size": 1024, "tag": SHARES_TAG, "addr": "a"})
+    json!({"driver": "vhost-user-fs-pci", "chardev": "shares", "queue-size": 1024, "tag": SHARES_TAG, "bus": "plug"})
 }
 
 pub fn spawn(
@@ -147,6 +149,7 @@ pub fn spawn(
     option("-device", "virtserialport,chardev=control".into());
     // The guest reports what it frees, and QEMU gives that back to the host.
     option("-device", "virtio-balloon-pci,free-page-reporting=on".into());
+    option("-device", "pcie-root-port,id=plug,chassis=1,io-reserve=0".into());
     if let Some(shares) = &devices.shares {
         option("-chardev", format!("socket,id=shares,fd={}", pass(shares)));
         if devices.managed.is_none() {
@@ -168,7 +171,7 @@ pub fn spawn(
         option(
             "-device",
             format!(
-                "virtio-net-pci,netdev=net,mac={mac},host_mtu={MTU},rx_queue_size=1024,romfile="
+                "virtio-net-pci,netdev=net,mac={mac},host_mtu={MTU},rx_queue_size=1024,guest_announce=off,romfile="
             ),
         );
     }

@@ -31,6 +31,9 @@ use crate::{Forward, NETMASK, RESOLVER, ROUTER, ROUTER_MAC, Watcher};
 const MAX_CONNECTIONS: usize = 4096;
 const MAX_RESOLVER_STREAMS: usize = 64;
 const BUFFER: usize = 256 << 10;
+/// Towards the guest, while few connections are open. It keeps a download from pausing for each ACK.
+const LARGE_BUFFER: usize = 2 << 20;
+const FEW: usize = 32;
 const RELAY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Connections {
@@ -53,9 +56,10 @@ struct Pending {
     dial: Dial,
 }
 
-fn socket() -> Socket<'static> {
-    let buffer = || SocketBuffer::new(vec![0; BUFFER]);
-    let mut socket = Socket::new(buffer(), buffer());
+fn socket(open: usize) -> Socket<'static> {
+    let buffer = |size: usize| SocketBuffer::new(vec![0; size]);
+    let mut socket =
+        Socket::new(buffer(BUFFER), buffer(if open < FEW { LARGE_BUFFER } else { BUFFER }));
     socket.set_nagle_enabled(false);
     socket.set_ack_delay(None);
     socket
@@ -135,7 +139,7 @@ impl Connections {
     }
 
     fn accept(&mut self, flow: Flow, syn: Vec<u8>, link: &mut Link) -> SocketHandle {
-        let mut socket = socket();
+        let mut socket = socket(self.flows.len());
         let _ = socket.listen(flow.remote);
         let handle = self.sockets.add(socket);
         self.flows.insert(flow, false);
@@ -205,7 +209,7 @@ impl Connections {
                 break flow;
             }
         };
-        let mut socket = socket();
+        let mut socket = socket(self.flows.len());
         socket.set_timeout(Some(RELAY_PATIENCE.into()));
         let connecting =
             socket.connect(self.stack.context(), (link.guest, RELAY_PORT), flow.remote);

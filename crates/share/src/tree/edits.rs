@@ -25,7 +25,6 @@ const MAX_GHOSTS: usize = 8192;
 pub struct Told {
     /// What had a name before the host removed it: its node, if the guest knew it, and its format.
     ghosts: HashMap<(NodeId, CString), (Option<NodeId>, u32)>,
-    since_answer: bool,
     last_unwatched: Option<Instant>,
 }
 
@@ -56,11 +55,9 @@ impl Tree {
             edits.extend(self.describe(place, events, known).unwrap_or_default());
         }
         let mut is_stale = std::mem::take(&mut self.watch.has_lost_some);
-        self.told.since_answer |= !edits.is_empty();
         if is_answer {
             let is_held = |since: Instant| since.elapsed() < 2 * UNWATCHED_LEASE;
-            is_stale |= std::mem::take(&mut self.told.since_answer)
-                | self.told.last_unwatched.take().is_some_and(is_held);
+            is_stale |= self.told.last_unwatched.take().is_some_and(is_held);
         }
         Edits { edits, is_stale, is_answer }
     }

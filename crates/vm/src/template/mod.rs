@@ -11,6 +11,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
+use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
 use brig_plan::image::Digest;
@@ -154,21 +155,26 @@ fn make(machine: &Machine, path: &Path) -> io::Result<()> {
 /// A restore, from before QEMU starts until its guest runs.
 pub struct Restore {
     monitor: UnixStream,
-    state: Vec<u8>,
+    /// Fills the memory while QEMU starts, and returns the devices' state.
+    reading: JoinHandle<io::Result<Vec<u8>>>,
 }
 
 impl Restore {
     pub fn prepare(template: &Path, machine: &Machine) -> io::Result<(Restore, Managed)> {
         let (memory, (monitor, theirs)) =
             (memory_file(u64::from(machine.mem) << 20)?, UnixStream::pair()?);
-        let state = file::read(template, &memory)?;
-        Ok((Restore { monitor, state }, Managed { memory, monitor: theirs, is_restored: true }))
+        let (template, filled) = (template.to_owned(), memory.try_clone()?);
+        let reading = std::thread::spawn(move || file::read(&template, &filled));
+        Ok((Restore { monitor, reading }, Managed { memory, monitor: theirs, is_restored: true }))
     }
 
     pub fn finish(self, machine: &Machine) -> io::Result<()> {
         let (mut monitor, (mut feed, channel)) =
             (Monitor::open(self.monitor, machine.ready_timeout)?, UnixStream::pair()?);
-        std::thread::spawn(move || feed.write_all(&self.state));
+        // Else QEMU sends frames to announce the guest's move.
+        monitor.run("migrate-set-parameters", json!({"announce-rounds": 0}))?;
+        let state = self.reading.join().map_err(|_| io::ErrorKind::Other)??;
+        std::thread::spawn(move || feed.write_all(&state));
         monitor.migrate("migrate-incoming", channel)?;
         monitor.run("cont", json!({}))?;
         monitor.run("device_add", qemu::shares_device())
