@@ -130,12 +130,12 @@ pub fn confirm(question: &str) -> Option<bool> {
 }
 
 /// Goes on after `-y`, or a yes on the terminal.
-pub fn require_consent(line: &Line, question: &str) -> Result<()> {
+pub fn require_consent(line: &Line, done: &str, question: &str) -> Result<()> {
     match line.has(&flags::YES).then_some(true).or_else(|| confirm(question)) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was removed")),
+        Some(false) => Err(Failure::general(format!("nothing was {done}"))),
         None => Err(Failure::general(format!(
-            "nothing was removed: there is no terminal to ask on: {question}"
+            "nothing was {done}: there is no terminal to ask on: {question}"
         ))
         .action("pass -y to answer yes")),
     }

@@ -37,6 +37,22 @@ impl Rows {
         let host_port = |port: &u16| format!("127.0.0.1:{port} (as host.brig.internal:{port})");
         self.group("HOST PORTS", plan.host_ports.iter().map(host_port));
         self.group("AGENT", plan.agent_mounts.shares.iter().map(mounted));
+        self.group(
+            "SECRETS",
+            plan.proxy_secrets.then_some("proxied (the guest gets placeholders)"),
+        );
+        self.group(
+            "REVIEW",
+            plan.review.then_some("edits stay out of the project until `brig apply`"),
+        );
+        self.group("HIDE", &plan.hide);
+        self.group("MOUNTS", plan.mounts.iter().map(mounted));
+        self.group(
+            "GIT",
+            plan.git_directory
+                .iter()
+                .map(|git| mounted(&git.mount) + ", but for its hooks and config"),
+        );
     }
 }
 

@@ -6,6 +6,7 @@ mod console;
 mod daemon;
 mod editor;
 mod envelope;
+mod git_watch;
 mod grammar;
 mod inventory;
 mod launch;

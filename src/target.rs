@@ -38,6 +38,7 @@ impl<'a> Target<'a> {
         let request = Request {
             image: record.image,
             network: record.posture,
+            proxy_secrets: record.proxy_secrets,
             recorded_home: true,
             ..Request::default()
         };
@@ -102,6 +103,10 @@ pub fn request(line: &Line) -> Result<Request> {
         network: posture(line)?,
         publish: publish.map_err(Failure::usage)?,
         host_ports: host_ports(line)?,
+        proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
+        review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
+        hide: list(line, &flags::HIDE)?,
+        mounts: list(line, &flags::MOUNT)?,
     })
 }
 
@@ -126,13 +131,33 @@ fn posture(line: &Line) -> Result<Option<Posture>> {
     }
 }
 
-fn host_ports(line: &Line) -> Result<Option<Vec<u16>>> {
-    match line.values(&flags::HOST_PORT).collect::<Vec<_>>()[..] {
-        [] => Ok(None),
-        [word] if word.eq_ignore_ascii_case("none") => Ok(Some(Vec::new())),
-        ref words => {
-            let ports = words.iter().map(|word| port::number(word)).collect::<Result<_, _>>();
-            ports.map(Some).map_err(|cause| Failure::usage(format!("--host-port: {cause}")))
+fn either(line: &Line, on: &Flag, off: &Flag) -> Result<Option<bool>> {
+    match (line.has(on), line.has(off)) {
+        (true, true) => {
+            Err(Failure::usage(format!("{} and {} cannot both be given", on.name, off.name)))
         }
+        (is_on, is_off) => Ok((is_on || is_off).then_some(is_on)),
     }
+}
+
+/// Empty for `none`.
+fn list(line: &Line, flag: &Flag) -> Result<Option<Vec<String>>> {
+    let words: Vec<String> = line.values(flag).map(Into::into).collect();
+    match (words.iter().any(|word| word.eq_ignore_ascii_case("none")), words.len()) {
+        (_, 0) => Ok(None),
+        (true, 1) => Ok(Some(Vec::new())),
+        (true, _) => {
+            Err(Failure::usage(format!("{} none cannot go with another value", flag.name)))
+        }
+        (false, _) => Ok(Some(words)),
+    }
+}
+
+fn host_ports(line: &Line) -> Result<Option<Vec<u16>>> {
+    let parse =
+        |words: Vec<String>| words.iter().map(|word| port::number(word)).collect::<Result<_, _>>();
+    list(line, &flags::HOST_PORT)?
+        .map(parse)
+        .transpose()
+        .map_err(|cause| Failure::usage(format!("--host-port: {cause}")))
 }

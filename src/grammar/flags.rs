@@ -33,6 +33,12 @@ pub const RUN_LINE: &[&Flag] = &[
     &OFFLINE,
     &PUBLISH,
     &HOST_PORT,
+    &PROXY_SECRETS,
+    &NO_PROXY_SECRETS,
+    &REVIEW,
+    &NO_REVIEW,
+    &HIDE,
+    &MOUNT,
     &SESSION_NAME,
     &LATE_QUIET,
 ];
@@ -79,6 +85,30 @@ pub const HOST_PORT: Flag = valued(
     "N",
     "open the host's loopback port N to the guest, as host.brig.internal:N; repeatable; the sandbox keeps the list, and `none` empties it",
 );
+pub const PROXY_SECRETS: Flag = switch(
+    "--proxy-secrets",
+    "give the guest placeholders, and put the credentials in its requests on the host; the sandbox keeps it",
+);
+pub const NO_PROXY_SECRETS: Flag =
+    switch("--no-proxy-secrets", "give the guest the credentials again");
+pub const REVIEW: Flag = switch(
+    "--review",
+    "keep the guest's edits out of the project until `brig apply`; the sandbox keeps it",
+);
+pub const NO_REVIEW: Flag = switch("--no-review", "let the guest edit the project again");
+pub const HIDE: Flag = valued(
+    "--hide",
+    "PATTERN",
+    "hide the project's files that this .gitignore line covers; repeatable; the sandbox keeps the list, and `none` empties it",
+);
+pub const MOUNT: Flag = Flag {
+    offer: Offer::Directories,
+    ..valued(
+        "--mount",
+        "HOST[:GUEST][:ro]",
+        "share another directory, by default at /work/<basename>; repeatable; the sandbox keeps the list, and `none` empties it",
+    )
+};
 pub const SESSION_NAME: Flag =
     Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };
 pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };
@@ -88,6 +118,7 @@ pub const ALL_PORTS: Flag = Flag { help: "every port", ..ALL };
 pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change nothing");
 pub const YES: Flag = Flag { short: Some("-y"), ..switch("--yes", "answer yes in advance") };
 pub const REFS_ONLY: Flag = Flag { help: "print refs only, one to a line", ..QUIET };
+pub const STAT: Flag = switch("--stat", "one line for each file, in place of the patch");
 pub const FOLLOW: Flag = switch("--follow", "keep printing as lines arrive");
 pub const TAIL: Flag = valued("--tail", "N", "the last N lines only; -1, the default, means all");
 pub const RAW: Flag = switch("--raw", "keep terminal control sequences");

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use brig_plan::credentials::{Credential, Delivery, State, Stored, Value, is_structural};
 use brig_plan::failure::Kind;
 use brig_plan::json::is_default;
-use brig_plan::profile::{Profile, SecretSpec};
+use brig_plan::profile::{FileSpec, Profile, SecretSpec};
 use brig_plan::secret::Secret;
 use brig_plan::{Context, Failure, Notice, Plan, Result};
-use brig_runtime::SecretFile;
+use brig_runtime::{Grant, SecretFile};
 use brig_secrets::{FILE_STORE_HINT, Item, Provenance, Vault};
 use jiff::Timestamp;
 use serde::Serialize;
+
+use super::login;
 
 #[derive(Default)]
 pub struct Delivered {
@@ -20,6 +22,8 @@ pub struct Delivered {
     /// Variables in binding order, then files under their secret's name.
     pub names: Vec<Named>,
     pub logins: Vec<Login>,
+    pub grants: Vec<Grant>,
+    pub renewed: Vec<login::Login>,
     /// In the order of delivery.
     pub credentials: Vec<Credential>,
 }
@@ -66,7 +70,12 @@ impl Delivered {
         delivered.check_missing(context, vault, profile, &reads)?;
         for spec in &profile.secrets {
             let Some(Ok(Some(Item { provenance, .. }))) = reads.get(&spec.name) else { continue };
+            let is_renewed = |file: &FileSpec| {
+                file.source.secret() == Some(&spec.name)
+                    && file.proxy.as_ref().is_some_and(|proxy| proxy.refresh.is_some())
+            };
             expiry_notice(profile, spec, provenance)
+                .filter(|_| !plan.proxy_secrets || !profile.files.iter().any(is_renewed))
                 .into_iter()
                 .for_each(|notice| context.warn(notice));
             let (name, expired) = (spec.name.clone(), provenance.has_expired());
@@ -149,6 +158,50 @@ impl Delivered {
             context.warn(list("runs without these optional secrets:", &optional));
         }
         Ok(())
+    }
+
+    /// Puts placeholders in place of the proxied values. `info` does not, since it may refresh a login.
+    pub fn substitute(&mut self, context: &Context, vault: &Vault<'_>, profile: &Profile) {
+        for credential in &self.credentials {
+            let Some(proxy) = credential.proxy.clone() else { continue };
+            let (is_file, path) =
+                (credential.delivery == Delivery::File, profile.guest_path(&credential.name));
+            let name = credential.secret.as_ref().filter(|_| is_file).unwrap_or(&credential.name);
+            let placeholder = format!("brig-proxied-{name}");
+            let held = match is_file {
+                true => self
+                    .files
+                    .iter_mut()
+                    .find(|file| file.guest_path == path)
+                    .map(|file| &mut file.content),
+                false => self
+                    .variables
+                    .iter_mut()
+                    .find(|(variable, _)| variable == name)
+                    .map(|(_, value)| value),
+            };
+            let Some(held) = held else { continue };
+            let real = std::mem::replace(held, Secret::new(placeholder.as_str()));
+            if proxy.refresh.is_none() {
+                self.grants.push(Grant {
+                    placeholder,
+                    value: Secret::new(real.expose().trim_ascii()),
+                    proxy,
+                });
+                continue;
+            }
+            let mut login = login::Login { secret: name.clone(), placeholder, proxy, due: 0 };
+            if let Some((shown, grant)) = login.open(context, vault, &real) {
+                *held = shown;
+                self.grants.push(grant);
+                self.renewed.push(login);
+            } else {
+                context.warn(Notice::new(format!(
+                    "not forwarding {name}: it is not a login that can be proxied"
+                )));
+                self.files.retain(|file| file.guest_path != path);
+            }
+        }
     }
 
     /// What no guest can be given, though `info` can still show it.

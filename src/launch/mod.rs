@@ -1,6 +1,7 @@
 //! From a run line to a sandbox that takes commands.
 
 mod credentials;
+pub mod login;
 
 use std::fs::File;
 
@@ -25,13 +26,19 @@ pub fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result
     })
 }
 
-/// Boots the sandbox unless it is running as planned. Returns it with the variables and files
-/// that a command in it gets.
+pub struct Launched<'a> {
+    pub target: Target<'a>,
+    /// The variables and files that a command in it gets.
+    pub exec: Exec,
+    pub logins: Vec<login::Login>,
+}
+
+/// Boots the sandbox unless it is running as planned.
 pub fn bring_up<'a>(
     context: &'a Context,
     session: &Session,
     request: &Request,
-) -> Result<(Target<'a>, Exec)> {
+) -> Result<Launched<'a>> {
     let spinner = Spinner;
     let _lock = lock(context, &session.sandbox, &spinner)?;
     let target = Target::resolve(context, session, request)?;
@@ -47,16 +54,20 @@ pub fn bring_up<'a>(
             Failure::general(format!("{} is set, and brig runs no such command", setting.name));
         return Err(failure.action(format!("unset it, and store the value once: {import}")));
     }
-    let delivered = Delivered::open(context, &target.vault, plan)?;
+    let mut delivered = Delivered::open(context, &target.vault, plan)?;
     plan.refused.clone().map_or(Ok(()), Err)?;
     delivered.check_deliverable()?;
     let git = GitAccess::resolve(context, plan)?;
     spinner.detail(&envelope::render(plan, &delivered));
     runtime.probe(plan)?;
+    delivered.substitute(context, &target.vault, &plan.profile);
+    let (grants, logins) =
+        (std::mem::take(&mut delivered.grants), std::mem::take(&mut delivered.renewed));
     let exec = environment(context, plan, delivered, &git);
 
     let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
+    crate::verbs::review::prepare(context, runtime, plan)?;
     let mut state = runtime.state(&plan.sandbox)?;
     let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
     let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
@@ -86,12 +97,15 @@ pub fn bring_up<'a>(
             .map_or_else(|| record::forget(context, &plan.sandbox), |stored| stored.save(context));
         return Err(failure);
     }
-    Ok((target, exec))
+    if !grants.is_empty() {
+        runtime.grant(&plan.sandbox, &grants)?;
+    }
+    Ok(Launched { target, exec, logins })
 }
 
 /// As [`bring_up`], with its secret files delivered and no command started.
 pub fn detached(context: &Context, session: &Session, request: &Request) -> Result<Plan> {
-    let (target, delivery) = bring_up(context, session, request)?;
+    let Launched { target, exec: delivery, .. } = bring_up(context, session, request)?;
     if !target.plan.profile.files.is_empty()
         && let Exit::NotStarted { cause, .. } =
             target.choice.runtime()?.exec(&target.plan, delivery)?

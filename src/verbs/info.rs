@@ -4,7 +4,7 @@ use std::path::Path;
 
 use brig_home::GitAccess;
 use brig_plan::json::is_default;
-use brig_plan::plan::{Image, RuntimeInfo};
+use brig_plan::plan::{Image, Mount, RuntimeInfo};
 use brig_plan::profile::{Agent, Catalog};
 use brig_plan::resolve::argv_exposed;
 use brig_plan::verify::Verify;
@@ -46,6 +46,14 @@ struct Info<'a> {
     project_refused: Option<&'a str>,
     #[serde(skip_serializing_if = "is_default")]
     host_ports: &'a [u16],
+    #[serde(skip_serializing_if = "is_default")]
+    proxy_secrets: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    review: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    hide: &'a [String],
+    #[serde(skip_serializing_if = "is_default")]
+    mounts: &'a [Mount],
 }
 
 #[derive(Serialize)]
@@ -122,6 +130,10 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         }),
         project_refused: plan.project_refused.as_deref(),
         host_ports: &plan.host_ports,
+        proxy_secrets: plan.proxy_secrets,
+        review: plan.review,
+        hide: &plan.hide,
+        mounts: &plan.mounts,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);

@@ -69,5 +69,9 @@ fn credential(credential: &Credential) -> String {
             format!("{state}: {}{required}", credential.reason.as_deref().unwrap_or_default())
         }
     };
-    format!("{name} ({delivery}) {fate}")
+    let proxy = credential.proxy.iter().filter(|_| *state == State::Resolved);
+    let proxy: String = proxy
+        .map(|proxy| format!(", proxied to {} in {}", proxy.hosts.join(", "), proxy.header))
+        .collect();
+    format!("{name} ({delivery}) {fate}{proxy}")
 }

@@ -7,7 +7,7 @@ use brig_plan::record::{self, Discarded, Record};
 use brig_plan::{Context, Failure, Result, original};
 use brig_runtime::{Progress, Runtime, State};
 
-use super::{ls, stop};
+use super::{ls, review, stop};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::inventory::{Entry, Inventory};
@@ -34,7 +34,11 @@ fn one(context: &Context, line: &Line) -> Result<u8> {
     let _lock = (!dry_run).then(|| launch::lock(context, sandbox, &Spinner)).transpose()?;
     // A command that held the lock may have changed it.
     let record = session.record(context).unwrap_or(record);
+    let check = || review::check_none_pending(context, sandbox, line.operand(0));
+    check()?;
     if runtime.state(sandbox)? != State::Absent {
+        // Again once nothing can add to them.
+        (!dry_run).then(|| runtime.stop(sandbox).and_then(|()| check())).transpose()?;
         return remove(context, runtime, sandbox, record.as_ref(), dry_run).map(|()| 0);
     }
     let failure = Failure::not_found(format!("no sandbox for {}", line.operand(0)));
@@ -60,8 +64,13 @@ fn one(context: &Context, line: &Line) -> Result<u8> {
 pub fn all(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let inventory = Inventory::take(context, &catalog)?;
-    let rows: Vec<_> =
+    let mut rows: Vec<_> =
         ls::Listed::all(&inventory, &catalog).iter().map(ls::Listed::cells).collect();
+    for (row, entry) in rows.iter_mut().zip(&inventory.entries) {
+        row.extend(
+            review::pending(context, &entry.sandbox).map(|pending| format!("({pending} pending)")),
+        );
+    }
     let mut failures = inventory.failures.clone();
     if !rows.is_empty() {
         console::print(console::table(&rows, "  ", &[]))?;
@@ -71,7 +80,11 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
     if line.has(&flags::DRY_RUN) {
         return Ok(ls::report(&failures));
     } else if !rows.is_empty() {
-        console::require_consent(line, "remove these, with the guest homes that brig made?")?;
+        console::require_consent(
+            line,
+            "removed",
+            "remove these, with the guest homes that brig made?",
+        )?;
     }
     for Entry { sandbox, record, choice, .. } in &inventory.entries {
         let removed = choice.iter().try_for_each(|choice| {

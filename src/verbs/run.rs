@@ -1,6 +1,7 @@
 //! `brig run` and `brig sh`, and their retired relatives `create` and `exec`.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::sync::OnceLock;
 
 use brig_plan::image::Source;
@@ -11,7 +12,8 @@ use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::{Exec, Exit};
 use serde::Serialize;
 
-use super::{network, shell};
+use super::{network, review, shell};
+use crate::git_watch::GitWatch;
 use crate::grammar::{Line, flags};
 use crate::{console, launch, target};
 
@@ -96,7 +98,8 @@ fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str
 }
 
 fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> Result<u8> {
-    let (target, delivery) = launch::bring_up(context, session, &target::request(line)?)?;
+    let launch::Launched { target, exec: delivery, logins } =
+        launch::bring_up(context, session, &target::request(line)?)?;
     let is_agent =
         command.argv.first().and_then(|name| name.to_str()) == session.profile().binary.as_deref();
     let exec = Exec {
@@ -106,7 +109,15 @@ fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> R
         ..delivery
     };
     let (runtime, started) = (target.choice.runtime()?, jiff::Timestamp::now());
-    let ended = runtime.exec(&target.plan, exec)?;
+    let watch = GitWatch::start(&target.plan);
+    logins.into_iter().for_each(|login| login.keep_fresh(&target.plan));
+    let ended = runtime.exec(&target.plan, exec);
+    launch::login::finish_renewing();
+    watch.into_iter().for_each(|watch| watch.report(context));
+    let ended = ended?;
+    if io::stderr().is_terminal() {
+        review::remind(context, &target.plan);
+    }
     network::name_refusals(context, runtime, &target.plan, started);
     let (exit, mid_line) = match ended {
         Exit::Ended { status, mid_line } => (status, mid_line),

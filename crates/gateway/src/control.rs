@@ -35,6 +35,8 @@ pub enum Change {
     /// All of them, or on a failure those that were open before.
     Publish(Vec<Forward>),
     SaveTraffic,
+    /// More hosts whose connections go through the secret proxy.
+    Granted(Vec<String>),
 }
 
 pub struct Control {

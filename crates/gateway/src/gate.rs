@@ -1,5 +1,6 @@
 //! The one decision that every connection, datagram and lookup passes.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use brig_egress::{Destination, Filter, Host, Proxies, Proxy, Ruling, Transport, address};
@@ -19,6 +20,8 @@ pub struct Gate {
     pub filter: Filter,
     pub host_ports: Vec<u16>,
     pub proxies: Proxies,
+    /// Those that the secret proxy has a credential for.
+    pub granted: HashSet<Host>,
     pub names: Names,
     pub ledger: Ledger,
 }
@@ -58,8 +61,8 @@ impl Passage {
 
 impl Gate {
     pub fn new(ledger: Ledger) -> Gate {
-        let (host_ports, proxies, names) = Default::default();
-        Gate { filter: Filter::sealed(), host_ports, proxies, names, ledger }
+        let (host_ports, proxies, granted, names) = Default::default();
+        Gate { filter: Filter::sealed(), host_ports, proxies, granted, names, ledger }
     }
 
     /// A refusal goes to the ledger, as do all below.
@@ -209,6 +212,17 @@ impl Gate {
         let each = addresses.iter().map(|address| self.filter.judge(name, Some(*address)));
         each.min_by_key(|ruling| (ruling.allowed, !ruling.by_name))
             .unwrap_or_else(|| self.filter.judge(name, None))
+    }
+
+    pub fn granted_names(&self, passage: &Passage) -> Vec<String> {
+        let own = Host::parse(HOST_NAME).filter(|_| *passage.remote.ip() == HOST);
+        passage
+            .names
+            .iter()
+            .chain(&own)
+            .filter(|name| self.granted.contains(name))
+            .map(Host::to_string)
+            .collect()
     }
 
     /// The proxy for a connection, and the `host:port` to ask it for.

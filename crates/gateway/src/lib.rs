@@ -89,7 +89,11 @@ struct Gateway {
 }
 
 /// Serves the guest on `link` until it or the supervisor goes away.
-pub fn serve(control: UnixStream, link: UnixStream) -> io::Result<()> {
+pub fn serve(
+    control: UnixStream,
+    link: UnixStream,
+    secret_proxy: Option<std::os::fd::OwnedFd>,
+) -> io::Result<()> {
     let mut files = rustix::process::getrlimit(Resource::Nofile);
     files.current = files.maximum;
     rustix::process::setrlimit(Resource::Nofile, files)?;
@@ -105,7 +109,7 @@ pub fn serve(control: UnixStream, link: UnixStream) -> io::Result<()> {
     let mut gateway = Gateway {
         gate: Gate::new(ledger),
         resolver: Resolver::start(mio::Waker::new(&registry, ANSWERS)?, setup.seat),
-        connections: tcp::Connections::new(&mut link),
+        connections: tcp::Connections::new(&mut link, secret_proxy),
         flows: udp::Flows::default(),
         ports: Ports::default(),
         watcher: Watcher { registry, last: SWITCH.0 },
@@ -135,6 +139,10 @@ impl Gateway {
             Change::Policy(filter) => self.gate.filter = filter,
             Change::HostPorts(ports) => self.gate.host_ports = ports,
             Change::Proxies(proxies) => self.gate.proxies = proxies,
+            Change::Granted(hosts) => self
+                .gate
+                .granted
+                .extend(hosts.iter().filter_map(|host| brig_egress::Host::parse(host))),
             Change::Publish(forwards) => {
                 let published = self.ports.set(&forwards, &mut self.watcher);
                 self.connections.close_unpublished(&self.ports);

@@ -17,9 +17,14 @@ env:
     value: /brig/claude
   - name: GH_TOKEN
     refs: [env.GH_TOKEN, secrets.gh-token]
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
 
 # Paid keys that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets them in.
 deny: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN]
+proxies:
+  ANTHROPIC_API_KEY: {hosts: [api.anthropic.com], header: x-api-key}
+  ANTHROPIC_AUTH_TOKEN: {hosts: [api.anthropic.com], header: Authorization}
+  CLAUDE_CODE_OAUTH_TOKEN: {hosts: [api.anthropic.com], header: Authorization}
 
 secrets:
   - name: claude-credentials
@@ -39,6 +44,12 @@ files:
   - ref: secrets.claude-credentials
     path: .claude/.credentials.json
     mode: "0600"
+    proxy:
+      hosts: [api.anthropic.com]
+      header: Authorization
+      refresh:
+        url: https://platform.claude.com/v1/oauth/token
+        clientId: 9d1c250a-e61b-44d9-88ed-5944d1962f5e
 staleCredentialFiles: [.claude/.credentials.json]
 
 # The login stays in memory. What is worth keeping is bound back from the guest home.

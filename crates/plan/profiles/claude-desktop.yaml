@@ -12,6 +12,7 @@ reserved: true
 env:
   - name: GH_TOKEN
     refs: [env.GH_TOKEN, secrets.gh-token]
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
 
 # Paid keys that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets them in.
 deny: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN]

@@ -13,6 +13,9 @@ genericBoot: true
 env:
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
 
 # A paid key that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets it in.
 deny: [OPENAI_API_KEY]
+proxies:
+  OPENAI_API_KEY: {hosts: [api.openai.com], header: Authorization}

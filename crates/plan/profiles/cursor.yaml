@@ -11,5 +11,7 @@ cpus: 4
 env:
   - name: CURSOR_API_KEY
     ref: env.CURSOR_API_KEY
+    proxy: {hosts: [api2.cursor.sh], header: Authorization}
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}

@@ -13,5 +13,7 @@ genericBoot: true
 env:
   - name: GEMINI_API_KEY
     ref: env.GEMINI_API_KEY
+    proxy: {hosts: [generativelanguage.googleapis.com], header: x-goog-api-key}
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}

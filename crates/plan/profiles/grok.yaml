@@ -13,5 +13,7 @@ genericBoot: true
 env:
   - name: XAI_API_KEY
     ref: env.XAI_API_KEY
+    proxy: {hosts: [api.x.ai], header: Authorization}
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}

@@ -11,3 +11,4 @@ network: isolated
 env:
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}

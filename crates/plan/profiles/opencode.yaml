@@ -13,5 +13,7 @@ genericBoot: true
 env:
   - name: OPENROUTER_API_KEY
     ref: env.OPENROUTER_API_KEY
+    proxy: {hosts: [openrouter.ai], header: Authorization}
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}

@@ -13,3 +13,4 @@ genericBoot: true
 env:
   - name: GH_TOKEN
     ref: env.GH_TOKEN
+    proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}

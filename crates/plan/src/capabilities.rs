@@ -64,7 +64,13 @@ impl Capabilities {
 }
 
 fn addition(plan: &Plan) -> Option<String> {
-    let flags = [(!plan.host_ports.is_empty(), "--host-port")];
+    let flags = [
+        (!plan.host_ports.is_empty(), "--host-port"),
+        (plan.proxy_secrets, "--proxy-secrets"),
+        (plan.review, "--review"),
+        (!plan.hide.is_empty(), "--hide"),
+        (!plan.mounts.is_empty(), "--mount"),
+    ];
     let flag = flags.iter().find(|(is_used, _)| *is_used).map(|(_, flag)| format!("honour {flag}"));
     let is_local = !matches!(plan.image.source, Source::Registry(_));
     flag.or_else(|| is_local.then(|| format!("boot the image {}", plan.image.reference)))

@@ -180,7 +180,13 @@ impl Context {
         let recorded = || {
             let records = record::readable(self).into_iter();
             records
-                .flat_map(|record| record.project.into_iter().chain([record.home]))
+                .flat_map(|record| {
+                    record
+                        .mounted()
+                        .chain(record.project.clone())
+                        .chain([record.home.clone()])
+                        .collect::<Vec<_>>()
+                })
                 .filter(|top| top.is_absolute())
                 .collect()
         };

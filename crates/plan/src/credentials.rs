@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use serde::Serialize;
 
 use crate::json::is_default;
-use crate::profile::{Binding, Profile, ValueRef};
+use crate::profile::{Binding, Profile, Proxy, ValueRef};
 use crate::secret::Secret;
 use crate::{Context, Notice, Result};
 
@@ -28,6 +28,9 @@ pub struct Credential {
     pub state: State,
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,
+    /// Present when the guest gets a placeholder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
 }
 
 /// The store's answer about one name.
@@ -55,10 +58,11 @@ pub struct Bindings {
     env: Vec<Binding>,
     pub allow_denied: bool,
     allow_refs: bool,
+    is_proxied: bool,
 }
 
 impl Bindings {
-    pub fn new(context: &Context, profile: &Profile) -> Result<Bindings> {
+    pub fn new(context: &Context, profile: &Profile, is_proxied: bool) -> Result<Bindings> {
         let mut env = profile.env.clone();
         let forward = context
             .setting(&profile.name, "FORWARD_ENV")
@@ -81,6 +85,7 @@ impl Bindings {
         Ok(Bindings {
             env,
             allow_denied,
+            is_proxied,
             allow_refs: context.switch(&profile.name, "ALLOW_REFS", false)?,
         })
     }
@@ -109,11 +114,19 @@ impl Bindings {
             {
                 variable.withhold("it is on the agent's denylist, as it would be billed; BRIG_ALLOW_DENIED=1 forwards it");
             }
+            let proxy = profile.proxy_of(&binding.name);
+            if self.is_proxied && (proxy.is_some() || binding.value.is_none()) {
+                variable.send_through(proxy);
+            }
             traced.push(variable);
         }
-        traced.extend(
-            profile.files.iter().map(|file| walk(&file.path, Delivery::File, &[&file.source])),
-        );
+        for spec in &profile.files {
+            let mut file = walk(&spec.path, Delivery::File, &[&spec.source]);
+            if self.is_proxied {
+                file.send_through(spec.proxy.as_ref());
+            }
+            traced.push(file);
+        }
         for spec in profile.secrets.iter().filter(|spec| spec.is_required()) {
             let reads = |t: &Traced<V>| {
                 t.credential.secret.as_ref() == Some(&spec.name)
@@ -148,6 +161,7 @@ impl Bindings {
             required: false,
             state,
             reason: None,
+            proxy: None,
         };
         let mut traced = Traced { credential, value: None };
         let mut reasons = Vec::new();
@@ -196,6 +210,13 @@ impl<V> Traced<V> {
         (credential.source, credential.state, credential.reason) =
             (Some(origin), State::Resolved, None);
         self.value = Some(value);
+    }
+
+    fn send_through(&mut self, proxy: Option<&Proxy>) {
+        self.credential.proxy = proxy.cloned();
+        if proxy.is_none() && self.value.is_some() {
+            self.withhold("secrets are proxied, and the profile names no hosts for it; give it `proxy:`, or a `value:` if it is no secret");
+        }
     }
 
     fn withhold(&mut self, reason: &str) {

@@ -14,6 +14,7 @@ pub mod directory;
 pub mod dirs;
 pub mod failure;
 pub mod files;
+pub mod git_directory;
 pub mod host_agent;
 pub mod image;
 pub mod json;
@@ -30,6 +31,7 @@ pub mod session;
 pub mod text;
 pub mod tool;
 pub mod verify;
+pub mod view;
 
 pub use context::Context;
 pub use failure::{Attempt, Failure, Notice, Result};

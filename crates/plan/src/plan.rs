@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::Failure;
 use crate::credentials::{Bindings, Credential};
+use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
 use crate::image::Source;
 use crate::json::{self, is_default};
@@ -74,6 +75,17 @@ pub struct Plan {
     pub host_ports: Vec<u16>,
     #[serde(skip_serializing_if = "shares_nothing", serialize_with = "shares_of")]
     pub agent_mounts: HostAgent,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_secrets: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub review: bool,
+    /// In order, since a later pattern can undo an earlier one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hide: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mounts: Vec<Mount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub git_directory: Option<GitDirectory>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.

@@ -42,6 +42,15 @@ pub struct Record {
     pub ports: Vec<Port>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub host_ports: Vec<u16>,
+    /// This and the next three are absent until a flag or variable sets them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy_secrets: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hide: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mounts: Option<Vec<String>>,
 }
 
 impl Record {
@@ -84,12 +93,18 @@ impl Record {
         (home.file_name().is_some() && parent == Some(context.dirs.homes())).then_some(home)
     }
 
+    /// The host's side of each `--mount`.
+    pub fn mounted(&self) -> impl Iterator<Item = PathBuf> {
+        self.mounts.iter().flatten().map(|text| crate::view::split(text).0.into())
+    }
+
     /// A project or named home inside `home`, which deleting it would take along.
     pub fn tenant_of(&self, context: &Context, home: &Path) -> Option<PathBuf> {
         let records = readable(context).into_iter().chain([self.clone()]);
         let mut mounted = records.flat_map(|record| {
             let is_named = !record.ephemeral || record.sandbox != self.sandbox;
-            record.project.into_iter().chain(is_named.then_some(record.home))
+            let mounts: Vec<_> = record.mounted().collect();
+            record.project.into_iter().chain(is_named.then_some(record.home)).chain(mounts)
         });
         mounted.find(|directory| directory.starts_with(home))
     }

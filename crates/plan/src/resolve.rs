@@ -14,7 +14,7 @@ use crate::profile::{Kind, Profile};
 use crate::record::{self, Record};
 use crate::session::Session;
 use crate::verify::Verify;
-use crate::{Context, Failure, Notice, Result, policy};
+use crate::{Context, Failure, Notice, Result, git_directory, policy, view};
 
 /// What the run line asks for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +31,10 @@ pub struct Request {
     pub network: Option<Posture>,
     pub publish: Vec<Port>,
     pub host_ports: Option<Vec<u16>>,
+    pub proxy_secrets: Option<bool>,
+    pub review: Option<bool>,
+    pub hide: Option<Vec<String>>,
+    pub mounts: Option<Vec<String>>,
 }
 
 /// What the runtime says of itself and of the sandbox.
@@ -92,12 +96,49 @@ pub fn resolve(
     host_ports.sort_unstable();
     host_ports.dedup();
 
-    let bindings = Bindings::new(context, profile)?;
+    let variable = context
+        .setting(agent, "PROXY_SECRETS")
+        .map(|_| context.switch(agent, "PROXY_SECRETS", false));
+    let asked_proxy = request.proxy_secrets.or(variable.transpose()?).or(record.proxy_secrets);
+    let proxy_secrets = asked_proxy.unwrap_or(profile.proxy_secrets);
+    let (asked_review, asked_hide) =
+        (request.review.or(record.review), request.hide.clone().or(record.hide.clone()));
+    let hide = view::joined(&profile.hide, asked_hide.as_ref());
+    view::matcher(&hide).map_err(|cause| Failure::usage(format!("--hide: {cause}")))?;
+    let anchored = |texts: &Vec<String>| {
+        texts
+            .iter()
+            .map(|text| Ok(view::written(&view::mount(context, text)?)))
+            .collect::<Result<_>>()
+    };
+    let asked_mounts = request.mounts.as_ref().map(anchored).transpose()?.or(record.mounts.clone());
+    let mounts: Result<Vec<_>> = view::joined(&profile.mounts, asked_mounts.as_ref())
+        .iter()
+        .map(|text| view::mount(context, text))
+        .collect();
+    let (mounts_refused, mut mounts) = (mounts.clone().err(), mounts.unwrap_or_default());
+    mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
+    mounts.dedup();
+    mounts
+        .iter()
+        .filter(|mount| mount.mode == MountMode::ReadWrite)
+        .for_each(|mount| context.lend(&mount.host));
+
+    let bindings = Bindings::new(context, profile, proxy_secrets)?;
     let mut credentials: Vec<_> =
         bindings.trace(context, profile, store).into_iter().map(|t| t.credential).collect();
     credentials.sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
-    let writable: Vec<&Path> =
-        project.iter().chain([&home]).map(|mount| mount.host.as_path()).collect();
+    let writable: Vec<&Path> = project
+        .iter()
+        .chain([&home])
+        .chain(mounts.iter().filter(|mount| mount.mode == MountMode::ReadWrite))
+        .map(|mount| mount.host.as_path())
+        .collect();
+    let shares_git = ground.capabilities.as_ref().is_none_or(|able| able.additions);
+    let git_directory = project
+        .as_ref()
+        .filter(|_| shares_git)
+        .and_then(|project| git_directory::find(context, project, &writable));
     let binary = profile
         .binary
         .as_ref()
@@ -137,6 +178,11 @@ pub fn resolve(
             cpus: request.cpus.or_else(|| context.number(agent, "CPUS")).unwrap_or(profile.cpus),
         },
         agent_mounts,
+        proxy_secrets,
+        review: asked_review.unwrap_or(profile.review),
+        hide,
+        mounts,
+        git_directory,
         digest: String::new(),
         record: Record {
             version: record::VERSION,
@@ -152,6 +198,10 @@ pub fn resolve(
             posture: Some(asked),
             ports: ports.clone(),
             host_ports: host_ports.clone(),
+            proxy_secrets: asked_proxy,
+            review: asked_review,
+            hide: asked_hide,
+            mounts: asked_mounts,
         },
         bindings,
         git_config: context.switch(agent, "GIT_CONFIG", false)?,
@@ -169,6 +219,8 @@ pub fn resolve(
         .or(unknown)
         .or_else(|| offline_refusal(&plan))
         .or(beyond_runtime)
+        .or(mounts_refused)
+        .or_else(|| view::refusal(context, &plan))
         .or(agent_refused);
     Ok(plan.sealed())
 }

@@ -1,10 +1,11 @@
 //! What no runtime can change without a boot.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_plan::Plan;
 use brig_plan::plan::{Mount, Posture};
+use brig_plan::{Plan, json};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -13,6 +14,9 @@ pub struct Footing {
     pub posture: Posture,
     home: Directory,
     project: Option<Directory>,
+    /// Each added setting that is in use, by name, with its value in JSON.
+    #[serde(default)]
+    additions: BTreeMap<String, String>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -32,7 +36,19 @@ impl Directory {
 
 impl Footing {
     pub fn of(plan: &Plan) -> Footing {
+        let mounts: Vec<_> =
+            plan.mounts.iter().map(|mount| (Directory::of(mount), mount.mode)).collect();
+        let additions = [
+            ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
+            ("--review", json::compact(&plan.review)),
+            ("--hide", json::compact(&plan.hide)),
+            ("--mount", json::compact(&mounts)),
+            ("git directory", json::compact(&plan.git_directory)),
+        ];
+        let used =
+            additions.into_iter().filter(|(_, value)| !["false", "[]", "null"].contains(&&**value));
         Footing {
+            additions: used.map(|(name, value)| (name.to_owned(), value)).collect(),
             posture: plan.record.posture.unwrap_or(plan.posture),
             home: Directory::of(&plan.home),
             project: plan.project.as_ref().map(Directory::of),
@@ -56,8 +72,15 @@ impl Footing {
             Some(format!("its network changes from {} to {}", self.posture, plan.posture))
         } else if self.home != wanted.home {
             Some("its guest home has changed".into())
+        } else if self.project != wanted.project {
+            Some("its project has changed".into())
         } else {
-            (self.project != wanted.project).then(|| "its project has changed".into())
+            let differs = |name: &&String| self.additions.get(*name) != wanted.additions.get(*name);
+            self.additions
+                .keys()
+                .chain(wanted.additions.keys())
+                .find(differs)
+                .map(|name| format!("its {name} has changed"))
         }
     }
 }

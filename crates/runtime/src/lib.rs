@@ -99,6 +99,26 @@ pub trait Runtime {
         Err(unable(&self.info(), "tell where a sandbox has connected"))
     }
 
+    /// Has the secret proxy put these in the running sandbox's requests.
+    fn grant(&self, _sandbox: &str, _grants: &[Grant]) -> Result<()> {
+        Err(unable(&self.info(), "proxy secrets"))
+    }
+
+    /// Runs a command in the project, and gives its stdout to `to`.
+    fn capture(
+        &self,
+        _plan: &Plan,
+        _argv: Vec<OsString>,
+        _to: &mut dyn std::io::Write,
+    ) -> Result<()> {
+        Err(unable(&self.info(), "review changes"))
+    }
+
+    /// Has the running sandbox's file server drop these paths of each layer, and all that is unchanged.
+    fn tidy_layers(&self, _sandbox: &str, _discards: &[(PathBuf, Vec<OsString>)]) -> Result<()> {
+        Err(unable(&self.info(), "review changes"))
+    }
+
     /// Runs a command on this process's standard streams.
     fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit>;
 
@@ -180,6 +200,13 @@ pub struct Exec {
     pub files: Vec<SecretFile>,
     /// brig has nothing to print afterwards, so the runtime's program may take its process over.
     pub is_last: bool,
+}
+
+#[derive(Debug)]
+pub struct Grant {
+    pub placeholder: String,
+    pub value: Secret,
+    pub proxy: brig_plan::profile::Proxy,
 }
 
 #[derive(Debug)]

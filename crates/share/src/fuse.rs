@@ -20,8 +20,7 @@ use virtiofsd::fuse::{Attr, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
 use virtiofsd::soft_idmap::Id;
 
-use crate::host::safe_mode;
-use crate::listing::Listing;
+use crate::listing::{Listing, Snapshot};
 use crate::name::Name;
 use crate::share::Share;
 use crate::tree::Tree;
@@ -147,6 +146,9 @@ impl FileSystem for Server {
         name: &CStr,
         _: Extensions,
     ) -> Result<Entry> {
+        if brig_review::Layer::reserves(to.to_bytes()) {
+            return Err(Errno::PERM.into());
+        }
         let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
         self.make(context, parent, name, FileType::Symlink, make)
     }
@@ -165,7 +167,7 @@ impl FileSystem for Server {
         if !matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket) {
             return Err(Errno::PERM.into());
         }
-        let mode = safe_mode(mode, kind);
+        let mode = self.tree().nodes.share_of(parent)?.safe_mode(mode, kind);
         let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, mode, 0);
         self.make(context, parent, name, kind, make)
     }
@@ -179,7 +181,7 @@ impl FileSystem for Server {
         _umask: u32,
         _: Extensions,
     ) -> Result<Entry> {
-        let mode = safe_mode(mode, FileType::Directory);
+        let mode = self.tree().nodes.share_of(parent)?.safe_mode(mode, FileType::Directory);
         let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, mode);
         self.make(context, parent, name, FileType::Directory, make)
     }
@@ -343,8 +345,14 @@ impl FileSystem for Server {
         size: u32,
         offset: u64,
     ) -> Result<Listing> {
-        let tree = self.tree();
-        Listing::read(&tree.nodes, node, tree.file(node, handle)?, offset, size)
+        let tree = &mut *self.tree();
+        let directory = tree.file(node, handle)?;
+        if tree.nodes.share_of(node)?.layer.is_none() {
+            return Listing::read(&tree.nodes, node, directory, offset, size);
+        } else if offset == 0 || !tree.snapshots.contains_key(&handle) {
+            tree.snapshots.insert(handle, Snapshot::take(&tree.nodes, node)?);
+        }
+        Ok(tree.snapshots[&handle].batch(offset, size))
     }
 
     fn fsyncdir(&self, context: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {

@@ -1,10 +1,11 @@
 //! Tells the supervisor of the host's edits: when they come, and at once when it asks.
+//! It asks with a list of what to drop from the layers, which is mostly empty.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use brig_protocol::write_frame;
+use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::fuse::Server;
@@ -12,7 +13,7 @@ use crate::fuse::Server;
 /// Makes one edit of an editor's several steps.
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: Duration::from_millis(50).as_nanos() as _ };
 
-pub fn run(server: &Server, mut supervisor: &UnixStream) -> io::Result<()> {
+pub fn run(server: &Server, supervisor: &UnixStream) -> io::Result<()> {
     let alarms = server.tree().watch.alarms();
     loop {
         let mut waits = vec![PollFd::new(&supervisor, PollFlags::IN)];
@@ -20,7 +21,7 @@ pub fn run(server: &Server, mut supervisor: &UnixStream) -> io::Result<()> {
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, None))?;
         let is_asked = rustix::event::poll(&mut waits[..1], Some(&PAUSE)) == Ok(1);
         if is_asked {
-            supervisor.read_exact(&mut [0])?;
+            server.tree().tidy_layers(&read_frame(supervisor, MAX_HOST_FRAME)?);
         }
         let edits = server.tree().edits(is_asked);
         if is_asked || edits.is_stale || !edits.edits.is_empty() {

@@ -1,6 +1,7 @@
 //! Operations on one host file, through a descriptor that pins it.
 
 use std::ffi::CStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
@@ -18,9 +19,35 @@ pub struct Identity {
     inode: Inode,
     born: (i64, u32),
     format: u16,
+    /// In a layer, a hash of its parent and name.
+    place: u64,
 }
 
 impl Identity {
+    /// In a layer each name of a file is a node, since a write copies up one name. A directory is
+    /// known by its name alone, since it may be the host's, the guest's, or both.
+    pub fn in_layer(self, parent: u64, name: &CStr) -> Identity {
+        let place = BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, name));
+        Identity { place, ..self }.without_directorys_inode()
+    }
+
+    fn without_directorys_inode(self) -> Identity {
+        if self.place != 0 && self.format() == libc::S_IFDIR {
+            Identity { inode: (0, 0), born: (0, 0), ..self }
+        } else {
+            self
+        }
+    }
+
+    pub fn is_of(&self, status: &Status) -> bool {
+        Identity { place: self.place, ..status.identity() }.without_directorys_inode() == *self
+    }
+
+    /// For a directory in a layer. Programs that walk a tree count on its not changing.
+    pub fn steady_inode(&self) -> Option<u64> {
+        (self.place != 0 && self.format() == libc::S_IFDIR).then_some(self.place >> 1)
+    }
+
     pub fn format(&self) -> u32 {
         self.format.into()
     }
@@ -62,7 +89,12 @@ impl Status {
 
     pub fn identity(&self) -> Identity {
         let born = (self.0.stx_btime.tv_sec, self.0.stx_btime.tv_nsec);
-        Identity { inode: self.inode(), born, format: self.0.stx_mode & libc::S_IFMT as u16 }
+        Identity {
+            inode: self.inode(),
+            born,
+            format: self.0.stx_mode & libc::S_IFMT as u16,
+            place: 0,
+        }
     }
 
     pub fn version(&self) -> Version {
@@ -77,15 +109,13 @@ pub fn pin_beneath(directory: impl AsFd, path: &[u8]) -> Result<OwnedFd> {
     rustix::fs::openat2(directory, path, PIN, Mode::empty(), resolve)
 }
 
+pub fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
 pub fn pin_absolute(path: &Path) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-}
-
-/// The mode to give a host file. It must not become set-id to the host's user.
-pub fn safe_mode(mode: u32, kind: FileType) -> Mode {
-    let mode = Mode::from_raw_mode(mode);
-    if kind.is_dir() { mode - Mode::SUID } else { mode - Mode::SUID - Mode::SGID }
 }
 
 /// `/proc/self/fd`. Its entries lead to the very file that a descriptor pins, for the calls that

@@ -52,6 +52,18 @@ pub struct ShareSpec {
     /// The guest may cache it for good.
     pub is_fixed: bool,
     pub hidden: Vec<PathBuf>,
+    pub hidden_patterns: Option<Patterns>,
+    /// Readable, and not to be changed.
+    pub frozen_patterns: Option<Patterns>,
+    /// Where the guest's changes go, in place of `path`.
+    pub layer: Option<PathBuf>,
+}
+
+/// Lines of a `.gitignore` that stands in `top`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Patterns {
+    pub top: PathBuf,
+    pub lines: Vec<String>,
 }
 
 /// Serves the one QEMU that connects to `listener`, until it leaves.
@@ -97,9 +109,15 @@ fn confine(shares: &[Share]) -> Result<(), RulesetError> {
         .handle_access(AccessNet::from_all(abi))?
         .create()?;
     for share in shares {
-        let access =
-            if share.writable { AccessFs::from_all(abi) } else { AccessFs::from_read(abi) };
+        let access = if share.writable && share.layer.is_none() {
+            AccessFs::from_all(abi)
+        } else {
+            AccessFs::from_read(abi)
+        };
         rules = rules.add_rule(PathBeneath::new(&share.base, access))?;
+        if let Some((_, layer)) = &share.layer {
+            rules = rules.add_rule(PathBeneath::new(&layer.top, AccessFs::from_all(abi)))?;
+        }
     }
     rules.restrict_self().map(drop)
 }

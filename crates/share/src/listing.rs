@@ -1,9 +1,11 @@
 //! One batch of a directory's entries.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 
+use rustix::fs::FileType;
 use virtiofsd::filesystem::{DirEntry, DirectoryIterator};
 use virtiofsd::read_dir::ReadDir;
 
@@ -11,6 +13,7 @@ use crate::host::Status;
 use crate::nodes::{NodeId, Nodes};
 use crate::share::Standing;
 
+const SMALLEST_ENTRY: usize = 32;
 const MAX_BATCH: usize = 1 << 20;
 
 #[derive(Default)]
@@ -19,6 +22,7 @@ pub struct Listing {
     next: usize,
 }
 
+#[derive(Clone)]
 struct Listed {
     inode: u64,
     offset: u64,
@@ -27,24 +31,48 @@ struct Listed {
 }
 
 impl Listing {
+    /// Goes on past a batch that is all hidden, which would pass for the directory's end.
     pub fn read(
+        nodes: &Nodes,
+        id: NodeId,
+        directory: &File,
+        mut offset: u64,
+        size: u32,
+    ) -> io::Result<Listing> {
+        loop {
+            match Listing::read_batch(nodes, id, directory, offset, size)? {
+                (listing, Some(reached)) if listing.entries.is_empty() => offset = reached,
+                (listing, _) => return Ok(listing),
+            }
+        }
+    }
+
+    fn read_batch(
         nodes: &Nodes,
         id: NodeId,
         directory: &File,
         offset: u64,
         size: u32,
-    ) -> io::Result<Listing> {
+    ) -> io::Result<(Listing, Option<u64>)> {
         let share = nodes.share_of(id)?;
         let device = Status::of(directory)?.inode().0;
         let buffer = vec![0; (size as usize).min(MAX_BATCH)];
         let mut batch = ReadDir::new(directory, offset, buffer)?;
-        let mut entries = Vec::new();
+        let (mut entries, mut reached) = (Vec::new(), None);
         while let Some(entry) = batch.next() {
+            reached = Some(entry.offset);
             // A mount point is listed under the inode that it covers, so ask about each directory.
             let may_be_hidden = matches!(entry.type_ as u8, libc::DT_DIR | libc::DT_UNKNOWN)
                 && !matches!(entry.name.to_bytes(), b"." | b"..");
-            if may_be_hidden && Status::at(directory, entry.name).is_ok_and(|s| share.hides(&s))
-                || nodes.standing(id, entry.name)? == Standing::Hidden
+            let status = may_be_hidden.then(|| Status::at(directory, entry.name).ok()).flatten();
+            let is_dots = matches!(entry.name.to_bytes(), b"." | b"..");
+            if status.is_some_and(|status| share.hides(&status))
+                || !is_dots
+                    && nodes.standing(
+                        id,
+                        entry.name,
+                        status.is_some_and(|status| status.kind().is_dir()),
+                    )? == Standing::Hidden
             {
                 continue;
             }
@@ -52,7 +80,47 @@ impl Listing {
             let name = entry.name.to_owned();
             entries.push(Listed { inode, offset: entry.offset, kind: entry.type_, name });
         }
-        Ok(Listing { entries, next: 0 })
+        Ok((Listing { entries, next: 0 }, reached))
+    }
+}
+
+/// A directory of a layer, whole.
+pub struct Snapshot(Vec<Listed>);
+
+impl Snapshot {
+    pub fn take(nodes: &Nodes, id: NodeId) -> io::Result<Snapshot> {
+        let (share, path) = (nodes.share_of(id)?, nodes.path_of(id)?);
+        let dots = [".", ".."].map(|name| (name.into(), (id, FileType::Directory)));
+        let mut entries = Vec::new();
+        for (name, (inode, kind)) in
+            dots.into_iter().chain(share.layer().ok_or(io::ErrorKind::InvalidInput)?.list(&path)?)
+        {
+            let is_hidden = |name: &CString| -> io::Result<bool> {
+                let is_own = || {
+                    share
+                        .pin(&path.join(OsStr::from_bytes(name.as_bytes())))
+                        .and_then(Status::of)
+                        .is_ok_and(|status| share.hides(&status))
+                };
+                Ok(nodes.standing(id, name, kind.is_dir())? == Standing::Hidden
+                    || kind.is_dir() && is_own())
+            };
+            let name = CString::new(name.as_bytes())?;
+            if entries.len() < 2 || !is_hidden(&name)? {
+                entries.push(Listed {
+                    inode,
+                    offset: entries.len() as u64 + 1,
+                    kind: kind.as_raw_mode() >> 12,
+                    name,
+                });
+            }
+        }
+        Ok(Snapshot(entries))
+    }
+
+    pub fn batch(&self, offset: u64, size: u32) -> Listing {
+        let entries = self.0.iter().skip(offset as usize).take(size as usize / SMALLEST_ENTRY + 1);
+        Listing { entries: entries.cloned().collect(), next: 0 }
     }
 }
 

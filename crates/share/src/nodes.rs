@@ -31,7 +31,9 @@ const PATH_MAX: usize = libc::PATH_MAX as usize;
 pub struct Node {
     pub share: usize,
     /// Absent for the root of a share.
-    identity: Option<Identity>,
+    pub identity: Option<Identity>,
+    /// It is known to be a layer's own file, and not the host's.
+    pub is_raised: bool,
     /// Parents and names, the latest last.
     places: Vec<(NodeId, CString)>,
     lookups: u64,
@@ -46,7 +48,16 @@ pub struct Node {
 impl Node {
     fn new(share: usize, identity: Option<Identity>) -> Node {
         let (places, open) = (Vec::new(), Vec::new());
-        Node { share, identity, places, lookups: 0, open, reported: None, cached: None }
+        Node {
+            share,
+            identity,
+            is_raised: false,
+            places,
+            lookups: 0,
+            open,
+            reported: None,
+            cached: None,
+        }
     }
 
     pub fn is_share_root(&self) -> bool {
@@ -111,9 +122,36 @@ impl Nodes {
         Ok(&self.shares[self.get(id)?.share])
     }
 
+    fn key(
+        &self,
+        (parent, name): (NodeId, Name<'_>),
+        status: &Status,
+    ) -> Result<(usize, Identity)> {
+        let (share, identity) = (self.get(parent)?.share, status.identity());
+        Ok((
+            share,
+            self.shares[share]
+                .layer()
+                .map_or(identity, |_| identity.in_layer(parent, name.as_c_str())),
+        ))
+    }
+
+    /// Has the node stand for the file that `status` describes, under its latest name.
+    pub fn follow(&mut self, id: NodeId, status: &Status) -> Result<()> {
+        let node = self.get(id)?;
+        let (Some((parent, name)), Some(old)) = (node.places.last(), node.identity) else {
+            return Ok(());
+        };
+        let key = self.key((*parent, Name::new(name)?), status)?;
+        self.by_identity.remove(&(key.0, old));
+        self.by_identity.insert(key, id);
+        self.get_mut(id)?.identity = Some(key.1);
+        Ok(())
+    }
+
     /// Counts one lookup of the file found at `name` in `parent`.
     pub fn remember(&mut self, parent: NodeId, name: Name<'_>, status: &Status) -> Result<NodeId> {
-        let key = (self.get(parent)?.share, status.identity());
+        let key = self.key((parent, name), status)?;
         if !self.by_identity.contains_key(&key) {
             if self.by_id.len() >= MAX_NODES {
                 return Err(Errno::NFILE);
@@ -160,7 +198,7 @@ impl Nodes {
     ) -> Option<u32> {
         let node = self.by_id.get_mut(&id)?;
         let identity =
-            node.identity.filter(|identity| Some(*identity) != now.map(Status::identity))?;
+            node.identity.filter(|identity| !now.is_some_and(|now| identity.is_of(now)))?;
         node.remove_place(place.0, place.1);
         // The guest will take this directory for dead, so under a new name it needs a new node.
         if identity.format() == libc::S_IFDIR
@@ -192,12 +230,15 @@ impl Nodes {
         from: (NodeId, Name<'_>),
         to: Option<(NodeId, Name<'_>)>,
     ) -> Result<()> {
-        let key = (self.get(from.0)?.share, status.identity());
+        let key = self.key(from, status)?;
         let Some(&id) = self.by_identity.get(&key) else { return Ok(()) };
         let node = self.get_mut(id)?;
         node.remove_place(from.0, from.1);
         match to {
-            Some((parent, name)) => node.add_place(parent, name, status.kind().is_dir()),
+            Some((parent, name)) => {
+                node.add_place(parent, name, status.kind().is_dir());
+                self.follow(id, status)?;
+            }
             // Where files have no birth time, the next one with this number must not pass for it.
             None if status.kind().is_dir() || status.0.stx_nlink == 1 => {
                 self.by_identity.remove(&key);
@@ -219,7 +260,9 @@ impl Nodes {
         let mut failure = Errno::STALE;
         for place in node.places.iter().rev() {
             match self.walk(share, place).and_then(with_status) {
-                Ok(found) if Some(found.1.identity()) == node.identity => return Ok(found),
+                Ok(found) if node.identity.is_some_and(|identity| identity.is_of(&found.1)) => {
+                    return Ok(found);
+                }
                 Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
                 Err(error) => failure = error,
             }
@@ -235,8 +278,30 @@ impl Nodes {
         })
     }
 
-    pub fn standing(&self, parent: NodeId, name: &CStr) -> Result<Standing> {
-        self.share_of(parent)?.standing(name, || self.path(parent, name))
+    pub fn standing(&self, parent: NodeId, name: &CStr, is_directory: bool) -> Result<Standing> {
+        self.share_of(parent)?.standing(name, is_directory, || self.path(parent, name))
+    }
+
+    /// Whether the guest may change the file itself.
+    pub fn check_changeable(&self, id: NodeId) -> Result<()> {
+        let (node, share) = (self.get(id)?, self.share_of(id)?);
+        share.check_writable()?;
+        for (parent, name) in node.places.iter().filter(|_| share.has_frozen()) {
+            if self.standing(*parent, name, true)? == Standing::Frozen {
+                return Err(Errno::ROFS);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn path_of(&self, id: NodeId) -> Result<PathBuf> {
+        match self.get(id)? {
+            root if root.is_share_root() => Ok(PathBuf::new()),
+            node => node
+                .places
+                .last()
+                .map_or(Err(Errno::STALE), |(parent, name)| self.path(*parent, name)),
+        }
     }
 
     /// Below the share's root.
@@ -260,6 +325,9 @@ impl Nodes {
     }
 
     fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
+        if share.layer.is_some() {
+            return share.pin(&self.path(place.0, &place.1)?);
+        }
         let mut directory = share.pin_root()?;
         let mut path = Vec::new();
         for name in self.route(place.0, &place.1)? {

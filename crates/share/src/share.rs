@@ -8,16 +8,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use brig_review::Layer;
+use ignore::gitignore::Gitignore;
+use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
 use crate::ShareSpec;
-use crate::host::{self, Inode, Status};
+use crate::host::{self, Inode, Status, errno};
 
 pub struct Share {
     pub name: CString,
     pub base: OwnedFd,
     pub writable: bool,
     pub is_fixed: bool,
+    /// With its directory.
+    pub layer: Option<(PathBuf, Layer)>,
+    top: PathBuf,
+    patterns: Vec<(Standing, PathBuf, Gitignore)>,
     member: Option<PathBuf>,
     device: u64,
     /// By inode, so that they stay hidden when the host renames a parent.
@@ -33,6 +40,7 @@ pub enum Standing {
     Free,
     /// On the way to something hidden. The guest may make it, but only as an empty directory.
     Anchor,
+    Frozen,
     Hidden,
 }
 
@@ -55,7 +63,28 @@ impl Share {
             hidden.extend(real.iter().filter_map(|real| inode_of(real)));
             anchored.extend(spellings().flat_map(|path| path.ancestors()).filter_map(inode_of));
         }
+        let mut patterns = Vec::new();
+        for (standing, given) in
+            [(Standing::Hidden, &spec.hidden_patterns), (Standing::Frozen, &spec.frozen_patterns)]
+        {
+            if let Some(given) = given
+                .as_ref()
+                .filter(|given| given.top.starts_with(&top) || top.starts_with(&given.top))
+            {
+                patterns.push((
+                    standing,
+                    given.top.clone(),
+                    brig_plan::view::matcher(&given.lines).map_err(io::Error::other)?,
+                ));
+            }
+        }
+        let open_layer = |directory: &PathBuf| {
+            Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
+        };
         Ok(Share {
+            layer: spec.layer.as_ref().map(open_layer).transpose()?,
+            top,
+            patterns,
             name: CString::new(spec.name.as_str())?,
             device: Status::of(&base)?.inode().0,
             base,
@@ -70,9 +99,59 @@ impl Share {
 
     pub fn pin_root(&self) -> Result<OwnedFd> {
         match &self.member {
+            _ if self.layer.is_some() => self.pin("".as_ref()),
             Some(member) => host::pin_beneath(&self.base, member.as_os_str().as_bytes()),
             None => rustix::io::fcntl_dupfd_cloexec(&self.base, 0),
         }
+    }
+
+    pub fn layer(&self) -> Option<&Layer> {
+        self.layer.as_ref().map(|(_, layer)| layer)
+    }
+
+    /// What the guest would find at `path`, if nothing were hidden.
+    pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
+        match self.layer() {
+            Some(layer) => layer.pin(path).map_err(errno),
+            None => brig_review::pin_beneath(self.pin_root()?, path),
+        }
+    }
+
+    /// A directory may not carry what is hidden or frozen out from under its rule.
+    pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
+        if self.patterns.is_empty() && self.layer.is_none() {
+            return Ok(());
+        }
+        let listed = self.layer().map_or_else(
+            || brig_review::list_directory(&self.pin(from)?),
+            |layer| layer.list(from),
+        );
+        for (name, (_, kind)) in listed.map_err(errno)? {
+            let (from, to) = (from.join(&name), to.join(&name));
+            let (before, after) =
+                (self.standing_of(&from, kind.is_dir()), self.standing_of(&to, kind.is_dir()));
+            // In a layer it would be copied, which only what the guest can read may be.
+            let is_copied = self.layer.is_some()
+                && (before == Standing::Hidden || self.hides(&Status::of(self.pin(&from)?)?));
+            if before != after || is_copied {
+                return Err(Errno::BUSY);
+            } else if kind.is_dir() {
+                self.check_contents_movable(&from, &to)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The mode to give a host file. It must not become set-id to the host's user, and in a layer it
+    /// must not be closed to `brig diff`.
+    pub fn safe_mode(&self, mode: u32, kind: FileType) -> Mode {
+        let (dropped, kept) = if kind.is_dir() {
+            (Mode::SUID, Mode::RWXU)
+        } else {
+            (Mode::SUID | Mode::SGID, Mode::RUSR)
+        };
+        (Mode::from_raw_mode(mode) - dropped)
+            | if self.layer.is_some() { kept } else { Mode::empty() }
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -87,20 +166,38 @@ impl Share {
     pub fn standing(
         &self,
         name: &CStr,
+        is_directory: bool,
         path: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Standing> {
         let name = OsStr::from_bytes(name.to_bytes());
-        if !self.reserved.iter().flatten().any(|part| part == name) {
+        if self.patterns.is_empty() && !self.reserved.iter().flatten().any(|part| part == name) {
             return Ok(Standing::Free);
         }
-        let path = path()?;
-        Ok(if self.reserved.iter().any(|reserved| path.starts_with(reserved)) {
-            Standing::Hidden
-        } else if self.reserved.iter().any(|reserved| reserved.starts_with(&path)) {
-            Standing::Anchor
-        } else {
-            Standing::Free
-        })
+        Ok(self.standing_of(&path()?, is_directory))
+    }
+
+    pub fn has_frozen(&self) -> bool {
+        self.patterns.iter().any(|(standing, ..)| *standing == Standing::Frozen)
+    }
+
+    fn standing_of(&self, path: &Path, is_directory: bool) -> Standing {
+        let whole = self.top.join(path);
+        let matches = |(_, top, matcher): &&(Standing, PathBuf, Gitignore)| {
+            let below = whole.strip_prefix(top).ok().filter(|below| below.file_name().is_some());
+            below.is_some_and(|below| {
+                matcher.matched_path_or_any_parents(below, is_directory).is_ignore()
+            })
+        };
+        match self.patterns.iter().find(matches) {
+            _ if self.reserved.iter().any(|reserved| path.starts_with(reserved)) => {
+                Standing::Hidden
+            }
+            Some((standing, ..)) => *standing,
+            None if self.reserved.iter().any(|reserved| reserved.starts_with(path)) => {
+                Standing::Anchor
+            }
+            None => Standing::Free,
+        }
     }
 
     /// Whether the file may be removed, renamed or replaced, or have its mode changed.
@@ -108,8 +205,9 @@ impl Share {
         if self.anchored.contains(&status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
     }
 
-    pub fn is_member(&self) -> bool {
-        self.member.is_some()
+    /// Not so where a directory may be another one from one moment to the next.
+    pub fn is_watchable(&self) -> bool {
+        self.member.is_none() && self.layer.is_none()
     }
 
     /// The inode number that the guest sees. A share can span filesystems, whose numbers collide.

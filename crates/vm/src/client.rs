@@ -23,7 +23,7 @@ use crate::{CONSOLE_LOG, network, process, qemu};
 
 pub const SOCKET: &str = "control.sock";
 const CONSOLE_LINES: usize = 15;
-const ARCHIVE_STALL: Duration = Duration::from_secs(300);
+const CAPTURE_STALL: Duration = Duration::from_secs(300);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The first frame of a connection. `Stop` and `Ping` keep their places and meanings for good, so
@@ -38,6 +38,10 @@ pub enum Request {
     Network(Vec<Change>),
     /// Followed by one session's `Input`, and answered with its `Output`.
     Session,
+    /// Answered as `Network` is.
+    Grant(Vec<brig_proxy::Grant>),
+    /// Answered when it is done.
+    Tidy(brig_review::Discards),
 }
 
 /// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
@@ -88,7 +92,7 @@ impl Client {
         Ok(stream)
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         let stream = self.open(request)?;
         let reply = stream
             .set_read_timeout(Some(REPLY_TIMEOUT))
@@ -110,12 +114,12 @@ impl Client {
         Ok(answer.is_ok())
     }
 
-    /// Writes a tar of the guest's root, as the guest tells it.
-    pub fn archive(&self, to: &mut dyn Write) -> Result<()> {
+    /// Writes the stdout of the session that `first` begins.
+    pub fn capture(&self, first: &Input, to: &mut dyn Write, what: &str) -> Result<()> {
         let stream = self.open(&Request::Session)?;
         let mut receive = || -> io::Result<()> {
-            stream.set_read_timeout(Some(ARCHIVE_STALL))?;
-            write_frame(&stream, &Input::Archive)?;
+            stream.set_read_timeout(Some(CAPTURE_STALL))?;
+            write_frame(&stream, first)?;
             let mut said = String::new();
             loop {
                 match read_frame(&stream, MAX_GUEST_FRAME)? {
@@ -128,12 +132,17 @@ impl Client {
                 write_frame(&stream, &Input::OutputTaken)?;
             }
         };
-        receive().or_cannot("archive the sandbox's root")
+        receive().or_cannot(what)
     }
 
     /// Only a port that cannot be opened makes the gateway refuse.
     pub fn change_network(&self, changes: Vec<Change>) -> Result<()> {
         self.ask::<Result<(), String>>(&Request::Network(changes))?.map_err(network::unpublishable)
+    }
+
+    pub fn grant(&self, grants: Vec<brig_proxy::Grant>) -> Result<()> {
+        self.ask::<Result<(), String>>(&Request::Grant(grants))?
+            .or_cannot("give the sandbox its credentials")
     }
 
     /// Does not wait, since the gateway may have hung.

@@ -21,6 +21,7 @@ mod template;
 mod trust;
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -34,7 +35,8 @@ use brig_plan::port::Port;
 use brig_plan::resolve::Ground;
 use brig_plan::secret::Secret;
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, record};
-use brig_runtime::{Check, Exec, Exit, Log, LogSource, Progress, Runtime, State};
+use brig_protocol::Input;
+use brig_runtime::{Check, Exec, Exit, Grant, Log, LogSource, Progress, Runtime, State};
 
 use crate::accelerator::Accelerator;
 use crate::booted::Booted;
@@ -174,7 +176,9 @@ impl Runtime for Builtin<'_> {
 
     fn save_image(&self, plan: &Plan, image: &Source, progress: &dyn Progress) -> Result<Digest> {
         let Booted { environment, over_host, .. } = self.booted(&plan.sandbox)?;
-        let mut produce = |to: &mut dyn Write| self.client(&plan.sandbox).archive(to);
+        let mut produce = |to: &mut dyn Write| {
+            self.client(&plan.sandbox).capture(&Input::Archive, to, "archive the sandbox's root")
+        };
         Ok(self.library.save(image, (environment, over_host), &mut produce, progress)?.id)
     }
 
@@ -257,6 +261,16 @@ impl Runtime for Builtin<'_> {
         Some(if self.state(sandbox).ok()? == State::Running { ports.to_vec() } else { Vec::new() })
     }
 
+    fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
+        let for_proxy = |Grant { placeholder, value, proxy }: &Grant| brig_proxy::Grant {
+            placeholder: placeholder.clone(),
+            value: brig_protocol::Sensitive(value.expose().to_vec()),
+            hosts: proxy.hosts.clone(),
+            header: proxy.header.clone(),
+        };
+        self.client(sandbox).grant(grants.iter().map(for_proxy).collect())
+    }
+
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
         // This fails for a stopped sandbox, whose record is complete.
         let _ = self.client(sandbox).change_network(vec![Change::SaveTraffic]);
@@ -270,6 +284,28 @@ impl Runtime for Builtin<'_> {
         let mut environment = if booted.has_host_cas { trust::variables() } else { Vec::new() };
         environment.extend(booted.environment);
         attach::run(self.context, &self.client(&plan.sandbox), plan, &environment, exec)
+    }
+
+    fn capture(&self, plan: &Plan, argv: Vec<OsString>, to: &mut dyn Write) -> Result<()> {
+        let what = format!("run {} in the sandbox", argv[0].display());
+        let exec = Exec {
+            argv,
+            env: vec![("HOME".into(), Secret::new(plan.home.guest.as_str()))],
+            ..Exec::default()
+        };
+        let command = attach::command(
+            self.context,
+            plan,
+            &self.booted(&plan.sandbox)?.environment,
+            exec,
+            None,
+        );
+        let start = Input::Start(Box::new(brig_protocol::Command { files: None, ..command }));
+        self.client(&plan.sandbox).capture(&start, to, &what)
+    }
+
+    fn tidy_layers(&self, sandbox: &str, discards: &[(PathBuf, Vec<OsString>)]) -> Result<()> {
+        self.client(sandbox).ask(&client::Request::Tidy(discards.to_vec()))
     }
 
     fn stop(&self, sandbox: &str) -> Result<()> {

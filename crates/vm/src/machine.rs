@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brig_image::Stored;
+use brig_plan::plan::MountMode;
 use brig_plan::profile::VolumeKind;
 use brig_plan::{Attempt, Context, Plan, Result};
 use brig_protocol::{Boot, Mount, MountSource};
-use brig_share::ShareSpec;
+use brig_review::Review;
+use brig_share::{Patterns, ShareSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
@@ -49,8 +51,10 @@ impl Machine {
         let network = Network::prepare(context, plan, &directory)?;
         let (mut shares, mounts) = layout(context, plan, kernel)?;
         let interface = network.as_ref().map(Network::interface);
-        let certificates =
+        let mut certificates =
             if network.is_some() { trust::certificates(context) } else { Vec::new() };
+        let proxy = network.iter().flat_map(|network| &network.secret_proxy);
+        certificates.extend(proxy.map(|proxy| trust::pem(&proxy.authority.certificate)));
         let mut skeleton = skeleton::common(plan, &hostname, network.is_some());
         let foreign = image.filter(|image| !image.over_host);
         if let Some(image) = foreign {
@@ -92,34 +96,65 @@ impl Machine {
 }
 
 fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {
-    let writable: Vec<_> =
-        plan.project.iter().chain([&plan.home]).map(|m| m.host.as_path()).collect();
-    let hidden = context.dirs.concealed(&writable)?;
+    let git = plan.git_directory.as_ref();
+    let given = || {
+        plan.project.iter().chain([&plan.home]).chain(git.map(|git| &git.mount)).chain(&plan.mounts)
+    };
+    let project = plan.project.as_ref().filter(|_| !plan.hide.is_empty());
+    let common = ShareSpec {
+        hidden: context
+            .dirs
+            .concealed(&given().map(|mount| mount.host.as_path()).collect::<Vec<_>>())?,
+        hidden_patterns: project
+            .map(|project| Patterns { top: project.host.clone(), lines: plan.hide.clone() }),
+        frozen_patterns: git
+            .map(|git| Patterns { top: git.mount.host.clone(), lines: git.frozen.clone() }),
+        ..ShareSpec::default()
+    };
+    let writable =
+        |path: &Path| ShareSpec { path: path.to_owned(), writable: true, ..common.clone() };
+    let fixed = |path: &Path| ShareSpec { path: path.to_owned(), is_fixed: true, ..common.clone() };
     let (mut shares, mut mounts) = (Vec::new(), Vec::new());
-    let mut share = |path: &Path, member: Option<&str>, writable: bool| {
-        let name = shares.len().to_string();
-        let (path, member, hidden) = (path.to_owned(), member.map(PathBuf::from), hidden.clone());
-        let is_fixed = !writable;
-        shares.push(ShareSpec { name: name.clone(), path, member, writable, is_fixed, hidden });
+    let mut share = |spec: ShareSpec| {
+        let (name, is_fixed) = (shares.len().to_string(), spec.is_fixed);
+        shares.push(ShareSpec { name: name.clone(), ..spec });
         MountSource::Share { name, is_fixed }
     };
     let mut mount = |source: MountSource, target: String| mounts.push(Mount { source, target });
-    mount(share(&plan.home.host, None, true), plan.home.guest.clone());
+    mount(share(writable(&plan.home.host)), plan.home.guest.clone());
+    let review = Review::of(context, plan);
     if let Some(project) = &plan.project {
-        mount(share(&project.host, None, true), project.guest.clone());
+        let layer = review.as_ref().map(Review::project_layer);
+        mount(share(ShareSpec { layer, ..writable(&project.host) }), project.guest.clone());
+    }
+    if let Some(git) = git {
+        let layer = review.as_ref().map(Review::git_layer);
+        mount(share(ShareSpec { layer, ..writable(&git.mount.host) }), git.mount.guest.clone());
+    }
+    for extra in &plan.mounts {
+        mount(
+            share(ShareSpec {
+                writable: extra.mode == MountMode::ReadWrite,
+                ..writable(&extra.host)
+            }),
+            extra.guest.clone(),
+        );
     }
     let mut volumes: Vec<_> = plan.profile.volumes.iter().collect();
     volumes.sort_by_key(|volume| volume.path.matches('/').count());
     for volume in volumes {
         let source = match volume.kind {
-            VolumeKind::Hostmount => share(&plan.home.host, Some(&volume.path), true),
+            VolumeKind::Hostmount => share(ShareSpec {
+                member: Some(volume.path.clone().into()),
+                ..writable(&plan.home.host)
+            }),
             _ => MountSource::Tmpfs { size: volume.size().into() },
         };
         mount(source, plan.profile.guest_path(&volume.path));
     }
     for agent in &plan.agent_mounts.shares {
-        mount(share(&agent.host, None, false), agent.guest.clone());
+        mount(share(fixed(&agent.host)), agent.guest.clone());
     }
-    mount(share(&kernel.modules, None, false), format!("/lib/modules/{}", kernel.version));
+    mount(share(fixed(&kernel.modules)), format!("/lib/modules/{}", kernel.version));
     Ok((shares, mounts))
 }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub struct Network {
     pub setup: Setup,
     pub changes: Vec<Change>,
+    pub secret_proxy: Option<brig_proxy::Setup>,
 }
 
 impl Network {
@@ -38,6 +39,10 @@ impl Network {
         Ok(Some(Network {
             setup: Setup { traffic, seat: seat.transpose()? },
             changes: changes(context, plan)?,
+            secret_proxy: plan
+                .proxy_secrets
+                .then(|| crate::trust::secret_proxy(&plan.sandbox))
+                .transpose()?,
         }))
     }
 

@@ -11,6 +11,7 @@ use rustix::process::Signal;
 
 pub const SUPERVISOR: &str = "__supervisor";
 pub const FILE_SERVER: &str = "__share";
+pub const PROXY: &str = "__proxy";
 pub const GATEWAY: &str = "__gateway";
 
 /// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
@@ -19,6 +20,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         SUPERVISOR => crate::supervisor::main,
         FILE_SERVER => file_server,
         GATEWAY => gateway,
+        PROXY => proxy,
         _ => return None,
     };
     let _ = rustix::thread::set_name(c"brig");
@@ -38,9 +40,19 @@ fn file_server() -> io::Result<()> {
     brig_share::serve(&shares, io::stdout().as_fd().try_clone_to_owned()?.into(), supervisor)
 }
 
+/// Its one argument, if it has one, is the descriptor that leads to the secret proxy.
+#[allow(unsafe_code)]
 fn gateway() -> io::Result<()> {
     let control = io::stdin().as_fd().try_clone_to_owned()?;
-    brig_gateway::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?.into())
+    let number = std::env::args().nth(2).and_then(|number| number.parse().ok());
+    // SAFETY: the supervisor left it open for us, and nothing else here knows of it.
+    let proxy = number.map(|number| unsafe { std::os::fd::FromRawFd::from_raw_fd(number) });
+    brig_gateway::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?.into(), proxy)
+}
+
+fn proxy() -> io::Result<()> {
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    brig_proxy::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?, || Ok(()))
 }
 
 /// This very program again, in `role`, even if an upgrade has replaced its file.

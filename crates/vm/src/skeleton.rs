@@ -21,6 +21,8 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     entries.extend(
         plan.project.iter().map(|project| Entry::Directory { path: project.guest.clone() }),
     );
+    let way_back = plan.git_directory.iter().flat_map(|git| &git.way_back).zip(&plan.project);
+    entries.extend(way_back.map(|(expected, project)| link(expected, &project.guest)));
     entries
 }
 

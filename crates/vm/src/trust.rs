@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brig_plan::Context;
+use brig_plan::{Attempt, Context, Result};
 use brig_protocol::{ALL_CAS, HOST_CAS};
 use rustls_native_certs::load_certs_from_paths;
 
@@ -34,7 +34,19 @@ pub fn certificates(context: &Context) -> Vec<String> {
     certificates
 }
 
-fn pem(der: &[u8]) -> String {
+pub fn secret_proxy(sandbox: &str) -> Result<brig_proxy::Setup> {
+    let roots = rustls_native_certs::load_native_certs()
+        .certs
+        .iter()
+        .map(|root| root.to_vec().into())
+        .collect();
+    Ok(brig_proxy::Setup {
+        authority: brig_proxy::Authority::new(sandbox).or_cannot("make the sandbox's CA")?,
+        roots,
+    })
+}
+
+pub fn pem(der: &[u8]) -> String {
     let lines: String = der.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }

@@ -1,7 +1,9 @@
 //! The verbs that act on a sandbox.
 
 use super::*;
-use crate::verbs::{info, logs, ls, plan, rm, run, stop};
+use crate::verbs::{info, logs, ls, plan, review, rm, run, stop};
+
+const PATHS: Operand = operand("path", Any, Offer::Files);
 
 const RUN: Verb = Verb {
     name: "run",
@@ -89,6 +91,35 @@ pub const VERBS: &[Verb] = &[
                   would be refused shows a REFUSED row, and plan still exits 0.",
         run: plan::run,
         ..RUN
+    },
+    Verb {
+        name: "diff",
+        usage: &["<ref> [paths...] [--stat]"],
+        summary: "show what a sandbox under --review has changed",
+        details: "Paths are relative to the project. Files that git ignores are summed up, unless a path names them.",
+        operands: &[SESSION, PATHS],
+        flags: &[&STAT, &JSON],
+        run: review::diff,
+        ..REPORT
+    },
+    Verb {
+        name: "apply",
+        usage: &["<ref> [paths...] [-y]"],
+        summary: "write those changes into the project, after asking",
+        details: "If the host has changed one of the files too, nothing is applied. With no paths, the sandbox's commits arrive as branches named brig/<agent>/<branch>.",
+        operands: &[SESSION, PATHS],
+        flags: &[&YES],
+        run: review::apply,
+        ..PLAIN
+    },
+    Verb {
+        name: "discard",
+        usage: &["<ref> [paths...]"],
+        summary: "drop those changes",
+        details: "With no paths, the sandbox's commits and ignored files go too.",
+        operands: &[SESSION, PATHS],
+        run: review::discard,
+        ..PLAIN
     },
 ];
 

@@ -183,6 +183,7 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
     if !unnamed.is_empty() {
         console::require_consent(
             line,
+            "removed",
             &format!("delete {}, where {name} is declared?", unnamed.join(" and ")),
         )?;
     }

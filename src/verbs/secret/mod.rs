@@ -95,7 +95,7 @@ pub fn delete(context: &Context, line: &Line) -> Result<u8> {
     let (name, vault) = (name(line)?, Vault::new(context));
     let store = vault.required()?;
     check_present(store, name)?;
-    console::require_consent(line, &format!("delete the secret {name}?"))?;
+    console::require_consent(line, "removed", &format!("delete the secret {name}?"))?;
     let _lock = vault.lock()?;
     store.delete(name)?;
     console::print(format!("deleted {name}")).map(|()| 0)

@@ -17,5 +17,8 @@ mod ports;
 mod profiles;
 mod proxy;
 mod reach;
+mod review;
+mod secret_proxy;
 mod templates;
 mod terminal;
+mod view;

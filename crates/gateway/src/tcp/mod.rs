@@ -4,9 +4,11 @@
 
 mod connection;
 mod dial;
+mod handoff;
 
 use std::collections::HashMap;
 use std::net::SocketAddrV4;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use brig_egress::Transport;
@@ -46,6 +48,7 @@ pub struct Connections {
     /// To our own resolver.
     asking: HashMap<Flow, (SocketHandle, Vec<u8>)>,
     proxies: ProxyAddresses,
+    secret_proxy: Option<OwnedFd>,
     next_port: u16,
 }
 
@@ -66,7 +69,7 @@ fn socket(open: usize) -> Socket<'static> {
 }
 
 impl Connections {
-    pub fn new(link: &mut Link) -> Connections {
+    pub fn new(link: &mut Link, secret_proxy: Option<OwnedFd>) -> Connections {
         let config = Config::new(EthernetAddress(ROUTER_MAC).into());
         let mut stack = Interface::new(config, link, Instant::now());
         let prefix = NETMASK.to_bits().count_ones() as u8;
@@ -84,6 +87,7 @@ impl Connections {
             open,
             asking,
             proxies,
+            secret_proxy,
             next_port: FIRST_PORT,
         }
     }
@@ -170,11 +174,20 @@ impl Connections {
             Ok(Progress::Moved(token)) => drop(self.dialling.insert(token, pending)),
             Ok(Progress::Connected(relayed)) => {
                 let Pending { flow, syn, passage, dial } = pending;
+                let granted = gate.granted_names(&passage);
+                let host = match self.secret_proxy.as_ref().filter(|_| !granted.is_empty()) {
+                    Some(proxy) => handoff::through(proxy, &granted, dial.stream, watcher),
+                    None => Ok((token, dial.stream)),
+                };
+                let Ok((token, host)) = host.map_err(|error| gate.failed(&passage, error)) else {
+                    self.flows.remove(&flow);
+                    return self.deliver(syn, link);
+                };
                 let guest = (flow, self.accept(flow, syn, link));
                 let connection = Connection::new(
                     Direction::Out(passage),
                     guest,
-                    dial.stream,
+                    host,
                     Inspector::new(flow.remote.port(), relayed),
                 );
                 self.open.insert(token, connection);

@@ -150,6 +150,20 @@ impl Client {
     }
 }
 
+/// One request, with the host's proxy and CAs. It follows no redirect. Returns the status and body.
+pub fn post_json(context: &Context, url: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
+    let url = Url::parse(url).or_cannot(format_args!("use the URL {url}"))?;
+    let (client, reaching) =
+        (Client::new(context, url.authority(), &url)?, format!("reach {}", url.authority()));
+    let request =
+        client.route(&url, client.agent.post(url.as_str()))?.content_type("application/json");
+    let response = request.send(body).or_cannot(&reaching)?;
+    Ok((
+        response.status().as_u16(),
+        crate::manifest::read_document(response.into_body().into_reader()).or_cannot(reaching)?,
+    ))
+}
+
 /// A registry elsewhere must not steer requests, or a login, into the clear or at this machine.
 fn check_destination(url: &Url, from_loopback: bool) -> Result<()> {
     let to_loopback = is_loopback(url.host_str().unwrap_or_default());

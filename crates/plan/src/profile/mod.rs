@@ -1,10 +1,12 @@
 //! Agent profiles. docs/profiles.md gives the format.
 
 mod catalog;
+mod proxy;
 mod schema;
 mod validate;
 
 pub use catalog::{ALIASES, Agent, Catalog};
+pub use proxy::{Proxy, Refresh};
 pub use schema::*;
 
 use crate::document::{Document, Named, Problem};
@@ -30,6 +32,12 @@ impl Profile {
 
     pub fn secret(&self, name: &str) -> Option<&SecretSpec> {
         self.secrets.iter().find(|secret| secret.name == name)
+    }
+
+    /// `BRIG_FORWARD_ENV` may have replaced the variable's binding, and its hosts still hold.
+    pub fn proxy_of(&self, variable: &str) -> Option<&Proxy> {
+        let bound = self.env.iter().find(|binding| binding.name == variable);
+        bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
     }
 
     /// Where a path of the guest home appears in the guest, once a tmpfs has moved it with `at`.

@@ -1,5 +1,6 @@
 //! A profile's fields, in the order that `agent show --json` prints them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,6 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::Proxy;
 use crate::document::keys::AnyCase;
 use crate::json::is_default;
 use crate::plan::Posture;
@@ -81,6 +83,17 @@ pub struct Profile {
     pub reserved: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub policy: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_secrets: bool,
+    /// For variables that only `BRIG_FORWARD_ENV` binds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxies: BTreeMap<String, Proxy>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub review: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hide: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mounts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,6 +110,8 @@ pub struct Binding {
     pub single: Option<ValueRef>,
     #[serde(skip_serializing_if = "is_default")]
     pub refs: Vec<ValueRef>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
 }
 
 impl Binding {
@@ -255,6 +270,8 @@ pub struct FileSpec {
     pub path: String,
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "quoted_mode")]
     pub(super) mode: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
 }
 
 impl FileSpec {

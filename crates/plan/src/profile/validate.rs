@@ -6,7 +6,7 @@ use super::{
     Binding, Kind, Profile, SecretSpec, Source, SourceKind, Volume, VolumeKind, suffix_under,
 };
 use crate::document::{Invalid, invalid, require};
-use crate::{reference, secret};
+use crate::{reference, secret, view};
 
 type Checked = Result<(), Invalid>;
 
@@ -30,6 +30,14 @@ pub fn normalise(profile: &mut Profile) -> Checked {
     }
     fold_forward(profile)?;
     check_env(profile)?;
+    profile.proxies.values().try_for_each(|proxy| proxy.check("proxies", false))?;
+    view::matcher(&profile.hide).map_err(|cause| invalid("hide", cause))?;
+    let is_anchored = |mount: &String| mount.starts_with(['/', '~']);
+    require(
+        profile.mounts.iter().all(is_anchored),
+        "mounts",
+        "a mount's host path must begin with / or ~",
+    )?;
     check_volumes(profile)?;
     check_files(profile)?;
     check_home_paths(profile)
@@ -125,6 +133,7 @@ fn check_env(profile: &Profile) -> Checked {
         require(usable, at, format!("{name:?} is not a variable's name"))?;
         require(names.insert(name), at, format!("{name} is bound twice"))?;
         require(!profile.deny.contains(name), at, format!("{name} is both bound and in deny"))?;
+        binding.proxy.iter().try_for_each(|proxy| proxy.check(&format!("{at}.proxy"), false))?;
         let forms = [binding.value.is_some(), binding.single.is_some(), !binding.refs.is_empty()];
         let single = forms.into_iter().filter(|set| *set).count() == 1;
         require(single, at, format!("{name} needs exactly one of value, ref and refs"))?;
@@ -209,6 +218,7 @@ fn check_files(profile: &Profile) -> Checked {
             .ok_or_else(|| invalid(at, "a file's ref must be secrets.<name>"))?;
         check_declared(profile, secret, at)?;
         check_guest_path(path, at)?;
+        file.proxy.iter().try_for_each(|proxy| proxy.check(&format!("{at}.proxy"), true))?;
         require(paths.insert(path), at, format!("{path} is delivered twice"))?;
         require(
             file.mode().is_some(),

@@ -34,7 +34,7 @@ impl Tree {
         let share = self.nodes.share_of(directory)?;
         Ok(if share.is_fixed {
             FIXED_LEASE
-        } else if self.watch.sees_all_in(directory) && !has_other_names && !share.is_member() {
+        } else if self.watch.sees_all_in(directory) && !has_other_names && share.is_watchable() {
             WATCHED_LEASE
         } else {
             self.told.last_unwatched = Some(Instant::now());

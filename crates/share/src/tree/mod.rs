@@ -1,6 +1,7 @@
 //! What each request does to the host's files.
 
 mod edits;
+mod layered;
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::CStr;
@@ -14,7 +15,8 @@ use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, OpenOptions, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 
-use crate::host::{self, Descriptors, Status};
+use crate::host::{Descriptors, Status, errno};
+use crate::listing::Snapshot;
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 use crate::share::{Share, Standing};
@@ -32,6 +34,8 @@ pub struct Tree {
     told: edits::Told,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
+    /// Of each open directory in a layer, whose entries come from two places.
+    pub snapshots: HashMap<HandleId, Snapshot>,
     next_handle: HandleId,
     /// Opens answered with ESTALE, by guest thread. The kernel retries once only.
     sent_back: VecDeque<(NodeId, i32)>,
@@ -45,6 +49,7 @@ impl Tree {
             told: edits::Told::default(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
+            snapshots: HashMap::new(),
             next_handle: 1,
             sent_back: VecDeque::new(),
         })
@@ -63,7 +68,7 @@ impl Tree {
             }
             return Ok(entry);
         }
-        self.adopt(parent, name, self.find(parent, name)?)
+        self.adopt(parent, name, self.status_at(parent, name)?)
     }
 
     /// Lets the guest remember that a name is not there.
@@ -85,22 +90,45 @@ impl Tree {
         }
     }
 
+    fn status_at(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
+        let (share, directory) = (self.nodes.share_of(parent)?, self.nodes.pin(parent)?.0);
+        match share.layer {
+            Some(_) => Status::of(share.pin(&self.nodes.path(parent, name.as_c_str())?)?),
+            None => Status::at(directory, name.as_c_str()),
+        }
+    }
+
     fn find(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
-        let status = Status::at(self.nodes.pin(parent)?.0, name.as_c_str())?;
-        if self.nodes.share_of(parent)?.hides(&status) { Err(Errno::NOENT) } else { Ok(status) }
+        self.status_at(parent, name)
+            .and_then(|status| self.check_visible(parent, name, &status).map(|()| status))
+    }
+
+    fn check_visible(&self, parent: NodeId, name: Name<'_>, status: &Status) -> Result<()> {
+        let standing = self.nodes.standing(parent, name.as_c_str(), status.kind().is_dir())?;
+        if standing == Standing::Hidden || self.nodes.share_of(parent)?.hides(status) {
+            Err(Errno::NOENT)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether the host's edit of this entry is one that the guest sees.
-    fn follows_host(&self, parent: NodeId, name: Name<'_>, _is_directory: bool) -> Result<bool> {
-        Ok(self.nodes.standing(parent, name.as_c_str())? != Standing::Hidden)
+    fn follows_host(&self, parent: NodeId, name: Name<'_>, is_directory: bool) -> Result<bool> {
+        let path = self.nodes.path(parent, name.as_c_str())?;
+        let is_covered =
+            self.nodes.share_of(parent)?.layer().is_some_and(|layer| layer.covers(&path));
+        Ok(!is_covered
+            && self.nodes.standing(parent, name.as_c_str(), is_directory)? != Standing::Hidden)
     }
 
     fn keep_watch(&mut self, id: NodeId, status: &Status) -> Result<()> {
-        if status.kind().is_dir() && !self.nodes.share_of(id)?.is_fixed && !self.watch.has(id) {
-            self.nodes
-                .pin(id)
-                .into_iter()
-                .for_each(|(directory, _)| self.watch.add(id, &directory));
+        let share = self.nodes.share_of(id)?;
+        if status.kind().is_dir() && !share.is_fixed && !self.watch.has(id) {
+            let of_host = match share.layer() {
+                Some(layer) => layer.pin_lower(&self.nodes.path_of(id)?).ok(),
+                None => self.nodes.pin(id).ok().map(|(directory, _)| directory),
+            };
+            of_host.iter().for_each(|directory| self.watch.add(id, directory));
         }
         Ok(())
     }
@@ -127,13 +155,19 @@ impl Tree {
         valid: SetattrValid,
     ) -> Result<(Attr, Duration)> {
         self.nodes.share_of(id)?.check_writable()?;
+        if valid.intersects(
+            SetattrValid::MODE | SetattrValid::SIZE | SetattrValid::ATIME | SetattrValid::MTIME,
+        ) {
+            self.prepare_change(id)?;
+        }
         let (pinned, status) = self.nodes.pin_or_open(id)?;
         if valid.contains(SetattrValid::MODE) {
             if status.kind().is_symlink() {
                 return Err(Errno::OPNOTSUPP);
             }
             self.nodes.share_of(id)?.check_movable(&status)?;
-            self.descriptors.chmod(&pinned, host::safe_mode(wanted.mode, status.kind()))?;
+            self.descriptors
+                .chmod(&pinned, self.nodes.share_of(id)?.safe_mode(wanted.mode, status.kind()))?;
         }
         if valid.contains(SetattrValid::SIZE) {
             match handle {
@@ -158,26 +192,32 @@ impl Tree {
         kind: FileType,
         make: impl Fn(&OwnedFd, &CStr) -> Result<()>,
     ) -> Result<Entry> {
-        let directory = self.directory_for(parent, name, kind.is_dir())?;
-        self.descriptors.as_root(&[&directory], || make(&directory, name.as_c_str()))?;
-        self.adopt(parent, name, Status::at(directory, name.as_c_str())?)
+        self.place(parent, name, kind.is_dir(), make)?;
+        self.lookup(parent, name)
     }
 
     pub fn link(&mut self, id: NodeId, parent: NodeId, name: Name<'_>) -> Result<Entry> {
         // Else a file of a read-only share would gain a name in a writable one.
         self.check_same_share(id, parent)?;
-        let directory = self.directory_for(parent, name, false)?;
+        self.prepare_change(id)?;
         let (pinned, _) = self.nodes.pin(id)?;
-        let link = || self.descriptors.link(&pinned, &directory, name.as_c_str());
-        self.descriptors.as_root(&[&directory], link)?;
-        self.adopt(parent, name, Status::at(directory, name.as_c_str())?)
+        self.place(parent, name, false, |directory, name| {
+            self.descriptors.link(&pinned, directory, name)
+        })?;
+        self.lookup(parent, name)
     }
 
     pub fn remove(&mut self, parent: NodeId, name: Name<'_>, flags: AtFlags) -> Result<()> {
         let directory = self.directory_for(parent, name, false)?;
-        let status = self.movable(parent, &directory, name)?.ok_or(Errno::NOENT)?;
-        let unlink = || rustix::fs::unlinkat(&directory, name.as_c_str(), flags);
-        self.descriptors.as_root(&[&directory], unlink)?;
+        let status = self.movable(parent, name)?.ok_or(Errno::NOENT)?;
+        match self.nodes.share_of(parent)?.layer() {
+            Some(layer) => layer
+                .remove(&self.nodes.path(parent, name.as_c_str())?, flags == AtFlags::REMOVEDIR)
+                .map_err(errno)?,
+            None => self.descriptors.as_root(&[&directory], || {
+                rustix::fs::unlinkat(&directory, name.as_c_str(), flags)
+            })?,
+        }
         self.nodes.moved(&status, (parent, name), None)
     }
 
@@ -193,11 +233,44 @@ impl Tree {
         }
         let source = self.directory_for(from.0, from.1, false)?;
         let target = self.directory_for(to.0, to.1, false)?;
-        let moved = self.movable(from.0, &source, from.1)?.ok_or(Errno::NOENT)?;
-        let replaced = self.movable(to.0, &target, to.1)?;
-        self.descriptors.as_root(&[&source, &target], || {
-            rustix::fs::renameat_with(&source, from.1.as_c_str(), &target, to.1.as_c_str(), flags)
-        })?;
+        let mut moved = self.movable(from.0, from.1)?.ok_or(Errno::NOENT)?;
+        let replaced = self.movable(to.0, to.1)?;
+        let (old, new) =
+            (self.nodes.path(from.0, from.1.as_c_str())?, self.nodes.path(to.0, to.1.as_c_str())?);
+        let exchanged = replaced.filter(|_| flags.contains(RenameFlags::EXCHANGE));
+        for (status, place, leaves, takes) in
+            [(Some(moved), to, &old, &new), (exchanged, from, &new, &old)]
+        {
+            if status.is_some_and(|status| status.kind().is_dir()) {
+                self.check_free(place.0, place.1, true)?;
+                self.nodes.share_of(place.0)?.check_contents_movable(leaves, takes)?;
+            }
+        }
+        if self.nodes.share_of(from.0)?.layer.is_none() {
+            self.descriptors.as_root(&[&source, &target], || {
+                rustix::fs::renameat_with(
+                    &source,
+                    from.1.as_c_str(),
+                    &target,
+                    to.1.as_c_str(),
+                    flags,
+                )
+            })?;
+        } else if flags.contains(RenameFlags::EXCHANGE)
+            || flags.contains(RenameFlags::NOREPLACE) && replaced.is_some()
+        {
+            return Err(if flags == RenameFlags::NOREPLACE { Errno::EXIST } else { Errno::INVAL });
+        } else {
+            let id = self.nodes.remember(from.0, from.1, &moved)?;
+            let raised = self.prepare_change(id);
+            self.forget(id, 1);
+            moved = raised.and_then(|()| self.status_at(from.0, from.1))?;
+            self.nodes
+                .share_of(from.0)?
+                .layer()
+                .map_or(Ok(()), |layer| layer.rename(&old, &new))
+                .map_err(errno)?;
+        }
         match replaced {
             // Two names of one file: the rename did nothing.
             Some(replaced) if replaced.identity() == moved.identity() => return Ok(()),
@@ -226,7 +299,11 @@ impl Tree {
             self.sent_back.push_front((id, thread));
             return Err(Errno::STALE);
         }
-        let (pinned, status) = found?;
+        let (mut pinned, mut status) = found?;
+        if is_writing(flags) {
+            self.prepare_change(id)?;
+            (pinned, status) = self.nodes.pin_or_open(id)?;
+        }
         let file = self.reopen(id, &pinned, &status, flags)?;
         let version = Some(Status::of(&file)?.version());
         let node = self.nodes.get_mut(id)?;
@@ -243,20 +320,18 @@ impl Tree {
         mode: u32,
         flags: u32,
     ) -> Result<(Entry, HandleId)> {
-        let directory = self.directory_for(parent, name, false)?;
-        let asked = OFlags::from_bits_retain(flags);
+        let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = host::safe_mode(mode, FileType::RegularFile);
-        let create = || rustix::fs::openat(&directory, name.as_c_str(), exclusive, mode);
-        let file = match self.descriptors.as_root(&[&directory], create) {
-            // The host made it meanwhile. It may be anything, so it is pinned before it is opened.
-            Err(Errno::EXIST) if !asked.contains(OFlags::EXCL) => {
-                let pinned = host::pin_beneath(&directory, name.as_c_str().to_bytes())?;
-                self.reopen(parent, &pinned, &Status::of(&pinned)?, asked & OPEN_FLAGS)?
-            }
+        let mode = share.safe_mode(mode, FileType::RegularFile);
+        let file = match self.place(parent, name, false, |directory, name| {
+            rustix::fs::openat(directory, name, exclusive, mode)
+        }) {
+            // The host made it meanwhile. The guest's kernel will look again, and open that.
+            Err(Errno::EXIST) if !asked.contains(OFlags::EXCL) => return Err(Errno::STALE),
             created => created?,
         };
         let entry = self.adopt(parent, name, Status::of(&file)?)?;
+        self.nodes.get_mut(entry.inode)?.is_raised = true;
         let handle = self.add_handle(entry.inode, file)?;
         Ok((entry, handle))
     }
@@ -265,7 +340,8 @@ impl Tree {
         let (pinned, status) = self.nodes.pin(id)?;
         let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut options = OpenOptions::empty();
-        if self.watch.sees_all_in(id) || self.nodes.share_of(id)?.is_fixed {
+        let share = self.nodes.share_of(id)?;
+        if self.watch.sees_all_in(id) && share.is_watchable() || share.is_fixed {
             let is_unchanged =
                 self.nodes.get_mut(id)?.cached.replace(status.version()) == Some(status.version());
             options = OpenOptions::CACHE_DIR;
@@ -302,6 +378,7 @@ impl Tree {
 
     pub fn release(&mut self, handle: HandleId) {
         self.handles.remove(&handle);
+        self.snapshots.remove(&handle);
     }
 
     fn add_handle(&mut self, id: NodeId, file: OwnedFd) -> Result<HandleId> {
@@ -324,22 +401,30 @@ impl Tree {
             return Err(Errno::PERM);
         }
         let share = self.nodes.share_of(id)?;
-        if flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC) {
+        if is_writing(flags) {
             share.check_writable()?;
         }
-        let lendable: &[&OwnedFd] = if share.writable { &[pinned] } else { &[] };
+        let may_lend =
+            self.nodes.check_changeable(id).is_ok() && (share.layer.is_none() || is_writing(flags));
+        let lendable: &[&OwnedFd] = if may_lend { &[pinned] } else { &[] };
         self.descriptors.as_root(lendable, || self.descriptors.reopen(pinned, flags))
     }
 
     /// Pins `parent`, if the guest may change its entry `name`.
     fn directory_for(&self, parent: NodeId, name: Name<'_>, is_mkdir: bool) -> Result<OwnedFd> {
         self.nodes.share_of(parent)?.check_writable()?;
-        match self.nodes.standing(parent, name.as_c_str())? {
-            Standing::Anchor if is_mkdir => {}
-            Standing::Anchor | Standing::Hidden => return Err(Errno::BUSY),
-            Standing::Free => {}
+        if !is_mkdir || self.nodes.standing(parent, name.as_c_str(), true)? != Standing::Anchor {
+            self.check_free(parent, name, is_mkdir)?;
         }
         Ok(self.nodes.pin(parent)?.0)
+    }
+
+    fn check_free(&self, parent: NodeId, name: Name<'_>, is_directory: bool) -> Result<()> {
+        match self.nodes.standing(parent, name.as_c_str(), is_directory)? {
+            Standing::Free => Ok(()),
+            Standing::Frozen => Err(Errno::ROFS),
+            Standing::Anchor | Standing::Hidden => Err(Errno::BUSY),
+        }
     }
 
     fn check_same_share(&self, one: NodeId, other: NodeId) -> Result<()> {
@@ -350,24 +435,17 @@ impl Tree {
         }
     }
 
-    fn movable(
-        &self,
-        parent: NodeId,
-        directory: &OwnedFd,
-        name: Name<'_>,
-    ) -> Result<Option<Status>> {
-        match Status::at(directory, name.as_c_str()) {
-            Err(Errno::NOENT) => Ok(None),
-            status => self.nodes.share_of(parent)?.check_movable(&status?).and(status).map(Some),
-        }
+    fn movable(&self, parent: NodeId, name: Name<'_>) -> Result<Option<Status>> {
+        let status = match self.status_at(parent, name) {
+            Err(Errno::NOENT) => return Ok(None),
+            status => status?,
+        };
+        self.check_free(parent, name, status.kind().is_dir())?;
+        self.nodes.share_of(parent)?.check_movable(&status).map(|()| Some(status))
     }
 
     fn adopt(&mut self, parent: NodeId, name: Name<'_>, status: Status) -> Result<Entry> {
-        if self.nodes.share_of(parent)?.hides(&status)
-            || self.nodes.standing(parent, name.as_c_str())? == Standing::Hidden
-        {
-            return Err(Errno::NOENT);
-        }
+        self.check_visible(parent, name, &status)?;
         let id = self.nodes.remember(parent, name, &status)?;
         self.keep_watch(id, &status)?;
         self.entry(id, &status)
@@ -378,12 +456,15 @@ impl Tree {
         node.reported = Some(status.version());
         // A file that is mounted by itself is never looked up again.
         let is_mounted_file = node.is_share_root() && status.kind().is_file();
-        let parent = node.parent().unwrap_or(id);
+        let (parent, steady_inode) = (
+            node.parent().unwrap_or(id),
+            node.identity.and_then(|identity| identity.steady_inode()),
+        );
         let lease = self.lease(parent, !status.kind().is_dir() && status.0.stx_nlink != 1)?;
         let share = self.nodes.share_of(id)?;
         let host = &status.0;
         let attr = Attr {
-            ino: share.guest_inode(status.inode()),
+            ino: steady_inode.unwrap_or(share.guest_inode(status.inode())),
             size: host.stx_size,
             blocks: host.stx_blocks,
             atime: host.stx_atime.tv_sec as u64,
@@ -400,6 +481,10 @@ impl Tree {
         let attr_timeout = if is_mounted_file && !share.is_fixed { Duration::ZERO } else { lease };
         Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: lease })
     }
+}
+
+fn is_writing(flags: OFlags) -> bool {
+    flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
 }
 
 fn timestamps(wanted: &SetattrIn, valid: SetattrValid) -> Timestamps {

@@ -20,7 +20,7 @@ use brig_runtime::{Exec, Exit};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use self::terminal::Terminal;
+pub use self::terminal::Terminal;
 use crate::client::{Client, Request};
 use crate::skeleton::DEFAULT_PATH;
 
@@ -96,7 +96,7 @@ pub fn run(
     }
 }
 
-fn command(
+pub fn command(
     context: &Context,
     plan: &Plan,
     environment: &[String],

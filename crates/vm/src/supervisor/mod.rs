@@ -168,6 +168,14 @@ fn accept(
                     &connection,
                     &gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)),
                 ),
+                Request::Grant(grants) => write_frame(
+                    &connection,
+                    &gateway.map_or(Ok(()), |gateway| gateway.grant(&grants)),
+                ),
+                Request::Tidy(discards) => {
+                    router.pass_on_edits(&discards);
+                    write_frame(&connection, &())
+                }
                 Request::Session => router.relay(connection),
             }
         });

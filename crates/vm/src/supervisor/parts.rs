@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::sync::mpsc::Sender;
@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use brig_gateway::Change;
-use brig_protocol::write_frame;
+use brig_protocol::{read_frame, write_frame};
+use brig_proxy::Grant;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::{Event, listen, log};
@@ -33,12 +35,30 @@ pub struct Parts {
 }
 
 #[derive(Clone)]
-pub struct Gateway(Arc<Mutex<BufReader<UnixStream>>>);
+pub struct Gateway {
+    line: Arc<Mutex<BufReader<UnixStream>>>,
+    secret_proxy: Option<Arc<Mutex<UnixStream>>>,
+}
 
 impl Gateway {
+    /// The proxy has the values before the gateway sends it a connection.
+    pub fn grant(&self, grants: &[Grant]) -> Result<(), String> {
+        let proxy = self
+            .secret_proxy
+            .as_ref()
+            .and_then(|proxy| proxy.lock().ok())
+            .ok_or("it has no secret proxy")?;
+        write_frame(&*proxy, &grants)
+            .and_then(|()| read_frame::<()>(&*proxy, 0))
+            .map_err(|error| format!("cannot reach the secret proxy: {error}"))?;
+        self.configure(&[Change::Granted(
+            grants.iter().flat_map(|grant| grant.hosts.clone()).collect(),
+        )])
+    }
+
     /// Returns once the changes are in force.
     pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
-        let mut line = self.0.lock().map_err(|error| error.to_string())?;
+        let mut line = self.line.lock().map_err(|error| error.to_string())?;
         let mut exchange = || -> io::Result<Result<(), String>> {
             line.get_mut().write_all((serde_json::to_string(changes)? + "\n").as_bytes())?;
             let mut reply = String::new();
@@ -140,15 +160,48 @@ impl Parts {
         // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
         command.env("MALLOC_MMAP_THRESHOLD_", "200000");
         command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
-        command.stderr(OwnedFd::from(self.log(machine, GATEWAY_LOG)?));
-        let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        let log = self.log(machine, GATEWAY_LOG)?;
+        let proxy =
+            network.secret_proxy.as_ref().map(|setup| self.start_proxy(setup, &log, events));
+        let (secret_proxy, handoff) = proxy.transpose()?.unzip();
+        let inherited = Vec::from_iter(handoff.as_ref().map(AsRawFd::as_raw_fd));
+        command.args(inherited.iter().map(ToString::to_string)).stderr(OwnedFd::from(log));
+        let child = process::bind_to_parent(&mut command, inherited).spawn()?;
         drop(command);
         self.watch(child, "gateway", events);
         control.write_all((serde_json::to_string(&network.setup)? + "\n").as_bytes())?;
         // Before QEMU exists, so the rules hold from the first packet.
-        let gateway = self.gateway.insert(Gateway(Arc::new(Mutex::new(BufReader::new(control)))));
+        let gateway = self.gateway.insert(Gateway {
+            line: Arc::new(Mutex::new(BufReader::new(control))),
+            secret_proxy: secret_proxy.map(|line| Arc::new(Mutex::new(line))),
+        });
         gateway.configure(&network.changes).map_err(io::Error::other)?;
         Ok(link)
+    }
+
+    /// Returns our line to it, and the gateway's.
+    fn start_proxy(
+        &mut self,
+        setup: &brig_proxy::Setup,
+        log: &UnixStream,
+        events: &Sender<Event>,
+    ) -> io::Result<(UnixStream, OwnedFd)> {
+        let (control, their_control) = UnixStream::pair()?;
+        let (handoff, their_handoff) = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let mut command = process::helper(process::PROXY);
+        command
+            .stdin(OwnedFd::from(their_control))
+            .stdout(their_handoff)
+            .stderr(OwnedFd::from(log.try_clone()?));
+        let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        drop(command);
+        self.watch(child, "secret proxy", events);
+        write_frame(&control, setup).map(|()| (control, handoff))
     }
 
     /// The child is not reaped until the drop, so its pid is never another process's.

@@ -3,7 +3,7 @@
 //! The guest is hostile: its frames are bounded, and a session that ignores its window is dropped.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -16,6 +16,8 @@ use brig_protocol::{
     Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
     read_frame, write_frame,
 };
+
+use brig_review::Discards;
 
 use super::Event;
 
@@ -101,9 +103,9 @@ impl Router {
     }
 
     /// So that the command that follows reads what the host last wrote.
-    fn pass_on_edits(&self) {
+    pub fn pass_on_edits(&self, discards: &Discards) {
         if let Some((file_server, answers)) = self.edits.get().map(locked).as_deref_mut() {
-            let _ = file_server.write_all(&[0]).map(|()| answers.recv());
+            let _ = write_frame(file_server, discards).map(|()| answers.recv());
         }
     }
 
@@ -138,7 +140,7 @@ impl Router {
         // Unbuffered, so that no copy of a secret outlives its frame.
         while let Ok(input) = read_frame(&client, MAX_HOST_FRAME) {
             if matches!(input, Input::Start(_)) {
-                self.pass_on_edits();
+                self.pass_on_edits(&Vec::new());
             }
             self.send(&ToGuest::Session(id, input))?;
         }

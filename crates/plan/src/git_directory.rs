@@ -1,0 +1,121 @@
+//! The repository of a project that is a git worktree or a submodule, which lies outside it.
+//!
+//! The guest can rewrite the project's `.git`. So only a directory that no guest of this project can
+//! write, and that itself points back at the project, is shared.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::directory::real_path;
+use crate::plan::{Mount, MountMode};
+use crate::{Context, Notice, files, view};
+
+const MAX_FILE: usize = 1 << 20;
+/// What would make the host's git run something, or look elsewhere.
+const FROZEN: [&str; 7] = [
+    "/hooks",
+    "/config",
+    "/config.worktree",
+    "/commondir",
+    "/modules",
+    "/objects/info/alternates",
+    "/worktrees/*",
+];
+const FROZEN_IN_WORKTREE: [&str; 6] =
+    ["hooks", "config", "config.worktree", "commondir", "gitdir", "modules"];
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct GitDirectory {
+    #[serde(flatten)]
+    pub mount: Mount,
+    /// Read-only, in gitignore syntax.
+    #[serde(skip)]
+    pub frozen: Vec<String>,
+    /// Where in the guest it expects the project, if that is not where the project is.
+    #[serde(skip)]
+    pub way_back: Option<String>,
+}
+
+pub fn read_text(path: &Path) -> Option<String> {
+    let flags = (rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOFOLLOW).bits() as i32;
+    let file = std::fs::File::options().read(true).custom_flags(flags).open(path).ok()?;
+    String::from_utf8(
+        file.metadata().ok()?.is_file().then(|| files::read_limited(file, MAX_FILE).ok())??,
+    )
+    .ok()
+}
+
+fn normal(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut whole, part| {
+        if part == Component::ParentDir {
+            whole.pop();
+        } else {
+            whole.push(part);
+        }
+        whole
+    })
+}
+
+pub fn find(context: &Context, project: &Mount, writable: &[&Path]) -> Option<GitDirectory> {
+    let pointer = read_text(&project.host.join(".git"))?;
+    let named = pointer.strip_prefix("gitdir:")?.trim();
+    let own = normal(&project.host.join(named));
+    if own.starts_with(&project.host) {
+        return None;
+    }
+    let found = checked(context, project, &own, &normal(&Path::new(&project.guest).join(named)));
+    let found = found.filter(|git| {
+        !writable.iter().any(|top| own.starts_with(top) || git.mount.host.starts_with(top))
+    });
+    if found.is_none() {
+        let text = format!(
+            "the git directory {} is not shared: nothing that a guest cannot write ties it to this project",
+            own.display()
+        );
+        context.warn(
+            Notice::new(text).action("if the project has moved, run `git worktree repair` in it"),
+        );
+    }
+    found
+}
+
+fn checked(
+    context: &Context,
+    project: &Mount,
+    own: &Path,
+    own_in_guest: &Path,
+) -> Option<GitDirectory> {
+    let own = real_path(context, own, "git directory").ok()?;
+    let mut frozen: Vec<_> = FROZEN.map(String::from).into();
+    let (host, guest, back) = if let Some(back) = read_text(&own.join("gitdir")) {
+        let name = own.file_name()?.to_str()?.replace(['*', '?', '[', '{', '\\', ' '], "?");
+        frozen.push(format!("!/worktrees/{name}"));
+        frozen.extend(FROZEN_IN_WORKTREE.map(|file| format!("/worktrees/{name}/{file}")));
+        let common = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
+        (common, own_in_guest.parent()?.parent()?, Path::new(back.trim()).parent()?.to_owned())
+    } else {
+        let config = read_text(&own.join("config"))?;
+        let back = config
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .find(|(key, _)| key.trim().eq_ignore_ascii_case("worktree"))?
+            .1;
+        (own.as_path(), own_in_guest, back.trim().trim_matches('"').into())
+    };
+    let is_repository = host.join("HEAD").is_file() && host.join("objects").is_dir();
+    let expected = normal(&own_in_guest.join(&back));
+    (is_repository && normal(&own.join(&back)) == project.host && view::is_mountable(guest))
+        .then_some(GitDirectory {
+            mount: Mount {
+                host: host.to_owned(),
+                guest: guest.to_str()?.into(),
+                mode: MountMode::ReadWrite,
+            },
+            frozen,
+            way_back: Some(expected.to_str()?.to_owned()).filter(|expected| {
+                *expected != project.guest && view::is_mountable(expected.as_ref())
+            }),
+        })
+}

@@ -1,0 +1,154 @@
+//! What the guest sees beyond its project and home, and what it does not see of them.
+
+use std::path::{Component, Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::context::utf8;
+use crate::directory::real_path;
+use crate::plan::{Mount, MountMode};
+use crate::{Context, Failure, Plan, Result};
+
+/// A mount at or in one of these would break the guest.
+const SYSTEM: [&str; 9] =
+    ["/proc", "/sys", "/dev", "/run", "/etc", "/usr", "/bin", "/sbin", "/lib"];
+
+/// In any letter case, as the host's filesystem may take any.
+pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
+    let mut builder = GitignoreBuilder::new("");
+    builder.case_insensitive(true).map_err(|error| error.to_string())?.allow_unclosed_class(false);
+    for pattern in patterns {
+        if pattern.trim().is_empty()
+            || pattern.starts_with('#')
+            || pattern.starts_with("./")
+            || pattern.contains('\n')
+        {
+            return Err(format!(
+                "the pattern {pattern:?} would hide nothing; write it as a line of .gitignore, such as /.env"
+            ));
+        }
+        builder.add_line(None, pattern).map_err(|error| error.to_string())?;
+    }
+    builder.build().map_err(|error| error.to_string())
+}
+
+/// The profile's list and the flags', unless those said `none`.
+pub(crate) fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
+    match of_flags {
+        Some(none) if none.is_empty() => Vec::new(),
+        _ => of_profile.iter().chain(of_flags.into_iter().flatten()).cloned().collect(),
+    }
+}
+
+/// `HOST[:GUEST][:ro]`. The host's path may hold colons.
+pub(crate) fn split(text: &str) -> (&str, Option<&str>, MountMode) {
+    let (places, mode) = match text.rsplit_once(':') {
+        Some((places, word)) if word.eq_ignore_ascii_case("ro") => (places, MountMode::ReadOnly),
+        Some((places, word)) if word.eq_ignore_ascii_case("rw") => (places, MountMode::ReadWrite),
+        _ => (text, MountMode::ReadWrite),
+    };
+    places
+        .rfind(":/")
+        .map_or((places, None, mode), |at| (&places[..at], Some(&places[at + 1..]), mode))
+}
+
+pub(crate) fn mount(context: &Context, text: &str) -> Result<Mount> {
+    let (host, guest, mode) = split(text);
+    let real = real_path(context, &context.expand_home(host), "mount")?;
+    if host.is_empty() || !real.is_dir() {
+        let failure = Failure::general(format!("the mount {host:?} is not an existing directory"));
+        return Err(failure.action(
+            "write HOST[:/GUEST][:ro]; `--mount none` drops those that the sandbox remembers",
+        ));
+    }
+    let guest: PathBuf = guest
+        .map_or_else(|| Path::new("/work").join(real.file_name().unwrap_or_default()), Into::into)
+        .components()
+        .collect();
+    if !is_mountable(&guest) {
+        return Err(Failure::general(format!("nothing can be mounted at {}", guest.display()))
+            .action("name a place such as /mnt/data"));
+    }
+    Ok(Mount { guest: utf8(&guest)?.into(), host: real, mode })
+}
+
+pub(crate) fn is_mountable(guest: &Path) -> bool {
+    guest.parent().is_some()
+        && !guest.components().any(|part| part == Component::ParentDir)
+        && !SYSTEM.iter().any(|top| guest.starts_with(top))
+}
+
+/// In the form that means the same from any directory.
+pub(crate) fn written(mount: &Mount) -> String {
+    format!(
+        "{}:{}:{}",
+        mount.host.display(),
+        mount.guest,
+        if mount.mode == MountMode::ReadOnly { "ro" } else { "rw" }
+    )
+}
+
+pub(crate) fn refusal(context: &Context, plan: &Plan) -> Option<Failure> {
+    let nested = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
+    for (at, mount) in plan.mounts.iter().enumerate() {
+        let mut others = plan.mounts[..at]
+            .iter()
+            .chain(&plan.project)
+            .chain(plan.git_directory.iter().map(|git| &git.mount));
+        let covered =
+            Some(&plan.home).filter(|home| Path::new(&home.guest).starts_with(&mount.guest));
+        if let Some(other) =
+            others.find(|other| nested(other.guest.as_ref(), mount.guest.as_ref())).or(covered)
+        {
+            let text = format!(
+                "{} cannot be mounted at {}: {} is at {}",
+                mount.host.display(),
+                mount.guest,
+                other.host.display(),
+                other.guest
+            );
+            return Some(
+                Failure::general(text).action("name another place, as in --mount HOST:/mnt/name"),
+            );
+        }
+    }
+    // brig's own homes are hidden from a project that holds them.
+    let home = Some(&plan.home).filter(|home| !home.host.starts_with(context.dirs.homes()));
+    let reviewed = plan
+        .project
+        .iter()
+        .chain(plan.git_directory.iter().map(|git| &git.mount))
+        .filter(|_| plan.review);
+    let writable =
+        plan.mounts.iter().chain(home).filter(|mount| mount.mode == MountMode::ReadWrite);
+    let bypass = writable
+        .into_iter()
+        .find(|mount| reviewed.clone().any(|project| nested(&mount.host, &project.host)))?;
+    let text = format!(
+        "the guest could change the project through {}, which --review does not cover",
+        bypass.host.display()
+    );
+    Some(
+        Failure::general(text)
+            .action("mount it with :ro, or name a directory apart from the project"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_written_mount_reads_back(host in "(/[a: ,é]{1,4}|:ro){1,3}", guest in "(/[a-z ]{1,4}){1,2}", is_read_only: bool) {
+            let mode = if is_read_only { MountMode::ReadOnly } else { MountMode::ReadWrite };
+            let text = written(&Mount { host: host.clone().into(), guest: guest.clone(), mode });
+            prop_assert_eq!(split(&text), (&*host, Some(&*guest), mode));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! One connection: intercepted if its TLS name is granted and is the one that was dialled, else
+//! passed on untouched.
+
+use std::error::Error;
+use std::io::{self, Cursor};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brig_egress::Host;
+use rustls::pki_types::ServerName;
+use rustls::server::Acceptor;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::exchange::{self, Upstream};
+use crate::{Authority, Grants, Setup};
+
+const MAX_HELLO: usize = 64 << 10;
+const MAX_INTERCEPTED: usize = 512;
+const HANDSHAKE: Duration = Duration::from_secs(60);
+const H2: &[u8] = b"h2";
+const H1: &[u8] = b"http/1.1";
+
+pub type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+pub struct Proxy {
+    pub grants: Arc<Grants>,
+    authority: Authority,
+    verifying: ClientConfig,
+    room: Semaphore,
+}
+
+impl Proxy {
+    pub fn new(Setup { authority, roots }: Setup) -> io::Result<Proxy> {
+        let mut trusted = RootCertStore::empty();
+        trusted.add_parsable_certificates(roots.into_iter().map(|root| root.into_vec().into()));
+        let verifying = ClientConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_root_certificates(trusted)
+        .with_no_client_auth();
+        Ok(Proxy {
+            grants: Arc::default(),
+            authority,
+            verifying,
+            room: Semaphore::new(MAX_INTERCEPTED),
+        })
+    }
+
+    pub async fn carry(&self, dialled: Vec<Host>, ends: Vec<OwnedFd>) -> Outcome<()> {
+        let [guest, server] = <[OwnedFd; 2]>::try_from(ends).map_err(|_| "out of descriptors")?;
+        let (mut guest, mut server) =
+            (UnixStream::from_std(guest.into())?, TcpStream::from_std(server.into())?);
+        let (mut said, mut first) = (Vec::new(), [0]);
+        let hello = tokio::select! {
+            hello = read_hello(&mut guest, &mut said) => hello,
+            // A server that speaks first does not speak TLS.
+            _ = server.peek(&mut first) => None,
+        };
+        let Some((host, protocols)) =
+            hello.filter(|(host, _)| dialled.contains(host) && self.grants.cover(host))
+        else {
+            server.write_all(&said).await?;
+            return Ok(tokio::io::copy_bidirectional(&mut guest, &mut server).await.map(drop)?);
+        };
+        let _place = self
+            .room
+            .try_acquire()
+            .inspect_err(|_| crate::log(&host, "too many connections are open"))?;
+
+        let mut verifying = self.verifying.clone();
+        verifying.alpn_protocols.clone_from(&protocols);
+        let connecting = TlsConnector::from(Arc::new(verifying))
+            .connect(ServerName::try_from(host.to_string())?, server);
+        let server = tokio::time::timeout(HANDSHAKE, connecting).await?;
+        let is_h2 =
+            server.as_ref().is_ok_and(|server| server.get_ref().1.alpn_protocol() == Some(H2));
+
+        let (certificate, key) = self.authority.vouch_for(&host)?;
+        let mut serving =
+            ServerConfig::builder_with_provider(Arc::clone(self.verifying.crypto_provider()))
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(vec![certificate], key)?;
+        serving.alpn_protocols = vec![if is_h2 { H2 } else { H1 }.into()];
+        let (reader, writer) = guest.into_split();
+        let accepting = TlsAcceptor::from(Arc::new(serving))
+            .accept(tokio::io::join(Cursor::new(said).chain(reader), writer));
+        let guest = tokio::time::timeout(HANDSHAKE, accepting).await??;
+        let upstream = Upstream::open(server, is_h2).await;
+        exchange::serve(guest, is_h2, host, upstream, Arc::clone(&self.grants)).await
+    }
+}
+
+/// The TLS server name, and the versions of HTTP that are offered. What was read stays in `said`.
+async fn read_hello(guest: &mut UnixStream, said: &mut Vec<u8>) -> Option<(Host, Vec<Vec<u8>>)> {
+    let mut acceptor = Acceptor::default();
+    while said.len() < MAX_HELLO {
+        let count =
+            guest.read_buf(said).await.ok().filter(|count| *count > 0 && said[0] == 0x16)?;
+        let mut unread = &said[said.len() - count..];
+        while !unread.is_empty() {
+            acceptor.read_tls(&mut unread).ok()?;
+            if let Some(accepted) = acceptor.accept().ok()? {
+                let hello = accepted.client_hello();
+                let offered =
+                    hello.alpn().into_iter().flatten().filter(|name| [H2, H1].contains(name));
+                return Some((
+                    Host::parse(hello.server_name()?)?,
+                    offered.map(Vec::from).collect(),
+                ));
+            }
+        }
+    }
+    None
+}

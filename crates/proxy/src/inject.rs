@@ -1,0 +1,76 @@
+//! Puts a value where its placeholder stands, in the granted header and nowhere else.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use brig_egress::Host;
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
+
+use crate::Grant;
+
+pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Result<(), &'static str> {
+    for (name, value) in headers.iter_mut() {
+        let mut granted = grants
+            .iter()
+            .filter(|grant| grant.is_for(host) && grant.header.eq_ignore_ascii_case(name.as_str()));
+        if let Some(real) = granted.find_map(|grant| replaced(value.to_str().ok()?, grant)) {
+            *value = HeaderValue::from_bytes(&real)
+                .map_err(|_| "the credential has bytes that no header can hold")?;
+            value.set_sensitive(true);
+        }
+    }
+    Ok(())
+}
+
+/// Only whole: text of the guest's around a value could make a server echo it in pieces.
+fn replaced(text: &str, grant: &Grant) -> Option<Vec<u8>> {
+    let (placeholder, value) = (grant.placeholder.as_bytes(), &grant.value.0[..]);
+    match text.split_once(' ') {
+        None => (text.as_bytes() == placeholder).then(|| value.to_vec()),
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("basic") => {
+            let pair = STANDARD.decode(token).ok()?;
+            let (user, password) = pair.split_at(pair.iter().position(|byte| *byte == b':')?);
+            let pair = match &password[1..] == placeholder {
+                true => [user, b":", value].concat(),
+                false => (user == placeholder).then(|| [value, password].concat())?,
+            };
+            Some(format!("{scheme} {}", STANDARD.encode(pair)).into())
+        }
+        Some((scheme, token)) => {
+            let is_whole = token.as_bytes() == placeholder
+                && scheme.bytes().all(|byte| byte.is_ascii_alphabetic());
+            is_whole.then(|| [scheme.as_bytes(), b" ", value].concat())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brig_protocol::Sensitive;
+
+    use super::*;
+
+    #[test]
+    fn a_value_goes_only_to_its_host_in_its_header_and_whole() {
+        let grants = [Grant {
+            placeholder: "P".into(),
+            value: Sensitive(b"real".into()),
+            hosts: vec!["API.test".into()],
+            header: "Authorization".into(),
+        }];
+        for (host, name, sent, arrives) in [
+            ("api.test", "authorization", "P", "real"),
+            ("api.test", "authorization", "Bearer P", "Bearer real"),
+            ("api.test", "authorization", "basic dTpQ", "basic dTpyZWFs"),
+            ("api.test", "authorization", "Basic UDo=", "Basic cmVhbDo="),
+            ("api.test", "authorization", "Bearer xP", "Bearer xP"),
+            ("api.test", "user-agent", "P", "P"),
+            ("sub.api.test", "authorization", "P", "P"),
+        ] {
+            let mut headers =
+                HeaderMap::from_iter([(name.parse().unwrap(), sent.parse().unwrap())]);
+            apply(&mut headers, &Host::parse(host).unwrap(), &grants).unwrap();
+            assert_eq!(headers[name], arrives);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! How the guest's project differs from the host's.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use brig_plan::{Attempt, Context, Result};
+
+use crate::commits::Git;
+use crate::layer::list_at;
+use crate::state::{State, find};
+use crate::{Layer, Review, journal};
+
+pub struct Change {
+    pub path: PathBuf,
+    /// The host's, now.
+    pub old: State,
+    pub new: State,
+    /// The host has changed it too, since the guest first did.
+    pub is_conflict: bool,
+}
+
+pub struct Changes {
+    /// Sorted by path.
+    pub files: Vec<Change>,
+    /// Those that the host's git ignores, and that were not asked for by name.
+    pub ignored: Vec<PathBuf>,
+    pub ignored_bytes: u64,
+}
+
+impl Change {
+    pub fn status(&self) -> &'static str {
+        match (self.old, self.new) {
+            (State::Absent, _) => "added",
+            (_, State::Absent) => "deleted",
+            _ => "modified",
+        }
+    }
+}
+
+impl Review {
+    /// Of those at or under `paths`, or of all.
+    pub fn changes(&self, context: &Context, paths: &[PathBuf]) -> Result<Changes> {
+        let (layer, mut touched) = (self.layer()?, BTreeSet::new());
+        layer.touched("".as_ref(), &mut touched).or_cannot("list the sandbox's changes")?;
+        touched
+            .retain(|path| paths.is_empty() || paths.iter().any(|named| path.starts_with(named)));
+        // By the host's rules, so that the guest cannot hide a change behind a rule of its own.
+        let ignored = self.ignored(context, touched.iter().chain(paths));
+        let is_asked_for = |path: &PathBuf| {
+            paths.iter().any(|named| path.starts_with(named) && ignored.contains(named))
+        };
+        let bases = journal::read(&layer.top).or_cannot("read the sandbox's changes")?;
+        let mut changes = Changes { files: Vec::new(), ignored: Vec::new(), ignored_bytes: 0 };
+        for path in touched {
+            let own = layer.pin(&path).ok();
+            if ignored.contains(&path) && !is_asked_for(&path) {
+                changes.ignored_bytes += own
+                    .and_then(|own| rustix::fs::fstat(own).ok())
+                    .map_or(0, |status| status.st_size as u64);
+                changes.ignored.push(path);
+                continue;
+            }
+            let compare = || -> io::Result<_> {
+                Ok((
+                    State::of(layer.lower_file(&path)?.as_ref())?,
+                    State::of(own.as_ref())?.tracked(),
+                ))
+            };
+            let (found, new) = compare().or_cannot(format_args!("compare {}", path.display()))?;
+            let (old, base) =
+                (found.tracked(), bases.get(&path).copied().unwrap_or_default().tracked());
+            // The guest only opened it for writing, and the host's edit is to stay.
+            let is_untouched = new == base && new != State::Absent;
+            if new != old && !is_untouched {
+                changes.files.push(Change {
+                    is_conflict: old != base || found == State::Special,
+                    path,
+                    old,
+                    new,
+                });
+            }
+        }
+        Ok(changes)
+    }
+
+    fn ignored<'a>(
+        &self,
+        context: &Context,
+        paths: impl Iterator<Item = &'a PathBuf>,
+    ) -> HashSet<PathBuf> {
+        let layer = self.layer().ok();
+        // A rule that ends in a slash covers only what git is told is a directory.
+        let spell = |path: &PathBuf| {
+            let is_directory = layer
+                .as_ref()
+                .and_then(|layer| layer.pin(path).ok())
+                .is_some_and(|found| crate::state::kind(&found).is_ok_and(|kind| kind.is_dir()));
+            let end: &[u8] = if is_directory { b"/\0" } else { b"\0" };
+            [b"./", path.as_os_str().as_bytes(), end].concat()
+        };
+        let asked: Vec<u8> = paths.flat_map(spell).collect();
+        let said = Git::of(context, self)
+            .and_then(|git| git.output(&["check-ignore", "-z", "--stdin"], &asked).ok());
+        let said = said.map(|output| output.stdout).unwrap_or_default();
+        said.split(|byte| *byte == 0)
+            .filter_map(|path| Some(OsStr::from_bytes(path.strip_prefix(b"./")?).into()))
+            .collect()
+    }
+}
+
+/// In any spelling that some filesystem or git would take for it.
+fn is_git(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_lowercase().replace(|c: char| !c.is_ascii(), "");
+    [".git", "git~1"].contains(&name.trim_end_matches(['.', ' ']))
+}
+
+impl Layer {
+    pub(crate) fn lower_file(&self, path: &Path) -> io::Result<Option<OwnedFd>> {
+        find(&self.lower, path)
+    }
+
+    /// Every path that may differ. Nothing under `.git` counts.
+    fn touched(&self, directory: &Path, found: &mut BTreeSet<PathBuf>) -> io::Result<()> {
+        for (name, (_, kind)) in
+            list_at(&self.upper, directory)?.into_iter().filter(|(name, _)| !is_git(name))
+        {
+            let path = directory.join(name);
+            if kind.is_dir() {
+                self.touched(&path, found)?;
+                let replaced = self
+                    .lower_file(&path)?
+                    .filter(|lower| crate::state::kind(lower).is_ok_and(|kind| !kind.is_dir()));
+                found.extend(replaced.map(|_| path));
+            } else {
+                self.hosts_below(&path, found)?;
+                found.insert(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn hosts_below(&self, directory: &Path, found: &mut BTreeSet<PathBuf>) -> io::Result<()> {
+        for (name, (_, kind)) in
+            list_at(&self.lower, directory)?.into_iter().filter(|(name, _)| !is_git(name))
+        {
+            match kind.is_dir() {
+                true => self.hosts_below(&directory.join(name), found)?,
+                false => drop(found.insert(directory.join(name))),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! `brig apply` and `brig discard`, and what other verbs ask about pending changes.
+
+mod diff;
+
+use std::path::{Component, Path, PathBuf};
+
+use brig_plan::session::Session;
+use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, record};
+use brig_review::{Changes, Review, apply};
+use brig_runtime::{Runtime, State};
+
+pub use self::diff::diff;
+use super::stop;
+use crate::console::{self, Spinner};
+use crate::grammar::Line;
+use crate::launch;
+use crate::runtimes::Choice;
+
+struct Subject<'a> {
+    session: Session,
+    choice: Choice<'a>,
+    review: Review,
+    paths: Vec<PathBuf>,
+}
+
+impl<'a> Subject<'a> {
+    fn of(context: &'a Context, line: &Line) -> Result<Subject<'a>> {
+        let ((session, record, choice), typed) =
+            (stop::existing(context, line, &Default::default())?, line.operand(0));
+        let review = Review::load(context, &session.sandbox)?.ok_or_else(|| match record {
+            Some(_) => Failure::general(format!(
+                "{typed} is not under review, so its edits are in the project already"
+            ))
+            .action(format!("start one with `brig run {typed} --review`")),
+            None => stop::no_sandbox(typed),
+        })?;
+        let paths = line.operands[1..]
+            .iter()
+            .map(|path| inside(&review.project, path.as_ref()))
+            .collect::<Result<_>>()?;
+        Ok(Subject { session, choice, review, paths })
+    }
+
+    /// Fails for a path that has none, which is most likely a slip.
+    fn changes(&self, context: &Context) -> Result<Changes> {
+        let changes = self.review.changes(context, &self.paths)?;
+        let changed = || changes.files.iter().map(|change| &change.path).chain(&changes.ignored);
+        match self.paths.iter().find(|named| !changed().any(|path| path.starts_with(named))) {
+            Some(idle) if idle.file_name().is_some() => {
+                Err(Failure::general(format!("nothing is pending at {}", idle.display()))
+                    .note("paths are relative to the project"))
+            }
+            _ => Ok(changes),
+        }
+    }
+
+    fn tidy(&self, discarded: &[PathBuf], git: bool) -> Result<()> {
+        let (runtime, discards) = (self.choice.runtime()?, self.review.discards(discarded, git));
+        match runtime.state(&self.session.sandbox)? {
+            State::Running => runtime.tidy_layers(&self.session.sandbox, &discards),
+            _ => self.review.tidy(&discards),
+        }
+    }
+
+    /// The guest makes the bundle, so a stopped one is started for that.
+    fn fetch_commits(&self, context: &Context, tips: &[String]) -> Result<Vec<String>> {
+        let (runtime, sandbox, command) =
+            (self.choice.runtime()?, &self.session.sandbox, self.review.bundle_command(context)?);
+        let (before, spinner) = (runtime.state(sandbox)?, Spinner);
+        let mut bundle = tempfile::tempfile_in(record::directory(context, sandbox))
+            .or_cannot("make a scratch file")?;
+        let plan = launch::as_it_was(context, &self.session, runtime, &spinner)?;
+        let made = runtime.capture(&plan, command, &mut bundle);
+        if before != State::Running {
+            runtime.stop(sandbox)?;
+        }
+        made.map_err(|failure| {
+            failure.action("to apply the files without the commits, name the path `.`")
+        })?;
+        // No part of a branch's name may end in `.lock` or hold two dots.
+        let prefix = format!("brig/{}", sandbox.trim_start_matches("brig-").replace('.', "-"));
+        self.review.import(context, bundle, tips, &prefix)
+    }
+}
+
+fn inside(project: &Path, typed: &Path) -> Result<PathBuf> {
+    let parts = typed
+        .strip_prefix(project)
+        .unwrap_or(typed)
+        .components()
+        .filter(|part| *part != Component::CurDir);
+    match parts.clone().all(|part| matches!(part, Component::Normal(_))) {
+        true => Ok(parts.collect()),
+        false => {
+            Err(Failure::usage(format!("{} is not a path inside the project", typed.display())))
+        }
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn apply(context: &Context, line: &Line) -> Result<u8> {
+    let subject = Subject::of(context, line)?;
+    let Subject { review, paths, session, .. } = &subject;
+    let _lock = launch::lock(context, &session.sandbox, &Spinner)?;
+    let changes = subject.changes(context)?;
+    let tips = if paths.is_empty() { review.new_tips(context)? } else { Vec::new() };
+    apply::conflicts(
+        changes
+            .files
+            .iter()
+            .filter(|change| change.is_conflict)
+            .map(|change| change.path.as_path()),
+    )?;
+    console::print(diff::summary(review, &changes, &tips)?)?;
+    if !changes.files.is_empty() || !tips.is_empty() {
+        console::require_consent(
+            line,
+            "applied",
+            &format!("apply this to {}?", review.project.display()),
+        )?;
+        let branches =
+            if tips.is_empty() { Vec::new() } else { subject.fetch_commits(context, &tips)? };
+        apply::run(review, &changes.files)?;
+        console::print(format!("applied {}", counted(changes.files.len(), "file")))?;
+        branches.iter().try_for_each(|branch| {
+            console::print(format!("the sandbox's commits are on the branch {branch}"))
+        })?;
+        if let Some(branch) = branches.first() {
+            context.warn(Notice::new("your own branch has not moved").action(format!(
+                "if it has no newer commits, `git reset {branch}` takes these and keeps the files"
+            )));
+        }
+    }
+    // With no commit left behind in it, the guest's repository can follow the host's again.
+    subject
+        .tidy(
+            &[],
+            paths.is_empty()
+                && review.project.join(".git").exists()
+                && review.new_tips(context)?.is_empty(),
+        )
+        .map(|()| 0)
+}
+
+pub fn discard(context: &Context, line: &Line) -> Result<u8> {
+    let subject = Subject::of(context, line)?;
+    let Subject { review, paths, session, choice } = &subject;
+    let _lock = launch::lock(context, &session.sandbox, &Spinner)?;
+    if !review.project.is_dir() && paths.is_empty() {
+        choice.runtime()?.stop(&session.sandbox)?;
+        Review::delete(context, &session.sandbox)?;
+        return console::print("discarded the changes to a project that is gone").map(|()| 0);
+    }
+    let before =
+        subject.changes(context).map(|changes| changes.files.len() + changes.ignored.len());
+    let before = if paths.is_empty() { before.unwrap_or(0) } else { before? };
+    let everything = [PathBuf::new()];
+    subject.tidy(if paths.is_empty() { &everything } else { paths }, paths.is_empty())?;
+    match review.changes(context, paths)?.files.first() {
+        Some(left) => Err(Failure::general(format!("{} is still changed", left.path.display()))
+            .action("stop the sandbox, and discard again")),
+        None => console::print(format!("discarded the changes to {}", counted(before, "file")))
+            .map(|()| 0),
+    }
+}
+
+/// What would be lost with the sandbox. Changes that cannot be read count.
+pub fn pending(context: &Context, sandbox: &str) -> Option<String> {
+    let count = |review: Review| {
+        Ok((review.changes(context, &[])?.files.len(), review.new_tips(context)?.len()))
+    };
+    match Review::load(context, sandbox).transpose()?.and_then(count) {
+        Ok((0, 0)) => None,
+        Ok((files, 0)) => Some(counted(files, "changed file")),
+        Ok((0, _)) => Some("new commits".into()),
+        Ok((files, _)) => Some(format!("{} and new commits", counted(files, "changed file"))),
+        Err(Failure { notice, .. }) => {
+            Some(format!("changes that cannot be read ({})", notice.text))
+        }
+    }
+}
+
+pub fn check_none_pending(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
+    pending(context, sandbox).map_or(Ok(()), |pending| {
+        let failure = Failure::general(format!("{reference} has {pending} pending"));
+        Err(failure
+            .action(format!("first run `brig apply {reference}` or `brig discard {reference}`")))
+    })
+}
+
+/// A layer belongs to one project, and is given up only when nothing in it is pending.
+pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
+    let (wanted, kept) = (Review::of(context, plan), Review::load(context, &plan.sandbox)?);
+    if kept == wanted {
+        return Ok(());
+    } else if kept.is_some() {
+        let check =
+            || check_none_pending(context, &plan.sandbox, &plan.record.reference().to_string());
+        check()?;
+        context.warn(
+            Notice::new(format!("the review of {} ends", plan.sandbox))
+                .note("commands that are attached to it are cut off"),
+        );
+        runtime.stop(&plan.sandbox)?;
+        check()?;
+        Review::delete(context, &plan.sandbox)?;
+    }
+    wanted.map_or(Ok(()), |review| review.save())
+}
+
+pub fn remind(context: &Context, plan: &Plan) {
+    let reference = plan.record.reference();
+    if let Some(pending) = pending(context, &plan.sandbox) {
+        context.warn(Notice::new(format!("{reference} has {pending} pending")).action(format!(
+            "`brig diff {reference}` shows them, and `brig apply {reference}` takes them"
+        )));
+    }
+}

@@ -1,0 +1,105 @@
+use crate::support::World;
+
+const FINGERPRINT: &str = "cd demo; find . -printf '%p %m %s %C@\n' | sort | md5sum";
+const TREE: &str = "find . -name .git -prune -o -name build -prune -o ! -type d -printf '%p %y %M %l\\n' -type f -exec md5sum {} \\; | sort";
+
+fn under_review(setup: &str) -> World {
+    let world = World::new().with_kernel();
+    world.write(".gitconfig", "[user]\nname = Me\nemail = me@example.test\n");
+    world.shell(&format!("cd demo; git init -q -b main; echo build/ > .gitignore; {setup}; git add .; git commit -qm first")).ok();
+    world.brig("run host demo -d --review").ok();
+    world
+}
+
+#[test]
+fn every_kind_of_change_is_shown_and_applied_and_until_then_the_host_is_untouched() {
+    let world = under_review(
+        "mkdir -p old/deep gone was-dir; seq 9 | tee edited deleted script old/deep/a gone/b was-dir/c was-file > twin; ln twin twin2; ln -s edited link",
+    );
+    let before = world.shell(FINGERPRINT).ok();
+    world.guest(r"sed -i s/5/five/ edited; rm deleted; chmod +x script; mv old new; rm -r gone was-dir was-file; echo > was-dir; mkdir was-file; printf x > was-file/d
+        ln -sfn /etc/passwd link; printf 'a\0b' > binary; printf '\033[2Jhidden\n' > $'odd\nname'; echo 10 >> twin; touch twin2
+        mkdir build; seq 999 > build/out; echo evil > .git/hooks/pre-commit; git config core.fsmonitor evil; exec 3<> temp; rm temp; chmod 600 /proc/self/fd/3").ok();
+    assert_eq!(world.shell(FINGERPRINT).ok(), before);
+    let seen = world.guest(TREE).ok();
+    world
+        .transcript()
+        .run(
+            "brig diff host --stat
+        brig diff host nosuch
+        brig diff host ./edited link script binary was-file/ gone
+        brig diff host build/out --stat
+        brig diff host ../elsewhere
+        brig --json diff host deleted
+        brig rm host
+        brig rm --all --dry-run
+        brig run host --no-review
+        brig apply host
+        brig stop host
+        brig apply host -y
+        brig diff host",
+        )
+        .check("review");
+    assert_eq!(world.shell(&format!("cd demo; {TREE}")).ok(), seen);
+    assert_eq!(
+        world.shell("cd demo; ls -d */ | xargs; grep -rl evil .git || true").ok(),
+        "new/ was-file/\n"
+    );
+    world.shell("echo later > demo/edited").ok();
+    assert_eq!(world.guest("cat edited; ls build; ! grep -r evil .git").ok(), "later\nout\n");
+    world.brig("rm host").ok();
+}
+
+#[test]
+fn a_conflict_applies_nothing_and_discard_and_a_cut_off_apply_lose_nothing() {
+    let world = under_review("mkdir dir shut; echo 1 | tee a b c dir/x dir/y > shut/z");
+    world.guest(r"echo guest | tee a b shut/z > new; rm -r dir; printf '\033[2J\n' > loud").ok();
+    world.shell("cd demo; echo host | tee a c > dir/added").ok();
+    assert_eq!(world.guest("cat a c").ok(), "guest\nhost\n");
+    assert!(world.brig("diff host loud").ok().contains("+\\u{1b}[2J"));
+    world.terminal("PAGER='sed s/^/paged:/' brig diff host new").expect("paged:\x1b[32m+guest");
+    world.brig("apply host -y").fails(1, "↳ a\n").fails(1, "↳ dir/added");
+    assert_eq!(world.read("demo/b"), "1\n");
+    world.brig("discard host a dir/added dir/x loud").ok();
+    assert_eq!(world.guest("cat a; ls dir").ok(), "host\nadded\nx\n");
+
+    world.shell("chmod 555 demo/shut").ok();
+    world.brig("apply host -y").fails(1, "apply again for the rest");
+    world.shell("chmod 755 demo/shut").ok();
+    let mut asked = world.terminal("brig apply host");
+    assert_eq!(asked.expect("1 file changed").expect("[y/N]").send("y\n").process.status(), 0);
+    assert_eq!(
+        world.shell("cd demo; cat a b new shut/z; ls dir").ok(),
+        "host\nguest\nguest\nguest\nadded\nx\n"
+    );
+
+    // What is applied is what was shown.
+    world.guest("echo shown > b").ok();
+    let mut asked = world.terminal("brig apply host");
+    asked.expect("[y/N]");
+    world.shell("echo other > .brig/sandboxes/brig-host/review/project/upper/b").ok();
+    assert_eq!(asked.send("y\n").expect("has just changed b").process.status(), 1);
+    world.brig("discard host").ok();
+    world.brig("run host --no-review -c 'echo direct > b'").ok();
+    assert_eq!(world.read("demo/b"), "direct\n");
+}
+
+#[test]
+fn commits_arrive_as_a_branch_and_a_malformed_one_does_not() {
+    let world = under_review("echo 1 > a");
+    world.guest("echo 2 > a; git commit -qam second; git checkout -qb side; git commit -q --allow-empty -m third; git gc -q").ok();
+    world.brig("stop host").ok();
+    world.brig("rm host").fails(1, "1 changed file and new commits");
+    world.brig("apply host -y").fails(0, "git reset brig/host/");
+    assert_eq!(
+        world
+            .shell("cd demo; git fsck; git branch --format='%(refname:short) %(subject)'; cat a")
+            .ok(),
+        "brig/host/main second\nbrig/host/side third\nmain first\n2\n"
+    );
+    assert!(world.brig("ls").ok().contains("stopped"));
+
+    world.guest("echo 3 > a; tree=$(printf '100644 blob %s\\t.git\\n' $(git hash-object -w a) | git mktree); git update-ref refs/heads/bad $(git commit-tree -m bad $tree)").ok();
+    world.brig("apply host -y").fails(1, "not sound");
+    assert_eq!(world.shell("cd demo; git branch --list '*bad*'; cat a").ok(), "2\n");
+}
