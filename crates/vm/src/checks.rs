@@ -60,9 +60,10 @@ fn boot(context: &Context) -> Check {
 
 fn confinement() -> Check {
     match landlock_version() {
-        2.. => {
-            Check::sound("confine", "seccomp on QEMU; Landlock on the file server and the gateway")
-        }
+        2.. => Check::sound(
+            "confine",
+            "seccomp on QEMU; Landlock on the file server, gateway and proxy",
+        ),
         _ => Check::failed(
             "confine",
             "seccomp on QEMU; no Landlock, so the file server rests on its own checks",

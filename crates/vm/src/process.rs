@@ -52,7 +52,7 @@ fn gateway() -> io::Result<()> {
 
 fn proxy() -> io::Result<()> {
     let control = io::stdin().as_fd().try_clone_to_owned()?;
-    brig_proxy::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?, || Ok(()))
+    brig_proxy::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?)
 }
 
 /// This very program again, in `role`, even if an upgrade has replaced its file.
