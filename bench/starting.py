@@ -6,10 +6,11 @@ import plain
 from measure import medians, output, report, resident_megabytes, shell
 
 QUICKSAND = """
-import asyncio
-from quicksand import Mount, Sandbox
+import asyncio, sys
+from quicksand import Accelerator, Mount, Sandbox
 async def main():
-    async with Sandbox(image="alpine", memory="1G", cpus=2, mounts=[Mount("project", "/mnt/project")]) as sandbox:
+    mounts = [Mount("project", "/mnt/project")]
+    async with Sandbox(image="alpine", memory="1G", cpus=2, mounts=mounts, accel=Accelerator(sys.argv[1]), boot_timeout=300) as sandbox:
         assert "text" in (await sandbox.execute("cat /mnt/project/file")).stdout
 asyncio.run(main())
 """
@@ -48,7 +49,8 @@ def start(assets: Path) -> None:
 
 def quicksand(assets: Path) -> None:
     shell("brig run host project -d")
-    ours, theirs = medians([read("host"), [f"{assets}/peers/bin/python", "-c", QUICKSAND]], 3, lambda: shell("brig stop host"))
+    peer = [f"{assets}/peers/bin/python", "-c", QUICKSAND, "kvm" if "with KVM" in output("brig info host") else "tcg"]
+    ours, theirs = medians([read("host"), peer], 3, lambda: shell("brig stop host"))
     report("start", ours, "Quicksand", theirs)
 
 
@@ -57,15 +59,16 @@ def kvm(assets: Path) -> None:
     [bundled] = assets.glob("peers/lib/*/site-packages/microsandbox/_bundled")
     shell(f"""cp $(command -v brig) /bin/busybox project; cp -r {bundled} project/msb; cp -r {assets}/brig/kernel project
         BRIG_ACCEL=tcg brig run host project -d --mem 4096 --cpus 1""")
-    setup = """modprobe kvm-amd; cp -r . /tmp/work; cd /tmp/work; mkdir -p project rootfs/bin; echo text > project/file
+    # On the guest's own disk, since msb needs extended attributes.
+    setup = """modprobe kvm-amd; cp -r . /opt/work; cd /opt/work; mkdir -p project rootfs/bin; echo text > project/file
         cp busybox rootfs/bin/cat; ./brig run host project -d --mem 512 --cpus 1"""
-    settings = "export HOME=/tmp/work/home BRIG_KERNEL_DIR=/tmp/work/kernel BRIG_READY_TIMEOUT=300 BRIG_MEM=512 BRIG_CPUS=1; cd /tmp/work 2>&- || true"
+    settings = "export HOME=/opt/work/home BRIG_KERNEL_DIR=/opt/work/kernel BRIG_READY_TIMEOUT=300 BRIG_MEM=512 BRIG_CPUS=1; cd /opt/work 2>&- || true"
 
     def inside(script: str) -> list[str]:
         return ["brig", "sh", "host", "-ec", f"{settings}; {script}"]
 
     subprocess.run(inside(setup), check=True, stdout=subprocess.DEVNULL)
-    msb = "msb/bin/msb run -m 512M -c 1 -v /tmp/work/project:/project ./rootfs -- /bin/cat /project/file"
+    msb = "msb/bin/msb run -m 512M -c 1 -v /opt/work/project:/project ./rootfs -- /bin/cat /project/file"
 
     def stop() -> None:
         subprocess.run(inside("./brig stop host"), check=True)

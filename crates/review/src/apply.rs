@@ -118,11 +118,14 @@ fn write(layer: &Layer, Change { path, old, new, .. }: &Change, staged: &Path) -
         let mode_of = |pinned: OwnedFd| rustix::fs::fstat(pinned).map(|status| status.st_mode);
         // The host's file keeps who may read it. A new one is no more open than the guest made it.
         let is_kept = matches!(old, State::File { .. });
-        let plain =
-            mode_of(if is_kept { pin_beneath(&layer.lower, path)? } else { layer.pin(path)? })?
-                & 0o666;
-        let mode =
-            Mode::from_raw_mode(plain | if is_executable { (plain & 0o444) >> 2 } else { 0 });
+        let model =
+            mode_of(if is_kept { pin_beneath(&layer.lower, path)? } else { layer.pin(path)? })?;
+        let runners = match (old.mode() == new.mode(), is_executable) {
+            (true, _) => model & 0o111,
+            (_, true) => (model & 0o444) >> 2,
+            _ => 0,
+        };
+        let mode = Mode::from_raw_mode(model & 0o666 | runners);
         let mut draft = File::from(rustix::fs::openat(
             &parent,
             DRAFT,

@@ -1,15 +1,13 @@
 //! How the guest's project differs from the host's.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use brig_plan::{Attempt, Context, Result};
 
-use crate::commits::Git;
 use crate::layer::list_at;
 use crate::state::{State, find};
 use crate::{Layer, Review, journal};
@@ -49,7 +47,8 @@ impl Review {
         touched
             .retain(|path| paths.is_empty() || paths.iter().any(|named| path.starts_with(named)));
         // By the host's rules, so that the guest cannot hide a change behind a rule of its own.
-        let ignored = self.ignored(context, touched.iter().chain(paths));
+        let mut ignored = self.ignored(context, &layer, touched.iter().chain(paths));
+        layer.spare_moved(&touched, &mut ignored);
         let is_asked_for = |path: &PathBuf| {
             paths.iter().any(|named| path.starts_with(named) && ignored.contains(named))
         };
@@ -85,30 +84,6 @@ impl Review {
             }
         }
         Ok(changes)
-    }
-
-    fn ignored<'a>(
-        &self,
-        context: &Context,
-        paths: impl Iterator<Item = &'a PathBuf>,
-    ) -> HashSet<PathBuf> {
-        let layer = self.layer().ok();
-        // A rule that ends in a slash covers only what git is told is a directory.
-        let spell = |path: &PathBuf| {
-            let is_directory = layer
-                .as_ref()
-                .and_then(|layer| layer.pin(path).ok())
-                .is_some_and(|found| crate::state::kind(&found).is_ok_and(|kind| kind.is_dir()));
-            let end: &[u8] = if is_directory { b"/\0" } else { b"\0" };
-            [b"./", path.as_os_str().as_bytes(), end].concat()
-        };
-        let asked: Vec<u8> = paths.flat_map(spell).collect();
-        let said = Git::of(context, self)
-            .and_then(|git| git.output(&["check-ignore", "-z", "--stdin"], &asked).ok());
-        let said = said.map(|output| output.stdout).unwrap_or_default();
-        said.split(|byte| *byte == 0)
-            .filter_map(|path| Some(OsStr::from_bytes(path.strip_prefix(b"./")?).into()))
-            .collect()
     }
 }
 

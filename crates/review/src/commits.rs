@@ -8,14 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
-use brig_plan::{Attempt, Context, Failure, Result, files, tool};
+use brig_plan::{Attempt, Context, Failure, Result, tool};
 
 use crate::layer::list_at;
-use crate::state::{find, kind, reopen};
+use crate::repository::{MAX_REFS_FILE, is_id};
 use crate::{Layer, Review};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_REFS_FILE: usize = 16 << 20;
 const MAX_BRANCHES: usize = 100;
 const MAX_KNOWN: &str = "--count=1000";
 
@@ -27,8 +26,8 @@ pub struct Git<'a> {
 }
 
 impl<'a> Git<'a> {
-    pub fn of(context: &'a Context, review: &'a Review) -> Option<Git<'a>> {
-        Some(Git { program: context.which("git")?, context, project: &review.project })
+    pub fn at(context: &'a Context, project: &'a Path) -> Option<Git<'a>> {
+        Some(Git { program: context.which("git")?, context, project })
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
@@ -56,53 +55,49 @@ impl<'a> Git<'a> {
     }
 }
 
-fn is_id(word: &str) -> bool {
-    [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// The commits that the refs which the guest wrote at or under `path` name.
-fn gather_tips(layer: &Layer, path: &Path, tips: &mut BTreeSet<String>) -> std::io::Result<()> {
-    match find(&layer.upper, path)? {
-        Some(found) if kind(&found)?.is_file() => {
-            let text = files::read_limited(reopen(&found)?, MAX_REFS_FILE)?;
-            let text = String::from_utf8_lossy(&text);
-            let rows =
-                text.lines().map(|line| line.split_once(' ').unwrap_or((line, "refs/heads/")));
-            tips.extend(
-                rows.filter(|(id, name)| is_id(id) && name.starts_with("refs/heads/"))
-                    .map(|(id, _)| id.to_owned()),
-            );
-            Ok(())
-        }
-        _ => list_at(&layer.upper, path)?
-            .keys()
-            .try_for_each(|name| gather_tips(layer, &path.join(name), tips)),
-    }
-}
-
 impl Review {
     fn repository<'a>(&'a self, context: &'a Context) -> Option<Git<'a>> {
-        Git::of(context, self).filter(|_| self.project.join(".git").exists())
+        Git::at(context, &self.project).filter(|_| self.project.join(".git").exists())
+    }
+
+    /// The layer that holds the repository, and its place there.
+    fn repository_layer(&self) -> Result<(Layer, &'static Path)> {
+        Ok(match &self.git_directory {
+            Some(directory) => (crate::open(&self.git_layer(), directory)?, Path::new("")),
+            None => (self.layer()?, Path::new(".git")),
+        })
+    }
+
+    /// Work in the guest's repository that no bundle carries.
+    pub fn stranded(&self) -> Result<Option<&'static str>> {
+        let (layer, top) = self.repository_layer()?;
+        for (place, what) in [("modules", "commits in a submodule"), ("lfs", "Git LFS objects")] {
+            if layer
+                .holds_new_objects(&top.join(place))
+                .or_cannot("read the sandbox's repository")?
+            {
+                return Ok(Some(what));
+            }
+        }
+        Ok(None)
     }
 
     /// The tips of the guest's branches that no ref of the host's has. It need not be running.
     pub fn new_tips(&self, context: &Context) -> Result<Vec<String>> {
-        let (layer, top) = match &self.git_directory {
-            Some(directory) => (crate::open(&self.git_layer(), directory)?, Path::new("")),
-            None => (self.layer()?, Path::new(".git")),
-        };
-        let mut places: Vec<_> =
-            ["HEAD", "packed-refs", "refs/heads", "refs/stash"].map(|name| top.join(name)).into();
+        let (layer, top) = self.repository_layer()?;
+        let mut places: Vec<_> = ["HEAD", "packed-refs", "refs/heads", "refs/stash", "reftable"]
+            .map(|name| top.join(name))
+            .into();
         let (worktrees, mut tips) = (top.join("worktrees"), BTreeSet::new());
         places.extend(
             list_at(&layer.upper, &worktrees)
                 .unwrap_or_default()
                 .keys()
-                .map(|name| worktrees.join(name).join("HEAD")),
+                .flat_map(|name| ["HEAD", "reftable"].map(|own| worktrees.join(name).join(own))),
         );
         places
             .iter()
-            .try_for_each(|path| gather_tips(&layer, path, &mut tips))
+            .try_for_each(|path| layer.gather_tips(path, &mut tips))
             .or_cannot("read the sandbox's branches")?;
         let git = self.repository(context);
         // Not merely present: a bundle that was refused may have left its objects.

@@ -168,6 +168,8 @@ impl Layer {
         }
         rustix::fs::renameat(source, old, target, new)?;
         self.mask_lower(to)?;
+        // It fails where there is nothing to hold.
+        let _ = self.hold_refs(to);
         self.white_out(from)
     }
 

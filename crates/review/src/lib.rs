@@ -8,9 +8,12 @@
 pub mod apply;
 mod changes;
 pub mod commits;
+mod ignored;
 mod journal;
 mod layer;
 pub mod patch;
+mod reftable;
+mod repository;
 mod state;
 mod tidy;
 
@@ -79,13 +82,11 @@ impl Review {
         self.top.join("git")
     }
 
-    /// `paths` of the project. With `git`, also all that the guest did to the repository.
-    pub fn discards(&self, paths: &[PathBuf], git: bool) -> Discards {
-        let named = paths.iter().map(|path| path.into()).chain(git.then(|| ".git".into()));
-        vec![
-            (self.project_layer(), named.collect()),
-            (self.git_layer(), Vec::from_iter(git.then(Default::default))),
-        ]
+    /// `paths` of the project. The empty one also covers all that the guest did to the repository.
+    pub fn discards(&self, paths: &[PathBuf]) -> Discards {
+        let named: Vec<std::ffi::OsString> = paths.iter().map(Into::into).collect();
+        let whole = named.iter().filter(|path| path.is_empty()).cloned().collect();
+        vec![(self.project_layer(), named), (self.git_layer(), whole)]
     }
 
     /// Does what the file server would, for a sandbox that is stopped.

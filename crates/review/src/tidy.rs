@@ -31,15 +31,15 @@ impl Layer {
         if find(&self.upper, parent)?.is_some_and(|found| is_whiteout(&found))
             && find(&self.lower, path)?.is_some()
         {
-            self.make(parent, |directory| {
-                Ok(rustix::fs::mkdirat(
-                    directory,
-                    parent.file_name().unwrap_or_default(),
-                    Mode::from_raw_mode(0o755),
-                )?)
-            })?;
+            self.uncover(parent)?;
         }
         Ok(())
+    }
+
+    /// Makes a removed directory an emptied one.
+    fn uncover(&self, path: &Path) -> Result<()> {
+        let name = path.file_name().unwrap_or_default();
+        self.make(path, |parent| Ok(rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?))
     }
 
     fn drop_unchanged(
@@ -48,6 +48,13 @@ impl Layer {
         bases: &Bases,
         is_open: &dyn Fn(&Stat) -> bool,
     ) -> Result<()> {
+        if self.is_repository(directory) {
+            return if self.holds_git_work(directory, bases)? {
+                Ok(())
+            } else {
+                self.erase(directory)
+            };
+        }
         for path in list_at(&self.upper, directory)?.keys().map(|name| directory.join(name)) {
             let (Some(upper), lower) = (find(&self.upper, &path)?, find(&self.lower, &path)?)
             else {
@@ -58,6 +65,14 @@ impl Layer {
                 lower.is_some_and(|lower| kind(&lower).is_ok_and(|kind| kind.is_dir()))
                     && list_at(&self.upper, &path)?.is_empty()
             } else if is_whiteout(&upper) {
+                // Its removal was applied, and ignored files keep the host's in place.
+                let is_applied = |(below, base): (&std::path::PathBuf, &State)| {
+                    *base == State::Absent && below.starts_with(&path)
+                };
+                if !list_at(&self.lower, &path)?.is_empty() && bases.iter().any(is_applied) {
+                    self.uncover(&path)?;
+                    self.drop_unchanged(&path, bases, is_open)?;
+                }
                 lower.is_none()
             } else if lower.is_none() && !bases.contains_key(&path)
                 || is_open(&rustix::fs::fstat(&upper)?)

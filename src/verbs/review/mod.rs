@@ -16,6 +16,8 @@ use crate::grammar::Line;
 use crate::launch;
 use crate::runtimes::Choice;
 
+const PUSH_FIRST: &str = "to keep them, push them from the sandbox before you discard its changes";
+
 struct Subject<'a> {
     session: Session,
     choice: Choice<'a>,
@@ -54,8 +56,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    fn tidy(&self, discarded: &[PathBuf], git: bool) -> Result<()> {
-        let (runtime, discards) = (self.choice.runtime()?, self.review.discards(discarded, git));
+    fn tidy(&self, discarded: &[PathBuf]) -> Result<()> {
+        let (runtime, discards) = (self.choice.runtime()?, self.review.discards(discarded));
         match runtime.state(&self.session.sandbox)? {
             State::Running => runtime.tidy_layers(&self.session.sandbox, &discards),
             _ => self.review.tidy(&discards),
@@ -134,15 +136,13 @@ pub fn apply(context: &Context, line: &Line) -> Result<u8> {
             )));
         }
     }
-    // With no commit left behind in it, the guest's repository can follow the host's again.
-    subject
-        .tidy(
-            &[],
-            paths.is_empty()
-                && review.project.join(".git").exists()
-                && review.new_tips(context)?.is_empty(),
-        )
-        .map(|()| 0)
+    if let Some(stranded) = review.stranded()? {
+        context.warn(
+            Notice::new(format!("the sandbox has {stranded}, which `apply` does not bring"))
+                .action(PUSH_FIRST),
+        );
+    }
+    subject.tidy(&[]).map(|()| 0)
 }
 
 pub fn discard(context: &Context, line: &Line) -> Result<u8> {
@@ -158,7 +158,13 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
         subject.changes(context).map(|changes| changes.files.len() + changes.ignored.len());
     let before = if paths.is_empty() { before.unwrap_or(0) } else { before? };
     let everything = [PathBuf::new()];
-    subject.tidy(if paths.is_empty() { &everything } else { paths }, paths.is_empty())?;
+    subject.tidy(if paths.is_empty() { &everything } else { paths })?;
+    if !paths.is_empty() && !review.changes(context, &[])?.ignored.is_empty() {
+        context.warn(
+            Notice::new("the sandbox's ignored files stay, and may have been built from these")
+                .action("discard them too, or build afresh"),
+        );
+    }
     match review.changes(context, paths)?.files.first() {
         Some(left) => Err(Failure::general(format!("{} is still changed", left.path.display()))
             .action("stop the sandbox, and discard again")),
@@ -169,14 +175,17 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
 
 /// What would be lost with the sandbox. Changes that cannot be read count.
 pub fn pending(context: &Context, sandbox: &str) -> Option<String> {
-    let count = |review: Review| {
-        Ok((review.changes(context, &[])?.files.len(), review.new_tips(context)?.len()))
+    let list = |review: Review| {
+        let files = review.changes(context, &[])?.files.len();
+        let parts = [
+            (files > 0).then(|| counted(files, "changed file")),
+            (!review.new_tips(context)?.is_empty()).then(|| "new commits".into()),
+            review.stranded()?.map(String::from),
+        ];
+        Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))
     };
-    match Review::load(context, sandbox).transpose()?.and_then(count) {
-        Ok((0, 0)) => None,
-        Ok((files, 0)) => Some(counted(files, "changed file")),
-        Ok((0, _)) => Some("new commits".into()),
-        Ok((files, _)) => Some(format!("{} and new commits", counted(files, "changed file"))),
+    match Review::load(context, sandbox).transpose()?.and_then(list) {
+        Ok(listed) => Some(listed).filter(|listed| !listed.is_empty()),
         Err(Failure { notice, .. }) => {
             Some(format!("changes that cannot be read ({})", notice.text))
         }

@@ -59,7 +59,7 @@ fn an_unreadable_record_stops_a_run_and_not_a_removal() {
     for damaged in [
         "",
         &sound.replace("\"version\": 1", "\"version\": 2"),
-        &sound.replacen('{', "{\"hide\": [],", 1),
+        &sound.replacen('{', "{\"unheardOf\": [],", 1),
     ] {
         world.write(path, damaged);
         world.brig("sh host true").fails(1, "cannot read the record");

@@ -1,6 +1,7 @@
 //! What each request does to the host's files.
 
 mod edits;
+mod handles;
 mod layered;
 
 use std::collections::{HashMap, VecDeque};
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::{Entry, OpenOptions, ROOT_ID, SetattrValid};
+use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 
 use crate::host::{Descriptors, Status, errno};
@@ -23,10 +24,6 @@ use crate::share::{Share, Standing};
 use crate::watch::Watch;
 
 pub type HandleId = u64;
-
-/// What the guest may ask of an open. It sends its own offsets, so O_APPEND is applied per write.
-const OPEN_FLAGS: OFlags = OFlags::ACCMODE.union(OFlags::TRUNC).union(OFlags::SYNC);
-const MAX_SENT_BACK: usize = 1024;
 
 pub struct Tree {
     pub nodes: Nodes,
@@ -283,133 +280,6 @@ impl Tree {
         self.nodes.moved(&moved, from, Some(to))
     }
 
-    pub fn open(&mut self, id: NodeId, thread: i32, flags: u32) -> Result<(HandleId, OpenOptions)> {
-        let flags = OFlags::from_bits_retain(flags) & OPEN_FLAGS;
-        let retry = self.sent_back.iter().position(|open| *open == (id, thread));
-        let retry = retry.and_then(|index| self.sent_back.remove(index)).is_some();
-        // On the retry the path has been looked up again, so a nameless file is really meant:
-        // it is being opened through /proc/self/fd.
-        let found = if retry { self.nodes.pin_or_open(id) } else { self.nodes.pin(id) };
-        let reported = self.nodes.get(id)?.reported;
-        let outdated =
-            found.as_ref().map_or(true, |(_, status)| reported != Some(status.version()));
-        if outdated && !retry {
-            // The guest would read the new bytes up to the old size. Make it look again.
-            self.sent_back.truncate(MAX_SENT_BACK);
-            self.sent_back.push_front((id, thread));
-            return Err(Errno::STALE);
-        }
-        let (mut pinned, mut status) = found?;
-        if is_writing(flags) {
-            self.prepare_change(id)?;
-            (pinned, status) = self.nodes.pin_or_open(id)?;
-        }
-        let file = self.reopen(id, &pinned, &status, flags)?;
-        let version = Some(Status::of(&file)?.version());
-        let node = self.nodes.get_mut(id)?;
-        let mut options = OpenOptions::NOFLUSH;
-        options.set(OpenOptions::KEEP_CACHE, node.cached == version);
-        node.cached = version;
-        Ok((self.add_handle(id, file)?, options))
-    }
-
-    pub fn create(
-        &mut self,
-        parent: NodeId,
-        name: Name<'_>,
-        mode: u32,
-        flags: u32,
-    ) -> Result<(Entry, HandleId)> {
-        let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
-        let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = share.safe_mode(mode, FileType::RegularFile);
-        let file = match self.place(parent, name, false, |directory, name| {
-            rustix::fs::openat(directory, name, exclusive, mode)
-        }) {
-            // The host made it meanwhile. The guest's kernel will look again, and open that.
-            Err(Errno::EXIST) if !asked.contains(OFlags::EXCL) => return Err(Errno::STALE),
-            created => created?,
-        };
-        let entry = self.adopt(parent, name, Status::of(&file)?)?;
-        self.nodes.get_mut(entry.inode)?.is_raised = true;
-        let handle = self.add_handle(entry.inode, file)?;
-        Ok((entry, handle))
-    }
-
-    pub fn open_directory(&mut self, id: NodeId) -> Result<(HandleId, OpenOptions)> {
-        let (pinned, status) = self.nodes.pin(id)?;
-        let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
-        let mut options = OpenOptions::empty();
-        let share = self.nodes.share_of(id)?;
-        if self.watch.sees_all_in(id) && share.is_watchable() || share.is_fixed {
-            let is_unchanged =
-                self.nodes.get_mut(id)?.cached.replace(status.version()) == Some(status.version());
-            options = OpenOptions::CACHE_DIR;
-            options.set(OpenOptions::KEEP_CACHE, is_unchanged);
-        }
-        Ok((self.add_handle(id, directory)?, options))
-    }
-
-    pub fn file(&self, id: NodeId, handle: HandleId) -> Result<&File> {
-        let open = self.handles.get(&handle).filter(|(owner, _)| *owner == id);
-        open.map(|(_, file)| &**file).ok_or(Errno::BADF)
-    }
-
-    /// Runs a write of the guest's own, which leaves what it knows of the file up to date.
-    pub fn write<T, E: From<Errno>>(
-        &mut self,
-        id: NodeId,
-        handle: HandleId,
-        write: impl FnOnce(&File) -> std::result::Result<T, E>,
-    ) -> std::result::Result<T, E> {
-        self.nodes.share_of(id)?.check_writable()?;
-        let file = self.file(id, handle)?;
-        let before = Some(Status::of(file)?.version());
-        let written = write(file)?;
-        let after = Some(Status::of(file)?.version());
-        let node = self.nodes.get_mut(id)?;
-        for known in [&mut node.reported, &mut node.cached] {
-            if *known == before {
-                *known = after;
-            }
-        }
-        Ok(written)
-    }
-
-    pub fn release(&mut self, handle: HandleId) {
-        self.handles.remove(&handle);
-        self.snapshots.remove(&handle);
-    }
-
-    fn add_handle(&mut self, id: NodeId, file: OwnedFd) -> Result<HandleId> {
-        let file = Arc::new(File::from(file));
-        self.nodes.get_mut(id)?.note_open(&file);
-        self.next_handle += 1;
-        self.handles.insert(self.next_handle, (id, file));
-        Ok(self.next_handle)
-    }
-
-    fn reopen(
-        &self,
-        id: NodeId,
-        pinned: &OwnedFd,
-        status: &Status,
-        flags: OFlags,
-    ) -> Result<OwnedFd> {
-        // The guest's kernel serves its own FIFOs and devices. These would be the host's.
-        if !status.kind().is_file() {
-            return Err(Errno::PERM);
-        }
-        let share = self.nodes.share_of(id)?;
-        if is_writing(flags) {
-            share.check_writable()?;
-        }
-        let may_lend =
-            self.nodes.check_changeable(id).is_ok() && (share.layer.is_none() || is_writing(flags));
-        let lendable: &[&OwnedFd] = if may_lend { &[pinned] } else { &[] };
-        self.descriptors.as_root(lendable, || self.descriptors.reopen(pinned, flags))
-    }
-
     /// Pins `parent`, if the guest may change its entry `name`.
     fn directory_for(&self, parent: NodeId, name: Name<'_>, is_mkdir: bool) -> Result<OwnedFd> {
         self.nodes.share_of(parent)?.check_writable()?;
@@ -481,10 +351,6 @@ impl Tree {
         let attr_timeout = if is_mounted_file && !share.is_fixed { Duration::ZERO } else { lease };
         Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: lease })
     }
-}
-
-fn is_writing(flags: OFlags) -> bool {
-    flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
 }
 
 fn timestamps(wanted: &SetattrIn, valid: SetattrValid) -> Timestamps {
