@@ -25,7 +25,6 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError};
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::process::Resource;
@@ -103,8 +102,7 @@ pub fn serve(
     let (mut control, setup) = Control::new(control, &registry)?;
     let switch = setup.seat.as_ref().map(|seat| Switch::join(seat, &registry)).transpose()?;
     let ledger = Ledger::open(&setup)?;
-    // A second wall, where the kernel has one. `brig doctor` says whether it does.
-    let _ = confine(&setup);
+    brig_confine::Walls::gateway(&setup.traffic)?.raise()?;
     let mut link = Link::new(link, setup.guest(), &registry)?;
     let mut gateway = Gateway {
         gate: Gate::new(ledger),
@@ -233,20 +231,6 @@ impl Gateway {
             Packet::Ignored => {}
         }
     }
-}
-
-/// Leaves readable only what the system's resolver needs, and writable only the traffic's record.
-fn confine(setup: &Setup) -> Result<(), RulesetError> {
-    let system = ["/etc", "/usr", "/lib", "/lib64", "/run", "/nix/store", "/mnt/wsl"];
-    let replacing =
-        AccessFs::MakeReg | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::RemoveFile;
-    Ruleset::default()
-        .handle_access(AccessFs::from_all(ABI::V3))?
-        .create()?
-        .add_rules(landlock::path_beneath_rules(system, AccessFs::ReadFile | AccessFs::ReadDir))?
-        .add_rules(landlock::path_beneath_rules([&setup.traffic], replacing))?
-        .restrict_self()
-        .map(drop)
 }
 
 /// Treats "not now" as nothing.

@@ -26,7 +26,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use brig_egress::Host;
 use brig_protocol::{MAX_HOST_FRAME, Sensitive, read_frame, write_frame};
-use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetError};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -95,8 +94,7 @@ pub fn serve(control: UnixStream, gateway: OwnedFd) -> io::Result<()> {
     let setup: Setup = read_frame(&control, MAX_HOST_FRAME)?;
     let proxy = Arc::new(connection::Proxy::new(setup)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // A second wall, where the kernel has one. `brig doctor` says whether it does.
-    let _ = confine();
+    brig_confine::Walls::proxy()?.raise()?;
     let (tasks, accepting) = (runtime.handle().clone(), Arc::clone(&proxy));
     std::thread::spawn(move || {
         while let Ok((names, ends)) = receive(&gateway) {
@@ -113,15 +111,6 @@ pub fn serve(control: UnixStream, gateway: OwnedFd) -> io::Result<()> {
         }
     });
     runtime.block_on(granting)?
-}
-
-fn confine() -> Result<(), RulesetError> {
-    Ruleset::default()
-        .handle_access(AccessFs::from_all(ABI::V4))?
-        .handle_access(AccessNet::from_all(ABI::V4))?
-        .create()?
-        .restrict_self()
-        .map(drop)
 }
 
 /// The names that the guest looked up to dial it, then the guest's end and the server's.

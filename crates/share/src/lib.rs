@@ -24,14 +24,11 @@ mod tree;
 mod watch;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use landlock::{
-    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, RulesetError,
-};
 use rustix::process::Resource;
 use serde::{Deserialize, Serialize};
 use vhost_user_backend::VhostUserDaemon;
@@ -79,8 +76,7 @@ pub fn serve(
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
     let server = fuse::Server::new(shares)?;
-    // A second wall, where the kernel has one. `brig doctor` says whether it does.
-    let _ = confine(&server.tree().nodes.shares);
+    confine(&server.tree().nodes.shares)?;
     let heralded = server.clone();
     std::thread::spawn(move || herald::run(&heralded, &supervisor));
 
@@ -98,26 +94,11 @@ pub fn serve(
     }
 }
 
-fn confine(shares: &[Share]) -> Result<(), RulesetError> {
-    let abi = ABI::V4;
-    let mut rules = Ruleset::default()
-        // The first version of Landlock forbids every rename between directories.
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::Refer)?
-        .set_compatibility(CompatLevel::BestEffort)
-        .handle_access(AccessFs::from_all(abi))?
-        .handle_access(AccessNet::from_all(abi))?
-        .create()?;
-    for share in shares {
-        let access = if share.writable && share.layer.is_none() {
-            AccessFs::from_all(abi)
-        } else {
-            AccessFs::from_read(abi)
-        };
-        rules = rules.add_rule(PathBeneath::new(&share.base, access))?;
-        if let Some((_, layer)) = &share.layer {
-            rules = rules.add_rule(PathBeneath::new(&layer.top, AccessFs::from_all(abi)))?;
-        }
-    }
-    rules.restrict_self().map(drop)
+fn confine(shares: &[Share]) -> io::Result<()> {
+    let readable: Vec<_> = shares.iter().map(|share| share.base.as_fd()).collect();
+    let writable = shares.iter().filter_map(|share| match &share.layer {
+        Some((_, layer)) => Some(layer.top.as_fd()),
+        None => share.writable.then(|| share.base.as_fd()),
+    });
+    brig_confine::Walls::file_server(&readable, &writable.collect::<Vec<_>>())?.raise()
 }

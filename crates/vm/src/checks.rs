@@ -59,22 +59,15 @@ fn boot(context: &Context) -> Check {
 }
 
 fn confinement() -> Check {
-    match landlock_version() {
-        2.. => Check::sound(
+    match brig_confine::has_landlock() {
+        true => Check::sound(
             "confine",
-            "seccomp on QEMU; Landlock on the file server, gateway and proxy",
+            "seccomp and Landlock on QEMU, the file server, gateway and proxy",
         ),
-        _ => Check::failed(
+        false => Check::failed(
             "confine",
-            "seccomp on QEMU; no Landlock, so the file server rests on its own checks",
+            "seccomp on QEMU, the file server, gateway and proxy; no Landlock to limit their files",
             "use Linux 5.19 or newer, with landlock in its lsm= list",
         ),
     }
-}
-
-#[allow(unsafe_code)]
-fn landlock_version() -> libc::c_long {
-    const ASK_VERSION: libc::c_uint = 1;
-    // SAFETY: with this flag the call reads no memory and makes no ruleset.
-    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) }
 }

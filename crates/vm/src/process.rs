@@ -88,6 +88,12 @@ pub fn bind_to_parent(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Co
     }
 }
 
+#[allow(unsafe_code)]
+pub fn confine(command: &mut Command, mut walls: brig_confine::Walls) -> &mut Command {
+    // SAFETY: the rules are built already, so the closure only hands them to the kernel.
+    unsafe { command.pre_exec(move || walls.raise()) }
+}
+
 /// The child outlives the terminal, and keeps open no pipe that the user's shell is waiting on.
 #[allow(unsafe_code)]
 pub fn detach(command: &mut Command) -> &mut Command {

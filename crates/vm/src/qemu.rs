@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use brig_confine::Walls;
 use brig_gateway::{GUEST_MAC, MTU};
 use brig_plan::{Context, Failure, Result};
 use brig_protocol::SHARES_TAG;
@@ -177,5 +178,6 @@ pub fn spawn(
     }
     let output = || log.try_clone().map(std::os::fd::OwnedFd::from);
     command.stdin(std::process::Stdio::null()).stdout(output()?).stderr(output()?);
-    process::bind_to_parent(&mut command, inherited).spawn()
+    let walls = Walls::qemu(&machine.qemu, &[kernel.as_fd(), initramfs.as_fd()])?;
+    process::confine(process::bind_to_parent(&mut command, inherited), walls).spawn()
 }
