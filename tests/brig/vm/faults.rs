@@ -1,3 +1,4 @@
+use rustix::mount::MountFlags;
 use rustix::process::Signal;
 
 use crate::support::{World, asset, eventually, signal};
@@ -41,8 +42,9 @@ fn an_interrupted_boot_leaves_nothing_running() {
 
 #[test]
 fn after_any_process_is_killed_ls_is_right_and_the_next_command_recovers() {
-    let world = World::booted();
-    for part in ["__supervisor", "__share", "__gateway"] {
+    let mut world = World::new().with_kernel();
+    world.set("BRIG_PROXY_SECRETS", "1");
+    for part in ["__supervisor", "__share", "__gateway", "__proxy", "qemu-system"] {
         world.guest(&format!("echo {part} > /opt/synced; sync")).ok();
         signal(world.processes(part)[0], Signal::KILL);
         wait_until_nothing_runs(&world);
@@ -87,4 +89,31 @@ fn a_guest_that_has_hung_holds_neither_a_new_command_nor_an_attached_one() {
     assert_eq!(ended.code(), Some(143));
     signal(qemu, Signal::CONT);
     assert_eq!(world.guest("echo back").ok(), "back\n");
+}
+
+#[test]
+fn a_full_disk_a_closed_state_a_lost_project_and_an_upgrade_cost_no_sandbox() {
+    let world = World::new().with_kernel();
+    let state = world.mkdir(".brig");
+    rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=16k").unwrap();
+    world.brig("run host demo -d").fails(1, "No space left");
+    assert_eq!(world.processes("").len(), 0);
+    rustix::mount::unmount(&state, rustix::mount::UnmountFlags::DETACH).unwrap();
+
+    world.brig("run host demo -c 'echo kept > /opt/file'").ok();
+    let supervisor = world.processes("__supervisor");
+    world.shell("brig=$(command -v brig); cp $brig $brig.new; mv $brig.new $brig").ok();
+    assert_eq!(world.guest("cat /opt/file").ok(), "kept\n");
+    assert_eq!(world.processes("__supervisor"), supervisor);
+
+    world.shell("rmdir demo").ok();
+    world.brig("sh host true").fails(0, "is gone, so none is mounted");
+    world.shell("mkdir demo; echo again > demo/file").ok();
+    assert_eq!(world.brig("run host demo -c 'cat file'").ok(), "again\n");
+
+    world.shell("brig stop host; find .brig ! -type s -exec chmod a-w {} +").ok();
+    world.brig("sh host true").fails(1, "Permission denied");
+    assert!(world.brig("ls").ok().contains("stopped"));
+    world.shell("chmod -R u+w .brig").ok();
+    assert_eq!(world.guest("cat /opt/file").ok(), "kept\n");
 }

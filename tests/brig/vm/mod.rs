@@ -1,10 +1,12 @@
 //! Each of these boots a real VM.
 
 mod agents;
+mod confinement;
 mod credentials;
 pub mod daemon;
 mod faults;
 mod files;
+mod formats;
 mod host_changes;
 mod images;
 mod kvm;
