@@ -1,4 +1,4 @@
-.PHONY: bench build demo test
+.PHONY: bench build demo dist soak test
 
 bench:
 	scripts/bench
@@ -8,6 +8,12 @@ build:
 
 demo:
 	scripts/demo
+
+dist:
+	scripts/dist
+
+soak:
+	scripts/soak
 
 test:
 	scripts/test

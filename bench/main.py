@@ -1,10 +1,11 @@
-"""Usage: main.py ASSETS [PART...]. `make bench` runs it."""
+"""Usage: main.py ASSETS [PART...]. `make bench` and `make soak` run it."""
 import os
 import sys
 import tempfile
 from pathlib import Path
 
 import running
+import soak
 import starting
 from measure import shell
 from pull import pull
@@ -16,7 +17,7 @@ PARTS = [
 
 if __name__ == "__main__":
     assets, path = Path(sys.argv[1]), os.environ["PATH"]
-    named = {part.__name__: part for part in [*PARTS, starting.thousand]}
+    named = {part.__name__: part for part in [*PARTS, starting.thousand, soak.kills, soak.commands_in_one]}
     for part in [named[name] for name in sys.argv[2:]] or PARTS:
         with tempfile.TemporaryDirectory(prefix="brig-bench-") as scratch:
             os.chdir(scratch)

@@ -60,8 +60,8 @@ def kvm(assets: Path) -> None:
     shell(f"""cp $(command -v brig) /bin/busybox project; cp -r {bundled} project/msb; cp -r {assets}/brig/kernel project
         BRIG_ACCEL=tcg brig run host project -d --mem 4096 --cpus 1""")
     # On the guest's own disk, since msb needs extended attributes.
-    setup = """modprobe kvm-amd; cp -r . /opt/work; cd /opt/work; mkdir -p project rootfs/bin; echo text > project/file
-        cp busybox rootfs/bin/cat; ./brig run host project -d --mem 512 --cpus 1"""
+    setup = """modprobe kvm-amd; cp -r . /opt/work; cd /opt/work; mkdir -p project rootfs/{bin,etc}; echo text > project/file
+        cp /etc/{passwd,group} rootfs/etc; cp busybox rootfs/bin/cat; ./brig run host project -d --mem 512 --cpus 1"""
     settings = "export HOME=/opt/work/home BRIG_KERNEL_DIR=/opt/work/kernel BRIG_READY_TIMEOUT=300 BRIG_MEM=512 BRIG_CPUS=1; cd /opt/work 2>&- || true"
 
     def inside(script: str) -> list[str]:

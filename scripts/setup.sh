@@ -103,3 +103,12 @@ make_debian_image() {
     umoci raw add-layer --image "$image.draft:base" "$image.tar"
     mv "$image.draft" "$image"
 }
+
+# Runs parts of bench/main.py on a release build, in a network namespace with no route out.
+measure_release() {
+    local built=${CARGO_TARGET_DIR:-target}/release
+    cargo build --release --locked
+    fetch_kernel "$built/brig"
+    PATH=$(realpath "$built"):$PATH unshare --map-current-user --keep-caps --net \
+        sh -c 'ip link set lo up && exec "$@"' sh python3 -B bench/main.py "$BRIG_TEST_ASSETS" "$@"
+}
