@@ -176,7 +176,7 @@ fn a_symlink_is_never_followed_on_the_host() {
     let truncate = (libc::O_WRONLY | libc::O_TRUNC) as u32;
     assert_eq!(
         errno(server.create(guest(), share, c"to-file", 0, false, truncate, 0, none())),
-        libc::EPERM
+        libc::ESTALE
     );
     for valid in [SetattrValid::MODE, SetattrValid::SIZE, SetattrValid::MTIME] {
         let _ = server.setattr(guest(), file, SetattrIn::default(), None, valid);

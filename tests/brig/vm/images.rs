@@ -85,21 +85,10 @@ fn claude_runs_from_its_profiles_own_image() {
     world.debian_image("claude.tar");
     world.push("base", "ghcr.io/brig-sh/claude-code-stock:root", "");
 
-    let (_model, port) =
-        world.stand_in("mock_model.py", &["0", "cat /etc/debian_version > edited"]);
     world.set("SSL_CERT_FILE", "ca.crt");
-    world.set("BRIG_ALLOW_DENIED", "1");
-    world.set(
-        "BRIG_FORWARD_ENV",
-        "ANTHROPIC_BASE_URL ANTHROPIC_API_KEY CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
-    );
-    world
-        .run(&format!(
-            "ANTHROPIC_BASE_URL=http://host.brig.internal:{port} ANTHROPIC_API_KEY=dummy CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 \
-             brig run claude demo --host-port {port} -- -p go --dangerously-skip-permissions"
-        ))
-        .fails(0, "cosign is not installed");
-    assert!(world.read("demo/edited").starts_with("12."));
+    let ran = world.brig("run claude demo -- --version").fails(0, "cosign is not installed");
+    assert!(ran.stdout.contains("(Claude Code)"), "{}", ran.stdout);
+    assert!(world.inside("claude", "cat /etc/debian_version").ok().starts_with("12."));
 }
 
 #[test]

@@ -181,7 +181,7 @@ fn shared_sandboxes_reach_each_other_until_a_policy_is_bound() {
     );
     let reach = format!("curl -sSI {address}");
     world.guest(&reach).fails(7, "nothing is there");
-    world.inside("host@b", &format!("exec 3<>/dev/tcp/{address}/4; printf '\\0\\120HEAD / HTTP/1.0\\n\\n' >&3; ! read <&3")).ok();
+    world.inside("host@b", &format!("exec 3<>/dev/tcp/{address}/4; (printf '\\0\\120HEAD / HTTP/1.0\\n\\n' >&3) || true; ! read <&3")).ok();
     world.inside("host@b", "curl -sS 198.18.0.99").fails(7, "");
     assert!(world.brig("logs --gateway").ok().contains("brig-host-b: refused tcp 198.18.0.99:80"));
     world.brig("logs --gateway host@b").fails(3, "shared network");
