@@ -40,11 +40,14 @@ fn thousands_of_connections_leave_nothing_behind_and_meet_a_cap() {
 
     run("all = [dial(7) for _ in range(1000)]\nfor s in all: s.send(b'x')\nassert {s.recv(1) for s in all} == {b'x'}").ok();
     let before = settle();
-    run("for _ in range(10000):\n    s = dial(7); s.send(b'x'); assert s.recv(1) == b'x'; s.close()").ok();
+    // `make soak` asks for 10,000, which takes minutes under emulation.
+    let in_a_row: u64 =
+        std::env::var("BRIG_TEST_CONNECTIONS").map_or(1000, |count| count.parse().unwrap());
+    run(&format!("for _ in range({in_a_row}):\n    s = dial(7); s.send(b'x'); assert s.recv(1) == b'x'; s.close()")).ok();
     assert!(settle() < before + 1000, "{before} kB, then {}", kilobytes());
     assert_eq!(
         world.brig("network log host --json").json()["data"]["destinations"][0]["count"],
-        11_000
+        1000 + in_a_row
     );
 
     run("all = [dial(8 + n % 2) for n in range(4097)]")
