@@ -73,7 +73,7 @@ def kvm(assets: Path) -> None:
     def stop() -> None:
         subprocess.run(inside("./brig stop host"), check=True)
 
-    ours, theirs = medians([inside("./brig -q exec host -- cat file"), inside(msb)], 5, stop)
+    ours, theirs = medians([inside("./brig -q exec host -- cat file"), inside(msb)], 3, stop)
     report("start, nested KVM", ours, "msb run", theirs)
 
 
