@@ -33,11 +33,11 @@ def medians(jobs: Sequence[Job], runs: int, before: Callable[[], None] = lambda:
 
 
 def sandbox_processes() -> list[Path]:
-    """Those in the benchmark's own network namespace."""
+    """Those in the benchmark's own UTS namespace."""
     def is_ours(process: Path) -> bool:
         try:
             is_part = (process / "cmdline").read_bytes().startswith(b"brig\0__") or "qemu" in (process / "comm").read_text()
-            return is_part and (process / "ns/net").readlink() == Path("/proc/self/ns/net").readlink()
+            return is_part and (process / "ns/uts").readlink() == Path("/proc/self/ns/uts").readlink()
         except OSError:
             return False
 

@@ -109,6 +109,6 @@ measure_release() {
     local built=${CARGO_TARGET_DIR:-target}/release
     cargo build --release --locked
     fetch_kernel "$built/brig"
-    PATH=$(realpath "$built"):$PATH unshare --map-current-user --keep-caps --net \
+    PATH=$(realpath "$built"):$PATH unshare --map-current-user --keep-caps --net --uts \
         sh -c 'ip link set lo up && exec "$@"' sh python3 -B bench/main.py "$BRIG_TEST_ASSETS" "$@"
 }

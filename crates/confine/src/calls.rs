@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use libc::*;
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,
@@ -19,7 +20,7 @@ const BASIC: &[c_long] = &[
     SYS_nanosleep, SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
     SYS_getrandom, SYS_sysinfo, SYS_uname, SYS_read, SYS_readv, SYS_pread64, SYS_preadv,
     SYS_preadv2, SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_lseek,
-    SYS_close, SYS_dup, SYS_dup3, SYS_fcntl, SYS_fstat, SYS_newfstatat, SYS_statx,
+    SYS_close, SYS_dup, SYS_dup3, SYS_fstat, SYS_newfstatat, SYS_statx,
     SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd2, SYS_pipe2,
     SYS_ppoll, SYS_pselect6, SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, SYS_shutdown,
     SYS_getpeername, SYS_getsockname, SYS_getsockopt, SYS_setsockopt,
@@ -57,7 +58,8 @@ const NETWORK: &[c_long] = &[
     SYS_socketpair, SYS_timerfd_create, SYS_timerfd_settime,
 ];
 
-type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+/// A call, when each of these tests of an argument holds.
+type Case = (c_long, Vec<(u8, SeccompCmpOp, u64)>);
 
 pub fn file_server() -> io::Result<BpfProgram> {
     only(&[FILES, FILES_BY_OLDER_NAMES, SHARES])
@@ -73,47 +75,62 @@ pub fn proxy() -> io::Result<BpfProgram> {
 
 /// Beside the filter of its own `-sandbox`.
 pub fn qemu() -> io::Result<BpfProgram> {
+    #[rustfmt::skip]
     let calls = [
-        SYS_socket,
-        SYS_connect,
-        SYS_ptrace,
-        SYS_process_vm_readv,
-        SYS_process_vm_writev,
-        SYS_pidfd_getfd,
-        SYS_io_uring_setup,
-        SYS_keyctl,
+        SYS_socket, SYS_connect, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
+        SYS_pidfd_getfd, SYS_io_uring_setup, SYS_keyctl, SYS_kill, SYS_tkill,
+        SYS_pidfd_send_signal, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
     ];
-    compile(calls.map(|call| (call, Vec::new())).into(), SeccompAction::Allow, REFUSED)
-        .map_err(io::Error::other)
+    let mut cases = vec![(SYS_tgkill, vec![(0, Ne, std::process::id().into())])];
+    cases.extend(SET_OWNER.map(|command| (SYS_fcntl, vec![(1, Eq, command)])));
+    cases.extend(SET_SOCKET_OWNER.map(|command| (SYS_ioctl, vec![(1, Eq, command)])));
+    compile(&calls, cases, SeccompAction::Allow, REFUSED)
 }
 
 /// As a kernel without the call would answer, so that a library falls back to an older one.
 const REFUSED: SeccompAction = SeccompAction::Errno(ENOSYS as u32);
 
+/// `F_SETOWN` and `F_SETOWN_EX`. A file's owner can be any process, and is sent its signals.
+const SET_OWNER: [u64; 2] = [8, 15];
+/// `FIOSETOWN` and `SIOCSPGRP`.
+const SET_SOCKET_OWNER: [u64; 2] = [0x8901, 0x8902];
+
 fn only(lists: &[&[c_long]]) -> io::Result<BpfProgram> {
-    let build = || {
-        let calls = [BASIC, BY_OLDER_NAMES].iter().chain(lists).copied().flatten();
-        let mut rules: Rules = calls.map(|call| (*call, Vec::new())).collect();
-        for (call, argument, test, value) in [
-            (SYS_clone, 0, SeccompCmpOp::MaskedEq(CLONE_THREAD as u64), CLONE_THREAD as u64),
-            (SYS_tgkill, 0, SeccompCmpOp::Eq, std::process::id().into()),
-            (SYS_prctl, 0, SeccompCmpOp::Eq, PR_SET_NAME as u64),
-            (SYS_ioctl, 1, SeccompCmpOp::Eq, FIONBIO),
-            (SYS_ioctl, 1, SeccompCmpOp::Eq, FIONREAD),
-            (SYS_prlimit64, 0, SeccompCmpOp::Eq, 0),
-        ] {
-            let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?;
-            rules.entry(call).or_default().push(SeccompRule::new(vec![condition])?);
-        }
-        compile(rules, REFUSED, SeccompAction::Allow)
-    };
-    build().map_err(io::Error::other)
+    let cases = vec![
+        (SYS_clone, vec![(0, MaskedEq(CLONE_THREAD as u64), CLONE_THREAD as u64)]),
+        (SYS_tgkill, vec![(0, Eq, std::process::id().into())]),
+        (SYS_prctl, vec![(0, Eq, PR_SET_NAME as u64)]),
+        (SYS_fcntl, SET_OWNER.map(|command| (1, Ne, command)).into()),
+        (SYS_ioctl, vec![(1, Eq, FIONBIO)]),
+        (SYS_ioctl, vec![(1, Eq, FIONREAD)]),
+        (SYS_prlimit64, vec![(0, Eq, 0)]),
+    ];
+    compile(
+        &[BASIC, BY_OLDER_NAMES, &lists.concat()].concat(),
+        cases,
+        REFUSED,
+        SeccompAction::Allow,
+    )
 }
 
 fn compile(
-    rules: Rules,
+    calls: &[c_long],
+    cases: Vec<Case>,
     otherwise: SeccompAction,
     listed: SeccompAction,
-) -> Result<BpfProgram, BackendError> {
-    SeccompFilter::new(rules, otherwise, listed, std::env::consts::ARCH.try_into()?)?.try_into()
+) -> io::Result<BpfProgram> {
+    let build = || -> Result<BpfProgram, BackendError> {
+        let mut rules: BTreeMap<_, _> = calls.iter().map(|call| (*call, Vec::new())).collect();
+        for (call, tests) in cases {
+            let conditions = tests.into_iter().map(|(argument, test, value)| {
+                SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)
+            });
+            rules
+                .entry(call)
+                .or_default()
+                .push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
+        }
+        SeccompFilter::new(rules, otherwise, listed, std::env::consts::ARCH.try_into()?)?.try_into()
+    };
+    build().map_err(io::Error::other)
 }

@@ -1,117 +1,175 @@
 //! What each process of a sandbox may do: the wall behind its own checks.
 //!
-//! seccomp limits its system calls, and Landlock its files. A kernel without Landlock gets seccomp
-//! alone, and `brig doctor` says so.
+//! seccomp always limits its system calls. Landlock and namespaces each limit its files and
+//! sockets where the host has them, and either is enough alone. Where the host has one, a failure
+//! to apply it ends the process.
 #![cfg(target_os = "linux")]
 
 mod calls;
+mod namespaces;
+mod rules;
 #[cfg(test)]
 mod tests;
 
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
-use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
-    path_beneath_rules,
-};
 use seccompiler::BpfProgram;
 
-const FILES: ABI = ABI::V3;
-const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
-const SYSTEM: [&str; 5] = ["/etc", "/usr", "/lib", "/lib64", "/nix/store"];
+use crate::namespaces::Root;
+use crate::rules::Rules;
 
-/// Made ahead, so that it can be raised between a fork and an exec.
+const SYSTEM: [&str; 5] = ["/etc", "/usr", "/lib", "/lib64", "/nix/store"];
+/// Where resolvers keep their settings and sockets.
+const RESOLVERS: [&str; 2] = ["/run", "/mnt/wsl"];
+/// The user's session bus, agents, drives and keys.
+const PRIVATE_IN_RUN: [&str; 3] = ["/run/user", "/run/media", "/run/secrets"];
+
+/// What there is to confine with, beside seccomp.
+#[derive(Clone, Copy, Debug)]
+pub struct Means {
+    pub landlock: bool,
+    pub namespaces: bool,
+}
+
+impl Means {
+    pub fn of_host() -> Means {
+        Means { landlock: rules::are_supported(), namespaces: namespaces::are_supported() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Run,
+    /// To write its files anew.
+    Replace,
+    Change,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Network {
+    Host,
+    None,
+}
+
+/// Made while the process has one thread. Only what is opened after that can be admitted.
+#[must_use]
 pub struct Walls {
-    files: Option<RulesetCreated>,
+    rules: Option<Rules>,
+    root: Option<Root>,
     calls: BpfProgram,
 }
 
 impl Walls {
-    /// Its shares, and no network.
-    pub fn file_server(
-        readable: &[BorrowedFd<'_>],
-        writable: &[BorrowedFd<'_>],
-    ) -> io::Result<Walls> {
-        let files = || {
-            // The first version of Landlock forbids every rename between directories.
-            let required = Ruleset::default()
-                .set_compatibility(CompatLevel::HardRequirement)
-                .handle_access(AccessFs::Refer)?;
-            closed(required.set_compatibility(CompatLevel::BestEffort))?
-                .add_rules(beneath(readable, READ))?
-                .add_rules(beneath(writable, AccessFs::from_all(FILES)))
-        };
-        Ok(Walls { files: files().ok(), calls: calls::file_server()? })
+    /// The shares that are then admitted, and no network.
+    pub fn file_server(means: Means) -> io::Result<Walls> {
+        let mut walls = Walls::new(means, Network::None, calls::file_server()?)?;
+        walls.show("/proc/self".as_ref(), Access::Change)?;
+        Ok(walls)
     }
 
-    /// The network, what the system's resolver reads, and the directory of its own record.
-    pub fn gateway(traffic: &Path) -> io::Result<Walls> {
-        let replace = make_bitflags!(AccessFs::{MakeReg | WriteFile | Truncate | RemoveFile});
-        let files = || {
-            Ruleset::default()
-                .handle_access(AccessFs::from_all(FILES))?
-                .create()?
-                .add_rules(path_beneath_rules(SYSTEM.iter().chain(&["/run", "/mnt/wsl"]), READ))?
-                .add_rules(path_beneath_rules([traffic], replace))
-        };
-        Ok(Walls { files: files().ok(), calls: calls::gateway()? })
+    /// The network, what the system's resolver needs, and the directory of its own record. The
+    /// directory of the shared `switch` can be opened until the walls are raised.
+    pub fn gateway(means: Means, traffic: &Path, switch: Option<&Path>) -> io::Result<Walls> {
+        let mut walls = Walls::new(means, Network::Host, calls::gateway()?)?;
+        walls.allow(SYSTEM.iter().chain(&RESOLVERS), Access::Read)?;
+        walls.allow(linked_elsewhere(), Access::Read)?;
+        if let Some(root) = &mut walls.root {
+            root.link("/var/run", "/run");
+            PRIVATE_IN_RUN
+                .iter()
+                .map(PathBuf::from)
+                .chain(sockets_in("/run"))
+                .for_each(|path| root.cover(path));
+        }
+        walls.allow([traffic], Access::Replace)?;
+        switch
+            .into_iter()
+            .chain(["/proc/self".as_ref()])
+            .try_for_each(|path| walls.show(path, Access::Change))?;
+        walls.root.take().map_or(Ok(()), Root::enter).map(|()| walls)
     }
 
     /// Only the descriptors that it is handed.
-    pub fn proxy() -> io::Result<Walls> {
-        Ok(Walls { files: closed(Ruleset::default()).ok(), calls: calls::proxy()? })
+    pub fn proxy(means: Means) -> io::Result<Walls> {
+        Walls::new(means, Network::None, calls::proxy()?)
     }
 
     /// The system's files, KVM, the descriptors that it is handed, and `reopened` by their names.
-    pub fn qemu(program: &Path, reopened: &[BorrowedFd<'_>]) -> io::Result<Walls> {
+    /// `program` is a real path.
+    pub fn qemu(means: Means, program: &Path, reopened: &[BorrowedFd<'_>]) -> io::Result<Walls> {
+        let mut walls = Walls::new(means, Network::None, calls::qemu()?)?;
         // Where any other build keeps its libraries and firmware cannot be known.
-        let is_packaged =
-            SYSTEM.iter().any(|top| program.canonicalize().is_ok_and(|real| real.starts_with(top)));
-        let readable = SYSTEM
-            .iter()
-            .chain(&["/proc", "/sys", "/dev/urandom"])
-            .chain((!is_packaged).then_some(&"/"));
-        let files = || {
-            closed(Ruleset::default())?
-                .add_rules(path_beneath_rules(readable, READ | AccessFs::Execute))?
-                .add_rules(path_beneath_rules(
-                    ["/dev/kvm", "/dev/null"],
-                    READ | AccessFs::WriteFile,
-                ))?
-                .add_rules(beneath(reopened, AccessFs::ReadFile.into()))
-        };
-        Ok(Walls { files: files().ok(), calls: calls::qemu()? })
+        if !SYSTEM.iter().any(|top| program.starts_with(top)) {
+            walls.root.take().map_or(Ok(()), Root::forgo)?;
+            walls.allow(["/"], Access::Run)?;
+        }
+        walls.allow(SYSTEM.iter().chain(&["/bin"]), Access::Run)?;
+        walls.allow(["/proc", "/sys", "/dev/urandom"], Access::Read)?;
+        walls.allow(["/dev/kvm", "/dev/null"], Access::Change)?;
+        if let Some(rules) = &mut walls.rules {
+            reopened.iter().try_for_each(|file| rules.allow(file, Access::Read))?;
+        }
+        Ok(walls)
     }
 
-    /// Binds this thread, and all that it starts.
-    pub fn raise(&mut self) -> io::Result<()> {
-        let _ = self.files.take().map(RulesetCreated::restrict_self);
-        seccompiler::apply_filter(&self.calls).map_err(|_| io::Error::last_os_error())
+    fn new(means: Means, network: Network, calls: BpfProgram) -> io::Result<Walls> {
+        Ok(Walls {
+            rules: means.landlock.then(|| Rules::new(network)).transpose()?,
+            root: means.namespaces.then(|| Root::begin(network)).transpose()?,
+            calls,
+        })
+    }
+
+    /// Returns the same file or directory, from which `..` leads to nothing of the host's.
+    pub fn admit(&mut self, held: OwnedFd, access: Access) -> io::Result<OwnedFd> {
+        self.rules.iter_mut().try_for_each(|rules| rules.allow(&held, access))?;
+        match &mut self.root {
+            Some(root) => root.hold(&held, access),
+            None => Ok(held),
+        }
+    }
+
+    /// Passes over what this host does not have.
+    fn allow(
+        &mut self,
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        access: Access,
+    ) -> io::Result<()> {
+        for path in paths {
+            let Ok(held) = namespaces::pin(path.as_ref()) else { continue };
+            self.rules.iter_mut().try_for_each(|rules| rules.allow(&held, access))?;
+            self.show(path.as_ref(), access)?;
+        }
+        Ok(())
+    }
+
+    /// The path leads somewhere, and Landlock still refuses to open it.
+    fn show(&mut self, path: &Path, access: Access) -> io::Result<()> {
+        self.root.iter_mut().try_for_each(|root| root.show(path, access))
+    }
+
+    /// Binds this process, and all that it starts.
+    pub fn raise(self) -> io::Result<()> {
+        self.root.map_or(Ok(()), Root::enter)?;
+        self.rules.map_or(Ok(()), Rules::enforce)?;
+        seccompiler::apply_filter(&self.calls).map_err(io::Error::other)
     }
 }
 
-fn closed(rules: Ruleset) -> Result<RulesetCreated, RulesetError> {
-    rules
-        .handle_access(AccessFs::from_all(FILES))?
-        .handle_access(AccessNet::from_all(ABI::V4))?
-        .scope(Scope::from_all(ABI::V6))?
-        .create()
+/// The resolver's files, where they are links that lead out of the usual places.
+fn linked_elsewhere() -> impl Iterator<Item = PathBuf> {
+    let real = ["/etc/hosts", "/etc/resolv.conf"].into_iter().flat_map(std::fs::canonicalize);
+    real.filter(|real| !SYSTEM.iter().chain(&RESOLVERS).any(|top| real.starts_with(top)))
 }
 
-fn beneath<'a>(
-    tops: &[BorrowedFd<'a>],
-    access: BitFlags<AccessFs>,
-) -> impl Iterator<Item = Result<PathBeneath<BorrowedFd<'a>>, RulesetError>> {
-    tops.iter().map(move |top| Ok(PathBeneath::new(*top, access)))
-}
-
-/// In a version that can confine the file server.
-#[allow(unsafe_code)]
-pub fn has_landlock() -> bool {
-    const ASK_VERSION: libc::c_uint = 1;
-    // SAFETY: with this flag the call reads no memory and makes no ruleset.
-    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) >= 2 }
+/// Docker's is one. No resolver keeps its own at the top.
+fn sockets_in(directory: &str) -> impl Iterator<Item = PathBuf> {
+    use std::os::unix::fs::FileTypeExt;
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()))
+        .map(|entry| entry.path())
 }

@@ -1,69 +1,201 @@
+#![allow(unsafe_code)]
+
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::process::{Gid, Pid, Uid, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
 use super::*;
 
-/// What a thread behind the walls can still do. They are given the directories `own` and `shown`.
-#[allow(unsafe_code)]
-fn possible(walls: impl FnOnce(&Path, &Path) -> io::Result<Walls>) -> String {
-    assert!(has_landlock(), "this test needs a kernel with Landlock, 5.19 or newer");
-    // SAFETY: it takes no memory, and leaves every descriptor valid.
-    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0, "run this through `make test`");
+/// Raises the walls, and returns the ways to the directories `own` and `shown`.
+type Raise = fn(Means, &Path, &Path) -> io::Result<[OwnedFd; 2]>;
+
+/// A network and a `/run` of the test's own.
+fn isolate() {
+    // SAFETY: no descriptor table is unshared.
+    let made =
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWNS) };
+    made.expect("run this through `make test`");
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .unwrap();
+    rustix::mount::mount("tmpfs", "/run", "tmpfs", MountFlags::empty(), c"").unwrap();
     assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
-    let scratch = tempfile::tempdir().unwrap();
-    let at = |path: &str| scratch.path().join(path);
-    for name in ["own", "shown", "private"] {
-        fs::create_dir(at(name)).unwrap();
-        fs::write(at(name).join("file"), "").unwrap();
+}
+
+fn become_ordinary() {
+    if rustix::process::getuid().is_root() {
+        rustix::thread::set_thread_gid(Gid::from_raw(1234)).unwrap();
+        rustix::thread::set_thread_uid(Uid::from_raw(1234)).unwrap();
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable)
+            .unwrap();
     }
-    let (tcp, _unix) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), UnixListener::bind(at("socket")).unwrap());
-    let mut child = Command::new("sleep").arg("60").spawn().unwrap();
-    let mut walls = walls(&at("own"), &at("shown")).unwrap();
-    let attempt = || {
-        walls.raise().unwrap();
-        [
-            ("write-own", fs::write(at("own/file"), "").is_ok()),
-            ("read-shown", fs::read(at("shown/file")).is_ok()),
-            ("write-shown", fs::write(at("shown/file"), "").is_ok()),
-            ("read-private", fs::read(at("private/file")).is_ok()),
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )
+    .unwrap();
+}
+
+/// What `work` says, in a process that has one thread.
+fn in_child(work: impl FnOnce() -> String) -> String {
+    let (reader, mut writer) = io::pipe().unwrap();
+    // SAFETY: the child only works on files and sockets, and leaves by `_exit`.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        let said = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        let _ = writer.write_all(
+            said.unwrap_or_else(|cause| format!("{:?}", cause.downcast_ref::<String>())).as_bytes(),
+        );
+        // SAFETY: see above.
+        unsafe { libc::_exit(0) };
+    }
+    drop(writer);
+    rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap();
+    io::read_to_string(reader).unwrap()
+}
+
+/// What an ordinary user's process can still do behind the walls.
+fn possible(means: Means, raise: Raise) -> String {
+    isolate();
+    let scratch = tempfile::tempdir_in("/tmp").unwrap();
+    fs::set_permissions(&scratch, fs::Permissions::from_mode(0o777)).unwrap();
+    let tried = || {
+        become_ordinary();
+        let host = Means::of_host();
+        assert!(
+            host.landlock && host.namespaces,
+            "this test needs Landlock and user namespaces: {host:?}"
+        );
+        let at = |path: &str| scratch.path().join(path);
+        for name in ["own", "shown", "private"] {
+            fs::create_dir_all(at(name)).unwrap();
+            fs::write(at(name).join("file"), "").unwrap();
+        }
+        fs::write(at("kernel"), "")
+            .and(fs::create_dir("/run/user"))
+            .and(fs::create_dir("/run/nscd"))
+            .unwrap();
+        let sockets = ["/run/user/bus", "/run/docker.sock", "/run/nscd/socket"];
+        let _listening = sockets.map(|path| UnixListener::bind(path).unwrap());
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut other = Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let (pipe, pid) = (other.stdin.take().unwrap(), other.id());
+
+        let [own, shown] = raise(means, &at("own"), &at("shown")).unwrap();
+        let opens = |top: &OwnedFd, path: &str, flags: OFlags| {
+            rustix::fs::openat(top, path, flags, Mode::empty()).is_ok()
+        };
+        // SAFETY: these calls take only numbers.
+        let signals = unsafe {
+            libc::syscall(libc::SYS_tgkill, pid, pid, 0) == 0
+                || libc::fcntl(pipe.as_raw_fd(), libc::F_SETOWN, pid) == 0
+        };
+        let tried = [
+            ("write-own", opens(&own, "file", OFlags::WRONLY)),
+            ("read-shown", opens(&shown, "file", OFlags::RDONLY)),
+            ("write-shown", opens(&shown, "file", OFlags::WRONLY)),
+            (
+                "read-private",
+                fs::read(at("private/file")).is_ok()
+                    || opens(&own, "../private/file", OFlags::RDONLY),
+            ),
             ("tcp", TcpStream::connect(tcp.local_addr().unwrap()).is_ok()),
-            ("unix", UnixStream::connect(at("socket")).is_ok()),
+            ("bus", UnixStream::connect(sockets[0]).is_ok()),
+            ("docker", UnixStream::connect(sockets[1]).is_ok()),
+            ("resolver", UnixStream::connect(sockets[2]).is_ok()),
             ("run", Command::new("/usr/bin/true").status().is_ok()),
-            ("kill", child.kill().is_ok()),
-        ]
+            ("signal", signals || other.kill().is_ok()),
+        ];
+        drop(pipe);
+        let _ = other.wait();
+        tried
+            .iter()
+            .filter(|(_, worked)| *worked)
+            .map(|(name, _)| *name)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    let tried = std::thread::scope(|scope| scope.spawn(attempt).join().unwrap());
-    child.kill().and_then(|()| child.wait()).unwrap();
-    tried.iter().filter(|(_, worked)| *worked).map(|(name, _)| *name).collect::<Vec<_>>().join(" ")
+    in_child(tried)
+}
+
+const LANDLOCK: Means = Means { landlock: true, namespaces: false };
+const NAMESPACES: Means = Means { landlock: false, namespaces: true };
+const BOTH: Means = Means { landlock: true, namespaces: true };
+
+/// As a process that knows the paths would try.
+fn by_path(own: &Path, shown: &Path) -> io::Result<[OwnedFd; 2]> {
+    let pin =
+        |path: &Path| namespaces::pin(path).or_else(|_| io::stdin().as_fd().try_clone_to_owned());
+    Ok([pin(own)?, pin(shown)?])
+}
+
+#[test]
+fn with_no_walls_every_attempt_succeeds() {
+    assert_eq!(
+        possible(BOTH, |_, own, shown| by_path(own, shown)),
+        "write-own read-shown write-shown read-private tcp bus docker resolver run signal"
+    );
 }
 
 #[test]
 fn the_file_server_reaches_only_its_shares() {
-    let walls = |own: &Path, shown: &Path| {
-        Walls::file_server(&[File::open(shown)?.as_fd()], &[File::open(own)?.as_fd()])
+    let raise: Raise = |means, own, shown| {
+        let mut walls = Walls::file_server(means)?;
+        let held = [
+            walls.admit(namespaces::pin(own)?, Access::Change)?,
+            walls.admit(namespaces::pin(shown)?, Access::Read)?,
+        ];
+        walls.raise().map(|()| held)
     };
-    assert_eq!(possible(walls), "write-own read-shown");
+    for means in [LANDLOCK, NAMESPACES, BOTH] {
+        assert_eq!(possible(means, raise), "write-own read-shown", "{means:?}");
+    }
 }
 
 #[test]
-fn the_gateway_reaches_only_sockets_and_its_record() {
-    assert_eq!(possible(|own, _| Walls::gateway(own)), "write-own tcp unix");
+fn the_gateway_reaches_only_the_network_the_resolver_and_its_record() {
+    let raise: Raise = |means, own, shown| {
+        Walls::gateway(means, own, None)?.raise().and_then(|()| by_path(own, shown))
+    };
+    for means in [NAMESPACES, BOTH] {
+        assert_eq!(possible(means, raise), "write-own tcp resolver", "{means:?}");
+    }
+    // Landlock cannot close a unix socket.
+    assert_eq!(possible(LANDLOCK, raise), "write-own tcp bus docker resolver");
 }
 
 #[test]
 fn the_proxy_reaches_nothing() {
-    assert_eq!(possible(|_, _| Walls::proxy()), "");
+    for means in [LANDLOCK, NAMESPACES, BOTH] {
+        assert_eq!(
+            possible(means, |means, own, shown| Walls::proxy(means)?
+                .raise()
+                .and_then(|()| by_path(own, shown))),
+            "",
+            "{means:?}"
+        );
+    }
 }
 
 #[test]
 fn qemu_reaches_no_socket_and_no_file_of_the_users() {
-    let walls = |_: &Path, shown: &Path| {
-        Walls::qemu("/usr/bin/true".as_ref(), &[File::open(shown.join("file"))?.as_fd()])
+    let raise: Raise = |means, own, shown| {
+        let kernel = File::open(shown.join("../kernel"))?;
+        Walls::qemu(means, "/usr/bin/true".as_ref(), &[kernel.as_fd()])?.raise()?;
+        File::open(format!("/proc/self/fd/{}", kernel.as_raw_fd()))
+            .and_then(|_| by_path(own, shown))
     };
-    // Its own filter stops it from starting a program, and only Linux 6.12 from sending a signal.
-    assert_eq!(possible(walls).trim_end_matches(" kill"), "read-shown run");
+    for means in [LANDLOCK, NAMESPACES, BOTH] {
+        // Its own filter stops it from starting a program.
+        assert_eq!(possible(means, raise), "run", "{means:?}");
+    }
 }

@@ -26,7 +26,6 @@ pub struct Keeper {
 }
 
 pub fn main() -> Result<()> {
-    let _ = rustix::process::setsid();
     let setup: Setup = serde_json::from_reader(io::stdin()).or_cannot("read the setup")?;
     let mut lock = files::lock(&setup.lock, || {})?;
     lock.set_len(0)

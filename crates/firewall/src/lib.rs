@@ -14,12 +14,13 @@ mod table;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Ipv4Addr;
-use std::os::unix::process::CommandExt;
+
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{ExitCode, Stdio};
 
 use brig_egress::Filter;
 use brig_plan::{Attempt, Context, Failure, Result, files};
+use brig_unix::process;
 use ipnet::Ipv4Net;
 use rustix::process::{Pid, PidfdFlags, Signal};
 use serde::{Deserialize, Serialize};
@@ -86,10 +87,9 @@ impl<'a> Firewall<'a> {
         drop(files::lock(&lock, || {})?);
         let setup = Setup { table: self.table(), bridge, filter: filter.clone(), namespace, lock };
         let launch = || -> io::Result<bool> {
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("brig").arg(KEEPER).env_clear().current_dir("/");
+            let mut command = process::helper(KEEPER);
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(self.log())?);
-            let mut keeper = command.spawn()?;
+            let mut keeper = process::detach(&mut command).spawn()?;
             let text = serde_json::to_vec(&setup)?;
             keeper.stdin.take().into_iter().try_for_each(|mut stdin| stdin.write_all(&text))?;
             let said =

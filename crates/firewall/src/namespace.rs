@@ -1,8 +1,7 @@
 //! The network namespace that holds the bridge. For rootless containerd it is RootlessKit's.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -11,10 +10,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use brig_plan::{Attempt, Context, Failure, Result, tool};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketType, sockopt,
-};
+use brig_unix::descriptors;
+use rustix::net::{AddressFamily, SocketType, sockopt};
 use serde::{Deserialize, Serialize};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -86,17 +83,10 @@ impl Namespace {
                 .stdout(File::open("/proc/self/exe")?);
             command.stdin(OwnedFd::from(theirs)).status()?;
             drop(command);
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-            let mut rights = RecvAncillaryBuffer::new(&mut space);
-            rustix::net::recvmsg(
-                ours,
-                &mut [IoSliceMut::new(&mut [0])],
-                &mut rights,
-                RecvFlags::CMSG_CLOEXEC,
-            )?;
-            let Some(RecvAncillaryMessage::ScmRights(mut sockets)) = rights.drain().next() else {
-                return Ok(None);
-            };
+            let mut sockets = descriptors::receive(ours, &mut [0])
+                .map(|(_, sockets)| sockets)
+                .unwrap_or_default()
+                .into_iter();
             Ok(sockets.next().map(UdpSocket::from).zip(sockets.next().map(TcpListener::from)))
         };
         let listening = format!("listen on {address}:53");
@@ -119,12 +109,7 @@ pub fn send_sockets() -> Result<()> {
     let send = || -> io::Result<()> {
         let (datagrams, streams) = (bind(SocketType::DGRAM)?, bind(SocketType::STREAM)?);
         rustix::net::listen(&streams, 64)?;
-        let sockets = [datagrams.as_fd(), streams.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(&sockets));
-        rustix::net::sendmsg(io::stdin(), &[IoSlice::new(&[0])], &mut rights, SendFlags::empty())?;
-        Ok(())
+        descriptors::send(io::stdin(), &[0], &[datagrams.as_fd(), streams.as_fd()])
     };
     send().or_cannot("open the resolver's sockets")
 }

@@ -25,9 +25,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use brig_confine::{Means, Walls};
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Registry, Token};
-use rustix::process::Resource;
 
 use crate::control::Control;
 pub use crate::control::{Change, Setup};
@@ -93,16 +93,15 @@ pub fn serve(
     link: UnixStream,
     secret_proxy: Option<std::os::fd::OwnedFd>,
 ) -> io::Result<()> {
-    let mut files = rustix::process::getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    rustix::process::setrlimit(Resource::Nofile, files)?;
-
+    brig_unix::descriptors::raise_limit()?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
     let (mut control, setup) = Control::new(control, &registry)?;
+    let meeting = setup.seat.as_ref().map(|seat| seat.directory.as_path());
+    let walls = Walls::gateway(Means::of_host(), &setup.traffic, meeting)?;
     let switch = setup.seat.as_ref().map(|seat| Switch::join(seat, &registry)).transpose()?;
     let ledger = Ledger::open(&setup)?;
-    brig_confine::Walls::gateway(&setup.traffic)?.raise()?;
+    walls.raise()?;
     let mut link = Link::new(link, setup.guest(), &registry)?;
     let mut gateway = Gateway {
         gate: Gate::new(ledger),

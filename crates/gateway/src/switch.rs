@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::AsRawFd;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -87,7 +87,7 @@ pub struct Switch {
 }
 
 fn socket_path(directory: &File, number: u8) -> String {
-    format!("/proc/self/fd/{}/{number}", directory.as_raw_fd())
+    format!("{}/{number}", brig_unix::descriptors::path_of(directory))
 }
 
 impl Switch {

@@ -1,6 +1,7 @@
 //! The runtimes that are other programs: hull, nerdctl and docker.
 //!
 //! What they share is here. A [`Driver`] has one program's flags, and its network.
+#![forbid(unsafe_code)]
 
 mod booted;
 mod container;

@@ -18,15 +18,15 @@ mod mask;
 mod reply;
 mod websocket;
 
-use std::io::{self, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
+
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use brig_confine::{Means, Walls};
 use brig_egress::Host;
 use brig_protocol::{MAX_HOST_FRAME, Sensitive, read_frame, write_frame};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -94,7 +94,7 @@ pub fn serve(control: UnixStream, gateway: OwnedFd) -> io::Result<()> {
     let setup: Setup = read_frame(&control, MAX_HOST_FRAME)?;
     let proxy = Arc::new(connection::Proxy::new(setup)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    brig_confine::Walls::proxy()?.raise()?;
+    Walls::proxy(Means::of_host())?.raise()?;
     let (tasks, accepting) = (runtime.handle().clone(), Arc::clone(&proxy));
     std::thread::spawn(move || {
         while let Ok((names, ends)) = receive(&gateway) {
@@ -115,21 +115,8 @@ pub fn serve(control: UnixStream, gateway: OwnedFd) -> io::Result<()> {
 
 /// The names that the guest looked up to dial it, then the guest's end and the server's.
 fn receive(gateway: &OwnedFd) -> io::Result<(Vec<Host>, Vec<OwnedFd>)> {
-    let (mut text, mut space) =
-        ([0; 8192], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
-    let mut rights = RecvAncillaryBuffer::new(&mut space);
-    let size = rustix::net::recvmsg(
-        gateway,
-        &mut [IoSliceMut::new(&mut text)],
-        &mut rights,
-        RecvFlags::CMSG_CLOEXEC,
-    )?
-    .bytes;
-    let ends = match rights.drain().next() {
-        _ if size == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-        Some(RecvAncillaryMessage::ScmRights(ends)) => ends.collect(),
-        _ => Vec::new(),
-    };
+    let mut text = [0; 8192];
+    let (size, ends) = brig_unix::descriptors::receive(gateway, &mut text)?;
     Ok((String::from_utf8_lossy(&text[..size]).split(' ').filter_map(Host::parse).collect(), ends))
 }
 

@@ -9,11 +9,12 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use brig_plan::{Attempt, Failure, Result, files};
+use brig_unix::descriptors::pin_beneath;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::layer::list_at;
-use crate::state::{State, pin_beneath};
+use crate::state::State;
 use crate::{Change, Layer, Review, journal};
 
 const DRAFT: &str = ".brig-apply";

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_BRANCHES: usize = 100;
 const MAX_KNOWN: &str = "--count=1000";
 
-/// The host's git, on the host's repository. It runs no hook and no fsmonitor.
+/// The host's git, on the host's repository. It runs no hook, fsmonitor or transport.
 pub struct Git<'a> {
     program: PathBuf,
     context: &'a Context,
@@ -36,9 +36,9 @@ impl<'a> Git<'a> {
             .env_clear()
             .env("HOME", &self.context.dirs.home)
             .env("PATH", self.context.safe_path());
-        command
-            .envs(self.context.raw("XDG_CONFIG_HOME").map(|path| ("XDG_CONFIG_HOME", path)))
-            .env("GIT_NO_LAZY_FETCH", "1");
+        command.envs(self.context.raw("XDG_CONFIG_HOME").map(|path| ("XDG_CONFIG_HOME", path)));
+        // An older git ignores the first, and would fetch a missing object by a command of the config.
+        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
         command
             .args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"])
             .args(arguments)

@@ -10,11 +10,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
+use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::journal;
-use crate::state::{self, State, WHITEOUT, find, is_whiteout, kind, pin_beneath};
+use crate::state::{self, State, WHITEOUT, find, is_whiteout, kind};
 
 const DRAFT: &str = "draft";
 
@@ -58,11 +59,16 @@ pub(crate) fn list_at(top: &OwnedFd, path: &Path) -> Result<Listed> {
 
 impl Layer {
     pub fn open(directory: &Path, lower: &Path) -> Result<Layer> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let lower =
-            rustix::fs::openat2(CWD, lower, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let lower = pin_absolute(lower)?;
+        if !kind(&lower)?.is_dir() {
+            return Err(Errno::NOTDIR.into());
+        }
         std::fs::create_dir_all(directory.join("upper"))?;
-        let top = rustix::fs::open(directory, flags, Mode::empty())?;
+        Layer::over(File::open(directory)?.into(), lower)
+    }
+
+    /// As [`Layer::open`], for directories that are held.
+    pub fn over(top: OwnedFd, lower: OwnedFd) -> Result<Layer> {
         Ok(Layer { upper: pin_beneath(&top, "upper".as_ref())?, top, lower })
     }
 

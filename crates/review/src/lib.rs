@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::changes::{Change, Changes};
 pub use crate::layer::{Layer, Listed, list_directory};
-pub use crate::state::{State, pin_beneath};
+pub use crate::state::State;
 
 const VERSION: u32 = 1;
 const FILE: &str = "review.json";

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use brig_unix::descriptors::{path_of, pin_beneath};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -29,21 +30,6 @@ pub enum State {
     Special,
 }
 
-/// A symlink is pinned itself when last, and refused elsewhere. An empty path is `directory`.
-pub fn pin_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
-    let (flags, resolve) = (
-        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
-    );
-    rustix::fs::openat2(
-        directory,
-        if path.as_os_str().is_empty() { Path::new(".") } else { path },
-        flags,
-        Mode::empty(),
-        resolve,
-    )
-}
-
 /// Nothing where the path leads nowhere.
 pub fn find(directory: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
     match pin_beneath(directory, path) {
@@ -62,7 +48,7 @@ pub fn is_whiteout(pinned: &OwnedFd) -> bool {
 }
 
 pub fn reopen(pinned: &OwnedFd) -> io::Result<File> {
-    File::open(format!("/proc/self/fd/{}", pinned.as_raw_fd()))
+    File::open(path_of(pinned))
 }
 
 impl State {

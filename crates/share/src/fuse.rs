@@ -29,8 +29,8 @@ use crate::tree::Tree;
 pub struct Server(Arc<Mutex<Tree>>);
 
 impl Server {
-    pub fn new(shares: Vec<Share>) -> Result<Server> {
-        Ok(Server(Arc::new(Mutex::new(Tree::new(shares)?))))
+    pub fn new(shares: Vec<Share>, watches: usize) -> Result<Server> {
+        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, watches)?))))
     }
 
     pub fn tree(&self) -> MutexGuard<'_, Tree> {

@@ -3,12 +3,9 @@
 use std::ffi::CStr;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, Timestamps};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, Timestamps};
 use rustix::io::{Errno, Result};
-
-const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// A file's device and inode number.
 pub type Inode = (u64, u64);
@@ -103,19 +100,8 @@ impl Status {
     }
 }
 
-/// Pins `path` under `directory`. A symlink is pinned itself when last, and refused elsewhere.
-pub fn pin_beneath(directory: impl AsFd, path: &[u8]) -> Result<OwnedFd> {
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    rustix::fs::openat2(directory, path, PIN, Mode::empty(), resolve)
-}
-
 pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
-}
-
-pub fn pin_absolute(path: &Path) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// `/proc/self/fd`. Its entries lead to the very file that a descriptor pins, for the calls that

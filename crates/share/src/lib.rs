@@ -24,12 +24,13 @@ mod tree;
 mod watch;
 
 use std::io;
-use std::os::fd::AsFd;
+
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::process::Resource;
+use brig_confine::{Means, Walls};
+use brig_unix::descriptors;
 use serde::{Deserialize, Serialize};
 use vhost_user_backend::VhostUserDaemon;
 use virtiofsd::vhost_user::VhostUserFsBackendBuilder;
@@ -69,14 +70,18 @@ pub fn serve(
     listener: UnixListener,
     supervisor: UnixStream,
 ) -> io::Result<()> {
-    let shares = specs.iter().map(Share::open).collect::<io::Result<Vec<_>>>()?;
-    let mut files = rustix::process::getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    rustix::process::setrlimit(Resource::Nofile, files)?;
+    descriptors::raise_limit()?;
+    // A user namespace shows a limit of its own.
+    let watches = watch::allowance();
+    let mut walls = Walls::file_server(Means::of_host())?;
+    let shares = specs
+        .iter()
+        .map(|spec| Share::open(spec)?.admitted(&mut walls))
+        .collect::<io::Result<_>>()?;
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
-    let server = fuse::Server::new(shares)?;
-    confine(&server.tree().nodes.shares)?;
+    walls.raise()?;
+    let server = fuse::Server::new(shares, watches)?;
     let heralded = server.clone();
     std::thread::spawn(move || herald::run(&heralded, &supervisor));
 
@@ -92,13 +97,4 @@ pub fn serve(
         }
         result => result.map_err(|error| failed(&error)),
     }
-}
-
-fn confine(shares: &[Share]) -> io::Result<()> {
-    let readable: Vec<_> = shares.iter().map(|share| share.base.as_fd()).collect();
-    let writable = shares.iter().filter_map(|share| match &share.layer {
-        Some((_, layer)) => Some(layer.top.as_fd()),
-        None => share.writable.then(|| share.base.as_fd()),
-    });
-    brig_confine::Walls::file_server(&readable, &writable.collect::<Vec<_>>())?.raise()
 }

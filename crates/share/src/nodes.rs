@@ -11,9 +11,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+use brig_unix::descriptors::pin_beneath;
 use rustix::io::{Errno, Result};
 
-use crate::host::{self, Identity, Status, Version};
+use crate::host::{Identity, Status, Version};
 use crate::name::Name;
 use crate::share::{Share, Standing};
 use crate::watch::Pending;
@@ -329,16 +330,13 @@ impl Nodes {
             return share.pin(&self.path(place.0, &place.1)?);
         }
         let mut directory = share.pin_root()?;
-        let mut path = Vec::new();
+        let mut path = PathBuf::new();
         for name in self.route(place.0, &place.1)? {
-            if path.len() + name.len() + 1 >= PATH_MAX {
-                directory = host::pin_beneath(&directory, &std::mem::take(&mut path))?;
+            if path.as_os_str().len() + name.len() + 1 >= PATH_MAX {
+                directory = pin_beneath(&directory, &std::mem::take(&mut path))?;
             }
-            if !path.is_empty() {
-                path.push(b'/');
-            }
-            path.extend_from_slice(name);
+            path.push(OsStr::from_bytes(name));
         }
-        host::pin_beneath(&directory, &path)
+        pin_beneath(&directory, &path)
     }
 }

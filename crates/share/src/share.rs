@@ -8,17 +8,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use brig_confine::{Access, Walls};
 use brig_review::Layer;
+use brig_unix::descriptors::{pin_absolute, pin_beneath};
 use ignore::gitignore::Gitignore;
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
 use crate::ShareSpec;
-use crate::host::{self, Inode, Status, errno};
+use crate::host::{Inode, Status, errno};
 
 pub struct Share {
     pub name: CString,
-    pub base: OwnedFd,
+    base: OwnedFd,
     pub writable: bool,
     pub is_fixed: bool,
     /// With its directory.
@@ -46,7 +48,7 @@ pub enum Standing {
 
 impl Share {
     pub fn open(spec: &ShareSpec) -> io::Result<Share> {
-        let base = host::pin_absolute(&spec.path).map_err(|error| {
+        let base = pin_absolute(&spec.path).map_err(|error| {
             let cause = match error {
                 Errno::LOOP => "it is behind a symlink".to_owned(),
                 other => other.to_string(),
@@ -97,10 +99,24 @@ impl Share {
         })
     }
 
+    /// The same share, for a process behind `walls`.
+    pub fn admitted(mut self, walls: &mut Walls) -> io::Result<Share> {
+        let access =
+            if self.writable && self.layer.is_none() { Access::Change } else { Access::Read };
+        self.base = walls.admit(self.base, access)?;
+        if let Some((_, layer)) = &mut self.layer {
+            *layer = Layer::over(
+                walls.admit(layer.top.try_clone()?, Access::Change)?,
+                self.base.try_clone()?,
+            )?;
+        }
+        Ok(self)
+    }
+
     pub fn pin_root(&self) -> Result<OwnedFd> {
         match &self.member {
             _ if self.layer.is_some() => self.pin("".as_ref()),
-            Some(member) => host::pin_beneath(&self.base, member.as_os_str().as_bytes()),
+            Some(member) => pin_beneath(&self.base, member),
             None => rustix::io::fcntl_dupfd_cloexec(&self.base, 0),
         }
     }
@@ -113,7 +129,7 @@ impl Share {
     pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
         match self.layer() {
             Some(layer) => layer.pin(path).map_err(errno),
-            None => brig_review::pin_beneath(self.pin_root()?, path),
+            None => pin_beneath(self.pin_root()?, path),
         }
     }
 

@@ -55,7 +55,11 @@ impl Fixture {
                 ..ShareSpec::default()
             })
         };
-        let server = Server::new(vec![share("rw").unwrap(), share("ro").unwrap()]).unwrap();
+        let server = Server::new(
+            vec![share("rw").unwrap(), share("ro").unwrap()],
+            crate::watch::allowance(),
+        )
+        .unwrap();
         Fixture { _scratch: scratch, top, server }
     }
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use brig_unix::descriptors::path_of;
 use rustix::event::EventfdFlags;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
@@ -38,18 +39,22 @@ pub struct Watch {
     pub has_lost_some: bool,
 }
 
+/// How many directories may be watched. The rest is for the user's editor, and other sandboxes.
+pub fn allowance() -> usize {
+    let limit =
+        std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+    limit.trim().parse().unwrap_or(8192) / 4
+}
+
 impl Watch {
-    pub fn new() -> rustix::io::Result<Watch> {
-        let limit =
-            std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+    pub fn new(room: usize) -> rustix::io::Result<Watch> {
         Ok(Watch {
             bell: Arc::new(rustix::event::eventfd(
                 0,
                 EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
             )?),
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(Arc::new),
-            // The rest is for the user's editor, and other sandboxes.
-            room: limit.trim().parse().unwrap_or(8192) / 4,
+            room,
             by_descriptor: HashMap::new(),
             by_node: HashMap::new(),
             pending: Pending::new(),
@@ -79,9 +84,7 @@ impl Watch {
         let Some(inotify) = self.inotify.as_ref().filter(|_| self.by_node.len() < self.room) else {
             return;
         };
-        if let Ok(descriptor) =
-            inotify::add_watch(inotify, format!("/proc/self/fd/{}", directory.as_raw_fd()), EVENTS)
-        {
+        if let Ok(descriptor) = inotify::add_watch(inotify, path_of(directory), EVENTS) {
             let is_local = rustix::fs::fstatfs(directory)
                 .is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)));
             self.by_descriptor.entry(descriptor).or_default().push(id);

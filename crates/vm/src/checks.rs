@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use brig_confine::Means;
 use brig_plan::{Context, Result};
 use brig_runtime::Check;
 
@@ -59,15 +60,24 @@ fn boot(context: &Context) -> Check {
 }
 
 fn confinement() -> Check {
-    match brig_confine::has_landlock() {
-        true => Check::sound(
+    let holding = |means: &str| format!("{means} on QEMU, the file server, gateway and proxy");
+
+    match Means::of_host() {
+        Means { landlock: true, namespaces: true } => {
+            Check::sound("confine", holding("seccomp, Landlock and namespaces"))
+        }
+        Means { landlock: true, .. } => Check::sound(
             "confine",
-            "seccomp and Landlock on QEMU, the file server, gateway and proxy",
+            holding("seccomp and Landlock") + "; this host grants no namespaces",
         ),
-        false => Check::failed(
+        Means { namespaces: true, .. } => Check::sound(
             "confine",
-            "seccomp on QEMU, the file server, gateway and proxy; no Landlock to limit their files",
-            "use Linux 5.19 or newer, with landlock in its lsm= list",
+            holding("seccomp and namespaces") + "; this kernel has no Landlock",
+        ),
+        _ => Check::failed(
+            "confine",
+            holding("only seccomp") + ", so nothing limits their files",
+            "use Linux 5.19 or newer, with landlock in its lsm= list; or allow user namespaces",
         ),
     }
 }

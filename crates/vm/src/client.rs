@@ -2,17 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use brig_gateway::Change;
-use brig_plan::{Attempt, Failure, Result, text};
+use brig_plan::{Attempt, Failure, Notice, Result, text};
 use brig_protocol::{
     Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Stream, read_frame, write_frame,
 };
+use brig_unix::process::{detach, helper};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,7 @@ use crate::supervisor::HALT_TIMEOUT;
 use crate::{CONSOLE_LOG, network, process, qemu};
 
 pub const SOCKET: &str = "control.sock";
+const LITTLE_ROOM: u64 = 1 << 20;
 const CONSOLE_LINES: usize = 15;
 const CAPTURE_STALL: Duration = Duration::from_secs(300);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -51,7 +53,11 @@ pub fn at_short_path<T>(
     action: impl FnOnce(String) -> io::Result<T>,
 ) -> io::Result<T> {
     let directory = File::open(directory)?;
-    action(format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))
+    action(format!("{}/{name}", brig_unix::descriptors::path_of(&directory)))
+}
+
+pub fn has_stopped() -> Failure {
+    Failure::general("the sandbox has stopped").action("run the command again")
 }
 
 pub struct Client {
@@ -85,9 +91,7 @@ impl Client {
     }
 
     pub fn open(&self, request: &Request) -> Result<UnixStream> {
-        let stream = self.connect()?.ok_or_else(|| {
-            Failure::general("the sandbox has stopped").action("run the command again")
-        })?;
+        let stream = self.connect()?.ok_or_else(has_stopped)?;
         write_frame(&stream, request).or_cannot("reach the sandbox")?;
         Ok(stream)
     }
@@ -98,6 +102,18 @@ impl Client {
             .set_read_timeout(Some(REPLY_TIMEOUT))
             .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
         reply.or_cannot("get an answer from the sandbox")
+    }
+
+    /// A guest waits from its first write that does not fit until there is room again.
+    pub fn lack_of_room(&self) -> Option<Notice> {
+        rustix::fs::statvfs(&self.directory)
+            .ok()
+            .filter(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < LITTLE_ROOM)?;
+        let text = format!(
+            "the disk that holds {} is full, so the sandbox is waiting",
+            self.directory.display()
+        );
+        Some(Notice::new(text).action("free some space there; it then goes on by itself"))
     }
 
     pub fn ping(&self) -> Option<u32> {
@@ -171,13 +187,13 @@ impl Client {
     pub fn launch(&self, machine: &Machine) -> Result<()> {
         let start = || -> io::Result<Result<(), String>> {
             let (ours, theirs) = UnixStream::pair()?;
-            let mut command = process::helper(process::SUPERVISOR);
+            let mut command = helper(process::SUPERVISOR);
             command
                 .arg(&machine.boot.hostname)
                 .stdin(OwnedFd::from(theirs))
                 .stdout(Stdio::null())
                 .stderr(Stdio::null());
-            let mut supervisor = process::detach(&mut command).spawn()?;
+            let mut supervisor = detach(&mut command).spawn()?;
             drop(command);
             write_frame(&ours, machine)?;
             let outcome = read_frame(&ours, MAX_HOST_FRAME)
@@ -217,5 +233,20 @@ impl Client {
         tail.iter().fold(failure, |failure, line| {
             failure.note(format!("  {}", line.chars().take(300).collect::<String>()))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stop_and_ping_are_what_every_earlier_supervisor_reads() {
+        for (request, bytes) in [(Request::Stop, [1, 0, 0, 0, 0]), (Request::Ping, [1, 0, 0, 0, 1])]
+        {
+            let mut frame = Vec::new();
+            write_frame(&mut frame, &request).unwrap();
+            assert_eq!(frame, bytes);
+        }
     }
 }

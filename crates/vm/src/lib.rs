@@ -4,6 +4,7 @@
 mod accelerator;
 mod attach;
 mod booted;
+mod cache;
 mod checks;
 mod client;
 mod disk;
@@ -29,6 +30,7 @@ use brig_egress::{Filter, Traffic};
 use brig_gateway::{Change, Seat};
 use brig_image::{Image, Library, Pin};
 use brig_plan::capabilities::Capabilities;
+use brig_plan::failure::Kind;
 use brig_plan::image::{Digest, Source};
 use brig_plan::plan::{Posture, RuntimeInfo};
 use brig_plan::port::Port;
@@ -82,9 +84,7 @@ impl<'a> Builtin<'a> {
     }
 
     fn booted(&self, sandbox: &str) -> Result<Booted> {
-        Booted::load(&self.directory(sandbox)).ok_or_else(|| {
-            Failure::general("the sandbox has stopped").action("run the command again")
-        })
+        Booted::load(&self.directory(sandbox)).ok_or_else(client::has_stopped)
     }
 
     fn directory(&self, sandbox: &str) -> PathBuf {
@@ -231,8 +231,11 @@ impl Runtime for Builtin<'_> {
         if plan.posture != Posture::Offline {
             client.change_network(network::changes(self.context, plan)?)?;
         }
-        if client.guest_answers(patience)? {
+        let is_full = client.lack_of_room().is_some();
+        if client.guest_answers(if is_full { patience.min(attach::SILENCE) } else { patience })? {
             return Ok(());
+        } else if let Some(notice) = client.lack_of_room() {
+            return Err(Failure { kind: Kind::General, notice });
         }
         // It may only be busy, so ending what runs in it is left to the user.
         Err(Failure::general(format!(

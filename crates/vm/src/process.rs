@@ -1,11 +1,12 @@
 //! The programs that this runtime starts, brig's own helper processes among them.
 
 use std::io;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+
 use std::process::{Command, ExitCode, Stdio};
 
+use brig_confine::{Means, Walls};
 use brig_protocol::{MAX_HOST_FRAME, read_frame};
 use rustix::process::Signal;
 
@@ -13,6 +14,7 @@ pub const SUPERVISOR: &str = "__supervisor";
 pub const FILE_SERVER: &str = "__share";
 pub const PROXY: &str = "__proxy";
 pub const GATEWAY: &str = "__gateway";
+pub const QEMU: &str = "__qemu";
 
 /// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
@@ -21,6 +23,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         FILE_SERVER => file_server,
         GATEWAY => gateway,
         PROXY => proxy,
+        QEMU => qemu,
         _ => return None,
     };
     let _ = rustix::thread::set_name(c"brig");
@@ -55,18 +58,19 @@ fn proxy() -> io::Result<()> {
     brig_proxy::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?)
 }
 
-/// This very program again, in `role`, even if an upgrade has replaced its file.
-pub fn helper(role: &str) -> Command {
-    let mut command = bare("/proc/self/exe".as_ref());
-    command.arg0("brig").arg(role);
-    command
-}
-
-/// A long-lived process keeps neither the user's variables, which hold tokens, nor their directory.
-pub fn bare(program: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().current_dir("/");
-    command
+/// Becomes QEMU, behind its walls. Arguments: the descriptors of the kernel and the initramfs, the
+/// program, and its own.
+#[allow(unsafe_code)]
+fn qemu() -> io::Result<()> {
+    let mut words = std::env::args_os().skip(2);
+    let numbers = words.by_ref().take(2).filter_map(|word| word.to_str()?.parse().ok());
+    // SAFETY: the supervisor left them open for us, and nothing here closes them.
+    let reopened: Vec<_> =
+        numbers.map(|number| unsafe { BorrowedFd::borrow_raw(number) }).collect();
+    let named = words.next().unwrap_or_default();
+    let program = std::fs::canonicalize(&named)?;
+    Walls::qemu(Means::of_host(), &program, &reopened)?.raise()?;
+    Err(Command::new(program).arg0(named).args(words).exec())
 }
 
 /// The child gets `descriptors`, and is killed when the thread that starts it ends.
@@ -83,25 +87,6 @@ pub fn bind_to_parent(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Co
             for descriptor in &descriptors {
                 libc::fcntl(*descriptor, libc::F_SETFD, 0);
             }
-            Ok(())
-        })
-    }
-}
-
-#[allow(unsafe_code)]
-pub fn confine(command: &mut Command, mut walls: brig_confine::Walls) -> &mut Command {
-    // SAFETY: the rules are built already, so the closure only hands them to the kernel.
-    unsafe { command.pre_exec(move || walls.raise()) }
-}
-
-/// The child outlives the terminal, and keeps open no pipe that the user's shell is waiting on.
-#[allow(unsafe_code)]
-pub fn detach(command: &mut Command) -> &mut Command {
-    // SAFETY: the closure makes only async-signal-safe system calls.
-    unsafe {
-        command.pre_exec(|| {
-            rustix::process::setsid()?;
-            libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
             Ok(())
         })
     }

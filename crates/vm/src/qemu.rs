@@ -2,12 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brig_confine::Walls;
 use brig_gateway::{GUEST_MAC, MTU};
 use brig_plan::{Context, Failure, Result};
 use brig_protocol::SHARES_TAG;
@@ -84,6 +83,7 @@ pub struct Devices {
     pub image: Option<File>,
     pub console: UnixStream,
     pub control: UnixStream,
+    pub monitor: UnixStream,
     pub shares: Option<UnixStream>,
     pub network: Option<UnixStream>,
     /// Absent for a cold boot.
@@ -93,7 +93,7 @@ pub struct Devices {
 /// For a guest that is to be saved or restored, whose memory we fill or read.
 pub struct Managed {
     pub memory: File,
-    pub monitor: UnixStream,
+
     pub is_restored: bool,
 }
 
@@ -117,7 +117,9 @@ pub fn spawn(
         // With more threads, the guest can panic while its kernel patches its own code.
         Accelerator::Emulation => ("tcg,thread=single,tb-size=512", PLATFORM.emulated_cpu),
     };
-    let mut command = process::bare(&machine.qemu);
+    let mut command = brig_unix::process::helper(process::QEMU);
+    let (kernel, initramfs) = (pass(&kernel), pass(&initramfs));
+    command.args([kernel, initramfs].map(|number| number.to_string())).arg(&machine.qemu);
     command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
     let mut option = |name: &str, value: String| {
         command.arg(name).arg(value);
@@ -128,20 +130,20 @@ pub fn spawn(
     option("-cpu", cpu.into());
     option("-smp", machine.cpus.to_string());
     option("-m", format!("{}M", machine.mem));
+    option("-chardev", format!("socket,id=monitor,fd={}", pass(&devices.monitor)));
+    option("-mon", "chardev=monitor,mode=control".into());
     // Memory holds secrets, so it is never a file on disk. The file server maps it too.
     let mut backend = "memfd".to_owned();
-    if let Some(Managed { memory, monitor, is_restored }) = &devices.managed {
+    if let Some(Managed { memory, is_restored }) = &devices.managed {
         backend = format!("file,mem-path=/proc/self/fd/{}", pass(memory));
-        option("-chardev", format!("socket,id=monitor,fd={}", pass(monitor)));
-        option("-mon", "chardev=monitor,mode=control".into());
         if *is_restored {
             option("-incoming", "defer".into());
         }
     }
     option("-object", format!("memory-backend-{backend},id=ram,size={}M,share=on", machine.mem));
     option("-machine", format!("{},memory-backend=ram,dump-guest-core=off", PLATFORM.machine));
-    option("-kernel", format!("/proc/self/fd/{}", pass(&kernel)));
-    option("-initrd", format!("/proc/self/fd/{}", pass(&initramfs)));
+    option("-kernel", format!("/proc/self/fd/{kernel}"));
+    option("-initrd", format!("/proc/self/fd/{initramfs}"));
     option("-append", format!("{} {KERNEL_OPTIONS}", PLATFORM.kernel_options));
     option("-chardev", format!("socket,id=console,fd={}", pass(&devices.console)));
     option("-serial", "chardev:console".into());
@@ -178,6 +180,5 @@ pub fn spawn(
     }
     let output = || log.try_clone().map(std::os::fd::OwnedFd::from);
     command.stdin(std::process::Stdio::null()).stdout(output()?).stderr(output()?);
-    let walls = Walls::qemu(&machine.qemu, &[kernel.as_fd(), initramfs.as_fd()])?;
-    process::confine(process::bind_to_parent(&mut command, inherited), walls).spawn()
+    process::bind_to_parent(&mut command, inherited).spawn()
 }

@@ -1,15 +1,16 @@
 //! QEMU's monitor.
 
-use std::io::{self, BufRead, BufReader, IoSlice, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, BufRead, BufReader, Read};
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use brig_unix::descriptors;
 use serde_json::{Value, json};
 
 const MAX_LINE: u64 = 1 << 20;
+const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Monitor(BufReader<UnixStream>);
 
@@ -44,25 +45,30 @@ impl Monitor {
         })
     }
 
+    /// QEMU pauses a guest whose write finds the host's disk full, and keeps that write. This has it
+    /// try again until there is room, and returns when QEMU has ended.
+    pub fn retry_when_paused(mut self, on_pause: impl Fn()) -> io::Result<()> {
+        self.0.get_ref().set_read_timeout(None)?;
+        let mut last_retry = None::<Instant>;
+        loop {
+            self.wait_for(|message| message["event"] == "STOP")?;
+            if last_retry.is_none_or(|last| last.elapsed() > RETRY) {
+                on_pause();
+            }
+            std::thread::sleep(RETRY);
+            last_retry = Some(Instant::now());
+            self.send("cont", json!({}), &[])?;
+        }
+    }
+
     fn send(
         &mut self,
         command: &str,
         arguments: Value,
-        descriptors: &[BorrowedFd<'_>],
+        passed: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
         let line = json!({"execute": command, "arguments": arguments}).to_string();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() {
-            rights.push(SendAncillaryMessage::ScmRights(descriptors));
-        }
-        rustix::net::sendmsg(
-            self.0.get_ref(),
-            &[IoSlice::new(line.as_bytes())],
-            &mut rights,
-            SendFlags::NOSIGNAL,
-        )?;
-        Ok(())
+        descriptors::send(self.0.get_ref(), line.as_bytes(), passed)
     }
 
     fn wait_for(&mut self, mut is_awaited: impl FnMut(&Value) -> bool) -> io::Result<()> {

@@ -300,9 +300,10 @@ impl World {
         Started(self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
-    /// The processes of this world whose command line has `word`.
+    /// The processes of this world whose command line has `word`. The UTS namespace marks them,
+    /// since brig gives some a network namespace of their own.
     pub fn processes(&self, word: &str) -> Vec<u32> {
-        let namespace = fs::read_link("/proc/thread-self/ns/net").unwrap();
+        let namespace = fs::read_link("/proc/thread-self/ns/uts").unwrap();
         let all = fs::read_dir("/proc")
             .unwrap()
             .flatten()
@@ -310,7 +311,7 @@ impl World {
         all.filter(|pid: &u32| {
             let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             *pid != std::process::id()
-                && fs::read_link(format!("/proc/{pid}/ns/net"))
+                && fs::read_link(format!("/proc/{pid}/ns/uts"))
                     .is_ok_and(|theirs| theirs == namespace)
                 && !line.is_empty()
                 && String::from_utf8_lossy(&line).contains(word)

@@ -30,7 +30,7 @@ fn unshare(flags: UnshareFlags) {
 
 /// Also puts `hosts` and `resolv.conf` of `top` in place of the machine's.
 pub fn isolate(top: &Path) {
-    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS);
+    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS | UnshareFlags::NEWUTS);
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .unwrap();
     for (name, content) in

@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -108,7 +108,8 @@ impl Gateway {
             .stdin(Stdio::null())
             .stdout(output.0)
             .stderr(output.1);
-        let mut child = in_own_session(&mut command).spawn().or_cannot("start hull's gateway")?;
+        let mut child =
+            brig_unix::process::detach(&mut command).spawn().or_cannot("start hull's gateway")?;
         let start = Instant::now();
         while !self.is_up() {
             if start.elapsed() > STARTUP || child.try_wait().is_ok_and(|ended| ended.is_some()) {
@@ -252,11 +253,4 @@ fn rules(filter: &Filter) -> Result<Vec<[String; 2]>> {
         flags.extend(sorted.into_iter().map(|rule| [flag.to_owned(), rule]));
     }
     Ok(flags)
-}
-
-/// So that it outlives the terminal.
-#[allow(unsafe_code)]
-fn in_own_session(command: &mut Command) -> &mut Command {
-    // SAFETY: one async-signal-safe system call.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
 }

@@ -39,10 +39,10 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(shares: Vec<Share>) -> Result<Tree> {
+    pub fn new(shares: Vec<Share>, watches: usize) -> Result<Tree> {
         Ok(Tree {
             nodes: Nodes::new(shares),
-            watch: Watch::new()?,
+            watch: Watch::new(watches)?,
             told: edits::Told::default(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),

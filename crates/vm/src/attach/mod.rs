@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, text};
 use brig_protocol::{
@@ -23,6 +24,9 @@ use rustix::io::Errno;
 pub use self::terminal::Terminal;
 use crate::client::{Client, Request};
 use crate::skeleton::DEFAULT_PATH;
+
+/// After this long with no word from the guest, a full disk is looked for.
+pub const SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Session(Arc<Mutex<UnixStream>>);
@@ -67,7 +71,8 @@ pub fn run(
         thread::spawn(move || feed(&feeding, &credits));
     }
     let mut ran_out = false;
-    match show(outputs, &session, terminal.as_deref(), &credit, &mut ran_out) {
+    let on_silence = || client.lack_of_room().into_iter().for_each(|notice| context.warn(notice));
+    match show(outputs, &session, terminal.as_deref(), &credit, &mut ran_out, &on_silence) {
         Ok(Some(exit)) => {
             drop(raw);
             if ran_out {
@@ -152,9 +157,10 @@ fn show(
     terminal: Option<&Terminal>,
     credit: &mpsc::SyncSender<()>,
     ran_out: &mut bool,
+    on_silence: &dyn Fn(),
 ) -> io::Result<Option<Exit>> {
     let mut mid_line = false;
-    while let Ok(output) = read_frame(&mut outputs, MAX_GUEST_FRAME) {
+    while let Ok(output) = next_output(&mut outputs, on_silence) {
         match (output, terminal) {
             (Output::Data(stream, bytes), _) => {
                 if stream != Stream::Stderr && !bytes.is_empty() {
@@ -189,6 +195,19 @@ fn show(
         }
     }
     Ok(None)
+}
+
+fn next_output(outputs: &mut BufReader<UnixStream>, on_silence: &dyn Fn()) -> io::Result<Output> {
+    let patience = SILENCE.try_into().ok();
+    while outputs.buffer().is_empty()
+        && rustix::event::poll(
+            &mut [PollFd::new(outputs.get_ref(), PollFlags::IN)],
+            patience.as_ref(),
+        ) == Ok(0)
+    {
+        on_silence();
+    }
+    read_frame(outputs, MAX_GUEST_FRAME)
 }
 
 fn write_all(target: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {

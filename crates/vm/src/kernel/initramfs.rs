@@ -5,14 +5,16 @@ use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use brig_plan::image::Digest;
 use brig_plan::{Context, Failure, Result, files};
 use brig_protocol::MODULES_DIR;
 use object::{Object, ObjectSection};
-use sha2::{Digest, Sha256};
 
 use super::Kernel;
+use crate::cache;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+const KEPT: usize = 4;
 const DRIVERS: [&str; 9] = [
     "virtio_balloon",
     "virtio_pci",
@@ -31,9 +33,11 @@ const CHECKSUM: &str = "crc32c_generic";
 pub fn build(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     let modified = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
     let inputs = format!("{:?}", (&kernel.modules, modified, DRIVERS));
-    let key = hex::encode(&Sha256::new().chain_update(INIT).chain_update(inputs).finalize()[..12]);
-    let path = context.dirs.cache.join(format!("boot/{key}.cpio"));
-    if !path.exists() {
+    let (directory, key) =
+        (context.dirs.cache.join("boot"), Digest::of([INIT, inputs.as_bytes()].concat()));
+    let path = directory.join(&key.hex()[..24]).with_extension("cpio");
+    if !cache::use_again(&path) && !path.exists() {
+        cache::make_room(&directory, "cpio", KEPT);
         let archive = assemble(kernel).map_err(|error| {
             Failure::runtime(format!(
                 "the kernel in {} is not usable: {error}",

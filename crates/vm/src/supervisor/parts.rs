@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use brig_gateway::Change;
 use brig_protocol::{read_frame, write_frame};
 use brig_proxy::Grant;
+use brig_unix::process::helper;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
@@ -20,6 +21,7 @@ use crate::client::at_short_path;
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::qemu::{self, Devices};
+use crate::qmp::Monitor;
 use crate::template::Restore;
 use crate::{CONSOLE_LOG, GATEWAY_LOG, disk, process};
 
@@ -87,7 +89,8 @@ impl Parts {
         let shares = parts.start_file_server(machine, &console, events)?;
         let network =
             machine.network.as_ref().map(|network| parts.start_gateway(machine, network, events));
-        let (control, theirs) = UnixStream::pair()?;
+        let ((control, theirs), (monitor, their_monitor)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
         // QEMU makes its console socket non-blocking, so it gets one of its own.
         let (mut serial, guest_serial) = UnixStream::pair()?;
         let mut sink = console.try_clone()?;
@@ -101,6 +104,7 @@ impl Parts {
             image,
             console: guest_serial,
             control: theirs,
+            monitor: their_monitor,
             shares: Some(shares),
             network,
             managed,
@@ -108,16 +112,21 @@ impl Parts {
         // Its end shows as the control port closing.
         parts.children.push(qemu::spawn(machine, &devices, &console)?);
         drop(devices);
+        let mut monitor = Monitor::open(monitor, machine.ready_timeout)?;
         if let Some(restore) = restore {
-            restore.finish(machine)?;
+            restore.finish(&mut monitor)?;
             // The saved guest has said so already.
             let _ = events.send(Event::Listening);
         }
+        thread::spawn(move || {
+            monitor
+                .retry_when_paused(|| note(&console, "the host's disk is full; waiting for room"))
+        });
         Ok((parts, control))
     }
 
     pub fn note(&self, text: &str) {
-        self.console.iter().for_each(|mut console| drop(writeln!(console, "brig: {text}")));
+        self.console.iter().for_each(|console| note(console, text));
     }
 
     fn log(&mut self, machine: &Machine, name: &str) -> io::Result<UnixStream> {
@@ -135,7 +144,7 @@ impl Parts {
         let listener = listen(&machine.directory, SHARES_SOCKET)?;
         let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
         std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
-        let mut command = process::helper(process::FILE_SERVER);
+        let mut command = helper(process::FILE_SERVER);
         let (ours, theirs) = UnixStream::pair()?;
         command
             .stdin(OwnedFd::from(theirs))
@@ -156,7 +165,7 @@ impl Parts {
     ) -> io::Result<UnixStream> {
         let ((mut control, their_control), (link, their_link)) =
             (UnixStream::pair()?, UnixStream::pair()?);
-        let mut command = process::helper(process::GATEWAY);
+        let mut command = helper(process::GATEWAY);
         // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
         command.env("MALLOC_MMAP_THRESHOLD_", "200000");
         command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
@@ -193,7 +202,7 @@ impl Parts {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let mut command = process::helper(process::PROXY);
+        let mut command = helper(process::PROXY);
         command
             .stdin(OwnedFd::from(their_control))
             .stdout(their_handoff)
@@ -215,6 +224,10 @@ impl Parts {
             events.send(Event::HelperEnded(name))
         });
     }
+}
+
+fn note(mut console: &UnixStream, text: &str) {
+    let _ = writeln!(console, "brig: {text}");
 }
 
 impl Drop for Parts {

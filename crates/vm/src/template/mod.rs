@@ -12,7 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use brig_plan::image::Digest;
 use brig_plan::{Context, files};
@@ -21,10 +21,10 @@ use brig_runtime::Progress;
 use rustix::fs::MemfdFlags;
 use serde_json::json;
 
-use crate::disk;
 use crate::machine::Machine;
 use crate::qemu::{self, Devices, Managed};
 use crate::qmp::Monitor;
+use crate::{cache, disk};
 
 const KEPT: usize = 12;
 /// Where restoring does not work, trying at every start would only slow it.
@@ -53,11 +53,10 @@ impl Template {
         }
         let preparing = || progress.stage("preparing a guest that later starts are restored from");
         let _lock = files::lock(&path.with_extension("lock"), preparing).ok()?;
-        let is_new =
-            File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).is_err();
+        let is_new = !cache::use_again(&path);
         if is_new {
             preparing();
-            evict(&directory);
+            cache::make_room(&directory, "vm", KEPT);
             make(machine, &path).ok()?;
         }
         Some(Template { path, is_new })
@@ -89,16 +88,6 @@ fn key(machine: &Machine) -> String {
     Digest::of(format!("{inputs:?}")).hex()[..24].into()
 }
 
-fn evict(directory: &Path) {
-    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut templates: Vec<_> =
-        paths.filter(|path| path.extension().is_some_and(|end| end == "vm")).collect();
-    templates.sort_by_cached_key(|path| {
-        std::cmp::Reverse(path.metadata().and_then(|file| file.modified()).ok())
-    });
-    templates.iter().skip(KEPT - 1).for_each(|path| drop(fs::remove_file(path)));
-}
-
 fn memory_file(size: u64) -> io::Result<File> {
     let file = File::from(rustix::fs::memfd_create("brig", MemfdFlags::CLOEXEC)?);
     file.set_len(size).map(|()| file)
@@ -124,13 +113,10 @@ fn make(machine: &Machine, path: &Path) -> io::Result<()> {
         image: machine.image.as_ref().map(|_| File::open(&machine.kernel)).transpose()?,
         console,
         control: their_control,
+        monitor: their_monitor,
         shares: None,
         network: machine.network.as_ref().map(|_| link),
-        managed: Some(Managed {
-            memory: memory.try_clone()?,
-            monitor: their_monitor,
-            is_restored: false,
-        }),
+        managed: Some(Managed { memory: memory.try_clone()?, is_restored: false }),
     };
     let _qemu = Running(qemu::spawn(machine, &devices, &log)?);
     drop(devices);
@@ -154,23 +140,20 @@ fn make(machine: &Machine, path: &Path) -> io::Result<()> {
 
 /// A restore, from before QEMU starts until its guest runs.
 pub struct Restore {
-    monitor: UnixStream,
     /// Fills the memory while QEMU starts, and returns the devices' state.
     reading: JoinHandle<io::Result<Vec<u8>>>,
 }
 
 impl Restore {
     pub fn prepare(template: &Path, machine: &Machine) -> io::Result<(Restore, Managed)> {
-        let (memory, (monitor, theirs)) =
-            (memory_file(u64::from(machine.mem) << 20)?, UnixStream::pair()?);
+        let memory = memory_file(u64::from(machine.mem) << 20)?;
         let (template, filled) = (template.to_owned(), memory.try_clone()?);
         let reading = std::thread::spawn(move || file::read(&template, &filled));
-        Ok((Restore { monitor, reading }, Managed { memory, monitor: theirs, is_restored: true }))
+        Ok((Restore { reading }, Managed { memory, is_restored: true }))
     }
 
-    pub fn finish(self, machine: &Machine) -> io::Result<()> {
-        let (mut monitor, (mut feed, channel)) =
-            (Monitor::open(self.monitor, machine.ready_timeout)?, UnixStream::pair()?);
+    pub fn finish(self, monitor: &mut Monitor) -> io::Result<()> {
+        let (mut feed, channel) = UnixStream::pair()?;
         // Else QEMU sends frames to announce the guest's move.
         monitor.run("migrate-set-parameters", json!({"announce-rounds": 0}))?;
         let state = self.reading.join().map_err(|_| io::ErrorKind::Other)??;

@@ -1,0 +1,197 @@
+//! Namespaces: a root that holds only what the process is shown, and no network but its own.
+//!
+//! A process that has capabilities, as root's does, keeps them, since they may be what lets it
+//! reach its shares. Any other borrows some from a user namespace, and gives them up again.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use crate::{Access, Network};
+
+/// Tried in a child, since there is no way back: Ubuntu grants the namespace and then refuses the
+/// mounts.
+pub fn are_supported() -> bool {
+    let attempt = || {
+        let mut root = Root::begin(Network::None)?;
+        root.show("/proc/self".as_ref(), Access::Read)?;
+        root.enter()
+    };
+    // SAFETY: the child takes no lock but the allocator's, which the C library frees at a fork.
+    let child = match unsafe { libc::fork() } {
+        // SAFETY: it leaves without running anything of the parent's.
+        0 => unsafe { libc::_exit(attempt().is_err().into()) },
+        child => Pid::from_raw(child.max(0)),
+    };
+    let wait = |child: Pid| {
+        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))
+    };
+    matches!(child.map(wait), Some(Ok(Some((_, status)))) if status.exit_status() == Some(0))
+}
+
+pub fn pin(path: &Path) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+enum Entry {
+    Tree(OwnedFd),
+    Link(&'static str),
+    /// An empty directory, or the null device.
+    Cover(Option<OwnedFd>),
+}
+
+pub struct Root {
+    /// In the order in which they are laid.
+    entries: Vec<(PathBuf, Entry)>,
+    has_borrowed: bool,
+}
+
+impl Root {
+    pub fn begin(network: Network) -> io::Result<Root> {
+        let (user, group) =
+            (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let has_borrowed = rustix::thread::capabilities(None)?.effective.is_empty();
+        let mut flags = UnshareFlags::NEWNS | UnshareFlags::NEWIPC;
+        flags.set(UnshareFlags::NEWUSER, has_borrowed);
+        flags.set(UnshareFlags::NEWNET, network == Network::None);
+        // SAFETY: no descriptor table is unshared, so every descriptor stays valid.
+        unsafe { rustix::thread::unshare_unsafe(flags) }?;
+        if has_borrowed {
+            fs::write("/proc/self/setgroups", "deny")?;
+            fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+            fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+        }
+        // The host's later mounts and unmounts still arrive, and ours never leave.
+        rustix::mount::mount_change(
+            "/",
+            MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
+        )?;
+        Ok(Root { entries: Vec::new(), has_borrowed })
+    }
+
+    /// Under its own path.
+    pub fn show(&mut self, path: &Path, access: Access) -> io::Result<()> {
+        self.entries.push((path.into(), Entry::Tree(clone_tree(&pin(path)?, access)?)));
+        Ok(())
+    }
+
+    /// Under no path that matters. Returns the way to it.
+    pub fn hold(&mut self, held: &OwnedFd, access: Access) -> io::Result<OwnedFd> {
+        let tree = clone_tree(held, access)?;
+        self.entries
+            .push((format!("/{}", self.entries.len()).into(), Entry::Tree(tree.try_clone()?)));
+        Ok(tree)
+    }
+
+    pub fn link(&mut self, path: &str, target: &'static str) {
+        self.entries.push((path.into(), Entry::Link(target)));
+    }
+
+    /// Hides a part of what has been shown, if it is there.
+    pub fn cover(&mut self, path: PathBuf) {
+        let null = || pin("/dev/null".as_ref()).and_then(|null| clone_tree(&null, Access::Read));
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => self.entries.push((path, Entry::Cover(None))),
+            Ok(found) if !found.is_symlink() => {
+                self.entries.extend(null().map(|null| (path, Entry::Cover(Some(null)))))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn enter(self) -> io::Result<()> {
+        // Any directory would do to build on, and every host has this one.
+        mount_empty("/proc".as_ref())?;
+        std::env::set_current_dir("/proc")?;
+        rustix::process::pivot_root(".", ".")?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+        std::env::set_current_dir("/")?;
+        for (path, entry) in &self.entries {
+            lay(path, entry).map_err(|error| {
+                io::Error::other(format!("cannot mount {}: {error}", path.display()))
+            })?;
+        }
+        set_read_only(&pin("/".as_ref())?, 0)?;
+        self.forgo()
+    }
+
+    /// Stays with the host's root.
+    pub fn forgo(self) -> io::Result<()> {
+        let none = CapabilitySet::empty();
+        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+        if self.has_borrowed { Ok(rustix::thread::set_capabilities(None, sets)?) } else { Ok(()) }
+    }
+}
+
+fn lay(path: &Path, entry: &Entry) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match entry {
+        Entry::Link(target) => std::os::unix::fs::symlink(target, path),
+        Entry::Cover(None) => mount_empty(path),
+        Entry::Tree(tree) | Entry::Cover(Some(tree)) => {
+            if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir() {
+                fs::create_dir_all(path)?;
+            } else if !path.exists() {
+                File::create(path)?;
+            }
+            let flags =
+                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+            Ok(rustix::mount::move_mount(tree, "", CWD, path, flags)?)
+        }
+    }
+}
+
+fn mount_empty(path: &Path) -> io::Result<()> {
+    Ok(rustix::mount::mount(
+        "tmpfs",
+        path,
+        "tmpfs",
+        MountFlags::NOSUID | MountFlags::NODEV,
+        c"size=4k",
+    )?)
+}
+
+fn clone_tree(top: &OwnedFd, access: Access) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = rustix::mount::open_tree(top, "", flags)?;
+    match access {
+        Access::Read | Access::Run => set_read_only(&tree, libc::AT_RECURSIVE).map(|()| tree),
+        Access::Replace | Access::Change => Ok(tree),
+    }
+}
+
+fn set_read_only(mount: &OwnedFd, flags: libc::c_int) -> io::Result<()> {
+    let change = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let (flags, size) = (flags | libc::AT_EMPTY_PATH, size_of_val(&change));
+    // SAFETY: the call reads an empty string, and `size` bytes of `change`.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &change,
+            size,
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

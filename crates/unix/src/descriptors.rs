@@ -1,0 +1,62 @@
+//! Getting descriptors safely, and passing them to another process.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use rustix::process::Resource;
+
+const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const ROOM: usize = rustix::cmsg_space!(ScmRights(2));
+
+/// A symlink is pinned itself when last, and refused elsewhere. An empty path is `directory`.
+pub fn pin_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    rustix::fs::openat2(directory, path, PIN | OFlags::NOFOLLOW, Mode::empty(), resolve)
+}
+
+/// No part of `path` may be a symlink.
+pub fn pin_absolute(path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(CWD, path, PIN, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// A short name for the very file that is held, whatever has become of its own.
+pub fn path_of(held: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", held.as_fd().as_raw_fd())
+}
+
+pub fn raise_limit() -> io::Result<()> {
+    let mut files = rustix::process::getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
+}
+
+/// One message, with up to two descriptors. It fails where it would have to wait.
+pub fn send(socket: impl AsFd, bytes: &[u8], passed: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut room = [MaybeUninit::uninit(); ROOM];
+    let mut rights = SendAncillaryBuffer::new(&mut room);
+    if !passed.is_empty() {
+        rights.push(SendAncillaryMessage::ScmRights(passed));
+    }
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut rights, flags).map(drop)?)
+}
+
+/// The message's size, and its descriptors.
+pub fn receive(socket: impl AsFd, into: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+    let mut room = [MaybeUninit::uninit(); ROOM];
+    let (mut rights, parts) = (RecvAncillaryBuffer::new(&mut room), &mut [IoSliceMut::new(into)]);
+    let size = rustix::net::recvmsg(socket, parts, &mut rights, RecvFlags::CMSG_CLOEXEC)?.bytes;
+    match rights.drain().next() {
+        _ if size == 0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        Some(RecvAncillaryMessage::ScmRights(passed)) => Ok((size, passed.collect())),
+        _ => Ok((size, Vec::new())),
+    }
+}
