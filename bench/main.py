@@ -17,7 +17,7 @@ PARTS = [
 
 if __name__ == "__main__":
     assets, path = Path(sys.argv[1]), os.environ["PATH"]
-    named = {part.__name__: part for part in [*PARTS, starting.thousand, soak.kills, soak.commands_in_one]}
+    named = {part.__name__: part for part in [*PARTS, starting.thousand, soak.kills, soak.applies, soak.commands_in_one]}
     for part in [named[name] for name in sys.argv[2:]] or PARTS:
         with tempfile.TemporaryDirectory(prefix="brig-bench-") as scratch:
             os.chdir(scratch)
