@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist soak test
+.PHONY: bench build demo dist fuzz soak test
 
 bench:
 	scripts/bench
@@ -11,6 +11,9 @@ demo:
 
 dist:
 	scripts/dist
+
+fuzz:
+	scripts/fuzz
 
 soak:
 	scripts/soak

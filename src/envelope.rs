@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use brig_egress::HOST_NAME;
 use brig_plan::Plan;
 use brig_plan::plan::Mount;
 use brig_plan::verify::TrustPolicy;
@@ -34,7 +35,7 @@ impl Rows {
 
     /// What `builtin` adds to the reference's rows.
     pub fn additions(&mut self, plan: &Plan) {
-        let host_port = |port: &u16| format!("127.0.0.1:{port} (as host.brig.internal:{port})");
+        let host_port = |port: &u16| format!("127.0.0.1:{port} (as {HOST_NAME}:{port})");
         self.group("HOST PORTS", plan.host_ports.iter().map(host_port));
         self.group("AGENT", plan.agent_mounts.shares.iter().map(mounted));
         self.group(

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use brig_plan::git_directory::read_text;
+use brig_plan::files::read_text;
 use brig_plan::{Context, Notice, Plan, tool};
 
 const MAX_NAMED: usize = 10;

@@ -6,9 +6,9 @@ use brig_plan::image::Source;
 use brig_plan::plan::Posture;
 use brig_plan::profile::Catalog;
 use brig_plan::record::Record;
-use brig_plan::resolve::{Request, resolve};
+use brig_plan::resolve::{Request, check_published, resolve};
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Plan, Result, port};
+use brig_plan::{Context, Failure, Notice, Plan, Result, port};
 use brig_secrets::Vault;
 
 use crate::grammar::{Flag, Line, flags};
@@ -160,4 +160,46 @@ fn host_ports(line: &Line) -> Result<Option<Vec<u16>>> {
         .map(parse)
         .transpose()
         .map_err(|cause| Failure::usage(format!("--host-port: {cause}")))
+}
+
+/// The session of a verb that boots nothing. A record that cannot be read stops a run, but must
+/// not stand in the way of ending one.
+pub fn existing<'a>(
+    context: &'a Context,
+    line: &Line,
+    request: &Request,
+) -> Result<(Session, Option<Record>, Choice<'a>)> {
+    let session = session(context, line)?;
+    let (record, choice) = owned(context, &session, request)?;
+    Ok((session, record, choice))
+}
+
+pub fn owned<'a>(
+    context: &'a Context,
+    session: &Session,
+    request: &Request,
+) -> Result<(Option<Record>, Choice<'a>)> {
+    let record = match session.record(context) {
+        Ok(record) => {
+            check_published(session.profile(), request, &record.clone().unwrap_or_default())?;
+            record
+        }
+        Err(failure) => {
+            context.warn(Notice::new(failure.notice.text));
+            None
+        }
+    };
+    if let Some(owner) =
+        record.as_ref().map(Record::reference).filter(|r| *r != session.reference())
+    {
+        let failure = Failure::not_found(format!("no sandbox for {}", session.reference()));
+        return Err(failure.note(format!("{} belongs to {owner}", session.sandbox)));
+    }
+    let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
+    Ok((record, choice))
+}
+
+pub fn no_sandbox(reference: &str) -> Failure {
+    Failure::not_found(format!("no sandbox for {reference}"))
+        .action(format!("start it with `brig run {reference}`"))
 }

@@ -13,10 +13,10 @@ use brig_runtime::State;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::launch;
 use crate::runtimes::Choice;
 use crate::verbs::stop;
 use crate::verbs::version::Build;
+use crate::{launch, target};
 
 const VERSION: u64 = 1;
 
@@ -128,7 +128,7 @@ impl Inventory {
                 stop::halt(
                     context,
                     &session,
-                    &stop::owned(context, &session, &Default::default())?.1,
+                    &target::owned(context, &session, &Default::default())?.1,
                 )?;
                 self.records().remove(&session.sandbox);
             }

@@ -17,8 +17,8 @@ use brig_runtime::{Exec, Exit, Progress, Runtime, State};
 
 pub use self::credentials::{Delivered, Login, Named};
 use crate::console::{self, Spinner};
-use crate::envelope;
 use crate::target::Target;
+use crate::{envelope, pending};
 
 pub fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result<File> {
     record::lock(context, sandbox, || {
@@ -67,7 +67,7 @@ pub fn bring_up<'a>(
 
     let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
-    crate::verbs::review::prepare(context, runtime, plan)?;
+    pending::prepare(context, runtime, plan)?;
     let mut state = runtime.state(&plan.sandbox)?;
     let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
     let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);

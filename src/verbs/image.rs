@@ -14,11 +14,10 @@ use brig_plan::{Context, Failure, Result, text};
 use brig_runtime::State;
 use serde::Serialize;
 
-use super::stop;
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::launch;
 use crate::runtimes::Choice;
+use crate::{launch, target};
 
 const SHORT_ID: usize = 12;
 
@@ -110,7 +109,7 @@ pub fn pull(context: &Context, line: &Line) -> Result<u8> {
 pub fn save(context: &Context, line: &Line) -> Result<u8> {
     let name = line.operand(1);
     let source = Source::saved(name.strip_prefix("local:").unwrap_or(name))?;
-    let (session, _, choice) = stop::existing(context, line, &Request::default())?;
+    let (session, _, choice) = target::existing(context, line, &Request::default())?;
     let (runtime, spinner) = (choice.runtime()?, Spinner);
     let _lock = launch::lock(context, &session.sandbox, &spinner)?;
     let library = Library::new(context);
@@ -121,7 +120,7 @@ pub fn save(context: &Context, line: &Line) -> Result<u8> {
     }
     let state = runtime.state(&session.sandbox)?;
     if state == State::Absent {
-        return Err(stop::no_sandbox(line.operand(0)));
+        return Err(target::no_sandbox(line.operand(0)));
     }
     let plan = launch::as_it_was(context, &session, runtime, &spinner)?;
     let saved = runtime.save_image(&plan, &source, &spinner);

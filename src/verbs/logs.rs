@@ -10,10 +10,9 @@ use brig_plan::plan::Posture;
 use brig_plan::{Attempt, Context, Failure, Result, files, policy, text};
 use brig_runtime::{Log, LogSource, Runtime, State};
 
-use super::stop;
-use crate::console;
 use crate::grammar::{Line, flags};
 use crate::runtimes::Choice;
+use crate::{console, target};
 
 const POLL: Duration = Duration::from_millis(200);
 /// A longer line is printed in pieces.
@@ -114,13 +113,13 @@ fn choose<'a>(
         (_, true) => Log::Gateway,
         (_, false) => Log::Console { follow: line.has(&flags::FOLLOW), tail },
     };
-    let (session, record, choice) = stop::existing(context, line, &Default::default())?;
+    let (session, record, choice) = target::existing(context, line, &Default::default())?;
     let is_open = || {
         policy::bound(context, session.profile(), session.slug.as_deref())
             .is_ok_and(|(rules, _)| rules.is_none())
     };
     if choice.runtime()?.state(&session.sandbox)? == State::Absent {
-        return Err(stop::no_sandbox(line.operand(0)));
+        return Err(target::no_sandbox(line.operand(0)));
     } else if line.has(&flags::GATEWAY)
         && record.is_some_and(|record| record.posture == Some(Posture::Shared))
         && is_open()

@@ -7,11 +7,11 @@ use brig_plan::record::{self, Discarded, Record};
 use brig_plan::{Context, Failure, Result, original};
 use brig_runtime::{Progress, Runtime, State};
 
-use super::{ls, review, stop};
+use super::ls;
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::inventory::{Entry, Inventory};
-use crate::{launch, target};
+use crate::{launch, pending, target};
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
     match (line.has(&flags::ALL), line.operands.first()) {
@@ -28,13 +28,13 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 }
 
 fn one(context: &Context, line: &Line) -> Result<u8> {
-    let (session, record, choice) = stop::existing(context, line, &target::request(line)?)?;
+    let (session, record, choice) = target::existing(context, line, &target::request(line)?)?;
     let (runtime, sandbox, dry_run) =
         (choice.runtime()?, &session.sandbox, line.has(&flags::DRY_RUN));
     let _lock = (!dry_run).then(|| launch::lock(context, sandbox, &Spinner)).transpose()?;
     // A command that held the lock may have changed it.
     let record = session.record(context).unwrap_or(record);
-    let check = || review::check_none_pending(context, sandbox, line.operand(0));
+    let check = || pending::check_none(context, sandbox, line.operand(0));
     check()?;
     if runtime.state(sandbox)? != State::Absent {
         // Again once nothing can add to them.
@@ -68,7 +68,8 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
         ls::Listed::all(&inventory, &catalog).iter().map(ls::Listed::cells).collect();
     for (row, entry) in rows.iter_mut().zip(&inventory.entries) {
         row.extend(
-            review::pending(context, &entry.sandbox).map(|pending| format!("({pending} pending)")),
+            pending::describe(context, &entry.sandbox)
+                .map(|pending| format!("({pending} pending)")),
         );
     }
     let mut failures = inventory.failures.clone();

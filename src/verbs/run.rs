@@ -12,10 +12,10 @@ use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::{Exec, Exit};
 use serde::Serialize;
 
-use super::{network, review, shell};
+use super::{network, shell};
 use crate::git_watch::GitWatch;
 use crate::grammar::{Line, flags};
-use crate::{console, launch, target};
+use crate::{console, launch, pending, target};
 
 const NOT_FOUND: u8 = 127;
 
@@ -116,7 +116,7 @@ fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> R
     watch.into_iter().for_each(|watch| watch.report(context));
     let ended = ended?;
     if io::stderr().is_terminal() {
-        review::remind(context, &target.plan);
+        pending::remind(context, &target.plan);
     }
     network::name_refusals(context, runtime, &target.plan, started);
     let (exit, mid_line) = match ended {

@@ -74,17 +74,9 @@ fn record(context: &Context, consent: bool) -> Result<()> {
     let _lock = files::lock(&path(context).with_extension("lock"), || {})?;
     let mut answer = read(context)?;
     if answer.install_id.is_empty() {
-        answer.install_id = random_uuid()?;
+        answer.install_id = uuid::Uuid::new_v4().to_string();
     }
     (answer.consent, answer.consent_version) =
         (Some(consent), answer.consent_version.max(CONSENT_VERSION));
     files::replace(&path(context), (json::indented(&answer) + "\n").as_bytes(), 0o600)
-}
-
-fn random_uuid() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).or_cannot("draw random bytes")?;
-    // Version 4, in the variant of RFC 9562.
-    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
-    Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-"))
 }

@@ -1,3 +1,5 @@
+//! Reading a hostile tar.
+
 use std::cell::RefCell;
 use std::io::{self, Read};
 

@@ -1,3 +1,5 @@
+//! Writing a tar that `sqfstar` takes.
+
 use std::io::{self, Read, Write};
 
 use tar::{Builder, EntryType, Header};

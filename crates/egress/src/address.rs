@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use ipnet::IpNet;
+
 const OWN: &str = "it is the host's own address";
 const LINK_LOCAL: &str = "link-local addresses are closed";
 const NOT_ONE_MACHINE: &str = "it is not the address of one machine";
@@ -25,6 +27,11 @@ pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
             _ => None,
         },
     }
+}
+
+/// A CIDR, or one address.
+pub fn network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or(text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
 /// An IPv4 address as itself, also when it is mapped into IPv6 or reached through NAT64.

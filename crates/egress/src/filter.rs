@@ -54,8 +54,7 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(written: String) -> Result<Pattern, String> {
-        let covers = match written.parse().ok().or(written.parse::<IpAddr>().ok().map(IpNet::from))
-        {
+        let covers = match address::network(&written) {
             Some(network) => Covers::Network(unmapped(network)),
             None => {
                 let glob = Glob::parse(&name_in_dns(&written));

@@ -1,5 +1,9 @@
+//! Host names.
+
 use std::fmt;
 
+/// What a guest calls the machine that it runs on.
+pub const HOST_NAME: &str = "host.brig.internal";
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 

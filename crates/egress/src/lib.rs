@@ -10,6 +10,6 @@ mod proxy;
 mod traffic;
 
 pub use filter::{Filter, Pattern, Rule, Ruling};
-pub use host::Host;
+pub use host::{HOST_NAME, Host};
 pub use proxy::{Proxies, Proxy, is_loopback};
 pub use traffic::{Destination, Traffic, Transport};

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::Url;
+
+use crate::address::network;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proxies {
@@ -87,7 +88,7 @@ fn parse(value: &str) -> Option<Proxy> {
 }
 
 fn covers(entry: &str, host: &str, port: u16) -> bool {
-    if let Some(network) = entry.parse().ok().or(address(entry).map(IpNet::from)) {
+    if let Some(network) = network(entry.trim_matches(['[', ']'])) {
         return address(host).is_some_and(|address| network.contains(&address));
     }
     let name = entry.strip_suffix(&format!(":{port}")).unwrap_or(entry);

@@ -9,6 +9,8 @@
 
 mod control;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod gate;
 mod inspect;
 mod ledger;
@@ -22,10 +24,12 @@ mod udp;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use brig_confine::{Means, Walls};
+pub use brig_egress::HOST_NAME;
 use mio::event::Source;
 use mio::{Events, Interest, Poll, Registry, Token};
 
@@ -50,7 +54,6 @@ const LONE_GUEST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 2);
 /// Stands for the host's loopback, on the ports that the user opened.
 pub const HOST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 3);
 pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 254, 0);
-pub const HOST_NAME: &str = "host.brig.internal";
 pub const GUEST_MAC: [u8; 6] = [0x52, 0x54, 0, 0x12, 0x34, 0x56];
 /// The link is memory, and each frame costs the guest an interrupt.
 pub const MTU: u16 = 65520;
@@ -91,7 +94,7 @@ struct Gateway {
 pub fn serve(
     control: UnixStream,
     link: UnixStream,
-    secret_proxy: Option<std::os::fd::OwnedFd>,
+    secret_proxy: Option<OwnedFd>,
 ) -> io::Result<()> {
     brig_unix::descriptors::raise_limit()?;
     let mut poll = Poll::new()?;
@@ -102,17 +105,8 @@ pub fn serve(
     let switch = setup.seat.as_ref().map(|seat| Switch::join(seat, &registry)).transpose()?;
     let ledger = Ledger::open(&setup)?;
     walls.raise()?;
-    let mut link = Link::new(link, setup.guest(), &registry)?;
-    let mut gateway = Gateway {
-        gate: Gate::new(ledger),
-        resolver: Resolver::start(mio::Waker::new(&registry, ANSWERS)?, setup.seat),
-        connections: tcp::Connections::new(&mut link, secret_proxy),
-        flows: udp::Flows::default(),
-        ports: Ports::default(),
-        watcher: Watcher { registry, last: SWITCH.0 },
-        link,
-        switch,
-    };
+    let mut gateway =
+        Gateway { switch, ..Gateway::new(setup, ledger, link, secret_proxy, registry)? };
 
     let (mut events, mut timeout) = (Events::with_capacity(1024), Some(Duration::ZERO));
     loop {
@@ -131,6 +125,26 @@ pub fn serve(
 }
 
 impl Gateway {
+    fn new(
+        setup: Setup,
+        ledger: Ledger,
+        link: UnixStream,
+        secret_proxy: Option<OwnedFd>,
+        registry: Registry,
+    ) -> io::Result<Gateway> {
+        let mut link = Link::new(link, setup.guest(), &registry)?;
+        Ok(Gateway {
+            gate: Gate::new(ledger),
+            resolver: Resolver::start(mio::Waker::new(&registry, ANSWERS)?, setup.seat),
+            connections: tcp::Connections::new(&mut link, secret_proxy),
+            flows: udp::Flows::default(),
+            ports: Ports::default(),
+            watcher: Watcher { registry, last: SWITCH.0 },
+            link,
+            switch: None,
+        })
+    }
+
     fn apply(&mut self, change: Change) -> Result<(), String> {
         match change {
             Change::Policy(filter) => self.gate.filter = filter,

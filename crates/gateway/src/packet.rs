@@ -109,7 +109,7 @@ pub fn unreachable(frame: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
-fn to_guest(
+pub fn to_guest(
     src_addr: Ipv4Addr,
     dst_addr: Ipv4Addr,
     next_header: IpProtocol,

@@ -50,7 +50,7 @@ pub fn write(program: &Path, tree: Tree, layers: &[PathBuf], disk: &Path) -> Res
     run().map_err(|error| cannot_write(disk, &error))
 }
 
-fn feed(
+pub fn feed(
     mut paths: HashMap<Option<Place>, Vec<tree::Path>>,
     layers: &[PathBuf],
     to: impl Write,

@@ -28,6 +28,14 @@ pub struct Budget {
     xattrs: AtomicU64,
 }
 
+#[cfg(any(test, fuzzing))]
+impl Budget {
+    pub fn with_room(bytes: u64) -> Budget {
+        let spent = || AtomicU64::new(MAX_UNPACKED - bytes);
+        Budget { streamed: spent(), declared: spent(), ..Budget::default() }
+    }
+}
+
 fn spend(used: &AtomicU64, amount: u64, limit: u64, what: &str) -> io::Result<()> {
     if amount <= limit && used.fetch_add(amount, Ordering::Relaxed) + amount <= limit {
         return Ok(());

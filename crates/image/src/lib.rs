@@ -13,6 +13,8 @@ mod build;
 mod disk;
 mod download;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod layer;
 mod manifest;
 mod registry;

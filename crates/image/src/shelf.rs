@@ -64,24 +64,12 @@ impl Shelf {
     /// An image whose disk is missing or cut short is not there.
     pub fn get(&self, id: &Digest) -> Result<Option<Stored>> {
         let path = self.0.join(format!("{}.json", id.hex()));
-        let read = || -> Result<Option<Stored>, Box<dyn std::error::Error>> {
-            let Some(bytes) = files::optional(fs::read(&path))? else { return Ok(None) };
-            let value: serde_json::Value = serde_json::from_slice(&bytes)?;
-            if value["version"] != VERSION {
-                return Err(format!(
-                    "it has format version {}, and this brig reads {VERSION}",
-                    value["version"]
-                )
-                .into());
-            }
-            Ok(Some(Stored {
-                disk: path.with_extension("squashfs"),
-                ..serde_json::from_value(value)?
-            }))
-        };
-        let stored = read().or_cannot(format_args!("read {}", path.display()));
+        let stored = files::read_versioned::<Stored>(&path, VERSION)
+            .or_cannot(format_args!("read {}", path.display()));
         let stored =
             stored.map_err(|failure| failure.action("upgrade brig, or delete that file"))?;
+        let stored =
+            stored.map(|stored| Stored { disk: path.with_extension("squashfs"), ..stored });
         Ok(stored
             .filter(|stored| stored.disk.metadata().is_ok_and(|disk| disk.len() == stored.size)))
     }

@@ -5,10 +5,18 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Dir, DirEntry, FileType, Mode, OFlags};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::{Attempt, Result};
+
+const MAX_TEXT: usize = 1 << 20;
+const DRAFT: &str = ".brig-draft-";
+/// Far longer than any write takes.
+const ABANDONED: Duration = Duration::from_secs(600);
 
 pub fn make_private_directory(path: &Path) -> Result<()> {
     DirBuilder::new()
@@ -37,15 +45,39 @@ pub fn read_limited(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// For a small file that a guest can replace. Nothing for a link, a FIFO, or what is not text.
+pub fn read_text(path: &Path) -> Option<String> {
+    let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits() as i32;
+    let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
+    file.metadata().ok().filter(fs::Metadata::is_file)?;
+    String::from_utf8(read_limited(file, MAX_TEXT).ok()?).ok()
+}
+
+/// One of our own JSON formats. Its version is checked first, since a newer one may have any shape.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, readable: u32) -> io::Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Some(bytes) = optional(fs::read(path))? else { return Ok(None) };
+    match serde_json::from_slice::<Versioned>(&bytes)?.version {
+        version if version == readable => Ok(Some(serde_json::from_slice(&bytes)?)),
+        other => Err(io::Error::other(format!(
+            "it has format version {other}, and this brig reads {readable}"
+        ))),
+    }
+}
+
 /// Replaces the file whole or not at all. An existing file keeps its mode, and a symlink, as
 /// dotfile managers make, keeps pointing at it.
 pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let directory = path.parent().unwrap_or(path);
     make_private_directory(directory)?;
+    sweep_drafts(directory);
     let write = || -> io::Result<()> {
         let existing = optional(fs::metadata(path))?.map(|metadata| metadata.permissions());
-        let mut draft = tempfile::NamedTempFile::with_prefix_in(".draft-", directory)?;
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT, directory)?;
         draft.write_all(bytes)?;
         draft.as_file().set_permissions(existing.unwrap_or(Permissions::from_mode(new_mode)))?;
         draft.as_file().sync_all()?;
@@ -53,6 +85,17 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
         File::open(directory)?.sync_all()
     };
     write().or_cannot(format_args!("write {}", path.display()))
+}
+
+/// Those of a writer that was killed. One may hold secrets that have since been deleted.
+fn sweep_drafts(directory: &Path) {
+    let is_abandoned = |entry: &fs::DirEntry| {
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes())
+            && age() > Some(ABANDONED)
+    };
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter(is_abandoned).for_each(|entry| drop(fs::remove_file(entry.path())));
 }
 
 /// Holds an exclusive lock on `path` until the result is dropped. `waiting` is called if another

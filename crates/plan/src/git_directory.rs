@@ -3,16 +3,15 @@
 //! The guest can rewrite the project's `.git`. So only a directory that no guest of this project can
 //! write, and that itself points back at the project, is shared.
 
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 
 use crate::directory::real_path;
+use crate::files::read_text;
 use crate::plan::{Mount, MountMode};
-use crate::{Context, Notice, files, view};
+use crate::{Context, Notice, view};
 
-const MAX_FILE: usize = 1 << 20;
 /// What would make the host's git run something, or look elsewhere.
 const FROZEN: [&str; 7] = [
     "/hooks",
@@ -36,15 +35,6 @@ pub struct GitDirectory {
     /// Where in the guest it expects the project, if that is not where the project is.
     #[serde(skip)]
     pub way_back: Option<String>,
-}
-
-pub fn read_text(path: &Path) -> Option<String> {
-    let flags = (rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOFOLLOW).bits() as i32;
-    let file = std::fs::File::options().read(true).custom_flags(flags).open(path).ok()?;
-    String::from_utf8(
-        file.metadata().ok()?.is_file().then(|| files::read_limited(file, MAX_FILE).ok())??,
-    )
-    .ok()
 }
 
 fn normal(path: &Path) -> PathBuf {

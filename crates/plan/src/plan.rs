@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use brig_egress::Filter;
 use serde::{Serialize, Serializer};
-use sha2::{Digest, Sha256};
 
 use crate::Failure;
 use crate::credentials::{Bindings, Credential};
 use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
-use crate::image::Source;
+use crate::image::{Digest, Source};
 use crate::json::{self, is_default};
 use crate::policy::Rules;
 use crate::port::Port;
@@ -142,7 +141,7 @@ pub struct Limits {
 impl Plan {
     pub(crate) fn sealed(mut self) -> Plan {
         self.digest.clear();
-        self.digest = format!("sha256:{}", hex::encode(Sha256::digest(json::compact(&self))));
+        self.digest = Digest::of(json::compact(&self)).to_string();
         self
     }
 }

@@ -56,23 +56,8 @@ pub struct Record {
 impl Record {
     /// A record that cannot be read is a failure, never an empty record.
     pub fn load(context: &Context, sandbox: &str) -> Result<Option<Record>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let path = directory(context, sandbox).join(FILE);
-        let read = || -> Result<Option<Record>, Box<dyn std::error::Error>> {
-            let Some(bytes) = files::optional(fs::read(&path))? else { return Ok(None) };
-            match serde_json::from_slice::<Versioned>(&bytes)?.version {
-                VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
-                other => {
-                    Err(format!("it has format version {other}, and this brig reads {VERSION}")
-                        .into())
-                }
-            }
-        };
-        read().or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
+        files::read_versioned(&path, VERSION).or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
             failure.action("upgrade brig or mend the file; or remove the sandbox with `brig rm`, which then keeps its home")
         })
     }

@@ -14,6 +14,7 @@ use crate::profile::{Kind, Profile};
 use crate::record::{self, Record};
 use crate::session::Session;
 use crate::verify::Verify;
+use crate::view::View;
 use crate::{Context, Failure, Notice, Result, git_directory, policy, view};
 
 /// What the run line asks for.
@@ -69,17 +70,7 @@ pub fn resolve(
     let home = Mount { host: home, guest: profile.guest_home.clone(), mode: MountMode::ReadWrite };
     let (project, project_refused) = project(context, record, request)?;
     let keeps_root = ground.capabilities.as_ref().is_none_or(|able| able.keeps_root);
-    let image = request
-        .image
-        .clone()
-        .or_else(|| context.value(agent, "IMAGE"))
-        .or_else(|| record.image.clone().filter(|_| keeps_root || profile.unpublished));
-    let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
-    let typed = image.unwrap_or_else(|| profile.image.clone());
-    let source = Source::parse(context, &typed)?;
-    // A relative path would mean another image in another directory.
-    let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
-    let image = Image { reference, pull, source };
+    let image = image(context, profile, record, request, keeps_root)?;
 
     let (egress, filter) = policy::bound(context, profile, session.slug.as_deref())?;
     let named =
@@ -101,28 +92,8 @@ pub fn resolve(
         .map(|_| context.switch(agent, "PROXY_SECRETS", false));
     let asked_proxy = request.proxy_secrets.or(variable.transpose()?).or(record.proxy_secrets);
     let proxy_secrets = asked_proxy.unwrap_or(profile.proxy_secrets);
-    let (asked_review, asked_hide) =
-        (request.review.or(record.review), request.hide.clone().or(record.hide.clone()));
-    let hide = view::joined(&profile.hide, asked_hide.as_ref());
-    view::matcher(&hide).map_err(|cause| Failure::usage(format!("--hide: {cause}")))?;
-    let anchored = |texts: &Vec<String>| {
-        texts
-            .iter()
-            .map(|text| Ok(view::written(&view::mount(context, text)?)))
-            .collect::<Result<_>>()
-    };
-    let asked_mounts = request.mounts.as_ref().map(anchored).transpose()?.or(record.mounts.clone());
-    let mounts: Result<Vec<_>> = view::joined(&profile.mounts, asked_mounts.as_ref())
-        .iter()
-        .map(|text| view::mount(context, text))
-        .collect();
-    let (mounts_refused, mut mounts) = (mounts.clone().err(), mounts.unwrap_or_default());
-    mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
-    mounts.dedup();
-    mounts
-        .iter()
-        .filter(|mount| mount.mode == MountMode::ReadWrite)
-        .for_each(|mount| context.lend(&mount.host));
+    let asked_review = request.review.or(record.review);
+    let view = View::resolve(context, profile, record, request)?;
 
     let bindings = Bindings::new(context, profile, proxy_secrets)?;
     let mut credentials: Vec<_> =
@@ -131,7 +102,7 @@ pub fn resolve(
     let writable: Vec<&Path> = project
         .iter()
         .chain([&home])
-        .chain(mounts.iter().filter(|mount| mount.mode == MountMode::ReadWrite))
+        .chain(view.writable())
         .map(|mount| mount.host.as_path())
         .collect();
     let shares_git = ground.capabilities.as_ref().is_none_or(|able| able.additions);
@@ -180,8 +151,8 @@ pub fn resolve(
         agent_mounts,
         proxy_secrets,
         review: asked_review.unwrap_or(profile.review),
-        hide,
-        mounts,
+        hide: view.hide,
+        mounts: view.mounts,
         git_directory,
         digest: String::new(),
         record: Record {
@@ -200,8 +171,8 @@ pub fn resolve(
             host_ports: host_ports.clone(),
             proxy_secrets: asked_proxy,
             review: asked_review,
-            hide: asked_hide,
-            mounts: asked_mounts,
+            hide: view.asked_hide,
+            mounts: view.asked_mounts,
         },
         bindings,
         git_config: context.switch(agent, "GIT_CONFIG", false)?,
@@ -219,7 +190,7 @@ pub fn resolve(
         .or(unknown)
         .or_else(|| offline_refusal(&plan))
         .or(beyond_runtime)
-        .or(mounts_refused)
+        .or(view.refused)
         .or_else(|| view::refusal(context, &plan))
         .or(agent_refused);
     Ok(plan.sealed())
@@ -233,6 +204,28 @@ pub fn check_published(profile: &Profile, request: &Request, record: &Record) ->
     Err(Failure::general(format!("{} has no published image", profile.name)).action(
         "name one with --image; `--image host` uses the agent that is installed on this machine",
     ))
+}
+
+fn image(
+    context: &Context,
+    profile: &Profile,
+    record: &Record,
+    request: &Request,
+    keeps_root: bool,
+) -> Result<Image> {
+    let agent = &profile.name;
+
+    let image = request
+        .image
+        .clone()
+        .or_else(|| context.value(agent, "IMAGE"))
+        .or_else(|| record.image.clone().filter(|_| keeps_root || profile.unpublished));
+    let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
+    let typed = image.unwrap_or_else(|| profile.image.clone());
+    let source = Source::parse(context, &typed)?;
+    // A relative path would mean another image in another directory.
+    let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
+    Ok(Image { reference, pull, source })
 }
 
 /// The guest home, and whether brig makes it.

@@ -9,6 +9,10 @@ pub fn printable(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn size(bytes: u64) -> String {
     let step = (bytes.max(1).ilog2() / 10).min(4);
     match ["B", "KiB", "MiB", "GiB", "TiB"][step as usize] {

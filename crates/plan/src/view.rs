@@ -7,11 +7,58 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::context::utf8;
 use crate::directory::real_path;
 use crate::plan::{Mount, MountMode};
+use crate::profile::Profile;
+use crate::record::Record;
+use crate::resolve::Request;
 use crate::{Context, Failure, Plan, Result};
 
 /// A mount at or in one of these would break the guest.
 const SYSTEM: [&str; 9] =
     ["/proc", "/sys", "/dev", "/run", "/etc", "/usr", "/bin", "/sbin", "/lib"];
+
+/// `--hide` and `--mount`: as the sandbox remembers them, and joined with the profile's.
+pub(crate) struct View {
+    pub asked_hide: Option<Vec<String>>,
+    pub asked_mounts: Option<Vec<String>>,
+    pub hide: Vec<String>,
+    pub mounts: Vec<Mount>,
+    /// A remembered mount that has gone refuses a run, and leaves `plan` working.
+    pub refused: Option<Failure>,
+}
+
+impl View {
+    pub fn resolve(
+        context: &Context,
+        profile: &Profile,
+        record: &Record,
+        request: &Request,
+    ) -> Result<View> {
+        let asked_hide = request.hide.clone().or(record.hide.clone());
+        let hide = joined(&profile.hide, asked_hide.as_ref());
+        matcher(&hide).map_err(|cause| Failure::usage(format!("--hide: {cause}")))?;
+
+        let anchored = |texts: &Vec<String>| {
+            texts.iter().map(|text| Ok(written(&mount(context, text)?))).collect::<Result<_>>()
+        };
+        let asked_mounts =
+            request.mounts.as_ref().map(anchored).transpose()?.or(record.mounts.clone());
+        let mounts: Result<Vec<_>> = joined(&profile.mounts, asked_mounts.as_ref())
+            .iter()
+            .map(|text| mount(context, text))
+            .collect();
+        let (refused, mut mounts) = (mounts.clone().err(), mounts.unwrap_or_default());
+        mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
+        mounts.dedup();
+
+        let view = View { asked_hide, asked_mounts, hide, mounts, refused };
+        view.writable().for_each(|mount| context.lend(&mount.host));
+        Ok(view)
+    }
+
+    pub fn writable(&self) -> impl Iterator<Item = &Mount> {
+        self.mounts.iter().filter(|mount| mount.mode == MountMode::ReadWrite)
+    }
+}
 
 /// In any letter case, as the host's filesystem may take any.
 pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
@@ -33,7 +80,7 @@ pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
 }
 
 /// The profile's list and the flags', unless those said `none`.
-pub(crate) fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
+fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
     match of_flags {
         Some(none) if none.is_empty() => Vec::new(),
         _ => of_profile.iter().chain(of_flags.into_iter().flatten()).cloned().collect(),
@@ -52,7 +99,7 @@ pub(crate) fn split(text: &str) -> (&str, Option<&str>, MountMode) {
         .map_or((places, None, mode), |at| (&places[..at], Some(&places[at + 1..]), mode))
 }
 
-pub(crate) fn mount(context: &Context, text: &str) -> Result<Mount> {
+fn mount(context: &Context, text: &str) -> Result<Mount> {
     let (host, guest, mode) = split(text);
     let real = real_path(context, &context.expand_home(host), "mount")?;
     if host.is_empty() || !real.is_dir() {
@@ -79,7 +126,7 @@ pub(crate) fn is_mountable(guest: &Path) -> bool {
 }
 
 /// In the form that means the same from any directory.
-pub(crate) fn written(mount: &Mount) -> String {
+fn written(mount: &Mount) -> String {
     format!(
         "{}:{}:{}",
         mount.host.display(),

@@ -1,3 +1,5 @@
+//! Types that users write as text.
+
 /// An enum that users write as one of a few words, in any letter case. The first spelling of a
 /// variant is the one that brig prints.
 macro_rules! words {

@@ -19,7 +19,7 @@ mod tidy;
 
 use std::path::{Path, PathBuf};
 
-use brig_plan::{Attempt, Context, Failure, Plan, Result, files, json, record};
+use brig_plan::{Attempt, Context, Plan, Result, files, json, record};
 use serde::{Deserialize, Serialize};
 
 pub use crate::changes::{Change, Changes};
@@ -54,15 +54,11 @@ impl Review {
 
     pub fn load(context: &Context, sandbox: &str) -> Result<Option<Review>> {
         let (top, path) = (top(context, sandbox), top(context, sandbox).join(FILE));
-        let reading = format!("read {}", path.display());
-        let Some(bytes) = files::optional(std::fs::read(&path)).or_cannot(&reading)? else {
-            return Ok(None);
-        };
-        match serde_json::from_slice(&bytes).or_cannot(&reading)? {
-            review @ Review { version: VERSION, .. } => Ok(Some(Review { top, ..review })),
-            _ => Err(Failure::general(format!("cannot {reading}: a newer brig wrote it"))
-                .action("upgrade brig")),
-        }
+        let review = files::read_versioned(&path, VERSION)
+            .or_cannot(format_args!("read {}", path.display()));
+        Ok(review
+            .map_err(|failure| failure.action("upgrade brig, or mend that file"))?
+            .map(|review| Review { top, ..review }))
     }
 
     pub fn save(&self) -> Result<()> {

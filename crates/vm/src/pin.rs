@@ -21,17 +21,8 @@ struct Saved {
 /// Nothing for a new sandbox, for the `host` image, or if it was made from another than `source`.
 pub fn load(directory: &Path, source: Option<&Source>) -> Result<Option<Pin>> {
     let path = directory.join(FILE);
-    let read = || -> Result<Option<Saved>, Box<dyn std::error::Error>> {
-        let bytes = files::optional(std::fs::read(&path))?;
-        match bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()? {
-            Some(Saved { version, .. }) if version != VERSION => {
-                Err(format!("it has format version {version}, and this brig reads {VERSION}")
-                    .into())
-            }
-            saved => Ok(saved),
-        }
-    };
-    let saved = read().or_cannot(format_args!("read {}", path.display()));
+    let saved = files::read_versioned::<Saved>(&path, VERSION)
+        .or_cannot(format_args!("read {}", path.display()));
     let saved =
         saved.map_err(|failure| failure.action("upgrade brig, or `brig rm` that sandbox"))?;
     let is_meant =

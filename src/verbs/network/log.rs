@@ -11,9 +11,8 @@ use brig_runtime::{Runtime, State};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::console;
 use crate::grammar::{Line, flags};
-use crate::verbs::stop;
+use crate::{console, target};
 
 const POLL: Duration = Duration::from_millis(500);
 const MAX_NAMED: usize = 10;
@@ -95,10 +94,10 @@ fn fix(traffic: &Traffic, reopen: &str) -> Option<(String, String)> {
 }
 
 pub fn log(context: &Context, line: &Line) -> Result<u8> {
-    let (session, record, choice) = stop::existing(context, line, &Default::default())?;
+    let (session, record, choice) = target::existing(context, line, &Default::default())?;
     let (runtime, sandbox, reference) = (choice.runtime()?, &session.sandbox, line.operand(0));
     if runtime.state(sandbox)? == State::Absent {
-        return Err(stop::no_sandbox(reference));
+        return Err(target::no_sandbox(reference));
     }
     let (follows, reopen) = (line.has(&flags::FOLLOW), reopening(&record.unwrap_or_default()));
     let mut header = Some(

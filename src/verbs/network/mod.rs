@@ -13,14 +13,13 @@ use brig_runtime::Runtime;
 use serde::Serialize;
 
 pub use self::log::{log, name_refusals};
-use super::stop;
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::launch;
-use crate::target::Target;
+use crate::target::{self, Target};
 
 pub fn ls(context: &Context, line: &Line) -> Result<u8> {
-    let (session, _, choice) = stop::existing(context, line, &Default::default())?;
+    let (session, _, choice) = target::existing(context, line, &Default::default())?;
     let ports = session.record(context)?.unwrap_or_default().ports;
     show(line, &session, choice.runtime().ok(), ports)
 }
@@ -73,7 +72,7 @@ fn change(
     new: &[Port],
     edit: impl FnOnce(&Session, &mut Record) -> Result<()>,
 ) -> Result<u8> {
-    let (session, _, choice) = stop::existing(context, line, &Default::default())?;
+    let (session, _, choice) = target::existing(context, line, &Default::default())?;
     let runtime = choice.runtime()?;
     let _lock = launch::lock(context, &session.sandbox, &Spinner)?;
     let mut record = session.record(context)?.unwrap_or_else(|| Record {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use brig_egress::{Destination, Host, Pattern};
+use brig_egress::{Destination, HOST_NAME, Host, Pattern};
 use brig_plan::document::{Document, Named};
 use brig_plan::json::API_VERSION;
 use brig_plan::policy::{self, Policy, Rule};
@@ -12,9 +12,9 @@ use brig_plan::{Attempt, Context, Failure, Notice, Result, files};
 use brig_runtime::State;
 
 use super::{find, live};
-use crate::console;
 use crate::grammar::Line;
 use crate::runtimes::Choice;
+use crate::{console, target};
 
 pub fn allow(context: &Context, line: &Line) -> Result<u8> {
     let name = line.operand(0);
@@ -54,7 +54,7 @@ pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
     let record = session.record(context)?;
     let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
     if choice.runtime()?.state(&session.sandbox)? == State::Absent {
-        return Err(crate::verbs::stop::no_sandbox(reference));
+        return Err(target::no_sandbox(reference));
     }
     let mut rules = BTreeSet::new();
     for traffic in
@@ -64,7 +64,7 @@ pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
             Destination::OTHERS => {
                 context.warn(Notice::new(format!("some are left out: it went {}", traffic.rule)))
             }
-            "host.brig.internal" => {}
+            HOST_NAME => {}
             host => rules.extend(Rule::for_target(host)),
         }
     }

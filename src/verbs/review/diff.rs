@@ -4,12 +4,13 @@ use std::io::{self, IsTerminal, Write};
 use std::process::{Command, Stdio};
 
 use brig_plan::json::is_default;
+use brig_plan::text::counted;
 use brig_plan::{Attempt, Context, Notice, Result, text};
 use brig_review::patch::{self, Patch};
 use brig_review::{Change, Changes, Review};
 use serde::Serialize;
 
-use super::{Subject, counted};
+use super::Subject;
 use crate::console;
 use crate::grammar::{Line, flags};
 

@@ -1,20 +1,20 @@
-//! `brig apply` and `brig discard`, and what other verbs ask about pending changes.
+//! `brig apply` and `brig discard`.
 
 mod diff;
 
 use std::path::{Component, Path, PathBuf};
 
 use brig_plan::session::Session;
-use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, record};
-use brig_review::{Changes, Review, apply};
-use brig_runtime::{Runtime, State};
+use brig_plan::text::counted;
+use brig_plan::{Attempt, Context, Failure, Notice, Result, record};
+use brig_review::{Change, Changes, Review, apply};
+use brig_runtime::State;
 
 pub use self::diff::diff;
-use super::stop;
 use crate::console::{self, Spinner};
 use crate::grammar::Line;
-use crate::launch;
 use crate::runtimes::Choice;
+use crate::{launch, target};
 
 const PUSH_FIRST: &str = "to keep them, push them from the sandbox before you discard its changes";
 
@@ -28,13 +28,13 @@ struct Subject<'a> {
 impl<'a> Subject<'a> {
     fn of(context: &'a Context, line: &Line) -> Result<Subject<'a>> {
         let ((session, record, choice), typed) =
-            (stop::existing(context, line, &Default::default())?, line.operand(0));
+            (target::existing(context, line, &Default::default())?, line.operand(0));
         let review = Review::load(context, &session.sandbox)?.ok_or_else(|| match record {
             Some(_) => Failure::general(format!(
                 "{typed} is not under review, so its edits are in the project already"
             ))
             .action(format!("start one with `brig run {typed} --review`")),
-            None => stop::no_sandbox(typed),
+            None => target::no_sandbox(typed),
         })?;
         let paths = line.operands[1..]
             .iter()
@@ -99,10 +99,6 @@ fn inside(project: &Path, typed: &Path) -> Result<PathBuf> {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 pub fn apply(context: &Context, line: &Line) -> Result<u8> {
     let subject = Subject::of(context, line)?;
     let Subject { review, paths, session, .. } = &subject;
@@ -159,72 +155,20 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
     let before = if paths.is_empty() { before.unwrap_or(0) } else { before? };
     let everything = [PathBuf::new()];
     subject.tidy(if paths.is_empty() { &everything } else { paths })?;
-    if !paths.is_empty() && !review.changes(context, &[])?.ignored.is_empty() {
+    let left = review.changes(context, &[])?;
+    if !paths.is_empty() && !left.ignored.is_empty() {
         context.warn(
             Notice::new("the sandbox's ignored files stay, and may have been built from these")
                 .action("discard them too, or build afresh"),
         );
     }
-    match review.changes(context, paths)?.files.first() {
+    let is_named = |change: &&Change| {
+        paths.is_empty() || paths.iter().any(|named| change.path.starts_with(named))
+    };
+    match left.files.iter().find(is_named) {
         Some(left) => Err(Failure::general(format!("{} is still changed", left.path.display()))
             .action("stop the sandbox, and discard again")),
         None => console::print(format!("discarded the changes to {}", counted(before, "file")))
             .map(|()| 0),
-    }
-}
-
-/// What would be lost with the sandbox. Changes that cannot be read count.
-pub fn pending(context: &Context, sandbox: &str) -> Option<String> {
-    let list = |review: Review| {
-        let files = review.changes(context, &[])?.files.len();
-        let parts = [
-            (files > 0).then(|| counted(files, "changed file")),
-            (!review.new_tips(context)?.is_empty()).then(|| "new commits".into()),
-            review.stranded()?.map(String::from),
-        ];
-        Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))
-    };
-    match Review::load(context, sandbox).transpose()?.and_then(list) {
-        Ok(listed) => Some(listed).filter(|listed| !listed.is_empty()),
-        Err(Failure { notice, .. }) => {
-            Some(format!("changes that cannot be read ({})", notice.text))
-        }
-    }
-}
-
-pub fn check_none_pending(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
-    pending(context, sandbox).map_or(Ok(()), |pending| {
-        let failure = Failure::general(format!("{reference} has {pending} pending"));
-        Err(failure
-            .action(format!("first run `brig apply {reference}` or `brig discard {reference}`")))
-    })
-}
-
-/// A layer belongs to one project, and is given up only when nothing in it is pending.
-pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
-    let (wanted, kept) = (Review::of(context, plan), Review::load(context, &plan.sandbox)?);
-    if kept == wanted {
-        return Ok(());
-    } else if kept.is_some() {
-        let check =
-            || check_none_pending(context, &plan.sandbox, &plan.record.reference().to_string());
-        check()?;
-        context.warn(
-            Notice::new(format!("the review of {} ends", plan.sandbox))
-                .note("commands that are attached to it are cut off"),
-        );
-        runtime.stop(&plan.sandbox)?;
-        check()?;
-        Review::delete(context, &plan.sandbox)?;
-    }
-    wanted.map_or(Ok(()), |review| review.save())
-}
-
-pub fn remind(context: &Context, plan: &Plan) {
-    let reference = plan.record.reference();
-    if let Some(pending) = pending(context, &plan.sandbox) {
-        context.warn(Notice::new(format!("{reference} has {pending} pending")).action(format!(
-            "`brig diff {reference}` shows them, and `brig apply {reference}` takes them"
-        )));
     }
 }

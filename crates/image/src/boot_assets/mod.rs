@@ -3,7 +3,7 @@
 mod release;
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+
 use std::path::{Path, PathBuf};
 
 use brig_plan::failure::Kind;
@@ -11,8 +11,8 @@ use brig_plan::image::{Digest, Remote, Source};
 use brig_plan::verify::{Verify, VerifyMode};
 use brig_plan::{Attempt, Context, Failure, Plan, Result, files, json};
 use brig_runtime::{Check, Progress};
-use sha2::{Digest as _, Sha256};
 
+use crate::layer::Hashing;
 use crate::manifest::ARCHITECTURE;
 use crate::registry::Registry;
 use crate::verify::Verifier;
@@ -181,12 +181,7 @@ impl<'a> BootAssets<'a> {
 }
 
 fn hash(path: &Path) -> Result<Digest> {
-    let read = || -> io::Result<Digest> {
-        let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
-        while let count @ 1.. = file.read(&mut buffer)? {
-            hash.update(&buffer[..count]);
-        }
-        Ok(Digest::from_hash(hash.finalize()))
-    };
-    read().or_cannot(format_args!("read {}", path.display()))
+    File::open(path)
+        .and_then(|file| Hashing::new(file).finish())
+        .or_cannot(format_args!("read {}", path.display()))
 }

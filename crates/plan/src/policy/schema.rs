@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use brig_egress::Pattern;
+use brig_egress::address::network;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -148,9 +149,7 @@ impl Policy {
 impl Rule {
     /// A rule for a name, a glob, an address or a CIDR.
     pub fn for_target(text: &str) -> Result<Rule, String> {
-        let network =
-            text.parse().ok().or(text.parse::<std::net::IpAddr>().ok().map(ipnet::IpNet::from));
-        let cidr = network.map(|network| network.to_string());
+        let cidr = network(text).map(|network| network.to_string());
         let rule = Rule { host: cidr.is_none().then(|| text.to_ascii_lowercase()), cidr };
         rule.check()?;
         rule.doubt().map_or(Ok(rule), Err)
@@ -158,13 +157,9 @@ impl Rule {
 
     /// The original takes such a rule, so it loads. It is always a mistake.
     pub fn doubt(&self) -> Option<String> {
-        let is_address = |host: &str| {
-            host.parse::<ipnet::IpNet>().is_ok() || host.parse::<std::net::IpAddr>().is_ok()
-        };
-        let host = self
-            .host
-            .as_ref()
-            .filter(|host| host.is_empty() || host.contains([':', '/']) && !is_address(host))?;
+        let host = self.host.as_ref().filter(|host| {
+            host.is_empty() || host.contains([':', '/']) && network(host).is_none()
+        })?;
         Some(format!(
             "the host {host:?} matches nothing: a rule takes a name alone, with no scheme, port or path"
         ))

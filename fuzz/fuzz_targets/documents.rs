@@ -1,0 +1,19 @@
+//! A profile or policy that loads means the same once brig has printed it.
+#![no_main]
+
+use brig_plan::document::{Document, Named};
+use brig_plan::json;
+use brig_plan::policy::{self, Policy, Rule};
+use brig_plan::profile::Profile;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let document = Document::new(bytes.into());
+    if let Ok(profile) = Profile::load(&document) {
+        assert_eq!(Profile::load(&Document::new(json::indented(&profile).into())), Ok(profile));
+        document.renamed("other");
+    }
+    if let Ok(policy) = Policy::load(&document) {
+        assert_eq!(Policy::load(&Document::new(json::indented(&policy).into())), Ok(policy));
+        policy::with_allowed(&document, &Rule::for_target("example.com").unwrap());
+    }
+});

@@ -1,0 +1,18 @@
+//! Off Linux, no sandbox is under review.
+
+use brig_plan::{Context, Plan, Result};
+use brig_runtime::Runtime;
+
+pub fn describe(_: &Context, _: &str) -> Option<String> {
+    None
+}
+
+pub fn check_none(_: &Context, _: &str, _: &str) -> Result<()> {
+    Ok(())
+}
+
+pub fn prepare(_: &Context, _: &dyn Runtime, _: &Plan) -> Result<()> {
+    Ok(())
+}
+
+pub fn remind(_: &Context, _: &Plan) {}
