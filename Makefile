@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist fuzz soak test
+.PHONY: bench build demo dist fuzz guards soak test
 
 bench:
 	scripts/bench
@@ -14,6 +14,9 @@ dist:
 
 fuzz:
 	scripts/fuzz
+
+guards:
+	scripts/guards
 
 soak:
 	scripts/soak

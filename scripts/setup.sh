@@ -104,6 +104,11 @@ make_debian_image() {
     mv "$image.draft" "$image"
 }
 
+# Each test makes its own network namespace. An ordinary user needs a user namespace for that.
+as_tests() {
+    if ((EUID == 0)); then "$@"; else unshare --map-current-user --keep-caps "$@"; fi
+}
+
 # Runs parts of bench/main.py on a release build, in a network namespace with no route out.
 measure_release() {
     local built=${CARGO_TARGET_DIR:-target}/release

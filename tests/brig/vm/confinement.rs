@@ -23,6 +23,54 @@ fn every_thread_is_confined_and_the_state_is_closed_to_other_users() {
             }
         }
     }
+    for (part, seen) in
+        [("__share", "proc"), ("__proxy", ""), ("qemu-system", "usr"), ("__gateway", "run")]
+    {
+        let process = format!("/proc/{}", world.processes(part)[0]);
+        let is_own = |kind: &str| {
+            fs::read_link(format!("{process}/ns/{kind}")).unwrap()
+                != fs::read_link(format!("/proc/thread-self/ns/{kind}")).unwrap()
+        };
+        assert_eq!(
+            ["user", "mnt", "ipc", "net"].map(is_own),
+            [true, true, true, part != "__gateway"],
+            "{part}"
+        );
+        let has = |path: &str| fs::exists(format!("{process}/root/{path}")).unwrap();
+        assert!(has(seen) && !has(world.path("demo").to_str().unwrap()), "{part}");
+        assert!(
+            fs::read_to_string(format!("{process}/status"))
+                .unwrap()
+                .contains("CapPrm:\t0000000000000000")
+        );
+    }
     // Below a closed directory, nothing else counts.
     assert_eq!(world.shell("find .brig ! -perm /077 -prune -o -print").ok(), "");
+}
+
+#[test]
+fn a_host_that_grants_no_namespaces_still_boots_and_doctor_says_so() {
+    let world = World::new().with_kernel();
+    assert!(world.brig("doctor").ok().contains("seccomp, Landlock and namespaces on QEMU"));
+    let said = world.run("bwrap --dev-bind / / --unshare-user --disable-userns sh -ec 'brig doctor; brig run host demo touch made; brig stop host'").ok();
+    assert!(
+        said.contains("seccomp and Landlock on QEMU") && said.contains("no namespaces"),
+        "{said}"
+    );
+    assert!(world.path("demo/made").exists());
+}
+
+#[test]
+fn a_header_that_the_guest_writes_on_its_disk_names_no_host_file() {
+    let world = World::booted();
+    // A qcow2 image with no clusters of its own. QEMU may read what it names as its backing file.
+    let backing = "/etc/passwd";
+    let mut header = b"QFI\xfb\0\0\0\x02".to_vec();
+    for field in [72, (backing.len() as u64) << 32 | 16, 1 << 20, 1, 1 << 40, 1 << 41, 1 << 32, 0] {
+        header.extend(u64::to_be_bytes(field));
+    }
+    world.write("demo/header", [&header, backing.as_bytes()].concat());
+    world.guest("echo own > /opt/file; dd if=header of=/dev/vda conv=fsync").ok();
+    world.brig("stop host").ok();
+    assert_eq!(world.guest("head -c3 /dev/vda; cat /opt/file").ok(), "QFIown\n");
 }

@@ -117,3 +117,44 @@ fn a_full_disk_a_closed_state_a_lost_project_and_an_upgrade_cost_no_sandbox() {
     world.shell("chmod -R u+w .brig").ok();
     assert_eq!(world.guest("cat /opt/file").ok(), "kept\n");
 }
+
+#[test]
+fn a_guest_that_fills_the_hosts_disk_waits_for_room_and_loses_nothing() {
+    let world = World::new().with_kernel();
+    let state = world.mkdir(".brig");
+    rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=6m").unwrap();
+    let write = "yes | head -c 8M | dd of=/opt/big conv=fsync status=none; dd if=/opt/big iflag=direct bs=1M status=none | md5sum";
+    let mut writing = world.start(&format!("sh -c \"brig run host demo -c '{write}' 2> said\""));
+    eventually("the warning", || world.shell("grep -q 'is full' said").status.eq(&0).then_some(()));
+    world.brig("sh host true").fails(1, "free some space");
+
+    rustix::mount::mount_remount(&state, MountFlags::empty(), "size=64m").unwrap();
+    assert_eq!(writing.first_line(), world.shell("yes | head -c 8M | md5sum").ok().trim());
+    assert_eq!(writing.status(), 0);
+    world.brig("rm host").ok();
+    rustix::mount::unmount(&state, rustix::mount::UnmountFlags::DETACH).unwrap();
+}
+
+#[test]
+fn commands_at_once_on_many_refs_end_in_one_state() {
+    let world = World::new().with_kernel();
+    world.write(
+        ".config/brig/policies/open.yaml",
+        "{apiVersion: brig.sh/v1alpha1, name: open, egress: {default: allow}}",
+    );
+    // Only a removal may fail, for finding nothing.
+    world.shell(r#"try() { brig "$@" || [ $? = 3 ] || touch failed; }
+        for n in 1 2 3; do
+            try run host@$n demo -d --network shared --publish 300$n & try policy attach open host -n $n &
+            (try ls; try stop host@$n; try rm host@$((n % 3 + 1))) &
+        done
+        try rm --all -y & wait; [ ! -e failed ]
+        for n in 1 2 3; do brig run host@$n -d --network shared & done; wait"#).ok();
+    assert_eq!(world.brig("ls").ok().matches("running").count(), 3);
+    assert_eq!(world.processes("qemu-system").len(), 3);
+    assert_eq!(world.shell("readlink .brig/switch/brig-* | sort -u | wc -l").ok(), "3\n");
+    assert_eq!(world.brig("policy ls").ok().matches("host -n").count(), 3);
+    world.shell("for n in 1 2 3; do brig rm host@$n & brig rm --all -y & done; wait").ok();
+    assert_eq!(world.processes("").len(), 0);
+    assert_eq!(world.shell("find .brig/homes .brig/sandboxes -mindepth 1").ok(), "");
+}

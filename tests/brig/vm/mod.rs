@@ -4,6 +4,7 @@ mod agents;
 mod confinement;
 mod credentials;
 pub mod daemon;
+mod examples;
 mod faults;
 mod files;
 mod formats;

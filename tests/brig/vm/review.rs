@@ -140,3 +140,20 @@ fn submodules_and_ignored_files_cost_no_work() {
     assert_eq!(world.guest("ls dir; git -C lib log -1 --format=%s").ok(), "a\ntwo\n");
     world.brig("rm host").fails(1, "commits in a submodule");
 }
+
+#[test]
+fn a_config_that_an_earlier_guest_planted_runs_nothing_in_a_review() {
+    let world = under_review("true");
+    world.script("demo/evil", "#!/bin/sh\ntouch ~/ran\n");
+    world.shell(r#"cd demo; git init -q inner; cd inner; echo out > .gitignore; echo '* filter=evil' > .gitattributes
+        git add .; git commit -qm first; touch .gitignore
+        for key in core.fsmonitor core.pager pager.check-ignore pager.ls-files filter.evil.clean remote.origin.uploadpack; do
+            git config $key ~/demo/evil
+        done
+        git config remote.origin.url .; git config remote.origin.promisor true; cp ../evil .git/hooks/post-index-change"#).ok();
+    world.guest("touch inner/out inner/source").ok();
+    let said = world.brig("apply host -y").ok();
+    assert!(said.contains("1 ignored file") && said.contains("applied 1 file"), "{said}");
+    assert!(!world.path("ran").exists());
+    world.shell("git -C demo/inner status; ls ran").ok();
+}
