@@ -155,16 +155,20 @@ impl Progress for Spinner {
         }
         let mut current = locked(&SPINNER);
         let spinner = current.get_or_insert_with(|| {
-            std::thread::spawn(|| {
+            let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+            let spinner = ProgressBar::hidden()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            let own = spinner.clone();
+            std::thread::spawn(move || {
                 std::thread::sleep(SPINNER_DELAY);
-                if let Some(spinner) = &*locked(&SPINNER) {
-                    spinner.set_draw_target(ProgressDrawTarget::stderr());
-                    spinner.enable_steady_tick(Duration::from_millis(100));
+                // Under the lock, so that it is not being cleared meanwhile.
+                let _current = locked(&SPINNER);
+                if !own.is_finished() {
+                    own.set_draw_target(ProgressDrawTarget::stderr());
+                    own.enable_steady_tick(Duration::from_millis(100));
                 }
             });
-            let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
-            ProgressBar::hidden()
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+            spinner
         });
         spinner.set_message(text::printable(text));
     }

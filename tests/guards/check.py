@@ -45,9 +45,11 @@ def main(words: list[str]) -> int:
     if moved or words == ["--places"]:
         print(*(f"tests/guards/guards.toml is out of date: {name}\n" for name in moved), sep="", end="")
         return len(moved)
-    target = Path(os.environ.setdefault("CARGO_TARGET_DIR", str(CHECKOUT / "target"))).resolve()
-    copy, unguarded = target / "guards", 0
-    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".git", "target", "fuzz"), dirs_exist_ok=True)
+    # A build directory of its own, so that nothing built without a guard is ever used again.
+    work, unguarded = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve() / "guards", 0
+    copy, os.environ["CARGO_TARGET_DIR"] = work / "copy", str(work / "built")
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".git", "target", "fuzz"), copy_function=shutil.copy)
     for guard in guards:
         if not words or any(word in guard["name"] for word in words):
             missed = is_missed(guard, copy)

@@ -73,15 +73,17 @@ pub fn proxy() -> io::Result<BpfProgram> {
     only(&[])
 }
 
-/// Beside the filter of its own `-sandbox`.
-pub fn qemu() -> io::Result<BpfProgram> {
+/// Beside the filter of its own `-sandbox`. A script may start QEMU as a child, whose pid is not
+/// known here, and which must signal its own threads.
+pub fn qemu(is_script: bool) -> io::Result<BpfProgram> {
     #[rustfmt::skip]
     let calls = [
         SYS_socket, SYS_connect, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
         SYS_pidfd_getfd, SYS_io_uring_setup, SYS_keyctl, SYS_kill, SYS_tkill,
         SYS_pidfd_send_signal, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
     ];
-    let mut cases = vec![(SYS_tgkill, vec![(0, Ne, std::process::id().into())])];
+    let others = (SYS_tgkill, vec![(0, Ne, std::process::id().into())]);
+    let mut cases = Vec::from_iter((!is_script).then_some(others));
     cases.extend(SET_OWNER.map(|command| (SYS_fcntl, vec![(1, Eq, command)])));
     cases.extend(SET_SOCKET_OWNER.map(|command| (SYS_ioctl, vec![(1, Eq, command)])));
     compile(&calls, cases, SeccompAction::Allow, REFUSED)

@@ -11,7 +11,8 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -63,8 +64,16 @@ pub struct Walls {
 }
 
 impl Walls {
-    /// The shares that are then admitted, and no network.
-    pub fn file_server(means: Means) -> io::Result<Walls> {
+    /// The shares that are then admitted, which are at `tops`, and no network.
+    pub fn file_server(mut means: Means, tops: &[&Path]) -> io::Result<Walls> {
+        // Else the guest would write under a later mount, where the user does not see it.
+        if means.namespaces
+            && means.landlock
+            && !tops.iter().all(|top| namespaces::would_follow_mounts(top))
+        {
+            namespaces::enter_without_root(Network::None)?;
+            means.namespaces = false;
+        }
         let mut walls = Walls::new(means, Network::None, calls::file_server()?)?;
         walls.show("/proc/self".as_ref(), Access::Change)?;
         Ok(walls)
@@ -97,21 +106,32 @@ impl Walls {
         Walls::new(means, Network::None, calls::proxy()?)
     }
 
-    /// The system's files, KVM, the descriptors that it is handed, and `reopened` by their names.
-    /// `program` is a real path.
-    pub fn qemu(means: Means, program: &Path, reopened: &[BorrowedFd<'_>]) -> io::Result<Walls> {
-        let mut walls = Walls::new(means, Network::None, calls::qemu()?)?;
-        // Where any other build keeps its libraries and firmware cannot be known.
-        if !SYSTEM.iter().any(|top| program.starts_with(top)) {
-            walls.root.take().map_or(Ok(()), Root::forgo)?;
+    /// The system's files, KVM, and the descriptors that it is handed, of which `read_only` may be
+    /// opened again by their names.
+    pub fn qemu(means: Means, program: &Path, read_only: &[BorrowedFd<'_>]) -> io::Result<Walls> {
+        let (real, mut start) = (program.canonicalize()?, [0; 2]);
+        let is_script = File::open(&real).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == *b"#!";
+        let mut walls = Walls::new(means, Network::None, calls::qemu(is_script)?)?;
+        for file in read_only {
+            walls.rules.iter_mut().try_for_each(|rules| rules.allow(file, Access::Read))?;
+            walls.root.iter().try_for_each(|root| root.seal(*file))?;
+        }
+        let is_shown =
+            |path: &Path| SYSTEM.iter().chain(&["/bin"]).any(|top| path.starts_with(top));
+        if !is_shown(&real) {
+            // Where any other build keeps its libraries and firmware cannot be known.
+            walls.root.take().map_or(Ok(()), Root::keep_whole)?;
             walls.allow(["/"], Access::Run)?;
         }
         walls.allow(SYSTEM.iter().chain(&["/bin"]), Access::Run)?;
         walls.allow(["/proc", "/sys", "/dev/urandom"], Access::Read)?;
         walls.allow(["/dev/kvm", "/dev/null"], Access::Change)?;
-        if let Some(rules) = &mut walls.rules {
-            reopened.iter().try_for_each(|file| rules.allow(file, Access::Read))?;
-        }
+        walls
+            .root
+            .iter_mut()
+            .filter(|_| !is_shown(program))
+            .for_each(|root| root.link(program, &real));
         Ok(walls)
     }
 

@@ -6,9 +6,10 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use brig_unix::descriptors::path_of;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
@@ -44,7 +45,7 @@ pub fn pin(path: &Path) -> io::Result<OwnedFd> {
 
 enum Entry {
     Tree(OwnedFd),
-    Link(&'static str),
+    Link(PathBuf),
     /// An empty directory, or the null device.
     Cover(Option<OwnedFd>),
 }
@@ -57,24 +58,15 @@ pub struct Root {
 
 impl Root {
     pub fn begin(network: Network) -> io::Result<Root> {
-        let (user, group) =
-            (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let has_borrowed = rustix::thread::capabilities(None)?.effective.is_empty();
-        let mut flags = UnshareFlags::NEWNS | UnshareFlags::NEWIPC;
-        flags.set(UnshareFlags::NEWUSER, has_borrowed);
-        flags.set(UnshareFlags::NEWNET, network == Network::None);
-        // SAFETY: no descriptor table is unshared, so every descriptor stays valid.
-        unsafe { rustix::thread::unshare_unsafe(flags) }?;
-        if has_borrowed {
-            fs::write("/proc/self/setgroups", "deny")?;
-            fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-            fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+        let has_borrowed = unshare(network, UnshareFlags::NEWNS)?;
+        // Ours never leave, and what the host shares still arrives. The step between makes every mount bindable.
+        for kind in [
+            MountPropagationFlags::DOWNSTREAM,
+            MountPropagationFlags::SHARED,
+            MountPropagationFlags::DOWNSTREAM,
+        ] {
+            rustix::mount::mount_change("/", kind | MountPropagationFlags::REC)?;
         }
-        // The host's later mounts and unmounts still arrive, and ours never leave.
-        rustix::mount::mount_change(
-            "/",
-            MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
-        )?;
         Ok(Root { entries: Vec::new(), has_borrowed })
     }
 
@@ -92,8 +84,8 @@ impl Root {
         Ok(tree)
     }
 
-    pub fn link(&mut self, path: &str, target: &'static str) {
-        self.entries.push((path.into(), Entry::Link(target)));
+    pub fn link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
+        self.entries.push((path.into(), Entry::Link(target.into())));
     }
 
     /// Hides a part of what has been shown, if it is there.
@@ -121,15 +113,69 @@ impl Root {
             })?;
         }
         set_read_only(&pin("/".as_ref())?, 0)?;
-        self.forgo()
+        give_back(self.has_borrowed)
     }
 
-    /// Stays with the host's root.
-    pub fn forgo(self) -> io::Result<()> {
-        let none = CapabilitySet::empty();
-        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-        if self.has_borrowed { Ok(rustix::thread::set_capabilities(None, sets)?) } else { Ok(()) }
+    /// Stays with all of the host's root.
+    pub fn keep_whole(self) -> io::Result<()> {
+        set_read_only(&pin("/".as_ref())?, libc::AT_RECURSIVE)?;
+        give_back(self.has_borrowed)
     }
+
+    /// A file that is open for reading can be opened again for writing, by its name in `/proc`. So
+    /// this puts one from a read-only mount under the same number.
+    pub fn seal(&self, file: BorrowedFd<'_>) -> io::Result<()> {
+        let tree = clone_tree(&pin(&fs::read_link(path_of(file))?)?, Access::Read)?;
+        let sealed = File::open(path_of(&tree))?;
+        // SAFETY: the number stays open, on the same file.
+        match unsafe { libc::dup2(sealed.as_raw_fd(), file.as_raw_fd()) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Every namespace but one for mounts.
+pub fn enter_without_root(network: Network) -> io::Result<()> {
+    give_back(unshare(network, UnshareFlags::empty())?)
+}
+
+/// Says whether it has borrowed capabilities.
+fn unshare(network: Network, mut flags: UnshareFlags) -> io::Result<bool> {
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let borrows = rustix::thread::capabilities(None)?.effective.is_empty();
+    flags.set(UnshareFlags::NEWUSER, borrows);
+    flags.set(UnshareFlags::NEWNET, network == Network::None);
+    // SAFETY: no descriptor table is unshared, so every descriptor stays valid.
+    unsafe { rustix::thread::unshare_unsafe(flags | UnshareFlags::NEWIPC) }?;
+    if borrows {
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    }
+    Ok(borrows)
+}
+
+fn give_back(has_borrowed: bool) -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    if has_borrowed { Ok(rustix::thread::set_capabilities(None, sets)?) } else { Ok(()) }
+}
+
+/// Whether what the host later mounts in `top` would show in another namespace, as it does under
+/// systemd.
+pub fn would_follow_mounts(top: &Path) -> bool {
+    let escaped =
+        ['\\', ' ', '\t', '\n'].iter().fold(top.to_string_lossy().into_owned(), |text, c| {
+            text.replace(*c, &format!("\\{:03o}", u32::from(*c)))
+        });
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().all(|line| {
+        let mut fields = line.split(' ').skip(4).take_while(|field| *field != "-");
+        let (point, top) = (Path::new(fields.next().unwrap_or_default()), Path::new(&escaped));
+        !(point.starts_with(top) || top.starts_with(point))
+            || fields.any(|field| field.starts_with("shared:"))
+    })
 }
 
 fn lay(path: &Path, entry: &Entry) -> io::Result<()> {

@@ -27,6 +27,8 @@ fn isolate() {
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .unwrap();
     rustix::mount::mount("tmpfs", "/run", "tmpfs", MountFlags::empty(), c"").unwrap();
+    rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)
+        .unwrap();
     assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
 }
 
@@ -149,7 +151,7 @@ fn with_no_walls_every_attempt_succeeds() {
 #[test]
 fn the_file_server_reaches_only_its_shares() {
     let raise: Raise = |means, own, shown| {
-        let mut walls = Walls::file_server(means)?;
+        let mut walls = Walls::file_server(means, &[own, shown])?;
         let held = [
             walls.admit(namespaces::pin(own)?, Access::Change)?,
             walls.admit(namespaces::pin(shown)?, Access::Read)?,
@@ -191,11 +193,22 @@ fn qemu_reaches_no_socket_and_no_file_of_the_users() {
     let raise: Raise = |means, own, shown| {
         let kernel = File::open(shown.join("../kernel"))?;
         Walls::qemu(means, "/usr/bin/true".as_ref(), &[kernel.as_fd()])?.raise()?;
-        File::open(format!("/proc/self/fd/{}", kernel.as_raw_fd()))
-            .and_then(|_| by_path(own, shown))
+        let again = brig_unix::descriptors::path_of(&kernel);
+        assert!(File::options().write(true).open(&again).is_err(), "it can write {again}");
+        File::open(again).and_then(|_| by_path(own, shown))
     };
     for means in [LANDLOCK, NAMESPACES, BOTH] {
         // Its own filter stops it from starting a program.
         assert_eq!(possible(means, raise), "run", "{means:?}");
+    }
+}
+
+#[test]
+fn a_qemu_that_is_not_packaged_reads_the_users_files_and_writes_none() {
+    let raise: Raise = |means, own, shown| {
+        Walls::qemu(means, &shown.join("file"), &[])?.raise().and_then(|()| by_path(own, shown))
+    };
+    for means in [LANDLOCK, NAMESPACES] {
+        assert_eq!(possible(means, raise), "read-shown read-private run", "{means:?}");
     }
 }

@@ -14,7 +14,8 @@ use serde::de::DeserializeOwned;
 use crate::{Attempt, Result};
 
 const MAX_TEXT: usize = 1 << 20;
-const DRAFT: &str = ".brig-draft-";
+const DRAFT: &str = ".draft-";
+const DRAFT_NAME: usize = DRAFT.len() + 6;
 /// Far longer than any write takes.
 const ABANDONED: Duration = Duration::from_secs(600);
 
@@ -91,7 +92,10 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
 fn sweep_drafts(directory: &Path) {
     let is_abandoned = |entry: &fs::DirEntry| {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes())
+        entry
+            .file_name()
+            .to_str()
+            .is_some_and(|name| name.starts_with(DRAFT) && name.len() == DRAFT_NAME)
             && age() > Some(ABANDONED)
     };
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -165,4 +169,20 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_killed_writers_draft_is_swept_once_it_is_old() {
+        let directory = tempfile::tempdir().unwrap();
+        let draft =
+            || tempfile::NamedTempFile::with_prefix_in(DRAFT, &directory).unwrap().keep().unwrap();
+        let ((file, old), (_, new)) = (draft(), draft());
+        file.set_modified(std::time::SystemTime::now() - 2 * ABANDONED).unwrap();
+        replace(&directory.path().join("file"), b"", 0o600).unwrap();
+        assert!(!old.exists() && new.exists());
+    }
 }

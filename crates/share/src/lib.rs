@@ -73,7 +73,9 @@ pub fn serve(
     descriptors::raise_limit()?;
     // A user namespace shows a limit of its own.
     let watches = watch::allowance();
-    let mut walls = Walls::file_server(Means::of_host())?;
+    let tops: Vec<_> =
+        specs.iter().filter(|spec| !spec.is_fixed).map(|spec| spec.path.as_path()).collect();
+    let mut walls = Walls::file_server(Means::of_host(), &tops)?;
     let shares = specs
         .iter()
         .map(|spec| Share::open(spec)?.admitted(&mut walls))

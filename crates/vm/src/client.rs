@@ -20,10 +20,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
 use crate::supervisor::HALT_TIMEOUT;
-use crate::{CONSOLE_LOG, network, process, qemu};
+use crate::{CONSOLE_LOG, GATEWAY_LOG, network, process, qemu};
 
 pub const SOCKET: &str = "control.sock";
-const LITTLE_ROOM: u64 = 1 << 20;
+
 const CONSOLE_LINES: usize = 15;
 const CAPTURE_STALL: Duration = Duration::from_secs(300);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,6 +44,8 @@ pub enum Request {
     Grant(Vec<brig_proxy::Grant>),
     /// Answered when it is done.
     Tidy(brig_review::Discards),
+    /// Answered with a `bool`. A supervisor that does not know it closes the connection.
+    IsPaused,
 }
 
 /// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
@@ -97,18 +99,23 @@ impl Client {
     }
 
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.ask_within(request, REPLY_TIMEOUT)
+    }
+
+    fn ask_within<T: DeserializeOwned>(&self, request: &Request, patience: Duration) -> Result<T> {
         let stream = self.open(request)?;
         let reply = stream
-            .set_read_timeout(Some(REPLY_TIMEOUT))
+            .set_read_timeout(Some(patience))
             .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
         reply.or_cannot("get an answer from the sandbox")
     }
 
     /// A guest waits from its first write that does not fit until there is room again.
     pub fn lack_of_room(&self) -> Option<Notice> {
-        rustix::fs::statvfs(&self.directory)
+        // Briefly, since `stop` asks too, and the supervisor may have hung.
+        self.ask_within::<bool>(&Request::IsPaused, Duration::from_secs(1))
             .ok()
-            .filter(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < LITTLE_ROOM)?;
+            .filter(|is_paused| *is_paused)?;
         let text = format!(
             "the disk that holds {} is full, so the sandbox is waiting",
             self.directory.display()
@@ -220,6 +227,11 @@ impl Client {
     pub fn with_console(&self, failure: Failure) -> Failure {
         let log = std::fs::read(self.directory.join(CONSOLE_LOG)).unwrap_or_default();
         let log = text::printable(&String::from_utf8_lossy(&log));
+        let network = std::fs::read_to_string(self.directory.join(GATEWAY_LOG)).unwrap_or_default();
+        let last_words = network
+            .lines()
+            .filter(|line| line.starts_with("gateway: ") || line.starts_with("proxy: "));
+        let failure = last_words.fold(failure, Failure::note);
         let mut lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
         // A panic's cause comes before its register dump.
         let panic = lines.iter().position(|line| line.contains("Kernel panic"));

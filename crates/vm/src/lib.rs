@@ -231,8 +231,7 @@ impl Runtime for Builtin<'_> {
         if plan.posture != Posture::Offline {
             client.change_network(network::changes(self.context, plan)?)?;
         }
-        let is_full = client.lack_of_room().is_some();
-        if client.guest_answers(if is_full { patience.min(attach::SILENCE) } else { patience })? {
+        if client.lack_of_room().is_none() && client.guest_answers(patience)? {
             return Ok(());
         } else if let Some(notice) = client.lack_of_room() {
             return Err(Failure { kind: Kind::General, notice });
@@ -312,6 +311,11 @@ impl Runtime for Builtin<'_> {
     }
 
     fn stop(&self, sandbox: &str) -> Result<()> {
+        if self.client(sandbox).lack_of_room().is_some() {
+            let notice = Notice::new(format!("{sandbox} is waiting for room on a full disk"));
+            self.context
+                .warn(notice.note("unless there is some soon, what it has not synced is lost"));
+        }
         let _ = self.client(sandbox).post(Change::SaveTraffic);
         self.client(sandbox).stop()
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use brig_egress::Proxies;
 use brig_gateway::{Change, Forward, Seat, Setup};
+use brig_plan::context::real_prefix;
 use brig_plan::plan::Posture;
 use brig_plan::port::{Port, Protocol};
 use brig_plan::{Attempt, Context, Failure, Plan, Result, files};
@@ -34,7 +35,9 @@ impl Network {
         // It joins even under a policy, which only cuts it off, so that `detach` needs no reboot.
         let seat = (plan.record.posture == Some(Posture::Shared)).then(|| {
             files::make_private_directory(&context.dirs.switch)?;
-            Seat::take(&context.dirs.switch, &plan.sandbox).or_cannot("join the shared network")
+            // Its real path, since the gateway may not see where a link leads.
+            Seat::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
+                .or_cannot("join the shared network")
         });
         Ok(Some(Network {
             setup: Setup { traffic, seat: seat.transpose()? },

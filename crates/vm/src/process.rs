@@ -58,19 +58,18 @@ fn proxy() -> io::Result<()> {
     brig_proxy::serve(control.into(), io::stdout().as_fd().try_clone_to_owned()?)
 }
 
-/// Becomes QEMU, behind its walls. Arguments: the descriptors of the kernel and the initramfs, the
+/// Becomes QEMU, behind its walls. Arguments: the descriptors that it may only read, `--`, the
 /// program, and its own.
 #[allow(unsafe_code)]
 fn qemu() -> io::Result<()> {
     let mut words = std::env::args_os().skip(2);
-    let numbers = words.by_ref().take(2).filter_map(|word| word.to_str()?.parse().ok());
+    let numbers = words.by_ref().map_while(|word| word.to_str()?.parse().ok());
     // SAFETY: the supervisor left them open for us, and nothing here closes them.
     let reopened: Vec<_> =
         numbers.map(|number| unsafe { BorrowedFd::borrow_raw(number) }).collect();
-    let named = words.next().unwrap_or_default();
-    let program = std::fs::canonicalize(&named)?;
-    Walls::qemu(Means::of_host(), &program, &reopened)?.raise()?;
-    Err(Command::new(program).arg0(named).args(words).exec())
+    let program = words.next().unwrap_or_default();
+    Walls::qemu(Means::of_host(), program.as_ref(), &reopened)?.raise()?;
+    Err(Command::new(program).args(words).exec())
 }
 
 /// The child gets `descriptors`, and is killed when the thread that starts it ends.

@@ -119,7 +119,9 @@ pub fn spawn(
     };
     let mut command = brig_unix::process::helper(process::QEMU);
     let (kernel, initramfs) = (pass(&kernel), pass(&initramfs));
-    command.args([kernel, initramfs].map(|number| number.to_string())).arg(&machine.qemu);
+    let read_only =
+        [kernel, initramfs].into_iter().chain(devices.image.as_ref().map(File::as_raw_fd));
+    command.args(read_only.map(|number| number.to_string())).arg("--").arg(&machine.qemu);
     command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
     let mut option = |name: &str, value: String| {
         command.arg(name).arg(value);

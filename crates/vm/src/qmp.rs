@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use brig_unix::descriptors;
@@ -11,6 +12,17 @@ use serde_json::{Value, json};
 
 const MAX_LINE: u64 = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
+
+/// When the guest was last paused for a full disk.
+#[derive(Clone, Default)]
+pub struct Pause(Arc<Mutex<Option<Instant>>>);
+
+impl Pause {
+    /// A retry that fails pauses it anew, so an old pause is over.
+    pub fn holds(&self) -> bool {
+        self.0.lock().is_ok_and(|last| last.is_some_and(|last| last.elapsed() < RETRY * 3 / 2))
+    }
+}
 
 pub struct Monitor(BufReader<UnixStream>);
 
@@ -47,16 +59,15 @@ impl Monitor {
 
     /// QEMU pauses a guest whose write finds the host's disk full, and keeps that write. This has it
     /// try again until there is room, and returns when QEMU has ended.
-    pub fn retry_when_paused(mut self, on_pause: impl Fn()) -> io::Result<()> {
+    pub fn retry_when_paused(mut self, pause: &Pause, on_pause: impl Fn()) -> io::Result<()> {
         self.0.get_ref().set_read_timeout(None)?;
-        let mut last_retry = None::<Instant>;
         loop {
             self.wait_for(|message| message["event"] == "STOP")?;
-            if last_retry.is_none_or(|last| last.elapsed() > RETRY) {
+            if !pause.holds() {
                 on_pause();
             }
+            let _ = pause.0.lock().map(|mut last| last.replace(Instant::now()));
             std::thread::sleep(RETRY);
-            last_retry = Some(Instant::now());
             self.send("cont", json!({}), &[])?;
         }
     }

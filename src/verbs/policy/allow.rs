@@ -68,6 +68,14 @@ pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
             host => rules.extend(Rule::for_target(host)),
         }
     }
+    if rules.is_empty() {
+        let notice = Notice::new(format!(
+            "{reference} has reached nothing yet, so {name} refuses everything"
+        ));
+        context.warn(
+            notice.action("let it do some work first, then create the policy again with --force"),
+        );
+    }
     let item = |rule: &Rule| {
         format!("    - {}: \"{rule}\"\n", if rule.host.is_some() { "host" } else { "cidr" })
     };

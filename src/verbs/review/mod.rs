@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use brig_plan::session::Session;
 use brig_plan::text::counted;
 use brig_plan::{Attempt, Context, Failure, Notice, Result, record};
-use brig_review::{Change, Changes, Review, apply};
+use brig_review::{Changes, Review, apply};
 use brig_runtime::State;
 
 pub use self::diff::diff;
@@ -155,17 +155,13 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
     let before = if paths.is_empty() { before.unwrap_or(0) } else { before? };
     let everything = [PathBuf::new()];
     subject.tidy(if paths.is_empty() { &everything } else { paths })?;
-    let left = review.changes(context, &[])?;
-    if !paths.is_empty() && !left.ignored.is_empty() {
+    if !paths.is_empty() && !review.changes(context, &[])?.ignored.is_empty() {
         context.warn(
             Notice::new("the sandbox's ignored files stay, and may have been built from these")
                 .action("discard them too, or build afresh"),
         );
     }
-    let is_named = |change: &&Change| {
-        paths.is_empty() || paths.iter().any(|named| change.path.starts_with(named))
-    };
-    match left.files.iter().find(is_named) {
+    match review.changes(context, paths)?.files.first() {
         Some(left) => Err(Failure::general(format!("{} is still changed", left.path.display()))
             .action("stop the sandbox, and discard again")),
         None => console::print(format!("discarded the changes to {}", counted(before, "file")))

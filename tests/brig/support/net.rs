@@ -39,6 +39,9 @@ pub fn isolate(top: &Path) {
         fs::write(top.join(name), content).unwrap();
         rustix::mount::mount_bind(top.join(name), format!("/etc/{name}")).unwrap();
     }
+    // As systemd has them, though only with the test's own namespaces.
+    rustix::mount::mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)
+        .unwrap();
 }
 
 impl World {

@@ -1,5 +1,7 @@
 use std::fs;
 
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+
 use crate::support::World;
 
 #[test]
@@ -73,4 +75,27 @@ fn a_header_that_the_guest_writes_on_its_disk_names_no_host_file() {
     world.guest("echo own > /opt/file; dd if=header of=/dev/vda conv=fsync").ok();
     world.brig("stop host").ok();
     assert_eq!(world.guest("head -c3 /dev/vda; cat /opt/file").ok(), "QFIown\n");
+}
+
+#[test]
+fn the_guest_follows_the_hosts_mounts_whether_or_not_they_are_shared() {
+    let mut world = World::new().with_kernel();
+    let tmpfs = |path: &std::path::Path| {
+        mount::mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"").unwrap()
+    };
+    // One that cannot be bound, where the gateway looks; and a way to its switch that it cannot see.
+    tmpfs("/run".as_ref());
+    mount::mount_change("/run", MountPropagationFlags::UNBINDABLE).unwrap();
+    world.link(world.mkdir("elsewhere"), "/run/link");
+    world.set("BRIG_GATEWAY_DIR", "/run/link");
+    let late = world.mkdir("demo/late");
+    for kind in [MountPropagationFlags::SHARED, MountPropagationFlags::PRIVATE] {
+        mount::mount_change("/", kind).unwrap();
+        world.brig("run host demo -d --network shared").ok();
+        tmpfs(&late);
+        world.guest("echo seen > late/file").ok();
+        assert_eq!(world.read("demo/late/file"), "seen\n");
+        world.brig("stop host").ok();
+        mount::unmount(&late, UnmountFlags::DETACH).unwrap();
+    }
 }

@@ -26,7 +26,7 @@ use crate::client::{Client, Request};
 use crate::skeleton::DEFAULT_PATH;
 
 /// After this long with no word from the guest, a full disk is looked for.
-pub const SILENCE: Duration = Duration::from_secs(3);
+const SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Session(Arc<Mutex<UnixStream>>);

@@ -26,6 +26,7 @@ use self::parts::{Gateway, Parts};
 use self::router::Router;
 use crate::client::{Request, SOCKET, at_short_path};
 use crate::machine::Machine;
+use crate::qmp::Pause;
 
 pub const HALT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -55,8 +56,9 @@ pub fn main() -> io::Result<()> {
     write_frame(&launcher, &booted.as_ref().map(drop))?;
     let Ok((parts, router, listener)) = booted else { return Ok(()) };
 
-    let (serving, gateway) = (Arc::clone(&router), parts.gateway.clone());
-    thread::spawn(move || accept(&listener, &serving, gateway, &events));
+    let (serving, gateway, pause) =
+        (Arc::clone(&router), parts.gateway.clone(), parts.pause.clone());
+    thread::spawn(move || accept(&listener, &serving, gateway, &pause, &events));
     let waiting = serve(&parts, &router, &inbox);
     drop(parts);
     // Left to the exit, so that whoever waits on one finds the socket closed too.
@@ -144,6 +146,7 @@ fn accept(
     listener: &UnixListener,
     router: &Arc<Router>,
     gateway: Option<Gateway>,
+    pause: &Pause,
     events: &Sender<Event>,
 ) {
     for connection in listener.incoming() {
@@ -153,6 +156,7 @@ fn accept(
             continue;
         };
         let (router, gateway, events) = (Arc::clone(router), gateway.clone(), events.clone());
+        let is_paused = pause.holds();
         let _ = thread::Builder::new().spawn(move || -> io::Result<()> {
             if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid()
             {
@@ -176,6 +180,7 @@ fn accept(
                     router.pass_on_edits(&discards);
                     write_frame(&connection, &())
                 }
+                Request::IsPaused => write_frame(&connection, &is_paused),
                 Request::Session => router.relay(connection),
             }
         });

@@ -21,7 +21,7 @@ use crate::client::at_short_path;
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::qemu::{self, Devices};
-use crate::qmp::Monitor;
+use crate::qmp::{Monitor, Pause};
 use crate::template::Restore;
 use crate::{CONSOLE_LOG, GATEWAY_LOG, disk, process};
 
@@ -34,6 +34,7 @@ pub struct Parts {
     pumps: Vec<JoinHandle<()>>,
     pub gateway: Option<Gateway>,
     pub file_server: Option<UnixStream>,
+    pub pause: Pause,
 }
 
 #[derive(Clone)]
@@ -118,9 +119,11 @@ impl Parts {
             // The saved guest has said so already.
             let _ = events.send(Event::Listening);
         }
+        let pause = parts.pause.clone();
         thread::spawn(move || {
-            monitor
-                .retry_when_paused(|| note(&console, "the host's disk is full; waiting for room"))
+            monitor.retry_when_paused(&pause, || {
+                note(&console, "the host's disk is full; waiting for room")
+            })
         });
         Ok((parts, control))
     }
