@@ -197,11 +197,15 @@ fn a_directory_swapped_for_a_symlink_leads_nowhere() {
     let fixture = Fixture::new();
     let (directory, file) = (fixture.find("rw/sub").unwrap(), fixture.find("rw/sub/file").unwrap());
     fs::rename(fixture.top.join("rw/sub"), fixture.top.join("moved-out")).unwrap();
-    symlink("../outside", fixture.top.join("rw/sub")).unwrap();
-    for _retry in 0..2 {
-        assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), libc::ESTALE);
+    // The second leads to the very file that was looked up, which has left the share.
+    for target in ["../outside", "../moved-out"] {
+        symlink(target, fixture.top.join("rw/sub")).unwrap();
+        for _retry in 0..2 {
+            assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), libc::ESTALE);
+        }
+        assert_eq!(fixture.changes(directory, c"file", file), [libc::ESTALE; 9]);
+        fs::remove_file(fixture.top.join("rw/sub")).unwrap();
     }
-    assert_eq!(fixture.changes(directory, c"file", file), [libc::ESTALE; 9]);
     fixture.assert_intact("outside/file");
 }
 

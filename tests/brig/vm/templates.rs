@@ -3,11 +3,16 @@ use crate::support::World;
 #[test]
 fn each_restore_is_a_guest_of_its_own_and_a_damaged_template_is_made_again() {
     let world = World::new().with_kernel_alone();
+    // This kernel soon reseeds by itself, so a wrapper of QEMU has it trace what PID 1 asks for.
+    let qemu = format!("qemu-system-{}", std::env::consts::ARCH);
+    world.script(world.top.join("bin").join(&qemu), &format!("#!/bin/bash\nexec /usr/bin/{qemu} \"${{@/audit=0/audit=0 trace_event=sys_enter_ioctl}}\"\n"));
     let start = || {
-        let script = "head -c16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id; date +%s; dmesg | grep -m1 'Run /init'";
+        let script = "head -c16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id; date +%s; dmesg | grep -m1 'Run /init'
+                mount -t tracefs none /mnt; grep ' init-1 ' /mnt/trace | grep -oE 'cmd: (40085203|5207),' | xargs";
         let before = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
         let seen: Vec<_> = world.guest(script).ok().lines().map(String::from).collect();
         assert!(seen[2].parse::<u64>().unwrap() + 1 >= before, "the clock is the template's");
+        assert_eq!(seen[4], "cmd: 40085203, cmd: 5207,", "RNDADDENTROPY, then RNDRESEEDCRNG");
         world.brig("stop host").ok();
         seen
     };
