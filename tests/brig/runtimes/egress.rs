@@ -68,7 +68,12 @@ fn under_default_deny_only_allowed_names_and_networks_are_reached() {
         std::thread::sleep(std::time::Duration::from_secs(1));
         reached(&engine, "192.0.2.4").is_empty().then_some(())
     });
+    // Its pid is in a file, and now another process has that pid.
+    let mut bystander = engine.start("sleep 999");
+    std::fs::write(engine.path(".brig/egress/brig-box.lock"), bystander.0.id().to_string())
+        .unwrap();
     engine.brig("run box -d").fails(0, "its egress resolver is not running");
+    assert!(bystander.0.try_wait().unwrap().is_none());
     assert_eq!(reached(&engine, "192.0.2.3 192.0.2.4"), "192.0.2.4 ");
     engine.brig("stop box").ok();
     assert!(
