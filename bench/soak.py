@@ -57,7 +57,7 @@ def kills(_assets: Path) -> None:
         ("brig rm host", ["brig", "run", "host", "project", "-d"], 1.2),
         ("", ["brig", "rm", "host"], 0.3),
     ]
-    shell("brig run host project -c 'echo 0 > /opt/synced'; brig stop host")
+    shell("brig run host -d; brig rm host; brig run host project -c 'echo 0 > /opt/synced'; brig stop host")
     before = files()
     shell("brig run host -d")
     for number in rounds(1000):
