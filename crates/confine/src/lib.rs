@@ -1,8 +1,8 @@
 //! What each process of a sandbox may do: the wall behind its own checks.
 //!
-//! seccomp always limits its system calls. Landlock and namespaces each limit its files and
-//! sockets where the host has them, and either is enough alone. Where the host has one, a failure
-//! to apply it ends the process.
+//! seccomp always limits its system calls. Landlock and namespaces each limit its files where the
+//! host has them, and only namespaces close unix sockets. Where the host has one, a failure to apply
+//! it ends the process.
 #![cfg(target_os = "linux")]
 
 mod calls;

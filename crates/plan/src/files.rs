@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use crate::{Attempt, Result};
 
 const MAX_TEXT: usize = 1 << 20;
-const DRAFT: &str = ".draft-";
-const DRAFT_NAME: usize = DRAFT.len() + 6;
+/// Plainly ours, since a linked profile is written among the user's own files.
+const DRAFT: &str = ".brig-draft-";
 /// Far longer than any write takes.
 const ABANDONED: Duration = Duration::from_secs(600);
 
@@ -92,10 +92,7 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
 fn sweep_drafts(directory: &Path) {
     let is_abandoned = |entry: &fs::DirEntry| {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        entry
-            .file_name()
-            .to_str()
-            .is_some_and(|name| name.starts_with(DRAFT) && name.len() == DRAFT_NAME)
+        entry.file_name().to_str().is_some_and(|name| name.starts_with(DRAFT))
             && age() > Some(ABANDONED)
     };
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -181,8 +178,11 @@ mod tests {
         let draft =
             || tempfile::NamedTempFile::with_prefix_in(DRAFT, &directory).unwrap().keep().unwrap();
         let ((file, old), (_, new)) = (draft(), draft());
-        file.set_modified(std::time::SystemTime::now() - 2 * ABANDONED).unwrap();
+        let users = directory.path().join(".draft-readme");
+        for file in [file, File::create(&users).unwrap()] {
+            file.set_modified(std::time::SystemTime::now() - 2 * ABANDONED).unwrap();
+        }
         replace(&directory.path().join("file"), b"", 0o600).unwrap();
-        assert!(!old.exists() && new.exists());
+        assert!(!old.exists() && new.exists() && users.exists());
     }
 }
