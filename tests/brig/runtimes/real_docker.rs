@@ -19,10 +19,15 @@ secrets: [login]\nenv: [{name: LOGIN, ref: secrets.login}]\nfiles: [{ref: secret
         mkdir -p /tmp/home/project /tmp/image/bin; cd
         modprobe -a bridge veth
         echo '{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--ignore-cgroups"]}}}' > daemon.json
-        dockerd -l warn --config-file daemon.json --iptables=false --data-root /tmp/docker --storage-driver vfs &> /dev/console &
+        # dockerd gives a containerd of its own 15 seconds to start, which emulation can take.
+        printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' > containerd.toml
+        containerd -l warn -c containerd.toml --root /tmp/containerd -a /run/c.sock &> /dev/console &
         cp /bin/busybox /tmp/image/bin
         for tool in sh true cat sleep stat mkdir dirname chown chmod rm dmesg; do ln -s busybox /tmp/image/bin/$tool; done
-        until [ -S /run/docker.sock ]; do sleep 1; kill -0 $!; done
+        listening() { until [ -S $1 ]; do sleep 1; kill -0 $!; done; }
+        listening /run/c.sock
+        dockerd -l warn --containerd /run/c.sock --config-file daemon.json --iptables=false --data-root /tmp/docker --storage-driver vfs &> /dev/console &
+        listening /run/docker.sock
         tar -C /tmp/image -c . | docker import - box > /dev/null
         printf hush | brig secret create login > /dev/null
         brig -q run box project --publish 8080:80 -- -c 'dmesg | cat > proof; echo $LOGIN $PWD; cat ~/.tool/login; echo; exit 9' || echo $?

@@ -21,7 +21,7 @@ pub use self::net::{HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip,
 pub use self::transcript::snapshot;
 
 /// Only a guard against hanging. No test measures time.
-pub const DEADLINE: Duration = Duration::from_secs(240);
+pub const DEADLINE: Duration = Duration::from_secs(480);
 const UNPRIVILEGED: u32 = 1234;
 
 pub struct World {
