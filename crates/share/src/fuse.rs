@@ -20,7 +20,8 @@ use virtiofsd::fuse::{Attr, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
 use virtiofsd::soft_idmap::Id;
 
-use crate::listing::{Listing, Snapshot};
+use crate::allowance::Allowance;
+use crate::listing::Listing;
 use crate::name::Name;
 use crate::share::Share;
 use crate::tree::Tree;
@@ -29,8 +30,8 @@ use crate::tree::Tree;
 pub struct Server(Arc<Mutex<Tree>>);
 
 impl Server {
-    pub fn new(shares: Vec<Share>, watches: usize) -> Result<Server> {
-        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, watches)?))))
+    pub fn new(shares: Vec<Share>, allowance: Allowance) -> Result<Server> {
+        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, allowance)?))))
     }
 
     pub fn tree(&self) -> MutexGuard<'_, Tree> {
@@ -345,14 +346,7 @@ impl FileSystem for Server {
         size: u32,
         offset: u64,
     ) -> Result<Listing> {
-        let tree = &mut *self.tree();
-        let directory = tree.file(node, handle)?;
-        if tree.nodes.share_of(node)?.layer.is_none() {
-            return Listing::read(&tree.nodes, node, directory, offset, size);
-        } else if offset == 0 || !tree.snapshots.contains_key(&handle) {
-            tree.snapshots.insert(handle, Snapshot::take(&tree.nodes, node)?);
-        }
-        Ok(tree.snapshots[&handle].batch(offset, size))
+        self.tree().list(node, handle, offset, size)
     }
 
     fn fsyncdir(&self, context: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {

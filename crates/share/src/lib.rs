@@ -11,6 +11,7 @@
 //! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
 #![cfg(target_os = "linux")]
 
+mod allowance;
 mod fuse;
 mod herald;
 mod host;
@@ -36,6 +37,7 @@ use vhost_user_backend::VhostUserDaemon;
 use virtiofsd::vhost_user::VhostUserFsBackendBuilder;
 use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
+use crate::allowance::Allowance;
 use crate::share::Share;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,7 +74,7 @@ pub fn serve(
 ) -> io::Result<()> {
     descriptors::raise_limit()?;
     // A user namespace shows a limit of its own.
-    let watches = watch::allowance();
+    let allowance = Allowance::of_host();
     let tops: Vec<_> =
         specs.iter().filter(|spec| !spec.is_fixed).map(|spec| spec.path.as_path()).collect();
     let mut walls = Walls::file_server(Means::of_host(), &tops)?;
@@ -83,7 +85,7 @@ pub fn serve(
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
     walls.raise()?;
-    let server = fuse::Server::new(shares, watches)?;
+    let server = fuse::Server::new(shares, allowance)?;
     let heralded = server.clone();
     std::thread::spawn(move || herald::run(&heralded, &supervisor));
 

@@ -118,6 +118,10 @@ impl Snapshot {
         Ok(Snapshot(entries))
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn batch(&self, offset: u64, size: u32) -> Listing {
         let entries = self.0.iter().skip(offset as usize).take(size as usize / SMALLEST_ENTRY + 1);
         Listing { entries: entries.cloned().collect(), next: 0 }

@@ -14,6 +14,7 @@ use virtiofsd::filesystem::{
 use virtiofsd::fuse::SetattrIn;
 
 use crate::ShareSpec;
+use crate::allowance::Allowance;
 use crate::fuse::Server;
 use crate::name::Name;
 use crate::share::Share;
@@ -38,28 +39,27 @@ fn errno<T>(result: Result<T>) -> i32 {
 
 impl Fixture {
     fn new() -> Fixture {
+        Fixture::within(Allowance::of_host())
+    }
+
+    fn within(allowance: Allowance) -> Fixture {
         let scratch = tempfile::tempdir().unwrap();
         let top = scratch.path().canonicalize().unwrap();
         for file in ["rw/file", "rw/sub/file", "rw/config/brig/file", "ro/file", "outside/file"] {
             fs::create_dir_all(top.join(file).parent().unwrap()).unwrap();
             fs::write(top.join(file), file).unwrap();
         }
-        let share = |name: &str| {
-            let hidden = vec![top.join("rw/config/brig")];
-            let (path, writable) = (top.join(name), name == "rw");
-            Share::open(&ShareSpec {
-                name: name.into(),
-                path,
-                writable,
-                hidden,
-                ..ShareSpec::default()
-            })
+        let share = |name: &str| ShareSpec {
+            name: name.into(),
+            path: top.join(name),
+            writable: name == "rw",
+            hidden: vec![top.join("rw/config/brig")],
+            ..ShareSpec::default()
         };
-        let server = Server::new(
-            vec![share("rw").unwrap(), share("ro").unwrap()],
-            crate::watch::allowance(),
-        )
-        .unwrap();
+        let layered =
+            ShareSpec { name: "layered".into(), layer: Some(top.join("layer")), ..share("rw") };
+        let shares = [share("rw"), share("ro"), layered].map(|spec| Share::open(&spec).unwrap());
+        let server = Server::new(shares.into(), allowance).unwrap();
         Fixture { _scratch: scratch, top, server }
     }
 
@@ -262,6 +262,39 @@ fn a_share_behind_a_symlink_is_refused() {
     symlink("outside", fixture.top.join("link")).unwrap();
     let spec = ShareSpec { path: fixture.top.join("link"), ..ShareSpec::default() };
     assert!(Share::open(&spec).err().unwrap().to_string().contains("behind a symlink"));
+}
+
+#[test]
+fn open_files_meet_a_cap_which_changes_nothing() {
+    let fixture = Fixture::within(Allowance { open: 2, ..Allowance::of_host() });
+    let (server, [share, file]) =
+        (&fixture.server, ["rw", "rw/file"].map(|path| fixture.find(path).unwrap()));
+    let open = |flags: i32| server.open(guest(), file, false, flags as u32);
+    let [first, _] = [0, 0].map(|flags| open(flags).unwrap().0.unwrap());
+
+    assert_eq!(errno(open(libc::O_WRONLY | libc::O_TRUNC)), libc::ENFILE);
+    assert_eq!(errno(server.opendir(guest(), share, 0)), libc::ENFILE);
+    assert_eq!(
+        errno(server.create(guest(), share, c"new", 0o644, false, 1, 0, none())),
+        libc::ENFILE
+    );
+    fixture.assert_intact("rw/file");
+    assert!(!fixture.top.join("rw/new").exists());
+
+    server.release(guest(), file, 0, first, false, false, None).unwrap();
+    assert_eq!(errno(open(0)), 0);
+}
+
+#[test]
+fn the_listings_that_a_guest_holds_open_meet_a_cap() {
+    let fixture = Fixture::within(Allowance { listed: 3, ..Allowance::of_host() });
+    let (server, top) = (&fixture.server, fixture.find("layered").unwrap());
+    let [first, second] =
+        [0, 0].map(|flags| server.opendir(guest(), top, flags).unwrap().0.unwrap());
+    let list = |handle: u64| errno(server.readdir(guest(), top, handle, 4096, 0));
+    assert_eq!([first, first, second].map(list), [0, 0, libc::ENFILE]);
+    server.releasedir(guest(), top, 0, first).unwrap();
+    assert_eq!(list(second), 0);
 }
 
 proptest! {

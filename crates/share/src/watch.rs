@@ -39,13 +39,6 @@ pub struct Watch {
     pub has_lost_some: bool,
 }
 
-/// How many directories may be watched. The rest is for the user's editor, and other sandboxes.
-pub fn allowance() -> usize {
-    let limit =
-        std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
-    limit.trim().parse().unwrap_or(8192) / 4
-}
-
 impl Watch {
     pub fn new(room: usize) -> rustix::io::Result<Watch> {
         Ok(Watch {

@@ -1,6 +1,7 @@
 //! The files and directories that the guest has open.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use virtiofsd::filesystem::{Entry, OpenOptions};
 
 use super::{HandleId, Tree};
 use crate::host::Status;
+use crate::listing::{Listing, Snapshot};
 use crate::name::Name;
 use crate::nodes::NodeId;
 
@@ -19,6 +21,7 @@ const MAX_SENT_BACK: usize = 1024;
 
 impl Tree {
     pub fn open(&mut self, id: NodeId, thread: i32, flags: u32) -> Result<(HandleId, OpenOptions)> {
+        self.check_room()?;
         let flags = OFlags::from_bits_retain(flags) & OPEN_FLAGS;
         let retry = self.sent_back.iter().position(|open| *open == (id, thread));
         let retry = retry.and_then(|index| self.sent_back.remove(index)).is_some();
@@ -55,6 +58,7 @@ impl Tree {
         mode: u32,
         flags: u32,
     ) -> Result<(Entry, HandleId)> {
+        self.check_room()?;
         let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = share.safe_mode(mode, FileType::RegularFile);
@@ -72,6 +76,7 @@ impl Tree {
     }
 
     pub fn open_directory(&mut self, id: NodeId) -> Result<(HandleId, OpenOptions)> {
+        self.check_room()?;
         let (pinned, status) = self.nodes.pin(id)?;
         let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut options = OpenOptions::empty();
@@ -83,6 +88,28 @@ impl Tree {
             options.set(OpenOptions::KEEP_CACHE, is_unchanged);
         }
         Ok((self.add_handle(id, directory)?, options))
+    }
+
+    pub fn list(
+        &mut self,
+        id: NodeId,
+        handle: HandleId,
+        offset: u64,
+        size: u32,
+    ) -> io::Result<Listing> {
+        let directory = self.file(id, handle)?;
+        if self.nodes.share_of(id)?.layer.is_none() {
+            return Listing::read(&self.nodes, id, directory, offset, size);
+        } else if offset == 0 || !self.snapshots.contains_key(&handle) {
+            self.snapshots.remove(&handle);
+            // Only the others count, so that one directory of any size can be listed.
+            if self.snapshots.values().map(Snapshot::count).sum::<usize>() >= self.allowance.listed
+            {
+                return Err(Errno::NFILE.into());
+            }
+            self.snapshots.insert(handle, Snapshot::take(&self.nodes, id)?);
+        }
+        Ok(self.snapshots[&handle].batch(offset, size))
     }
 
     pub fn file(&self, id: NodeId, handle: HandleId) -> Result<&File> {
@@ -114,6 +141,11 @@ impl Tree {
     pub fn release(&mut self, handle: HandleId) {
         self.handles.remove(&handle);
         self.snapshots.remove(&handle);
+    }
+
+    /// Asked first, since an open may create or truncate.
+    fn check_room(&self) -> Result<()> {
+        if self.handles.len() < self.allowance.open { Ok(()) } else { Err(Errno::NFILE) }
     }
 
     fn add_handle(&mut self, id: NodeId, file: OwnedFd) -> Result<HandleId> {

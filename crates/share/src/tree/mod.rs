@@ -16,6 +16,7 @@ use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 
+use crate::allowance::Allowance;
 use crate::host::{Descriptors, Status, errno};
 use crate::listing::Snapshot;
 use crate::name::Name;
@@ -28,21 +29,23 @@ pub type HandleId = u64;
 pub struct Tree {
     pub nodes: Nodes,
     pub watch: Watch,
+    allowance: Allowance,
     told: edits::Told,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
     /// Of each open directory in a layer, whose entries come from two places.
-    pub snapshots: HashMap<HandleId, Snapshot>,
+    snapshots: HashMap<HandleId, Snapshot>,
     next_handle: HandleId,
     /// Opens answered with ESTALE, by guest thread. The kernel retries once only.
     sent_back: VecDeque<(NodeId, i32)>,
 }
 
 impl Tree {
-    pub fn new(shares: Vec<Share>, watches: usize) -> Result<Tree> {
+    pub fn new(shares: Vec<Share>, allowance: Allowance) -> Result<Tree> {
         Ok(Tree {
             nodes: Nodes::new(shares),
-            watch: Watch::new(watches)?,
+            watch: Watch::new(allowance.watches)?,
+            allowance,
             told: edits::Told::default(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
