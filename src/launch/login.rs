@@ -8,6 +8,7 @@ use brig_plan::secret::Secret;
 use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::Grant;
 use brig_secrets::Vault;
+use brig_web::Web;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -81,7 +82,7 @@ impl Login {
         }
         let asked = json!({"grant_type": "refresh_token", "refresh_token": file[LOGIN]["refreshToken"], "client_id": refresh.client_id});
         let (status, body) =
-            brig_image::post_json(context, &refresh.url, asked.to_string().as_bytes())?;
+            Web::new(context, [])?.post_json(&refresh.url, asked.to_string().as_bytes())?;
         let granted: Value = serde_json::from_slice(&body).unwrap_or_default();
         let (200, Some(token), Some(seconds)) =
             (status, granted["access_token"].as_str(), granted["expires_in"].as_i64())

@@ -38,6 +38,12 @@ impl Means {
     pub fn of_host() -> Means {
         Means { landlock: rules::are_supported(), namespaces: namespaces::are_supported() }
     }
+
+    /// Whether the file server of these shares goes without a root of its own. In one, its guest
+    /// would write under a later mount of the host's, where the user does not see it.
+    pub fn spares_the_root(self, tops: &[&Path]) -> bool {
+        self.namespaces && self.landlock && !namespaces::would_follow_mounts(tops)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,11 +72,7 @@ pub struct Walls {
 impl Walls {
     /// The shares that are then admitted, which are at `tops`, and no network.
     pub fn file_server(mut means: Means, tops: &[&Path]) -> io::Result<Walls> {
-        // Else the guest would write under a later mount, where the user does not see it.
-        if means.namespaces
-            && means.landlock
-            && !tops.iter().all(|top| namespaces::would_follow_mounts(top))
-        {
+        if means.spares_the_root(tops) {
             namespaces::enter_without_root(Network::None)?;
             means.namespaces = false;
         }
@@ -91,7 +93,7 @@ impl Walls {
                 .iter()
                 .map(PathBuf::from)
                 .chain(sockets_in("/run"))
-                .for_each(|path| root.cover(path));
+                .try_for_each(|path| root.cover(path))?;
         }
         walls.allow([traffic], Access::Replace)?;
         switch
@@ -161,14 +163,14 @@ impl Walls {
         for path in paths {
             let Ok(held) = namespaces::pin(path.as_ref()) else { continue };
             self.rules.iter_mut().try_for_each(|rules| rules.allow(&held, access))?;
-            self.show(path.as_ref(), access)?;
+            self.root.iter_mut().try_for_each(|root| root.show(path.as_ref(), &held, access))?;
         }
         Ok(())
     }
 
     /// The path leads somewhere, and Landlock still refuses to open it.
     fn show(&mut self, path: &Path, access: Access) -> io::Result<()> {
-        self.root.iter_mut().try_for_each(|root| root.show(path, access))
+        self.root.iter_mut().try_for_each(|root| root.show(path, &namespaces::pin(path)?, access))
     }
 
     /// Binds this process, and all that it starts.

@@ -24,7 +24,7 @@ use crate::{Access, Network};
 pub fn are_supported() -> bool {
     let attempt = || {
         let mut root = Root::begin(Network::None)?;
-        root.show("/proc/self".as_ref(), Access::Read)?;
+        root.show("/proc/self".as_ref(), &pin("/proc/self".as_ref())?, Access::Read)?;
         root.enter()
     };
     // SAFETY: the child takes no lock but the allocator's, which the C library frees at a fork.
@@ -71,8 +71,8 @@ impl Root {
     }
 
     /// Under its own path.
-    pub fn show(&mut self, path: &Path, access: Access) -> io::Result<()> {
-        self.entries.push((path.into(), Entry::Tree(clone_tree(&pin(path)?, access)?)));
+    pub fn show(&mut self, path: &Path, held: &OwnedFd, access: Access) -> io::Result<()> {
+        self.entries.push((path.into(), Entry::Tree(clone_tree(held, access)?)));
         Ok(())
     }
 
@@ -89,15 +89,16 @@ impl Root {
     }
 
     /// Hides a part of what has been shown, if it is there.
-    pub fn cover(&mut self, path: PathBuf) {
-        let null = || pin("/dev/null".as_ref()).and_then(|null| clone_tree(&null, Access::Read));
-        match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => self.entries.push((path, Entry::Cover(None))),
+    pub fn cover(&mut self, path: PathBuf) -> io::Result<()> {
+        let null = match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => None,
             Ok(found) if !found.is_symlink() => {
-                self.entries.extend(null().map(|null| (path, Entry::Cover(Some(null)))))
+                Some(clone_tree(&pin("/dev/null".as_ref())?, Access::Read)?)
             }
-            _ => {}
-        }
+            _ => return Ok(()),
+        };
+        self.entries.push((path, Entry::Cover(null)));
+        Ok(())
     }
 
     pub fn enter(self) -> io::Result<()> {
@@ -162,18 +163,19 @@ fn give_back(has_borrowed: bool) -> io::Result<()> {
     if has_borrowed { Ok(rustix::thread::set_capabilities(None, sets)?) } else { Ok(()) }
 }
 
-/// Whether what the host later mounts in `top` would show in another namespace, as it does under
+/// Whether what the host later mounts in `tops` would show in another namespace, as it does under
 /// systemd.
-pub fn would_follow_mounts(top: &Path) -> bool {
-    let escaped =
-        ['\\', ' ', '\t', '\n'].iter().fold(top.to_string_lossy().into_owned(), |text, c| {
-            text.replace(*c, &format!("\\{:03o}", u32::from(*c)))
-        });
+pub fn would_follow_mounts(tops: &[&Path]) -> bool {
+    let escaped = |top: &&Path| -> PathBuf {
+        let escape = |text: String, c: &char| text.replace(*c, &format!("\\{:03o}", u32::from(*c)));
+        ['\\', ' ', '\t', '\n'].iter().fold(top.to_string_lossy().into_owned(), escape).into()
+    };
+    let tops: Vec<_> = tops.iter().map(escaped).collect();
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
     String::from_utf8_lossy(&table).lines().all(|line| {
         let mut fields = line.split(' ').skip(4).take_while(|field| *field != "-");
-        let (point, top) = (Path::new(fields.next().unwrap_or_default()), Path::new(&escaped));
-        !(point.starts_with(top) || top.starts_with(point))
+        let point = Path::new(fields.next().unwrap_or_default());
+        !tops.iter().any(|top| point.starts_with(top) || top.starts_with(point))
             || fields.any(|field| field.starts_with("shared:"))
     })
 }

@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::Resolved;
 use crate::registry::Registry;
-pub use crate::registry::post_json;
+
 use crate::shelf::Shelf;
 pub use crate::shelf::{Name, Stored};
 use crate::verify::Verifier;

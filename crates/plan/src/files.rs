@@ -54,14 +54,18 @@ pub fn read_text(path: &Path) -> Option<String> {
     String::from_utf8(read_limited(file, MAX_TEXT).ok()?).ok()
 }
 
-/// One of our own JSON formats. Its version is checked first, since a newer one may have any shape.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, readable: u32) -> io::Result<Option<T>> {
+/// Of one of our own JSON formats. It is read first, since a newer one may have any shape.
+pub fn version_of(json: &[u8]) -> serde_json::Result<u32> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
+    serde_json::from_slice(json).map(|Versioned { version }| version)
+}
+
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, readable: u32) -> io::Result<Option<T>> {
     let Some(bytes) = optional(fs::read(path))? else { return Ok(None) };
-    match serde_json::from_slice::<Versioned>(&bytes)?.version {
+    match version_of(&bytes)? {
         version if version == readable => Ok(Some(serde_json::from_slice(&bytes)?)),
         other => Err(io::Error::other(format!(
             "it has format version {other}, and this brig reads {readable}"

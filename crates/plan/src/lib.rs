@@ -18,6 +18,7 @@ pub mod git_directory;
 pub mod host_agent;
 pub mod image;
 pub mod json;
+mod network;
 pub mod original;
 pub mod plan;
 pub mod policy;

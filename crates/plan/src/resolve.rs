@@ -8,14 +8,15 @@ use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::directory::real_path;
 use crate::host_agent::{self, HostAgent};
 use crate::image::Source;
+use crate::network::{self, Network};
 use crate::plan::{Image, Limits, Mount, MountMode, Plan, Posture, Pull, RuntimeInfo};
-use crate::port::{self, Port};
+use crate::port::Port;
 use crate::profile::{Kind, Profile};
 use crate::record::{self, Record};
 use crate::session::Session;
 use crate::verify::Verify;
 use crate::view::View;
-use crate::{Context, Failure, Notice, Result, git_directory, policy, view};
+use crate::{Context, Failure, Notice, Result, git_directory, view};
 
 /// What the run line asks for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,20 +73,7 @@ pub fn resolve(
     let keeps_root = ground.capabilities.as_ref().is_none_or(|able| able.keeps_root);
     let image = image(context, profile, record, request, keeps_root)?;
 
-    let (egress, filter) = policy::bound(context, profile, session.slug.as_deref())?;
-    let named =
-        request.network.map_or_else(|| context.parsed(agent, "NETWORK"), |flag| Ok(Some(flag)))?;
-    let booted = ground.booted.clone().and_then(Result::ok);
-    let known = named.or(record.posture).or(booted);
-    let unknown = ground.booted.and_then(Result::err).filter(|_| known.is_none());
-    let fallback = ground.capabilities.as_ref().map(Capabilities::default_posture);
-    let asked = known.or(profile.network).or(fallback).unwrap_or(Posture::Isolated);
-    let posture = asked.under(&filter);
-    let mut ports = record.ports.clone();
-    port::merge(&mut ports, &request.publish).map_err(Failure::usage)?;
-    let mut host_ports = request.host_ports.clone().unwrap_or_else(|| record.host_ports.clone());
-    host_ports.sort_unstable();
-    host_ports.dedup();
+    let network = Network::resolve(context, session, record, request, &ground)?;
 
     let variable = context
         .setting(agent, "PROXY_SECRETS")
@@ -110,15 +98,8 @@ pub fn resolve(
         .as_ref()
         .filter(|_| shares_git)
         .and_then(|project| git_directory::find(context, project, &writable));
-    let binary = profile
-        .binary
-        .as_ref()
-        .filter(|_| profile.kind() == Kind::Agent && has_host_usr(&image.source));
     let (agent_mounts, agent_refused) =
-        match binary.map(|binary| host_agent::find(context, binary, &writable)) {
-            Some(Err(failure)) => (HostAgent::default(), Some(failure)),
-            found => (found.and_then(Result::ok).unwrap_or_default(), None),
-        };
+        agent_mounts(context, profile, || has_host_usr(&image.source), &writable);
 
     let mut plan = Plan {
         session: session.name.clone(),
@@ -129,19 +110,13 @@ pub fn resolve(
         project_refused: project_refused.as_ref().map(Failure::to_string),
         skills: skills(context, profile, request)?,
         verify: Verify::read(context, agent)?,
-        network: match booted.filter(|_| ground.is_running).map(|booted| booted.under(&filter)) {
-            _ if unknown.is_some() => "unknown (the runtime does not say)".to_owned(),
-            Some(now) if now != posture => {
-                format!("{}; {posture} from its next boot", now.sentence())
-            }
-            _ => posture.sentence().to_owned(),
-        },
-        posture_word: unknown.as_ref().map_or(posture.to_string(), |_| "unknown".into()),
-        posture,
-        no_policy: !filter.is_bound(),
-        policies: filter.policies.clone(),
-        filter,
-        egress,
+        network: network.sentence(),
+        posture_word: network.word(),
+        posture: network.posture,
+        no_policy: !network.filter.is_bound(),
+        policies: network.filter.policies.clone(),
+        filter: network.filter,
+        egress: network.egress,
         argv_exposed: argv_exposed(context, &credentials),
         credentials,
         limits: Limits {
@@ -166,9 +141,9 @@ pub fn resolve(
             earlier_home: record.made_home(context).filter(|_| !ephemeral).cloned(),
             project: project.as_ref().map(|project| project.host.clone()),
             image: Some(image.reference.clone()),
-            posture: Some(asked),
-            ports: ports.clone(),
-            host_ports: host_ports.clone(),
+            posture: Some(network.asked),
+            ports: network.ports.clone(),
+            host_ports: network.host_ports.clone(),
             proxy_secrets: asked_proxy,
             review: asked_review,
             hide: view.asked_hide,
@@ -182,13 +157,13 @@ pub fn resolve(
         home,
         project,
         image,
-        ports,
-        host_ports,
+        ports: network.ports,
+        host_ports: network.host_ports,
     };
     let beyond_runtime = ground.capabilities.and_then(|able| able.refusal(&plan));
     plan.refused = project_refused
-        .or(unknown)
-        .or_else(|| offline_refusal(&plan))
+        .or(network.unknown)
+        .or_else(|| network::offline_refusal(&plan))
         .or(beyond_runtime)
         .or(view.refused)
         .or_else(|| view::refusal(context, &plan))
@@ -226,6 +201,21 @@ fn image(
     // A relative path would mean another image in another directory.
     let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
     Ok(Image { reference, pull, source })
+}
+
+/// What an agent of the host's needs beside `/usr`, or why it is refused.
+fn agent_mounts(
+    context: &Context,
+    profile: &Profile,
+    has_host_usr: impl Fn() -> bool,
+    writable: &[&Path],
+) -> (HostAgent, Option<Failure>) {
+    let binary =
+        profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent && has_host_usr());
+    match binary.map(|binary| host_agent::find(context, binary, writable)) {
+        Some(Ok(found)) => (found, None),
+        other => (HostAgent::default(), other.and_then(Result::err)),
+    }
 }
 
 /// The guest home, and whether brig makes it.
@@ -340,20 +330,4 @@ pub fn argv_exposed<'a>(
             && credential.source == Some(Origin::Environment)
     });
     exposed.filter(|_| asked).map(|credential| credential.name.clone()).collect()
-}
-
-fn offline_refusal(plan: &Plan) -> Option<Failure> {
-    let refuse = |what: String| Failure::general(format!("an offline sandbox cannot {what}"));
-    match (plan.ports.first(), plan.host_ports.first()) {
-        _ if plan.posture != Posture::Offline => None,
-        (Some(port), _) => Some(refuse(format!("publish the port {port}")).action(format!(
-            "drop --publish, or close it with `brig network unpublish {} --all`",
-            plan.record.reference()
-        ))),
-        (_, Some(port)) => Some(
-            refuse(format!("reach the host's port {port}"))
-                .action("close it with `--host-port none`"),
-        ),
-        _ => None,
-    }
 }

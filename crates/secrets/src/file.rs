@@ -53,11 +53,6 @@ impl FileStore {
     }
 
     fn load<V: DeserializeOwned>(&self) -> Result<Contents<V>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let refuse = |cause: String| {
             unusable(format!("the secret store {} does not open: {cause}", self.path.display()))
         };
@@ -72,7 +67,7 @@ impl FileStore {
             return Ok(Contents { version: VERSION, secrets: BTreeMap::new() });
         };
         let bytes = Zeroizing::new(bytes);
-        match serde_json::from_slice::<Versioned>(&bytes).map_err(broken)?.version {
+        match files::version_of(&bytes).map_err(broken)? {
             VERSION => serde_json::from_slice(&bytes).map_err(broken),
             other => {
                 Err(refuse(format!("it has format version {other}, and this brig reads {VERSION}"))

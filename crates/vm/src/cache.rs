@@ -1,7 +1,8 @@
 //! Files that are made once for each build of brig, and so must not pile up.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// Says whether it is there.
@@ -9,11 +10,39 @@ pub fn use_again(path: &Path) -> bool {
     File::open(path).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
 }
 
-/// Deletes the least recently used of that kind, so that one more makes `kept`.
-pub fn make_room(directory: &Path, extension: &str, kept: usize) {
-    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> =
-        paths.filter(|path| path.extension().is_some_and(|end| end == extension)).collect();
-    paths.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
-    paths.iter().rev().skip(kept - 1).for_each(|path| drop(fs::remove_file(path)));
+/// Deletes the least recently used beside `new`, so that it makes `kept`. Files of one stem go
+/// together: a template, its lock, and the draft of a maker that was killed.
+pub fn make_room(new: &Path, kept: usize) {
+    let entries = new.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let mut by_stem = HashMap::<_, Vec<_>>::new();
+    for path in entries.map(|entry| entry.path()).filter(|path| path.file_stem() != new.file_stem())
+    {
+        by_stem.entry(path.with_extension("")).or_default().push(path);
+    }
+    let used = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+    let mut others: Vec<_> = by_stem.into_values().collect();
+    others.sort_by_cached_key(|paths| paths.iter().flat_map(used).max());
+    others.iter().rev().skip(kept - 1).flatten().for_each(|path| drop(fs::remove_file(path)));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_go_with_their_locks_and_drafts() {
+        let directory = tempfile::tempdir().unwrap();
+        let names =
+            ["new.lock", "used.lock", "used.vm", "old.lock", "old.vm", "killed.draft", "recent.vm"];
+        let paths = names.map(|name| directory.path().join(name));
+        for (seconds, path) in (0..).zip(&paths) {
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+            File::create(path).unwrap().set_modified(time).unwrap();
+        }
+        assert!(use_again(&paths[2]));
+        make_room(&directory.path().join("new.vm"), 3);
+        assert_eq!(paths.map(|path| path.exists()), [true, true, true, false, false, false, true]);
+    }
 }

@@ -20,7 +20,7 @@ pub fn all(context: &Context, qemu: &Result<PathBuf>) -> Vec<Check> {
         Err(failure) => Check::from_notice("runtime", &failure.notice),
     };
     let boot = if qemu.is_ok() { boot(context) } else { Check::skipped("boot", "not reached") };
-    vec![acceleration(context), runtime, boot, confinement()]
+    vec![acceleration(context), runtime, boot, confinement(context)]
 }
 
 fn acceleration(context: &Context) -> Check {
@@ -59,10 +59,16 @@ fn boot(context: &Context) -> Check {
     }
 }
 
-fn confinement() -> Check {
+fn confinement(context: &Context) -> Check {
     let holding = |means: &str| format!("{means} on QEMU, the file server, gateway and proxy");
 
     match Means::of_host() {
+        // Every sandbox shares a guest home.
+        means if means.spares_the_root(&[&context.dirs.homes()]) => Check::sound(
+            "confine",
+            holding("seccomp, Landlock and namespaces")
+                + "; mounts are private here, so only Landlock limits the file server's files",
+        ),
         Means { landlock: true, namespaces: true } => {
             Check::sound("confine", holding("seccomp, Landlock and namespaces"))
         }

@@ -253,6 +253,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_failure_has_the_helpers_last_words_and_the_cause_of_a_panic() {
+        let directory = tempfile::tempdir().unwrap();
+        let write = |name, text| std::fs::write(directory.path().join(name), text).unwrap();
+        write(GATEWAY_LOG, "refused a.test\ngateway: cannot mount /run\n");
+        write(CONSOLE_LOG, "\x1b[2Jcause\n\nKernel panic\nregisters\n");
+        let said = Client::new(directory.path().into()).with_console(Failure::general("no boot"));
+        assert_eq!(
+            said.notice.to_string(),
+            "no boot\n↳ gateway: cannot mount /run\n↳ the end of its console:\n↳   cause\n↳   Kernel panic"
+        );
+    }
+
+    #[test]
     fn stop_and_ping_are_what_every_earlier_supervisor_reads() {
         for (request, bytes) in [(Request::Stop, [1, 0, 0, 0, 0]), (Request::Ping, [1, 0, 0, 0, 1])]
         {

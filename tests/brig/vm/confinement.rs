@@ -91,6 +91,8 @@ fn the_guest_follows_the_hosts_mounts_whether_or_not_they_are_shared() {
     let late = world.mkdir("demo/late");
     for kind in [MountPropagationFlags::SHARED, MountPropagationFlags::PRIVATE] {
         mount::mount_change("/", kind).unwrap();
+        let is_spared = world.brig("doctor").ok().contains("only Landlock limits the file server");
+        assert_eq!(is_spared, kind == MountPropagationFlags::PRIVATE);
         world.brig("run host demo -d --network shared").ok();
         tmpfs(&late);
         world.guest("echo seen > late/file").ok();
@@ -98,4 +100,23 @@ fn the_guest_follows_the_hosts_mounts_whether_or_not_they_are_shared() {
         world.brig("stop host").ok();
         mount::unmount(&late, UnmountFlags::DETACH).unwrap();
     }
+}
+
+#[test]
+fn the_guests_disk_takes_no_more_of_the_hosts_than_its_size() {
+    let world = World::booted();
+    world
+        .guest("dd if=/dev/zero of=/dev/vda bs=4k count=2 seek=$(((64 << 18) - 1)) oflag=direct")
+        .fails(1, "No space left")
+        .fails(1, "1+0 records out");
+    let disk = fs::metadata(world.path(".brig/sandboxes/brig-host/vm/root.ext4")).unwrap();
+    assert_eq!(disk.len(), 64 << 30);
+}
+
+#[test]
+fn a_qemu_that_is_named_through_a_link_boots() {
+    let world = World::new().with_kernel();
+    world.link(format!("/usr/bin/qemu-system-{}", std::env::consts::ARCH), "tools/linked");
+    world.run("BRIG_COLD_BOOT=1 BRIG_RUNTIME=builtin BRIG_RUNTIME_BIN=tools/linked brig run host demo touch made").ok();
+    assert!(world.path("demo/made").exists());
 }

@@ -146,12 +146,20 @@ fn a_config_that_an_earlier_guest_planted_runs_nothing_in_a_review() {
     let world = under_review("true");
     world.script("demo/evil", "#!/bin/sh\ntouch ~/ran\n");
     world.shell(r#"cd demo; git init -q inner; cd inner; echo out > .gitignore; echo '* filter=evil' > .gitattributes
+        mkdir sparse; echo absent > sparse/.gitignore
         git add .; git commit -qm first; touch .gitignore
+        git update-index --skip-worktree sparse/.gitignore
+        rm -f .git/objects/$(git hash-object sparse/.gitignore | sed 's,..,&/,') sparse/.gitignore
         for key in core.fsmonitor core.pager pager.check-ignore pager.ls-files filter.evil.clean remote.origin.uploadpack; do
             git config $key ~/demo/evil
         done
         git config remote.origin.url .; git config remote.origin.promisor true; cp ../evil .git/hooks/post-index-change"#).ok();
-    world.guest("touch inner/out inner/source").ok();
+    // As before Git 2.39.4, which fetches an object that is missing.
+    world.script(
+        world.top.join("bin/git"),
+        "#!/bin/sh\nunset GIT_NO_LAZY_FETCH\nexec /usr/bin/git \"$@\"\n",
+    );
+    world.guest("touch inner/out inner/sparse/source").ok();
     let said = world.brig("apply host -y").ok();
     assert!(said.contains("1 ignored file") && said.contains("applied 1 file"), "{said}");
     assert!(!world.path("ran").exists());

@@ -1,13 +1,12 @@
-//! Requests to a registry and to wherever it points: TLS, proxies and redirects.
+//! Requests to a registry and to wherever it points: its scheme, its redirects and its failures.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use brig_egress::{Proxies, is_loopback};
+use brig_egress::is_loopback;
 use brig_plan::{Attempt, Context, Failure, Result};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Proxy, ProxyProtocol, RequestBuilder};
+use brig_web::Web;
+use ureq::RequestBuilder;
 use url::Url;
 
 use crate::download::Trouble;
@@ -15,12 +14,9 @@ use crate::download::Trouble;
 pub type Response = ureq::http::Response<ureq::Body>;
 
 const MAX_REDIRECTS: usize = 10;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Client {
-    agent: Agent,
-    proxies: Proxies,
+    web: Web,
     /// The registry is on this machine's loopback.
     is_local: bool,
 }
@@ -38,34 +34,15 @@ pub fn ca_directories(context: &Context, registry: &str) -> impl Iterator<Item =
 
 impl Client {
     pub fn new(context: &Context, registry: &str, base: &Url) -> Result<Client> {
-        let mut roots = rustls_native_certs::load_native_certs().certs;
-        for directory in ca_directories(context, registry) {
-            roots.extend(rustls_native_certs::load_certs_from_paths(None, Some(&directory)).certs);
-        }
-        let roots: Vec<_> =
-            roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&roots))
-            .unversioned_rustls_crypto_provider(Arc::new(
-                rustls::crypto::aws_lc_rs::default_provider(),
-            ));
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent("brig")
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_read(Some(STALL_TIMEOUT));
         Ok(Client {
-            agent: config.build().new_agent(),
-            proxies: Proxies::read(|name| context.var(name)).map_err(Failure::general)?,
+            web: Web::new(context, ca_directories(context, registry))?,
             is_local: is_loopback(base.host_str().unwrap_or_default()),
         })
     }
 
     /// On loopback, a registry that does not speak TLS is spoken to in plain HTTP.
     pub fn choose_scheme(&self, base: &mut Url) {
-        let probe = || self.agent.head(base.as_str()).config().proxy(None).build().call();
+        let probe = || self.web.agent.head(base.as_str()).config().proxy(None).build().call();
         if self.is_local && probe().is_err_and(|error| !is_distrusted(&error)) {
             let _ = base.set_scheme("http");
         }
@@ -82,7 +59,7 @@ impl Client {
         for _ in 0..=MAX_REDIRECTS {
             let elsewhere = url.origin() != first.origin();
             let mut request =
-                self.route(&url, self.agent.get(url.as_str()))?.header(extra.0, extra.1);
+                self.route(&url, self.web.agent.get(url.as_str()))?.header(extra.0, extra.1);
             if let Some(authorization) = authorization.filter(|_| !elsewhere) {
                 request = request.header("Authorization", authorization);
             }
@@ -99,31 +76,19 @@ impl Client {
     }
 
     pub fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<Response, Trouble> {
-        let request = self.route(url, self.agent.post(url.as_str()))?;
+        let request = self.route(url, self.web.agent.post(url.as_str()))?;
         request.send_form(form.iter().copied()).map_err(|error| self.unreachable(url, &error))
     }
 
     fn route<B>(&self, url: &Url, request: RequestBuilder<B>) -> Result<RequestBuilder<B>> {
         check_destination(url, self.is_local)?;
-        let proxy = self.proxy_for(url).map(|proxy| {
-            let mut builder =
-                Proxy::builder(ProxyProtocol::Http).host(&proxy.host).port(proxy.port);
-            if let Some((user, password)) = &proxy.login {
-                builder = builder.username(user).password(password);
-            }
-            builder.build().or_cannot("use the proxy")
-        });
-        Ok(request.config().proxy(proxy.transpose()?).build())
-    }
-
-    fn proxy_for(&self, url: &Url) -> Option<&brig_egress::Proxy> {
-        self.proxies.route(url.host_str()?, url.port_or_known_default()?, false)
+        self.web.route(url, request)
     }
 
     /// The URL's path and query may hold a token, so only its host is named.
     fn unreachable(&self, url: &Url, error: &ureq::Error) -> Trouble {
         let (host, cause) = (url.authority(), error.to_string());
-        let through = self.proxy_for(url).map(|proxy| format!(" through the proxy {proxy:?}"));
+        let through = self.web.proxy_for(url).map(|proxy| format!(" through the proxy {proxy:?}"));
         let failure = Failure::general(format!(
             "cannot reach {host}{}: {}",
             through.unwrap_or_default(),
@@ -148,20 +113,6 @@ impl Client {
             _ => Trouble::Passing(failure, Duration::ZERO),
         }
     }
-}
-
-/// One request, with the host's proxy and CAs. It follows no redirect. Returns the status and body.
-pub fn post_json(context: &Context, url: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
-    let url = Url::parse(url).or_cannot(format_args!("use the URL {url}"))?;
-    let (client, reaching) =
-        (Client::new(context, url.authority(), &url)?, format!("reach {}", url.authority()));
-    let request =
-        client.route(&url, client.agent.post(url.as_str()))?.content_type("application/json");
-    let response = request.send(body).or_cannot(&reaching)?;
-    Ok((
-        response.status().as_u16(),
-        crate::manifest::read_document(response.into_body().into_reader()).or_cannot(reaching)?,
-    ))
 }
 
 /// A registry elsewhere must not steer requests, or a login, into the clear or at this machine.

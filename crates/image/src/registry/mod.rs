@@ -13,8 +13,8 @@ use brig_plan::image::{DOCKER_HUB, Digest, Remote, Version};
 use brig_plan::{Attempt, Context, Failure, Result};
 use url::Url;
 
+pub use self::http::ca_directories;
 use self::http::{Client, Response, header};
-pub use self::http::{ca_directories, post_json};
 use self::login::Login;
 use crate::download::{Trouble, with_retries};
 use crate::manifest::{self, Descriptor, Manifest, Origin, Resolved};

@@ -33,11 +33,10 @@ const CHECKSUM: &str = "crc32c_generic";
 pub fn build(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     let modified = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
     let inputs = format!("{:?}", (&kernel.modules, modified, DRIVERS));
-    let (directory, key) =
-        (context.dirs.cache.join("boot"), Digest::of([INIT, inputs.as_bytes()].concat()));
-    let path = directory.join(&key.hex()[..24]).with_extension("cpio");
+    let key = Digest::of([INIT, inputs.as_bytes()].concat());
+    let path = context.dirs.cache.join("boot").join(&key.hex()[..24]).with_extension("cpio");
     if !cache::use_again(&path) && !path.exists() {
-        cache::make_room(&directory, "cpio", KEPT);
+        cache::make_room(&path, KEPT);
         let archive = assemble(kernel).map_err(|error| {
             Failure::runtime(format!(
                 "the kernel in {} is not usable: {error}",

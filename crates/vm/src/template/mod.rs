@@ -42,8 +42,7 @@ impl Template {
         machine: &Machine,
         progress: &dyn Progress,
     ) -> Option<Template> {
-        let directory = context.dirs.cache.join("templates");
-        let path = directory.join(key(machine)).with_extension("vm");
+        let path = context.dirs.cache.join("templates").join(key(machine)).with_extension("vm");
         let failed = path.with_extension("failed").metadata().and_then(|marker| marker.modified());
         // Hot-plugging takes other devices on arm64.
         if cfg!(not(target_arch = "x86_64"))
@@ -56,7 +55,7 @@ impl Template {
         let is_new = !cache::use_again(&path);
         if is_new {
             preparing();
-            cache::make_room(&directory, "vm", KEPT);
+            cache::make_room(&path, KEPT);
             make(machine, &path).ok()?;
         }
         Some(Template { path, is_new })
