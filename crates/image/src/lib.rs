@@ -34,7 +34,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::Resolved;
 use crate::registry::Registry;
-
 use crate::shelf::Shelf;
 pub use crate::shelf::{Name, Stored};
 use crate::verify::Verifier;

@@ -13,14 +13,30 @@ use serde_json::{Value, json};
 const MAX_LINE: u64 = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 
-/// When the guest was last paused for a full disk.
+/// Whether the guest waits for room on a full disk.
 #[derive(Clone, Default)]
-pub struct Pause(Arc<Mutex<Option<Instant>>>);
+pub struct Pause(Arc<Mutex<Stage>>);
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Never,
+    Stopped,
+    /// A retry that fails stops the guest anew, so one that has lasted has worked.
+    Retried(Instant),
+}
 
 impl Pause {
-    /// A retry that fails pauses it anew, so an old pause is over.
     pub fn holds(&self) -> bool {
-        self.0.lock().is_ok_and(|last| last.is_some_and(|last| last.elapsed() < RETRY * 3 / 2))
+        self.0.lock().is_ok_and(|stage| match *stage {
+            Stage::Never => false,
+            Stage::Stopped => true,
+            Stage::Retried(then) => then.elapsed() < RETRY,
+        })
+    }
+
+    fn enter(&self, next: Stage) {
+        let _ = self.0.lock().map(|mut stage| *stage = next);
     }
 }
 
@@ -66,9 +82,11 @@ impl Monitor {
             if !pause.holds() {
                 on_pause();
             }
-            let _ = pause.0.lock().map(|mut last| last.replace(Instant::now()));
+            pause.enter(Stage::Stopped);
             std::thread::sleep(RETRY);
             self.send("cont", json!({}), &[])?;
+            self.wait_for(|message| message["event"] == "RESUME")?;
+            pause.enter(Stage::Retried(Instant::now()));
         }
     }
 

@@ -123,14 +123,31 @@ fn a_guest_that_fills_the_hosts_disk_waits_for_room_and_loses_nothing() {
     let world = World::new().with_kernel();
     let state = world.mkdir(".brig");
     rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=6m").unwrap();
-    let write = "yes | head -c 8M | dd of=/opt/big conv=fsync status=none; dd if=/opt/big iflag=direct bs=1M status=none | md5sum";
-    let mut writing = world.start(&format!("sh -c \"brig run host demo -c '{write}' 2> said\""));
-    eventually("the warning", || world.shell("grep -q 'is full' said").status.eq(&0).then_some(()));
-    world.brig("sh host true").fails(1, "free some space");
+    let resize = |size| rustix::mount::mount_remount(&state, MountFlags::empty(), size).unwrap();
+    let start_until = |warning: &str, arguments: &str| {
+        // A new file, since an earlier command may still write to the old.
+        world.shell("rm -f said; touch said").ok();
+        let started = world.start(&format!("sh -c \"brig {arguments} 2> said\""));
+        eventually(warning, || world.read("said").contains(warning).then_some(()));
+        started
+    };
+    let write = "yes | head -c 8M | dd conv=fsync status=none";
+    let read = "dd if=/opt/big iflag=direct bs=1M status=none | md5sum";
+    let written = world.shell("yes | head -c 8M | md5sum").ok();
 
-    rustix::mount::mount_remount(&state, MountFlags::empty(), "size=64m").unwrap();
-    assert_eq!(writing.first_line(), world.shell("yes | head -c 8M | md5sum").ok().trim());
+    let mut writing =
+        start_until("is full", &format!("run host demo -c '{write} of=/opt/big; {read}'"));
+    world.brig("sh host true").fails(1, "free some space");
+    resize("size=14m");
+    assert_eq!(writing.first_line(), written.trim());
     assert_eq!(writing.status(), 0);
+
+    eventually("the pause to end", || (world.brig("sh host true").status == 0).then_some(()));
+    let _writing = start_until("is full", &format!("sh host -c '{write} of=/opt/more'"));
+    let mut stopping = start_until("what it has not synced is lost", "stop host");
+    resize("size=64m");
+    assert_eq!(stopping.status(), 0);
+    assert_eq!(world.guest(read).ok(), written);
     world.brig("rm host").ok();
     rustix::mount::unmount(&state, rustix::mount::UnmountFlags::DETACH).unwrap();
 }
