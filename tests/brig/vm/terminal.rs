@@ -8,16 +8,20 @@ const PROMPT: &str = "/work/demo# ";
 fn a_shell_gets_sizes_interrupts_and_job_control() {
     let world = World::new().with_kernel();
     let before = world.terminal("true").modes();
-    let mut terminal = world.terminal("BRIG_ACCEL=tcg brig run host demo");
+    let mut terminal = world.terminal("BRIG_ACCEL=tcg env --block-signal=WINCH brig run host demo");
     terminal
         .expect("runs under emulation")
         .expect("starting brig-host with emulation")
         .expect(PROMPT);
     assert_ne!(terminal.modes(), before);
 
-    terminal.send("stty size\r").expect("30 100").resize(41, 121);
+    // In one line, since bash writes the size back as it prompts, which can undo a resize.
     terminal
-        .send("until [ \"$(stty size)\" != '30 100' ]; do :; done; stty size\r")
+        .send(
+            "a=$(stty size); echo $a; while [ \"$(stty size)\" = \"$a\" ]; do :; done; stty size\r",
+        )
+        .expect("30 100")
+        .resize(41, 121)
         .expect("41 121");
     terminal
         .send("sh -c 'echo on$0; exec sleep 999' ward\r")

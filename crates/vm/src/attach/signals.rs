@@ -3,6 +3,7 @@
 use std::io;
 
 use brig_protocol::Input;
+use nix::sys::signal::{SigSet, Signal};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
 
@@ -15,7 +16,12 @@ const PATIENCE: usize = 3;
 
 pub fn listen(has_terminal: bool) -> io::Result<Signals> {
     let others = if has_terminal { [SIGWINCH, SIGCONT] } else { [SIGUSR1, SIGUSR2] };
-    Signals::new(ENDING.into_iter().filter(|signal| !is_ignored(*signal)).chain(others))
+    let wanted: Vec<_> =
+        ENDING.into_iter().filter(|signal| !is_ignored(*signal)).chain(others).collect();
+    let signals = Signals::new(&wanted)?;
+    // What our parent had blocked stays blocked in us.
+    wanted.into_iter().flat_map(Signal::try_from).collect::<SigSet>().thread_unblock()?;
+    Ok(signals)
 }
 
 /// With a terminal, Ctrl-C travels as a byte, so a signal here is meant for brig itself: it hangs
