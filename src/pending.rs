@@ -11,10 +11,10 @@ pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
         let files = review.changes(context, &[])?.files.len();
         let parts = [
             (files > 0).then(|| counted(files, "changed file")),
-            (!review.new_tips(context)?.is_empty()).then(|| "new commits".into()),
-            review.stranded()?.map(String::from),
+            (!review.new_refs(context)?.is_empty()).then(|| "new commits".into()),
         ];
-        Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+        let parts = parts.into_iter().flatten().chain(review.stranded(context)?);
+        Ok(parts.collect::<Vec<_>>().join(" and "))
     };
     match Review::load(context, sandbox).transpose()?.and_then(list) {
         Ok(listed) => Some(listed).filter(|listed| !listed.is_empty()),

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use crate::layer::list_at;
 use crate::state::State;
-use crate::{Change, Layer, Review, journal};
+use crate::{Change, Layer, Review, content, journal};
 
 const DRAFT: &str = ".brig-apply";
 
@@ -32,16 +32,42 @@ pub fn conflicts<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<()> {
 
 /// Applies exactly what `changes` describes, or fails before it has changed anything.
 pub fn run(review: &Review, changes: &[Change]) -> Result<()> {
-    let (layer, staging) = (review.layer()?, review.top.join("staged"));
-    files::remove_tree(&staging).or_cannot("clear an earlier apply")?;
-    files::make_private_directory(&staging)?;
+    clean_up(review)?;
+    files::make_private_directory(&review.staging())?;
+    let applied = stage_and_write(review, changes);
+    applied.and(files::remove_tree(&review.staging()).or_cannot("finish applying"))
+}
+
+/// Removes what an `apply` that was killed has left, in the project too.
+pub fn clean_up(review: &Review) -> Result<()> {
+    if !review.staging().exists() {
+        return Ok(());
+    }
+    remove_drafts(&review.layer()?, "".as_ref())
+        .and_then(|()| files::remove_tree(&review.staging()))
+        .or_cannot("clear an earlier apply")
+}
+
+/// A draft can only be in a directory that the layer has too.
+fn remove_drafts(layer: &Layer, directory: &Path) -> io::Result<()> {
+    let draft = directory.join(DRAFT);
+    if layer.lower_file(&draft)?.is_some() {
+        unlink(layer, &draft, AtFlags::empty())?;
+    }
+    let below =
+        list_at(&layer.upper, directory)?.into_iter().filter(|(_, (_, kind))| kind.is_dir());
+    below.into_iter().try_for_each(|(name, _)| remove_drafts(layer, &directory.join(name)))
+}
+
+fn stage_and_write(review: &Review, changes: &[Change]) -> Result<()> {
+    let (layer, staging) = (review.layer()?, review.staging());
     for (number, Change { path, new, .. }) in
         changes.iter().enumerate().filter(|(_, change)| change.new != State::Absent)
     {
         let stage = || {
             State::copying(
                 layer.pin(path).ok().as_ref(),
-                &mut File::create(staging.join(number.to_string()))?,
+                Some(&File::create(staging.join(number.to_string()))?),
             )
         };
         if stage().or_cannot(format_args!("copy {}", path.display()))? != *new {
@@ -74,7 +100,7 @@ pub fn run(review: &Review, changes: &[Change]) -> Result<()> {
     }
     // The layer's copies go next, so the project's must be on the disk.
     let synced = File::open(&review.project).and_then(|project| Ok(rustix::fs::syncfs(project)?));
-    synced.and_then(|()| files::remove_tree(&staging)).or_cannot("finish applying")
+    synced.or_cannot("finish applying")
 }
 
 fn unlink(layer: &Layer, path: &Path, flags: AtFlags) -> rustix::io::Result<()> {
@@ -111,10 +137,27 @@ fn make_directory(layer: &Layer, path: &Path) -> io::Result<OwnedFd> {
     Ok(pin_beneath(&layer.lower, path)?)
 }
 
-fn write(layer: &Layer, Change { path, old, new, .. }: &Change, staged: &Path) -> io::Result<()> {
+fn write(layer: &Layer, change: &Change, staged: &Path) -> io::Result<()> {
+    let path = &change.path;
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let parent = make_directory(layer, parent)?;
-    let _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty());
+    let remove_draft = || _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty());
+    remove_draft();
+    write_draft(layer, change, staged, &parent)
+        .and_then(|()| {
+            // It fails unless a directory is in the way, and the rename reports one that stays.
+            let _ = remove_if_empty(layer, path);
+            Ok(rustix::fs::renameat(&parent, DRAFT, &parent, name)?)
+        })
+        .inspect_err(|_| remove_draft())
+}
+
+fn write_draft(
+    layer: &Layer,
+    Change { path, old, new, .. }: &Change,
+    staged: &Path,
+    parent: &OwnedFd,
+) -> io::Result<()> {
     if let State::File { is_executable, .. } = *new {
         let mode_of = |pinned: OwnedFd| rustix::fs::fstat(pinned).map(|status| status.st_mode);
         // The host's file keeps who may read it. A new one is no more open than the guest made it.
@@ -127,20 +170,16 @@ fn write(layer: &Layer, Change { path, old, new, .. }: &Change, staged: &Path) -
             _ => 0,
         };
         let mode = Mode::from_raw_mode(model & 0o666 | runners);
-        let mut draft = File::from(rustix::fs::openat(
-            &parent,
+        let draft = File::from(rustix::fs::openat(
+            parent,
             DRAFT,
             OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
             mode,
         )?);
-        io::copy(&mut File::open(staged)?, &mut draft)?;
+        content::digest(&File::open(staged)?, Some(&draft))?;
         is_kept.then(|| rustix::fs::fchmod(&draft, mode)).transpose()?;
-        draft.sync_all()?;
+        draft.sync_all()
     } else {
-        rustix::fs::symlinkat(fs::read(staged)?, &parent, DRAFT)?;
+        Ok(rustix::fs::symlinkat(fs::read(staged)?, parent, DRAFT)?)
     }
-    let _ = remove_if_empty(layer, path);
-    Ok(rustix::fs::renameat(&parent, DRAFT, &parent, name).inspect_err(|_| {
-        let _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty());
-    })?)
 }

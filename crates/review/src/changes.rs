@@ -9,8 +9,11 @@ use std::path::{Path, PathBuf};
 use brig_plan::{Attempt, Context, Result};
 
 use crate::layer::list_at;
-use crate::state::{State, find};
-use crate::{Layer, Review, journal};
+use crate::state::{State, find, reopen};
+use crate::{Layer, Review, content, journal};
+
+/// How much more than their data two files may cost in [`Layer::has_older_digest`].
+const MAX_HOLES: u64 = 1 << 30;
 
 pub struct Change {
     pub path: PathBuf,
@@ -70,8 +73,11 @@ impl Review {
                 ))
             };
             let (found, new) = compare().or_cannot(format_args!("compare {}", path.display()))?;
-            let (old, base) =
+            let (old, mut base) =
                 (found.tracked(), bases.get(&path).copied().unwrap_or_default().tracked());
+            if old != base && layer.has_older_digest(&path, old, base).is_ok_and(|same| same) {
+                base = old;
+            }
             // The guest only opened it for writing, and the host's edit is to stay.
             let is_untouched = new == base && new != State::Absent;
             if new != old && !is_untouched {
@@ -96,6 +102,22 @@ fn is_git(name: &OsStr) -> bool {
 impl Layer {
     pub(crate) fn lower_file(&self, path: &Path) -> io::Result<Option<OwnedFd>> {
         find(&self.lower, path)
+    }
+
+    /// Whether `base` is the host's file, which is `now`, as an older release hashed it: holes and
+    /// all. That release also wrote the holes out in its copy, which bounds the work here.
+    fn has_older_digest(&self, path: &Path, now: State, base: State) -> io::Result<bool> {
+        let (State::File { digest, .. }, Some(lower)) = (base, self.lower_file(path)?) else {
+            return Ok(false);
+        };
+        let used = |file: &OwnedFd| {
+            rustix::fs::fstat(file).map_or(0, |status| status.st_blocks as u64 * 512)
+        };
+        let limit = MAX_HOLES + used(&lower) + self.pin(path).map_or(0, |own| used(&own));
+        Ok(now.mode() == base.mode() && {
+            let file = reopen(&lower)?;
+            file.metadata()?.len() <= limit && content::dense_digest(&file)? == digest
+        })
     }
 
     /// Every path that may differ. Nothing under `.git` counts.

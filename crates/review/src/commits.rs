@@ -1,63 +1,54 @@
-//! The guest's commits. They cross as a bundle, which is only data, and each object in it is checked.
+//! Brings what only the guest's repository holds into the host's, under `brig/<session>/`.
+//!
+//! The objects cross as a pack, which is only data, and the host's git checks each of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
-use std::time::Duration;
+use std::io::Seek;
+use std::path::Path;
 
 use brig_plan::{Attempt, Context, Failure, Result, tool};
 
-use crate::layer::list_at;
-use crate::repository::{MAX_REFS_FILE, is_id};
-use crate::{Layer, Review};
+use crate::git::Git;
+use crate::refs::{HEAD, Ref, STASH};
+use crate::{Layer, Review, patch};
 
-const TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_BRANCHES: usize = 100;
+/// For one `apply`. The rest stay pending.
+pub const MAX_IMPORTED: usize = 1000;
 const MAX_KNOWN: &str = "--count=1000";
+const BRANCHES: &str = "refs/heads/";
+const TAGS: &str = "refs/tags/";
+const PACK_SCRIPT: &str = r#"printf '%s\n' "$@" |
+git --no-replace-objects rev-list --objects --ignore-missing --stdin |
+git pack-objects -q --stdout --delta-base-offset"#;
 
-/// The host's git, on the host's repository. It runs no hook, fsmonitor or transport.
-pub struct Git<'a> {
-    program: PathBuf,
-    context: &'a Context,
-    project: &'a Path,
+/// A ref that `apply` has made or moved in the host's repository.
+pub struct Imported {
+    /// The guest's name for it.
+    pub source: String,
+    /// As git's commands take it.
+    pub name: String,
+    pub is_branch: bool,
 }
 
-impl<'a> Git<'a> {
-    pub fn at(context: &'a Context, project: &'a Path) -> Option<Git<'a>> {
-        Some(Git { program: context.which("git")?, context, project })
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command
-            .env_clear()
-            .env("HOME", &self.context.dirs.home)
-            .env("PATH", self.context.safe_path());
-        command.envs(self.context.raw("XDG_CONFIG_HOME").map(|path| ("XDG_CONFIG_HOME", path)));
-        // An older git ignores the first, and would fetch a missing object by a command of the config.
-        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
-        command
-            .args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"])
-            .args(arguments)
-            .current_dir(self.project);
-        command
-    }
-
-    pub(crate) fn output(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Output> {
-        tool::output_within(&mut self.command(arguments), input, TIMEOUT)
-    }
-
-    fn run(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
-        tool::run(&mut self.command(arguments), &format!("git {}", arguments[0]), input, TIMEOUT)
+impl Imported {
+    /// A branch or a detached head, and so something that the user may want on their own branch.
+    pub fn is_line_of_work(&self) -> bool {
+        self.is_branch && self.source != STASH
     }
 }
 
 impl Review {
     fn repository<'a>(&'a self, context: &'a Context) -> Option<Git<'a>> {
         Git::at(context, &self.project).filter(|_| self.project.join(".git").exists())
+    }
+
+    fn required_repository<'a>(&'a self, context: &'a Context) -> Result<Git<'a>> {
+        self.repository(context).ok_or_else(|| {
+            Failure::general("the sandbox has made commits, and the project is not a git repository, or git is not installed")
+                .action("run `git init` in it; or apply only the files, by naming the path `.`")
+        })
     }
 
     /// The layer that holds the repository, and its place there.
@@ -68,158 +59,172 @@ impl Review {
         })
     }
 
-    /// Work in the guest's repository that no bundle carries.
-    pub fn stranded(&self) -> Result<Option<&'static str>> {
-        let (layer, top) = self.repository_layer()?;
+    /// Describes each kind of git work in the guest that `apply` does not bring.
+    pub fn stranded(&self, context: &Context) -> Result<Vec<String>> {
+        let ((layer, top), mut found) = (self.repository_layer()?, Vec::new());
+        let reading = "read the sandbox's repository";
         for (place, what) in [("modules", "commits in a submodule"), ("lfs", "Git LFS objects")] {
-            if layer
-                .holds_new_objects(&top.join(place))
-                .or_cannot("read the sandbox's repository")?
-            {
-                return Ok(Some(what));
+            if layer.holds_new_objects(&top.join(place)).or_cannot(reading)? {
+                found.push(what.to_owned());
             }
         }
-        Ok(None)
-    }
-
-    /// The tips of the guest's branches that no ref of the host's has. It need not be running.
-    pub fn new_tips(&self, context: &Context) -> Result<Vec<String>> {
-        let (layer, top) = self.repository_layer()?;
-        let mut places: Vec<_> = ["HEAD", "packed-refs", "refs/heads", "refs/stash", "reftable"]
-            .map(|name| top.join(name))
-            .into();
-        let (worktrees, mut tips) = (top.join("worktrees"), BTreeSet::new());
-        places.extend(
-            list_at(&layer.upper, &worktrees)
-                .unwrap_or_default()
-                .keys()
-                .flat_map(|name| ["HEAD", "reftable"].map(|own| worktrees.join(name).join(own))),
+        let layer = self.layer()?;
+        let nested = layer.nested_repositories("".as_ref()).or_cannot(reading)?;
+        let ignored = self.ignored(context, &layer, nested.iter());
+        found.extend(
+            nested
+                .iter()
+                .filter(|path| !ignored.contains(*path))
+                .map(|path| format!("commits in the repository {}", patch::quoted("", path))),
         );
-        places
-            .iter()
-            .try_for_each(|path| layer.gather_tips(path, &mut tips))
-            .or_cannot("read the sandbox's branches")?;
-        let git = self.repository(context);
-        // Not merely present: a bundle that was refused may have left its objects.
-        let is_held = |tip: &String| {
-            git.as_ref().is_some_and(|git| {
-                git.run(&["rev-list", "-n1", tip, "--not", "--all", "--reflog"], b"")
-                    .is_ok_and(|ahead| ahead.is_empty())
-            })
-        };
-        let known = git
-            .as_ref()
-            .and_then(|git| git.run(&["for-each-ref", "--format=%(objectname)"], b"").ok())
-            .unwrap_or_default();
-        Ok(tips
-            .into_iter()
-            .filter(|tip| !known.contains(tip))
-            .take(MAX_BRANCHES)
-            .filter(|tip| !is_held(tip))
-            .collect())
+        Ok(found)
     }
 
-    /// What the guest runs to print its bundle.
-    pub fn bundle_command(&self, context: &Context) -> Result<Vec<OsString>> {
-        let git = self.repository(context).ok_or_else(|| {
-            Failure::general("the sandbox has made commits, and the project is not a git repository, or git is not installed")
-                .action("run `git init` in it; or apply only the files, by naming the path `.`")
-        })?;
-        let known = git.run(
-            &[
-                "for-each-ref",
-                MAX_KNOWN,
-                "--sort=-committerdate",
-                "--format=%(objectname)",
-                "refs/heads",
-                "refs/remotes",
-            ],
-            b"",
-        )?;
-        let words =
-            "git bundle create -q - --ignore-missing --branches --glob=refs/stash* HEAD --not"
-                .split(' ');
-        Ok(words.chain(known.lines()).map(Into::into).collect())
-    }
-
-    /// Makes a branch under `prefix` for each of the bundle's heads that is one of `tips`.
-    pub fn import(
-        &self,
-        context: &Context,
-        mut bundle: File,
-        tips: &[String],
-        prefix: &str,
-    ) -> Result<Vec<String>> {
-        let git = self
-            .repository(context)
-            .ok_or_else(|| Failure::general("the project's repository has gone"))?;
-        let mut heads = read_header(&mut bundle).or_cannot("read the sandbox's bundle")?;
-        let output = git
-            .command(&["index-pack", "--stdin", "--strict", "--fix-thin"])
-            .stdin(bundle)
-            .output();
-        let refused = |failure: Failure| {
-            failure.note("the sandbox's commits are not sound, so nothing was applied")
-        };
-        tool::succeeded("git index-pack", &output.or_cannot("run git")?).map_err(refused)?;
-        // HEAD counts only when it is on no branch.
-        heads.sort_by_key(|(_, name)| name == "HEAD");
-        let (mut branches, mut done) = (Vec::new(), BTreeSet::new());
-        for (id, name) in heads.into_iter().filter(|(id, _)| tips.contains(id)).take(MAX_BRANCHES) {
-            if !done.insert(id.clone()) && name == "HEAD" {
-                continue;
-            }
-            let short = name
-                .strip_prefix("refs/heads/")
-                .or(name.strip_prefix("refs/"))
-                .unwrap_or("detached");
-            let reference = format!("refs/heads/{prefix}/{short}");
-            git.run(
-                &[
-                    "rev-list",
-                    "--quiet",
-                    "--objects",
-                    &format!("{id}^{{commit}}"),
-                    "--not",
-                    "--all",
-                ],
-                b"",
-            )
-            .map_err(refused)?;
-            // A branch that has other commits, perhaps the user's, is left as it is.
-            let is_free = git.run(&["rev-parse", "--verify", "-q", &reference], b"").is_err();
-            let branch = format!("{prefix}/{short}");
-            let moved = || {
-                git.run(&["merge-base", "--is-ancestor", &reference, &id], b"")
-                    .and_then(|_| git.run(&["branch", "-f", &branch, &id], b""))
-            };
-            branches.push(match !is_free && moved().is_ok() {
-                true => branch,
-                false => {
-                    let fresh = if is_free { branch } else { format!("{branch}-{}", &id[..8]) };
-                    git.run(&["branch", &fresh, &id], b"").map(|_| fresh)?
-                }
-            });
+    /// The guest's refs that would be lost with it, the branch that it is on first.
+    pub fn new_refs(&self, context: &Context) -> Result<Vec<Ref>> {
+        let (layer, top) = self.repository_layer()?;
+        let mut refs = layer.guest_refs(top).or_cannot("read the sandbox's branches")?;
+        if let Some(git) = self.repository(context).filter(|_| !refs.is_empty()) {
+            self.drop_known(&git, &mut refs)?;
         }
-        Ok(branches)
+        let branches: HashSet<_> = refs
+            .iter()
+            .filter(|own| own.name.starts_with(BRANCHES))
+            .map(|own| own.id.clone())
+            .collect();
+        let mut seen = HashSet::new();
+        refs.retain(|Ref { name, id }| {
+            (name != HEAD || !branches.contains(id)) && seen.insert((name.clone(), id.clone()))
+        });
+        let head = layer.read_text(&top.join(HEAD)).unwrap_or_default();
+        let current = head.trim().strip_prefix("ref: ").unwrap_or(HEAD);
+        refs.sort_by_key(|own| (own.name != current, !is_branch(&own.name)));
+        Ok(refs)
+    }
+
+    /// Keeps the refs whose objects the host does not hold, and the tags whose names it lacks.
+    fn drop_known(&self, git: &Git<'_>, refs: &mut Vec<Ref>) -> Result<()> {
+        let listed = git.run(&["for-each-ref", "--format=%(refname) %(objectname)"], b"")?;
+        let hosts: HashMap<_, _> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
+        let remotes = git.run(&["remote"], b"")?;
+        // What the guest fetched from a remote of the host's, the host can fetch too.
+        let is_fetched = |name: &str| {
+            remotes.lines().any(|remote| name.starts_with(&format!("refs/remotes/{remote}/")))
+        };
+        refs.retain(|own| {
+            let mut names = self.names_for(own).into_iter().chain([own.name.clone()]);
+            !is_fetched(&own.name) && !names.any(|name| hosts.get(&*name) == Some(&&*own.id))
+        });
+        let mut held = reachable(git, refs)?;
+        held.extend(hosts.into_values().map(String::from));
+        refs.retain(|own| own.name.starts_with(TAGS) || !held.contains(&own.id));
+        Ok(())
+    }
+
+    /// The full names that a guest's ref may get on the host, the best first. Tags and notes stay
+    /// out of git's own namespaces, where `push --tags` and `describe` would use them.
+    fn names_for(&self, Ref { name, id }: &Ref) -> Vec<String> {
+        let short =
+            name.strip_prefix(BRANCHES).or(name.strip_prefix("refs/")).unwrap_or("detached");
+        let (prefix, brief) = (self.ref_prefix(), &id[..8]);
+        let tops = [BRANCHES, "refs/"].into_iter().skip(usize::from(!is_branch(name)));
+        // A name may be taken, lie below one that is taken, or be one that git refuses.
+        let flat = short.replace('/', "-");
+        let endings =
+            [short.to_owned(), format!("{short}-{brief}"), format!("{flat}-{brief}"), id.clone()];
+        tops.flat_map(|top| endings.clone().map(|end| format!("{top}{prefix}/{end}"))).collect()
+    }
+
+    /// No part of a ref's name may end in `.lock` or hold two dots.
+    fn ref_prefix(&self) -> String {
+        let sandbox = self.top.parent().and_then(Path::file_name).unwrap_or_default();
+        format!("brig/{}", sandbox.to_string_lossy().trim_start_matches("brig-").replace('.', "-"))
+    }
+
+    /// What the guest runs to print a pack of the objects behind `refs`.
+    pub fn pack_command(&self, context: &Context, refs: &[Ref]) -> Result<Vec<OsString>> {
+        let listing =
+            ["for-each-ref", MAX_KNOWN, "--sort=-committerdate", "--format=^%(objectname)"];
+        let known = self
+            .required_repository(context)?
+            .run(&[&listing[..], &["refs/heads", "refs/remotes"]].concat(), b"")?;
+        let wanted = refs.iter().map(|own| own.id.as_str());
+        let words =
+            ["/bin/sh", "-c", PACK_SCRIPT, "sh"].into_iter().chain(wanted).chain(known.lines());
+        Ok(words.map(Into::into).collect())
+    }
+
+    /// Checks and stores the pack's objects, then gives each of `refs` a name on the host.
+    pub fn import(&self, context: &Context, mut pack: File, refs: &[Ref]) -> Result<Vec<Imported>> {
+        let git = self.required_repository(context)?;
+        pack.rewind().or_cannot("read the sandbox's commits")?;
+        let output = git.command(&["index-pack", "--stdin", "--strict"]).stdin(pack).output();
+        let is_complete = ["rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"];
+        tool::succeeded("git index-pack", &output.or_cannot("run git")?)
+            .and_then(|_| {
+                git.run(&is_complete, id_lines(refs.iter().map(|own| &*own.id)).as_bytes())
+            })
+            .map_err(|failure| {
+                failure.note("the sandbox's commits are not sound, so nothing was applied")
+            })?;
+        refs.iter().map(|own| self.add_ref(&git, own)).collect()
+    }
+
+    /// Takes no name that already means something, except to move our own branch forward.
+    fn add_ref(&self, git: &Git<'_>, own: &Ref) -> Result<Imported> {
+        for (rank, full) in self.names_for(own).iter().enumerate() {
+            let branch = full.strip_prefix(BRANCHES);
+            let name = branch.or(full.strip_prefix("refs/")).unwrap_or(full);
+            let is_done = match git.succeeds(&["rev-parse", "--verify", "--quiet", name]) {
+                false => git.succeeds(&["update-ref", "--no-deref", full, &own.id, ""]),
+                true => {
+                    rank == 0
+                        && branch.is_some()
+                        && git.succeeds(&["merge-base", "--is-ancestor", full, &own.id])
+                        && git.succeeds(&["branch", "-f", name, &own.id])
+                }
+            };
+            if is_done {
+                let (source, name) = (own.name.clone(), name.to_owned());
+                return Ok(Imported { source, name, is_branch: branch.is_some() });
+            }
+        }
+        let text =
+            format!("git made no ref under {}/ for the sandbox's {}", self.ref_prefix(), own.name);
+        Err(Failure::general(text)
+            .action("check that you can write the repository, and apply again"))
+    }
+
+    /// Whether the host's branch has no commit that `branch` lacks.
+    pub fn can_fast_forward(&self, context: &Context, branch: &str) -> bool {
+        self.repository(context)
+            .is_some_and(|git| git.succeeds(&["merge-base", "--is-ancestor", HEAD, branch]))
     }
 }
 
-/// Its heads, as ids and names. Leaves the file at the start of its pack.
-fn read_header(bundle: &mut File) -> std::io::Result<Vec<(String, String)>> {
-    bundle.rewind()?;
-    let (mut heads, mut size) = (Vec::new(), 0);
-    for line in BufReader::new(bundle.take(MAX_REFS_FILE as u64)).split(b'\n') {
-        let line = line?;
-        size += line.len() as u64 + 1;
-        if line.is_empty() {
-            return bundle.seek(SeekFrom::Start(size)).map(|_| heads);
+fn is_branch(name: &str) -> bool {
+    name.starts_with(BRANCHES) || [HEAD, STASH].contains(&name)
+}
+
+fn id_lines<'a>(ids: impl Iterator<Item = &'a str>) -> String {
+    ids.flat_map(|id| [id, "\n"]).collect()
+}
+
+/// The commits among `refs` that a ref or reflog of the host's leads to. To be present is not
+/// enough: a pack that was refused may have left its objects.
+fn reachable(git: &Git<'_>, refs: &[Ref]) -> Result<BTreeSet<String>> {
+    let asked = id_lines(refs.iter().map(|own| &*own.id));
+    let kinds =
+        git.run(&["cat-file", "--batch-check=%(objectname) %(objecttype)"], asked.as_bytes())?;
+    let mut commits: BTreeSet<_> =
+        kinds.lines().filter_map(|line| line.strip_suffix(" commit")).collect();
+    if !commits.is_empty() {
+        let input = id_lines(commits.iter().copied());
+        match git.run(&["rev-list", "--stdin", "--not", "--all", "--reflog"], input.as_bytes()) {
+            Ok(ahead) => ahead.lines().for_each(|id| _ = commits.remove(id)),
+            // One of them lacks a parent here.
+            Err(_) => commits.clear(),
         }
-        let head = str::from_utf8(&line)
-            .ok()
-            .and_then(|line| line.split_once(' '))
-            .filter(|(id, _)| is_id(id));
-        heads.extend(head.map(|(id, name)| (id.to_owned(), name.to_owned())));
     }
-    Err(std::io::Error::other("it is not a bundle"))
+    Ok(commits.into_iter().map(String::from).collect())
 }

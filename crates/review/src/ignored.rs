@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use brig_plan::Context;
 use rustix::fs::FileType;
 
-use crate::commits::Git;
+use crate::git::Git;
 use crate::state::{State, kind};
 use crate::{Layer, Review};
 

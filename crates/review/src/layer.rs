@@ -128,12 +128,18 @@ impl Layer {
             FileType::RegularFile => {
                 let _ = rustix::fs::unlinkat(&self.top, DRAFT, AtFlags::empty());
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let mut copy =
+                let copy =
                     File::from(rustix::fs::openat(&self.top, DRAFT, flags, mode | Mode::RUSR)?);
-                journal::append(&self.top, path, State::copying(Some(&seen), &mut copy)?)?;
-                copy.set_modified(state::reopen(&seen)?.metadata()?.modified()?)?;
-                copy.sync_all()?;
-                rustix::fs::renameat(&self.top, DRAFT, &parent, name)?;
+                let fill = || -> Result<()> {
+                    journal::append(&self.top, path, State::copying(Some(&seen), Some(&copy))?)?;
+                    copy.set_modified(state::reopen(&seen)?.metadata()?.modified()?)?;
+                    copy.sync_all()?;
+                    Ok(rustix::fs::renameat(&self.top, DRAFT, &parent, name)?)
+                };
+                // The disk may be full, and half a copy would keep it so.
+                fill().inspect_err(|_| {
+                    _ = rustix::fs::unlinkat(&self.top, DRAFT, AtFlags::empty())
+                })?;
             }
             _ => return Err(Errno::PERM.into()),
         }

@@ -8,10 +8,13 @@
 pub mod apply;
 mod changes;
 pub mod commits;
+mod content;
+mod git;
 mod ignored;
 mod journal;
 mod layer;
 pub mod patch;
+mod refs;
 mod reftable;
 mod repository;
 mod state;
@@ -24,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::changes::{Change, Changes};
 pub use crate::layer::{Layer, Listed, list_directory};
+pub use crate::refs::Ref;
 pub use crate::state::State;
 
 const VERSION: u32 = 1;
@@ -72,6 +76,11 @@ impl Review {
 
     pub fn project_layer(&self) -> PathBuf {
         self.top.join("project")
+    }
+
+    /// Holds copies of the files while they are applied.
+    fn staging(&self) -> PathBuf {
+        self.top.join("staged")
     }
 
     pub fn git_layer(&self) -> PathBuf {

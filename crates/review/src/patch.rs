@@ -1,7 +1,7 @@
 //! A change as git would print it. What a terminal would act on is spelt out, never dropped: a
 //! reviewer must see that it is there.
 
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use similar::{ChangeTag, TextDiff};
 
+use crate::state::{kind, reopen};
 use crate::{Change, Layer, State};
 
-const MAX_TEXT: i64 = 16 << 20;
+const MAX_TEXT: u64 = 16 << 20;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -62,16 +63,21 @@ fn visible(line: &[u8]) -> String {
 /// Nothing for what is binary, or too large to show.
 fn text(pinned: Option<OwnedFd>) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    if pinned
-        .as_ref()
-        .map(rustix::fs::fstat)
-        .transpose()?
-        .is_some_and(|status| status.st_size > MAX_TEXT)
-    {
-        return Ok(None);
+    match pinned {
+        Some(link) if kind(&link)?.is_symlink() => {
+            bytes = rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes();
+        }
+        Some(file) if kind(&file)?.is_file() => {
+            let file = reopen(&file)?;
+            if file.metadata()?.len() > MAX_TEXT {
+                return Ok(None);
+            }
+            // Stops at the first hole.
+            BufReader::new(file.take(MAX_TEXT)).read_until(0, &mut bytes)?;
+        }
+        _ => {}
     }
-    State::copying(pinned.as_ref(), &mut bytes)?;
-    Ok(Some(bytes).filter(|bytes| !bytes.contains(&0)))
+    Ok(Some(bytes).filter(|bytes| !bytes.ends_with(&[0])))
 }
 
 pub fn of(layer: &Layer, Change { path, old, new, .. }: &Change) -> io::Result<Vec<Patch>> {

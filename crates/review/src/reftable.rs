@@ -1,53 +1,133 @@
-//! The refs in one of git's reftable files, as git's technical document on that format lays them out.
+//! The refs and reflogs in git's reftable files, as git's technical document on that format lays
+//! them out.
 
 use std::collections::BTreeMap;
 
+use flate2::{Decompress, FlushDecompress, Status};
+
 const MAX_NAME: usize = 4096;
+/// For all of a stack's names and inflated logs, which take far less room in its files.
+const MAX_EXPANDED: usize = 256 << 20;
+/// Five positions and a checksum, after a copy of the header.
+const FOOTER: usize = 44;
 
-/// Each name's object id, in hex.
-pub type Refs = BTreeMap<Vec<u8>, String>;
-
-/// Lays `table` over the older ones in `refs`. Nothing if it is malformed.
-pub fn read(table: &[u8], refs: &mut Refs) -> Option<()> {
-    let (header, id_size) = match (table.get(..5)?, table.get(24..28)) {
-        (b"REFT\x01", _) => (24, 20),
-        (b"REFT\x02", Some(b"s256")) => (28, 32),
-        (b"REFT\x02", _) => (28, 20),
-        _ => return None,
-    };
-    // The first block's length counts the file's header.
-    let (mut origin, mut start) = (0, header);
-    while table.get(start) == Some(&b'r') {
-        let end = origin + number(table.get(start + 1..start + 4)?);
-        let restarts = number(table.get(end.checked_sub(2)?..end)?);
-        read_records(table.get(start + 4..end.checked_sub(2 + 3 * restarts)?)?, id_size, refs)?;
-        start = end + table[end..].iter().take_while(|byte| **byte == 0).count();
-        origin = start;
-    }
-    Some(())
+/// What a repository's tables say together. Object ids are in hex.
+#[derive(Default)]
+pub struct Stack {
+    refs: BTreeMap<Vec<u8>, String>,
+    /// By the ref's name, a NUL, and a number that puts the newest first.
+    logs: BTreeMap<Vec<u8>, String>,
+    expanded: usize,
 }
 
-fn read_records(mut rest: &[u8], id_size: usize, refs: &mut Refs) -> Option<()> {
-    let mut name = Vec::new();
-    while !rest.is_empty() {
-        name.truncate(varint(&mut rest)?);
-        let length_and_kind = varint(&mut rest)?;
-        name.extend(rest.split_off(..length_and_kind >> 3)?);
-        let _update_index = varint(&mut rest).filter(|_| name.len() <= MAX_NAME)?;
-        match length_and_kind & 7 {
-            0 => refs.remove(&name),
-            ids @ (1 | 2) => {
-                refs.insert(name.clone(), hex::encode(&rest.split_off(..ids * id_size)?[..id_size]))
-            }
-            3 => {
-                let target = varint(&mut rest)?;
-                rest.split_off(..target)?;
-                refs.remove(&name)
-            }
+impl Stack {
+    /// Lays `table` over the older ones. Nothing if it is malformed.
+    pub fn add(&mut self, table: &[u8]) -> Option<()> {
+        let (header, id_size) = match (table.get(..5)?, table.get(24..28)) {
+            (b"REFT\x01", _) => (24, 20),
+            (b"REFT\x02", Some(b"s256")) => (28, 32),
+            (b"REFT\x02", _) => (28, 20),
             _ => return None,
         };
+        let (blocks, footer) = table.split_at(table.len().checked_sub(header + FOOTER)?);
+        // The first block's length counts the file's header.
+        let (mut origin, mut start) = (0, header);
+        while blocks.get(start) == Some(&b'r') {
+            let end = origin + number(blocks.get(start + 1..start + 4)?);
+            self.add_refs(records(blocks.get(start + 4..end)?)?, id_size)?;
+            start = end + blocks[end..].iter().take_while(|byte| **byte == 0).count();
+            origin = start;
+        }
+        origin = number(&footer[header + 24..header + 32]);
+        start = origin.max(header);
+        while blocks.get(start) == Some(&b'g') {
+            let size = number(blocks.get(start + 1..start + 4)?).checked_sub(start + 4 - origin)?;
+            let (mut inflater, mut block) = (Decompress::new(true), vec![0; self.expand(size)?]);
+            let status =
+                inflater.decompress(&blocks[start + 4..], &mut block, FlushDecompress::Finish);
+            status.ok().filter(|status| *status == Status::StreamEnd)?;
+            self.add_logs(records(&block)?, id_size)?;
+            start += 4 + inflater.total_in() as usize;
+            origin = start;
+        }
+        Some(())
     }
-    Some(())
+
+    pub fn len(&self) -> usize {
+        self.refs.len()
+    }
+
+    /// Names and ids. A symbolic ref has none.
+    pub fn refs(&self) -> impl Iterator<Item = (String, String)> {
+        self.refs.iter().map(|(name, id)| (String::from_utf8_lossy(name).into_owned(), id.clone()))
+    }
+
+    /// The ids that `name` has had, the newest first.
+    pub fn log(&self, name: &str) -> impl Iterator<Item = String> {
+        let prefix = format!("{name}\0");
+        let entries = self.logs.iter().filter(move |(key, _)| key.starts_with(prefix.as_bytes()));
+        entries.map(|(_, id)| id.clone())
+    }
+
+    fn add_refs(&mut self, mut rest: &[u8], id_size: usize) -> Option<()> {
+        let mut name = Vec::new();
+        while !rest.is_empty() {
+            let kind = self.next_key(&mut rest, &mut name)?;
+            let _update_index = varint(&mut rest)?;
+            match kind {
+                0 => self.refs.remove(&name),
+                ids @ (1 | 2) => {
+                    let id = hex::encode(&rest.split_off(..ids * id_size)?[..id_size]);
+                    self.refs.insert(name.clone(), id)
+                }
+                3 => skip_text(&mut rest).map(|()| self.refs.remove(&name))?,
+                _ => return None,
+            };
+        }
+        Some(())
+    }
+
+    fn add_logs(&mut self, mut rest: &[u8], id_size: usize) -> Option<()> {
+        let mut key = Vec::new();
+        while !rest.is_empty() {
+            if self.next_key(&mut rest, &mut key)? == 0 {
+                self.logs.remove(&key);
+                continue;
+            }
+            self.logs.insert(key.clone(), hex::encode(&rest.split_off(..2 * id_size)?[id_size..]));
+            // The author's name and address, the time and its zone, and the message.
+            skip_text(&mut rest)?;
+            skip_text(&mut rest)?;
+            varint(&mut rest)?;
+            rest.split_off(..2)?;
+            skip_text(&mut rest)?;
+        }
+        Some(())
+    }
+
+    /// Turns the last record's key into the next one's, and returns that record's type.
+    fn next_key(&mut self, rest: &mut &[u8], key: &mut Vec<u8>) -> Option<usize> {
+        key.truncate(varint(rest)?);
+        let length_and_kind = varint(rest)?;
+        key.extend(rest.split_off(..length_and_kind >> 3)?);
+        self.expand(key.len()).filter(|length| *length <= MAX_NAME).map(|_| length_and_kind & 7)
+    }
+
+    fn expand(&mut self, size: usize) -> Option<usize> {
+        self.expanded += size;
+        (self.expanded <= MAX_EXPANDED).then_some(size)
+    }
+}
+
+/// A block's body, less the table of restart points at its end.
+fn records(body: &[u8]) -> Option<&[u8]> {
+    let (rest, count) = body.split_last_chunk::<2>()?;
+    rest.get(..rest.len().checked_sub(3 * number(count))?)
+}
+
+fn skip_text(rest: &mut &[u8]) -> Option<()> {
+    let length = varint(rest)?;
+    rest.split_off(..length).map(drop)
 }
 
 fn number(bytes: &[u8]) -> usize {
@@ -73,27 +153,46 @@ mod tests {
 
     use super::*;
 
-    /// The ref blocks that git 2.47 wrote for three branches, and then for deleting one.
+    /// What git 2.47 wrote for a commit and three stashes, and then for dropping the second.
     const OLDER: &str = "\
-        52454654010010000000000000000001000000000000000572000097002348454144000f726566732f686561\
-        64732f6d61696e0079726566732f68656164732f676f6e6503ca6ae674de85ef7f84f094fb649eef8d4c9712\
-        010b216d61696e040ac76aab44c78a86afa2aa1e6603a694c760e3b50b217369646502ca6ae674de85ef7f84\
-        f094fb649eef8d4c97120100001c0000330002";
+        524546540100100000000000000000010000000000000009720000a0002348454144000f726566732f686561\
+        64732f6d61696e00494f5249475f484541440305cbd5352727b1ba214333d651331bfa383de9450079726566\
+        732f68656164732f6d61696e0105cbd5352727b1ba214333d651331bfa383de945052973746173680748e6a9\
+        148301918cf1a7d820d484482b72c103be00001c0000330000530003670002b478da63c8f470757461f80f01\
+        df584f5f355557dfb84bd1d9f85aa0b1f42f0bdb97aed8c4181399131d925a6f1c3892cbc02056945a9c5a62\
+        a5909b5f969997ae5092af0032938b87f307758dfb455de3fe326001048d1349cecfcdcd2c51d0c8cccb2cc9\
+        4cccd1b45230e46268702c4a4d2bd6cf484d4c29d6cf4dcccc838528152d612d2c2e492cce8099fc5de54de3\
+        859d8a5e975db427b3d42c9f3af3ccd13b973c9ead1469669cd8f371f90d852b2d1eda450799f7a1982c1eee\
+        19a0909fa70072a39582816972528aa931d07021ce9f8a964a772aec6af68bf79b78bf59a2b1a2a2ded7009b\
+        1d449af7079bcfb1d94194790c0c2c0c8c5e0c4c00524ff67452454654010010000000000000000001000000\
+        000000000900000000000000000000000000000000000000000000000000000000000000a000000000000000\
+        007f63e96a";
     const NEWER: &str = "\
-        524546540100100000000000000000060000000000000006720000330078726566732f68656164732f676f6e\
-        650000001c0001";
+        5245465401001000000000000000000a000000000000000a720000420051726566732f73746173680048e6a9\
+        148301918cf1a7d820d484482b72c103be00001c0001670000bf78da6368902c4a4d2bd62f2e492cce60f80f\
+        01df152d95ee54d8d5ec17ef37f17eb344634545bdaf81c7b39522cd8c137b3e2ebfa170a5c543bbe820f33e\
+        c644e64487a4d61b078ee4323088877b0628e4e729e42666e6592918982627a5981a2b18720971fc14e2fcc3\
+        800560b3862823191858181801faa23f6e5245465401001000000000000000000a000000000000000a000000\
+        000000000000000000000000000000000000000000000000000000004200000000000000006394edcf";
 
     #[test]
     fn a_newer_table_overrides_an_older() {
-        let mut refs = Refs::new();
-        read(&hex::decode(OLDER).unwrap(), &mut refs).unwrap();
-        assert!(refs.contains_key(&b"refs/heads/gone"[..]));
-        read(&hex::decode(NEWER).unwrap(), &mut refs).unwrap();
-        let found: Vec<_> = refs.iter().map(|(name, id)| (&name[..], &id[..8])).collect();
-        assert_eq!(
-            found,
-            [(&b"refs/heads/main"[..], "0ac76aab"), (b"refs/heads/side", "ca6ae674")]
-        );
+        let mut stack = Stack::default();
+        stack.add(&hex::decode(OLDER).unwrap()).unwrap();
+        assert_eq!(stack.log("refs/stash").count(), 3);
+        stack.add(&hex::decode(NEWER).unwrap()).unwrap();
+        let stashes: Vec<_> = stack.log("refs/stash").map(|id| id[..8].to_owned()).collect();
+        assert_eq!(stashes, ["48e6a914", "213922dc"]);
+        let refs: Vec<_> = stack.refs().map(|(name, id)| format!("{name} {}", &id[..8])).collect();
+        assert_eq!(refs, ["ORIG_HEAD 05cbd535", "refs/heads/main 05cbd535", "refs/stash 48e6a914"]);
+    }
+
+    #[test]
+    fn a_deletion_removes_an_older_ref() {
+        let mut stack = Stack::default();
+        stack.add(&hex::decode(OLDER).unwrap()).unwrap();
+        stack.add_refs(b"\x00\x78refs/heads/main\x00", 20).unwrap();
+        assert!(stack.len() == 2 && stack.refs().all(|(name, _)| name != "refs/heads/main"));
     }
 
     proptest! {
@@ -101,10 +200,10 @@ mod tests {
 
         #[test]
         fn a_damaged_table_gives_only_whole_ids(edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6)) {
-            let (mut table, mut refs) = (hex::decode(OLDER).unwrap(), Refs::new());
+            let (mut table, mut stack) = (hex::decode(OLDER).unwrap(), Stack::default());
             edits.iter().for_each(|(at, byte)| *at.get_mut(&mut table) = *byte);
-            read(&table, &mut refs);
-            prop_assert!(refs.values().all(|id| id.len() == 40));
+            stack.add(&table);
+            prop_assert!(stack.refs.values().chain(stack.logs.values()).all(|id| id.len() == 40));
         }
     }
 }

@@ -1,20 +1,19 @@
 //! The part of a layer that is a git repository. Its files make sense only together.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Result};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use brig_plan::files;
 
+use crate::Layer;
 use crate::journal::Bases;
 use crate::layer::list_at;
 use crate::state::{State, WHITEOUT, find, is_whiteout, kind, reopen};
-use crate::{Layer, reftable};
 
-pub const MAX_REFS_FILE: usize = 16 << 20;
+const MAX_REFS_FILE: usize = 16 << 20;
 const MAX_TABLES: usize = 64;
-const TABLES: &str = "tables.list";
+pub const TABLES: &str = "tables.list";
 
 pub fn is_id(word: &str) -> bool {
     [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -70,13 +69,16 @@ impl Layer {
     }
 
     /// The oldest first.
-    fn tables(&self, directory: &Path) -> Result<Vec<String>> {
+    pub(crate) fn tables(&self, directory: &Path) -> Result<Vec<String>> {
         let listed = self.read_text(&directory.join(TABLES))?;
         let names = listed.lines().filter(|name| name.ends_with(".ref") && !name.contains('/'));
-        Ok(names.take(MAX_TABLES).map(String::from).collect())
+        match names.map(String::from).collect::<Vec<_>>() {
+            names if names.len() <= MAX_TABLES => Ok(names),
+            _ => Err(io::Error::other(format!("it has over {MAX_TABLES} reftables"))),
+        }
     }
 
-    fn read(&self, path: &Path) -> Result<Vec<u8>> {
+    pub(crate) fn read(&self, path: &Path) -> Result<Vec<u8>> {
         let found = self.pin(path)?;
         match kind(&found)?.is_file() {
             true => files::read_limited(reopen(&found)?, MAX_REFS_FILE),
@@ -84,38 +86,25 @@ impl Layer {
         }
     }
 
-    fn read_text(&self, path: &Path) -> Result<String> {
+    pub(crate) fn read_text(&self, path: &Path) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
     }
 
-    /// The commits that the refs which the guest wrote at or under `path` name.
-    pub(crate) fn gather_tips(&self, path: &Path, tips: &mut BTreeSet<String>) -> Result<()> {
-        match find(&self.upper, path)? {
-            Some(_) if path.ends_with("reftable") && self.covers(&path.join(TABLES)) => {
-                let mut refs = reftable::Refs::new();
-                for name in self.tables(path)? {
-                    reftable::read(&self.read(&path.join(name))?, &mut refs)
-                        .ok_or(io::ErrorKind::InvalidData)?;
-                }
-                refs.retain(|name, _| {
-                    name.starts_with(b"refs/heads/") || name == b"HEAD" || name == b"refs/stash"
-                });
-                tips.extend(refs.into_values());
+    /// The directories below `directory` that have a `.git` of their own, with objects of the guest's.
+    pub(crate) fn nested_repositories(&self, directory: &Path) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for (name, _) in
+            list_at(&self.upper, directory)?.iter().filter(|(_, (_, kind))| kind.is_dir())
+        {
+            if name != ".git" {
+                found.extend(self.nested_repositories(&directory.join(name))?);
+            } else if directory.file_name().is_some()
+                && self.holds_new_objects(&directory.join(name))?
+            {
+                found.push(directory.to_owned());
             }
-            Some(found) if kind(&found)?.is_file() => {
-                let text = self.read_text(path)?;
-                let rows =
-                    text.lines().map(|line| line.split_once(' ').unwrap_or((line, "refs/heads/")));
-                tips.extend(
-                    rows.filter(|(id, name)| is_id(id) && name.starts_with("refs/heads/"))
-                        .map(|(id, _)| id.to_owned()),
-                );
-            }
-            _ => list_at(&self.upper, path)?
-                .keys()
-                .try_for_each(|name| self.gather_tips(&path.join(name), tips))?,
         }
-        Ok(())
+        Ok(found)
     }
 
     /// Whether the guest has done more there than look, which rewrites the index.
@@ -131,8 +120,9 @@ impl Layer {
     }
 
     pub(crate) fn holds_new_objects(&self, path: &Path) -> Result<bool> {
-        self.any_own(path, &|path, _| {
-            Ok(path.iter().any(|part| part == "objects") && self.pin_lower(path).is_err())
+        self.any_own(path, &|own, _| {
+            let mut below = own.iter().skip(path.iter().count());
+            Ok(below.any(|part| part == "objects") && self.pin_lower(own).is_err())
         })
     }
 

@@ -1,7 +1,7 @@
 //! What is at a path, as far as a patch can tell.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -10,6 +10,8 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use crate::content;
 
 /// A link to this, in a layer, says that the guest removed what lies below.
 pub const WHITEOUT: &[u8] = b"/.brig/whiteout";
@@ -53,29 +55,24 @@ pub fn reopen(pinned: &OwnedFd) -> io::Result<File> {
 
 impl State {
     pub fn of(pinned: Option<&OwnedFd>) -> io::Result<State> {
-        State::copying(pinned, &mut io::sink())
+        State::copying(pinned, None)
     }
 
-    /// Also writes out the very bytes that it describes: a file's, or a link's target.
-    pub fn copying(pinned: Option<&OwnedFd>, to: &mut dyn Write) -> io::Result<State> {
+    /// Also fills the empty file `copy` with the very bytes that it describes: a file's, or a link's
+    /// target.
+    pub fn copying(pinned: Option<&OwnedFd>, copy: Option<&File>) -> io::Result<State> {
         let Some(pinned) = pinned else { return Ok(State::Absent) };
-        let mut digest = |from: &mut dyn Read| -> io::Result<[u8; 32]> {
-            let (mut hash, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
-            while let count @ 1.. = from.read(&mut buffer)? {
-                hash.update(&buffer[..count]);
-                to.write_all(&buffer[..count])?;
-            }
-            Ok(hash.finalize().into())
-        };
         Ok(match kind(pinned)? {
             FileType::Directory => State::Directory,
             FileType::RegularFile => State::File {
-                digest: digest(&mut reopen(pinned)?)?,
+                digest: content::digest(&reopen(pinned)?, copy)?,
                 is_executable: rustix::fs::fstat(pinned)?.st_mode & 0o100 != 0,
             },
-            FileType::Symlink => State::Link {
-                digest: digest(&mut rustix::fs::readlinkat(pinned, c"", Vec::new())?.as_bytes())?,
-            },
+            FileType::Symlink => {
+                let target = rustix::fs::readlinkat(pinned, c"", Vec::new())?;
+                copy.map_or(Ok(()), |mut copy| copy.write_all(target.as_bytes()))?;
+                State::Link { digest: Sha256::digest(target.as_bytes()).into() }
+            }
             _ => State::Special,
         })
     }

@@ -1,5 +1,6 @@
 //! `brig diff`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::process::{Command, Stdio};
 
@@ -7,7 +8,7 @@ use brig_plan::json::is_default;
 use brig_plan::text::counted;
 use brig_plan::{Attempt, Context, Notice, Result, text};
 use brig_review::patch::{self, Patch};
-use brig_review::{Change, Changes, Review};
+use brig_review::{Change, Changes, Ref, Review};
 use serde::Serialize;
 
 use super::Subject;
@@ -22,8 +23,8 @@ struct Diff<'a> {
     files: Vec<File>,
     ignored_files: usize,
     ignored_bytes: u64,
-    /// The tips of the sandbox's branches that the host lacks.
-    commits: &'a [String],
+    /// What the sandbox's refs lead to, where the host lacks it.
+    commits: BTreeSet<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -66,7 +67,7 @@ fn describe(review: &Review, changes: &Changes) -> Result<Vec<File>> {
 pub fn diff(context: &Context, line: &Line) -> Result<u8> {
     let subject = Subject::of(context, line)?;
     let (review, changes) = (&subject.review, subject.changes(context)?);
-    let commits = &if subject.paths.is_empty() { review.new_tips(context)? } else { Vec::new() };
+    let refs = &subject.new_refs(context)?;
     if line.has(&flags::JSON) {
         let (files, ignored_files, ignored_bytes) =
             (describe(review, &changes)?, changes.ignored.len(), changes.ignored_bytes);
@@ -78,11 +79,11 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
                 files,
                 ignored_files,
                 ignored_bytes,
-                commits,
+                commits: refs.iter().map(|own| own.id.as_str()).collect(),
             },
         )?;
     } else if line.has(&flags::STAT) {
-        console::print(summary(review, &changes, commits)?)?;
+        console::print(summary(review, &changes, refs)?)?;
     } else {
         let files = describe(review, &changes)?;
         show(context, files.iter().flat_map(|file| &file.patches))?;
@@ -91,13 +92,13 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
             .filter(|file| file.conflict)
             .map(|file| format!("the host has changed {} too", file.path));
         conflicts
-            .chain(remarks(&changes, commits))
+            .chain(remarks(&changes, refs))
             .for_each(|remark| context.warn(Notice::new(remark)));
     }
     Ok(0)
 }
 
-pub(super) fn summary(review: &Review, changes: &Changes, tips: &[String]) -> Result<String> {
+pub(super) fn summary(review: &Review, changes: &Changes, refs: &[Ref]) -> Result<String> {
     let files = describe(review, changes)?;
     let row = |file: &File| {
         let size = if file.binary {
@@ -115,13 +116,13 @@ pub(super) fn summary(review: &Review, changes: &Changes, tips: &[String]) -> Re
         vec![file.status.into(), file.path.clone(), size, marks.join(", ")]
     };
     let rows = console::table(&files.iter().map(row).collect::<Vec<_>>(), "  ", &[]);
-    Ok(remarks(changes, tips)
+    Ok(remarks(changes, refs)
         .fold(format!("{rows}{} changed", counted(files.len(), "file")), |text, remark| {
             format!("{text}\n{remark}")
         }))
 }
 
-fn remarks(changes: &Changes, tips: &[String]) -> impl Iterator<Item = String> {
+fn remarks(changes: &Changes, refs: &[Ref]) -> impl Iterator<Item = String> {
     let mut tops: Vec<_> = changes
         .ignored
         .iter()
@@ -140,7 +141,7 @@ fn remarks(changes: &Changes, tips: &[String]) -> impl Iterator<Item = String> {
         )
     });
     ignored.into_iter().chain(
-        (!tips.is_empty())
+        (!refs.is_empty())
             .then(|| "the sandbox has new commits, which `apply` brings as a branch".into()),
     )
 }

@@ -7,7 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use brig_plan::session::Session;
 use brig_plan::text::counted;
 use brig_plan::{Attempt, Context, Failure, Notice, Result, record};
-use brig_review::{Changes, Review, apply};
+use brig_review::commits::{Imported, MAX_IMPORTED};
+use brig_review::{Changes, Ref, Review, apply};
 use brig_runtime::State;
 
 pub use self::diff::diff;
@@ -64,24 +65,27 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The guest makes the bundle, so a stopped one is started for that.
-    fn fetch_commits(&self, context: &Context, tips: &[String]) -> Result<Vec<String>> {
-        let (runtime, sandbox, command) =
-            (self.choice.runtime()?, &self.session.sandbox, self.review.bundle_command(context)?);
+    /// None when paths are named, since a commit is not part of any one.
+    fn new_refs(&self, context: &Context) -> Result<Vec<Ref>> {
+        if self.paths.is_empty() { self.review.new_refs(context) } else { Ok(Vec::new()) }
+    }
+
+    /// The guest makes the pack, so a stopped one is started for that.
+    fn fetch_commits(&self, context: &Context, refs: &[Ref]) -> Result<Vec<Imported>> {
+        let (runtime, sandbox) = (self.choice.runtime()?, &self.session.sandbox);
+        let command = self.review.pack_command(context, refs)?;
         let (before, spinner) = (runtime.state(sandbox)?, Spinner);
-        let mut bundle = tempfile::tempfile_in(record::directory(context, sandbox))
+        let mut pack = tempfile::tempfile_in(record::directory(context, sandbox))
             .or_cannot("make a scratch file")?;
         let plan = launch::as_it_was(context, &self.session, runtime, &spinner)?;
-        let made = runtime.capture(&plan, command, &mut bundle);
+        let made = runtime.capture(&plan, command, &mut pack);
         if before != State::Running {
             runtime.stop(sandbox)?;
         }
         made.map_err(|failure| {
             failure.action("to apply the files without the commits, name the path `.`")
         })?;
-        // No part of a branch's name may end in `.lock` or hold two dots.
-        let prefix = format!("brig/{}", sandbox.trim_start_matches("brig-").replace('.', "-"));
-        self.review.import(context, bundle, tips, &prefix)
+        self.review.import(context, pack, refs)
     }
 }
 
@@ -101,10 +105,10 @@ fn inside(project: &Path, typed: &Path) -> Result<PathBuf> {
 
 pub fn apply(context: &Context, line: &Line) -> Result<u8> {
     let subject = Subject::of(context, line)?;
-    let Subject { review, paths, session, .. } = &subject;
+    let Subject { review, session, .. } = &subject;
     let _lock = launch::lock(context, &session.sandbox, &Spinner)?;
     let changes = subject.changes(context)?;
-    let tips = if paths.is_empty() { review.new_tips(context)? } else { Vec::new() };
+    let refs = subject.new_refs(context)?;
     apply::conflicts(
         changes
             .files
@@ -112,33 +116,57 @@ pub fn apply(context: &Context, line: &Line) -> Result<u8> {
             .filter(|change| change.is_conflict)
             .map(|change| change.path.as_path()),
     )?;
-    console::print(diff::summary(review, &changes, &tips)?)?;
-    if !changes.files.is_empty() || !tips.is_empty() {
+    console::print(diff::summary(review, &changes, &refs)?)?;
+    if !changes.files.is_empty() || !refs.is_empty() {
         console::require_consent(
             line,
             "applied",
             &format!("apply this to {}?", review.project.display()),
         )?;
-        let branches =
-            if tips.is_empty() { Vec::new() } else { subject.fetch_commits(context, &tips)? };
-        apply::run(review, &changes.files)?;
-        console::print(format!("applied {}", counted(changes.files.len(), "file")))?;
-        branches.iter().try_for_each(|branch| {
-            console::print(format!("the sandbox's commits are on the branch {branch}"))
-        })?;
-        if let Some(branch) = branches.first() {
-            context.warn(Notice::new("your own branch has not moved").action(format!(
-                "if it has no newer commits, `git reset {branch}` takes these and keeps the files"
-            )));
+        let (now, later) = refs.split_at(refs.len().min(MAX_IMPORTED));
+        let imported =
+            if now.is_empty() { Vec::new() } else { subject.fetch_commits(context, now)? };
+        let applied = apply::run(review, &changes.files).and_then(|()| {
+            console::print(format!("applied {}", counted(changes.files.len(), "file")))
+        });
+        // The refs stay even if the files failed.
+        imported.iter().try_for_each(|imported| console::print(arrival(imported)))?;
+        applied?;
+        if let Some(branch) = imported.iter().find(|imported| imported.is_line_of_work()) {
+            context
+                .warn(how_to_merge(&branch.name, review.can_fast_forward(context, &branch.name)));
+        }
+        if !later.is_empty() {
+            let text =
+                format!("one `apply` brings {MAX_IMPORTED} refs, so {} are left", later.len());
+            context.warn(Notice::new(text).action("apply again for the rest"));
         }
     }
-    if let Some(stranded) = review.stranded()? {
+    for stranded in review.stranded(context)? {
         context.warn(
             Notice::new(format!("the sandbox has {stranded}, which `apply` does not bring"))
                 .action(PUSH_FIRST),
         );
     }
     subject.tidy(&[]).map(|()| 0)
+}
+
+fn arrival(imported @ Imported { source, name, .. }: &Imported) -> String {
+    match (imported.is_line_of_work(), imported.is_branch) {
+        (true, _) => format!("the sandbox's commits are on the branch {name}"),
+        (_, true) => format!("the sandbox has a stash, which `git stash apply {name}` takes"),
+        _ => format!("the sandbox's {source} is {name} here"),
+    }
+}
+
+/// Each command is safe even if the user commits before they run it.
+fn how_to_merge(branch: &str, can_fast_forward: bool) -> Notice {
+    // The guest chose the name, and the user will paste it into a shell.
+    let branch = shlex::try_quote(branch).unwrap_or_default();
+    Notice::new("your own branch has not moved").action(match can_fast_forward {
+        true => format!("to take these commits: git merge-base --is-ancestor HEAD {branch} && git reset {branch}"),
+        false => format!("it has newer commits; to merge: git add -A && git stash && git merge {branch} && git stash pop"),
+    })
 }
 
 pub fn discard(context: &Context, line: &Line) -> Result<u8> {
@@ -150,6 +178,7 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
         Review::delete(context, &session.sandbox)?;
         return console::print("discarded the changes to a project that is gone").map(|()| 0);
     }
+    apply::clean_up(review)?;
     let before =
         subject.changes(context).map(|changes| changes.files.len() + changes.ignored.len());
     let before = if paths.is_empty() { before.unwrap_or(0) } else { before? };

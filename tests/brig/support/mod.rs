@@ -15,6 +15,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 
 pub use self::net::{HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip, serve_tcp};
@@ -237,6 +238,13 @@ impl World {
         self.mkdir(path.parent().unwrap());
         symlink(target, &path).unwrap();
         self.own(&path);
+    }
+
+    /// Makes the directory a file system of its own, of `size`.
+    pub fn small_disk(&self, relative: &str, size: &str) {
+        let (path, options) = (self.mkdir(relative), format!("size={size}"));
+        let options = std::ffi::CString::new(options).unwrap();
+        rustix::mount::mount("tmpfs", &path, "tmpfs", MountFlags::empty(), &*options).unwrap();
     }
 
     #[track_caller]

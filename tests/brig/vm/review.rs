@@ -165,3 +165,102 @@ fn a_config_that_an_earlier_guest_planted_runs_nothing_in_a_review() {
     assert!(!world.path("ran").exists());
     world.shell("git -C demo/inner status; ls ran").ok();
 }
+
+#[test]
+fn whatever_only_the_guests_repository_holds_arrives_and_replaces_nothing() {
+    let world = under_review("echo 1 > a");
+    let on_host = |script: &str| world.shell(&format!("cd demo; {script}")).ok();
+    on_host(
+        "git tag v1; git branch brig/host/taken; git remote add origin /nowhere; echo precious > a",
+    );
+    world.guest(
+        "git stash -q; echo later > a; git stash -q
+        commit() { git commit-tree -p main -m $1 'main^{tree}'; }
+        git tag -fa v1 -m annotated $(commit tagged); git tag light; git notes add -m noted
+        git branch taken/below $(commit below); git update-ref refs/remotes/origin/main $(commit fetched)
+        git update-ref refs/other/tree $(git mktree < /dev/null); git checkout -q $(commit detached)
+        git gc -q; git init -q inner; git -C inner commit -q --allow-empty -m inner
+        git init -q build/dep; git -C build/dep commit -q --allow-empty -m ignored",
+    ).ok();
+    world.brig("apply host -y").fails(0, "commits in the repository inner,");
+    let refs = on_host(
+        "git fsck --no-dangling; git for-each-ref --format='%(refname) %(subject)' | sed -E 's/[0-9a-f]{7,}/ID/g'",
+    );
+    assert_eq!(
+        refs,
+        "refs/brig/host/notes/commits Notes added by 'git notes add'
+refs/brig/host/other/tree \n\
+refs/brig/host/tags/light first
+refs/brig/host/tags/v1 annotated
+refs/heads/brig/host/detached detached
+refs/heads/brig/host/stash WIP on main: ID first
+refs/heads/brig/host/stash-ID WIP on main: ID first
+refs/heads/brig/host/taken first
+refs/heads/brig/host/taken-below-ID below
+refs/heads/main first
+refs/tags/v1 first
+"
+    );
+    assert_eq!(
+        on_host(
+            "git stash apply -q $(git branch --list 'brig/host/stash-*'); git show brig/host/stash:a; cat a"
+        ),
+        "later\nprecious\n"
+    );
+    world.brig("rm host").fails(1, "host has commits in the repository inner pending");
+    world.guest("rm -r inner").ok();
+    world.brig("rm host").ok();
+}
+
+#[test]
+fn the_advice_after_apply_keeps_the_users_own_commits() {
+    let world = under_review("echo 1 > a");
+    let on_host = |script: &str| world.shell(&format!("cd demo; {script}"));
+    let advice = || {
+        let said = world.brig("apply host -y").stderr;
+        said[said.find(": git ").unwrap() + 2..].lines().next().unwrap().to_owned()
+    };
+    let log = || on_host("git status --short; git log --no-merges --format=%s | sort | xargs").ok();
+    world
+        .guest(
+            "git checkout -qb '$(false)'; echo 2 | tee a > new; git add .; git commit -qm second",
+        )
+        .ok();
+    let fast_forward = advice();
+    on_host(&fast_forward).ok();
+    assert_eq!(log(), "first second\n");
+
+    world.guest("echo 3 | tee a > newer; git add .; git commit -qm third").ok();
+    on_host("echo > mine; git add mine; git commit -qm mine; echo > loose").ok();
+    on_host(&fast_forward).fails(1, "");
+    on_host(&advice()).ok();
+    assert_eq!(log(), "A  loose\nfirst mine second third\n");
+}
+
+#[test]
+fn a_sparse_file_costs_only_its_data_and_a_full_disk_keeps_no_draft() {
+    let world = World::new().with_kernel();
+    world.small_disk("demo", "1m");
+    world.shell("cd demo; echo small > grown; truncate -s 1T hosts").ok();
+    world.brig("run host demo --review -c 'truncate -s 1T new grown dropped; echo end | tee -a new >> hosts'").ok();
+    assert!(world.brig("diff host").ok().contains("Binary files /dev/null and b/new differ"));
+    world.brig("rm host").fails(1, "4 changed files");
+    world.brig("discard host dropped").ok();
+    world.brig("apply host -y").ok();
+    assert_eq!(
+        world.shell("cd demo; stat -c %s *; tail -qc4 new hosts; head -c6 grown").ok(),
+        "1099511627776\n1099511627780\n1099511627780\nend\nend\nsmall\n"
+    );
+
+    world.guest("seq 400000 > large").ok();
+    world.brig("apply host -y").fails(1, "No space left");
+    assert_eq!(
+        world.shell("ls -A demo | xargs; find .brig -name staged").ok(),
+        "grown hosts new\n"
+    );
+    // As a killed `apply` leaves it.
+    world.shell("touch demo/.brig-apply; mkdir .brig/sandboxes/brig-host/review/staged").ok();
+    world.brig("discard host").ok();
+    assert_eq!(world.shell("ls -A demo | xargs").ok(), "grown hosts new\n");
+    world.brig("rm host").ok();
+}

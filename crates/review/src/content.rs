@@ -1,0 +1,131 @@
+//! Hashes and copies a file at a cost that follows its data, however large its holes.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::SeekFrom;
+use rustix::io::Errno;
+use sha2::{Digest, Sha256, Sha512_256};
+
+const BLOCK: usize = 64 << 10;
+const PAGE: usize = 4 << 10;
+static ZEROS: [u8; BLOCK] = [0; BLOCK];
+
+/// Returns the file's digest, and writes the bytes that it covers to the empty file `copy`.
+///
+/// The digest is the file's SHA-256, unless an aligned 64 KiB block is all zeros. Such blocks count
+/// by their position only, so two equal files have one digest wherever their holes are.
+pub fn digest(file: &File, copy: Option<&File>) -> io::Result<[u8; 32]> {
+    let (mut data, mut positions) = (Sha256::new(), Sha512_256::new());
+    let (size, mut hashed) = (file.metadata()?.len(), 0);
+    let (mut offset, mut buffer) = (0, vec![0; BLOCK]);
+    while offset < size {
+        // A last, partial block is always read.
+        offset = next_data(file, offset)?.clamp(offset, size) / BLOCK as u64 * BLOCK as u64;
+        let block = &mut buffer[..(size - offset).min(BLOCK as u64) as usize];
+        file.read_exact_at(block, offset)?;
+        if *block != ZEROS {
+            data.update(&*block);
+            positions.update(offset.to_le_bytes());
+            hashed += block.len() as u64;
+            copy.map_or(Ok(()), |copy| write_sparse(copy, block, offset))?;
+        }
+        offset += BLOCK as u64;
+    }
+    copy.map_or(Ok(()), |copy| copy.set_len(size))?;
+    Ok(match hashed == size {
+        true => data.finalize().into(),
+        // Another function, so that no file's plain digest equals it.
+        false => positions
+            .chain_update(data.finalize())
+            .chain_update(size.to_le_bytes())
+            .finalize()
+            .into(),
+    })
+}
+
+/// The SHA-256 of every byte, holes included, which the journals of older releases hold.
+pub fn dense_digest(file: &File) -> io::Result<[u8; 32]> {
+    let (mut rest, mut hash, mut buffer) =
+        (file.take(file.metadata()?.len()), Sha256::new(), vec![0; BLOCK]);
+    while let count @ 1.. = rest.read(&mut buffer)? {
+        hash.update(&buffer[..count]);
+    }
+    Ok(hash.finalize().into())
+}
+
+/// The first offset from `offset` on that is in no hole.
+fn next_data(file: &File, offset: u64) -> io::Result<u64> {
+    match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => Ok(u64::MAX),
+        found => Ok(found?),
+    }
+}
+
+/// Leaves a hole for each page of zeros.
+fn write_sparse(file: &File, block: &[u8], offset: u64) -> io::Result<()> {
+    let has_data: Vec<_> = block.chunks(PAGE).map(|page| *page != ZEROS[..page.len()]).collect();
+    let mut start = 0;
+    for run in has_data.chunk_by(|one, next| one == next) {
+        let end = block.len().min(start + run.len() * PAGE);
+        if run[0] {
+            file.write_all_at(&block[start..end], offset + start as u64)?;
+        }
+        start = end;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn sparse(size: u64, marks: &[u64]) -> File {
+        let file = tempfile::tempfile().unwrap();
+        marks.iter().for_each(|at| file.write_all_at(b"x", *at).unwrap());
+        file.set_len(size).unwrap();
+        file
+    }
+
+    fn bytes(file: &File) -> Vec<u8> {
+        let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+        file.read_exact_at(&mut bytes, 0).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn a_terabyte_of_holes_is_hashed_and_stays_sparse() {
+        let (file, copy) = (sparse(1 << 40, &[5, 1 << 39]), tempfile::tempfile().unwrap());
+        let hash = digest(&file, Some(&copy)).unwrap();
+        assert_eq!(digest(&copy, None).unwrap(), hash);
+        assert_ne!(digest(&sparse(1 << 40, &[5, 1 << 38]), None).unwrap(), hash);
+        assert_ne!(digest(&sparse(1 << 41, &[5, 1 << 39]), None).unwrap(), hash);
+        let copied = copy.metadata().unwrap();
+        assert!(copied.len() == 1 << 40 && copied.blocks() < 128, "{copied:?}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 48, ..Default::default() })]
+
+        #[test]
+        fn the_digest_depends_on_the_bytes_alone(
+            size in prop_oneof![0..300_000u64, (0..5u64).prop_map(|blocks| blocks << 16)],
+            marks in prop::collection::vec(0..300_000u64, 0..6),
+        ) {
+            let (file, [dense, copy]) = (sparse(size, &marks), [0; 2].map(|_| tempfile::tempfile().unwrap()));
+            let content = bytes(&file);
+            dense.write_all_at(&content, 0).unwrap();
+            let hash = digest(&file, Some(&copy)).unwrap();
+            prop_assert_eq!(digest(&dense, None).unwrap(), hash);
+            prop_assert!(bytes(&copy) == content);
+            let is_plain = content.chunks(BLOCK).all(|block| *block != ZEROS);
+            prop_assert_eq!(hash == <[u8; 32]>::from(Sha256::digest(&content)), is_plain);
+        }
+    }
+}
