@@ -287,7 +287,14 @@ impl Nodes {
     pub fn check_changeable(&self, id: NodeId) -> Result<()> {
         let (node, share) = (self.get(id)?, self.share_of(id)?);
         share.check_writable()?;
-        for (parent, name) in node.places.iter().filter(|_| share.has_frozen()) {
+        if !share.has_frozen() {
+            return Ok(());
+        }
+        // The host has moved a file that the guest holds open, perhaps to where it is frozen.
+        if self.pin(id).is_err() && self.pin_or_open(id)?.1.0.stx_nlink > 0 {
+            return Err(Errno::ROFS);
+        }
+        for (parent, name) in &node.places {
             if self.standing(*parent, name, true)? == Standing::Frozen {
                 return Err(Errno::ROFS);
             }

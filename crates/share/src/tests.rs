@@ -13,11 +13,11 @@ use virtiofsd::filesystem::{
 };
 use virtiofsd::fuse::SetattrIn;
 
-use crate::ShareSpec;
 use crate::allowance::Allowance;
 use crate::fuse::Server;
 use crate::name::Name;
 use crate::share::Share;
+use crate::{Patterns, ShareSpec};
 
 struct Fixture {
     _scratch: tempfile::TempDir,
@@ -58,7 +58,11 @@ impl Fixture {
         };
         let layered =
             ShareSpec { name: "layered".into(), layer: Some(top.join("layer")), ..share("rw") };
-        let shares = [share("rw"), share("ro"), layered].map(|spec| Share::open(&spec).unwrap());
+        let hooks = Patterns { top: top.join("rw"), lines: vec!["/sub".into()] };
+        let frozen =
+            ShareSpec { name: "frozen".into(), frozen_patterns: Some(hooks), ..share("rw") };
+        let shares =
+            [share("rw"), share("ro"), layered, frozen].map(|spec| Share::open(&spec).unwrap());
         let server = Server::new(shares.into(), allowance).unwrap();
         Fixture { _scratch: scratch, top, server }
     }
@@ -161,6 +165,34 @@ fn a_read_only_file_gains_no_name_in_a_writable_share() {
     let [rw, ro, file] = ["rw", "ro", "ro/file"].map(|path| fixture.find(path).unwrap());
     assert_eq!(errno(fixture.server.link(guest(), file, rw, c"new")), libc::EXDEV);
     assert_eq!(errno(fixture.server.rename(guest(), ro, c"file", rw, c"new", 0)), libc::EXDEV);
+}
+
+#[test]
+fn a_frozen_file_that_is_held_open_stays_so_wherever_the_host_moves_it() {
+    let fixture = Fixture::new();
+    let server = &fixture.server;
+    let [hook, own] = ["frozen/sub/file", "frozen/file"].map(|path| fixture.find(path).unwrap());
+    let open = |node: u64, flags: i32| server.open(guest(), node, false, flags as u32);
+    let [_, writing] =
+        [(hook, 0), (own, libc::O_RDWR)].map(|(node, flags)| open(node, flags).unwrap().0.unwrap());
+    for (from, to) in
+        [("rw/sub/file", "rw/away"), ("rw/away", "rw/sub/file"), ("rw/file", "rw/sub/new")]
+    {
+        fs::rename(fixture.top.join(from), fixture.top.join(to)).unwrap();
+        server.tree().edits(true);
+    }
+    for node in [hook, own] {
+        let truncating = [0; 2].map(|_| errno(open(node, libc::O_WRONLY | libc::O_TRUNC)));
+        assert_eq!(truncating, [libc::ESTALE, libc::EROFS]);
+        for valid in [SetattrValid::MODE, SetattrValid::SIZE] {
+            assert_eq!(
+                errno(server.setattr(guest(), node, SetattrIn::default(), None, valid)),
+                libc::EROFS
+            );
+        }
+    }
+    assert_eq!(errno(server.fallocate(guest(), own, writing, 0, 0, 99)), libc::EROFS);
+    fixture.assert_intact("rw/sub/file");
 }
 
 #[test]

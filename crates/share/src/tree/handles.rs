@@ -124,7 +124,7 @@ impl Tree {
         handle: HandleId,
         write: impl FnOnce(&File) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        self.nodes.share_of(id)?.check_writable()?;
+        self.nodes.check_changeable(id)?;
         let file = self.file(id, handle)?;
         let before = Some(Status::of(file)?.version());
         let written = write(file)?;
