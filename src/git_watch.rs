@@ -1,14 +1,17 @@
 //! Notices when a command leaves something in the project's `.git` that the host's git would run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use brig_plan::files::read_text;
+use brig_plan::files::{optional, read_text};
 use brig_plan::{Context, Notice, Plan, tool};
 
+const ADVICE: &str = "look at them before you run git there: they can run programs on this machine";
 const MAX_NAMED: usize = 10;
 const MAX_VISITED: usize = 4096;
 /// The settings that git writes in everyday work, by section and key. None starts a program.
@@ -33,13 +36,15 @@ const HARMLESS: [(&str, &[&str]); 7] = [
     ("push", &["default", "autosetupremote"]),
 ];
 
-/// A file's inode and time of change.
-type Stamp = (u64, i64, i64);
+/// The inode and time of change of a file and, if it is a link, of what it leads to.
+type Stamp = [Option<(u64, i64, i64)>; 2];
 
 /// Each file that matters, with a config's text.
 pub struct GitWatch {
     project: PathBuf,
     files: BTreeMap<PathBuf, (Stamp, Option<String>)>,
+    /// Why some were not looked at.
+    gap: Option<String>,
 }
 
 impl GitWatch {
@@ -49,37 +54,55 @@ impl GitWatch {
     }
 
     fn of(project: &Path) -> GitWatch {
-        let (mut files, mut waiting) = (BTreeMap::new(), vec![project.join(".git")]);
+        let mut watch = GitWatch { project: project.to_owned(), files: BTreeMap::new(), gap: None };
+        // Breadth first, so that the hooks themselves come before any flood below them.
+        let mut waiting = VecDeque::from([project.join(".git")]);
         for _ in 0..MAX_VISITED {
-            let Some(path) = waiting.pop() else { break };
-            let Ok(found) = path.symlink_metadata() else { continue };
-            if !found.is_dir() {
-                let is_config = path.ends_with("config") || path.ends_with("config.worktree");
-                let text = is_config.then(|| read_text(&path)).flatten();
-                files.insert(path, ((found.ino(), found.ctime(), found.ctime_nsec()), text));
-            } else if !path.ends_with("hooks") && path.join("HEAD").symlink_metadata().is_ok() {
-                waiting.extend(
-                    ["modules", "worktrees", "hooks", "config", "config.worktree"]
-                        .map(|name| path.join(name)),
-                );
-                waiting.extend(path.ends_with(".git").then(|| path.join("commondir")));
-            } else {
-                let listed = std::fs::read_dir(path)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|entry| entry.path());
-                waiting.extend(
-                    listed.filter(|path| path.extension().is_none_or(|end| end != "sample")),
-                );
+            let Some(path) = waiting.pop_front() else { return watch };
+            match watch.visit(&path, MAX_VISITED.saturating_sub(waiting.len()).max(1)) {
+                Ok(below) => waiting.extend(below),
+                Err(error) => watch.gap = Some(format!("{}: {error}", path.display())),
             }
         }
-        GitWatch { project: project.to_owned(), files }
+        watch.gap = Some(format!("they have over {MAX_VISITED} entries"));
+        watch
+    }
+
+    /// Notes a file, or returns what matters in a directory, up to `limit` entries.
+    fn visit(&mut self, path: &Path, limit: usize) -> io::Result<Vec<PathBuf>> {
+        let Some(found) = optional(path.symlink_metadata())? else { return Ok(Vec::new()) };
+        let (target, is_hooks) = (path.metadata().ok(), path.ends_with("hooks"));
+        if !found.is_dir() {
+            let is_config = path.ends_with("config") || path.ends_with("config.worktree");
+            let text = is_config.then(|| read_text(path)).flatten();
+            let stamp = |file: &Metadata| (file.ino(), file.ctime(), file.ctime_nsec());
+            let of_target = target.as_ref().filter(|target| target.is_file()).map(stamp);
+            self.files.insert(path.to_owned(), ([Some(stamp(&found)), of_target], text));
+        }
+        // Many projects link their hooks to a directory that is checked in.
+        if !(found.is_dir() || is_hooks && target.is_some_and(|target| target.is_dir())) {
+            return Ok(Vec::new());
+        } else if !is_hooks && path.join("HEAD").symlink_metadata().is_ok() {
+            let names = ["hooks", "config", "config.worktree", "modules", "worktrees"];
+            let names = names.into_iter().chain(path.ends_with(".git").then_some("commondir"));
+            return Ok(names.map(|name| path.join(name)).collect());
+        }
+        let mut listed = Vec::new();
+        for entry in fs::read_dir(path)? {
+            let entry = entry?.path();
+            if listed.len() == limit {
+                self.gap = Some(format!("they have over {MAX_VISITED} entries"));
+                break;
+            } else if !is_hooks || entry.extension().is_none_or(|end| end != "sample") {
+                listed.push(entry);
+            }
+        }
+        Ok(listed)
     }
 
     pub fn report(self, context: &Context) {
-        let mut found = Vec::new();
-        for (path, (stamp, text)) in GitWatch::of(&self.project).files {
+        let (now, mut found) = (GitWatch::of(&self.project), Vec::new());
+        for (path, (stamp, text)) in now.files {
             let (before, name) = (
                 self.files.get(&path),
                 path.strip_prefix(&self.project).unwrap_or(&path).display(),
@@ -102,9 +125,14 @@ impl GitWatch {
             let notice = Notice::new(
                 "while the sandbox ran, git's hooks or settings changed in the project",
             );
-            context.warn(found.iter().take(MAX_NAMED).fold(notice, Notice::note).action(
-                "look at them before you run git there: they can run programs on this machine",
-            ));
+            let more =
+                found.len().checked_sub(MAX_NAMED + 1).map(|more| format!("and {} more", more + 1));
+            let named = found.into_iter().take(MAX_NAMED).chain(more);
+            context.warn(named.fold(notice, Notice::note).action(ADVICE));
+        }
+        if let Some(gap) = now.gap {
+            let notice = Notice::new("cannot check all of git's hooks and settings in the project");
+            context.warn(notice.note(gap).action(ADVICE));
         }
     }
 }

@@ -116,3 +116,15 @@ fn a_new_hook_or_a_setting_that_runs_a_program_is_named() {
     world.shell("cd demo; brig run host --review -c 'echo > a'; brig apply host -y").ok();
     assert!(!world.path("ran").exists());
 }
+
+#[test]
+fn a_flood_of_directories_does_not_hide_a_hook() {
+    let world = World::booted();
+    world.shell("git init -q demo; mkdir -p demo/.git/hooks/z/{1..4200}").ok();
+    world
+        .guest("echo > .git/hooks/pre-commit")
+        .fails(0, "↳ .git/hooks/pre-commit")
+        .fails(0, "cannot check all of git's hooks");
+    world.shell("cd demo/.git/hooks; mv z/* .").ok();
+    world.guest("echo > .git/hooks/pre-push").fails(0, "they have over 4096 entries");
+}
