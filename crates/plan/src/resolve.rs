@@ -161,7 +161,8 @@ pub fn resolve(
         host_ports: network.host_ports,
     };
     let beyond_runtime = ground.capabilities.and_then(|able| able.refusal(&plan));
-    plan.refused = project_refused
+    plan.refused = (session.agent.refused.clone())
+        .or(project_refused)
         .or(network.unknown)
         .or_else(|| network::offline_refusal(&plan))
         .or(beyond_runtime)

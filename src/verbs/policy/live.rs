@@ -46,7 +46,7 @@ fn refresh_one(
     sandbox: &str,
     concerns: Concerns<'_>,
 ) -> Result<()> {
-    let profile_of = |record: &Record| catalog.find(&record.agent).map(|agent| agent.profile);
+    let profile_of = |record: &Record| catalog.find(&record.agent)?.usable_profile();
     let is_spared = |record: &Record| {
         profile_of(record)
             .is_ok_and(|profile| !concerns(&profile, record.reference().label.as_deref()))
@@ -65,7 +65,9 @@ fn refresh_one(
     if runtime.state(sandbox)? != State::Running {
         return Ok(());
     }
-    let (filter, notice) = match policy::bound(context, &profile?, reference.label.as_deref()) {
+    let (filter, notice) = match profile
+        .and_then(|profile| policy::bound(context, &profile, reference.label.as_deref()))
+    {
         Ok((_, filter)) => (filter, Notice::new(format!("the change is in force on {reference}"))),
         Err(failure) => {
             let notice =

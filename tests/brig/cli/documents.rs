@@ -129,6 +129,33 @@ fn a_broken_profile_is_named_with_its_line_and_cause() {
 }
 
 #[test]
+fn a_file_that_does_not_load_refuses_the_runs_that_it_would_restrict() {
+    let world = World::new().with_kernel();
+    let refusal = || world.brig("run host demo -d").fails(1, "").stderr;
+    for name in ["host.yaml", "mine.yaml"] {
+        let text = world.brig("agent show host").ok() + "review: true\n\thide: [.env]\n";
+        let (line, path) =
+            (text.lines().count(), world.write(format!(".config/brig/{name}"), text));
+        let said = refusal();
+        assert!(said.contains(&format!("{name} does not load: line {line}")), "{said}");
+        assert!(world.brig("plan host --json").json()["data"]["refused"].is_object());
+        assert!(world.brig("plan ubuntu --json").json()["data"]["refused"].is_null());
+        std::fs::remove_file(path).unwrap();
+    }
+    world.link("unmounted/host.yaml", ".config/brig/host.yaml");
+    assert!(refusal().contains("host.yaml does not load"));
+    world.shell("rm .config/brig/host.yaml; chmod 300 .config/brig").ok();
+    assert!(refusal().contains("Permission denied"));
+    world.shell("chmod 700 .config/brig").ok();
+
+    world.policy("mine", "default: allow");
+    world.brig("policy attach mine host").ok();
+    world.write(".config/brig/policies/stricter.yaml", format!("{POLICY}\tdeny: []\n"));
+    assert!(refusal().contains("stricter.yaml does not load"));
+    assert!(!world.path(".brig/sandboxes/brig-host").exists());
+}
+
+#[test]
 fn a_broken_policy_is_named_and_skipped() {
     let world = World::new();
     let second = "apiVersion: brig.sh/v1alpha1\nkind: Policy\nmetadata: {name: mine}\nspec:\n  egress: {default: deny}\n";

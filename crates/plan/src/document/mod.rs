@@ -24,7 +24,9 @@ const MAX_NODES: usize = 100_000;
 
 /// How the parser, and we after it, end a message.
 const AT_LINE: &str = " at line ";
-const PLAINER: [(&str, &str); 6] = [
+const TAB: &str = "found a tab";
+const PLAINER: [(&str, &str); 7] = [
+    (TAB, "YAML allows no tab here; indent with spaces"),
     ("expected sequence start", "a list belongs here"),
     ("expected mapping start", "a mapping, as in `key: value`, belongs here"),
     ("expected string scalar", "one value belongs here, not a list or a mapping"),
@@ -103,9 +105,17 @@ impl Document {
             let (cause, place) = message.split_once(AT_LINE).unwrap_or((&message, ""));
             let line =
                 place.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok());
+            // The parser blames the value before a tab, which it took to go on there.
+            let line = if cause.ends_with(TAB) { self.next_tab(line).or(line) } else { line };
             let plainer = PLAINER.iter().find(|(jargon, _)| cause.contains(jargon));
             Problem { line, cause: plainer.map_or(cause, |(_, plain)| plain).to_owned() }
         })
+    }
+
+    /// The first line from `start` on that is indented with a tab.
+    fn next_tab(&self, start: Option<u64>) -> Option<u64> {
+        let mut lines = (1..).zip(self.text.lines()).skip_while(|(line, _)| Some(*line) < start);
+        lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t')).map(|(line, _)| line)
     }
 
     /// Finds the line that `invalid` is about.
@@ -113,6 +123,25 @@ impl Document {
         let outline = self.parse::<Outline>().ok();
         let line = outline.and_then(|outline| outline.nearest(&invalid.at)).map(|at| at.line());
         Problem { line, cause: invalid.cause }
+    }
+
+    /// The value of the least indented `name`, in a text that need not parse.
+    pub fn declared_name(&self) -> Option<String> {
+        let fields = self.text.lines().flat_map(|line| line.split(','));
+        let names = fields.filter_map(|field| {
+            let (key, value) = field.split_once(':')?;
+            let quotes = ['"', '\''];
+            let is_name = key
+                .trim()
+                .trim_start_matches(['{', ' '])
+                .trim_matches(quotes)
+                .eq_ignore_ascii_case("name");
+            let value = value.trim().trim_start_matches(quotes);
+            let value = value.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).next()?;
+            let indent = key.len() - key.trim_start().len();
+            (is_name && !value.is_empty()).then_some((indent, value))
+        });
+        names.min_by_key(|(indent, _)| *indent).map(|(_, name)| name.to_owned())
     }
 
     /// The same text with only the value of the top-level `name` changed.

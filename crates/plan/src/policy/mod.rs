@@ -48,6 +48,7 @@ pub fn bound(
     let mut rules = Rules { default: Verdict::Allow, allow: Vec::new(), deny: Vec::new() };
     for name in &policies {
         let egress = &shelf.get(name).ok_or_else(|| not_loaded(name, profile))?.value.egress;
+        shelf.check_loaded(&[name])?;
         if egress.default > rules.default {
             (rules.default, filter.closed_by) = (egress.default, Some(name.clone()));
         }

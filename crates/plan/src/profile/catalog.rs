@@ -34,6 +34,14 @@ pub struct Agent {
     pub document: Document,
     /// Absent for a built-in.
     pub file: Option<PathBuf>,
+    /// Why it must not run: the user's own file for it did not load.
+    pub refused: Option<Failure>,
+}
+
+impl Agent {
+    pub fn usable_profile(self) -> Result<Profile> {
+        self.refused.map_or(Ok(self.profile), Err)
+    }
 }
 
 pub struct Catalog {
@@ -69,7 +77,7 @@ impl Catalog {
         let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
         let document = Document::new(text.as_bytes().to_vec());
         let profile = Profile::load(&document).expect("a test loads every built-in profile");
-        Some(Agent { profile, document, file: None })
+        Some(Agent { profile, document, file: None, refused: None })
     }
 
     /// Sorted.
@@ -100,8 +108,12 @@ impl Catalog {
             profile: file.value,
             document: file.document,
             file: Some(file.path),
+            refused: None,
         });
-        own.or_else(|| Catalog::built_in(name)).ok_or_else(|| {
+        // A file named after the alias would have taken it.
+        let refused = self.shelf.check_loaded(&[name, typed]).err();
+        let agent = own.or_else(|| Catalog::built_in(name));
+        agent.map(|agent| Agent { refused, ..agent }).ok_or_else(|| {
             let failure =
                 Failure::not_found(format!("unknown agent {typed:?} (`brig agent ls` lists them)"));
             failure.suggest(typed, self.names().into_iter().chain(ALIASES.map(|(alias, _)| alias)))
