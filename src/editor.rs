@@ -50,8 +50,11 @@ pub fn edit<T: Named>(
 fn open_editor(context: &Context, path: &Path) -> Result<()> {
     let editor = context.var("VISUAL").or_else(|| context.var("EDITOR")).unwrap_or("vi".into());
     // The variable is a command line, as in `code --wait`. The path stays one word.
-    let status =
-        Command::new("/bin/sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(path).status();
+    let status = Command::new("/bin/sh")
+        .args(["-c", &format!("{editor} \"$1\""), "sh"])
+        .arg(path)
+        .env("PATH", context.safe_path())
+        .status();
     match status.or_cannot("start the editor")? {
         status if status.success() => Ok(()),
         status => Err(Failure::general(format!("the editor {editor:?} failed ({status})"))

@@ -12,7 +12,7 @@ use brig_plan::record::{self, Discarded, Record};
 use brig_plan::resolve::Request;
 use brig_plan::secret::Secret;
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Notice, Plan, Result, files};
+use brig_plan::{Context, Failure, Notice, Plan, Result, exposure, files};
 use brig_runtime::{Exec, Exit, Progress, Runtime, State};
 
 pub use self::credentials::{Delivered, Login, Named};
@@ -89,6 +89,7 @@ pub fn bring_up<'a>(
     if let Err(failure) = started {
         if state == State::Absent {
             let _ = runtime.remove(&plan.sandbox);
+            exposure::end(context, &plan.sandbox, None);
         }
         if made_home {
             let _ = files::remove_tree(&plan.home.host);
@@ -129,6 +130,7 @@ pub fn as_it_was(
     } else if runtime.state(&plan.sandbox)? != State::Running {
         plan.refused.clone().map_or(Ok(()), Err)?;
         brig_home::prepare(context, &plan, &GitAccess::default())?;
+        exposure::begin(context, &plan, Some(&plan.record))?;
         runtime.boot(&plan, &[], progress)?;
     }
     Ok(plan)
@@ -147,13 +149,16 @@ fn start(
     let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
     if state == State::Running {
         let Some(why) = runtime.drift(plan)? else {
-            return runtime.update(plan).and_then(|()| save());
+            // Nothing is opened for a guest that has hung, nor before the record has it.
+            runtime.check_responsive(plan)?;
+            return save().and_then(|()| runtime.update(plan));
         };
         let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
         context.warn(notice.note("commands that are attached to it are cut off"));
         progress.stage(&format!("stopping {}", plan.sandbox));
         runtime.stop(&plan.sandbox)?;
     }
+    exposure::begin(context, plan, before)?;
     save()?;
     runtime.boot(plan, env, progress)
 }

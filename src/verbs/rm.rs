@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use brig_plan::profile::Catalog;
 use brig_plan::record::{self, Discarded, Record};
-use brig_plan::{Context, Failure, Result, original};
+use brig_plan::{Context, Failure, Result, exposure, original};
 use brig_runtime::{Progress, Runtime, State};
 
 use super::ls;
@@ -165,6 +165,7 @@ fn remove(
 
 /// Ends the session. If that fails, its home is not given up either.
 fn forget(context: &Context, sandbox: &str, record: Option<&Record>) -> Result<()> {
+    exposure::end(context, sandbox, record);
     original::forget(context, sandbox)?;
     record::forget(context, sandbox)?;
     record

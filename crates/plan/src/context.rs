@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use crate::directory::follow;
 use crate::dirs::Dirs;
-use crate::{Failure, Notice, Result, record};
+use crate::exposure::{Exposures, Taint};
+use crate::{Failure, Notice, Result};
 
 pub struct Context {
     variables: HashMap<OsString, OsString>,
@@ -18,7 +19,7 @@ pub struct Context {
     pub cwd: PathBuf,
     warnings: Box<dyn Fn(Notice) + Send + Sync>,
     lent: Mutex<Vec<PathBuf>>,
-    recorded: OnceLock<Vec<PathBuf>>,
+    exposures: OnceLock<Exposures>,
 }
 
 /// A `BRIG_*` variable that is set.
@@ -42,8 +43,8 @@ impl Context {
         warnings: Box<dyn Fn(Notice) + Send + Sync>,
     ) -> Result<Context> {
         let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        let (dirs, lent, recorded) = Default::default();
-        let mut context = Context { variables, dirs, cwd, warnings, lent, recorded };
+        let (dirs, lent, exposures) = Default::default();
+        let mut context = Context { variables, dirs, cwd, warnings, lent, exposures };
         context.dirs = context.find_dirs()?;
         Ok(context)
     }
@@ -138,7 +139,7 @@ impl Context {
 
     /// A program to run on the host, so never one that a guest could have written.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
-        self.on_path(program).find(|path| self.is_out_of_reach(path))
+        self.on_path(program).find(|path| self.is_trusted(path))
     }
 
     /// Looks in `sbin` too, which Debian leaves off the PATH of ordinary users.
@@ -152,56 +153,112 @@ impl Context {
         Duration::from_secs(self.number(agent, "READY_TIMEOUT").unwrap_or(30).into())
     }
 
-    /// PATH, for a program that starts others.
+    /// PATH, for a program that starts others: less each directory that a guest can write, or that
+    /// holds a program which one could have written.
     pub fn safe_path(&self) -> OsString {
+        let is_safe = |directory: &PathBuf| {
+            let real = self.check_links(directory, |real| {
+                self.taint(real).filter(|taint| *taint == Taint::Writable)
+            });
+            real.is_ok_and(|real| is_system(&real) || self.holds_only_trusted(&real))
+        };
         let entries = std::env::split_paths(self.raw("PATH").unwrap_or_default());
-        let safe = entries.filter(|path| path.is_absolute() && self.is_out_of_reach(path));
-        std::env::join_paths(safe).unwrap_or_default()
+        let safe: Vec<_> = entries.filter(|path| path.is_absolute() && is_safe(path)).collect();
+        // An empty PATH would mean the current directory.
+        std::env::join_paths(&safe)
+            .ok()
+            .filter(|_| !safe.is_empty())
+            .unwrap_or("/usr/bin:/bin".into())
     }
 
-    fn is_out_of_reach(&self, path: &Path) -> bool {
-        let mut planted = false;
-        let real = follow(path, &mut |link, _| planted |= self.guest_writes(link));
-        real.is_ok_and(|real| !planted && !self.guest_writes(&real))
+    fn holds_only_trusted(&self, directory: &Path) -> bool {
+        if !self.exposures().ever_covered(directory) {
+            return true;
+        }
+        let is_trusted = |entry: std::fs::DirEntry| {
+            let path = entry.path();
+            rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_err()
+                || path.is_dir()
+                || self.is_trusted(&path)
+        };
+        std::fs::read_dir(directory)
+            .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_trusted)))
+    }
+
+    /// Warns of a program that is passed over.
+    fn is_trusted(&self, program: &Path) -> bool {
+        let Err((path, taint)) = self.check_links(program, |real| self.taint(real)) else {
+            return true;
+        };
+        let notice = Notice::new(format!(
+            "not using {}: a sandbox could have written it",
+            program.display()
+        ));
+        self.warn(match taint {
+            Taint::Writable => {
+                notice.action("keep this machine's tools outside what a sandbox can write")
+            }
+            Taint::Changed => notice.action(format!(
+                "look at {}; if it is yours, `touch -h` it, or install it again",
+                path.display()
+            )),
+        });
+        false
+    }
+
+    /// The real path, unless a link on the way is tainted or `at_end` objects to where they lead.
+    fn check_links(
+        &self,
+        path: &Path,
+        at_end: impl Fn(&Path) -> Option<Taint>,
+    ) -> Result<PathBuf, (PathBuf, Taint)> {
+        let mut planted = None;
+        let real = follow(path, &mut |link, _| {
+            planted = planted.take().or_else(|| Some((link.to_owned(), self.taint(link)?)));
+        });
+        let real = real.map_err(|_| (path.to_owned(), Taint::Changed))?;
+        planted.or_else(|| Some((real.clone(), at_end(&real)?))).map_or(Ok(real), Err)
     }
 
     /// Notes a directory that this command may give to a guest.
     pub fn lend(&self, directory: &Path) {
         let real = real_prefix(&self.cwd.join(directory));
-        self.lent
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(real.parent().is_some().then_some(real));
+        self.lent().extend(real.parent().is_some().then_some(real));
     }
 
-    /// Whether a real path is in the project or home of any sandbox.
+    fn lent(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+        self.lent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn exposures(&self) -> &Exposures {
+        self.exposures.get_or_init(|| Exposures::load(self))
+    }
+
+    /// Whether a guest can write what is at a real path, or could have written it.
     pub fn guest_writes(&self, path: &Path) -> bool {
-        let holds = |tops: &[PathBuf]| tops.iter().any(|top| path.starts_with(top));
-        let recorded = || {
-            let records = record::readable(self).into_iter();
-            records
-                .flat_map(|record| {
-                    record
-                        .mounted()
-                        .chain(record.project.clone())
-                        .chain([record.home.clone()])
-                        .collect::<Vec<_>>()
-                })
-                .filter(|top| top.is_absolute())
-                .collect()
-        };
-        // Spares most commands the reading of every record.
-        let is_system =
-            ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].iter().any(|top| path.starts_with(top));
-        !is_system
-            && (path.starts_with(self.dirs.homes())
-                || holds(&self.lent.lock().unwrap_or_else(PoisonError::into_inner))
-                || holds(self.recorded.get_or_init(recorded)))
+        self.taint(path).is_some()
+    }
+
+    fn taint(&self, path: &Path) -> Option<Taint> {
+        if is_system(path) {
+            None
+        } else if path.starts_with(self.dirs.homes())
+            || self.lent().iter().any(|top| path.starts_with(top))
+        {
+            Some(Taint::Writable)
+        } else {
+            self.exposures().taint(path)
+        }
     }
 
     pub fn warn(&self, notice: Notice) {
         (self.warnings)(notice);
     }
+}
+
+/// No guest is given these, and knowing that spares most commands the reading of every record.
+fn is_system(path: &Path) -> bool {
+    ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].iter().any(|top| path.starts_with(top))
 }
 
 /// Paths go into JSON and records, which are text.

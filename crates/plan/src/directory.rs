@@ -84,7 +84,7 @@ pub fn real_path(context: &Context, path: &Path, role: &str) -> Result<PathBuf> 
 }
 
 /// Whether the user could replace `path`, through any directory above it.
-fn is_within_reach(path: &Path) -> bool {
+pub(crate) fn is_within_reach(path: &Path) -> bool {
     let user = rustix::process::geteuid();
     path.ancestors().skip(1).any(|directory| match user.is_root() {
         true => directory.parent().is_some(),

@@ -12,6 +12,7 @@ pub mod context;
 pub mod credentials;
 pub mod directory;
 pub mod dirs;
+pub mod exposure;
 pub mod failure;
 pub mod files;
 pub mod git_directory;

@@ -79,7 +79,12 @@ pub trait Runtime {
     /// Returns once the guest takes commands. A failure leaves nothing running.
     fn boot(&self, plan: &Plan, env: &[(String, Secret)], progress: &dyn Progress) -> Result<()>;
 
-    /// Applies what can change on a running sandbox.
+    /// Fails unless the running guest takes commands. The plan's policy holds either way.
+    fn check_responsive(&self, _plan: &Plan) -> Result<()> {
+        Ok(())
+    }
+
+    /// Applies what can change on a running sandbox. A failure opens nothing.
     fn update(&self, plan: &Plan) -> Result<()>;
 
     /// Puts the rules in force on a running sandbox, and closes the connections that they refuse.

@@ -29,8 +29,9 @@ pub fn from_sources(context: &Context, spec: &SecretSpec) -> Result<Item> {
 }
 
 /// The command's text is never kept: it may hold a secret of its own.
-pub fn from_command(spec: &SecretSpec, script: &str) -> Result<Item> {
+pub fn from_command(context: &Context, spec: &SecretSpec, script: &str) -> Result<Item> {
     let mut child = Command::new("/bin/sh")
+        .env("PATH", context.safe_path())
         .args(["-c", script])
         .stdout(Stdio::piped())
         .spawn()

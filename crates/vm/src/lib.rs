@@ -226,10 +226,17 @@ impl Runtime for Builtin<'_> {
     }
 
     fn update(&self, plan: &Plan) -> Result<()> {
+        match plan.posture {
+            Posture::Offline => Ok(()),
+            _ => self.client(&plan.sandbox).change_network(network::changes(self.context, plan)?),
+        }
+    }
+
+    fn check_responsive(&self, plan: &Plan) -> Result<()> {
         let (client, patience) =
             (self.client(&plan.sandbox), self.context.ready_timeout(&plan.profile.name));
         if plan.posture != Posture::Offline {
-            client.change_network(network::changes(self.context, plan)?)?;
+            self.set_policy(&plan.sandbox, &plan.filter)?;
         }
         if client.lack_of_room().is_none() && client.guest_answers(patience)? {
             return Ok(());

@@ -98,7 +98,7 @@ fn import_one(
     line: &Line,
 ) -> Result<String> {
     let item = match line.value(&flags::FROM_COMMAND) {
-        Some(script) => import::from_command(spec, script)?,
+        Some(script) => import::from_command(context, spec, script)?,
         None => import::from_sources(context, spec)?,
     };
     let (store, dry_run, consented) =

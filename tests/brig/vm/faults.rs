@@ -1,7 +1,7 @@
 use rustix::mount::MountFlags;
 use rustix::process::Signal;
 
-use crate::support::{World, asset, eventually, signal};
+use crate::support::{World, asset, eventually, greet, signal};
 
 fn wait_until_nothing_runs(world: &World) {
     eventually("every process to end", || world.processes("").is_empty().then_some(()));
@@ -75,19 +75,29 @@ fn an_unreadable_record_stops_a_run_and_not_a_removal() {
 #[test]
 fn a_guest_that_has_hung_holds_neither_a_new_command_nor_an_attached_one() {
     let world = World::booted();
+    let try_port = "(until [ -e go ]; do sleep 0.2; done
+        cat < /dev/tcp/host.brig.internal/7001 || echo -n closed; echo) > answer 2> /dev/null &";
+    world.guest(try_port).ok();
     let mut attached = world.start("brig sh host -c 'echo ready; sleep 999'");
     attached.first_line();
     let qemu = world.processes("qemu-system")[0];
     signal(qemu, Signal::STOP);
     let mut stdin = attached.0.stdin.take().unwrap();
     std::thread::spawn(move || std::io::copy(&mut std::io::repeat(0), &mut stdin));
-    world.run("BRIG_READY_TIMEOUT=2 brig sh host true").fails(1, "brig stop host");
+    greet("127.0.0.1:7001", "open");
+    world.run("BRIG_READY_TIMEOUT=2 brig sh host --host-port 7001 true").fails(1, "brig stop host");
     let ended = eventually("brig to give up", || {
         signal(attached.0.id(), Signal::TERM);
         attached.0.try_wait().unwrap()
     });
     assert_eq!(ended.code(), Some(143));
     signal(qemu, Signal::CONT);
+    // Asked by the guest itself, since a new command would set the ports again.
+    world.write("demo/go", "");
+    let answer = eventually("the guest to try the port", || {
+        std::fs::read_to_string(world.path("demo/answer")).ok().filter(|text| text.ends_with('\n'))
+    });
+    assert_eq!(answer, "closed\n");
     assert_eq!(world.guest("echo back").ok(), "back\n");
 }
 

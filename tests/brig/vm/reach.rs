@@ -24,6 +24,40 @@ fn a_program_or_config_that_a_guest_wrote_is_not_run_or_waited_for() {
 }
 
 #[test]
+fn what_a_guest_wrote_is_not_run_without_its_record_or_after_rm() {
+    let mut world = World::new().with_kernel();
+    let own = |name: &str| format!("#!/bin/sh\necho {name} >> ~/ran\nexec /usr/bin/git \"$@\"\n");
+    world.script("demo/bin/cosign", &own("the user's"));
+    let (project, tools) = (world.path("demo/bin"), world.top.join("bin"));
+    world.set("PATH", &format!("{}:{}:/usr/bin:/bin", project.display(), tools.display()));
+    world.brig("run host demo -d").ok();
+    world.guest(&format!("echo '{}' > bin/git; chmod +x bin/git", own("planted"))).ok();
+    let runs_it = || {
+        let said = world.brig("info ubuntu").fails(0, "").stderr;
+        let has_run = std::fs::remove_file(world.path("ran")).is_ok();
+        assert_eq!(has_run, !said.contains("a sandbox could have written it"), "{said}");
+        has_run
+    };
+    assert!(!runs_it());
+    world.write(".brig/sandboxes/brig-host/record.json", "");
+    assert!(!runs_it());
+    let exposures = world.read(".brig/exposures.json");
+    for damaged in [Some("{"), None] {
+        world.shell("rm .brig/exposures.json").ok();
+        damaged.map(|text| world.write(".brig/exposures.json", text));
+        assert!(!runs_it());
+    }
+    world.write(".brig/exposures.json", exposures);
+    world.brig("rm host").ok();
+    assert!(!runs_it());
+
+    // A tool that no guest changed is the user's again, and so is one that they touch.
+    assert!(world.brig("doctor").ok().contains("demo/bin/cosign"));
+    world.shell("touch demo/bin/git").ok();
+    assert!(runs_it());
+}
+
+#[test]
 fn a_linked_profile_is_hidden_where_it_really_is() {
     let mut world = World::new().with_kernel();
     world.profile("mine", "kind: shell\n");
