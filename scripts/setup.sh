@@ -1,7 +1,11 @@
 # shellcheck shell=bash
 # What the demo and the tests need. Sourced from the top of the checkout.
 
-AGENTS=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3)
+CODEX=@openai/codex@0.177.3
+AGENTS=(@anthropic-ai/claude-code@2.1.358 "$CODEX")
+PNPM_AGENTS=(@google/gemini-cli@0.72.0 "$CODEX")
+PNPM=pnpm@12.30.1
+RATTLER=py-rattler==0.30.0
 
 # Outside the checkout, so that the unprivileged user of the tests can read it.
 export BRIG_TEST_ASSETS=${BRIG_TEST_ASSETS:-/var/tmp/brig-assets-$(id -u)}
@@ -51,6 +55,23 @@ fetch_agents() {
     echo "${AGENTS[*]}" >"$agents/pinned"
 }
 
+# As `pnpm add -g` leaves them. Gemini CLI needs a newer Node than Debian 12 has.
+fetch_agents_with_pnpm() {
+    local top=$BRIG_TEST_ASSETS/pnpm
+    fetch_from_conda node nodejs=22
+    [[ $(cat "$top/pinned" 2>/dev/null) != "$PNPM ${PNPM_AGENTS[*]}" ]] || return 0
+    say "Fetching ${PNPM_AGENTS[*]} into $top"
+    rm -rf "$top"
+    mkdir -p "$top/home/bin"
+    (
+        cd "$top"
+        export PNPM_HOME=$top/home PATH=$top/home/bin:$BRIG_TEST_ASSETS/node/bin:$PATH
+        npm install --prefix tool --no-audit --no-fund --loglevel error "$PNPM"
+        tool/node_modules/.bin/pnpm add -g --store-dir "$top/home/store" --reporter append-only "${PNPM_AGENTS[@]}"
+    )
+    echo "$PNPM ${PNPM_AGENTS[*]}" >"$top/pinned"
+}
+
 # Fetches the guest kernel with the brig at $1, leaving the user's own directories alone.
 fetch_kernel() {
     open_assets
@@ -82,12 +103,20 @@ fetch_from_conda() {
     shift
     open_assets
     [[ ! -x $BRIG_TEST_ASSETS/$name/bin/$name ]] || return 0
-    if ! command -v micromamba >/dev/null; then
-        echo "The tests need $*. Install micromamba, or put it at $BRIG_TEST_ASSETS/$name/bin/$name." >&2
-        return 1
-    fi
+    fetch_rattler
     say "Fetching $* into $BRIG_TEST_ASSETS"
-    micromamba create -y -q -p "$BRIG_TEST_ASSETS/$name" -c conda-forge "$@"
+    "$BRIG_TEST_ASSETS/rattler/bin/python" -B scripts/conda.py "$BRIG_TEST_ASSETS/$name" "$@"
+}
+
+# The library that reads conda-forge, in a venv of its own.
+fetch_rattler() {
+    local venv=$BRIG_TEST_ASSETS/rattler
+    open_assets
+    [[ $(cat "$venv/pinned" 2>/dev/null) != "$RATTLER" ]] || return 0
+    install_packages python3-venv ca-certificates
+    /usr/bin/python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --only-binary :all: "$RATTLER"
+    echo "$RATTLER" >"$venv/pinned"
 }
 
 # A real Debian, as debian.tar and as the OCI layout debian:base.
