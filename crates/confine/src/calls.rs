@@ -73,9 +73,9 @@ pub fn proxy() -> io::Result<BpfProgram> {
     only(&[])
 }
 
-/// Beside the filter of its own `-sandbox`. A script may start QEMU as a child, whose pid is not
-/// known here, and which must signal its own threads.
-pub fn qemu(is_script: bool) -> io::Result<BpfProgram> {
+/// For QEMU, beside the filter of its own `-sandbox`, and for `sqfstar`. A script may start the
+/// program as a child, whose pid is not known here, and which must signal its own threads.
+pub fn other_program(is_script: bool) -> io::Result<BpfProgram> {
     #[rustfmt::skip]
     let calls = [
         SYS_socket, SYS_connect, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,

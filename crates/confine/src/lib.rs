@@ -12,6 +12,7 @@ mod rules;
 mod tests;
 
 use std::fs::File;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::io::{self, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -37,6 +38,20 @@ pub struct Means {
 impl Means {
     pub fn of_host() -> Means {
         Means { landlock: rules::are_supported(), namespaces: namespaces::are_supported() }
+    }
+
+    /// Confines a child process for real, and checks that it can then open no file.
+    pub fn try_out(self) -> io::Result<()> {
+        namespaces::in_child(|| {
+            let walls = Walls::new(self, Network::None, calls::file_server()?)?;
+            walls.raise()?;
+            match File::open("/etc/passwd") {
+                Ok(_) if self.landlock || self.namespaces => {
+                    Err(io::Error::other("its files were not limited"))
+                }
+                _ => Ok(()),
+            }
+        })
     }
 
     /// Whether the file server of these shares goes without a root of its own. In one, its guest
@@ -111,30 +126,48 @@ impl Walls {
     /// The system's files, KVM, and the descriptors that it is handed, of which `read_only` may be
     /// opened again by their names.
     pub fn qemu(means: Means, program: &Path, read_only: &[BorrowedFd<'_>]) -> io::Result<Walls> {
-        let (real, mut start) = (program.canonicalize()?, [0; 2]);
-        let is_script = File::open(&real).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && start == *b"#!";
-        let mut walls = Walls::new(means, Network::None, calls::qemu(is_script)?)?;
+        let mut walls = Walls::around(means, program)?;
         for file in read_only {
             walls.rules.iter_mut().try_for_each(|rules| rules.allow(file, Access::Read))?;
             walls.root.iter().try_for_each(|root| root.seal(*file))?;
         }
+        walls.allow_running(program)?;
+        walls.allow(["/proc", "/sys", "/dev/urandom"], Access::Read)?;
+        walls.allow(["/dev/kvm", "/dev/null"], Access::Change)?;
+        Ok(walls)
+    }
+
+    /// For `sqfstar`: the system's files, and the one directory that it writes its disk in.
+    pub fn disk_maker(means: Means, program: &Path, output: &Path) -> io::Result<Walls> {
+        let mut walls = Walls::around(means, program)?;
+        walls.allow([output], Access::Change)?;
+        walls.allow_running(program).map(|()| walls)
+    }
+
+    /// For a program that is not brig's own, and needs no network.
+    fn around(means: Means, program: &Path) -> io::Result<Walls> {
+        let mut start = [0; 2];
+        let is_script =
+            File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+                && start == *b"#!";
+        Walls::new(means, Network::None, calls::other_program(is_script)?)
+    }
+
+    fn allow_running(&mut self, program: &Path) -> io::Result<()> {
+        let real = program.canonicalize()?;
         let is_shown =
             |path: &Path| SYSTEM.iter().chain(&["/bin"]).any(|top| path.starts_with(top));
         if !is_shown(&real) {
-            // Where any other build keeps its libraries and firmware cannot be known.
-            walls.root.take().map_or(Ok(()), Root::keep_whole)?;
-            walls.allow(["/"], Access::Run)?;
+            // Where any other build keeps its libraries and data cannot be known.
+            self.root.take().map_or(Ok(()), Root::keep_whole)?;
+            self.allow(["/"], Access::Run)?;
         }
-        walls.allow(SYSTEM.iter().chain(&["/bin"]), Access::Run)?;
-        walls.allow(["/proc", "/sys", "/dev/urandom"], Access::Read)?;
-        walls.allow(["/dev/kvm", "/dev/null"], Access::Change)?;
-        walls
-            .root
+        self.allow(SYSTEM.iter().chain(&["/bin"]), Access::Run)?;
+        self.root
             .iter_mut()
             .filter(|_| !is_shown(program))
             .for_each(|root| root.link(program, &real));
-        Ok(walls)
+        Ok(())
     }
 
     fn new(means: Means, network: Network, calls: BpfProgram) -> io::Result<Walls> {
@@ -154,14 +187,17 @@ impl Walls {
         }
     }
 
-    /// Passes over what this host does not have.
+    /// Passes over what this host does not have, or this user cannot reach.
     fn allow(
         &mut self,
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         access: Access,
     ) -> io::Result<()> {
         for path in paths {
-            let Ok(held) = namespaces::pin(path.as_ref()) else { continue };
+            let held = match namespaces::pin(path.as_ref()) {
+                Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => continue,
+                held => held?,
+            };
             self.rules.iter_mut().try_for_each(|rules| rules.allow(&held, access))?;
             self.root.iter_mut().try_for_each(|root| root.show(path.as_ref(), &held, access))?;
         }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -27,16 +27,27 @@ pub fn are_supported() -> bool {
         root.show("/proc/self".as_ref(), &pin("/proc/self".as_ref())?, Access::Read)?;
         root.enter()
     };
+    in_child(attempt).is_ok()
+}
+
+/// Runs `attempt` in a forked process, and returns its error as text.
+pub fn in_child(attempt: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let (reader, mut writer) = io::pipe()?;
     // SAFETY: the child takes no lock but the allocator's, which the C library frees at a fork.
     let child = match unsafe { libc::fork() } {
-        // SAFETY: it leaves without running anything of the parent's.
-        0 => unsafe { libc::_exit(attempt().is_err().into()) },
-        child => Pid::from_raw(child.max(0)),
+        0 => {
+            let failed = attempt().inspect_err(|error| drop(write!(writer, "{error}"))).is_err();
+            // SAFETY: it leaves without running anything of the parent's.
+            unsafe { libc::_exit(failed.into()) }
+        }
+        child => Pid::from_raw(child.max(0)).ok_or_else(io::Error::last_os_error)?,
     };
-    let wait = |child: Pid| {
-        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))
-    };
-    matches!(child.map(wait), Some(Ok(Some((_, status)))) if status.exit_status() == Some(0))
+    drop(writer);
+    match rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?
+    {
+        Some((_, status)) if status.exit_status() == Some(0) => Ok(()),
+        _ => Err(io::Error::other(io::read_to_string(reader)?)),
+    }
 }
 
 pub fn pin(path: &Path) -> io::Result<OwnedFd> {
@@ -117,9 +128,10 @@ impl Root {
         give_back(self.has_borrowed)
     }
 
-    /// Stays with all of the host's root.
+    /// Stays with all of the host's root, read-only but for what has been shown.
     pub fn keep_whole(self) -> io::Result<()> {
         set_read_only(&pin("/".as_ref())?, libc::AT_RECURSIVE)?;
+        self.entries.iter().try_for_each(|(path, entry)| lay(path, entry))?;
         give_back(self.has_borrowed)
     }
 

@@ -204,6 +204,40 @@ fn qemu_reaches_no_socket_and_no_file_of_the_users() {
 }
 
 #[test]
+fn the_disk_maker_writes_only_its_own_directory() {
+    let packaged: Raise = |means, own, shown| {
+        Walls::disk_maker(means, "/usr/bin/true".as_ref(), own)?
+            .raise()
+            .and_then(|()| by_path(own, shown))
+    };
+    let other: Raise = |means, own, shown| {
+        Walls::disk_maker(means, &shown.join("file"), own)?
+            .raise()
+            .and_then(|()| by_path(own, shown))
+    };
+    for means in [LANDLOCK, NAMESPACES, BOTH] {
+        assert_eq!(possible(means, packaged), "write-own run", "{means:?}");
+        assert_eq!(possible(means, other), "write-own read-shown read-private run", "{means:?}");
+    }
+}
+
+#[test]
+fn a_landlock_that_takes_no_more_rules_is_found_out() {
+    let said = in_child(|| {
+        let before = LANDLOCK.try_out();
+        // The kernel stacks at most 16 sets of rules.
+        let stack = || -> io::Result<()> {
+            let mut rules = Rules::new(Network::Host)?;
+            rules.allow(namespaces::pin("/".as_ref())?, Access::Change)?;
+            rules.enforce()
+        };
+        while stack().is_ok() {}
+        format!("{} {}", before.is_ok(), LANDLOCK.try_out().unwrap_err())
+    });
+    assert!(said.starts_with("true ") && said.contains("restrict"), "{said}");
+}
+
+#[test]
 fn a_qemu_that_is_not_packaged_reads_the_users_files_and_writes_none() {
     let raise: Raise = |means, own, shown| {
         Walls::qemu(means, &shown.join("file"), &[])?.raise().and_then(|()| by_path(own, shown))
