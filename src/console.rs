@@ -106,10 +106,10 @@ pub fn error(notice: &Notice) {
     aside(&format!("brig: {}\n", notice.to_string().replace('\n', continuation)));
 }
 
-/// Each warning is shown once, and none under `-q`.
+/// Each warning is shown once, and under `-q` only an essential one.
 pub fn warn(notice: &Notice) {
     let mut warned = locked(&WARNED);
-    if !QUIET.load(Ordering::Relaxed) && !warned.contains(notice) {
+    if (notice.is_essential || !QUIET.load(Ordering::Relaxed)) && !warned.contains(notice) {
         warned.push(notice.clone());
         error(notice);
     }
@@ -171,6 +171,10 @@ impl Progress for Spinner {
             spinner
         });
         spinner.set_message(text::printable(text));
+    }
+
+    fn announce(&self, text: &str) {
+        if is_watched() { self.stage(text) } else { warn(&Notice::new(text)) }
     }
 
     fn confirm(&self, question: &str) -> Option<bool> {

@@ -30,11 +30,11 @@ use crate::grammar::Line;
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     #[cfg(target_os = "linux")]
-    if let Some(code) = words
-        .first()
-        .and_then(|role| role.to_str())
-        .and_then(|role| brig_vm::run_helper(role).or_else(|| brig_firewall::run_helper(role)))
-    {
+    if let Some(code) = words.first().and_then(|role| role.to_str()).and_then(|role| {
+        [brig_vm::run_helper, brig_firewall::run_helper, brig_image::run_helper]
+            .iter()
+            .find_map(|run| run(role))
+    }) {
         return code;
     }
     let mut line = Line::default();

@@ -27,6 +27,7 @@ pub struct Target<'a> {
     pub record: Option<Record>,
     pub choice: Choice<'a>,
     pub capabilities: Capabilities,
+    pub is_running: bool,
     pub vault: Vault<'a>,
     pub plan: Plan,
 }
@@ -57,7 +58,8 @@ impl<'a> Target<'a> {
         }
         let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
         let ground = choice.ground(&session.sandbox)?;
-        let capabilities = ground.capabilities.clone().unwrap_or_default();
+        let (capabilities, is_running) =
+            (ground.capabilities.clone().unwrap_or_default(), ground.is_running);
         let vault = Vault::new(context);
         let mut listed = |name: &str| match vault
             .store()
@@ -79,7 +81,7 @@ impl<'a> Target<'a> {
             &mut listed,
             &has_host_usr,
         )?;
-        Ok(Target { record, choice, capabilities, vault, plan })
+        Ok(Target { record, choice, capabilities, is_running, vault, plan })
     }
 }
 

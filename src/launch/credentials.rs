@@ -64,6 +64,13 @@ impl Delivered {
             if let (State::Withheld, Some(reason)) = (credential.state, &credential.reason) {
                 context.warn(Notice::new(format!("not forwarding {}: {reason}", credential.name)));
             }
+            if traced.value.is_some() && profile.billed.contains(&credential.name) {
+                let text = format!(
+                    "forwarding {}, whose use is billed to its account and not to your plan",
+                    credential.name
+                );
+                context.warn(Notice::new(text));
+            }
             traced.value.into_iter().for_each(|value| delivered.add(profile, &credential, value));
             delivered.credentials.push(credential);
         }
@@ -88,7 +95,7 @@ impl Delivered {
         Ok(delivered)
     }
 
-    fn add(&mut self, profile: &Profile, credential: &Credential, value: Value<Secret>) {
+    pub(super) fn add(&mut self, profile: &Profile, credential: &Credential, value: Value<Secret>) {
         let (source, value) = match value {
             Value::Plain(value) => ("environment", value),
             Value::Stored(value) => ("secret", value),
@@ -166,8 +173,7 @@ impl Delivered {
             let Some(proxy) = credential.proxy.clone() else { continue };
             let (is_file, path) =
                 (credential.delivery == Delivery::File, profile.guest_path(&credential.name));
-            let name = credential.secret.as_ref().filter(|_| is_file).unwrap_or(&credential.name);
-            let placeholder = format!("brig-proxied-{name}");
+            let (name, placeholder) = (proxied_name(credential), placeholder(credential));
             let held = match is_file {
                 true => self
                     .files
@@ -221,6 +227,16 @@ impl Delivered {
         }
         Ok(())
     }
+}
+
+/// A variable goes by its own name, and a file by its secret's.
+fn proxied_name(credential: &Credential) -> &String {
+    let secret = credential.secret.as_ref().filter(|_| credential.delivery == Delivery::File);
+    secret.unwrap_or(&credential.name)
+}
+
+pub fn placeholder(credential: &Credential) -> String {
+    format!("brig-proxied-{}", proxied_name(credential))
 }
 
 fn describe_missing(

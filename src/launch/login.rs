@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brig_plan::profile::{Proxy, Refresh};
-use brig_plan::record::Record;
+use brig_plan::profile::{FileSpec, Proxy, Refresh};
+use brig_plan::record::{self, Record};
 use brig_plan::secret::Secret;
 use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::Grant;
@@ -12,7 +12,8 @@ use brig_web::Web;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::runtimes::Choice;
+use super::ledger::{Ledger, Trigger};
+use super::live;
 
 const LOGIN: &str = "claudeAiOauth";
 /// The rest of the file may hold other tokens, so only these go to the guest.
@@ -61,7 +62,9 @@ impl Login {
         }
         self.due = if due(&file) > now() { due(&file) } else { now() + RETRY_MS };
         let value = Secret::new(file[LOGIN]["accessToken"].as_str()?);
-        let mut shown = json!({"accessToken": self.placeholder, "refreshToken": "brig-refreshes-this-on-the-host", "expiresAt": NEVER});
+        // After any 401, Claude Code would try a refresh token, and log itself out when that failed.
+        let mut shown =
+            json!({"accessToken": self.placeholder, "refreshToken": null, "expiresAt": NEVER});
         for key in HARMLESS.into_iter().filter(|key| !file[LOGIN][key].is_null()) {
             shown[key] = file[LOGIN][key].clone();
         }
@@ -101,35 +104,37 @@ impl Login {
             (Secret::new(file.to_string()), Timestamp::from_millisecond(expires).ok());
         store.write(&self.secret, &item).map(|()| file)
     }
+}
 
-    /// For as long as this process runs.
-    pub fn keep_fresh(mut self, plan: &Plan) {
-        let record = plan.record.clone();
-        std::thread::spawn(move || -> Result<()> {
-            // A warning now would land in the middle of the agent's screen.
-            let context = Context::of_process(Box::new(drop))?;
-            loop {
-                // By the wall clock, which a sleep of the host does not stop.
-                std::thread::sleep(TICK);
-                if self.due <= now() {
-                    self.due = now() + RETRY_MS;
-                    let _ = self.grant_again(&context, &record);
+/// Refreshes the sandbox's proxied logins for as long as this process runs.
+pub fn keep_fresh(plan: &Plan) {
+    let is_refreshed =
+        |file: &FileSpec| file.proxy.as_ref().is_some_and(|proxy| proxy.refresh.is_some());
+    if !plan.proxy_secrets || !plan.profile.files.iter().any(is_refreshed) {
+        return;
+    }
+    let sandbox = plan.sandbox.clone();
+    std::thread::spawn(move || -> Result<()> {
+        // A warning now would land in the middle of the agent's screen.
+        let context = Context::of_process(Box::new(drop))?;
+        loop {
+            // By the wall clock, which a sleep of the host does not stop.
+            std::thread::sleep(TICK);
+            for secret in Ledger::due_logins(&context, &sandbox, now()) {
+                if grant_again(&context, &sandbox, &secret).is_err() {
+                    std::thread::sleep(Duration::from_millis(RETRY_MS as u64));
                 }
             }
-        });
-    }
+        }
+    });
+}
 
-    fn grant_again(&mut self, context: &Context, record: &Record) -> Result<()> {
-        let _running = RENEWING.lock();
-        let vault = Vault::new(context);
-        let grant = vault
-            .required()?
-            .read(&self.secret)?
-            .and_then(|item| self.open(context, &vault, &item.value));
-        Choice::make(context, None, Some(record))?
-            .runtime()?
-            .grant(&record.sandbox, &Vec::from_iter(grant.map(|(_, grant)| grant)))
-    }
+fn grant_again(context: &Context, sandbox: &str, secret: &str) -> Result<()> {
+    // Another command has the sandbox; the next tick tries again.
+    let Some(_lock) = record::try_lock(context, sandbox) else { return Ok(()) };
+    let _running = RENEWING.lock();
+    let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
+    live::refresh(context, &Vault::new(context), &record, Trigger::Secret(secret)).map(drop)
 }
 
 static RENEWING: std::sync::Mutex<()> = std::sync::Mutex::new(());

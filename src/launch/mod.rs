@@ -1,6 +1,8 @@
 //! From a run line to a sandbox that takes commands.
 
 mod credentials;
+mod ledger;
+pub mod live;
 pub mod login;
 
 use std::fs::File;
@@ -13,9 +15,10 @@ use brig_plan::resolve::Request;
 use brig_plan::secret::Secret;
 use brig_plan::session::Session;
 use brig_plan::{Context, Failure, Notice, Plan, Result, exposure, files};
-use brig_runtime::{Exec, Exit, Progress, Runtime, State};
+use brig_runtime::{Exec, Progress, Runtime, State};
 
 pub use self::credentials::{Delivered, Login, Named};
+use self::ledger::{Ledger, Recipient, Trigger};
 use crate::console::{self, Spinner};
 use crate::target::Target;
 use crate::{envelope, pending};
@@ -28,9 +31,8 @@ pub fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result
 
 pub struct Launched<'a> {
     pub target: Target<'a>,
-    /// The variables and files that a command in it gets.
+    /// The variables that a command in it gets.
     pub exec: Exec,
-    pub logins: Vec<login::Login>,
 }
 
 /// Boots the sandbox unless it is running as planned.
@@ -47,6 +49,23 @@ pub fn bring_up<'a>(
     if plan.project_refused.is_none() {
         session.check_owner(target.record.as_ref())?;
     }
+    let (vault, profile) = (&target.vault, Some(&plan.profile));
+    // Before anything that can fail: what is no longer allowed goes even if this run does not.
+    if let Some(record) = &target.record
+        && target.is_running
+        && record.agent == plan.profile.name
+        && session.agent.refused.is_none()
+    {
+        let outcomes =
+            Recipient { context, vault, runtime, record, profile }.refresh(Trigger::Check);
+        let withdrawn = outcomes
+            .iter()
+            .flatten()
+            .filter(|outcome| outcome.is_withdrawn && !outcome.was_exposed);
+        withdrawn.for_each(|outcome| context.warn(live::describe(&record.reference(), outcome)));
+        outcomes
+            .map_err(|failure| failure.action(format!("run `brig stop {}`", record.reference())))?;
+    }
     if let Some(setting) = context.setting(&plan.profile.name, "CREDENTIALS_CMD") {
         let import =
             format!("brig secret import {} <name> --from-command '<command>'", plan.profile.name);
@@ -61,9 +80,7 @@ pub fn bring_up<'a>(
     spinner.detail(&envelope::render(plan, &delivered));
     runtime.probe(plan)?;
     delivered.substitute(context, &target.vault, &plan.profile);
-    let (grants, logins) =
-        (std::mem::take(&mut delivered.grants), std::mem::take(&mut delivered.renewed));
-    let exec = environment(context, plan, delivered, &git);
+    let exec = environment(context, plan, &delivered, &git);
 
     let before = target.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
@@ -98,22 +115,13 @@ pub fn bring_up<'a>(
             .map_or_else(|| record::forget(context, &plan.sandbox), |stored| stored.save(context));
         return Err(failure);
     }
-    if !grants.is_empty() {
-        runtime.grant(&plan.sandbox, &grants)?;
-    }
-    Ok(Launched { target, exec, logins })
+    Recipient { context, vault, runtime, record: &plan.record, profile }.give(&delivered)?;
+    Ok(Launched { target, exec })
 }
 
-/// As [`bring_up`], with its secret files delivered and no command started.
+/// As [`bring_up`], for a verb that starts no command.
 pub fn detached(context: &Context, session: &Session, request: &Request) -> Result<Plan> {
-    let Launched { target, exec: delivery, .. } = bring_up(context, session, request)?;
-    if !target.plan.profile.files.is_empty()
-        && let Exit::NotStarted { cause, .. } =
-            target.choice.runtime()?.exec(&target.plan, delivery)?
-    {
-        return Err(Failure::general(cause));
-    }
-    Ok(target.plan)
+    bring_up(context, session, request).map(|launched| launched.target.plan)
 }
 
 /// Has an existing sandbox running, for a verb that starts no command in it and opens no secret.
@@ -131,6 +139,7 @@ pub fn as_it_was(
         plan.refused.clone().map_or(Ok(()), Err)?;
         brig_home::prepare(context, &plan, &GitAccess::default())?;
         exposure::begin(context, &plan, Some(&plan.record))?;
+        Ledger::reset(context, &plan.sandbox)?;
         runtime.boot(&plan, &[], progress)?;
     }
     Ok(plan)
@@ -160,6 +169,7 @@ fn start(
     }
     exposure::begin(context, plan, before)?;
     save()?;
+    Ledger::reset(context, &plan.sandbox)?;
     runtime.boot(plan, env, progress)
 }
 
@@ -180,13 +190,17 @@ fn confirm_new_image(plan: &Plan, old: &str) -> Result<()> {
     }
 }
 
-fn environment(context: &Context, plan: &Plan, delivered: Delivered, git: &GitAccess) -> Exec {
+fn environment(context: &Context, plan: &Plan, delivered: &Delivered, git: &GitAccess) -> Exec {
     let plain = |(name, value): (&str, &str)| (name.to_owned(), Secret::new(value));
     let prompt = context.var("GIT_TERMINAL_PROMPT").unwrap_or("0".into());
     // Of two with one name, the later counts.
     let mut env = vec![plain(("HOME", &plan.home.guest))];
-    env.extend(delivered.variables);
+    let profile = &plan.profile;
+    let trusting = profile.trust_env.iter().filter(|_| plan.trust_workspace);
+    let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_usr);
+    env.extend(trusting.chain(on_host).map(|(name, value)| plain((name, value))));
+    env.extend(delivered.variables.iter().cloned());
     env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));
     env.extend(git.variables().into_iter().map(plain));
-    Exec { env, files: delivered.files, ..Exec::default() }
+    Exec { env, ..Exec::default() }
 }

@@ -63,6 +63,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         sandboxes: Vec<Listed>,
     }
 
+    console::set_quiet(line.has(&flags::REFS_ONLY));
     let runtime = Choice::make(context, None, None)?.info();
     let catalog = Catalog::load(context);
     let inventory = Inventory::take(context, &catalog)?;

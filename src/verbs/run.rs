@@ -98,19 +98,20 @@ fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str
 }
 
 fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> Result<u8> {
-    let launch::Launched { target, exec: delivery, logins } =
+    let launch::Launched { target, exec: delivery } =
         launch::bring_up(context, session, &target::request(line)?)?;
     let is_agent =
         command.argv.first().and_then(|name| name.to_str()) == session.profile().binary.as_deref();
+    let (runtime, started) = (target.choice.runtime()?, jiff::Timestamp::now());
+    let watch = GitWatch::start(&target.plan);
     let exec = Exec {
         argv: command.argv,
         fallback: command.fallback,
-        is_last: !line.has(&flags::JSON),
+        is_last: !line.has(&flags::JSON) && watch.is_none(),
+        adds_to_stdout: line.has(&flags::JSON),
         ..delivery
     };
-    let (runtime, started) = (target.choice.runtime()?, jiff::Timestamp::now());
-    let watch = GitWatch::start(&target.plan);
-    logins.into_iter().for_each(|login| login.keep_fresh(&target.plan));
+    launch::login::keep_fresh(&target.plan);
     let ended = runtime.exec(&target.plan, exec);
     launch::login::finish_renewing();
     watch.into_iter().for_each(|watch| watch.report(context));

@@ -90,13 +90,28 @@ def start(name: str, mounts: list[list[str]], facts: Instance, title: str = "gue
     return facts
 
 
+def pulled() -> list[str]:
+    return (STATE / "images").read_text().split() if (STATE / "images").exists() else []
+
+
+def pull(image: str) -> None:
+    (STATE / "images").write_text(" ".join({*pulled(), image}))
+
+
 def execute(name: str, directory: str | None, env: list[str], argv: list[str]) -> NoReturn:
     instance = find(name)
     if not is_running(instance):
         fail(f"{name} is not running")
     given = {"PATH": "/usr/bin:/usr/sbin", **variables(env)}
     inside = [*ENTER, str(instance["pid"]), "--mount", "--pid", "env", f"--chdir={directory or '/'}"]
-    os.execve("/usr/bin/env", ["env", *inside, *argv], given)
+    if NAME != "nerdctl":
+        os.execve("/usr/bin/env", ["env", *inside, *argv], given)
+    # nerdctl exits 1 for any failure, and logs the status.
+    status = subprocess.run(["/usr/bin/env", *inside, *argv], env=given).returncode
+    text = f"exec failed with exit code {status if status > 0 else 128 - status}"
+    line = f"FATA[0000] {text}" if os.isatty(2) else f'time="{time.strftime("%FT%TZ")}" level=fatal msg="{text}"'
+    os.write(2, f"{line}\n".encode() if status else b"")
+    sys.exit(bool(status))
 
 
 def common(verb: str, words: list[str]) -> None:

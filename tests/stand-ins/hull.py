@@ -1,7 +1,8 @@
 #!/usr/bin/python3 -S
 """A stand-in for hull. Its gateway holds the published ports open, and carries no traffic.
 
-A file named `old` in the state's directory makes it a release with no egress flags.
+A file named `old` in the state's directory makes it a release with no egress flags, which splits
+the values of --env and --annotation at commas.
 """
 import json
 import os
@@ -56,31 +57,37 @@ def gateway(words: list[str]) -> None:
     options = parse(words, GATEWAY, EGRESS)
     if not IS_OLD and (options.egress_allow or options.egress_deny) and not options.egress_default:
         fail("rules need --egress-default")
-    api = listen(options.api)
+    api = listen(options.api) if options.api else None
     held: Held = {}
     print("gateway on", options.subnet, flush=True)
     for path in [options.socket, options.qemu_socket]:
         threading.Thread(target=turn_away, args=[listen(path)]).start()
-    while True:
+    while api:
         with api.accept()[0] as client:
             status, body = answer(held, client.recv(65536).decode())
             client.sendall(f"HTTP/1.0 {status} \r\n\r\n{json.dumps(body)}\n".encode())
+
+
+def as_read(values: list[str]) -> list[str]:
+    return [part for value in values for part in value.split(",")] if IS_OLD else values
 
 
 def run(words: list[str]) -> None:
     values = "--name --hypervisor --net --pull --mem --cpus --rootfs-type --gateway-sock --gateway-cidr --gui-title"
     options = parse(words, values, "--annotation --shared-dir --env", "--detach --gui")
     backend, sock, is_offline = options.hypervisor, options.gateway_sock, options.net == "none"
-    guests.variables(options.env)
+    guests.variables(as_read(options.env))
     for is_wrong, why in [
         (backend not in ("vz", "hvi", "qemu"), "unknown hypervisor"),
         (options.gui and backend != "vz", "--gui needs vz"),
         (bool(sock) != bool(options.gateway_cidr) or sock and is_offline, "the gateway flags do not fit"),
         (backend == "hvi" and not is_offline and not sock, "hvi needs a gateway"),
         (len(options.rest) != 1, "one image is needed"),
+        (any("=" not in pair for pair in as_read(options.annotation)), "an annotation needs a value"),
     ]:
         if is_wrong:
             fail(why)
+    guests.pull(options.rest[0])
     if sock:
         socket.socket(socket.AF_UNIX).connect(sock + ".qemu")
     offline = {"vz": ["--no-net"], "qemu": ["-nic", "none"]}.get(backend, []) if is_offline else []
@@ -103,7 +110,9 @@ def main(verb: str, words: list[str]) -> None:
         sys.stdout.writelines(f"{name}  {state}  -  1  -  now\n" for name, state in states.items())
     elif verb == "exec":
         options = parse(words, "--cwd --user|-u", "--env", "-t")
-        guests.execute(options.rest[0], options.cwd, options.env, words[words.index("--") + 1 :])
+        guests.execute(options.rest[0], options.cwd, as_read(options.env), words[words.index("--") + 1 :])
+    elif [verb, *words] == ["images", "--json"] and not IS_OLD:
+        print(json.dumps([{"ref": image} for image in guests.pulled()]))
     elif verb == "inspect":
         print(json.dumps(guests.find(words[0])))
     elif [verb, *words] == ["assets", "dir"]:

@@ -52,6 +52,7 @@ def run(words: list[str]) -> None:
     lists = "--dns --publish|-p --volume|-v --tmpfs --env|-e" + " --annotation" * (NAME == "nerdctl")
     options = parse(words, "--name --runtime --memory|-m --cpus --pull --network", lists, "--detach|-d")
     guests.variables(options.env)
+    guests.pull(options.rest[0])
     if options.network not in [None, "none", *networks()]:
         fail(f"no such network: {options.network}")
     resolver = STATE / f"{options.name}.resolv"
@@ -73,6 +74,16 @@ def ps(words: list[str]) -> None:
             print(options.format.replace("{{.Names}}", name).replace("{{.Status}}", status))
 
 
+def inspect(name: str) -> None:
+    """nerdctl lists each interface of a running container, and urunc adds one for its VM."""
+    instance = guests.find(name)
+    joined = [instance["network"]]
+    if NAME == "nerdctl":
+        joined = ["unknown-eth0", "unknown-tap0_urunc"] if guests.is_running(instance) else []
+    settings = {"Networks": dict.fromkeys(joined, {"IPAddress": ""})}
+    print(json.dumps({"HostConfig": {"NetworkMode": instance["network"]}, "NetworkSettings": settings}))
+
+
 def main(verb: str, words: list[str]) -> None:
     if verb == "--version":
         print("nerdctl version 2.1.2" if NAME == "nerdctl" else "Docker version 28.2.2, build e6534b4")
@@ -86,9 +97,12 @@ def main(verb: str, words: list[str]) -> None:
         options = parse(words, "--workdir|-w --user|-u", "--env|-e", "-i -t")
         guests.execute(options.rest[0], options.workdir, options.env, options.rest[1:])
     elif verb == "inspect":
-        print(json.dumps({"HostConfig": {"NetworkMode": guests.find(parse(words, "--format").rest[0])["network"]}}))
+        inspect(parse(words, "--format").rest[0])
     elif verb == "image":
-        print((TOP / "local-image").read_text() if (TOP / "local-image").exists() else fail("no such image"))
+        if (TOP / "local-image").exists():
+            print((TOP / "local-image").read_text())
+        elif words[-1] not in guests.pulled():
+            fail(f"no such image: {words[-1]}")
     else:
         guests.common(verb, words)
 

@@ -12,7 +12,9 @@ use crate::Doing;
 
 static DELIVERED: Mutex<Vec<SecretFile>> = Mutex::new(Vec::new());
 
-/// Also takes back a file whose secret has gone, unless the agent has put its own login there.
+/// A file is written only when its value has changed or it is missing: the agent may have refreshed
+/// its login, and then holds the only live token. One whose secret has gone is taken back, unless
+/// the agent has changed it.
 pub fn deliver(files: Vec<SecretFile>) -> io::Result<()> {
     let mut delivered = DELIVERED.lock().expect("panics abort");
     for old in delivered.iter().filter(|old| files.iter().all(|file| file.path != old.path)) {
@@ -22,15 +24,27 @@ pub fn deliver(files: Vec<SecretFile>) -> io::Result<()> {
             fs::remove_file(&old.path).doing(format_args!("remove {}", old.path))?;
         }
     }
-    *delivered = files;
-    delivered.iter().try_for_each(|file| write(file).doing(format_args!("deliver {}", file.path)))
+    for file in files {
+        if fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1) {
+            return Err(io::Error::other(format!(
+                "the guest has swap, which would put {} on disk",
+                file.path
+            )));
+        }
+        let is_same = |old: &SecretFile| {
+            (&old.path, old.mode, &old.content.0) == (&file.path, file.mode, &file.content.0)
+        };
+        if !delivered.iter().any(is_same) || !Path::new(&file.path).exists() {
+            write(&file).doing(format_args!("deliver {}", file.path))?;
+            delivered.retain(|old| old.path != file.path);
+            delivered.push(file);
+        }
+    }
+    Ok(())
 }
 
 fn write(file: &SecretFile) -> io::Result<()> {
     let directory = Path::new(&file.path).parent().ok_or(io::ErrorKind::InvalidInput)?;
-    if fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1) {
-        return Err(io::Error::other("the guest has swap, which would put it on disk"));
-    }
     fs::create_dir_all(directory)?;
     // Renamed into place, so that a running agent never reads half of it.
     let draft = directory.join(".brig-secret");

@@ -42,6 +42,7 @@ pub fn from_layers(
             text::size(MAX_UNPACKED)
         )));
     }
+    progress.announce(&format!("pulling {name} ({})", text::size(total)));
     // It outlives a failure, for the next pull to go on from.
     let work = shelf.work()?.join(id.hex());
     files::make_private_directory(&work)?;

@@ -3,18 +3,15 @@
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use brig_archive::{Kind, Member, Writer};
 use brig_plan::{Context, Failure, Result};
 
 use crate::download::cannot_write;
-use crate::layer;
 use crate::tree::{self, Place, Tree};
+use crate::{layer, sqfstar};
 
-/// LZ4 costs the guest the least to read. Left alone, `sqfstar` takes a quarter of the host's memory.
-const OPTIONS: &str = "-comp lz4 -mem 64M -processors 2 -no-duplicates -quiet -no-progress \
-                       -exit-on-error -root-mode 755 -root-uid 0 -root-gid 0";
 const MAX_XATTR_NAME: usize = 255;
 const MAX_XATTR_VALUE: usize = 65535;
 
@@ -28,9 +25,7 @@ pub fn program(context: &Context) -> Result<PathBuf> {
 pub fn write(program: &Path, tree: Tree, layers: &[PathBuf], disk: &Path) -> Result<()> {
     let run = || -> io::Result<()> {
         let mut said = tempfile::tempfile()?;
-        let mut command = Command::new(program);
-        command.args(OPTIONS.split_whitespace()).arg(disk).env_clear();
-        let mut child = command
+        let mut child = sqfstar::command(program, disk)?
             .stdin(Stdio::piped())
             .stdout(said.try_clone()?)
             .stderr(said.try_clone()?)

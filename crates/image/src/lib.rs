@@ -19,6 +19,8 @@ mod layer;
 mod manifest;
 mod registry;
 mod shelf;
+#[cfg_attr(not(target_os = "linux"), path = "no_sqfstar.rs")]
+mod sqfstar;
 mod tree;
 mod verify;
 
@@ -34,8 +36,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::Resolved;
 use crate::registry::Registry;
+pub use crate::registry::anonymous;
 use crate::shelf::Shelf;
 pub use crate::shelf::{Name, Stored};
+#[cfg(target_os = "linux")]
+pub use crate::sqfstar::run_helper;
 use crate::verify::Verifier;
 pub use crate::verify::vouch;
 

@@ -10,7 +10,7 @@ use brig_plan::verify::{Signer, Verify, VerifyMode};
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, json, tool};
 use brig_runtime::Progress;
 
-use crate::registry;
+use crate::registry::{self, Registry, anonymous};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -59,7 +59,7 @@ impl<'a> Verifier<'a> {
             }
             // The user made it, and knows that it is not signed.
             Err(_) if matches!(source, Source::Host | Source::Saved(_)) => Ok((None, None)),
-            Err(why) => Ok((None, Some(Notice::new(why)))),
+            Err(why) => Ok((None, Some(Notice::new(why).essential()))),
         }
     }
 
@@ -70,7 +70,9 @@ impl<'a> Verifier<'a> {
     /// Checks the digest. Under `warn`, a person may overrule a failure.
     pub fn admit(&self, digest: &Digest, progress: &dyn Progress) -> Result<()> {
         progress.stage(&format!("verifying {}", self.remote));
-        self.check(digest).or_else(|failure| self.overrule(failure, progress))
+        let verified = || Notice::new(format!("{} is verified at {digest}", self.remote));
+        let checked = self.check(digest).map(|()| self.context.warn(verified()));
+        checked.or_else(|failure| self.overrule(failure, progress))
     }
 
     fn overrule(&self, failure: Failure, progress: &dyn Progress) -> Result<()> {
@@ -80,18 +82,12 @@ impl<'a> Verifier<'a> {
         if overruled { Ok(()) } else { Err(failure) }
     }
 
-    /// What the reference stands for now, as cosign sees it.
-    pub fn triangulate(&self) -> Result<Digest> {
+    /// What the reference stands for now.
+    pub fn current_digest(&self) -> Result<Digest> {
         if let Version::Digest(digest) = &self.remote.version {
             return Ok(digest.clone());
         }
-        let mut command = self.cosign();
-        command.arg("triangulate").arg(self.remote.to_string());
-        let said = tool::run(&mut command, "cosign triangulate", b"", TIMEOUT);
-        let named = |said: String| {
-            first_digest(&said).ok_or_else(|| Failure::general("cosign named no digest"))
-        };
-        said.and_then(named).map_err(|mut failure| {
+        Registry::digest(self.context, self.remote).map_err(|mut failure| {
             failure.notice.text =
                 format!("the digest of {} is not known: {}", self.remote, failure.notice.text);
             Failure { kind: Kind::Verification, ..failure }
@@ -132,7 +128,19 @@ impl<'a> Verifier<'a> {
         }
         let mut command = self.cosign();
         command.arg("verify").args(arguments).arg(&exact);
-        let cause = match tool::output_within(&mut command, b"", TIMEOUT) {
+        let verify = |command: &mut Command| tool::output_within(command, b"", TIMEOUT);
+        let mut output = verify(&mut command);
+        if output.as_ref().is_ok_and(|output| {
+            !output.status.success()
+                && anonymous::was_refused(&String::from_utf8_lossy(&output.stderr))
+        }) {
+            let again = verify(anonymous::without_login(self.context, &mut command)?);
+            if again.as_ref().is_ok_and(|again| again.status.success()) {
+                self.context.warn(anonymous::notice(&self.remote.registry));
+                output = again;
+            }
+        }
+        let cause = match output {
             Ok(output) if output.status.success() => return files::replace(&receipt, b"", 0o600),
             Ok(output) => {
                 let said = String::from_utf8_lossy(&output.stderr);
@@ -188,7 +196,7 @@ pub fn vouch(
     let (verifier, unverified) = Verifier::for_image(context, &plan.verify, &plan.image.source)?;
     unverified.into_iter().for_each(|notice| context.warn(notice));
     let Some(verifier) = verifier.map(|verifier| verifier.fresh(true)) else { return Ok(None) };
-    let digest = match verifier.triangulate() {
+    let digest = match verifier.current_digest() {
         Ok(digest) => digest,
         Err(failure) => return verifier.overrule(failure, progress).map(|()| None),
     };
@@ -203,13 +211,6 @@ pub fn vouch(
     Ok(Some(verifier.remote.at(&digest)))
 }
 
-/// cosign names a signature's tag, which has a dash where a digest has its colon.
-fn first_digest(text: &str) -> Option<Digest> {
-    text.split("sha256").skip(1).find_map(|rest| {
-        Digest::try_from(format!("sha256:{}", rest.strip_prefix([':', '-'])?.get(..64)?)).ok()
-    })
-}
-
 fn is_under(remote: &Remote, prefix: &str) -> bool {
     let prefix = without_scheme(prefix.trim());
     let (host, path) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
@@ -218,17 +219,6 @@ fn is_under(remote: &Remote, prefix: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn the_first_whole_digest_of_the_output_counts() {
-        let digest = super::Digest::of("");
-        let said =
-            format!("sha256-00é r/sha256:sha256-{}.sig sha256:{}", digest.hex(), "0".repeat(64));
-        assert_eq!(
-            (super::first_digest(&said), super::first_digest("sha256")),
-            (Some(digest), None)
-        );
-    }
-
     #[test]
     fn no_spelling_of_a_reference_escapes_the_prefix() {
         for image in ["ghcr.io/brig-sh/a", "https://GHCR.IO:443/brig-sh/a:1"] {

@@ -30,6 +30,10 @@ pub struct Dialect {
     pub before_command: Option<&'static str>,
     /// Whether `run` mounts the profile's volumes. Else the guest is made to.
     pub mounts_volumes: bool,
+    /// Whether a variable's `NAME=value` may be split at its commas.
+    pub splits_at_commas: bool,
+    /// Whether `exec` exits 1 for any failure, and logs the command's status.
+    pub logs_status: bool,
 }
 
 pub trait Driver {
@@ -43,6 +47,9 @@ pub trait Driver {
     fn assets_download(&self, reference: &str, directory: &Path) -> Result<Command>;
     /// The verified image to boot, in place of the plan's tag.
     fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>>;
+
+    /// Whether the program is known not to have the image yet.
+    fn lacks_image(&self, image: &str) -> bool;
 
     /// Names and states.
     fn list(&self) -> Result<Vec<(String, String)>>;

@@ -13,14 +13,17 @@ mod program;
 
 use std::path::PathBuf;
 
+use brig_image::anonymous;
 use brig_plan::failure::Kind;
-use brig_plan::plan::{Posture, RuntimeInfo};
+use brig_plan::plan::{Posture, Pull, RuntimeInfo};
 use brig_plan::port::Port;
 use brig_plan::profile::Profile;
 use brig_plan::resolve::Ground;
 use brig_plan::secret::Secret;
-use brig_plan::{Context, Failure, Notice, Plan, Result, files, original, record, tool};
-use brig_runtime::{Check, Exec, Exit, Footing, Log, LogSource, Progress, Runtime, State};
+use brig_plan::{Context, Failure, Notice, Plan, Result, original, tool};
+use brig_runtime::{
+    Check, Exec, Exit, Footing, Log, LogSource, Progress, Runtime, SecretFile, State,
+};
 
 use crate::booted::Booted;
 use crate::container::Container;
@@ -53,8 +56,8 @@ impl<'a> Outside<'a> {
         Outside { program, driver }
     }
 
-    fn guest<'b>(&'b self, plan: &'b Plan) -> Guest<'b> {
-        Guest { program: &self.program, driver: &*self.driver, plan }
+    fn guest<'b>(&'b self, sandbox: &'b str) -> Guest<'b> {
+        Guest { program: &self.program, driver: &*self.driver, sandbox }
     }
 
     fn holds(&self, sandbox: &str) -> Result<bool> {
@@ -79,10 +82,14 @@ impl<'a> Outside<'a> {
     fn start(&self, plan: &Plan, launch: &Launch<'_>, progress: &dyn Progress) -> Result<()> {
         progress.stage(&format!("starting {} with {}", plan.sandbox, self.program.kind));
         let mut command = self.driver.prepare_run(plan, launch)?;
+        let pull = plan.image.pull;
+        if pull == Pull::Always || pull == Pull::Missing && self.driver.lacks_image(&launch.image) {
+            progress.announce(&format!("pulling {}", plan.image.reference));
+        }
         self.program.run_long(&mut command, "run", progress)?;
         progress.stage(&format!("waiting for {}", plan.sandbox));
-        self.guest(plan).wait()?;
-        self.guest(plan).mount_volumes()
+        self.guest(&plan.sandbox).wait(&plan.profile)?;
+        self.guest(&plan.sandbox).mount_volumes(&plan.profile)
     }
 
     /// Only `builtin` serves the files itself, and so can hide some.
@@ -195,10 +202,8 @@ impl Runtime for Outside<'_> {
                 .map_or(Some("its network is not known".into()), |footing| footing.drift(plan)),
         };
         match differs.or_else(|| self.driver.drift(plan, booted.as_ref())) {
-            None => {
-                Ok((!self.guest(plan).has_this_home()?)
-                    .then(|| "its guest home has changed".into()))
-            }
+            None => Ok((!self.guest(&plan.sandbox).has_home_of(plan)?)
+                .then(|| "its guest home has changed".into())),
             why => Ok(why),
         }
     }
@@ -209,11 +214,15 @@ impl Runtime for Outside<'_> {
             .vouch(plan, progress)?
             .map_or(plan.image.reference.clone(), |exact| exact.to_string());
         let fetch = |reference: &str, directory: &std::path::Path| {
-            self.program.run_long(
-                &mut self.driver.assets_download(reference, directory)?,
-                "pull",
-                progress,
-            )
+            progress.announce(&format!("pulling {reference}"));
+            let mut command = self.driver.assets_download(reference, directory)?;
+            match self.program.run_long(&mut command, "pull", progress) {
+                Err(refusal) if anonymous::was_refused(&refusal.to_string()) => {
+                    let command = anonymous::without_login(self.program.context, &mut command)?;
+                    self.program.run_long(command, "pull", progress).map_err(|_| refusal)
+                }
+                pulled => pulled,
+            }
         };
         let annotations =
             plan.profile.generic_boot.then(|| self.driver.assets().obtain(plan, &fetch, progress));
@@ -253,25 +262,22 @@ impl Runtime for Outside<'_> {
         self.driver.open_ports(sandbox, ports)
     }
 
-    fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit> {
-        if !plan.profile.files.is_empty() {
-            // A file goes in pieces, which two commands must not mix.
-            let _lock = files::lock(
-                &record::directory(self.program.context, &plan.sandbox).join("files.lock"),
-                || {},
-            )?;
-            let mut booted = Booted::load(&self.program, &plan.sandbox);
-            let earlier = booted.as_ref().map(|booted| booted.files.clone()).unwrap_or_default();
-            self.guest(plan).deliver(&exec.files, &earlier)?;
-            if let Some(booted) = &mut booted {
-                booted.files = exec.files.iter().map(|file| file.guest_path.clone()).collect();
-                booted.save(&self.program, &plan.sandbox)?;
+    fn deliver(&self, sandbox: &str, files: &[SecretFile]) -> Result<()> {
+        let mut booted = Booted::load(&self.program, sandbox);
+        let earlier = booted.as_ref().map(|booted| booted.files.clone()).unwrap_or_default();
+        self.guest(sandbox).deliver(files, &earlier)?;
+        let now: Vec<_> = files.iter().map(|file| file.guest_path.clone()).collect();
+        match booted.as_mut().filter(|_| now != earlier) {
+            Some(booted) => {
+                booted.files = now;
+                booted.save(&self.program, sandbox)
             }
+            None => Ok(()),
         }
-        match exec.argv.is_empty() {
-            true => Ok(Exit::Ended { status: 0, mid_line: false }),
-            false => handover::run(&self.program, &*self.driver, plan, &exec),
-        }
+    }
+
+    fn exec(&self, plan: &Plan, exec: Exec) -> Result<Exit> {
+        handover::run(&self.program, &*self.driver, plan, &exec)
     }
 
     fn stop(&self, sandbox: &str) -> Result<()> {

@@ -11,6 +11,8 @@ use brig_plan::secret::Secret;
 use brig_plan::{Attempt, Context, Failure, Plan, Result, tool};
 use brig_runtime::Progress;
 
+use crate::driver::Dialect;
+
 pub const BRIEF: Duration = Duration::from_secs(5);
 /// Long enough to pull a large image.
 const DOWNLOAD: Duration = Duration::from_secs(3600);
@@ -101,9 +103,14 @@ impl Program<'_> {
     }
 }
 
-/// Names each variable after `flag`. Its value goes in the program's environment, where `ps` does
+/// Names each variable in the arguments. Its value goes in the program's environment, where `ps` does
 /// not show it.
-pub fn forward(command: &mut Command, flag: &str, plan: &Plan, variables: &[(String, Secret)]) {
+pub fn forward(
+    command: &mut Command,
+    dialect: &Dialect,
+    plan: &Plan,
+    variables: &[(String, Secret)],
+) -> Result<()> {
     for (at, (name, value)) in variables.iter().enumerate() {
         if variables[at + 1..].iter().any(|(later, _)| later == name) {
             continue;
@@ -114,6 +121,17 @@ pub fn forward(command: &mut Command, flag: &str, plan: &Plan, variables: &[(Str
         } else {
             command.env(name, value);
         }
-        command.arg(flag).arg(word);
+        if dialect.splits_at_commas && word.as_bytes().contains(&b',') {
+            let failure =
+                Failure::general(format!("hull may split the variable {name} at its comma"));
+            return Err(failure.action(
+                match plan.argv_exposed.contains(name) && !is_structural(name) {
+                    true => "unset BRIG_ENV_ARGV",
+                    false => "give it a name and a value with none",
+                },
+            ));
+        }
+        command.arg(dialect.variable).arg(word);
     }
+    Ok(())
 }

@@ -19,12 +19,15 @@ env:
     refs: [env.GH_TOKEN, secrets.gh-token]
     proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
 
+# The host's own agent is read-only in the guest.
+hostImageEnv: {DISABLE_AUTOUPDATER: "1"}
+
 # Paid keys that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets them in.
 deny: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN]
 proxies:
   ANTHROPIC_API_KEY: {hosts: [api.anthropic.com], header: x-api-key}
   ANTHROPIC_AUTH_TOKEN: {hosts: [api.anthropic.com], header: Authorization}
-  CLAUDE_CODE_OAUTH_TOKEN: {hosts: [api.anthropic.com], header: Authorization}
+  CLAUDE_CODE_OAUTH_TOKEN: {hosts: [api.anthropic.com, mcp-proxy.anthropic.com], header: Authorization}
 
 secrets:
   - name: claude-credentials
@@ -45,7 +48,8 @@ files:
     path: .claude/.credentials.json
     mode: "0600"
     proxy:
-      hosts: [api.anthropic.com]
+      # The second serves the account's connectors.
+      hosts: [api.anthropic.com, mcp-proxy.anthropic.com]
       header: Authorization
       refresh:
         url: https://platform.claude.com/v1/oauth/token

@@ -17,5 +17,8 @@ env:
 
 # A paid key that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets it in.
 deny: [OPENAI_API_KEY]
+# The key that `codex exec` reads. It is forwarded only if BRIG_FORWARD_ENV names it.
+billed: [CODEX_API_KEY]
 proxies:
+  CODEX_API_KEY: {hosts: [api.openai.com], header: Authorization}
   OPENAI_API_KEY: {hosts: [api.openai.com], header: Authorization}

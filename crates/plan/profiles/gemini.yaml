@@ -10,6 +10,9 @@ hypervisor: hvi
 network: isolated
 genericBoot: true
 
+# Without it, `gemini -p` refuses a folder that it has not been told to trust.
+trustEnv: {GEMINI_CLI_TRUST_WORKSPACE: "true"}
+
 env:
   - name: GEMINI_API_KEY
     ref: env.GEMINI_API_KEY

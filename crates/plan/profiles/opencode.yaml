@@ -10,6 +10,9 @@ hypervisor: hvi
 network: isolated
 genericBoot: true
 
+# The host's own agent is read-only in the guest.
+hostImageEnv: {OPENCODE_DISABLE_AUTOUPDATE: "1"}
+
 env:
   - name: OPENROUTER_API_KEY
     ref: env.OPENROUTER_API_KEY

@@ -13,6 +13,8 @@ pub struct Capabilities {
     pub unbootable: Option<Failure>,
     pub display: bool,
     pub egress_policy: bool,
+    /// How to get a backend that enforces a policy, where this one does not.
+    pub policy_advice: Option<&'static str>,
     pub isolated_network: bool,
     pub published_ports: bool,
     pub generic_boot: bool,
@@ -40,7 +42,8 @@ impl Capabilities {
         } else if online && !plan.no_policy && !self.egress_policy {
             let what = format!("enforce the egress policy {}", plan.policies.join(", "));
             let action = "run with --offline, or unbind it with `brig policy detach`";
-            refuse(Kind::Unenforceable, what, action)
+            let failure = refuse(Kind::Unenforceable, what, action)?;
+            Some(self.policy_advice.into_iter().fold(failure, Failure::action))
         } else if let Some(addition) = addition(plan).filter(|_| !self.additions) {
             let action = "drop it; or remove the sandbox, and run with BRIG_RUNTIME=builtin";
             refuse(Kind::Unenforceable, addition, action)

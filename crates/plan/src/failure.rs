@@ -9,11 +9,17 @@ pub struct Notice {
     pub text: String,
     /// Further lines, each opening with its mark.
     pub details: Vec<String>,
+    /// Shown even under `-q`.
+    pub is_essential: bool,
 }
 
 impl Notice {
     pub fn new(text: impl Into<String>) -> Notice {
-        Notice { text: text.into(), details: Vec::new() }
+        Notice { text: text.into(), details: Vec::new(), is_essential: false }
+    }
+
+    pub fn essential(self) -> Notice {
+        Notice { is_essential: true, ..self }
     }
 
     pub fn note(self, text: impl Display) -> Notice {

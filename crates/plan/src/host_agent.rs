@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use crate::context::{real_prefix, utf8};
 use crate::directory::follow;
 use crate::document::Document;
+use crate::files::read_text;
 use crate::plan::{Mount, MountMode};
 use crate::{Attempt, Context, Failure, Result};
 
@@ -20,12 +21,15 @@ const SHARED: &str = "/opt/brig/agent";
 /// Interpreters that are one file, and are often installed outside `/usr`.
 const INTERPRETERS: [&str; 3] = ["node", "bun", "deno"];
 const MAX_PACKAGES: usize = 256;
+const MANIFEST: &str = "package.json";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostAgent {
     /// Guest paths, by program name.
     pub programs: BTreeMap<String, String>,
     pub shares: Vec<Mount>,
+    /// Links between the shared packages, as pnpm lays them out: guest paths, and where they lead.
+    pub links: BTreeMap<String, String>,
 }
 
 struct Finder<'a> {
@@ -33,11 +37,13 @@ struct Finder<'a> {
     /// The host directories that this guest sees already.
     writable: &'a [&'a Path],
     found: HostAgent,
+    /// The `node_modules` directories that packages are shared from.
+    modules: Vec<PathBuf>,
 }
 
 /// Finds nothing when the agent is not on PATH: it may have been installed inside the sandbox.
 pub fn find(context: &Context, binary: &str, writable: &[&Path]) -> Result<HostAgent> {
-    let mut finder = Finder { context, writable, found: HostAgent::default() };
+    let mut finder = Finder { context, writable, found: HostAgent::default(), modules: Vec::new() };
     let wanted = finder.add_program(binary)?.as_deref().and_then(interpreter);
     // The guest may have written that line, so it cannot name just any program of the host's.
     if let Some(interpreter) = wanted.filter(|name| INTERPRETERS.contains(&name.as_str())) {
@@ -53,17 +59,24 @@ impl Finder<'_> {
         else {
             return Ok(None);
         };
-        let program = self.resolve(&on_path)?;
+        let program = self.resolve(&on_path, None)?;
+        let program = match shim_target(&program) {
+            Some(target) => self.resolve(&target, Some(&program))?,
+            None => program,
+        };
         let guest = if program.starts_with("/usr") {
             utf8(&program)?.to_owned()
         } else if let Some((modules, package)) =
             package_of(&program).filter(|_| first_line(&program).is_some())
         {
             self.add_packages(modules, package)?;
-            format!(
-                "{SHARED}/node_modules/{}",
-                utf8(program.strip_prefix(modules).unwrap_or(&program))?
-            )
+            self.guest_path(modules, utf8(program.strip_prefix(modules).unwrap_or(&program))?)
+        } else if let Some((top, parts)) = self.installation(&program, name) {
+            for part in parts {
+                let inside = utf8(part.strip_prefix(top).unwrap_or(&part))?;
+                self.share(&self.resolve(&part, None)?, format!("{SHARED}/{name}/{inside}"))?;
+            }
+            format!("{SHARED}/{name}/{}", utf8(program.strip_prefix(top).unwrap_or(&program))?)
         } else if first_line(&program).is_some() && has_own_directory(&program, name) {
             // A launcher beside its runtime and bundle, as Cursor installs.
             let (directory, file) =
@@ -78,25 +91,76 @@ impl Finder<'_> {
         Ok(Some(program))
     }
 
-    /// Shares a package, and those that it depends on and that npm has put beside it.
+    /// The top of an installation whose program needs files beside it, and those files. Nothing
+    /// else of that directory is shared, since it may be a prefix such as `~/.local`.
+    fn installation<'p>(&self, program: &'p Path, name: &str) -> Option<(&'p Path, Vec<PathBuf>)> {
+        let directory = program.parent()?;
+        let top = if directory.ends_with("bin") { directory.parent()? } else { directory };
+        let has = |marker: &str| {
+            top.join(marker).exists() && !self.context.guest_writes(&top.join(marker))
+        };
+        if has(&format!("{name}-package.json")) || has(&format!("{name}-resources")) {
+            // Codex's own installer.
+            let prefix = format!("{name}-");
+            let directories = BTreeSet::from([top, directory]);
+            let entries = directories.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+            let own =
+                entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+            Some((top, own.map(|entry| entry.path()).chain([program.to_owned()]).collect()))
+        } else {
+            // conda's programs find their libraries through `../lib`.
+            (has("conda-meta") && has("lib"))
+                .then(|| (top, vec![program.to_owned(), top.join("lib")]))
+        }
+    }
+
+    /// Shares a package and those that it depends on. npm puts these beside it; pnpm puts links
+    /// there, each to a `node_modules` of its own.
     fn add_packages(&mut self, modules: &Path, first: String) -> Result<()> {
-        let (mut pending, mut seen) = (vec![first], BTreeSet::new());
-        while let Some(name) = pending.pop() {
-            if !modules.join(&name).is_dir() || !seen.insert(name.clone()) {
+        let (mut pending, mut seen) = (vec![(modules.to_owned(), first)], BTreeSet::new());
+        while let Some((modules, name)) = pending.pop() {
+            let entry = modules.join(&name);
+            if !entry.is_dir() || !seen.insert(entry.clone()) {
                 continue;
             }
-            if seen.len() > MAX_PACKAGES {
+            if self.found.shares.len() >= MAX_PACKAGES {
                 let text = format!(
                     "the agent needs over {MAX_PACKAGES} packages of {}",
                     modules.display()
                 );
                 return Err(Failure::general(text).action("install it with `npm install -g`"));
             }
-            let directory = self.resolve(&modules.join(&name))?;
-            pending.extend(dependencies(&directory));
-            self.share(&directory, format!("{SHARED}/node_modules/{name}"))?;
+            let (directory, guest) =
+                (self.resolve(&entry, None)?, self.guest_path(&modules, &name));
+            let manifest = directory.join(MANIFEST);
+            match package_of(&manifest)
+                .filter(|(home, name)| directory != entry && home.join(name) == directory)
+            {
+                Some((home, name)) => {
+                    let target = self.guest_path(home, &name);
+                    self.found.links.insert(guest, target);
+                    pending.push((home.to_owned(), name));
+                }
+                None => {
+                    pending.extend(
+                        dependencies(&manifest).into_iter().map(|name| (modules.clone(), name)),
+                    );
+                    self.share(&directory, guest)?;
+                }
+            }
         }
         Ok(())
+    }
+
+    fn guest_path(&mut self, modules: &Path, inside: &str) -> String {
+        let index = self.modules.iter().position(|known| known == modules).unwrap_or_else(|| {
+            self.modules.push(modules.to_owned());
+            self.modules.len() - 1
+        });
+        match index {
+            0 => format!("{SHARED}/node_modules/{inside}"),
+            _ => format!("{SHARED}/packages/{index}/node_modules/{inside}"),
+        }
     }
 
     fn share(&mut self, host: &Path, guest: String) -> Result<()> {
@@ -112,9 +176,10 @@ impl Finder<'_> {
     }
 
     /// A link that any guest could have written may lead only within its `node_modules`, or to
-    /// what this guest sees already.
-    fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        let mut planted = Vec::new();
+    /// what this guest sees already. The `shim` that named the path counts as a link.
+    fn resolve(&self, path: &Path, shim: Option<&Path>) -> Result<PathBuf> {
+        let mut planted =
+            Vec::from_iter(shim.filter(|shim| self.context.guest_writes(shim)).map(Path::to_owned));
         let real = follow(path, &mut |link, _| {
             planted.extend(self.context.guest_writes(link).then(|| link.to_owned()));
         });
@@ -128,7 +193,10 @@ impl Finder<'_> {
         if !is_seen && !planted.iter().all(stays_in_its_packages) {
             return Err(refusal(
                 &real,
-                &format!("{} leads there by a link that a sandbox can write", path.display()),
+                &format!(
+                    "{} leads there by a link that a sandbox can write",
+                    shim.unwrap_or(path).display()
+                ),
             ));
         }
         Ok(real)
@@ -163,20 +231,32 @@ fn is_package_name(name: &str) -> bool {
         && parts.iter().all(|part| !part.is_empty() && !part.starts_with('.'))
 }
 
-fn dependencies(package: &Path) -> Vec<String> {
+/// The file of a package that a shell script of pnpm's runs. Its last command ends with that file,
+/// relative to the script's own directory, and `"$@"`.
+fn shim_target(shim: &Path) -> Option<PathBuf> {
+    first_line(shim).filter(|line| line.trim() == "/bin/sh")?;
+    let text = read_text(shim)?;
+    let command = text.lines().rev().find_map(|line| line.trim_end().strip_suffix("\"$@\""))?;
+    let word = shlex::split(command)?.pop()?;
+    let relative = word.strip_prefix("$basedir/").or(word.strip_prefix("$basedir_abs/"))?;
+    let target = shim.parent()?.join(relative);
+    (target.is_file() && target.iter().any(|part| part == "node_modules")).then_some(target)
+}
+
+fn dependencies(path: &Path) -> Vec<String> {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase", default)]
     struct Manifest {
         dependencies: BTreeMap<String, IgnoredAny>,
         optional_dependencies: BTreeMap<String, IgnoredAny>,
+        peer_dependencies: BTreeMap<String, IgnoredAny>,
     }
 
-    let path = package.join("package.json");
-    let document = path.is_file().then(|| Document::read(&path).ok()).flatten();
+    let document = path.is_file().then(|| Document::read(path).ok()).flatten();
     let manifest: Manifest =
         document.and_then(|d| serde_json::from_str(&d.text).ok()).unwrap_or_default();
-    let names = manifest.dependencies.into_keys().chain(manifest.optional_dependencies.into_keys());
-    names.filter(|name| is_package_name(name)).collect()
+    let lists = [manifest.dependencies, manifest.optional_dependencies, manifest.peer_dependencies];
+    lists.into_iter().flat_map(BTreeMap::into_keys).filter(|name| is_package_name(name)).collect()
 }
 
 /// What follows `#!`, if the file is a script.

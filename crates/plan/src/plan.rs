@@ -100,6 +100,9 @@ pub struct Plan {
     pub git_config: bool,
     #[serde(skip)]
     pub trust_workspace: bool,
+    /// The guest's `/usr` is the host's, and so is its agent.
+    #[serde(skip)]
+    pub has_host_usr: bool,
     /// Where commands start, in the guest.
     #[serde(skip)]
     pub directory: String,

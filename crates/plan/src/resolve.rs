@@ -98,8 +98,8 @@ pub fn resolve(
         .as_ref()
         .filter(|_| shares_git)
         .and_then(|project| git_directory::find(context, project, &writable));
-    let (agent_mounts, agent_refused) =
-        agent_mounts(context, profile, || has_host_usr(&image.source), &writable);
+    let has_host_usr = has_host_usr(&image.source);
+    let (agent_mounts, agent_refused) = agent_mounts(context, profile, has_host_usr, &writable);
 
     let mut plan = Plan {
         session: session.name.clone(),
@@ -152,6 +152,7 @@ pub fn resolve(
         bindings,
         git_config: context.switch(agent, "GIT_CONFIG", false)?,
         trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
+        has_host_usr,
         directory: start_directory(context, &home, project.as_ref()),
         runtime: ground.runtime,
         home,
@@ -208,11 +209,10 @@ fn image(
 fn agent_mounts(
     context: &Context,
     profile: &Profile,
-    has_host_usr: impl Fn() -> bool,
+    has_host_usr: bool,
     writable: &[&Path],
 ) -> (HostAgent, Option<Failure>) {
-    let binary =
-        profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent && has_host_usr());
+    let binary = profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent && has_host_usr);
     match binary.map(|binary| host_agent::find(context, binary, writable)) {
         Some(Ok(found)) => (found, None),
         other => (HostAgent::default(), other.and_then(Result::err)),

@@ -159,8 +159,9 @@ async fn pass(
     mut request: Request<Incoming>,
     host: &Host,
     upstream: &Upstream,
-    grants: &Grants,
+    grants: &Arc<Grants>,
 ) -> Outcome<Response<Body>> {
+    let granted = grants.placeholders_for(host);
     inject::apply(request.headers_mut(), host, &grants.all())?;
     // A reply is masked as plain bytes.
     request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -172,13 +173,15 @@ async fn pass(
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let guest_side = guest_side.ok_or("the server switched protocols unasked")?;
         let (server_side, patterns) = (hyper::upgrade::on(&mut response), Arc::clone(&patterns));
+        let (grants, host) = (Arc::clone(grants), host.clone());
         tokio::spawn(async move {
-            websocket::relay(
-                TokioIo::new(guest_side.await?),
-                TokioIo::new(server_side.await?),
-                &patterns,
-            )
-            .await
+            let (guest, server) =
+                (TokioIo::new(guest_side.await?), TokioIo::new(server_side.await?));
+            tokio::select! {
+                ended = websocket::relay(guest, server, &patterns) => ended,
+                // It stays logged in for as long as it is open.
+                () = grants.revoked(&host, &granted) => Ok(()),
+            }
         });
     }
     reply::masked(response, patterns)

@@ -29,6 +29,7 @@ use brig_egress::Host;
 use brig_protocol::{MAX_HOST_FRAME, Sensitive, read_frame, write_frame};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use tokio::sync::Notify;
 
 pub use crate::authority::Authority;
 use crate::mask::Patterns;
@@ -51,13 +52,16 @@ pub struct Grant {
     pub header: String,
 }
 
-/// The newest last.
 #[derive(Default)]
-struct Grants(Mutex<Vec<Grant>>);
+struct Grants {
+    /// The newest last. One with no hosts is only masked.
+    all: Mutex<Vec<Grant>>,
+    changed: Notify,
+}
 
 impl Grants {
     fn all(&self) -> MutexGuard<'_, Vec<Grant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.all.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn add(&self, new: Grant) {
@@ -72,6 +76,27 @@ impl Grants {
             all.remove(oldest);
         }
         all.push(new);
+        self.changed.notify_waiters();
+    }
+
+    fn placeholders_for(&self, host: &Host) -> Vec<String> {
+        self.all()
+            .iter()
+            .filter(|grant| grant.is_for(host))
+            .map(|grant| grant.placeholder.clone())
+            .collect()
+    }
+
+    /// Returns once one of `placeholders` is no longer granted for `host`.
+    async fn revoked(&self, host: &Host, placeholders: &[String]) {
+        loop {
+            let changed = self.changed.notified();
+            let granted = self.placeholders_for(host);
+            if !placeholders.iter().all(|placeholder| granted.contains(placeholder)) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     fn cover(&self, host: &Host) -> bool {

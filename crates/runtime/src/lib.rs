@@ -104,7 +104,11 @@ pub trait Runtime {
         Err(unable(&self.info(), "tell where a sandbox has connected"))
     }
 
-    /// Has the secret proxy put these in the running sandbox's requests.
+    /// Writes each file whose value has changed since the running sandbox last got it, and takes
+    /// back those that are not listed, unless the guest has changed them.
+    fn deliver(&self, sandbox: &str, files: &[SecretFile]) -> Result<()>;
+
+    /// Has the secret proxy put these in the running sandbox's requests. One with no hosts revokes.
     fn grant(&self, _sandbox: &str, _grants: &[Grant]) -> Result<()> {
         Err(unable(&self.info(), "proxy secrets"))
     }
@@ -185,9 +189,11 @@ pub enum LogSource {
     Program(Box<Command>),
 }
 
-/// Shown to a person who is waiting, and to no pipe.
+/// Shown to a person who is waiting.
 pub trait Progress {
     fn stage(&self, text: &str);
+    /// A stage that may take minutes, so that a log has a line for it too.
+    fn announce(&self, text: &str);
     fn remark(&self, notice: Notice);
     /// A tool's own output, for `--verbose`.
     fn detail(&self, text: &str);
@@ -197,17 +203,17 @@ pub trait Progress {
 
 #[derive(Debug, Default)]
 pub struct Exec {
-    /// Empty to deliver `files` and run nothing.
     pub argv: Vec<OsString>,
     /// Run in place of `argv[0]` when the guest has no such program.
     pub fallback: Option<String>,
     pub env: Vec<(String, Secret)>,
-    pub files: Vec<SecretFile>,
     /// brig has nothing to print afterwards, so the runtime's program may take its process over.
     pub is_last: bool,
+    /// brig prints to stdout afterwards, and must know whether the command's last line ended.
+    pub adds_to_stdout: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Grant {
     pub placeholder: String,
     pub value: Secret,

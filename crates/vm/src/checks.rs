@@ -40,7 +40,12 @@ fn acceleration(context: &Context) -> Check {
 }
 
 fn boot(context: &Context) -> Check {
-    match kernel::installed(context) {
+    let can_fetch = kernel::can_be_fetched(context);
+    let found = kernel::installed(context)
+        .map(|found| found.or_else(|| kernel::of_host().filter(|_| !can_fetch)));
+    match found
+        .and_then(|found| found.map(|kernel| kernel.check(context).map(|()| kernel)).transpose())
+    {
         Ok(Some(kernel)) => {
             let built = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
             let days = built.and_then(|built| built.elapsed().ok()).unwrap_or_default().as_secs()
@@ -51,6 +56,11 @@ fn boot(context: &Context) -> Check {
                 format!("assets present at {top} (Linux {version}, {days} days old)"),
             )
         }
+        Ok(None) if !can_fetch => Check::failed(
+            "boot",
+            "there is no guest kernel, and no apt to fetch one with",
+            kernel::how_to_get_one(context),
+        ),
         Ok(None) => {
             let fix = "run `brig kernel update`, or leave it to the first `brig run`";
             Check::failed("boot", "no guest kernel has been fetched", fix)
@@ -61,8 +71,15 @@ fn boot(context: &Context) -> Check {
 
 fn confinement(context: &Context) -> Check {
     let holding = |means: &str| format!("{means} on QEMU, the file server, gateway and proxy");
-
-    match Means::of_host() {
+    let means = Means::of_host();
+    if let Err(cause) = means.try_out() {
+        return Check::failed(
+            "confine",
+            format!("a process cannot be confined, so no sandbox starts: {cause}"),
+            "run brig outside any other sandbox",
+        );
+    }
+    match means {
         // Every sandbox shares a guest home.
         means if means.spares_the_root(&[&context.dirs.homes()]) => Check::sound(
             "confine",

@@ -139,9 +139,21 @@ impl Client {
 
     /// Writes the stdout of the session that `first` begins.
     pub fn capture(&self, first: &Input, to: &mut dyn Write, what: &str) -> Result<()> {
+        self.capture_within(first, to, what, CAPTURE_STALL)
+    }
+
+    /// Gives up on a guest that is silent for `patience`.
+    pub fn capture_within(
+        &self,
+        first: &Input,
+        to: &mut dyn Write,
+        what: &str,
+        patience: Duration,
+    ) -> Result<()> {
         let stream = self.open(&Request::Session)?;
         let mut receive = || -> io::Result<()> {
-            stream.set_read_timeout(Some(CAPTURE_STALL))?;
+            stream.set_read_timeout(Some(patience))?;
+            stream.set_write_timeout(Some(patience))?;
             write_frame(&stream, first)?;
             let mut said = String::new();
             loop {
@@ -155,7 +167,10 @@ impl Client {
                 write_frame(&stream, &Input::OutputTaken)?;
             }
         };
-        receive().or_cannot(what)
+        let silent =
+            || io::Error::other(format!("it has not answered in {} s", patience.as_secs()));
+        let is_silence = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        receive().map_err(|error| if is_silence(&error) { silent() } else { error }).or_cannot(what)
     }
 
     /// Only a port that cannot be opened makes the gateway refuse.

@@ -71,6 +71,7 @@ pub fn skeleton(plan: &Plan) -> Result<Vec<Entry>> {
             .iter()
             .map(|(name, program)| link(&format!("{}/{name}", host_agent::BIN), program)),
     );
+    entries.extend(plan.agent_mounts.links.iter().map(|(path, target)| link(path, target)));
 
     let home = plan.home.guest.replace([':', '\n'], "_");
     let users = format!(

@@ -38,7 +38,9 @@ use brig_plan::resolve::Ground;
 use brig_plan::secret::Secret;
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, files, record};
 use brig_protocol::Input;
-use brig_runtime::{Check, Exec, Exit, Grant, Log, LogSource, Progress, Runtime, State};
+use brig_runtime::{
+    Check, Exec, Exit, Grant, Log, LogSource, Progress, Runtime, SecretFile, State,
+};
 
 use crate::accelerator::Accelerator;
 use crate::booted::Booted;
@@ -118,6 +120,7 @@ impl Runtime for Builtin<'_> {
             unbootable: None,
             display: false,
             egress_policy: true,
+            policy_advice: None,
             isolated_network: true,
             published_ports: true,
             generic_boot: true,
@@ -214,11 +217,18 @@ impl Runtime for Builtin<'_> {
         Booted::of(plan, &machine, &kernel, image).save(&directory)?;
         let is_cold = self.context.switch(&plan.profile.name, "COLD_BOOT", false)?;
         let template =
-            (!is_cold).then(|| Template::obtain(self.context, &machine, progress)).flatten();
+            if is_cold { Ok(None) } else { Template::obtain(self.context, &machine, progress) };
         progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
-        machine.template = template.as_ref().map(|template| template.path.clone());
         let client = self.client(&plan.sandbox);
-        let Some(template) = template else { return client.launch(&machine) };
+        // Only a cold boot that works shows that the fault was the template's.
+        let template = match template {
+            Ok(None) => return client.launch(&machine),
+            Ok(Some(template)) => template,
+            Err(unsaved) => {
+                return client.launch(&machine).map(|()| self.context.warn(unsaved.give_up()));
+            }
+        };
+        machine.template = Some(template.path.clone());
         client.launch(&machine).or_else(|_| {
             machine.template = None;
             client.launch(&machine).map(|()| template.discard())
@@ -280,6 +290,23 @@ impl Runtime for Builtin<'_> {
         self.client(sandbox).grant(grants.iter().map(for_proxy).collect())
     }
 
+    fn deliver(&self, sandbox: &str, files: &[SecretFile]) -> Result<()> {
+        let for_guest = |file: &SecretFile| brig_protocol::SecretFile {
+            path: file.guest_path.clone(),
+            mode: file.mode,
+            content: brig_protocol::Sensitive(file.content.expose().to_vec()),
+        };
+        let files = Some(files.iter().map(for_guest).collect());
+        let start = Input::Start(Box::new(brig_protocol::Command { files, ..Default::default() }));
+        let patience = self.context.ready_timeout("");
+        self.client(sandbox).capture_within(
+            &start,
+            &mut std::io::sink(),
+            "give the sandbox its files",
+            patience,
+        )
+    }
+
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
         // This fails for a stopped sandbox, whose record is complete.
         let _ = self.client(sandbox).change_network(vec![Change::SaveTraffic]);
@@ -309,7 +336,7 @@ impl Runtime for Builtin<'_> {
             exec,
             None,
         );
-        let start = Input::Start(Box::new(brig_protocol::Command { files: None, ..command }));
+        let start = Input::Start(Box::new(command));
         self.client(&plan.sandbox).capture(&start, to, &what)
     }
 

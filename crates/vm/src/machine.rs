@@ -81,7 +81,7 @@ impl Machine {
             directory,
             qemu,
             accelerator,
-            kernel: kernel.image.clone(),
+            kernel: kernel::loadable_image(context, kernel)?,
             initramfs: kernel::initramfs(context, kernel)?,
             image: image.map(|image| image.disk.clone()),
             template: None,

@@ -133,7 +133,7 @@ pub fn spawn(
     option("-smp", machine.cpus.to_string());
     option("-m", format!("{}M", machine.mem));
     option("-chardev", format!("socket,id=monitor,fd={}", pass(&devices.monitor)));
-    option("-mon", "chardev=monitor,mode=control".into());
+    option("-qmp", "chardev:monitor".into());
     // Memory holds secrets, so it is never a file on disk. The file server maps it too.
     let mut backend = "memfd".to_owned();
     if let Some(Managed { memory, is_restored }) = &devices.managed {

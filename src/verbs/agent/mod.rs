@@ -11,6 +11,7 @@ use brig_plan::{Attempt, Context, Failure, Notice, Result, files, json};
 pub use self::list::ls;
 use crate::grammar::{Line, flags};
 use crate::inventory::Inventory;
+use crate::launch::live;
 use crate::runtimes::Choice;
 use crate::{console, editor};
 
@@ -22,7 +23,10 @@ pub fn export(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let agent = catalog.find(line.operand(0))?;
     match line.operands.get(1) {
-        Some(name) => copy(context, line, &catalog, &agent, name)?,
+        Some(name) => {
+            copy(context, line, &catalog, &agent, name)?;
+            return live::after_profile(context, name);
+        }
         None if line.has(&flags::JSON) => console::print_document(&agent.profile)?,
         None => drop(console::write(with_guide(&agent.document.text).as_bytes())?),
     }
@@ -36,7 +40,8 @@ pub fn new(context: &Context, line: &Line) -> Result<u8> {
             .action(format!("for example: brig agent new {name} --from claude"))
     })?;
     let catalog = Catalog::load(context);
-    copy(context, line, &catalog, &catalog.find(from)?, name).map(|()| 0)
+    copy(context, line, &catalog, &catalog.find(from)?, name)?;
+    live::after_profile(context, name)
 }
 
 fn with_guide(text: &str) -> String {
@@ -119,7 +124,8 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
         document.bytes.push(b'\n');
     }
     let path = store(context, &catalog, name, extension, &document.bytes)?;
-    console::print(format!("imported {name} to {}", path.display())).map(|()| 0)
+    console::print(format!("imported {name} to {}", path.display()))?;
+    live::after_profile(context, name)
 }
 
 fn files_named(context: &Context, name: &str) -> [PathBuf; 3] {
@@ -165,7 +171,8 @@ pub fn edit(context: &Context, line: &Line) -> Result<u8> {
             .check_available(&edited.name)
             .and_then(|()| check_unused(context, &catalog, name)),
     })?;
-    console::print(format!("{} updated", path.display())).map(|()| 0)
+    console::print(format!("{} updated", path.display()))?;
+    live::after_profile(context, name)
 }
 
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
@@ -191,7 +198,7 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
         std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;
         console::print(format!("removed {}", path.display()))?;
     }
-    Ok(0)
+    live::after_profile(context, name)
 }
 
 /// A sandbox whose agent has gone has no ref to remove it by. An override falls back to its built-in.

@@ -7,6 +7,9 @@ use brig_secrets::{Vault, import};
 use super::local_time;
 use crate::console;
 use crate::grammar::{Line, flags};
+use crate::launch::live;
+
+const UNCHANGED: &str = "unchanged";
 
 pub fn import(context: &Context, line: &Line) -> Result<u8> {
     let (catalog, typed) = (Catalog::load(context), line.operand(0));
@@ -48,6 +51,9 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
         }
         match import_one(context, &vault, spec, line) {
             Ok(outcome) => {
+                if dry_run.is_empty() && outcome != UNCHANGED {
+                    status = status.max(live::after_secret(context, &vault, name)?);
+                }
                 console::print(format!("  {name}: {outcome}"))?;
                 let others: Vec<_> =
                     declaring(name).into_iter().filter(|other| *other != profile.name).collect();
@@ -106,7 +112,7 @@ fn import_one(
     let _lock = (!dry_run).then(|| vault.lock()).transpose()?;
     let verb = match store.read(&spec.name) {
         Ok(None) => "stored",
-        Ok(Some(old)) if old.value == item.value => return Ok("unchanged".into()),
+        Ok(Some(old)) if old.value == item.value => return Ok(UNCHANGED.into()),
         Ok(Some(old)) if old.provenance.from.is_none() && !consented => {
             return Err(Failure::general(
                 "the stored value was made by hand, and may be the only copy",

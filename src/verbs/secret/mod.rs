@@ -17,6 +17,7 @@ use serde::Serialize;
 pub use self::import::import;
 use crate::console;
 use crate::grammar::{Line, flags};
+use crate::launch::live;
 
 pub fn create(context: &Context, line: &Line) -> Result<u8> {
     store(context, line, |store, name| match store.has(name)? {
@@ -47,9 +48,11 @@ fn store(context: &Context, line: &Line, check: fn(&dyn Store, &str) -> Result<(
     // Once before the value is read, to fail early; once under the lock, to be sure.
     check(store, name)?;
     let value = read_value(line, file)?;
-    let _lock = vault.lock()?;
+    let lock = vault.lock()?;
     check(store, name)?;
-    store.write(name, &Item { value, provenance: Provenance::default() }).map(|()| 0)
+    store.write(name, &Item { value, provenance: Provenance::default() })?;
+    drop(lock);
+    live::after_secret(context, &vault, name)
 }
 
 fn read_value(line: &Line, file: Option<&str>) -> Result<Secret> {
@@ -96,9 +99,9 @@ pub fn delete(context: &Context, line: &Line) -> Result<u8> {
     let store = vault.required()?;
     check_present(store, name)?;
     console::require_consent(line, "removed", &format!("delete the secret {name}?"))?;
-    let _lock = vault.lock()?;
-    store.delete(name)?;
-    console::print(format!("deleted {name}")).map(|()| 0)
+    vault.lock().and_then(|_lock| store.delete(name))?;
+    let status = live::after_secret(context, &vault, name);
+    console::print(format!("deleted {name}")).and(status)
 }
 
 pub fn ls(context: &Context, line: &Line) -> Result<u8> {

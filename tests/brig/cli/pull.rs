@@ -111,6 +111,18 @@ fn an_index_gives_the_image_for_this_cpu() {
 }
 
 #[test]
+fn the_program_that_makes_a_disk_is_confined() {
+    let (world, _open) = with_registry();
+    let attempt = format!(
+        "#!/bin/sh\necho > {}/escaped\nexec /usr/bin/sqfstar \"$@\"\n",
+        world.home.display()
+    );
+    world.script("../bin/sqfstar", &attempt);
+    world.brig("image pull localhost:5000/small").ok();
+    assert!(!world.path("escaped").exists());
+}
+
+#[test]
 fn a_password_comes_from_dockers_config_or_its_helper() {
     let (world, _open) = with_registry();
     world.shell("htpasswd -Bbn me pass:word > users").ok();

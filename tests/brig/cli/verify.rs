@@ -1,5 +1,6 @@
 //! Signatures, made and checked by the real cosign.
 
+use crate::support::images::{ask_registry, reply, serve_http};
 use crate::support::{Started, World, asset};
 
 const SIGN: &str = "COSIGN_PASSWORD= cosign sign -y --use-signing-config=false --tlog-upload=false";
@@ -42,8 +43,12 @@ fn each_mode_meets_each_outcome() {
         "no layer was fetched"
     );
     for name in ["signed", "old-format"] {
-        assert_eq!(pull("BRIG_VERIFY=strict", name).fails(0, "").stderr, "");
+        pull("BRIG_VERIFY=strict", name).fails(0, &format!("{name}:latest is verified at sha256:"));
     }
+    assert_eq!(world.brig("-q image pull localhost:5000/signed").fails(0, "").stderr, "");
+    world
+        .run("BRIG_VERIFY=off brig -q image pull localhost:5000/signed")
+        .fails(0, "is not verified");
     for (setting, why) in [
         ("BRIG_VERIFY_REGISTRY=registry.test/", "outside registry.test/"),
         ("BRIG_COSIGN_BIN=./nosuch", "cosign is not installed"),
@@ -83,6 +88,35 @@ fn each_mode_meets_each_outcome() {
     world.brig("run host --image localhost:5000/unsigned").fails(5, "did not verify");
     world.shell("cp other.pub team.pub").ok();
     world.brig("run host --image localhost:5000/signed").fails(5, "did not verify");
+}
+
+#[test]
+fn an_expired_login_does_not_block_a_public_image() {
+    let mut world = World::new();
+    let _registry = with_signed_image(&world);
+    world.set("BRIG_VERIFY_KEY", "team.pub");
+    // As ghcr.io does: anyone gets a token, except with a login that has expired.
+    serve_http("127.0.0.1:5001", |request| match request.to_lowercase() {
+        said if said.starts_with("get /token") && !said.contains("authorization: basic") => {
+            reply("200 OK", r#"{"token": "public"}"#)
+        }
+        said if said.contains(" /token") => {
+            reply("403 Forbidden", r#"{"errors": [{"code": "DENIED", "message": "denied"}]}"#)
+        }
+        said if said.contains("bearer public") && !said.contains("/private/") => {
+            ask_registry(5000, request)
+        }
+        _ => reply(
+            "401 Unauthorized\r\nWWW-Authenticate: Bearer realm=\"http://localhost:5001/token\",service=\"s\"",
+            "",
+        ),
+    });
+    world.write(".docker/config.json", r#"{"auths": {"localhost:5001": {"auth": "bWU6b2xk"}}}"#);
+    world
+        .run("BRIG_VERIFY=require brig image pull localhost:5001/signed")
+        .fails(0, "localhost:5001 refused your login, so brig went on without it")
+        .fails(0, "brig: pulling localhost:5001/signed");
+    world.brig("image pull localhost:5001/private").fails(1, "refused your login for");
 }
 
 #[test]

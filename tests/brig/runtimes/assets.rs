@@ -1,34 +1,37 @@
 //! Boot assets, from a real registry through the real oras. Keyless signatures need Sigstore's
 //! services, so a script gives cosign's verdicts.
 
-use super::Engine;
+use super::{Engine, IMAGE};
 use crate::cli::verify::with_signed_image;
 use crate::support::{Started, asset};
 
 const KERNEL: &str = if cfg!(target_arch = "aarch64") { "Image" } else { "bzImage" };
 const BUNDLE: &str = "ghcr.io/nofireai/hull-assets:now";
 
-fn with_cosign(kind: &str) -> Engine {
+/// In the test's own network, both names are its own registry's.
+fn with_cosign(kind: &str) -> (Engine, Started) {
     let mut engine = Engine::new(kind);
     engine.agent("box", "kind: shell\ngenericBoot: true\n");
-    engine.script("../bin/cosign", r#"#!/bin/sh
+    // As cosign 4, which has no `triangulate`.
+    engine.script(
+        "../bin/cosign",
+        r#"#!/bin/sh
         echo cosign "$@" >> "$ROOTLESSKIT_STATE_DIR/calls"
-        case $1 in
-        triangulate) case $2 in *box*) echo "sha256-$(printf %064d 1).sig" ;; *) oras resolve "$2" ;; esac ;;
-        *) ! test -e ~/forged ;;
-        esac"#);
+        case $1 in verify | verify-blob) ! test -e ~/forged ;; *) exit 1 ;; esac"#,
+    );
     engine.world.set("BRIG_VERIFY_REGISTRY", "registry.test/");
-    engine
-}
-
-/// In the test's own network, the name is its own registry's.
-fn with_bundle(kind: &str) -> (Engine, Started) {
-    let mut engine = with_cosign(kind);
-    engine.link(asset("oras/bin/oras"), "../bin/oras");
-    engine.hosts("127.0.0.1 ghcr.io");
-    let registry = engine.registry(443, engine.certificates("DNS:ghcr.io"));
+    engine.hosts("127.0.0.1 ghcr.io registry.test");
+    let registry = engine.registry(443, engine.certificates("DNS:ghcr.io,DNS:registry.test"));
     let ca = engine.path("ca.crt").display().to_string();
     engine.world.set("SSL_CERT_FILE", &ca);
+    engine.small_image("box");
+    engine.push("box", IMAGE, "");
+    (engine, registry)
+}
+
+fn with_bundle(kind: &str) -> (Engine, Started) {
+    let (mut engine, registry) = with_cosign(kind);
+    engine.link(asset("oras/bin/oras"), "../bin/oras");
     engine.world.set("BRIG_BOOT_ASSETS_REF", BUNDLE);
     publish(&engine, "first");
     (engine, registry)
@@ -52,7 +55,9 @@ fn the_boot_bundle_is_fetched_checked_and_renewed() {
         engine.write("forged", "");
         boot(&engine, "BRIG_VERIFY_REGISTRY=other/").fails(5, "did not verify");
         engine.shell(&format!("rm forged; ! test -e {directory}")).ok();
-        boot(&engine, "BRIG_VERIFY=require").ok();
+        boot(&engine, "BRIG_VERIFY=require")
+            .fails(0, "registry.test/box:1 is verified at sha256:")
+            .fails(0, "pulling registry.test/box:1");
         let run = engine.calls(" run ");
         assert!(
             run.contains(&format!(
@@ -73,14 +78,16 @@ fn the_boot_bundle_is_fetched_checked_and_renewed() {
             .fails(5, "is not the file in");
         boot(&engine, "BRIG_BOOT_ASSETS=demo").fails(1, "is missing");
         publish(&engine, "second");
-        boot(&engine, "").ok();
+        assert!(
+            !boot(&engine, "").fails(0, "pulling ghcr.io/").stderr.contains("pulling registry")
+        );
         assert_eq!(engine.read(format!("{directory}/{KERNEL}")), "second\n");
     });
 }
 
 #[test]
 fn the_runtime_bundle_is_checked_along_its_chain() {
-    let mut engine = with_cosign("nerdctl");
+    let (mut engine, _registry) = with_cosign("nerdctl");
     engine.world.set("BRIG_BOOT_ASSETS", "bundle");
     let sums = format!("cd bundle; sha256sum {KERNEL} container-initrd > SHA256SUMS");
     engine
@@ -102,6 +109,21 @@ fn the_runtime_bundle_is_checked_along_its_chain() {
     engine.shell(&sums).ok();
     boot(&engine, "").fails(5, "checksums.txt lists");
     boot(&engine, "BRIG_VERIFY=off").ok();
+}
+
+#[test]
+fn an_older_hull_is_given_no_comma_and_is_known_to_boot_the_tag() {
+    let (mut engine, _registry) = with_bundle("hull");
+    engine.agent("box", "kind: shell\ngenericBoot: true\nforward: [LIST]\n");
+    engine.write("../engine/old", "");
+    engine.brig("-q run box -d").fails(0, "hull 0.1.0-rc9 boots the tag registry.test/box:1");
+    assert!(engine.calls(" run ").ends_with(" registry.test/box:1\n"));
+
+    engine.world.set("LIST", "a,HOME");
+    assert_eq!(engine.inside("box", "echo $LIST").ok(), "a,HOME\n");
+    engine.run("BRIG_ENV_ARGV=1 brig sh box true").fails(1, "may split the variable LIST");
+    engine.shell("cp -r .hull/store/assets a,b").ok();
+    boot(&engine, "BRIG_BOOT_ASSETS=a,b").fails(1, "at its comma");
 }
 
 /// With the real cosign.

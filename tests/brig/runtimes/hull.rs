@@ -51,6 +51,19 @@ fn hvi_gets_gateways_with_addresses_rules_and_ports() {
 }
 
 #[test]
+fn a_gateway_with_no_api_socket_serves_a_sandbox_with_no_ports() {
+    let engine = Engine::new("hull");
+    let socket = engine.mkdir(".brig").join("gateway-198-18-0-0_24.sock").display().to_string();
+    let mut older = engine
+        .start(&format!("hull network-gateway --socket {socket} --qemu-socket {socket}.qemu"));
+    older.first_line();
+    crate::support::eventually("its socket", || std::fs::metadata(format!("{socket}.qemu")).ok());
+    engine.brig("run box -d --network shared").ok();
+    engine.brig("network publish box 8080").fails(1, "too old to publish ports");
+    engine.brig("stop box").ok();
+}
+
+#[test]
 fn each_backend_refuses_what_it_cannot_do() {
     let engine = Engine::new("hull");
     engine.policy("closed", "default: deny");

@@ -1,5 +1,7 @@
 //! One suite for every runtime.
 
+use std::io::Write;
+
 use serde_json::json;
 
 use super::{Engine, IMAGE};
@@ -33,7 +35,8 @@ fn suite(world: &World, kind: &str, image: &str) {
     assert_eq!(said, format!("/work/demo\n/root hush-hush not-in-argv\ntmpfs\n640\n{login}"));
     assert_eq!(world.shell("cat demo/file .brig/homes/brig-box/.tool/{kept/a,notes}; ls .brig/homes/brig-box/.tool").ok(), "edit\na\nb\nkept\nnotes\n");
     assert_eq!(world.feed("brig sh box cat", [0, 255, b'\r']).bytes, [0, 255, b'\r']);
-    world.inside("box", "exit 42").fails(42, "");
+    let failed = world.brig("-q sh box -c 'printf half >&2; exit 42'");
+    assert_eq!((failed.status, &*failed.stderr), (42, "half"));
     let ran = world.brig("--json sh box -c 'printf half; exit 3'").fails(3, "").stdout;
     assert!(ran.starts_with("half\n{") && ran.contains(r#""stage":"agent","exit":3"#), "{ran}");
     assert_eq!(
@@ -44,8 +47,24 @@ fn suite(world: &World, kind: &str, image: &str) {
     assert!(world.brig("doctor box").ok().contains(&format!("ok  runtime   {kind} ")));
     world.brig("agent rm box").fails(1, "brig rm box");
 
-    world.brig("secret delete login -y").ok();
-    assert_eq!(world.inside("box", "ls /brig/tool/deep").ok(), "");
+    // A login that the agent has refreshed gives way only to a new stored value.
+    world.inside("box", "echo refreshed > /brig/tool/deep/login").ok();
+    assert_eq!(world.inside("box", "cat /brig/tool/deep/login").ok(), "refreshed\n");
+    let script = "echo; read; cat /brig/tool/deep/login; read; echo left: $(ls /brig/tool/deep)";
+    let mut agent = world.start(&format!("brig sh box -c '{script}'"));
+    let mut next_line = |input: &[u8]| {
+        agent.0.stdin.as_mut().unwrap().write_all(input).unwrap();
+        agent.first_line()
+    };
+    next_line(b"");
+    world.feed("brig secret update login", "newer\n\n").fails(0, "login is renewed in box");
+    assert_eq!(next_line(b"\n"), "newer");
+    world.brig("secret delete login -y").fails(0, "login is withdrawn from box");
+    assert_eq!(next_line(b"\n"), "left:");
+    assert_eq!(agent.status(), 0);
+
+    world.shell("git init -q demo").ok();
+    world.inside("box", "echo > .git/hooks/pre-push").fails(0, "↳ .git/hooks/pre-push");
     world.mkdir("other");
     world.brig("run box other -d").fails(0, "its project has changed");
     assert_eq!(

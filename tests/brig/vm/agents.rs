@@ -1,23 +1,23 @@
-//! The real agents against the scripted model. Both exit 0 whatever happens, so effects are checked.
+//! The real agents against the scripted model. They exit 0 whatever happens, so effects are checked.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use crate::support::{Started, World, asset, finish};
+use crate::support::{REMOTE_ADDRESS, Started, World, asset};
 
 const KEY: &str = "sk-marked-0123456789";
 
+/// Claude Code and Codex, as npm installs them.
 pub fn with_agents() -> World {
+    with_programs(&[asset("agents/node_modules/.bin")])
+}
+
+fn with_programs(directories: &[PathBuf]) -> World {
     let mut world = World::new().with_kernel();
-    let node = finish(
-        std::process::Command::new("node").args(["-p", "path.dirname(process.execPath)"]),
-        b"",
-    )
-    .ok();
-    let (bin, agents) = (world.top.join("bin"), asset("agents/node_modules/.bin"));
-    world.set(
-        "PATH",
-        &format!("{}:{}:/usr/bin:/bin:{}", bin.display(), agents.display(), node.trim()),
-    );
+    let (own, node) = ([world.top.join("bin")], asset("node/bin"));
+    let all =
+        own.iter().chain(directories).cloned().chain(["/usr/bin".into(), "/bin".into(), node]);
+    world.set("PATH", std::env::join_paths(all).unwrap().to_str().unwrap());
     world
 }
 
@@ -57,23 +57,21 @@ fn claude_code_edits_the_project_and_sees_nothing_else() {
         serde_json::from_str(&world.read(".brig/homes/brig-claude-code-one/.claude/.claude.json"))
             .unwrap();
     assert_eq!(state["projects"]["/work/demo"]["hasTrustDialogAccepted"], true);
+    assert_eq!(world.inside("claude@one", "echo $DISABLE_AUTOUPDATER").ok(), "1\n");
     world.inside("claude@one", "echo >> $(readlink -f /opt/brig/bin/claude)").fails(1, "");
 }
 
-/// The built-in agent, with its hosts turned to the scripted model, which demands the key.
-fn behind_proxy(agent: &str, host: &str) -> (World, Started, u16) {
-    let mut world = with_agents();
-    world.certificates("DNS:host.brig.internal");
-    world.set("MOCK_KEY", KEY);
-    let (model, port) = world.stand_in("mock_model.py", &["0", &task(&world)]);
-    world.set("SSL_CERT_FILE", "ca.crt");
-    let profile =
-        world.brig(&format!("agent show {agent}")).ok().replace(host, "host.brig.internal");
-    let url = format!(
-        "\nenv:\n  - {{name: ANTHROPIC_BASE_URL, value: 'https://host.brig.internal:{port}'}}\n  - {{name: CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC, value: '1'}}\n"
+/// The scripted model answers for the providers' own hosts, on another machine, and demands the key.
+fn provider(world: &mut World, hosts: &[&str]) -> Started {
+    world.certificates(
+        &hosts.iter().map(|host| format!("DNS:{host}")).collect::<Vec<_>>().join(","),
     );
-    world.write(".config/brig/agent.yaml", profile.replace("\nenv:\n", &url));
-    (world, model, port)
+    world.hosts(&format!("{REMOTE_ADDRESS} {}", hosts.join(" ")));
+    world.set("MOCK_KEY", KEY);
+    world.set("MOCK_ADDRESS", REMOTE_ADDRESS);
+    world.set("SSL_CERT_FILE", "ca.crt");
+    let world = &*world;
+    world.remote(|| world.stand_in("mock_model.py", &["443", &task(world)]).0)
 }
 
 /// The placeholder is there, which shows that the search works.
@@ -88,33 +86,80 @@ fn assert_never_entered(world: &World) {
 
 #[test]
 fn claude_code_works_with_a_login_that_never_enters_the_guest() {
-    let (mut world, _model, port) = behind_proxy("claude", "api.anthropic.com");
+    let mut world = with_agents();
+    let _model = provider(
+        &mut world,
+        &["api.anthropic.com", "mcp-proxy.anthropic.com", "platform.claude.com"],
+    );
     world.set("BRIG_SECRET_STORE", "file");
-    let login = serde_json::json!({"claudeAiOauth": {"accessToken": KEY, "refreshToken": KEY, "expiresAt": 4e12 as u64, "scopes": ["user:inference"]}, "mcpOAuth": KEY});
+    let login = serde_json::json!({"claudeAiOauth": {"accessToken": KEY, "refreshToken": KEY, "expiresAt": 4e12 as u64, "scopes": ["user:inference", "user:mcp_servers"]}, "mcpOAuth": KEY});
     world.feed("brig secret create claude-credentials", login.to_string()).ok();
-    world.brig(&format!("run claude demo --image host --proxy-secrets --host-port {port} -p go --dangerously-skip-permissions")).ok();
+    world
+        .brig("run claude demo --image host --proxy-secrets -p go --dangerously-skip-permissions")
+        .ok();
     assert_eq!(world.read("demo/edit.txt"), "brig-claude-code unseen\n");
     assert_never_entered(&world);
+
+    // The connector got the token, and its 401 did not end the login.
+    let script = "claude mcp list > /dev/null; cat $CLAUDE_CONFIG_DIR/.credentials.json";
+    assert!(world.inside("claude", script).ok().contains("\"accessToken\":\"brig-proxied-"));
+    let log = world.read("../mock_model.py.log");
+    assert!(log.contains("connector: mcp-proxy.anthropic.com with the key"), "{log}");
+    assert!(!log.contains("without the key") && !log.contains("/oauth/token"), "{log}");
+}
+
+#[test]
+fn gemini_from_pnpm_edits_the_project_on_a_node_from_conda() {
+    let mut world = with_programs(&[asset("pnpm/home/bin"), asset("node/bin")]);
+    let _model = provider(&mut world, &["generativelanguage.googleapis.com"]);
+    world.set("GEMINI_API_KEY", KEY);
+    let said = world.brig("run gemini demo --image host --proxy-secrets --yolo -p go").ok();
+    assert!(said.contains("DONE"), "{said}");
+    assert_eq!(world.read("demo/edit.txt"), "brig-gemini unseen\n");
+    let trust = "brig sh gemini -c 'echo ${GEMINI_CLI_TRUST_WORKSPACE-unset}'";
+    assert_eq!(world.run(&format!("BRIG_TRUST_WORKSPACE=0 {trust}")).ok(), "unset\n");
+}
+
+#[test]
+fn codex_runs_from_npm_and_from_pnpm() {
+    for directory in ["agents/node_modules/.bin", "pnpm/home/bin"] {
+        let test = move || {
+            let world = with_programs(&[asset(directory)]);
+            assert!(
+                world
+                    .brig("run codex demo --image host -- --version")
+                    .ok()
+                    .starts_with("codex-cli ")
+            );
+            assert_eq!(world.inside("codex", "ls /opt/brig/agent/node_modules").ok(), "@openai\n");
+        };
+        std::thread::spawn(test).join().unwrap();
+    }
 }
 
 #[test]
 fn codex_edits_the_project_with_a_key_that_never_enters_the_guest() {
-    let (world, _model, port) = behind_proxy("codex", "api.openai.com");
-    let provider = format!(
-        r#"model_providers.mock={{name="mock",base_url="https://host.brig.internal:{port}/v1",env_key="OPENAI_API_KEY"}}"#
-    );
+    let mut world = World::new().with_kernel();
+    // As its own installer lays it out. The npm package holds the same files.
+    let (vendor, top) = (asset("agents/node_modules/@openai"), ".codex/packages/standalone");
+    world.shell(&format!(
+        "mkdir -p {top}/releases .local/bin; cp -r {}/codex-linux-*/vendor/* {top}/releases/1; echo > {top}/releases/1/private
+        ln -s releases/1 {top}/current; ln -s ~/{top}/current/bin/codex ../bin/codex", vendor.display()
+    )).ok();
+    let _model = provider(&mut world, &["api.openai.com"]);
     world
         .run(&format!(
-            "OPENAI_API_KEY={KEY} BRIG_FORWARD_ENV=OPENAI_API_KEY BRIG_ALLOW_DENIED=1 BRIG_PROXY_SECRETS=1 \
-             brig run codex demo --image host --host-port {port} exec \
-             --dangerously-bypass-approvals-and-sandbox -c model_provider=mock -c analytics.enabled=false \
-             -c features.plugins=false -c '{provider}' go"
+            "CODEX_API_KEY={KEY} BRIG_FORWARD_ENV=CODEX_API_KEY brig run codex demo --image host \
+             --proxy-secrets exec --dangerously-bypass-approvals-and-sandbox go"
         ))
-        .ok();
+        .fails(0, "forwarding CODEX_API_KEY, whose use is billed");
     assert_eq!(world.read("demo/edit.txt"), "brig-codex unseen\n");
     assert_never_entered(&world);
-    // Only its own packages are shared, and its own sandbox can start.
-    assert_eq!(world.inside("codex", "ls /opt/brig/agent/node_modules").ok(), "@openai\n");
+    // Only its own files are shared, and its own sandbox can start.
+    assert_eq!(
+        world.inside("codex", "echo $(ls /opt/brig/agent/codex)").ok(),
+        "bin codex-package.json codex-path codex-resources\n"
+    );
     assert_eq!(
         world.inside("codex", "bwrap --unshare-all --ro-bind / / echo nested").ok(),
         "nested\n"

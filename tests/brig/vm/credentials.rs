@@ -117,8 +117,8 @@ fn each_command_gets_the_current_values_and_files_rest_only_in_memory() {
     world.inside("mine", "echo own > ~/.tool/sub/login").ok();
     assert_eq!(show().ok(), "two own\n");
 
-    world.feed("brig secret create by-file", "third").ok();
     world.inside("mine", "rm -r ~/.tool/sub; ln -s /root ~/.tool/sub").ok();
+    world.feed("brig secret create by-file", "third").fails(1, "not on tmpfs");
     show().fails(1, "not on tmpfs");
     assert_eq!(world.shell("find .brig/homes -type f").ok(), "");
     world.brig("stop mine").ok();

@@ -1,13 +1,29 @@
 use crate::support::World;
 
 /// `scripts/keep-formats` makes such an archive. One that is released is never made again.
-#[test]
-fn what_the_first_release_stored_opens_whole() {
+fn unpacked(archive: &[u8]) -> World {
     let mut world = World::new().with_kernel();
     world.set("BRIG_SECRET_STORE", "file");
-    world.write("kept.tar.gz", include_bytes!("../../formats/first.tar.gz"));
+    world.write("kept.tar.gz", archive);
     world.shell("tar -xf kept.tar.gz; find .brig .local -name '*.json' -exec sed -i \"s|/home/user|$HOME|g\" {} +").ok();
     world
+}
+
+#[test]
+fn a_stored_ledger_and_the_exposures_are_read() {
+    let world = unpacked(include_bytes!("../../formats/ledger.tar.gz"));
+    let path = ".brig/sandboxes/brig-kept-one/credentials.json";
+    let (ledger, exposures) = (world.read(path), world.read(".brig/exposures.json"));
+    world.brig("run kept@one -d").ok();
+    assert_eq!(world.read(".brig/exposures.json"), exposures);
+    world.write(path, ledger);
+    world.shell("sed -i '/^env:/,$d' .config/brig/kept.yaml").ok();
+    world.brig("sh kept@one true").fails(0, "TOKEN is withdrawn");
+}
+
+#[test]
+fn what_the_first_release_stored_opens_whole() {
+    unpacked(include_bytes!("../../formats/first.tar.gz"))
         .transcript()
         .run(
             "brig secret read token

@@ -168,36 +168,3 @@ fn a_root_saved_from_the_host_image_holds_only_its_changes() {
     world.link(asset("agents/node_modules/.bin/claude"), world.top.join("bin/claude"));
     assert!(world.brig("plan claude --image local:second").ok().contains("/opt/brig/agent/claude"));
 }
-
-#[test]
-fn a_kernel_update_leaves_a_running_sandbox_alone() {
-    let mut world = World::new().with_kernel();
-    world
-        .shell(&format!(
-            "mkdir -p .local/share/brig; cp -a {} .local/share/brig",
-            asset("brig/kernel").display()
-        ))
-        .ok();
-    world.set("BRIG_KERNEL_DIR", "");
-    let running = world.guest("uname -r; touch /tmp/same-boot").ok();
-
-    // A real apt, on a repository of two packages.
-    let architecture = world.run("dpkg --print-architecture").ok().trim().to_owned();
-    world.shell(&format!(r#"
-        mkdir -p repo apt/lists/partial real/boot real/lib/modules/99.0/kernel; echo kernel > real/boot/vmlinuz-99.0
-        package() {{
-          mkdir -p $1/DEBIAN; printf "Package: $2\nVersion: 1\nArchitecture: all\nMaintainer: x\nDescription: x\n$3" > $1/DEBIAN/control
-          dpkg-deb -b $1 repo/$1.deb
-          {{ cat $1/DEBIAN/control; printf 'Filename: %s\nSize: %s\nSHA256: %s\n\n' $1.deb $(stat -c %s repo/$1.deb) $(sha256sum < repo/$1.deb | cut -c-64); }} >> repo/Packages
-        }}
-        package real linux-image-99.0; package meta linux-image-cloud-{architecture} 'Depends: linux-image-99.0\n'
-        echo "deb [trusted=yes] copy:$HOME/repo ./" > apt/sources.list; touch apt/status
-        printf 'Dir::%s "%s";\n' Etc $HOME/apt State $HOME/apt State::status $HOME/apt/status Cache $HOME/apt > apt/config
-        APT_CONFIG=apt/config apt-get update"#)).ok();
-    world.set("APT_CONFIG", world.path("apt/config").to_str().unwrap());
-    assert_eq!(world.brig("kernel update").ok(), "the guest kernel is Linux 99.0\n");
-    assert!(world.brig("doctor").ok().contains("(Linux 99.0, 0 days old)"));
-    assert_eq!(world.guest("cat /tmp/same-boot; modprobe zram; uname -r").ok(), running);
-    world.shell("brig stop host; brig kernel update").ok();
-    assert_eq!(world.shell("ls .local/share/brig/kernel").ok(), "99.0\n");
-}

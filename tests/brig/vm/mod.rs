@@ -10,6 +10,7 @@ mod files;
 mod formats;
 mod host_changes;
 mod images;
+mod kernel;
 mod kvm;
 mod lifecycle;
 mod load;

@@ -21,6 +21,12 @@ fn a_program_or_config_that_a_guest_wrote_is_not_run_or_waited_for() {
     // Nor does a link in one sandbox's project choose what another is given.
     world.link(world.script("private/key", "private"), "demo/bin/codex");
     world.brig("run codex --image host -d").fails(1, "a link that a sandbox can write");
+    world.script("private/node_modules/own/key", "private");
+    world.script(
+        "demo/bin/gemini",
+        "#!/bin/sh\nexec \"$basedir/../../private/node_modules/own/key\" \"$@\"\n",
+    );
+    world.brig("run gemini --image host -d").fails(1, "a link that a sandbox can write");
 }
 
 #[test]

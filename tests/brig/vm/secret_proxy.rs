@@ -1,3 +1,5 @@
+use std::io::Write;
+
 use serde_json::json;
 
 use super::agents::with_agents;
@@ -110,6 +112,69 @@ link.recv(999); link.send(b"\x81\x80mask"); print(link.recv(999))"#));
         world.brig("sh box --no-proxy-secrets printenv TOKEN").fails(0, "restarting").stdout.trim(),
         TOKEN
     );
+}
+
+#[test]
+fn a_grant_follows_its_secret_and_its_binding_in_a_running_sandbox() {
+    let (mut world, _server) = with_server();
+    world.set("BRIG_SECRET_STORE", "file");
+    let binding = |name: &str, source: &str| {
+        format!(
+            "- {{name: {name}, ref: {source}, proxy: {{hosts: [api.test], header: Authorization}}}}\n"
+        )
+    };
+    let (stored, forwarded) = (binding("STORED", "secrets.key"), binding("TOKEN", "env.TOKEN"));
+    let bind = |bindings: &str| {
+        world.profile(
+            "box",
+            &format!("kind: shell\nproxySecrets: true\nsecrets: [key]\nenv:\n{bindings}"),
+        )
+    };
+    bind(&format!("{stored}{forwarded}"));
+    world.feed("brig secret create key", "first-value").ok();
+    world.write("demo/socket.py", r#"import socket, ssl
+link = ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test")
+link.send(b"GET / HTTP/1.1\r\nHost: api.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\nAuthorization: brig-proxied-STORED\r\n\r\n")
+print(link.recv(999)[:12], flush=True); link.recv(1)"#);
+    // One command throughout, since a new one would bring its own grants.
+    let script = "while read; do for key in $STORED $TOKEN; do curl -so /dev/null -H \"Authorization: $key\" https://api.test; done; done";
+    let mut agent = world.start(&format!("TOKEN=from-shell brig run box demo -c '{script}'"));
+    let mut sent = || {
+        world.write("seen", "");
+        agent.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        let seen = eventually("both requests", || {
+            Some(world.read("seen")).filter(|seen| seen.lines().count() == 2)
+        });
+        seen.split_whitespace().filter(|word| *word != "2.0").collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(sent(), "first-value from-shell");
+    let mut socket = world.start("brig sh box /usr/bin/python3 -I socket.py");
+    assert!(socket.first_line().contains("101"));
+    world.feed("brig secret update key", "second-value").fails(0, "STORED is renewed in box");
+    world.run("BRIG_SECRET_STORE= brig sh box true").fails(6, "key");
+    assert_eq!(sent(), "second-value from-shell");
+    assert!(socket.0.try_wait().unwrap().is_none());
+
+    world.brig("secret delete key -y").fails(0, "STORED is withdrawn from box");
+    assert_eq!(sent(), "brig-proxied-STORED from-shell");
+    assert_eq!(socket.status(), 0);
+    world.feed("brig secret create key", "third-value").ok();
+    assert_eq!(sent(), "third-value from-shell");
+
+    // As for a sandbox that the last release booted.
+    let ledger = ".brig/sandboxes/brig-box/credentials.json";
+    let kept = world.read(ledger);
+    assert!(!kept.contains("-value") && !kept.contains("from-shell"), "{kept}");
+    world.shell(&format!("rm {ledger}; brig secret delete key -y")).ok();
+    assert_eq!(sent(), "brig-proxied-STORED from-shell");
+    world.write(ledger, kept);
+    world.feed("brig secret create key", "fourth-value").ok();
+
+    bind(&stored);
+    world.brig("sh box true").fails(0, "TOKEN is withdrawn from box");
+    assert_eq!(sent(), "fourth-value brig-proxied-TOKEN");
+    world.shell("sed s/api.test/other.test/ .config/brig/box.yaml | brig agent import -").ok();
+    assert_eq!(sent(), "brig-proxied-STORED brig-proxied-TOKEN");
 }
 
 #[test]

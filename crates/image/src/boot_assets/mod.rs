@@ -75,7 +75,7 @@ impl<'a> BootAssets<'a> {
             Finding::Verified => {}
             Finding::Doubtful(_) if !is_checked => {}
             Finding::Doubtful(failure) if plan.verify.mode == VerifyMode::Warn => {
-                self.context.warn(failure.notice);
+                self.context.warn(failure.notice.essential());
             }
             Finding::Doubtful(failure) | Finding::Refused(failure) => {
                 return Err(Failure { kind: Kind::Verification, ..failure });
@@ -106,7 +106,7 @@ impl<'a> BootAssets<'a> {
         let source = Source::Registry(remote.clone());
         let resolved = Verifier::new(self.context, trust, &source)
             .map_err(Failure::general)
-            .and_then(|verifier| Ok((verifier.triangulate()?, verifier.fresh(true))));
+            .and_then(|verifier| Ok((verifier.current_digest()?, verifier.fresh(true))));
         let digest = match resolved {
             Ok((digest, verifier)) => match verifier.check(&digest) {
                 Ok(()) => digest,

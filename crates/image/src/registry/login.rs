@@ -76,6 +76,10 @@ impl Lookup {
         Lookup(LazyLock::new(later))
     }
 
+    pub fn none() -> Lookup {
+        Lookup(LazyLock::new(Box::new(|| Ok(None))))
+    }
+
     pub fn get(&self) -> &Found {
         &self.0
     }

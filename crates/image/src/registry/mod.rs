@@ -1,9 +1,11 @@
 //! The pull side of the OCI distribution protocol.
 
+pub mod anonymous;
 mod http;
 mod login;
 
 use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
+const TOKEN: &str = "a token";
 /// A registry that asks for a longer wait is not waited for.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
@@ -34,12 +37,18 @@ pub struct Registry {
     base: Url,
     login: login::Lookup,
     authorization: Mutex<Option<String>>,
+    has_refused_login: AtomicBool,
 }
 
 impl Registry {
     pub fn resolve(context: &Context, remote: &Remote) -> Result<Resolved> {
         let (registry, bytes) = Registry::open(context, remote)?;
         manifest::resolve(Box::new(registry), bytes)
+    }
+
+    /// What the reference stands for now, which is what a signature covers.
+    pub fn digest(context: &Context, remote: &Remote) -> Result<Digest> {
+        Registry::open(context, remote).map(|(_, manifest)| Digest::of(manifest))
     }
 
     /// The parts of an artifact, which need not be an image's.
@@ -55,18 +64,34 @@ impl Registry {
         let client = Client::new(context, &remote.registry, &base)?;
         client.choose_scheme(&mut base);
         let login = login::Lookup::new(context, &remote.registry);
-        let registry = Registry {
+        let (authorization, has_refused_login) = Default::default();
+        let mut registry = Registry {
             client,
             remote: remote.clone(),
             base,
             login,
-            authorization: Mutex::default(),
+            authorization,
+            has_refused_login,
         };
-        let bytes = match &remote.version {
-            Version::Tag(tag) => registry.manifest_of(tag)?,
-            Version::Digest(digest) => manifest::checked(registry.manifest(digest)?, digest)?,
+        let manifest = match registry.top_manifest() {
+            // A login that has expired must not block a public image.
+            Err(refusal) if *registry.has_refused_login.get_mut() => {
+                (registry.login, registry.authorization) =
+                    (login::Lookup::none(), Mutex::default());
+                let manifest = registry.top_manifest().map_err(|_| refusal)?;
+                context.warn(anonymous::notice(&remote.registry));
+                manifest
+            }
+            manifest => manifest?,
         };
-        Ok((registry, bytes))
+        Ok((registry, manifest))
+    }
+
+    fn top_manifest(&self) -> Result<Vec<u8>> {
+        match &self.remote.version {
+            Version::Tag(tag) => self.manifest_of(tag),
+            Version::Digest(digest) => manifest::checked(self.manifest(digest)?, digest),
+        }
     }
 
     fn manifest_of(&self, version: &str) -> Result<Vec<u8>> {
@@ -125,7 +150,7 @@ impl Registry {
             self.client.get(&realm, basic.as_deref(), ("Accept", "application/json"))?.0
         };
         let body =
-            manifest::read_document(self.accepted(response, "a token")?.into_body().into_reader());
+            manifest::read_document(self.accepted(response, TOKEN)?.into_body().into_reader());
         let body = body.map_err(|error| Trouble::reading("the registry's token", &error))?;
         let granted: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         Ok(granted["token"]
@@ -138,10 +163,14 @@ impl Registry {
         let (Remote { registry, .. }, remote) = (&self.remote, &self.remote);
         let log_in =
             format!("`docker login {registry}`, or any tool that writes Docker's config.json");
+        // OAuth answers 400 for a refresh token that has expired.
+        let is_expired =
+            what == TOKEN && matches!(self.login.get(), Ok(Some(Login::RefreshToken(_))));
         Err(match response.status().as_u16() {
             200 | 206 => return Ok(response),
-            401 | 403 => match self.login.get() {
+            code @ (400 | 401 | 403) if code != 400 || is_expired => match self.login.get() {
                 Ok(Some(_)) => {
+                    self.has_refused_login.store(true, Ordering::Relaxed);
                     Failure::general(format!("{registry} refused your login for {remote}"))
                         .action(format!("check the image's name, or log in again with {log_in}"))
                 }

@@ -48,6 +48,10 @@ impl<'a> Container<'a> {
             .collect())
     }
 
+    fn repo_digest(&self, image: &str) -> Result<String> {
+        self.program.ask(&["image", "inspect", "--format", "{{index .RepoDigests 0}}", image])
+    }
+
     fn join_network(&self, command: &mut Command, plan: &Plan) -> Result<()> {
         let name = &plan.sandbox;
         match plan.posture {
@@ -78,6 +82,8 @@ impl Driver for Container<'_> {
             root: "0",
             before_command: None,
             mounts_volumes: true,
+            splits_at_commas: false,
+            logs_status: self.program.kind == NERDCTL,
         }
     }
 
@@ -133,19 +139,17 @@ impl Driver for Container<'_> {
 
     fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
         let local = || {
-            let said = self
-                .program
-                .ask(&[
-                    "image",
-                    "inspect",
-                    "--format",
-                    "{{index .RepoDigests 0}}",
-                    &plan.image.reference,
-                ])
-                .ok()?;
-            Digest::try_from(said.trim().split_once('@')?.1.to_owned()).ok()
+            Digest::try_from(
+                self.repo_digest(&plan.image.reference).ok()?.trim().split_once('@')?.1.to_owned(),
+            )
+            .ok()
         };
         brig_image::vouch(self.program.context, plan, &local, progress)
+    }
+
+    fn lacks_image(&self, image: &str) -> bool {
+        self.repo_digest(image)
+            .is_err_and(|failure| failure.to_string().to_lowercase().contains("no such"))
     }
 
     fn list(&self) -> Result<Vec<(String, String)>> {
@@ -176,7 +180,9 @@ impl Driver for Container<'_> {
         let said = self.program.ask(&["inspect", "--format", "{{json .}}", sandbox])?;
         let found: Value =
             serde_json::from_str(&said).map_err(|_| self.program.unexpected("inspect", &said))?;
-        let joined = found["NetworkSettings"]["Networks"].as_object().map_or(0, |all| all.len());
+        // nerdctl lists every interface, and urunc adds a tap device for its VM.
+        let listed = found["NetworkSettings"]["Networks"].as_object().into_iter().flatten();
+        let joined = listed.filter(|(name, _)| !name.ends_with("_urunc")).count();
         match found["HostConfig"]["NetworkMode"].as_str().unwrap_or_default() {
             _ if joined > 1 => Err(Failure::general("it is on several networks")),
             "none" => Ok(Posture::Offline),
@@ -231,7 +237,7 @@ impl Driver for Container<'_> {
         each(&mut command, "--annotation", profile.generic_boot.then_some(HYPERVISOR));
         each(&mut command, "-v", shares);
         each(&mut command, "--tmpfs", scratch);
-        program::forward(&mut command, "-e", plan, launch.env);
+        program::forward(&mut command, &self.dialect(), plan, launch.env)?;
         command.args([&launch.image, "sleep", "infinity"]);
         Ok(command)
     }

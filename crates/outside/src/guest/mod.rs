@@ -3,7 +3,8 @@
 use std::process::Output;
 use std::time::{Duration, Instant};
 
-use brig_plan::profile::{Volume, VolumeKind};
+use brig_plan::image::Digest;
+use brig_plan::profile::{Profile, Volume, VolumeKind};
 use brig_plan::{Attempt, Failure, Plan, Result, tool};
 use brig_runtime::SecretFile;
 
@@ -16,11 +17,12 @@ const MAX_INPUT: usize = 2048;
 const ASIDE: &str = "/run/brig/persist";
 const VOLUMES: &str = include_str!("volumes.sh");
 const SECRET_FILE: &str = include_str!("secret_file.sh");
+const TAKE_BACK: &str = include_str!("take_back.sh");
 
 pub struct Guest<'a> {
     pub program: &'a Program<'a>,
     pub driver: &'a dyn Driver,
-    pub plan: &'a Plan,
+    pub sandbox: &'a str,
 }
 
 #[derive(PartialEq)]
@@ -34,12 +36,11 @@ pub fn tmpfs_options(volume: &Volume) -> String {
 }
 
 impl Guest<'_> {
-    pub fn wait(&self) -> Result<()> {
-        let (start, limit) =
-            (Instant::now(), self.program.context.ready_timeout(&self.plan.profile.name));
+    pub fn wait(&self, profile: &Profile) -> Result<()> {
+        let (start, limit) = (Instant::now(), self.program.context.ready_timeout(&profile.name));
         loop {
             let Err(cause) = self.run(User::OfImage, &["/bin/true"], b"") else { return Ok(()) };
-            let sandbox = &self.plan.sandbox;
+            let sandbox = self.sandbox;
             let failure = if start.elapsed() >= limit {
                 Failure::general(format!("{sandbox} has not answered in {} s", limit.as_secs()))
                     .note(cause)
@@ -62,11 +63,9 @@ impl Guest<'_> {
         }
     }
 
-    pub fn has_this_home(&self) -> Result<bool> {
-        let (written, marker) = (
-            brig_home::mark(self.plan)?,
-            format!("{}/{}", self.plan.home.guest, brig_home::MARKER),
-        );
+    pub fn has_home_of(&self, plan: &Plan) -> Result<bool> {
+        let (written, marker) =
+            (brig_home::mark(plan)?, format!("{}/{}", plan.home.guest, brig_home::MARKER));
         let read = self.output(User::OfImage, &["cat", &marker], b"")?;
         if !read.status.success() {
             // A runtime that cannot run anything says nothing about the home.
@@ -75,8 +74,7 @@ impl Guest<'_> {
         Ok(read.stdout.trim_ascii() == written.as_bytes())
     }
 
-    pub fn mount_volumes(&self) -> Result<()> {
-        let profile = &self.plan.profile;
+    pub fn mount_volumes(&self, profile: &Profile) -> Result<()> {
         let mut volumes: Vec<_> = profile.volumes.iter().enumerate().collect();
         volumes.sort_by_key(|(_, volume)| volume.path.matches('/').count());
         let (mut first, mut then) = (Vec::new(), Vec::new());
@@ -106,20 +104,33 @@ impl Guest<'_> {
             .or_cannot("mount the profile's volumes")
     }
 
-    /// Also takes back those of `earlier` whose secret has gone.
+    /// Also takes back those of `earlier` whose secret has gone. The guest keeps a checksum of each
+    /// value beside its file, so that a login which it has refreshed is neither replaced nor removed.
     pub fn deliver(&self, files: &[SecretFile], earlier: &[String]) -> Result<()> {
         for path in earlier.iter().filter(|path| files.iter().all(|file| file.guest_path != **path))
         {
-            self.run(User::Root, &["rm", "-f", path], b"")?;
+            self.script(TAKE_BACK, &[path, &checksum_path(path)], b"")?;
         }
-        if files.is_empty() {
-            return Ok(());
-        }
-        let owner = self.owner()?;
         for SecretFile { guest_path: path, mode, content } in files {
-            let fill = |piece: &[u8]| self.script(r#"cat >> "$1""#, &[path], piece);
-            self.script(SECRET_FILE, &[path, &format!("{mode:o}"), &owner], b"")
-                .and_then(|()| content.expose().chunks(MAX_INPUT).try_for_each(fill))
+            let (digest, sum_path) = (Digest::of(content.expose()), checksum_path(path));
+            let sum = format!("{} {mode:o}", digest.hex());
+            let held = self.output(
+                User::Root,
+                &["sh", "-c", r#"[ -e "$1" ] && cat "$2""#, "sh", path, &sum_path],
+                b"",
+            )?;
+            if held.stdout.trim_ascii() == sum.as_bytes() {
+                continue;
+            }
+            let owner = self.owner()?;
+            let write = |path: &str, mode: u32, bytes: &[u8]| {
+                self.script(SECRET_FILE, &[path, &format!("{mode:o}"), &owner], b"")?;
+                bytes
+                    .chunks(MAX_INPUT)
+                    .try_for_each(|piece| self.script(r#"cat >> "$1""#, &[path], piece))
+            };
+            write(path, *mode, content.expose())
+                .and_then(|()| write(&sum_path, 0o600, sum.as_bytes()))
                 .inspect_err(|_| drop(self.run(User::Root, &["rm", "-f", path], b"")))
                 .or_cannot(format_args!("deliver {path}"))?;
         }
@@ -147,11 +158,16 @@ impl Guest<'_> {
     fn output(&self, user: User, argv: &[&str], input: &[u8]) -> Result<Output> {
         let (mut command, dialect) = (self.program.command(), self.driver.dialect());
         command.args(dialect.exec).args(["-u", dialect.root].iter().filter(|_| user == User::Root));
-        command.arg(&self.plan.sandbox).args(dialect.before_command).args(argv);
+        command.arg(self.sandbox).args(dialect.before_command).args(argv);
         let limit = if self.program.kind == crate::HULL { BRIEF } else { self.program.patience() };
         tool::output_within(&mut command, input, limit)
             .or_cannot(format_args!("run `{} exec {}`", self.program.kind, argv[0]))
     }
+}
+
+fn checksum_path(path: &str) -> String {
+    let (directory, name) = path.rsplit_once('/').unwrap_or_default();
+    format!("{directory}/.brig-sum-{name}")
 }
 
 fn is_alive(state: &str) -> bool {

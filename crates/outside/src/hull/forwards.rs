@@ -22,6 +22,10 @@ struct Forward {
 
 /// Those that lead to this sandbox.
 pub fn list(gateway: &Gateway) -> Result<Vec<Port>> {
+    // A gateway that an older release started has no such socket, and so no ports.
+    if !gateway.api().exists() {
+        return Ok(Vec::new());
+    }
     let body = match request(gateway, "GET /forwards", "")? {
         (200, body) => body,
         (404, _) => return Ok(Vec::new()),
@@ -42,6 +46,12 @@ pub fn list(gateway: &Gateway) -> Result<Vec<Port>> {
 
 /// Opens exactly `ports`, or changes nothing.
 pub fn set(gateway: &Gateway, ports: &[Port]) -> Result<()> {
+    if !ports.is_empty() && !gateway.api().exists() {
+        let failure = Failure::general("the gateway that is running is too old to publish ports");
+        return Err(failure.action(
+            "run with --network isolated; or end it with `brig rm --all`, and upgrade hull",
+        ));
+    }
     let before = list(gateway)?;
     change(gateway, &before, ports)
         .inspect_err(|_| drop(list(gateway).and_then(|now| change(gateway, &now, &before))))

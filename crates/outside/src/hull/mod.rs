@@ -14,7 +14,7 @@ use brig_plan::image::Remote;
 use brig_plan::plan::Posture;
 use brig_plan::port::Port;
 use brig_plan::profile::{Kind, Profile};
-use brig_plan::{Attempt, Failure, Plan, Result, tool};
+use brig_plan::{Attempt, Failure, Notice, Plan, Result, tool};
 use brig_runtime::Progress;
 
 use self::gateway::Gateway;
@@ -76,6 +76,9 @@ impl Driver for Hull<'_> {
             root: "root",
             before_command: Some("--"),
             mounts_volumes: false,
+            // Older releases do, and cannot be told from those that do not.
+            splits_at_commas: true,
+            logs_status: false,
         }
     }
 
@@ -94,6 +97,7 @@ impl Driver for Hull<'_> {
             unbootable: self.macos_floor(),
             display: self.backend() == "vz",
             egress_policy: has_gateway,
+            policy_advice: Some("or run with BRIG_HYPERVISOR=hvi, which can"),
             isolated_network: has_gateway,
             published_ports: has_gateway,
             generic_boot: true,
@@ -139,7 +143,24 @@ impl Driver for Hull<'_> {
 
     fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
         let exact = brig_image::vouch(self.program.context, plan, &|| None, progress)?;
-        Ok(exact.filter(|_| output::boots_by_digest(&self.program.version().unwrap_or_default())))
+        let Some(exact) = exact else { return Ok(None) };
+        let version = self.program.version().unwrap_or_default();
+        if output::boots_by_digest(&version) {
+            return Ok(Some(exact));
+        }
+        let text = format!(
+            "hull {version} boots the tag {}, which may not be the image that was verified",
+            plan.image.reference
+        );
+        self.program
+            .context
+            .warn(Notice::new(text).action("upgrade hull to 0.1.0-rc23 or newer").essential());
+        Ok(None)
+    }
+
+    fn lacks_image(&self, image: &str) -> bool {
+        let said = self.program.ask(&["images", "--json"]).unwrap_or_default();
+        output::has_image(&said, image) == Some(false)
     }
 
     fn list(&self) -> Result<Vec<(String, String)>> {
@@ -179,6 +200,14 @@ impl Driver for Hull<'_> {
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command> {
         // hull splits a repeatable flag's value at commas.
         let shares = driver::shares(plan, &[':', ','])?;
+        if let Some(annotation) =
+            launch.annotations.iter().find(|annotation| annotation.contains(','))
+        {
+            let failure = Failure::general(format!("hull may split {annotation} at its comma"));
+            return Err(failure.action(
+                "keep the boot assets elsewhere, and name that place with BRIG_BOOT_ASSETS",
+            ));
+        }
         let (profile, mut command) = (&plan.profile, self.program.command());
         let setting = |key: &str| self.program.context.value(&profile.name, key);
         command.args(["run", "--detach", "--name", &plan.sandbox, "--hypervisor", self.backend()]);
@@ -215,7 +244,7 @@ impl Driver for Hull<'_> {
                 setting("TITLE").or(profile.gui_title.clone()),
             );
         }
-        program::forward(&mut command, "--env", plan, launch.env);
+        program::forward(&mut command, &self.dialect(), plan, launch.env)?;
         command.arg(&launch.image);
         Ok(command)
     }

@@ -56,6 +56,16 @@ pub fn posture(said: &str) -> Option<Posture> {
     )
 }
 
+/// From `images --json`. Nothing for text that is not such a list.
+pub fn has_image(said: &str, image: &str) -> Option<bool> {
+    let stored: Vec<Value> = serde_json::from_str(said).ok()?;
+    let digest = image.split_once('@').map(|(_, digest)| digest);
+    let has_digest = |one: &Value| {
+        digest.is_some_and(|digest| one["digest"] == digest || one["indexDigest"] == digest)
+    };
+    Some(stored.iter().any(|one| one["ref"] == image || has_digest(one)))
+}
+
 /// From 0.1.0-rc23. A version that does not parse is taken to be new.
 pub fn boots_by_digest(version: &str) -> bool {
     let Ok(version) = semver::Version::parse(version) else { return true };

@@ -12,7 +12,7 @@ keys_in_any_case!(Proxy, Refresh);
 const RESERVED_HEADERS: [&str; 6] =
     ["host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Proxy {
     pub hosts: Vec<String>,

@@ -94,6 +94,15 @@ pub struct Profile {
     pub hide: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<String>,
+    /// Variables that are forwarded with a warning, since their use is paid for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub billed: Vec<String>,
+    /// Variables that tell the agent to trust its project, unless `BRIG_TRUST_WORKSPACE=0`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trust_env: BTreeMap<String, String>,
+    /// Variables for an agent that is the host's own, and so read-only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_image_env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -129,8 +129,7 @@ fn check_env(profile: &Profile) -> Checked {
     let mut names = HashSet::new();
     for (index, binding) in profile.env.iter().enumerate() {
         let (at, name) = (&format!("env.{index}"), &binding.name);
-        let usable = !name.is_empty() && !name.contains(['=', ' ', '\t', '\n', '\0']);
-        require(usable, at, format!("{name:?} is not a variable's name"))?;
+        check_variable(name, at)?;
         require(names.insert(name), at, format!("{name} is bound twice"))?;
         require(!profile.deny.contains(name), at, format!("{name} is both bound and in deny"))?;
         binding.proxy.iter().try_for_each(|proxy| proxy.check(&format!("{at}.proxy"), false))?;
@@ -141,7 +140,20 @@ fn check_env(profile: &Profile) -> Checked {
             check_declared(profile, secret, at)?;
         }
     }
+    for (at, variables) in
+        [("trustEnv", &profile.trust_env), ("hostImageEnv", &profile.host_image_env)]
+    {
+        for (name, value) in variables {
+            check_variable(name, at)?;
+            require(!value.contains('\0'), at, format!("the value of {name} has a NUL byte"))?;
+        }
+    }
     Ok(())
+}
+
+fn check_variable(name: &str, at: &str) -> Checked {
+    let usable = !name.is_empty() && !name.contains(['=', ' ', '\t', '\n', '\0']);
+    require(usable, at, format!("{name:?} is not a variable's name"))
 }
 
 fn check_declared(profile: &Profile, secret: &str, at: &str) -> Checked {

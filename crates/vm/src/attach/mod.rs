@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use brig_plan::{Attempt, Context, Failure, Notice, Plan, Result, text};
 use brig_protocol::{
-    CHUNK, Command, Input, MAX_GUEST_FRAME, Output, SecretFile, Sensitive, Stream, WINDOW,
-    read_frame, write_frame,
+    CHUNK, Command, Input, MAX_GUEST_FRAME, Output, Sensitive, Stream, WINDOW, read_frame,
+    write_frame,
 };
 use brig_runtime::{Exec, Exit};
 use rustix::event::{PollFd, PollFlags};
@@ -45,18 +45,14 @@ pub fn run(
     environment: &[String],
     exec: Exec,
 ) -> Result<Exit> {
-    let attached = !exec.argv.is_empty();
-    let terminal = attached.then(Terminal::find).flatten().map(Arc::new);
+    let terminal = Terminal::find().map(Arc::new);
     let stream = client.open(&Request::Session)?;
     let outputs = BufReader::new(stream.try_clone().or_cannot("reach the sandbox")?);
     let session = Session(Arc::new(Mutex::new(stream)));
     let (credit, credits) = mpsc::sync_channel(WINDOW);
     while credit.try_send(()).is_ok() {}
 
-    let signals = attached
-        .then(|| signals::listen(terminal.is_some()))
-        .transpose()
-        .or_cannot("handle signals")?;
+    let signals = signals::listen(terminal.is_some()).or_cannot("handle signals")?;
     let raw = terminal.as_deref().map(Terminal::raw_until_dropped);
     session.send(&Input::Start(Box::new(command(
         context,
@@ -65,11 +61,9 @@ pub fn run(
         exec,
         terminal.as_deref(),
     ))));
-    if let Some(signals) = signals {
-        let (forwarding, feeding, terminal) = (session.clone(), session.clone(), terminal.clone());
-        thread::spawn(move || signals::forward(signals, &forwarding, terminal.as_deref()));
-        thread::spawn(move || feed(&feeding, &credits));
-    }
+    let (forwarding, feeding, resized) = (session.clone(), session.clone(), terminal.clone());
+    thread::spawn(move || signals::forward(signals, &forwarding, resized.as_deref()));
+    thread::spawn(move || feed(&feeding, &credits));
     let mut ran_out = false;
     let on_silence = || client.lack_of_room().into_iter().for_each(|notice| context.warn(notice));
     match show(outputs, &session, terminal.as_deref(), &credit, &mut ran_out, &on_silence) {
@@ -123,17 +117,12 @@ pub fn command(
         defaults.into_iter().map(|(name, value)| (name.to_owned(), Sensitive(value.into_bytes())));
     let bound =
         exec.env.into_iter().map(|(name, value)| (name, Sensitive(value.expose().to_vec())));
-    let file = |file: brig_runtime::SecretFile| SecretFile {
-        path: file.guest_path,
-        mode: file.mode,
-        content: Sensitive(file.content.expose().to_vec()),
-    };
     Command {
         argv: exec.argv.into_iter().map(|word| word.into_vec().into()).collect(),
         fallback: exec.fallback,
         env: defaults.chain(bound).collect(),
         directory: plan.directory.clone(),
-        files: Some(exec.files.into_iter().map(file).collect()),
+        files: None,
         terminal: terminal.map(Terminal::describe),
     }
 }

@@ -7,21 +7,29 @@ use std::process::Command;
 use brig_plan::{Context, Failure, Result, files};
 use brig_runtime::Progress;
 
-use super::{Kernel, store, unpacked_in};
+use super::{Kernel, initramfs, store, unpacked_in};
 use crate::process::output_of;
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// The dependencies that hold the kernel or its modules.
-const PARTS: [&str; 3] = ["linux-image-", "linux-modules-", "linux-binary-"];
+const PARTS: [&str; 4] = ["linux-image-", "linux-modules-", "linux-binary-", "linux-base-"];
+pub const UNPACK_ONE: &str =
+    "unpack a kernel package into a directory, and set BRIG_KERNEL_DIR to it";
+
+pub fn is_possible(context: &Context) -> bool {
+    context.which("apt-get").is_some()
+}
 
 /// The caller holds the lock.
 pub fn from_apt(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
+    if !is_possible(context) {
+        return Err(Failure::runtime("there is no apt here to fetch a guest kernel with")
+            .action(UNPACK_ONE));
+    }
     fetch(context, progress).map_err(|error| {
         Failure::runtime(format!("there is no guest kernel, and none could be fetched: {error}"))
-            .action("on Debian or Ubuntu, run `sudo apt-get update`, then `brig kernel update`")
-            .action(
-                "elsewhere, unpack a kernel package into a directory and set BRIG_KERNEL_DIR to it",
-            )
+            .action("run `sudo apt-get update`, then `brig kernel update`")
+            .action(format!("or {UNPACK_ONE}"))
     })
 }
 
@@ -39,14 +47,16 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
     files::remove_tree(&draft)?;
     let unpacked = draft.join("unpacked");
     fs::create_dir_all(&unpacked)?;
-    progress.stage(&format!("downloading {}", packages[1]));
+    progress.announce(&format!("downloading the guest kernel, {}", packages[0]));
     output_of(tool(context, "apt-get").arg("download").args(&packages[1..]).current_dir(&draft))?;
-    progress.stage(&format!("unpacking {}", packages[1]));
+    progress.stage("unpacking the guest kernel");
     for archive in fs::read_dir(&draft)?.flatten().filter(|entry| entry.path().is_file()) {
         output_of(tool(context, "dpkg-deb").arg("-x").arg(archive.path()).arg(&unpacked))?;
     }
-    let no_kernel = || io::Error::other(format!("{} holds no kernel", packages[1]));
-    let version = unpacked_in(&unpacked).pop().ok_or_else(no_kernel)?.version;
+    let no_kernel = || io::Error::other(format!("{} holds no kernel", packages[0]));
+    let kernel = unpacked_in(&unpacked).pop().ok_or_else(no_kernel)?;
+    initramfs::modules(&kernel)?;
+    let version = kernel.version;
     if !unpacked.join("lib").exists() {
         std::os::unix::fs::symlink("usr/lib", unpacked.join("lib"))?;
     }
@@ -55,7 +65,7 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
         output_of(Command::new(depmod).arg("-b").arg(&unpacked).arg(&version))?;
     }
     let top = store(context).join(&version);
-    if unpacked_in(&top).is_empty() {
+    if !unpacked_in(&top).iter().any(Kernel::is_complete) {
         files::remove_tree(&top)?;
         rustix::fs::syncfs(fs::File::open(&unpacked)?)?;
         fs::rename(&unpacked, &top)?;

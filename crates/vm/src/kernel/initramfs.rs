@@ -6,11 +6,11 @@ use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use brig_plan::image::Digest;
-use brig_plan::{Context, Failure, Result, files};
+use brig_plan::{Context, Result, files};
 use brig_protocol::MODULES_DIR;
 use object::{Object, ObjectSection};
 
-use super::Kernel;
+use super::{BUILT_IN, Kernel};
 use crate::cache;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
@@ -37,22 +37,23 @@ pub fn build(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     let path = context.dirs.cache.join("boot").join(&key.hex()[..24]).with_extension("cpio");
     if !cache::use_again(&path) && !path.exists() {
         cache::make_room(&path, KEPT);
-        let archive = assemble(kernel).map_err(|error| {
-            Failure::runtime(format!(
-                "the kernel in {} is not usable: {error}",
-                kernel.top.display()
-            ))
-            .action("run `brig kernel update`, or set BRIG_KERNEL_DIR to another")
-        })?;
+        let archive = assemble(kernel).map_err(|error| kernel.unusable(context, &error))?;
         files::replace(&path, &archive, 0o600)?;
     }
     Ok(path)
 }
 
-fn assemble(kernel: &Kernel) -> io::Result<Vec<u8>> {
+/// The kernel's modules, by name. Fails if it lacks a driver that the guest needs.
+pub fn modules(kernel: &Kernel) -> io::Result<HashMap<String, PathBuf>> {
     let mut available = HashMap::new();
     index(&kernel.modules.join("kernel"), &mut available)?;
-    let built_in = fs::read_to_string(kernel.modules.join("modules.builtin"))?;
+    let built_in = files::optional(fs::read_to_string(kernel.modules.join(BUILT_IN)))?;
+    let built_in = built_in.ok_or_else(|| {
+        io::Error::other(format!(
+            "it has no {BUILT_IN}, which newer Debians keep in linux-base-{}",
+            kernel.version
+        ))
+    })?;
     let built_in: Vec<_> =
         built_in.lines().filter_map(|line| module_name(Path::new(line))).collect();
     if let Some(name) = DRIVERS
@@ -61,7 +62,11 @@ fn assemble(kernel: &Kernel) -> io::Result<Vec<u8>> {
     {
         return Err(io::Error::other(format!("it has no {name} driver")));
     }
-    let mut modules = Vec::new();
+    Ok(available)
+}
+
+fn assemble(kernel: &Kernel) -> io::Result<Vec<u8>> {
+    let (mut available, mut modules) = (modules(kernel)?, Vec::new());
     for name in [CHECKSUM].iter().chain(&DRIVERS) {
         load_order(name, &mut available, &mut modules)?;
     }

@@ -2,14 +2,20 @@
 
 mod fetch;
 mod initramfs;
+mod zboot;
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use brig_plan::{Context, Failure, Result, files};
 use brig_runtime::Progress;
 
 pub use initramfs::build as initramfs;
+pub use zboot::loadable_image;
+
+/// The list of the drivers that are part of the kernel itself.
+const BUILT_IN: &str = "modules.builtin";
 
 #[derive(Debug)]
 pub struct Kernel {
@@ -20,9 +26,37 @@ pub struct Kernel {
     pub modules: PathBuf,
 }
 
+impl Kernel {
+    fn is_complete(&self) -> bool {
+        self.modules.join(BUILT_IN).exists()
+    }
+
+    /// Fails for a kernel that a guest cannot boot with.
+    pub fn check(&self, context: &Context) -> Result<()> {
+        initramfs::modules(self).map(drop).map_err(|error| self.unusable(context, &error))
+    }
+
+    fn unusable(&self, context: &Context, cause: &io::Error) -> Failure {
+        Failure::runtime(format!("the kernel in {} is not usable: {cause}", self.top.display()))
+            .action(how_to_get_one(context))
+    }
+}
+
+pub fn can_be_fetched(context: &Context) -> bool {
+    fetch::is_possible(context)
+}
+
+pub fn how_to_get_one(context: &Context) -> &'static str {
+    match (can_be_fetched(context), context.path("BRIG_KERNEL_DIR")) {
+        (true, None) => "run `brig kernel update`",
+        (true, Some(_)) => "unset BRIG_KERNEL_DIR and run `brig kernel update`, or name another",
+        (false, _) => fetch::UNPACK_ONE,
+    }
+}
+
 /// The kernel that `BRIG_KERNEL_DIR` names, else the newest that has been fetched.
 pub fn installed(context: &Context) -> Result<Option<Kernel>> {
-    let Some(named) = context.path("BRIG_KERNEL_DIR") else { return Ok(newest(&store(context))) };
+    let Some(named) = context.path("BRIG_KERNEL_DIR") else { return Ok(fetched(context)) };
     newest(&named).map(Some).ok_or_else(|| {
         Failure::runtime(format!("BRIG_KERNEL_DIR names {}, which holds no kernel", named.display()))
             .note("brig looks for boot/vmlinuz-<version> and lib/modules/<version>")
@@ -36,9 +70,20 @@ pub fn obtain(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
         return Ok(kernel);
     }
     let _lock = lock(context, progress)?;
-    newest(&store(context))
+    fetched(context)
         .map_or_else(|| fetch::from_apt(context, progress), Ok)
-        .or_else(|failure| unpacked_in(Path::new("/")).into_iter().max_by_key(order).ok_or(failure))
+        .or_else(|failure| of_host().ok_or(failure))
+}
+
+/// One that an older release fetched only in part does not count, and so is fetched again.
+fn fetched(context: &Context) -> Option<Kernel> {
+    let all = unpacked_in(&store(context)).into_iter().chain(below(&store(context)));
+    all.filter(Kernel::is_complete).max_by_key(order)
+}
+
+/// The newest that the host has installed, and lets this user read.
+pub fn of_host() -> Option<Kernel> {
+    unpacked_in(Path::new("/")).into_iter().max_by_key(order)
 }
 
 /// Fetches the current kernel, and deletes the fetched ones that no sandbox is running.

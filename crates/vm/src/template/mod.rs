@@ -6,8 +6,9 @@
 
 mod file;
 
+use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -15,7 +16,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use brig_plan::image::Digest;
-use brig_plan::{Context, files};
+use brig_plan::{Context, Notice, files, text};
 use brig_protocol::{FromGuest, MAX_GUEST_FRAME, read_frame};
 use brig_runtime::Progress;
 use rustix::fs::MemfdFlags;
@@ -27,6 +28,8 @@ use crate::qmp::Monitor;
 use crate::{cache, disk};
 
 const KEPT: usize = 12;
+/// Somewhat more than a template takes.
+const ROOM: u64 = 200 << 20;
 /// Where restoring does not work, trying at every start would only slow it.
 const RETRY_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -36,29 +39,44 @@ pub struct Template {
 }
 
 impl Template {
-    /// Nothing where the guest must boot cold. That boot also shows whatever went wrong here.
+    /// Nothing on a platform that has no templates.
     pub fn obtain(
         context: &Context,
         machine: &Machine,
         progress: &dyn Progress,
-    ) -> Option<Template> {
-        let path = context.dirs.cache.join("templates").join(key(machine)).with_extension("vm");
-        let failed = path.with_extension("failed").metadata().and_then(|marker| marker.modified());
+    ) -> Result<Option<Template>, Unsaved> {
         // Hot-plugging takes other devices on arm64.
-        if cfg!(not(target_arch = "x86_64"))
-            || failed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < RETRY_AFTER))
-        {
-            return None;
+        if cfg!(not(target_arch = "x86_64")) {
+            return Ok(None);
+        }
+        let directory = context.dirs.cache.join("templates");
+        let path = directory.join(key(machine)).with_extension("vm");
+        let (marker, draft) = (path.with_extension("failed"), path.with_extension("draft"));
+        let unsaved = |cause: &dyn Display| Unsaved { cause: cause.to_string(), marker: None };
+        let failed = marker.metadata().and_then(|marker| marker.modified());
+        if failed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < RETRY_AFTER)) {
+            return Err(unsaved(&format!(
+                "the last one failed; to try again now, delete {}",
+                marker.display()
+            )));
         }
         let preparing = || progress.stage("preparing a guest that later starts are restored from");
-        let _lock = files::lock(&path.with_extension("lock"), preparing).ok()?;
+        let _lock = files::lock(&path.with_extension("lock"), preparing)
+            .map_err(|failure| unsaved(&failure))?;
         let is_new = !cache::use_again(&path);
         if is_new {
             preparing();
             cache::make_room(&path, KEPT);
-            make(machine, &path).ok()?;
+            // Known before a guest is booted for nothing.
+            let file = create_draft(&directory, &draft).map_err(|error| {
+                unsaved(&format!("cannot write in {}: {error}", directory.display()))
+            })?;
+            make(machine, &file).and_then(|()| fs::rename(&draft, &path)).map_err(|error| {
+                let _ = fs::remove_file(&draft);
+                Unsaved { marker: Some(marker), ..unsaved(&error) }
+            })?;
         }
-        Some(Template { path, is_new })
+        Ok(Some(Template { path, is_new }))
     }
 
     /// For one that did not start a guest that then booted cold. The next start makes it again.
@@ -68,6 +86,46 @@ impl Template {
             let _ = File::create(self.path.with_extension("failed"));
         }
     }
+}
+
+/// Why a guest boots cold.
+pub struct Unsaved {
+    cause: String,
+    /// Present if finding this out cost a boot.
+    marker: Option<PathBuf>,
+}
+
+impl Unsaved {
+    /// Spares the next starts the attempt.
+    pub fn give_up(self) -> Notice {
+        let _ = self.marker.map(File::create);
+        Notice::new(
+            "this sandbox booted cold, which is slower: there is no template to start it from",
+        )
+        .note(self.cause)
+    }
+}
+
+fn create_draft(directory: &Path, draft: &Path) -> io::Result<File> {
+    let disk = rustix::fs::statvfs(directory)?;
+    if disk.f_bavail.saturating_mul(disk.f_frsize) < ROOM {
+        return Err(io::Error::other(format!("it needs {} free", text::size(ROOM))));
+    }
+    File::create(draft)
+}
+
+/// The host's processor and kernel decide which features `-cpu host` has, and a home may be shared
+/// among machines.
+fn host_processor() -> Vec<String> {
+    const STABLE: [&str; 7] =
+        ["vendor_id", "cpu family", "model", "model name", "stepping", "microcode", "flags"];
+    let lines = File::open("/proc/cpuinfo")
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let is_stable =
+        |line: &String| line.split_once(':').is_some_and(|(key, _)| STABLE.contains(&key.trim()));
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    lines.take_while(|line| !line.is_empty()).filter(is_stable).chain([release]).collect()
 }
 
 /// Everything that the saved machine depends on. The initramfs is named after its content.
@@ -83,6 +141,7 @@ fn key(machine: &Machine) -> String {
         machine.accelerator.to_string(),
         machine.mem,
         machine.cpus,
+        host_processor(),
     );
     Digest::of(format!("{inputs:?}")).hex()[..24].into()
 }
@@ -100,7 +159,7 @@ impl Drop for Running {
     }
 }
 
-fn make(machine: &Machine, path: &Path) -> io::Result<()> {
+fn make(machine: &Machine, draft: &File) -> io::Result<()> {
     let ((control, their_control), (monitor, their_monitor)) =
         (UnixStream::pair()?, UnixStream::pair()?);
     // Nothing is read from these: a guest that has come this far says very little.
@@ -132,9 +191,7 @@ fn make(machine: &Machine, path: &Path) -> io::Result<()> {
     });
     monitor.migrate("migrate", channel)?;
     let state = reader.join().map_err(|_| io::ErrorKind::Other)??;
-    let draft = path.with_extension("draft");
-    let written = File::create(&draft).and_then(|file| file::write(&file, &memory, &state));
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    file::write(draft, &memory, &state)
 }
 
 /// A restore, from before QEMU starts until its guest runs.
