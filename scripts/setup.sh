@@ -63,12 +63,9 @@ fetch_agents_with_pnpm() {
     say "Fetching ${PNPM_AGENTS[*]} into $top"
     rm -rf "$top"
     mkdir -p "$top/home/bin"
-    (
-        cd "$top"
-        export PNPM_HOME=$top/home PATH=$top/home/bin:$BRIG_TEST_ASSETS/node/bin:$PATH
-        npm install --prefix tool --no-audit --no-fund --loglevel error "$PNPM"
-        tool/node_modules/.bin/pnpm add -g --store-dir "$top/home/store" --reporter append-only "${PNPM_AGENTS[@]}"
-    )
+    local run=(env -C "$top" PNPM_HOME="$top/home" PATH="$top/home/bin:$BRIG_TEST_ASSETS/node/bin:$PATH")
+    "${run[@]}" npm install --prefix tool --no-audit --no-fund --loglevel error "$PNPM"
+    "${run[@]}" tool/node_modules/.bin/pnpm add -g --store-dir "$top/home/store" --reporter append-only "${PNPM_AGENTS[@]}"
     echo "$PNPM ${PNPM_AGENTS[*]}" >"$top/pinned"
 }
 
