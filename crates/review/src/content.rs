@@ -25,7 +25,7 @@ pub fn digest(file: &File, copy: Option<&File>) -> io::Result<[u8; 32]> {
         offset = next_data(file, offset)?.clamp(offset, size) / BLOCK as u64 * BLOCK as u64;
         let block = &mut buffer[..(size - offset).min(BLOCK as u64) as usize];
         file.read_exact_at(block, offset)?;
-        if *block != ZEROS {
+        if !block.is_empty() && *block != ZEROS {
             data.update(&*block);
             positions.update(offset.to_le_bytes());
             hashed += block.len() as u64;
