@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use brig_plan::json::{self, API_VERSION};
-use brig_plan::{Attempt, Failure, Notice, Result, text};
-use brig_runtime::Progress;
+use brig_base::json::{self, API_VERSION};
+use brig_base::progress::Progress;
+use brig_base::{Attempt, Failure, Notice, Result, text};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 

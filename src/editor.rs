@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use brig_plan::document::{Document, Named};
-use brig_plan::{Attempt, Context, Failure, Result, files};
+use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_config::document::{Document, Named};
 
 /// Opens `text` in the user's editor. It replaces `path` only if it loads and `accept` agrees.
 pub fn edit<T: Named>(

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 
 use brig_egress::HOST_NAME;
+use brig_image::trust::TrustPolicy;
 use brig_plan::Plan;
 use brig_plan::plan::Mount;
-use brig_plan::verify::TrustPolicy;
 
 use crate::console;
 use crate::launch::Delivered;
@@ -107,7 +107,7 @@ pub fn render(plan: &Plan, delivered: &Delivered) -> String {
             format!("{} -> {}{}{remark}", port.host, port.guest, port.protocol_suffix())
         }),
     );
-    let policy = |rules: &brig_plan::policy::Rules| {
+    let policy = |rules: &brig_config::policy::Rules| {
         format!("{} (egress default: {})", or_none(&plan.policies), rules.default)
     };
     rows.group("POLICY", plan.egress.iter().map(policy));

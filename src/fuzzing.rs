@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use brig_plan::reference::Ref;
+use brig_config::reference::Ref;
 
 use crate::grammar::{Line, help};
 use crate::target;

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use brig_plan::files::{optional, read_text};
-use brig_plan::{Context, Notice, Plan, tool};
+use brig_base::files::{optional, read_text};
+use brig_base::{Context, Notice, tool};
+use brig_plan::Plan;
 
 const ADVICE: &str = "look at them before you run git there: they can run programs on this machine";
 const MAX_NAMED: usize = 10;

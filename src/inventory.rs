@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use brig_plan::profile::{Catalog, Profile};
-use brig_plan::record::{self, Record};
-use brig_plan::{Context, Failure, Notice, Result, original};
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::{Catalog, Profile};
+use brig_state::go_records;
+use brig_state::record::{self, Record};
 
 use crate::runtimes::Choice;
 
@@ -82,7 +83,7 @@ impl<'a> Inventory<'a> {
             for (sandbox, state) in listing.states.iter().flatten() {
                 if !claimed.contains(sandbox) {
                     claimed.push(sandbox.clone());
-                    let record = original::record_of(context, sandbox, &catalog.names());
+                    let record = go_records::record_of(context, sandbox, &catalog.names());
                     inventory.entries.push(Entry {
                         sandbox: sandbox.clone(),
                         state: state.clone(),

@@ -23,7 +23,7 @@ mod verbs;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use brig_plan::{Context, Result};
+use brig_base::Result;
 
 use crate::grammar::Line;
 
@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     #[cfg(target_os = "linux")]
     if let Some(code) = words.first().and_then(|role| role.to_str()).and_then(|role| {
-        [brig_vm::run_helper, brig_firewall::run_helper, brig_image::run_helper]
+        [brig_builtin::run_helper, brig_firewall::run_helper, brig_image::run_helper]
             .iter()
             .find_map(|run| run(role))
     }) {
@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
-    let context = || Context::of_process(Box::new(|notice| console::warn(&notice)));
+    let context = || brig_state::process_context(Box::new(|notice| console::warn(&notice)));
     if words.first().is_some_and(|word| word == completion::VERB) {
         return completion::answer(&context()?, &words[1..]);
     } else if words.first().is_some_and(|word| word == daemon::ROLE) {

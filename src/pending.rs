@@ -1,7 +1,8 @@
 //! The changes that a sandbox under `--review` holds, which no verb may lose by the way.
 
-use brig_plan::text::counted;
-use brig_plan::{Context, Failure, Notice, Plan, Result};
+use brig_base::text::counted;
+use brig_base::{Context, Failure, Notice, Result};
+use brig_plan::Plan;
 use brig_review::Review;
 use brig_runtime::Runtime;
 
@@ -16,7 +17,7 @@ pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
         let parts = parts.into_iter().flatten().chain(review.stranded(context)?);
         Ok(parts.collect::<Vec<_>>().join(" and "))
     };
-    match Review::load(context, sandbox).transpose()?.and_then(list) {
+    match brig_runtime::review::stored(context, sandbox).transpose()?.and_then(list) {
         Ok(listed) => Some(listed).filter(|listed| !listed.is_empty()),
         Err(Failure { notice, .. }) => {
             Some(format!("changes that cannot be read ({})", notice.text))
@@ -34,10 +35,13 @@ pub fn check_none(context: &Context, sandbox: &str, reference: &str) -> Result<(
 
 /// A layer belongs to one project, and is given up only when nothing in it is pending.
 pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
-    let (wanted, kept) = (Review::of(context, plan), Review::load(context, &plan.sandbox)?);
+    let (wanted, kept) = (
+        brig_runtime::review::planned(context, plan),
+        brig_runtime::review::stored(context, &plan.sandbox)?,
+    );
     if kept == wanted {
         return Ok(());
-    } else if kept.is_some() {
+    } else if let Some(kept) = kept {
         let check = || check_none(context, &plan.sandbox, &plan.record.reference().to_string());
         check()?;
         context.warn(
@@ -46,7 +50,7 @@ pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<
         );
         runtime.stop(&plan.sandbox)?;
         check()?;
-        Review::delete(context, &plan.sandbox)?;
+        kept.delete()?;
     }
     wanted.map_or(Ok(()), |review| review.save())
 }

@@ -1,6 +1,7 @@
 //! Off Linux, no sandbox is under review.
 
-use brig_plan::{Context, Plan, Result};
+use brig_base::{Context, Result};
+use brig_plan::Plan;
 use brig_runtime::Runtime;
 
 pub fn describe(_: &Context, _: &str) -> Option<String> {

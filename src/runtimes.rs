@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use brig_outside::{DOCKER, HULL, NERDCTL, Outside};
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::Profile;
+use brig_external::{DOCKER, HULL, NERDCTL, Outside};
 use brig_plan::plan::RuntimeInfo;
-use brig_plan::profile::Profile;
-use brig_plan::record::Record;
 use brig_plan::resolve::Ground;
-use brig_plan::{Context, Failure, Notice, Result};
 use brig_runtime::Runtime;
+use brig_state::record::Record;
 
 const BUILTIN: &str = "builtin";
 const KINDS: [&str; 4] = [BUILTIN, HULL, NERDCTL, DOCKER];
@@ -98,7 +98,7 @@ fn construct<'a>(
 ) -> Option<Box<dyn Runtime + 'a>> {
     match kind {
         #[cfg(target_os = "linux")]
-        BUILTIN => Some(Box::new(brig_vm::Builtin::new(context, program))),
+        BUILTIN => Some(Box::new(brig_builtin::Builtin::new(context, program))),
         HULL | NERDCTL | DOCKER => Some(Box::new(Outside::new(
             context,
             kind,

@@ -1,15 +1,17 @@
 //! The session that a run line names, and what the line asks of it.
 
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::port;
+use brig_config::posture::Posture;
+use brig_config::profile::Catalog;
+use brig_image::source::Source;
+use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use brig_plan::credentials::Stored;
-use brig_plan::image::Source;
-use brig_plan::plan::Posture;
-use brig_plan::profile::Catalog;
-use brig_plan::record::Record;
 use brig_plan::resolve::{Request, check_published, resolve};
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Notice, Plan, Result, port};
 use brig_secrets::Vault;
+use brig_state::record::Record;
 
 use crate::grammar::{Flag, Line, flags};
 use crate::runtimes::Choice;

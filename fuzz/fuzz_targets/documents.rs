@@ -1,10 +1,10 @@
 //! A profile or policy that loads means the same once brig has printed it.
 #![no_main]
 
-use brig_plan::document::{Document, Named};
-use brig_plan::json;
-use brig_plan::policy::{self, Policy, Rule};
-use brig_plan::profile::Profile;
+use brig_base::json;
+use brig_config::document::{Document, Named};
+use brig_config::policy::{self, Policy, Rule};
+use brig_config::profile::Profile;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let document = Document::new(bytes.into());

@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         if let FromGuest::BootFailed(cause) | FromGuest::Session(_, Output::Failed { cause, .. }) =
             message
         {
-            let shown = brig_plan::text::printable(&cause);
+            let shown = brig_base::text::printable(&cause);
             assert!(shown.chars().all(|c| !c.is_control() || "\n\t".contains(c)));
         }
     }

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 
-use brig_plan::document::Shelf;
-use brig_plan::policy::{ATTACHMENTS, Policy};
-use brig_plan::profile::{ALIASES, Catalog};
-use brig_plan::record::{self, Record};
-use brig_plan::{Context, Failure, Result, original};
+use brig_base::{Context, Failure, Result};
+use brig_config::document::Shelf;
+use brig_config::policy::{ATTACHMENTS, Policy};
+use brig_config::profile::{ALIASES, Catalog};
+use brig_state::go_records;
+use brig_state::record::{self, Record};
 
 use crate::console;
 use crate::grammar::{Flag, Line, Offer, Verb, flags, table};
@@ -129,7 +130,7 @@ fn candidates(context: &Context, offer: Offer) -> Reply {
             sandboxes.iter().filter_map(|sandbox| Record::load(context, sandbox).ok().flatten());
         records
             .map(|record| record.reference().to_string())
-            .chain(original::refs(context))
+            .chain(go_records::refs(context))
             .collect::<Vec<_>>()
     };
     Reply::Names(match offer {

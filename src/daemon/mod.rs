@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use brig_plan::{Attempt, Context, Failure, Result, files};
+use brig_base::{Attempt, Context, Failure, Result, files};
 use rustix::fs::Mode;
 use signal_hook::consts::{SIGINT, SIGTERM};
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 
-use brig_plan::json::{self, is_default};
-use brig_plan::profile::Catalog;
-use brig_plan::record::Record;
+use brig_base::json::{self, is_default};
+use brig_base::{Context, Failure, Result};
+use brig_config::profile::Catalog;
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Result};
 use brig_runtime::State;
+use brig_state::record::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -93,7 +93,9 @@ impl Inventory {
         let done = object.and_then(|object| {
             let request = serde_json::from_value(object).map_err(malformed)?;
             self.perform(
-                &Context::of_process(Box::new(move |notice| drop(warn.send(notice.to_string()))))?,
+                &brig_state::process_context(Box::new(move |notice| {
+                    drop(warn.send(notice.to_string()))
+                }))?,
                 &request,
             )
         });

@@ -1,6 +1,6 @@
 //! Every flag.
 
-use brig_plan::plan::Posture;
+use brig_config::posture::Posture;
 
 use super::{Flag, Offer};
 

@@ -1,10 +1,9 @@
 //! Help, from the table.
 
-use brig_plan::Result;
+use brig_base::Result;
 
 use super::line::unknown_command;
-use super::table;
-use super::{Flag, Verb, flags};
+use super::{Flag, Verb, flags, table};
 
 const WIDTH: usize = 88;
 

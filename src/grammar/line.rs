@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::iter::Peekable;
 use std::slice::Iter;
 
-use brig_plan::{Failure, Notice, Result};
+use brig_base::{Failure, Notice, Result};
 
 use super::table::{self, Bare};
 use super::{Flag, Need, Verb, flags};

@@ -5,8 +5,7 @@ pub mod help;
 mod line;
 pub mod table;
 
-use brig_plan::{Context, Result};
-
+use brig_base::{Context, Result};
 pub use line::Line;
 
 /// What completion offers for a flag's value or an operand.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use brig_base::failure::Kind;
+use brig_base::json::is_default;
+use brig_base::secret::Secret;
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::{FileSpec, Profile, SecretSpec};
+use brig_plan::Plan;
 use brig_plan::credentials::{Credential, Delivery, State, Stored, Value, is_structural};
-use brig_plan::failure::Kind;
-use brig_plan::json::is_default;
-use brig_plan::profile::{FileSpec, Profile, SecretSpec};
-use brig_plan::secret::Secret;
-use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::{Grant, SecretFile};
 use brig_secrets::{FILE_STORE_HINT, Item, Provenance, Vault};
 use jiff::Timestamp;

@@ -3,14 +3,14 @@
 
 use std::path::PathBuf;
 
+use brig_base::digest::Digest;
+use brig_base::secret::Secret;
+use brig_base::{Context, Result, files, json};
+use brig_config::profile::{Profile, Proxy};
 use brig_plan::credentials::{Credential, Delivery, Origin, State, Value};
-use brig_plan::image::Digest;
-use brig_plan::profile::{Profile, Proxy};
-use brig_plan::record::{self, Record};
-use brig_plan::secret::Secret;
-use brig_plan::{Context, Result, files, json};
 use brig_runtime::{Grant, Runtime};
 use brig_secrets::Vault;
+use brig_state::record::{self, Record};
 use serde::{Deserialize, Serialize};
 
 use super::credentials::{Delivered, placeholder};

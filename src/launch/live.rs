@@ -1,11 +1,11 @@
 //! Carries a changed secret or profile to the sandboxes that are running.
 
-use brig_plan::profile::Catalog;
-use brig_plan::record::{self, Record};
-use brig_plan::reference::Ref;
-use brig_plan::{Context, Notice, Result};
+use brig_base::{Context, Notice, Result};
+use brig_config::profile::Catalog;
+use brig_config::reference::Ref;
 use brig_runtime::State;
 use brig_secrets::Vault;
+use brig_state::record::{self, Record};
 
 use super::ledger::{Ledger, Outcome, Recipient, Trigger};
 use crate::console::{self, Spinner};

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use brig_plan::profile::{FileSpec, Proxy, Refresh};
-use brig_plan::record::{self, Record};
-use brig_plan::secret::Secret;
-use brig_plan::{Context, Failure, Notice, Plan, Result};
+use brig_base::secret::Secret;
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::{FileSpec, Proxy, Refresh};
+use brig_plan::Plan;
 use brig_runtime::Grant;
 use brig_secrets::Vault;
+use brig_state::record::{self, Record};
 use brig_web::Web;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -116,7 +117,7 @@ pub fn keep_fresh(plan: &Plan) {
     let sandbox = plan.sandbox.clone();
     std::thread::spawn(move || -> Result<()> {
         // A warning now would land in the middle of the agent's screen.
-        let context = Context::of_process(Box::new(drop))?;
+        let context = brig_state::process_context(Box::new(drop))?;
         loop {
             // By the wall clock, which a sleep of the host does not stop.
             std::thread::sleep(TICK);

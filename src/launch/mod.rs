@@ -1,25 +1,30 @@
 //! From a run line to a sandbox that takes commands.
 
 mod credentials;
+pub mod git;
+mod home;
 mod ledger;
 pub mod live;
 pub mod login;
 
 use std::fs::File;
 
-use brig_home::GitAccess;
-use brig_plan::failure::Kind;
-use brig_plan::image::Source;
-use brig_plan::record::{self, Discarded, Record};
+use brig_base::failure::Kind;
+use brig_base::progress::Progress;
+use brig_base::secret::Secret;
+use brig_base::{Context, Failure, Notice, Result, files};
+use brig_image::source::Source;
+use brig_plan::Plan;
 use brig_plan::resolve::Request;
-use brig_plan::secret::Secret;
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Notice, Plan, Result, exposure, files};
-use brig_runtime::{Exec, Progress, Runtime, State};
+use brig_runtime::{Exec, Runtime, State};
+use brig_state::exposure;
+use brig_state::record::{self, Discarded, Record};
 
 pub use self::credentials::{Delivered, Login, Named};
 use self::ledger::{Ledger, Recipient, Trigger};
 use crate::console::{self, Spinner};
+use crate::launch::git::GitAccess;
 use crate::target::Target;
 use crate::{envelope, pending};
 
@@ -101,7 +106,7 @@ pub fn bring_up<'a>(
         Discarded::of(context, &plan.home.host).sweep(&plan.home.host)?;
     }
     let made_home = plan.record.ephemeral && !plan.home.host.exists();
-    let started = brig_home::prepare(context, plan, &git)
+    let started = home::prepare(context, plan, &git)
         .and_then(|()| start(context, runtime, plan, &exec.env, before, state, &spinner));
     if let Err(failure) = started {
         if state == State::Absent {
@@ -137,8 +142,8 @@ pub fn as_it_was(
         return Err(capabilities.cannot(Kind::Unenforceable, "keep a sandbox's root"));
     } else if runtime.state(&plan.sandbox)? != State::Running {
         plan.refused.clone().map_or(Ok(()), Err)?;
-        brig_home::prepare(context, &plan, &GitAccess::default())?;
-        exposure::begin(context, &plan, Some(&plan.record))?;
+        home::prepare(context, &plan, &GitAccess::default())?;
+        exposure::begin(context, &plan.sandbox, plan.writable_directories(), Some(&plan.record))?;
         Ledger::reset(context, &plan.sandbox)?;
         runtime.boot(&plan, &[], progress)?;
     }
@@ -167,7 +172,7 @@ fn start(
         progress.stage(&format!("stopping {}", plan.sandbox));
         runtime.stop(&plan.sandbox)?;
     }
-    exposure::begin(context, plan, before)?;
+    exposure::begin(context, &plan.sandbox, plan.writable_directories(), before)?;
     save()?;
     Ledger::reset(context, &plan.sandbox)?;
     runtime.boot(plan, env, progress)

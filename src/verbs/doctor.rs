@@ -6,13 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use brig_base::check::{Check, Health};
+use brig_base::failure::Kind;
+use brig_base::{Context, Result};
+use brig_config::profile::{Catalog, Profile};
+use brig_config::reference::Ref;
 use brig_image::Library;
-use brig_plan::failure::Kind;
-use brig_plan::profile::{Catalog, Profile};
-use brig_plan::reference::Ref;
-use brig_plan::verify::{Verify, VerifyMode};
-use brig_plan::{Context, Result};
-use brig_runtime::{Check, Health};
+use brig_image::trust::{Verify, VerifyMode};
 use brig_secrets::Vault;
 
 use super::version::Build;

@@ -1,6 +1,6 @@
 //! `brig help`.
 
-use brig_plan::{Context, Result};
+use brig_base::{Context, Result};
 
 use crate::console;
 use crate::grammar::{Line, help};

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
+use brig_base::digest::Digest;
+use brig_base::json::is_default;
+use brig_base::{Context, Failure, Result, text};
+use brig_config::profile::{Catalog, Profile};
+use brig_image::source::{Pull, Source};
+use brig_image::trust::Verify;
 use brig_image::{Library, Name, Stored};
-use brig_plan::image::{Digest, Source};
-use brig_plan::json::is_default;
-use brig_plan::plan::Pull;
-use brig_plan::profile::{Catalog, Profile};
-use brig_plan::record::{self, Record};
 use brig_plan::resolve::Request;
-use brig_plan::verify::Verify;
-use brig_plan::{Context, Failure, Result, text};
 use brig_runtime::State;
+use brig_state::record::{self, Record};
 use serde::Serialize;
 
 use crate::console::{self, Spinner};

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use brig_home::GitAccess;
-use brig_plan::json::is_default;
+use brig_base::json::is_default;
+use brig_base::{Context, Result};
+use brig_config::profile::{Agent, Catalog};
+use brig_image::trust::Verify;
+use brig_plan::Plan;
 use brig_plan::plan::{Image, Mount, RuntimeInfo};
-use brig_plan::profile::{Agent, Catalog};
 use brig_plan::resolve::argv_exposed;
-use brig_plan::verify::Verify;
-use brig_plan::{Context, Plan, Result};
 use serde::Serialize;
 
 use crate::console;
 use crate::envelope::{self, or_none};
 use crate::grammar::{Line, flags};
+use crate::launch::git::GitAccess;
 use crate::launch::{Delivered, Login, Named};
 use crate::target::{self, Target};
 

@@ -1,6 +1,6 @@
 //! `brig kernel`.
 
-use brig_plan::{Context, Notice, Result};
+use brig_base::{Context, Notice, Result};
 
 use crate::console::{self, Spinner};
 use crate::grammar::Line;

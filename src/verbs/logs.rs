@@ -6,8 +6,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use brig_plan::plan::Posture;
-use brig_plan::{Attempt, Context, Failure, Result, files, policy, text};
+use brig_base::{Attempt, Context, Failure, Result, files, text};
+use brig_config::policy;
+use brig_config::posture::Posture;
 use brig_runtime::{Log, LogSource, Runtime, State};
 
 use crate::grammar::{Line, flags};

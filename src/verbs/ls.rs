@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use brig_plan::json::is_default;
+use brig_base::json::is_default;
+use brig_base::{Context, Failure, Result};
+use brig_config::profile::Catalog;
 use brig_plan::plan::RuntimeInfo;
-use brig_plan::profile::Catalog;
-use brig_plan::record::Record;
-use brig_plan::{Context, Failure, Result};
+use brig_state::record::Record;
 use serde::Serialize;
 
 use crate::console;

@@ -1,7 +1,8 @@
 //! `brig plan`.
 
+use brig_base::{Context, Result};
+use brig_plan::Plan;
 use brig_plan::credentials::{Credential, Origin, State};
-use brig_plan::{Context, Plan, Result};
 
 use crate::console;
 use crate::envelope::{self, Rows, mounted, or_none};

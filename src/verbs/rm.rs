@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use brig_plan::profile::Catalog;
-use brig_plan::record::{self, Discarded, Record};
-use brig_plan::{Context, Failure, Result, exposure, original};
-use brig_runtime::{Progress, Runtime, State};
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Result};
+use brig_config::profile::Catalog;
+use brig_runtime::{Runtime, State};
+use brig_state::record::{self, Discarded, Record};
+use brig_state::{exposure, go_records};
 
 use super::ls;
 use crate::console::{self, Spinner};
@@ -166,7 +168,7 @@ fn remove(
 /// Ends the session. If that fails, its home is not given up either.
 fn forget(context: &Context, sandbox: &str, record: Option<&Record>) -> Result<()> {
     exposure::end(context, sandbox, record);
-    original::forget(context, sandbox)?;
+    go_records::forget(context, sandbox)?;
     record::forget(context, sandbox)?;
     record
         .and_then(|record| deletable(context, record))

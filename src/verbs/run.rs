@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::sync::OnceLock;
 
-use brig_plan::image::Source;
-use brig_plan::json::{self, is_default};
-use brig_plan::profile::Kind;
+use brig_base::json::{self, is_default};
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::Kind;
+use brig_image::source::Source;
+use brig_plan::Plan;
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Notice, Plan, Result};
 use brig_runtime::{Exec, Exit};
 use serde::Serialize;
 

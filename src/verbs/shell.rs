@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use brig_plan::{Context, Failure, Notice, Result};
+use brig_base::{Context, Failure, Notice, Result};
 use brig_runtime::Exec;
 
 /// The options of `sh` that `set` takes too.

@@ -1,8 +1,8 @@
 //! `brig stop`.
 
+use brig_base::progress::Progress;
+use brig_base::{Context, Result};
 use brig_plan::session::Session;
-use brig_plan::{Context, Result};
-use brig_runtime::Progress;
 
 use crate::console::Spinner;
 use crate::grammar::Line;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use brig_plan::{Attempt, Context, Result, files, json};
+use brig_base::{Attempt, Context, Result, files, json};
 use serde::{Deserialize, Serialize};
 
 use crate::console;

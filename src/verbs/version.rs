@@ -1,7 +1,7 @@
 //! `brig version`.
 
-use brig_plan::json::is_default;
-use brig_plan::{Context, Result};
+use brig_base::json::is_default;
+use brig_base::{Context, Result};
 use serde::Serialize;
 
 use crate::console;

@@ -1,7 +1,7 @@
 //! The guest's PID 1: builds the root, runs commands, halts.
 //!
 //! This is a library so that `cargo install --git` finds one binary in the repository. The build
-//! script of `brig-vm` compiles it as a static program and embeds it. It enforces nothing: the
+//! script of `brig-builtin` compiles it as a static program and embeds it. It enforces nothing: the
 //! guest's root user can replace it.
 #![cfg(target_os = "linux")]
 

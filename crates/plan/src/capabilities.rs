@@ -1,9 +1,12 @@
 //! What a runtime can do, and the one comparison that refuses a plan that needs more.
 
-use crate::failure::Kind;
-use crate::image::Source;
-use crate::plan::{Plan, Posture};
-use crate::{Failure, profile};
+use brig_base::Failure;
+use brig_base::failure::Kind;
+use brig_config::posture::Posture;
+use brig_config::profile;
+use brig_image::source::Source;
+
+use crate::plan::Plan;
 
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {

@@ -5,12 +5,11 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use brig_base::json::is_default;
+use brig_base::secret::Secret;
+use brig_base::{Context, Notice, Result, words};
+use brig_config::profile::{Binding, Profile, Proxy, ValueRef};
 use serde::Serialize;
-
-use crate::json::is_default;
-use crate::profile::{Binding, Profile, Proxy, ValueRef};
-use crate::secret::Secret;
-use crate::{Context, Notice, Result};
 
 words!(Delivery { Env = "env", File = "file", Nowhere = "none" });
 words!(Origin { Environment = "environment", Secret = "secret" });

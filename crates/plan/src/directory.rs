@@ -3,46 +3,10 @@
 //! A guest that once had a directory's parent could have left a symlink in its place. So a link is
 //! followed only where the user, and so a guest, could not have made it.
 
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use rustix::fs::Access;
-
-use crate::context::{real_prefix, utf8};
-use crate::{Attempt, Context, Failure, Result};
-
-const MAX_LINKS: usize = 40;
-
-/// Resolves an absolute path, as far as it exists, and shows `visit` each link with what it leads to.
-pub fn follow(path: &Path, visit: &mut dyn FnMut(&Path, &Path)) -> io::Result<PathBuf> {
-    fn walk(
-        mut at: PathBuf,
-        path: &Path,
-        links: &mut usize,
-        visit: &mut dyn FnMut(&Path, &Path),
-    ) -> io::Result<PathBuf> {
-        for component in path.components() {
-            match component {
-                Component::CurDir => {}
-                Component::ParentDir => drop(at.pop()),
-                other => at.push(other),
-            }
-            if let Ok(target) = at.read_link() {
-                *links += 1;
-                if *links > MAX_LINKS {
-                    return Err(rustix::io::Errno::LOOP.into());
-                }
-                let link = at.clone();
-                at.pop();
-                at = walk(at, &target, links, visit)?;
-                visit(&link, &at);
-            }
-        }
-        Ok(at)
-    }
-    walk(PathBuf::new(), path, &mut 0, visit)
-}
+use brig_base::paths::{follow, is_within_reach, real_prefix, utf8};
+use brig_base::{Attempt, Context, Failure, Result};
 
 /// The real path of a project or guest home, which need not exist. `role` names it in a refusal.
 pub fn real_path(context: &Context, path: &Path, role: &str) -> Result<PathBuf> {
@@ -81,16 +45,4 @@ pub fn real_path(context: &Context, path: &Path, role: &str) -> Result<PathBuf> 
         }
         _ => Ok(real),
     }
-}
-
-/// Whether the user could replace `path`, through any directory above it.
-pub(crate) fn is_within_reach(path: &Path) -> bool {
-    let user = rustix::process::geteuid();
-    path.ancestors().skip(1).any(|directory| match user.is_root() {
-        true => directory.parent().is_some(),
-        false => {
-            directory.metadata().is_ok_and(|metadata| metadata.uid() == user.as_raw())
-                || rustix::fs::access(directory, Access::WRITE_OK).is_ok()
-        }
-    })
 }

@@ -5,12 +5,14 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use brig_base::files::read_text;
+use brig_base::{Context, Notice};
+use brig_config::mount::MountMode;
 use serde::Serialize;
 
 use crate::directory::real_path;
-use crate::files::read_text;
-use crate::plan::{Mount, MountMode};
-use crate::{Context, Notice, view};
+use crate::plan::Mount;
+use crate::view;
 
 /// What would make the host's git run something, or look elsewhere.
 const FROZEN: [&str; 7] = [

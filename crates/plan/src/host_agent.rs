@@ -5,15 +5,15 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use brig_base::files::read_text;
+use brig_base::paths::{follow, real_prefix, utf8};
+use brig_base::{Attempt, Context, Failure, Result};
+use brig_config::document::Document;
+use brig_config::mount::MountMode;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::context::{real_prefix, utf8};
-use crate::directory::follow;
-use crate::document::Document;
-use crate::files::read_text;
-use crate::plan::{Mount, MountMode};
-use crate::{Attempt, Context, Failure, Result};
+use crate::plan::Mount;
 
 /// First on the guest's PATH. It holds a link to each program found here.
 pub const BIN: &str = "/opt/brig/bin";

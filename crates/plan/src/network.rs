@@ -1,15 +1,16 @@
 //! The network's part of a plan: its posture, policies and ports.
 
+use brig_base::{Context, Failure, Result};
+use brig_config::policy::{self, Rules};
+use brig_config::port::{self, Port};
+use brig_config::posture::Posture;
 use brig_egress::Filter;
+use brig_state::record::Record;
 
 use crate::capabilities::Capabilities;
-use crate::plan::{Plan, Posture};
-use crate::policy::{self, Rules};
-use crate::port::{self, Port};
-use crate::record::Record;
+use crate::plan::Plan;
 use crate::resolve::{Ground, Request};
 use crate::session::Session;
-use crate::{Context, Failure, Result};
 
 pub struct Network {
     /// Before a policy narrows it.

@@ -2,39 +2,23 @@
 
 use std::path::PathBuf;
 
+use brig_base::Failure;
+use brig_base::digest::Digest;
+use brig_base::json::{self, is_default};
+use brig_config::mount::MountMode;
+use brig_config::policy::Rules;
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+use brig_config::profile::Profile;
 use brig_egress::Filter;
+use brig_image::source::{Pull, Source};
+use brig_image::trust::Verify;
+use brig_state::record::Record;
 use serde::{Serialize, Serializer};
 
-use crate::Failure;
 use crate::credentials::{Bindings, Credential};
 use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
-use crate::image::{Digest, Source};
-use crate::json::{self, is_default};
-use crate::policy::Rules;
-use crate::port::Port;
-use crate::profile::Profile;
-use crate::record::Record;
-use crate::verify::Verify;
-
-words!(Posture { Shared = "shared", Isolated = "isolated", Offline = "offline" });
-words!(Pull { Missing = "missing", Always = "always", Never = "never" });
-words!(MountMode { ReadWrite = "read-write", ReadOnly = "read-only", Copy = "copy" });
-
-impl Posture {
-    /// Other sandboxes would be a way round a policy.
-    pub fn under(self, filter: &Filter) -> Posture {
-        if self == Posture::Shared && filter.is_bound() { Posture::Isolated } else { self }
-    }
-
-    pub fn sentence(self) -> &'static str {
-        match self {
-            Posture::Shared => "shared (one network for every sandbox on this host)",
-            Posture::Isolated => "isolated (a network of this sandbox's own)",
-            Posture::Offline => "offline (no egress)",
-        }
-    }
-}
 
 /// The order of the fields is part of the digest, and of the contract.
 #[derive(Clone, Debug, Serialize)]
@@ -142,6 +126,16 @@ pub struct Limits {
 }
 
 impl Plan {
+    /// The host directories that the guest can write.
+    pub fn writable_directories(&self) -> Vec<PathBuf> {
+        let git = self.git_directory.iter().map(|git| &git.mount);
+        let shared = self.project.iter().chain([&self.home]).chain(&self.mounts).chain(git);
+        shared
+            .filter(|mount| mount.mode == MountMode::ReadWrite)
+            .map(|mount| mount.host.clone())
+            .collect()
+    }
+
     pub(crate) fn sealed(mut self) -> Plan {
         self.digest.clear();
         self.digest = Digest::of(json::compact(&self)).to_string();

@@ -2,21 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
+use brig_base::paths::utf8;
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::mount::MountMode;
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+use brig_config::profile::{Kind, Profile};
+use brig_image::source::{Pull, Source};
+use brig_image::trust::Verify;
+use brig_state::record::{self, Record};
+
 use crate::capabilities::Capabilities;
-use crate::context::utf8;
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::directory::real_path;
+use crate::git_directory;
 use crate::host_agent::{self, HostAgent};
-use crate::image::Source;
 use crate::network::{self, Network};
-use crate::plan::{Image, Limits, Mount, MountMode, Plan, Posture, Pull, RuntimeInfo};
-use crate::port::Port;
-use crate::profile::{Kind, Profile};
-use crate::record::{self, Record};
+use crate::plan::{Image, Limits, Mount, Plan, RuntimeInfo};
 use crate::session::Session;
-use crate::verify::Verify;
-use crate::view::View;
-use crate::{Context, Failure, Notice, Result, git_directory, view};
+use crate::view::{self, View};
 
 /// What the run line asks for.
 #[derive(Clone, Debug, Default, PartialEq)]

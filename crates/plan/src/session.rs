@@ -1,9 +1,10 @@
 //! From a ref to the sandbox that it names.
 
-use crate::profile::{Agent, Catalog, Profile};
-use crate::record::Record;
-use crate::reference::{Ref, slug};
-use crate::{Context, Failure, Notice, Result, original};
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::{Agent, Catalog, Profile};
+use brig_config::reference::{Ref, slug};
+use brig_state::go_records;
+use brig_state::record::Record;
 
 /// The name goes into file names, which hold 255 bytes.
 const MAX_SANDBOX_NAME: usize = 240;
@@ -68,9 +69,12 @@ impl Session {
     /// Our record of the sandbox, else what the original kept. It may be another session's.
     pub fn record(&self, context: &Context) -> Result<Option<Record>> {
         match Record::load(context, &self.sandbox)? {
-            None => {
-                original::record(context, &self.profile().name, self.slug.as_deref(), &self.sandbox)
-            }
+            None => go_records::record(
+                context,
+                &self.profile().name,
+                self.slug.as_deref(),
+                &self.sandbox,
+            ),
             own => Ok(own),
         }
     }

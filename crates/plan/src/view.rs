@@ -2,15 +2,17 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use brig_base::gitignore::matcher;
+use brig_base::paths::utf8;
+use brig_base::{Context, Failure, Result};
+use brig_config::mount::{MountMode, split};
+use brig_config::profile::Profile;
+use brig_state::record::Record;
 
-use crate::context::utf8;
+use crate::Plan;
 use crate::directory::real_path;
-use crate::plan::{Mount, MountMode};
-use crate::profile::Profile;
-use crate::record::Record;
+use crate::plan::Mount;
 use crate::resolve::Request;
-use crate::{Context, Failure, Plan, Result};
 
 /// A mount at or in one of these would break the guest.
 const SYSTEM: [&str; 9] =
@@ -60,43 +62,12 @@ impl View {
     }
 }
 
-/// In any letter case, as the host's filesystem may take any.
-pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
-    let mut builder = GitignoreBuilder::new("");
-    builder.case_insensitive(true).map_err(|error| error.to_string())?.allow_unclosed_class(false);
-    for pattern in patterns {
-        if pattern.trim().is_empty()
-            || pattern.starts_with('#')
-            || pattern.starts_with("./")
-            || pattern.contains('\n')
-        {
-            return Err(format!(
-                "the pattern {pattern:?} would hide nothing; write it as a line of .gitignore, such as /.env"
-            ));
-        }
-        builder.add_line(None, pattern).map_err(|error| error.to_string())?;
-    }
-    builder.build().map_err(|error| error.to_string())
-}
-
 /// The profile's list and the flags', unless those said `none`.
 fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
     match of_flags {
         Some(none) if none.is_empty() => Vec::new(),
         _ => of_profile.iter().chain(of_flags.into_iter().flatten()).cloned().collect(),
     }
-}
-
-/// `HOST[:GUEST][:ro]`. The host's path may hold colons.
-pub(crate) fn split(text: &str) -> (&str, Option<&str>, MountMode) {
-    let (places, mode) = match text.rsplit_once(':') {
-        Some((places, word)) if word.eq_ignore_ascii_case("ro") => (places, MountMode::ReadOnly),
-        Some((places, word)) if word.eq_ignore_ascii_case("rw") => (places, MountMode::ReadWrite),
-        _ => (text, MountMode::ReadWrite),
-    };
-    places
-        .rfind(":/")
-        .map_or((places, None, mode), |at| (&places[..at], Some(&places[at + 1..]), mode))
 }
 
 fn mount(context: &Context, text: &str) -> Result<Mount> {

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_plan::plan::{Mount, Posture};
-use brig_plan::{Plan, json};
+use brig_base::json;
+use brig_config::posture::Posture;
+use brig_plan::Plan;
+use brig_plan::plan::Mount;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]

@@ -2,23 +2,25 @@
 #![forbid(unsafe_code)]
 
 mod footing;
+pub mod review;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use brig_egress::{Filter, Traffic};
-use brig_plan::failure::Kind;
-use brig_plan::image::{Digest, Source};
-use brig_plan::json::is_default;
-use brig_plan::plan::RuntimeInfo;
-use brig_plan::port::Port;
-use brig_plan::resolve::Ground;
-use brig_plan::secret::Secret;
-use brig_plan::{Failure, Notice, Plan, Result};
-use serde::Serialize;
-
 pub use crate::footing::Footing;
+use brig_base::check::Check;
+use brig_base::digest::Digest;
+use brig_base::failure::Kind;
+use brig_base::progress::Progress;
+use brig_base::secret::Secret;
+use brig_base::{Failure, Result};
+use brig_config::port::Port;
+use brig_egress::{Filter, Traffic};
+use brig_image::source::Source;
+use brig_plan::Plan;
+use brig_plan::plan::RuntimeInfo;
+use brig_plan::resolve::Ground;
 
 /// The methods that have a body here are those that only some runtimes have a use for.
 pub trait Runtime {
@@ -189,18 +191,6 @@ pub enum LogSource {
     Program(Box<Command>),
 }
 
-/// Shown to a person who is waiting.
-pub trait Progress {
-    fn stage(&self, text: &str);
-    /// A stage that may take minutes, so that a log has a line for it too.
-    fn announce(&self, text: &str);
-    fn remark(&self, notice: Notice);
-    /// A tool's own output, for `--verbose`.
-    fn detail(&self, text: &str);
-    /// Nothing when there is nobody to ask.
-    fn confirm(&self, question: &str) -> Option<bool>;
-}
-
 #[derive(Debug, Default)]
 pub struct Exec {
     pub argv: Vec<OsString>,
@@ -217,7 +207,7 @@ pub struct Exec {
 pub struct Grant {
     pub placeholder: String,
     pub value: Secret,
-    pub proxy: brig_plan::profile::Proxy,
+    pub proxy: brig_config::profile::Proxy,
 }
 
 #[derive(Debug)]
@@ -233,43 +223,4 @@ pub enum Exit {
     Ended { status: u8, mid_line: bool },
     /// The guest could not start the command. The status is the one that a shell would give.
     NotStarted { status: u8, cause: String },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Health {
-    #[serde(rename = "ok")]
-    Sound,
-    #[serde(rename = "!!")]
-    Failed,
-    #[serde(rename = "--")]
-    Skipped,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub state: Health,
-    pub finding: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub fix: Option<String>,
-}
-
-impl Check {
-    pub fn sound(name: &'static str, finding: impl Into<String>) -> Check {
-        Check { name, state: Health::Sound, finding: finding.into(), fix: None }
-    }
-
-    pub fn skipped(name: &'static str, finding: impl Into<String>) -> Check {
-        Check { state: Health::Skipped, ..Check::sound(name, finding) }
-    }
-
-    pub fn failed(name: &'static str, finding: impl Into<String>, fix: impl Into<String>) -> Check {
-        Check { state: Health::Failed, fix: Some(fix.into()), ..Check::sound(name, finding) }
-    }
-
-    /// A failure's text is the finding, and its details are the fix.
-    pub fn from_notice(name: &'static str, notice: &Notice) -> Check {
-        let details = notice.details.iter().filter_map(|line| Some(line.split_once(' ')?.1));
-        Check::failed(name, &notice.text, details.collect::<Vec<_>>().join("; "))
-    }
 }

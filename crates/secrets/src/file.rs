@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brig_plan::secret::Secret;
-use brig_plan::{Attempt, Result, files};
+use brig_base::secret::Secret;
+use brig_base::{Attempt, Result, files};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};

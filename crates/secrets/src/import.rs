@@ -5,9 +5,9 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
-use brig_plan::profile::{SecretSpec, Source, SourceKind};
-use brig_plan::secret::Secret;
-use brig_plan::{Attempt, Context, Failure, Result, files};
+use brig_base::secret::Secret;
+use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_config::profile::{SecretSpec, Source, SourceKind};
 use jiff::Timestamp;
 use serde_json::Value;
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use brig_plan::secret::{Secret, check_name};
-use brig_plan::{Failure, Result};
+use brig_base::secret::{Secret, check_name};
+use brig_base::{Failure, Result};
 use jiff::Timestamp;
 use secret_service::blocking::{Collection, Item as Entry, SecretService};
 use secret_service::{EncryptionType, Error};

@@ -12,12 +12,11 @@ pub mod value;
 use std::cell::LazyCell;
 use std::fs::File;
 
-use brig_plan::failure::Kind;
-use brig_plan::secret::Secret;
-use brig_plan::{Context, Failure, Result, files};
-use jiff::Timestamp;
-
 pub use crate::provenance::Provenance;
+use brig_base::failure::Kind;
+use brig_base::secret::Secret;
+use brig_base::{Context, Failure, Result, files};
+use jiff::Timestamp;
 
 /// The original's name for its items, so that a user's secrets are found.
 const SERVICE: &str = "sh.brig.secret";

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use brig_plan::json::{self, is_default};
+use brig_base::json::{self, is_default};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use brig_plan::secret::Secret;
+use brig_base::secret::Secret;
 use zeroize::Zeroizing;
 
 pub const MAX_SIZE: usize = 65536;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use brig_plan::json::is_default;
-use brig_plan::profile::{Catalog, Kind, Profile, SecretSpec};
-use brig_plan::{Context, Result};
+use brig_base::json::is_default;
+use brig_base::{Context, Result};
+use brig_config::profile::{Catalog, Kind, Profile, SecretSpec};
 use serde::Serialize;
 
 use crate::console;

@@ -4,9 +4,9 @@ mod list;
 
 use std::path::{Path, PathBuf};
 
-use brig_plan::document::{self, Document, EXTENSIONS, Named};
-use brig_plan::profile::{ALIASES, Agent, Catalog, Profile};
-use brig_plan::{Attempt, Context, Failure, Notice, Result, files, json};
+use brig_base::{Attempt, Context, Failure, Notice, Result, files, json};
+use brig_config::document::{self, Document, EXTENSIONS, Named};
+use brig_config::profile::{ALIASES, Agent, Catalog, Profile};
 
 pub use self::list::ls;
 use crate::grammar::{Line, flags};

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use brig_base::json::{self, is_default};
+use brig_base::{Context, Notice, Result, text};
 use brig_egress::{Destination, Traffic};
-use brig_plan::json::{self, is_default};
-use brig_plan::record::Record;
-use brig_plan::{Context, Notice, Plan, Result, text};
+use brig_plan::Plan;
 use brig_runtime::{Runtime, State};
+use brig_state::record::Record;
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -4,12 +4,12 @@ mod log;
 
 use std::net::SocketAddrV4;
 
-use brig_plan::plan::Posture;
-use brig_plan::port::{self, Port, Protocol};
-use brig_plan::record::{self, Record};
+use brig_base::{Context, Failure, Result};
+use brig_config::port::{self, Port, Protocol};
+use brig_config::posture::Posture;
 use brig_plan::session::Session;
-use brig_plan::{Context, Failure, Result};
 use brig_runtime::Runtime;
+use brig_state::record::{self, Record};
 use serde::Serialize;
 
 pub use self::log::{log, name_refusals};

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use brig_base::json::API_VERSION;
+use brig_base::{Attempt, Context, Failure, Notice, Result, files};
+use brig_config::document::{Document, Named};
+use brig_config::policy::{self, Policy, Rule};
+use brig_config::profile::Catalog;
 use brig_egress::{Destination, HOST_NAME, Host, Pattern};
-use brig_plan::document::{Document, Named};
-use brig_plan::json::API_VERSION;
-use brig_plan::policy::{self, Policy, Rule};
-use brig_plan::profile::Catalog;
 use brig_plan::session::Session;
-use brig_plan::{Attempt, Context, Failure, Notice, Result, files};
 use brig_runtime::State;
 
 use super::{find, live};

@@ -1,11 +1,11 @@
 //! Carries a changed policy to the running sandboxes that it concerns.
 
+use brig_base::{Context, Notice, Result};
+use brig_config::policy::{self, Attachments};
+use brig_config::profile::{Catalog, Profile};
 use brig_egress::Filter;
-use brig_plan::policy::{self, Attachments};
-use brig_plan::profile::{Catalog, Profile};
-use brig_plan::record::{self, Record};
-use brig_plan::{Context, Notice, Result};
 use brig_runtime::State;
+use brig_state::record::{self, Record};
 
 use crate::console::{self, Spinner};
 use crate::launch;

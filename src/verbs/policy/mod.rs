@@ -5,12 +5,12 @@ mod live;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brig_plan::document::{Document, Filed, Shelf, reads_as_text};
-use brig_plan::json::API_VERSION;
-use brig_plan::policy::{self, Attachments, Policy, Rule};
-use brig_plan::profile::{Catalog, Kind, Profile};
-use brig_plan::reference::slug;
-use brig_plan::{Attempt, Context, Failure, Notice, Result, files};
+use brig_base::json::API_VERSION;
+use brig_base::{Attempt, Context, Failure, Notice, Result, files};
+use brig_config::document::{Document, Filed, Shelf, reads_as_text};
+use brig_config::policy::{self, Attachments, Policy, Rule};
+use brig_config::profile::{Catalog, Kind, Profile};
+use brig_config::reference::slug;
 
 pub use self::allow::allow;
 use crate::grammar::{Line, flags};

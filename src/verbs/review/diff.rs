@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::process::{Command, Stdio};
 
-use brig_plan::json::is_default;
-use brig_plan::text::counted;
-use brig_plan::{Attempt, Context, Notice, Result, text};
+use brig_base::json::is_default;
+use brig_base::text::{self, counted};
+use brig_base::{Attempt, Context, Notice, Result};
+use brig_review::Review;
+use brig_review::changes::{Change, Changes};
 use brig_review::patch::{self, Patch};
-use brig_review::{Change, Changes, Ref, Review};
+use brig_review::refs::Ref;
 use serde::Serialize;
 
 use super::Subject;

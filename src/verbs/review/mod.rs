@@ -4,12 +4,15 @@ mod diff;
 
 use std::path::{Component, Path, PathBuf};
 
+use brig_base::text::counted;
+use brig_base::{Attempt, Context, Failure, Notice, Result};
 use brig_plan::session::Session;
-use brig_plan::text::counted;
-use brig_plan::{Attempt, Context, Failure, Notice, Result, record};
+use brig_review::changes::Changes;
 use brig_review::commits::{Imported, MAX_IMPORTED};
-use brig_review::{Changes, Ref, Review, apply};
+use brig_review::refs::Ref;
+use brig_review::{Review, apply};
 use brig_runtime::State;
+use brig_state::record;
 
 pub use self::diff::diff;
 use crate::console::{self, Spinner};
@@ -30,13 +33,16 @@ impl<'a> Subject<'a> {
     fn of(context: &'a Context, line: &Line) -> Result<Subject<'a>> {
         let ((session, record, choice), typed) =
             (target::existing(context, line, &Default::default())?, line.operand(0));
-        let review = Review::load(context, &session.sandbox)?.ok_or_else(|| match record {
-            Some(_) => Failure::general(format!(
-                "{typed} is not under review, so its edits are in the project already"
-            ))
-            .action(format!("start one with `brig run {typed} --review`")),
-            None => target::no_sandbox(typed),
-        })?;
+        let review =
+            brig_runtime::review::stored(context, &session.sandbox)?.ok_or_else(
+                || match record {
+                    Some(_) => Failure::general(format!(
+                        "{typed} is not under review, so its edits are in the project already"
+                    ))
+                    .action(format!("start one with `brig run {typed} --review`")),
+                    None => target::no_sandbox(typed),
+                },
+            )?;
         let paths = line.operands[1..]
             .iter()
             .map(|path| inside(&review.project, path.as_ref()))
@@ -175,7 +181,7 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
     let _lock = launch::lock(context, &session.sandbox, &Spinner)?;
     if !review.project.is_dir() && paths.is_empty() {
         choice.runtime()?.stop(&session.sandbox)?;
-        Review::delete(context, &session.sandbox)?;
+        review.delete()?;
         return console::print("discarded the changes to a project that is gone").map(|()| 0);
     }
     apply::clean_up(review)?;

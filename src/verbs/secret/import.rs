@@ -1,7 +1,7 @@
 //! `brig secret import`.
 
-use brig_plan::profile::{Catalog, Profile, SecretSpec};
-use brig_plan::{Context, Failure, Notice, Result};
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::{Catalog, Profile, SecretSpec};
 use brig_secrets::{Vault, import};
 
 use super::local_time;

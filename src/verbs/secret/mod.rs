@@ -6,9 +6,9 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
-use brig_plan::json::is_default;
-use brig_plan::secret::{Secret, check_name};
-use brig_plan::{Attempt, Context, Failure, Notice, Result};
+use brig_base::json::is_default;
+use brig_base::secret::{Secret, check_name};
+use brig_base::{Attempt, Context, Failure, Notice, Result};
 use brig_secrets::{Item, Provenance, Store, Vault, value};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;

@@ -11,8 +11,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use brig_plan::secret::{Secret, check_name};
-use brig_plan::{Failure, Result};
+use brig_base::secret::{Secret, check_name};
+use brig_base::{Failure, Result};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use zeroize::Zeroizing;

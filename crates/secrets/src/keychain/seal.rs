@@ -4,8 +4,8 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Non
 use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brig_plan::secret::Secret;
-use brig_plan::{Attempt, Result};
+use brig_base::secret::Secret;
+use brig_base::{Attempt, Result};
 use zeroize::Zeroizing;
 
 const KEY_PREFIX: &str = "brigsealed1:";

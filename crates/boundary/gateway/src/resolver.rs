@@ -1,0 +1,216 @@
+//! The guest's resolver. A name is judged before anything on the host is asked about it.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::sync::{Arc, Mutex};
+
+use brig_dns::lookup::{self, Found};
+use brig_dns::wire::{self, parse, records};
+use brig_egress::{Host, Ruling};
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{Record, RecordType};
+
+use crate::gate::Gate;
+use crate::names::{self, MAX_ENTRIES};
+use crate::packet::Flow;
+use crate::{HOST, HOST_NAME, Seat};
+
+const WORKERS: usize = 16;
+const MAX_WAITING: usize = 2048;
+/// Short, so that the guest follows a change of network.
+const TTL: u32 = 5;
+/// So that an answer fits in 512 bytes.
+const MAX_ADDRESSES: usize = 12;
+
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Datagram(Flow),
+    Stream(Flow),
+}
+
+struct Job {
+    asker: Asker,
+    question: Message,
+    name: Host,
+    is_proxied: bool,
+}
+
+enum Outcome {
+    /// Those that the guest can be given, then all that the host can dial.
+    Addresses(Vec<Ipv4Addr>, Vec<IpAddr>),
+    Records(Found<Record>),
+}
+
+pub struct Resolver {
+    jobs: SyncSender<Job>,
+    done: Receiver<(Job, Outcome)>,
+    ready: Vec<(Asker, Vec<u8>)>,
+    seat: Option<Seat>,
+}
+
+impl Resolver {
+    pub fn start(waker: mio::Waker, seat: Option<Seat>) -> Resolver {
+        let ((jobs, waiting), (finished, done)) =
+            (mpsc::sync_channel::<Job>(MAX_WAITING), mpsc::channel());
+        let shared = Arc::new((Mutex::new(waiting), waker));
+        for _ in 0..WORKERS {
+            let (shared, finished) = (Arc::clone(&shared), finished.clone());
+            std::thread::spawn(move || {
+                let next = || shared.0.lock().ok()?.recv().ok();
+                while let Some(job) = next() {
+                    let outcome = job.run();
+                    let _ = finished.send((job, outcome));
+                    let _ = shared.1.wake();
+                }
+            });
+        }
+        Resolver { jobs, done, ready: Vec::new(), seat }
+    }
+
+    pub fn ask(&mut self, asker: Asker, bytes: &[u8], gate: &mut Gate) {
+        let Some(question) = parse(bytes) else { return };
+        let kind = question.queries[0].query_type;
+        let Some(name) = Host::from_labels(question.queries[0].name.iter()) else {
+            return self.reply(asker, &question, Err(ResponseCode::NXDomain));
+        };
+        let peer = || self.seat.as_ref().filter(|_| !gate.filter.is_bound())?.find(name.as_str());
+        if let Some(own) = (name.as_str() == HOST_NAME).then_some(HOST).or_else(peer) {
+            return self.reply(asker, &question, Ok(records(&question, TTL, [own])));
+        }
+        let ruling = gate.filter.judge(Some(&name), None);
+        // An address lookup is counted by its connection. Reverse lookups are only noise.
+        let is_news = kind != RecordType::AAAA && !name.as_str().ends_with(".arpa");
+        if is_news && !(ruling.allowed && kind == RecordType::A) {
+            gate.count_lookup(&name, &ruling);
+        }
+        if !ruling.allowed {
+            // musl waits out its time limit on REFUSED.
+            return self.reply(asker, &question, Err(ResponseCode::NXDomain));
+        } else if kind == RecordType::AAAA {
+            // The guest's network is IPv4.
+            return self.reply(asker, &question, Ok(Vec::new()));
+        }
+        let is_proxied = [(443, false), (80, true)]
+            .iter()
+            .any(|(port, plain)| gate.proxies.route(name.as_str(), *port, *plain).is_some());
+        if let Err(TrySendError::Full(job)) =
+            self.jobs.try_send(Job { asker, question, name, is_proxied })
+        {
+            gate.count_lookup(
+                &job.name,
+                &Ruling::refuse(format!("{MAX_WAITING} lookups are waiting"), None),
+            );
+            self.reply(asker, &job.question, Err(ResponseCode::ServFail));
+        }
+    }
+
+    pub fn answers(&mut self, gate: &mut Gate) -> Vec<(Asker, Vec<u8>)> {
+        while let Ok((job, outcome)) = self.done.try_recv() {
+            let found = match outcome {
+                Outcome::Records(found) => found,
+                Outcome::Addresses(usable, all) => {
+                    let given: Option<Vec<_>> = match usable.is_empty() {
+                        true => gate.names.stand_in(&job.name, all).map(|address| vec![address]),
+                        false => usable
+                            .into_iter()
+                            .map(|address| gate.names.remember(&job.name, address))
+                            .collect(),
+                    };
+                    given.map(|given| records(&job.question, TTL, given)).ok_or_else(|| {
+                        let why =
+                            format!("{MAX_ENTRIES} addresses were looked up within two minutes");
+                        gate.count_lookup(&job.name, &Ruling::refuse(why, None));
+                        ResponseCode::ServFail
+                    })
+                }
+            };
+            self.reply(job.asker, &job.question, found);
+        }
+        std::mem::take(&mut self.ready)
+    }
+
+    fn reply(&mut self, asker: Asker, question: &Message, found: Found<Record>) {
+        self.ready.extend(
+            wire::response(question, found, matches!(asker, Asker::Stream(_)))
+                .map(|bytes| (asker, bytes)),
+        );
+    }
+}
+
+impl Job {
+    fn run(&self) -> Outcome {
+        let mut all = match self.question.queries[0].query_type {
+            RecordType::A if self.is_proxied => {
+                return Outcome::Addresses(Vec::new(), lookup::addresses_if_known(&self.name));
+            }
+            RecordType::A => match lookup::addresses(&self.name) {
+                Ok(all) => all,
+                Err(code) => return Outcome::Records(Err(code)),
+            },
+            kind => return Outcome::Records(lookup::records(&self.name, kind)),
+        };
+        let is_routed = |address: &IpAddr| lookup::datagram_socket((*address, 9).into()).is_ok();
+        if all.iter().any(is_routed) {
+            all.retain(is_routed);
+        }
+        let usable = all.iter().filter_map(|address| match address {
+            IpAddr::V4(address) => Some(*address).filter(|address| !names::is_reserved(*address)),
+            IpAddr::V6(_) => None,
+        });
+        Outcome::Addresses(
+            usable.take(MAX_ADDRESSES).collect(),
+            all.into_iter().take(MAX_ADDRESSES).collect(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::op::Query;
+    use hickory_proto::rr::RData;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::ledger::Ledger;
+    use crate::{RESOLVER, Setup};
+
+    /// The replies of a resolver whose gate is closed, and whether the host was to be asked.
+    fn ask(name: &str, damage: impl FnOnce(&mut Vec<u8>)) -> (Vec<Message>, bool) {
+        let mut question = Message::query();
+        question.add_query(Query::query(name.parse().unwrap(), RecordType::A));
+        let mut bytes = question.to_vec().unwrap();
+        damage(&mut bytes);
+        let mut gate =
+            Gate::new(Ledger::open(&Setup { traffic: "/nonexistent".into(), seat: None }).unwrap());
+        let ((jobs, waiting), (_, done)) = (mpsc::sync_channel(1), mpsc::channel());
+        let mut resolver = Resolver { jobs, done, ready: Vec::new(), seat: None };
+        resolver.ask(Asker::Datagram(Flow { guest_port: 1, remote: RESOLVER }), &bytes, &mut gate);
+        let replies = resolver
+            .answers(&mut gate)
+            .into_iter()
+            .map(|(_, bytes)| Message::from_vec(&bytes).unwrap());
+        (replies.collect(), waiting.try_recv().is_ok())
+    }
+
+    #[test]
+    fn the_hosts_name_resolves_in_any_letter_case() {
+        assert_eq!(ask("Host.Brig.INTERNAL.", |_| {}).0[0].answers[0].data, RData::A(HOST.into()));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, ..Default::default() })]
+
+        #[test]
+        fn no_damaged_query_gets_past_a_closed_gate(
+            damage in prop::collection::vec((0..26usize, any::<u8>()), 0..4),
+            size in 20..40usize,
+        ) {
+            let (replies, was_resolved) = ask("www.arpa.", |bytes| {
+                damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+                bytes.truncate(size);
+            });
+            prop_assert!(!was_resolved && replies.iter().all(|reply| reply.answers.is_empty()));
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! TCP: the guest's connection ends in smoltcp, and its bytes go on through a host socket.
+//!
+//! The guest's SYN is held until the host's dial has ended, so it sees a refusal as a refusal.
+
+mod connection;
+mod dial;
+mod handoff;
+
+use std::collections::HashMap;
+use std::net::SocketAddrV4;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use brig_egress::Transport;
+use brig_protocol::RELAY_PORT;
+use mio::Token;
+use mio::net::TcpStream;
+use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
+use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::time::Instant;
+use smoltcp::wire::{EthernetAddress, IpCidr};
+
+use self::connection::{Connection, Direction};
+use self::dial::{Dial, Progress, ProxyAddresses};
+use crate::gate::{Gate, Passage};
+use crate::inspect::Inspector;
+use crate::link::Link;
+use crate::packet::Flow;
+use crate::ports::{FIRST_PORT, Ports};
+use crate::resolver::Asker;
+use crate::{Forward, NETMASK, RESOLVER, ROUTER, ROUTER_MAC, Watcher};
+
+const MAX_CONNECTIONS: usize = 4096;
+const MAX_RESOLVER_STREAMS: usize = 64;
+const BUFFER: usize = 256 << 10;
+/// Towards the guest, while few connections are open. It keeps a download from pausing for each ACK.
+const LARGE_BUFFER: usize = 2 << 20;
+const FEW: usize = 32;
+const RELAY_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Connections {
+    stack: Interface,
+    sockets: SocketSet<'static>,
+    /// The flows that are taken, and whether each is still being dialled.
+    flows: HashMap<Flow, bool>,
+    dialling: HashMap<Token, Pending>,
+    open: HashMap<Token, Connection>,
+    /// To our own resolver.
+    asking: HashMap<Flow, (SocketHandle, Vec<u8>)>,
+    proxies: ProxyAddresses,
+    secret_proxy: Option<OwnedFd>,
+    next_port: u16,
+}
+
+struct Pending {
+    flow: Flow,
+    syn: Vec<u8>,
+    passage: Passage,
+    dial: Dial,
+}
+
+fn socket(open: usize) -> Socket<'static> {
+    let buffer = |size: usize| SocketBuffer::new(vec![0; size]);
+    let mut socket =
+        Socket::new(buffer(BUFFER), buffer(if open < FEW { LARGE_BUFFER } else { BUFFER }));
+    socket.set_nagle_enabled(false);
+    socket.set_ack_delay(None);
+    socket
+}
+
+impl Connections {
+    pub fn new(link: &mut Link, secret_proxy: Option<OwnedFd>) -> Connections {
+        let config = Config::new(EthernetAddress(ROUTER_MAC).into());
+        let mut stack = Interface::new(config, link, Instant::now());
+        let prefix = NETMASK.to_bits().count_ones() as u8;
+        stack.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(ROUTER.into(), prefix)]));
+        // With these two, the stack takes every address for its own.
+        stack.set_any_ip(true);
+        let _ = stack.routes_mut().add_default_ipv4_route(ROUTER);
+        let sockets = SocketSet::new(Vec::new());
+        let (flows, dialling, open, asking, proxies) = Default::default();
+        Connections {
+            stack,
+            sockets,
+            flows,
+            dialling,
+            open,
+            asking,
+            proxies,
+            secret_proxy,
+            next_port: FIRST_PORT,
+        }
+    }
+
+    pub fn open(
+        &mut self,
+        flow: Flow,
+        syn: Vec<u8>,
+        gate: &mut Gate,
+        watcher: &mut Watcher,
+        link: &mut Link,
+    ) {
+        match self.flows.get(&flow) {
+            Some(true) => return,
+            Some(false) => {}
+            None if flow.remote == RESOLVER => {
+                if self.asking.len() < MAX_RESOLVER_STREAMS {
+                    let handle = self.accept(flow, syn, link);
+                    self.asking.insert(flow, (handle, Vec::new()));
+                    return;
+                }
+            }
+            None => {
+                if let Some((passage, token, dial)) = self.dial(flow, gate, watcher) {
+                    self.flows.insert(flow, true);
+                    self.dialling.insert(token, Pending { flow, syn, passage, dial });
+                    return;
+                }
+            }
+        }
+        // With nothing listening, the stack answers with a reset.
+        self.deliver(syn, link);
+    }
+
+    fn dial(
+        &mut self,
+        flow: Flow,
+        gate: &mut Gate,
+        watcher: &mut Watcher,
+    ) -> Option<(Passage, Token, Dial)> {
+        let passage = gate.admit(Transport::Tcp, flow.remote)?;
+        if self.is_full() {
+            gate.refuse(&passage, format!("{MAX_CONNECTIONS} connections are open"));
+            return None;
+        }
+        let started = Dial::start(&passage, gate.proxy_for(&passage), &mut self.proxies, watcher);
+        let (token, dial) = started.map_err(|error| gate.failed(&passage, error)).ok()?;
+        Some((passage, token, dial))
+    }
+
+    fn is_full(&self) -> bool {
+        self.dialling.len() + self.open.len() >= MAX_CONNECTIONS
+    }
+
+    fn accept(&mut self, flow: Flow, syn: Vec<u8>, link: &mut Link) -> SocketHandle {
+        let mut socket = socket(self.flows.len());
+        let _ = socket.listen(flow.remote);
+        let handle = self.sockets.add(socket);
+        self.flows.insert(flow, false);
+        self.deliver(syn, link);
+        // Left listening by a malformed SYN, it would take a later one that was never admitted.
+        let socket = self.sockets.get_mut::<Socket<'_>>(handle);
+        if socket.is_listening() {
+            socket.abort();
+        }
+        handle
+    }
+
+    fn reset(&mut self, pending: Pending, link: &mut Link) {
+        self.flows.remove(&pending.flow);
+        self.deliver(pending.syn, link);
+    }
+
+    pub fn deliver(&mut self, frame: Vec<u8>, link: &mut Link) {
+        link.for_stack = Some(frame);
+        self.stack.poll_ingress_single(Instant::now(), link, &mut self.sockets);
+    }
+
+    pub fn wake(&mut self, token: Token, gate: &mut Gate, watcher: &mut Watcher, link: &mut Link) {
+        self.open.get_mut(&token).into_iter().for_each(Connection::wake);
+        let Some(mut pending) = self.dialling.remove(&token) else { return };
+        match pending.dial.advance(watcher) {
+            Ok(Progress::Waiting) => drop(self.dialling.insert(token, pending)),
+            Ok(Progress::Moved(token)) => drop(self.dialling.insert(token, pending)),
+            Ok(Progress::Connected(relayed)) => {
+                let Pending { flow, syn, passage, dial } = pending;
+                let granted = gate.granted_names(&passage);
+                let host = match self.secret_proxy.as_ref().filter(|_| !granted.is_empty()) {
+                    Some(proxy) => handoff::through(proxy, &granted, dial.stream, watcher),
+                    None => Ok((token, dial.stream)),
+                };
+                let Ok((token, host)) = host.map_err(|error| gate.failed(&passage, error)) else {
+                    self.flows.remove(&flow);
+                    return self.deliver(syn, link);
+                };
+                let guest = (flow, self.accept(flow, syn, link));
+                let connection = Connection::new(
+                    Direction::Out(passage),
+                    guest,
+                    host,
+                    Inspector::new(flow.remote.port(), relayed),
+                );
+                self.open.insert(token, connection);
+            }
+            Err(error) => {
+                gate.failed(&pending.passage, error);
+                self.reset(pending, link);
+            }
+        }
+    }
+
+    /// Carries a connection to a published port to the guest's relay.
+    pub fn bring_in(
+        &mut self,
+        mut host: TcpStream,
+        forward: Forward,
+        gate: &mut Gate,
+        watcher: &mut Watcher,
+        link: &Link,
+    ) {
+        if self.is_full() {
+            return gate.ledger.say(format!(
+                "refused a connection to {}: {MAX_CONNECTIONS} are open",
+                forward.host
+            ));
+        }
+        let flow = loop {
+            self.next_port = self.next_port.checked_add(1).unwrap_or(FIRST_PORT);
+            let flow =
+                Flow { guest_port: RELAY_PORT, remote: SocketAddrV4::new(ROUTER, self.next_port) };
+            if !self.flows.contains_key(&flow) {
+                break flow;
+            }
+        };
+        let mut socket = socket(self.flows.len());
+        socket.set_timeout(Some(RELAY_PATIENCE.into()));
+        let connecting =
+            socket.connect(self.stack.context(), (link.guest, RELAY_PORT), flow.remote);
+        if let (Ok(()), Ok(token)) = (connecting, dial::watch(&mut host, watcher)) {
+            let guest = (flow, self.sockets.add(socket));
+            self.flows.insert(flow, false);
+            self.open.insert(
+                token,
+                Connection::new(Direction::In(forward), guest, host, Inspector::idle()),
+            );
+        }
+    }
+
+    pub fn close_refused(&mut self, gate: &mut Gate, link: &mut Link) {
+        let refused: Vec<_> =
+            self.dialling.extract_if(|_, pending| !gate.allows(&pending.passage)).collect();
+        refused.into_iter().for_each(|(_, pending)| self.reset(pending, link));
+        self.cut(|direction| matches!(direction, Direction::Out(passage) if !gate.allows(passage)));
+    }
+
+    pub fn close_unpublished(&mut self, ports: &Ports) {
+        self.cut(|direction| matches!(direction, Direction::In(forward) if !ports.has(forward)));
+    }
+
+    fn cut(&mut self, mut is_due: impl FnMut(&Direction) -> bool) {
+        self.open
+            .values_mut()
+            .filter(|connection| is_due(&connection.direction))
+            .for_each(Connection::cut);
+    }
+
+    /// The DNS messages that have come whole over TCP.
+    pub fn questions(&mut self) -> Vec<(Asker, Vec<u8>)> {
+        let mut questions = Vec::new();
+        for (flow, (handle, unread)) in &mut self.asking {
+            let socket = self.sockets.get_mut::<Socket<'_>>(*handle);
+            while socket.can_recv()
+                && socket.recv(|bytes| (bytes.len(), unread.extend_from_slice(bytes))).is_ok()
+            {
+            }
+            while let Some((size, rest)) = unread.split_first_chunk()
+                && let Some(question) =
+                    rest.get(..u16::from_be_bytes(*size).into()).map(<[u8]>::to_vec)
+            {
+                unread.drain(..2 + question.len());
+                questions.push((Asker::Stream(*flow), question));
+            }
+            if matches!(socket.state(), State::CloseWait | State::Listen) {
+                socket.close();
+            }
+        }
+        questions
+    }
+
+    pub fn answer(&mut self, flow: Flow, answer: &[u8]) {
+        if let Some((handle, _)) = self.asking.get(&flow) {
+            let _ = self
+                .sockets
+                .get_mut::<Socket<'_>>(*handle)
+                .send_slice(&brig_dns::wire::framed(answer));
+        }
+    }
+
+    /// Moves what can be moved, and returns the time until the next timer.
+    pub fn relay(&mut self, gate: &mut Gate, link: &mut Link) -> Option<Duration> {
+        let clock = std::time::Instant::now();
+        for (_, pending) in self.dialling.extract_if(|_, pending| pending.dial.deadline < clock) {
+            gate.failed(&pending.passage, "no answer");
+            self.flows.remove(&pending.flow);
+        }
+        for connection in self.open.values_mut() {
+            connection
+                .relay(connection.guest.map(|(_, handle)| self.sockets.get_mut(handle)), gate);
+        }
+        let now = Instant::now();
+        self.stack.poll(now, link, &mut self.sockets);
+        // The last segments have not gone yet.
+        if link.is_congested() {
+            return None;
+        }
+        let mut release = |flow: &Flow, handle: SocketHandle| {
+            let is_closed = !self.sockets.get::<Socket<'_>>(handle).is_open();
+            if is_closed {
+                self.sockets.remove(handle);
+                self.flows.remove(flow);
+            }
+            is_closed
+        };
+        self.asking.retain(|flow, (handle, _)| !release(flow, *handle));
+        self.open.retain(|_, connection| {
+            connection.guest.take_if(|(flow, handle)| release(flow, *handle));
+            !connection.is_over(gate)
+        });
+        let dials = self
+            .dialling
+            .values()
+            .map(|pending| pending.dial.deadline.saturating_duration_since(clock));
+        self.stack.poll_delay(now, &self.sockets).map(Duration::from).into_iter().chain(dials).min()
+    }
+}

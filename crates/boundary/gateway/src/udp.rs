@@ -1,0 +1,95 @@
+//! UDP: a connected host socket for each flow, kept while it is in use.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use brig_egress::Transport;
+use mio::net::UdpSocket;
+use mio::{Interest, Token};
+
+use crate::gate::{Gate, Passage};
+use crate::link::Link;
+use crate::packet::{self, Flow};
+use crate::{Watcher, ready};
+
+/// Past this, the flow that has been idle longest makes room.
+pub const MAX_FLOWS: usize = 1024;
+const IDLE: Duration = Duration::from_secs(180);
+
+#[derive(Default)]
+pub struct Flows {
+    open: HashMap<Flow, Open>,
+}
+
+struct Open {
+    token: Token,
+    socket: UdpSocket,
+    passage: Passage,
+    used: Instant,
+}
+
+impl Flows {
+    /// Nothing if the datagram goes nowhere.
+    pub fn send(
+        &mut self,
+        flow: Flow,
+        payload: &[u8],
+        gate: &mut Gate,
+        watcher: &mut Watcher,
+    ) -> Option<()> {
+        if !self.open.contains_key(&flow) {
+            let passage = gate.admit(Transport::Udp, flow.remote)?;
+            if self.open.len() >= MAX_FLOWS {
+                let oldest = self.open.values().map(|open| open.used).min();
+                self.open.retain(|_, open| Some(open.used) != oldest);
+            }
+            let (token, socket) =
+                connect(&passage, watcher).map_err(|error| gate.failed(&passage, error)).ok()?;
+            self.open.insert(flow, Open { token, socket, passage, used: Instant::now() });
+        }
+        let open = self.open.get_mut(&flow)?;
+        open.used = Instant::now();
+        let sent = ready(open.socket.send(payload)).ok()?;
+        gate.carried(&mut open.passage, sent.unwrap_or(0), 0);
+        Some(())
+    }
+
+    pub fn wake(&mut self, token: Token, gate: &mut Gate, link: &mut Link) {
+        let Some((flow, open)) = self.open.iter_mut().find(|(_, open)| open.token == token) else {
+            return;
+        };
+        let mut buffer = vec![0; usize::from(u16::MAX)];
+        loop {
+            match open.socket.recv(&mut buffer) {
+                Ok(size) => {
+                    gate.carried(&mut open.passage, 0, size);
+                    link.send(packet::datagram(link.guest, *flow, &buffer[..size]));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {}
+                Err(_) => break,
+            }
+        }
+        open.used = Instant::now();
+    }
+
+    pub fn close_refused(&mut self, gate: &mut Gate) {
+        self.open.retain(|_, open| gate.allows(&open.passage));
+    }
+
+    /// Returns the time until the next flow is due to go.
+    pub fn expire(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        self.open.retain(|_, open| now < open.used + IDLE);
+        self.open.values().map(|open| open.used + IDLE - now).min()
+    }
+}
+
+fn connect(passage: &Passage, watcher: &mut Watcher) -> io::Result<(Token, UdpSocket)> {
+    let socket =
+        passage.targets().find_map(|target| brig_dns::lookup::datagram_socket(target).ok());
+    let socket = socket.ok_or(io::ErrorKind::NetworkUnreachable)?;
+    socket.set_nonblocking(true)?;
+    let mut socket = UdpSocket::from_std(socket);
+    Ok((watcher.add(&mut socket, Interest::READABLE)?, socket))
+}

@@ -1,0 +1,59 @@
+//! Writes what the host puts into a guest home before a command runs.
+//!
+//! This is a trust boundary: the guest controls that tree, and may be changing it at this moment.
+//! Everything goes through [`GuestHome`]. `sandbox` and the external runtimes call it.
+#![forbid(unsafe_code)]
+
+mod git;
+mod handle;
+mod onboarding;
+mod skills;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use brig_base::{Attempt, Notice, Result};
+
+pub use crate::git::GitHelper;
+use crate::handle::GuestHome;
+pub use crate::onboarding::StateFile;
+
+/// What a home must hold. Paths in it are relative to `path`.
+pub struct HomeSetup {
+    pub path: PathBuf,
+    pub state_file: Option<StateFile>,
+    /// Made, empty, if they are absent.
+    pub directories: Vec<String>,
+    pub files: Vec<String>,
+    /// Host directories, and where the entries that the home lacks are copied to.
+    pub skills: Vec<(PathBuf, PathBuf)>,
+    pub git_helper: Option<GitHelper>,
+    /// Credential files that earn a warning if they are there.
+    pub stale_credentials: Vec<String>,
+}
+
+impl HomeSetup {
+    pub fn apply(&self, warn: &dyn Fn(Notice)) -> Result<()> {
+        let home = GuestHome::open(&self.path)?;
+        self.state_file.iter().try_for_each(|file| file.update(&home, warn))?;
+        self.directories.iter().try_for_each(|path| home.directory(path.as_ref()).map(drop))?;
+        self.files.iter().try_for_each(|path| home.ensure_file(path))?;
+        skills::copy(&self.skills, &home)?;
+        self.git_helper.iter().try_for_each(|helper| helper.write(&home))?;
+        for path in self.stale_credentials.iter().filter(|path| home.has(path)) {
+            let text = format!("a credential rests on disk in {}", self.path.join(path).display());
+            warn(Notice::new(text).action("brig delivers it in memory now, so delete that file"));
+        }
+        Ok(())
+    }
+}
+
+/// A file that names the home. A guest that reads other text there has another directory mounted.
+pub const MARKER: &str = ".brig-workspace";
+
+/// Writes the marker, and returns its text.
+pub fn mark(path: &Path) -> Result<String> {
+    let inode = path.metadata().or_cannot(format_args!("reach {}", path.display()))?.ino();
+    let text = format!("{}:{inode}", path.display());
+    GuestHome::open(path)?.write(MARKER, text.as_bytes(), 0o644).map(|()| text)
+}

@@ -1,0 +1,179 @@
+//! Turns layers into a disk on a shelf.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use brig_base::digest::Digest;
+use brig_base::progress::Progress;
+use brig_base::{Attempt, Context, Failure, Result, files, json, text};
+
+use crate::disk;
+use crate::download::{Download, cannot_write};
+use crate::layer::{self, Budget, Listing, MAX_UNPACKED};
+use crate::manifest::{Resolved, corrupt};
+use crate::shelf::{Shelf, Stored};
+use crate::tree::Tree;
+
+const DOWNLOADS: usize = 4;
+const TICK: Duration = Duration::from_millis(100);
+
+pub fn from_layers(
+    context: &Context,
+    shelf: &Shelf,
+    image: &Resolved,
+    name: &str,
+    progress: &dyn Progress,
+) -> Result<Stored> {
+    let id = &image.config.digest;
+    let _lock = lock(shelf, id, || progress.stage(&format!("waiting for another pull of {name}")))?;
+    let config = image.read_config()?;
+    if let Some(stored) = shelf.get(id)? {
+        return Ok(stored);
+    }
+    let program = disk::program(context)?;
+    let total = image.layers.iter().fold(0, |total: u64, layer| total.saturating_add(layer.size));
+    if total > MAX_UNPACKED {
+        return Err(Failure::general(format!(
+            "{name} is over the limit of {}",
+            text::size(MAX_UNPACKED)
+        )));
+    }
+    progress.announce(&format!("pulling {name} ({})", text::size(total)));
+    // It outlives a failure, for the next pull to go on from.
+    let work = shelf.work()?.join(id.hex());
+    files::make_private_directory(&work)?;
+    let file = |(index, layer): (usize, &crate::manifest::Descriptor)| {
+        work.join(format!("{index}-{}", layer.digest.hex()))
+    };
+    let paths: Vec<_> = image.layers.iter().enumerate().map(file).collect();
+
+    let show = |done: u64| {
+        progress.stage(&format!("pulling {name}: {} of {}", text::size(done), text::size(total)))
+    };
+    let mut tree = Tree::default();
+    for listing in fetch_all(image, &paths, config.unpacked_digests(), &show)? {
+        tree.add_layer(listing).or_cannot("use the image")?;
+    }
+    progress.stage(&format!("making the disk of {name}"));
+    let stored = finish(&program, tree, &paths, &work, |draft| {
+        shelf.add(id, draft, config.environment(), false)
+    })?;
+    let _ = files::remove_tree(&work);
+    Ok(stored)
+}
+
+/// `produce` writes a tar of a whole root.
+pub fn from_root(
+    context: &Context,
+    shelf: &Shelf,
+    environment: Vec<String>,
+    over_host: bool,
+    produce: &mut dyn FnMut(&mut dyn Write) -> Result<()>,
+    progress: &dyn Progress,
+) -> Result<Stored> {
+    let program = disk::program(context)?;
+    let work = tempfile::tempdir_in(shelf.work()?).or_cannot("make a directory for the image")?;
+    let path = work.path().join("root.tar");
+    let file = File::create(&path).map_err(|error| cannot_write(&path, &error))?;
+    produce(&mut Spool { file, written: 0, progress })?;
+
+    progress.stage("making the image's disk");
+    let (listing, digest) =
+        layer::scan(&path, &Budget::default()).or_cannot("use the sandbox's archive")?;
+    let id = Digest::of(json::compact(&(digest, &environment, over_host)));
+    let _lock = lock(shelf, &id, || {})?;
+    if let Some(stored) = shelf.get(&id)? {
+        return Ok(stored);
+    }
+    let mut tree = Tree::default();
+    tree.add_members(listing).or_cannot("use the sandbox's archive")?;
+    finish(&program, tree, &[path], work.path(), |draft| {
+        shelf.add(&id, draft, environment, over_host)
+    })
+}
+
+fn lock(shelf: &Shelf, id: &Digest, waiting: impl FnOnce()) -> Result<File> {
+    files::lock(&shelf.work()?.join(format!("{}.lock", id.hex())), waiting)
+}
+
+fn finish(
+    program: &Path,
+    tree: Tree,
+    layers: &[PathBuf],
+    work: &Path,
+    keep: impl FnOnce(&Path) -> Result<Stored>,
+) -> Result<Stored> {
+    // A name of its own: the `sqfstar` of a killed pull may still be writing the last one.
+    let drafts = tempfile::tempdir_in(work).map_err(|error| cannot_write(work, &error))?;
+    let draft = drafts.path().join("disk");
+    disk::write(program, tree, layers, &draft)?;
+    keep(&draft)
+}
+
+fn fetch_all(
+    image: &Resolved,
+    paths: &[PathBuf],
+    unpacked: &[Digest],
+    show: &dyn Fn(u64),
+) -> Result<Vec<Listing>> {
+    let done: Vec<_> = paths.iter().map(|_| AtomicU64::new(0)).collect();
+    let (next, cancelled, budget) =
+        (AtomicUsize::new(0), AtomicBool::new(false), Budget::default());
+    let fetch = |index: usize| {
+        let (blob, path) = (&image.layers[index], &paths[index]);
+        Download { origin: &*image.origin, blob, path, done: &done[index], cancelled: &cancelled }
+            .run()?;
+        let (listing, digest) =
+            layer::scan(path, &budget).or_cannot(format_args!("use the layer {}", blob.digest))?;
+        if digest == unpacked[index] { Ok(listing) } else { Err(corrupt(&unpacked[index])) }
+    };
+    let mut listings = vec![Listing::new(); paths.len()];
+    std::thread::scope(|scope| {
+        let (report, reports) = mpsc::channel();
+        for report in std::iter::repeat_n(report, DOWNLOADS) {
+            let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let mut indexes = indexes.take_while(|index| *index < paths.len());
+            let fetch = &fetch;
+            scope.spawn(move || indexes.all(|index| report.send((index, fetch(index))).is_ok()));
+        }
+        loop {
+            show(done.iter().map(|done| done.load(Ordering::Relaxed)).sum());
+            match reports.recv_timeout(TICK) {
+                Ok((index, Ok(listing))) => listings[index] = listing,
+                Ok((_, Err(failure))) => {
+                    cancelled.store(true, Ordering::Relaxed);
+                    return Err(failure);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(listings),
+            }
+        }
+    })
+}
+
+struct Spool<'a> {
+    file: File,
+    written: u64,
+    progress: &'a dyn Progress,
+}
+
+impl Write for Spool<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.written > MAX_UNPACKED {
+            return Err(io::Error::other(format!(
+                "it is over the limit of {}",
+                text::size(MAX_UNPACKED)
+            )));
+        }
+        self.progress.stage(&format!("saving the root: {}", text::size(self.written)));
+        self.file.write(bytes).inspect(|count| self.written += *count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}

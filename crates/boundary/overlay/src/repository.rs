@@ -1,0 +1,140 @@
+//! The part of a layer that is a git repository. Its files make sense only together.
+
+use std::ffi::OsStr;
+use std::io::{self, Result};
+use std::path::{Component, Path, PathBuf};
+
+use brig_base::files;
+
+use crate::journal::Bases;
+use crate::layer::{Layer, list_at};
+use crate::state::{State, WHITEOUT, find, is_whiteout, kind, reopen};
+
+const MAX_REFS_FILE: usize = 16 << 20;
+const MAX_TABLES: usize = 64;
+pub const TABLES: &str = "tables.list";
+
+pub fn is_id(word: &str) -> bool {
+    [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl Layer {
+    /// A `.git`, or the top of the layer that a worktree's repository has.
+    pub fn is_repository(&self, path: &Path) -> bool {
+        let has = |name: &str| self.pin_lower(&path.join(name)).is_ok();
+        path.file_name().is_none_or(|name| name == ".git") && has("HEAD") && has("objects")
+    }
+
+    /// Once the guest has its own index, its branch must stop following the host's. Otherwise its
+    /// next commit would lie on top of the host's newer ones, and undo them.
+    pub fn hold_refs(&self, written: &Path) -> Result<()> {
+        let Some((directory, name)) = written.parent().zip(written.file_name()) else {
+            return Ok(());
+        };
+        let is_watched = ["index", "HEAD", TABLES].map(OsStr::new).contains(&name);
+        if !is_watched || !directory.ancestors().any(|top| self.is_repository(top)) {
+            return Ok(());
+        } else if name == TABLES {
+            return self.hold_tables(directory);
+        }
+        let is_worktree = self.pin(&directory.join("commondir")).is_ok();
+        let common = directory.ancestors().nth(2).filter(|_| is_worktree).unwrap_or(directory);
+        self.raise(&directory.join("HEAD"))?;
+        if self.hold_tables(&directory.join("reftable")).is_ok() {
+            return self.hold_tables(&common.join("reftable"));
+        }
+        let head = self.read_text(&directory.join("HEAD"))?;
+        let Some(branch) = head.trim().strip_prefix("ref: refs/heads/").map(Path::new) else {
+            return Ok(());
+        };
+        let mut path = common.join("refs/heads");
+        for part in branch.components().take_while(|part| matches!(part, Component::Normal(_))) {
+            path.push(part);
+            if self.raise(&path).is_err() {
+                // It is packed, and a file that the host makes for it later would count for more.
+                let (parent, name) = self.raise_parent(&path)?;
+                let _ = rustix::fs::symlinkat(WHITEOUT, parent, name);
+                return self.raise(&common.join("packed-refs")).map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    fn hold_tables(&self, directory: &Path) -> Result<()> {
+        self.raise(&directory.join(TABLES))?;
+        self.tables(directory)?
+            .iter()
+            .try_for_each(|name| self.raise(&directory.join(name)).map(drop))
+    }
+
+    /// The oldest first.
+    pub fn tables(&self, directory: &Path) -> Result<Vec<String>> {
+        let listed = self.read_text(&directory.join(TABLES))?;
+        let names = listed.lines().filter(|name| name.ends_with(".ref") && !name.contains('/'));
+        match names.map(String::from).collect::<Vec<_>>() {
+            names if names.len() <= MAX_TABLES => Ok(names),
+            _ => Err(io::Error::other(format!("it has over {MAX_TABLES} reftables"))),
+        }
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        let found = self.pin(path)?;
+        match kind(&found)?.is_file() {
+            true => files::read_limited(reopen(&found)?, MAX_REFS_FILE),
+            false => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    pub fn read_text(&self, path: &Path) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
+    }
+
+    /// The directories below `directory` that have a `.git` of their own, with objects of the guest's.
+    pub fn nested_repositories(&self, directory: &Path) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for (name, _) in
+            list_at(&self.upper, directory)?.iter().filter(|(_, (_, kind))| kind.is_dir())
+        {
+            if name != ".git" {
+                found.extend(self.nested_repositories(&directory.join(name))?);
+            } else if directory.file_name().is_some()
+                && self.holds_new_objects(&directory.join(name))?
+            {
+                found.push(directory.to_owned());
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the guest has done more there than look, which rewrites the index.
+    pub fn holds_git_work(&self, path: &Path, bases: &Bases) -> Result<bool> {
+        self.any_own(path, &|path, own| {
+            Ok(match is_whiteout(own) {
+                true => !path.ancestors().any(|above| above.ends_with("refs/heads")),
+                false => {
+                    !path.ends_with("index") && bases.get(path) != Some(&State::of(Some(own))?)
+                }
+            })
+        })
+    }
+
+    pub fn holds_new_objects(&self, path: &Path) -> Result<bool> {
+        self.any_own(path, &|own, _| {
+            let mut below = own.iter().skip(path.iter().count());
+            Ok(below.any(|part| part == "objects") && self.pin_lower(own).is_err())
+        })
+    }
+
+    fn any_own(
+        &self,
+        path: &Path,
+        counts: &dyn Fn(&Path, &std::os::fd::OwnedFd) -> Result<bool>,
+    ) -> Result<bool> {
+        match find(&self.upper, path)? {
+            Some(own) if !kind(&own)?.is_dir() => counts(path, &own),
+            _ => list_at(&self.upper, path)?.keys().try_fold(false, |is_found, name| {
+                Ok(is_found || self.any_own(&path.join(name), counts)?)
+            }),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What is at a path, as far as a patch can tell.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use brig_unix::descriptors::{path_of, pin_beneath};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::content;
+
+/// A link to this, in a layer, says that the guest removed what lies below.
+pub const WHITEOUT: &[u8] = b"/.brig/whiteout";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Absent,
+    Directory,
+    File {
+        digest: [u8; 32],
+        is_executable: bool,
+    },
+    Link {
+        digest: [u8; 32],
+    },
+    /// A FIFO, socket or device.
+    Special,
+}
+
+/// Nothing where the path leads nowhere.
+pub fn find(directory: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
+    match pin_beneath(directory, path) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+pub fn kind(pinned: &OwnedFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(pinned)?.st_mode))
+}
+
+pub fn is_whiteout(pinned: &OwnedFd) -> bool {
+    rustix::fs::readlinkat(pinned, c"", Vec::new())
+        .is_ok_and(|target| target.as_bytes() == WHITEOUT)
+}
+
+pub fn reopen(pinned: &OwnedFd) -> io::Result<File> {
+    File::open(path_of(pinned))
+}
+
+impl State {
+    pub fn of(pinned: Option<&OwnedFd>) -> io::Result<State> {
+        State::copying(pinned, None)
+    }
+
+    /// Also fills the empty file `copy` with the very bytes that it describes: a file's, or a link's
+    /// target.
+    pub fn copying(pinned: Option<&OwnedFd>, copy: Option<&File>) -> io::Result<State> {
+        let Some(pinned) = pinned else { return Ok(State::Absent) };
+        Ok(match kind(pinned)? {
+            FileType::Directory => State::Directory,
+            FileType::RegularFile => State::File {
+                digest: content::digest(&reopen(pinned)?, copy)?,
+                is_executable: rustix::fs::fstat(pinned)?.st_mode & 0o100 != 0,
+            },
+            FileType::Symlink => {
+                let target = rustix::fs::readlinkat(pinned, c"", Vec::new())?;
+                copy.map_or(Ok(()), |mut copy| copy.write_all(target.as_bytes()))?;
+                State::Link { digest: Sha256::digest(target.as_bytes()).into() }
+            }
+            _ => State::Special,
+        })
+    }
+
+    /// As git writes it. Nothing for what git does not track.
+    pub fn mode(self) -> Option<&'static str> {
+        match self {
+            State::File { is_executable, .. } => {
+                Some(if is_executable { "100755" } else { "100644" })
+            }
+            State::Link { .. } => Some("120000"),
+            _ => None,
+        }
+    }
+
+    pub fn tracked(self) -> State {
+        if self.mode().is_some() { self } else { State::Absent }
+    }
+}

@@ -1,0 +1,94 @@
+//! Drops from a layer what was discarded, and what no longer differs, so that the host's shows again.
+
+use std::ffi::OsString;
+use std::io::Result;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, Stat};
+
+use crate::journal::{self, Bases};
+use crate::layer::{Layer, list_at};
+use crate::state::{State, find, is_whiteout, kind};
+
+/// What to drop from each layer, by its directory. An empty path is all of it.
+pub type Discards = Vec<(PathBuf, Vec<OsString>)>;
+
+impl Layer {
+    /// A file that `is_open` stays, or the guest's next write to it would be lost.
+    pub fn tidy(&self, discarded: &[OsString], is_open: &dyn Fn(&Stat) -> bool) -> Result<()> {
+        for path in discarded.iter().map(Path::new) {
+            self.uncover_parents(path)?;
+            self.erase(path)?;
+        }
+        let mut bases = journal::read(&self.top)?;
+        self.drop_unchanged("".as_ref(), &bases, is_open)?;
+        bases.retain(|path, _| self.covers(path));
+        journal::replace(&self.top, &bases)
+    }
+
+    /// So that one file of a removed directory can come back.
+    fn uncover_parents(&self, path: &Path) -> Result<()> {
+        let Some(parent) = path.parent() else { return Ok(()) };
+        self.uncover_parents(parent)?;
+        if find(&self.upper, parent)?.is_some_and(|found| is_whiteout(&found))
+            && find(&self.lower, path)?.is_some()
+        {
+            self.uncover(parent)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a removed directory an emptied one.
+    fn uncover(&self, path: &Path) -> Result<()> {
+        let name = path.file_name().unwrap_or_default();
+        self.make(path, |parent| Ok(rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?))
+    }
+
+    fn drop_unchanged(
+        &self,
+        directory: &Path,
+        bases: &Bases,
+        is_open: &dyn Fn(&Stat) -> bool,
+    ) -> Result<()> {
+        if self.is_repository(directory) {
+            return if self.holds_git_work(directory, bases)? {
+                Ok(())
+            } else {
+                self.erase(directory)
+            };
+        }
+        for path in list_at(&self.upper, directory)?.keys().map(|name| directory.join(name)) {
+            let (Some(upper), lower) = (find(&self.upper, &path)?, find(&self.lower, &path)?)
+            else {
+                continue;
+            };
+            let is_unchanged = if kind(&upper)?.is_dir() {
+                self.drop_unchanged(&path, bases, is_open)?;
+                lower.is_some_and(|lower| kind(&lower).is_ok_and(|kind| kind.is_dir()))
+                    && list_at(&self.upper, &path)?.is_empty()
+            } else if is_whiteout(&upper) {
+                // Its removal was applied, and ignored files keep the host's in place.
+                let is_applied = |(below, base): (&std::path::PathBuf, &State)| {
+                    *base == State::Absent && below.starts_with(&path)
+                };
+                if !list_at(&self.lower, &path)?.is_empty() && bases.iter().any(is_applied) {
+                    self.uncover(&path)?;
+                    self.drop_unchanged(&path, bases, is_open)?;
+                }
+                lower.is_none()
+            } else if lower.is_none() && !bases.contains_key(&path)
+                || is_open(&rustix::fs::fstat(&upper)?)
+            {
+                false
+            } else {
+                let own = State::of(Some(&upper))?;
+                bases.get(&path) == Some(&own)
+                    || State::of(lower.as_ref()).is_ok_and(|hosts| hosts == own)
+            };
+            if is_unchanged {
+                self.erase(&path)?;
+            }
+        }
+        Ok(())
+    }
+}

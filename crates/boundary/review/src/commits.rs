@@ -1,0 +1,232 @@
+//! Brings what only the guest's repository holds into the host's, under `brig/<session>/`.
+//!
+//! The objects cross as a pack, which is only data, and the host's git checks each of them.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Seek;
+use std::path::Path;
+
+use brig_base::{Attempt, Context, Failure, Result, tool};
+use brig_overlay::layer::Layer;
+
+use crate::git::Git;
+use crate::patch;
+use crate::refs::{HEAD, Ref, STASH, guest_refs};
+use crate::review::Review;
+
+/// For one `apply`. The rest stay pending.
+pub const MAX_IMPORTED: usize = 1000;
+const MAX_KNOWN: &str = "--count=1000";
+const BRANCHES: &str = "refs/heads/";
+const TAGS: &str = "refs/tags/";
+const PACK_SCRIPT: &str = r#"printf '%s\n' "$@" |
+git --no-replace-objects rev-list --objects --ignore-missing --stdin |
+git pack-objects -q --stdout --delta-base-offset"#;
+
+/// A ref that `apply` has made or moved in the host's repository.
+pub struct Imported {
+    /// The guest's name for it.
+    pub source: String,
+    /// As git's commands take it.
+    pub name: String,
+    pub is_branch: bool,
+}
+
+impl Imported {
+    /// A branch or a detached head, and so something that the user may want on their own branch.
+    pub fn is_line_of_work(&self) -> bool {
+        self.is_branch && self.source != STASH
+    }
+}
+
+impl Review {
+    fn repository<'a>(&'a self, context: &'a Context) -> Option<Git<'a>> {
+        Git::at(context, &self.project).filter(|_| self.project.join(".git").exists())
+    }
+
+    fn required_repository<'a>(&'a self, context: &'a Context) -> Result<Git<'a>> {
+        self.repository(context).ok_or_else(|| {
+            Failure::general("the sandbox has made commits, and the project is not a git repository, or git is not installed")
+                .action("run `git init` in it; or apply only the files, by naming the path `.`")
+        })
+    }
+
+    /// The layer that holds the repository, and its place there.
+    fn repository_layer(&self) -> Result<(Layer, &'static Path)> {
+        Ok(match &self.git_directory {
+            Some(directory) => (crate::review::open(&self.git_layer(), directory)?, Path::new("")),
+            None => (self.layer()?, Path::new(".git")),
+        })
+    }
+
+    /// Describes each kind of git work in the guest that `apply` does not bring.
+    pub fn stranded(&self, context: &Context) -> Result<Vec<String>> {
+        let ((layer, top), mut found) = (self.repository_layer()?, Vec::new());
+        let reading = "read the sandbox's repository";
+        for (place, what) in [("modules", "commits in a submodule"), ("lfs", "Git LFS objects")] {
+            if layer.holds_new_objects(&top.join(place)).or_cannot(reading)? {
+                found.push(what.to_owned());
+            }
+        }
+        let layer = self.layer()?;
+        let nested = layer.nested_repositories("".as_ref()).or_cannot(reading)?;
+        let ignored = self.ignored(context, &layer, nested.iter());
+        found.extend(
+            nested
+                .iter()
+                .filter(|path| !ignored.contains(*path))
+                .map(|path| format!("commits in the repository {}", patch::quoted("", path))),
+        );
+        Ok(found)
+    }
+
+    /// The guest's refs that would be lost with it, the branch that it is on first.
+    pub fn new_refs(&self, context: &Context) -> Result<Vec<Ref>> {
+        let (layer, top) = self.repository_layer()?;
+        let mut refs = guest_refs(&layer, top).or_cannot("read the sandbox's branches")?;
+        if let Some(git) = self.repository(context).filter(|_| !refs.is_empty()) {
+            self.drop_known(&git, &mut refs)?;
+        }
+        let branches: HashSet<_> = refs
+            .iter()
+            .filter(|own| own.name.starts_with(BRANCHES))
+            .map(|own| own.id.clone())
+            .collect();
+        let mut seen = HashSet::new();
+        refs.retain(|Ref { name, id }| {
+            (name != HEAD || !branches.contains(id)) && seen.insert((name.clone(), id.clone()))
+        });
+        let head = layer.read_text(&top.join(HEAD)).unwrap_or_default();
+        let current = head.trim().strip_prefix("ref: ").unwrap_or(HEAD);
+        refs.sort_by_key(|own| (own.name != current, !is_branch(&own.name)));
+        Ok(refs)
+    }
+
+    /// Keeps the refs whose objects the host does not hold, and the tags whose names it lacks.
+    fn drop_known(&self, git: &Git<'_>, refs: &mut Vec<Ref>) -> Result<()> {
+        let listed = git.run(&["for-each-ref", "--format=%(refname) %(objectname)"], b"")?;
+        let hosts: HashMap<_, _> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
+        let remotes = git.run(&["remote"], b"")?;
+        // What the guest fetched from a remote of the host's, the host can fetch too.
+        let is_fetched = |name: &str| {
+            remotes.lines().any(|remote| name.starts_with(&format!("refs/remotes/{remote}/")))
+        };
+        refs.retain(|own| {
+            let mut names = self.names_for(own).into_iter().chain([own.name.clone()]);
+            !is_fetched(&own.name) && !names.any(|name| hosts.get(&*name) == Some(&&*own.id))
+        });
+        let mut held = reachable(git, refs)?;
+        held.extend(hosts.into_values().map(String::from));
+        refs.retain(|own| own.name.starts_with(TAGS) || !held.contains(&own.id));
+        Ok(())
+    }
+
+    /// The full names that a guest's ref may get on the host, the best first. Tags and notes stay
+    /// out of git's own namespaces, where `push --tags` and `describe` would use them.
+    fn names_for(&self, Ref { name, id }: &Ref) -> Vec<String> {
+        let short =
+            name.strip_prefix(BRANCHES).or(name.strip_prefix("refs/")).unwrap_or("detached");
+        let (prefix, brief) = (self.ref_prefix(), &id[..8]);
+        let tops = [BRANCHES, "refs/"].into_iter().skip(usize::from(!is_branch(name)));
+        // A name may be taken, lie below one that is taken, or be one that git refuses.
+        let flat = short.replace('/', "-");
+        let endings =
+            [short.to_owned(), format!("{short}-{brief}"), format!("{flat}-{brief}"), id.clone()];
+        tops.flat_map(|top| endings.clone().map(|end| format!("{top}{prefix}/{end}"))).collect()
+    }
+
+    /// No part of a ref's name may end in `.lock` or hold two dots.
+    fn ref_prefix(&self) -> String {
+        let sandbox = self.top.parent().and_then(Path::file_name).unwrap_or_default();
+        format!("brig/{}", sandbox.to_string_lossy().trim_start_matches("brig-").replace('.', "-"))
+    }
+
+    /// What the guest runs to print a pack of the objects behind `refs`.
+    pub fn pack_command(&self, context: &Context, refs: &[Ref]) -> Result<Vec<OsString>> {
+        let listing =
+            ["for-each-ref", MAX_KNOWN, "--sort=-committerdate", "--format=^%(objectname)"];
+        let known = self
+            .required_repository(context)?
+            .run(&[&listing[..], &["refs/heads", "refs/remotes"]].concat(), b"")?;
+        let wanted = refs.iter().map(|own| own.id.as_str());
+        let words =
+            ["/bin/sh", "-c", PACK_SCRIPT, "sh"].into_iter().chain(wanted).chain(known.lines());
+        Ok(words.map(Into::into).collect())
+    }
+
+    /// Checks and stores the pack's objects, then gives each of `refs` a name on the host.
+    pub fn import(&self, context: &Context, mut pack: File, refs: &[Ref]) -> Result<Vec<Imported>> {
+        let git = self.required_repository(context)?;
+        pack.rewind().or_cannot("read the sandbox's commits")?;
+        let output = git.command(&["index-pack", "--stdin", "--strict"]).stdin(pack).output();
+        let is_complete = ["rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"];
+        tool::succeeded("git index-pack", &output.or_cannot("run git")?)
+            .and_then(|_| {
+                git.run(&is_complete, id_lines(refs.iter().map(|own| &*own.id)).as_bytes())
+            })
+            .map_err(|failure| {
+                failure.note("the sandbox's commits are not sound, so nothing was applied")
+            })?;
+        refs.iter().map(|own| self.add_ref(&git, own)).collect()
+    }
+
+    /// Takes no name that already means something, except to move our own branch forward.
+    fn add_ref(&self, git: &Git<'_>, own: &Ref) -> Result<Imported> {
+        for (rank, full) in self.names_for(own).iter().enumerate() {
+            let branch = full.strip_prefix(BRANCHES);
+            let name = branch.or(full.strip_prefix("refs/")).unwrap_or(full);
+            let is_done = match git.succeeds(&["rev-parse", "--verify", "--quiet", name]) {
+                false => git.succeeds(&["update-ref", "--no-deref", full, &own.id, ""]),
+                true => {
+                    rank == 0
+                        && branch.is_some()
+                        && git.succeeds(&["merge-base", "--is-ancestor", full, &own.id])
+                        && git.succeeds(&["branch", "-f", name, &own.id])
+                }
+            };
+            if is_done {
+                let (source, name) = (own.name.clone(), name.to_owned());
+                return Ok(Imported { source, name, is_branch: branch.is_some() });
+            }
+        }
+        let text =
+            format!("git made no ref under {}/ for the sandbox's {}", self.ref_prefix(), own.name);
+        Err(Failure::general(text)
+            .action("check that you can write the repository, and apply again"))
+    }
+
+    /// Whether the host's branch has no commit that `branch` lacks.
+    pub fn can_fast_forward(&self, context: &Context, branch: &str) -> bool {
+        self.repository(context)
+            .is_some_and(|git| git.succeeds(&["merge-base", "--is-ancestor", HEAD, branch]))
+    }
+}
+
+fn is_branch(name: &str) -> bool {
+    name.starts_with(BRANCHES) || [HEAD, STASH].contains(&name)
+}
+
+fn id_lines<'a>(ids: impl Iterator<Item = &'a str>) -> String {
+    ids.flat_map(|id| [id, "\n"]).collect()
+}
+
+/// The commits among `refs` that a ref or reflog of the host's leads to. To be present is not
+/// enough: a pack that was refused may have left its objects.
+fn reachable(git: &Git<'_>, refs: &[Ref]) -> Result<BTreeSet<String>> {
+    let asked = id_lines(refs.iter().map(|own| &*own.id));
+    let kinds =
+        git.run(&["cat-file", "--batch-check=%(objectname) %(objecttype)"], asked.as_bytes())?;
+    let mut commits: BTreeSet<_> =
+        kinds.lines().filter_map(|line| line.strip_suffix(" commit")).collect();
+    if !commits.is_empty() {
+        let input = id_lines(commits.iter().copied());
+        match git.run(&["rev-list", "--stdin", "--not", "--all", "--reflog"], input.as_bytes()) {
+            Ok(ahead) => ahead.lines().for_each(|id| _ = commits.remove(id)),
+            // One of them lacks a parent here.
+            Err(_) => commits.clear(),
+        }
+    }
+    Ok(commits.into_iter().map(String::from).collect())
+}

@@ -1,0 +1,51 @@
+//! The host's git, on the host's repository. It runs no hook, fsmonitor or transport.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use brig_base::{Context, Result, tool};
+
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Git<'a> {
+    program: PathBuf,
+    context: &'a Context,
+    project: &'a Path,
+}
+
+impl<'a> Git<'a> {
+    pub fn at(context: &'a Context, project: &'a Path) -> Option<Git<'a>> {
+        Some(Git { program: context.which("git")?, context, project })
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command
+            .env_clear()
+            .env("HOME", &self.context.dirs.home)
+            .env("PATH", self.context.safe_path());
+        command.envs(self.context.raw("XDG_CONFIG_HOME").map(|path| ("XDG_CONFIG_HOME", path)));
+        // An older git ignores the first, and would fetch a missing object by a command of the config.
+        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
+        command
+            .args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"])
+            .args(arguments)
+            .current_dir(self.project);
+        command
+    }
+
+    pub fn output(&self, arguments: &[&str], input: &[u8]) -> io::Result<Output> {
+        tool::output_within(&mut self.command(arguments), input, TIMEOUT)
+    }
+
+    /// The stdout of a command that must succeed.
+    pub fn run(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
+        tool::run(&mut self.command(arguments), &format!("git {}", arguments[0]), input, TIMEOUT)
+    }
+
+    pub fn succeeds(&self, arguments: &[&str]) -> bool {
+        self.run(arguments, b"").is_ok()
+    }
+}

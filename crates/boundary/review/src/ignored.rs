@@ -1,0 +1,91 @@
+//! Which changes are build output, by the host's `.gitignore` files.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use brig_base::Context;
+use brig_overlay::layer::Layer;
+use brig_overlay::state::{State, kind};
+use rustix::fs::FileType;
+
+use crate::git::Git;
+use crate::review::Review;
+
+fn is_a(found: std::io::Result<OwnedFd>, wanted: FileType) -> bool {
+    found.and_then(|found| kind(&found)).is_ok_and(|kind| kind == wanted)
+}
+
+impl Review {
+    /// None outside a repository, or without git.
+    pub(crate) fn ignored<'a>(
+        &self,
+        context: &Context,
+        layer: &Layer,
+        paths: impl Iterator<Item = &'a PathBuf>,
+    ) -> HashSet<PathBuf> {
+        // git gives up at the first path beyond a link, and a submodule has rules of its own.
+        let mut asked = BTreeMap::<&Path, Vec<u8>>::new();
+        for path in paths {
+            let above = || path.ancestors().skip(1);
+            if above().any(|above| is_a(layer.pin_lower(above), FileType::Symlink)) {
+                continue;
+            }
+            let top = above().find(|top| layer.pin_lower(&top.join(".git")).is_ok());
+            let top = top.unwrap_or("".as_ref());
+            // A rule that ends in a slash covers only what git is told is a directory.
+            let is_directory = is_a(layer.pin(path), FileType::Directory)
+                && !is_a(layer.pin_lower(path), FileType::Symlink);
+            let end: &[u8] = if is_directory { b"/\0" } else { b"\0" };
+            let inside = path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes();
+            asked.entry(top).or_default().extend([b"./", inside, end].concat());
+        }
+        let mut ignored = HashSet::new();
+        for (top, paths) in asked {
+            let directory = self.project.join(top);
+            let list = |arguments: &[&str], input: &[u8]| -> HashSet<PathBuf> {
+                let said =
+                    Git::at(context, &directory).and_then(|git| git.output(arguments, input).ok());
+                let said = said.map(|output| output.stdout).unwrap_or_default();
+                let paths = said.split(|byte| *byte == 0).filter(|path| !path.is_empty());
+                paths
+                    .map(|path| {
+                        top.join(OsStr::from_bytes(path.strip_prefix(b"./").unwrap_or(path)))
+                    })
+                    .collect()
+            };
+            // With the index, it would also give up in a submodule that is not checked out.
+            let covered = list(&["check-ignore", "--no-index", "-z", "--stdin"], &paths);
+            if !covered.is_empty() {
+                ignored.extend(
+                    &covered - &list(&["ls-files", "-z", "-ci", "--exclude-standard"], b""),
+                );
+            }
+        }
+        ignored
+    }
+}
+
+/// A file that was moved to an ignored place must land with its removal, or it would be lost.
+pub(crate) fn unignore_moved(
+    layer: &Layer,
+    touched: &BTreeSet<PathBuf>,
+    ignored: &mut HashSet<PathBuf>,
+) {
+    let size = |file: &OwnedFd| rustix::fs::fstat(file).map_or(0, |status| status.st_size);
+    let removed =
+        touched.iter().filter(|path| !ignored.contains(*path) && layer.pin(path).is_err());
+    let mut by_size = BTreeMap::<_, Vec<_>>::new();
+    for path in removed {
+        by_size.entry(layer.pin_lower(path).map_or(0, |file| size(&file))).or_default().push(path);
+    }
+    by_size.remove(&0);
+    let is_moved = |path: &PathBuf| {
+        let own = layer.pin(path).ok()?;
+        let (alike, state) = (by_size.get(&size(&own))?, State::of(Some(&own)).ok()?);
+        alike.iter().find(|old| State::of(layer.pin_lower(old).ok().as_ref()).ok() == Some(state))
+    };
+    ignored.retain(|path| by_size.is_empty() || is_moved(path).is_none());
+}

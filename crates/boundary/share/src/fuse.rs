@@ -1,0 +1,360 @@
+//! FUSE requests, checked and passed to the [`Tree`].
+//!
+//! Locks and extended attributes are left out. The guest's kernel then keeps locks among its own
+//! processes, and no attribute of the guest's choosing lands on a host file.
+
+use std::ffi::CStr;
+use std::io::Result;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
+use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
+use rustix::io::Errno;
+use virtiofsd::filesystem::{
+    Context, Entry, Extensions, FileSystem, FsOptions, OpenOptions, ROOT_ID,
+    SerializableFileSystem, SetattrValid, ZeroCopyReader, ZeroCopyWriter,
+};
+use virtiofsd::fuse::{Attr, SetattrIn};
+use virtiofsd::oslib::WritevFlags;
+use virtiofsd::soft_idmap::Id;
+
+use crate::allowance::Allowance;
+use crate::listing::Listing;
+use crate::name::Name;
+use crate::share::Share;
+use crate::tree::Tree;
+
+#[derive(Clone)]
+pub struct Server(Arc<Mutex<Tree>>);
+
+impl Server {
+    pub fn new(shares: Vec<Share>, allowance: Allowance) -> Result<Server> {
+        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, allowance)?))))
+    }
+
+    pub fn tree(&self) -> MutexGuard<'_, Tree> {
+        self.0.lock().expect("no holder panics")
+    }
+
+    /// Runs a change of these entries, whose events are then not taken for the host's.
+    fn on_names<T>(
+        &self,
+        names: &[(u64, &CStr)],
+        change: impl FnOnce(&mut Tree) -> rustix::io::Result<T>,
+    ) -> Result<T> {
+        let mut tree = self.tree();
+        let changed = change(&mut tree);
+        tree.watch.gather(|parent, name| changed.is_ok() && names.contains(&(parent, name)));
+        Ok(changed?)
+    }
+
+    fn on_node<T>(&self, node: u64, change: impl FnOnce(&mut Tree) -> T) -> T {
+        let tree = &mut *self.tree();
+        let changed = change(tree);
+        tree.watch
+            .gather(|parent, name| tree.nodes.get(node).is_ok_and(|node| node.is_at(parent, name)));
+        changed
+    }
+
+    fn make(
+        &self,
+        context: Context,
+        parent: u64,
+        name: &CStr,
+        kind: FileType,
+        make: impl Fn(&OwnedFd, &CStr) -> rustix::io::Result<()>,
+    ) -> Result<Entry> {
+        match group(&context) {
+            CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?)?),
+            _ => self.on_names(&[(parent, name)], |tree| {
+                tree.make(parent, Name::new(name)?, kind, make)
+            }),
+        }
+    }
+
+    fn remove(&self, context: Context, parent: u64, name: &CStr, flags: AtFlags) -> Result<()> {
+        match group(&context) {
+            REMOVING_GROUP if flags.is_empty() => Ok(()),
+            REMOVING_GROUP => Ok(self.tree().check_gone(parent, Name::new(name)?)?),
+            _ => self
+                .on_names(&[(parent, name)], |tree| tree.remove(parent, Name::new(name)?, flags)),
+        }
+    }
+}
+
+/// Some mark a request that only repeats an edit of the host's.
+fn group(context: &Context) -> u32 {
+    context.gid.into_inner()
+}
+
+impl SerializableFileSystem for Server {}
+
+impl FileSystem for Server {
+    type Inode = u64;
+    type Handle = u64;
+    type DirIter = Listing;
+
+    fn init(&self, _: FsOptions) -> Result<FsOptions> {
+        Ok(FsOptions::DO_READDIRPLUS | FsOptions::READDIRPLUS_AUTO | FsOptions::CACHE_SYMLINKS)
+    }
+
+    fn lookup(&self, context: Context, parent: u64, name: &CStr) -> Result<Entry> {
+        let (mut tree, name) = (self.tree(), Name::new(name)?);
+        Ok(match group(&context) {
+            REMOVING_GROUP => tree.ghost(parent, name),
+            CREATING_GROUP => Err(Errno::NOENT),
+            _ => match tree.lookup(parent, name) {
+                Err(Errno::NOENT) if parent != ROOT_ID => tree.absence(parent),
+                found => found,
+            },
+        }?)
+    }
+
+    fn forget(&self, _: Context, node: u64, count: u64) {
+        self.tree().forget(node, count);
+    }
+
+    fn getattr(&self, _: Context, node: u64, handle: Option<u64>) -> Result<(Attr, Duration)> {
+        Ok(self.tree().attributes(node, handle)?)
+    }
+
+    fn setattr(
+        &self,
+        context: Context,
+        node: u64,
+        wanted: SetattrIn,
+        handle: Option<u64>,
+        valid: SetattrValid,
+    ) -> Result<(Attr, Duration)> {
+        Ok(match group(&context) {
+            WRITING_GROUP => self.tree().attributes(node, handle),
+            _ => self.on_node(node, |tree| tree.change(node, handle, &wanted, valid)),
+        }?)
+    }
+
+    fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
+        let (link, _) = self.tree().nodes.pin(node)?;
+        Ok(rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes())
+    }
+
+    fn symlink(
+        &self,
+        context: Context,
+        to: &CStr,
+        parent: u64,
+        name: &CStr,
+        _: Extensions,
+    ) -> Result<Entry> {
+        if brig_overlay::layer::Layer::reserves(to.to_bytes()) {
+            return Err(Errno::PERM.into());
+        }
+        let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
+        self.make(context, parent, name, FileType::Symlink, make)
+    }
+
+    fn mknod(
+        &self,
+        context: Context,
+        parent: u64,
+        name: &CStr,
+        mode: u32,
+        _device: u32,
+        _umask: u32,
+        _: Extensions,
+    ) -> Result<Entry> {
+        let kind = FileType::from_raw_mode(mode);
+        if !matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket) {
+            return Err(Errno::PERM.into());
+        }
+        let mode = self.tree().nodes.share_of(parent)?.safe_mode(mode, kind);
+        let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, mode, 0);
+        self.make(context, parent, name, kind, make)
+    }
+
+    fn mkdir(
+        &self,
+        context: Context,
+        parent: u64,
+        name: &CStr,
+        mode: u32,
+        _umask: u32,
+        _: Extensions,
+    ) -> Result<Entry> {
+        let mode = self.tree().nodes.share_of(parent)?.safe_mode(mode, FileType::Directory);
+        let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, mode);
+        self.make(context, parent, name, FileType::Directory, make)
+    }
+
+    fn unlink(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
+        self.remove(context, parent, name, AtFlags::empty())
+    }
+
+    fn rmdir(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
+        self.remove(context, parent, name, AtFlags::REMOVEDIR)
+    }
+
+    fn rename(
+        &self,
+        _: Context,
+        from: u64,
+        old: &CStr,
+        to: u64,
+        new: &CStr,
+        flags: u32,
+    ) -> Result<()> {
+        let flags = RenameFlags::from_bits_retain(flags);
+        self.on_names(&[(from, old), (to, new)], |tree| {
+            tree.rename((from, Name::new(old)?), (to, Name::new(new)?), flags)
+        })
+    }
+
+    fn link(&self, _: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
+        self.on_names(&[(parent, name)], |tree| tree.link(node, parent, Name::new(name)?))
+    }
+
+    fn open(
+        &self,
+        context: Context,
+        node: u64,
+        _kill_priv: bool,
+        flags: u32,
+    ) -> Result<(Option<u64>, OpenOptions)> {
+        let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
+        let (handle, options) = self.on_node(node, |tree| tree.open(node, context.pid, flags))?;
+        Ok((Some(handle), options))
+    }
+
+    fn create(
+        &self,
+        _: Context,
+        parent: u64,
+        name: &CStr,
+        mode: u32,
+        _kill_priv: bool,
+        flags: u32,
+        _umask: u32,
+        _: Extensions,
+    ) -> Result<(Entry, Option<u64>, OpenOptions)> {
+        let (entry, handle) = self.on_names(&[(parent, name)], |tree| {
+            tree.create(parent, Name::new(name)?, mode, flags)
+        })?;
+        Ok((entry, Some(handle), OpenOptions::NOFLUSH))
+    }
+
+    fn read<W: ZeroCopyWriter>(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        mut to: W,
+        size: u32,
+        offset: u64,
+        _lock_owner: Option<u64>,
+        _flags: u32,
+    ) -> Result<usize> {
+        to.read_from_file_at(self.tree().file(node, handle)?, size as usize, offset, None)
+    }
+
+    fn write<R: ZeroCopyReader>(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        mut from: R,
+        size: u32,
+        offset: u64,
+        _lock_owner: Option<u64>,
+        from_page_cache: bool,
+        _kill_priv: bool,
+        flags: u32,
+    ) -> Result<usize> {
+        // The host may have appended too, so the guest's idea of the end is not to be trusted.
+        let appends = !from_page_cache && flags & libc::O_APPEND as u32 != 0;
+        let flags = appends.then_some(WritevFlags::RWF_APPEND);
+        let write = |file: &_| from.write_to_file_at(file, size as usize, offset, flags);
+        self.on_node(node, |tree| tree.write(node, handle, write))
+    }
+
+    fn fsync(&self, _: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
+        let tree = self.tree();
+        let file = tree.file(node, handle)?;
+        if data_only { file.sync_data() } else { file.sync_all() }
+    }
+
+    fn fallocate(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        mode: u32,
+        at: u64,
+        size: u64,
+    ) -> Result<()> {
+        let mode = FallocateFlags::from_bits_retain(mode);
+        let allocate = |file: &_| rustix::fs::fallocate(file, mode, at, size);
+        Ok(self.on_node(node, |tree| tree.write(node, handle, allocate))?)
+    }
+
+    fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
+        let position = match whence as i32 {
+            libc::SEEK_DATA => SeekFrom::Data(offset),
+            libc::SEEK_HOLE => SeekFrom::Hole(offset),
+            _ => return Err(Errno::INVAL.into()),
+        };
+        Ok(rustix::fs::seek(self.tree().file(node, handle)?, position)?)
+    }
+
+    fn release(
+        &self,
+        _: Context,
+        node: u64,
+        _flags: u32,
+        handle: u64,
+        _flush: bool,
+        _flock_release: bool,
+        _lock_owner: Option<u64>,
+    ) -> Result<()> {
+        self.on_node(node, |tree| tree.release(handle));
+        Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn statfs(&self, _: Context, node: u64) -> Result<libc::statvfs64> {
+        let (file, _) = self.tree().nodes.pin_or_open(node)?;
+        let mut usage = std::mem::MaybeUninit::uninit();
+        // SAFETY: `usage` has room for the result, and is read only after the call has filled it.
+        unsafe {
+            match libc::fstatvfs64(file.as_raw_fd(), usage.as_mut_ptr()) {
+                0 => Ok(usage.assume_init()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        }
+    }
+
+    fn opendir(&self, _: Context, node: u64, _flags: u32) -> Result<(Option<u64>, OpenOptions)> {
+        let (handle, options) = self.tree().open_directory(node)?;
+        Ok((Some(handle), options))
+    }
+
+    fn readdir(
+        &self,
+        _: Context,
+        node: u64,
+        handle: u64,
+        size: u32,
+        offset: u64,
+    ) -> Result<Listing> {
+        self.tree().list(node, handle, offset, size)
+    }
+
+    fn fsyncdir(&self, context: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
+        self.fsync(context, node, data_only, handle)
+    }
+
+    fn releasedir(&self, _: Context, _node: u64, _flags: u32, handle: u64) -> Result<()> {
+        self.tree().release(handle);
+        Ok(())
+    }
+}

@@ -1,0 +1,237 @@
+//! One host directory or file that the guest may see, and the rules that go with it.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, CString, OsStr};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use brig_confine::{Access, Walls};
+use brig_overlay::layer::Layer;
+use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use ignore::gitignore::Gitignore;
+use rustix::fs::{FileType, Mode};
+use rustix::io::{Errno, Result};
+
+use crate::ShareSpec;
+use crate::host::{Inode, Status, errno};
+
+pub struct Share {
+    pub name: CString,
+    base: OwnedFd,
+    pub writable: bool,
+    pub is_fixed: bool,
+    /// With its directory.
+    pub layer: Option<(PathBuf, Layer)>,
+    top: PathBuf,
+    patterns: Vec<(Standing, PathBuf, Gitignore)>,
+    member: Option<PathBuf>,
+    device: u64,
+    /// By inode, so that they stay hidden when the host renames a parent.
+    hidden: HashSet<Inode>,
+    /// By path below the share too, so that the guest cannot make one that is absent.
+    reserved: Vec<PathBuf>,
+    /// What leads to a hidden directory. Moving it aside would let the guest plant its own there.
+    anchored: HashSet<Inode>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Free,
+    /// On the way to something hidden. The guest may make it, but only as an empty directory.
+    Anchor,
+    Frozen,
+    Hidden,
+}
+
+impl Share {
+    pub fn open(spec: &ShareSpec) -> io::Result<Share> {
+        let base = pin_absolute(&spec.path).map_err(|error| {
+            let cause = match error {
+                Errno::LOOP => "it is behind a symlink".to_owned(),
+                other => other.to_string(),
+            };
+            io::Error::other(format!("cannot share {}: {cause}", spec.path.display()))
+        })?;
+        let top: PathBuf = [&spec.path].into_iter().chain(&spec.member).collect();
+        let (mut hidden, mut reserved, mut anchored) = (HashSet::new(), Vec::new(), HashSet::new());
+        for path in &spec.hidden {
+            let real = path.canonicalize();
+            let spellings = || [path].into_iter().chain(&real);
+            let below = spellings().filter_map(|path| path.strip_prefix(&top).ok());
+            reserved.extend(below.filter(|path| path.file_name().is_some()).map(Path::to_owned));
+            hidden.extend(real.iter().filter_map(|real| inode_of(real)));
+            anchored.extend(spellings().flat_map(|path| path.ancestors()).filter_map(inode_of));
+        }
+        let mut patterns = Vec::new();
+        for (standing, given) in
+            [(Standing::Hidden, &spec.hidden_patterns), (Standing::Frozen, &spec.frozen_patterns)]
+        {
+            if let Some(given) = given
+                .as_ref()
+                .filter(|given| given.top.starts_with(&top) || top.starts_with(&given.top))
+            {
+                patterns.push((
+                    standing,
+                    given.top.clone(),
+                    brig_base::gitignore::matcher(&given.lines).map_err(io::Error::other)?,
+                ));
+            }
+        }
+        let open_layer = |directory: &PathBuf| {
+            Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
+        };
+        Ok(Share {
+            layer: spec.layer.as_ref().map(open_layer).transpose()?,
+            top,
+            patterns,
+            name: CString::new(spec.name.as_str())?,
+            device: Status::of(&base)?.inode().0,
+            base,
+            writable: spec.writable,
+            is_fixed: spec.is_fixed,
+            member: spec.member.clone(),
+            hidden,
+            reserved,
+            anchored,
+        })
+    }
+
+    /// The same share, for a process behind `walls`.
+    pub fn admitted(mut self, walls: &mut Walls) -> io::Result<Share> {
+        let access =
+            if self.writable && self.layer.is_none() { Access::Change } else { Access::Read };
+        self.base = walls.admit(self.base, access)?;
+        if let Some((_, layer)) = &mut self.layer {
+            *layer = Layer::over(
+                walls.admit(layer.top.try_clone()?, Access::Change)?,
+                self.base.try_clone()?,
+            )?;
+        }
+        Ok(self)
+    }
+
+    pub fn pin_root(&self) -> Result<OwnedFd> {
+        match &self.member {
+            _ if self.layer.is_some() => self.pin("".as_ref()),
+            Some(member) => pin_beneath(&self.base, member),
+            None => rustix::io::fcntl_dupfd_cloexec(&self.base, 0),
+        }
+    }
+
+    pub fn layer(&self) -> Option<&Layer> {
+        self.layer.as_ref().map(|(_, layer)| layer)
+    }
+
+    /// What the guest would find at `path`, if nothing were hidden.
+    pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
+        match self.layer() {
+            Some(layer) => layer.pin(path).map_err(errno),
+            None => pin_beneath(self.pin_root()?, path),
+        }
+    }
+
+    /// A directory may not carry what is hidden or frozen out from under its rule.
+    pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
+        if self.patterns.is_empty() && self.layer.is_none() {
+            return Ok(());
+        }
+        let listed = self.layer().map_or_else(
+            || brig_overlay::layer::list_directory(&self.pin(from)?),
+            |layer| layer.list(from),
+        );
+        for (name, (_, kind)) in listed.map_err(errno)? {
+            let (from, to) = (from.join(&name), to.join(&name));
+            let (before, after) =
+                (self.standing_of(&from, kind.is_dir()), self.standing_of(&to, kind.is_dir()));
+            // In a layer it would be copied, which only what the guest can read may be.
+            let is_copied = self.layer.is_some()
+                && (before == Standing::Hidden || self.hides(&Status::of(self.pin(&from)?)?));
+            if before != after || is_copied {
+                return Err(Errno::BUSY);
+            } else if kind.is_dir() {
+                self.check_contents_movable(&from, &to)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The mode to give a host file. It must not become set-id to the host's user, and in a layer it
+    /// must not be closed to `brig diff`.
+    pub fn safe_mode(&self, mode: u32, kind: FileType) -> Mode {
+        let (dropped, kept) = if kind.is_dir() {
+            (Mode::SUID, Mode::RWXU)
+        } else {
+            (Mode::SUID | Mode::SGID, Mode::RUSR)
+        };
+        (Mode::from_raw_mode(mode) - dropped)
+            | if self.layer.is_some() { kept } else { Mode::empty() }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.writable { Ok(()) } else { Err(Errno::ROFS) }
+    }
+
+    pub fn hides(&self, status: &Status) -> bool {
+        self.hidden.contains(&status.inode())
+    }
+
+    /// `path` gives the entry's path below the share. It is asked only when the name could matter.
+    pub fn standing(
+        &self,
+        name: &CStr,
+        is_directory: bool,
+        path: impl FnOnce() -> Result<PathBuf>,
+    ) -> Result<Standing> {
+        let name = OsStr::from_bytes(name.to_bytes());
+        if self.patterns.is_empty() && !self.reserved.iter().flatten().any(|part| part == name) {
+            return Ok(Standing::Free);
+        }
+        Ok(self.standing_of(&path()?, is_directory))
+    }
+
+    pub fn has_frozen(&self) -> bool {
+        self.patterns.iter().any(|(standing, ..)| *standing == Standing::Frozen)
+    }
+
+    fn standing_of(&self, path: &Path, is_directory: bool) -> Standing {
+        let whole = self.top.join(path);
+        let matches = |(_, top, matcher): &&(Standing, PathBuf, Gitignore)| {
+            let below = whole.strip_prefix(top).ok().filter(|below| below.file_name().is_some());
+            below.is_some_and(|below| {
+                matcher.matched_path_or_any_parents(below, is_directory).is_ignore()
+            })
+        };
+        match self.patterns.iter().find(matches) {
+            _ if self.reserved.iter().any(|reserved| path.starts_with(reserved)) => {
+                Standing::Hidden
+            }
+            Some((standing, ..)) => *standing,
+            None if self.reserved.iter().any(|reserved| reserved.starts_with(path)) => {
+                Standing::Anchor
+            }
+            None => Standing::Free,
+        }
+    }
+
+    /// Whether the file may be removed, renamed or replaced, or have its mode changed.
+    pub fn check_movable(&self, status: &Status) -> Result<()> {
+        if self.anchored.contains(&status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
+    }
+
+    /// Not so where a directory may be another one from one moment to the next.
+    pub fn is_watchable(&self) -> bool {
+        self.member.is_none() && self.layer.is_none()
+    }
+
+    /// The inode number that the guest sees. A share can span filesystems, whose numbers collide.
+    pub fn guest_inode(&self, (device, inode): Inode) -> u64 {
+        inode ^ ((device ^ self.device) << 44)
+    }
+}
+
+fn inode_of(path: &Path) -> Option<Inode> {
+    path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}

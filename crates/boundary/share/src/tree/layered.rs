@@ -1,0 +1,84 @@
+//! What differs for a share whose changes go to a layer.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use brig_overlay::tidy::Discards;
+use rustix::fs::{OFlags, Stat};
+use rustix::io::Result;
+
+use super::Tree;
+use crate::host::{Status, errno};
+use crate::name::Name;
+use crate::nodes::NodeId;
+
+impl Tree {
+    /// Every change of a file itself comes through here first. Afterwards the node is not the host's.
+    pub(super) fn prepare_change(&mut self, id: NodeId) -> Result<()> {
+        self.nodes.check_changeable(id)?;
+        let Some(layer) = self.nodes.share_of(id)?.layer() else { return Ok(()) };
+        let before = match self.nodes.pin(id) {
+            Err(_) if self.nodes.get(id)?.is_raised => return Ok(()),
+            found => found?.1,
+        };
+        let copy = layer.raise(&self.nodes.path_of(id)?).map_err(errno)?;
+        let status = Status::of(&copy)?;
+        self.nodes.follow(id, &status)?;
+        let node = self.nodes.get_mut(id)?;
+        node.is_raised = status.kind().is_file();
+        if node.is_raised && status.inode() != before.inode() {
+            node.reported =
+                node.reported.filter(|known| *known == before.version()).map(|_| status.version());
+            // Those who are reading it must see what is written to it.
+            for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
+                *file = Arc::new(File::from(self.descriptors.reopen(&copy, OFlags::RDONLY)?));
+                node.note_open(file);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `make` on the directory where the guest's new entry belongs.
+    pub(super) fn place<T>(
+        &self,
+        parent: NodeId,
+        name: Name<'_>,
+        is_directory: bool,
+        make: impl Fn(&OwnedFd, &CStr) -> Result<T>,
+    ) -> Result<T> {
+        let directory = self.directory_for(parent, name, is_directory)?;
+        let make = |directory: &OwnedFd| {
+            self.descriptors.as_root(&[directory], || make(directory, name.as_c_str()))
+        };
+        match self.nodes.share_of(parent)?.layer() {
+            Some(layer) => layer
+                .make(&self.nodes.path(parent, name.as_c_str())?, |upper| Ok(make(upper)?))
+                .map_err(errno),
+            None => make(&directory),
+        }
+    }
+
+    pub fn tidy_layers(&mut self, discards: &Discards) {
+        let is_open = |file: &Stat| {
+            self.handles.values().any(|(_, open)| {
+                Status::of(open).is_ok_and(|open| open.inode() == (file.st_dev, file.st_ino))
+            })
+        };
+        for (directory, paths) in discards {
+            for (_, layer) in self
+                .nodes
+                .shares
+                .iter()
+                .flat_map(|share| &share.layer)
+                .filter(|(own, _)| own == directory)
+            {
+                if let Err(error) = layer.tidy(paths, &is_open) {
+                    eprintln!("brig: cannot drop changes: {error}");
+                }
+                self.watch.has_lost_some = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! One line of `brig doctor`.
+
+use serde::Serialize;
+
+use crate::Notice;
+use crate::json::is_default;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Health {
+    #[serde(rename = "ok")]
+    Sound,
+    #[serde(rename = "!!")]
+    Failed,
+    #[serde(rename = "--")]
+    Skipped,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub state: Health,
+    pub finding: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fix: Option<String>,
+}
+
+impl Check {
+    pub fn sound(name: &'static str, finding: impl Into<String>) -> Check {
+        Check { name, state: Health::Sound, finding: finding.into(), fix: None }
+    }
+
+    pub fn skipped(name: &'static str, finding: impl Into<String>) -> Check {
+        Check { state: Health::Skipped, ..Check::sound(name, finding) }
+    }
+
+    pub fn failed(name: &'static str, finding: impl Into<String>, fix: impl Into<String>) -> Check {
+        Check { state: Health::Failed, fix: Some(fix.into()), ..Check::sound(name, finding) }
+    }
+
+    /// A failure's text is the finding, and its details are the fix.
+    pub fn from_notice(name: &'static str, notice: &Notice) -> Check {
+        let details = notice.details.iter().filter_map(|line| Some(line.split_once(' ')?.1));
+        Check::failed(name, &notice.text, details.collect::<Vec<_>>().join("; "))
+    }
+}

@@ -1,0 +1,65 @@
+//! Where brig keeps its files.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::paths::follow;
+use crate::{Attempt, Result, files};
+
+#[derive(Default)]
+pub struct Dirs {
+    pub home: PathBuf,
+    pub state: PathBuf,
+    /// Where the original keeps its network and port records.
+    pub gateway: PathBuf,
+    /// Where the shared sandboxes' gateways meet.
+    pub switch: PathBuf,
+    pub config: PathBuf,
+    pub profiles: PathBuf,
+    pub policies: PathBuf,
+    pub cache: PathBuf,
+    pub data: PathBuf,
+}
+
+impl Dirs {
+    /// Everything that decides what a sandbox may do. No guest sees any of it.
+    pub fn own(&self) -> [&Path; 6] {
+        [&self.state, &self.config, &self.profiles, &self.policies, &self.cache, &self.data]
+            .map(PathBuf::as_path)
+    }
+
+    /// What to hide from a guest that has `shares`: our own directories, those that a shell with
+    /// no variables set would use, and whatever a linked profile or policy leads to.
+    pub fn concealed(&self, shares: &[&Path]) -> Result<Vec<PathBuf>> {
+        let defaults = [".brig", ".config/brig", ".cache/brig", ".local/share/brig"];
+        let mut named: Vec<_> = self.own().map(Path::to_owned).into();
+        named.extend(defaults.map(|path| self.home.join(path)));
+        named.extend([self.gateway.clone(), self.switch.clone()]);
+        let shelves = [&self.profiles, &self.policies].into_iter().flat_map(std::fs::read_dir);
+        named.extend(shelves.flatten().flatten().map(|e| e.path()).filter(|p| p.is_symlink()));
+
+        let mut concealed = Vec::new();
+        for path in named {
+            let real = follow(&path, &mut |_, _| {});
+            let checked = |real: PathBuf| -> io::Result<PathBuf> {
+                // Behind a closed directory, it could be a link to anywhere.
+                if shares.iter().any(|share| real.starts_with(share)) {
+                    files::optional(real.symlink_metadata())?;
+                }
+                Ok(real)
+            };
+            let hiding = format_args!("hide {} from the guest", path.display());
+            concealed.push(real.and_then(checked).or_cannot(hiding)?);
+            concealed.push(path);
+        }
+        Ok(concealed)
+    }
+
+    pub fn homes(&self) -> PathBuf {
+        self.state.join("homes")
+    }
+
+    pub fn sandboxes(&self) -> PathBuf {
+        self.state.join("sandboxes")
+    }
+}

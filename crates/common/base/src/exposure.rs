@@ -1,0 +1,68 @@
+//! When guests could write which host directories.
+//!
+//! While a sandbox has a directory, nothing in it is trusted. Afterwards only what was last changed
+//! during that time is not. The kernel sets a file's change time, so a guest cannot forge it, and
+//! the user makes a file their own again by touching it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::paths::is_within_reach;
+
+/// Stands for every directory that the user can write, where it is not known which a guest had.
+pub const ANYWHERE: &str = "/";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Taint {
+    /// A sandbox has it now.
+    Writable,
+    /// It was last changed while a sandbox had it.
+    Changed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Period {
+    pub sandbox: String,
+    pub directory: PathBuf,
+    /// In microseconds since the epoch, as is `until`.
+    pub from: u64,
+    /// Absent while the sandbox has the directory.
+    pub until: Option<u64>,
+}
+
+pub struct Exposures {
+    pub periods: Vec<Period>,
+}
+
+impl Exposures {
+    pub fn taint(&self, path: &Path) -> Option<Taint> {
+        let periods: Vec<_> = self.periods.iter().filter(|period| period.covers(path)).collect();
+        if periods.iter().any(|period| period.until.is_none()) {
+            return Some(Taint::Writable);
+        }
+        let found = periods.first().and_then(|_| path.symlink_metadata().ok())?;
+        let changed = micros(Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32));
+        let is_within = |period: &&Period| period.from <= changed && Some(changed) <= period.until;
+        periods.iter().any(is_within).then_some(Taint::Changed)
+    }
+
+    pub fn ever_covered(&self, path: &Path) -> bool {
+        self.periods.iter().any(|period| period.covers(path))
+    }
+}
+
+impl Period {
+    fn covers(&self, path: &Path) -> bool {
+        match self.directory == Path::new(ANYWHERE) {
+            true => is_within_reach(&path.join("entry")),
+            false => path.starts_with(&self.directory),
+        }
+    }
+}
+
+pub fn micros(time: Duration) -> u64 {
+    time.as_micros() as u64
+}

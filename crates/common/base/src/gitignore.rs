@@ -1,0 +1,22 @@
+//! Patterns in the syntax of `.gitignore`.
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+/// In any letter case, as the host's filesystem may take any.
+pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
+    let mut builder = GitignoreBuilder::new("");
+    builder.case_insensitive(true).map_err(|error| error.to_string())?.allow_unclosed_class(false);
+    for pattern in patterns {
+        if pattern.trim().is_empty()
+            || pattern.starts_with('#')
+            || pattern.starts_with("./")
+            || pattern.contains('\n')
+        {
+            return Err(format!(
+                "the pattern {pattern:?} would hide nothing; write it as a line of .gitignore, such as /.env"
+            ));
+        }
+        builder.add_line(None, pattern).map_err(|error| error.to_string())?;
+    }
+    builder.build().map_err(|error| error.to_string())
+}

@@ -1,0 +1,26 @@
+//! What every other crate needs: errors, the command's environment, atomic files, host programs
+//! and printable text.
+//!
+//! It trusts the user's variables and account. Any text may be a guest's, and any program on `PATH`
+//! may be one that a guest wrote. All crates but the guest's call it.
+#![forbid(unsafe_code)]
+
+pub mod check;
+pub mod context;
+pub mod digest;
+pub mod dirs;
+pub mod exposure;
+pub mod failure;
+pub mod files;
+pub mod gitignore;
+pub mod json;
+pub mod paths;
+mod programs;
+pub mod progress;
+pub mod secret;
+pub mod text;
+pub mod tool;
+mod words;
+
+pub use context::Context;
+pub use failure::{Attempt, Failure, Notice, Result};

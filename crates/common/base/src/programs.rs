@@ -1,0 +1,117 @@
+//! Finds the host programs that brig runs, and passes over any that a guest could have written.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::Notice;
+use crate::context::Context;
+use crate::exposure::Taint;
+use crate::paths::follow;
+
+impl Context {
+    /// The absolute directories of PATH that have `program`. A relative one could be the project's.
+    pub fn on_path(&self, program: &str) -> impl Iterator<Item = PathBuf> {
+        let found = which::which_in_global(program, self.raw("PATH")).into_iter().flatten();
+        found.filter(|path| path.is_absolute())
+    }
+
+    /// A program to run on the host, so never one that a guest could have written.
+    pub fn which(&self, program: &str) -> Option<PathBuf> {
+        self.on_path(program).find(|path| self.is_trusted(path))
+    }
+
+    /// Looks in `sbin` too, which Debian leaves off the PATH of ordinary users.
+    pub fn system_tool(&self, name: &str) -> Option<PathBuf> {
+        let mut in_sbin = ["/usr/sbin", "/sbin"].iter().map(|top| Path::new(top).join(name));
+        self.which(name).or_else(|| in_sbin.find(|path| path.exists()))
+    }
+
+    /// PATH, for a program that starts others: less each directory that a guest can write, or that
+    /// holds a program which one could have written.
+    pub fn safe_path(&self) -> OsString {
+        let is_safe = |directory: &PathBuf| {
+            let real = self.check_links(directory, |real| {
+                self.taint(real).filter(|taint| *taint == Taint::Writable)
+            });
+            real.is_ok_and(|real| is_system(&real) || self.holds_only_trusted(&real))
+        };
+        let entries = std::env::split_paths(self.raw("PATH").unwrap_or_default());
+        let safe: Vec<_> = entries.filter(|path| path.is_absolute() && is_safe(path)).collect();
+        // An empty PATH would mean the current directory.
+        std::env::join_paths(&safe)
+            .ok()
+            .filter(|_| !safe.is_empty())
+            .unwrap_or("/usr/bin:/bin".into())
+    }
+
+    fn holds_only_trusted(&self, directory: &Path) -> bool {
+        if !self.exposures().ever_covered(directory) {
+            return true;
+        }
+        let is_trusted = |entry: std::fs::DirEntry| {
+            let path = entry.path();
+            rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_err()
+                || path.is_dir()
+                || self.is_trusted(&path)
+        };
+        std::fs::read_dir(directory)
+            .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_trusted)))
+    }
+
+    /// Warns of a program that is passed over.
+    fn is_trusted(&self, program: &Path) -> bool {
+        let Err((path, taint)) = self.check_links(program, |real| self.taint(real)) else {
+            return true;
+        };
+        let notice = Notice::new(format!(
+            "not using {}: a sandbox could have written it",
+            program.display()
+        ));
+        self.warn(match taint {
+            Taint::Writable => {
+                notice.action("keep this machine's tools outside what a sandbox can write")
+            }
+            Taint::Changed => notice.action(format!(
+                "look at {}; if it is yours, `touch -h` it, or install it again",
+                path.display()
+            )),
+        });
+        false
+    }
+
+    /// The real path, unless a link on the way is tainted or `at_end` objects to where they lead.
+    fn check_links(
+        &self,
+        path: &Path,
+        at_end: impl Fn(&Path) -> Option<Taint>,
+    ) -> Result<PathBuf, (PathBuf, Taint)> {
+        let mut planted = None;
+        let real = follow(path, &mut |link, _| {
+            planted = planted.take().or_else(|| Some((link.to_owned(), self.taint(link)?)));
+        });
+        let real = real.map_err(|_| (path.to_owned(), Taint::Changed))?;
+        planted.or_else(|| Some((real.clone(), at_end(&real)?))).map_or(Ok(real), Err)
+    }
+
+    /// Whether a guest can write what is at a real path, or could have written it.
+    pub fn guest_writes(&self, path: &Path) -> bool {
+        self.taint(path).is_some()
+    }
+
+    fn taint(&self, path: &Path) -> Option<Taint> {
+        if is_system(path) {
+            None
+        } else if path.starts_with(self.dirs.homes())
+            || self.lent().iter().any(|top| path.starts_with(top))
+        {
+            Some(Taint::Writable)
+        } else {
+            self.exposures().taint(path)
+        }
+    }
+}
+
+/// No guest is given these, and knowing that spares most commands the reading of every record.
+fn is_system(path: &Path) -> bool {
+    ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].iter().any(|top| path.starts_with(top))
+}

@@ -1,0 +1,15 @@
+//! How a library tells a waiting person what it is doing, without printing.
+
+use crate::Notice;
+
+/// Shown to a person who is waiting.
+pub trait Progress {
+    fn stage(&self, text: &str);
+    /// A stage that may take minutes, so that a log has a line for it too.
+    fn announce(&self, text: &str);
+    fn remark(&self, notice: Notice);
+    /// A tool's own output, for `--verbose`.
+    fn detail(&self, text: &str);
+    /// Nothing when there is nobody to ask.
+    fn confirm(&self, question: &str) -> Option<bool>;
+}

@@ -1,0 +1,86 @@
+//! The calls that wait on the host's resolver.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use brig_egress::Host;
+use hickory_proto::op::{Message, Query, ResponseCode};
+use hickory_proto::rr::{Name, Record, RecordType};
+
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(4);
+/// Behind a proxy, the host's resolver may never answer for the world outside.
+const PROXIED_PATIENCE: Duration = Duration::from_secs(2);
+
+pub type Found<T> = Result<Vec<T>, ResponseCode>;
+
+/// Through the system's resolver, so VPNs and the hosts file count.
+pub fn addresses(name: &Host) -> Found<IpAddr> {
+    match (name.as_str(), 0).to_socket_addrs() {
+        Ok(found) => Ok(found.map(|address| address.ip()).collect()),
+        // The standard library keeps only `gai_strerror`'s words, which no locale changes here.
+        Err(error)
+            if ["not known", "No address"]
+                .iter()
+                .any(|words| error.to_string().contains(words)) =>
+        {
+            Err(ResponseCode::NXDomain)
+        }
+        Err(_) => Err(ResponseCode::ServFail),
+    }
+}
+
+/// Whatever the host knows of a name that a proxy will resolve, so that the addresses are judged.
+pub fn addresses_if_known(name: &Host) -> Vec<IpAddr> {
+    let ((send, found), name) = (mpsc::channel(), name.clone());
+    let _ = std::thread::Builder::new().spawn(move || send.send(addresses(&name)));
+    found.recv_timeout(PROXIED_PATIENCE).ok().and_then(Result::ok).unwrap_or_default()
+}
+
+/// Connecting it sends nothing, and fails where the host has no route.
+pub fn datagram_socket(to: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr =
+        if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(to).map(|()| socket)
+}
+
+/// Asks the host's name servers for the record types that its resolver has no call for.
+pub fn records(name: &Host, kind: RecordType) -> Found<Record> {
+    // Built afresh: none of the guest's own bytes reach a server on the host.
+    let mut question = Message::query();
+    question.metadata.recursion_desired = true;
+    let name = Name::from_labels(name.as_str().split('.').map(str::as_bytes));
+    question.add_query(Query::query(name.map_err(|_| ResponseCode::FormErr)?, kind));
+    let config = std::fs::read("/etc/resolv.conf").unwrap_or_default();
+    let servers = resolv_conf::Config::parse_with_errors(&config).0.nameservers;
+    let reply = servers
+        .iter()
+        .find_map(|server| exchange(&question, (IpAddr::from(server), 53).into()).ok());
+    match reply.filter(|reply| reply.metadata.id == question.metadata.id) {
+        Some(reply) if reply.metadata.response_code == ResponseCode::NoError => Ok(reply.answers),
+        reply => Err(reply.map_or(ResponseCode::ServFail, |reply| reply.metadata.response_code)),
+    }
+}
+
+fn exchange(question: &Message, server: SocketAddr) -> io::Result<Message> {
+    let (question, mut buffer) =
+        (question.to_vec().map_err(io::Error::other)?, vec![0; u16::MAX.into()]);
+    let socket = datagram_socket(server)?;
+    socket.set_read_timeout(Some(UPSTREAM_TIMEOUT))?;
+    socket.send(&question)?;
+    let size = socket.recv(&mut buffer)?;
+    if let Some(reply) =
+        Message::from_vec(&buffer[..size]).ok().filter(|reply| !reply.metadata.truncation)
+    {
+        return Ok(reply);
+    }
+    let (mut stream, mut size) = (TcpStream::connect_timeout(&server, UPSTREAM_TIMEOUT)?, [0; 2]);
+    stream.set_read_timeout(Some(UPSTREAM_TIMEOUT))?;
+    stream.write_all(&crate::wire::framed(&question))?;
+    stream.read_exact(&mut size)?;
+    let reply = &mut buffer[..u16::from_be_bytes(size).into()];
+    stream.read_exact(reply)?;
+    Message::from_vec(reply).map_err(io::Error::other)
+}

@@ -1,0 +1,159 @@
+//! The YAML and JSON files that users write. One parser reads both.
+
+#[macro_use]
+pub mod keys;
+mod outline;
+mod shelf;
+mod values;
+
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use brig_base::files::read_limited;
+pub use outline::Outline;
+use serde::de::DeserializeOwned;
+pub use shelf::{EXTENSIONS, Filed, Named, Shelf};
+
+pub const MAX_SIZE: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 100_000;
+
+/// How the parser, and we after it, end a message.
+const AT_LINE: &str = " at line ";
+const TAB: &str = "found a tab";
+const PLAINER: [(&str, &str); 7] = [
+    (TAB, "YAML allows no tab here; indent with spaces"),
+    ("expected sequence start", "a list belongs here"),
+    ("expected mapping start", "a mapping, as in `key: value`, belongs here"),
+    ("expected string scalar", "one value belongs here, not a list or a mapping"),
+    ("reference to unknown value", "YAML takes * for an alias; put the value in quotes"),
+    ("breached: Depth", "it is nested over the limit of 32 levels"),
+    (
+        "too large or too complex",
+        "it is too complex; the limit is 100,000 values, aliases expanded",
+    ),
+];
+
+/// Why a document was refused.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.line.iter().try_for_each(|line| write!(f, "line {line}: "))?;
+        f.write_str(&self.cause)
+    }
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Problem {
+        Problem { line: None, cause: error.to_string() }
+    }
+}
+
+/// A rule that a document breaks, and where, as in `env.2.name`.
+pub struct Invalid {
+    pub at: String,
+    pub cause: String,
+}
+
+/// Fails with `cause` unless `holds`.
+pub fn require(holds: bool, at: &str, cause: impl Display) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(invalid(at, cause)) }
+}
+
+pub fn invalid(at: &str, cause: impl Display) -> Invalid {
+    Invalid { at: at.to_owned(), cause: cause.to_string() }
+}
+
+/// A document's bytes as saved, and its text.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub bytes: Vec<u8>,
+    pub text: String,
+}
+
+impl Document {
+    pub fn new(bytes: Vec<u8>) -> Document {
+        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        Document { bytes, text }
+    }
+
+    pub fn read(path: &Path) -> io::Result<Document> {
+        read_limited(File::open(path)?, MAX_SIZE).map(Document::new)
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.text.trim_start().starts_with('{')
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        let options = serde_saphyr::options! {
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_NODES },
+            with_snippet: false,
+        };
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let (cause, place) = message.split_once(AT_LINE).unwrap_or((&message, ""));
+            let line =
+                place.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok());
+            // The parser blames the value before a tab, which it took to go on there.
+            let line = if cause.ends_with(TAB) { self.next_tab(line).or(line) } else { line };
+            let plainer = PLAINER.iter().find(|(jargon, _)| cause.contains(jargon));
+            Problem { line, cause: plainer.map_or(cause, |(_, plain)| plain).to_owned() }
+        })
+    }
+
+    /// The first line from `start` on that is indented with a tab.
+    fn next_tab(&self, start: Option<u64>) -> Option<u64> {
+        let mut lines = (1..).zip(self.text.lines()).skip_while(|(line, _)| Some(*line) < start);
+        lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t')).map(|(line, _)| line)
+    }
+
+    /// Finds the line that `invalid` is about.
+    pub fn explain(&self, invalid: Invalid) -> Problem {
+        let outline = self.parse::<Outline>().ok();
+        let line = outline.and_then(|outline| outline.nearest(&invalid.at)).map(|at| at.line());
+        Problem { line, cause: invalid.cause }
+    }
+
+    /// The value of the least indented `name`, in a text that need not parse.
+    pub fn declared_name(&self) -> Option<String> {
+        let fields = self.text.lines().flat_map(|line| line.split(','));
+        let names = fields.filter_map(|field| {
+            let (key, value) = field.split_once(':')?;
+            let quotes = ['"', '\''];
+            let is_name = key
+                .trim()
+                .trim_start_matches(['{', ' '])
+                .trim_matches(quotes)
+                .eq_ignore_ascii_case("name");
+            let value = value.trim().trim_start_matches(quotes);
+            let value = value.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).next()?;
+            let indent = key.len() - key.trim_start().len();
+            (is_name && !value.is_empty()).then_some((indent, value))
+        });
+        names.min_by_key(|(indent, _)| *indent).map(|(_, name)| name.to_owned())
+    }
+
+    /// The same text with only the value of the top-level `name` changed.
+    pub fn renamed(&self, name: &str) -> Option<String> {
+        let span = self.parse::<Outline>().ok()?.nearest("name")?.span();
+        let start = usize::try_from(span.byte_offset()?).ok()?;
+        let end = start + usize::try_from(span.byte_len()?).ok()?;
+        let quote = self.is_json() || !reads_as_text(name);
+        let value = if quote { format!("\"{name}\"") } else { name.to_owned() };
+        Some([self.text.get(..start)?, &value, self.text.get(end..)?].concat())
+    }
+}
+
+/// Whether YAML takes the bare word for a string, and not for a number, boolean or null.
+pub fn reads_as_text(word: &str) -> bool {
+    Document::new(word.into()).parse::<serde_json::Value>().is_ok_and(|value| value.is_string())
+}

@@ -1,0 +1,15 @@
+//! What users write: profiles, policies, refs, ports and mounts, and the reading of YAML and JSON.
+//!
+//! These files are the user's own and are trusted, but may be saved in any way. Nothing here knows
+//! of a sandbox. `state`, `plan` and the crates above them call it.
+#![forbid(unsafe_code)]
+
+#[macro_use]
+pub mod document;
+
+pub mod mount;
+pub mod policy;
+pub mod port;
+pub mod posture;
+pub mod profile;
+pub mod reference;

@@ -1,0 +1,76 @@
+//! Egress policies, and what binds them to a run. docs/policies.md gives the format.
+
+mod amend;
+mod attachments;
+mod schema;
+
+use brig_base::{Context, Failure, Result};
+use brig_egress::Filter;
+use serde::Serialize;
+
+use crate::document::Shelf;
+use crate::profile::Profile;
+pub use amend::with_allowed;
+pub use attachments::Attachments;
+pub use schema::{Egress, Policy, Rule, Verdict};
+
+/// The stem of the file that binds policies, and so a name that no policy may have.
+pub const ATTACHMENTS: &str = "attachments";
+
+/// Warns of each file that it skips.
+pub fn load(context: &Context) -> Shelf<Policy> {
+    let shelf = Shelf::load(&context.dirs.policies, ATTACHMENTS);
+    shelf.problems.iter().for_each(|problem| context.warn(problem.clone()));
+    shelf
+}
+
+/// The rules of every policy bound to a run.
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
+pub struct Rules {
+    pub default: Verdict,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+}
+
+/// The policies bound to a session, merged: to show, if there are any, and to enforce.
+pub fn bound(
+    context: &Context,
+    profile: &Profile,
+    slug: Option<&str>,
+) -> Result<(Option<Rules>, Filter)> {
+    let mut policies = Attachments::load(context)?.bound(profile, slug);
+    if policies.is_empty() {
+        return Ok((None, Filter::default()));
+    }
+    policies.sort();
+    let (shelf, mut filter) = (load(context), Filter::default());
+    let mut rules = Rules { default: Verdict::Allow, allow: Vec::new(), deny: Vec::new() };
+    for name in &policies {
+        let egress = &shelf.get(name).ok_or_else(|| not_loaded(name, profile))?.value.egress;
+        shelf.check_loaded(&[name])?;
+        if egress.default > rules.default {
+            (rules.default, filter.closed_by) = (egress.default, Some(name.clone()));
+        }
+        for (own, shown, enforced) in [
+            (&egress.allow, &mut rules.allow, &mut filter.allow),
+            (&egress.deny, &mut rules.deny, &mut filter.deny),
+        ] {
+            for rule in own {
+                let pattern = rule.to_string().try_into().map_err(Failure::general)?;
+                enforced.push(brig_egress::Rule { policy: name.clone(), pattern });
+            }
+            shown.extend(own.iter().cloned());
+            shown.sort();
+            shown.dedup();
+        }
+    }
+    Ok((Some(rules), Filter { policies, ..filter }))
+}
+
+pub fn not_loaded(name: &str, profile: &Profile) -> Failure {
+    Failure::general(format!("the policy {name} is bound to {} and did not load", profile.name))
+        .action(format!(
+            "mend or create it, or unbind it: `brig policy check {}` shows what is bound",
+            profile.name
+        ))
+}

@@ -1,0 +1,181 @@
+//! A policy document, in both of its shapes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use brig_base::json::{API_VERSION, is_default};
+use brig_base::words;
+use brig_egress::Pattern;
+use brig_egress::address::network;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::ATTACHMENTS;
+use crate::document::{Document, Invalid, Named, Outline, Problem, invalid, require};
+use crate::profile::blank_as_absent;
+use crate::reference;
+
+words!(
+    /// Ordered so that the stricter is the greater.
+    Verdict { Allow = "allow", Deny = "deny" }
+);
+
+keys_in_any_case!(Policy, Egress, Rule, Resource, Metadata, Spec);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "camelCase")]
+pub struct Policy {
+    pub api_version: String,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub desc: Option<String>,
+    pub egress: Egress,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct Egress {
+    pub default: Verdict,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow: Vec<Rule>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deny: Vec<Rule>,
+}
+
+/// Has exactly one of its fields. Sorts by host, so address rules come first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(remote = "Self", default)]
+pub struct Rule {
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub cidr: Option<String>,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.host.as_ref().or(self.cidr.as_ref()).map_or("", String::as_str))
+    }
+}
+
+/// The second shape, told from the flat one by its `kind`.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "camelCase")]
+struct Resource {
+    api_version: String,
+    kind: String,
+    metadata: Metadata,
+    spec: Spec,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(remote = "Self", default)]
+struct Metadata {
+    name: String,
+    #[serde(deserialize_with = "blank_as_absent")]
+    description: Option<String>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(remote = "Self", default)]
+struct Spec {
+    egress: Option<Egress>,
+    #[serde(skip_serializing)]
+    routes: Option<IgnoredAny>,
+}
+
+impl Named for Policy {
+    const NOUN: &str = "policy";
+
+    fn load(document: &Document) -> Result<Policy, Problem> {
+        let checked = if document.parse::<Outline>()?.has("kind") {
+            document
+                .parse::<Resource>()?
+                .flatten()
+                .and_then(|policy| policy.check("metadata.", "spec."))
+        } else {
+            document.parse::<Policy>()?.check("", "")
+        };
+        checked.map_err(|invalid| document.explain(invalid))
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Resource {
+    fn flatten(self) -> Result<Policy, Invalid> {
+        require(self.kind.eq_ignore_ascii_case("Policy"), "kind", "kind must be Policy")?;
+        let cause =
+            "spec.routes configures a credential broker, which brig does not have; remove it";
+        require(self.spec.routes.is_none(), "spec.routes", cause)?;
+        let egress = self.spec.egress.ok_or_else(|| invalid("spec", "spec.egress is required"))?;
+        let Metadata { name, description: desc, .. } = self.metadata;
+        Ok(Policy { api_version: self.api_version, name, desc, egress })
+    }
+}
+
+impl Policy {
+    pub fn check_name(name: &str) -> Result<(), String> {
+        if name == ATTACHMENTS {
+            return Err(format!("the name {name} is kept for the file that binds policies"));
+        }
+        reference::check_name(name)
+    }
+
+    fn check(mut self, metadata: &str, spec: &str) -> Result<Policy, Invalid> {
+        require(
+            self.api_version == API_VERSION,
+            "apiVersion",
+            format!("apiVersion must be {API_VERSION}"),
+        )?;
+        Policy::check_name(&self.name)
+            .map_err(|cause| invalid(&format!("{metadata}name"), cause))?;
+        self.desc = self.desc.map(|desc| desc.trim_end().to_owned());
+        let one_line = self.desc.as_ref().is_none_or(|desc| !desc.contains('\n'));
+        require(one_line, &format!("{metadata}desc"), "the description must be one line")?;
+        for (list, rules) in [("allow", &self.egress.allow), ("deny", &self.egress.deny)] {
+            for (index, rule) in rules.iter().enumerate() {
+                rule.check()
+                    .map_err(|cause| invalid(&format!("{spec}egress.{list}.{index}"), cause))?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl Rule {
+    /// A rule for a name, a glob, an address or a CIDR.
+    pub fn for_target(text: &str) -> Result<Rule, String> {
+        let cidr = network(text).map(|network| network.to_string());
+        let rule = Rule { host: cidr.is_none().then(|| text.to_ascii_lowercase()), cidr };
+        rule.check()?;
+        rule.doubt().map_or(Ok(rule), Err)
+    }
+
+    /// The original takes such a rule, so it loads. It is always a mistake.
+    pub fn doubt(&self) -> Option<String> {
+        let host = self.host.as_ref().filter(|host| {
+            host.is_empty() || host.contains([':', '/']) && network(host).is_none()
+        })?;
+        Some(format!(
+            "the host {host:?} matches nothing: a rule takes a name alone, with no scheme, port or path"
+        ))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        match (&self.host, &self.cidr) {
+            (Some(host), None) if host.contains(|c: char| c.is_whitespace() || c.is_control()) => {
+                Err(format!("the host {host:?} has a space or a control character"))
+            }
+            (Some(host), None) => Pattern::try_from(host.clone()).map(drop),
+            (None, Some(cidr)) => cidr.parse::<ipnet::IpNet>().map(drop).map_err(|_| {
+                format!("{cidr:?} is not an address with a prefix, such as 10.0.0.0/8")
+            }),
+            _ => Err("a rule takes exactly one of host and cidr".into()),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! How a sandbox is joined to the network.
+
+use brig_base::words;
+use brig_egress::Filter;
+
+words!(Posture { Shared = "shared", Isolated = "isolated", Offline = "offline" });
+
+impl Posture {
+    /// Other sandboxes would be a way round a policy.
+    pub fn under(self, filter: &Filter) -> Posture {
+        if self == Posture::Shared && filter.is_bound() { Posture::Isolated } else { self }
+    }
+
+    pub fn sentence(self) -> &'static str {
+        match self {
+            Posture::Shared => "shared (one network for every sandbox on this host)",
+            Posture::Isolated => "isolated (a network of this sandbox's own)",
+            Posture::Offline => "offline (no egress)",
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The agents that can be run: the built-in profiles, under the user's own.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use brig_base::{Context, Failure, Notice, Result};
+
+use super::Profile;
+use crate::document::{Document, Named, Shelf};
+use crate::reference;
+
+macro_rules! built_in {
+    ($($name:literal),+) => { [$(($name, include_str!(concat!("../../profiles/", $name, ".yaml")))),+] };
+}
+
+const BUILT_IN: [(&str, &str); 9] = built_in![
+    "claude-code",
+    "claude-desktop",
+    "codex",
+    "cursor",
+    "gemini",
+    "grok",
+    "host",
+    "opencode",
+    "ubuntu"
+];
+
+pub const ALIASES: [(&str, &str); 2] = [("claude", "claude-code"), ("desktop", "claude-desktop")];
+
+/// The profile directory may hold a file of this name that is no profile.
+const CONFIG: &str = "config";
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub profile: Profile,
+    pub document: Document,
+    /// Absent for a built-in.
+    pub file: Option<PathBuf>,
+    /// Why it must not run: the user's own file for it did not load.
+    pub refused: Option<Failure>,
+}
+
+impl Agent {
+    pub fn usable_profile(self) -> Result<Profile> {
+        self.refused.map_or(Ok(self.profile), Err)
+    }
+}
+
+pub struct Catalog {
+    pub shelf: Shelf<Profile>,
+}
+
+impl Catalog {
+    /// Warns of each file that it skips.
+    pub fn load(context: &Context) -> Catalog {
+        let catalog = Catalog::load_quietly(context);
+        catalog.shelf.problems.iter().for_each(|problem| context.warn(problem.clone()));
+        let templates = context.dirs.config.join("templates");
+        let unread = templates != context.dirs.profiles
+            && templates.read_dir().is_ok_and(|mut d| d.next().is_some());
+        if unread {
+            let notice = Notice::new(format!("the files in {} are not read", templates.display()));
+            context
+                .warn(notice.action(format!("move them to {}", context.dirs.profiles.display())));
+        }
+        catalog
+    }
+
+    pub fn load_quietly(context: &Context) -> Catalog {
+        Catalog { shelf: Shelf::load(&context.dirs.profiles, CONFIG) }
+    }
+
+    pub fn built_in_count() -> usize {
+        BUILT_IN.len()
+    }
+
+    /// Parsed on demand: most commands need one agent.
+    pub fn built_in(name: &str) -> Option<Agent> {
+        let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+        let document = Document::new(text.as_bytes().to_vec());
+        let profile = Profile::load(&document).expect("a test loads every built-in profile");
+        Some(Agent { profile, document, file: None, refused: None })
+    }
+
+    /// Sorted.
+    pub fn names(&self) -> Vec<&str> {
+        let files = self.shelf.files.iter().map(|file| (file.value.name.as_str(), ""));
+        BUILT_IN.into_iter().chain(files).collect::<BTreeMap<_, _>>().into_keys().collect()
+    }
+
+    pub fn agents(&self) -> Vec<Agent> {
+        self.names().into_iter().filter_map(|name| self.find(name).ok()).collect()
+    }
+
+    /// The aliases of `name` that no real profile has taken.
+    pub fn aliases(&self, name: &str) -> Vec<&'static str> {
+        let aliases = ALIASES.into_iter().map(|(alias, _)| alias);
+        aliases.filter(|alias| *alias != name && self.canonical(alias) == name).collect()
+    }
+
+    pub fn canonical<'a>(&self, typed: &'a str) -> &'a str {
+        let alias =
+            ALIASES.iter().find(|(alias, _)| *alias == typed && self.shelf.get(typed).is_none());
+        alias.map_or(typed, |(_, name)| name)
+    }
+
+    pub fn find(&self, typed: &str) -> Result<Agent> {
+        let name = self.canonical(typed);
+        let own = self.shelf.get(name).cloned().map(|file| Agent {
+            profile: file.value,
+            document: file.document,
+            file: Some(file.path),
+            refused: None,
+        });
+        // A file named after the alias would have taken it.
+        let refused = self.shelf.check_loaded(&[name, typed]).err();
+        let agent = own.or_else(|| Catalog::built_in(name));
+        agent.map(|agent| Agent { refused, ..agent }).ok_or_else(|| {
+            let failure =
+                Failure::not_found(format!("unknown agent {typed:?} (`brig agent ls` lists them)"));
+            failure.suggest(typed, self.names().into_iter().chain(ALIASES.map(|(alias, _)| alias)))
+        })
+    }
+
+    /// The reserved profile that `word` names: whole, or by what follows its last dash.
+    pub fn reserver_of(&self, word: &str) -> Option<&str> {
+        self.names().into_iter().find(|name| {
+            (*name == word || name.rsplit('-').next() == Some(word))
+                && self.find(name).is_ok_and(|agent| agent.profile.reserved)
+        })
+    }
+
+    /// Whether a file may declare a profile of this name.
+    pub fn check_available(&self, name: &str) -> Result<()> {
+        reference::check_name(name).map_err(Failure::general)?;
+        let taken = |by: String| {
+            Err(Failure::general(format!("the name {name} is {by}")).action("choose another"))
+        };
+        match self.reserver_of(name) {
+            Some(owner) if owner != name => taken(format!("reserved by {owner}")),
+            _ if name == CONFIG => taken("kept for brig's own file".into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_loads_under_its_name_and_survives_json() {
+        for (name, _) in BUILT_IN {
+            let profile = Catalog::built_in(name).unwrap().profile;
+            assert_eq!(profile.name, name);
+            let json = Document::new(brig_base::json::indented(&profile).into());
+            assert_eq!(Profile::load(&json), Ok(profile));
+        }
+    }
+}

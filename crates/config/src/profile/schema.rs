@@ -1,0 +1,342 @@
+//! A profile's fields, in the order that `agent show --json` prints them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use brig_base::json::is_default;
+use brig_base::{as_text, words};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::Proxy;
+use crate::document::keys::AnyCase;
+use crate::posture::Posture;
+
+words!(Kind { Agent = "agent", Shell = "shell", Gui = "gui" });
+words!(Hypervisor { Vz = "vz", Hvi = "hvi", Qemu = "qemu" });
+words!(RootfsType { Block = "block", Virtiofs = "virtiofs", NineP = "9pfs" });
+words!(VolumeKind { Tmpfs = "tmpfs", Hostmount = "hostmount", Volume = "volume" });
+words!(SourceKind { Keychain = "keychain", File = "file", Env = "env" });
+
+keys_in_any_case!(Profile, Binding, Source, FileSpec, Volume, Onboarding);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "camelCase", default)]
+pub struct Profile {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub desc: Option<String>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub binary: Option<String>,
+    pub image: String,
+    pub guest_home: String,
+    /// Retired. Folded into `env` on loading.
+    #[serde(skip_serializing)]
+    pub(super) forward: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<SecretSpec>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: Vec<Binding>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deny: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<FileSpec>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes: Vec<Volume>,
+    /// Retired, and without effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) state_paths: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headless: bool,
+    pub(super) kind: Option<Kind>,
+    /// Retired, as is `gui`. Folded into `kind` on loading.
+    #[serde(skip_serializing)]
+    pub(super) shell: bool,
+    #[serde(skip_serializing)]
+    pub(super) gui: bool,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub gui_title: Option<String>,
+    pub mem: u32,
+    pub cpus: u32,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub hypervisor: Option<Hypervisor>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub network: Option<Posture>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub runtime_bin: Option<String>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub rootfs_type: Option<RootfsType>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub generic_boot: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stale_credential_files: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub onboarding: Option<Onboarding>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub host_config_dir: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project_paths: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unpublished: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reserved: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub policy: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_secrets: bool,
+    /// For variables that only `BRIG_FORWARD_ENV` binds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxies: BTreeMap<String, Proxy>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub review: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hide: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mounts: Vec<String>,
+    /// Variables that are forwarded with a warning, since their use is paid for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub billed: Vec<String>,
+    /// Variables that tell the agent to trust its project, unless `BRIG_TRUST_WORKSPACE=0`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trust_env: BTreeMap<String, String>,
+    /// Variables for an agent that is the host's own, and so read-only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_image_env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", default)]
+pub struct Binding {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub value: Option<String>,
+    #[serde(
+        rename = "ref",
+        skip_serializing_if = "is_default",
+        deserialize_with = "blank_as_absent"
+    )]
+    pub single: Option<ValueRef>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub refs: Vec<ValueRef>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
+}
+
+impl Binding {
+    /// Carries the host's variable of the same name.
+    pub fn forwarding(name: &str) -> Binding {
+        Binding {
+            name: name.into(),
+            single: Some(ValueRef::Env(name.into())),
+            ..Binding::default()
+        }
+    }
+
+    pub fn chain(&self) -> impl Iterator<Item = &ValueRef> {
+        self.single.iter().chain(&self.refs)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ValueRef {
+    Env(String),
+    Secret(String),
+}
+
+as_text!(ValueRef);
+
+impl ValueRef {
+    pub fn secret(&self) -> Option<&str> {
+        match self {
+            ValueRef::Secret(name) => Some(name),
+            ValueRef::Env(_) => None,
+        }
+    }
+}
+
+impl FromStr for ValueRef {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<ValueRef, String> {
+        match text.split_once('.').filter(|(_, name)| !name.is_empty()) {
+            Some(("env", name)) => Ok(ValueRef::Env(name.into())),
+            Some(("secrets", name)) => Ok(ValueRef::Secret(name.into())),
+            _ => Err(format!("{text:?} is not a ref: write env.<VARIABLE> or secrets.<name>")),
+        }
+    }
+}
+
+impl fmt::Display for ValueRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            ValueRef::Env(name) => write!(f, "env.{name}"),
+            ValueRef::Secret(name) => write!(f, "secrets.{name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "camelCase", default)]
+pub struct SecretSpec {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) required: Option<bool>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub field: Option<String>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub expiry_field: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) sources: Option<Vec<Source>>,
+    /// With the next three, one source written inline. Folded into `sources` on loading.
+    #[serde(skip_serializing)]
+    pub(super) from: Option<SourceKind>,
+    #[serde(skip_serializing)]
+    pub(super) service: Option<String>,
+    #[serde(skip_serializing)]
+    pub(super) path: Option<String>,
+    #[serde(skip_serializing)]
+    pub(super) var: Option<String>,
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub(super) hint: Option<String>,
+}
+
+impl SecretSpec {
+    pub fn is_required(&self) -> bool {
+        self.required.unwrap_or(true)
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        self.sources.as_deref().unwrap_or_default()
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref().or_else(|| self.sources().iter().find_map(|s| s.hint.as_deref()))
+    }
+}
+
+impl Serialize for SecretSpec {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        SecretSpec::serialize(self, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for SecretSpec {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<SecretSpec, D::Error> {
+        struct NameOrMapping;
+
+        impl<'de> Visitor<'de> for NameOrMapping {
+            type Value = SecretSpec;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a secret's name, or a mapping that has one")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<SecretSpec, E> {
+                Ok(SecretSpec { name: name.into(), ..SecretSpec::default() })
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<SecretSpec, M::Error> {
+                SecretSpec::deserialize(AnyCase(MapAccessDeserializer::new(map)))
+            }
+        }
+
+        from.deserialize_any(NameOrMapping)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct Source {
+    pub from: SourceKind,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) service: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) path: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) var: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hint: Option<String>,
+}
+
+impl Source {
+    /// The service, path or variable that `from` calls for.
+    pub fn locator(&self) -> &str {
+        let locator = match self.from {
+            SourceKind::Keychain => &self.service,
+            SourceKind::File => &self.path,
+            SourceKind::Env => &self.var,
+        };
+        locator.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct FileSpec {
+    #[serde(rename = "ref")]
+    pub source: ValueRef,
+    pub path: String,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "quoted_mode")]
+    pub(super) mode: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
+}
+
+impl FileSpec {
+    pub fn mode(&self) -> Option<u32> {
+        let digits = self.mode.as_deref().unwrap_or("0600");
+        u32::from_str_radix(digits, 8).ok().filter(|mode| *mode <= 0o777)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct Volume {
+    pub kind: VolumeKind,
+    pub path: String,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub(super) size: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub at: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: bool,
+    /// Known only so that it can be refused with a reason.
+    #[serde(default, skip_serializing)]
+    pub(super) source: Option<String>,
+}
+
+impl Volume {
+    pub fn size(&self) -> &str {
+        self.size.as_deref().unwrap_or("64m")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "camelCase", default)]
+pub struct Onboarding {
+    #[serde(skip_serializing_if = "is_default")]
+    pub file: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub seed: serde_json::Map<String, serde_json::Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trust_key: Vec<String>,
+}
+
+pub(crate) fn blank_as_absent<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    let text = Option::<String>::deserialize(from)?.filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(de::Error::custom)).transpose()
+}
+
+fn quoted_mode<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    match serde_json::Value::deserialize(from)? {
+        serde_json::Value::String(digits) => Ok(Some(digits)),
+        serde_json::Value::Null => Ok(None),
+        _ => Err(de::Error::custom(
+            "a bare mode could be octal or decimal; quote it, as in \"0600\"",
+        )),
+    }
+}

@@ -1,0 +1,106 @@
+//! This runtime's lines of `brig doctor`.
+
+use std::path::PathBuf;
+
+use brig_base::check::Check;
+use brig_base::{Context, Result};
+use brig_confine::Means;
+
+use crate::accelerator::{Accelerator, check_kvm};
+use crate::{KIND, disk, kernel, qemu};
+
+const SECONDS_A_DAY: u64 = 24 * 60 * 60;
+
+pub fn all(context: &Context, qemu: &Result<PathBuf>) -> Vec<Check> {
+    let version = qemu.clone().and_then(|bin| Ok((qemu::version(&bin)?, bin)));
+    let runtime = match version.and_then(|found| disk::formatter(context).map(|_| found)) {
+        Ok((version, bin)) => {
+            Check::sound("runtime", format!("{KIND} {version} at {}", bin.display()))
+        }
+        Err(failure) => Check::from_notice("runtime", &failure.notice),
+    };
+    let boot = if qemu.is_ok() { boot(context) } else { Check::skipped("boot", "not reached") };
+    vec![acceleration(context), runtime, boot, confinement(context)]
+}
+
+fn acceleration(context: &Context) -> Check {
+    match (Accelerator::choose(context), check_kvm()) {
+        (Ok(Accelerator::Kvm), _) => Check::sound("virtual", "KVM, through /dev/kvm"),
+        (Ok(_), Ok(())) => Check::failed(
+            "virtual",
+            "BRIG_ACCEL chooses emulation, though KVM works",
+            "unset BRIG_ACCEL",
+        ),
+        (Ok(_), Err(mut failure)) => {
+            failure.notice.text += "; sandboxes run under emulation, slowly";
+            Check::from_notice("virtual", &failure.notice)
+        }
+        (Err(failure), _) => Check::from_notice("virtual", &failure.notice),
+    }
+}
+
+fn boot(context: &Context) -> Check {
+    let can_fetch = kernel::can_be_fetched(context);
+    let found = kernel::installed(context)
+        .map(|found| found.or_else(|| kernel::of_host().filter(|_| !can_fetch)));
+    match found
+        .and_then(|found| found.map(|kernel| kernel.check(context).map(|()| kernel)).transpose())
+    {
+        Ok(Some(kernel)) => {
+            let built = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
+            let days = built.and_then(|built| built.elapsed().ok()).unwrap_or_default().as_secs()
+                / SECONDS_A_DAY;
+            let (top, version) = (kernel.top.display(), kernel.version);
+            Check::sound(
+                "boot",
+                format!("assets present at {top} (Linux {version}, {days} days old)"),
+            )
+        }
+        Ok(None) if !can_fetch => Check::failed(
+            "boot",
+            "there is no guest kernel, and no apt to fetch one with",
+            kernel::how_to_get_one(context),
+        ),
+        Ok(None) => {
+            let fix = "run `brig kernel update`, or leave it to the first `brig run`";
+            Check::failed("boot", "no guest kernel has been fetched", fix)
+        }
+        Err(failure) => Check::from_notice("boot", &failure.notice),
+    }
+}
+
+fn confinement(context: &Context) -> Check {
+    let holding = |means: &str| format!("{means} on QEMU, the file server, gateway and proxy");
+    let means = Means::of_host();
+    if let Err(cause) = means.try_out() {
+        return Check::failed(
+            "confine",
+            format!("a process cannot be confined, so no sandbox starts: {cause}"),
+            "run brig outside any other sandbox",
+        );
+    }
+    match means {
+        // Every sandbox shares a guest home.
+        means if means.spares_the_root(&[&context.dirs.homes()]) => Check::sound(
+            "confine",
+            holding("seccomp, Landlock and namespaces")
+                + "; mounts are private here, so only Landlock limits the file server's files",
+        ),
+        Means { landlock: true, namespaces: true } => {
+            Check::sound("confine", holding("seccomp, Landlock and namespaces"))
+        }
+        Means { landlock: true, .. } => Check::sound(
+            "confine",
+            holding("seccomp and Landlock") + "; this host grants no namespaces",
+        ),
+        Means { namespaces: true, .. } => Check::sound(
+            "confine",
+            holding("seccomp and namespaces") + "; this kernel has no Landlock",
+        ),
+        _ => Check::failed(
+            "confine",
+            holding("only seccomp") + ", so nothing limits their files",
+            "use Linux 5.19 or newer, with landlock in its lsm= list; or allow user namespaces",
+        ),
+    }
+}

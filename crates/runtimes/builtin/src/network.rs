@@ -1,0 +1,94 @@
+//! A plan's network, in the gateway's terms.
+
+use std::path::{Path, PathBuf};
+
+use brig_base::paths::real_prefix;
+use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_config::port::{Port, Protocol};
+use brig_config::posture::Posture;
+use brig_egress::Proxies;
+use brig_gateway::{Change, Forward, Seat, Setup};
+use brig_plan::Plan;
+use brig_protocol::Interface;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Network {
+    pub setup: Setup,
+    pub changes: Vec<Change>,
+    pub secret_proxy: Option<brig_proxy::Setup>,
+}
+
+impl Network {
+    /// Nothing for an offline sandbox, which has no network device at all.
+    pub fn prepare(context: &Context, plan: &Plan, directory: &Path) -> Result<Option<Network>> {
+        if plan.posture == Posture::Offline {
+            return Ok(None);
+        }
+        check_free(&plan.ports).map_err(|failure| {
+            failure.action(format!(
+                "if the sandbox remembers it: brig network unpublish {} <port>",
+                plan.record.reference()
+            ))
+        })?;
+        let traffic = traffic_directory(directory);
+        files::make_private_directory(&traffic)?;
+        // It joins even under a policy, which only cuts it off, so that `detach` needs no reboot.
+        let seat = (plan.record.posture == Some(Posture::Shared)).then(|| {
+            files::make_private_directory(&context.dirs.switch)?;
+            // Its real path, since the gateway may not see where a link leads.
+            Seat::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
+                .or_cannot("join the shared network")
+        });
+        Ok(Some(Network {
+            setup: Setup { traffic, seat: seat.transpose()? },
+            changes: changes(context, plan)?,
+            secret_proxy: plan
+                .proxy_secrets
+                .then(|| crate::trust::secret_proxy(&plan.sandbox))
+                .transpose()?,
+        }))
+    }
+
+    pub fn interface(&self) -> Interface {
+        let (netmask, router) = (brig_gateway::NETMASK, brig_gateway::ROUTER);
+        Interface { address: self.setup.guest(), netmask, router }
+    }
+}
+
+/// The same for a boot and for a running sandbox.
+pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
+    let proxies = Proxies::read(|name| context.var(name));
+    let proxies = proxies.map_err(|cause| {
+        Failure::general(cause)
+            .action("name an HTTP proxy in https_proxy and http_proxy, or unset it")
+    })?;
+    let mut changes = vec![
+        Change::Policy(plan.filter.clone()),
+        publish(&plan.ports),
+        Change::HostPorts(plan.host_ports.clone()),
+    ];
+    // A script with a bare environment must not cut a running agent off from its proxy.
+    changes.extend(proxies.is_set().then_some(Change::Proxies(proxies)));
+    Ok(changes)
+}
+
+pub fn publish(ports: &[Port]) -> Change {
+    Change::Publish(ports.iter().map(forward).collect())
+}
+
+pub fn check_free(ports: &[Port]) -> Result<()> {
+    ports.iter().try_for_each(|port| forward(port).check()).map_err(unpublishable)
+}
+
+pub fn unpublishable(cause: String) -> Failure {
+    Failure::general(cause).action("free it, or name another host port, as in 8081:80")
+}
+
+pub fn traffic_directory(directory: &Path) -> PathBuf {
+    directory.join("traffic")
+}
+
+fn forward(port: &Port) -> Forward {
+    Forward { host: port.host, guest: port.guest, is_udp: port.protocol == Protocol::Udp }
+}

@@ -1,0 +1,188 @@
+//! One process per sandbox, which owns QEMU, the file server and the gateway.
+//!
+//! ```text
+//! booting ── the guest is ready ──► serving ── stop, or any part dies ──► halting ──► gone
+//!    └── failure, time-out, or the command that started it has left ──────────────────┘
+//! ```
+//!
+//! Its children are killed when it dies, however it dies.
+
+mod log;
+mod parts;
+mod router;
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use brig_protocol::{Boot, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use self::parts::{Gateway, Parts};
+use self::router::Router;
+use crate::client::{Request, SOCKET, at_short_path};
+use crate::machine::Machine;
+use crate::qmp::Pause;
+
+pub const HALT_TIMEOUT: Duration = Duration::from_secs(20);
+
+enum Event {
+    Listening,
+    Ready,
+    Halted,
+    /// The guest cannot go on, for this reason.
+    Lost(String),
+    /// The guest still runs, and can sync its disk.
+    HelperEnded(&'static str),
+    LauncherLeft,
+    /// The connection, if there is one, stays open until the process ends.
+    Stop(Option<UnixStream>),
+}
+
+pub fn main() -> io::Result<()> {
+    let launcher = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let machine: Machine = read_frame(&launcher, MAX_HOST_FRAME)?;
+    // Secrets pass through this process.
+    rustix::process::setrlimit(
+        rustix::process::Resource::Core,
+        rustix::process::Rlimit { current: Some(0), maximum: Some(0) },
+    )?;
+    let (events, inbox) = mpsc::channel();
+    let booted = boot(machine, &launcher, &events, &inbox).map_err(|error| error.to_string());
+    write_frame(&launcher, &booted.as_ref().map(drop))?;
+    let Ok((parts, router, listener)) = booted else { return Ok(()) };
+
+    let (serving, gateway, pause) =
+        (Arc::clone(&router), parts.gateway.clone(), parts.pause.clone());
+    thread::spawn(move || accept(&listener, &serving, gateway, &pause, &events));
+    let waiting = serve(&parts, &router, &inbox);
+    drop(parts);
+    // Left to the exit, so that whoever waits on one finds the socket closed too.
+    std::mem::forget((waiting, inbox));
+    Ok(())
+}
+
+fn boot(
+    mut machine: Machine,
+    launcher: &UnixStream,
+    events: &Sender<Event>,
+    inbox: &Receiver<Event>,
+) -> io::Result<(Parts, Arc<Router>, UnixListener)> {
+    let (mut watched, left) = (launcher.try_clone()?, events.clone());
+    thread::spawn(move || {
+        let _ = watched.read(&mut [0]);
+        left.send(Event::LauncherLeft)
+    });
+    let (mut signals, signalled) =
+        (signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?, events.clone());
+    thread::spawn(move || signals.forever().try_for_each(|_| signalled.send(Event::Stop(None))));
+
+    let (mut parts, control) = Parts::start(&machine, events)?;
+    let router = Router::start(control, events.clone())?;
+    let deadline = Instant::now() + machine.ready_timeout;
+    let mut boot = Some(std::mem::take(&mut machine.boot));
+    loop {
+        let cause = match inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(Event::Listening) => {
+                let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                if let Some(boot) = boot.take() {
+                    router.post(ToGuest::Boot(Box::new(Boot { since_epoch, ..boot })));
+                }
+                continue;
+            }
+            Ok(Event::Ready) => {
+                parts.file_server.take().map_or(Ok(()), |server| router.follow_host(server))?;
+                return Ok((parts, router, listen(&machine.directory, SOCKET)?));
+            }
+            Ok(Event::Lost(cause)) => cause,
+            Ok(Event::HelperEnded(name)) => format!("its {name} ended"),
+            Ok(Event::Halted | Event::LauncherLeft | Event::Stop(_)) => "it was interrupted".into(),
+            Err(_) => format!(
+                "the guest was not ready in {} s; BRIG_READY_TIMEOUT allows more",
+                machine.ready_timeout.as_secs()
+            ),
+        };
+        return Err(io::Error::other(cause));
+    }
+}
+
+fn listen(directory: &std::path::Path, name: &str) -> io::Result<UnixListener> {
+    brig_base::files::optional(std::fs::remove_file(directory.join(name)))?;
+    at_short_path(directory, name, UnixListener::bind)
+}
+
+/// Returns when the guest has halted or is lost, with the connections that asked for that.
+fn serve(parts: &Parts, router: &Arc<Router>, inbox: &Receiver<Event>) -> Vec<UnixStream> {
+    let (mut waiting, mut deadline) = (Vec::new(), None::<Instant>);
+    loop {
+        let event = match deadline {
+            Some(deadline) => {
+                inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+            }
+            None => inbox.recv().ok(),
+        };
+        match event {
+            Some(Event::Listening | Event::Ready | Event::LauncherLeft) => continue,
+            Some(Event::Stop(connection)) => waiting.extend(connection),
+            Some(Event::HelperEnded(name)) => parts.note(&format!("the {name} ended")),
+            Some(Event::Lost(cause)) => {
+                parts.note(&cause);
+                return waiting;
+            }
+            Some(Event::Halted) | None => return waiting,
+        }
+        deadline.get_or_insert_with(|| {
+            router.halt();
+            Instant::now() + HALT_TIMEOUT
+        });
+    }
+}
+
+fn accept(
+    listener: &UnixListener,
+    router: &Arc<Router>,
+    gateway: Option<Gateway>,
+    pause: &Pause,
+    events: &Sender<Event>,
+) {
+    for connection in listener.incoming() {
+        let Ok(connection) = connection else {
+            // Out of descriptors, most likely. Some command will end.
+            thread::sleep(Duration::from_millis(100));
+            continue;
+        };
+        let (router, gateway, events) = (Arc::clone(router), gateway.clone(), events.clone());
+        let is_paused = pause.holds();
+        let _ = thread::Builder::new().spawn(move || -> io::Result<()> {
+            if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid()
+            {
+                return Ok(());
+            }
+            match read_frame(&connection, MAX_HOST_FRAME)? {
+                Request::Stop => events
+                    .send(Event::Stop(Some(connection)))
+                    .map_err(|_| io::ErrorKind::BrokenPipe.into()),
+                Request::Ping if router.is_halting() => Ok(()),
+                Request::Ping => write_frame(&connection, &brig_protocol::VERSION),
+                Request::Network(changes) => write_frame(
+                    &connection,
+                    &gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)),
+                ),
+                Request::Grant(grants) => write_frame(
+                    &connection,
+                    &gateway.map_or(Ok(()), |gateway| gateway.grant(&grants)),
+                ),
+                Request::Tidy(discards) => {
+                    router.pass_on_edits(&discards);
+                    write_frame(&connection, &())
+                }
+                Request::IsPaused => write_frame(&connection, &is_paused),
+                Request::Session => router.relay(connection),
+            }
+        });
+    }
+}

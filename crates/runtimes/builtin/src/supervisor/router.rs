@@ -1,0 +1,153 @@
+//! Carries each client's session over the one control port.
+//!
+//! The guest is hostile: its frames are bounded, and a session that ignores its window is dropped.
+
+use std::collections::HashMap;
+use std::io::{self, BufReader};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use brig_overlay::tidy::Discards;
+use brig_protocol::{
+    Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
+    read_frame, write_frame,
+};
+
+use super::Event;
+
+/// A window of output, one of acknowledgements, and the few messages that need no credit.
+const QUEUE: usize = 2 * WINDOW + 8;
+
+const CLOCK_PERIOD: Duration = Duration::from_secs(2);
+
+pub struct Router {
+    port: Mutex<UnixStream>,
+    sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
+    next_session: AtomicU64,
+    halting: AtomicBool,
+    /// The way to ask the file server for the host's edits, and the word that they have been sent on.
+    edits: OnceLock<Mutex<(UnixStream, Receiver<()>)>>,
+}
+
+impl Router {
+    pub fn start(port: UnixStream, events: Sender<Event>) -> io::Result<Arc<Router>> {
+        let reader = BufReader::new(port.try_clone()?);
+        let (sessions, next_session, halting, edits) = Default::default();
+        let router =
+            Arc::new(Router { port: Mutex::new(port), sessions, next_session, halting, edits });
+        let listening = Arc::clone(&router);
+        thread::spawn(move || events.send(listening.listen(reader, &events)));
+        Ok(router)
+    }
+
+    /// Returns the event that ends the guest.
+    fn listen(&self, mut port: BufReader<UnixStream>, events: &Sender<Event>) -> Event {
+        // Each is passed on once, so that the guest cannot fill the queue of events.
+        let (mut listening, mut ready) = (Some(Event::Listening), Some(Event::Ready));
+        loop {
+            let event = match read_frame(&mut port, MAX_GUEST_FRAME) {
+                Ok(FromGuest::Session(id, output)) => {
+                    let mut sessions = locked(&self.sessions);
+                    // A command that `stop` killed did not end by itself, and its client is told so.
+                    let killed = self.is_halting() && matches!(output, Output::Exited(_));
+                    if sessions
+                        .get(&id)
+                        .is_some_and(|client| killed || client.try_send(output).is_err())
+                    {
+                        sessions.remove(&id);
+                    }
+                    None
+                }
+                Ok(FromGuest::Listening) => listening.take(),
+                Ok(FromGuest::Ready) => ready.take(),
+                Ok(FromGuest::Halted) => return Event::Halted,
+                Ok(FromGuest::BootFailed(cause)) => return Event::Lost(cause),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return Event::Lost(format!("the guest broke the protocol: {error}"));
+                }
+                Err(_) => return Event::Lost("QEMU ended".into()),
+            };
+            event.into_iter().for_each(|event| drop(events.send(event)));
+        }
+    }
+
+    /// Keeps a guest that is ready up to date with the host's clock and files.
+    pub fn follow_host(self: &Arc<Self>, file_server: UnixStream) -> io::Result<()> {
+        let ((answered, answers), ticking, passing) =
+            (mpsc::channel(), Arc::clone(self), Arc::clone(self));
+        let _ = self.edits.set(Mutex::new((file_server.try_clone()?, answers)));
+        thread::spawn(move || -> io::Result<()> {
+            loop {
+                thread::sleep(CLOCK_PERIOD);
+                ticking
+                    .send(&ToGuest::Clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))?;
+            }
+        });
+        thread::spawn(move || -> io::Result<()> {
+            loop {
+                let edits: Edits = read_frame(&file_server, MAX_HOST_FRAME)?;
+                let is_answer = edits.is_answer;
+                if edits.is_stale || !edits.edits.is_empty() {
+                    passing.send(&ToGuest::Edits(edits))?;
+                }
+                let _ = is_answer.then(|| answered.send(()));
+            }
+        });
+        Ok(())
+    }
+
+    /// So that the command that follows reads what the host last wrote.
+    pub fn pass_on_edits(&self, discards: &Discards) {
+        if let Some((file_server, answers)) = self.edits.get().map(locked).as_deref_mut() {
+            let _ = write_frame(file_server, discards).map(|()| answers.recv());
+        }
+    }
+
+    /// Sends without waiting, since the guest may never read it.
+    pub fn post(self: &Arc<Self>, message: ToGuest) {
+        let router = Arc::clone(self);
+        thread::spawn(move || router.send(&message));
+    }
+
+    pub fn halt(self: &Arc<Self>) {
+        self.halting.store(true, Ordering::Relaxed);
+        self.post(ToGuest::Halt);
+    }
+
+    pub fn is_halting(&self) -> bool {
+        self.halting.load(Ordering::Relaxed)
+    }
+
+    fn send(&self, message: &ToGuest) -> io::Result<()> {
+        write_frame(&*locked(&self.port), message)
+    }
+
+    pub fn relay(&self, client: UnixStream) -> io::Result<()> {
+        let id = self.next_session.fetch_add(1, Ordering::Relaxed);
+        let (queue, outputs) = mpsc::sync_channel(QUEUE);
+        let writer = client.try_clone()?;
+        thread::Builder::new().spawn(move || {
+            let _ = outputs.iter().try_for_each(|output: Output| write_frame(&writer, &output));
+            writer.shutdown(Shutdown::Both)
+        })?;
+        locked(&self.sessions).insert(id, queue);
+        // Unbuffered, so that no copy of a secret outlives its frame.
+        while let Ok(input) = read_frame(&client, MAX_HOST_FRAME) {
+            if matches!(input, Input::Start(_)) {
+                self.pass_on_edits(&Vec::new());
+            }
+            self.send(&ToGuest::Session(id, input))?;
+        }
+        locked(&self.sessions).remove(&id);
+        self.send(&ToGuest::Session(id, Input::Hangup))
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

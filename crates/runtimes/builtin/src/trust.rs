@@ -1,0 +1,58 @@
+//! The CAs that the host trusts beyond its distribution's, as a TLS-inspecting proxy needs.
+
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use brig_base::{Attempt, Context, Result};
+use brig_protocol::{ALL_CAS, HOST_CAS};
+use rustls_native_certs::load_certs_from_paths;
+
+const FILE_VARIABLES: [&str; 4] =
+    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
+const ANCHORS: [&str; 4] = [
+    "/usr/local/share/ca-certificates",
+    "/etc/pki/ca-trust/source/anchors",
+    "/etc/pki/trust/anchors",
+    "/etc/ca-certificates/trust-source/anchors",
+];
+
+/// Parsed and written anew, so that a key in the same file stays behind.
+pub fn certificates(context: &Context) -> Vec<String> {
+    let files =
+        FILE_VARIABLES.iter().filter_map(|name| context.path(name)).filter(|path| path.is_file());
+    let named = std::env::split_paths(context.raw("SSL_CERT_DIR").unwrap_or_default())
+        .filter(|path| path.is_absolute());
+    let directories = ANCHORS.iter().map(PathBuf::from).chain(named);
+    let loaded = files
+        .map(|file| load_certs_from_paths(Some(&file), None))
+        .chain(directories.map(|directory| load_certs_from_paths(None, Some(&directory))));
+    let mut certificates: Vec<_> =
+        loaded.flat_map(|loaded| loaded.certs).map(|der| pem(&der)).collect();
+    certificates.sort();
+    certificates.dedup();
+    certificates
+}
+
+pub fn secret_proxy(sandbox: &str) -> Result<brig_proxy::Setup> {
+    let roots = rustls_native_certs::load_native_certs()
+        .certs
+        .iter()
+        .map(|root| root.to_vec().into())
+        .collect();
+    Ok(brig_proxy::Setup {
+        authority: brig_proxy::Authority::new(sandbox).or_cannot("make the sandbox's CA")?,
+        roots,
+    })
+}
+
+pub fn pem(der: &[u8]) -> String {
+    let lines: String = der.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+/// Node and pip do not read the system's bundle.
+pub fn variables() -> Vec<String> {
+    let bundled = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"].map(|name| format!("{name}={ALL_CAS}"));
+    bundled.into_iter().chain([format!("NODE_EXTRA_CA_CERTS={HOST_CAS}")]).collect()
+}

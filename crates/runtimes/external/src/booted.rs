@@ -1,0 +1,72 @@
+//! What a sandbox was booted with. The program cannot be asked for most of it.
+
+use std::path::PathBuf;
+
+use brig_base::{Attempt, Result, files, json};
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+use brig_egress::Filter;
+use brig_plan::Plan;
+use brig_runtime::Footing;
+use brig_state::record;
+use serde::{Deserialize, Serialize};
+
+use crate::program::Program;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Booted {
+    pub version: u32,
+    /// False until its volumes are mounted.
+    pub is_ready: bool,
+    pub engine: String,
+    pub footing: Footing,
+    pub filter: Filter,
+    pub ports: Vec<Port>,
+    /// The guest paths of the secret files that it was last given.
+    pub files: Vec<String>,
+}
+
+impl Booted {
+    pub fn of(program: &Program<'_>, plan: &Plan) -> Booted {
+        Booted {
+            version: VERSION,
+            is_ready: false,
+            engine: program.engine(),
+            footing: Footing::of(plan),
+            filter: plan.filter.clone(),
+            ports: plan.ports.clone(),
+            files: Vec::new(),
+        }
+    }
+
+    pub fn load(program: &Program<'_>, sandbox: &str) -> Option<Booted> {
+        let booted: Booted =
+            serde_json::from_slice(&std::fs::read(path(program, sandbox)).ok()?).ok()?;
+        (booted.version == VERSION).then_some(booted)
+    }
+
+    pub fn save(&self, program: &Program<'_>, sandbox: &str) -> Result<()> {
+        files::replace(&path(program, sandbox), json::indented(self).as_bytes(), 0o600)
+    }
+
+    pub fn forget(program: &Program<'_>, sandbox: &str) -> Result<()> {
+        let path = path(program, sandbox);
+        files::remove_tree(&path).or_cannot(format_args!("remove {}", path.display()))
+    }
+
+    pub fn drift(&self, plan: &Plan) -> Option<String> {
+        if !self.is_ready {
+            return Some("its last boot did not finish".into());
+        }
+        let has_other_rules = plan.posture != Posture::Offline && self.filter != plan.filter;
+        self.footing
+            .drift(plan)
+            .or_else(|| has_other_rules.then(|| "its egress rules have changed".into()))
+    }
+}
+
+fn path(program: &Program<'_>, sandbox: &str) -> PathBuf {
+    record::directory(program.context, sandbox).join("booted.json")
+}

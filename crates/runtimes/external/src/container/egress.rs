@@ -1,0 +1,53 @@
+//! An egress policy on the bridge of a nerdctl network.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use brig_base::Result;
+use brig_firewall::{Bridge, Firewall};
+use brig_plan::Plan;
+use serde_json::Value;
+
+use crate::program::Program;
+
+pub fn probe(program: &Program<'_>) -> Result<()> {
+    Firewall::new(program.context, "").probe()
+}
+
+/// Returns the resolver's address.
+pub fn start(program: &Program<'_>, plan: &Plan) -> Result<Ipv4Addr> {
+    let said = program.ask(&["network", "inspect", "--mode", "native", &plan.sandbox])?;
+    let bridge = bridge(&said).ok_or_else(|| program.unexpected("network inspect", &said))?;
+    let address = bridge.address;
+    Firewall::new(program.context, &plan.sandbox).start(bridge, &plan.filter).map(|()| address)
+}
+
+pub fn is_running(program: &Program<'_>, sandbox: &str) -> bool {
+    Firewall::new(program.context, sandbox).is_running()
+}
+
+pub fn stop(program: &Program<'_>, sandbox: &str) -> Result<()> {
+    Firewall::new(program.context, sandbox).stop()
+}
+
+pub fn log(program: &Program<'_>, sandbox: &str) -> Option<PathBuf> {
+    Some(Firewall::new(program.context, sandbox).log()).filter(|log| log.exists())
+}
+
+fn bridge(said: &str) -> Option<Bridge> {
+    let networks: Value = serde_json::from_str(said).ok()?;
+    let plugin = networks[0]["CNI"]["plugins"]
+        .as_array()?
+        .iter()
+        .find(|plugin| plugin["type"] == "bridge")?;
+    // The name goes into the rules, so it must be only a name.
+    let name = plugin["bridge"].as_str().filter(|name| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    })?;
+    let range = &plugin["ipam"]["ranges"][0][0];
+    Some(Bridge {
+        name: name.into(),
+        address: range["gateway"].as_str()?.parse().ok()?,
+        subnet: range["subnet"].as_str()?.parse().ok()?,
+    })
+}

@@ -1,0 +1,29 @@
+//! Off Linux, the bridge is in a VM that brig cannot reach.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use brig_base::{Failure, Result};
+use brig_plan::Plan;
+
+use crate::program::Program;
+
+pub fn probe(_: &Program<'_>) -> Result<()> {
+    Err(Failure::general("that takes nftables, on Linux"))
+}
+
+pub fn start(program: &Program<'_>, _: &Plan) -> Result<Ipv4Addr> {
+    probe(program).map(|()| Ipv4Addr::UNSPECIFIED)
+}
+
+pub fn is_running(_: &Program<'_>, _: &str) -> bool {
+    false
+}
+
+pub fn stop(_: &Program<'_>, _: &str) -> Result<()> {
+    Ok(())
+}
+
+pub fn log(_: &Program<'_>, _: &str) -> Option<PathBuf> {
+    None
+}

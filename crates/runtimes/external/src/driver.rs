@@ -1,0 +1,113 @@
+//! What differs between the programs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use brig_base::progress::Progress;
+use brig_base::secret::Secret;
+use brig_base::{Failure, Result};
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+use brig_image::boot_assets::BootAssets;
+use brig_image::source::Remote;
+use brig_plan::Plan;
+use brig_plan::capabilities::Capabilities;
+
+use crate::booted::Booted;
+
+pub struct Launch<'a> {
+    pub image: String,
+    pub annotations: Vec<String>,
+    pub env: &'a [(String, Secret)],
+}
+
+/// How a program's `exec` is spelt.
+pub struct Dialect {
+    pub exec: &'static [&'static str],
+    pub directory: &'static str,
+    pub variable: &'static str,
+    /// An image need not have a name for it.
+    pub root: &'static str,
+    pub before_command: Option<&'static str>,
+    /// Whether `run` mounts the profile's volumes. Else the guest is made to.
+    pub mounts_volumes: bool,
+    /// Whether a variable's `NAME=value` may be split at its commas.
+    pub splits_at_commas: bool,
+    /// Whether `exec` exits 1 for any failure, and logs the command's status.
+    pub logs_status: bool,
+}
+
+pub trait Driver {
+    fn dialect(&self) -> Dialect;
+    fn named_backend(&self) -> Option<String>;
+    fn isolation(&self) -> String;
+    fn capabilities(&self) -> Capabilities;
+    fn probe_egress(&self) -> Result<()>;
+
+    fn assets(&self) -> BootAssets<'_>;
+    fn assets_download(&self, reference: &str, directory: &Path) -> Result<Command>;
+    /// The verified image to boot, in place of the plan's tag.
+    fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>>;
+
+    /// Whether the program is known not to have the image yet.
+    fn lacks_image(&self, image: &str) -> bool;
+
+    /// Names and states.
+    fn list(&self) -> Result<Vec<(String, String)>>;
+    fn is_running(&self, sandbox: &str) -> Result<bool>;
+    fn posture(&self, sandbox: &str) -> Result<Posture>;
+    /// Why the running sandbox's network cannot serve the plan.
+    fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String>;
+
+    /// Makes the sandbox's network, and returns the command that boots onto it.
+    fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command>;
+    /// For a running sandbox that has not drifted.
+    fn open_ports_of(&self, plan: &Plan) -> Result<()>;
+    fn set_ports(&self, sandbox: &str, ports: &[Port]) -> Result<()>;
+    fn open_ports(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
+
+    /// Once the sandbox is known to have stopped.
+    fn close_network(&self, sandbox: &str) -> Result<()>;
+    /// Once it has been removed.
+    fn free_network(&self, sandbox: &str) -> Result<()>;
+    fn tidy(&self) -> Result<()>;
+    /// With no sandbox, the shared gateway's.
+    fn gateway_log(&self, sandbox: Option<&str>) -> Result<PathBuf>;
+}
+
+/// `HOST:GUEST`. The program opens the path later, by name, so it must hold no link now.
+pub fn share(host: &Path, guest: &str, separators: &[char]) -> Result<String> {
+    let text = host.to_string_lossy();
+    if let Some(mark) =
+        separators.iter().find(|mark| text.contains(**mark) || guest.contains(**mark))
+    {
+        let failure = Failure::general(format!(
+            "this runtime cannot mount {text} at {guest}: it would split the path at {mark:?}"
+        ));
+        return Err(failure.action("rename the directory, or use BRIG_RUNTIME=builtin"));
+    } else if !host.canonicalize().is_ok_and(|real| real == host) {
+        return Err(Failure::general(format!("{text} has gone, or has become a symlink"))
+            .action("look at it, then run again"));
+    }
+    Ok(format!("{text}:{guest}"))
+}
+
+/// The home, then the project.
+pub fn shares(plan: &Plan, separators: &[char]) -> Result<Vec<String>> {
+    [&plan.home]
+        .into_iter()
+        .chain(&plan.project)
+        .map(|mount| share(&mount.host, &mount.guest, separators))
+        .collect()
+}
+
+/// Gives a repeatable flag once for each value.
+pub fn each(
+    command: &mut Command,
+    flag: &str,
+    values: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>,
+) {
+    for value in values {
+        command.arg(flag).arg(value);
+    }
+}

@@ -1,0 +1,299 @@
+//! hull, the runtime of macOS.
+
+mod forwards;
+mod gateway;
+mod output;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use brig_base::progress::Progress;
+use brig_base::{Attempt, Failure, Notice, Result, tool};
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+use brig_config::profile::{Kind, Profile};
+use brig_image::boot_assets::BootAssets;
+use brig_image::source::Remote;
+use brig_plan::Plan;
+use brig_plan::capabilities::Capabilities;
+
+use self::gateway::Gateway;
+use crate::booted::Booted;
+use crate::driver::{self, Dialect, Driver, Launch, each};
+use crate::program::{self, BRIEF, Program};
+
+const HVI_NEEDS_MACOS: u32 = 15;
+const PROBE: Duration = Duration::from_secs(30);
+
+pub struct Hull<'a> {
+    program: Program<'a>,
+    named_backend: Option<String>,
+}
+
+impl<'a> Hull<'a> {
+    pub fn new(program: Program<'a>, profile: Option<&Profile>) -> Hull<'a> {
+        let set = program.context.value(profile.map_or("", |profile| &profile.name), "HYPERVISOR");
+        let of_profile = || Some(profile?.hypervisor?.to_string());
+        Hull {
+            named_backend: set.map(|name| name.trim().to_lowercase()).or_else(of_profile),
+            program,
+        }
+    }
+
+    fn backend(&self) -> &str {
+        self.named_backend.as_deref().unwrap_or("vz")
+    }
+
+    fn has_gateway(&self, plan: &Plan) -> bool {
+        self.backend() == "hvi" && plan.posture != Posture::Offline
+    }
+
+    fn macos_floor(&self) -> Option<Failure> {
+        let mut command = Command::new(
+            self.program.context.which("sw_vers").filter(|_| self.backend() == "hvi")?,
+        );
+        let version = tool::run(command.arg("-productVersion"), "sw_vers", b"", BRIEF).ok()?;
+        (version.trim().split('.').next()?.parse::<u32>().ok()? < HVI_NEEDS_MACOS).then(|| {
+            Failure::general(format!(
+                "hull's hvi backend needs macOS {HVI_NEEDS_MACOS}, and this is {}",
+                version.trim()
+            ))
+            .action("set BRIG_HYPERVISOR=vz and BRIG_NETWORK=shared")
+        })
+    }
+
+    fn instances(&self, said: &str) -> Result<Vec<(String, String)>> {
+        output::instances(said).ok_or_else(|| self.program.unexpected("ps", said))
+    }
+}
+
+impl Driver for Hull<'_> {
+    fn dialect(&self) -> Dialect {
+        Dialect {
+            exec: &["exec"],
+            directory: "--cwd",
+            variable: "--env",
+            root: "root",
+            before_command: Some("--"),
+            mounts_volumes: false,
+            // Older releases do, and cannot be told from those that do not.
+            splits_at_commas: true,
+            logs_status: false,
+        }
+    }
+
+    fn named_backend(&self) -> Option<String> {
+        self.named_backend.clone()
+    }
+
+    fn isolation(&self) -> String {
+        format!("microVM (hull, {} backend)", self.backend())
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let has_gateway = self.backend() == "hvi";
+        Capabilities {
+            subject: format!("the hull runtime ({} backend)", self.backend()),
+            unbootable: self.macos_floor(),
+            display: self.backend() == "vz",
+            egress_policy: has_gateway,
+            policy_advice: Some("or run with BRIG_HYPERVISOR=hvi, which can"),
+            isolated_network: has_gateway,
+            published_ports: has_gateway,
+            generic_boot: true,
+            ..Capabilities::default()
+        }
+    }
+
+    fn probe_egress(&self) -> Result<()> {
+        let what = "hull network-gateway --help";
+        let output = tool::output_within(
+            self.program.command().args(["network-gateway", "--help"]),
+            b"",
+            PROBE,
+        );
+        let output = output.or_cannot(format_args!("run `{what}`"))?;
+        match (tool::succeeded(what, &output)? + &String::from_utf8_lossy(&output.stderr))
+            .contains("--egress-default")
+        {
+            true => Ok(()),
+            false => {
+                Err(Failure::general("its gateway has no --egress-default").action("upgrade hull"))
+            }
+        }
+    }
+
+    fn assets(&self) -> BootAssets<'_> {
+        BootAssets::new(self.program.context, || {
+            let said = self.program.ask(&["assets", "dir"]).map(|said| PathBuf::from(said.trim()));
+            said.ok()
+                .filter(|path| path.is_absolute())
+                .unwrap_or(self.program.context.dirs.home.join(".hull/assets"))
+        })
+    }
+
+    fn assets_download(&self, reference: &str, directory: &Path) -> Result<Command> {
+        let mut command = self.program.command();
+        command
+            .args(["assets", "pull"])
+            .env("HULL_BOOT_ASSETS", directory)
+            .env("HULL_BOOT_ASSETS_REF", reference);
+        Ok(command)
+    }
+
+    fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
+        let exact = brig_image::vouch(
+            self.program.context,
+            &plan.verify,
+            &plan.image.source,
+            &|| None,
+            progress,
+        )?;
+        let Some(exact) = exact else { return Ok(None) };
+        let version = self.program.version().unwrap_or_default();
+        if output::boots_by_digest(&version) {
+            return Ok(Some(exact));
+        }
+        let text = format!(
+            "hull {version} boots the tag {}, which may not be the image that was verified",
+            plan.image.reference
+        );
+        self.program
+            .context
+            .warn(Notice::new(text).action("upgrade hull to 0.1.0-rc23 or newer").essential());
+        Ok(None)
+    }
+
+    fn lacks_image(&self, image: &str) -> bool {
+        let said = self.program.ask(&["images", "--json"]).unwrap_or_default();
+        output::has_image(&said, image) == Some(false)
+    }
+
+    fn list(&self) -> Result<Vec<(String, String)>> {
+        let refused = |failure: &Failure| failure.notice.text.contains("exit status");
+        let said = self.program.ask(&["ps", "-a"]);
+        self.instances(&said.or_else(|failure| {
+            if refused(&failure) { self.program.ask(&["ps"]) } else { Err(failure) }
+        })?)
+    }
+
+    fn is_running(&self, sandbox: &str) -> Result<bool> {
+        Ok(self
+            .instances(&self.program.ask(&["ps"])?)?
+            .iter()
+            .any(|(name, state)| name == sandbox && state == "running"))
+    }
+
+    fn posture(&self, sandbox: &str) -> Result<Posture> {
+        let said = self.program.ask(&["inspect", sandbox])?;
+        output::posture(&said).ok_or_else(|| self.program.unexpected("inspect", &said))
+    }
+
+    fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String> {
+        // The backend is that of the next boot. The running one may have had no gateway.
+        let Some(gateway) = Gateway::of(&self.program, &plan.sandbox).ok().flatten() else {
+            let needs_one = self.has_gateway(plan) && (!plan.no_policy || !plan.ports.is_empty());
+            return needs_one.then(|| "it has no gateway".into());
+        };
+        if plan.posture != Posture::Offline && !gateway.is_up() {
+            return Some("its gateway is not running".into());
+        }
+        let is_unconfirmed =
+            booted.is_none() && !plan.no_policy && plan.posture != Posture::Offline;
+        is_unconfirmed.then(|| "its egress rules are not known".into())
+    }
+
+    fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command> {
+        // hull splits a repeatable flag's value at commas.
+        let shares = driver::shares(plan, &[':', ','])?;
+        if let Some(annotation) =
+            launch.annotations.iter().find(|annotation| annotation.contains(','))
+        {
+            let failure = Failure::general(format!("hull may split {annotation} at its comma"));
+            return Err(failure.action(
+                "keep the boot assets elsewhere, and name that place with BRIG_BOOT_ASSETS",
+            ));
+        }
+        let (profile, mut command) = (&plan.profile, self.program.command());
+        let setting = |key: &str| self.program.context.value(&profile.name, key);
+        command.args(["run", "--detach", "--name", &plan.sandbox, "--hypervisor", self.backend()]);
+        command.args(["--net", if plan.posture == Posture::Offline { "none" } else { "shared" }]);
+        command.args(["--pull", &plan.image.pull.to_string()]);
+        command.args([
+            "--mem",
+            &plan.limits.mem.to_string(),
+            "--cpus",
+            &plan.limits.cpus.to_string(),
+        ]);
+        each(
+            &mut command,
+            "--rootfs-type",
+            setting("ROOTFS_TYPE").or(profile.rootfs_type.map(|kind| kind.to_string())),
+        );
+        each(&mut command, "--annotation", &launch.annotations);
+        self.close_network(&plan.sandbox)?;
+        if self.has_gateway(plan) {
+            let gateway = Gateway::start(&self.program, plan)?;
+            forwards::set(&gateway, &plan.ports)?;
+            command
+                .arg("--gateway-sock")
+                .arg(&gateway.socket)
+                .args(["--gateway-cidr", &gateway.guest.to_string()]);
+        } else {
+            self.free_network(&plan.sandbox)?;
+        }
+        each(&mut command, "--shared-dir", shares);
+        if profile.kind() == Kind::Gui {
+            each(
+                command.arg("--gui"),
+                "--gui-title",
+                setting("TITLE").or(profile.gui_title.clone()),
+            );
+        }
+        program::forward(&mut command, &self.dialect(), plan, launch.env)?;
+        command.arg(&launch.image);
+        Ok(command)
+    }
+
+    fn open_ports_of(&self, plan: &Plan) -> Result<()> {
+        if plan.ports.is_empty() { Ok(()) } else { self.set_ports(&plan.sandbox, &plan.ports) }
+    }
+
+    fn set_ports(&self, sandbox: &str, ports: &[Port]) -> Result<()> {
+        match Gateway::of(&self.program, sandbox)? {
+            Some(gateway) => forwards::set(&gateway, ports),
+            None if ports.is_empty() => Ok(()),
+            None => Err(Failure::general(format!("{sandbox} was started with no gateway"))
+                .action("stop it, and run it with BRIG_HYPERVISOR=hvi")),
+        }
+    }
+
+    fn open_ports(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>> {
+        if !self.is_running(sandbox).ok()? {
+            return Some(Vec::new());
+        }
+        let open = forwards::list(&Gateway::of(&self.program, sandbox).ok()??).ok()?;
+        Some(ports.iter().copied().filter(|port| open.contains(port)).collect())
+    }
+
+    fn close_network(&self, sandbox: &str) -> Result<()> {
+        match Gateway::of(&self.program, sandbox)? {
+            Some(gateway) if gateway.is_own => gateway.stop(),
+            Some(gateway) if gateway.is_up() => forwards::set(&gateway, &[]),
+            _ => Ok(()),
+        }
+    }
+
+    fn free_network(&self, sandbox: &str) -> Result<()> {
+        gateway::free_address(self.program.context, sandbox)
+    }
+
+    fn tidy(&self) -> Result<()> {
+        gateway::stop_shared_if_idle(self.program.context)
+    }
+
+    fn gateway_log(&self, sandbox: Option<&str>) -> Result<PathBuf> {
+        Ok(gateway::socket(self.program.context, sandbox)?.with_extension("log"))
+    }
+}

@@ -1,0 +1,138 @@
+//! Running the runtime's program.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use brig_base::progress::Progress;
+use brig_base::secret::Secret;
+use brig_base::{Attempt, Context, Failure, Result, tool};
+use brig_plan::Plan;
+use brig_plan::credentials::is_structural;
+
+use crate::driver::Dialect;
+
+pub const BRIEF: Duration = Duration::from_secs(5);
+/// Long enough to pull a large image.
+const DOWNLOAD: Duration = Duration::from_secs(3600);
+/// The programs wait up to this long for a guest before they kill it.
+const STOP_GRACE: Duration = Duration::from_secs(30);
+/// These choose which engine the program talks to.
+const ENGINE_VARIABLES: [&str; 5] = [
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+    "CONTAINERD_ADDRESS",
+    "CONTAINERD_NAMESPACE",
+];
+
+#[derive(Clone)]
+pub struct Program<'a> {
+    pub context: &'a Context,
+    pub kind: String,
+    pub bin: PathBuf,
+}
+
+impl Program<'_> {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.bin);
+        command.env("PATH", self.context.safe_path());
+        command.env("HULL_TELEMETRY_PRODUCT", "brig").env("HULL_TELEMETRY_SUPPRESS", "1");
+        command
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.context.ready_timeout("").max(BRIEF)
+    }
+
+    pub fn ask(&self, arguments: &[&str]) -> Result<String> {
+        let what = format!("{} {}", self.kind, arguments.join(" "));
+        let grace = if arguments[0] == "stop" { STOP_GRACE } else { Duration::ZERO };
+        tool::run(self.command().args(arguments), &what, b"", self.patience() + grace)
+    }
+
+    /// The message names only `verb`, since the arguments may hold values.
+    pub fn run_long(
+        &self,
+        command: &mut Command,
+        verb: &str,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let name = std::path::Path::new(command.get_program()).file_name().unwrap_or_default();
+        let what = format!("{} {verb}", name.display());
+        let output =
+            tool::output_within(command, b"", DOWNLOAD).or_cannot(format_args!("run `{what}`"))?;
+        progress
+            .detail(&(tool::succeeded(&what, &output)? + &String::from_utf8_lossy(&output.stderr)));
+        Ok(())
+    }
+
+    pub fn unexpected(&self, verb: &str, said: &str) -> Failure {
+        let failure = Failure::general(format!(
+            "brig does not understand what `{} {verb}` printed",
+            self.kind
+        ));
+        let quoted = said.lines().take(5).map(|line| line.chars().take(200).collect::<String>());
+        quoted.fold(failure, Failure::note).action(format!(
+            "check that {} is {}",
+            self.bin.display(),
+            self.kind
+        ))
+    }
+
+    pub fn version(&self) -> Result<String> {
+        let said = self.ask(&["--version"])?;
+        let words = said.split([' ', ',', '\n']).map(|word| word.trim_start_matches('v'));
+        Ok(words
+            .into_iter()
+            .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+            .unwrap_or("(unknown version)")
+            .into())
+    }
+
+    /// Tells one set of sandboxes from another: what is missing from one may be in the other.
+    pub fn engine(&self) -> String {
+        let chosen = self.context.dirs.home.join(".docker/config.json");
+        let chosen =
+            serde_json::from_slice::<serde_json::Value>(&std::fs::read(chosen).unwrap_or_default());
+        let settings = ENGINE_VARIABLES.map(|name| self.context.var(name));
+        let user = (rustix::process::geteuid().as_raw(), &self.context.dirs.home);
+        let all = (&self.bin, user, settings, &chosen.unwrap_or_default()["currentContext"]);
+        brig_base::digest::Digest::of(format!("{all:?}")).to_string()
+    }
+}
+
+/// Names each variable in the arguments. Its value goes in the program's environment, where `ps` does
+/// not show it.
+pub fn forward(
+    command: &mut Command,
+    dialect: &Dialect,
+    plan: &Plan,
+    variables: &[(String, Secret)],
+) -> Result<()> {
+    for (at, (name, value)) in variables.iter().enumerate() {
+        if variables[at + 1..].iter().any(|(later, _)| later == name) {
+            continue;
+        }
+        let (mut word, value) = (OsString::from(name), OsStr::from_bytes(value.expose()));
+        if is_structural(name) || plan.argv_exposed.contains(name) {
+            word.extend(["=".as_ref(), value]);
+        } else {
+            command.env(name, value);
+        }
+        if dialect.splits_at_commas && word.as_bytes().contains(&b',') {
+            let failure =
+                Failure::general(format!("hull may split the variable {name} at its comma"));
+            return Err(failure.action(
+                match plan.argv_exposed.contains(name) && !is_structural(name) {
+                    true => "unset BRIG_ENV_ARGV",
+                    false => "give it a name and a value with none",
+                },
+            ));
+        }
+        command.arg(dialect.variable).arg(word);
+    }
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! `exposures.json`: remembers which host directories each guest could write, beyond its `rm`.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use brig_base::exposure::{ANYWHERE, Exposures, Period, micros};
+use brig_base::{Attempt, Context, Notice, Result, files, json};
+use serde::{Deserialize, Serialize};
+
+use crate::record::{self, Record};
+
+const VERSION: u32 = 1;
+/// Past this many periods, those of one directory are joined and vanished directories forgotten.
+const MAX_PERIODS: usize = 2000;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct History {
+    version: u32,
+    periods: Vec<Period>,
+}
+
+impl History {
+    /// Adds a sandbox that an older release, or the Go brig, booted. With no `record`, it may have
+    /// had any directory.
+    fn adopt(&mut self, context: &Context, sandbox: &str, record: Option<&Record>) {
+        if self.periods.iter().any(|period| period.sandbox == sandbox && period.until.is_none()) {
+            return;
+        }
+        let born = record::directory(context, sandbox).metadata().and_then(|found| found.created());
+        let from = born.ok().and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let directories = record.map_or(vec![ANYWHERE.into()], |record| {
+            record.mounted().chain(record.project.clone()).chain([record.home.clone()]).collect()
+        });
+        self.open(sandbox, directories, from.map_or(0, micros));
+    }
+
+    fn open(&mut self, sandbox: &str, directories: Vec<PathBuf>, from: u64) {
+        let period = |directory| Period { sandbox: sandbox.into(), directory, from, until: None };
+        self.periods.extend(directories.into_iter().filter(|top| top.is_absolute()).map(period));
+    }
+
+    fn close(&mut self, is_over: impl Fn(&Period) -> bool) {
+        let open = self.periods.iter_mut().filter(|period| period.until.is_none());
+        open.filter(|period| is_over(period)).for_each(|period| period.until = Some(now()));
+    }
+
+    fn compact(&mut self) {
+        self.periods.retain(|period| {
+            period.until.is_none() || period.directory.try_exists().unwrap_or(true)
+        });
+        self.periods
+            .sort_by(|one, other| (&one.directory, one.from).cmp(&(&other.directory, other.from)));
+        self.periods.dedup_by(|later, earlier| {
+            let is_joined =
+                later.directory == earlier.directory && later.until.and(earlier.until).is_some();
+            earlier.until = earlier.until.max(later.until.filter(|_| is_joined));
+            is_joined
+        });
+    }
+}
+
+/// What cannot be read counts as everything that the user can write.
+pub fn load(context: &Context) -> Exposures {
+    let known = read(context).and_then(|known| Ok((known, record::sandboxes(context)?)));
+    let (mut all, sandboxes) = known.unwrap_or_else(|failure| {
+        context.warn(failure.notice.note("until then, brig runs no program that you can write"));
+        let period =
+            Period { sandbox: String::new(), directory: ANYWHERE.into(), from: 0, until: None };
+        (History { version: VERSION, periods: vec![period] }, Vec::new())
+    });
+    all.close(|period| !period.sandbox.is_empty() && !sandboxes.contains(&period.sandbox));
+    for sandbox in &sandboxes {
+        match Record::load(context, sandbox) {
+            Ok(None) => {}
+            loaded => all.adopt(context, sandbox, loaded.ok().flatten().as_ref()),
+        }
+    }
+    Exposures { periods: all.periods }
+}
+
+/// Notes what the sandbox can write from now on. It must be stopped; `before` is what it last had.
+pub fn begin(
+    context: &Context,
+    sandbox: &str,
+    mut wanted: Vec<PathBuf>,
+    before: Option<&Record>,
+) -> Result<()> {
+    // A period whose sandbox has no directory counts as over.
+    files::make_private_directory(&record::directory(context, sandbox))?;
+    update(context, |all| {
+        before.into_iter().for_each(|record| all.adopt(context, sandbox, Some(record)));
+        let is_own = |period: &Period| period.sandbox == sandbox && period.until.is_none();
+        all.close(|period| is_own(period) && !wanted.contains(&period.directory));
+        wanted.retain(|top| {
+            !all.periods.iter().any(|period| is_own(period) && period.directory == *top)
+        });
+        all.open(sandbox, wanted, now());
+    })
+}
+
+/// For a sandbox that has stopped, and is about to be forgotten. A failure only warns, since a full
+/// disk must not stop `rm`.
+pub fn end(context: &Context, sandbox: &str, record: Option<&Record>) {
+    let ended = update(context, |all| {
+        if record.is_some() || Record::load(context, sandbox).is_err() {
+            all.adopt(context, sandbox, record);
+        }
+        all.close(|period| period.sandbox == sandbox);
+    });
+    if let Err(failure) = ended {
+        let notice = Notice::new(format!("cannot note what {sandbox} could write"));
+        context.warn(notice.note(failure.notice.text));
+    }
+}
+
+fn update(context: &Context, change: impl FnOnce(&mut History)) -> Result<()> {
+    let _lock = files::lock(&path(context).with_extension("lock"), || {})?;
+    let before = read(context)?;
+    let mut all = before.clone();
+    change(&mut all);
+    all.close(|period| !record::directory(context, &period.sandbox).exists());
+    // Nothing in a home that brig made is ever trusted.
+    all.periods.retain(|period| {
+        period.until.is_none() || !period.directory.starts_with(context.dirs.homes())
+    });
+    if all.periods.len() > MAX_PERIODS {
+        all.compact();
+    }
+    if all == before {
+        Ok(())
+    } else {
+        files::replace(&path(context), json::indented(&all).as_bytes(), 0o600)
+    }
+}
+
+fn read(context: &Context) -> Result<History> {
+    let path = path(context);
+    let stored =
+        files::read_versioned(&path, VERSION).or_cannot(format_args!("read {}", path.display()));
+    let action = "upgrade brig; or check the programs in your projects, and delete that file";
+    Ok(stored
+        .map_err(|failure| failure.action(action))?
+        .unwrap_or(History { version: VERSION, periods: Vec::new() }))
+}
+
+fn path(context: &Context) -> PathBuf {
+    context.dirs.state.join("exposures.json")
+}
+
+fn now() -> u64 {
+    micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compacting_joins_the_past_and_keeps_what_is_open() {
+        let period = |directory: &str, from, until| Period {
+            sandbox: "s".into(),
+            directory: directory.into(),
+            from,
+            until,
+        };
+        let mut all = History {
+            version: VERSION,
+            periods: vec![
+                period("/usr", 7, None),
+                period("/usr", 5, Some(6)),
+                period("/usr", 1, Some(2)),
+                period("/no/such/place", 1, Some(2)),
+                period("/no/such/place", 3, None),
+            ],
+        };
+        all.compact();
+        assert_eq!(
+            all.periods,
+            [
+                period("/no/such/place", 3, None),
+                period("/usr", 1, Some(6)),
+                period("/usr", 7, None)
+            ]
+        );
+    }
+}

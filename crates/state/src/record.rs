@@ -1,0 +1,177 @@
+//! The one record of a sandbox: whose it is, and the settings that belong to it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use brig_base::json::{self, is_default};
+use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+use brig_config::reference::{Ref, slug};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+const FILE: &str = "record.json";
+
+/// An unknown field is an error: a newer brig wrote it, and it may be one that restricts the guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Record {
+    pub version: u32,
+    pub runtime: String,
+    pub sandbox: String,
+    pub agent: String,
+    /// The session's name as it was first typed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session: Option<String>,
+    pub home: PathBuf,
+    /// brig made the home, and deletes it with the sandbox.
+    pub ephemeral: bool,
+    /// A home that brig made, before the session was given another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_home: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    /// As asked for, before a policy tightened it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub posture: Option<Posture>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<Port>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_ports: Vec<u16>,
+    /// This and the next three are absent until a flag or variable sets them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy_secrets: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hide: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mounts: Option<Vec<String>>,
+}
+
+impl Record {
+    /// A record that cannot be read is a failure, never an empty record.
+    pub fn load(context: &Context, sandbox: &str) -> Result<Option<Record>> {
+        let path = directory(context, sandbox).join(FILE);
+        files::read_versioned(&path, VERSION).or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
+            failure.action("upgrade brig or mend the file; or remove the sandbox with `brig rm`, which then keeps its home")
+        })
+    }
+
+    pub fn save(&self, context: &Context) -> Result<()> {
+        let text = json::indented(self) + "\n";
+        files::replace(&directory(context, &self.sandbox).join(FILE), text.as_bytes(), 0o600)
+    }
+
+    pub fn reference(&self) -> Ref {
+        Ref { agent: self.agent.clone(), label: self.session.as_deref().map(slug) }
+    }
+
+    /// The home that is brig's to delete. Only a direct child of `homes/` ever is.
+    pub fn made_home(&self, context: &Context) -> Option<&PathBuf> {
+        let home = if self.ephemeral { &self.home } else { self.earlier_home.as_ref()? };
+        let parent = home.parent().map(brig_base::paths::real_prefix);
+        (home.file_name().is_some() && parent == Some(context.dirs.homes())).then_some(home)
+    }
+
+    /// The host's side of each `--mount`.
+    pub fn mounted(&self) -> impl Iterator<Item = PathBuf> {
+        self.mounts.iter().flatten().map(|text| brig_config::mount::split(text).0.into())
+    }
+
+    /// A project or named home inside `home`, which deleting it would take along.
+    pub fn tenant_of(&self, context: &Context, home: &Path) -> Option<PathBuf> {
+        let records = readable(context).into_iter().chain([self.clone()]);
+        let mut mounted = records.flat_map(|record| {
+            let is_named = !record.ephemeral || record.sandbox != self.sandbox;
+            let mounts: Vec<_> = record.mounted().collect();
+            record.project.into_iter().chain(is_named.then_some(record.home)).chain(mounts)
+        });
+        mounted.find(|directory| directory.starts_with(home))
+    }
+}
+
+/// Holds the record, and whatever its runtime keeps.
+pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
+    context.dirs.sandboxes().join(sandbox)
+}
+
+/// The sorted names of the sandboxes that have a directory.
+pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
+    names_in(&context.dirs.sandboxes())
+}
+
+/// Also those that a command is making at this moment, and some that are gone.
+pub fn ever_locked(context: &Context) -> Result<Vec<String>> {
+    names_in(&context.dirs.state.join("locks"))
+}
+
+fn names_in(top: &Path) -> Result<Vec<String>> {
+    let entries =
+        files::optional(fs::read_dir(top)).or_cannot(format_args!("list {}", top.display()))?;
+    let names =
+        entries.into_iter().flatten().flatten().filter_map(|e| e.file_name().into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| name.starts_with("brig-")).collect();
+    names.sort();
+    Ok(names)
+}
+
+pub fn readable(context: &Context) -> Vec<Record> {
+    let names = sandboxes(context).unwrap_or_default();
+    names.iter().filter_map(|sandbox| Record::load(context, sandbox).ok()?).collect()
+}
+
+pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
+    let directory = directory(context, sandbox);
+    files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))
+}
+
+/// Serialises the commands that change one sandbox. The file outlives it, as waiters hold it open.
+pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<File> {
+    files::lock(&context.dirs.state.join("locks").join(sandbox), waiting)
+}
+
+/// Nothing while another command has it.
+pub fn try_lock(context: &Context, sandbox: &str) -> Option<File> {
+    let file = File::open(context.dirs.state.join("locks").join(sandbox)).ok()?;
+    file.try_lock().ok().map(|()| file)
+}
+
+pub fn is_locked(context: &Context, sandbox: &str) -> bool {
+    context.dirs.state.join("locks").join(sandbox).exists() && try_lock(context, sandbox).is_none()
+}
+
+/// Marks a home whose session has ended, for the next run to delete. A home that merely lacks a
+/// record is never deleted: it may be someone's only copy.
+pub struct Discarded(PathBuf);
+
+impl Discarded {
+    pub fn of(context: &Context, home: &Path) -> Discarded {
+        Discarded(context.dirs.state.join("discarded").join(home.file_name().unwrap_or_default()))
+    }
+
+    pub fn mark(&self) -> Result<()> {
+        files::replace(&self.0, b"", 0o600)
+    }
+
+    pub fn unmark(&self) -> Result<()> {
+        files::optional(fs::remove_file(&self.0))
+            .map(drop)
+            .or_cannot(format_args!("remove {}", self.0.display()))
+    }
+
+    /// Deletes the home if it is marked.
+    pub fn sweep(&self, home: &Path) -> Result<()> {
+        if !self.0.exists() {
+            return Ok(());
+        }
+        files::remove_tree(home).map_err(|error| {
+            Failure::general(format!("cannot delete the guest home {}: {error}", home.display()))
+                .note("the next run of this session tries again")
+        })?;
+        self.unmark()
+    }
+}
