@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use brig_base::json::{self, API_VERSION};
 use brig_base::progress::Progress;
-use brig_base::{Attempt, Failure, Notice, Result, text};
+use brig_base::{Failure, Notice, Result, ResultExt, text};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 
 use crate::grammar::{Line, flags};
 
-/// Shorter waits would only flicker.
+/// How long a wait lasts before the spinner shows. For shorter ones it would only flicker.
 const SPINNER_DELAY: Duration = Duration::from_millis(400);
 
 static QUIET: AtomicBool = AtomicBool::new(false);
@@ -41,10 +41,11 @@ pub fn set_unattended() {
     set_quiet(true);
 }
 
-/// Says whether anyone is still reading. A reader that has left is no failure.
+/// Writes to stdout, and returns whether anyone is still reading. A reader that has left is no
+/// failure.
 pub fn write(bytes: &[u8]) -> Result<bool> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    match without_spinner(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).or_cannot("write to stdout"),
     }
@@ -91,19 +92,30 @@ pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
     rows.iter().map(line).collect()
 }
 
-/// Text for stderr, as it is.
-pub fn aside(lines: &str) {
-    let write = || drop(io::stderr().write_all(text::printable(lines).as_bytes()));
-    match &*locked(&SPINNER) {
+/// Writes text to stderr, with no prefix.
+pub fn write_stderr(lines: &str) {
+    // There is nowhere to report that stderr cannot be written.
+    let _ = without_spinner(|| io::stderr().write_all(text::printable(lines).as_bytes()));
+}
+
+fn without_spinner<T>(write: impl FnOnce() -> T) -> T {
+    let spinner = locked(&SPINNER).clone();
+    match spinner {
         Some(spinner) => spinner.suspend(write),
         None => write(),
     }
 }
 
+/// Prints each failure, and returns the exit code of the first.
+pub fn errors(failures: Vec<Failure>) -> u8 {
+    failures.iter().for_each(|failure| error(&failure.notice));
+    failures.first().map_or(0, |failure| failure.kind as u8)
+}
+
 pub fn error(notice: &Notice) {
     // In a log, each line must say whose it is.
     let continuation = if io::stderr().is_terminal() { "\n      " } else { "\nbrig: " };
-    aside(&format!("brig: {}\n", notice.to_string().replace('\n', continuation)));
+    write_stderr(&format!("brig: {}\n", notice.to_string().replace('\n', continuation)));
 }
 
 /// Each warning is shown once, and under `-q` only an essential one.
@@ -115,17 +127,15 @@ pub fn warn(notice: &Notice) {
     }
 }
 
-/// Returns nothing when there is no terminal to ask on.
+/// Asks a yes-or-no question. Returns nothing when there is no terminal to ask on.
 pub fn confirm(question: &str) -> Option<bool> {
     (io::stdin().is_terminal() && !UNATTENDED.load(Ordering::Relaxed)).then(|| {
-        let spinner = locked(&SPINNER).clone();
-        let ask = || {
-            let _ = write!(io::stderr(), "brig: {} [y/N] ", text::printable(question));
+        without_spinner(|| {
             let mut answer = String::new();
-            let _ = io::stdin().read_line(&mut answer);
-            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
-        };
-        spinner.map_or_else(ask, |spinner| spinner.suspend(ask))
+            write!(io::stderr(), "brig: {} [y/N] ", text::printable(question)).is_ok()
+                && io::stdin().read_line(&mut answer).is_ok()
+                && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+        })
     })
 }
 
@@ -183,7 +193,7 @@ impl Progress for Spinner {
 
     fn detail(&self, text: &str) {
         if VERBOSE.load(Ordering::Relaxed) {
-            aside(text);
+            write_stderr(text);
         }
     }
 

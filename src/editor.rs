@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::document::{Document, Named};
 
 /// Opens `text` in the user's editor. It replaces `path` only if it loads and `accept` agrees.
@@ -38,6 +38,7 @@ pub fn edit<T: Named>(
     };
     save().map_err(|failure| match fs::read(&scratch) {
         Ok(edited) if edited != text => {
+            // The message names the copy, so the path that this returns is not needed.
             let _ = directory.keep();
             failure
                 .note(format!("nothing was saved to {}", path.display()))

@@ -5,10 +5,10 @@ use std::fmt::Display;
 use brig_egress::HOST_NAME;
 use brig_image::trust::TrustPolicy;
 use brig_plan::Plan;
-use brig_plan::plan::Mount;
+use brig_plan::mount::Mount;
+use brig_sandbox::credentials::Credentials;
 
 use crate::console;
-use crate::launch::Delivered;
 
 #[derive(Default)]
 pub struct Rows(Vec<Vec<String>>);
@@ -80,7 +80,7 @@ pub fn or_none(names: &[impl AsRef<str>]) -> String {
     if names.is_empty() { "(none)".into() } else { names.join(", ") }
 }
 
-pub fn render(plan: &Plan, delivered: &Delivered) -> String {
+pub fn render(plan: &Plan, credentials: &Credentials) -> String {
     let mut rows = Rows::default();
     let runtime = plan.runtime.kind.as_deref().filter(|_| plan.runtime.available);
     rows.group("SESSION", &plan.session);
@@ -93,7 +93,7 @@ pub fn render(plan: &Plan, delivered: &Delivered) -> String {
     rows.row("VERIFY", verification(plan));
     rows.row(
         "CREDENTIALS",
-        or_none(&delivered.names.iter().map(|named| &named.name).collect::<Vec<_>>()),
+        or_none(&credentials.names.iter().map(|named| &named.name).collect::<Vec<_>>()),
     );
     rows.row("NETWORK", &plan.network);
     rows.group(

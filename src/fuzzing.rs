@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStringExt;
 use brig_config::reference::Ref;
 
 use crate::grammar::{Line, help};
-use crate::target;
+use crate::request;
 
-/// A word to a line.
+/// Parses `bytes` as a command line, with one word on each line.
 pub fn run_line(bytes: &[u8]) {
     let words: Vec<_> =
         bytes.split(|byte| *byte == b'\n').map(|word| OsString::from_vec(word.into())).collect();
@@ -22,7 +22,7 @@ pub fn run_line(bytes: &[u8]) {
     if let Ok(reference) = Ref::parse(line.operand(0)) {
         assert_eq!(reference.to_string(), line.operand(0));
     }
-    for port in target::request(&line).map(|request| request.publish).unwrap_or_default() {
+    for port in request::parse(&line).map(|request| request.publish).unwrap_or_default() {
         assert_eq!(port.to_string().parse(), Ok(port));
     }
 }

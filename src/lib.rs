@@ -1,23 +1,20 @@
-//! The `brig` command: reads the line, runs its verb, and turns the outcome into an exit code.
+//! The `brig` command: parses the line, calls `brig-sandbox` for its verb, prints the outcome, and
+//! turns it into an exit code.
 //!
-//! It is a library only so that it can be fuzzed. It is internal, as the other crates are.
-#![forbid(unsafe_code)]
+//! It trusts the user's arguments, and makes all text printable. It is a library only so that it
+//! can be fuzzed, and is internal, as the other crates are.
 
+mod attach;
 mod completion;
 mod console;
 mod daemon;
+mod dispatch;
 mod editor;
 mod envelope;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod git_watch;
 mod grammar;
-mod inventory;
-mod launch;
-#[cfg_attr(not(target_os = "linux"), path = "pending_elsewhere.rs")]
-mod pending;
-mod runtimes;
-mod target;
+mod request;
 mod verbs;
 
 use std::ffi::OsString;
@@ -29,16 +26,12 @@ use crate::grammar::Line;
 
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    #[cfg(target_os = "linux")]
-    if let Some(code) = words.first().and_then(|role| role.to_str()).and_then(|role| {
-        [brig_builtin::run_helper, brig_firewall::run_helper, brig_image::run_helper]
-            .iter()
-            .find_map(|run| run(role))
-    }) {
+    if let Some(code) = words.first().and_then(|role| brig_sandbox::run_helper(role.to_str()?)) {
         return code;
     }
     let mut line = Line::default();
     ExitCode::from(run(&words, &mut line).unwrap_or_else(|failure| {
+        tracing::debug!(kind = ?failure.kind, cause = ?std::error::Error::source(&failure), "failed");
         console::error(&failure.notice);
         verbs::run::report_refusal(&line, &failure);
         failure.kind as u8
@@ -46,6 +39,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
+    brig_base::logging::start_for_command()
+        .unwrap_or_else(|failure| console::warn(&failure.notice));
     let context = || brig_state::process_context(Box::new(|notice| console::warn(&notice)));
     if words.first().is_some_and(|word| word == completion::VERB) {
         return completion::answer(&context()?, &words[1..]);
@@ -58,7 +53,10 @@ fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
     line.notices.iter().for_each(console::warn);
     parsed?;
     match line.verb {
-        Some(verb) if !line.wants_help => (verb.run)(&context()?, line),
+        Some(verb) if !line.wants_help => {
+            let _step = tracing::debug_span!("brig", verb = verb.name).entered();
+            dispatch::handler(verb)(&context()?, line)
+        }
         _ => console::print(grammar::help::text(&line.topic)?).map(|()| 0),
     }
 }

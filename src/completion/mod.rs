@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use brig_base::{Context, Failure, Result};
-use brig_config::document::Shelf;
+use brig_config::document::DocumentDirectory;
 use brig_config::policy::{ATTACHMENTS, Policy};
 use brig_config::profile::{ALIASES, Catalog};
 use brig_state::go_records;
@@ -142,14 +142,14 @@ fn candidates(context: &Context, offer: Offer) -> Reply {
         Offer::Sessions => sessions(),
         Offer::AgentsAndSessions => [agents(), sessions()].concat(),
         Offer::AgentFiles => Catalog::load_quietly(context)
-            .shelf
+            .directory
             .files
             .into_iter()
             .map(|file| file.value.name)
             .collect(),
         Offer::Policies => {
-            let shelf = Shelf::<Policy>::load(&context.dirs.policies, ATTACHMENTS);
-            shelf.files.into_iter().map(|file| file.value.name).collect()
+            let directory = DocumentDirectory::<Policy>::load(&context.dirs.policies, ATTACHMENTS);
+            directory.files.into_iter().map(|file| file.value.name).collect()
         }
     })
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use rustix::fs::Mode;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -42,14 +42,14 @@ pub fn run(context: &Context, words: &[OsString]) -> Result<u8> {
         _ => return Err(Failure::usage(USAGE)),
     };
     #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_name(c"brigd");
+    rustix::thread::set_name(c"brigd").or_log("name the process");
     console::set_unattended();
     files::make_private_directory(socket.parent().unwrap_or(&socket))?;
     let _lock = claim(&socket)?;
     let mut signals =
         signal_hook::iterator::Signals::new([SIGINT, SIGTERM]).or_cannot("handle signals")?;
     let listener = listen(&socket).or_cannot(format_args!("listen on {}", socket.display()))?;
-    console::aside(&format!("brigd: listening on {}\n", socket.display()));
+    console::write_stderr(&format!("brigd: listening on {}\n", socket.display()));
     thread::spawn(move || accept(&listener));
     // The sandboxes go on running.
     signals.forever().next();
@@ -97,7 +97,7 @@ fn accept(listener: &UnixListener) {
             continue;
         };
         let inventory = Arc::clone(&inventory);
-        let _ = thread::Builder::new().spawn(move || serve(&client, &inventory));
+        thread::Builder::new().spawn(move || serve(&client, &inventory)).or_log("serve a client");
     }
 }
 

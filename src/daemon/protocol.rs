@@ -9,14 +9,13 @@ use brig_base::{Context, Failure, Result};
 use brig_config::profile::Catalog;
 use brig_plan::session::Session;
 use brig_runtime::State;
+use brig_sandbox::{RuntimeSelection, Sandbox};
 use brig_state::record::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::runtimes::Choice;
-use crate::verbs::stop;
+use crate::console::Spinner;
 use crate::verbs::version::Build;
-use crate::{launch, target};
 
 const VERSION: u64 = 1;
 
@@ -94,6 +93,7 @@ impl Inventory {
             let request = serde_json::from_value(object).map_err(malformed)?;
             self.perform(
                 &brig_state::process_context(Box::new(move |notice| {
+                    // The receiver is gone only once the request has been answered.
                     drop(warn.send(notice.to_string()))
                 }))?,
                 &request,
@@ -121,18 +121,22 @@ impl Inventory {
         let mut response = Response::success();
         match &*request.op {
             "ensure" => {
-                let record = launch::detached(context, &session()?, &Default::default())?.record;
+                let record = brig_sandbox::start(
+                    context,
+                    &session()?,
+                    &Default::default(),
+                    &Spinner,
+                    &|_, _| {},
+                )?
+                .plan
+                .record;
                 response.sessions.push(listed(context, &record));
                 self.records().insert(record.sandbox.clone(), record);
             }
             "stop" => {
-                let session = session()?;
-                stop::halt(
-                    context,
-                    &session,
-                    &target::owned(context, &session, &Default::default())?.1,
-                )?;
-                self.records().remove(&session.sandbox);
+                let sandbox = Sandbox::open(context, session()?, &Default::default())?;
+                sandbox.stop(&Spinner)?;
+                self.records().remove(sandbox.name());
             }
             "status" => {
                 let records = self.records().clone();
@@ -163,8 +167,9 @@ impl Inventory {
 
 fn listed(context: &Context, record: &Record) -> Listed {
     let agent = Catalog::load_quietly(context).find(&record.agent).ok();
-    let state = Choice::make(context, agent.as_ref().map(|agent| &agent.profile), Some(record))
-        .and_then(|choice| choice.runtime()?.state(&record.sandbox));
+    let state =
+        RuntimeSelection::make(context, agent.as_ref().map(|agent| &agent.profile), Some(record))
+            .and_then(|selection| selection.runtime()?.state(&record.sandbox));
     Listed {
         agent: record.agent.clone(),
         name: record.session.clone(),

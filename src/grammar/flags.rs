@@ -123,6 +123,8 @@ pub const FOLLOW: Flag = switch("--follow", "keep printing as lines arrive");
 pub const TAIL: Flag = valued("--tail", "N", "the last N lines only; -1, the default, means all");
 pub const RAW: Flag = switch("--raw", "keep terminal control sequences");
 pub const GATEWAY: Flag = switch("--gateway", "the network gateway's log, not the console");
+pub const SUPERVISOR: Flag =
+    switch("--supervisor", "what the sandbox's processes on the host have logged");
 pub const FROM_AGENT: Flag =
     Flag { offer: Offer::Agents, ..valued("--from", "AGENT", "the agent to copy") };
 pub const FROM_SANDBOX: Flag = Flag {

@@ -7,7 +7,7 @@ use super::{Flag, Verb, flags, table};
 
 const WIDTH: usize = 88;
 
-/// `topic` is empty, a noun or a verb.
+/// The help for `topic`, which is empty, a noun or a verb.
 pub fn text(topic: &str) -> Result<String> {
     let topic = table::renamed(topic).unwrap_or(topic);
     match (table::verb(topic), table::noun(topic)) {

@@ -11,7 +11,8 @@ use super::{Flag, Need, Verb, flags};
 
 type Words<'a> = Peekable<Iter<'a, OsString>>;
 
-/// After a failed read it holds what came before the mistake, which completion and `--json` use.
+/// A parsed command line. After a failed read it holds what came before the mistake, which
+/// completion and `--json` use.
 #[derive(Debug, Default)]
 pub struct Line {
     pub verb: Option<&'static Verb>,
@@ -46,12 +47,12 @@ impl Line {
             .map(|(_, value)| value.as_str())
     }
 
-    /// The last one counts.
+    /// The flag's value. If it was given several times, the last counts.
     pub fn value(&self, flag: &Flag) -> Option<&str> {
         self.values(flag).last()
     }
 
-    /// Empty when absent.
+    /// The operand at `position`, or an empty string.
     pub fn operand(&self, position: usize) -> &str {
         self.operands.get(position).map_or("", String::as_str)
     }
@@ -102,7 +103,7 @@ impl Line {
                 return Ok(());
             }
             typed.extend(subverb.iter().map(|subverb| format!(" {subverb}")));
-            if let Bare::Means(default) = noun.bare {
+            if let Bare::Runs(default) = noun.bare {
                 subverb.get_or_insert(default);
             }
             let choices = table::subverbs(noun.name).join(", ");

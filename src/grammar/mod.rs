@@ -5,7 +5,6 @@ pub mod help;
 mod line;
 pub mod table;
 
-use brig_base::{Context, Result};
 pub use line::Line;
 
 /// What completion offers for a flag's value or an operand.
@@ -52,7 +51,8 @@ impl Flag {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     Required,
-    /// Its absence exits 1 and not 2, as the contract has it.
+    /// The ref or name that the verb acts on. Its absence exits 1 and not 2, as the contract has
+    /// it.
     Subject,
     Optional,
     Any,
@@ -83,7 +83,6 @@ pub struct Verb {
     pub global_json: bool,
     /// What took the place of a retired verb.
     pub successor: Option<&'static str>,
-    pub run: fn(&Context, &Line) -> Result<u8>,
 }
 
 impl Verb {

@@ -13,12 +13,12 @@ use brig_config::profile::{Catalog, Profile};
 use brig_config::reference::Ref;
 use brig_image::Library;
 use brig_image::trust::{Verify, VerifyMode};
+use brig_sandbox::{RuntimeSelection, images};
 use brig_secrets::Vault;
 
 use super::version::Build;
 use crate::console;
 use crate::grammar::{Line, flags};
-use crate::runtimes::Choice;
 
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -30,11 +30,11 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let build = Build::current();
 
     let mut checks = vec![
-        Check::sound("brig", build.line()),
-        Check::sound("host", format!("{}/{}", build.os, build.arch)),
+        Check::ok("brig", build.line()),
+        Check::ok("host", format!("{}/{}", build.os, build.arch)),
     ];
-    let mut of_runtime = Choice::make(context, profile, None)
-        .and_then(|choice| Ok(choice.runtime()?.checks()))
+    let mut of_runtime = RuntimeSelection::make(context, profile, None)
+        .and_then(|selection| Ok(selection.runtime()?.doctor()))
         .unwrap_or_else(|failure| {
             let runtime = Check::from_notice("runtime", &failure.notice);
             vec![
@@ -43,9 +43,9 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
                 Check::skipped("boot", "not reached"),
             ]
         });
-    // Scripts may count on the places of the original's ten.
+    // Scripts may count on the places of the Go brig's ten.
     let added = of_runtime.split_off(3);
-    let has_runtime = of_runtime[1].state == Health::Sound;
+    let has_runtime = of_runtime[1].state == Health::Ok;
     checks.extend(of_runtime);
     checks.extend([
         verification(context, profile),
@@ -68,7 +68,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 
 fn render(check: &Check) -> String {
     let mark = match check.state {
-        Health::Sound => "ok",
+        Health::Ok => "ok",
         Health::Failed => "!!",
         Health::Skipped => "--",
     };
@@ -87,22 +87,20 @@ fn verification(context: &Context, profile: Option<&Profile>) -> Check {
     let mode = verify.mode;
     match verify.cosign(context) {
         Some(cosign) => {
-            Check::sound("verify", format!("cosign at {} (mode {mode})", cosign.display()))
+            Check::ok("verify", format!("cosign at {} (mode {mode})", cosign.display()))
         }
         None if mode == VerifyMode::Require => Check::failed(
             "verify",
             "no cosign, so mode require boots nothing",
             "install cosign, or set BRIG_COSIGN_BIN",
         ),
-        None => {
-            Check::sound("verify", format!("no cosign, so images boot unverified (mode {mode})"))
-        }
+        None => Check::ok("verify", format!("no cosign, so images boot unverified (mode {mode})")),
     }
 }
 
 fn profiles(context: &Context, catalog: &Catalog) -> Check {
     let problems: Vec<_> =
-        catalog.shelf.problems.iter().map(|problem| problem.text.as_str()).collect();
+        catalog.directory.problems.iter().map(|problem| problem.text.as_str()).collect();
     if !problems.is_empty() {
         return Check::failed(
             "profiles",
@@ -110,8 +108,8 @@ fn profiles(context: &Context, catalog: &Catalog) -> Check {
             "mend it with `brig agent edit <name>`, or delete the file",
         );
     }
-    let (built_in, own) = (Catalog::built_in_count(), catalog.shelf.files.len());
-    Check::sound(
+    let (built_in, own) = (Catalog::built_in_count(), catalog.directory.files.len());
+    Check::ok(
         "profiles",
         format!("{built_in} built in, {own} in {}", context.dirs.profiles.display()),
     )
@@ -119,7 +117,7 @@ fn profiles(context: &Context, catalog: &Catalog) -> Check {
 
 fn secrets(context: &Context) -> Check {
     match Vault::new(context).store() {
-        Ok(Some(store)) => Check::sound("secrets", format!("{} reachable", store.kind())),
+        Ok(Some(store)) => Check::ok("secrets", format!("{} reachable", store.kind())),
         Ok(None) => Check::skipped(
             "secrets",
             "this host has no keyring; BRIG_SECRET_STORE=file keeps secrets in a file",
@@ -152,7 +150,7 @@ fn daemon(context: &Context, build: &Build) -> Check {
                 "restart brigd",
             )
         }
-        Some(_) => Check::sound("brigd", format!("socket at {path}")),
+        Some(_) => Check::ok("brigd", format!("socket at {path}")),
         None => Check::skipped("brigd", format!("nothing answers at {path}")),
     }
 }
@@ -169,7 +167,7 @@ fn image(context: &Context, profile: Option<&Profile>, has_runtime: bool) -> Che
         return Check::skipped("image", "no agent given; try `brig doctor claude`");
     };
     let verify = Verify::read(context, &profile.name).ok().filter(|_| has_runtime);
-    match (super::image::of_agent(context, profile), verify) {
+    match (images::of_agent(context, profile), verify) {
         (Ok(source), Some(verify)) => Library::new(context).check(&source, &verify),
         (Err(failure), _) => Check::from_notice("image", &failure.notice),
         _ => Check::skipped("image", "not reached"),

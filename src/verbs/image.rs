@@ -1,28 +1,21 @@
 //! `brig image`.
 
-use std::collections::HashMap;
-
 use brig_base::digest::Digest;
 use brig_base::json::is_default;
 use brig_base::{Context, Failure, Result, text};
-use brig_config::profile::{Catalog, Profile};
+use brig_config::profile::Catalog;
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
 use brig_image::{Library, Name, Stored};
-use brig_plan::resolve::Request;
-use brig_runtime::State;
-use brig_state::record::{self, Record};
+use brig_plan::request::Request;
+use brig_sandbox::images::{Users, of_agent, users};
 use serde::Serialize;
 
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::runtimes::Choice;
-use crate::{launch, target};
+use crate::request;
 
 const SHORT_ID: usize = 12;
-
-/// The refs of the sandboxes that stand on each image.
-type Users = HashMap<Digest, Vec<String>>;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +42,7 @@ impl Row {
         }
     }
 
-    /// One for each name, or one with none.
+    /// A row for each of the image's names, or one row if it has none.
     fn all(stored: &Stored, users: &Users) -> Vec<Row> {
         let nameless = stored.names.is_empty().then_some(None);
         stored
@@ -109,27 +102,9 @@ pub fn pull(context: &Context, line: &Line) -> Result<u8> {
 pub fn save(context: &Context, line: &Line) -> Result<u8> {
     let name = line.operand(1);
     let source = Source::saved(name.strip_prefix("local:").unwrap_or(name))?;
-    let (session, _, choice) = target::existing(context, line, &Request::default())?;
-    let (runtime, spinner) = (choice.runtime()?, Spinner);
-    let _lock = launch::lock(context, &session.sandbox, &spinner)?;
-    let library = Library::new(context);
-    if library.find(&source)?.is_some() && !line.has(&flags::REPLACE_IMAGE) {
-        return Err(
-            Failure::general(format!("{source} exists")).action("pass --force to replace it")
-        );
-    }
-    let state = runtime.state(&session.sandbox)?;
-    if state == State::Absent {
-        return Err(target::no_sandbox(line.operand(0)));
-    }
-    let plan = launch::as_it_was(context, &session, runtime, &spinner)?;
-    let saved = runtime.save_image(&plan, &source, &spinner);
-    if state == State::Stopped {
-        runtime.stop(&session.sandbox)?;
-    }
-    drop(spinner);
-    let id = saved?;
-    let stored = library.list()?.into_iter().find(|stored| stored.id == id);
+    let sandbox = request::sandbox(context, line, &Request::default())?;
+    let id = sandbox.save_image(&source, line.has(&flags::REPLACE_IMAGE), &Spinner)?;
+    let stored = Library::new(context).list()?.into_iter().find(|stored| stored.id == id);
     stored.map_or(Ok(0), |stored| report_one(context, line, "saved", &stored, &source))
 }
 
@@ -182,32 +157,13 @@ pub fn prune(context: &Context, line: &Line) -> Result<u8> {
     report_removed(line, &rows)
 }
 
-/// The image that a new sandbox of this agent boots.
-pub fn of_agent(context: &Context, profile: &Profile) -> Result<Source> {
-    Source::parse(context, &context.value(&profile.name, "IMAGE").unwrap_or(profile.image.clone()))
-}
-
-/// An agent's name stands for its image, and brings its settings along.
+/// The image that `typed` names, and the agent whose settings apply. An agent's name stands for its
+/// image.
 fn named(context: &Context, typed: &str) -> Result<(Source, String)> {
     match Catalog::load(context).find(typed) {
         Ok(agent) => Ok((of_agent(context, &agent.profile)?, agent.profile.name)),
         Err(_) => Ok((Source::parse(context, typed)?, String::new())),
     }
-}
-
-fn users(context: &Context) -> Result<Users> {
-    let mut users = Users::new();
-    for sandbox in record::sandboxes(context)? {
-        let record = Record::load(context, &sandbox).ok().flatten();
-        let choice = Choice::make(context, None, record.as_ref())?;
-        if let Some(id) = choice.runtime().map_or(Ok(None), |runtime| runtime.image_of(&sandbox))? {
-            users
-                .entry(id)
-                .or_default()
-                .push(record.map_or(sandbox, |record| record.reference().to_string()));
-        }
-    }
-    Ok(users)
 }
 
 fn report_one(

@@ -7,16 +7,18 @@ use brig_base::{Context, Result};
 use brig_config::profile::{Agent, Catalog};
 use brig_image::trust::Verify;
 use brig_plan::Plan;
-use brig_plan::plan::{Image, Mount, RuntimeInfo};
+use brig_plan::mount::Mount;
+use brig_plan::plan::{Image, RuntimeInfo};
 use brig_plan::resolve::argv_exposed;
+use brig_sandbox::Resolved;
+use brig_sandbox::credentials::{Credentials, Login, Named};
+use brig_sandbox::git_access::GitAccess;
 use serde::Serialize;
 
 use crate::console;
 use crate::envelope::{self, or_none};
 use crate::grammar::{Line, flags};
-use crate::launch::git::GitAccess;
-use crate::launch::{Delivered, Login, Named};
-use crate::target::{self, Target};
+use crate::request;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -91,16 +93,16 @@ struct Identity<'a> {
 }
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let request = target::request(line)?;
-    let session = target::session(context, line)?;
-    let Target { plan, vault, .. } = &Target::resolve(context, &session, &request)?;
-    let (delivered, git) =
-        (Delivered::open(context, vault, plan)?, GitAccess::resolve(context, plan)?);
+    let request = request::parse(line)?;
+    let session = request::session(context, line)?;
+    let Resolved { plan, vault, .. } = &Resolved::new(context, &session, &request)?;
+    let (credentials, git) =
+        (Credentials::open(context, vault, plan)?, GitAccess::resolve(context, plan)?);
     let (forwarded, withheld) = plan
         .profile
         .deny
         .iter()
-        .partition(|denied| delivered.variables.iter().any(|(name, _)| name == *denied));
+        .partition(|denied| credentials.variables.iter().any(|(name, _)| name == *denied));
     let info = Info {
         session: plan.session.as_deref(),
         profile: &plan.profile.name,
@@ -115,15 +117,15 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         image: &plan.image,
         verify: &plan.verify,
         network: &plan.network,
-        credentials: Some(&delivered.names[..]).filter(|names| !names.is_empty()),
+        credentials: Some(&credentials.names[..]).filter(|names| !names.is_empty()),
         deny: (!plan.profile.deny.is_empty()).then_some(Deny {
             off: plan.bindings.allow_denied,
             forwarded,
             withheld,
         }),
         git: Git { enabled: plan.git_config, user: git.user.as_deref(), hosts: &git.hosts },
-        argv_exposed: argv_exposed(context, &delivered.credentials),
-        guest_login: &delivered.logins,
+        argv_exposed: argv_exposed(context, &credentials.entries),
+        guest_login: &credentials.logins,
         identity: git.identity.as_ref().map(|who| Identity {
             cwd: context.cwd.display().to_string(),
             name: who.name.as_deref(),
@@ -140,7 +142,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         return console::print_report("Info", info).map(|()| 0);
     }
     let remarks = remarks(plan, &session.agent, &info).join("\n").replace('\n', "\nbrig: ");
-    console::print(format!("{}brig: {remarks}", envelope::render(plan, &delivered))).map(|()| 0)
+    console::print(format!("{}brig: {remarks}", envelope::render(plan, &credentials))).map(|()| 0)
 }
 
 fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {

@@ -6,14 +6,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use brig_base::{Attempt, Context, Failure, Result, files, text};
+use brig_base::{Context, Failure, Result, ResultExt, files, text};
 use brig_config::policy;
 use brig_config::posture::Posture;
 use brig_runtime::{Log, LogSource, Runtime, State};
+use brig_sandbox::RuntimeSelection;
 
 use crate::grammar::{Line, flags};
-use crate::runtimes::Choice;
-use crate::{console, target};
+use crate::{console, request};
 
 const POLL: Duration = Duration::from_millis(200);
 /// A longer line is printed in pieces.
@@ -25,8 +25,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         .parse()
         .map_err(|_| Failure::usage(format!("--tail takes a whole number, not {tail:?}")))?;
     let tail = usize::try_from(tail).ok();
-    let (choice, sandbox, log) = choose(context, line, tail)?;
-    let runtime = choice.runtime()?;
+    let (selection, sandbox, log) = choose(context, line, tail)?;
+    let runtime = selection.runtime()?;
     match runtime.log(sandbox.as_deref().unwrap_or_default(), log)? {
         LogSource::File(path) => print_file(line, runtime, sandbox, &path, tail),
         LogSource::Program(command) => relay(line, *command),
@@ -45,14 +45,18 @@ fn relay(line: &Line, mut command: Command) -> Result<u8> {
             == 0
         {
             let status = child.wait().or_cannot(&what)?;
-            return status.success().then_some(0).ok_or(status).or_cannot("read the log");
+            return status
+                .success()
+                .then_some(0)
+                .ok_or(status.to_string())
+                .or_cannot("read the log");
         } else if !print(line, piece)? {
             return child.kill().and_then(|()| child.wait()).map(|_| 0).or_cannot(&what);
         }
     }
 }
 
-/// Says whether anyone is still reading.
+/// Prints part of the log, and returns whether anyone is still reading.
 fn print(line: &Line, bytes: Vec<u8>) -> Result<bool> {
     match line.has(&flags::RAW) {
         true => console::write(&bytes),
@@ -70,6 +74,10 @@ fn print_file(
     let reading = format!("read {}", path.display());
     let file = files::optional(File::open(path)).or_cannot(&reading)?;
     let mut file = file.ok_or_else(|| match sandbox {
+        Some(_) if line.has(&flags::SUPERVISOR) => {
+            Failure::not_found(format!("{} has no such log", line.operand(0)))
+                .note("it is written from the sandbox's next start")
+        }
         Some(_) => Failure::not_found(format!("{} has no such log", line.operand(0)))
             .note("an offline sandbox has no gateway"),
         None => Failure::not_found("no sandbox has joined the shared network")
@@ -102,27 +110,33 @@ fn print_file(
     }
 }
 
-/// The shared network's log is no one sandbox's.
+/// The runtime, sandbox and log that the line names. The shared network's log has no sandbox.
 fn choose<'a>(
     context: &'a Context,
     line: &Line,
     tail: Option<usize>,
-) -> Result<(Choice<'a>, Option<String>, Log)> {
+) -> Result<(RuntimeSelection<'a>, Option<String>, Log)> {
     let log = match (line.operands.first(), line.has(&flags::GATEWAY)) {
+        (_, true) if line.has(&flags::SUPERVISOR) => {
+            return Err(Failure::usage("--gateway and --supervisor cannot both be given"));
+        }
         (None, false) => return Err(line.missing_subject()),
-        (None, true) => return Ok((Choice::make(context, None, None)?, None, Log::SharedGateway)),
+        (None, true) => {
+            return Ok((RuntimeSelection::make(context, None, None)?, None, Log::SharedGateway));
+        }
         (_, true) => Log::Gateway,
+        (_, false) if line.has(&flags::SUPERVISOR) => Log::Supervisor,
         (_, false) => Log::Console { follow: line.has(&flags::FOLLOW), tail },
     };
-    let (session, record, choice) = target::existing(context, line, &Default::default())?;
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    sandbox.check_exists()?;
+    let session = &sandbox.session;
     let is_open = || {
         policy::bound(context, session.profile(), session.slug.as_deref())
             .is_ok_and(|(rules, _)| rules.is_none())
     };
-    if choice.runtime()?.state(&session.sandbox)? == State::Absent {
-        return Err(target::no_sandbox(line.operand(0)));
-    } else if line.has(&flags::GATEWAY)
-        && record.is_some_and(|record| record.posture == Some(Posture::Shared))
+    if line.has(&flags::GATEWAY)
+        && sandbox.record.is_some_and(|record| record.posture == Some(Posture::Shared))
         && is_open()
     {
         let failure = Failure::not_found(format!(
@@ -131,7 +145,7 @@ fn choose<'a>(
         ));
         return Err(failure.action("brig logs --gateway"));
     }
-    Ok((choice, Some(session.sandbox), log))
+    Ok((sandbox.selection, Some(sandbox.session.sandbox), log))
 }
 
 fn read_new(file: &mut File, into: &mut Vec<u8>) -> std::io::Result<usize> {

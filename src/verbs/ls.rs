@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use brig_base::json::is_default;
-use brig_base::{Context, Failure, Result};
+use brig_base::{Context, Result};
 use brig_config::profile::Catalog;
 use brig_plan::plan::RuntimeInfo;
+use brig_sandbox::RuntimeSelection;
+use brig_sandbox::inventory::{Entry, Inventory};
 use brig_state::record::Record;
 use serde::Serialize;
 
 use crate::console;
 use crate::grammar::{Line, flags};
-use crate::inventory::{Entry, Inventory};
-use crate::runtimes::Choice;
 
 #[derive(Serialize)]
 pub struct Listed {
@@ -64,10 +64,10 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
 
     console::set_quiet(line.has(&flags::REFS_ONLY));
-    let runtime = Choice::make(context, None, None)?.info();
+    let runtime = RuntimeSelection::make(context, None, None)?.info();
     let catalog = Catalog::load(context);
     let inventory = Inventory::take(context, &catalog)?;
-    inventory.missing.iter().for_each(|entry| super::rm::forget_if_lost(context, entry));
+    inventory.forget_missing(context);
     let sandboxes = Listed::all(&inventory, &catalog);
     if line.has(&flags::JSON) {
         console::print_report("SandboxList", SandboxList { runtime, sandboxes })?;
@@ -87,11 +87,5 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         };
         console::print(console::table(&rows, " ", &[0, 0, 10]) + none)?;
     }
-    Ok(report(&inventory.failures))
-}
-
-/// Prints each, and returns the exit code.
-pub fn report(failures: &[Failure]) -> u8 {
-    failures.iter().for_each(|failure| console::error(&failure.notice));
-    failures.first().map_or(0, |failure| failure.kind as u8)
+    Ok(console::errors(inventory.failures))
 }

@@ -11,7 +11,7 @@ pub mod ls;
 pub mod network;
 pub mod plan;
 pub mod policy;
-#[cfg_attr(not(target_os = "linux"), path = "review/unavailable.rs")]
+
 pub mod review;
 pub mod rm;
 pub mod run;

@@ -4,14 +4,16 @@ use brig_base::{Context, Result};
 use brig_plan::Plan;
 use brig_plan::credentials::{Credential, Origin, State};
 
+use brig_sandbox::Resolved;
+
 use crate::console;
 use crate::envelope::{self, Rows, mounted, or_none};
 use crate::grammar::{Line, flags};
-use crate::target::{self, Target};
+use crate::request;
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let request = target::request(line)?;
-    let plan = Target::resolve(context, &target::session(context, line)?, &request)?.plan;
+    let request = request::parse(line)?;
+    let plan = Resolved::new(context, &request::session(context, line)?, &request)?.plan;
     match line.has(&flags::JSON) {
         true => console::print_report("Plan", &plan)?,
         false => console::print(render(&plan))?,

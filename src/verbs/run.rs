@@ -1,26 +1,28 @@
 //! `brig run` and `brig sh`, and their retired relatives `create` and `exec`.
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::sync::OnceLock;
 
 use brig_base::json::{self, is_default};
-use brig_base::{Context, Failure, Notice, Result};
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Kind;
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_plan::session::Session;
-use brig_runtime::{Exec, Exit};
+use brig_runtime::exec::{Command, Exit};
+use brig_sandbox::{GitWatch, Running, pending};
 use serde::Serialize;
 
 use super::{network, shell};
-use crate::git_watch::GitWatch;
+use crate::attach::{self, Afterwards};
+use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::{console, launch, pending, target};
+use crate::{envelope, request};
 
 const NOT_FOUND: u8 = 127;
 
-/// For the `Run` line of a refusal, which `main` prints.
+/// The sandbox's name, kept for the `Run` line of a refusal, which `main` prints.
 static SANDBOX: OnceLock<String> = OnceLock::new();
 
 #[derive(Default, Serialize)]
@@ -43,18 +45,14 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let session = named_session(context, line)?;
     let profile = session.profile();
     match profile.kind() {
-        Kind::Shell => attach(context, line, &session, shell::command(context, &line.tail)?),
+        Kind::Shell => run_shell(context, line, &session),
         Kind::Gui if !line.tail.is_empty() => {
             Err(Failure::usage(format!("{} has a window, and takes no arguments", profile.name)))
         }
         Kind::Gui => detach(context, line, &session, "gui"),
         Kind::Agent => {
-            let mut argv: Vec<OsString> = profile.binary.iter().map(Into::into).collect();
-            if let Some(name) = session.name.as_ref().filter(|_| profile.name == "claude-code") {
-                argv.extend(["--name".into(), name.into()]);
-            }
-            argv.extend(line.tail.iter().cloned());
-            attach(context, line, &session, Exec { argv, ..Exec::default() })
+            let running = start(context, line, &session)?;
+            run_attached(context, line, &running, running.agent_command(&line.tail))
         }
     }
 }
@@ -69,7 +67,7 @@ pub fn create(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn sh(context: &Context, line: &Line) -> Result<u8> {
-    attach(context, line, &named_session(context, line)?, shell::command(context, &line.tail)?)
+    run_shell(context, line, &named_session(context, line)?)
 }
 
 pub fn exec(context: &Context, line: &Line) -> Result<u8> {
@@ -77,20 +75,30 @@ pub fn exec(context: &Context, line: &Line) -> Result<u8> {
         return Err(Failure::usage("exec needs a command")
             .action(format!("`brig sh {}` opens a shell", line.operand(0))));
     }
-    attach(
-        context,
-        line,
-        &named_session(context, line)?,
-        Exec { argv: line.tail.clone(), ..Exec::default() },
-    )
+    let running = start(context, line, &named_session(context, line)?)?;
+    run_attached(context, line, &running, Command::new(&line.tail))
 }
 
 fn named_session(context: &Context, line: &Line) -> Result<Session> {
-    target::session(context, line).inspect(|session| drop(SANDBOX.set(session.sandbox.clone())))
+    let session = request::session(context, line)?;
+    SANDBOX.get_or_init(|| session.sandbox.clone());
+    Ok(session)
+}
+
+fn start<'a>(context: &'a Context, line: &Line, session: &Session) -> Result<Running<'a>> {
+    let spinner = Spinner;
+    brig_sandbox::start(context, session, &request::parse(line)?, &spinner, &|plan, credentials| {
+        spinner.detail(&envelope::render(plan, credentials));
+    })
+}
+
+fn run_shell(context: &Context, line: &Line, session: &Session) -> Result<u8> {
+    let command = shell::command(context, &line.tail)?;
+    run_attached(context, line, &start(context, line, session)?, command)
 }
 
 fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str) -> Result<u8> {
-    launch::detached(context, session, &target::request(line)?)?;
+    start(context, line, session)?;
     match line.has(&flags::JSON) {
         true => report(line, Outcome { stage, ..Outcome::default() })?,
         false => console::print(&session.sandbox)?,
@@ -98,44 +106,46 @@ fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str
     Ok(0)
 }
 
-fn attach(context: &Context, line: &Line, session: &Session, command: Exec) -> Result<u8> {
-    let launch::Launched { target, exec: delivery } =
-        launch::bring_up(context, session, &target::request(line)?)?;
+fn run_attached(
+    context: &Context,
+    line: &Line,
+    running: &Running<'_>,
+    command: Command,
+) -> Result<u8> {
+    let (plan, started) = (&running.plan, jiff::Timestamp::now());
     let is_agent =
-        command.argv.first().and_then(|name| name.to_str()) == session.profile().binary.as_deref();
-    let (runtime, started) = (target.choice.runtime()?, jiff::Timestamp::now());
-    let watch = GitWatch::start(&target.plan);
-    let exec = Exec {
-        argv: command.argv,
-        fallback: command.fallback,
-        is_last: !line.has(&flags::JSON) && watch.is_none(),
-        adds_to_stdout: line.has(&flags::JSON),
-        ..delivery
+        command.argv.first().and_then(|name| name.to_str()) == plan.profile.binary.as_deref();
+    let watch = GitWatch::start(plan);
+    let afterwards = match (line.has(&flags::JSON), &watch) {
+        (true, _) => Afterwards::Report,
+        (false, Some(_)) => Afterwards::Warn,
+        (false, None) => Afterwards::Nothing,
     };
-    launch::login::keep_fresh(&target.plan);
-    let ended = runtime.exec(&target.plan, exec);
-    launch::login::finish_renewing();
+    let refresher = running.keep_logins_fresh();
+    let ended = attach::run(context, running, command, afterwards);
+    drop(refresher);
     watch.into_iter().for_each(|watch| watch.report(context));
     let ended = ended?;
     if io::stderr().is_terminal() {
-        pending::remind(context, &target.plan);
+        pending::remind(context, plan);
     }
-    network::name_refusals(context, runtime, &target.plan, started);
-    let (exit, mid_line) = match ended {
-        Exit::Ended { status, mid_line } => (status, mid_line),
+    network::name_refusals(context, plan, &running.refused_since(started));
+    let exit = match ended.exit {
+        Exit::Status(status) => status,
+        Exit::Lost => return Err(Failure::general("the sandbox has stopped")),
         Exit::NotStarted { status: 1, cause } => return Err(Failure::general(cause)),
         Exit::NotStarted { status, cause } => {
             let notice = Notice::new(cause);
             console::error(&if is_agent && status == NOT_FOUND {
-                how_to_install(notice, &target.plan)
+                how_to_install(notice, plan)
             } else {
                 notice
             });
-            (status, false)
+            status
         }
     };
     if line.has(&flags::JSON) {
-        console::write(if mid_line { b"\n" } else { b"" })?;
+        console::write(if ended.is_mid_line { b"\n" } else { b"" })?;
         report(
             line,
             Outcome { stage: "agent", exit, signal: signal_name(exit), ..Outcome::default() },
@@ -158,10 +168,11 @@ pub fn report_refusal(line: &Line, failure: &Failure) {
     let runs = line.verb.is_some_and(|verb| verb.has_tail && verb.name != "plan");
     if runs && line.has(&flags::JSON) {
         let error = Some(failure.to_string());
-        let _ = report(
+        report(
             line,
             Outcome { stage: "brig", exit: failure.kind as u8, error, ..Outcome::default() },
-        );
+        )
+        .or_log("report the refusal");
     }
 }
 

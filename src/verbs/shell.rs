@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 
 use brig_base::{Context, Failure, Notice, Result};
-use brig_runtime::Exec;
+use brig_runtime::exec::Command;
 
 /// The options of `sh` that `set` takes too.
 const SETTABLE: &str = "abCefhmnuvx";
 const SHELL_SYNTAX: [char; 11] = [' ', '\t', '\n', '|', '&', ';', '<', '>', '$', '`', '*'];
 
-pub fn command(context: &Context, words: &[OsString]) -> Result<Exec> {
+pub fn command(context: &Context, words: &[OsString]) -> Result<Command> {
     let mut argv: Vec<OsString> = vec!["bash".into()];
     if words.is_empty() {
         argv.push("-l".into());
@@ -36,7 +36,7 @@ pub fn command(context: &Context, words: &[OsString]) -> Result<Exec> {
         argv.extend(["-lc", "\"$@\"", "bash"].map(OsString::from));
         argv.extend(words.iter().cloned());
     }
-    Ok(Exec { argv, fallback: Some("/bin/sh".into()), ..Exec::default() })
+    Ok(Command { fallback: Some("/bin/sh".into()), ..Command::new(argv) })
 }
 
 /// If the words open with options that end in `-c`: those options as `set` takes them, and the rest.

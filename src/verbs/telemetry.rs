@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use brig_base::{Attempt, Context, Result, files, json};
+use brig_base::{Context, Result, ResultExt, files, json};
 use serde::{Deserialize, Serialize};
 
 use crate::console;
@@ -63,7 +63,7 @@ fn path(context: &Context) -> PathBuf {
     context.dirs.home.join(".hull/telemetry.json")
 }
 
-/// A damaged file holds no answer.
+/// Reads the stored answer. A damaged file counts as no answer.
 fn read(context: &Context) -> Result<Answer> {
     let bytes = files::optional(std::fs::read(path(context)))
         .or_cannot(format_args!("read {}", path(context).display()))?;

@@ -16,7 +16,7 @@ pub struct Build {
     #[serde(skip_serializing_if = "is_default")]
     commit_time: &'static str,
     modified: bool,
-    /// Always empty. Scripts written for the original may read it.
+    /// Always empty. Scripts written for the Go brig may read it.
     go_version: &'static str,
     pub os: &'static str,
     pub arch: &'static str,
@@ -24,7 +24,7 @@ pub struct Build {
 }
 
 impl Build {
-    /// The platform has Go's names, as the original printed them.
+    /// The platform has Go's names, as the Go brig printed them.
     pub fn current() -> Build {
         Build {
             version: env!("BUILD_VERSION"),

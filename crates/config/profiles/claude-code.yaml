@@ -1,6 +1,7 @@
 name: claude-code
 desc: Claude Code (Anthropic)
 binary: claude
+sessionFlag: --name
 image: ghcr.io/brig-sh/claude-code-stock:root
 guestHome: /root
 headless: true

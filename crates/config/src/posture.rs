@@ -6,7 +6,7 @@ use brig_egress::Filter;
 words!(Posture { Shared = "shared", Isolated = "isolated", Offline = "offline" });
 
 impl Posture {
-    /// Other sandboxes would be a way round a policy.
+    /// The posture under a policy, which is never shared: other sandboxes would be a way round it.
     pub fn under(self, filter: &Filter) -> Posture {
         if self == Posture::Shared && filter.is_bound() { Posture::Isolated } else { self }
     }

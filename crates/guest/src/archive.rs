@@ -16,7 +16,7 @@ use brig_archive::{Kind, Member, Writer};
 use brig_protocol::CHUNK;
 use rustix::fs::FileType;
 
-use crate::Doing;
+use crate::errors::ResultExt;
 
 pub const FLAG: &str = "--archive";
 const OPAQUE: &str = "trusted.overlay.opaque";
@@ -69,10 +69,11 @@ impl<W: Write> Archiver<W> {
         Ok(())
     }
 
-    /// `stack` is the same name in each layer that has it.
+    /// Adds one path. `stack` is the same name in each layer that has it, the top first.
     fn add(&mut self, path: &Path, stack: &[PathBuf]) -> io::Result<()> {
         let (top, name) = (&stack[0], path.as_os_str().to_owned().into_vec());
-        let metadata = top.symlink_metadata().doing(format_args!("read /{}", path.display()))?;
+        let metadata =
+            top.symlink_metadata().or_cannot(format_args!("read /{}", path.display()))?;
         let Some(mut kind) = kind_of(top, &metadata)? else { return Ok(()) };
         let is_whiteout = kind == Kind::CharacterDevice(0, 0);
         if is_whiteout && self.usr.is_none() {
@@ -121,7 +122,7 @@ impl<W: Write> Archiver<W> {
     }
 }
 
-/// Nothing for a socket, which a tar cannot hold.
+/// The kind of archive member for a file. Nothing for a socket, which a tar cannot hold.
 fn kind_of(path: &Path, metadata: &Metadata) -> io::Result<Option<Kind>> {
     let (major, minor) = (rustix::fs::major(metadata.rdev()), rustix::fs::minor(metadata.rdev()));
     Ok(Some(match FileType::from_raw_mode(metadata.mode()) {
@@ -133,4 +134,47 @@ fn kind_of(path: &Path, metadata: &Metadata) -> io::Result<Option<Kind>> {
         FileType::BlockDevice => Kind::BlockDevice(major, minor),
         FileType::Socket | FileType::Unknown => return Ok(None),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn layers_merge_with_the_top_one_winning() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [upper, lower] = ["upper", "lower"].map(|name| scratch.path().join(name));
+        for (path, text) in [
+            (lower.join("dir/both"), "old"),
+            (lower.join("dir/kept"), "kept"),
+            (lower.join("replaced/inner"), "hidden"),
+            (upper.join("dir/both"), "new"),
+            (upper.join("replaced"), "file"),
+        ] {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        fs::hard_link(upper.join("replaced"), upper.join("twin")).unwrap();
+        std::os::unix::net::UnixListener::bind(upper.join("socket")).unwrap();
+
+        let tar = scratch.path().join("root.tar");
+        let (writer, buffer) = (Writer::new(File::create(&tar).unwrap()), vec![0; MAX_XATTRS]);
+        let mut archiver = Archiver { writer, usr: None, linked: HashMap::new(), buffer };
+        archiver.add_children("".as_ref(), &[upper, lower]).unwrap();
+        archiver.writer.finish().unwrap();
+
+        let mut archive = tar::Archive::new(File::open(tar).unwrap());
+        let members = archive.entries().unwrap().map(Result::unwrap).map(|mut member| {
+            let mut line = format!("{}:", member.path().unwrap().components().as_path().display());
+            line += &String::from_utf8_lossy(&member.link_name_bytes().unwrap_or_default());
+            member.read_to_string(&mut line).unwrap();
+            line
+        });
+        assert_eq!(
+            members.collect::<Vec<_>>(),
+            ["dir:", "dir/both:new", "dir/kept:kept", "replaced:file", "twin:replaced"]
+        );
+    }
 }

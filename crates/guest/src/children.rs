@@ -30,7 +30,7 @@ impl Children {
         children
     }
 
-    /// `watcher` hears of each stop, and of the exit.
+    /// Starts a process. `watcher` is told of each stop, and of the exit.
     pub fn spawn(&self, command: &mut Command, watcher: Watcher) -> io::Result<Pid> {
         // Held across the spawn: the child may exit at once, and a failed spawn reaps its own.
         let mut watchers = self.lock();
@@ -57,6 +57,7 @@ impl Children {
 
     fn reap(&self) {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT;
+        // This only waits. The call below finds out what for.
         let _ = rustix::process::waitid(WaitId::All, peek);
         let mut watchers = self.lock();
         match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
@@ -83,7 +84,7 @@ fn any_child() -> bool {
     rustix::process::waitid(WaitId::All, peek).is_ok()
 }
 
-/// Since this was last asked.
+/// Whether the kernel has killed a process for memory since this was last asked.
 pub fn has_killed_for_memory() -> bool {
     static KNOWN: AtomicU64 = AtomicU64::new(0);
     let counters = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();

@@ -13,7 +13,7 @@ use brig_protocol::{Command, Stream, WindowSize};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use crate::Doing;
+use crate::errors::ResultExt;
 
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
@@ -44,7 +44,7 @@ pub fn prepare(command: &Command) -> io::Result<Launch> {
     };
     let (mut process, stdin);
     if let Some(terminal) = command.terminal {
-        let (master, slave) = open_terminal(terminal.size).doing("open a terminal")?;
+        let (master, slave) = open_terminal(terminal.size).or_cannot("open a terminal")?;
         let mut output = |stream: Stream, on_terminal: bool| match on_terminal {
             true => slave.try_clone().map(Stdio::from),
             false => pipe_for(stream),
@@ -98,4 +98,41 @@ fn open_terminal(size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
 fn nonblocking(descriptor: OwnedFd) -> io::Result<File> {
     rustix::io::ioctl_fionbio(&descriptor, true)?;
     Ok(descriptor.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use brig_protocol::Sensitive;
+
+    use super::*;
+
+    fn command(directory: &Path, name: &str) -> Command {
+        let path = |value: &str| ("PATH".into(), Sensitive(value.into()));
+        Command {
+            argv: vec![name.as_bytes().to_vec().into()],
+            env: vec![path("/overridden"), path("first:second")],
+            directory: directory.display().to_string(),
+            ..Command::default()
+        }
+    }
+
+    #[test]
+    fn a_program_is_looked_for_on_the_commands_own_path() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path();
+        std::fs::create_dir_all(top.join("first/tool")).unwrap();
+        std::fs::create_dir(top.join("second")).unwrap();
+        std::fs::write(top.join("second/tool"), "").unwrap();
+        let program = |command: Command| {
+            prepare(&command).map(|launch| PathBuf::from(launch.process.get_program()))
+        };
+
+        assert_eq!(program(command(top, "tool")).unwrap(), top.join("second/tool"));
+        assert_eq!(program(command(top, "second/tool")).unwrap(), top.join("second/tool"));
+        let with_fallback = Command { fallback: Some("tool".into()), ..command(top, "bash") };
+        assert_eq!(program(with_fallback).unwrap(), top.join("second/tool"));
+        let missing = program(command(top, "./tool")).unwrap_err();
+        assert_eq!(missing.kind(), io::ErrorKind::NotFound);
+        assert_eq!(missing.to_string(), "./tool: command not found in the sandbox");
+    }
 }

@@ -8,6 +8,7 @@
 mod archive;
 mod children;
 mod clock;
+mod errors;
 mod job;
 mod launch;
 mod network;
@@ -20,7 +21,6 @@ mod session;
 mod trust;
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -29,6 +29,7 @@ use brig_protocol::{Boot, FromGuest, Input, Output, ToGuest};
 use rustix::process::{Resource, Rlimit};
 
 use crate::children::Children;
+use crate::errors::ResultExt;
 use crate::port::Port;
 use crate::replay::Replay;
 use crate::root::Root;
@@ -52,8 +53,8 @@ pub fn main() -> ExitCode {
 fn serve() -> io::Result<()> {
     root::mount_kernel_filesystems()?;
     root::load_modules()?;
-    network::raise_links().doing("bring the network up")?;
-    relay::start().doing("open the relay")?;
+    network::bring_links_up().or_cannot("bring the network up")?;
+    relay::start().or_cannot("open the relay")?;
     let children = Children::start();
     let (port, mut messages) = Port::open()?;
     port.send(&FromGuest::Listening)?;
@@ -63,6 +64,7 @@ fn serve() -> io::Result<()> {
     let (root, replay) = prepare(&boot).inspect_err(|error| {
         // The host ends QEMU on hearing of it, so the console comes first.
         eprintln!("brig-init: {error}");
+        // The first error is the one to report, and it is on its way out.
         let _ = rustix::termios::tcdrain(io::stderr());
         let _ = port.send(&FromGuest::BootFailed(error.to_string()));
     })?;
@@ -99,44 +101,23 @@ fn serve() -> io::Result<()> {
                 port.send(&FromGuest::Halted)?;
             }
             ToGuest::Edits(edits) => replay.add(edits),
-            ToGuest::Clock(host) => drop(clock.follow(host)),
+            ToGuest::Clock(host) => clock
+                .follow(host)
+                .unwrap_or_else(|error| eprintln!("brig-init: cannot set the clock: {error}")),
             ToGuest::Boot(_) => {}
         }
     }
 }
 
 fn prepare(boot: &Boot) -> io::Result<(Root, Replay)> {
-    clock::set(boot.since_epoch).doing("set the clock")?;
-    root::seed_randomness(&boot.entropy).doing("seed the random generator")?;
-    rustix::system::sethostname(boot.hostname.as_bytes()).doing("set the host name")?;
+    clock::set(boot.since_epoch).or_cannot("set the clock")?;
+    root::seed_randomness(&boot.entropy).or_cannot("seed the random generator")?;
+    rustix::system::sethostname(boot.hostname.as_bytes()).or_cannot("set the host name")?;
     let limit = Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) };
-    rustix::process::setrlimit(Resource::Nofile, limit).doing("raise the open-file limit")?;
-    let _ = boot.interface.clone().map(|interface| relay::INTERFACE.set(interface));
-    boot.interface.iter().try_for_each(network::configure).doing("configure the network")?;
+    rustix::process::setrlimit(Resource::Nofile, limit).or_cannot("raise the open-file limit")?;
+    if let Some(interface) = &boot.interface {
+        relay::INTERFACE.get_or_init(|| interface.clone());
+    }
+    boot.interface.iter().try_for_each(network::configure).or_cannot("configure the network")?;
     Root::enter(boot)
-}
-
-/// Adds what was being attempted to an error, for the message that reaches the user.
-trait Doing<T> {
-    fn doing(self, what: impl Display) -> io::Result<T>;
-}
-
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, what: impl Display) -> io::Result<T> {
-        self.map_err(Into::into)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot {what}: {error}")))
-    }
-}
-
-/// Devices appear a moment after their driver loads.
-fn once_present<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    for _ in 0..6000 {
-        match attempt() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            result => return result,
-        }
-    }
-    attempt()
 }

@@ -11,8 +11,9 @@ use libc::__c_anonymous_ifr_ifru as Setting;
 
 const UP: Setting = Setting { ifru_flags: (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short };
 
-/// What is the same for every sandbox, and so is done before a template is saved.
-pub fn raise_links() -> io::Result<()> {
+/// Brings the interfaces up. That is the same for every sandbox, and so is done before a template
+/// is saved.
+pub fn bring_links_up() -> io::Result<()> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     set(&socket, c"lo", libc::SIOCSIFFLAGS, UP)?;
     // The gateway carries none. An offline guest has no eth0.

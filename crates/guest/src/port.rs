@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use brig_protocol::{FromGuest, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
 
-use crate::{Doing, once_present};
+use crate::errors::{ResultExt, retry_until_present};
 
 #[derive(Clone)]
 pub struct Port(Arc<Mutex<File>>);
@@ -15,12 +15,12 @@ pub struct Messages(BufReader<File>);
 
 impl Port {
     pub fn open() -> io::Result<(Port, Messages)> {
-        let file = once_present(|| {
+        let file = retry_until_present(|| {
             let port = fs::read_dir("/sys/class/virtio-ports")?.next();
             let name = port.ok_or(io::ErrorKind::NotFound)??.file_name();
             File::options().read(true).write(true).open(format!("/dev/{}", name.display()))
         })
-        .doing("open the control port")?;
+        .or_cannot("open the control port")?;
         let messages = Messages(BufReader::new(file.try_clone()?));
         Ok((Port(Arc::new(Mutex::new(file))), messages))
     }

@@ -17,8 +17,9 @@ const IDLE: Duration = Duration::from_secs(180);
 /// Set at the boot. The relay starts before that, so that a template has it running.
 pub static INTERFACE: OnceLock<Interface> = OnceLock::new();
 
-/// Another shared sandbox must not reach this one's loopback.
-fn admitting(from: SocketAddr) -> Option<&'static Interface> {
+/// Our interface, if `from` is the router. Another shared sandbox must not reach this one's
+/// loopback.
+fn interface_for(from: SocketAddr) -> Option<&'static Interface> {
     INTERFACE.get().filter(|interface| from.ip() == interface.router)
 }
 
@@ -29,7 +30,7 @@ pub fn start() -> io::Result<()> {
     spawn(move || {
         loop {
             if let Ok((client, from)) = listener.accept()
-                && let Some(interface) = admitting(from)
+                && let Some(interface) = interface_for(from)
             {
                 spawn(move || connect(client, interface.address.into()));
             }
@@ -40,6 +41,7 @@ pub fn start() -> io::Result<()> {
 }
 
 fn spawn(work: impl FnOnce() -> io::Result<()> + Send + 'static) {
+    // With no thread the connection is dropped, which its client sees.
     let _ = thread::Builder::new().stack_size(STACK).spawn(work);
 }
 
@@ -66,7 +68,7 @@ fn datagrams(relay: &Arc<UdpSocket>) -> io::Result<()> {
     loop {
         let Ok((size, client)) = relay.recv_from(&mut buffer) else { continue };
         let Some((port, payload)) =
-            buffer[..size].split_first_chunk().filter(|_| admitting(client).is_some())
+            buffer[..size].split_first_chunk().filter(|_| interface_for(client).is_some())
         else {
             continue;
         };
@@ -74,6 +76,7 @@ fn datagrams(relay: &Arc<UdpSocket>) -> io::Result<()> {
         let flow =
             flows.get(&key).and_then(Weak::upgrade).map_or_else(|| open_flow(relay, key), Ok);
         if let Ok(flow) = flow {
+            // A datagram may be lost.
             let _ = flow.send(payload);
             flows.insert(key, Arc::downgrade(&flow));
         }

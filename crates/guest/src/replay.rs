@@ -27,7 +27,8 @@ struct Counts {
 }
 
 impl Replay {
-    /// Each share is a mount of its own with nothing mounted inside, where an edit would be real.
+    /// Starts the thread. Each of `shares` is a mount of its own with nothing mounted inside, where
+    /// an edit would be real.
     pub fn start(shares: HashMap<String, OwnedFd>) -> Replay {
         let (queue, batches) = mpsc::channel();
         let replay = Replay { queue, counts: Arc::default() };
@@ -36,6 +37,7 @@ impl Replay {
             for (number, Edits { edits, is_stale, .. }) in batches.into_iter().enumerate() {
                 let is_behind = own.counts().added > number + MAX_BACKLOG;
                 for edit in edits.iter().filter(|_| !is_behind) {
+                    // The host may have changed the name again since, and then a later edit follows.
                     let _ = shares.get(&edit.share).map(|share| repeat(share, edit));
                     act_as(0);
                 }
@@ -49,7 +51,7 @@ impl Replay {
 
     pub fn add(&self, edits: Edits) {
         self.counts().added += 1;
-        let _ = self.queue.send(edits);
+        self.queue.send(edits).expect("that thread never ends");
     }
 
     /// Returns once what has been added so far is done.
@@ -108,5 +110,6 @@ fn act_as(group: u32) {
 /// Reconfiguring a filesystem, even with no change, drops its unused dentries.
 fn forget_cached_names(share: &OwnedFd) {
     let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
+    // If this fails, the names expire by themselves.
     let _ = rustix::mount::fspick(share, "", flags).and_then(rustix::mount::fsconfig_reconfigure);
 }

@@ -12,8 +12,9 @@ use brig_protocol::{Boot, Command, Entry, MODULES_DIR, Mount, MountSource, SHARE
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
+use crate::errors::{ResultExt, retry_until_present};
 use crate::replay::Replay;
-use crate::{Doing, archive, once_present, trust};
+use crate::{archive, trust};
 
 const DISK: &str = "/disk";
 const IMAGE: &str = "/image";
@@ -32,7 +33,7 @@ pub struct Root {
 impl Root {
     pub fn enter(boot: &Boot) -> io::Result<(Root, Replay)> {
         // The disk is sparse, so its inode tables read as zeroes already.
-        once_present(|| {
+        retry_until_present(|| {
             mount(
                 "/dev/vda",
                 DISK,
@@ -45,13 +46,14 @@ impl Root {
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
 
         if boot.has_image {
-            probe_again("/sys/block/vdb/device").doing("find the image's disk")?;
-            once_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
+            probe_again("/sys/block/vdb/device").or_cannot("find the image's disk")?;
+            retry_until_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
         }
         let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
         boot.skeleton.iter().try_for_each(|entry| make_entry(entry, boot.usr_share.is_none()))?;
-        trust::extend_bundles(&boot.certificates, SKELETON, IMAGE).doing("add the host's CAs")?;
-        find_shares().doing("find the file server")?;
+        trust::extend_bundles(&boot.certificates, SKELETON, IMAGE)
+            .or_cannot("add the host's CAs")?;
+        find_shares().or_cannot("find the file server")?;
         mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"")?;
         if let Some(share) = &boot.usr_share {
             // Here an image holds a sandbox's changes, so it lies on top.
@@ -79,16 +81,17 @@ impl Root {
                 followed.extend(detach_share(spec)?.map(|copy| (name.clone(), copy)));
             }
         }
-        switch_root().doing("switch to the new root")?;
+        switch_root().or_cannot("switch to the new root")?;
         mount_scratch_filesystems()?;
-        trust::publish(&boot.certificates).doing("add the host's CAs")?;
+        trust::publish(&boot.certificates).or_cannot("add the host's CAs")?;
         for (spec, tree) in boot.mounts.iter().zip(trees) {
-            attach(spec, tree.as_ref()).doing(format_args!("mount {}", spec.target))?;
+            attach(spec, tree.as_ref()).or_cannot(format_args!("mount {}", spec.target))?;
         }
         Ok((Root { disk, image, over_host: boot.usr_share.is_some() }, Replay::start(followed)))
     }
 
-    /// The layers lie outside the root, so the archiver reaches them through our descriptors.
+    /// The command that archives the root. The layers lie outside it, so it reaches them through
+    /// our descriptors.
     pub fn archiver(&self) -> Command {
         let held = |file: &File| format!("/proc/1/fd/{}", file.as_raw_fd());
         let mut argv = vec!["/proc/1/exe".into(), archive::FLAG.into()];
@@ -101,7 +104,8 @@ impl Root {
 
     pub fn sync(&self) {
         // The disk first: a share blocks for good when its server has died.
-        let _ = rustix::fs::syncfs(&self.disk);
+        rustix::fs::syncfs(&self.disk)
+            .unwrap_or_else(|error| eprintln!("brig-init: cannot sync the disk: {error}"));
         rustix::fs::sync();
         freeze(&self.disk);
     }
@@ -126,7 +130,7 @@ pub fn load_modules() -> io::Result<()> {
     modules.sort();
     for module in modules {
         rustix::system::finit_module(File::open(&module)?, c"", 0)
-            .doing(format_args!("load {}", module.display()))?;
+            .or_cannot(format_args!("load {}", module.display()))?;
         fs::remove_file(module)?;
     }
     Ok(())
@@ -151,14 +155,17 @@ pub fn seed_randomness(entropy: &[u8; 32]) -> io::Result<()> {
     }
 }
 
-/// A restored guest has had the device plugged in, and has not been told.
+/// Rescans the bus for the virtio-fs device, which a restored guest has had plugged in without
+/// being told.
 fn find_shares() -> io::Result<()> {
     fs::write("/sys/bus/pci/rescan", "1")
 }
 
-/// A restored guest still knows the size of the disk that it was saved with.
+/// Rebinds a disk's driver: a restored guest still knows the size of the disk that it was saved
+/// with.
 fn probe_again(device: &str) -> io::Result<()> {
-    let name = once_present(|| fs::read_link(device))?.file_name().unwrap_or_default().to_owned();
+    let name =
+        retry_until_present(|| fs::read_link(device))?.file_name().unwrap_or_default().to_owned();
     let order = |verb: &&str| {
         fs::write(format!("/sys/bus/virtio/drivers/virtio_blk/{verb}"), name.as_encoded_bytes())
     };
@@ -168,7 +175,7 @@ fn probe_again(device: &str) -> io::Result<()> {
 fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, data: &CStr) -> io::Result<()> {
     fs::create_dir_all(target)?;
     rustix::mount::mount(source, target, kind, flags, data)
-        .doing(format_args!("mount {kind} at {target}"))
+        .or_cannot(format_args!("mount {kind} at {target}"))
 }
 
 fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
@@ -198,7 +205,7 @@ fn make_entry(entry: &Entry, is_over_image: bool) -> io::Result<()> {
     };
     make()
         .or_else(|_| make_parent(&place).and_then(|()| make()))
-        .doing(format_args!("create {path}"))
+        .or_cannot(format_args!("create {path}"))
 }
 
 fn make_parent(path: &str) -> io::Result<()> {
@@ -210,7 +217,7 @@ fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     rustix::mount::open_tree(CWD, format!("{SHARES}/{name}"), flags)
         .map(Some)
-        .doing(format_args!("open the share for {}", spec.target))
+        .or_cannot(format_args!("open the share for {}", spec.target))
 }
 
 fn is_directory(tree: &OwnedFd) -> bool {

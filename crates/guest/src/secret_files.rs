@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use brig_protocol::SecretFile;
 
-use crate::Doing;
+use crate::errors::ResultExt;
 
 static DELIVERED: Mutex<Vec<SecretFile>> = Mutex::new(Vec::new());
 
@@ -16,16 +16,27 @@ static DELIVERED: Mutex<Vec<SecretFile>> = Mutex::new(Vec::new());
 /// its login, and then holds the only live token. One whose secret has gone is taken back, unless
 /// the agent has changed it.
 pub fn deliver(files: Vec<SecretFile>) -> io::Result<()> {
-    let mut delivered = DELIVERED.lock().expect("panics abort");
+    update(&mut DELIVERED.lock().expect("panics abort"), files, has_swap())
+}
+
+fn has_swap() -> bool {
+    fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1)
+}
+
+fn update(
+    delivered: &mut Vec<SecretFile>,
+    files: Vec<SecretFile>,
+    has_swap: bool,
+) -> io::Result<()> {
     for old in delivered.iter().filter(|old| files.iter().all(|file| file.path != old.path)) {
         if Path::new(&old.path).is_file()
             && fs::read(&old.path).is_ok_and(|now| now == old.content.0)
         {
-            fs::remove_file(&old.path).doing(format_args!("remove {}", old.path))?;
+            fs::remove_file(&old.path).or_cannot(format_args!("remove {}", old.path))?;
         }
     }
     for file in files {
-        if fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1) {
+        if has_swap {
             return Err(io::Error::other(format!(
                 "the guest has swap, which would put {} on disk",
                 file.path
@@ -35,7 +46,7 @@ pub fn deliver(files: Vec<SecretFile>) -> io::Result<()> {
             (&old.path, old.mode, &old.content.0) == (&file.path, file.mode, &file.content.0)
         };
         if !delivered.iter().any(is_same) || !Path::new(&file.path).exists() {
-            write(&file).doing(format_args!("deliver {}", file.path))?;
+            write(&file).or_cannot(format_args!("deliver {}", file.path))?;
             delivered.retain(|old| old.path != file.path);
             delivered.push(file);
         }
@@ -48,6 +59,7 @@ fn write(file: &SecretFile) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     // Renamed into place, so that a running agent never reads half of it.
     let draft = directory.join(".brig-secret");
+    // There is one only after a failure. If it stays, creating it fails.
     let _ = fs::remove_file(&draft);
     let mut output = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let mut fill = || {
@@ -58,5 +70,43 @@ fn write(file: &SecretFile) -> io::Result<()> {
         output.set_permissions(Permissions::from_mode(file.mode))?;
         fs::rename(&draft, &file.path)
     };
+    // The first error is the one to report.
     fill().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+#[cfg(test)]
+mod tests {
+    use brig_protocol::Sensitive;
+
+    use super::*;
+
+    fn files(path: &Path, content: &str) -> Vec<SecretFile> {
+        let (path, content) = (path.display().to_string(), Sensitive(content.into()));
+        vec![SecretFile { path, mode: 0o640, content }]
+    }
+
+    #[test]
+    fn what_the_agent_wrote_gives_way_only_to_a_new_value() {
+        let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
+        let (path, mut delivered) = (scratch.path().join("tool/login"), Vec::new());
+        let mut deliver = |files| {
+            update(&mut delivered, files, false).unwrap();
+            fs::read_to_string(&path).unwrap_or("missing".into())
+        };
+        assert_eq!(deliver(files(&path, "one")), "one");
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+        fs::write(&path, "refreshed").unwrap();
+        assert_eq!(deliver(files(&path, "one")), "refreshed");
+        assert_eq!(deliver(Vec::new()), "refreshed");
+        assert_eq!(deliver(files(&path, "two")), "two");
+        assert_eq!(deliver(Vec::new()), "missing");
+    }
+
+    #[test]
+    fn nothing_is_delivered_to_a_guest_with_swap() {
+        let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
+        let path = scratch.path().join("login");
+        let refusal = update(&mut Vec::new(), files(&path, "one"), true).unwrap_err();
+        assert!(refusal.to_string().contains("has swap") && !path.exists());
+    }
 }

@@ -12,12 +12,14 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::process::{Pid, Signal, WaitStatus};
 
 use crate::children::{self, Children, exit_status};
+use crate::errors::ResultExt;
 use crate::launch::{self, CANNOT_EXECUTE, NOT_FOUND};
 use crate::port::Port;
 use crate::replay::Replay;
-use crate::{Doing, secret_files};
+use crate::secret_files;
 
-/// More than a terminal can hold, which FIONREAD understates.
+/// How much is read from a terminal after the exit: more than it can hold, which FIONREAD
+/// understates.
 const TERMINAL_BACKLOG: usize = 128 << 10;
 
 enum Event {
@@ -28,13 +30,14 @@ enum Event {
 #[derive(Clone)]
 struct Mailbox {
     events: Sender<Event>,
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
 }
 
 impl Mailbox {
     fn post(&self, event: Event) {
+        // Both fail only for a session that has ended.
         let _ = self.events.send(event);
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 }
 
@@ -63,9 +66,9 @@ pub fn start(
     let client = Client { id, port: port.clone() };
     let (thread_client, children, replay) = (client.clone(), Arc::clone(children), replay.clone());
     let spawn = || -> io::Result<Handle> {
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let wakeup = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (events, inbox) = mpsc::channel();
-        let mailbox = Mailbox { events, bell: Arc::new(bell) };
+        let mailbox = Mailbox { events, wakeup: Arc::new(wakeup) };
         let handle = Handle(mailbox.clone());
         std::thread::Builder::new().spawn(move || {
             replay.catch_up();
@@ -104,11 +107,11 @@ fn run(
     };
     let launch::Launch { mut process, stdin, outputs } =
         launch::prepare(&command).map_err(not_started)?;
-    let bell = Arc::clone(&mailbox.bell);
+    let wakeup = Arc::clone(&mailbox.wakeup);
     let watcher = Box::new(move |status| mailbox.post(Event::Process(status)));
     let leader = children
         .spawn(&mut process, watcher)
-        .doing(format_args!("run {name} in {}", command.directory))
+        .or_cannot(format_args!("run {name} in {}", command.directory))
         .map_err(not_started)?;
     let has_terminal = command.terminal.is_some();
     // Our copies of the child's descriptors would keep its pipes from ever closing.
@@ -125,7 +128,7 @@ fn run(
         credit: WINDOW,
         buffer: vec![0; CHUNK],
     };
-    match session.relay(&bell, inbox) {
+    match session.relay(&wakeup, inbox) {
         Some(status) => session.finish(status, inbox),
         None => session.signal(Signal::HUP),
     }
@@ -159,9 +162,9 @@ struct Session<'a> {
 
 impl Session<'_> {
     /// Returns the exit status, or nothing if the client left first.
-    fn relay(&mut self, bell: &OwnedFd, inbox: &Receiver<Event>) -> Option<u8> {
+    fn relay(&mut self, wakeup: &OwnedFd, inbox: &Receiver<Event>) -> Option<u8> {
         loop {
-            self.wait(bell);
+            self.wait(wakeup);
             for event in inbox.try_iter() {
                 match event {
                     Event::Client(Input::Hangup) => return None,
@@ -182,20 +185,22 @@ impl Session<'_> {
         }
     }
 
-    fn wait(&self, bell: &OwnedFd) {
-        let mut waits = vec![PollFd::new(bell, PollFlags::IN)];
+    fn wait(&self, wakeup: &OwnedFd) {
+        let mut waits = vec![PollFd::new(wakeup, PollFlags::IN)];
         let stdin = self.stdin.iter().filter(|_| !self.pending_input.is_empty());
         waits.extend(stdin.map(|file| PollFd::new(file, PollFlags::OUT)));
         let outputs = self.outputs.iter().filter(|_| self.credit > 0);
         waits.extend(outputs.map(|(_, file)| PollFd::new(file, PollFlags::IN)));
+        // A failed wait counts as a wake-up with nothing to do.
         let _ = rustix::event::poll(&mut waits, None);
-        let _ = rustix::io::read(bell, &mut [0; 8]);
+        let _ = rustix::io::read(wakeup, &mut [0; 8]);
     }
 
     fn apply(&mut self, input: Input) {
         match input {
             Input::Stdin(bytes) => self.pending_input.push_back(io::Cursor::new(bytes.into_vec())),
             Input::StdinEnd => self.input_ended = !self.has_terminal,
+            // A command with no terminal has no size to change.
             Input::Resize(size) => drop(self.stdin.as_ref().map(|file| launch::resize(file, size))),
             Input::Signal(number) => {
                 Signal::from_named_raw(number).into_iter().for_each(|signal| self.signal(signal));
@@ -207,6 +212,7 @@ impl Session<'_> {
     }
 
     fn signal(&self, signal: Signal) {
+        // It fails if the command has just ended.
         let _ = rustix::process::kill_process_group(self.leader, signal);
         if signal == Signal::HUP {
             self.signal(Signal::CONT);
@@ -293,11 +299,13 @@ impl Session<'_> {
         self.discard_output();
     }
 
-    /// A server left in the background would die of SIGPIPE at its next log line.
+    /// Reads and drops later output. A server left in the background would else die of SIGPIPE at
+    /// its next log line.
     fn discard_output(mut self) {
         while !self.outputs.is_empty() {
             let mut waits: Vec<_> =
                 self.outputs.iter().map(|(_, file)| PollFd::new(file, PollFlags::IN)).collect();
+            // A failed wait counts as a wake-up with nothing to do.
             let _ = rustix::event::poll(&mut waits, None);
             self.outputs.retain_mut(|(_, file)| !matches!(file.read(&mut self.buffer), Ok(0)));
         }

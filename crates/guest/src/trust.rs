@@ -24,7 +24,7 @@ pub fn extend_bundles(certificates: &[String], skeleton: &str, image: &str) -> i
     Ok(())
 }
 
-/// For the programs that bring a bundle of their own, and take another from a variable.
+/// Writes the bundles for the programs that bring their own, and take another from a variable.
 pub fn publish(certificates: &[String]) -> io::Result<()> {
     if certificates.is_empty() {
         return Ok(());
@@ -45,4 +45,29 @@ fn joined(known: &str, certificates: &[String]) -> String {
 fn write(path: &Path, content: &str) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pem(body: &str) -> String {
+        format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n")
+    }
+
+    #[test]
+    fn a_bundle_gets_only_what_it_lacks_and_a_linked_one_is_left() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap().display().to_string();
+        let (skeleton, image) = (format!("{top}/skeleton"), format!("{top}/image"));
+        let [plain, linked] = [0, 1].map(|index| format!("{image}{}", CA_BUNDLES[index]));
+        write(plain.as_ref(), &pem("known")).unwrap();
+        fs::create_dir_all(Path::new(&linked).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(&plain, linked).unwrap();
+
+        extend_bundles(&[pem("known"), pem("new")], &skeleton, &image).unwrap();
+        let written =
+            CA_BUNDLES.map(|bundle| fs::read_to_string(format!("{skeleton}{bundle}")).ok());
+        assert_eq!(written, [Some(pem("known") + &pem("new")), None, None, None, None]);
+    }
 }

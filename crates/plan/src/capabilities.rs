@@ -10,7 +10,7 @@ use crate::plan::Plan;
 
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
-    /// With its backend, as a refusal names it.
+    /// The runtime with its backend, as a refusal names it.
     pub subject: String,
     /// Why nothing boots with these settings on this host.
     pub unbootable: Option<Failure>,

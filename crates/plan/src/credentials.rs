@@ -224,7 +224,8 @@ impl<V> Traced<V> {
     }
 }
 
-/// Such as `op://vault/item`, left in the shell by a secret manager that did not run.
+/// Whether a value is a reference such as `op://vault/item`, left in the shell by a secret manager
+/// that did not run.
 fn is_reference(value: &[u8]) -> bool {
     let Some(end) = value.windows(3).position(|window| window == b"://") else { return false };
     let scheme = &value[..end];

@@ -5,14 +5,14 @@
 
 use std::path::{Path, PathBuf};
 
-use brig_base::paths::{follow, is_within_reach, real_prefix, utf8};
-use brig_base::{Attempt, Context, Failure, Result};
+use brig_base::paths::{follow, is_user_writable, real_prefix, utf8};
+use brig_base::{Context, Failure, Result, ResultExt};
 
 /// The real path of a project or guest home, which need not exist. `role` names it in a refusal.
 pub fn real_path(context: &Context, path: &Path, role: &str) -> Result<PathBuf> {
     let mut planted = None;
     let real = follow(&context.cwd.join(path), &mut |link, target| {
-        if is_within_reach(link) || is_within_reach(target) {
+        if is_user_writable(link) || is_user_writable(target) {
             planted = Some(link.to_owned());
         }
     });

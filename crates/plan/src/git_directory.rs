@@ -11,8 +11,7 @@ use brig_config::mount::MountMode;
 use serde::Serialize;
 
 use crate::directory::real_path;
-use crate::plan::Mount;
-use crate::view;
+use crate::mount::{Mount, is_mountable};
 
 /// What would make the host's git run something, or look elsewhere.
 const FROZEN: [&str; 7] = [
@@ -31,12 +30,12 @@ const FROZEN_IN_WORKTREE: [&str; 6] =
 pub struct GitDirectory {
     #[serde(flatten)]
     pub mount: Mount,
-    /// Read-only, in gitignore syntax.
+    /// The paths in it that are read-only, in gitignore syntax.
     #[serde(skip)]
     pub frozen: Vec<String>,
     /// Where in the guest it expects the project, if that is not where the project is.
     #[serde(skip)]
-    pub way_back: Option<String>,
+    pub expected_project: Option<String>,
 }
 
 fn normal(path: &Path) -> PathBuf {
@@ -98,16 +97,16 @@ fn checked(
     };
     let is_repository = host.join("HEAD").is_file() && host.join("objects").is_dir();
     let expected = normal(&own_in_guest.join(&back));
-    (is_repository && normal(&own.join(&back)) == project.host && view::is_mountable(guest))
-        .then_some(GitDirectory {
+    (is_repository && normal(&own.join(&back)) == project.host && is_mountable(guest)).then_some(
+        GitDirectory {
             mount: Mount {
                 host: host.to_owned(),
                 guest: guest.to_str()?.into(),
                 mode: MountMode::ReadWrite,
             },
             frozen,
-            way_back: Some(expected.to_str()?.to_owned()).filter(|expected| {
-                *expected != project.guest && view::is_mountable(expected.as_ref())
-            }),
-        })
+            expected_project: Some(expected.to_str()?.to_owned())
+                .filter(|expected| *expected != project.guest && is_mountable(expected.as_ref())),
+        },
+    )
 }

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use brig_base::files::read_text;
 use brig_base::paths::{follow, real_prefix, utf8};
-use brig_base::{Attempt, Context, Failure, Result};
+use brig_base::{Context, Failure, Result, ResultExt};
 use brig_config::document::Document;
 use brig_config::mount::MountMode;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::plan::Mount;
+use crate::mount::Mount;
 
-/// First on the guest's PATH. It holds a link to each program found here.
+/// The directory that is first on the guest's PATH. It holds a link to each program found here.
 pub const BIN: &str = "/opt/brig/bin";
 const SHARED: &str = "/opt/brig/agent";
 /// Interpreters that are one file, and are often installed outside `/usr`.
@@ -175,8 +175,9 @@ impl Finder<'_> {
         Ok(())
     }
 
-    /// A link that any guest could have written may lead only within its `node_modules`, or to
-    /// what this guest sees already. The `shim` that named the path counts as a link.
+    /// Resolves a path's links. One that any guest could have written may lead only within its
+    /// `node_modules`, or to what this guest sees already. The `shim` that named the path counts as
+    /// a link.
     fn resolve(&self, path: &Path, shim: Option<&Path>) -> Result<PathBuf> {
         let mut planted =
             Vec::from_iter(shim.filter(|shim| self.context.guest_writes(shim)).map(Path::to_owned));

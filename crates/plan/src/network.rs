@@ -9,14 +9,14 @@ use brig_state::record::Record;
 
 use crate::capabilities::Capabilities;
 use crate::plan::Plan;
-use crate::resolve::{Ground, Request};
+use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
 
 pub struct Network {
-    /// Before a policy narrows it.
+    /// The posture that was asked for, before a policy narrows it.
     pub asked: Posture,
     pub posture: Posture,
-    /// That of the sandbox, while it runs.
+    /// The sandbox's posture, while it runs.
     now: Option<Posture>,
     /// Why the posture of a sandbox that exists cannot be told.
     pub unknown: Option<Failure>,
@@ -32,16 +32,16 @@ impl Network {
         session: &Session,
         record: &Record,
         request: &Request,
-        ground: &Ground,
+        status: &RuntimeStatus,
     ) -> Result<Network> {
         let profile = session.profile();
         let (egress, filter) = policy::bound(context, profile, session.slug.as_deref())?;
         let named = request
             .network
             .map_or_else(|| context.parsed(&profile.name, "NETWORK"), |flag| Ok(Some(flag)))?;
-        let booted = ground.booted.clone().and_then(Result::ok);
+        let booted = status.booted.clone().and_then(Result::ok);
         let known = named.or(record.posture).or(booted);
-        let fallback = ground.capabilities.as_ref().map(Capabilities::default_posture);
+        let fallback = status.capabilities.as_ref().map(Capabilities::default_posture);
         let asked = known.or(profile.network).or(fallback).unwrap_or(Posture::Isolated);
 
         let mut ports = record.ports.clone();
@@ -53,8 +53,8 @@ impl Network {
         Ok(Network {
             asked,
             posture: asked.under(&filter),
-            now: booted.filter(|_| ground.is_running).map(|booted| booted.under(&filter)),
-            unknown: ground.booted.clone().and_then(Result::err).filter(|_| known.is_none()),
+            now: booted.filter(|_| status.is_running).map(|booted| booted.under(&filter)),
+            unknown: status.booted.clone().and_then(Result::err).filter(|_| known.is_none()),
             egress,
             filter,
             ports,

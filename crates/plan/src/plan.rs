@@ -19,8 +19,9 @@ use serde::{Serialize, Serializer};
 use crate::credentials::{Bindings, Credential};
 use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
+use crate::mount::Mount;
 
-/// The order of the fields is part of the digest, and of the contract.
+/// The permissions of one run. The order of the fields is part of the digest, and of the contract.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -62,7 +63,7 @@ pub struct Plan {
     pub proxy_secrets: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub review: bool,
-    /// In order, since a later pattern can undo an earlier one.
+    /// The `--hide` patterns, in order, since a later one can undo an earlier one.
     #[serde(skip_serializing_if = "is_default")]
     pub hide: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -101,13 +102,6 @@ pub struct RuntimeInfo {
     pub available: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub backend: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Mount {
-    pub host: PathBuf,
-    pub guest: String,
-    pub mode: MountMode,
 }
 
 #[derive(Clone, Debug, Serialize)]

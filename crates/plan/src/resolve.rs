@@ -5,63 +5,28 @@ use std::path::{Path, PathBuf};
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::mount::MountMode;
-use brig_config::port::Port;
-use brig_config::posture::Posture;
 use brig_config::profile::{Kind, Profile};
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
 use brig_state::record::{self, Record};
 
-use crate::capabilities::Capabilities;
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::directory::real_path;
 use crate::git_directory;
 use crate::host_agent::{self, HostAgent};
+use crate::mount::Mount;
 use crate::network::{self, Network};
-use crate::plan::{Image, Limits, Mount, Plan, RuntimeInfo};
+use crate::plan::{Image, Limits, Plan};
+use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
 use crate::view::{self, View};
-
-/// What the run line asks for.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
-    pub project: Option<PathBuf>,
-    pub no_project: bool,
-    pub image: Option<String>,
-    pub home: Option<PathBuf>,
-    /// `BRIG_WORKSPACE` does not count.
-    pub recorded_home: bool,
-    pub mem: Option<u32>,
-    pub cpus: Option<u32>,
-    pub skills: bool,
-    pub network: Option<Posture>,
-    pub publish: Vec<Port>,
-    pub host_ports: Option<Vec<u16>>,
-    pub proxy_secrets: Option<bool>,
-    pub review: Option<bool>,
-    pub hide: Option<Vec<String>>,
-    pub mounts: Option<Vec<String>>,
-}
-
-/// What the runtime says of itself and of the sandbox.
-#[derive(Clone, Debug)]
-pub struct Ground {
-    pub runtime: RuntimeInfo,
-    pub isolation: String,
-    /// Absent when there is no runtime to ask.
-    pub capabilities: Option<Capabilities>,
-    pub is_running: bool,
-    /// The posture that the sandbox was booted with, or why that cannot be told. Absent when the
-    /// runtime holds none.
-    pub booted: Option<Result<Posture>>,
-}
 
 pub fn resolve(
     context: &Context,
     session: &Session,
     record: Option<&Record>,
     request: &Request,
-    ground: Ground,
+    status: RuntimeStatus,
     store: &mut dyn FnMut(&str) -> Stored<()>,
     has_host_usr: &dyn Fn(&Source) -> bool,
 ) -> Result<Plan> {
@@ -71,13 +36,13 @@ pub fn resolve(
     let record = record.filter(|record| record.agent == *agent).unwrap_or(&blank);
     check_published(profile, request, record)?;
 
-    let (home, ephemeral) = home(context, session, record, request, ground.booted.is_some())?;
+    let (home, ephemeral) = home(context, session, record, request, status.booted.is_some())?;
     let home = Mount { host: home, guest: profile.guest_home.clone(), mode: MountMode::ReadWrite };
     let (project, project_refused) = project(context, record, request)?;
-    let keeps_root = ground.capabilities.as_ref().is_none_or(|able| able.keeps_root);
+    let keeps_root = status.capabilities.as_ref().is_none_or(|able| able.keeps_root);
     let image = image(context, profile, record, request, keeps_root)?;
 
-    let network = Network::resolve(context, session, record, request, &ground)?;
+    let network = Network::resolve(context, session, record, request, &status)?;
 
     let variable = context
         .setting(agent, "PROXY_SECRETS")
@@ -97,7 +62,7 @@ pub fn resolve(
         .chain(view.writable())
         .map(|mount| mount.host.as_path())
         .collect();
-    let shares_git = ground.capabilities.as_ref().is_none_or(|able| able.additions);
+    let shares_git = status.capabilities.as_ref().is_none_or(|able| able.additions);
     let git_directory = project
         .as_ref()
         .filter(|_| shares_git)
@@ -110,7 +75,7 @@ pub fn resolve(
         profile: profile.clone(),
         sandbox: session.sandbox.clone(),
         refused: None,
-        isolation: ground.isolation,
+        isolation: status.isolation,
         project_refused: project_refused.as_ref().map(Failure::to_string),
         skills: skills(context, profile, request)?,
         verify: Verify::read(context, agent)?,
@@ -136,7 +101,7 @@ pub fn resolve(
         digest: String::new(),
         record: Record {
             version: record::VERSION,
-            runtime: ground.runtime.kind.clone().unwrap_or_default(),
+            runtime: status.runtime.kind.clone().unwrap_or_default(),
             sandbox: session.sandbox.clone(),
             agent: agent.clone(),
             session: session.name.clone(),
@@ -158,14 +123,14 @@ pub fn resolve(
         trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
         has_host_usr,
         directory: start_directory(context, &home, project.as_ref()),
-        runtime: ground.runtime,
+        runtime: status.runtime,
         home,
         project,
         image,
         ports: network.ports,
         host_ports: network.host_ports,
     };
-    let beyond_runtime = ground.capabilities.and_then(|able| able.refusal(&plan));
+    let beyond_runtime = status.capabilities.and_then(|able| able.refusal(&plan));
     plan.refused = (session.agent.refused.clone())
         .or(project_refused)
         .or(network.unknown)

@@ -6,20 +6,21 @@ use brig_config::reference::{Ref, slug};
 use brig_state::go_records;
 use brig_state::record::Record;
 
-/// The name goes into file names, which hold 255 bytes.
+/// The longest name of a sandbox. It goes into file names, which hold 255 bytes.
 const MAX_SANDBOX_NAME: usize = 240;
 
 #[derive(Clone, Debug)]
 pub struct Session {
     pub agent: Agent,
-    /// As typed.
+    /// The session's name, as typed.
     pub name: Option<String>,
     pub slug: Option<String>,
     pub sandbox: String,
 }
 
 impl Session {
-    /// `named` is the value of the retired `--name`, which takes any text.
+    /// Finds the session of the ref `typed`. `named` is the value of the retired `--name`, which
+    /// takes any text.
     pub fn find(
         context: &Context,
         catalog: &Catalog,
@@ -41,7 +42,7 @@ impl Session {
                 return Err(Failure::usage(format!(
                     "the session name {name:?} has no letter or digit"
                 )));
-            } else if catalog.reserver_of(&whole) == Some(&whole) {
+            } else if catalog.reserved_by(&whole) == Some(&whole) {
                 let text =
                     format!("the session {profile}@{slug} would take the sandbox of {whole}");
                 return Err(Failure::general(text).action("choose another label"));
@@ -66,7 +67,7 @@ impl Session {
         Ref { agent: self.profile().name.clone(), label: self.slug.clone() }
     }
 
-    /// Our record of the sandbox, else what the original kept. It may be another session's.
+    /// Our record of the sandbox, else what the Go brig kept. It may be another session's.
     pub fn record(&self, context: &Context) -> Result<Option<Record>> {
         match Record::load(context, &self.sandbox)? {
             None => go_records::record(
@@ -79,7 +80,8 @@ impl Session {
         }
     }
 
-    /// The first session to use a sandbox owns it. Another would get its home and credentials.
+    /// Refuses a sandbox that another session used first: this one would get its home and
+    /// credentials.
     pub fn check_owner(&self, record: Option<&Record>) -> Result<()> {
         let foreign = record
             .filter(|record| record.agent != self.profile().name || record.session != self.name);

@@ -1,6 +1,6 @@
 //! What the guest sees beyond its project and home, and what it does not see of them.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use brig_base::gitignore::matcher;
 use brig_base::paths::utf8;
@@ -11,12 +11,8 @@ use brig_state::record::Record;
 
 use crate::Plan;
 use crate::directory::real_path;
-use crate::plan::Mount;
-use crate::resolve::Request;
-
-/// A mount at or in one of these would break the guest.
-const SYSTEM: [&str; 9] =
-    ["/proc", "/sys", "/dev", "/run", "/etc", "/usr", "/bin", "/sbin", "/lib"];
+use crate::mount::{Mount, is_mountable};
+use crate::request::Request;
 
 /// `--hide` and `--mount`: as the sandbox remembers them, and joined with the profile's.
 pub(crate) struct View {
@@ -24,7 +20,7 @@ pub(crate) struct View {
     pub asked_mounts: Option<Vec<String>>,
     pub hide: Vec<String>,
     pub mounts: Vec<Mount>,
-    /// A remembered mount that has gone refuses a run, and leaves `plan` working.
+    /// Why a run is refused: a remembered mount has gone. `plan` still works.
     pub refused: Option<Failure>,
 }
 
@@ -53,7 +49,7 @@ impl View {
         mounts.dedup();
 
         let view = View { asked_hide, asked_mounts, hide, mounts, refused };
-        view.writable().for_each(|mount| context.lend(&mount.host));
+        view.writable().for_each(|mount| context.mark_shared(&mount.host));
         Ok(view)
     }
 
@@ -90,13 +86,7 @@ fn mount(context: &Context, text: &str) -> Result<Mount> {
     Ok(Mount { guest: utf8(&guest)?.into(), host: real, mode })
 }
 
-pub(crate) fn is_mountable(guest: &Path) -> bool {
-    guest.parent().is_some()
-        && !guest.components().any(|part| part == Component::ParentDir)
-        && !SYSTEM.iter().any(|top| guest.starts_with(top))
-}
-
-/// In the form that means the same from any directory.
+/// A mount as text that means the same from any directory.
 fn written(mount: &Mount) -> String {
     format!(
         "{}:{}:{}",

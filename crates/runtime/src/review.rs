@@ -7,6 +7,12 @@ use brig_plan::Plan;
 use brig_review::Review;
 use brig_state::record;
 
+/// Offered by a runtime that serves the project through a review's layers.
+pub trait Reviews {
+    /// Drops the changes at `paths`, and every copy that no longer differs from the host's file.
+    fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()>;
+}
+
 /// The review that the plan asks for.
 pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
     let project = plan.project.as_ref().filter(|_| plan.review)?.host.clone();

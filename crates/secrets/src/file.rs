@@ -8,13 +8,14 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brig_base::secret::Secret;
-use brig_base::{Attempt, Result, files};
+use brig_base::{Result, ResultExt, files};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{Item, Listed, Provenance, Store, damaged, unusable};
+use crate::provenance::Provenance;
+use crate::store::{Item, Listed, Store, damaged, unusable};
 
 const VERSION: u32 = 1;
 
@@ -22,7 +23,7 @@ pub struct FileStore {
     path: PathBuf,
 }
 
-/// `V` is [`IgnoredAny`] where no value is wanted.
+/// The file's contents. `V` is [`IgnoredAny`] where no value is wanted.
 #[derive(Serialize, Deserialize)]
 struct Contents<V> {
     version: u32,
@@ -31,7 +32,7 @@ struct Contents<V> {
 
 #[derive(Serialize, Deserialize)]
 struct Entry<V> {
-    /// In base64.
+    /// The value, in base64.
     value: V,
     modified: String,
     #[serde(skip_serializing_if = "Option::is_none")]

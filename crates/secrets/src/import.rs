@@ -6,15 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
 use brig_base::secret::Secret;
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Cause, Context, Failure, Result, ResultExt, files};
 use brig_config::profile::{SecretSpec, Source, SourceKind};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::keychain::Keychain;
-use crate::{Item, Provenance, value};
+use crate::provenance::Provenance;
+use crate::store::Item;
+use crate::value;
 
-/// The first source that has a value wins. One that cannot be read fails the secret.
+/// Reads the first source that has a value. One that cannot be read fails the secret.
 pub fn from_sources(context: &Context, spec: &SecretSpec) -> Result<Item> {
     let locator = |source: &Source| format!("{}:{}", source.from, source.locator());
     for source in spec.sources() {
@@ -28,7 +30,7 @@ pub fn from_sources(context: &Context, spec: &SecretSpec) -> Result<Item> {
     Err(spec.hint().into_iter().fold(failure, Failure::action))
 }
 
-/// The command's text is never kept: it may hold a secret of its own.
+/// Reads a value from a command. The command's text is never kept: it may hold a secret of its own.
 pub fn from_command(context: &Context, spec: &SecretSpec, script: &str) -> Result<Item> {
     let mut child = Command::new("/bin/sh")
         .env("PATH", context.safe_path())
@@ -38,7 +40,7 @@ pub fn from_command(context: &Context, spec: &SecretSpec, script: &str) -> Resul
         .or_cannot("run the command")?;
     let output = child.stdout.take().map_or(Ok(Secret::new("")), value::piped);
     if output.is_err() {
-        let _ = child.kill();
+        child.kill().or_log("end the command");
     }
     let status = child.wait().or_cannot("run the command")?;
     match output.or_cannot("use the command's output")? {
@@ -48,7 +50,7 @@ pub fn from_command(context: &Context, spec: &SecretSpec, script: &str) -> Resul
     }
 }
 
-fn read(context: &Context, source: &Source) -> Result<Option<Secret>, Box<dyn std::error::Error>> {
+fn read(context: &Context, source: &Source) -> Result<Option<Secret>, Cause> {
     let locator = source.locator();
     Ok(match source.from {
         SourceKind::Keychain if cfg!(target_os = "macos") => Keychain::system()

@@ -1,4 +1,4 @@
-//! The Secret Service of the session bus, with the original's attributes.
+//! The Secret Service of the session bus, with the Go brig's attributes.
 
 use std::collections::HashMap;
 
@@ -8,14 +8,15 @@ use jiff::Timestamp;
 use secret_service::blocking::{Collection, Item as Entry, SecretService};
 use secret_service::{EncryptionType, Error};
 
-use crate::{FILE_STORE_HINT, Item, Listed, Provenance, SERVICE, Store, unusable};
+use crate::provenance::Provenance;
+use crate::store::{FILE_STORE_HINT, Item, Listed, SERVICE, Store, unusable};
 
 const CONTENT_TYPE: &str = "application/octet-stream";
 
 pub struct Keyring(SecretService<'static>);
 
 impl Keyring {
-    /// No bus, no service and no default collection all mean no store.
+    /// Connects to the keyring. No bus, no service and no default collection all mean no store.
     pub fn connect() -> Result<Option<Keyring>> {
         let connect = || {
             let service = SecretService::connect(EncryptionType::Plain)?;

@@ -1,4 +1,7 @@
 //! Where secrets are kept: the Secret Service on Linux, the keychain on macOS, or a file.
+//!
+//! It trusts that store with the values, and checks the attributes that other programs can write.
+//! `sandbox` and the `secret` verbs call it.
 #![forbid(unsafe_code)]
 
 mod file;
@@ -7,44 +10,17 @@ mod keychain;
 #[cfg(target_os = "linux")]
 mod keyring;
 mod provenance;
+mod store;
 pub mod value;
 
 use std::cell::LazyCell;
 use std::fs::File;
 
-pub use crate::provenance::Provenance;
-use brig_base::failure::Kind;
-use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Result, files};
-use jiff::Timestamp;
 
-/// The original's name for its items, so that a user's secrets are found.
-const SERVICE: &str = "sh.brig.secret";
-
-#[derive(Clone, Debug)]
-pub struct Item {
-    pub value: Secret,
-    pub provenance: Provenance,
-}
-
-#[derive(Debug)]
-pub struct Listed {
-    pub name: String,
-    pub modified: Option<Timestamp>,
-    pub provenance: Provenance,
-}
-
-/// Writers hold [`Vault::lock`]. Only `read` and the writes may raise a prompt.
-pub trait Store {
-    fn kind(&self) -> String;
-    /// In any order.
-    fn list(&self) -> Result<Vec<Listed>>;
-    fn has(&self, name: &str) -> Result<bool>;
-    fn read(&self, name: &str) -> Result<Option<Item>>;
-    /// Creates or replaces. A failure leaves the stored value as it was.
-    fn write(&self, name: &str, item: &Item) -> Result<()>;
-    fn delete(&self, name: &str) -> Result<()>;
-}
+pub use crate::provenance::Provenance;
+use crate::store::unusable;
+pub use crate::store::{FILE_STORE_HINT, Item, Listed, Store};
 
 type Opened = Result<Option<Box<dyn Store>>>;
 
@@ -59,7 +35,8 @@ impl<'a> Vault<'a> {
         Vault { context, store: LazyCell::new(Box::new(move || open(context))) }
     }
 
-    /// Nothing on a host that has no store. A failure when there is one and it does not open.
+    /// The store: nothing on a host that has none, and a failure when there is one and it does not
+    /// open.
     pub fn store(&self) -> Result<Option<&dyn Store>> {
         self.store.as_ref().map(Option::as_deref).map_err(Failure::clone)
     }
@@ -77,8 +54,6 @@ impl<'a> Vault<'a> {
         files::lock(&self.context.dirs.data.join("secrets.lock"), || {})
     }
 }
-
-pub const FILE_STORE_HINT: &str = "on a server, set BRIG_SECRET_STORE=file to keep secrets unencrypted, in a file that only you can read";
 
 fn open(context: &Context) -> Opened {
     match context.var("BRIG_SECRET_STORE").map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
@@ -98,13 +73,4 @@ fn open_keyring() -> Opened {
     return Ok(keyring::Keyring::connect()?.map(|keyring| Box::new(keyring) as _));
     #[cfg(not(target_os = "linux"))]
     return Ok(Some(Box::new(keychain::Keychain::system())));
-}
-
-fn unusable(text: impl Into<String>) -> Failure {
-    Failure::new(Kind::Secret, text)
-}
-
-fn damaged(name: &str, cause: &str) -> Failure {
-    Failure::general(format!("the secret {name} is damaged: {cause}"))
-        .action(format!("store it again with `brig secret update {name}`"))
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const PREFIX: &str = "brig1:";
 const MAX_LOCATOR: usize = 256;
 
-/// Empty for a secret that was made by hand.
+/// A secret's origin and expiry. It is empty for a secret that was made by hand.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Provenance {
     pub from: Option<String>,
@@ -49,7 +49,7 @@ impl Provenance {
             .then(|| format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(json::compact(&encoded))))
     }
 
-    /// Any program can write the attribute, so what does not decode is no provenance.
+    /// Decodes the attribute. Any program can write it, so what does not decode is no provenance.
     pub fn decode(text: Option<&str>) -> Provenance {
         let decode = || {
             serde_json::from_slice(&URL_SAFE_NO_PAD.decode(text?.strip_prefix(PREFIX)?).ok()?).ok()

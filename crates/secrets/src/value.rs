@@ -7,12 +7,12 @@ use zeroize::Zeroizing;
 
 pub const MAX_SIZE: usize = 65536;
 
-/// A file is stored as it is.
+/// Reads a value as it is, as from a file.
 pub fn exact(source: impl Read) -> io::Result<Secret> {
     checked(&read_past_limit(source)?)
 }
 
-/// Piped text loses the one line ending that `echo` and most tools add.
+/// Reads piped text, less the one line ending that `echo` and most tools add.
 pub fn piped(source: impl Read) -> io::Result<Secret> {
     let bytes = read_past_limit(source)?;
     checked(bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(&bytes))

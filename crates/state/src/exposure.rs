@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use brig_base::exposure::{ANYWHERE, Exposures, Period, micros};
-use brig_base::{Attempt, Context, Notice, Result, files, json};
+use brig_base::{Context, Notice, Result, ResultExt, files, json};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{self, Record};
@@ -59,7 +59,7 @@ impl History {
     }
 }
 
-/// What cannot be read counts as everything that the user can write.
+/// Reads the history. If it cannot be read, everything that the user can write counts as exposed.
 pub fn load(context: &Context) -> Exposures {
     let known = read(context).and_then(|known| Ok((known, record::sandboxes(context)?)));
     let (mut all, sandboxes) = known.unwrap_or_else(|failure| {
@@ -98,8 +98,8 @@ pub fn begin(
     })
 }
 
-/// For a sandbox that has stopped, and is about to be forgotten. A failure only warns, since a full
-/// disk must not stop `rm`.
+/// Notes that a stopped sandbox is about to be forgotten. A failure only warns, since a full disk
+/// must not stop `rm`.
 pub fn end(context: &Context, sandbox: &str, record: Option<&Record>) {
     let ended = update(context, |all| {
         if record.is_some() || Record::load(context, sandbox).is_err() {

@@ -1,4 +1,4 @@
-//! The state files of the original brig, so that a user who switches keeps homes and projects.
+//! The state files of the Go brig, so that a user who switches keeps homes and projects.
 //!
 //! They are read for a sandbox that has no record of ours, and changed only to forget one.
 
@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use brig_base::{Attempt, Context, Notice, Result, files, json};
+use brig_base::{Context, Notice, Result, ResultExt, files, json};
 use brig_config::port::{Port, Protocol};
 use brig_config::posture::Posture;
 use brig_config::reference::Ref;
@@ -41,7 +41,7 @@ struct Published {
     guest_port: u16,
 }
 
-/// The refs of the sessions in the original's index.
+/// The refs of the sessions in the Go brig's index.
 pub fn refs(context: &Context) -> Vec<String> {
     read::<Indexed>(&context.dirs.state.join(SESSIONS)).unwrap_or_default().into_keys().collect()
 }
@@ -61,7 +61,7 @@ pub fn record_of(context: &Context, sandbox: &str, agents: &[&str]) -> Option<Re
     known.or(Some(Record { sandbox: sandbox.into(), agent, session: label, ..Record::default() }))
 }
 
-/// What the original knows of a session, as a record with no runtime. Its home is empty when only
+/// What the Go brig knows of a session, as a record with no runtime. Its home is empty when only
 /// a posture or ports are known.
 pub fn record(
     context: &Context,
@@ -109,10 +109,10 @@ pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
     let (state, gateway) = (&context.dirs.state, &context.dirs.gateway);
     let paths =
         [state.join(SESSIONS), state.join(CLAIMS), gateway.join(NETWORKS), gateway.join(PUBLISHED)];
-    paths.iter().try_for_each(|path| strike(path, sandbox))
+    paths.iter().try_for_each(|path| deallocate(path, sandbox))
 }
 
-pub fn strike(path: &Path, sandbox: &str) -> Result<()> {
+pub fn deallocate(path: &Path, sandbox: &str) -> Result<()> {
     let is_ours =
         |key: &String, value: &serde_json::Value| key == sandbox || value["sandbox"] == sandbox;
     // A file that does not parse holds no session, and is left for its owner to mend.
@@ -126,8 +126,8 @@ pub fn strike(path: &Path, sandbox: &str) -> Result<()> {
     files::replace(path, (json::indented(&entries) + "\n").as_bytes(), 0o600)
 }
 
-/// Gives a sandbox the lowest free number in one of the files that both programs allot from.
-pub fn allot(path: &Path, sandbox: &str, range: RangeInclusive<u8>) -> Result<Option<u8>> {
+/// Gives a sandbox the lowest free number in one of the files that both programs allocate from.
+pub fn allocate(path: &Path, sandbox: &str, range: RangeInclusive<u8>) -> Result<Option<u8>> {
     let _lock = files::lock(&path.with_added_extension("lock"), || {})?;
     let mut taken = read::<u8>(path).unwrap_or_default();
     let own = taken.get(sandbox).copied().filter(|number| range.contains(number));
@@ -137,7 +137,7 @@ pub fn allot(path: &Path, sandbox: &str, range: RangeInclusive<u8>) -> Result<Op
     files::replace(path, (json::indented(&taken) + "\n").as_bytes(), 0o600).map(|()| Some(number))
 }
 
-pub fn allotted(path: &Path) -> BTreeMap<String, u8> {
+pub fn allocated(path: &Path) -> BTreeMap<String, u8> {
     read(path).unwrap_or_default()
 }
 
@@ -152,7 +152,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<BTreeMap<String, T>> {
         .map_err(|failure| failure.action("mend the file, or move it aside"))
 }
 
-/// For the files that the original, too, reads as empty when they are damaged.
+/// Reads one of the files that the Go brig, too, takes for empty when they are damaged.
 fn lenient<T: DeserializeOwned>(context: &Context, path: &Path) -> BTreeMap<String, T> {
     read(path).unwrap_or_else(|failure| {
         context.warn(Notice::new(failure.notice.text).note("it counts as empty"));

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use brig_base::json::{self, is_default};
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_config::reference::{Ref, slug};
@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 pub const VERSION: u32 = 1;
 const FILE: &str = "record.json";
 
-/// An unknown field is an error: a newer brig wrote it, and it may be one that restricts the guest.
+/// A sandbox's record. An unknown field is an error: a newer brig wrote it, and it may be one that
+/// restricts the guest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Record {
@@ -53,7 +54,7 @@ pub struct Record {
 }
 
 impl Record {
-    /// A record that cannot be read is a failure, never an empty record.
+    /// Reads a sandbox's record. One that cannot be read is a failure, never an empty record.
     pub fn load(context: &Context, sandbox: &str) -> Result<Option<Record>> {
         let path = directory(context, sandbox).join(FILE);
         files::read_versioned(&path, VERSION).or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
@@ -83,7 +84,7 @@ impl Record {
     }
 
     /// A project or named home inside `home`, which deleting it would take along.
-    pub fn tenant_of(&self, context: &Context, home: &Path) -> Option<PathBuf> {
+    pub fn mount_inside(&self, context: &Context, home: &Path) -> Option<PathBuf> {
         let records = readable(context).into_iter().chain([self.clone()]);
         let mut mounted = records.flat_map(|record| {
             let is_named = !record.ephemeral || record.sandbox != self.sandbox;
@@ -94,7 +95,7 @@ impl Record {
     }
 }
 
-/// Holds the record, and whatever its runtime keeps.
+/// The sandbox's directory, which holds the record and whatever its runtime keeps.
 pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
     context.dirs.sandboxes().join(sandbox)
 }
@@ -104,7 +105,8 @@ pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
     names_in(&context.dirs.sandboxes())
 }
 
-/// Also those that a command is making at this moment, and some that are gone.
+/// The names of all sandboxes that have a lock: also those that a command is making at this moment,
+/// and some that are gone.
 pub fn ever_locked(context: &Context) -> Result<Vec<String>> {
     names_in(&context.dirs.state.join("locks"))
 }
@@ -134,7 +136,7 @@ pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<
     files::lock(&context.dirs.state.join("locks").join(sandbox), waiting)
 }
 
-/// Nothing while another command has it.
+/// Takes the sandbox's lock, unless another command has it.
 pub fn try_lock(context: &Context, sandbox: &str) -> Option<File> {
     let file = File::open(context.dirs.state.join("locks").join(sandbox)).ok()?;
     file.try_lock().ok().map(|()| file)

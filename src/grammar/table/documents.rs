@@ -1,17 +1,18 @@
 //! The verbs for profiles and policies.
 
-use super::*;
-use crate::verbs::{agent, policy};
+use super::parts::*;
+use crate::grammar::Need::*;
+use crate::grammar::flags::*;
+use crate::grammar::{Offer, Operand, Verb};
 
 pub const VERBS: &[Verb] = &[
-    Verb { name: "agent ls", summary: "list the agents", run: agent::ls, ..REPORT },
+    Verb { name: "agent ls", summary: "list the agents", ..REPORT },
     Verb {
         name: "agent show",
         usage: &["<agent>"],
         summary: "print an agent's profile",
         operands: &[AGENT],
         flags: &[&JSON],
-        run: agent::export,
         ..PLAIN
     },
     Verb {
@@ -20,7 +21,6 @@ pub const VERBS: &[Verb] = &[
         summary: "copy an agent under a name of your own",
         operands: &[NEW_NAME],
         flags: &[&FROM_AGENT, &JSON, &FORCE],
-        run: agent::new,
         ..PLAIN
     },
     Verb {
@@ -28,7 +28,6 @@ pub const VERBS: &[Verb] = &[
         usage: &["<name>"],
         summary: "open one of your agents in $VISUAL or $EDITOR",
         operands: &[OWN_AGENT],
-        run: agent::edit,
         ..PLAIN
     },
     Verb {
@@ -37,7 +36,6 @@ pub const VERBS: &[Verb] = &[
         summary: "delete one of your agents",
         operands: &[OWN_AGENT],
         flags: &[&YES],
-        run: agent::rm,
         ..PLAIN
     },
     Verb {
@@ -45,7 +43,6 @@ pub const VERBS: &[Verb] = &[
         usage: &["<file>"],
         summary: "add a profile from a file, or from stdin with -",
         operands: &[operand("file", Required, Offer::Files)],
-        run: agent::import,
         ..PLAIN
     },
     Verb {
@@ -54,22 +51,15 @@ pub const VERBS: &[Verb] = &[
         summary: "print an agent's profile, or copy it under a name",
         operands: &[AGENT, Operand { need: Optional, ..NEW_NAME }],
         flags: &[&JSON, &FORCE],
-        run: agent::export,
         ..PLAIN
     },
-    Verb {
-        name: "policy ls",
-        summary: "list the policies, and what binds each",
-        run: policy::ls,
-        ..PLAIN
-    },
+    Verb { name: "policy ls", summary: "list the policies, and what binds each", ..PLAIN },
     Verb {
         name: "policy create",
         usage: &["<name>"],
         summary: "write a starter policy, and open it in your editor",
         operands: &[NEW_NAME],
         flags: &[&FORCE, &FROM_SANDBOX],
-        run: policy::create,
         ..PLAIN
     },
     Verb {
@@ -78,7 +68,6 @@ pub const VERBS: &[Verb] = &[
         summary: "open a policy in your editor",
         operands: &[POLICY],
         flags: &[&EVEN_IF_BOUND],
-        run: policy::edit,
         ..PLAIN
     },
     Verb {
@@ -91,7 +80,6 @@ pub const VERBS: &[Verb] = &[
             operand("host", Required, Offer::Nothing),
             operand("host", Any, Offer::Nothing),
         ],
-        run: policy::allow,
         ..PLAIN
     },
     Verb {
@@ -100,7 +88,6 @@ pub const VERBS: &[Verb] = &[
         summary: "print a policy as brig reads it",
         operands: &[POLICY],
         flags: &[&JSON],
-        run: policy::show,
         ..PLAIN
     },
     Verb {
@@ -109,7 +96,6 @@ pub const VERBS: &[Verb] = &[
         summary: "delete a policy",
         operands: &[POLICY],
         flags: &[&EVEN_IF_BOUND],
-        run: policy::rm,
         ..PLAIN
     },
     Verb {
@@ -118,7 +104,6 @@ pub const VERBS: &[Verb] = &[
         summary: "bind a policy to an agent, or to one of its sessions",
         operands: &[POLICY, AGENT],
         flags: &[&LABEL],
-        run: policy::attach,
         ..PLAIN
     },
     Verb {
@@ -127,7 +112,6 @@ pub const VERBS: &[Verb] = &[
         summary: "unbind a policy",
         operands: &[POLICY, AGENT],
         flags: &[&LABEL],
-        run: policy::detach,
         ..PLAIN
     },
     Verb {
@@ -136,7 +120,6 @@ pub const VERBS: &[Verb] = &[
         summary: "list the policies that are bound to a run",
         operands: &[Operand { need: Subject, ..AGENT }],
         flags: &[&LABEL],
-        run: policy::check,
         ..PLAIN
     },
 ];

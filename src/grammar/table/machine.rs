@@ -1,8 +1,8 @@
 //! The verbs about this machine and brig itself.
 
-use super::*;
-use crate::completion;
-use crate::verbs::{doctor, kernel, telemetry, version};
+use super::parts::*;
+use crate::grammar::Need::*;
+use crate::grammar::{Offer, Operand, Verb};
 
 pub const VERBS: &[Verb] = &[
     Verb {
@@ -10,7 +10,6 @@ pub const VERBS: &[Verb] = &[
         summary: "fetch the distribution's current kernel for guests",
         details: "The package is unpacked under brig's data directory and never installed. A running sandbox \
                   keeps its kernel until its next boot.",
-        run: kernel::update,
         ..PLAIN
     },
     Verb {
@@ -19,15 +18,9 @@ pub const VERBS: &[Verb] = &[
         summary: "check this machine, and say how to fix what is wrong",
         details: "Exits 4 when there is no usable runtime, and 6 when the secret store does not open.",
         operands: &[Operand { need: Optional, ..AGENT }],
-        run: doctor::run,
         ..REPORT
     },
-    Verb {
-        name: "version",
-        summary: "print the version and the build",
-        run: version::run,
-        ..REPORT
-    },
+    Verb { name: "version", summary: "print the version and the build", ..REPORT },
     Verb {
         name: "completion",
         usage: &["bash|zsh|fish"],
@@ -35,27 +28,15 @@ pub const VERBS: &[Verb] = &[
         details: "Save it as ~/.local/share/bash-completion/completions/brig, as _brig in a directory of zsh's \
                   fpath, or as ~/.config/fish/completions/brig.fish.",
         operands: &[operand("shell", Required, Offer::Words(&["bash", "zsh", "fish"]))],
-        run: completion::script,
         ..PLAIN
     },
     Verb {
         name: "telemetry status",
         summary: "show the recorded answer; this build sends nothing",
-        run: telemetry::status,
         ..PLAIN
     },
-    Verb {
-        name: "telemetry on",
-        summary: "record a yes, which hull shares",
-        run: telemetry::on,
-        ..PLAIN
-    },
-    Verb {
-        name: "telemetry off",
-        summary: "record a no, which hull shares",
-        run: telemetry::off,
-        ..PLAIN
-    },
+    Verb { name: "telemetry on", summary: "record a yes, which hull shares", ..PLAIN },
+    Verb { name: "telemetry off", summary: "record a no, which hull shares", ..PLAIN },
     Verb {
         name: "help",
         usage: &["[command]"],

@@ -3,42 +3,11 @@
 mod documents;
 mod machine;
 mod network;
+mod parts;
 mod sandboxes;
 mod stores;
 
-use super::Need::{self, Any, Optional, Required, Subject};
-use super::flags::*;
-use super::{Offer, Operand, Verb};
-use crate::verbs::help;
-
-const fn operand(name: &'static str, need: Need, offer: Offer) -> Operand {
-    Operand { name, need, offer }
-}
-
-const REF: Operand = operand("ref", Subject, Offer::AgentsAndSessions);
-const SESSION: Operand = operand("ref", Subject, Offer::Sessions);
-const PROJECT: Operand = operand("project", Optional, Offer::Directories);
-const AGENT: Operand = operand("agent", Required, Offer::Agents);
-const OWN_AGENT: Operand = operand("name", Required, Offer::AgentFiles);
-const NEW_NAME: Operand = operand("name", Required, Offer::Nothing);
-const POLICY: Operand = operand("policy", Required, Offer::Policies);
-const IMAGE_NAME: Operand = operand("image", Required, Offer::Agents);
-const SECRET: Operand = operand("name", Required, Offer::Nothing);
-
-const PLAIN: Verb = Verb {
-    name: "",
-    usage: &[""],
-    summary: "",
-    details: "",
-    operands: &[],
-    flags: &[],
-    run_line: false,
-    has_tail: false,
-    global_json: false,
-    successor: None,
-    run: help::run,
-};
-const REPORT: Verb = Verb { flags: &[&JSON], global_json: true, ..PLAIN };
+use super::Verb;
 
 const GROUPS: [&[Verb]; 5] =
     [sandboxes::VERBS, network::VERBS, documents::VERBS, stores::VERBS, machine::VERBS];
@@ -57,7 +26,7 @@ pub struct Noun {
 pub enum Bare {
     ExitsOne,
     ExitsTwo,
-    Means(&'static str),
+    Runs(&'static str),
 }
 
 pub const NOUNS: &[Noun] = &[
@@ -82,7 +51,7 @@ pub const NOUNS: &[Noun] = &[
     Noun {
         name: "telemetry",
         summary: "show or record the answer on usage data",
-        bare: Bare::Means("status"),
+        bare: Bare::Runs("status"),
     },
 ];
 

@@ -1,7 +1,9 @@
 //! The verbs for a sandbox's network.
 
-use super::*;
-use crate::verbs::network;
+use super::parts::*;
+use crate::grammar::Need::*;
+use crate::grammar::flags::*;
+use crate::grammar::{Offer, Operand, Verb};
 
 const SANDBOX: Operand = Operand { need: Required, ..REF };
 const MORE_PORTS: Operand = operand("port", Any, Offer::Nothing);
@@ -11,7 +13,6 @@ const LS: Verb = Verb {
     summary: "list the ports that a sandbox publishes",
     operands: &[SANDBOX],
     flags: &[&JSON, &SESSION_NAME],
-    run: network::ls,
     ..REPORT
 };
 
@@ -22,7 +23,6 @@ pub const VERBS: &[Verb] = &[
         summary: "open a guest port on the host, now or at the next boot",
         details: "Write 3000, 8080:80, 0.0.0.0:8080:80 or 5353:53/udp. The sandbox keeps it until unpublish or rm.",
         operands: &[SANDBOX, Operand { need: Required, ..MORE_PORTS }, MORE_PORTS],
-        run: network::publish,
         ..LS
     },
     Verb {
@@ -31,7 +31,6 @@ pub const VERBS: &[Verb] = &[
         summary: "close a published port",
         operands: &[SANDBOX, MORE_PORTS],
         flags: &[&ALL_PORTS, &JSON, &SESSION_NAME],
-        run: network::unpublish,
         ..LS
     },
     LS,
@@ -41,7 +40,6 @@ pub const VERBS: &[Verb] = &[
         summary: "list each destination with its verdict, rule, count and bytes",
         details: "The counts last as long as the sandbox. --follow prints a row again when it changes.",
         flags: &[&FOLLOW, &JSON],
-        run: network::log,
         ..LS
     },
 ];

@@ -1,7 +1,9 @@
 //! The verbs that act on a sandbox.
 
-use super::*;
-use crate::verbs::{info, logs, ls, plan, review, rm, run, stop};
+use super::parts::*;
+use crate::grammar::Need::*;
+use crate::grammar::flags::*;
+use crate::grammar::{Offer, Operand, Verb};
 
 const PATHS: Operand = operand("path", Any, Offer::Files);
 
@@ -16,7 +18,6 @@ const RUN: Verb = Verb {
     flags: &[&NO_PROJECT, &JSON],
     run_line: true,
     has_tail: true,
-    run: run::run,
     ..REPORT
 };
 const SH: Verb = Verb {
@@ -28,7 +29,6 @@ const SH: Verb = Verb {
     operands: &[REF],
     run_line: true,
     has_tail: true,
-    run: run::sh,
     ..REPORT
 };
 const INFO: Verb = Verb {
@@ -38,7 +38,6 @@ const INFO: Verb = Verb {
     details: "Credentials are shown by name. Exits 6 when a required secret is missing.",
     operands: &[REF],
     run_line: true,
-    run: info::run,
     ..REPORT
 };
 
@@ -51,7 +50,6 @@ pub const VERBS: &[Verb] = &[
         summary: "stop the sandbox, and keep its root and guest home",
         operands: &[SESSION],
         run_line: true,
-        run: stop::run,
         ..PLAIN
     },
     Verb {
@@ -63,23 +61,15 @@ pub const VERBS: &[Verb] = &[
         operands: &[Operand { need: Optional, ..SESSION }],
         flags: &[&ALL, &DRY_RUN, &YES],
         run_line: true,
-        run: rm::run,
         ..PLAIN
     },
-    Verb {
-        name: "ls",
-        summary: "list the sandboxes",
-        flags: &[&REFS_ONLY, &JSON],
-        run: ls::run,
-        ..REPORT
-    },
+    Verb { name: "ls", summary: "list the sandboxes", flags: &[&REFS_ONLY, &JSON], ..REPORT },
     Verb {
         name: "logs",
-        usage: &["<ref> [--follow] [--tail N] [--raw]", "--gateway [<ref>]"],
-        summary: "print the sandbox's console, or its gateway's log",
+        usage: &["<ref> [--follow] [--tail N] [--raw]", "--gateway [<ref>]", "--supervisor <ref>"],
+        summary: "print the sandbox's console, or its gateway's or supervisor's log",
         operands: &[Operand { need: Optional, ..SESSION }],
-        flags: &[&FOLLOW, &TAIL, &RAW, &GATEWAY, &SESSION_NAME, &LATE_QUIET],
-        run: logs::run,
+        flags: &[&FOLLOW, &TAIL, &RAW, &GATEWAY, &SUPERVISOR, &SESSION_NAME, &LATE_QUIET],
         ..PLAIN
     },
     INFO,
@@ -89,7 +79,6 @@ pub const VERBS: &[Verb] = &[
         summary: "print what a run would be allowed, with a digest",
         details: "Reads the line as run does. Starts nothing, opens no secret and writes no file. A run that \
                   would be refused shows a REFUSED row, and plan still exits 0.",
-        run: plan::run,
         ..RUN
     },
     Verb {
@@ -99,7 +88,6 @@ pub const VERBS: &[Verb] = &[
         details: "Paths are relative to the project. Files that git ignores are summed up, unless a path names them.",
         operands: &[SESSION, PATHS],
         flags: &[&STAT, &JSON],
-        run: review::diff,
         ..REPORT
     },
     Verb {
@@ -109,7 +97,6 @@ pub const VERBS: &[Verb] = &[
         details: "If the host has changed one of the files too, nothing is applied. With no paths, the sandbox's commits arrive as branches named brig/<agent>/<branch>.",
         operands: &[SESSION, PATHS],
         flags: &[&YES],
-        run: review::apply,
         ..PLAIN
     },
     Verb {
@@ -118,7 +105,6 @@ pub const VERBS: &[Verb] = &[
         summary: "drop those changes",
         details: "With no paths, the sandbox's commits and ignored files go too.",
         operands: &[SESSION, PATHS],
-        run: review::discard,
         ..PLAIN
     },
 ];
@@ -130,7 +116,6 @@ pub const RETIRED: &[Verb] = &[
         summary: "run a command in the sandbox, with no login shell",
         details: "",
         successor: Some("sh <ref> <command...>"),
-        run: run::exec,
         ..SH
     },
     Verb {
@@ -139,7 +124,6 @@ pub const RETIRED: &[Verb] = &[
         summary: "start the sandbox, print its name and exit",
         details: "",
         successor: Some("run -d <ref>"),
-        run: run::create,
         ..RUN
     },
     Verb { name: "env", successor: Some("info <ref>"), ..INFO },
@@ -148,7 +132,6 @@ pub const RETIRED: &[Verb] = &[
         summary: "stop and remove every sandbox",
         flags: &[&DRY_RUN, &YES],
         successor: Some("rm --all"),
-        run: rm::all,
         ..PLAIN
     },
 ];

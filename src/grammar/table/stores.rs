@@ -1,7 +1,9 @@
 //! The verbs for secrets and images.
 
-use super::*;
-use crate::verbs::{image, secret};
+use super::parts::*;
+use crate::grammar::Need::*;
+use crate::grammar::flags::*;
+use crate::grammar::{Operand, Verb};
 
 const SECRET_CREATE: Verb = Verb {
     name: "secret create",
@@ -11,24 +13,17 @@ const SECRET_CREATE: Verb = Verb {
     // The verb refuses a second word itself, without repeating it.
     operands: &[SECRET, Operand { need: Any, ..SECRET }],
     flags: &[&VALUE_FILE, &STDIN],
-    run: secret::create,
     ..PLAIN
 };
 
 pub const VERBS: &[Verb] = &[
     SECRET_CREATE,
-    Verb {
-        name: "secret update",
-        summary: "replace a secret's value",
-        run: secret::update,
-        ..SECRET_CREATE
-    },
+    Verb { name: "secret update", summary: "replace a secret's value", ..SECRET_CREATE },
     Verb {
         name: "secret read",
         usage: &["<name>"],
         summary: "print a secret's exact bytes",
         operands: &[SECRET],
-        run: secret::read,
         ..PLAIN
     },
     Verb {
@@ -37,15 +32,9 @@ pub const VERBS: &[Verb] = &[
         summary: "delete a secret, after asking",
         operands: &[SECRET],
         flags: &[&YES],
-        run: secret::delete,
         ..PLAIN
     },
-    Verb {
-        name: "secret ls",
-        summary: "list the secrets, and read no value",
-        run: secret::ls,
-        ..REPORT
-    },
+    Verb { name: "secret ls", summary: "list the secrets, and read no value", ..REPORT },
     Verb {
         name: "secret import",
         usage: &["<agent> [name...]"],
@@ -53,22 +42,15 @@ pub const VERBS: &[Verb] = &[
         details: "Reads the sources that the profile declares, once. The stored copy does not follow them.",
         operands: &[Operand { need: Subject, ..AGENT }, Operand { need: Any, ..SECRET }],
         flags: &[&DRY_RUN, &REPLACE, &FROM_COMMAND],
-        run: secret::import,
         ..PLAIN
     },
-    Verb {
-        name: "image ls",
-        summary: "list the images, with their sizes and sandboxes",
-        run: image::ls,
-        ..REPORT
-    },
+    Verb { name: "image ls", summary: "list the images, with their sizes and sandboxes", ..REPORT },
     Verb {
         name: "image pull",
         usage: &["<image>|<agent>"],
         summary: "fetch and verify an image, or its newest version",
         details: "A sandbox that exists keeps the image that it was made from.",
         operands: &[IMAGE_NAME],
-        run: image::pull,
         ..REPORT
     },
     Verb {
@@ -78,7 +60,6 @@ pub const VERBS: &[Verb] = &[
         details: "What was installed in the sandbox is kept. Its home, its project and its tmpfs are not.",
         operands: &[Operand { need: Required, ..SESSION }, NEW_NAME],
         flags: &[&REPLACE_IMAGE, &JSON],
-        run: image::save,
         ..REPORT
     },
     Verb {
@@ -86,7 +67,6 @@ pub const VERBS: &[Verb] = &[
         usage: &["<image>|<agent>|<id>"],
         summary: "remove an image that no sandbox uses",
         operands: &[IMAGE_NAME],
-        run: image::rm,
         ..REPORT
     },
     Verb {
@@ -94,7 +74,6 @@ pub const VERBS: &[Verb] = &[
         summary: "remove every pulled image that no sandbox uses",
         details: "Unfinished downloads go too. Saved images stay.",
         flags: &[&DRY_RUN, &JSON],
-        run: image::prune,
         ..REPORT
     },
 ];

@@ -4,15 +4,15 @@ mod list;
 
 use std::path::{Path, PathBuf};
 
-use brig_base::{Attempt, Context, Failure, Notice, Result, files, json};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files, json};
 use brig_config::document::{self, Document, EXTENSIONS, Named};
 use brig_config::profile::{ALIASES, Agent, Catalog, Profile};
+use brig_sandbox::inventory::Inventory;
+use brig_sandbox::{RuntimeSelection, live};
 
 pub use self::list::ls;
+use crate::console::Spinner;
 use crate::grammar::{Line, flags};
-use crate::inventory::Inventory;
-use crate::launch::live;
-use crate::runtimes::Choice;
 use crate::{console, editor};
 
 const FIELD_GUIDE: &str = include_str!("field-guide.txt");
@@ -25,7 +25,7 @@ pub fn export(context: &Context, line: &Line) -> Result<u8> {
     match line.operands.get(1) {
         Some(name) => {
             copy(context, line, &catalog, &agent, name)?;
-            return live::after_profile(context, name);
+            return live::after_profile(context, name, &Spinner).map(console::errors);
         }
         None if line.has(&flags::JSON) => console::print_document(&agent.profile)?,
         None => drop(console::write(with_guide(&agent.document.text).as_bytes())?),
@@ -41,7 +41,7 @@ pub fn new(context: &Context, line: &Line) -> Result<u8> {
     })?;
     let catalog = Catalog::load(context);
     copy(context, line, &catalog, &catalog.find(from)?, name)?;
-    live::after_profile(context, name)
+    live::after_profile(context, name, &Spinner).map(console::errors)
 }
 
 fn with_guide(text: &str) -> String {
@@ -69,7 +69,8 @@ fn copy(
     catalog.check_available(name)?;
     let in_the_way =
         files_named(context, name).into_iter().find(|path| path.symlink_metadata().is_ok());
-    let in_the_way = in_the_way.or_else(|| catalog.shelf.get(name).map(|file| file.path.clone()));
+    let in_the_way =
+        in_the_way.or_else(|| catalog.directory.get(name).map(|file| file.path.clone()));
     if let Some(path) = in_the_way.filter(|_| !line.has(&flags::FORCE)) {
         return Err(Failure::general(format!("{} exists", path.display()))
             .action("pass --force to overwrite it"));
@@ -114,8 +115,11 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
     catalog.check_available(name)?;
     let extension = if document.is_json() { "json" } else { "yaml" };
     let destination = context.dirs.profiles.join(format!("{name}.{extension}"));
-    if let Some(other) =
-        catalog.shelf.files.iter().find(|file| file.path == destination && file.value.name != *name)
+    if let Some(other) = catalog
+        .directory
+        .files
+        .iter()
+        .find(|file| file.path == destination && file.value.name != *name)
     {
         let text = format!("{} holds another profile, {}", destination.display(), other.value.name);
         return Err(Failure::general(text).action("rename that file first"));
@@ -125,7 +129,7 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
     }
     let path = store(context, &catalog, name, extension, &document.bytes)?;
     console::print(format!("imported {name} to {}", path.display()))?;
-    live::after_profile(context, name)
+    live::after_profile(context, name, &Spinner).map(console::errors)
 }
 
 fn files_named(context: &Context, name: &str) -> [PathBuf; 3] {
@@ -143,7 +147,7 @@ fn store(
     let path = context.dirs.profiles.join(format!("{name}.{extension}"));
     files::replace(&path, bytes, 0o644)?;
     let holds_another = |path: &PathBuf| {
-        catalog.shelf.files.iter().any(|file| file.path == *path && file.value.name != name)
+        catalog.directory.files.iter().any(|file| file.path == *path && file.value.name != name)
     };
     for old in files_named(context, name).iter().filter(|old| **old != path && !holds_another(old))
     {
@@ -158,7 +162,7 @@ fn store(
 pub fn edit(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let name = catalog.canonical(line.operand(0));
-    let Some(path) = catalog.shelf.path_to_edit(name) else {
+    let Some(path) = catalog.directory.path_to_edit(name) else {
         catalog.find(line.operand(0))?;
         return Err(Failure::general(format!("{name} is built in, and has no file to edit"))
             .action(format!("copy it: brig agent new mine --from {name}"))
@@ -172,13 +176,13 @@ pub fn edit(context: &Context, line: &Line) -> Result<u8> {
             .and_then(|()| check_unused(context, &catalog, name)),
     })?;
     console::print(format!("{} updated", path.display()))?;
-    live::after_profile(context, name)
+    live::after_profile(context, name, &Spinner).map(console::errors)
 }
 
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
     let (catalog, typed) = (Catalog::load(context), line.operand(0));
     let name = catalog.canonical(typed);
-    let paths = catalog.shelf.paths(name);
+    let paths = catalog.directory.paths(name);
     if paths.is_empty() {
         catalog.find(typed)?;
         return Err(Failure::general(format!("{name} is built in, so there is no file to remove")));
@@ -198,15 +202,16 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
         std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;
         console::print(format!("removed {}", path.display()))?;
     }
-    live::after_profile(context, name)
+    live::after_profile(context, name, &Spinner).map(console::errors)
 }
 
-/// A sandbox whose agent has gone has no ref to remove it by. An override falls back to its built-in.
+/// Refuses to remove an agent that has a sandbox, which would then have no ref to remove it by. An
+/// override may go, since its built-in stays.
 fn check_unused(context: &Context, catalog: &Catalog, name: &str) -> Result<()> {
     if Catalog::built_in(name).is_some() {
         return Ok(());
     }
-    Choice::make(context, catalog.shelf.get(name).map(|file| &file.value), None)?;
+    RuntimeSelection::make(context, catalog.directory.get(name).map(|file| &file.value), None)?;
     let inventory = Inventory::take(context, catalog)?;
     let records = inventory.entries.iter().flat_map(|entry| &entry.record);
     let refs: Vec<_> =

@@ -7,17 +7,17 @@ use brig_base::json::{self, is_default};
 use brig_base::{Context, Notice, Result, text};
 use brig_egress::{Destination, Traffic};
 use brig_plan::Plan;
-use brig_runtime::{Runtime, State};
+use brig_runtime::State;
 use brig_state::record::Record;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::grammar::{Line, flags};
-use crate::{console, target};
+use crate::{console, request};
 
 const POLL: Duration = Duration::from_millis(500);
 const MAX_NAMED: usize = 10;
-/// So that the rows which `--follow` adds later line up.
+/// The least width of each column, so that the rows which `--follow` adds later line up.
 const WIDTHS: [usize; 6] = [32, 5, 7, 5, 9, 9];
 
 #[derive(Serialize)]
@@ -95,12 +95,11 @@ fn fix(traffic: &Traffic, reopen: &str) -> Option<(String, String)> {
 }
 
 pub fn log(context: &Context, line: &Line) -> Result<u8> {
-    let (session, record, choice) = target::existing(context, line, &Default::default())?;
-    let (runtime, sandbox, reference) = (choice.runtime()?, &session.sandbox, line.operand(0));
-    if runtime.state(sandbox)? == State::Absent {
-        return Err(target::no_sandbox(reference));
-    }
-    let (follows, reopen) = (line.has(&flags::FOLLOW), reopening(&record.unwrap_or_default()));
+    let (opened, reference) =
+        (request::sandbox(context, line, &Default::default())?, line.operand(0));
+    opened.check_exists()?;
+    let (sandbox, follows) = (opened.name(), line.has(&flags::FOLLOW));
+    let reopen = reopening(&opened.record.clone().unwrap_or_default());
     let mut header = Some(
         ["DESTINATION", "PROTO", "VERDICT", "COUNT", "SENT", "RECEIVED", "RULE"]
             .map(String::from)
@@ -108,8 +107,8 @@ pub fn log(context: &Context, line: &Line) -> Result<u8> {
     );
     let mut shown = Vec::new();
     loop {
-        let goes_on = follows && runtime.state(sandbox)? == State::Running;
-        let traffic = runtime.traffic(sandbox)?;
+        let goes_on = follows && opened.state()? == State::Running;
+        let traffic = opened.traffic()?;
         let changed =
             traffic.iter().enumerate().filter(|(at, entry)| shown.get(*at) != Some(*entry));
         let mut destinations: Vec<_> = changed.map(|(_, entry)| Row::new(entry, &reopen)).collect();
@@ -137,10 +136,8 @@ pub fn log(context: &Context, line: &Line) -> Result<u8> {
     }
 }
 
-/// For the end of a command that began at `since`.
-pub fn name_refusals(context: &Context, runtime: &dyn Runtime, plan: &Plan, since: Timestamp) {
-    let mut refused = runtime.traffic(&plan.sandbox).unwrap_or_default();
-    refused.retain(|traffic| !traffic.allowed && traffic.last as i64 >= since.as_millisecond());
+/// Warns of what a command was refused, and says how to allow it.
+pub fn name_refusals(context: &Context, plan: &Plan, refused: &[Traffic]) {
     if refused.is_empty() {
         return;
     }

@@ -3,18 +3,17 @@
 use std::collections::BTreeSet;
 
 use brig_base::json::API_VERSION;
-use brig_base::{Attempt, Context, Failure, Notice, Result, files};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
 use brig_config::document::{Document, Named};
 use brig_config::policy::{self, Policy, Rule};
 use brig_config::profile::Catalog;
 use brig_egress::{Destination, HOST_NAME, Host, Pattern};
 use brig_plan::session::Session;
-use brig_runtime::State;
+use brig_sandbox::{Sandbox, live};
 
-use super::{find, live};
+use super::find;
+use crate::console::{self, Spinner};
 use crate::grammar::Line;
-use crate::runtimes::Choice;
-use crate::{console, target};
 
 pub fn allow(context: &Context, line: &Line) -> Result<u8> {
     let name = line.operand(0);
@@ -45,21 +44,17 @@ pub fn allow(context: &Context, line: &Line) -> Result<u8> {
     files::replace(&path, &document.bytes, 0o644)?;
     drop(lock);
     console::print(format!("{} updated", path.display()))?;
-    live::after_change(context, name)
+    live::after_policy(context, name, &Spinner).map(console::errors)
 }
 
 /// The text of a policy that allows what the sandbox reached, and nothing else.
 pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
     let session = Session::find(context, &Catalog::load(context), reference, None)?;
-    let record = session.record(context)?;
-    let choice = Choice::make(context, Some(session.profile()), record.as_ref())?;
-    if choice.runtime()?.state(&session.sandbox)? == State::Absent {
-        return Err(target::no_sandbox(reference));
-    }
+    let mut sandbox = Sandbox::open(context, session, &Default::default())?;
+    sandbox.reference = reference.into();
+    sandbox.check_exists()?;
     let mut rules = BTreeSet::new();
-    for traffic in
-        choice.runtime()?.traffic(&session.sandbox)?.into_iter().filter(|traffic| traffic.allowed)
-    {
+    for traffic in sandbox.traffic()?.into_iter().filter(|traffic| traffic.allowed) {
         match &*traffic.destination.host {
             Destination::OTHERS => {
                 context.warn(Notice::new(format!("some are left out: it went {}", traffic.rule)))
@@ -80,7 +75,7 @@ pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
         format!("    - {}: \"{rule}\"\n", if rule.host.is_some() { "host" } else { "cidr" })
     };
     let items: String = rules.iter().map(item).collect();
-    let reference = session.reference();
+    let reference = sandbox.session.reference();
     Ok(format!(
         "apiVersion: {API_VERSION}\nname: {name}\ndesc: What {reference} reached\negress:\n  default: deny\n  allow:\n{items}"
     ))

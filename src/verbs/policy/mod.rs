@@ -1,18 +1,19 @@
 //! `brig policy`.
 
 mod allow;
-mod live;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use brig_base::json::API_VERSION;
-use brig_base::{Attempt, Context, Failure, Notice, Result, files};
-use brig_config::document::{Document, Filed, Shelf, reads_as_text};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
+use brig_config::document::{Document, DocumentDirectory, DocumentFile, reads_as_text};
 use brig_config::policy::{self, Attachments, Policy, Rule};
 use brig_config::profile::{Catalog, Kind, Profile};
 use brig_config::reference::slug;
+use brig_sandbox::live;
 
 pub use self::allow::allow;
+use crate::console::Spinner;
 use crate::grammar::{Line, flags};
 use crate::{console, editor};
 
@@ -20,13 +21,13 @@ const ENFORCEMENT: &str =
     "note: builtin, nerdctl and hull's hvi enforce policies; on others a run exits 7";
 
 pub fn ls(context: &Context, _: &Line) -> Result<u8> {
-    let shelf = policy::load(context);
+    let policies = policy::load(context);
     let binders = binders(context).unwrap_or_else(|failure| {
         context.warn(failure.notice);
         BTreeMap::new()
     });
     let names: BTreeSet<_> =
-        shelf.files.iter().map(|file| &file.value.name).chain(binders.keys()).collect();
+        policies.files.iter().map(|file| &file.value.name).chain(binders.keys()).collect();
     if names.is_empty() {
         let directory = context.dirs.policies.display();
         console::print(format!(
@@ -35,7 +36,7 @@ pub fn ls(context: &Context, _: &Line) -> Result<u8> {
     }
     for name in names {
         let bound = binders.get(name).map(|binders| binders.join(", "));
-        console::print(match shelf.get(name) {
+        console::print(match policies.get(name) {
             Some(file) => {
                 let heading =
                     format!("{name:15} {}", file.value.desc.as_deref().unwrap_or_default());
@@ -56,11 +57,13 @@ pub fn create(context: &Context, line: &Line) -> Result<u8> {
         return Err(Failure::general(format!("YAML reads {name} as a number or a boolean"))
             .action("choose another name"));
     }
-    let (shelf, path) = (policy::load(context), context.dirs.policies.join(format!("{name}.yaml")));
-    let check_free = |name: &str| match shelf.paths(name).into_iter().find(|other| *other != path) {
-        Some(other) => Err(declared_in(name, other)),
-        None => Ok(()),
-    };
+    let (policies, path) =
+        (policy::load(context), context.dirs.policies.join(format!("{name}.yaml")));
+    let check_free =
+        |name: &str| match policies.paths(name).into_iter().find(|other| *other != path) {
+            Some(other) => Err(declared_in(name, other)),
+            None => Ok(()),
+        };
     check_free(name)?;
     if path.symlink_metadata().is_ok() && !line.has(&flags::FORCE) {
         return Err(Failure::general(format!("{} exists", path.display()))
@@ -75,16 +78,18 @@ pub fn create(context: &Context, line: &Line) -> Result<u8> {
             .warn(Notice::new(format!("{name} allows all that {reference} reached")).action(next));
     } else {
         editor::edit(context, &path, starter(name).as_bytes(), |edited: &Policy| {
-            check_free(&edited.name).map(|()| report_doubts(context, edited))
+            check_free(&edited.name).map(|()| warn_of_dead_rules(context, edited))
         })?;
     }
     console::print(format!("{} created", path.display()))?;
-    live::after_change(context, name)
+    live::after_policy(context, name, &Spinner).map(console::errors)
 }
 
-fn report_doubts(context: &Context, policy: &Policy) {
+fn warn_of_dead_rules(context: &Context, policy: &Policy) {
     let rules = policy.egress.allow.iter().chain(&policy.egress.deny);
-    rules.filter_map(Rule::doubt).for_each(|doubt| context.warn(Notice::new(doubt)));
+    rules
+        .filter_map(Rule::why_never_matches)
+        .for_each(|why_never_matches| context.warn(Notice::new(why_never_matches)));
 }
 
 fn starter(name: &str) -> String {
@@ -109,24 +114,24 @@ fn declared_in(name: &str, path: &std::path::Path) -> Failure {
 }
 
 pub fn edit(context: &Context, line: &Line) -> Result<u8> {
-    let (shelf, name) = (policy::load(context), line.operand(0));
-    let path = shelf.path_to_edit(name).ok_or_else(|| unknown(&shelf, name))?;
+    let (policies, name) = (policy::load(context), line.operand(0));
+    let path = policies.path_to_edit(name).ok_or_else(|| unknown(&policies, name))?;
     let document = Document::read(path).or_cannot(format_args!("read {}", path.display()))?;
     editor::edit(context, path, &document.bytes, |edited: &Policy| {
-        report_doubts(context, edited);
-        match shelf.get(&edited.name) {
+        warn_of_dead_rules(context, edited);
+        match policies.get(&edited.name) {
             _ if edited.name == name => Ok(()),
             Some(other) => Err(declared_in(&edited.name, &other.path)),
             None => check_unbound(context, line, name),
         }
     })?;
     console::print(format!("{} updated", path.display()))?;
-    live::after_change(context, name)
+    live::after_policy(context, name, &Spinner).map(console::errors)
 }
 
 pub fn show(context: &Context, line: &Line) -> Result<u8> {
-    let shelf = policy::load(context);
-    let policy = &find(&shelf, line.operand(0))?.value;
+    let policies = policy::load(context);
+    let policy = &find(&policies, line.operand(0))?.value;
     if line.has(&flags::JSON) {
         return console::print_document(policy).map(|()| 0);
     }
@@ -136,12 +141,12 @@ pub fn show(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
-    let (shelf, name) = (policy::load(context), line.operand(0));
-    let path = &find(&shelf, name)?.path;
+    let (policies, name) = (policy::load(context), line.operand(0));
+    let path = &find(&policies, name)?.path;
     check_unbound(context, line, name)?;
     std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;
     console::print(format!("removed {}", path.display()))?;
-    live::after_change(context, name)
+    live::after_policy(context, name, &Spinner).map(console::errors)
 }
 
 pub fn attach(context: &Context, line: &Line) -> Result<u8> {
@@ -157,7 +162,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
         if slug(label) != label {
             return Err(Failure::general(format!("{label:?} is not a session's label"))
                 .action(format!("try -n {}", slug(label))));
-        } else if let Some(owner) = catalog.reserver_of(label) {
+        } else if let Some(owner) = catalog.reserved_by(label) {
             return Err(Failure::general(format!("the label {label} is reserved by {owner}")));
         }
     }
@@ -166,7 +171,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
     })?;
     console::print(format!("attached {name} to {}", scope(&profile.name, label)))?;
     context.warn(Notice::new(ENFORCEMENT));
-    live::after_binding(context, &profile.name, label)
+    live::after_attachment(context, &profile.name, label, &Spinner).map(console::errors)
 }
 
 /// Takes any name: the policy or the agent may be gone, and the binding left.
@@ -189,7 +194,7 @@ pub fn detach(context: &Context, line: &Line) -> Result<u8> {
         return Err(failure.action("`brig policy ls` shows what binds each policy"));
     }
     console::print(format!("detached {name} from {}", scope(profile, label)))?;
-    live::after_binding(context, profile, label)
+    live::after_attachment(context, profile, label, &Spinner).map(console::errors)
 }
 
 pub fn check(context: &Context, line: &Line) -> Result<u8> {
@@ -202,14 +207,14 @@ pub fn check(context: &Context, line: &Line) -> Result<u8> {
         ));
         context.warn(notice.action(format!("attach them with -n {}", slug(key))));
     }
-    let (shelf, names) = (policy::load(context), attachments.bound(&profile, label.as_deref()));
+    let (policies, names) = (policy::load(context), attachments.bound(&profile, label.as_deref()));
     if names.is_empty() {
         console::print(format!("no policy applies to {}", profile.name))?;
     }
     for name in &names {
         console::print(format!(
             "{name}{}",
-            if shelf.get(name).is_some() { "" } else { " (not loaded)" }
+            if policies.get(name).is_some() { "" } else { " (not loaded)" }
         ))?;
     }
     if !names.is_empty() {
@@ -218,7 +223,7 @@ pub fn check(context: &Context, line: &Line) -> Result<u8> {
     check_bindable(&profile)?;
     names
         .iter()
-        .find(|name| shelf.get(name).is_none())
+        .find(|name| policies.get(name).is_none())
         .map_or(Ok(0), |name| Err(policy::not_loaded(name, &profile)))
 }
 
@@ -254,12 +259,15 @@ fn check_unbound(context: &Context, line: &Line, name: &str) -> Result<()> {
     })
 }
 
-fn find<'a>(shelf: &'a Shelf<Policy>, name: &str) -> Result<&'a Filed<Policy>> {
-    shelf.get(name).ok_or_else(|| unknown(shelf, name))
+fn find<'a>(
+    policies: &'a DocumentDirectory<Policy>,
+    name: &str,
+) -> Result<&'a DocumentFile<Policy>> {
+    policies.get(name).ok_or_else(|| unknown(policies, name))
 }
 
-fn unknown(shelf: &Shelf<Policy>, name: &str) -> Failure {
+fn unknown(policies: &DocumentDirectory<Policy>, name: &str) -> Failure {
     let failure =
         Failure::general(format!("unknown policy {name:?} (`brig policy ls` lists them)"));
-    failure.suggest(name, shelf.files.iter().map(|file| file.value.name.as_str()))
+    failure.suggest(name, policies.files.iter().map(|file| file.value.name.as_str()))
 }

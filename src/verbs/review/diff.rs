@@ -6,16 +6,15 @@ use std::process::{Command, Stdio};
 
 use brig_base::json::is_default;
 use brig_base::text::{self, counted};
-use brig_base::{Attempt, Context, Notice, Result};
+use brig_base::{Context, Notice, Result, ResultExt};
 use brig_review::Review;
 use brig_review::changes::{Change, Changes};
 use brig_review::patch::{self, Patch};
 use brig_review::refs::Ref;
 use serde::Serialize;
 
-use super::Subject;
-use crate::console;
 use crate::grammar::{Line, flags};
+use crate::{console, request};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -67,16 +66,16 @@ fn describe(review: &Review, changes: &Changes) -> Result<Vec<File>> {
 }
 
 pub fn diff(context: &Context, line: &Line) -> Result<u8> {
-    let subject = Subject::of(context, line)?;
-    let (review, changes) = (&subject.review, subject.changes(context)?);
-    let refs = &subject.new_refs(context)?;
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    let selection = sandbox.review(&line.operands[1..])?;
+    let (review, changes, refs) = (&selection.review, selection.changes()?, &selection.new_refs()?);
     if line.has(&flags::JSON) {
         let (files, ignored_files, ignored_bytes) =
             (describe(review, &changes)?, changes.ignored.len(), changes.ignored_bytes);
         console::print_report(
             "Diff",
             Diff {
-                sandbox: &subject.session.sandbox,
+                sandbox: sandbox.name(),
                 project: &review.project,
                 files,
                 ignored_files,

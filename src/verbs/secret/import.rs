@@ -2,12 +2,12 @@
 
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::profile::{Catalog, Profile, SecretSpec};
+use brig_sandbox::live;
 use brig_secrets::{Vault, import};
 
 use super::local_time;
-use crate::console;
+use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::launch::live;
 
 const UNCHANGED: &str = "unchanged";
 
@@ -52,7 +52,9 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
         match import_one(context, &vault, spec, line) {
             Ok(outcome) => {
                 if dry_run.is_empty() && outcome != UNCHANGED {
-                    status = status.max(live::after_secret(context, &vault, name)?);
+                    status = status.max(
+                        live::after_secret(context, &vault, name, &Spinner).map(console::errors)?,
+                    );
                 }
                 console::print(format!("  {name}: {outcome}"))?;
                 let others: Vec<_> =

@@ -8,16 +8,16 @@ use std::os::fd::AsFd;
 
 use brig_base::json::is_default;
 use brig_base::secret::{Secret, check_name};
-use brig_base::{Attempt, Context, Failure, Notice, Result};
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
+use brig_sandbox::live;
 use brig_secrets::{Item, Provenance, Store, Vault, value};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
 pub use self::import::import;
-use crate::console;
+use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
-use crate::launch::live;
 
 pub fn create(context: &Context, line: &Line) -> Result<u8> {
     store(context, line, |store, name| match store.has(name)? {
@@ -52,7 +52,7 @@ fn store(context: &Context, line: &Line, check: fn(&dyn Store, &str) -> Result<(
     check(store, name)?;
     store.write(name, &Item { value, provenance: Provenance::default() })?;
     drop(lock);
-    live::after_secret(context, &vault, name)
+    live::after_secret(context, &vault, name, &Spinner).map(console::errors)
 }
 
 fn read_value(line: &Line, file: Option<&str>) -> Result<Secret> {
@@ -100,7 +100,7 @@ pub fn delete(context: &Context, line: &Line) -> Result<u8> {
     check_present(store, name)?;
     console::require_consent(line, "removed", &format!("delete the secret {name}?"))?;
     vault.lock().and_then(|_lock| store.delete(name))?;
-    let status = live::after_secret(context, &vault, name);
+    let status = live::after_secret(context, &vault, name, &Spinner).map(console::errors);
     console::print(format!("deleted {name}")).and(status)
 }
 

@@ -44,6 +44,7 @@ fn suite(world: &World, kind: &str, image: &str) {
         (&json!(kind), &json!("box"))
     );
     assert!(!world.brig("logs box").ok().contains('\x1b'));
+    assert_eq!(world.brig("logs --supervisor box").status, if kind == "builtin" { 0 } else { 7 });
     assert!(world.brig("doctor box").ok().contains(&format!("ok  runtime   {kind} ")));
     world.brig("agent rm box").fails(1, "brig rm box");
 

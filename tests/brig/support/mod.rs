@@ -6,6 +6,7 @@ mod net;
 mod pty;
 mod transcript;
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -152,13 +153,12 @@ impl World {
         world.mkdir("");
         // Away from the checkout, which the test's user may not be able to reach.
         let bin = world.mkdir(world.top.join("bin"));
-        finish(
-            Command::new("install")
-                .args([env!("CARGO_BIN_EXE_brig"), env!("CARGO_BIN_EXE_brigd")])
-                .arg(&bin),
-            b"",
-        )
-        .ok();
+        for program in [env!("CARGO_BIN_EXE_brig"), env!("CARGO_BIN_EXE_brigd")].map(Path::new) {
+            // A copy costs more than most tests do, but a link cannot cross file systems.
+            if fs::hard_link(program, bin.join(program.file_name().unwrap())).is_err() {
+                finish(Command::new("install").arg(program).arg(&bin), b"").ok();
+            }
+        }
         world.set("HOME", &world.home.display().to_string());
         world.set("TMPDIR", &world.top.display().to_string());
         world.set("PATH", &format!("{}:/usr/bin:/bin", bin.display()));
@@ -182,6 +182,8 @@ impl World {
         self.set("BRIG_READY_TIMEOUT", "200");
         // Emulating a second vCPU only slows the first.
         self.set("BRIG_CPUS", "1");
+        // Each further size is another template to boot.
+        self.set("BRIG_MEM", "2048");
         self.mkdir("demo");
         self
     }
@@ -195,6 +197,10 @@ impl World {
 
     pub fn set(&mut self, name: &str, value: &str) {
         self.env.push((name.into(), value.into()));
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        self.env.iter().map(|(name, value)| (name.into(), value.into()))
     }
 
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
@@ -344,7 +350,10 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         for sandbox in fs::read_dir(self.path(".brig/sandboxes")).into_iter().flatten().flatten() {
-            for log in ["vm/console.log", "vm/gateway.log"].iter().filter(|_| thread::panicking()) {
+            for log in ["vm/console.log", "vm/gateway.log", "vm/supervisor.log"]
+                .iter()
+                .filter(|_| thread::panicking())
+            {
                 eprintln!(
                     "{log}: {}",
                     String::from_utf8_lossy(

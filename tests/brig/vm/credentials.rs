@@ -45,6 +45,7 @@ fn a_delivered_value_is_nowhere_on_the_host() {
         &format!("{MARK}-file"),
     );
     world.set("FORWARDED", &format!("{MARK}-forwarded"));
+    world.set("BRIG_LOG", "debug");
     let mut said = String::new();
     let mut record = |line: &str| {
         let ran = world.run(line);
@@ -72,6 +73,7 @@ fn a_delivered_value_is_nowhere_on_the_host() {
         "secret ls --json",
         "logs mine --raw",
         "logs --gateway mine",
+        "logs --supervisor mine",
         "--verbose --json exec mine -- nosuch",
         "--json run mine missing",
         "agent show mine",

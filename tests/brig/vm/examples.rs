@@ -47,12 +47,8 @@ fn run(world: &World, page: &str) -> String {
 
 fn reader() -> World {
     let mut world = World::new().with_kernel();
-    for (name, value) in [
-        ("BRIG_IMAGE", "host"),
-        ("BRIG_MEM", "512"),
-        ("BRIG_SECRET_STORE", "file"),
-        ("EDITOR", "true"),
-    ] {
+    for (name, value) in [("BRIG_IMAGE", "host"), ("BRIG_SECRET_STORE", "file"), ("EDITOR", "true")]
+    {
         world.set(name, value);
     }
     world.shell("mkdir -p code/demo/src code/lib data; echo hidden > code/demo/.env").ok();

@@ -51,6 +51,8 @@ fn after_any_process_is_killed_ls_is_right_and_the_next_command_recovers() {
         assert_eq!(world.brig("ls --json").json()["data"]["sandboxes"][0]["state"], "stopped");
         assert_eq!(world.guest("cat /opt/synced").ok().trim(), part);
     }
+    let log = world.brig("logs --supervisor host").ok();
+    assert!(log.contains("the file server ended") && log.matches("booting").count() == 6, "{log}");
 }
 
 #[test]

@@ -68,6 +68,15 @@ fn ten_runs_at_once_make_one_vm() {
 #[test]
 fn logs_give_the_console_without_its_escapes() {
     let world = World::booted();
+    let steps = world.run("BRIG_LOG=debug brig sh host true");
+    assert!(
+        steps.stdout.is_empty()
+            && steps.stderr.contains("resolve")
+            && steps.stderr.contains("time.busy"),
+        "{steps:?}"
+    );
+    world.run("BRIG_LOG=loud brig ls").fails(0, "BRIG_LOG: \"loud\" is not one of");
+
     let mut following = world.start("brig logs host --follow");
     assert!(following.first_line().contains("brig-host is up"));
     world
@@ -79,6 +88,10 @@ fn logs_give_the_console_without_its_escapes() {
     assert_eq!(following.status(), 0);
     let rest = std::io::read_to_string(following.0.stdout.take().unwrap()).unwrap();
     assert!(rest.contains("two\n"), "{rest}");
+
+    let log = world.brig("logs --supervisor host").ok();
+    let events = ["booting", "started QEMU", "ready after", "halting the guest", "stopped"];
+    assert!(events.map(|event| log.find(event).expect(&log)).is_sorted(), "{log}");
 }
 
 #[test]

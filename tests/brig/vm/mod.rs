@@ -12,6 +12,7 @@ mod host_changes;
 mod images;
 mod kernel;
 mod kvm;
+mod library;
 mod lifecycle;
 mod load;
 mod network;

@@ -1,4 +1,7 @@
-//! Tar streams with owners, links and extended attributes. Nothing here touches a file system.
+//! Reads and writes tar streams, with owners, links and extended attributes.
+//!
+//! The streams that it reads are hostile, and it touches no file system. `image` and the guest's
+//! PID 1 call it.
 #![forbid(unsafe_code)]
 
 mod read;
@@ -26,7 +29,7 @@ pub struct Member {
 pub enum Kind {
     #[default]
     Directory,
-    /// With its size.
+    /// A regular file, with its size.
     File(u64),
     Symlink(Vec<u8>),
     HardLink(Vec<u8>),
@@ -36,7 +39,7 @@ pub enum Kind {
 }
 
 impl Member {
-    /// Owned by root, and open to all for reading.
+    /// A member that root owns and all can read.
     pub fn new(path: impl Into<Vec<u8>>, kind: Kind) -> Member {
         Member { path: path.into(), kind, mode: 0o755, ..Member::default() }
     }

@@ -8,7 +8,7 @@ use tar::{Archive, Entry, EntryType};
 use crate::{Kind, Member, XATTR_PREFIX};
 
 const BLOCK: usize = 512;
-/// The `tar` crate holds a member's headers in memory, whatever their size.
+/// The limit on one member's headers, which the `tar` crate holds in memory whatever their size.
 const MAX_HEADERS: usize = 1 << 20;
 
 /// Keeps a copy of what is read while `headers` is there.
@@ -115,7 +115,8 @@ fn extended_header(headers: &[u8]) -> io::Result<Vec<u8>> {
     Ok(body)
 }
 
-/// Split by their lengths. The `tar` crate splits at newlines, which a binary value may hold.
+/// Splits PAX records by their lengths. The `tar` crate splits at newlines, which a binary value
+/// may hold.
 fn records(mut body: &[u8]) -> io::Result<Vec<(&str, &[u8])>> {
     let mut records = Vec::new();
     while !body.is_empty() {

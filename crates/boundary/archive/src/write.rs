@@ -13,7 +13,7 @@ impl<W: Write> Writer<W> {
         Writer(Builder::new(to))
     }
 
-    /// Names go in as they are. `content` is cut or padded to the member's size.
+    /// Adds a member, with its names unchanged. `content` is cut or padded to the member's size.
     pub fn add(&mut self, member: &Member, content: impl Read) -> io::Result<()> {
         let (kind, size, link, device) = match &member.kind {
             Kind::Directory => (EntryType::Directory, 0, None, None),
@@ -48,7 +48,8 @@ impl<W: Write> Writer<W> {
         self.0.append(&header, content.chain(io::repeat(0)).take(size))
     }
 
-    /// A long one goes in GNU's form: `sqfstar` 4.5 strips `/` and `../` from a PAX link's target.
+    /// Writes a name. A long one goes in GNU's form: `sqfstar` 4.5 strips `/` and `../` from a PAX
+    /// link's target.
     fn name(&mut self, kind: EntryType, name: &[u8], field: &mut [u8]) -> io::Result<()> {
         let fitting = name.len().min(field.len());
         field[..fitting].copy_from_slice(&name[..fitting]);

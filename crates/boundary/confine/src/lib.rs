@@ -1,13 +1,16 @@
-//! What each process of a sandbox may do: the wall behind its own checks.
+//! Confines each process of a sandbox, as a second defence behind its own checks.
 //!
 //! seccomp always limits its system calls. Landlock and namespaces each limit its files where the
-//! host has them, and only namespaces close unix sockets. Where the host has one, a failure to apply
-//! it ends the process.
+//! host has them, and only namespaces close unix sockets. Where the host has one, a failure to
+//! apply it ends the process.
+//!
+//! It trusts the host's kernel, and nothing that runs afterwards. Each helper process calls it on
+//! itself.
 #![cfg(target_os = "linux")]
 
-mod calls;
+mod landlock_rules;
 mod namespaces;
-mod rules;
+mod seccomp;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +22,8 @@ use std::path::{Path, PathBuf};
 
 use seccompiler::BpfProgram;
 
+use crate::landlock_rules::Rules;
 use crate::namespaces::Root;
-use crate::rules::Rules;
 
 const SYSTEM: [&str; 5] = ["/etc", "/usr", "/lib", "/lib64", "/nix/store"];
 /// Where resolvers keep their settings and sockets.
@@ -28,23 +31,26 @@ const RESOLVERS: [&str; 2] = ["/run", "/mnt/wsl"];
 /// The user's session bus, agents, drives and keys.
 const PRIVATE_IN_RUN: [&str; 3] = ["/run/user", "/run/media", "/run/secrets"];
 
-/// What there is to confine with, beside seccomp.
+/// The confinement mechanisms that the host has, beside seccomp.
 #[derive(Clone, Copy, Debug)]
-pub struct Means {
+pub struct Mechanisms {
     pub landlock: bool,
     pub namespaces: bool,
 }
 
-impl Means {
-    pub fn of_host() -> Means {
-        Means { landlock: rules::are_supported(), namespaces: namespaces::are_supported() }
+impl Mechanisms {
+    pub fn of_host() -> Mechanisms {
+        Mechanisms {
+            landlock: landlock_rules::are_supported(),
+            namespaces: namespaces::are_supported(),
+        }
     }
 
     /// Confines a child process for real, and checks that it can then open no file.
-    pub fn try_out(self) -> io::Result<()> {
+    pub fn self_test(self) -> io::Result<()> {
         namespaces::in_child(|| {
-            let walls = Walls::new(self, Network::None, calls::file_server()?)?;
-            walls.raise()?;
+            let confinement = Confinement::new(self, Network::None, seccomp::file_server()?)?;
+            confinement.apply()?;
             match File::open("/etc/passwd") {
                 Ok(_) if self.landlock || self.namespaces => {
                     Err(io::Error::other("its files were not limited"))
@@ -56,7 +62,7 @@ impl Means {
 
     /// Whether the file server of these shares goes without a root of its own. In one, its guest
     /// would write under a later mount of the host's, where the user does not see it.
-    pub fn spares_the_root(self, tops: &[&Path]) -> bool {
+    pub fn skips_new_root(self, tops: &[&Path]) -> bool {
         self.namespaces && self.landlock && !namespaces::would_follow_mounts(tops)
     }
 }
@@ -76,33 +82,38 @@ enum Network {
     None,
 }
 
-/// Made while the process has one thread. Only what is opened after that can be admitted.
+/// The limits for one process. It is made while the process has one thread, and only what is opened
+/// after that can be admitted.
 #[must_use]
-pub struct Walls {
+pub struct Confinement {
     rules: Option<Rules>,
     root: Option<Root>,
-    calls: BpfProgram,
+    seccomp: BpfProgram,
 }
 
-impl Walls {
+impl Confinement {
     /// The shares that are then admitted, which are at `tops`, and no network.
-    pub fn file_server(mut means: Means, tops: &[&Path]) -> io::Result<Walls> {
-        if means.spares_the_root(tops) {
+    pub fn file_server(mut mechanisms: Mechanisms, tops: &[&Path]) -> io::Result<Confinement> {
+        if mechanisms.skips_new_root(tops) {
             namespaces::enter_without_root(Network::None)?;
-            means.namespaces = false;
+            mechanisms.namespaces = false;
         }
-        let mut walls = Walls::new(means, Network::None, calls::file_server()?)?;
-        walls.show("/proc/self".as_ref(), Access::Change)?;
-        Ok(walls)
+        let mut confinement = Confinement::new(mechanisms, Network::None, seccomp::file_server()?)?;
+        confinement.expose("/proc/self".as_ref(), Access::Change)?;
+        Ok(confinement)
     }
 
     /// The network, what the system's resolver needs, and the directory of its own record. The
-    /// directory of the shared `switch` can be opened until the walls are raised.
-    pub fn gateway(means: Means, traffic: &Path, switch: Option<&Path>) -> io::Result<Walls> {
-        let mut walls = Walls::new(means, Network::Host, calls::gateway()?)?;
-        walls.allow(SYSTEM.iter().chain(&RESOLVERS), Access::Read)?;
-        walls.allow(linked_elsewhere(), Access::Read)?;
-        if let Some(root) = &mut walls.root {
+    /// directory of the shared `switch` can be opened until the confinement is applied.
+    pub fn gateway(
+        mechanisms: Mechanisms,
+        traffic: &Path,
+        switch: Option<&Path>,
+    ) -> io::Result<Confinement> {
+        let mut confinement = Confinement::new(mechanisms, Network::Host, seccomp::gateway()?)?;
+        confinement.allow(SYSTEM.iter().chain(&RESOLVERS), Access::Read)?;
+        confinement.allow(linked_elsewhere(), Access::Read)?;
+        if let Some(root) = &mut confinement.root {
             root.link("/var/run", "/run");
             PRIVATE_IN_RUN
                 .iter()
@@ -110,47 +121,55 @@ impl Walls {
                 .chain(sockets_in("/run"))
                 .try_for_each(|path| root.cover(path))?;
         }
-        walls.allow([traffic], Access::Replace)?;
+        confinement.allow([traffic], Access::Replace)?;
         switch
             .into_iter()
             .chain(["/proc/self".as_ref()])
-            .try_for_each(|path| walls.show(path, Access::Change))?;
-        walls.root.take().map_or(Ok(()), Root::enter).map(|()| walls)
+            .try_for_each(|path| confinement.expose(path, Access::Change))?;
+        confinement.root.take().map_or(Ok(()), Root::enter).map(|()| confinement)
     }
 
     /// Only the descriptors that it is handed.
-    pub fn proxy(means: Means) -> io::Result<Walls> {
-        Walls::new(means, Network::None, calls::proxy()?)
+    pub fn proxy(mechanisms: Mechanisms) -> io::Result<Confinement> {
+        Confinement::new(mechanisms, Network::None, seccomp::proxy()?)
     }
 
     /// The system's files, KVM, and the descriptors that it is handed, of which `read_only` may be
     /// opened again by their names.
-    pub fn qemu(means: Means, program: &Path, read_only: &[BorrowedFd<'_>]) -> io::Result<Walls> {
-        let mut walls = Walls::around(means, program)?;
+    pub fn qemu(
+        mechanisms: Mechanisms,
+        program: &Path,
+        read_only: &[BorrowedFd<'_>],
+    ) -> io::Result<Confinement> {
+        let mut confinement = Confinement::for_program(mechanisms, program)?;
         for file in read_only {
-            walls.rules.iter_mut().try_for_each(|rules| rules.allow(file, Access::Read))?;
-            walls.root.iter().try_for_each(|root| root.seal(*file))?;
+            confinement.rules.iter_mut().try_for_each(|rules| rules.allow(file, Access::Read))?;
+            confinement.root.iter().try_for_each(|root| root.seal(*file))?;
         }
-        walls.allow_running(program)?;
-        walls.allow(["/proc", "/sys", "/dev/urandom"], Access::Read)?;
-        walls.allow(["/dev/kvm", "/dev/null"], Access::Change)?;
-        Ok(walls)
+        confinement.allow_running(program)?;
+        confinement.allow(["/proc", "/sys", "/dev/urandom"], Access::Read)?;
+        confinement.allow(["/dev/kvm", "/dev/null"], Access::Change)?;
+        Ok(confinement)
     }
 
     /// For `sqfstar`: the system's files, and the one directory that it writes its disk in.
-    pub fn disk_maker(means: Means, program: &Path, output: &Path) -> io::Result<Walls> {
-        let mut walls = Walls::around(means, program)?;
-        walls.allow([output], Access::Change)?;
-        walls.allow_running(program).map(|()| walls)
+    pub fn sqfstar(
+        mechanisms: Mechanisms,
+        program: &Path,
+        output: &Path,
+    ) -> io::Result<Confinement> {
+        let mut confinement = Confinement::for_program(mechanisms, program)?;
+        confinement.allow([output], Access::Change)?;
+        confinement.allow_running(program).map(|()| confinement)
     }
 
     /// For a program that is not brig's own, and needs no network.
-    fn around(means: Means, program: &Path) -> io::Result<Walls> {
+    fn for_program(mechanisms: Mechanisms, program: &Path) -> io::Result<Confinement> {
         let mut start = [0; 2];
         let is_script =
             File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok()
                 && start == *b"#!";
-        Walls::new(means, Network::None, calls::other_program(is_script)?)
+        Confinement::new(mechanisms, Network::None, seccomp::other_program(is_script)?)
     }
 
     fn allow_running(&mut self, program: &Path) -> io::Result<()> {
@@ -170,11 +189,15 @@ impl Walls {
         Ok(())
     }
 
-    fn new(means: Means, network: Network, calls: BpfProgram) -> io::Result<Walls> {
-        Ok(Walls {
-            rules: means.landlock.then(|| Rules::new(network)).transpose()?,
-            root: means.namespaces.then(|| Root::begin(network)).transpose()?,
-            calls,
+    fn new(
+        mechanisms: Mechanisms,
+        network: Network,
+        seccomp: BpfProgram,
+    ) -> io::Result<Confinement> {
+        Ok(Confinement {
+            rules: mechanisms.landlock.then(|| Rules::new(network)).transpose()?,
+            root: mechanisms.namespaces.then(|| Root::begin(network)).transpose()?,
+            seccomp,
         })
     }
 
@@ -187,7 +210,8 @@ impl Walls {
         }
     }
 
-    /// Passes over what this host does not have, or this user cannot reach.
+    /// Gives access to each path, but for those that this host does not have, or this user cannot
+    /// reach.
     fn allow(
         &mut self,
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
@@ -199,21 +223,21 @@ impl Walls {
                 held => held?,
             };
             self.rules.iter_mut().try_for_each(|rules| rules.allow(&held, access))?;
-            self.root.iter_mut().try_for_each(|root| root.show(path.as_ref(), &held, access))?;
+            self.root.iter_mut().try_for_each(|root| root.expose(path.as_ref(), &held, access))?;
         }
         Ok(())
     }
 
     /// The path leads somewhere, and Landlock still refuses to open it.
-    fn show(&mut self, path: &Path, access: Access) -> io::Result<()> {
-        self.root.iter_mut().try_for_each(|root| root.show(path, &namespaces::pin(path)?, access))
+    fn expose(&mut self, path: &Path, access: Access) -> io::Result<()> {
+        self.root.iter_mut().try_for_each(|root| root.expose(path, &namespaces::pin(path)?, access))
     }
 
-    /// Binds this process, and all that it starts.
-    pub fn raise(self) -> io::Result<()> {
+    /// Confines this process, and all that it starts.
+    pub fn apply(self) -> io::Result<()> {
         self.root.map_or(Ok(()), Root::enter)?;
         self.rules.map_or(Ok(()), Rules::enforce)?;
-        seccompiler::apply_filter(&self.calls).map_err(io::Error::other)
+        seccompiler::apply_filter(&self.seccomp).map_err(io::Error::other)
     }
 }
 
@@ -223,7 +247,7 @@ fn linked_elsewhere() -> impl Iterator<Item = PathBuf> {
     real.filter(|real| !SYSTEM.iter().chain(&RESOLVERS).any(|top| real.starts_with(top)))
 }
 
-/// Docker's is one. No resolver keeps its own at the top.
+/// The sockets at the top of a directory, such as Docker's. No resolver keeps its own there.
 fn sockets_in(directory: &str) -> impl Iterator<Item = PathBuf> {
     use std::os::unix::fs::FileTypeExt;
     let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();

@@ -19,12 +19,12 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use crate::{Access, Network};
 
-/// Tried in a child, since there is no way back: Ubuntu grants the namespace and then refuses the
-/// mounts.
+/// Whether namespaces work here. It is tried in a child, since there is no way back: Ubuntu grants
+/// the namespace and then refuses the mounts.
 pub fn are_supported() -> bool {
     let attempt = || {
         let mut root = Root::begin(Network::None)?;
-        root.show("/proc/self".as_ref(), &pin("/proc/self".as_ref())?, Access::Read)?;
+        root.expose("/proc/self".as_ref(), &pin("/proc/self".as_ref())?, Access::Read)?;
         root.enter()
     };
     in_child(attempt).is_ok()
@@ -36,6 +36,7 @@ pub fn in_child(attempt: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     // SAFETY: the child takes no lock but the allocator's, which the C library frees at a fork.
     let child = match unsafe { libc::fork() } {
         0 => {
+            // The exit status reports the failure even if its text is lost.
             let failed = attempt().inspect_err(|error| drop(write!(writer, "{error}"))).is_err();
             // SAFETY: it leaves without running anything of the parent's.
             unsafe { libc::_exit(failed.into()) }
@@ -81,13 +82,13 @@ impl Root {
         Ok(Root { entries: Vec::new(), has_borrowed })
     }
 
-    /// Under its own path.
-    pub fn show(&mut self, path: &Path, held: &OwnedFd, access: Access) -> io::Result<()> {
+    /// Mounts `held` under its own path.
+    pub fn expose(&mut self, path: &Path, held: &OwnedFd, access: Access) -> io::Result<()> {
         self.entries.push((path.into(), Entry::Tree(clone_tree(held, access)?)));
         Ok(())
     }
 
-    /// Under no path that matters. Returns the way to it.
+    /// Mounts `held` under a made-up path, and returns a descriptor of that mount.
     pub fn hold(&mut self, held: &OwnedFd, access: Access) -> io::Result<OwnedFd> {
         let tree = clone_tree(held, access)?;
         self.entries
@@ -120,19 +121,19 @@ impl Root {
         rustix::mount::unmount(".", UnmountFlags::DETACH)?;
         std::env::set_current_dir("/")?;
         for (path, entry) in &self.entries {
-            lay(path, entry).map_err(|error| {
+            mount_entry(path, entry).map_err(|error| {
                 io::Error::other(format!("cannot mount {}: {error}", path.display()))
             })?;
         }
         set_read_only(&pin("/".as_ref())?, 0)?;
-        give_back(self.has_borrowed)
+        drop_capabilities(self.has_borrowed)
     }
 
     /// Stays with all of the host's root, read-only but for what has been shown.
     pub fn keep_whole(self) -> io::Result<()> {
         set_read_only(&pin("/".as_ref())?, libc::AT_RECURSIVE)?;
-        self.entries.iter().try_for_each(|(path, entry)| lay(path, entry))?;
-        give_back(self.has_borrowed)
+        self.entries.iter().try_for_each(|(path, entry)| mount_entry(path, entry))?;
+        drop_capabilities(self.has_borrowed)
     }
 
     /// A file that is open for reading can be opened again for writing, by its name in `/proc`. So
@@ -150,10 +151,10 @@ impl Root {
 
 /// Every namespace but one for mounts.
 pub fn enter_without_root(network: Network) -> io::Result<()> {
-    give_back(unshare(network, UnshareFlags::empty())?)
+    drop_capabilities(unshare(network, UnshareFlags::empty())?)
 }
 
-/// Says whether it has borrowed capabilities.
+/// Enters new namespaces, and returns whether it has borrowed capabilities for that.
 fn unshare(network: Network, mut flags: UnshareFlags) -> io::Result<bool> {
     let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let borrows = rustix::thread::capabilities(None)?.effective.is_empty();
@@ -169,7 +170,7 @@ fn unshare(network: Network, mut flags: UnshareFlags) -> io::Result<bool> {
     Ok(borrows)
 }
 
-fn give_back(has_borrowed: bool) -> io::Result<()> {
+fn drop_capabilities(has_borrowed: bool) -> io::Result<()> {
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     if has_borrowed { Ok(rustix::thread::set_capabilities(None, sets)?) } else { Ok(()) }
@@ -192,7 +193,7 @@ pub fn would_follow_mounts(tops: &[&Path]) -> bool {
     })
 }
 
-fn lay(path: &Path, entry: &Entry) -> io::Result<()> {
+fn mount_entry(path: &Path, entry: &Entry) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match entry {
         Entry::Link(target) => std::os::unix::fs::symlink(target, path),

@@ -15,8 +15,8 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::*;
 
-/// Raises the walls, and returns the ways to the directories `own` and `shown`.
-type Raise = fn(Means, &Path, &Path) -> io::Result<[OwnedFd; 2]>;
+/// Confines the process, and returns the ways to the directories `own` and `shown`.
+type Confine = fn(Mechanisms, &Path, &Path) -> io::Result<[OwnedFd; 2]>;
 
 /// A network and a `/run` of the test's own.
 fn isolate() {
@@ -53,9 +53,11 @@ fn in_child(work: impl FnOnce() -> String) -> String {
     // SAFETY: the child only works on files and sockets, and leaves by `_exit`.
     let child = unsafe { libc::fork() };
     if child == 0 {
-        let said = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        let output = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         let _ = writer.write_all(
-            said.unwrap_or_else(|cause| format!("{:?}", cause.downcast_ref::<String>())).as_bytes(),
+            output
+                .unwrap_or_else(|cause| format!("{:?}", cause.downcast_ref::<String>()))
+                .as_bytes(),
         );
         // SAFETY: see above.
         unsafe { libc::_exit(0) };
@@ -65,14 +67,14 @@ fn in_child(work: impl FnOnce() -> String) -> String {
     io::read_to_string(reader).unwrap()
 }
 
-/// What an ordinary user's process can still do behind the walls.
-fn possible(means: Means, raise: Raise) -> String {
+/// What an ordinary user's process can still do once it is confined.
+fn possible(mechanisms: Mechanisms, confine: Confine) -> String {
     isolate();
     let scratch = tempfile::tempdir_in("/tmp").unwrap();
     fs::set_permissions(&scratch, fs::Permissions::from_mode(0o777)).unwrap();
     let tried = || {
         become_ordinary();
-        let host = Means::of_host();
+        let host = Mechanisms::of_host();
         assert!(
             host.landlock && host.namespaces,
             "this test needs Landlock and user namespaces: {host:?}"
@@ -92,7 +94,7 @@ fn possible(means: Means, raise: Raise) -> String {
         let mut other = Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
         let (pipe, pid) = (other.stdin.take().unwrap(), other.id());
 
-        let [own, shown] = raise(means, &at("own"), &at("shown")).unwrap();
+        let [own, shown] = confine(mechanisms, &at("own"), &at("shown")).unwrap();
         let opens = |top: &OwnedFd, path: &str, flags: OFlags| {
             rustix::fs::openat(top, path, flags, Mode::empty()).is_ok()
         };
@@ -129,9 +131,9 @@ fn possible(means: Means, raise: Raise) -> String {
     in_child(tried)
 }
 
-const LANDLOCK: Means = Means { landlock: true, namespaces: false };
-const NAMESPACES: Means = Means { landlock: false, namespaces: true };
-const BOTH: Means = Means { landlock: true, namespaces: true };
+const LANDLOCK: Mechanisms = Mechanisms { landlock: true, namespaces: false };
+const NAMESPACES: Mechanisms = Mechanisms { landlock: false, namespaces: true };
+const BOTH: Mechanisms = Mechanisms { landlock: true, namespaces: true };
 
 /// As a process that knows the paths would try.
 fn by_path(own: &Path, shown: &Path) -> io::Result<[OwnedFd; 2]> {
@@ -150,81 +152,85 @@ fn with_no_walls_every_attempt_succeeds() {
 
 #[test]
 fn the_file_server_reaches_only_its_shares() {
-    let raise: Raise = |means, own, shown| {
-        let mut walls = Walls::file_server(means, &[own, shown])?;
+    let confine: Confine = |mechanisms, own, shown| {
+        let mut confinement = Confinement::file_server(mechanisms, &[own, shown])?;
         let held = [
-            walls.admit(namespaces::pin(own)?, Access::Change)?,
-            walls.admit(namespaces::pin(shown)?, Access::Read)?,
+            confinement.admit(namespaces::pin(own)?, Access::Change)?,
+            confinement.admit(namespaces::pin(shown)?, Access::Read)?,
         ];
-        walls.raise().map(|()| held)
+        confinement.apply().map(|()| held)
     };
-    for means in [LANDLOCK, NAMESPACES, BOTH] {
-        assert_eq!(possible(means, raise), "write-own read-shown", "{means:?}");
+    for mechanisms in [LANDLOCK, NAMESPACES, BOTH] {
+        assert_eq!(possible(mechanisms, confine), "write-own read-shown", "{mechanisms:?}");
     }
 }
 
 #[test]
 fn the_gateway_reaches_only_the_network_the_resolver_and_its_record() {
-    let raise: Raise = |means, own, shown| {
-        Walls::gateway(means, own, None)?.raise().and_then(|()| by_path(own, shown))
+    let confine: Confine = |mechanisms, own, shown| {
+        Confinement::gateway(mechanisms, own, None)?.apply().and_then(|()| by_path(own, shown))
     };
-    for means in [NAMESPACES, BOTH] {
-        assert_eq!(possible(means, raise), "write-own tcp resolver", "{means:?}");
+    for mechanisms in [NAMESPACES, BOTH] {
+        assert_eq!(possible(mechanisms, confine), "write-own tcp resolver", "{mechanisms:?}");
     }
     // Landlock cannot close a unix socket.
-    assert_eq!(possible(LANDLOCK, raise), "write-own tcp bus docker resolver");
+    assert_eq!(possible(LANDLOCK, confine), "write-own tcp bus docker resolver");
 }
 
 #[test]
 fn the_proxy_reaches_nothing() {
-    for means in [LANDLOCK, NAMESPACES, BOTH] {
+    for mechanisms in [LANDLOCK, NAMESPACES, BOTH] {
         assert_eq!(
-            possible(means, |means, own, shown| Walls::proxy(means)?
-                .raise()
+            possible(mechanisms, |mechanisms, own, shown| Confinement::proxy(mechanisms)?
+                .apply()
                 .and_then(|()| by_path(own, shown))),
             "",
-            "{means:?}"
+            "{mechanisms:?}"
         );
     }
 }
 
 #[test]
 fn qemu_reaches_no_socket_and_no_file_of_the_users() {
-    let raise: Raise = |means, own, shown| {
+    let confine: Confine = |mechanisms, own, shown| {
         let kernel = File::open(shown.join("../kernel"))?;
-        Walls::qemu(means, "/usr/bin/true".as_ref(), &[kernel.as_fd()])?.raise()?;
+        Confinement::qemu(mechanisms, "/usr/bin/true".as_ref(), &[kernel.as_fd()])?.apply()?;
         let again = brig_unix::descriptors::path_of(&kernel);
         assert!(File::options().write(true).open(&again).is_err(), "it can write {again}");
         File::open(again).and_then(|_| by_path(own, shown))
     };
-    for means in [LANDLOCK, NAMESPACES, BOTH] {
+    for mechanisms in [LANDLOCK, NAMESPACES, BOTH] {
         // Its own filter stops it from starting a program.
-        assert_eq!(possible(means, raise), "run", "{means:?}");
+        assert_eq!(possible(mechanisms, confine), "run", "{mechanisms:?}");
     }
 }
 
 #[test]
 fn the_disk_maker_writes_only_its_own_directory() {
-    let packaged: Raise = |means, own, shown| {
-        Walls::disk_maker(means, "/usr/bin/true".as_ref(), own)?
-            .raise()
+    let packaged: Confine = |mechanisms, own, shown| {
+        Confinement::sqfstar(mechanisms, "/usr/bin/true".as_ref(), own)?
+            .apply()
             .and_then(|()| by_path(own, shown))
     };
-    let other: Raise = |means, own, shown| {
-        Walls::disk_maker(means, &shown.join("file"), own)?
-            .raise()
+    let other: Confine = |mechanisms, own, shown| {
+        Confinement::sqfstar(mechanisms, &shown.join("file"), own)?
+            .apply()
             .and_then(|()| by_path(own, shown))
     };
-    for means in [LANDLOCK, NAMESPACES, BOTH] {
-        assert_eq!(possible(means, packaged), "write-own run", "{means:?}");
-        assert_eq!(possible(means, other), "write-own read-shown read-private run", "{means:?}");
+    for mechanisms in [LANDLOCK, NAMESPACES, BOTH] {
+        assert_eq!(possible(mechanisms, packaged), "write-own run", "{mechanisms:?}");
+        assert_eq!(
+            possible(mechanisms, other),
+            "write-own read-shown read-private run",
+            "{mechanisms:?}"
+        );
     }
 }
 
 #[test]
 fn a_landlock_that_takes_no_more_rules_is_found_out() {
-    let said = in_child(|| {
-        let before = LANDLOCK.try_out();
+    let output = in_child(|| {
+        let before = LANDLOCK.self_test();
         // The kernel stacks at most 16 sets of rules.
         let stack = || -> io::Result<()> {
             let mut rules = Rules::new(Network::Host)?;
@@ -232,17 +238,19 @@ fn a_landlock_that_takes_no_more_rules_is_found_out() {
             rules.enforce()
         };
         while stack().is_ok() {}
-        format!("{} {}", before.is_ok(), LANDLOCK.try_out().unwrap_err())
+        format!("{} {}", before.is_ok(), LANDLOCK.self_test().unwrap_err())
     });
-    assert!(said.starts_with("true ") && said.contains("restrict"), "{said}");
+    assert!(output.starts_with("true ") && output.contains("restrict"), "{output}");
 }
 
 #[test]
 fn a_qemu_that_is_not_packaged_reads_the_users_files_and_writes_none() {
-    let raise: Raise = |means, own, shown| {
-        Walls::qemu(means, &shown.join("file"), &[])?.raise().and_then(|()| by_path(own, shown))
+    let confine: Confine = |mechanisms, own, shown| {
+        Confinement::qemu(mechanisms, &shown.join("file"), &[])?
+            .apply()
+            .and_then(|()| by_path(own, shown))
     };
-    for means in [LANDLOCK, NAMESPACES] {
-        assert_eq!(possible(means, raise), "read-shown read-private run", "{means:?}");
+    for mechanisms in [LANDLOCK, NAMESPACES] {
+        assert_eq!(possible(mechanisms, confine), "read-shown read-private run", "{mechanisms:?}");
     }
 }

@@ -2,37 +2,23 @@
 //! is answered with an empty line once it is in force, or with what went wrong.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
 
 use brig_egress::{Filter, Proxies};
 use mio::net::UnixStream;
 use mio::{Interest, Registry};
 use serde::{Deserialize, Serialize};
 
-use crate::{CONTROL, Forward, LONE_GUEST, Seat, transferred};
+use crate::poll::{CONTROL, transferred};
+use crate::ports::Forward;
+use crate::setup::Setup;
 
-#[derive(Serialize, Deserialize)]
-pub struct Setup {
-    /// A directory for the record of the traffic, and nothing else.
-    pub traffic: PathBuf,
-    /// Present for a shared sandbox.
-    pub seat: Option<Seat>,
-}
-
-impl Setup {
-    pub fn guest(&self) -> Ipv4Addr {
-        self.seat.as_ref().map_or(LONE_GUEST, Seat::address)
-    }
-}
-
-/// Until the first `Policy`, nothing leaves.
+/// A change to the gateway's settings. Until the first `Policy`, nothing leaves.
 #[derive(Serialize, Deserialize)]
 pub enum Change {
     Policy(Filter),
     HostPorts(Vec<u16>),
     Proxies(Proxies),
-    /// All of them, or on a failure those that were open before.
+    /// Publishes exactly these ports. On a failure, those that were open before stay.
     Publish(Vec<Forward>),
     SaveTraffic,
     /// More hosts whose connections go through the secret proxy.

@@ -7,9 +7,12 @@ use std::os::unix::net::UnixStream;
 use brig_egress::Host;
 use smoltcp::wire::{EthernetFrame, IpProtocol};
 
+use crate::addresses::{LONE_GUEST, ROUTER};
 use crate::inspect::{Claim, Inspector};
-use crate::ledger::Ledger;
-use crate::{Gateway, LONE_GUEST, ROUTER, SWITCH, Setup, packet};
+use crate::poll::SWITCH;
+use crate::setup::Setup;
+use crate::traffic_log::TrafficLog;
+use crate::{Gateway, packet};
 
 /// Frames, each after its kind and length, go through a whole gateway. It has been given no policy,
 /// so it must dial nothing.
@@ -17,17 +20,19 @@ pub fn packets(mut bytes: &[u8]) {
     let (mut guest, link) = UnixStream::pair().unwrap();
     guest.set_nonblocking(true).unwrap();
     let (poll, setup) =
-        (mio::Poll::new().unwrap(), Setup { traffic: "/nonexistent".into(), seat: None });
-    let (ledger, registry) = (Ledger::open(&setup).unwrap(), poll.registry().try_clone().unwrap());
-    let mut gateway = Gateway::new(setup, ledger, link, None, registry).unwrap();
+        (mio::Poll::new().unwrap(), Setup { traffic: "/nonexistent".into(), switch_port: None });
+    let (traffic_log, registry) =
+        (TrafficLog::open(&setup, std::io::sink()).unwrap(), poll.registry().try_clone().unwrap());
+    let mut gateway = Gateway::new(setup, traffic_log, link, None, registry).unwrap();
     while let Some((&[kind, size], rest)) = bytes.split_first_chunk() {
         let body;
         (body, bytes) = rest.split_at(rest.len().min(size.into()));
         let frame = frame(kind, body);
         guest.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).unwrap();
         gateway.link.wake();
-        gateway.turn().unwrap();
+        gateway.run_due().unwrap();
         let mut replies = Vec::new();
+        // The socket is non-blocking, so this ends in an error once it is empty.
         let _ = guest.read_to_end(&mut replies);
         let mut replies = &replies[..];
         while let Some((size, rest)) = replies.split_first_chunk() {
@@ -39,7 +44,7 @@ pub fn packets(mut bytes: &[u8]) {
     assert_eq!(gateway.watcher.last, SWITCH.0, "a host socket was opened");
 }
 
-/// Most kinds get sound outer headers, whose checksum a fuzzer would seldom hit.
+/// Builds a frame. Most kinds get valid outer headers, whose checksum a fuzzer would seldom hit.
 fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
     let Some(protocol) =
         [IpProtocol::Tcp, IpProtocol::Udp, IpProtocol::Icmp].get(usize::from(kind & 3))

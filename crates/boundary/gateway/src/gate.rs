@@ -5,41 +5,42 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use brig_egress::{Destination, Filter, Host, Proxies, Proxy, Ruling, Transport, address};
 
+use crate::addresses::HOST;
 use crate::inspect::Claim;
-use crate::ledger::{Entry, Ledger};
 use crate::names::{self, Names};
-use crate::{HOST, HOST_NAME};
+use crate::traffic_log::{Entry, TrafficLog};
+use brig_egress::HOST_NAME;
 
 const DNS_PORTS: [u16; 2] = [53, 853];
 const QUIC_PORT: u16 = 443;
 const MAX_CLAIMS: usize = 8;
-/// A wildcard domain gives one address any number of names.
+/// The most names that are judged for one address. A wildcard domain can give it any number.
 const MAX_NAMES: usize = 16;
 
 pub struct Gate {
     pub filter: Filter,
     pub host_ports: Vec<u16>,
     pub proxies: Proxies,
-    /// Those that the secret proxy has a credential for.
+    /// The hosts that the secret proxy has a credential for.
     pub granted: HashSet<Host>,
     pub names: Names,
-    pub ledger: Ledger,
+    pub traffic_log: TrafficLog,
 }
 
 /// A connection or flow that was admitted, with all that is needed to judge it again.
-pub struct Passage {
+pub struct Admitted {
     protocol: Transport,
     remote: SocketAddrV4,
-    /// Those that the guest looked up to get this address, the latest first.
+    /// The names that the guest looked up to get this address, the latest first.
     names: Vec<Host>,
-    /// What stands behind it. None, for a name that only a proxy can resolve.
+    /// The real addresses to dial. Empty for a name that only a proxy can resolve.
     addresses: Vec<IpAddr>,
     /// The names that the guest gave inside the connection.
     claims: Vec<Claim>,
     entry: Option<Entry>,
 }
 
-impl Passage {
+impl Admitted {
     pub fn port(&self) -> u16 {
         self.remote.port()
     }
@@ -60,13 +61,13 @@ impl Passage {
 }
 
 impl Gate {
-    pub fn new(ledger: Ledger) -> Gate {
+    pub fn new(traffic_log: TrafficLog) -> Gate {
         let (host_ports, proxies, granted, names) = Default::default();
-        Gate { filter: Filter::sealed(), host_ports, proxies, granted, names, ledger }
+        Gate { filter: Filter::sealed(), host_ports, proxies, granted, names, traffic_log }
     }
 
-    /// A refusal goes to the ledger, as do all below.
-    pub fn admit(&mut self, protocol: Transport, remote: SocketAddrV4) -> Option<Passage> {
+    /// Judges a new connection or flow. Each refusal, here and below, is recorded.
+    pub fn admit(&mut self, protocol: Transport, remote: SocketAddrV4) -> Option<Admitted> {
         // Asked each time: addresses come and go with networks and VPNs.
         let own =
             if_addrs::get_if_addrs().map(|own| own.iter().map(|own| own.ip()).collect::<Vec<_>>());
@@ -78,9 +79,9 @@ impl Gate {
         protocol: Transport,
         remote: SocketAddrV4,
         own: Option<&[IpAddr]>,
-    ) -> Option<Passage> {
+    ) -> Option<Admitted> {
         let names = self.names.of(*remote.ip()).take(MAX_NAMES).cloned().collect();
-        let mut passage = Passage {
+        let mut admitted = Admitted {
             protocol,
             remote,
             names,
@@ -90,17 +91,19 @@ impl Gate {
         };
         let behind = match *remote.ip() {
             HOST => Ok(vec![Ipv4Addr::LOCALHOST.into()]),
-            address => self.behind(address, passage.names.first(), own),
+            address => self.behind(address, admitted.names.first(), own),
         };
         match behind {
-            Ok(addresses) => passage.addresses = addresses,
+            Ok(addresses) => admitted.addresses = addresses,
             Err(why) => {
-                self.ledger
-                    .count(passage.destination(passage.names.first()), &Ruling::refuse(why, None));
+                self.traffic_log.count(
+                    admitted.destination(admitted.names.first()),
+                    &Ruling::refuse(why, None),
+                );
                 return None;
             }
         }
-        self.allows(&passage).then_some(passage)
+        self.allows(&admitted).then_some(admitted)
     }
 
     fn behind(
@@ -121,60 +124,60 @@ impl Gate {
             .map_or(Ok(addresses), Err)
     }
 
-    /// Judges by the rules as they are now.
-    pub fn allows(&mut self, passage: &Passage) -> bool {
-        let (destination, ruling) = self.judge(passage);
+    /// Judges an admitted connection again, by the rules as they are now.
+    pub fn allows(&mut self, admitted: &Admitted) -> bool {
+        let (destination, ruling) = self.judge(admitted);
         if !ruling.allowed {
-            self.ledger.count(destination, &ruling);
+            self.traffic_log.count(destination, &ruling);
         }
         ruling.allowed
     }
 
-    pub fn allows_claim(&mut self, passage: &mut Passage, claim: Claim) -> bool {
-        if passage.claims.contains(&claim) {
+    pub fn allows_claim(&mut self, admitted: &mut Admitted, claim: Claim) -> bool {
+        if admitted.claims.contains(&claim) {
             return true;
         } else if let Claim::Name(name) = &claim
-            && !passage.names.contains(name)
-            && self.names.of(*passage.remote.ip()).any(|known| known == name)
+            && !admitted.names.contains(name)
+            && self.names.of(*admitted.remote.ip()).any(|known| known == name)
         {
-            passage.names.truncate(MAX_NAMES);
-            passage.names.insert(0, name.clone());
+            admitted.names.truncate(MAX_NAMES);
+            admitted.names.insert(0, name.clone());
         }
-        passage.claims.truncate(MAX_CLAIMS);
-        passage.claims.insert(0, claim);
-        self.allows(passage)
+        admitted.claims.truncate(MAX_CLAIMS);
+        admitted.claims.insert(0, claim);
+        self.allows(admitted)
     }
 
-    fn judge(&self, passage: &Passage) -> (Destination, Ruling) {
-        let port = passage.port();
-        if *passage.remote.ip() == HOST {
+    fn judge(&self, admitted: &Admitted) -> (Destination, Ruling) {
+        let port = admitted.port();
+        if *admitted.remote.ip() == HOST {
             let ruling = match self.host_ports.contains(&port) {
                 true => Ruling::allow("--host-port"),
                 false => {
                     Ruling::refuse("that host port is closed", Some(format!("--host-port {port}")))
                 }
             };
-            return (passage.destination(None), ruling);
+            return (admitted.destination(None), ruling);
         }
-        let name = self.name_of(passage);
-        let ruling = self.ruling(name, &passage.addresses);
-        let is_quic = (passage.protocol, port) == (Transport::Udp, QUIC_PORT);
+        let name = self.name_of(admitted);
+        let ruling = self.ruling(name, &admitted.addresses);
+        let is_quic = (admitted.protocol, port) == (Transport::Udp, QUIC_PORT);
         let refusal = |why: &str| Ruling::refuse(why, None);
         if !ruling.allowed {
-            return (passage.destination(name), ruling);
+            return (admitted.destination(name), ruling);
         } else if ruling.by_name && DNS_PORTS.contains(&port) {
-            return (passage.destination(name), refusal("another DNS server needs a cidr rule"));
+            return (admitted.destination(name), refusal("another DNS server needs a cidr rule"));
         } else if is_quic && (ruling.by_name || self.filter.denies_names()) {
             return (
-                passage.destination(name),
+                admitted.destination(name),
                 refusal("QUIC hides the server's name; TCP takes its place"),
             );
         }
-        for claim in &passage.claims {
+        for claim in &admitted.claims {
             let claimed = match claim {
                 Claim::Unreadable if ruling.by_name => {
                     return (
-                        passage.destination(name),
+                        admitted.destination(name),
                         refusal("its TLS hello or HTTP request cannot be read"),
                     );
                 }
@@ -182,28 +185,32 @@ impl Gate {
                 Claim::Address => None,
                 Claim::Name(claimed) => Some(claimed),
             };
-            let ruling = self.ruling(claimed, &passage.addresses);
+            let ruling = self.ruling(claimed, &admitted.addresses);
             if !ruling.allowed {
-                return (passage.destination(claimed), ruling);
+                return (admitted.destination(claimed), ruling);
             } else if ruling.by_name
-                && claimed.is_some_and(|claimed| !passage.names.contains(claimed))
+                && claimed.is_some_and(|claimed| !admitted.names.contains(claimed))
             {
                 return (
-                    passage.destination(claimed),
+                    admitted.destination(claimed),
                     refusal("it was sent to another name's address"),
                 );
             }
         }
-        (passage.destination(name), ruling)
+        (admitted.destination(name), ruling)
     }
 
-    /// Of the names that share the address: the one that the guest gave, else one that is allowed.
-    fn name_of<'a>(&self, passage: &'a Passage) -> Option<&'a Host> {
+    /// Picks among the names that share the address: the one that the guest gave, else one that is
+    /// allowed.
+    fn name_of<'a>(&self, admitted: &'a Admitted) -> Option<&'a Host> {
         let is_claimed = |name: &&Host| {
-            passage.claims.iter().any(|claim| matches!(claim, Claim::Name(given) if given == *name))
+            admitted
+                .claims
+                .iter()
+                .any(|claim| matches!(claim, Claim::Name(given) if given == *name))
         };
-        let is_allowed = |name: &&Host| self.ruling(Some(name), &passage.addresses).allowed;
-        let names = || passage.names.iter();
+        let is_allowed = |name: &&Host| self.ruling(Some(name), &admitted.addresses).allowed;
+        let names = || admitted.names.iter();
         names().find(is_claimed).or_else(|| names().find(is_allowed)).or(names().next())
     }
 
@@ -214,9 +221,9 @@ impl Gate {
             .unwrap_or_else(|| self.filter.judge(name, None))
     }
 
-    pub fn granted_names(&self, passage: &Passage) -> Vec<String> {
-        let own = Host::parse(HOST_NAME).filter(|_| *passage.remote.ip() == HOST);
-        passage
+    pub fn granted_names(&self, admitted: &Admitted) -> Vec<String> {
+        let own = Host::parse(HOST_NAME).filter(|_| *admitted.remote.ip() == HOST);
+        admitted
             .names
             .iter()
             .chain(&own)
@@ -226,39 +233,42 @@ impl Gate {
     }
 
     /// The proxy for a connection, and the `host:port` to ask it for.
-    pub fn proxy_for(&self, passage: &Passage) -> Option<(Proxy, String)> {
-        let destination = passage.destination(self.name_of(passage));
-        let proxy = self.proxies.route(&destination.host, passage.port(), passage.port() == 80);
-        Some((proxy.filter(|_| *passage.remote.ip() != HOST)?.clone(), destination.to_string()))
+    pub fn proxy_for(&self, admitted: &Admitted) -> Option<(Proxy, String)> {
+        let destination = admitted.destination(self.name_of(admitted));
+        let proxy = self.proxies.route(&destination.host, admitted.port(), admitted.port() == 80);
+        Some((proxy.filter(|_| *admitted.remote.ip() != HOST)?.clone(), destination.to_string()))
     }
 
-    /// The first call counts the connection. By then the guest has usually given its name.
-    pub fn carried(&mut self, passage: &mut Passage, sent: usize, received: usize) {
-        let entry = passage.entry.unwrap_or_else(|| {
-            let (destination, ruling) = self.judge(passage);
-            self.ledger.count(destination, &ruling)
+    /// Counts transferred bytes. The first call also counts the connection, whose name is usually
+    /// known by then.
+    pub fn count_bytes(&mut self, admitted: &mut Admitted, sent: usize, received: usize) {
+        let entry = admitted.entry.unwrap_or_else(|| {
+            let (destination, ruling) = self.judge(admitted);
+            self.traffic_log.count(destination, &ruling)
         });
-        self.ledger.add(*passage.entry.insert(entry), sent, received);
+        self.traffic_log.add(*admitted.entry.insert(entry), sent, received);
     }
 
-    pub fn failed(&mut self, passage: &Passage, cause: impl std::fmt::Display) {
-        let destination = passage.destination(self.name_of(passage));
-        self.ledger.say(format!("failed {} {destination}: {cause}", passage.protocol));
+    pub fn failed(&mut self, admitted: &Admitted, cause: impl std::fmt::Display) {
+        let destination = admitted.destination(self.name_of(admitted));
+        self.traffic_log.log_line(format!("failed {} {destination}: {cause}", admitted.protocol));
     }
 
-    /// For a limit that is reached.
-    pub fn refuse(&mut self, passage: &Passage, why: String) {
-        self.ledger.count(passage.destination(self.name_of(passage)), &Ruling::refuse(why, None));
+    /// Records a refusal for a limit that was reached.
+    pub fn refuse(&mut self, admitted: &Admitted, why: String) {
+        self.traffic_log
+            .count(admitted.destination(self.name_of(admitted)), &Ruling::refuse(why, None));
     }
 
     pub fn refuse_protocol(&mut self, address: Ipv4Addr) {
         let host = self.names.of(address).next().map_or(address.to_string(), Host::to_string);
         let destination = Destination { host, port: None, protocol: Transport::Icmp };
-        self.ledger.count(destination, &Ruling::refuse("only TCP and UDP leave a sandbox", None));
+        self.traffic_log
+            .count(destination, &Ruling::refuse("only TCP and UDP leave a sandbox", None));
     }
 
     pub fn count_lookup(&mut self, name: &Host, ruling: &Ruling) {
-        self.ledger.count(
+        self.traffic_log.count(
             Destination { host: name.to_string(), port: None, protocol: Transport::Dns },
             ruling,
         );
@@ -278,8 +288,13 @@ mod tests {
 
     /// `*.test` is allowed, `a.test` and `b.test` share an address, and nothing here is dialled.
     fn gate() -> Gate {
-        let mut gate =
-            Gate::new(Ledger::open(&Setup { traffic: "/nonexistent".into(), seat: None }).unwrap());
+        let mut gate = Gate::new(
+            TrafficLog::open(
+                &Setup { traffic: "/nonexistent".into(), switch_port: None },
+                std::io::sink(),
+            )
+            .unwrap(),
+        );
         let rule =
             |text: &str| Rule { policy: "p".into(), pattern: text.to_owned().try_into().unwrap() };
         gate.filter =
@@ -291,7 +306,7 @@ mod tests {
         gate
     }
 
-    fn admit(gate: &mut Gate, protocol: Transport, remote: &str) -> Option<Passage> {
+    fn admit(gate: &mut Gate, protocol: Transport, remote: &str) -> Option<Admitted> {
         gate.admit_given(protocol, remote.parse().unwrap(), Some(&["192.0.2.7".parse().unwrap()]))
     }
 
@@ -332,9 +347,9 @@ mod tests {
             (Claim::Unreadable, false),
         ] {
             for (remote, allowed) in [("192.0.2.1:443", by_name), ("10.0.0.1:443", true)] {
-                let mut passage = admit(&mut gate, Transport::Tcp, remote).unwrap();
+                let mut admitted = admit(&mut gate, Transport::Tcp, remote).unwrap();
                 assert_eq!(
-                    gate.allows_claim(&mut passage, claim.clone()),
+                    gate.allows_claim(&mut admitted, claim.clone()),
                     allowed,
                     "{remote} {claim:?}"
                 );

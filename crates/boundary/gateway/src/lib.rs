@@ -3,81 +3,54 @@
 //!
 //! This is a trust boundary. The process has no file of the user's, and no secret but a proxy's
 //! login. One thread runs it, with a few more that wait on the host's resolver. Every verdict is
-//! the [`gate`]'s.
+//! the [`gate`]'s. `builtin` runs it, as a helper process.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
+mod addresses;
 mod control;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod gate;
 mod inspect;
-mod ledger;
 mod link;
 mod names;
 mod packet;
+mod poll;
 mod ports;
 mod resolver;
+mod setup;
 mod switch;
 mod tcp;
+mod traffic_log;
 mod udp;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use brig_confine::{Means, Walls};
-use mio::event::Source;
-use mio::{Events, Interest, Poll, Registry, Token};
+use brig_confine::{Confinement, Mechanisms};
+use mio::{Events, Poll, Registry, Token};
 
+use crate::addresses::RESOLVER;
 use crate::control::Control;
 use crate::gate::Gate;
-use crate::ledger::Ledger;
 use crate::link::Link;
 use crate::packet::Packet;
+use crate::poll::{ANSWERS, CONTROL, LINK, SWITCH, Watcher};
 use crate::ports::Ports;
-use crate::resolver::{Asker, Resolver};
+use crate::resolver::{Client, Resolver};
 use crate::switch::Switch;
+use crate::traffic_log::TrafficLog;
 pub use brig_egress::HOST_NAME;
 
-pub use crate::control::{Change, Setup};
-pub use crate::ledger::read as read_traffic;
+pub use crate::addresses::{GUEST_MAC, HOST, MTU, NETMASK, ROUTER};
+pub use crate::control::Change;
 pub use crate::ports::Forward;
-pub use crate::switch::Seat;
-
-/// From the range set aside for benchmarks, which no real network should use. Shared sandboxes
-/// have 198.18.0.0/24, and 198.19.0.0/16 stands in for names.
-pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
-const LONE_GUEST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 2);
-/// Stands for the host's loopback, on the ports that the user opened.
-pub const HOST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 3);
-pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 254, 0);
-pub const GUEST_MAC: [u8; 6] = [0x52, 0x54, 0, 0x12, 0x34, 0x56];
-/// The link is memory, and each frame costs the guest an interrupt.
-pub const MTU: u16 = 65520;
-
-const ROUTER_MAC: [u8; 6] = [0x52, 0x54, 0, 0x12, 0x34, 0x01];
-const RESOLVER: SocketAddrV4 = SocketAddrV4::new(ROUTER, 53);
-
-const LINK: Token = Token(0);
-const CONTROL: Token = Token(1);
-const ANSWERS: Token = Token(2);
-const SWITCH: Token = Token(3);
-
-/// Watches host sockets, each under a token of its own.
-struct Watcher {
-    registry: Registry,
-    last: usize,
-}
-
-impl Watcher {
-    fn add(&mut self, socket: &mut impl Source, interest: Interest) -> io::Result<Token> {
-        self.last += 1;
-        self.registry.register(socket, Token(self.last), interest).map(|()| Token(self.last))
-    }
-}
+pub use crate::setup::Setup;
+pub use crate::switch::SwitchPort;
+pub use crate::traffic_log::read as read_traffic;
 
 struct Gateway {
     watcher: Watcher,
@@ -94,19 +67,26 @@ struct Gateway {
 pub fn serve(
     control: UnixStream,
     link: UnixStream,
+    refusals: std::fs::File,
     secret_proxy: Option<OwnedFd>,
 ) -> io::Result<()> {
     brig_unix::descriptors::raise_limit()?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
     let (mut control, setup) = Control::new(control, &registry)?;
-    let meeting = setup.seat.as_ref().map(|seat| seat.directory.as_path());
-    let walls = Walls::gateway(Means::of_host(), &setup.traffic, meeting)?;
-    let switch = setup.seat.as_ref().map(|seat| Switch::join(seat, &registry)).transpose()?;
-    let ledger = Ledger::open(&setup)?;
-    walls.raise()?;
+    let switch_directory =
+        setup.switch_port.as_ref().map(|switch_port| switch_port.directory.as_path());
+    let confinement =
+        Confinement::gateway(Mechanisms::of_host(), &setup.traffic, switch_directory)?;
+    let switch = setup
+        .switch_port
+        .as_ref()
+        .map(|switch_port| Switch::join(switch_port, &registry))
+        .transpose()?;
+    let traffic_log = TrafficLog::open(&setup, refusals)?;
+    confinement.apply()?;
     let mut gateway =
-        Gateway { switch, ..Gateway::new(setup, ledger, link, secret_proxy, registry)? };
+        Gateway { switch, ..Gateway::new(setup, traffic_log, link, secret_proxy, registry)? };
 
     let (mut events, mut timeout) = (Events::with_capacity(1024), Some(Duration::ZERO));
     loop {
@@ -120,22 +100,22 @@ pub fn serve(
             control.reply(changes.into_iter().try_for_each(|change| gateway.apply(change)))?;
         }
         events.iter().for_each(|event| gateway.wake(event.token()));
-        timeout = gateway.turn()?;
+        timeout = gateway.run_due()?;
     }
 }
 
 impl Gateway {
     fn new(
         setup: Setup,
-        ledger: Ledger,
+        traffic_log: TrafficLog,
         link: UnixStream,
         secret_proxy: Option<OwnedFd>,
         registry: Registry,
     ) -> io::Result<Gateway> {
         let mut link = Link::new(link, setup.guest(), &registry)?;
         Ok(Gateway {
-            gate: Gate::new(ledger),
-            resolver: Resolver::start(mio::Waker::new(&registry, ANSWERS)?, setup.seat),
+            gate: Gate::new(traffic_log),
+            resolver: Resolver::start(mio::Waker::new(&registry, ANSWERS)?, setup.switch_port),
             connections: tcp::Connections::new(&mut link, secret_proxy),
             flows: udp::Flows::default(),
             ports: Ports::default(),
@@ -160,7 +140,7 @@ impl Gateway {
                 return published;
             }
             Change::SaveTraffic => {
-                self.gate.ledger.save();
+                self.gate.traffic_log.save();
                 return Ok(());
             }
         }
@@ -178,7 +158,7 @@ impl Gateway {
                 self.connections.wake(token, &mut self.gate, &mut self.watcher, &mut self.link);
                 self.flows.wake(token, &mut self.gate, &mut self.link);
                 for (stream, forward) in self.ports.wake(token, &mut self.link) {
-                    self.connections.bring_in(
+                    self.connections.accept_published(
                         stream,
                         forward,
                         &mut self.gate,
@@ -191,17 +171,17 @@ impl Gateway {
     }
 
     /// Does what is due, and returns the time until more is.
-    fn turn(&mut self) -> io::Result<Option<Duration>> {
+    fn run_due(&mut self) -> io::Result<Option<Duration>> {
         self.link.receive()?.into_iter().for_each(|frame| self.route(frame));
-        for (asker, question) in self.connections.questions() {
-            self.resolver.ask(asker, &question, &mut self.gate);
+        for (client, question) in self.connections.questions() {
+            self.resolver.ask(client, &question, &mut self.gate);
         }
-        for (asker, answer) in self.resolver.answers(&mut self.gate) {
-            match asker {
-                Asker::Datagram(flow) => {
+        for (client, answer) in self.resolver.answers(&mut self.gate) {
+            match client {
+                Client::Datagram(flow) => {
                     self.link.send(packet::datagram(self.link.guest, flow, &answer))
                 }
-                Asker::Stream(flow) => self.connections.answer(flow, &answer),
+                Client::Stream(flow) => self.connections.answer(flow, &answer),
             }
         }
         // A policy makes a shared sandbox an isolated one.
@@ -210,7 +190,7 @@ impl Gateway {
             self.switch.as_mut().and_then(|switch| switch.exchange(&mut self.link, is_shared)),
             self.connections.relay(&mut self.gate, &mut self.link),
             self.flows.expire(),
-            self.gate.ledger.save_when_due(),
+            self.gate.traffic_log.save_when_due(),
             self.link.flush()?,
         ];
         Ok(timers.into_iter().flatten().min())
@@ -229,7 +209,7 @@ impl Gateway {
             Packet::Syn(flow) => self.connections.open(flow, frame, gate, watcher, link),
             Packet::ForStack => self.connections.deliver(frame, link),
             Packet::Datagram(flow, query) if flow.remote == RESOLVER => {
-                self.resolver.ask(Asker::Datagram(flow), query, gate);
+                self.resolver.ask(Client::Datagram(flow), query, gate);
             }
             Packet::Datagram(flow, reply) if self.ports.reply(flow, reply) => {}
             Packet::Datagram(flow, payload) => {
@@ -243,21 +223,5 @@ impl Gateway {
             }
             Packet::Ignored => {}
         }
-    }
-}
-
-/// Treats "not now" as nothing.
-fn ready(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// As [`ready`], on a socket whose close ends the gateway.
-fn transferred(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match ready(result)? {
-        Some(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-        count => Ok(count),
     }
 }

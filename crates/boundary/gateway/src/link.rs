@@ -9,13 +9,14 @@ use mio::{Interest, Registry};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 
-use crate::{LINK, MTU, transferred};
+use crate::addresses::MTU;
+use crate::poll::{LINK, transferred};
 
 const PREFIX: usize = size_of::<u32>();
 /// The most that QEMU sends at once.
 pub const MAX_FRAME: usize = 4096 + 65536;
 const READ_BUFFER: usize = 512 << 10;
-/// Past this, TCP waits and datagrams are dropped.
+/// The most that is queued for the guest. Past this, TCP waits and datagrams are dropped.
 const MAX_BACKLOG: usize = 2 << 20;
 
 pub struct Link {
@@ -47,7 +48,8 @@ impl Link {
         self.readable = true;
     }
 
-    /// One buffer's worth, so that a flood from the guest cannot starve the host's side.
+    /// Reads one buffer's worth of frames, so that a flood from the guest cannot starve the host's
+    /// side.
     pub fn receive(&mut self) -> io::Result<Vec<Vec<u8>>> {
         let mut frames = Vec::new();
         if !self.readable || self.is_congested() {
@@ -80,7 +82,7 @@ impl Link {
         }
     }
 
-    /// Returns a zero timeout when there is more to do at once.
+    /// Writes queued frames. Returns a zero timeout when there is more to do at once.
     pub fn flush(&mut self) -> io::Result<Option<Duration>> {
         let was_congested = self.is_congested();
         let mut sent = 0;

@@ -11,14 +11,14 @@ use brig_egress::Host;
 
 pub const MAX_ENTRIES: usize = 16_384;
 const STAND_INS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 0);
-/// Programs keep addresses for longer than their TTL.
+/// How long a lookup is remembered. Programs keep addresses for longer than their TTL.
 const KEPT: Duration = Duration::from_secs(3600);
-/// When the table is full.
+/// How long a lookup is remembered when the table is full.
 const KEPT_AT_LEAST: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Names {
-    /// The latest lookup last.
+    /// The names of each address, the latest lookup last.
     by_address: HashMap<Ipv4Addr, Vec<(Host, Instant)>>,
     stand_ins: HashMap<Host, (Ipv4Addr, Vec<IpAddr>)>,
     entries: usize,
@@ -31,7 +31,7 @@ pub fn is_reserved(address: Ipv4Addr) -> bool {
 }
 
 impl Names {
-    /// Nothing if the table is full.
+    /// Records that `name` has `address`. Returns nothing if the table is full.
     pub fn remember(&mut self, name: &Host, address: Ipv4Addr) -> Option<Ipv4Addr> {
         let known = self.by_address.get_mut(&address);
         self.entries -=
@@ -46,7 +46,7 @@ impl Names {
         })
     }
 
-    /// An address for `name`, behind which stand `real`.
+    /// Allocates a stand-in address for `name`, whose real addresses are `real`.
     pub fn stand_in(&mut self, name: &Host, real: Vec<IpAddr>) -> Option<Ipv4Addr> {
         let mut address = self.stand_ins.get(name).map(|(address, _)| *address);
         while address.is_none() {
@@ -59,7 +59,7 @@ impl Names {
         Some(address)
     }
 
-    /// The latest first.
+    /// The names that were looked up to get `address`, the latest first.
     pub fn of(&self, address: Ipv4Addr) -> impl Iterator<Item = &Host> {
         let names = self.by_address.get(&address).into_iter().flatten().rev();
         names.filter(|(_, asked)| asked.elapsed() < KEPT).map(|(name, _)| name)

@@ -9,7 +9,7 @@ use smoltcp::wire::{
     Ipv4Repr, TcpPacket, UDP_HEADER_LEN, UdpPacket, UdpRepr,
 };
 
-use crate::{GUEST_MAC, MTU, ROUTER, ROUTER_MAC};
+use crate::addresses::{GUEST_MAC, MTU, ROUTER, ROUTER_MAC};
 
 /// A conversation of the guest's, whose own address is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,12 +70,12 @@ pub fn ipv4(frame: &[u8]) -> Option<Ipv4Packet<&[u8]>> {
     let ethernet = EthernetFrame::new_checked(frame).ok()?;
     let ip = Ipv4Packet::new_checked(ethernet.payload()).ok()?;
     let to = ip.dst_addr();
-    let sound = ethernet.ethertype() == EthernetProtocol::Ipv4
+    let ok = ethernet.ethertype() == EthernetProtocol::Ipv4
         && ip.version() == 4
         && usize::from(ip.header_len()) >= IPV4_HEADER_LEN
         && (ip.more_frags(), ip.frag_offset()) == (false, 0)
         && !(to.is_multicast() || to.is_broadcast() || to.is_unspecified());
-    sound.then_some(ip)
+    ok.then_some(ip)
 }
 
 /// A UDP reply to the guest.
@@ -137,7 +137,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::LONE_GUEST as GUEST;
+    use crate::addresses::LONE_GUEST as GUEST;
 
     /// `datagram` builds frames to the guest. With the guest at both ends, they parse as its own.
     fn from_guest(payload: &[u8]) -> (Flow, Vec<u8>) {

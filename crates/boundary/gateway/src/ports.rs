@@ -4,17 +4,19 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
 
+use brig_base::ResultExt;
 use brig_protocol::RELAY_PORT;
 use mio::net::{TcpListener, TcpStream, UdpSocket};
 use mio::{Interest, Token};
 use serde::{Deserialize, Serialize};
 
+use crate::addresses::ROUTER;
 use crate::link::Link;
 use crate::packet::{self, Flow};
+use crate::poll::Watcher;
 use crate::udp::MAX_FLOWS;
-use crate::{ROUTER, Watcher};
 
-/// Of the router's own, which stand for the clients.
+/// The first of the router's ports, each of which stands for one client.
 pub const FIRST_PORT: u16 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,7 +76,9 @@ impl Ports {
 
     pub fn set(&mut self, wanted: &[Forward], watcher: &mut Watcher) -> Result<(), String> {
         let before: Vec<_> = self.open.values().map(|(forward, _)| *forward).collect();
-        self.replace(wanted, watcher).inspect_err(|_| drop(self.replace(&before, watcher)))
+        self.replace(wanted, watcher).inspect_err(|_| {
+            self.replace(&before, watcher).or_log("reopen the earlier ports");
+        })
     }
 
     fn replace(&mut self, wanted: &[Forward], watcher: &mut Watcher) -> Result<(), String> {
@@ -128,6 +132,7 @@ impl Ports {
         if let Some((token, client)) = self.clients.get(&flow.remote.port()).filter(|_| is_reply)
             && let Some((_, Listener::Udp(socket))) = self.open.get(token)
         {
+            // A datagram may be lost.
             let _ = socket.send_to(payload, *client);
         }
         is_reply

@@ -10,33 +10,35 @@ use brig_egress::{Host, Ruling};
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{Record, RecordType};
 
+use crate::addresses::HOST;
 use crate::gate::Gate;
 use crate::names::{self, MAX_ENTRIES};
 use crate::packet::Flow;
-use crate::{HOST, HOST_NAME, Seat};
+use crate::switch::SwitchPort;
+use brig_egress::HOST_NAME;
 
 const WORKERS: usize = 16;
 const MAX_WAITING: usize = 2048;
-/// Short, so that the guest follows a change of network.
+/// The TTL of answers. It is short, so that the guest follows a change of network.
 const TTL: u32 = 5;
-/// So that an answer fits in 512 bytes.
+/// The most addresses in an answer, so that it fits in 512 bytes.
 const MAX_ADDRESSES: usize = 12;
 
 #[derive(Clone, Copy)]
-pub enum Asker {
+pub enum Client {
     Datagram(Flow),
     Stream(Flow),
 }
 
 struct Job {
-    asker: Asker,
+    client: Client,
     question: Message,
     name: Host,
     is_proxied: bool,
 }
 
 enum Outcome {
-    /// Those that the guest can be given, then all that the host can dial.
+    /// The addresses that the guest can be given, then all that the host can dial.
     Addresses(Vec<Ipv4Addr>, Vec<IpAddr>),
     Records(Found<Record>),
 }
@@ -44,12 +46,12 @@ enum Outcome {
 pub struct Resolver {
     jobs: SyncSender<Job>,
     done: Receiver<(Job, Outcome)>,
-    ready: Vec<(Asker, Vec<u8>)>,
-    seat: Option<Seat>,
+    ready: Vec<(Client, Vec<u8>)>,
+    switch_port: Option<SwitchPort>,
 }
 
 impl Resolver {
-    pub fn start(waker: mio::Waker, seat: Option<Seat>) -> Resolver {
+    pub fn start(waker: mio::Waker, switch_port: Option<SwitchPort>) -> Resolver {
         let ((jobs, waiting), (finished, done)) =
             (mpsc::sync_channel::<Job>(MAX_WAITING), mpsc::channel());
         let shared = Arc::new((Mutex::new(waiting), waker));
@@ -59,23 +61,25 @@ impl Resolver {
                 let next = || shared.0.lock().ok()?.recv().ok();
                 while let Some(job) = next() {
                     let outcome = job.run();
+                    // Both fail only when the gateway is ending.
                     let _ = finished.send((job, outcome));
                     let _ = shared.1.wake();
                 }
             });
         }
-        Resolver { jobs, done, ready: Vec::new(), seat }
+        Resolver { jobs, done, ready: Vec::new(), switch_port }
     }
 
-    pub fn ask(&mut self, asker: Asker, bytes: &[u8], gate: &mut Gate) {
+    pub fn ask(&mut self, client: Client, bytes: &[u8], gate: &mut Gate) {
         let Some(question) = parse(bytes) else { return };
         let kind = question.queries[0].query_type;
         let Some(name) = Host::from_labels(question.queries[0].name.iter()) else {
-            return self.reply(asker, &question, Err(ResponseCode::NXDomain));
+            return self.reply(client, &question, Err(ResponseCode::NXDomain));
         };
-        let peer = || self.seat.as_ref().filter(|_| !gate.filter.is_bound())?.find(name.as_str());
+        let peer =
+            || self.switch_port.as_ref().filter(|_| !gate.filter.is_bound())?.find(name.as_str());
         if let Some(own) = (name.as_str() == HOST_NAME).then_some(HOST).or_else(peer) {
-            return self.reply(asker, &question, Ok(records(&question, TTL, [own])));
+            return self.reply(client, &question, Ok(records(&question, TTL, [own])));
         }
         let ruling = gate.filter.judge(Some(&name), None);
         // An address lookup is counted by its connection. Reverse lookups are only noise.
@@ -85,26 +89,26 @@ impl Resolver {
         }
         if !ruling.allowed {
             // musl waits out its time limit on REFUSED.
-            return self.reply(asker, &question, Err(ResponseCode::NXDomain));
+            return self.reply(client, &question, Err(ResponseCode::NXDomain));
         } else if kind == RecordType::AAAA {
             // The guest's network is IPv4.
-            return self.reply(asker, &question, Ok(Vec::new()));
+            return self.reply(client, &question, Ok(Vec::new()));
         }
         let is_proxied = [(443, false), (80, true)]
             .iter()
             .any(|(port, plain)| gate.proxies.route(name.as_str(), *port, *plain).is_some());
         if let Err(TrySendError::Full(job)) =
-            self.jobs.try_send(Job { asker, question, name, is_proxied })
+            self.jobs.try_send(Job { client, question, name, is_proxied })
         {
             gate.count_lookup(
                 &job.name,
                 &Ruling::refuse(format!("{MAX_WAITING} lookups are waiting"), None),
             );
-            self.reply(asker, &job.question, Err(ResponseCode::ServFail));
+            self.reply(client, &job.question, Err(ResponseCode::ServFail));
         }
     }
 
-    pub fn answers(&mut self, gate: &mut Gate) -> Vec<(Asker, Vec<u8>)> {
+    pub fn answers(&mut self, gate: &mut Gate) -> Vec<(Client, Vec<u8>)> {
         while let Ok((job, outcome)) = self.done.try_recv() {
             let found = match outcome {
                 Outcome::Records(found) => found,
@@ -124,15 +128,15 @@ impl Resolver {
                     })
                 }
             };
-            self.reply(job.asker, &job.question, found);
+            self.reply(job.client, &job.question, found);
         }
         std::mem::take(&mut self.ready)
     }
 
-    fn reply(&mut self, asker: Asker, question: &Message, found: Found<Record>) {
+    fn reply(&mut self, client: Client, question: &Message, found: Found<Record>) {
         self.ready.extend(
-            wire::response(question, found, matches!(asker, Asker::Stream(_)))
-                .map(|bytes| (asker, bytes)),
+            wire::response(question, found, matches!(client, Client::Stream(_)))
+                .map(|bytes| (client, bytes)),
         );
     }
 }
@@ -172,7 +176,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::ledger::Ledger;
+    use crate::traffic_log::TrafficLog;
     use crate::{RESOLVER, Setup};
 
     /// The replies of a resolver whose gate is closed, and whether the host was to be asked.
@@ -181,11 +185,16 @@ mod tests {
         question.add_query(Query::query(name.parse().unwrap(), RecordType::A));
         let mut bytes = question.to_vec().unwrap();
         damage(&mut bytes);
-        let mut gate =
-            Gate::new(Ledger::open(&Setup { traffic: "/nonexistent".into(), seat: None }).unwrap());
+        let mut gate = Gate::new(
+            TrafficLog::open(
+                &Setup { traffic: "/nonexistent".into(), switch_port: None },
+                std::io::sink(),
+            )
+            .unwrap(),
+        );
         let ((jobs, waiting), (_, done)) = (mpsc::sync_channel(1), mpsc::channel());
-        let mut resolver = Resolver { jobs, done, ready: Vec::new(), seat: None };
-        resolver.ask(Asker::Datagram(Flow { guest_port: 1, remote: RESOLVER }), &bytes, &mut gate);
+        let mut resolver = Resolver { jobs, done, ready: Vec::new(), switch_port: None };
+        resolver.ask(Client::Datagram(Flow { guest_port: 1, remote: RESOLVER }), &bytes, &mut gate);
         let replies = resolver
             .answers(&mut gate)
             .into_iter()

@@ -15,17 +15,18 @@ use serde::{Deserialize, Serialize};
 use smoltcp::wire::EthernetFrame;
 
 use crate::link::{Link, MAX_FRAME};
-use crate::{SWITCH, packet};
+use crate::packet;
+use crate::poll::SWITCH;
 
 const NETWORK: [u8; 3] = [198, 18, 0];
 const MAX_WAITING: usize = 256;
-/// A peer that does not read must not hold up the others.
+/// How long a frame waits for a peer. One that does not read must not hold up the others.
 const MAX_WAIT: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(1);
 
-/// A sandbox's place on the switch. It keeps it until it is removed.
+/// A sandbox's port on the switch. It keeps it until it is removed.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Seat {
+pub struct SwitchPort {
     pub directory: PathBuf,
     pub name: String,
     number: u8,
@@ -39,8 +40,8 @@ fn address_of(number: u8) -> Ipv4Addr {
     Ipv4Addr::new(NETWORK[0], NETWORK[1], NETWORK[2], number)
 }
 
-impl Seat {
-    pub fn take(directory: &Path, name: &str) -> io::Result<Seat> {
+impl SwitchPort {
+    pub fn take(directory: &Path, name: &str) -> io::Result<SwitchPort> {
         let held = File::open(directory)?;
         held.lock()?;
         let link = directory.join(name);
@@ -56,10 +57,11 @@ impl Seat {
             std::os::unix::fs::symlink(free.to_string(), &link)?;
         }
         let number = number_of(&link).ok_or(io::ErrorKind::NotFound)?;
-        Ok(Seat { directory: directory.into(), name: name.into(), number })
+        Ok(SwitchPort { directory: directory.into(), name: name.into(), number })
     }
 
-    pub fn give_up(directory: &Path, name: &str) {
+    pub fn release(directory: &Path, name: &str) {
+        // A sandbox that never joined has no such file.
         let _ = fs::remove_file(directory.join(name));
     }
 
@@ -78,7 +80,8 @@ impl Seat {
 }
 
 pub struct Switch {
-    /// A socket's path holds only 107 bytes, so it is reached through this.
+    /// The switch's directory. A socket's path holds only 107 bytes, so sockets are reached through
+    /// this.
     directory: File,
     socket: UnixDatagram,
     readable: bool,
@@ -91,9 +94,10 @@ fn socket_path(directory: &File, number: u8) -> String {
 }
 
 impl Switch {
-    pub fn join(seat: &Seat, registry: &Registry) -> io::Result<Switch> {
-        let directory = File::open(&seat.directory)?;
-        let path = socket_path(&directory, seat.number);
+    pub fn join(switch_port: &SwitchPort, registry: &Registry) -> io::Result<Switch> {
+        let directory = File::open(&switch_port.directory)?;
+        let path = socket_path(&directory, switch_port.number);
+        // There is one only after an earlier boot. If it stays, binding fails.
         let _ = fs::remove_file(&path);
         let mut socket = UnixDatagram::bind(path)?;
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4 << 20)?;
@@ -111,7 +115,7 @@ impl Switch {
         self.readable = true;
     }
 
-    /// Whether `to` is a sandbox that is on the switch now.
+    /// Sends a frame, and returns whether `to` is a sandbox that is on the switch now.
     pub fn send(&mut self, to: Ipv4Addr, frame: &[u8]) -> bool {
         let [network @ .., number] = to.octets();
         if network != NETWORK {
@@ -126,10 +130,11 @@ impl Switch {
     }
 
     fn try_send(&self, number: u8, frame: &[u8]) -> io::Result<Option<usize>> {
-        crate::ready(self.socket.send_to(frame, socket_path(&self.directory, number)))
+        crate::poll::ready(self.socket.send_to(frame, socket_path(&self.directory, number)))
     }
 
-    /// Returns the time until there is more to do. Unless `is_shared`, every frame is refused.
+    /// Moves frames both ways, and returns the time until there is more to do. Unless `is_shared`,
+    /// every frame is refused.
     pub fn exchange(&mut self, link: &mut Link, is_shared: bool) -> Option<Duration> {
         while let Some((number, frame, since)) = self.waiting.front() {
             if is_shared
@@ -154,6 +159,7 @@ impl Switch {
             if !is_shared {
                 let [network @ .., sender] = ip.src_addr().octets();
                 let refusal = packet::unreachable(frame).filter(|_| network == NETWORK);
+                // If the refusal is lost, the sender only waits longer.
                 refusal.iter().for_each(|refusal| drop(self.try_send(sender, refusal)));
             } else {
                 let mut frame = EthernetFrame::new_unchecked(frame.to_vec());

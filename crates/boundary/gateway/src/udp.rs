@@ -8,10 +8,10 @@ use brig_egress::Transport;
 use mio::net::UdpSocket;
 use mio::{Interest, Token};
 
-use crate::gate::{Gate, Passage};
+use crate::gate::{Admitted, Gate};
 use crate::link::Link;
 use crate::packet::{self, Flow};
-use crate::{Watcher, ready};
+use crate::poll::{Watcher, ready};
 
 /// Past this, the flow that has been idle longest makes room.
 pub const MAX_FLOWS: usize = 1024;
@@ -25,12 +25,12 @@ pub struct Flows {
 struct Open {
     token: Token,
     socket: UdpSocket,
-    passage: Passage,
+    admitted: Admitted,
     used: Instant,
 }
 
 impl Flows {
-    /// Nothing if the datagram goes nowhere.
+    /// Sends a datagram. Returns nothing if it is refused or cannot be sent.
     pub fn send(
         &mut self,
         flow: Flow,
@@ -39,19 +39,19 @@ impl Flows {
         watcher: &mut Watcher,
     ) -> Option<()> {
         if !self.open.contains_key(&flow) {
-            let passage = gate.admit(Transport::Udp, flow.remote)?;
+            let admitted = gate.admit(Transport::Udp, flow.remote)?;
             if self.open.len() >= MAX_FLOWS {
                 let oldest = self.open.values().map(|open| open.used).min();
                 self.open.retain(|_, open| Some(open.used) != oldest);
             }
             let (token, socket) =
-                connect(&passage, watcher).map_err(|error| gate.failed(&passage, error)).ok()?;
-            self.open.insert(flow, Open { token, socket, passage, used: Instant::now() });
+                connect(&admitted, watcher).map_err(|error| gate.failed(&admitted, error)).ok()?;
+            self.open.insert(flow, Open { token, socket, admitted, used: Instant::now() });
         }
         let open = self.open.get_mut(&flow)?;
         open.used = Instant::now();
         let sent = ready(open.socket.send(payload)).ok()?;
-        gate.carried(&mut open.passage, sent.unwrap_or(0), 0);
+        gate.count_bytes(&mut open.admitted, sent.unwrap_or(0), 0);
         Some(())
     }
 
@@ -63,7 +63,7 @@ impl Flows {
         loop {
             match open.socket.recv(&mut buffer) {
                 Ok(size) => {
-                    gate.carried(&mut open.passage, 0, size);
+                    gate.count_bytes(&mut open.admitted, 0, size);
                     link.send(packet::datagram(link.guest, *flow, &buffer[..size]));
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {}
@@ -74,10 +74,10 @@ impl Flows {
     }
 
     pub fn close_refused(&mut self, gate: &mut Gate) {
-        self.open.retain(|_, open| gate.allows(&open.passage));
+        self.open.retain(|_, open| gate.allows(&open.admitted));
     }
 
-    /// Returns the time until the next flow is due to go.
+    /// Closes idle flows, and returns the time until the next is due.
     pub fn expire(&mut self) -> Option<Duration> {
         let now = Instant::now();
         self.open.retain(|_, open| now < open.used + IDLE);
@@ -85,9 +85,9 @@ impl Flows {
     }
 }
 
-fn connect(passage: &Passage, watcher: &mut Watcher) -> io::Result<(Token, UdpSocket)> {
+fn connect(admitted: &Admitted, watcher: &mut Watcher) -> io::Result<(Token, UdpSocket)> {
     let socket =
-        passage.targets().find_map(|target| brig_dns::lookup::datagram_socket(target).ok());
+        admitted.targets().find_map(|target| brig_dns::lookup::datagram_socket(target).ok());
     let socket = socket.ok_or(io::ErrorKind::NetworkUnreachable)?;
     socket.set_nonblocking(true)?;
     let mut socket = UdpSocket::from_std(socket);

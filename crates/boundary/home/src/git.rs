@@ -49,7 +49,7 @@ impl GitHelper {
     }
 }
 
-/// Git runs the value through a shell, after reading it as config.
+/// Quotes the helper's path. Git runs the value through a shell, after reading it as config.
 fn helper_value(path: &str) -> String {
     if path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
         return path.to_owned();

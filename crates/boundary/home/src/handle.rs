@@ -12,7 +12,7 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
-/// Claude Code's state file grows with its history.
+/// The largest file that is read. Claude Code's state file grows with its history.
 const MAX_READ: usize = 64 << 20;
 
 pub struct GuestHome {
@@ -21,7 +21,7 @@ pub struct GuestHome {
 }
 
 impl GuestHome {
-    /// `path` is a real path. It is made if it is absent.
+    /// Opens the home at the real path `path`, and makes it if it is absent.
     pub fn open(path: &Path) -> Result<GuestHome> {
         let open = || descend(File::open("/")?.into(), path);
         let directory = open().map_err(|error| {

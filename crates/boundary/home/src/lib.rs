@@ -12,7 +12,7 @@ mod skills;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_base::{Attempt, Notice, Result};
+use brig_base::{Notice, Result, ResultExt};
 
 pub use crate::git::GitHelper;
 use crate::handle::GuestHome;
@@ -22,7 +22,7 @@ pub use crate::onboarding::StateFile;
 pub struct HomeSetup {
     pub path: PathBuf,
     pub state_file: Option<StateFile>,
-    /// Made, empty, if they are absent.
+    /// Directories that are made, empty, if they are absent.
     pub directories: Vec<String>,
     pub files: Vec<String>,
     /// Host directories, and where the entries that the home lacks are copied to.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use brig_base::{Attempt, Notice, Result};
+use brig_base::{Notice, Result, ResultExt};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::handle::GuestHome;
 
-/// Values stay as they were written, so no number loses precision.
+/// A JSON object whose values stay as they were written, so no number loses precision.
 type Object = BTreeMap<String, Box<RawValue>>;
 
 /// An agent's JSON state, by its path in the home.

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_base::{Attempt, Result};
+use brig_base::{Result, ResultExt};
 use rustix::fs::{AtFlags, Mode, OFlags, RawMode};
 
 use crate::handle::{GuestHome, create, descend, draft_name};
@@ -34,7 +34,7 @@ pub fn copy(copies: &[(PathBuf, PathBuf)], home: &GuestHome) -> Result<()> {
     Ok(())
 }
 
-/// Says whether it made anything: special files are skipped.
+/// Copies one entry, and returns whether it made anything: special files are skipped.
 fn copy_entry(source: &Path, parent: &OwnedFd, name: &OsStr) -> io::Result<bool> {
     let metadata = source.symlink_metadata()?;
     let mode = (metadata.mode() & 0o777) as RawMode;

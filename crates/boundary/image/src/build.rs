@@ -1,4 +1,4 @@
-//! Turns layers into a disk on a shelf.
+//! Turns layers into a disk in an image store.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Attempt, Context, Failure, Result, files, json, text};
+use brig_base::{Context, Failure, Result, ResultExt, files, json, text};
 
 use crate::disk;
 use crate::download::{Download, cannot_write};
 use crate::layer::{self, Budget, Listing, MAX_UNPACKED};
 use crate::manifest::{Resolved, corrupt};
-use crate::shelf::{Shelf, Stored};
+use crate::store::{ImageStore, Stored};
 use crate::tree::Tree;
 
 const DOWNLOADS: usize = 4;
@@ -23,15 +23,15 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub fn from_layers(
     context: &Context,
-    shelf: &Shelf,
+    store: &ImageStore,
     image: &Resolved,
     name: &str,
     progress: &dyn Progress,
 ) -> Result<Stored> {
     let id = &image.config.digest;
-    let _lock = lock(shelf, id, || progress.stage(&format!("waiting for another pull of {name}")))?;
+    let _lock = lock(store, id, || progress.stage(&format!("waiting for another pull of {name}")))?;
     let config = image.read_config()?;
-    if let Some(stored) = shelf.get(id)? {
+    if let Some(stored) = store.get(id)? {
         return Ok(stored);
     }
     let program = disk::program(context)?;
@@ -44,7 +44,7 @@ pub fn from_layers(
     }
     progress.announce(&format!("pulling {name} ({})", text::size(total)));
     // It outlives a failure, for the next pull to go on from.
-    let work = shelf.work()?.join(id.hex());
+    let work = store.work()?.join(id.hex());
     files::make_private_directory(&work)?;
     let file = |(index, layer): (usize, &crate::manifest::Descriptor)| {
         work.join(format!("{index}-{}", layer.digest.hex()))
@@ -60,23 +60,23 @@ pub fn from_layers(
     }
     progress.stage(&format!("making the disk of {name}"));
     let stored = finish(&program, tree, &paths, &work, |draft| {
-        shelf.add(id, draft, config.environment(), false)
+        store.add(id, draft, config.environment(), false)
     })?;
-    let _ = files::remove_tree(&work);
+    files::remove_tree(&work).or_log("remove a pull's work directory");
     Ok(stored)
 }
 
-/// `produce` writes a tar of a whole root.
+/// Makes a disk from the tar of a whole root, which `produce` writes.
 pub fn from_root(
     context: &Context,
-    shelf: &Shelf,
+    store: &ImageStore,
     environment: Vec<String>,
     over_host: bool,
     produce: &mut dyn FnMut(&mut dyn Write) -> Result<()>,
     progress: &dyn Progress,
 ) -> Result<Stored> {
     let program = disk::program(context)?;
-    let work = tempfile::tempdir_in(shelf.work()?).or_cannot("make a directory for the image")?;
+    let work = tempfile::tempdir_in(store.work()?).or_cannot("make a directory for the image")?;
     let path = work.path().join("root.tar");
     let file = File::create(&path).map_err(|error| cannot_write(&path, &error))?;
     produce(&mut Spool { file, written: 0, progress })?;
@@ -85,19 +85,19 @@ pub fn from_root(
     let (listing, digest) =
         layer::scan(&path, &Budget::default()).or_cannot("use the sandbox's archive")?;
     let id = Digest::of(json::compact(&(digest, &environment, over_host)));
-    let _lock = lock(shelf, &id, || {})?;
-    if let Some(stored) = shelf.get(&id)? {
+    let _lock = lock(store, &id, || {})?;
+    if let Some(stored) = store.get(&id)? {
         return Ok(stored);
     }
     let mut tree = Tree::default();
     tree.add_members(listing).or_cannot("use the sandbox's archive")?;
     finish(&program, tree, &[path], work.path(), |draft| {
-        shelf.add(&id, draft, environment, over_host)
+        store.add(&id, draft, environment, over_host)
     })
 }
 
-fn lock(shelf: &Shelf, id: &Digest, waiting: impl FnOnce()) -> Result<File> {
-    files::lock(&shelf.work()?.join(format!("{}.lock", id.hex())), waiting)
+fn lock(store: &ImageStore, id: &Digest, waiting: impl FnOnce()) -> Result<File> {
+    files::lock(&store.work()?.join(format!("{}.lock", id.hex())), waiting)
 }
 
 fn finish(

@@ -24,22 +24,22 @@ pub fn program(context: &Context) -> Result<PathBuf> {
 
 pub fn write(program: &Path, tree: Tree, layers: &[PathBuf], disk: &Path) -> Result<()> {
     let run = || -> io::Result<()> {
-        let mut said = tempfile::tempfile()?;
+        let mut output = tempfile::tempfile()?;
         let mut child = sqfstar::command(program, disk)?
             .stdin(Stdio::piped())
-            .stdout(said.try_clone()?)
-            .stderr(said.try_clone()?)
+            .stdout(output.try_clone()?)
+            .stderr(output.try_clone()?)
             .spawn()?;
         let input = child.stdin.take().map(|stdin| BufWriter::with_capacity(64 << 10, stdin));
         let fed = input.map_or(Ok(()), |input| feed(tree.into_paths(), layers, input));
         if child.wait()?.success() {
             return fed;
         }
-        said.rewind()?;
-        let said = io::read_to_string(said.take(2000)).unwrap_or_default();
+        output.rewind()?;
+        let output = io::read_to_string(output.take(2000)).unwrap_or_default();
         Err(io::Error::other(format!(
             "sqfstar failed: {}",
-            said.split_whitespace().collect::<Vec<_>>().join(" ")
+            output.split_whitespace().collect::<Vec<_>>().join(" ")
         )))
     };
     run().map_err(|error| cannot_write(disk, &error))
@@ -71,7 +71,8 @@ pub fn feed(
     writer.finish()
 }
 
-/// Squashfs has three namespaces. Of overlayfs's own marks, only `opaque` means anything here.
+/// Whether an extended attribute goes on the disk. Squashfs has three namespaces. Of overlayfs's
+/// own marks, only `opaque` means anything here.
 fn is_kept(name: &str) -> bool {
     let in_namespace = name.split_once('.').is_some_and(|(namespace, rest)| {
         ["user", "trusted", "security"].contains(&namespace) && !rest.is_empty()

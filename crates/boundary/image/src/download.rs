@@ -14,24 +14,24 @@ use crate::manifest::{Descriptor, Origin, corrupt};
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
-pub enum Trouble {
+pub enum DownloadError {
     /// Worth another attempt, after at least this pause.
-    Passing(Failure, Duration),
+    Transient(Failure, Duration),
     Final(Failure),
 }
 
-impl From<Failure> for Trouble {
-    fn from(failure: Failure) -> Trouble {
-        Trouble::Final(failure)
+impl From<Failure> for DownloadError {
+    fn from(failure: Failure) -> DownloadError {
+        DownloadError::Final(failure)
     }
 }
 
-impl Trouble {
-    pub fn reading(what: &str, error: &io::Error) -> Trouble {
+impl DownloadError {
+    pub fn reading(what: &str, error: &io::Error) -> DownloadError {
         let failure = Failure::general(format!("cannot read {what}: {error}"));
         match error.kind() {
-            io::ErrorKind::FileTooLarge => Trouble::Final(failure),
-            _ => Trouble::Passing(
+            io::ErrorKind::FileTooLarge => DownloadError::Final(failure),
+            _ => DownloadError::Transient(
                 failure.action("try again; a download goes on from where it stopped"),
                 Duration::ZERO,
             ),
@@ -39,16 +39,18 @@ impl Trouble {
     }
 }
 
-pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T, Trouble>) -> Result<T> {
+pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T, DownloadError>) -> Result<T> {
     let mut failed = 0;
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(Trouble::Passing(_, pause)) if failed + 1 < ATTEMPTS => {
+            Err(DownloadError::Transient(_, pause)) if failed + 1 < ATTEMPTS => {
                 std::thread::sleep(pause.max(FIRST_PAUSE * (1 << failed)));
                 failed += 1;
             }
-            Err(Trouble::Passing(failure, _) | Trouble::Final(failure)) => return Err(failure),
+            Err(DownloadError::Transient(failure, _) | DownloadError::Final(failure)) => {
+                return Err(failure);
+            }
         }
     }
 }
@@ -78,7 +80,7 @@ impl Download<'_> {
                 // Only attempts that bring nothing new are counted.
                 let before = self.on_disk();
                 with_retries(|| match self.extend(&file) {
-                    Err(Trouble::Passing(..)) if self.on_disk() > before => Ok(()),
+                    Err(DownloadError::Transient(..)) if self.on_disk() > before => Ok(()),
                     result => result,
                 })?;
             }
@@ -96,11 +98,12 @@ impl Download<'_> {
         self.done.load(Ordering::Relaxed)
     }
 
-    fn extend(&self, mut file: &File) -> Result<(), Trouble> {
+    fn extend(&self, mut file: &File) -> Result<(), DownloadError> {
         let (start, body) = self.origin.blob(&self.blob.digest, self.on_disk())?;
         let mut body = body.take(self.blob.size - start);
-        let broken =
-            |error: io::Error| Trouble::reading(&format!("the layer {}", self.blob.digest), &error);
+        let broken = |error: io::Error| {
+            DownloadError::reading(&format!("the layer {}", self.blob.digest), &error)
+        };
         io::copy(&mut body.by_ref().take(self.on_disk() - start), &mut io::sink())
             .map_err(broken)?;
         let mut buffer = vec![0; 256 << 10];

@@ -9,15 +9,15 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use brig_base::digest::Digest;
-use brig_base::{Attempt, Failure, Result};
+use brig_base::{Failure, Result, ResultExt};
 use serde::Deserialize;
 use tempfile::NamedTempFile;
 
-use crate::download::Trouble;
+use crate::download::DownloadError;
 use crate::layer::{self, Hashing, MAX_UNPACKED};
 use crate::manifest::{self, Descriptor, Manifest, Origin, Resolved};
-use crate::shelf::Shelf;
 use crate::source::{Format, Remote};
+use crate::store::ImageStore;
 
 const TAG: &str = "org.opencontainers.image.ref.name";
 const MAX_HEADERS: u64 = 16 << 20;
@@ -31,7 +31,7 @@ struct Files {
     _unpacked: Option<NamedTempFile>,
 }
 
-pub fn resolve(format: Format, place: &str, shelf: &Shelf) -> Result<Resolved> {
+pub fn resolve(format: Format, place: &str, store: &ImageStore) -> Result<Resolved> {
     let splits = place.rmatch_indices(':').map(|(at, _)| (&place[..at], Some(&place[at + 1..])));
     let found =
         [(place, None)].into_iter().chain(splits).find(|(path, _)| Path::new(path).exists());
@@ -42,7 +42,7 @@ pub fn resolve(format: Format, place: &str, shelf: &Shelf) -> Result<Resolved> {
         Format::Layout => {
             Ok(Files { path: path.into(), members: None, blobs: HashMap::new(), _unpacked: None })
         }
-        _ => Files::archive(path.as_ref(), &shelf.work()?),
+        _ => Files::archive(path.as_ref(), &store.work()?),
     };
     let files = files.or_cannot(format_args!("read {path} as a tar archive"))?;
     let index = if format == Format::DockerArchive { "manifest.json" } else { "index.json" };
@@ -136,7 +136,7 @@ impl Files {
         }
         let path = unpacked.as_ref().map_or(path, NamedTempFile::path).to_owned();
         let (mut members, mut links) = (HashMap::new(), Vec::new());
-        let headers = Skimming { file: open_regular(&path)?, left: MAX_HEADERS };
+        let headers = BoundedSeeker { file: open_regular(&path)?, left: MAX_HEADERS };
         for entry in tar::Archive::new(headers).entries_with_seek()? {
             let entry = entry.map_err(|_| io::Error::other("it is damaged, or not one"))?;
             let name = clean(&entry.path()?);
@@ -182,7 +182,7 @@ impl Origin for Files {
         self.document(&self.member_of(digest))
     }
 
-    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), Trouble> {
+    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), DownloadError> {
         let name = self.member_of(digest);
         Ok((
             offset,
@@ -194,24 +194,24 @@ impl Origin for Files {
 }
 
 /// Seeks over an archive's members, and bounds what is read between them, which is held in memory.
-struct Skimming {
+struct BoundedSeeker {
     file: File,
     left: u64,
 }
 
-impl Read for Skimming {
+impl Read for BoundedSeeker {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&self.file).take(self.left).read(buffer).inspect(|count| self.left -= *count as u64)
     }
 }
 
-impl Seek for Skimming {
+impl Seek for BoundedSeeker {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.file.seek(to)
     }
 }
 
-/// Opening a FIFO would wait for good.
+/// Opens a regular file only, since opening a FIFO would wait for good.
 fn open_regular(path: &Path) -> io::Result<File> {
     if path.metadata()?.is_file() {
         File::open(path)

@@ -35,7 +35,7 @@ pub fn layers(bytes: &[u8]) {
     }
 }
 
-/// A fuzzer would seldom hit them.
+/// Corrects the tar's header checksums, which a fuzzer would seldom hit.
 fn with_checksums(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for block in bytes.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {

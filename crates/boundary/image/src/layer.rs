@@ -12,7 +12,7 @@ use sha2::{Digest as _, Sha256};
 pub const MAX_UNPACKED: u64 = 64 << 30;
 const MAX_FILES: u64 = 2_000_000;
 const MAX_NAMES: u64 = 256 << 20;
-/// `sqfstar` holds them all in memory.
+/// The limit on all extended attributes together, which `sqfstar` holds in memory.
 const MAX_XATTRS: u64 = 64 << 20;
 const BUFFER: usize = 256 << 10;
 
@@ -76,7 +76,8 @@ impl Read for Metered<'_> {
     }
 }
 
-/// Docker's archives do not say how a layer is packed, and registries often say it wrongly.
+/// Whether a layer is compressed, by its first bytes. Docker's archives do not say, and registries
+/// often say it wrongly.
 pub fn is_packed(start: &[u8]) -> bool {
     start.starts_with(GZIP) || start.starts_with(ZSTD)
 }

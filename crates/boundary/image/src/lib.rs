@@ -4,7 +4,7 @@
 //! against a digest, and no name in a layer ever becomes a path on the host.
 //!
 //! ```text
-//! registry, files ─► manifest ─► verify ─► download ─► layer ─► tree ─► disk ─► shelf
+//! registry, files ─► manifest ─► verify ─► download ─► layer ─► tree ─► disk ─► store
 //! ```
 #![forbid(unsafe_code)]
 
@@ -18,10 +18,10 @@ pub mod fuzzing;
 mod layer;
 mod manifest;
 mod registry;
-mod shelf;
 pub mod source;
 #[cfg_attr(not(target_os = "linux"), path = "no_sqfstar.rs")]
 mod sqfstar;
+mod store;
 mod tree;
 pub mod trust;
 mod verify;
@@ -38,19 +38,19 @@ use serde::{Deserialize, Serialize};
 use crate::manifest::Resolved;
 use crate::registry::Registry;
 pub use crate::registry::anonymous;
-use crate::shelf::Shelf;
-pub use crate::shelf::{Name, Stored};
 use crate::source::{Pull, Remote, Source, Version};
 #[cfg(target_os = "linux")]
 pub use crate::sqfstar::run_helper;
+use crate::store::ImageStore;
+pub use crate::store::{Name, Stored};
 use crate::trust::{Verify, VerifyMode};
 use crate::verify::Verifier;
-pub use crate::verify::vouch;
+pub use crate::verify::verify;
 
 /// One image exactly, as a sandbox remembers it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
-    /// Names the content, and so the disk.
+    /// The digest of the image's config, which names the content and so the disk.
     pub id: Digest,
     /// What the reference stood for, and what a signature covers.
     pub digest: Digest,
@@ -71,15 +71,15 @@ impl Image {
 
 pub struct Library<'a> {
     context: &'a Context,
-    cached: Shelf,
-    /// These cannot be fetched again, so they are not in the cache.
-    saved: Shelf,
+    cached: ImageStore,
+    /// The saved images. They cannot be fetched again, so they are not in the cache.
+    saved: ImageStore,
 }
 
 impl<'a> Library<'a> {
     pub fn new(context: &'a Context) -> Library<'a> {
-        let shelf = |top: &std::path::Path| Shelf::new(top.join("images"));
-        Library { context, cached: shelf(&context.dirs.cache), saved: shelf(&context.dirs.data) }
+        let store = |top: &std::path::Path| ImageStore::new(top.join("images"));
+        Library { context, cached: store(&context.dirs.cache), saved: store(&context.dirs.data) }
     }
 
     /// The verified image for a boot; nothing for `host`. An existing sandbox passes its `pin`.
@@ -130,7 +130,7 @@ impl<'a> Library<'a> {
                 _ => "to take the new one, give it another name and run with that".into(),
             }));
         }
-        let stored = match (self.shelf(source).get(&pin.id)?, source) {
+        let stored = match (self.store(source).get(&pin.id)?, source) {
             (Some(stored), _) => {
                 verifier.iter().try_for_each(|verifier| verifier.admit(&pin.digest, progress))?;
                 Some(stored)
@@ -200,7 +200,7 @@ impl<'a> Library<'a> {
             let digest = stored.names.iter().find(matches)?.digest.clone();
             Some((stored, digest))
         };
-        Ok(self.shelf(source).list(self.context)?.into_iter().find_map(named))
+        Ok(self.store(source).list(self.context)?.into_iter().find_map(named))
     }
 
     /// Whether the image is `host`, or was saved from it.
@@ -255,9 +255,7 @@ impl<'a> Library<'a> {
         let digest = Registry::resolve(self.context, remote)
             .map(|resolved| cached.unwrap_or(resolved.digest));
         match digest.map(|digest| (verifier.check(&digest), digest)) {
-            Ok((Ok(()), digest)) => {
-                Check::sound("image", format!("{remote} is verified at {digest}"))
-            }
+            Ok((Ok(()), digest)) => Check::ok("image", format!("{remote} is verified at {digest}")),
             Ok((Err(failure), _)) => Check::from_notice("image", &failure.notice),
             Err(failure) => Check::skipped("image", failure.notice.text),
         }
@@ -272,7 +270,7 @@ impl<'a> Library<'a> {
         self.context.dirs.cache.join("images.lock")
     }
 
-    fn shelf(&self, source: &Source) -> &Shelf {
+    fn store(&self, source: &Source) -> &ImageStore {
         if matches!(source, Source::Saved(_)) { &self.saved } else { &self.cached }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::io::Read;
 
 use brig_base::digest::Digest;
-use brig_base::{Attempt, Failure, Result, files};
+use brig_base::{Failure, Result, ResultExt, files};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::download::Trouble;
+use crate::download::DownloadError;
 
 const MAX_DOCUMENT: usize = 4 << 20;
 const MAX_LAYERS: usize = 256;
@@ -21,8 +21,8 @@ const BASELINES: [&str; 3] = ["", "v1", "v8"];
 pub trait Origin: Sync {
     fn manifest(&self, digest: &Digest) -> Result<Vec<u8>>;
 
-    /// Reads from `offset` if it can, else from the start, and says which.
-    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), Trouble>;
+    /// Opens a blob at `offset` if it can, else at the start, and returns which.
+    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), DownloadError>;
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -54,9 +54,10 @@ pub struct Manifest {
 
 pub struct Resolved {
     pub origin: Box<dyn Origin>,
-    /// Of the first manifest or index.
+    /// The digest of the first manifest or index.
     pub digest: Digest,
-    /// Its digest is the image's id, since it lists the digest of each unpacked layer.
+    /// The image's config. Its digest is the image's id, since it lists the digest of each unpacked
+    /// layer.
     pub config: Descriptor,
     pub layers: Vec<Descriptor>,
 }
@@ -128,10 +129,10 @@ fn choose(choices: &[Descriptor]) -> Result<&Descriptor> {
         choices.iter().filter(|choice| choice.platform.as_ref().is_none_or(Platform::fits));
     fitting
         .min_by_key(rank)
-        .ok_or_else(|| misfit(choices.iter().flat_map(|choice| &choice.platform)))
+        .ok_or_else(|| wrong_platform(choices.iter().flat_map(|choice| &choice.platform)))
 }
 
-fn misfit<'a>(offered: impl IntoIterator<Item = &'a Platform>) -> Failure {
+fn wrong_platform<'a>(offered: impl IntoIterator<Item = &'a Platform>) -> Failure {
     let real = offered.into_iter().filter(|platform| platform.os != "unknown").take(20);
     let names: Vec<_> =
         real.map(|platform| format!("{}/{}", platform.os, platform.architecture)).collect();
@@ -175,11 +176,11 @@ impl Resolved {
         let digest = &self.config.digest;
         let bytes = crate::download::with_retries(|| {
             read_document(self.origin.blob(digest, 0)?.1)
-                .map_err(|error| Trouble::reading("the image's config", &error))
+                .map_err(|error| DownloadError::reading("the image's config", &error))
         })?;
         let config: Config = parse(&checked(bytes, digest)?, "config")?;
         if !config.platform.fits() {
-            return Err(misfit([&config.platform]));
+            return Err(wrong_platform([&config.platform]));
         } else if config.unpacked_digests().len() != self.layers.len() {
             return Err(Failure::general(
                 "the image is corrupt: its manifest and its config list different layers",

@@ -6,14 +6,16 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use brig_confine::{Means, Walls};
+use brig_confine::{Confinement, Mechanisms};
 
 const ROLE: &str = "__sqfstar";
-/// LZ4 costs the guest the least to read. Left alone, `sqfstar` takes a quarter of the host's memory.
+/// The options of `sqfstar`. LZ4 costs the guest the least to read, and without `-mem` it takes a
+/// quarter of the host's memory.
 const OPTIONS: &str = "-comp lz4 -mem 64M -processors 2 -no-duplicates -quiet -no-progress \
                        -exit-on-error -root-mode 755 -root-uid 0 -root-gid 0";
 
-/// It can write only in the directory of `disk`, which should hold nothing else.
+/// The command that runs `sqfstar` confined. It can write only in the directory of `disk`, which
+/// should hold nothing else.
 pub fn command(program: &Path, disk: &Path) -> io::Result<Command> {
     let mut command = brig_unix::process::helper(ROLE);
     command.arg(program).arg(std::path::absolute(disk)?);
@@ -25,8 +27,8 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
     let words: Vec<OsString> = std::env::args_os().skip(2).collect();
     let (ROLE, [program, disk]) = (role, &words[..]) else { return None };
     let directory = Path::new(disk).parent()?;
-    let error = match Walls::disk_maker(Means::of_host(), program.as_ref(), directory)
-        .and_then(Walls::raise)
+    let error = match Confinement::sqfstar(Mechanisms::of_host(), program.as_ref(), directory)
+        .and_then(Confinement::apply)
     {
         Ok(()) => Command::new(program).args(OPTIONS.split_whitespace()).arg(disk).exec(),
         Err(error) => error,

@@ -11,9 +11,9 @@ const OPAQUE: &[u8] = b".wh..wh..opq";
 const MAX_LINKS: usize = 40;
 const MAX_NAME: usize = 255;
 const MAX_PATH: usize = 4095;
-/// Implied directories and links make more paths than the layers list.
+/// The limit on all paths together. Implied directories and links make more than the layers list.
 const MAX_PATH_BYTES: usize = 512 << 20;
-/// Links can make a short path very long to follow.
+/// The limit on path components followed. Links can make a short path very long to follow.
 const MAX_STEPS: usize = 40_000_000;
 
 /// Relative to the root, with no `.`, `..` or symlink on the way.
@@ -37,7 +37,8 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// Whiteouts act on the layers below, wherever in the listing they stand. They follow no link.
+    /// Stacks a layer on top. Whiteouts act on the layers below, wherever in the listing they
+    /// stand, and follow no link.
     pub fn add_layer(&mut self, mut listing: Listing) -> Result<(), String> {
         for (path, _) in &mut listing {
             let parts = components(path)?;
@@ -54,7 +55,7 @@ impl Tree {
         self.add_members(listing)
     }
 
-    /// For an archive of a whole root, in which no name is special.
+    /// Adds an archive of a whole root, in which no name is a whiteout.
     pub fn add_members(&mut self, listing: Listing) -> Result<(), String> {
         for (index, (path, kind)) in listing.into_iter().enumerate() {
             let Some(path) = self.locate(&path)? else { continue };

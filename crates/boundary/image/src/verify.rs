@@ -7,7 +7,7 @@ use std::time::Duration;
 use brig_base::digest::Digest;
 use brig_base::failure::Kind;
 use brig_base::progress::Progress;
-use brig_base::{Attempt, Context, Failure, Notice, Result, files, json, tool};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files, json, tool};
 
 use crate::registry::{self, Registry, anonymous};
 use crate::source::{Remote, Source, Version, canonical_registry, without_scheme};
@@ -20,7 +20,7 @@ pub struct Verifier<'a> {
     settings: &'a Verify,
     remote: &'a Remote,
     cosign: PathBuf,
-    /// An earlier success does not count.
+    /// Verify again, even if an earlier success is remembered.
     is_fresh: bool,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    /// Nothing for an image that may boot unverified, and then what to tell the user.
+    /// The verifier for an image; or, if it may boot unverified, nothing and a notice for the user.
     pub fn for_image(
         context: &'a Context,
         settings: &'a Verify,
@@ -91,7 +91,7 @@ impl<'a> Verifier<'a> {
         Registry::digest(self.context, self.remote).map_err(|mut failure| {
             failure.notice.text =
                 format!("the digest of {} is not known: {}", self.remote, failure.notice.text);
-            Failure { kind: Kind::Verification, ..failure }
+            failure.with_kind(Kind::Verification)
         })
     }
 
@@ -113,14 +113,15 @@ impl<'a> Verifier<'a> {
     /// Under `require`, a reference that cannot be resolved is one that cannot be verified.
     pub fn unresolved(&self, failure: Failure) -> Failure {
         let required = self.settings.mode == VerifyMode::Require;
-        Failure { kind: if required { Kind::Verification } else { failure.kind }, ..failure }
+        if required { failure.with_kind(Kind::Verification) } else { failure }
     }
 
-    /// A success is remembered for that digest and signer, so a later boot needs no network.
+    /// Runs cosign. A success is remembered for that digest and signer, so a later boot needs no
+    /// network.
     pub fn check(&self, digest: &Digest) -> Result<()> {
         let exact = self.remote.at(digest).to_string();
         let (arguments, trust) =
-            self.arguments().map_err(|failure| Failure { kind: Kind::Verification, ..failure })?;
+            self.arguments().map_err(|failure| failure.with_kind(Kind::Verification))?;
         let receipt =
             Digest::of(json::compact(&(&exact, &arguments, &trust, self.cosign.to_string_lossy())));
         let receipt = self.context.dirs.cache.join("verified").join(receipt.hex());
@@ -144,8 +145,8 @@ impl<'a> Verifier<'a> {
         let cause = match output {
             Ok(output) if output.status.success() => return files::replace(&receipt, b"", 0o600),
             Ok(output) => {
-                let said = String::from_utf8_lossy(&output.stderr);
-                let last = said.lines().rfind(|line| !line.trim().is_empty());
+                let stderr = String::from_utf8_lossy(&output.stderr);
+                let last = stderr.lines().rfind(|line| !line.trim().is_empty());
                 last.map_or(output.status.to_string(), |line| {
                     line.trim().chars().take(400).collect()
                 })
@@ -157,7 +158,8 @@ impl<'a> Verifier<'a> {
             .action("check the BRIG_VERIFY_* settings, and that the image is the one you mean"))
     }
 
-    /// With a digest of what they trust, unless that can change where we cannot see it.
+    /// cosign's arguments, with a digest of what they trust, unless that can change where we cannot
+    /// see it.
     fn arguments(&self) -> Result<(Vec<String>, Option<Digest>)> {
         // The key is the whole trust, and a team's signatures are often in no public log.
         let with_key =
@@ -188,7 +190,7 @@ impl<'a> Verifier<'a> {
 
 /// Verifies an image that another program pulls, and returns the exact one to boot, if there is
 /// one. `local` asks that program for the digest of its copy.
-pub fn vouch(
+pub fn verify(
     context: &Context,
     settings: &Verify,
     source: &Source,

@@ -33,7 +33,8 @@ pub fn append(top: &OwnedFd, path: &Path, base: State) -> io::Result<()> {
     write_frame(open(top, NAME, OFlags::WRONLY | OFlags::APPEND)?, &(path.as_os_str(), base))
 }
 
-/// An entry that a crash has lost shows as a conflict, so it can cost no edit of the host's.
+/// Reads the journal. An entry that a crash has lost shows as a conflict, so it can cost no edit of
+/// the host's.
 pub fn read(top: &OwnedFd) -> io::Result<Bases> {
     let mut file = BufReader::new(open(top, NAME, OFlags::RDONLY)?);
     let entries = std::iter::from_fn(|| read_frame::<(OsString, State)>(&mut file, MAX_ENTRY).ok());

@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
+use brig_base::ResultExt;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -72,7 +73,7 @@ impl Layer {
         Ok(Layer { upper: pin_beneath(&top, "upper".as_ref())?, top, lower })
     }
 
-    /// A link that the guest may not make.
+    /// Whether a link to `target` is one that the guest may not make.
     pub fn reserves(target: &[u8]) -> bool {
         target == WHITEOUT
     }
@@ -108,12 +109,12 @@ impl Layer {
     }
 
     /// Copies `path` up unless it is there, and pins the copy.
-    pub fn raise(&self, path: &Path) -> Result<OwnedFd> {
+    pub fn copy_up(&self, path: &Path) -> Result<OwnedFd> {
         let seen = self.pin(path)?;
         if self.covers(path) {
             return Ok(seen);
         }
-        let ((parent, name), status) = (self.raise_parent(path)?, rustix::fs::fstat(&seen)?);
+        let ((parent, name), status) = (self.copy_up_parent(path)?, rustix::fs::fstat(&seen)?);
         let mode = Mode::from_raw_mode(status.st_mode & 0o777);
         match kind(&seen)? {
             FileType::Directory => rustix::fs::mkdirat(&parent, name, mode | Mode::RWXU)?,
@@ -126,6 +127,7 @@ impl Layer {
                 )?;
             }
             FileType::RegularFile => {
+                // There is a draft only after a crash. If it stays, creating the next one fails.
                 let _ = rustix::fs::unlinkat(&self.top, DRAFT, AtFlags::empty());
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let copy =
@@ -138,7 +140,8 @@ impl Layer {
                 };
                 // The disk may be full, and half a copy would keep it so.
                 fill().inspect_err(|_| {
-                    _ = rustix::fs::unlinkat(&self.top, DRAFT, AtFlags::empty())
+                    rustix::fs::unlinkat(&self.top, DRAFT, AtFlags::empty())
+                        .or_log("remove an unfinished copy");
                 })?;
             }
             _ => return Err(Errno::PERM.into()),
@@ -151,10 +154,11 @@ impl Layer {
         if self.pin(path).is_ok() {
             return Err(Errno::EXIST.into());
         }
-        let (parent, name) = self.raise_parent(path)?;
+        let (parent, name) = self.copy_up_parent(path)?;
         let was_removed = rustix::fs::unlinkat(&parent, name, AtFlags::empty()).is_ok();
-        let made =
-            make(&parent).inspect_err(|_| drop(was_removed.then(|| self.white_out(path))))?;
+        let made = make(&parent).inspect_err(|_| {
+            was_removed.then(|| self.white_out(path).or_log("restore a whiteout"));
+        })?;
         self.mask_lower(path).map(|()| made)
     }
 
@@ -172,9 +176,9 @@ impl Layer {
         } else if self.pin(to).is_ok() {
             self.check_replaceable(to, is_directory)?;
         }
-        self.raise_tree(from)?;
+        self.copy_up_tree(from)?;
         self.note_base(to)?;
-        let ((source, old), (target, new)) = (self.raise_parent(from)?, self.raise_parent(to)?);
+        let ((source, old), (target, new)) = (self.copy_up_parent(from)?, self.copy_up_parent(to)?);
         if is_directory {
             self.erase(to)?;
         }
@@ -194,19 +198,19 @@ impl Layer {
         }
     }
 
-    fn raise_tree(&self, path: &Path) -> Result<()> {
-        let is_directory = kind(&self.raise(path)?)?.is_dir();
+    fn copy_up_tree(&self, path: &Path) -> Result<()> {
+        let is_directory = kind(&self.copy_up(path)?)?.is_dir();
         if is_directory {
-            self.list(path)?.keys().try_for_each(|name| self.raise_tree(&path.join(name)))
+            self.list(path)?.keys().try_for_each(|name| self.copy_up_tree(&path.join(name)))
         } else {
             Ok(())
         }
     }
 
-    pub fn raise_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a std::ffi::OsStr)> {
+    pub fn copy_up_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a std::ffi::OsStr)> {
         let (parent, name) =
             path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        Ok((self.raise(parent)?, name))
+        Ok((self.copy_up(parent)?, name))
     }
 
     fn note_base(&self, path: &Path) -> Result<()> {
@@ -218,7 +222,7 @@ impl Layer {
 
     fn white_out(&self, path: &Path) -> Result<()> {
         if find(&self.lower, path)?.is_some() {
-            let (parent, name) = self.raise_parent(path)?;
+            let (parent, name) = self.copy_up_parent(path)?;
             rustix::fs::symlinkat(WHITEOUT, parent, name)?;
         }
         Ok(())

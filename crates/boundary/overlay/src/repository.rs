@@ -39,7 +39,7 @@ impl Layer {
         }
         let is_worktree = self.pin(&directory.join("commondir")).is_ok();
         let common = directory.ancestors().nth(2).filter(|_| is_worktree).unwrap_or(directory);
-        self.raise(&directory.join("HEAD"))?;
+        self.copy_up(&directory.join("HEAD"))?;
         if self.hold_tables(&directory.join("reftable")).is_ok() {
             return self.hold_tables(&common.join("reftable"));
         }
@@ -50,24 +50,25 @@ impl Layer {
         let mut path = common.join("refs/heads");
         for part in branch.components().take_while(|part| matches!(part, Component::Normal(_))) {
             path.push(part);
-            if self.raise(&path).is_err() {
+            if self.copy_up(&path).is_err() {
                 // It is packed, and a file that the host makes for it later would count for more.
-                let (parent, name) = self.raise_parent(&path)?;
+                let (parent, name) = self.copy_up_parent(&path)?;
+                // It fails where the guest has removed the ref already.
                 let _ = rustix::fs::symlinkat(WHITEOUT, parent, name);
-                return self.raise(&common.join("packed-refs")).map(drop);
+                return self.copy_up(&common.join("packed-refs")).map(drop);
             }
         }
         Ok(())
     }
 
     fn hold_tables(&self, directory: &Path) -> Result<()> {
-        self.raise(&directory.join(TABLES))?;
+        self.copy_up(&directory.join(TABLES))?;
         self.tables(directory)?
             .iter()
-            .try_for_each(|name| self.raise(&directory.join(name)).map(drop))
+            .try_for_each(|name| self.copy_up(&directory.join(name)).map(drop))
     }
 
-    /// The oldest first.
+    /// The names of a directory's reftables, the oldest first.
     pub fn tables(&self, directory: &Path) -> Result<Vec<String>> {
         let listed = self.read_text(&directory.join(TABLES))?;
         let names = listed.lines().filter(|name| name.ends_with(".ref") && !name.contains('/'));

@@ -32,7 +32,7 @@ pub enum State {
     Special,
 }
 
-/// Nothing where the path leads nowhere.
+/// Opens a path with `O_PATH`. Nothing where it leads nowhere.
 pub fn find(directory: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
     match pin_beneath(directory, path) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
@@ -77,7 +77,7 @@ impl State {
         })
     }
 
-    /// As git writes it. Nothing for what git does not track.
+    /// The mode as git writes it. Nothing for what git does not track.
     pub fn mode(self) -> Option<&'static str> {
         match self {
             State::File { is_executable, .. } => {

@@ -14,7 +14,8 @@ use crate::state::{State, find, is_whiteout, kind};
 pub type Discards = Vec<(PathBuf, Vec<OsString>)>;
 
 impl Layer {
-    /// A file that `is_open` stays, or the guest's next write to it would be lost.
+    /// Drops what was discarded and what no longer differs. A file that `is_open` stays, or the
+    /// guest's next write to it would be lost.
     pub fn tidy(&self, discarded: &[OsString], is_open: &dyn Fn(&Stat) -> bool) -> Result<()> {
         for path in discarded.iter().map(Path::new) {
             self.uncover_parents(path)?;
@@ -26,7 +27,7 @@ impl Layer {
         journal::replace(&self.top, &bases)
     }
 
-    /// So that one file of a removed directory can come back.
+    /// Restores the removed directories above `path`, so that one file in them can come back.
     fn uncover_parents(&self, path: &Path) -> Result<()> {
         let Some(parent) = path.parent() else { return Ok(()) };
         self.uncover_parents(parent)?;

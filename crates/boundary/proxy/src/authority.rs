@@ -23,7 +23,7 @@ impl Authority {
         Ok(Authority { name, key: Sensitive(key.serialize_der()), certificate })
     }
 
-    pub(crate) fn vouch_for(
+    pub(crate) fn issue_for(
         &self,
         host: &Host,
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {

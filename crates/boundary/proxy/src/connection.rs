@@ -1,7 +1,6 @@
 //! One connection: intercepted if its TLS name is granted and is the one that was dialled, else
 //! passed on untouched.
 
-use std::error::Error;
 use std::io::{self, Cursor};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -11,13 +10,17 @@ use brig_egress::Host;
 use rustls::pki_types::ServerName;
 use rustls::server::Acceptor;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::authority::Authority;
 use crate::exchange::{self, Upstream};
-use crate::{Authority, Grants, Setup};
+use crate::grants::Grants;
+use crate::stream::Outcome;
 
 const MAX_HELLO: usize = 64 << 10;
 const MAX_INTERCEPTED: usize = 512;
@@ -25,7 +28,12 @@ const HANDSHAKE: Duration = Duration::from_secs(60);
 const H2: &[u8] = b"h2";
 const H1: &[u8] = b"http/1.1";
 
-pub type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub authority: Authority,
+    /// The host's trust store.
+    pub roots: Vec<ByteBuf>,
+}
 
 pub struct Proxy {
     pub grants: Arc<Grants>,
@@ -57,22 +65,22 @@ impl Proxy {
         let [guest, server] = <[OwnedFd; 2]>::try_from(ends).map_err(|_| "out of descriptors")?;
         let (mut guest, mut server) =
             (UnixStream::from_std(guest.into())?, TcpStream::from_std(server.into())?);
-        let (mut said, mut first) = (Vec::new(), [0]);
+        let (mut output, mut first) = (Vec::new(), [0]);
         let hello = tokio::select! {
-            hello = read_hello(&mut guest, &mut said) => hello,
+            hello = read_hello(&mut guest, &mut output) => hello,
             // A server that speaks first does not speak TLS.
             _ = server.peek(&mut first) => None,
         };
         let Some((host, protocols)) =
             hello.filter(|(host, _)| dialled.contains(host) && self.grants.cover(host))
         else {
-            server.write_all(&said).await?;
+            server.write_all(&output).await?;
             return Ok(tokio::io::copy_bidirectional(&mut guest, &mut server).await.map(drop)?);
         };
         let _place = self
             .room
             .try_acquire()
-            .inspect_err(|_| crate::log(&host, "too many connections are open"))?;
+            .inspect_err(|_| crate::refusals::log(&host, "too many connections are open"))?;
 
         let mut verifying = self.verifying.clone();
         verifying.alpn_protocols.clone_from(&protocols);
@@ -82,7 +90,7 @@ impl Proxy {
         let is_h2 =
             server.as_ref().is_ok_and(|server| server.get_ref().1.alpn_protocol() == Some(H2));
 
-        let (certificate, key) = self.authority.vouch_for(&host)?;
+        let (certificate, key) = self.authority.issue_for(&host)?;
         let mut serving =
             ServerConfig::builder_with_provider(Arc::clone(self.verifying.crypto_provider()))
                 .with_safe_default_protocol_versions()?
@@ -91,20 +99,20 @@ impl Proxy {
         serving.alpn_protocols = vec![if is_h2 { H2 } else { H1 }.into()];
         let (reader, writer) = guest.into_split();
         let accepting = TlsAcceptor::from(Arc::new(serving))
-            .accept(tokio::io::join(Cursor::new(said).chain(reader), writer));
+            .accept(tokio::io::join(Cursor::new(output).chain(reader), writer));
         let guest = tokio::time::timeout(HANDSHAKE, accepting).await??;
         let upstream = Upstream::open(server, is_h2).await;
         exchange::serve(guest, is_h2, host, upstream, Arc::clone(&self.grants)).await
     }
 }
 
-/// The TLS server name, and the versions of HTTP that are offered. What was read stays in `said`.
-async fn read_hello(guest: &mut UnixStream, said: &mut Vec<u8>) -> Option<(Host, Vec<Vec<u8>>)> {
+/// The TLS server name, and the versions of HTTP that are offered. What was read stays in `output`.
+async fn read_hello(guest: &mut UnixStream, output: &mut Vec<u8>) -> Option<(Host, Vec<Vec<u8>>)> {
     let mut acceptor = Acceptor::default();
-    while said.len() < MAX_HELLO {
+    while output.len() < MAX_HELLO {
         let count =
-            guest.read_buf(said).await.ok().filter(|count| *count > 0 && said[0] == 0x16)?;
-        let mut unread = &said[said.len() - count..];
+            guest.read_buf(output).await.ok().filter(|count| *count > 0 && output[0] == 0x16)?;
+        let mut unread = &output[output.len() - count..];
         while !unread.is_empty() {
             acceptor.read_tls(&mut unread).ok()?;
             if let Some(accepted) = acceptor.accept().ok()? {

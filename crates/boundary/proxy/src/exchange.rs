@@ -5,8 +5,6 @@ use std::io;
 use std::sync::Arc;
 
 use brig_egress::Host;
-use bytes::Bytes;
-use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
@@ -17,22 +15,17 @@ use hyper::http::uri::Authority;
 use hyper::server::conn as listening;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use crate::connection::Outcome;
-use crate::{Grants, inject, reply, websocket};
-
-pub type Body = BoxBody<Bytes, io::Error>;
-
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+use crate::grants::Grants;
+use crate::stream::{Body, Outcome, Stream};
+use crate::{inject, reply, websocket};
 
 pub enum Upstream {
     Http1(Mutex<http1::SendRequest<Incoming>>),
     Http2(http2::SendRequest<Incoming>),
-    /// The guest is told why, in answer to its request.
+    /// The server cannot be used. The guest is told why, in answer to its request.
     Unusable(String),
 }
 
@@ -188,7 +181,7 @@ async fn pass(
 }
 
 fn refusal(host: &Host, status: StatusCode, why: &str) -> Response<Body> {
-    crate::log(host, why);
+    crate::refusals::log(host, why);
     let mut response = Response::new(
         Full::from(format!("brig's secret proxy: {why}\n")).map_err(|never| match never {}).boxed(),
     );

@@ -6,7 +6,7 @@ use brig_egress::Host;
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 
-use crate::Grant;
+use crate::grants::Grant;
 
 pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Result<(), &'static str> {
     for (name, value) in headers.iter_mut() {
@@ -22,7 +22,8 @@ pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Result<(
     Ok(())
 }
 
-/// Only whole: text of the guest's around a value could make a server echo it in pieces.
+/// Replaces a placeholder that is a whole word. Text of the guest's around a value could make a
+/// server echo it in pieces.
 fn replaced(text: &str, grant: &Grant) -> Option<Vec<u8>> {
     let (placeholder, value) = (grant.placeholder.as_bytes(), &grant.value.0[..]);
     match text.split_once(' ') {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
-/// A shorter piece of base64 would match by chance.
+/// The shortest base64 that is masked. A shorter piece would match by chance.
 const MIN_ENCODED: usize = 6;
 
 pub struct Patterns {
@@ -37,7 +37,8 @@ impl Patterns {
     }
 }
 
-/// As it is, escaped for JSON and for a URL, and at each of its three places in base64.
+/// The forms of a value: as it is, escaped for JSON and for a URL, and at each of its three
+/// alignments in base64.
 fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
     let escaped = |marks: &[u8], spell: fn(u8) -> String| -> Vec<u8> {
         value

@@ -13,11 +13,10 @@ use hyper::header::{
 };
 use hyper::{HeaderMap, Response};
 
-use crate::connection::Outcome;
-use crate::exchange::Body;
 use crate::mask::{Masker, Patterns};
+use crate::stream::{Body, Outcome};
 
-/// Of compressed input at a time, which bounds what it can swell to.
+/// How much compressed input is decoded at a time, which bounds what it can swell to.
 const PIECE: usize = 512;
 
 enum Decoder {
@@ -40,7 +39,7 @@ impl Decoder {
     }
 }
 
-/// Made anew, so that nothing but the status passes unmasked.
+/// Rebuilds a response, so that nothing but the status passes unmasked.
 pub fn masked(response: Response<Incoming>, patterns: Arc<Patterns>) -> Outcome<Response<Body>> {
     let (mut head, body) = response.into_parts();
     let listed = |name| {

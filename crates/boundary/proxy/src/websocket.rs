@@ -4,9 +4,8 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use crate::connection::Outcome;
-use crate::exchange::Stream;
 use crate::mask::Patterns;
+use crate::stream::{Outcome, Stream};
 
 const MAX_MESSAGE: u64 = 64 << 20;
 const FINAL: u8 = 0x80;

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use brig_base::{Attempt, Failure, Result, files};
+use brig_base::{Failure, Result, ResultExt, files};
 use brig_overlay::layer::{Layer, list_at};
 use brig_overlay::state::{State, find};
 use brig_overlay::{content, journal};
@@ -50,7 +50,7 @@ pub fn clean_up(review: &Review) -> Result<()> {
         .or_cannot("clear an earlier apply")
 }
 
-/// A draft can only be in a directory that the layer has too.
+/// Removes our temporary files. One can only be in a directory that the layer has too.
 fn remove_drafts(layer: &Layer, directory: &Path) -> io::Result<()> {
     let draft = directory.join(DRAFT);
     if find(&layer.lower, &draft)?.is_some() {
@@ -100,8 +100,11 @@ fn stage_and_write(review: &Review, changes: &[Change]) -> Result<()> {
             .map_err(|failure| failure.action("mend that, and apply again for the rest"))?;
     }
     // The layer's copies go next, so the project's must be on the disk.
-    let synced = File::open(&review.project).and_then(|project| Ok(rustix::fs::syncfs(project)?));
-    synced.or_cannot("finish applying")
+    #[cfg(target_os = "linux")]
+    File::open(&review.project)
+        .and_then(|project| Ok(rustix::fs::syncfs(project)?))
+        .or_cannot("finish applying")?;
+    Ok(())
 }
 
 fn unlink(layer: &Layer, path: &Path, flags: AtFlags) -> rustix::io::Result<()> {
@@ -117,11 +120,12 @@ fn remove(layer: &Layer, path: &Path) -> io::Result<()> {
     path.ancestors()
         .skip(1)
         .take_while(is_gone)
+        // One that still holds something stays.
         .for_each(|parent| drop(remove_if_empty(layer, parent)));
     Ok(())
 }
 
-/// A directory that holds only directories.
+/// Removes a directory that holds only directories.
 fn remove_if_empty(layer: &Layer, path: &Path) -> io::Result<()> {
     list_at(&layer.lower, path)?
         .keys()
@@ -142,6 +146,7 @@ fn write(layer: &Layer, change: &Change, staged: &Path) -> io::Result<()> {
     let path = &change.path;
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let parent = make_directory(layer, parent)?;
+    // Most often there is none. One that stays is removed by the next `apply` or `discard`.
     let remove_draft = || _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty());
     remove_draft();
     write_draft(layer, change, staged, &parent)

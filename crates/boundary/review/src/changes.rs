@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use brig_base::{Attempt, Context, Result};
+use brig_base::{Context, Result, ResultExt};
 use brig_overlay::layer::{Layer, list_at};
 use brig_overlay::state::{State, find, reopen};
 use brig_overlay::{content, journal};
@@ -19,7 +19,7 @@ const MAX_HOLES: u64 = 1 << 30;
 
 pub struct Change {
     pub path: PathBuf,
-    /// The host's, now.
+    /// What the host has there now.
     pub old: State,
     pub new: State,
     /// The host has changed it too, since the guest first did.
@@ -29,7 +29,7 @@ pub struct Change {
 pub struct Changes {
     /// Sorted by path.
     pub files: Vec<Change>,
-    /// Those that the host's git ignores, and that were not asked for by name.
+    /// The changed paths that the host's git ignores, and that were not asked for by name.
     pub ignored: Vec<PathBuf>,
     pub ignored_bytes: u64,
 }
@@ -45,7 +45,7 @@ impl Change {
 }
 
 impl Review {
-    /// Of those at or under `paths`, or of all.
+    /// The changes at or under `paths`, or all if there are none.
     pub fn changes(&self, context: &Context, paths: &[PathBuf]) -> Result<Changes> {
         let (layer, mut touched) = (self.layer()?, BTreeSet::new());
         collect_touched(&layer, "".as_ref(), &mut touched)
@@ -96,7 +96,7 @@ impl Review {
     }
 }
 
-/// In any spelling that some filesystem or git would take for it.
+/// Whether a name is `.git`, in any spelling that some filesystem or git would take for it.
 fn is_git(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_lowercase().replace(|c: char| !c.is_ascii(), "");
     [".git", "git~1"].contains(&name.trim_end_matches(['.', ' ']))
@@ -117,7 +117,7 @@ fn has_older_digest(layer: &Layer, path: &Path, now: State, base: State) -> io::
     })
 }
 
-/// Every path that may differ. Nothing under `.git` counts.
+/// Collects every path that may differ. Nothing under `.git` counts.
 fn collect_touched(
     layer: &Layer,
     directory: &Path,

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
 
-use brig_base::{Attempt, Context, Failure, Result, tool};
+use brig_base::{Context, Failure, Result, ResultExt, tool};
 use brig_overlay::layer::Layer;
 
 use crate::git::Git;
@@ -16,7 +16,7 @@ use crate::patch;
 use crate::refs::{HEAD, Ref, STASH, guest_refs};
 use crate::review::Review;
 
-/// For one `apply`. The rest stay pending.
+/// The most refs that one `apply` brings. The rest stay pending.
 pub const MAX_IMPORTED: usize = 1000;
 const MAX_KNOWN: &str = "--count=1000";
 const BRANCHES: &str = "refs/heads/";
@@ -29,7 +29,7 @@ git pack-objects -q --stdout --delta-base-offset"#;
 pub struct Imported {
     /// The guest's name for it.
     pub source: String,
-    /// As git's commands take it.
+    /// The host's name for it, as git's commands take it.
     pub name: String,
     pub is_branch: bool,
 }
@@ -62,7 +62,7 @@ impl Review {
     }
 
     /// Describes each kind of git work in the guest that `apply` does not bring.
-    pub fn stranded(&self, context: &Context) -> Result<Vec<String>> {
+    pub fn untransferable(&self, context: &Context) -> Result<Vec<String>> {
         let ((layer, top), mut found) = (self.repository_layer()?, Vec::new());
         let reading = "read the sandbox's repository";
         for (place, what) in [("modules", "commits in a submodule"), ("lfs", "Git LFS objects")] {
@@ -137,7 +137,7 @@ impl Review {
         tops.flat_map(|top| endings.clone().map(|end| format!("{top}{prefix}/{end}"))).collect()
     }
 
-    /// No part of a ref's name may end in `.lock` or hold two dots.
+    /// The prefix of imported refs. No part of a ref's name may end in `.lock` or hold two dots.
     fn ref_prefix(&self) -> String {
         let sandbox = self.top.parent().and_then(Path::file_name).unwrap_or_default();
         format!("brig/{}", sandbox.to_string_lossy().trim_start_matches("brig-").replace('.', "-"))
@@ -172,7 +172,8 @@ impl Review {
         refs.iter().map(|own| self.add_ref(&git, own)).collect()
     }
 
-    /// Takes no name that already means something, except to move our own branch forward.
+    /// Creates the host's ref. It takes no name that already means something, except to move our
+    /// own branch forward.
     fn add_ref(&self, git: &Git<'_>, own: &Ref) -> Result<Imported> {
         for (rank, full) in self.names_for(own).iter().enumerate() {
             let branch = full.strip_prefix(BRANCHES);

@@ -19,7 +19,7 @@ fn is_a(found: std::io::Result<OwnedFd>, wanted: FileType) -> bool {
 }
 
 impl Review {
-    /// None outside a repository, or without git.
+    /// The paths that the host's git ignores. None outside a repository, or without git.
     pub(crate) fn ignored<'a>(
         &self,
         context: &Context,
@@ -46,10 +46,10 @@ impl Review {
         for (top, paths) in asked {
             let directory = self.project.join(top);
             let list = |arguments: &[&str], input: &[u8]| -> HashSet<PathBuf> {
-                let said =
+                let output =
                     Git::at(context, &directory).and_then(|git| git.output(arguments, input).ok());
-                let said = said.map(|output| output.stdout).unwrap_or_default();
-                let paths = said.split(|byte| *byte == 0).filter(|path| !path.is_empty());
+                let output = output.map(|output| output.stdout).unwrap_or_default();
+                let paths = output.split(|byte| *byte == 0).filter(|path| !path.is_empty());
                 paths
                     .map(|path| {
                         top.join(OsStr::from_bytes(path.strip_prefix(b"./").unwrap_or(path)))
@@ -68,7 +68,8 @@ impl Review {
     }
 }
 
-/// A file that was moved to an ignored place must land with its removal, or it would be lost.
+/// Takes moved files off the ignored list. One that was moved to an ignored place must land with
+/// its removal, or it would be lost.
 pub(crate) fn unignore_moved(
     layer: &Layer,
     touched: &BTreeSet<PathBuf>,

@@ -14,5 +14,7 @@ pub mod patch;
 pub mod refs;
 mod reftable;
 mod review;
+#[cfg(test)]
+mod tests;
 
 pub use crate::review::Review;

@@ -14,7 +14,7 @@ use similar::{ChangeTag, TextDiff};
 use crate::changes::Change;
 
 const MAX_TEXT: u64 = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Patch {
@@ -25,7 +25,7 @@ pub struct Patch {
     pub removed: usize,
 }
 
-/// As git quotes it.
+/// A path, quoted as git quotes it.
 pub fn quoted(prefix: &str, path: &Path) -> String {
     let bytes = path.as_os_str().as_bytes();
     match str::from_utf8(bytes)
@@ -44,7 +44,7 @@ pub fn quoted(prefix: &str, path: &Path) -> String {
     }
 }
 
-/// Controls, and the marks that make text read in another order than it runs.
+/// Whether a character is a control, or a mark that makes text read in another order than it runs.
 fn is_unsafe(c: char) -> bool {
     c.is_control() && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -61,7 +61,7 @@ fn visible(line: &[u8]) -> String {
     line.utf8_chunks().map(spell).collect::<String>() + end
 }
 
-/// Nothing for what is binary, or too large to show.
+/// A file's text. Nothing for what is binary, or too large to show.
 fn text(pinned: Option<OwnedFd>) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     match pinned {
@@ -116,7 +116,7 @@ fn between(
     // Split here, since the library would end a line at a lone carriage return too.
     let [before, after] = [&before, &after]
         .map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let difference = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
+    let difference = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&before, &after);
     for hunk in difference.unified_diff().iter_hunks() {
         patch.hunks.push(hunk.header().to_string());
         for change in hunk.iter_changes() {

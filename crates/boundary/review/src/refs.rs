@@ -18,14 +18,15 @@ const AUTOSTASHES: [&str; 3] =
 const MERGE_AUTOSTASH: &str = "MERGE_AUTOSTASH";
 const MAX_REFS: usize = 200_000;
 
-/// Several may have one name: each stash is `refs/stash`, and each detached head is `HEAD`.
+/// A ref of the guest's. Several may have one name: each stash is `refs/stash`, and each detached
+/// head is `HEAD`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ref {
     pub name: String,
     pub id: String,
 }
 
-/// Of the repository at `top` and its worktrees. The newest stash comes first.
+/// The refs of the repository at `top` and of its worktrees. The newest stash comes first.
 pub(crate) fn guest_refs(layer: &Layer, top: &Path) -> Result<Vec<Ref>> {
     let worktrees = top.join("worktrees");
     let mut refs = refs_in(layer, top)?;
@@ -86,7 +87,7 @@ fn loose_refs(
         .try_for_each(|entry| loose_refs(layer, directory, &name.join(entry), named))
 }
 
-/// Nothing unless the layer has a regular file of its own there.
+/// A file's text, if the layer has a regular file of its own there.
 fn own_text(layer: &Layer, path: &Path) -> Result<Option<String>> {
     match find(&layer.upper, path)? {
         Some(found) if kind(&found)?.is_file() => layer.read_text(path).map(Some),

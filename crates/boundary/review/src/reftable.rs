@@ -6,16 +6,16 @@ use std::collections::BTreeMap;
 use flate2::{Decompress, FlushDecompress, Status};
 
 const MAX_NAME: usize = 4096;
-/// For all of a stack's names and inflated logs, which take far less room in its files.
+/// The limit on a stack's names and inflated logs, which take far less room in its files.
 const MAX_EXPANDED: usize = 256 << 20;
-/// Five positions and a checksum, after a copy of the header.
+/// The size of the footer's own part: five positions and a checksum, after a copy of the header.
 const FOOTER: usize = 44;
 
 /// What a repository's tables say together. Object ids are in hex.
 #[derive(Default)]
 pub struct Stack {
     refs: BTreeMap<Vec<u8>, String>,
-    /// By the ref's name, a NUL, and a number that puts the newest first.
+    /// Log entries, keyed by the ref's name, a NUL, and a number that puts the newest first.
     logs: BTreeMap<Vec<u8>, String>,
     expanded: usize,
 }

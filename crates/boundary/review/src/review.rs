@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use brig_base::{Attempt, Result, files, json};
+use brig_base::{Result, ResultExt, files, json};
 use brig_overlay::layer::Layer;
 use brig_overlay::tidy::Discards;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ const FILE: &str = "review.json";
 pub struct Review {
     version: u32,
     pub project: PathBuf,
-    /// A worktree's or a submodule's, which has a layer of its own.
+    /// The repository of a worktree or a submodule, which has a layer of its own.
     pub(crate) git_directory: Option<PathBuf>,
     #[serde(skip)]
     pub(crate) top: PathBuf,
@@ -39,7 +39,7 @@ impl Review {
         files::replace(&self.top.join(FILE), json::indented(self).as_bytes(), 0o600)
     }
 
-    /// Only while no guest is running on it.
+    /// Deletes the review and its changes. No guest may be running on it.
     pub fn delete(&self) -> Result<()> {
         files::remove_tree(&self.top).or_cannot("remove the sandbox's changes")
     }
@@ -57,14 +57,15 @@ impl Review {
         self.top.join("git")
     }
 
-    /// `paths` of the project. The empty one also covers all that the guest did to the repository.
+    /// What to drop from each layer for these `paths` of the project. The empty path also covers
+    /// all that the guest did to the repository.
     pub fn discards(&self, paths: &[PathBuf]) -> Discards {
         let named: Vec<std::ffi::OsString> = paths.iter().map(Into::into).collect();
         let whole = named.iter().filter(|path| path.is_empty()).cloned().collect();
         vec![(self.project_layer(), named), (self.git_layer(), whole)]
     }
 
-    /// Does what the file server would, for a sandbox that is stopped.
+    /// Drops changes from a stopped sandbox's layers, as the file server does for a running one.
     pub fn tidy(&self, discards: &Discards) -> Result<()> {
         for ((directory, paths), lower) in
             discards.iter().zip([Some(&self.project), self.git_directory.as_ref()])

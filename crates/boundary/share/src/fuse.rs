@@ -20,9 +20,9 @@ use virtiofsd::fuse::{Attr, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
 use virtiofsd::soft_idmap::Id;
 
-use crate::allowance::Allowance;
 use crate::listing::Listing;
 use crate::name::Name;
+use crate::quota::Quota;
 use crate::share::Share;
 use crate::tree::Tree;
 
@@ -30,8 +30,8 @@ use crate::tree::Tree;
 pub struct Server(Arc<Mutex<Tree>>);
 
 impl Server {
-    pub fn new(shares: Vec<Share>, allowance: Allowance) -> Result<Server> {
-        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, allowance)?))))
+    pub fn new(shares: Vec<Share>, quota: Quota) -> Result<Server> {
+        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, quota)?))))
     }
 
     pub fn tree(&self) -> MutexGuard<'_, Tree> {
@@ -84,7 +84,7 @@ impl Server {
     }
 }
 
-/// Some mark a request that only repeats an edit of the host's.
+/// The requester's group. Some groups mark a request that only repeats an edit of the host's.
 fn group(context: &Context) -> u32 {
     context.gid.into_inner()
 }
@@ -103,10 +103,10 @@ impl FileSystem for Server {
     fn lookup(&self, context: Context, parent: u64, name: &CStr) -> Result<Entry> {
         let (mut tree, name) = (self.tree(), Name::new(name)?);
         Ok(match group(&context) {
-            REMOVING_GROUP => tree.ghost(parent, name),
+            REMOVING_GROUP => tree.lookup_removed(parent, name),
             CREATING_GROUP => Err(Errno::NOENT),
             _ => match tree.lookup(parent, name) {
-                Err(Errno::NOENT) if parent != ROOT_ID => tree.absence(parent),
+                Err(Errno::NOENT) if parent != ROOT_ID => tree.negative_entry(parent),
                 found => found,
             },
         }?)

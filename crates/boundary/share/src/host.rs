@@ -40,8 +40,9 @@ impl Identity {
         Identity { place: self.place, ..status.identity() }.without_directorys_inode() == *self
     }
 
-    /// For a directory in a layer. Programs that walk a tree count on its not changing.
-    pub fn steady_inode(&self) -> Option<u64> {
+    /// A fixed inode number for a directory in a layer. Programs that walk a tree count on its not
+    /// changing.
+    pub fn stable_inode(&self) -> Option<u64> {
         (self.place != 0 && self.format() == libc::S_IFDIR).then_some(self.place >> 1)
     }
 
@@ -131,23 +132,23 @@ impl Descriptors {
     }
 
     /// Runs `action`, and if the modes of `files` are in its way, again with the owner's rights
-    /// lent to them. The guest's root expects modes not to bind it, and may `chmod` them anyway.
+    /// added to them. The guest's root expects modes not to bind it, and may `chmod` them anyway.
     pub fn as_root<T>(&self, files: &[&OwnedFd], action: impl Fn() -> Result<T>) -> Result<T> {
         match action() {
             Err(Errno::ACCESS) => {}
             result => return result,
         }
-        let mut lent = Vec::new();
+        let mut widened = Vec::new();
         for file in files {
             let status = Status::of(file)?;
             let rights = if status.kind().is_dir() { Mode::RWXU } else { Mode::RUSR | Mode::WUSR };
             let mode = status.permissions();
             if !mode.contains(rights) && self.chmod(file, mode | rights).is_ok() {
-                lent.push((file, mode));
+                widened.push((file, mode));
             }
         }
         let result = action();
-        for (file, mode) in lent {
+        for (file, mode) in widened {
             self.chmod(file, mode)?;
         }
         result

@@ -11,14 +11,15 @@
 //! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
 #![cfg(target_os = "linux")]
 
-mod allowance;
 mod fuse;
-mod herald;
 mod host;
 mod listing;
 mod name;
 mod nodes;
+mod notifier;
+mod quota;
 mod share;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -27,44 +28,17 @@ mod watch;
 use std::io;
 
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use brig_confine::{Means, Walls};
+use brig_confine::{Confinement, Mechanisms};
 use brig_unix::descriptors;
-use serde::{Deserialize, Serialize};
 use vhost_user_backend::VhostUserDaemon;
 use virtiofsd::vhost_user::VhostUserFsBackendBuilder;
 use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
-use crate::allowance::Allowance;
+use crate::quota::Quota;
 use crate::share::Share;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ShareSpec {
-    /// Its entry in the device's root.
-    pub name: String,
-    /// A directory or a file. No part of the path may be a symlink.
-    pub path: PathBuf,
-    /// Serve whatever has this name under `path`, even after the host renames a file over it.
-    pub member: Option<PathBuf>,
-    pub writable: bool,
-    /// The guest may cache it for good.
-    pub is_fixed: bool,
-    pub hidden: Vec<PathBuf>,
-    pub hidden_patterns: Option<Patterns>,
-    /// Readable, and not to be changed.
-    pub frozen_patterns: Option<Patterns>,
-    /// Where the guest's changes go, in place of `path`.
-    pub layer: Option<PathBuf>,
-}
-
-/// Lines of a `.gitignore` that stands in `top`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Patterns {
-    pub top: PathBuf,
-    pub lines: Vec<String>,
-}
+pub use crate::spec::{Patterns, ShareSpec};
 
 /// Serves the one QEMU that connects to `listener`, until it leaves.
 pub fn serve(
@@ -74,20 +48,20 @@ pub fn serve(
 ) -> io::Result<()> {
     descriptors::raise_limit()?;
     // A user namespace shows a limit of its own.
-    let allowance = Allowance::of_host();
+    let quota = Quota::of_host();
     let tops: Vec<_> =
         specs.iter().filter(|spec| !spec.is_fixed).map(|spec| spec.path.as_path()).collect();
-    let mut walls = Walls::file_server(Means::of_host(), &tops)?;
+    let mut confinement = Confinement::file_server(Mechanisms::of_host(), &tops)?;
     let shares = specs
         .iter()
-        .map(|spec| Share::open(spec)?.admitted(&mut walls))
+        .map(|spec| Share::open(spec)?.admitted(&mut confinement))
         .collect::<io::Result<_>>()?;
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
-    walls.raise()?;
-    let server = fuse::Server::new(shares, allowance)?;
-    let heralded = server.clone();
-    std::thread::spawn(move || herald::run(&heralded, &supervisor));
+    confinement.apply()?;
+    let server = fuse::Server::new(shares, quota)?;
+    let notifying = server.clone();
+    std::thread::spawn(move || notifier::run(&notifying, &supervisor));
 
     let failed = |error: &dyn std::fmt::Display| io::Error::other(error.to_string());
     let backend = VhostUserFsBackendBuilder::default().build(server)?;

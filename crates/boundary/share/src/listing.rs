@@ -11,7 +11,7 @@ use virtiofsd::read_dir::ReadDir;
 
 use crate::host::Status;
 use crate::nodes::{NodeId, Nodes};
-use crate::share::Standing;
+use crate::share::Visibility;
 
 const SMALLEST_ENTRY: usize = 32;
 const MAX_BATCH: usize = 1 << 20;
@@ -31,7 +31,8 @@ struct Listed {
 }
 
 impl Listing {
-    /// Goes on past a batch that is all hidden, which would pass for the directory's end.
+    /// Reads the next entries. It goes on past a batch that is all hidden, which would pass for the
+    /// directory's end.
     pub fn read(
         nodes: &Nodes,
         id: NodeId,
@@ -68,11 +69,11 @@ impl Listing {
             let is_dots = matches!(entry.name.to_bytes(), b"." | b"..");
             if status.is_some_and(|status| share.hides(&status))
                 || !is_dots
-                    && nodes.standing(
+                    && nodes.visibility(
                         id,
                         entry.name,
                         status.is_some_and(|status| status.kind().is_dir()),
-                    )? == Standing::Hidden
+                    )? == Visibility::Hidden
             {
                 continue;
             }
@@ -102,7 +103,7 @@ impl Snapshot {
                         .and_then(Status::of)
                         .is_ok_and(|status| share.hides(&status))
                 };
-                Ok(nodes.standing(id, name, kind.is_dir())? == Standing::Hidden
+                Ok(nodes.visibility(id, name, kind.is_dir())? == Visibility::Hidden
                     || kind.is_dir() && is_own())
             };
             let name = CString::new(name.as_bytes())?;

@@ -16,7 +16,7 @@ use rustix::io::{Errno, Result};
 
 use crate::host::{Identity, Status, Version};
 use crate::name::Name;
-use crate::share::{Share, Standing};
+use crate::share::{Share, Visibility};
 use crate::watch::Pending;
 
 pub type NodeId = u64;
@@ -34,7 +34,7 @@ pub struct Node {
     /// Absent for the root of a share.
     pub identity: Option<Identity>,
     /// It is known to be a layer's own file, and not the host's.
-    pub is_raised: bool,
+    pub is_copied_up: bool,
     /// Parents and names, the latest last.
     places: Vec<(NodeId, CString)>,
     lookups: u64,
@@ -52,7 +52,7 @@ impl Node {
         Node {
             share,
             identity,
-            is_raised: false,
+            is_copied_up: false,
             places,
             lookups: 0,
             open,
@@ -279,8 +279,13 @@ impl Nodes {
         })
     }
 
-    pub fn standing(&self, parent: NodeId, name: &CStr, is_directory: bool) -> Result<Standing> {
-        self.share_of(parent)?.standing(name, is_directory, || self.path(parent, name))
+    pub fn visibility(
+        &self,
+        parent: NodeId,
+        name: &CStr,
+        is_directory: bool,
+    ) -> Result<Visibility> {
+        self.share_of(parent)?.visibility(name, is_directory, || self.path(parent, name))
     }
 
     /// Whether the guest may change the file itself.
@@ -295,7 +300,7 @@ impl Nodes {
             return Err(Errno::ROFS);
         }
         for (parent, name) in &node.places {
-            if self.standing(*parent, name, true)? == Standing::Frozen {
+            if self.visibility(*parent, name, true)? == Visibility::Frozen {
                 return Err(Errno::ROFS);
             }
         }

@@ -8,38 +8,38 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_confine::{Access, Walls};
+use brig_confine::{Access, Confinement};
 use brig_overlay::layer::Layer;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
 use ignore::gitignore::Gitignore;
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
-use crate::ShareSpec;
 use crate::host::{Inode, Status, errno};
+use crate::spec::ShareSpec;
 
 pub struct Share {
     pub name: CString,
     base: OwnedFd,
     pub writable: bool,
     pub is_fixed: bool,
-    /// With its directory.
+    /// The layer that takes the guest's changes, with its directory.
     pub layer: Option<(PathBuf, Layer)>,
     top: PathBuf,
-    patterns: Vec<(Standing, PathBuf, Gitignore)>,
+    patterns: Vec<(Visibility, PathBuf, Gitignore)>,
     member: Option<PathBuf>,
     device: u64,
-    /// By inode, so that they stay hidden when the host renames a parent.
+    /// The hidden directories by inode, so that they stay hidden when the host renames a parent.
     hidden: HashSet<Inode>,
-    /// By path below the share too, so that the guest cannot make one that is absent.
+    /// The hidden directories by path, so that the guest cannot make one that is absent.
     reserved: Vec<PathBuf>,
     /// What leads to a hidden directory. Moving it aside would let the guest plant its own there.
     anchored: HashSet<Inode>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
-    Free,
+pub enum Visibility {
+    Normal,
     /// On the way to something hidden. The guest may make it, but only as an empty directory.
     Anchor,
     Frozen,
@@ -66,15 +66,16 @@ impl Share {
             anchored.extend(spellings().flat_map(|path| path.ancestors()).filter_map(inode_of));
         }
         let mut patterns = Vec::new();
-        for (standing, given) in
-            [(Standing::Hidden, &spec.hidden_patterns), (Standing::Frozen, &spec.frozen_patterns)]
-        {
+        for (visibility, given) in [
+            (Visibility::Hidden, &spec.hidden_patterns),
+            (Visibility::Frozen, &spec.frozen_patterns),
+        ] {
             if let Some(given) = given
                 .as_ref()
                 .filter(|given| given.top.starts_with(&top) || top.starts_with(&given.top))
             {
                 patterns.push((
-                    standing,
+                    visibility,
                     given.top.clone(),
                     brig_base::gitignore::matcher(&given.lines).map_err(io::Error::other)?,
                 ));
@@ -99,14 +100,14 @@ impl Share {
         })
     }
 
-    /// The same share, for a process behind `walls`.
-    pub fn admitted(mut self, walls: &mut Walls) -> io::Result<Share> {
+    /// The same share, for a process under `confinement`.
+    pub fn admitted(mut self, confinement: &mut Confinement) -> io::Result<Share> {
         let access =
             if self.writable && self.layer.is_none() { Access::Change } else { Access::Read };
-        self.base = walls.admit(self.base, access)?;
+        self.base = confinement.admit(self.base, access)?;
         if let Some((_, layer)) = &mut self.layer {
             *layer = Layer::over(
-                walls.admit(layer.top.try_clone()?, Access::Change)?,
+                confinement.admit(layer.top.try_clone()?, Access::Change)?,
                 self.base.try_clone()?,
             )?;
         }
@@ -145,10 +146,10 @@ impl Share {
         for (name, (_, kind)) in listed.map_err(errno)? {
             let (from, to) = (from.join(&name), to.join(&name));
             let (before, after) =
-                (self.standing_of(&from, kind.is_dir()), self.standing_of(&to, kind.is_dir()));
+                (self.visibility_of(&from, kind.is_dir()), self.visibility_of(&to, kind.is_dir()));
             // In a layer it would be copied, which only what the guest can read may be.
             let is_copied = self.layer.is_some()
-                && (before == Standing::Hidden || self.hides(&Status::of(self.pin(&from)?)?));
+                && (before == Visibility::Hidden || self.hides(&Status::of(self.pin(&from)?)?));
             if before != after || is_copied {
                 return Err(Errno::BUSY);
             } else if kind.is_dir() {
@@ -179,26 +180,26 @@ impl Share {
     }
 
     /// `path` gives the entry's path below the share. It is asked only when the name could matter.
-    pub fn standing(
+    pub fn visibility(
         &self,
         name: &CStr,
         is_directory: bool,
         path: impl FnOnce() -> Result<PathBuf>,
-    ) -> Result<Standing> {
+    ) -> Result<Visibility> {
         let name = OsStr::from_bytes(name.to_bytes());
         if self.patterns.is_empty() && !self.reserved.iter().flatten().any(|part| part == name) {
-            return Ok(Standing::Free);
+            return Ok(Visibility::Normal);
         }
-        Ok(self.standing_of(&path()?, is_directory))
+        Ok(self.visibility_of(&path()?, is_directory))
     }
 
     pub fn has_frozen(&self) -> bool {
-        self.patterns.iter().any(|(standing, ..)| *standing == Standing::Frozen)
+        self.patterns.iter().any(|(visibility, ..)| *visibility == Visibility::Frozen)
     }
 
-    fn standing_of(&self, path: &Path, is_directory: bool) -> Standing {
+    fn visibility_of(&self, path: &Path, is_directory: bool) -> Visibility {
         let whole = self.top.join(path);
-        let matches = |(_, top, matcher): &&(Standing, PathBuf, Gitignore)| {
+        let matches = |(_, top, matcher): &&(Visibility, PathBuf, Gitignore)| {
             let below = whole.strip_prefix(top).ok().filter(|below| below.file_name().is_some());
             below.is_some_and(|below| {
                 matcher.matched_path_or_any_parents(below, is_directory).is_ignore()
@@ -206,13 +207,13 @@ impl Share {
         };
         match self.patterns.iter().find(matches) {
             _ if self.reserved.iter().any(|reserved| path.starts_with(reserved)) => {
-                Standing::Hidden
+                Visibility::Hidden
             }
-            Some((standing, ..)) => *standing,
+            Some((visibility, ..)) => *visibility,
             None if self.reserved.iter().any(|reserved| reserved.starts_with(path)) => {
-                Standing::Anchor
+                Visibility::Anchor
             }
-            None => Standing::Free,
+            None => Visibility::Normal,
         }
     }
 
@@ -221,7 +222,8 @@ impl Share {
         if self.anchored.contains(&status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
     }
 
-    /// Not so where a directory may be another one from one moment to the next.
+    /// Whether inotify reports all changes. It does not where a directory may be another one from
+    /// one moment to the next.
     pub fn is_watchable(&self) -> bool {
         self.member.is_none() && self.layer.is_none()
     }

@@ -13,11 +13,11 @@ use virtiofsd::filesystem::{
 };
 use virtiofsd::fuse::SetattrIn;
 
-use crate::allowance::Allowance;
 use crate::fuse::Server;
 use crate::name::Name;
+use crate::quota::Quota;
 use crate::share::Share;
-use crate::{Patterns, ShareSpec};
+use crate::spec::{Patterns, ShareSpec};
 
 struct Fixture {
     _scratch: tempfile::TempDir,
@@ -39,10 +39,10 @@ fn errno<T>(result: Result<T>) -> i32 {
 
 impl Fixture {
     fn new() -> Fixture {
-        Fixture::within(Allowance::of_host())
+        Fixture::within(Quota::of_host())
     }
 
-    fn within(allowance: Allowance) -> Fixture {
+    fn within(quota: Quota) -> Fixture {
         let scratch = tempfile::tempdir().unwrap();
         let top = scratch.path().canonicalize().unwrap();
         for file in ["rw/file", "rw/sub/file", "rw/config/brig/file", "ro/file", "outside/file"] {
@@ -63,7 +63,7 @@ impl Fixture {
             ShareSpec { name: "frozen".into(), frozen_patterns: Some(hooks), ..share("rw") };
         let shares =
             [share("rw"), share("ro"), layered, frozen].map(|spec| Share::open(&spec).unwrap());
-        let server = Server::new(shares.into(), allowance).unwrap();
+        let server = Server::new(shares.into(), quota).unwrap();
         Fixture { _scratch: scratch, top, server }
     }
 
@@ -298,7 +298,7 @@ fn a_share_behind_a_symlink_is_refused() {
 
 #[test]
 fn open_files_meet_a_cap_which_changes_nothing() {
-    let fixture = Fixture::within(Allowance { open: 2, ..Allowance::of_host() });
+    let fixture = Fixture::within(Quota { open: 2, ..Quota::of_host() });
     let (server, [share, file]) =
         (&fixture.server, ["rw", "rw/file"].map(|path| fixture.find(path).unwrap()));
     let open = |flags: i32| server.open(guest(), file, false, flags as u32);
@@ -319,7 +319,7 @@ fn open_files_meet_a_cap_which_changes_nothing() {
 
 #[test]
 fn the_listings_that_a_guest_holds_open_meet_a_cap() {
-    let fixture = Fixture::within(Allowance { listed: 3, ..Allowance::of_host() });
+    let fixture = Fixture::within(Quota { listed: 3, ..Quota::of_host() });
     let (server, top) = (&fixture.server, fixture.find("layered").unwrap());
     let [first, second] =
         [0, 0].map(|flags| server.opendir(guest(), top, flags).unwrap().0.unwrap());

@@ -29,20 +29,20 @@ pub type Pending = BTreeMap<(NodeId, CString), ReadFlags>;
 pub struct Watch {
     inotify: Option<Arc<OwnedFd>>,
     /// Rings while something is pending, which the thread that serves requests may have gathered.
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
     room: usize,
     /// Two shares may have one directory.
     by_descriptor: HashMap<i32, Vec<NodeId>>,
     /// With whether it is on a local filesystem.
     by_node: HashMap<NodeId, (i32, bool)>,
     pending: Pending,
-    pub has_lost_some: bool,
+    pub has_lost_events: bool,
 }
 
 impl Watch {
     pub fn new(room: usize) -> rustix::io::Result<Watch> {
         Ok(Watch {
-            bell: Arc::new(rustix::event::eventfd(
+            wakeup: Arc::new(rustix::event::eventfd(
                 0,
                 EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
             )?),
@@ -51,17 +51,18 @@ impl Watch {
             by_descriptor: HashMap::new(),
             by_node: HashMap::new(),
             pending: Pending::new(),
-            has_lost_some: false,
+            has_lost_events: false,
         })
     }
 
-    pub fn alarms(&self) -> Vec<Arc<OwnedFd>> {
-        self.inotify.iter().chain([&self.bell]).cloned().collect()
+    pub fn wakeups(&self) -> Vec<Arc<OwnedFd>> {
+        self.inotify.iter().chain([&self.wakeup]).cloned().collect()
     }
 
     pub fn take(&mut self) -> Pending {
         self.gather(|_, _| false);
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        // It fails when no wake-up is pending.
+        let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
         std::mem::take(&mut self.pending)
     }
 
@@ -94,6 +95,7 @@ impl Watch {
         users.retain(|user| *user != id);
         if users.is_empty() {
             self.by_descriptor.remove(&descriptor);
+            // The kernel has dropped the watch of a directory that was deleted.
             let _ = inotify::remove_watch(inotify, descriptor);
         }
     }
@@ -104,20 +106,21 @@ impl Watch {
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         while let Ok(event) = events.next() {
-            self.has_lost_some |=
+            self.has_lost_events |=
                 event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT);
             let Some((name, users)) = event.file_name().zip(self.by_descriptor.get(&event.wd()))
             else {
                 continue;
             };
             for id in users.iter().filter(|id| !is_own(**id, name)) {
-                let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+                // It fails only when a wake-up is pending already.
+                let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
                 let key = (*id, name.to_owned());
                 match self.pending.len() < MAX_PENDING || self.pending.contains_key(&key) {
                     true => {
                         *self.pending.entry(key).or_insert(ReadFlags::empty()) |= event.events()
                     }
-                    false => self.has_lost_some = true,
+                    false => self.has_lost_events = true,
                 }
             }
         }

@@ -8,7 +8,7 @@ use crate::json::is_default;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Health {
     #[serde(rename = "ok")]
-    Sound,
+    Ok,
     #[serde(rename = "!!")]
     Failed,
     #[serde(rename = "--")]
@@ -25,16 +25,16 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn sound(name: &'static str, finding: impl Into<String>) -> Check {
-        Check { name, state: Health::Sound, finding: finding.into(), fix: None }
+    pub fn ok(name: &'static str, finding: impl Into<String>) -> Check {
+        Check { name, state: Health::Ok, finding: finding.into(), fix: None }
     }
 
     pub fn skipped(name: &'static str, finding: impl Into<String>) -> Check {
-        Check { state: Health::Skipped, ..Check::sound(name, finding) }
+        Check { state: Health::Skipped, ..Check::ok(name, finding) }
     }
 
     pub fn failed(name: &'static str, finding: impl Into<String>, fix: impl Into<String>) -> Check {
-        Check { state: Health::Failed, fix: Some(fix.into()), ..Check::sound(name, finding) }
+        Check { state: Health::Failed, fix: Some(fix.into()), ..Check::ok(name, finding) }
     }
 
     /// A failure's text is the finding, and its details are the fix.

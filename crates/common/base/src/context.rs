@@ -21,7 +21,7 @@ pub struct Context {
     /// Empty when the directory has been deleted.
     pub cwd: PathBuf,
     warnings: Box<dyn Fn(Notice) + Send + Sync>,
-    lent: Mutex<Vec<PathBuf>>,
+    shared: Mutex<Vec<PathBuf>>,
     exposures: OnceLock<Exposures>,
     load_exposures: LoadExposures,
 }
@@ -48,11 +48,24 @@ impl Context {
         load_exposures: LoadExposures,
     ) -> Result<Context> {
         let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        let (dirs, lent, exposures) = Default::default();
+        let (dirs, shared, exposures) = Default::default();
         let mut context =
-            Context { variables, dirs, cwd, warnings, lent, exposures, load_exposures };
+            Context { variables, dirs, cwd, warnings, shared, exposures, load_exposures };
         context.dirs = context.find_dirs()?;
         Ok(context)
+    }
+
+    /// A copy for work in the background, whose warnings only go to the log.
+    pub fn without_warnings(&self) -> Context {
+        Context {
+            variables: self.variables.clone(),
+            dirs: self.dirs.clone(),
+            cwd: self.cwd.clone(),
+            warnings: Box::new(|notice| tracing::warn!("{notice}")),
+            shared: Mutex::new(self.shared().clone()),
+            exposures: OnceLock::new(),
+            load_exposures: self.load_exposures,
+        }
     }
 
     fn find_dirs(&self) -> Result<Dirs> {
@@ -86,7 +99,7 @@ impl Context {
         Ok(dirs)
     }
 
-    /// Unset and empty are alike.
+    /// Reads a variable. An empty one counts as unset.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
     }
@@ -115,7 +128,7 @@ impl Context {
         self.setting(agent, key).map(|setting| setting.parse()).transpose()
     }
 
-    /// A value that is not a positive whole number is ignored.
+    /// Reads a setting as a positive whole number. Any other value is ignored.
     pub fn number(&self, agent: &str, key: &str) -> Option<u32> {
         self.value(agent, key)?.trim().parse().ok().filter(|number| *number > 0)
     }
@@ -138,14 +151,15 @@ impl Context {
         Duration::from_secs(self.number(agent, "READY_TIMEOUT").unwrap_or(30).into())
     }
 
-    /// Notes a directory that this command may give to a guest.
-    pub fn lend(&self, directory: &Path) {
+    /// Notes a directory that this command may share with a guest, so that no host program is run
+    /// from it.
+    pub fn mark_shared(&self, directory: &Path) {
         let real = real_prefix(&self.cwd.join(directory));
-        self.lent().extend(real.parent().is_some().then_some(real));
+        self.shared().extend(real.parent().is_some().then_some(real));
     }
 
-    pub(crate) fn lent(&self) -> MutexGuard<'_, Vec<PathBuf>> {
-        self.lent.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn shared(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn exposures(&self) -> &Exposures {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-/// Checked when it is parsed, so it is safe in a path and in a URL.
+/// A SHA-256 digest. It is checked when it is parsed, so it is safe in a path and in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Digest(String);

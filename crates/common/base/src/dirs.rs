@@ -4,13 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::paths::follow;
-use crate::{Attempt, Result, files};
+use crate::{Result, ResultExt, files};
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Dirs {
     pub home: PathBuf,
     pub state: PathBuf,
-    /// Where the original keeps its network and port records.
+    /// Where the Go brig keeps its network and port records.
     pub gateway: PathBuf,
     /// Where the shared sandboxes' gateways meet.
     pub switch: PathBuf,
@@ -22,7 +22,7 @@ pub struct Dirs {
 }
 
 impl Dirs {
-    /// Everything that decides what a sandbox may do. No guest sees any of it.
+    /// The directories that decide what a sandbox may do. No guest sees any of them.
     pub fn own(&self) -> [&Path; 6] {
         [&self.state, &self.config, &self.profiles, &self.policies, &self.cache, &self.data]
             .map(PathBuf::as_path)

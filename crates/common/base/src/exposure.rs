@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::paths::is_within_reach;
+use crate::paths::is_user_writable;
 
 /// Stands for every directory that the user can write, where it is not known which a guest had.
 pub const ANYWHERE: &str = "/";
@@ -33,6 +33,7 @@ pub struct Period {
     pub until: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct Exposures {
     pub periods: Vec<Period>,
 }
@@ -57,7 +58,7 @@ impl Exposures {
 impl Period {
     fn covers(&self, path: &Path) -> bool {
         match self.directory == Path::new(ANYWHERE) {
-            true => is_within_reach(&path.join("entry")),
+            true => is_user_writable(&path.join("entry")),
             false => path.starts_with(&self.directory),
         }
     }

@@ -1,6 +1,8 @@
 //! What brig tells the user when something is wrong, and the exit code that goes with it.
 
+use std::error::Error;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -59,15 +61,25 @@ pub enum Kind {
     Unenforceable = 7,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: Kind,
     pub notice: Notice,
+    /// The error that this one reports. The notice already says what a user needs of it.
+    cause: Option<Arc<dyn Error + Send + Sync>>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, text: impl Into<String>) -> Failure {
-        Failure { kind, notice: Notice::new(text) }
+        Failure { kind, notice: Notice::new(text), cause: None }
+    }
+
+    pub fn with_kind(self, kind: Kind) -> Failure {
+        Failure { kind, ..self }
+    }
+
+    pub fn caused_by(self, cause: impl Into<Cause>) -> Failure {
+        Failure { cause: Some(cause.into().into()), ..self }
     }
 
     pub fn general(text: impl Into<String>) -> Failure {
@@ -113,15 +125,77 @@ impl Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
-
-/// Turns a cause into "cannot `what`: cause".
-pub trait Attempt<T> {
-    fn or_cannot(self, what: impl Display) -> Result<T>;
+impl From<Notice> for Failure {
+    fn from(notice: Notice) -> Failure {
+        Failure { kind: Kind::General, notice, cause: None }
+    }
 }
 
-impl<T, E: Display> Attempt<T> for Result<T, E> {
-    fn or_cannot(self, what: impl Display) -> Result<T> {
-        self.map_err(|cause| Failure::general(format!("cannot {what}: {cause}")))
+/// Two failures are equal if a user would see the same.
+impl PartialEq for Failure {
+    fn eq(&self, other: &Failure) -> bool {
+        (self.kind, &self.notice) == (other.kind, &other.notice)
+    }
+}
+
+impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+pub type Cause = Box<dyn Error + Send + Sync>;
+
+pub trait ResultExt<T, E> {
+    /// Turns an error into "cannot `what`: error", and keeps it as the cause. A [`Failure`] keeps its kind.
+    fn or_cannot(self, what: impl Display) -> Result<T>
+    where
+        E: Into<Cause>;
+
+    /// Logs an error that there is no way to act on, and goes on.
+    fn or_log(self, what: impl Display) -> Option<T>
+    where
+        E: Display;
+}
+
+impl<T, E> ResultExt<T, E> for Result<T, E> {
+    fn or_cannot(self, what: impl Display) -> Result<T>
+    where
+        E: Into<Cause>,
+    {
+        self.map_err(|cause| {
+            let cause = cause.into();
+            let kind =
+                cause.downcast_ref::<Failure>().map_or(Kind::General, |failure| failure.kind);
+            Failure::new(kind, format!("cannot {what}: {cause}")).caused_by(cause)
+        })
+    }
+
+    fn or_log(self, what: impl Display) -> Option<T>
+    where
+        E: Display,
+    {
+        self.inspect_err(|error| tracing::warn!("cannot {what}: {error}")).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn context_keeps_the_kind_and_the_cause() {
+        let failure = Err::<(), _>(io::Error::from(io::ErrorKind::StorageFull))
+            .or_cannot("save")
+            .unwrap_err();
+        let cause = failure.source().unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!((failure.kind, cause.kind()), (Kind::General, io::ErrorKind::StorageFull));
+        let outer = Err::<(), _>(Failure::not_found("no image")).or_cannot("boot").unwrap_err();
+        assert_eq!(
+            (outer.kind, outer.to_string()),
+            (Kind::NotFound, "cannot boot: no image".into())
+        );
     }
 }

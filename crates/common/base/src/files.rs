@@ -11,12 +11,13 @@ use rustix::fs::{AtFlags, CWD, Dir, DirEntry, FileType, Mode, OFlags};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Attempt, Result};
+use crate::{Result, ResultExt};
 
 const MAX_TEXT: usize = 1 << 20;
-/// Plainly ours, since a linked profile is written among the user's own files.
+/// The prefix of temporary files. It names brig, since a linked profile is written among the user's
+/// own files.
 const DRAFT: &str = ".brig-draft-";
-/// Far longer than any write takes.
+/// The age at which a temporary file counts as abandoned: far longer than any write takes.
 const ABANDONED: Duration = Duration::from_secs(600);
 
 pub fn make_private_directory(path: &Path) -> Result<()> {
@@ -51,7 +52,7 @@ pub fn read_user_text(path: &Path) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&read_limited(File::open(path)?, MAX_TEXT)?).0.into_owned())
 }
 
-/// For a small file that a guest can replace. Nothing for a link, a FIFO, or what is not text.
+/// Reads a small file that a guest can replace. Nothing for a link, a FIFO, or what is not text.
 pub fn read_text(path: &Path) -> Option<String> {
     let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits() as i32;
     let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
@@ -59,7 +60,8 @@ pub fn read_text(path: &Path) -> Option<String> {
     String::from_utf8(read_limited(file, MAX_TEXT).ok()?).ok()
 }
 
-/// Of one of our own JSON formats. It is read first, since a newer one may have any shape.
+/// The version of a file in one of our JSON formats. It is read first, since a newer format may
+/// have any shape.
 pub fn version_of(json: &[u8]) -> serde_json::Result<u32> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -97,7 +99,8 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
     write().or_cannot(format_args!("write {}", path.display()))
 }
 
-/// Those of a writer that was killed. One may hold secrets that have since been deleted.
+/// Deletes the temporary files of a writer that was killed. One may hold secrets that have since
+/// been deleted.
 fn sweep_drafts(directory: &Path) {
     let is_abandoned = |entry: &fs::DirEntry| {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -105,7 +108,9 @@ fn sweep_drafts(directory: &Path) {
             && age() > Some(ABANDONED)
     };
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter(is_abandoned).for_each(|entry| drop(fs::remove_file(entry.path())));
+    for entry in entries.filter(is_abandoned) {
+        fs::remove_file(entry.path()).or_log("remove an abandoned temporary file");
+    }
 }
 
 /// Holds an exclusive lock on `path` until the result is dropped. `waiting` is called if another
@@ -149,6 +154,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         rustix::fs::openat(parent, name, flags, Mode::empty())
     };
+    // If the mode stays in the way, the next step reports it.
     let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
     let top = open(CWD, path)?;
     let (mut pending, mut numbers) = (vec![".".to_owned()], 0u64..);

@@ -2,7 +2,7 @@
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-/// In any letter case, as the host's filesystem may take any.
+/// Compiles patterns that match in any letter case, as the host's filesystem may take any.
 pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
     let mut builder = GitignoreBuilder::new("");
     builder.case_insensitive(true).map_err(|error| error.to_string())?.allow_unclosed_class(false);

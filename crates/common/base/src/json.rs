@@ -12,7 +12,8 @@ pub fn indented(value: &impl Serialize) -> String {
     escape(serde_json::to_string_pretty(value))
 }
 
-/// These characters can stand only inside strings, so the finished text is safe to rewrite.
+/// Escapes what Go escapes. These characters can stand only inside strings, so the finished text is
+/// safe to rewrite.
 fn escape(json: serde_json::Result<String>) -> String {
     let json = json.expect("our types have string keys, and paths are checked to be UTF-8");
     ['<', '>', '&', '\u{2028}', '\u{2029}']

@@ -14,6 +14,7 @@ pub mod failure;
 pub mod files;
 pub mod gitignore;
 pub mod json;
+pub mod logging;
 pub mod paths;
 mod programs;
 pub mod progress;
@@ -23,4 +24,4 @@ pub mod tool;
 mod words;
 
 pub use context::Context;
-pub use failure::{Attempt, Failure, Notice, Result};
+pub use failure::{Cause, Failure, Notice, Result, ResultExt};

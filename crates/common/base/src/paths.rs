@@ -41,7 +41,7 @@ pub fn follow(path: &Path, visit: &mut dyn FnMut(&Path, &Path)) -> io::Result<Pa
 }
 
 /// Whether the user could replace `path`, through any directory above it.
-pub fn is_within_reach(path: &Path) -> bool {
+pub fn is_user_writable(path: &Path) -> bool {
     let user = rustix::process::geteuid();
     path.ancestors().skip(1).any(|directory| match user.is_root() {
         true => directory.parent().is_some(),
@@ -52,7 +52,7 @@ pub fn is_within_reach(path: &Path) -> bool {
     })
 }
 
-/// Paths go into JSON and records, which are text.
+/// A path as text. Paths go into JSON and records, so any other is refused.
 pub fn utf8(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| {
         Failure::general(format!("the path {} is not valid UTF-8", path.display()))

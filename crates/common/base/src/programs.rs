@@ -15,12 +15,13 @@ impl Context {
         found.filter(|path| path.is_absolute())
     }
 
-    /// A program to run on the host, so never one that a guest could have written.
+    /// Finds a program to run on the host, so never one that a guest could have written.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
         self.on_path(program).find(|path| self.is_trusted(path))
     }
 
-    /// Looks in `sbin` too, which Debian leaves off the PATH of ordinary users.
+    /// As [`Context::which`], but also in `sbin`, which Debian leaves off the PATH of ordinary
+    /// users.
     pub fn system_tool(&self, name: &str) -> Option<PathBuf> {
         let mut in_sbin = ["/usr/sbin", "/sbin"].iter().map(|top| Path::new(top).join(name));
         self.which(name).or_else(|| in_sbin.find(|path| path.exists()))
@@ -58,7 +59,7 @@ impl Context {
             .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_trusted)))
     }
 
-    /// Warns of a program that is passed over.
+    /// Whether no guest could have written the program. Warns of one that is passed over.
     fn is_trusted(&self, program: &Path) -> bool {
         let Err((path, taint)) = self.check_links(program, |real| self.taint(real)) else {
             return true;
@@ -102,7 +103,7 @@ impl Context {
         if is_system(path) {
             None
         } else if path.starts_with(self.dirs.homes())
-            || self.lent().iter().any(|top| path.starts_with(top))
+            || self.shared().iter().any(|top| path.starts_with(top))
         {
             Some(Taint::Writable)
         } else {
@@ -111,7 +112,8 @@ impl Context {
     }
 }
 
-/// No guest is given these, and knowing that spares most commands the reading of every record.
+/// Whether a path is the system's. No guest is given these, which spares most commands the reading
+/// of every record.
 fn is_system(path: &Path) -> bool {
     ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].iter().any(|top| path.starts_with(top))
 }

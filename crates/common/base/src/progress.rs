@@ -10,6 +10,6 @@ pub trait Progress {
     fn remark(&self, notice: Notice);
     /// A tool's own output, for `--verbose`.
     fn detail(&self, text: &str);
-    /// Nothing when there is nobody to ask.
+    /// Asks a yes-or-no question. Returns nothing when there is nobody to ask.
     fn confirm(&self, question: &str) -> Option<bool>;
 }

@@ -6,7 +6,7 @@ use zeroize::Zeroizing;
 
 const MAX_NAME: usize = 128;
 
-/// Has no `Display` and no `Serialize`, and is zeroed when dropped.
+/// A secret value. It has no `Display` and no `Serialize`, and is zeroed when dropped.
 #[derive(Clone, PartialEq)]
 pub struct Secret(Zeroizing<Vec<u8>>);
 

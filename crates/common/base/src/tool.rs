@@ -1,4 +1,4 @@
-//! Running an outside program that might never end.
+//! Running an external program that might never end.
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -9,16 +9,16 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 use zeroize::Zeroizing;
 
-use crate::{Attempt, Failure, Result};
+use crate::{Failure, Result, ResultExt};
 
 const MAX_OUTPUT: u64 = 16 << 20;
 const SHOWN_LINES: usize = 12;
 
 /// The last lines that a tool printed, for an error message.
-pub fn last_words(output: &Output) -> Vec<String> {
-    let said = [&output.stdout[..], b"\n", &output.stderr].concat();
-    let said = crate::text::printable(&String::from_utf8_lossy(&said));
-    let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
+pub fn last_lines(output: &Output) -> Vec<String> {
+    let output = [&output.stdout[..], b"\n", &output.stderr].concat();
+    let output = crate::text::printable(&String::from_utf8_lossy(&output));
+    let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
     let kept = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
     kept.iter().map(|line| line.chars().take(400).collect()).collect()
 }
@@ -34,10 +34,12 @@ pub fn succeeded(what: &str, output: &Output) -> Result<String> {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     let failure = Failure::general(format!("`{what}` failed ({})", output.status));
-    Err(last_words(output).into_iter().fold(failure, Failure::note))
+    Err(last_lines(output).into_iter().fold(failure, Failure::note))
 }
 
-/// Past `limit`, its whole process group is killed.
+/// Runs a program with `input`, and collects its output. Past `limit`, its whole process group is
+/// killed.
+#[tracing::instrument(name = "run", level = "debug", skip_all, fields(program = ?command.get_program()))]
 pub fn output_within(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<Output> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.process_group(0).spawn()?;
@@ -51,18 +53,20 @@ pub fn output_within(command: &mut Command, input: &[u8], limit: Duration) -> io
         done.send(child.wait().map(|status| Output { status, stdout, stderr }))
     });
     result.recv_timeout(limit).unwrap_or_else(|_| {
-        let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        rustix::process::kill_process_group(group, Signal::KILL)
+            .or_log("kill a program that has timed out");
         Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs())))
     })
 }
 
-/// What a guest prints can come this way, so the excess is dropped.
+/// Reads a stream up to a limit, and drops the rest: what a guest prints can come this way.
 fn gather(stream: Option<impl Read + Send + 'static>) -> std::thread::JoinHandle<Vec<u8>> {
     std::thread::spawn(move || {
         let mut bytes = Vec::new();
         if let Some(mut stream) = stream {
-            let _ = stream.by_ref().take(MAX_OUTPUT).read_to_end(&mut bytes);
-            let _ = io::copy(&mut stream, &mut io::sink());
+            let kept = stream.by_ref().take(MAX_OUTPUT).read_to_end(&mut bytes);
+            kept.and_then(|_| io::copy(&mut stream, &mut io::sink()))
+                .or_log("read a program's output");
         }
         bytes
     })

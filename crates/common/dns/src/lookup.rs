@@ -10,12 +10,13 @@ use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::{Name, Record, RecordType};
 
 const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(4);
-/// Behind a proxy, the host's resolver may never answer for the world outside.
-const PROXIED_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a lookup may take behind a proxy, where the host's resolver may never answer for the
+/// world outside.
+const PROXIED_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type Found<T> = Result<Vec<T>, ResponseCode>;
 
-/// Through the system's resolver, so VPNs and the hosts file count.
+/// Looks a name up through the system's resolver, so VPNs and the hosts file count.
 pub fn addresses(name: &Host) -> Found<IpAddr> {
     match (name.as_str(), 0).to_socket_addrs() {
         Ok(found) => Ok(found.map(|address| address.ip()).collect()),
@@ -34,11 +35,12 @@ pub fn addresses(name: &Host) -> Found<IpAddr> {
 /// Whatever the host knows of a name that a proxy will resolve, so that the addresses are judged.
 pub fn addresses_if_known(name: &Host) -> Vec<IpAddr> {
     let ((send, found), name) = (mpsc::channel(), name.clone());
+    // With no thread the channel closes, which counts as no answer.
     let _ = std::thread::Builder::new().spawn(move || send.send(addresses(&name)));
-    found.recv_timeout(PROXIED_PATIENCE).ok().and_then(Result::ok).unwrap_or_default()
+    found.recv_timeout(PROXIED_TIMEOUT).ok().and_then(Result::ok).unwrap_or_default()
 }
 
-/// Connecting it sends nothing, and fails where the host has no route.
+/// A UDP socket connected to `to`. That sends nothing, and fails where the host has no route.
 pub fn datagram_socket(to: SocketAddr) -> io::Result<UdpSocket> {
     let any: IpAddr =
         if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };

@@ -7,7 +7,7 @@ use hickory_proto::rr::{RData, Record, RecordType};
 
 use super::lookup::Found;
 
-/// What it returns has exactly one query.
+/// Parses a DNS question. What it returns has exactly one query.
 pub fn parse(bytes: &[u8]) -> Option<Message> {
     let message = Message::from_vec(bytes).ok()?;
     let plain = message.metadata.message_type == MessageType::Query

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::glob::Glob;
 use crate::{Host, address};
 
-/// The default lets everything through, and stands for no policy.
+/// The rules that the gateway enforces. The default lets everything through, and stands for no
+/// policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Filter {
     pub policies: Vec<String>,
@@ -150,7 +151,7 @@ impl Filter {
         self.deny.iter().any(Rule::is_for_names)
     }
 
-    /// A DNS query has no address yet, and a bare address has no name.
+    /// Judges a destination. A DNS query has no address yet, and a bare address has no name.
     pub fn judge(&self, name: Option<&Host>, address: Option<IpAddr>) -> Ruling {
         if self.is_sealed {
             return Ruling::refuse("a bound policy does not load", None);

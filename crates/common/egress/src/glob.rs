@@ -28,7 +28,7 @@ impl Glob {
         Ok(Glob(pieces))
     }
 
-    /// Goes back only to the latest `*`, so no pattern takes exponential time.
+    /// Matches a name. It backtracks only to the latest `*`, so no pattern takes exponential time.
     pub fn matches(&self, ascii: &str) -> bool {
         let (text, mut piece, mut at, mut retry) = (ascii.as_bytes(), 0, 0, None);
         while at < text.len() {

@@ -17,7 +17,7 @@ impl Host {
         Host::from_labels(text.strip_suffix('.').unwrap_or(text).split('.').map(str::as_bytes))
     }
 
-    /// In DNS a label may hold any byte, a dot among them.
+    /// Builds a name from DNS labels, which may hold any byte, a dot among them.
     pub fn from_labels<'a>(labels: impl IntoIterator<Item = &'a [u8]>) -> Option<Host> {
         let plain = |label: &'a [u8]| {
             let fits = (1..=MAX_LABEL).contains(&label.len());

@@ -1,5 +1,7 @@
-//! Where a connection may go, and through which proxy. Pure functions, shared by everything that
-//! judges or dials.
+//! Decides where a connection may go, and through which proxy.
+//!
+//! The rules are the user's and are trusted; names and addresses are the guest's. These are pure
+//! functions, which the gateway, the firewall, `config` and `web` call.
 #![forbid(unsafe_code)]
 
 pub mod address;

@@ -19,7 +19,7 @@ pub struct Proxies {
 /// An HTTP proxy. It prints without its login.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {
-    /// An IPv6 address has its brackets.
+    /// The proxy's host. An IPv6 address has its brackets.
     pub host: String,
     pub port: u16,
     pub login: Option<(String, String)>,
@@ -59,7 +59,7 @@ impl Proxies {
         self.https.is_some() || self.http.is_some()
     }
 
-    /// `host` is in lower case.
+    /// The proxy for a destination, if it takes one. `host` is in lower case.
     pub fn route(&self, host: &str, port: u16, plain_http: bool) -> Option<&Proxy> {
         let direct =
             is_loopback(host) || self.exceptions.iter().any(|entry| covers(entry, host, port));

@@ -10,7 +10,7 @@ pub enum Transport {
     Dns,
     Tcp,
     Udp,
-    /// With every other IP protocol.
+    /// ICMP, and every other IP protocol.
     Icmp,
 }
 
@@ -32,7 +32,7 @@ pub struct Traffic {
     pub count: u64,
     pub sent: u64,
     pub received: u64,
-    /// Of the latest count, in milliseconds since the epoch.
+    /// When it was last counted, in milliseconds since the epoch.
     pub last: u64,
 }
 

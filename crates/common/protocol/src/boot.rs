@@ -41,7 +41,7 @@ pub struct Mount {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MountSource {
-    /// The host's edits to a fixed one are not followed.
+    /// A share of the file server. The host's edits to a fixed one are not followed.
     Share {
         name: String,
         is_fixed: bool,

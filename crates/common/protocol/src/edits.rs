@@ -7,9 +7,9 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// Finds the name still there.
+/// The group of a repeated removal, which finds the name still there.
 pub const REMOVING_GROUP: u32 = 0xffff_ff01;
-/// Finds the name not there yet.
+/// The group of a repeated creation, which finds the name not there yet.
 pub const CREATING_GROUP: u32 = 0xffff_ff02;
 pub const WRITING_GROUP: u32 = 0xffff_ff03;
 

@@ -6,9 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-/// Room for a command line at the kernel's limit, or for the synthesised part of a root.
+/// The largest frame from the host: room for a command line at the kernel's limit, or for the
+/// generated part of a root.
 pub const MAX_HOST_FRAME: usize = 16 << 20;
-/// The guest is hostile and never has more than a chunk to say at once.
+/// The largest frame from the guest, which is hostile and never has more than a chunk to say at
+/// once.
 pub const MAX_GUEST_FRAME: usize = crate::CHUNK + 1024;
 
 const HEADER: usize = size_of::<u32>();

@@ -1,4 +1,7 @@
-//! Messages between brig and the guest's PID 1.
+//! Messages between brig and the guest's PID 1, and their framing.
+//!
+//! The guest's frames are hostile, and are bounded before they are read. `builtin`, the guest and
+//! the helper processes call it.
 //!
 //! One virtio-serial port carries every session. Each side may have [`WINDOW`] chunks of a session
 //! unacknowledged, so a reader that stalls holds up its own session and no other.

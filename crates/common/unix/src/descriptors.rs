@@ -15,14 +15,15 @@ use rustix::process::Resource;
 const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const ROOM: usize = rustix::cmsg_space!(ScmRights(2));
 
-/// A symlink is pinned itself when last, and refused elsewhere. An empty path is `directory`.
+/// Opens `path` below `directory` with `O_PATH`. A symlink is opened itself when last, and refused
+/// elsewhere. An empty path is `directory`.
 pub fn pin_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     rustix::fs::openat2(directory, path, PIN | OFlags::NOFOLLOW, Mode::empty(), resolve)
 }
 
-/// No part of `path` may be a symlink.
+/// Opens `path` with `O_PATH`. No part of it may be a symlink.
 pub fn pin_absolute(path: &Path) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat2(CWD, path, PIN, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
@@ -38,7 +39,7 @@ pub fn raise_limit() -> io::Result<()> {
     Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
 }
 
-/// One message, with up to two descriptors. It fails where it would have to wait.
+/// Sends one message, with up to two descriptors. It fails where it would have to wait.
 pub fn send(socket: impl AsFd, bytes: &[u8], passed: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let mut rights = SendAncillaryBuffer::new(&mut room);
@@ -49,7 +50,7 @@ pub fn send(socket: impl AsFd, bytes: &[u8], passed: &[BorrowedFd<'_>]) -> io::R
     Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut rights, flags).map(drop)?)
 }
 
-/// The message's size, and its descriptors.
+/// Receives one message, and returns its size and its descriptors.
 pub fn receive(socket: impl AsFd, into: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let (mut rights, parts) = (RecvAncillaryBuffer::new(&mut room), &mut [IoSliceMut::new(into)]);

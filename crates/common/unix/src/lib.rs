@@ -1,5 +1,9 @@
-//! The system calls that several crates make alike. Nothing here knows of sandboxes.
+//! The system calls that several crates make alike: opening paths safely, passing descriptors, and
+//! starting helper processes.
+//!
+//! It knows nothing of sandboxes, and follows no link that a caller does not ask for. The boundary
+//! crates and the runtimes call it.
 
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "no_descriptors.rs")]
 pub mod descriptors;
 pub mod process;

@@ -1,10 +1,13 @@
-//! brig's own HTTP requests, with the host's proxy and CAs. None follows a redirect.
+//! brig's own HTTP requests, with the host's proxy and CAs.
+//!
+//! It trusts the user's proxy variables, and no server: no request follows a redirect. `image` and
+//! `sandbox` call it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_egress::Proxies;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy, ProxyProtocol, RequestBuilder};
@@ -20,7 +23,7 @@ pub struct Web {
 }
 
 impl Web {
-    /// The CAs in `ca_directories` are trusted beside the host's.
+    /// A client that trusts the CAs in `ca_directories` beside the host's.
     pub fn new(
         context: &Context,
         ca_directories: impl IntoIterator<Item = PathBuf>,
@@ -64,7 +67,7 @@ impl Web {
         self.proxies.route(url.host_str()?, url.port_or_known_default()?, false)
     }
 
-    /// Returns the status and the body.
+    /// Posts JSON, and returns the reply's status and body.
     pub fn post_json(&self, url: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
         let url = Url::parse(url).or_cannot(format_args!("use the URL {url}"))?;
         let reaching = format!("reach {}", url.authority());

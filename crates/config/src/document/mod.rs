@@ -2,8 +2,8 @@
 
 #[macro_use]
 pub mod keys;
+mod directory;
 mod outline;
-mod shelf;
 mod values;
 
 use std::fmt::{self, Display};
@@ -12,9 +12,9 @@ use std::io;
 use std::path::Path;
 
 use brig_base::files::read_limited;
+pub use directory::{DocumentDirectory, DocumentFile, EXTENSIONS, Named};
 pub use outline::Outline;
 use serde::de::DeserializeOwned;
-pub use shelf::{EXTENSIONS, Filed, Named, Shelf};
 
 pub const MAX_SIZE: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
@@ -49,6 +49,8 @@ impl Display for Problem {
         f.write_str(&self.cause)
     }
 }
+
+impl std::error::Error for Problem {}
 
 impl From<io::Error> for Problem {
     fn from(error: io::Error) -> Problem {

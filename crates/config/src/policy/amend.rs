@@ -5,7 +5,8 @@ use crate::document::{Document, Named};
 
 const MAX_INDENT: usize = 16;
 
-/// Tries each place where the rule could go, and takes the first that reads back as meant.
+/// The document with `rule` allowed. It tries each place where the rule could go, and takes the
+/// first that reads back as meant.
 pub fn with_allowed(document: &Document, rule: &Rule) -> Option<Document> {
     let mut meant = Policy::load(document).ok()?;
     meant.egress.allow.insert(0, rule.clone());

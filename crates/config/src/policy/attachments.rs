@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use brig_base::json::is_default;
-use brig_base::{Attempt, Context, Result, files};
+use brig_base::{Context, Result, ResultExt, files};
 use serde::{Deserialize, Serialize};
 
 use super::ATTACHMENTS;
@@ -25,7 +25,8 @@ pub struct Attachments {
 keys_in_any_case!(Attachments);
 
 impl Attachments {
-    /// A broken file is a failure: reading it as empty would run a sandbox without its policy.
+    /// Reads the attachments. A broken file is a failure: reading it as empty would run a sandbox
+    /// without its policy.
     pub fn load(context: &Context) -> Result<Attachments> {
         Ok(Attachments::read(context)?.0)
     }

@@ -8,7 +8,7 @@ use brig_base::{Context, Failure, Result};
 use brig_egress::Filter;
 use serde::Serialize;
 
-use crate::document::Shelf;
+use crate::document::DocumentDirectory;
 use crate::profile::Profile;
 pub use amend::with_allowed;
 pub use attachments::Attachments;
@@ -17,11 +17,11 @@ pub use schema::{Egress, Policy, Rule, Verdict};
 /// The stem of the file that binds policies, and so a name that no policy may have.
 pub const ATTACHMENTS: &str = "attachments";
 
-/// Warns of each file that it skips.
-pub fn load(context: &Context) -> Shelf<Policy> {
-    let shelf = Shelf::load(&context.dirs.policies, ATTACHMENTS);
-    shelf.problems.iter().for_each(|problem| context.warn(problem.clone()));
-    shelf
+/// Loads the policies, and warns of each file that it skips.
+pub fn load(context: &Context) -> DocumentDirectory<Policy> {
+    let directory = DocumentDirectory::load(&context.dirs.policies, ATTACHMENTS);
+    directory.problems.iter().for_each(|problem| context.warn(problem.clone()));
+    directory
 }
 
 /// The rules of every policy bound to a run.
@@ -43,11 +43,11 @@ pub fn bound(
         return Ok((None, Filter::default()));
     }
     policies.sort();
-    let (shelf, mut filter) = (load(context), Filter::default());
+    let (directory, mut filter) = (load(context), Filter::default());
     let mut rules = Rules { default: Verdict::Allow, allow: Vec::new(), deny: Vec::new() };
     for name in &policies {
-        let egress = &shelf.get(name).ok_or_else(|| not_loaded(name, profile))?.value.egress;
-        shelf.check_loaded(&[name])?;
+        let egress = &directory.get(name).ok_or_else(|| not_loaded(name, profile))?.value.egress;
+        directory.check_loaded(&[name])?;
         if egress.default > rules.default {
             (rules.default, filter.closed_by) = (egress.default, Some(name.clone()));
         }

@@ -42,7 +42,7 @@ pub struct Egress {
     pub deny: Vec<Rule>,
 }
 
-/// Has exactly one of its fields. Sorts by host, so address rules come first.
+/// One rule, which has exactly one of its fields. Rules sort by host, so address rules come first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(remote = "Self", default)]
 pub struct Rule {
@@ -153,11 +153,12 @@ impl Rule {
         let cidr = network(text).map(|network| network.to_string());
         let rule = Rule { host: cidr.is_none().then(|| text.to_ascii_lowercase()), cidr };
         rule.check()?;
-        rule.doubt().map_or(Ok(rule), Err)
+        rule.why_never_matches().map_or(Ok(rule), Err)
     }
 
-    /// The original takes such a rule, so it loads. It is always a mistake.
-    pub fn doubt(&self) -> Option<String> {
+    /// Why a rule can never match. The Go brig takes such a rule, so it loads, but it is always a
+    /// mistake.
+    pub fn why_never_matches(&self) -> Option<String> {
         let host = self.host.as_ref().filter(|host| {
             host.is_empty() || host.contains([':', '/']) && network(host).is_none()
         })?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use brig_base::{Context, Failure, Notice, Result};
 
 use super::Profile;
-use crate::document::{Document, Named, Shelf};
+use crate::document::{Document, DocumentDirectory, Named};
 use crate::reference;
 
 macro_rules! built_in {
@@ -47,14 +47,14 @@ impl Agent {
 }
 
 pub struct Catalog {
-    pub shelf: Shelf<Profile>,
+    pub directory: DocumentDirectory<Profile>,
 }
 
 impl Catalog {
-    /// Warns of each file that it skips.
+    /// Loads the user's profiles, and warns of each file that it skips.
     pub fn load(context: &Context) -> Catalog {
         let catalog = Catalog::load_quietly(context);
-        catalog.shelf.problems.iter().for_each(|problem| context.warn(problem.clone()));
+        catalog.directory.problems.iter().for_each(|problem| context.warn(problem.clone()));
         let templates = context.dirs.config.join("templates");
         let unread = templates != context.dirs.profiles
             && templates.read_dir().is_ok_and(|mut d| d.next().is_some());
@@ -67,14 +67,14 @@ impl Catalog {
     }
 
     pub fn load_quietly(context: &Context) -> Catalog {
-        Catalog { shelf: Shelf::load(&context.dirs.profiles, CONFIG) }
+        Catalog { directory: DocumentDirectory::load(&context.dirs.profiles, CONFIG) }
     }
 
     pub fn built_in_count() -> usize {
         BUILT_IN.len()
     }
 
-    /// Parsed on demand: most commands need one agent.
+    /// A built-in agent. Each is parsed on demand, since most commands need one.
     pub fn built_in(name: &str) -> Option<Agent> {
         let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
         let document = Document::new(text.as_bytes().to_vec());
@@ -82,9 +82,9 @@ impl Catalog {
         Some(Agent { profile, document, file: None, refused: None })
     }
 
-    /// Sorted.
+    /// Every agent's name, sorted.
     pub fn names(&self) -> Vec<&str> {
-        let files = self.shelf.files.iter().map(|file| (file.value.name.as_str(), ""));
+        let files = self.directory.files.iter().map(|file| (file.value.name.as_str(), ""));
         BUILT_IN.into_iter().chain(files).collect::<BTreeMap<_, _>>().into_keys().collect()
     }
 
@@ -99,21 +99,22 @@ impl Catalog {
     }
 
     pub fn canonical<'a>(&self, typed: &'a str) -> &'a str {
-        let alias =
-            ALIASES.iter().find(|(alias, _)| *alias == typed && self.shelf.get(typed).is_none());
+        let alias = ALIASES
+            .iter()
+            .find(|(alias, _)| *alias == typed && self.directory.get(typed).is_none());
         alias.map_or(typed, |(_, name)| name)
     }
 
     pub fn find(&self, typed: &str) -> Result<Agent> {
         let name = self.canonical(typed);
-        let own = self.shelf.get(name).cloned().map(|file| Agent {
-            profile: file.value,
+        let own = self.directory.get(name).cloned().map(|file| Agent {
+            profile: with_session_flag(file.value),
             document: file.document,
             file: Some(file.path),
             refused: None,
         });
         // A file named after the alias would have taken it.
-        let refused = self.shelf.check_loaded(&[name, typed]).err();
+        let refused = self.directory.check_loaded(&[name, typed]).err();
         let agent = own.or_else(|| Catalog::built_in(name));
         agent.map(|agent| Agent { refused, ..agent }).ok_or_else(|| {
             let failure =
@@ -123,7 +124,7 @@ impl Catalog {
     }
 
     /// The reserved profile that `word` names: whole, or by what follows its last dash.
-    pub fn reserver_of(&self, word: &str) -> Option<&str> {
+    pub fn reserved_by(&self, word: &str) -> Option<&str> {
         self.names().into_iter().find(|name| {
             (*name == word || name.rsplit('-').next() == Some(word))
                 && self.find(name).is_ok_and(|agent| agent.profile.reserved)
@@ -136,12 +137,18 @@ impl Catalog {
         let taken = |by: String| {
             Err(Failure::general(format!("the name {name} is {by}")).action("choose another"))
         };
-        match self.reserver_of(name) {
+        match self.reserved_by(name) {
             Some(owner) if owner != name => taken(format!("reserved by {owner}")),
             _ if name == CONFIG => taken("kept for brig's own file".into()),
             _ => Ok(()),
         }
     }
+}
+
+/// An override that names no `sessionFlag` keeps the built-in's, as it may be older than that key.
+fn with_session_flag(profile: Profile) -> Profile {
+    let built_in = || Catalog::built_in(&profile.name)?.profile.session_flag;
+    Profile { session_flag: profile.session_flag.clone().or_else(built_in), ..profile }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use crate::document::{Invalid, require};
 
 keys_in_any_case!(Proxy, Refresh);
 
-/// These frame or route a request, so a server does not take them as a credential.
+/// The headers that frame or route a request, so a server does not take them as a credential.
 const RESERVED_HEADERS: [&str; 6] =
     ["host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"];
 
@@ -17,7 +17,7 @@ const RESERVED_HEADERS: [&str; 6] =
 pub struct Proxy {
     pub hosts: Vec<String>,
     pub header: String,
-    /// For a file, which is then a login in Claude Code's format.
+    /// How to refresh a file's value, which is then a login in Claude Code's format.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refresh: Option<Refresh>,
 }

@@ -86,7 +86,7 @@ pub struct Profile {
     pub policy: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub proxy_secrets: bool,
-    /// For variables that only `BRIG_FORWARD_ENV` binds.
+    /// The proxy settings of variables that only `BRIG_FORWARD_ENV` binds.
     #[serde(skip_serializing_if = "is_default")]
     pub proxies: BTreeMap<String, Proxy>,
     #[serde(skip_serializing_if = "is_default")]
@@ -104,6 +104,9 @@ pub struct Profile {
     /// Variables for an agent that is the host's own, and so read-only.
     #[serde(skip_serializing_if = "is_default")]
     pub host_image_env: BTreeMap<String, String>,
+    /// The agent's own flag for a session's name, which is given before the user's arguments.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub session_flag: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -125,7 +128,7 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// Carries the host's variable of the same name.
+    /// A binding that carries the host's variable of the same name.
     pub fn forwarding(name: &str) -> Binding {
         Binding {
             name: name.into(),

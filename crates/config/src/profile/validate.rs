@@ -12,7 +12,7 @@ use crate::reference;
 
 type Checked = Result<(), Invalid>;
 
-/// A tmpfs over one of these, or inside, would break the guest.
+/// The directories that a tmpfs may not cover or be inside, as that would break the guest.
 const SYSTEM_DIRECTORIES: [&str; 12] =
     ["proc", "sys", "dev", "run", "tmp", "etc", "usr", "bin", "sbin", "boot", "var", "work"];
 
@@ -200,9 +200,8 @@ fn check_tmpfs(profile: &Profile, volume: &Volume, at: &str) -> Checked {
     require(!volume.file, at, "file is for a hostmount")?;
     let size = volume.size();
     let digits = size.strip_suffix(['k', 'K', 'm', 'M', 'g', 'G']).unwrap_or(size);
-    let sound =
-        digits.starts_with(|c| c != '0') && digits.bytes().all(|byte| byte.is_ascii_digit());
-    require(sound, at, format!("{size:?} is not a size, such as 64m or 1g"))?;
+    let ok = digits.starts_with(|c| c != '0') && digits.bytes().all(|byte| byte.is_ascii_digit());
+    require(ok, at, format!("{size:?} is not a size, such as 64m or 1g"))?;
 
     let Some(place) = &volume.at else { return Ok(()) };
     let relative = place.strip_prefix('/').filter(|relative| is_clean(relative));

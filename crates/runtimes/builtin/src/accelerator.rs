@@ -36,8 +36,8 @@ impl Accelerator {
     }
 }
 
-/// Boots nothing. Some cloud hosts have a `/dev/kvm` on which a stock kernel cannot start; they
-/// are told apart by the CPU's flags.
+/// Checks that KVM is usable, without booting. Some cloud hosts have a `/dev/kvm` on which a stock
+/// kernel cannot start; they are told apart by the CPU's flags.
 pub fn check_kvm() -> Result<()> {
     if cfg!(target_arch = "x86_64") && !cpu_can_virtualise() {
         return Err(Failure::runtime("KVM is not usable: the CPU shows neither vmx nor svm")

@@ -5,7 +5,7 @@ use std::path::Path;
 use brig_base::{Result, files, json};
 use brig_image::Stored;
 use brig_plan::Plan;
-use brig_runtime::Footing;
+use brig_runtime::boot_settings::BootSettings;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
@@ -20,9 +20,9 @@ pub struct Booted {
     pub accelerator: Accelerator,
     pub kernel: String,
     #[serde(flatten)]
-    pub footing: Footing,
+    pub settings: BootSettings,
     pub has_host_cas: bool,
-    /// The image's, as `NAME=value`.
+    /// The image's variables, as `NAME=value`.
     pub environment: Vec<String>,
     pub over_host: bool,
     programs: Vec<String>,
@@ -40,7 +40,7 @@ impl Booted {
             accelerator: machine.accelerator,
             has_host_cas: !machine.boot.certificates.is_empty(),
             kernel: kernel.version.clone(),
-            footing: Footing::of(plan),
+            settings: BootSettings::of(plan),
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
         }
     }
@@ -58,6 +58,6 @@ impl Booted {
         let missing = plan.agent_mounts.programs.keys().find(|name| !self.programs.contains(name));
         let lacking =
             || missing.map(|name| format!("it was started without this machine's {name}"));
-        self.footing.drift(plan).or_else(lacking)
+        self.settings.drift(plan).or_else(lacking)
     }
 }

@@ -1,11 +1,12 @@
 //! Files that are made once for each build of brig, and so must not pile up.
 
+use brig_base::ResultExt;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// Says whether it is there.
+/// Marks a cached file as used now, and returns whether it is there.
 pub fn use_again(path: &Path) -> bool {
     File::open(path).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
 }
@@ -22,7 +23,9 @@ pub fn make_room(new: &Path, kept: usize) {
     let used = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok();
     let mut others: Vec<_> = by_stem.into_values().collect();
     others.sort_by_cached_key(|paths| paths.iter().flat_map(used).max());
-    others.iter().rev().skip(kept - 1).flatten().for_each(|path| drop(fs::remove_file(path)));
+    for path in others.iter().rev().skip(kept - 1).flatten() {
+        fs::remove_file(path).or_log("trim the cache");
+    }
 }
 
 #[cfg(test)]

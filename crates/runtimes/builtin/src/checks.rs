@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use brig_base::check::Check;
 use brig_base::{Context, Result};
-use brig_confine::Means;
+use brig_confine::Mechanisms;
 
 use crate::accelerator::{Accelerator, check_kvm};
-use crate::{KIND, disk, kernel, qemu};
+use crate::builtin::KIND;
+use crate::{disk, kernel, qemu};
 
 const SECONDS_A_DAY: u64 = 24 * 60 * 60;
 
@@ -15,7 +16,7 @@ pub fn all(context: &Context, qemu: &Result<PathBuf>) -> Vec<Check> {
     let version = qemu.clone().and_then(|bin| Ok((qemu::version(&bin)?, bin)));
     let runtime = match version.and_then(|found| disk::formatter(context).map(|_| found)) {
         Ok((version, bin)) => {
-            Check::sound("runtime", format!("{KIND} {version} at {}", bin.display()))
+            Check::ok("runtime", format!("{KIND} {version} at {}", bin.display()))
         }
         Err(failure) => Check::from_notice("runtime", &failure.notice),
     };
@@ -25,7 +26,7 @@ pub fn all(context: &Context, qemu: &Result<PathBuf>) -> Vec<Check> {
 
 fn acceleration(context: &Context) -> Check {
     match (Accelerator::choose(context), check_kvm()) {
-        (Ok(Accelerator::Kvm), _) => Check::sound("virtual", "KVM, through /dev/kvm"),
+        (Ok(Accelerator::Kvm), _) => Check::ok("virtual", "KVM, through /dev/kvm"),
         (Ok(_), Ok(())) => Check::failed(
             "virtual",
             "BRIG_ACCEL chooses emulation, though KVM works",
@@ -51,10 +52,7 @@ fn boot(context: &Context) -> Check {
             let days = built.and_then(|built| built.elapsed().ok()).unwrap_or_default().as_secs()
                 / SECONDS_A_DAY;
             let (top, version) = (kernel.top.display(), kernel.version);
-            Check::sound(
-                "boot",
-                format!("assets present at {top} (Linux {version}, {days} days old)"),
-            )
+            Check::ok("boot", format!("assets present at {top} (Linux {version}, {days} days old)"))
         }
         Ok(None) if !can_fetch => Check::failed(
             "boot",
@@ -70,30 +68,31 @@ fn boot(context: &Context) -> Check {
 }
 
 fn confinement(context: &Context) -> Check {
-    let holding = |means: &str| format!("{means} on QEMU, the file server, gateway and proxy");
-    let means = Means::of_host();
-    if let Err(cause) = means.try_out() {
+    let holding =
+        |mechanisms: &str| format!("{mechanisms} on QEMU, the file server, gateway and proxy");
+    let mechanisms = Mechanisms::of_host();
+    if let Err(cause) = mechanisms.self_test() {
         return Check::failed(
             "confine",
             format!("a process cannot be confined, so no sandbox starts: {cause}"),
             "run brig outside any other sandbox",
         );
     }
-    match means {
+    match mechanisms {
         // Every sandbox shares a guest home.
-        means if means.spares_the_root(&[&context.dirs.homes()]) => Check::sound(
+        mechanisms if mechanisms.skips_new_root(&[&context.dirs.homes()]) => Check::ok(
             "confine",
             holding("seccomp, Landlock and namespaces")
                 + "; mounts are private here, so only Landlock limits the file server's files",
         ),
-        Means { landlock: true, namespaces: true } => {
-            Check::sound("confine", holding("seccomp, Landlock and namespaces"))
+        Mechanisms { landlock: true, namespaces: true } => {
+            Check::ok("confine", holding("seccomp, Landlock and namespaces"))
         }
-        Means { landlock: true, .. } => Check::sound(
+        Mechanisms { landlock: true, .. } => Check::ok(
             "confine",
             holding("seccomp and Landlock") + "; this host grants no namespaces",
         ),
-        Means { namespaces: true, .. } => Check::sound(
+        Mechanisms { namespaces: true, .. } => Check::ok(
             "confine",
             holding("seccomp and namespaces") + "; this kernel has no Landlock",
         ),

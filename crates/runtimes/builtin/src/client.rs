@@ -1,62 +1,26 @@
 //! The command line's side of a supervisor: starting it, and the requests that it takes.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use brig_base::{Attempt, Failure, Notice, Result, text};
+use brig_base::{Failure, Notice, Result, ResultExt, text};
 use brig_gateway::Change;
-use brig_protocol::{
-    Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Stream, read_frame, write_frame,
-};
+use brig_protocol::{Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, read_frame, write_frame};
 use brig_unix::process::{detach, helper};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
+use crate::logs::{CONSOLE_LOG, SUPERVISOR_LOG};
 use crate::machine::Machine;
-use crate::supervisor::HALT_TIMEOUT;
-use crate::{CONSOLE_LOG, GATEWAY_LOG, network, process, qemu};
-
-pub const SOCKET: &str = "control.sock";
+use crate::request::{HALT_TIMEOUT, Request, SOCKET, at_short_path};
+use crate::{network, process, qemu};
 
 const CONSOLE_LINES: usize = 15;
-const CAPTURE_STALL: Duration = Duration::from_secs(300);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The first frame of a connection. `Stop` and `Ping` keep their places and meanings for good, so
-/// that any brig can end a sandbox that another started.
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// The connection closes when the sandbox has ended.
-    Stop,
-    /// Answered with the protocol's version.
-    Ping,
-    /// Answered with a `Result<(), String>`.
-    Network(Vec<Change>),
-    /// Followed by one session's `Input`, and answered with its `Output`.
-    Session,
-    /// Answered as `Network` is.
-    Grant(Vec<brig_proxy::Grant>),
-    /// Answered when it is done.
-    Tidy(brig_overlay::tidy::Discards),
-    /// Answered with a `bool`. A supervisor that does not know it closes the connection.
-    IsPaused,
-}
-
-/// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
-pub fn at_short_path<T>(
-    directory: &Path,
-    name: &str,
-    action: impl FnOnce(String) -> io::Result<T>,
-) -> io::Result<T> {
-    let directory = File::open(directory)?;
-    action(format!("{}/{name}", brig_unix::descriptors::path_of(&directory)))
-}
 
 pub fn has_stopped() -> Failure {
     Failure::general("the sandbox has stopped").action("run the command again")
@@ -71,7 +35,7 @@ impl Client {
         Client { directory }
     }
 
-    /// A socket that a killed supervisor left behind refuses connections, so this tells the truth.
+    /// Whether the supervisor is alive. A socket that a killed one left behind refuses connections.
     pub fn is_listening(&self) -> Result<bool> {
         Ok(self.connect()?.is_some())
     }
@@ -102,16 +66,17 @@ impl Client {
         self.ask_within(request, REPLY_TIMEOUT)
     }
 
-    fn ask_within<T: DeserializeOwned>(&self, request: &Request, patience: Duration) -> Result<T> {
+    fn ask_within<T: DeserializeOwned>(&self, request: &Request, timeout: Duration) -> Result<T> {
         let stream = self.open(request)?;
         let reply = stream
-            .set_read_timeout(Some(patience))
+            .set_read_timeout(Some(timeout))
             .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
         reply.or_cannot("get an answer from the sandbox")
     }
 
-    /// A guest waits from its first write that does not fit until there is room again.
-    pub fn lack_of_room(&self) -> Option<Notice> {
+    /// A notice if the guest is paused on a full disk, as it is from its first write that does not
+    /// fit until there is room.
+    pub fn full_disk_notice(&self) -> Option<Notice> {
         // Briefly, since `stop` asks too, and the supervisor may have hung.
         self.ask_within::<bool>(&Request::IsPaused, Duration::from_secs(1))
             .ok()
@@ -127,53 +92,17 @@ impl Client {
         self.ask(&Request::Ping).ok()
     }
 
-    /// The supervisor outlives a guest that has halted or hung, so this asks the guest itself.
-    pub fn guest_answers(&self, patience: Duration) -> Result<bool> {
+    /// Pings the guest itself, since the supervisor outlives one that has halted or hung.
+    pub fn guest_answers(&self, timeout: Duration) -> Result<bool> {
         let stream = self.open(&Request::Session)?;
         let answer = stream
-            .set_read_timeout(Some(patience))
+            .set_read_timeout(Some(timeout))
             .and_then(|()| write_frame(&stream, &Input::Ping))
             .and_then(|()| read_frame::<Output>(&stream, MAX_GUEST_FRAME));
         Ok(answer.is_ok())
     }
 
-    /// Writes the stdout of the session that `first` begins.
-    pub fn capture(&self, first: &Input, to: &mut dyn Write, what: &str) -> Result<()> {
-        self.capture_within(first, to, what, CAPTURE_STALL)
-    }
-
-    /// Gives up on a guest that is silent for `patience`.
-    pub fn capture_within(
-        &self,
-        first: &Input,
-        to: &mut dyn Write,
-        what: &str,
-        patience: Duration,
-    ) -> Result<()> {
-        let stream = self.open(&Request::Session)?;
-        let mut receive = || -> io::Result<()> {
-            stream.set_read_timeout(Some(patience))?;
-            stream.set_write_timeout(Some(patience))?;
-            write_frame(&stream, first)?;
-            let mut said = String::new();
-            loop {
-                match read_frame(&stream, MAX_GUEST_FRAME)? {
-                    Output::Data(Stream::Stdout, bytes) => to.write_all(&bytes)?,
-                    Output::Data(_, bytes) => said = String::from_utf8_lossy(&bytes).into_owned(),
-                    Output::Exited(0) => return Ok(()),
-                    Output::Failed { cause, .. } => return Err(io::Error::other(cause)),
-                    _ => return Err(io::Error::other(said)),
-                }
-                write_frame(&stream, &Input::OutputTaken)?;
-            }
-        };
-        let silent =
-            || io::Error::other(format!("it has not answered in {} s", patience.as_secs()));
-        let is_silence = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
-        receive().map_err(|error| if is_silence(&error) { silent() } else { error }).or_cannot(what)
-    }
-
-    /// Only a port that cannot be opened makes the gateway refuse.
+    /// Puts the changes in force. Only a port that cannot be opened makes the gateway refuse.
     pub fn change_network(&self, changes: Vec<Change>) -> Result<()> {
         self.ask::<Result<(), String>>(&Request::Network(changes))?.map_err(network::unpublishable)
     }
@@ -183,7 +112,7 @@ impl Client {
             .or_cannot("give the sandbox its credentials")
     }
 
-    /// Does not wait, since the gateway may have hung.
+    /// Sends a change without waiting for it, since the gateway may have hung.
     pub fn post(&self, change: Change) -> Result<()> {
         self.open(&Request::Network(vec![change])).map(drop)
     }
@@ -195,9 +124,11 @@ impl Client {
             let supervisor = rustix::net::sockopt::socket_peercred(&stream)?.pid;
             let supervisor = rustix::process::pidfd_open(supervisor, PidfdFlags::empty());
             stream.set_read_timeout(Some(HALT_TIMEOUT * 2))?;
+            // A supervisor that is ending already has closed the connection, as the read shows.
             let _ = write_frame(&stream, &Request::Stop);
             if stream.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 rustix::process::pidfd_send_signal(supervisor?, Signal::KILL)?;
+                // Waits for the kill to close the connection, which may end in a reset.
                 let _ = stream.read(&mut [0]);
             }
             Ok(())
@@ -205,7 +136,9 @@ impl Client {
         stop().or_cannot("stop the sandbox")
     }
 
-    /// If this process ends first, the supervisor sees its socket close and gives the boot up.
+    /// Starts a supervisor, and waits for the boot. If this process ends first, the supervisor sees
+    /// its socket close and gives up.
+    #[tracing::instrument(name = "boot", level = "debug", skip_all)]
     pub fn launch(&self, machine: &Machine) -> Result<()> {
         let start = || -> io::Result<Result<(), String>> {
             let (ours, theirs) = UnixStream::pair()?;
@@ -242,11 +175,10 @@ impl Client {
     pub fn with_console(&self, failure: Failure) -> Failure {
         let log = std::fs::read(self.directory.join(CONSOLE_LOG)).unwrap_or_default();
         let log = text::printable(&String::from_utf8_lossy(&log));
-        let network = std::fs::read_to_string(self.directory.join(GATEWAY_LOG)).unwrap_or_default();
-        let last_words = network
-            .lines()
-            .filter(|line| line.starts_with("gateway: ") || line.starts_with("proxy: "));
-        let failure = last_words.fold(failure, Failure::note);
+        let supervisor =
+            std::fs::read_to_string(self.directory.join(SUPERVISOR_LOG)).unwrap_or_default();
+        let failure =
+            errors_of_last_boot(&supervisor).take(CONSOLE_LINES).fold(failure, Failure::note);
         let mut lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
         // A panic's cause comes before its register dump.
         let panic = lines.iter().position(|line| line.contains("Kernel panic"));
@@ -263,20 +195,34 @@ impl Client {
     }
 }
 
+/// What the helpers logged as errors, and what QEMU printed, which has no level.
+fn errors_of_last_boot(log: &str) -> impl Iterator<Item = &str> {
+    let last_boot = log.rsplit(": booting ").next().unwrap_or_default();
+    last_boot.lines().skip(1).filter_map(|line| match line.split_whitespace().nth(1) {
+        Some("ERROR") => line.split_once(": ").map(|(_, message)| message),
+        Some("WARN" | "INFO" | "DEBUG" | "TRACE") => None,
+        _ => Some(line),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_has_the_helpers_last_words_and_the_cause_of_a_panic() {
+    fn a_failure_has_the_helpers_errors_and_the_cause_of_a_panic() {
         let directory = tempfile::tempdir().unwrap();
         let write = |name, text| std::fs::write(directory.path().join(name), text).unwrap();
-        write(GATEWAY_LOG, "refused a.test\ngateway: cannot mount /run\n");
+        let boot = "T  INFO a: booting mem=1\nT  INFO a: started QEMU\n";
+        let log = format!(
+            "{boot}T ERROR b: older\n{boot}T ERROR b: gateway: cannot mount /run\nqemu: no\n"
+        );
+        write(SUPERVISOR_LOG, log.as_str());
         write(CONSOLE_LOG, "\x1b[2Jcause\n\nKernel panic\nregisters\n");
-        let said = Client::new(directory.path().into()).with_console(Failure::general("no boot"));
+        let output = Client::new(directory.path().into()).with_console(Failure::general("no boot"));
         assert_eq!(
-            said.notice.to_string(),
-            "no boot\n↳ gateway: cannot mount /run\n↳ the end of its console:\n↳   cause\n↳   Kernel panic"
+            output.notice.to_string(),
+            "no boot\n↳ gateway: cannot mount /run\n↳ qemu: no\n↳ the end of its console:\n↳   cause\n↳   Kernel panic"
         );
     }
 

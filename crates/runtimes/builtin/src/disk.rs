@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brig_base::{Attempt, Context, Failure, Result};
+use brig_base::{Context, Failure, Result, ResultExt};
 
 use crate::process::output_of;
 
 pub const FILE: &str = "root.ext4";
-/// Sparse, so this is only the most that a guest can take of the host's disk.
+/// The disk's size. It is sparse, so this is only the most that a guest can take of the host's
+/// disk.
 pub const SIZE: u64 = 64 << 30;
 
 pub fn formatter(context: &Context) -> Result<PathBuf> {
@@ -18,6 +19,7 @@ pub fn formatter(context: &Context) -> Result<PathBuf> {
     })
 }
 
+#[tracing::instrument(name = "disk", level = "debug", skip_all)]
 pub fn create_if_absent(context: &Context, directory: &Path) -> Result<()> {
     let (disk, draft) = (directory.join(FILE), directory.join("root.draft"));
     if disk.exists() {

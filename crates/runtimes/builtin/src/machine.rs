@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use brig_base::{Attempt, Context, Result};
+use brig_base::{Context, Result, ResultExt};
 use brig_config::mount::MountMode;
 use brig_config::profile::VolumeKind;
 use brig_image::Stored;
@@ -39,6 +39,7 @@ pub struct Machine {
 }
 
 impl Machine {
+    #[tracing::instrument(name = "machine", level = "debug", skip_all)]
     pub fn describe(
         context: &Context,
         plan: &Plan,

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use brig_base::paths::real_prefix;
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::port::{Port, Protocol};
 use brig_config::posture::Posture;
 use brig_egress::Proxies;
-use brig_gateway::{Change, Forward, Seat, Setup};
+use brig_gateway::{Change, Forward, Setup, SwitchPort};
 use brig_plan::Plan;
 use brig_protocol::Interface;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Nothing for an offline sandbox, which has no network device at all.
+    /// Prepares the network. Nothing for an offline sandbox, which has no network device at all.
     pub fn prepare(context: &Context, plan: &Plan, directory: &Path) -> Result<Option<Network>> {
         if plan.posture == Posture::Offline {
             return Ok(None);
@@ -34,14 +34,14 @@ impl Network {
         let traffic = traffic_directory(directory);
         files::make_private_directory(&traffic)?;
         // It joins even under a policy, which only cuts it off, so that `detach` needs no reboot.
-        let seat = (plan.record.posture == Some(Posture::Shared)).then(|| {
+        let switch_port = (plan.record.posture == Some(Posture::Shared)).then(|| {
             files::make_private_directory(&context.dirs.switch)?;
             // Its real path, since the gateway may not see where a link leads.
-            Seat::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
+            SwitchPort::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
                 .or_cannot("join the shared network")
         });
         Ok(Some(Network {
-            setup: Setup { traffic, seat: seat.transpose()? },
+            setup: Setup { traffic, switch_port: switch_port.transpose()? },
             changes: changes(context, plan)?,
             secret_proxy: plan
                 .proxy_secrets
@@ -56,7 +56,7 @@ impl Network {
     }
 }
 
-/// The same for a boot and for a running sandbox.
+/// The changes that put a plan in force, at a boot or on a running sandbox.
 pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
     let proxies = Proxies::read(|name| context.var(name));
     let proxies = proxies.map_err(|cause| {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use brig_base::{Attempt, Result, files, json};
+use brig_base::{Result, ResultExt, files, json};
 use brig_image::Pin;
 use brig_image::source::Source;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,8 @@ struct Saved {
     pin: Pin,
 }
 
-/// Nothing for a new sandbox, for the `host` image, or if it was made from another than `source`.
+/// Reads the pin. Nothing for a new sandbox, for the `host` image, or if it was made from another
+/// than `source`.
 pub fn load(directory: &Path, source: Option<&Source>) -> Result<Option<Pin>> {
     let path = directory.join(FILE);
     let saved = files::read_versioned::<Saved>(&path, VERSION)

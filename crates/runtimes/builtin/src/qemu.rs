@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -31,7 +31,8 @@ const PLATFORM: Platform = Platform {
     // On `pc`, the guest computes the whole interrupt table anew for each device that it enables.
     machine: "q35,smm=off,usb=off,vmport=off,sata=off,smbus=off",
     // Five-level paging is slow to emulate, and breaks KVM inside the guest.
-    emulated_cpu: "max,la57=off",
+    // With `erms` and `fsrm`, memory is copied by an instruction that QEMU runs a byte at a time.
+    emulated_cpu: "max,la57=off,erms=off,fsrm=off",
     // PID 1 finds the device that is plugged in, much sooner than ACPI's handler would.
     kernel_options: "console=ttyS0 no_timer_check i8042.nokbd i8042.noaux pci=lastbus=0 acpi_mask_gpe=0x01",
 };
@@ -46,7 +47,7 @@ const PLATFORM: Platform = Platform {
 };
 
 /// Raised with any change to the machine that this file describes, which outdates the templates.
-pub const SHAPE: u32 = 2;
+pub const SHAPE: u32 = 3;
 const OLDEST_VERSION: [u32; 2] = [7, 2];
 const KERNEL_OPTIONS: &str = "loglevel=4 panic=-1 cryptomgr.notests noresume audit=0";
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
@@ -62,7 +63,7 @@ pub fn find(context: &Context) -> Result<PathBuf> {
     })
 }
 
-/// Fails for a QEMU that does not run, or is too old.
+/// QEMU's version. Fails for one that does not run, or is too old.
 pub fn version(program: &Path) -> Result<String> {
     let broken = |cause: String| Failure::runtime(cause).action(install_hint());
     let banner = process::output_of(Command::new(program).arg("--version"))
@@ -104,7 +105,7 @@ pub fn shares_device() -> serde_json::Value {
 pub fn spawn(
     machine: &Machine,
     devices: &Devices,
-    log: &UnixStream,
+    log: BorrowedFd<'_>,
 ) -> io::Result<std::process::Child> {
     let (kernel, initramfs) = (File::open(&machine.kernel)?, File::open(&machine.initramfs)?);
     let mut inherited = Vec::new();
@@ -180,7 +181,7 @@ pub fn spawn(
             ),
         );
     }
-    let output = || log.try_clone().map(std::os::fd::OwnedFd::from);
+    let output = || log.try_clone_to_owned();
     command.stdin(std::process::Stdio::null()).stdout(output()?).stderr(output()?);
     process::bind_to_parent(&mut command, inherited).spawn()
 }

@@ -36,15 +36,15 @@ impl Pause {
     }
 
     fn enter(&self, next: Stage) {
-        let _ = self.0.lock().map(|mut stage| *stage = next);
+        *self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner) = next;
     }
 }
 
 pub struct Monitor(BufReader<UnixStream>);
 
 impl Monitor {
-    pub fn open(stream: UnixStream, patience: Duration) -> io::Result<Monitor> {
-        stream.set_read_timeout(Some(patience))?;
+    pub fn open(stream: UnixStream, timeout: Duration) -> io::Result<Monitor> {
+        stream.set_read_timeout(Some(timeout))?;
         let mut monitor = Monitor(BufReader::new(stream));
         monitor.wait_for(|message| message.get("QMP").is_some())?;
         monitor.run("qmp_capabilities", json!({})).map(|()| monitor)

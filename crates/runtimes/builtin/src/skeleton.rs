@@ -21,12 +21,13 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     entries.extend(
         plan.project.iter().map(|project| Entry::Directory { path: project.guest.clone() }),
     );
-    let way_back = plan.git_directory.iter().flat_map(|git| &git.way_back).zip(&plan.project);
-    entries.extend(way_back.map(|(expected, project)| link(expected, &project.guest)));
+    let expected_project =
+        plan.git_directory.iter().flat_map(|git| &git.expected_project).zip(&plan.project);
+    entries.extend(expected_project.map(|(expected, project)| link(expected, &project.guest)));
     entries
 }
 
-/// Most images' `/etc/profile` resets PATH, which would lose the image's own in `brig sh`.
+/// A login script that restores the image's PATH, which most images' `/etc/profile` resets.
 pub fn keep_path(environment: &[String]) -> Option<Entry> {
     let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="))?;
     let path = format!("'{}'", path.replace('\'', r"'\''"));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brig_base::{Attempt, Context, Result};
+use brig_base::{Context, Result, ResultExt};
 use brig_protocol::{ALL_CAS, HOST_CAS};
 use rustls_native_certs::load_certs_from_paths;
 
@@ -17,7 +17,8 @@ const ANCHORS: [&str; 4] = [
     "/etc/ca-certificates/trust-source/anchors",
 ];
 
-/// Parsed and written anew, so that a key in the same file stays behind.
+/// The extra CAs, in PEM. They are parsed and written anew, so that a key in the same file stays
+/// behind.
 pub fn certificates(context: &Context) -> Vec<String> {
     let files =
         FILE_VARIABLES.iter().filter_map(|name| context.path(name)).filter(|path| path.is_file());
@@ -51,7 +52,7 @@ pub fn pem(der: &[u8]) -> String {
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
-/// Node and pip do not read the system's bundle.
+/// The variables that name the CA bundles, since Node and pip do not read the system's.
 pub fn variables() -> Vec<String> {
     let bundled = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"].map(|name| format!("{name}={ALL_CAS}"));
     bundled.into_iter().chain([format!("NODE_EXTRA_CA_CERTS={HOST_CAS}")]).collect()

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use brig_base::{Attempt, Result, files, json};
+use brig_base::{Result, ResultExt, files, json};
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_egress::Filter;
 use brig_plan::Plan;
-use brig_runtime::Footing;
+use brig_runtime::boot_settings::BootSettings;
 use brig_state::record;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,8 @@ pub struct Booted {
     /// False until its volumes are mounted.
     pub is_ready: bool,
     pub engine: String,
-    pub footing: Footing,
+    #[serde(rename = "footing")]
+    pub settings: BootSettings,
     pub filter: Filter,
     pub ports: Vec<Port>,
     /// The guest paths of the secret files that it was last given.
@@ -34,7 +35,7 @@ impl Booted {
             version: VERSION,
             is_ready: false,
             engine: program.engine(),
-            footing: Footing::of(plan),
+            settings: BootSettings::of(plan),
             filter: plan.filter.clone(),
             ports: plan.ports.clone(),
             files: Vec::new(),
@@ -61,7 +62,7 @@ impl Booted {
             return Some("its last boot did not finish".into());
         }
         let has_other_rules = plan.posture != Posture::Offline && self.filter != plan.filter;
-        self.footing
+        self.settings
             .drift(plan)
             .or_else(|| has_other_rules.then(|| "its egress rules have changed".into()))
     }

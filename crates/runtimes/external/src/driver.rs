@@ -14,27 +14,12 @@ use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 
 use crate::booted::Booted;
+use crate::dialect::Dialect;
 
 pub struct Launch<'a> {
     pub image: String,
     pub annotations: Vec<String>,
     pub env: &'a [(String, Secret)],
-}
-
-/// How a program's `exec` is spelt.
-pub struct Dialect {
-    pub exec: &'static [&'static str],
-    pub directory: &'static str,
-    pub variable: &'static str,
-    /// An image need not have a name for it.
-    pub root: &'static str,
-    pub before_command: Option<&'static str>,
-    /// Whether `run` mounts the profile's volumes. Else the guest is made to.
-    pub mounts_volumes: bool,
-    /// Whether a variable's `NAME=value` may be split at its commas.
-    pub splits_at_commas: bool,
-    /// Whether `exec` exits 1 for any failure, and logs the command's status.
-    pub logs_status: bool,
 }
 
 pub trait Driver {
@@ -47,12 +32,12 @@ pub trait Driver {
     fn assets(&self) -> BootAssets<'_>;
     fn assets_download(&self, reference: &str, directory: &Path) -> Result<Command>;
     /// The verified image to boot, in place of the plan's tag.
-    fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>>;
+    fn verify(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>>;
 
     /// Whether the program is known not to have the image yet.
     fn lacks_image(&self, image: &str) -> bool;
 
-    /// Names and states.
+    /// Each sandbox's name and state.
     fn list(&self) -> Result<Vec<(String, String)>>;
     fn is_running(&self, sandbox: &str) -> Result<bool>;
     fn posture(&self, sandbox: &str) -> Result<Posture>;
@@ -61,17 +46,17 @@ pub trait Driver {
 
     /// Makes the sandbox's network, and returns the command that boots onto it.
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command>;
-    /// For a running sandbox that has not drifted.
+    /// Opens the plan's ports on a running sandbox that has not drifted.
     fn open_ports_of(&self, plan: &Plan) -> Result<()>;
     fn set_ports(&self, sandbox: &str, ports: &[Port]) -> Result<()>;
     fn open_ports(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
 
-    /// Once the sandbox is known to have stopped.
+    /// Stops the network of a sandbox that is known to have stopped.
     fn close_network(&self, sandbox: &str) -> Result<()>;
-    /// Once it has been removed.
+    /// Deletes the network of a sandbox that has been removed.
     fn free_network(&self, sandbox: &str) -> Result<()>;
-    fn tidy(&self) -> Result<()>;
-    /// With no sandbox, the shared gateway's.
+    fn prune(&self) -> Result<()>;
+    /// The log of a sandbox's gateway or, with no sandbox, of the shared one.
     fn gateway_log(&self, sandbox: Option<&str>) -> Result<PathBuf>;
 }
 
@@ -92,7 +77,7 @@ pub fn share(host: &Path, guest: &str, separators: &[char]) -> Result<String> {
     Ok(format!("{text}:{guest}"))
 }
 
-/// The home, then the project.
+/// The mount arguments for the home, then the project.
 pub fn shares(plan: &Plan, separators: &[char]) -> Result<Vec<String>> {
     [&plan.home]
         .into_iter()

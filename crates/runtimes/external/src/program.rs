@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
-use brig_base::{Attempt, Context, Failure, Result, tool};
+use brig_base::{Context, Failure, Result, ResultExt, tool};
 use brig_plan::Plan;
 use brig_plan::credentials::is_structural;
 
-use crate::driver::Dialect;
+use crate::dialect::Dialect;
 
 pub const BRIEF: Duration = Duration::from_secs(5);
 /// Long enough to pull a large image.
@@ -43,17 +43,18 @@ impl Program<'_> {
         command
     }
 
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.context.ready_timeout("").max(BRIEF)
     }
 
     pub fn ask(&self, arguments: &[&str]) -> Result<String> {
         let what = format!("{} {}", self.kind, arguments.join(" "));
         let grace = if arguments[0] == "stop" { STOP_GRACE } else { Duration::ZERO };
-        tool::run(self.command().args(arguments), &what, b"", self.patience() + grace)
+        tool::run(self.command().args(arguments), &what, b"", self.timeout() + grace)
     }
 
-    /// The message names only `verb`, since the arguments may hold values.
+    /// Runs a command that may download. Its error names only `verb`, since the arguments may hold
+    /// values.
     pub fn run_long(
         &self,
         command: &mut Command,
@@ -69,12 +70,12 @@ impl Program<'_> {
         Ok(())
     }
 
-    pub fn unexpected(&self, verb: &str, said: &str) -> Failure {
+    pub fn unexpected(&self, verb: &str, output: &str) -> Failure {
         let failure = Failure::general(format!(
             "brig does not understand what `{} {verb}` printed",
             self.kind
         ));
-        let quoted = said.lines().take(5).map(|line| line.chars().take(200).collect::<String>());
+        let quoted = output.lines().take(5).map(|line| line.chars().take(200).collect::<String>());
         quoted.fold(failure, Failure::note).action(format!(
             "check that {} is {}",
             self.bin.display(),
@@ -83,8 +84,8 @@ impl Program<'_> {
     }
 
     pub fn version(&self) -> Result<String> {
-        let said = self.ask(&["--version"])?;
-        let words = said.split([' ', ',', '\n']).map(|word| word.trim_start_matches('v'));
+        let output = self.ask(&["--version"])?;
+        let words = output.split([' ', ',', '\n']).map(|word| word.trim_start_matches('v'));
         Ok(words
             .into_iter()
             .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
@@ -92,7 +93,8 @@ impl Program<'_> {
             .into())
     }
 
-    /// Tells one set of sandboxes from another: what is missing from one may be in the other.
+    /// Identifies the engine that the program talks to. A sandbox that is missing from one engine
+    /// may be in another.
     pub fn engine(&self) -> String {
         let chosen = self.context.dirs.home.join(".docker/config.json");
         let chosen =

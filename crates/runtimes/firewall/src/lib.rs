@@ -3,37 +3,37 @@
 //!
 //! One process per sandbox keeps the table, and renews a heartbeat in it. Without that heartbeat
 //! the table admits no new connection. This is a trust boundary: the process reads a guest's DNS.
+//! `external` calls it.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
-mod keeper;
+mod daemon;
 mod namespace;
 mod resolver;
+mod setup;
 mod table;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 
-use brig_base::{Attempt, Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_egress::Filter;
 use brig_unix::process;
-use ipnet::Ipv4Net;
 use rustix::process::{Pid, PidfdFlags, Signal};
-use serde::{Deserialize, Serialize};
 
 use crate::namespace::Namespace;
+pub use crate::setup::Bridge;
+use crate::setup::Setup;
 
-const KEEPER: &str = "__egress";
-const BINDER: &str = "__egress-sockets";
+const DAEMON_ROLE: &str = "__egress";
 
 /// Runs the helper that `role` names, if it names one.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
     let run = match role {
-        KEEPER => keeper::main,
-        BINDER => namespace::send_sockets,
+        DAEMON_ROLE => daemon::main,
+        namespace::SOCKETS_ROLE => namespace::send_sockets,
         _ => return None,
     };
     Some(run().map_or_else(
@@ -43,22 +43,6 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         },
         |()| ExitCode::SUCCESS,
     ))
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Bridge {
-    pub name: String,
-    pub address: Ipv4Addr,
-    pub subnet: Ipv4Net,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Setup {
-    table: String,
-    bridge: Bridge,
-    filter: Filter,
-    namespace: Namespace,
-    lock: PathBuf,
 }
 
 pub struct Firewall<'a> {
@@ -86,40 +70,44 @@ impl<'a> Firewall<'a> {
         drop(files::lock(&lock, || {})?);
         let setup = Setup { table: self.table(), bridge, filter: filter.clone(), namespace, lock };
         let launch = || -> io::Result<bool> {
-            let mut command = process::helper(KEEPER);
+            let mut command = process::helper(DAEMON_ROLE);
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(self.log())?);
-            let mut keeper = process::detach(&mut command).spawn()?;
+            let mut daemon = process::detach(&mut command).spawn()?;
             let text = serde_json::to_vec(&setup)?;
-            keeper.stdin.take().into_iter().try_for_each(|mut stdin| stdin.write_all(&text))?;
-            let said =
-                keeper.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next());
-            std::thread::spawn(move || keeper.wait());
-            Ok(said.is_some())
+            daemon.stdin.take().into_iter().try_for_each(|mut stdin| stdin.write_all(&text))?;
+            let output =
+                daemon.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next());
+            std::thread::spawn(move || daemon.wait());
+            Ok(output.is_some())
         };
         if launch().or_cannot("start the egress resolver")? {
             return Ok(());
         }
-        let said = fs::read_to_string(self.log()).unwrap_or_default();
-        Err(said.lines().fold(Failure::general("the egress resolver did not start"), Failure::note))
+        let output = fs::read_to_string(self.log()).unwrap_or_default();
+        Err(output
+            .lines()
+            .fold(Failure::general("the egress resolver did not start"), Failure::note))
     }
 
     pub fn is_running(&self) -> bool {
         File::open(self.path("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
-    /// Only for a sandbox that is known to have stopped.
+    /// Removes the rules. The sandbox must be known to have stopped.
     pub fn stop(&self) -> Result<()> {
         let path = self.path("lock");
         let Ok(written) = fs::read_to_string(&path) else { return Ok(()) };
         // Opened first: if the lock is still held after that, this is still its holder.
-        let keeper = written.trim().parse().ok().and_then(Pid::from_raw);
-        let keeper =
-            keeper.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-        if let Some(keeper) = keeper.filter(|_| self.is_running()) {
-            let _ = rustix::process::pidfd_send_signal(keeper, Signal::KILL);
+        let daemon = written.trim().parse().ok().and_then(Pid::from_raw);
+        let daemon =
+            daemon.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        if let Some(daemon) = daemon.filter(|_| self.is_running()) {
+            rustix::process::pidfd_send_signal(daemon, Signal::KILL)
+                .or_log("end the firewall's process");
             drop(files::lock(&path, || {})?);
         }
-        // A namespace that has gone took its table along, and one left behind admits nothing.
+        // A namespace that has gone took its table along. A table that stays has no heartbeat, and
+        // so admits nothing.
         let _ = Namespace::find(self.context)
             .and_then(|inside| inside.nft(&["-f", "-"], &table::removal(&self.table())));
         [self.log(), path]

@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use brig_base::{Attempt, Context, Failure, Result, tool};
+use brig_base::{Context, Failure, Result, ResultExt, tool};
 use brig_unix::descriptors;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 use serde::{Deserialize, Serialize};
 
+/// The helper that opens sockets inside the namespace.
+pub const SOCKETS_ROLE: &str = "__egress-sockets";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +81,7 @@ impl Namespace {
             // Passed open, since a process in that user namespace may not look into ours.
             let mut command = self.command("/proc/self/fd/1".as_ref());
             command
-                .args([crate::BINDER, &address.to_string()])
+                .args([SOCKETS_ROLE, &address.to_string()])
                 .stdout(File::open("/proc/self/exe")?);
             command.stdin(OwnedFd::from(theirs)).status()?;
             drop(command);

@@ -12,7 +12,7 @@ use brig_egress::{Host, Ruling};
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RecordType;
 
-use crate::keeper::Keeper;
+use crate::daemon::Daemon;
 
 const WORKERS: usize = 8;
 const TTL: u32 = 60;
@@ -23,7 +23,7 @@ const LOG_LINES: usize = 20;
 const MAX_LOG: usize = 4 << 20;
 
 struct Resolver {
-    keeper: &'static Keeper,
+    daemon: &'static Daemon,
     datagrams: UdpSocket,
     streams: TcpListener,
     log: Mutex<Log>,
@@ -35,12 +35,13 @@ struct Log {
     size: usize,
 }
 
-pub fn serve(keeper: &'static Keeper, datagrams: UdpSocket, streams: TcpListener) {
+pub fn serve(daemon: &'static Daemon, datagrams: UdpSocket, streams: TcpListener) {
     let log = Mutex::new(Log { since: Instant::now(), names: HashSet::new(), size: 0 });
-    let resolver = &*Box::leak(Box::new(Resolver { keeper, datagrams, streams, log }));
+    let resolver = &*Box::leak(Box::new(Resolver { daemon, datagrams, streams, log }));
     for _ in 0..WORKERS {
         thread::spawn(|| {
             loop {
+                // A question that fails is the guest's to repeat.
                 let _ = resolver.take_datagram();
             }
         });
@@ -49,6 +50,7 @@ pub fn serve(keeper: &'static Keeper, datagrams: UdpSocket, streams: TcpListener
                 .streams
                 .incoming()
                 .flatten()
+                // A connection that fails affects no other.
                 .for_each(|stream| drop(resolver.take_stream(stream)))
         });
     }
@@ -79,7 +81,7 @@ impl Resolver {
     }
 
     fn answer(&self, bytes: &[u8], from: SocketAddr, is_stream: bool) -> Option<Vec<u8>> {
-        let setup = &self.keeper.setup;
+        let setup = &self.daemon.setup;
         // Other containers in the namespace can reach this address, and must not open the table.
         let is_ours =
             matches!(from, SocketAddr::V4(from) if setup.bridge.subnet.contains(from.ip()));
@@ -95,7 +97,7 @@ impl Resolver {
         let found = match question.queries[0].query_type {
             _ if !ruling.allowed && setup.filter.closed_by.is_some() => Err(ResponseCode::Refused),
             RecordType::A => {
-                self.keeper.resolve(&name, PINNED).map(|all| wire::records(&question, TTL, all))
+                self.daemon.resolve(&name, PINNED).map(|all| wire::records(&question, TTL, all))
             }
             RecordType::AAAA => Ok(Vec::new()),
             _ if !ruling.allowed => Err(ResponseCode::Refused),
@@ -116,6 +118,7 @@ impl Resolver {
             && log.names.insert(name.clone())
         {
             log.size += line.len();
+            // A full disk must not stop the resolver.
             let _ = io::stderr().write_all(line.as_bytes());
         }
     }

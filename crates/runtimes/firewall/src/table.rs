@@ -6,14 +6,15 @@ use std::time::Instant;
 
 use brig_egress::Rule;
 
-use crate::Setup;
+use crate::setup::Setup;
 
 const HEARTBEAT_SECONDS: u32 = 15;
 
 /// The addresses of names, each with its end. The key's flag says that the name is allowed.
 pub type Pins = HashMap<(bool, Ipv4Addr), Instant>;
 
-/// Declared first, since deleting a table that is not there fails.
+/// The script that deletes a table. It declares it first, since deleting a table that is not there
+/// fails.
 pub fn removal(table: &str) -> String {
     format!("table inet {table}\ndelete table inet {table}\n")
 }

@@ -1,4 +1,4 @@
-//! The macOS login keychain, through `security`, in the original's sealed layout.
+//! The macOS login keychain, through `security`, in the Go brig's sealed layout.
 //!
 //! `security` takes a long password only as an argument, where `ps` shows it. So the value is
 //! encrypted into `<name>.sealed`, and only its short key, in `<name>`, travels on stdin.
@@ -12,13 +12,14 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use brig_base::secret::{Secret, check_name};
-use brig_base::{Failure, Result};
+use brig_base::{Failure, Result, ResultExt};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use zeroize::Zeroizing;
 
 use self::seal::Key;
-use crate::{Item, Listed, Provenance, SERVICE, Store, damaged, unusable};
+use crate::provenance::Provenance;
+use crate::store::{Item, Listed, SERVICE, Store, damaged, unusable};
 
 const NOT_FOUND: i32 = 44;
 
@@ -177,7 +178,7 @@ impl Store for Keychain {
             .map_or_else(Key::generate, Ok)?;
         self.store_sealed(name, &key, item).inspect_err(|_| {
             if before.is_none() {
-                let _ = self.delete(name);
+                self.delete(name).or_log("remove a half-written secret");
             }
         })
     }

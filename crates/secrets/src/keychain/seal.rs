@@ -5,7 +5,7 @@ use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brig_base::secret::Secret;
-use brig_base::{Attempt, Result};
+use brig_base::{Result, ResultExt};
 use zeroize::Zeroizing;
 
 const KEY_PREFIX: &str = "brigsealed1:";

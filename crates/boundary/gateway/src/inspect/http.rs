@@ -12,7 +12,7 @@ const MAX_HEADERS: usize = 256;
 /// How requests are readdressed for a proxy that does not tunnel to port 80.
 pub struct Relayed {
     pub authority: String,
-    /// A header line, or nothing.
+    /// The `Proxy-Authorization` header line, or an empty string.
     pub login: String,
 }
 

@@ -11,7 +11,7 @@ pub use self::http::Relayed;
 
 const MAX_HELD: usize = 64 << 10;
 const WEB_PORTS: [u16; 2] = [80, 443];
-/// Code hosts offer it on 443.
+/// How an SSH stream begins. Code hosts offer SSH on port 443.
 const SSH: &[u8] = b"SSH-";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +42,7 @@ enum Step {
     /// A first line that may be any protocol's. It goes on; only its end is held.
     Undecided,
     Pass(usize, State),
-    /// With what to send in their place, if anything.
+    /// These many bytes may pass once their claims are allowed, or be replaced by the given ones.
     Judge(usize, State, Vec<Claim>, Option<Vec<u8>>),
     Unreadable,
 }
@@ -53,7 +53,7 @@ pub struct Inspector {
     held: Vec<u8>,
     /// How much of `held` has gone on already.
     sent_early: usize,
-    /// A server there is a web server, so no stream passes for being strange.
+    /// The port is a web port, so an unrecognised stream is not let through.
     is_web: bool,
     /// The other end is a proxy that would act on anything, so only whole requests may reach it.
     relayed: Option<Relayed>,
@@ -109,7 +109,7 @@ impl Inspector {
         true
     }
 
-    /// For the end of the stream, when what is still held will never be whole.
+    /// Judges what is still held back when the stream ends.
     pub fn finish(&mut self, out: &mut Vec<u8>, approve: &mut dyn FnMut(Claim) -> bool) -> bool {
         let unsent = self.held.split_off(self.sent_early);
         let passes = unsent.is_empty() || self.relayed.is_none() && approve(Claim::Unreadable);

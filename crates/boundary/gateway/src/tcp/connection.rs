@@ -8,16 +8,18 @@ use mio::net::TcpStream;
 use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::{Socket, State};
 
-use crate::gate::{Gate, Passage};
+use crate::gate::{Admitted, Gate};
 use crate::inspect::{Claim, Inspector};
 use crate::packet::Flow;
-use crate::{Forward, ready};
+use crate::poll::ready;
+use crate::ports::Forward;
 
-/// A guest that has closed its socket for good answers a probe with a reset.
+/// The time between keep-alive probes. A guest that has closed its socket for good answers with a
+/// reset.
 const PROBE: Duration = Duration::from_secs(60);
 
 pub enum Direction {
-    Out(Passage),
+    Out(Admitted),
     In(Forward),
 }
 
@@ -32,7 +34,7 @@ pub struct Connection {
     readable: bool,
     writable: bool,
     host_ended: bool,
-    /// What the host sent before it failed still goes to the guest, and then a reset.
+    /// The host's side has failed. What it sent before still goes to the guest, and then a reset.
     host_failed: bool,
     guest_ended: bool,
     shut: bool,
@@ -88,13 +90,14 @@ impl Connection {
         let is_over = self.guest.is_none() && (self.cut || self.shut || !self.guest_ended);
         if is_over && !self.shut {
             // The far end must not take a cut-off stream for a whole one.
+            // If that fails it gets a plain close.
             let _ = rustix::net::sockopt::set_socket_linger(&self.host, Some(Duration::ZERO));
         }
         if is_over
             && !self.cut
-            && let Direction::Out(passage) = &mut self.direction
+            && let Direction::Out(admitted) = &mut self.direction
         {
-            gate.carried(passage, 0, 0);
+            gate.count_bytes(admitted, 0, 0);
         }
         is_over
     }
@@ -136,9 +139,9 @@ impl Connection {
             self.host_failed |= self.host.shutdown(Shutdown::Write).is_err();
         }
         if sent + received > 0
-            && let Direction::Out(passage) = &mut self.direction
+            && let Direction::Out(admitted) = &mut self.direction
         {
-            gate.carried(passage, sent, received);
+            gate.count_bytes(admitted, sent, received);
         }
         let is_drained = self.host_ended && guest.is_none_or(|guest| guest.send_queue() == 0);
         if self.host_failed && is_drained {
@@ -154,7 +157,7 @@ impl Connection {
         action: impl FnOnce(&mut Inspector, &mut Vec<u8>, &mut dyn FnMut(Claim) -> bool) -> bool,
     ) -> io::Result<()> {
         let mut approve = |claim| match &mut self.direction {
-            Direction::Out(passage) => gate.allows_claim(passage, claim),
+            Direction::Out(admitted) => gate.allows_claim(admitted, claim),
             Direction::In(_) => true,
         };
         action(&mut self.inspector, &mut self.outbound, &mut approve)

@@ -13,19 +13,20 @@ use mio::net::TcpStream;
 use mio::{Interest, Token};
 use rustix::net::sockopt;
 
-use crate::gate::Passage;
+use crate::gate::Admitted;
 use crate::inspect::Relayed;
-use crate::{Watcher, ready};
+use crate::poll::{Watcher, ready};
 
-/// By then the guest's kernel has given up.
-const PATIENCE: Duration = Duration::from_secs(130);
-/// The guest's own keep-alives end here, and a NAT on the way forgets a silent connection.
+/// How long a dial may take. By then the guest's kernel has given up.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(130);
+/// The host socket's keep-alive time. The guest's own end here, and a NAT on the way forgets a
+/// silent connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 const PROXY_TTL: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Route {
     Direct,
     Tunnel,
     /// CONNECT has been sent.
@@ -36,14 +37,14 @@ enum Way {
 pub struct Dial {
     pub stream: TcpStream,
     pub deadline: Instant,
-    way: Way,
+    way: Route,
     plan: Plan,
 }
 
 struct Plan {
-    ways: VecDeque<(Way, SocketAddr)>,
-    /// For when the proxy will not tunnel to this port, as many allow only 443.
-    after_refusal: VecDeque<(Way, SocketAddr)>,
+    ways: VecDeque<(Route, SocketAddr)>,
+    /// What to try if the proxy will not tunnel to this port, as many allow only 443.
+    after_refusal: VecDeque<(Route, SocketAddr)>,
     proxy: Option<Relayed>,
 }
 
@@ -85,19 +86,19 @@ pub enum Progress {
 
 impl Dial {
     pub fn start(
-        passage: &Passage,
+        admitted: &Admitted,
         proxy: Option<(Proxy, String)>,
         proxies: &mut ProxyAddresses,
         watcher: &mut Watcher,
     ) -> io::Result<(Token, Dial)> {
-        let direct = passage.targets().map(|address| (Way::Direct, address)).collect();
+        let direct = admitted.targets().map(|address| (Route::Direct, address)).collect();
         let mut plan = Plan { ways: direct, after_refusal: VecDeque::new(), proxy: None };
         if let Some((proxy, authority)) = proxy {
             let addresses = proxies.of(&proxy)?;
-            let each = |way: Way| addresses.iter().map(|address| (way, *address)).collect();
-            let direct = std::mem::replace(&mut plan.ways, each(Way::Tunnel));
-            plan.after_refusal = match passage.port() {
-                80 => each(Way::Relayed),
+            let each = |way: Route| addresses.iter().map(|address| (way, *address)).collect();
+            let direct = std::mem::replace(&mut plan.ways, each(Route::Tunnel));
+            plan.after_refusal = match admitted.port() {
+                80 => each(Route::Relayed),
                 443 => VecDeque::new(),
                 _ => direct,
             };
@@ -110,17 +111,17 @@ impl Dial {
         }
         let (token, way, stream) =
             plan.next(watcher, io::Error::other("the name has no address"))?;
-        Ok((token, Dial { stream, deadline: Instant::now() + PATIENCE, way, plan }))
+        Ok((token, Dial { stream, deadline: Instant::now() + DIAL_TIMEOUT, way, plan }))
     }
 
     pub fn advance(&mut self, watcher: &mut Watcher) -> io::Result<Progress> {
         match self.step() {
             Ok(false) => Ok(Progress::Waiting),
-            Ok(true) => {
-                Ok(Progress::Connected(self.plan.proxy.take().filter(|_| self.way == Way::Relayed)))
-            }
+            Ok(true) => Ok(Progress::Connected(
+                self.plan.proxy.take().filter(|_| self.way == Route::Relayed),
+            )),
             Err(error) => {
-                let by_proxy = if self.way == Way::Direct { "" } else { "the proxy: " };
+                let by_proxy = if self.way == Route::Direct { "" } else { "the proxy: " };
                 let token;
                 (token, self.way, self.stream) =
                     self.plan.next(watcher, io::Error::other(format!("{by_proxy}{error}")))?;
@@ -132,19 +133,19 @@ impl Dial {
     fn step(&mut self) -> io::Result<bool> {
         self.stream.take_error()?.map_or(Ok(()), Err)?;
         match (self.way, &self.plan.proxy) {
-            (Way::Asked, _) => self.read_reply(),
+            (Route::Asked, _) => self.read_reply(),
             _ if self.stream.peer_addr().is_err() => Ok(false),
-            (Way::Tunnel, Some(Relayed { authority, login })) => {
+            (Route::Tunnel, Some(Relayed { authority, login })) => {
                 let request =
                     format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n");
-                self.way = Way::Asked;
+                self.way = Route::Asked;
                 self.stream.write_all(request.as_bytes()).map(|()| false)
             }
             _ => Ok(true),
         }
     }
 
-    /// Takes the reply and no more: what follows it is the destination's.
+    /// Reads the proxy's reply and no more: what follows it is the destination's.
     fn read_reply(&mut self) -> io::Result<bool> {
         let (mut buffer, mut headers) = (vec![0; MAX_REPLY], [httparse::EMPTY_HEADER; 64]);
         let Some(count) = ready(self.stream.peek(&mut buffer))? else { return Ok(false) };
@@ -168,7 +169,7 @@ impl Plan {
         &mut self,
         watcher: &mut Watcher,
         mut failure: io::Error,
-    ) -> io::Result<(Token, Way, TcpStream)> {
+    ) -> io::Result<(Token, Route, TcpStream)> {
         while let Some((way, address)) = self.ways.pop_front() {
             match TcpStream::connect(address)
                 .and_then(|mut stream| Ok((watch(&mut stream, watcher)?, way, stream)))

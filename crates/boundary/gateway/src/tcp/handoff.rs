@@ -8,9 +8,10 @@ use brig_unix::descriptors;
 use mio::net::TcpStream;
 use mio::{Interest, Token};
 
-use crate::Watcher;
+use crate::poll::Watcher;
 
-/// Returns what stands for the server from here on. `names` are those that the guest dialled.
+/// Hands a connection to the proxy, and returns the socket that replaces the server's. `names` are
+/// those that the guest dialled.
 pub fn through(
     proxy: &OwnedFd,
     names: &[String],

@@ -22,18 +22,21 @@ use smoltcp::wire::{EthernetAddress, IpCidr};
 
 use self::connection::{Connection, Direction};
 use self::dial::{Dial, Progress, ProxyAddresses};
-use crate::gate::{Gate, Passage};
+use crate::addresses::{NETMASK, RESOLVER, ROUTER, ROUTER_MAC};
+use crate::gate::{Admitted, Gate};
 use crate::inspect::Inspector;
 use crate::link::Link;
 use crate::packet::Flow;
+use crate::poll::Watcher;
+use crate::ports::Forward;
 use crate::ports::{FIRST_PORT, Ports};
-use crate::resolver::Asker;
-use crate::{Forward, NETMASK, RESOLVER, ROUTER, ROUTER_MAC, Watcher};
+use crate::resolver::Client;
 
 const MAX_CONNECTIONS: usize = 4096;
 const MAX_RESOLVER_STREAMS: usize = 64;
 const BUFFER: usize = 256 << 10;
-/// Towards the guest, while few connections are open. It keeps a download from pausing for each ACK.
+/// The buffer towards the guest while few connections are open. It keeps a download from pausing
+/// for each ACK.
 const LARGE_BUFFER: usize = 2 << 20;
 const FEW: usize = 32;
 const RELAY_PATIENCE: Duration = Duration::from_secs(60);
@@ -45,7 +48,7 @@ pub struct Connections {
     flows: HashMap<Flow, bool>,
     dialling: HashMap<Token, Pending>,
     open: HashMap<Token, Connection>,
-    /// To our own resolver.
+    /// The TCP connections to our own resolver.
     asking: HashMap<Flow, (SocketHandle, Vec<u8>)>,
     proxies: ProxyAddresses,
     secret_proxy: Option<OwnedFd>,
@@ -55,7 +58,7 @@ pub struct Connections {
 struct Pending {
     flow: Flow,
     syn: Vec<u8>,
-    passage: Passage,
+    admitted: Admitted,
     dial: Dial,
 }
 
@@ -76,6 +79,7 @@ impl Connections {
         stack.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(ROUTER.into(), prefix)]));
         // With these two, the stack takes every address for its own.
         stack.set_any_ip(true);
+        // It fails only for a full table, and this one is new.
         let _ = stack.routes_mut().add_default_ipv4_route(ROUTER);
         let sockets = SocketSet::new(Vec::new());
         let (flows, dialling, open, asking, proxies) = Default::default();
@@ -111,9 +115,9 @@ impl Connections {
                 }
             }
             None => {
-                if let Some((passage, token, dial)) = self.dial(flow, gate, watcher) {
+                if let Some((admitted, token, dial)) = self.dial(flow, gate, watcher) {
                     self.flows.insert(flow, true);
-                    self.dialling.insert(token, Pending { flow, syn, passage, dial });
+                    self.dialling.insert(token, Pending { flow, syn, admitted, dial });
                     return;
                 }
             }
@@ -127,15 +131,15 @@ impl Connections {
         flow: Flow,
         gate: &mut Gate,
         watcher: &mut Watcher,
-    ) -> Option<(Passage, Token, Dial)> {
-        let passage = gate.admit(Transport::Tcp, flow.remote)?;
+    ) -> Option<(Admitted, Token, Dial)> {
+        let admitted = gate.admit(Transport::Tcp, flow.remote)?;
         if self.is_full() {
-            gate.refuse(&passage, format!("{MAX_CONNECTIONS} connections are open"));
+            gate.refuse(&admitted, format!("{MAX_CONNECTIONS} connections are open"));
             return None;
         }
-        let started = Dial::start(&passage, gate.proxy_for(&passage), &mut self.proxies, watcher);
-        let (token, dial) = started.map_err(|error| gate.failed(&passage, error)).ok()?;
-        Some((passage, token, dial))
+        let started = Dial::start(&admitted, gate.proxy_for(&admitted), &mut self.proxies, watcher);
+        let (token, dial) = started.map_err(|error| gate.failed(&admitted, error)).ok()?;
+        Some((admitted, token, dial))
     }
 
     fn is_full(&self) -> bool {
@@ -144,6 +148,7 @@ impl Connections {
 
     fn accept(&mut self, flow: Flow, syn: Vec<u8>, link: &mut Link) -> SocketHandle {
         let mut socket = socket(self.flows.len());
+        // It fails only for port 0, and the stack then answers the SYN with a reset.
         let _ = socket.listen(flow.remote);
         let handle = self.sockets.add(socket);
         self.flows.insert(flow, false);
@@ -173,19 +178,19 @@ impl Connections {
             Ok(Progress::Waiting) => drop(self.dialling.insert(token, pending)),
             Ok(Progress::Moved(token)) => drop(self.dialling.insert(token, pending)),
             Ok(Progress::Connected(relayed)) => {
-                let Pending { flow, syn, passage, dial } = pending;
-                let granted = gate.granted_names(&passage);
+                let Pending { flow, syn, admitted, dial } = pending;
+                let granted = gate.granted_names(&admitted);
                 let host = match self.secret_proxy.as_ref().filter(|_| !granted.is_empty()) {
                     Some(proxy) => handoff::through(proxy, &granted, dial.stream, watcher),
                     None => Ok((token, dial.stream)),
                 };
-                let Ok((token, host)) = host.map_err(|error| gate.failed(&passage, error)) else {
+                let Ok((token, host)) = host.map_err(|error| gate.failed(&admitted, error)) else {
                     self.flows.remove(&flow);
                     return self.deliver(syn, link);
                 };
                 let guest = (flow, self.accept(flow, syn, link));
                 let connection = Connection::new(
-                    Direction::Out(passage),
+                    Direction::Out(admitted),
                     guest,
                     host,
                     Inspector::new(flow.remote.port(), relayed),
@@ -193,14 +198,14 @@ impl Connections {
                 self.open.insert(token, connection);
             }
             Err(error) => {
-                gate.failed(&pending.passage, error);
+                gate.failed(&pending.admitted, error);
                 self.reset(pending, link);
             }
         }
     }
 
     /// Carries a connection to a published port to the guest's relay.
-    pub fn bring_in(
+    pub fn accept_published(
         &mut self,
         mut host: TcpStream,
         forward: Forward,
@@ -209,7 +214,7 @@ impl Connections {
         link: &Link,
     ) {
         if self.is_full() {
-            return gate.ledger.say(format!(
+            return gate.traffic_log.log_line(format!(
                 "refused a connection to {}: {MAX_CONNECTIONS} are open",
                 forward.host
             ));
@@ -238,9 +243,11 @@ impl Connections {
 
     pub fn close_refused(&mut self, gate: &mut Gate, link: &mut Link) {
         let refused: Vec<_> =
-            self.dialling.extract_if(|_, pending| !gate.allows(&pending.passage)).collect();
+            self.dialling.extract_if(|_, pending| !gate.allows(&pending.admitted)).collect();
         refused.into_iter().for_each(|(_, pending)| self.reset(pending, link));
-        self.cut(|direction| matches!(direction, Direction::Out(passage) if !gate.allows(passage)));
+        self.cut(
+            |direction| matches!(direction, Direction::Out(admitted) if !gate.allows(admitted)),
+        );
     }
 
     pub fn close_unpublished(&mut self, ports: &Ports) {
@@ -255,7 +262,7 @@ impl Connections {
     }
 
     /// The DNS messages that have come whole over TCP.
-    pub fn questions(&mut self) -> Vec<(Asker, Vec<u8>)> {
+    pub fn questions(&mut self) -> Vec<(Client, Vec<u8>)> {
         let mut questions = Vec::new();
         for (flow, (handle, unread)) in &mut self.asking {
             let socket = self.sockets.get_mut::<Socket<'_>>(*handle);
@@ -268,7 +275,7 @@ impl Connections {
                     rest.get(..u16::from_be_bytes(*size).into()).map(<[u8]>::to_vec)
             {
                 unread.drain(..2 + question.len());
-                questions.push((Asker::Stream(*flow), question));
+                questions.push((Client::Stream(*flow), question));
             }
             if matches!(socket.state(), State::CloseWait | State::Listen) {
                 socket.close();
@@ -279,6 +286,7 @@ impl Connections {
 
     pub fn answer(&mut self, flow: Flow, answer: &[u8]) {
         if let Some((handle, _)) = self.asking.get(&flow) {
+            // An answer that does not fit is lost, and the guest asks again.
             let _ = self
                 .sockets
                 .get_mut::<Socket<'_>>(*handle)
@@ -290,7 +298,7 @@ impl Connections {
     pub fn relay(&mut self, gate: &mut Gate, link: &mut Link) -> Option<Duration> {
         let clock = std::time::Instant::now();
         for (_, pending) in self.dialling.extract_if(|_, pending| pending.dial.deadline < clock) {
-            gate.failed(&pending.passage, "no answer");
+            gate.failed(&pending.admitted, "no answer");
             self.flows.remove(&pending.flow);
         }
         for connection in self.open.values_mut() {

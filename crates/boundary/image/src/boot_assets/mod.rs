@@ -9,7 +9,7 @@ use brig_base::check::Check;
 use brig_base::digest::Digest;
 use brig_base::failure::Kind;
 use brig_base::progress::Progress;
-use brig_base::{Attempt, Context, Failure, Result, files, json};
+use brig_base::{Context, Failure, Result, ResultExt, files, json};
 
 use crate::layer::Hashing;
 use crate::manifest::ARCHITECTURE;
@@ -21,7 +21,7 @@ use crate::verify::Verifier;
 const KERNEL: &str = if cfg!(target_arch = "aarch64") { "Image" } else { "bzImage" };
 const INITRD: &str = "container-initrd";
 const FILES: [&str; 2] = [KERNEL, INITRD];
-/// In the shape that hull writes and reads.
+/// The file that records where the assets came from, in the shape that hull writes and reads.
 const PROVENANCE: &str = "provenance.json";
 const PREFIX: &str = "ghcr.io/nofireai/";
 const IDENTITY: &str = r"^https://github\.com/NOFireAI/hull-assets/\.github/workflows/build-assets\.yml@refs/heads/main$";
@@ -38,7 +38,7 @@ pub type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<()>;
 
 enum Finding {
     Verified,
-    /// `require` refuses it, and `warn` boots it.
+    /// Not verified: `require` refuses it, and `warn` boots it.
     Doubtful(Failure),
     Refused(Failure),
 }
@@ -51,7 +51,7 @@ impl<'a> BootAssets<'a> {
 
     pub fn check(&self) -> Check {
         match self.missing() {
-            None => Check::sound("boot", format!("assets present at {}", self.directory.display())),
+            None => Check::ok("boot", format!("assets present at {}", self.directory.display())),
             Some(failure) => Check::from_notice("boot", &failure.notice),
         }
     }
@@ -80,7 +80,7 @@ impl<'a> BootAssets<'a> {
                 self.context.warn(failure.notice.essential());
             }
             Finding::Doubtful(failure) | Finding::Refused(failure) => {
-                return Err(Failure { kind: Kind::Verification, ..failure });
+                return Err(failure.with_kind(Kind::Verification));
             }
         }
         let path = |name: &str| self.directory.join(name).display().to_string();

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use brig_base::{Attempt, Context, Failure, Result, tool};
+use brig_base::{Context, Failure, Result, ResultExt, tool};
 
 use super::{FILES, Finding, hash};
 use crate::trust::{ISSUER, Verify};
@@ -48,7 +48,8 @@ pub fn verify(context: &Context, settings: &Verify, agent: &str, directory: &Pat
         .map_or_else(refused, |_| Finding::Verified)
 }
 
-/// A release gives its files a prefix, so only the end of the listed name counts.
+/// Checks a file against a list of checksums. A release gives its files a prefix, so only the end
+/// of the listed name counts.
 fn check_listed(directory: &Path, list: &str, name: &str) -> Result<()> {
     let (list, path) = (directory.join(list), directory.join(name));
     let lines =

@@ -11,9 +11,9 @@ pub fn notice(registry: &str) -> Notice {
 }
 
 /// Whether a tool's output says that a registry turned it away.
-pub fn was_refused(said: &str) -> bool {
-    let said = said.to_lowercase();
-    ["unauthorized", "denied", "forbidden"].iter().any(|word| said.contains(word))
+pub fn was_refused(output: &str) -> bool {
+    let output = output.to_lowercase();
+    ["unauthorized", "denied", "forbidden"].iter().any(|word| output.contains(word))
 }
 
 /// Points a tool that reads Docker's `config.json` at an empty one.

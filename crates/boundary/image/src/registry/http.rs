@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brig_base::{Attempt, Context, Failure, Result};
+use brig_base::{Context, Failure, Result, ResultExt};
 use brig_egress::is_loopback;
 use brig_web::Web;
 use ureq::RequestBuilder;
 use url::Url;
 
-use crate::download::Trouble;
+use crate::download::DownloadError;
 
 pub type Response = ureq::http::Response<ureq::Body>;
 
@@ -44,17 +44,19 @@ impl Client {
     pub fn choose_scheme(&self, base: &mut Url) {
         let probe = || self.web.agent.head(base.as_str()).config().proxy(None).build().call();
         if self.is_local && probe().is_err_and(|error| !is_distrusted(&error)) {
+            // Changing between these two schemes cannot fail.
             let _ = base.set_scheme("http");
         }
     }
 
-    /// Also says whether a redirect led to another host. `authorization` never follows there.
+    /// Fetches a URL, and says whether a redirect led to another host. `authorization` never
+    /// follows there.
     pub fn get(
         &self,
         first: &Url,
         authorization: Option<&str>,
         extra: (&str, &str),
-    ) -> Result<(Response, bool), Trouble> {
+    ) -> Result<(Response, bool), DownloadError> {
         let mut url = first.clone();
         for _ in 0..=MAX_REDIRECTS {
             let elsewhere = url.origin() != first.origin();
@@ -75,7 +77,7 @@ impl Client {
             .into())
     }
 
-    pub fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<Response, Trouble> {
+    pub fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<Response, DownloadError> {
         let request = self.route(url, self.web.agent.post(url.as_str()))?;
         request.send_form(form.iter().copied()).map_err(|error| self.unreachable(url, &error))
     }
@@ -85,8 +87,9 @@ impl Client {
         self.web.route(url, request)
     }
 
-    /// The URL's path and query may hold a token, so only its host is named.
-    fn unreachable(&self, url: &Url, error: &ureq::Error) -> Trouble {
+    /// The error for a failed request. The URL's path and query may hold a token, so only its host
+    /// is named.
+    fn unreachable(&self, url: &Url, error: &ureq::Error) -> DownloadError {
         let (host, cause) = (url.authority(), error.to_string());
         let through = self.web.proxy_for(url).map(|proxy| format!(" through the proxy {proxy:?}"));
         let failure = Failure::general(format!(
@@ -110,7 +113,7 @@ impl Client {
             // The first request: the network is down, and more waiting would not help.
             ureq::Error::Timeout(_) if url.path().contains("/manifests/") => failure.into(),
             ureq::Error::ConnectProxyFailed(_) => failure.into(),
-            _ => Trouble::Passing(failure, Duration::ZERO),
+            _ => DownloadError::Transient(failure, Duration::ZERO),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::source::{DOCKER_HUB, canonical_registry, without_scheme};
 
 /// Docker files its hub's login under this name.
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
-/// Long enough to unlock a keyring.
+/// How long a credential helper may take: long enough to unlock a keyring.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Login {
@@ -27,7 +27,7 @@ pub enum Login {
 
 type Found = Result<Option<Login>, String>;
 
-/// A helper runs only once the registry has asked for a login.
+/// A login that is looked up on first use, so that a helper runs only once the registry has asked.
 pub struct Lookup(LazyLock<Found, Box<dyn FnOnce() -> Found + Send>>);
 
 #[derive(Default, Deserialize)]

@@ -12,13 +12,13 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brig_base::digest::Digest;
-use brig_base::{Attempt, Context, Failure, Result};
+use brig_base::{Context, Failure, Result, ResultExt};
 use url::Url;
 
 pub use self::http::ca_directories;
 use self::http::{Client, Response, header};
 use self::login::Login;
-use crate::download::{Trouble, with_retries};
+use crate::download::{DownloadError, with_retries};
 use crate::manifest::{self, Descriptor, Manifest, Origin, Resolved};
 use crate::source::{DOCKER_HUB, Remote, Version};
 
@@ -28,13 +28,13 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 const TOKEN: &str = "a token";
-/// A registry that asks for a longer wait is not waited for.
+/// The longest `Retry-After` that is honoured.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Registry {
     client: Client,
     remote: Remote,
-    /// Ends with the repository and a slash.
+    /// The API's URL, which ends with the repository and a slash.
     base: Url,
     login: login::Lookup,
     authorization: Mutex<Option<String>>,
@@ -99,11 +99,11 @@ impl Registry {
         with_retries(|| {
             let response = self.get(&format!("manifests/{version}"), ("Accept", MANIFEST_TYPES))?;
             manifest::read_document(response.into_body().into_reader())
-                .map_err(|error| Trouble::reading("the image's manifest", &error))
+                .map_err(|error| DownloadError::reading("the image's manifest", &error))
         })
     }
 
-    fn get(&self, path: &str, extra: (&str, &str)) -> Result<Response, Trouble> {
+    fn get(&self, path: &str, extra: (&str, &str)) -> Result<Response, DownloadError> {
         let url = self.base.join(path).or_cannot("address the registry")?;
         let held = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
         let sent = held().clone();
@@ -120,7 +120,7 @@ impl Registry {
     }
 
     /// The `Authorization` that answers the challenge.
-    fn authorize(&self, refusal: &Response) -> Result<Option<String>, Trouble> {
+    fn authorize(&self, refusal: &Response) -> Result<Option<String>, DownloadError> {
         let challenges =
             http_auth::parse_challenges(header(refusal, "WWW-Authenticate")).unwrap_or_default();
         let login = self.login.get();
@@ -152,7 +152,7 @@ impl Registry {
         };
         let body =
             manifest::read_document(self.accepted(response, TOKEN)?.into_body().into_reader());
-        let body = body.map_err(|error| Trouble::reading("the registry's token", &error))?;
+        let body = body.map_err(|error| DownloadError::reading("the registry's token", &error))?;
         let granted: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         Ok(granted["token"]
             .as_str()
@@ -160,7 +160,7 @@ impl Registry {
             .map(|token| format!("Bearer {token}")))
     }
 
-    fn accepted(&self, response: Response, what: &str) -> Result<Response, Trouble> {
+    fn accepted(&self, response: Response, what: &str) -> Result<Response, DownloadError> {
         let (Remote { registry, .. }, remote) = (&self.remote, &self.remote);
         let log_in =
             format!("`docker login {registry}`, or any tool that writes Docker's config.json");
@@ -198,7 +198,11 @@ impl Registry {
                     .action(format!(
                         "try again later, or raise the limit by logging in with {log_in}"
                     ));
-                if wait > MAX_WAIT { failure.into() } else { Trouble::Passing(failure, wait) }
+                if wait > MAX_WAIT {
+                    failure.into()
+                } else {
+                    DownloadError::Transient(failure, wait)
+                }
             }
             code => {
                 let failure = Failure::general(format!(
@@ -207,7 +211,7 @@ impl Registry {
                 ));
                 let failure = failure.action("try again later, or use `--image host`");
                 if code >= 500 || code == 408 {
-                    Trouble::Passing(failure, Duration::ZERO)
+                    DownloadError::Transient(failure, Duration::ZERO)
                 } else {
                     failure.into()
                 }
@@ -221,7 +225,7 @@ impl Origin for Registry {
         self.manifest_of(&digest.to_string())
     }
 
-    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), Trouble> {
+    fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), DownloadError> {
         let range = format!("bytes={offset}-");
         let extra = if offset == 0 { ("Accept", "*/*") } else { ("Range", &*range) };
         let response = self.get(&format!("blobs/{digest}"), extra)?;

@@ -15,49 +15,54 @@ use crate::host::Status;
 use crate::name::Name;
 use crate::nodes::NodeId;
 
-const FIXED_LEASE: Duration = Duration::from_secs(3600);
+const FIXED_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Bounds the harm of what inotify does not report, such as a new hard link from outside.
-const WATCHED_LEASE: Duration = Duration::from_secs(60);
-const UNWATCHED_LEASE: Duration = Duration::from_secs(1);
-const MAX_GHOSTS: usize = 8192;
+const WATCHED_TIMEOUT: Duration = Duration::from_secs(60);
+const UNWATCHED_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_REMOVED: usize = 8192;
 
 #[derive(Default)]
-pub struct Told {
+pub struct EditState {
     /// What had a name before the host removed it: its node, if the guest knew it, and its format.
-    ghosts: HashMap<(NodeId, CString), (Option<NodeId>, u32)>,
+    removed: HashMap<(NodeId, CString), (Option<NodeId>, u32)>,
     last_unwatched: Option<Instant>,
 }
 
 impl Tree {
     /// How long the guest may trust what it learns in a directory. An open is checked all the same.
-    pub(super) fn lease(&mut self, directory: NodeId, has_other_names: bool) -> Result<Duration> {
+    pub(super) fn cache_timeout(
+        &mut self,
+        directory: NodeId,
+        has_other_names: bool,
+    ) -> Result<Duration> {
         let share = self.nodes.share_of(directory)?;
         Ok(if share.is_fixed {
-            FIXED_LEASE
+            FIXED_TIMEOUT
         } else if self.watch.sees_all_in(directory) && !has_other_names && share.is_watchable() {
-            WATCHED_LEASE
+            WATCHED_TIMEOUT
         } else {
-            self.told.last_unwatched = Some(Instant::now());
-            UNWATCHED_LEASE
+            self.edit_state.last_unwatched = Some(Instant::now());
+            UNWATCHED_TIMEOUT
         })
     }
 
-    /// An answer is for a command that is about to start, which must find nothing out of date.
+    /// Takes the host's edits. An answer is for a command that is about to start, which must find
+    /// nothing out of date.
     pub fn edits(&mut self, is_answer: bool) -> Edits {
         let pending = self.watch.take();
         let mut former = self.nodes.at(&pending);
-        if self.told.ghosts.len() > MAX_GHOSTS {
-            self.told.ghosts.clear();
+        if self.edit_state.removed.len() > MAX_REMOVED {
+            self.edit_state.removed.clear();
         }
         let mut edits = Vec::new();
         for (place, events) in pending {
             let known = former.remove(&place).unwrap_or_default();
             edits.extend(self.describe(place, events, known).unwrap_or_default());
         }
-        let mut is_stale = std::mem::take(&mut self.watch.has_lost_some);
+        let mut is_stale = std::mem::take(&mut self.watch.has_lost_events);
         if is_answer {
-            let is_held = |since: Instant| since.elapsed() < 2 * UNWATCHED_LEASE;
-            is_stale |= self.told.last_unwatched.take().is_some_and(is_held);
+            let is_held = |since: Instant| since.elapsed() < 2 * UNWATCHED_TIMEOUT;
+            is_stale |= self.edit_state.last_unwatched.take().is_some_and(is_held);
         }
         Edits { edits, is_stale, is_answer }
     }
@@ -87,7 +92,9 @@ impl Tree {
         let mut actions = Vec::from_iter(
             gone.map(|(_, format)| Action::Removed { is_directory: format == libc::S_IFDIR }),
         );
-        self.told.ghosts.extend(gone.map(|ghost| ((parent, name.clone()), ghost)));
+        self.edit_state
+            .removed
+            .extend(gone.map(|lookup_removed| ((parent, name.clone()), lookup_removed)));
         if let Some(now) = now {
             actions.extend(is_new.then_some(Action::Created { mode: now.0.stx_mode.into() }));
             let has_content = now.kind().is_file() && !(events - ReadFlags::ATTRIB).is_empty();
@@ -106,10 +113,14 @@ impl Tree {
         Ok(actions.into_iter().map(edit).collect())
     }
 
-    /// As its old node, so that a watch on the file itself fires too.
-    pub fn ghost(&mut self, parent: NodeId, name: Name<'_>) -> Result<Entry> {
-        let (id, format) =
-            *self.told.ghosts.get(&(parent, name.as_c_str().to_owned())).ok_or(Errno::NOENT)?;
+    /// Looks up a name that the host has removed, as its old node, so that a watch on the file
+    /// itself fires too.
+    pub fn lookup_removed(&mut self, parent: NodeId, name: Name<'_>) -> Result<Entry> {
+        let (id, format) = *self
+            .edit_state
+            .removed
+            .get(&(parent, name.as_c_str().to_owned()))
+            .ok_or(Errno::NOENT)?;
         let inode = self.nodes.count_lookup(id);
         // A size of zero would take the pages from under a program that still has it open.
         let attr = match self.nodes.pin_or_open(inode) {
@@ -125,7 +136,8 @@ impl Tree {
         })
     }
 
-    /// The guest's kernel would never use a directory again that it believes to be removed.
+    /// Fails if the name is back: the guest's kernel would never use a directory again that it
+    /// believes to be removed.
     pub fn check_gone(&self, parent: NodeId, name: Name<'_>) -> Result<()> {
         self.find(parent, name).map_or(Ok(()), |_: Status| Err(Errno::NOTEMPTY))
     }

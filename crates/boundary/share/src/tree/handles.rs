@@ -17,14 +17,14 @@ use crate::nodes::NodeId;
 
 /// What the guest may ask of an open. It sends its own offsets, so O_APPEND is applied per write.
 const OPEN_FLAGS: OFlags = OFlags::ACCMODE.union(OFlags::TRUNC).union(OFlags::SYNC);
-const MAX_SENT_BACK: usize = 1024;
+const MAX_RETRIED_OPENS: usize = 1024;
 
 impl Tree {
     pub fn open(&mut self, id: NodeId, thread: i32, flags: u32) -> Result<(HandleId, OpenOptions)> {
         self.check_room()?;
         let flags = OFlags::from_bits_retain(flags) & OPEN_FLAGS;
-        let retry = self.sent_back.iter().position(|open| *open == (id, thread));
-        let retry = retry.and_then(|index| self.sent_back.remove(index)).is_some();
+        let retry = self.retried_opens.iter().position(|open| *open == (id, thread));
+        let retry = retry.and_then(|index| self.retried_opens.remove(index)).is_some();
         // On the retry the path has been looked up again, so a nameless file is really meant:
         // it is being opened through /proc/self/fd.
         let found = if retry { self.nodes.pin_or_open(id) } else { self.nodes.pin(id) };
@@ -33,8 +33,8 @@ impl Tree {
             found.as_ref().map_or(true, |(_, status)| reported != Some(status.version()));
         if outdated && !retry {
             // The guest would read the new bytes up to the old size. Make it look again.
-            self.sent_back.truncate(MAX_SENT_BACK);
-            self.sent_back.push_front((id, thread));
+            self.retried_opens.truncate(MAX_RETRIED_OPENS);
+            self.retried_opens.push_front((id, thread));
             return Err(Errno::STALE);
         }
         let (mut pinned, mut status) = found?;
@@ -70,7 +70,7 @@ impl Tree {
             created => created?,
         };
         let entry = self.adopt(parent, name, Status::of(&file)?)?;
-        self.nodes.get_mut(entry.inode)?.is_raised = true;
+        self.nodes.get_mut(entry.inode)?.is_copied_up = true;
         let handle = self.add_handle(entry.inode, file)?;
         Ok((entry, handle))
     }
@@ -103,8 +103,7 @@ impl Tree {
         } else if offset == 0 || !self.snapshots.contains_key(&handle) {
             self.snapshots.remove(&handle);
             // Only the others count, so that one directory of any size can be listed.
-            if self.snapshots.values().map(Snapshot::count).sum::<usize>() >= self.allowance.listed
-            {
+            if self.snapshots.values().map(Snapshot::count).sum::<usize>() >= self.quota.listed {
                 return Err(Errno::NFILE.into());
             }
             self.snapshots.insert(handle, Snapshot::take(&self.nodes, id)?);
@@ -143,9 +142,9 @@ impl Tree {
         self.snapshots.remove(&handle);
     }
 
-    /// Asked first, since an open may create or truncate.
+    /// Checks the quota of handles. It is checked first, since an open may create or truncate.
     fn check_room(&self) -> Result<()> {
-        if self.handles.len() < self.allowance.open { Ok(()) } else { Err(Errno::NFILE) }
+        if self.handles.len() < self.quota.open { Ok(()) } else { Err(Errno::NFILE) }
     }
 
     fn add_handle(&mut self, id: NodeId, file: OwnedFd) -> Result<HandleId> {
@@ -171,10 +170,10 @@ impl Tree {
         if is_writing(flags) {
             share.check_writable()?;
         }
-        let may_lend =
+        let may_widen =
             self.nodes.check_changeable(id).is_ok() && (share.layer.is_none() || is_writing(flags));
-        let lendable: &[&OwnedFd] = if may_lend { &[pinned] } else { &[] };
-        self.descriptors.as_root(lendable, || self.descriptors.reopen(pinned, flags))
+        let widenable: &[&OwnedFd] = if may_widen { &[pinned] } else { &[] };
+        self.descriptors.as_root(widenable, || self.descriptors.reopen(pinned, flags))
     }
 }
 

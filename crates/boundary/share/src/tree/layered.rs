@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use brig_base::ResultExt;
 use brig_overlay::tidy::Discards;
 use rustix::fs::{OFlags, Stat};
 use rustix::io::Result;
@@ -20,15 +21,15 @@ impl Tree {
         self.nodes.check_changeable(id)?;
         let Some(layer) = self.nodes.share_of(id)?.layer() else { return Ok(()) };
         let before = match self.nodes.pin(id) {
-            Err(_) if self.nodes.get(id)?.is_raised => return Ok(()),
+            Err(_) if self.nodes.get(id)?.is_copied_up => return Ok(()),
             found => found?.1,
         };
-        let copy = layer.raise(&self.nodes.path_of(id)?).map_err(errno)?;
+        let copy = layer.copy_up(&self.nodes.path_of(id)?).map_err(errno)?;
         let status = Status::of(&copy)?;
         self.nodes.follow(id, &status)?;
         let node = self.nodes.get_mut(id)?;
-        node.is_raised = status.kind().is_file();
-        if node.is_raised && status.inode() != before.inode() {
+        node.is_copied_up = status.kind().is_file();
+        if node.is_copied_up && status.inode() != before.inode() {
             node.reported =
                 node.reported.filter(|known| *known == before.version()).map(|_| status.version());
             // Those who are reading it must see what is written to it.
@@ -74,10 +75,8 @@ impl Tree {
                 .flat_map(|share| &share.layer)
                 .filter(|(own, _)| own == directory)
             {
-                if let Err(error) = layer.tidy(paths, &is_open) {
-                    eprintln!("brig: cannot drop changes: {error}");
-                }
-                self.watch.has_lost_some = true;
+                layer.tidy(paths, &is_open).or_log("drop changes");
+                self.watch.has_lost_events = true;
             }
         }
     }

@@ -16,12 +16,12 @@ use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 
-use crate::allowance::Allowance;
 use crate::host::{Descriptors, Status, errno};
 use crate::listing::Snapshot;
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
-use crate::share::{Share, Standing};
+use crate::quota::Quota;
+use crate::share::{Share, Visibility};
 use crate::watch::Watch;
 
 pub type HandleId = u64;
@@ -29,29 +29,29 @@ pub type HandleId = u64;
 pub struct Tree {
     pub nodes: Nodes,
     pub watch: Watch,
-    allowance: Allowance,
-    told: edits::Told,
+    quota: Quota,
+    edit_state: edits::EditState,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
-    /// Of each open directory in a layer, whose entries come from two places.
+    /// The entries of each open directory in a layer, which come from two places.
     snapshots: HashMap<HandleId, Snapshot>,
     next_handle: HandleId,
     /// Opens answered with ESTALE, by guest thread. The kernel retries once only.
-    sent_back: VecDeque<(NodeId, i32)>,
+    retried_opens: VecDeque<(NodeId, i32)>,
 }
 
 impl Tree {
-    pub fn new(shares: Vec<Share>, allowance: Allowance) -> Result<Tree> {
+    pub fn new(shares: Vec<Share>, quota: Quota) -> Result<Tree> {
         Ok(Tree {
             nodes: Nodes::new(shares),
-            watch: Watch::new(allowance.watches)?,
-            allowance,
-            told: edits::Told::default(),
+            watch: Watch::new(quota.watches)?,
+            quota,
+            edit_state: edits::EditState::default(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
             snapshots: HashMap::new(),
             next_handle: 1,
-            sent_back: VecDeque::new(),
+            retried_opens: VecDeque::new(),
         })
     }
 
@@ -72,14 +72,14 @@ impl Tree {
     }
 
     /// Lets the guest remember that a name is not there.
-    pub fn absence(&mut self, parent: NodeId) -> Result<Entry> {
-        let lease = self.lease(parent, false)?;
+    pub fn negative_entry(&mut self, parent: NodeId) -> Result<Entry> {
+        let cache_timeout = self.cache_timeout(parent, false)?;
         Ok(Entry {
             inode: 0,
             generation: 0,
             attr: Attr::default(),
-            attr_timeout: lease,
-            entry_timeout: lease,
+            attr_timeout: cache_timeout,
+            entry_timeout: cache_timeout,
         })
     }
 
@@ -104,8 +104,8 @@ impl Tree {
     }
 
     fn check_visible(&self, parent: NodeId, name: Name<'_>, status: &Status) -> Result<()> {
-        let standing = self.nodes.standing(parent, name.as_c_str(), status.kind().is_dir())?;
-        if standing == Standing::Hidden || self.nodes.share_of(parent)?.hides(status) {
+        let visibility = self.nodes.visibility(parent, name.as_c_str(), status.kind().is_dir())?;
+        if visibility == Visibility::Hidden || self.nodes.share_of(parent)?.hides(status) {
             Err(Errno::NOENT)
         } else {
             Ok(())
@@ -118,7 +118,7 @@ impl Tree {
         let is_covered =
             self.nodes.share_of(parent)?.layer().is_some_and(|layer| layer.covers(&path));
         Ok(!is_covered
-            && self.nodes.standing(parent, name.as_c_str(), is_directory)? != Standing::Hidden)
+            && self.nodes.visibility(parent, name.as_c_str(), is_directory)? != Visibility::Hidden)
     }
 
     fn keep_watch(&mut self, id: NodeId, status: &Status) -> Result<()> {
@@ -262,9 +262,9 @@ impl Tree {
             return Err(if flags == RenameFlags::NOREPLACE { Errno::EXIST } else { Errno::INVAL });
         } else {
             let id = self.nodes.remember(from.0, from.1, &moved)?;
-            let raised = self.prepare_change(id);
+            let copied = self.prepare_change(id);
             self.forget(id, 1);
-            moved = raised.and_then(|()| self.status_at(from.0, from.1))?;
+            moved = copied.and_then(|()| self.status_at(from.0, from.1))?;
             self.nodes
                 .share_of(from.0)?
                 .layer()
@@ -286,17 +286,18 @@ impl Tree {
     /// Pins `parent`, if the guest may change its entry `name`.
     fn directory_for(&self, parent: NodeId, name: Name<'_>, is_mkdir: bool) -> Result<OwnedFd> {
         self.nodes.share_of(parent)?.check_writable()?;
-        if !is_mkdir || self.nodes.standing(parent, name.as_c_str(), true)? != Standing::Anchor {
+        if !is_mkdir || self.nodes.visibility(parent, name.as_c_str(), true)? != Visibility::Anchor
+        {
             self.check_free(parent, name, is_mkdir)?;
         }
         Ok(self.nodes.pin(parent)?.0)
     }
 
     fn check_free(&self, parent: NodeId, name: Name<'_>, is_directory: bool) -> Result<()> {
-        match self.nodes.standing(parent, name.as_c_str(), is_directory)? {
-            Standing::Free => Ok(()),
-            Standing::Frozen => Err(Errno::ROFS),
-            Standing::Anchor | Standing::Hidden => Err(Errno::BUSY),
+        match self.nodes.visibility(parent, name.as_c_str(), is_directory)? {
+            Visibility::Normal => Ok(()),
+            Visibility::Frozen => Err(Errno::ROFS),
+            Visibility::Anchor | Visibility::Hidden => Err(Errno::BUSY),
         }
     }
 
@@ -329,15 +330,16 @@ impl Tree {
         node.reported = Some(status.version());
         // A file that is mounted by itself is never looked up again.
         let is_mounted_file = node.is_share_root() && status.kind().is_file();
-        let (parent, steady_inode) = (
+        let (parent, stable_inode) = (
             node.parent().unwrap_or(id),
-            node.identity.and_then(|identity| identity.steady_inode()),
+            node.identity.and_then(|identity| identity.stable_inode()),
         );
-        let lease = self.lease(parent, !status.kind().is_dir() && status.0.stx_nlink != 1)?;
+        let cache_timeout =
+            self.cache_timeout(parent, !status.kind().is_dir() && status.0.stx_nlink != 1)?;
         let share = self.nodes.share_of(id)?;
         let host = &status.0;
         let attr = Attr {
-            ino: steady_inode.unwrap_or(share.guest_inode(status.inode())),
+            ino: stable_inode.unwrap_or(share.guest_inode(status.inode())),
             size: host.stx_size,
             blocks: host.stx_blocks,
             atime: host.stx_atime.tv_sec as u64,
@@ -351,8 +353,9 @@ impl Tree {
             blksize: host.stx_blksize,
             ..Attr::default()
         };
-        let attr_timeout = if is_mounted_file && !share.is_fixed { Duration::ZERO } else { lease };
-        Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: lease })
+        let attr_timeout =
+            if is_mounted_file && !share.is_fixed { Duration::ZERO } else { cache_timeout };
+        Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: cache_timeout })
     }
 }
 

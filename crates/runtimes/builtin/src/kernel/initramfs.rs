@@ -29,7 +29,7 @@ const DRIVERS: [&str; 9] = [
 /// ext4 asks for this by its algorithm's name, so no dependency names it. Newer kernels lack it.
 const CHECKSUM: &str = "crc32c_generic";
 
-/// Made once for each kernel and build of brig.
+/// The initramfs, which is made once for each kernel and build of brig.
 pub fn build(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     let modified = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
     let inputs = format!("{:?}", (&kernel.modules, modified, DRIVERS));

@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use brig_base::progress::Progress;
-use brig_base::{Context, Failure, Result, files};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 pub use initramfs::build as initramfs;
 pub use zboot::loadable_image;
 
@@ -64,6 +64,7 @@ pub fn installed(context: &Context) -> Result<Option<Kernel>> {
 }
 
 /// As [`installed`], else one fetched now, else the host's own.
+#[tracing::instrument(name = "kernel", level = "debug", skip_all)]
 pub fn obtain(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
     if let Some(kernel) = installed(context)? {
         return Ok(kernel);
@@ -74,7 +75,8 @@ pub fn obtain(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
         .or_else(|failure| of_host().ok_or(failure))
 }
 
-/// One that an older release fetched only in part does not count, and so is fetched again.
+/// The newest fetched kernel. One that an older release fetched only in part does not count, and so
+/// is fetched again.
 fn fetched(context: &Context) -> Option<Kernel> {
     let all = unpacked_in(&store(context)).into_iter().chain(below(&store(context)));
     all.filter(Kernel::is_complete).max_by_key(order)
@@ -94,7 +96,7 @@ pub fn update(context: &Context, progress: &dyn Progress, in_use: &[String]) -> 
             && !in_use.contains(&old.version)
             && old.top.ends_with(&old.version)
         {
-            let _ = files::remove_tree(&old.top);
+            files::remove_tree(&old.top).or_log("remove an old kernel");
         }
     }
     Ok(current)

@@ -35,7 +35,8 @@ pub fn loadable_image(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Nothing for a kernel of any other form. Linux's `zboot-header.S` gives the layout.
+/// The unpacked payload; nothing for a kernel of any other form. Linux's `zboot-header.S` gives the
+/// layout.
 fn payload(mut file: impl Read + Seek + 'static) -> io::Result<Option<Box<dyn Read>>> {
     let mut header = [[0; 4]; 14];
     if file.read_exact(header.as_flattened_mut()).is_err()

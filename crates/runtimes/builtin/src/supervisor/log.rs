@@ -1,19 +1,23 @@
-//! A log that the guest can write to without end, and that stays small.
+//! The logs of a sandbox, which can be written to without end and stay small.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
+use brig_base::text;
+
 const MAX_SIZE: u64 = 4 << 20;
 const KEPT: u64 = MAX_SIZE / 4;
+const MAX_LINE: u64 = 8192;
 
-/// Starts the log afresh. It takes what is written to the returned socket, until all of that
+/// Starts a log afresh. It takes what is written to the returned socket, until all of that
 /// socket's holders have closed it.
 pub fn start(path: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
-    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    let mut file = open(path)?;
     file.set_len(0)?;
     let (mut source, sink) = UnixStream::pair()?;
     let pump = thread::spawn(move || {
@@ -24,6 +28,43 @@ pub fn start(path: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
         }
     });
     Ok((sink, pump))
+}
+
+/// Takes the stderr of this process, and so of its children, until it is dropped.
+pub struct StderrLog {
+    sink: UnixStream,
+    pump: Option<JoinHandle<()>>,
+}
+
+impl StderrLog {
+    /// Adds to what earlier boots logged, since a crash is looked into after the next start.
+    pub fn start(path: &Path) -> io::Result<StderrLog> {
+        let (mut file, (source, sink)) = (open(path)?, UnixStream::pair()?);
+        rustix::stdio::dup2_stderr(&sink)?;
+        let pump = thread::spawn(move || {
+            let (mut source, mut line) = (BufReader::new(source), Vec::new());
+            while let Ok(1..) = source.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
+                // A full disk must not block the process that logs.
+                let _ =
+                    append(&mut file, text::printable(&String::from_utf8_lossy(&line)).as_bytes());
+                line.clear();
+            }
+        });
+        Ok(StderrLog { sink, pump: Some(pump) })
+    }
+}
+
+impl Drop for StderrLog {
+    /// Waits until all is written, a panic of the main thread included.
+    fn drop(&mut self) {
+        if self.sink.shutdown(Shutdown::Write).is_ok() {
+            self.pump.take().map(JoinHandle::join);
+        }
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).append(true).create(true).open(path)
 }
 
 fn append(file: &mut File, bytes: &[u8]) -> io::Result<()> {

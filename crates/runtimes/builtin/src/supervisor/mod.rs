@@ -8,7 +8,7 @@
 //! Its children are killed when it dies, however it dies.
 
 mod log;
-mod parts;
+mod processes;
 mod router;
 
 use std::io::{self, Read};
@@ -19,16 +19,17 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use brig_base::ResultExt;
 use brig_protocol::{Boot, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use self::parts::{Gateway, Parts};
+use self::log::StderrLog;
+use self::processes::{Gateway, Processes};
 use self::router::Router;
-use crate::client::{Request, SOCKET, at_short_path};
+use crate::logs::SUPERVISOR_LOG;
 use crate::machine::Machine;
 use crate::qmp::Pause;
-
-pub const HALT_TIMEOUT: Duration = Duration::from_secs(20);
+use crate::request::{HALT_TIMEOUT, Request, SOCKET, at_short_path};
 
 enum Event {
     Listening,
@@ -51,16 +52,24 @@ pub fn main() -> io::Result<()> {
         rustix::process::Resource::Core,
         rustix::process::Rlimit { current: Some(0), maximum: Some(0) },
     )?;
+    let _log = StderrLog::start(&machine.directory.join(SUPERVISOR_LOG))?;
+    let (version, began) = (env!("CARGO_PKG_VERSION"), Instant::now());
+    tracing::info!(version, accelerator = %machine.accelerator, mem = machine.mem, cpus = machine.cpus, restored = machine.template.is_some(), "booting");
     let (events, inbox) = mpsc::channel();
     let booted = boot(machine, &launcher, &events, &inbox).map_err(|error| error.to_string());
+    match &booted {
+        Ok(_) => tracing::info!("ready after {:.0?}", began.elapsed()),
+        Err(cause) => tracing::warn!("the boot failed: {cause}"),
+    }
     write_frame(&launcher, &booted.as_ref().map(drop))?;
-    let Ok((parts, router, listener)) = booted else { return Ok(()) };
+    let Ok((processes, router, listener)) = booted else { return Ok(()) };
 
     let (serving, gateway, pause) =
-        (Arc::clone(&router), parts.gateway.clone(), parts.pause.clone());
+        (Arc::clone(&router), processes.gateway.clone(), processes.pause.clone());
     thread::spawn(move || accept(&listener, &serving, gateway, &pause, &events));
-    let waiting = serve(&parts, &router, &inbox);
-    drop(parts);
+    let waiting = serve(&processes, &router, &inbox);
+    drop(processes);
+    tracing::info!("stopped");
     // Left to the exit, so that whoever waits on one finds the socket closed too.
     std::mem::forget((waiting, inbox));
     Ok(())
@@ -71,9 +80,10 @@ fn boot(
     launcher: &UnixStream,
     events: &Sender<Event>,
     inbox: &Receiver<Event>,
-) -> io::Result<(Parts, Arc<Router>, UnixListener)> {
+) -> io::Result<(Processes, Arc<Router>, UnixListener)> {
     let (mut watched, left) = (launcher.try_clone()?, events.clone());
     thread::spawn(move || {
+        // The launcher sends nothing more, so any outcome means that it has left.
         let _ = watched.read(&mut [0]);
         left.send(Event::LauncherLeft)
     });
@@ -81,13 +91,14 @@ fn boot(
         (signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?, events.clone());
     thread::spawn(move || signals.forever().try_for_each(|_| signalled.send(Event::Stop(None))));
 
-    let (mut parts, control) = Parts::start(&machine, events)?;
+    let (mut processes, control) = Processes::start(&machine, events)?;
     let router = Router::start(control, events.clone())?;
     let deadline = Instant::now() + machine.ready_timeout;
     let mut boot = Some(std::mem::take(&mut machine.boot));
     loop {
         let cause = match inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(Event::Listening) => {
+                tracing::debug!("the guest is listening");
                 let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
                 if let Some(boot) = boot.take() {
                     router.post(ToGuest::Boot(Box::new(Boot { since_epoch, ..boot })));
@@ -95,8 +106,8 @@ fn boot(
                 continue;
             }
             Ok(Event::Ready) => {
-                parts.file_server.take().map_or(Ok(()), |server| router.follow_host(server))?;
-                return Ok((parts, router, listen(&machine.directory, SOCKET)?));
+                processes.file_server.take().map_or(Ok(()), |server| router.follow_host(server))?;
+                return Ok((processes, router, listen(&machine.directory, SOCKET)?));
             }
             Ok(Event::Lost(cause)) => cause,
             Ok(Event::HelperEnded(name)) => format!("its {name} ended"),
@@ -116,7 +127,7 @@ fn listen(directory: &std::path::Path, name: &str) -> io::Result<UnixListener> {
 }
 
 /// Returns when the guest has halted or is lost, with the connections that asked for that.
-fn serve(parts: &Parts, router: &Arc<Router>, inbox: &Receiver<Event>) -> Vec<UnixStream> {
+fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -> Vec<UnixStream> {
     let (mut waiting, mut deadline) = (Vec::new(), None::<Instant>);
     loop {
         let event = match deadline {
@@ -128,14 +139,22 @@ fn serve(parts: &Parts, router: &Arc<Router>, inbox: &Receiver<Event>) -> Vec<Un
         match event {
             Some(Event::Listening | Event::Ready | Event::LauncherLeft) => continue,
             Some(Event::Stop(connection)) => waiting.extend(connection),
-            Some(Event::HelperEnded(name)) => parts.note(&format!("the {name} ended")),
+            Some(Event::HelperEnded(name)) => processes.note(&format!("the {name} ended")),
             Some(Event::Lost(cause)) => {
-                parts.note(&cause);
+                processes.note(&cause);
                 return waiting;
             }
-            Some(Event::Halted) | None => return waiting,
+            Some(Event::Halted) => return waiting,
+            None => {
+                tracing::warn!(
+                    "the guest did not halt in {} s, so it is killed",
+                    HALT_TIMEOUT.as_secs()
+                );
+                return waiting;
+            }
         }
         deadline.get_or_insert_with(|| {
+            tracing::info!("halting the guest");
             router.halt();
             Instant::now() + HALT_TIMEOUT
         });
@@ -157,32 +176,43 @@ fn accept(
         };
         let (router, gateway, events) = (Arc::clone(router), gateway.clone(), events.clone());
         let is_paused = pause.holds();
-        let _ = thread::Builder::new().spawn(move || -> io::Result<()> {
-            if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid()
-            {
-                return Ok(());
-            }
-            match read_frame(&connection, MAX_HOST_FRAME)? {
-                Request::Stop => events
-                    .send(Event::Stop(Some(connection)))
-                    .map_err(|_| io::ErrorKind::BrokenPipe.into()),
-                Request::Ping if router.is_halting() => Ok(()),
-                Request::Ping => write_frame(&connection, &brig_protocol::VERSION),
-                Request::Network(changes) => write_frame(
-                    &connection,
-                    &gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)),
-                ),
-                Request::Grant(grants) => write_frame(
-                    &connection,
-                    &gateway.map_or(Ok(()), |gateway| gateway.grant(&grants)),
-                ),
-                Request::Tidy(discards) => {
-                    router.pass_on_edits(&discards);
-                    write_frame(&connection, &())
-                }
-                Request::IsPaused => write_frame(&connection, &is_paused),
-                Request::Session => router.relay(connection),
-            }
-        });
+        let serve = move || answer(connection, &router, gateway, is_paused, &events);
+        thread::Builder::new().spawn(serve).or_log("serve a command");
+    }
+}
+
+/// An error means that the client has left, as one does that only asks whether the sandbox runs.
+fn answer(
+    connection: UnixStream,
+    router: &Router,
+    gateway: Option<Gateway>,
+    is_paused: bool,
+    events: &Sender<Event>,
+) -> io::Result<()> {
+    if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
+        return Ok(());
+    }
+    let reply = |outcome: Result<(), String>| {
+        write_frame(
+            &connection,
+            &outcome.inspect_err(|cause| tracing::warn!("a change was refused: {cause}")),
+        )
+    };
+    match read_frame(&connection, MAX_HOST_FRAME)? {
+        Request::Stop => {
+            events.send(Event::Stop(Some(connection))).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        }
+        Request::Ping if router.is_halting() => Ok(()),
+        Request::Ping => write_frame(&connection, &brig_protocol::VERSION),
+        Request::Network(changes) => {
+            reply(gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)))
+        }
+        Request::Grant(grants) => reply(gateway.map_or(Ok(()), |gateway| gateway.grant(&grants))),
+        Request::Tidy(discards) => {
+            router.pass_on_edits(&discards);
+            write_frame(&connection, &())
+        }
+        Request::IsPaused => write_frame(&connection, &is_paused),
+        Request::Session => router.relay(connection),
     }
 }

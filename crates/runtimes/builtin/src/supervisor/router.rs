@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
+use brig_base::ResultExt;
 use brig_overlay::tidy::Discards;
 use brig_protocol::{
     Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
@@ -30,7 +31,8 @@ pub struct Router {
     sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
     next_session: AtomicU64,
     halting: AtomicBool,
-    /// The way to ask the file server for the host's edits, and the word that they have been sent on.
+    /// The socket on which the file server is asked for the host's edits, and the signal that they
+    /// have been sent on.
     edits: OnceLock<Mutex<(UnixStream, Receiver<()>)>>,
 }
 
@@ -66,13 +68,19 @@ impl Router {
                 Ok(FromGuest::Listening) => listening.take(),
                 Ok(FromGuest::Ready) => ready.take(),
                 Ok(FromGuest::Halted) => return Event::Halted,
-                Ok(FromGuest::BootFailed(cause)) => return Event::Lost(cause),
+                Ok(FromGuest::BootFailed(cause)) if ready.is_some() => return Event::Lost(cause),
+                // By now the guest has credentials, so its text stays out of the log.
+                Ok(FromGuest::BootFailed(_)) => {
+                    return Event::Lost("the guest broke the protocol".into());
+                }
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     return Event::Lost(format!("the guest broke the protocol: {error}"));
                 }
                 Err(_) => return Event::Lost("QEMU ended".into()),
             };
-            event.into_iter().for_each(|event| drop(events.send(event)));
+            if event.is_some_and(|event| events.send(event).is_err()) {
+                return Event::Halted;
+            }
         }
     }
 
@@ -80,7 +88,8 @@ impl Router {
     pub fn follow_host(self: &Arc<Self>, file_server: UnixStream) -> io::Result<()> {
         let ((answered, answers), ticking, passing) =
             (mpsc::channel(), Arc::clone(self), Arc::clone(self));
-        let _ = self.edits.set(Mutex::new((file_server.try_clone()?, answers)));
+        let asking = file_server.try_clone()?;
+        self.edits.get_or_init(|| Mutex::new((asking, answers)));
         thread::spawn(move || -> io::Result<()> {
             loop {
                 thread::sleep(CLOCK_PERIOD);
@@ -95,16 +104,21 @@ impl Router {
                 if edits.is_stale || !edits.edits.is_empty() {
                     passing.send(&ToGuest::Edits(edits))?;
                 }
-                let _ = is_answer.then(|| answered.send(()));
+                if is_answer {
+                    answered.send(()).map_err(io::Error::other)?;
+                }
             }
         });
         Ok(())
     }
 
-    /// So that the command that follows reads what the host last wrote.
+    /// Sends the guest the host's edits up to now, so that the command that follows reads what the
+    /// host last wrote.
     pub fn pass_on_edits(&self, discards: &Discards) {
         if let Some((file_server, answers)) = self.edits.get().map(locked).as_deref_mut() {
-            let _ = write_frame(file_server, discards).map(|()| answers.recv());
+            write_frame(file_server, discards)
+                .map(|()| answers.recv())
+                .or_log("ask the file server");
         }
     }
 
@@ -132,10 +146,12 @@ impl Router {
         let (queue, outputs) = mpsc::sync_channel(QUEUE);
         let writer = client.try_clone()?;
         thread::Builder::new().spawn(move || {
+            // A client that has left ends the reading side too.
             let _ = outputs.iter().try_for_each(|output: Output| write_frame(&writer, &output));
             writer.shutdown(Shutdown::Both)
         })?;
         locked(&self.sessions).insert(id, queue);
+        let _session = tracing::debug_span!("session", id).entered();
         // Unbuffered, so that no copy of a secret outlives its frame.
         while let Ok(input) = read_frame(&client, MAX_HOST_FRAME) {
             if matches!(input, Input::Start(_)) {

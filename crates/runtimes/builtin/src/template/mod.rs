@@ -9,6 +9,7 @@ mod file;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Context, Notice, files, text};
+use brig_base::{Context, Notice, ResultExt, files, text};
 use brig_protocol::{FromGuest, MAX_GUEST_FRAME, read_frame};
 use rustix::fs::MemfdFlags;
 use serde_json::json;
@@ -28,9 +29,10 @@ use crate::qmp::Monitor;
 use crate::{cache, disk};
 
 const KEPT: usize = 12;
-/// Somewhat more than a template takes.
+/// The free space that is needed: somewhat more than a template takes.
 const ROOM: u64 = 200 << 20;
-/// Where restoring does not work, trying at every start would only slow it.
+/// How long a failure is remembered. Where restoring does not work, trying at every start would
+/// only slow it.
 const RETRY_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct Template {
@@ -39,7 +41,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// Nothing on a platform that has no templates.
+    /// Finds the machine's template, or makes it. Nothing on a platform that has no templates.
+    #[tracing::instrument(name = "template", level = "debug", skip_all)]
     pub fn obtain(
         context: &Context,
         machine: &Machine,
@@ -72,18 +75,18 @@ impl Template {
                 unsaved(&format!("cannot write in {}: {error}", directory.display()))
             })?;
             make(machine, &file).and_then(|()| fs::rename(&draft, &path)).map_err(|error| {
-                let _ = fs::remove_file(&draft);
+                fs::remove_file(&draft).or_log("remove an unfinished template");
                 Unsaved { marker: Some(marker), ..unsaved(&error) }
             })?;
         }
         Ok(Some(Template { path, is_new }))
     }
 
-    /// For one that did not start a guest that then booted cold. The next start makes it again.
+    /// Deletes a template that failed where a cold boot worked. The next start makes it again.
     pub fn discard(self) {
-        let _ = fs::remove_file(&self.path);
+        fs::remove_file(&self.path).or_log("remove a template");
         if self.is_new {
-            let _ = File::create(self.path.with_extension("failed"));
+            File::create(self.path.with_extension("failed")).or_log("note that a template failed");
         }
     }
 }
@@ -96,9 +99,9 @@ pub struct Unsaved {
 }
 
 impl Unsaved {
-    /// Spares the next starts the attempt.
+    /// Records the failure, to spare the next starts the attempt, and returns the warning.
     pub fn give_up(self) -> Notice {
-        let _ = self.marker.map(File::create);
+        self.marker.map(File::create).transpose().or_log("note that a template failed");
         Notice::new(
             "this sandbox booted cold, which is slower: there is no template to start it from",
         )
@@ -155,7 +158,7 @@ struct Running(Child);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        self.0.kill().and_then(|()| self.0.wait()).or_log("end the template's QEMU");
     }
 }
 
@@ -163,7 +166,7 @@ fn make(machine: &Machine, draft: &File) -> io::Result<()> {
     let ((control, their_control), (monitor, their_monitor)) =
         (UnixStream::pair()?, UnixStream::pair()?);
     // Nothing is read from these: a guest that has come this far says very little.
-    let ((_console, console), (_link, link), (_said, log)) =
+    let ((_console, console), (_link, link), (_output, log)) =
         (UnixStream::pair()?, UnixStream::pair()?, UnixStream::pair()?);
     let memory = memory_file(u64::from(machine.mem) << 20)?;
     let devices = Devices {
@@ -176,7 +179,7 @@ fn make(machine: &Machine, draft: &File) -> io::Result<()> {
         network: machine.network.as_ref().map(|_| link),
         managed: Some(Managed { memory: memory.try_clone()?, is_restored: false }),
     };
-    let _qemu = Running(qemu::spawn(machine, &devices, &log)?);
+    let _qemu = Running(qemu::spawn(machine, &devices, log.as_fd())?);
     drop(devices);
     control.set_read_timeout(Some(machine.ready_timeout))?;
     if read_frame::<FromGuest>(&control, MAX_GUEST_FRAME)? != FromGuest::Listening {

@@ -16,8 +16,8 @@ pub fn probe(program: &Program<'_>) -> Result<()> {
 
 /// Returns the resolver's address.
 pub fn start(program: &Program<'_>, plan: &Plan) -> Result<Ipv4Addr> {
-    let said = program.ask(&["network", "inspect", "--mode", "native", &plan.sandbox])?;
-    let bridge = bridge(&said).ok_or_else(|| program.unexpected("network inspect", &said))?;
+    let output = program.ask(&["network", "inspect", "--mode", "native", &plan.sandbox])?;
+    let bridge = bridge(&output).ok_or_else(|| program.unexpected("network inspect", &output))?;
     let address = bridge.address;
     Firewall::new(program.context, &plan.sandbox).start(bridge, &plan.filter).map(|()| address)
 }
@@ -34,8 +34,8 @@ pub fn log(program: &Program<'_>, sandbox: &str) -> Option<PathBuf> {
     Some(Firewall::new(program.context, sandbox).log()).filter(|log| log.exists())
 }
 
-fn bridge(said: &str) -> Option<Bridge> {
-    let networks: Value = serde_json::from_str(said).ok()?;
+fn bridge(output: &str) -> Option<Bridge> {
+    let networks: Value = serde_json::from_str(output).ok()?;
     let plugin = networks[0]["CNI"]["plugins"]
         .as_array()?
         .iter()

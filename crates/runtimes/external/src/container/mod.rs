@@ -18,10 +18,11 @@ use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use serde_json::Value;
 
-use crate::NERDCTL;
 use crate::booted::Booted;
-use crate::driver::{self, Dialect, Driver, Launch, each};
+use crate::dialect::Dialect;
+use crate::driver::{self, Driver, Launch, each};
 use crate::guest::tmpfs_options;
+use crate::kinds::NERDCTL;
 use crate::program::{self, Program};
 
 const URUNC: &str = "io.containerd.urunc.v2";
@@ -139,14 +140,14 @@ impl Driver for Container<'_> {
         Ok(command)
     }
 
-    fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
+    fn verify(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
         let local = || {
             Digest::try_from(
                 self.repo_digest(&plan.image.reference).ok()?.trim().split_once('@')?.1.to_owned(),
             )
             .ok()
         };
-        brig_image::vouch(self.program.context, &plan.verify, &plan.image.source, &local, progress)
+        brig_image::verify(self.program.context, &plan.verify, &plan.image.source, &local, progress)
     }
 
     fn lacks_image(&self, image: &str) -> bool {
@@ -155,16 +156,16 @@ impl Driver for Container<'_> {
     }
 
     fn list(&self) -> Result<Vec<(String, String)>> {
-        let said = self.program.ask(&["ps", "-a", "--format", "{{.Names}}\t{{.Status}}"])?;
-        let rows = said.lines().filter(|line| !line.trim().is_empty());
+        let output = self.program.ask(&["ps", "-a", "--format", "{{.Names}}\t{{.Status}}"])?;
+        let rows = output.lines().filter(|line| !line.trim().is_empty());
         let rows = rows.map(|row| {
             row.split_once('\t').map(|(name, state)| (name.into(), state.trim().into()))
         });
-        rows.collect::<Option<_>>().ok_or_else(|| self.program.unexpected("ps", &said))
+        rows.collect::<Option<_>>().ok_or_else(|| self.program.unexpected("ps", &output))
     }
 
     fn is_running(&self, sandbox: &str) -> Result<bool> {
-        let said = self.program.ask(&[
+        let output = self.program.ask(&[
             "ps",
             "--filter",
             &format!("name=^{sandbox}$"),
@@ -172,16 +173,16 @@ impl Driver for Container<'_> {
             "{{.Names}}",
         ])?;
         // A dot in the filter matches any character, so other names may come too.
-        match said.lines().all(|line| line.trim().is_empty() || line.starts_with("brig-")) {
-            true => Ok(said.lines().any(|line| line.trim() == sandbox)),
-            false => Err(self.program.unexpected("ps", &said)),
+        match output.lines().all(|line| line.trim().is_empty() || line.starts_with("brig-")) {
+            true => Ok(output.lines().any(|line| line.trim() == sandbox)),
+            false => Err(self.program.unexpected("ps", &output)),
         }
     }
 
     fn posture(&self, sandbox: &str) -> Result<Posture> {
-        let said = self.program.ask(&["inspect", "--format", "{{json .}}", sandbox])?;
-        let found: Value =
-            serde_json::from_str(&said).map_err(|_| self.program.unexpected("inspect", &said))?;
+        let output = self.program.ask(&["inspect", "--format", "{{json .}}", sandbox])?;
+        let found: Value = serde_json::from_str(&output)
+            .map_err(|_| self.program.unexpected("inspect", &output))?;
         // nerdctl lists every interface, and urunc adds a tap device for its VM.
         let listed = found["NetworkSettings"]["Networks"].as_object().into_iter().flatten();
         let joined = listed.filter(|(name, _)| !name.ends_with("_urunc")).count();
@@ -273,14 +274,14 @@ impl Driver for Container<'_> {
         }
     }
 
-    fn tidy(&self) -> Result<()> {
+    fn prune(&self) -> Result<()> {
         let held = self.list()?;
         for name in self
             .networks()?
             .iter()
             .filter(|name| name.starts_with("brig-") && held.iter().all(|(own, _)| own != *name))
         {
-            // The program refuses one that another container is on, and that one is to stay.
+            // The engine refuses to remove a network that is in use, which must stay.
             let _ = self.program.ask(&["network", "rm", name]);
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::process::Output;
 use std::time::{Duration, Instant};
 
 use brig_base::digest::Digest;
-use brig_base::{Attempt, Failure, Result, tool};
+use brig_base::{Failure, Result, ResultExt, tool};
 use brig_config::profile::{Profile, Volume, VolumeKind};
 use brig_plan::Plan;
 use brig_runtime::SecretFile;
@@ -13,7 +13,7 @@ use crate::driver::Driver;
 use crate::program::{BRIEF, Program};
 
 const POLL: Duration = Duration::from_millis(300);
-/// hull loses what goes beyond this on one command's stdin.
+/// The most that is sent on one command's stdin. hull loses what goes beyond it.
 const MAX_INPUT: usize = 2048;
 const ASIDE: &str = "/run/brig/persist";
 const VOLUMES: &str = include_str!("volumes.sh");
@@ -60,7 +60,7 @@ impl Guest<'_> {
             let mut logs = self.program.command();
             let logs =
                 tool::output_within(logs.args(["logs", "--tail", "12", sandbox]), b"", BRIEF);
-            return Err(logs.iter().flat_map(tool::last_words).fold(failure, Failure::note));
+            return Err(logs.iter().flat_map(tool::last_lines).fold(failure, Failure::note));
         }
     }
 
@@ -82,16 +82,17 @@ impl Guest<'_> {
         volumes.sort_by_key(|(_, volume)| volume.path.matches('/').count());
         let (mut first, mut then) = (Vec::new(), Vec::new());
         for (number, volume) in volumes {
-            let (aside, target) = (format!("{ASIDE}/{number}"), profile.guest_path(&volume.path));
+            let (write_stderr, target) =
+                (format!("{ASIDE}/{number}"), profile.guest_path(&volume.path));
             match (volume.kind, self.driver.dialect().mounts_volumes) {
                 (VolumeKind::Hostmount, true) => {}
                 (VolumeKind::Hostmount, false) => {
                     first.push([
                         "bind".into(),
                         format!("{}/{}", profile.guest_home, volume.path),
-                        aside.clone(),
+                        write_stderr.clone(),
                     ]);
-                    then.push(["bind".into(), aside, target]);
+                    then.push(["bind".into(), write_stderr, target]);
                 }
                 (_, true) => then.push(["own".into(), "-".into(), target]),
                 (_, false) => then.push(["tmpfs".into(), tmpfs_options(volume), target]),
@@ -107,8 +108,9 @@ impl Guest<'_> {
             .or_cannot("mount the profile's volumes")
     }
 
-    /// Also takes back those of `earlier` whose secret has gone. The guest keeps a checksum of each
-    /// value beside its file, so that a login which it has refreshed is neither replaced nor removed.
+    /// Writes the secret files, and takes back those of `earlier` whose secret has gone. The guest
+    /// keeps a checksum of each value beside its file, so that a login which it has refreshed is
+    /// neither replaced nor removed.
     pub fn deliver(&self, files: &[SecretFile], earlier: &[String]) -> Result<()> {
         for path in earlier.iter().filter(|path| files.iter().all(|file| file.guest_path != **path))
         {
@@ -134,17 +136,24 @@ impl Guest<'_> {
             };
             write(path, *mode, content.expose())
                 .and_then(|()| write(&sum_path, 0o600, sum.as_bytes()))
-                .inspect_err(|_| drop(self.run(User::Root, &["rm", "-f", path], b"")))
+                .inspect_err(|_| {
+                    self.run(User::Root, &["rm", "-f", path], b"")
+                        .or_log("remove a half-written file");
+                })
                 .or_cannot(format_args!("deliver {path}"))?;
         }
         Ok(())
     }
 
-    /// Of the commands that the user runs, as `uid:gid`.
+    /// The user that commands run as, as `uid:gid`.
     fn owner(&self) -> Result<String> {
-        let said = self.run(User::OfImage, &["stat", "-L", "-c", "%u:%g", "/proc/self/"], b"")?;
-        let is_sound = said.trim().split(':').all(|id| id.parse::<u32>().is_ok());
-        if is_sound { Ok(said.trim().into()) } else { Err(self.program.unexpected("exec", &said)) }
+        let output = self.run(User::OfImage, &["stat", "-L", "-c", "%u:%g", "/proc/self/"], b"")?;
+        let is_sound = output.trim().split(':').all(|id| id.parse::<u32>().is_ok());
+        if is_sound {
+            Ok(output.trim().into())
+        } else {
+            Err(self.program.unexpected("exec", &output))
+        }
     }
 
     fn script(&self, script: &str, arguments: &[&str], input: &[u8]) -> Result<()> {
@@ -162,7 +171,8 @@ impl Guest<'_> {
         let (mut command, dialect) = (self.program.command(), self.driver.dialect());
         command.args(dialect.exec).args(["-u", dialect.root].iter().filter(|_| user == User::Root));
         command.arg(self.sandbox).args(dialect.before_command).args(argv);
-        let limit = if self.program.kind == crate::HULL { BRIEF } else { self.program.patience() };
+        let limit =
+            if self.program.kind == crate::kinds::HULL { BRIEF } else { self.program.timeout() };
         tool::output_within(&mut command, input, limit)
             .or_cannot(format_args!("run `{} exec {}`", self.program.kind, argv[0]))
     }

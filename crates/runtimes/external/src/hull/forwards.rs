@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::SocketAddrV4;
 use std::os::unix::net::UnixStream;
 
-use brig_base::{Attempt, Failure, Result, files, json};
+use brig_base::{Failure, Result, ResultExt, files, json};
 use brig_config::port::{Port, Protocol};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ struct Forward {
     remote: SocketAddrV4,
 }
 
-/// Those that lead to this sandbox.
+/// The published ports that lead to this sandbox.
 pub fn list(gateway: &Gateway) -> Result<Vec<Port>> {
     // A gateway that an older release started has no such socket, and so no ports.
     if !gateway.api().exists() {
@@ -53,8 +53,9 @@ pub fn set(gateway: &Gateway, ports: &[Port]) -> Result<()> {
         ));
     }
     let before = list(gateway)?;
-    change(gateway, &before, ports)
-        .inspect_err(|_| drop(list(gateway).and_then(|now| change(gateway, &now, &before))))
+    change(gateway, &before, ports).inspect_err(|_| {
+        list(gateway).and_then(|now| change(gateway, &now, &before)).or_log("put the ports back");
+    })
 }
 
 fn change(gateway: &Gateway, from: &[Port], to: &[Port]) -> Result<()> {
@@ -96,7 +97,7 @@ fn refused(what: &str, (status, body): (u16, String)) -> Failure {
         .note(body.trim().chars().take(400).collect::<String>())
 }
 
-/// HTTP/1.0, so that the reply is not chunked and ends with the connection.
+/// Makes a request in HTTP/1.0, so that the reply is not chunked and ends with the connection.
 fn request(gateway: &Gateway, line: &str, body: &str) -> Result<(u16, String)> {
     let exchange = || -> io::Result<(u16, String)> {
         let mut stream = UnixStream::connect(gateway.api())?;

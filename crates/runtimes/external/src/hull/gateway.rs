@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use brig_base::digest::Digest;
-use brig_base::{Attempt, Context, Failure, Result, files, tool};
+use brig_base::{Context, Failure, Result, ResultExt, files, tool};
 use brig_config::posture::Posture;
 use brig_egress::{Filter, Rule};
 use brig_plan::Plan;
@@ -21,7 +21,7 @@ use crate::program::{BRIEF, Program};
 
 const SHARED: &str = "gateway-198-18-0-0_24.sock";
 const OWN_PREFIX: &str = "sandbox-";
-/// The Go brig allots from the same two files.
+/// The file of allocated addresses. The Go brig allocates from the same two files.
 const SHARED_HOSTS: &str = "gateway-ips.json";
 const OWN_NETWORKS: &str = "sandbox-nets.json";
 const MAX_SOCKET_PATH: usize = 103;
@@ -36,21 +36,21 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// The one that the sandbox has an address on.
+    /// The gateway that the sandbox has an address on.
     pub fn of(program: &Program<'_>, sandbox: &str) -> Result<Option<Gateway>> {
-        let allotted = |file: &str| {
-            go_records::allotted(&program.context.dirs.gateway.join(file)).remove(sandbox)
+        let allocated = |file: &str| {
+            go_records::allocated(&program.context.dirs.gateway.join(file)).remove(sandbox)
         };
-        let (guest, is_own) =
-            match (allotted(OWN_NETWORKS).filter(|number| *number < 64), allotted(SHARED_HOSTS)) {
-                (Some(network), _) => {
-                    (Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 1, 4 * network + 2), 30), true)
-                }
-                (_, Some(host)) => {
-                    (Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, host), 24), false)
-                }
-                _ => return Ok(None),
-            };
+        let (guest, is_own) = match (
+            allocated(OWN_NETWORKS).filter(|number| *number < 64),
+            allocated(SHARED_HOSTS),
+        ) {
+            (Some(network), _) => {
+                (Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 1, 4 * network + 2), 30), true)
+            }
+            (_, Some(host)) => (Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, host), 24), false),
+            _ => return Ok(None),
+        };
         Ok(Some(Gateway {
             socket: socket(program.context, is_own.then_some(sandbox))?,
             guest,
@@ -67,8 +67,8 @@ impl Gateway {
             _ => (SHARED_HOSTS, OWN_NETWORKS, 2..=254, "the shared network has no free address"),
         };
         let full = || Failure::general(full).action("remove a sandbox with `brig rm`");
-        go_records::allot(&directory.join(file), sandbox, range)?.ok_or_else(full)?;
-        go_records::strike(&directory.join(other), sandbox)?;
+        go_records::allocate(&directory.join(file), sandbox, range)?.ok_or_else(full)?;
+        go_records::deallocate(&directory.join(other), sandbox)?;
         let gateway = Gateway::of(program, sandbox)?.ok_or_else(full)?;
         let _lock = lock(program.context)?;
         if gateway.is_own || !gateway.is_up() {
@@ -114,9 +114,9 @@ impl Gateway {
         let start = Instant::now();
         while !self.is_up() {
             if start.elapsed() > STARTUP || child.try_wait().is_ok_and(|ended| ended.is_some()) {
-                let _ = child.kill().and_then(|()| child.wait());
-                let said = fs::read_to_string(&log).unwrap_or_default();
-                return Err(said
+                child.kill().and_then(|()| child.wait()).or_log("end the gateway");
+                let output = fs::read_to_string(&log).unwrap_or_default();
+                return Err(output
                     .lines()
                     .take(12)
                     .fold(Failure::general("hull's gateway did not start"), Failure::note));
@@ -134,7 +134,7 @@ impl Gateway {
     }
 }
 
-/// With no sandbox, the shared gateway's.
+/// The socket of a sandbox's gateway or, with no sandbox, of the shared one.
 pub fn socket(context: &Context, sandbox: Option<&str>) -> Result<PathBuf> {
     let fits =
         |path: &PathBuf| path.with_added_extension("qemu").as_os_str().len() <= MAX_SOCKET_PATH;
@@ -165,7 +165,7 @@ pub fn socket(context: &Context, sandbox: Option<&str>) -> Result<PathBuf> {
 pub fn free_address(context: &Context, sandbox: &str) -> Result<()> {
     [OWN_NETWORKS, SHARED_HOSTS]
         .iter()
-        .try_for_each(|file| go_records::strike(&context.dirs.gateway.join(file), sandbox))
+        .try_for_each(|file| go_records::deallocate(&context.dirs.gateway.join(file), sandbox))
 }
 
 pub fn stop_shared_if_idle(context: &Context) -> Result<()> {
@@ -180,7 +180,7 @@ pub fn stop_shared_if_idle(context: &Context) -> Result<()> {
     };
     let is_booting = |sandbox: &String| brig_state::record::is_locked(context, sandbox);
     let is_idle =
-        !go_records::allotted(&context.dirs.gateway.join(SHARED_HOSTS)).keys().any(is_booting)
+        !go_records::allocated(&context.dirs.gateway.join(SHARED_HOSTS)).keys().any(is_booting)
             && !processes()?.iter().any(is_user);
     if is_idle { stop(&socket) } else { Ok(()) }
 }
@@ -189,7 +189,7 @@ fn lock(context: &Context) -> Result<File> {
     files::lock(&context.dirs.gateway.join("gateways.lock"), || {})
 }
 
-/// Found by its command line, so that a reused pid is never signalled.
+/// Ends a gateway. It is found by its command line, so that a reused pid is never signalled.
 fn stop(socket: &Path) -> Result<()> {
     let paths = ["api", "log", "pid", "spec"].map(|end| socket.with_extension(end));
     let paths: Vec<_> = paths
@@ -224,13 +224,13 @@ fn serves(line: &str, socket: &Path) -> bool {
 }
 
 fn processes() -> Result<Vec<(Pid, String)>> {
-    let said = tool::run(
+    let output = tool::run(
         Command::new("/bin/ps").args(["-A", "-ww", "-o", "pid=", "-o", "args="]),
         "ps",
         b"",
         STARTUP,
     )?;
-    let rows = said.lines().filter_map(|row| row.trim_start().split_once(' '));
+    let rows = output.lines().filter_map(|row| row.trim_start().split_once(' '));
     Ok(rows
         .filter_map(|(pid, line)| Some((Pid::from_raw(pid.parse().ok()?)?, line.to_owned())))
         .collect())

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use brig_base::progress::Progress;
-use brig_base::{Attempt, Failure, Notice, Result, tool};
+use brig_base::{Failure, Notice, Result, ResultExt, tool};
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_config::profile::{Kind, Profile};
@@ -20,7 +20,8 @@ use brig_plan::capabilities::Capabilities;
 
 use self::gateway::Gateway;
 use crate::booted::Booted;
-use crate::driver::{self, Dialect, Driver, Launch, each};
+use crate::dialect::Dialect;
+use crate::driver::{self, Driver, Launch, each};
 use crate::program::{self, BRIEF, Program};
 
 const HVI_NEEDS_MACOS: u32 = 15;
@@ -63,8 +64,8 @@ impl<'a> Hull<'a> {
         })
     }
 
-    fn instances(&self, said: &str) -> Result<Vec<(String, String)>> {
-        output::instances(said).ok_or_else(|| self.program.unexpected("ps", said))
+    fn instances(&self, output: &str) -> Result<Vec<(String, String)>> {
+        output::instances(output).ok_or_else(|| self.program.unexpected("ps", output))
     }
 }
 
@@ -126,8 +127,10 @@ impl Driver for Hull<'_> {
 
     fn assets(&self) -> BootAssets<'_> {
         BootAssets::new(self.program.context, || {
-            let said = self.program.ask(&["assets", "dir"]).map(|said| PathBuf::from(said.trim()));
-            said.ok()
+            let output =
+                self.program.ask(&["assets", "dir"]).map(|output| PathBuf::from(output.trim()));
+            output
+                .ok()
                 .filter(|path| path.is_absolute())
                 .unwrap_or(self.program.context.dirs.home.join(".hull/assets"))
         })
@@ -142,8 +145,8 @@ impl Driver for Hull<'_> {
         Ok(command)
     }
 
-    fn vouch(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
-        let exact = brig_image::vouch(
+    fn verify(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
+        let exact = brig_image::verify(
             self.program.context,
             &plan.verify,
             &plan.image.source,
@@ -166,14 +169,14 @@ impl Driver for Hull<'_> {
     }
 
     fn lacks_image(&self, image: &str) -> bool {
-        let said = self.program.ask(&["images", "--json"]).unwrap_or_default();
-        output::has_image(&said, image) == Some(false)
+        let output = self.program.ask(&["images", "--json"]).unwrap_or_default();
+        output::has_image(&output, image) == Some(false)
     }
 
     fn list(&self) -> Result<Vec<(String, String)>> {
         let refused = |failure: &Failure| failure.notice.text.contains("exit status");
-        let said = self.program.ask(&["ps", "-a"]);
-        self.instances(&said.or_else(|failure| {
+        let output = self.program.ask(&["ps", "-a"]);
+        self.instances(&output.or_else(|failure| {
             if refused(&failure) { self.program.ask(&["ps"]) } else { Err(failure) }
         })?)
     }
@@ -186,8 +189,8 @@ impl Driver for Hull<'_> {
     }
 
     fn posture(&self, sandbox: &str) -> Result<Posture> {
-        let said = self.program.ask(&["inspect", sandbox])?;
-        output::posture(&said).ok_or_else(|| self.program.unexpected("inspect", &said))
+        let output = self.program.ask(&["inspect", sandbox])?;
+        output::posture(&output).ok_or_else(|| self.program.unexpected("inspect", &output))
     }
 
     fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String> {
@@ -289,7 +292,7 @@ impl Driver for Hull<'_> {
         gateway::free_address(self.program.context, sandbox)
     }
 
-    fn tidy(&self) -> Result<()> {
+    fn prune(&self) -> Result<()> {
         gateway::stop_shared_if_idle(self.program.context)
     }
 

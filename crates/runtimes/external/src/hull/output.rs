@@ -8,14 +8,15 @@ use serde_json::Value;
 const STATES: [&str; 4] = ["running", "stopped", "starting", "stopping"];
 const FIRST_BY_DIGEST: u32 = 23;
 
-/// Names and states. Nothing for text that is not a listing, which must not pass for an empty one.
-pub fn instances(said: &str) -> Option<Vec<(String, String)>> {
-    let mut rows: Vec<Vec<_>> = said
+/// Each instance's name and state. Nothing for text that is not a listing, which must not pass for
+/// an empty one.
+pub fn instances(output: &str) -> Option<Vec<(String, String)>> {
+    let mut rows: Vec<Vec<_>> = output
         .lines()
         .map(|line| line.split_whitespace().collect())
         .filter(|row: &Vec<_>| !row.is_empty())
         .collect();
-    if said.trim().eq_ignore_ascii_case("no instances found") {
+    if output.trim().eq_ignore_ascii_case("no instances found") {
         return Some(Vec::new());
     }
     let has_header =
@@ -30,9 +31,9 @@ pub fn instances(said: &str) -> Option<Vec<(String, String)>> {
     rows.into_iter().map(read).collect()
 }
 
-/// From the flags of the instance's VMM.
-pub fn posture(said: &str) -> Option<Posture> {
-    let instance: Value = serde_json::from_str(said).ok()?;
+/// An instance's posture, from the flags of its VMM.
+pub fn posture(output: &str) -> Option<Posture> {
+    let instance: Value = serde_json::from_str(output).ok()?;
     let words: Vec<_> = match &instance["cmdLine"] {
         Value::String(line) => line.split_whitespace().collect(),
         line => line.as_array()?.iter().filter_map(Value::as_str).collect(),
@@ -56,9 +57,9 @@ pub fn posture(said: &str) -> Option<Posture> {
     )
 }
 
-/// From `images --json`. Nothing for text that is not such a list.
-pub fn has_image(said: &str, image: &str) -> Option<bool> {
-    let stored: Vec<Value> = serde_json::from_str(said).ok()?;
+/// Whether the output of `images --json` lists `image`. Nothing for text that is not such a list.
+pub fn has_image(output: &str, image: &str) -> Option<bool> {
+    let stored: Vec<Value> = serde_json::from_str(output).ok()?;
     let digest = image.split_once('@').map(|(_, digest)| digest);
     let has_digest = |one: &Value| {
         digest.is_some_and(|digest| one["digest"] == digest || one["indexDigest"] == digest)
@@ -66,7 +67,8 @@ pub fn has_image(said: &str, image: &str) -> Option<bool> {
     Some(stored.iter().any(|one| one["ref"] == image || has_digest(one)))
 }
 
-/// From 0.1.0-rc23. A version that does not parse is taken to be new.
+/// Whether this hull boots an image by its digest, as it does from 0.1.0-rc23. A version that does
+/// not parse is taken to be new.
 pub fn boots_by_digest(version: &str) -> bool {
     let Ok(version) = semver::Version::parse(version) else { return true };
     let candidate = version

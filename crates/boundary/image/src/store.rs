@@ -1,0 +1,165 @@
+//! A directory of root disks: `<id>.squashfs`, and `<id>.json` once the disk is whole.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use brig_base::digest::Digest;
+use brig_base::{Context, Failure, Result, ResultExt, files, json};
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+const WORK: &str = "work";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    version: u32,
+    pub id: Digest,
+    pub size: u64,
+    /// When it came to this machine, in RFC 3339.
+    pub added: String,
+    /// The image's variables, as `NAME=value`.
+    pub environment: Vec<String>,
+    /// It holds only the changes that a sandbox made to the `host` image.
+    pub over_host: bool,
+    pub names: Vec<Name>,
+    #[serde(skip)]
+    pub disk: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Name {
+    pub reference: String,
+    pub digest: Digest,
+}
+
+impl Stored {
+    pub(crate) fn write(&self) -> Result<()> {
+        files::replace(
+            &self.disk.with_extension("json"),
+            (json::indented(self) + "\n").as_bytes(),
+            0o600,
+        )
+    }
+
+    pub(crate) fn delete(&self) -> Result<()> {
+        let removed = fs::remove_file(self.disk.with_extension("json"));
+        removed
+            .and_then(|()| fs::remove_file(&self.disk))
+            .or_cannot(format_args!("remove {}", self.disk.display()))
+    }
+}
+
+pub struct ImageStore(PathBuf);
+
+impl ImageStore {
+    pub fn new(directory: PathBuf) -> ImageStore {
+        ImageStore(directory)
+    }
+
+    pub fn holds(&self, stored: &Stored) -> bool {
+        stored.disk.starts_with(&self.0)
+    }
+
+    /// Finds an image by id. One whose disk is missing or cut short counts as absent.
+    pub fn get(&self, id: &Digest) -> Result<Option<Stored>> {
+        let path = self.0.join(format!("{}.json", id.hex()));
+        let stored = files::read_versioned::<Stored>(&path, VERSION)
+            .or_cannot(format_args!("read {}", path.display()));
+        let stored =
+            stored.map_err(|failure| failure.action("upgrade brig, or delete that file"))?;
+        let stored =
+            stored.map(|stored| Stored { disk: path.with_extension("squashfs"), ..stored });
+        Ok(stored
+            .filter(|stored| stored.disk.metadata().is_ok_and(|disk| disk.len() == stored.size)))
+    }
+
+    pub fn list(&self, context: &Context) -> Result<Vec<Stored>> {
+        let warn = |failure: Failure| context.warn(failure.notice);
+        Ok(self.ids("json")?.iter().filter_map(|id| self.get(id).map_err(warn).ok()?).collect())
+    }
+
+    fn ids(&self, extension: &str) -> Result<Vec<Digest>> {
+        let entries = files::optional(fs::read_dir(&self.0))
+            .or_cannot(format_args!("list {}", self.0.display()))?;
+        let id = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            format!("sha256:{}", name.strip_suffix(extension)?.strip_suffix('.')?).try_into().ok()
+        };
+        Ok(entries.into_iter().flatten().flatten().filter_map(id).collect())
+    }
+
+    /// Where downloads and drafts go. Nothing there is trusted unchecked.
+    pub fn work(&self) -> Result<PathBuf> {
+        let work = self.0.join(WORK);
+        files::make_private_directory(&work).map(|()| work)
+    }
+
+    /// Takes in a finished disk. The caller holds the lock on `id`.
+    pub fn add(
+        &self,
+        id: &Digest,
+        draft: &Path,
+        environment: Vec<String>,
+        over_host: bool,
+    ) -> Result<Stored> {
+        let disk = self.0.join(format!("{}.squashfs", id.hex()));
+        let keep = || -> std::io::Result<u64> {
+            File::open(draft)?.sync_all()?;
+            fs::rename(draft, &disk)?;
+            Ok(disk.metadata()?.len())
+        };
+        let size = keep().or_cannot(format_args!("write {}", disk.display()))?;
+        let (id, added) = (id.clone(), format!("{:.0}", jiff::Timestamp::now()));
+        let stored = Stored {
+            version: VERSION,
+            id,
+            size,
+            added,
+            environment,
+            over_host,
+            names: Vec::new(),
+            disk,
+        };
+        stored.write().map(|()| stored)
+    }
+
+    /// Points `reference` at the image `id`, and at no other.
+    pub fn name(&self, id: &Digest, reference: &str, digest: &Digest) -> Result<Stored> {
+        let _lock = files::lock(&self.0.join("names.lock"), || {})?;
+        let name = Name { reference: reference.into(), digest: digest.clone() };
+        let mut named = self
+            .get(id)?
+            .ok_or_else(|| Failure::general(format!("the disk of {reference} has vanished")))?;
+        if !named.names.contains(&name) {
+            named.names.retain(|name| name.reference != reference);
+            named.names.push(name);
+            named.write()?;
+        }
+        for mut other in self
+            .ids("json")?
+            .iter()
+            .filter(|other| *other != id)
+            .filter_map(|id| self.get(id).ok()?)
+        {
+            if other.names.extract_if(.., |name| name.reference == reference).count() > 0 {
+                other.write()?;
+            }
+        }
+        Ok(named)
+    }
+
+    /// Deletes unfinished work, and disks that never got their description.
+    pub fn sweep(&self) -> Result<()> {
+        let unfinished =
+            self.ids("squashfs")?.into_iter().filter(|id| matches!(self.get(id), Ok(None)));
+        let mut paths: Vec<_> = unfinished
+            .flat_map(|id| ["json", "squashfs"].map(|end| format!("{}.{end}", id.hex())))
+            .collect();
+        paths.push(WORK.into());
+        paths
+            .iter()
+            .try_for_each(|path| files::remove_tree(&self.0.join(path)))
+            .or_cannot(format_args!("clear {}", self.0.display()))
+    }
+}

@@ -1,0 +1,20 @@
+//! How much of the host one guest may hold. Past `open` or `listed`, it is answered ENFILE.
+
+pub struct Quota {
+    /// Directories that are watched for the host's edits.
+    pub watches: usize,
+    /// Files and directories, each of which takes a descriptor.
+    pub open: usize,
+    /// Names in the open directories of layers, which are kept whole.
+    pub listed: usize,
+}
+
+impl Quota {
+    pub fn of_host() -> Quota {
+        let limit =
+            std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+        // The rest is for the user's editor, and other sandboxes.
+        let watches = limit.trim().parse().unwrap_or(8192) / 4;
+        Quota { watches, open: 131_072, listed: 1_000_000 }
+    }
+}

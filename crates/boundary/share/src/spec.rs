@@ -1,0 +1,31 @@
+//! What the supervisor asks the file server to share.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ShareSpec {
+    /// Its entry in the device's root.
+    pub name: String,
+    /// A directory or a file. No part of the path may be a symlink.
+    pub path: PathBuf,
+    /// Serve whatever has this name under `path`, even after the host renames a file over it.
+    pub member: Option<PathBuf>,
+    pub writable: bool,
+    /// The guest may cache it for good.
+    pub is_fixed: bool,
+    pub hidden: Vec<PathBuf>,
+    pub hidden_patterns: Option<Patterns>,
+    /// Readable, and not to be changed.
+    pub frozen_patterns: Option<Patterns>,
+    /// Where the guest's changes go, in place of `path`.
+    pub layer: Option<PathBuf>,
+}
+
+/// Lines of a `.gitignore` that stands in `top`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Patterns {
+    pub top: PathBuf,
+    pub lines: Vec<String>,
+}

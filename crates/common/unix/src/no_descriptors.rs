@@ -1,0 +1,19 @@
+//! Only Linux can open a path through no symlink. Elsewhere that is refused, and no runtime offers
+//! the reviews that need it.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::io::{Errno, Result};
+
+pub fn pin_beneath(_: impl AsFd, _: &Path) -> Result<OwnedFd> {
+    Err(Errno::NOSYS)
+}
+
+pub fn pin_absolute(_: &Path) -> Result<OwnedFd> {
+    Err(Errno::NOSYS)
+}
+
+pub fn path_of(held: impl AsFd) -> String {
+    format!("/dev/fd/{}", held.as_fd().as_raw_fd())
+}

@@ -1,0 +1,44 @@
+//! The inputs of a plan that are not files: the run line, and what the runtime says.
+
+use std::path::PathBuf;
+
+use brig_base::Result;
+use brig_config::port::Port;
+use brig_config::posture::Posture;
+
+use crate::capabilities::Capabilities;
+use crate::plan::RuntimeInfo;
+
+/// What the run line asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub project: Option<PathBuf>,
+    pub no_project: bool,
+    pub image: Option<String>,
+    pub home: Option<PathBuf>,
+    /// Use the home in the record, whatever `BRIG_WORKSPACE` says.
+    pub recorded_home: bool,
+    pub mem: Option<u32>,
+    pub cpus: Option<u32>,
+    pub skills: bool,
+    pub network: Option<Posture>,
+    pub publish: Vec<Port>,
+    pub host_ports: Option<Vec<u16>>,
+    pub proxy_secrets: Option<bool>,
+    pub review: Option<bool>,
+    pub hide: Option<Vec<String>>,
+    pub mounts: Option<Vec<String>>,
+}
+
+/// What the runtime says of itself and of the sandbox.
+#[derive(Clone, Debug)]
+pub struct RuntimeStatus {
+    pub runtime: RuntimeInfo,
+    pub isolation: String,
+    /// Absent when there is no runtime to ask.
+    pub capabilities: Option<Capabilities>,
+    pub is_running: bool,
+    /// The posture that the sandbox was booted with, or why that cannot be told. Absent when the
+    /// runtime holds none.
+    pub booted: Option<Result<Posture>>,
+}

@@ -1,0 +1,88 @@
+//! What no runtime can change without a boot.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use brig_base::json;
+use brig_config::posture::Posture;
+use brig_plan::Plan;
+use brig_plan::mount::Mount;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct BootSettings {
+    /// As asked for, before a policy tightened it.
+    pub posture: Posture,
+    home: Directory,
+    project: Option<Directory>,
+    /// Each added setting that is in use, by name, with its value in JSON.
+    #[serde(default)]
+    additions: BTreeMap<String, String>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Directory {
+    host: PathBuf,
+    guest: String,
+    /// A directory that was deleted and made again is not the one that the guest holds.
+    inode: Option<(u64, u64)>,
+}
+
+impl Directory {
+    fn of(mount: &Mount) -> Directory {
+        let inode = mount.host.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        Directory { host: mount.host.clone(), guest: mount.guest.clone(), inode }
+    }
+}
+
+impl BootSettings {
+    pub fn of(plan: &Plan) -> BootSettings {
+        let mounts: Vec<_> =
+            plan.mounts.iter().map(|mount| (Directory::of(mount), mount.mode)).collect();
+        let additions = [
+            ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
+            ("--review", json::compact(&plan.review)),
+            ("--hide", json::compact(&plan.hide)),
+            ("--mount", json::compact(&mounts)),
+            ("git directory", json::compact(&plan.git_directory)),
+        ];
+        let used =
+            additions.into_iter().filter(|(_, value)| !["false", "[]", "null"].contains(&&**value));
+        BootSettings {
+            additions: used.map(|(name, value)| (name.to_owned(), value)).collect(),
+            posture: plan.record.posture.unwrap_or(plan.posture),
+            home: Directory::of(&plan.home),
+            project: plan.project.as_ref().map(Directory::of),
+        }
+    }
+
+    /// For a sandbox that another program booted, of which only this much is known.
+    pub fn assumed(plan: &Plan, posture: Posture, project: Option<&Path>) -> BootSettings {
+        let mut settings = BootSettings { posture, ..BootSettings::of(plan) };
+        if project != plan.record.project.as_deref() {
+            let host = project.map(Path::to_owned);
+            settings.project =
+                host.map(|host| Directory { host, guest: String::new(), inode: None });
+        }
+        settings
+    }
+
+    pub fn drift(&self, plan: &Plan) -> Option<String> {
+        let wanted = BootSettings::of(plan);
+        if self.posture != wanted.posture {
+            Some(format!("its network changes from {} to {}", self.posture, plan.posture))
+        } else if self.home != wanted.home {
+            Some("its guest home has changed".into())
+        } else if self.project != wanted.project {
+            Some("its project has changed".into())
+        } else {
+            let differs = |name: &&String| self.additions.get(*name) != wanted.additions.get(*name);
+            self.additions
+                .keys()
+                .chain(wanted.additions.keys())
+                .find(differs)
+                .map(|name| format!("its {name} has changed"))
+        }
+    }
+}

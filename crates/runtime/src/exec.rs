@@ -1,0 +1,108 @@
+//! A command in a guest, as streams and a status. A terminal is only one user of these.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use brig_base::Notice;
+use brig_base::secret::Secret;
+pub use brig_protocol::{CHUNK, Stream, Terminal, WindowSize};
+
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    pub argv: Vec<OsString>,
+    /// Run in place of `argv[0]` when the guest has no such program.
+    pub fallback: Option<String>,
+    /// Of two with one name, the later counts.
+    pub env: Vec<(String, Secret)>,
+    pub terminal: Option<Terminal>,
+}
+
+impl Command {
+    pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Command {
+        Command { argv: argv.into_iter().map(Into::into).collect(), ..Command::default() }
+    }
+}
+
+/// A command that has been started. Dropping `events` hangs up on it.
+pub struct Process {
+    pub input: Arc<dyn ProcessInput>,
+    pub events: Box<dyn ProcessEvents>,
+}
+
+pub trait ProcessInput: Send + Sync {
+    /// Writes up to [`CHUNK`] bytes to stdin. It waits while the command does not read, or while
+    /// nobody takes its events, and fails once the command has gone.
+    fn write(&self, bytes: &[u8]) -> io::Result<()>;
+
+    /// A command that has gone ignores it; its events say so.
+    fn control(&self, control: Control);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Control {
+    CloseStdin,
+    /// Nobody reads this stream any more, so its writer is due a SIGPIPE.
+    CloseOutput(Stream),
+    Resize(WindowSize),
+    /// A signal, by this host's number for it.
+    Signal(i32),
+}
+
+pub trait ProcessEvents: Send {
+    /// Nothing if `timeout` passes first. The command waits when its output is not taken.
+    fn next(&mut self, timeout: Duration) -> Option<Event>;
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Output(Stream, Vec<u8>),
+    /// Job control stopped the command, which has a terminal.
+    Suspended,
+    /// The guest's kernel has killed a process for memory.
+    OutOfMemory,
+    /// The guest is waiting, for this reason, and will go on by itself.
+    Stalled(Notice),
+    /// The last event.
+    Ended(Exit),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Exit {
+    /// The command's status, or 128 plus the signal that ended it.
+    Status(u8),
+    /// The guest could not start the command. The status is the one that a shell would give.
+    NotStarted { status: u8, cause: String },
+    /// The sandbox stopped first.
+    Lost,
+}
+
+impl Process {
+    /// Gives a command no input, and copies its stdout to `to`. Fails unless it exits 0, and never
+    /// stays silent for `timeout`.
+    pub fn capture(mut self, to: &mut dyn Write, timeout: Duration) -> io::Result<()> {
+        self.input.control(Control::CloseStdin);
+        let mut last_error = String::new();
+        loop {
+            let cause = match self.events.next(timeout) {
+                Some(Event::Output(Stream::Stdout, bytes)) => {
+                    to.write_all(&bytes)?;
+                    continue;
+                }
+                Some(Event::Output(_, bytes)) => {
+                    last_error = String::from_utf8_lossy(&bytes).into_owned();
+                    continue;
+                }
+                Some(Event::Suspended | Event::OutOfMemory) => continue,
+                Some(Event::Ended(Exit::Status(0))) => return Ok(()),
+                Some(Event::Ended(Exit::Status(_))) => last_error,
+                Some(Event::Ended(Exit::NotStarted { cause, .. })) => cause,
+                Some(Event::Ended(Exit::Lost)) => "the sandbox has stopped".into(),
+                Some(Event::Stalled(notice)) => notice.text,
+                None => format!("it has not answered in {} s", timeout.as_secs()),
+            };
+            return Err(io::Error::other(cause));
+        }
+    }
+}

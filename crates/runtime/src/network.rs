@@ -1,0 +1,36 @@
+//! What a runtime may offer of a sandbox's network.
+
+use brig_base::Result;
+use brig_base::secret::Secret;
+use brig_config::port::Port;
+use brig_config::profile::Proxy;
+use brig_egress::{Filter, Traffic};
+
+/// Ports of the guest that are published on the host.
+pub trait Ports {
+    /// Opens exactly `ports` on a running sandbox. For any other, checks that `new` could be opened.
+    fn publish(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()>;
+
+    /// Those of `ports` that are open now, if the runtime can be asked.
+    fn published(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
+}
+
+/// A gateway of brig's own, which sees every connection and can be changed while it runs.
+pub trait Gateway {
+    /// Puts the rules in force, and closes the connections that they refuse.
+    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()>;
+
+    /// What the sandbox has reached and been refused, up to now.
+    fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>>;
+
+    /// Has the secret proxy put these in the sandbox's requests. One with no hosts revokes.
+    fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()>;
+}
+
+/// A value that the secret proxy puts in place of a placeholder.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub placeholder: String,
+    pub value: Secret,
+    pub proxy: Proxy,
+}

@@ -1,0 +1,64 @@
+//! From a plan to a guest that takes commands.
+
+use brig_base::progress::Progress;
+use brig_base::{Notice, Result, files};
+use brig_plan::Plan;
+
+use crate::accelerator::Accelerator;
+use crate::booted::Booted;
+use crate::builtin::Builtin;
+use crate::machine::Machine;
+use crate::template::Template;
+use crate::{disk, kernel, pin};
+
+impl Builtin<'_> {
+    pub(crate) fn start(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+        let (qemu, directory) = (self.qemu.clone()?, self.directory(&plan.sandbox));
+        let accelerator = Accelerator::choose(self.context)?;
+        let image = match self.fetched.take() {
+            None => self.image(plan, pin::load(&directory, Some(&plan.image.source))?, progress)?,
+            fetched => fetched,
+        };
+        let kernel = kernel::obtain(self.context, progress)?;
+        if accelerator == Accelerator::Emulation {
+            let notice =
+                Notice::new("this sandbox runs under emulation, which is much slower than KVM");
+            progress.remark(notice.action("`brig doctor` says why"));
+        }
+        files::make_private_directory(&directory)?;
+        image
+            .iter()
+            .try_for_each(|image| pin::save(&directory, &plan.image.source, image.pin()))?;
+        disk::create_if_absent(self.context, &directory)?;
+        // From here the pin keeps the image from being removed.
+        let image = image.map(|image| image.stored.clone());
+        let mut machine = Machine::describe(
+            self.context,
+            plan,
+            &kernel,
+            image.as_ref(),
+            qemu,
+            accelerator,
+            directory.clone(),
+        )?;
+        Booted::of(plan, &machine, &kernel, image).save(&directory)?;
+        let is_cold = self.context.switch(&plan.profile.name, "COLD_BOOT", false)?;
+        let template =
+            if is_cold { Ok(None) } else { Template::obtain(self.context, &machine, progress) };
+        progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
+        let client = self.client(&plan.sandbox);
+        // Only a cold boot that works shows that the fault was the template's.
+        let template = match template {
+            Ok(None) => return client.launch(&machine),
+            Ok(Some(template)) => template,
+            Err(unsaved) => {
+                return client.launch(&machine).map(|()| self.context.warn(unsaved.give_up()));
+            }
+        };
+        machine.template = Some(template.path.clone());
+        client.launch(&machine).or_else(|_| {
+            machine.template = None;
+            client.launch(&machine).map(|()| template.discard())
+        })
+    }
+}

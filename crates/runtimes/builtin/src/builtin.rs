@@ -1,0 +1,60 @@
+//! The runtime's own state, which its traits share.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+
+use brig_base::progress::Progress;
+use brig_base::{Context, Result};
+use brig_image::{Image, Library, Pin};
+use brig_plan::Plan;
+use brig_state::record;
+
+use crate::booted::Booted;
+use crate::client::{self, Client};
+use crate::qemu;
+
+pub const KIND: &str = "builtin";
+
+pub struct Builtin<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) qemu: Result<PathBuf>,
+    pub(crate) library: Library<'a>,
+    /// The image that was resolved and verified, cached for the boot.
+    pub(crate) fetched: Cell<Option<Image>>,
+}
+
+impl<'a> Builtin<'a> {
+    /// `named` is a QEMU that the user chose, in place of the one on PATH.
+    pub fn new(context: &'a Context, named: Option<PathBuf>) -> Builtin<'a> {
+        let qemu = named.map_or_else(|| qemu::find(context), Ok);
+        Builtin { context, qemu, library: Library::new(context), fetched: Cell::new(None) }
+    }
+
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub(crate) fn image(
+        &self,
+        plan: &Plan,
+        pin: Option<Pin>,
+        progress: &dyn Progress,
+    ) -> Result<Option<Image>> {
+        self.library.obtain(
+            &plan.image.source,
+            plan.image.pull,
+            &plan.verify,
+            pin.as_ref(),
+            progress,
+        )
+    }
+
+    pub(crate) fn booted(&self, sandbox: &str) -> Result<Booted> {
+        Booted::load(&self.directory(sandbox)).ok_or_else(client::has_stopped)
+    }
+
+    pub(crate) fn directory(&self, sandbox: &str) -> PathBuf {
+        record::directory(self.context, sandbox).join("vm")
+    }
+
+    pub(crate) fn client(&self, sandbox: &str) -> Client {
+        Client::new(self.directory(sandbox))
+    }
+}

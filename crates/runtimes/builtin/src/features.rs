@@ -1,0 +1,111 @@
+//! What this runtime offers beyond the life cycle: ports, its gateway, stored images and reviews.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use brig_base::digest::Digest;
+use brig_base::progress::Progress;
+use brig_base::{Result, ResultExt};
+use brig_config::port::Port;
+use brig_egress::{Filter, Traffic};
+use brig_gateway::Change;
+use brig_image::source::Source;
+use brig_plan::Plan;
+use brig_protocol::Input;
+use brig_review::Review;
+use brig_runtime::images::Images;
+use brig_runtime::network::{Gateway, Grant, Ports};
+use brig_runtime::review::Reviews;
+use brig_runtime::{Runtime, State};
+use brig_state::record;
+
+use crate::booted::Booted;
+use crate::builtin::Builtin;
+use crate::request::Request;
+use crate::{kernel, network, pin, session};
+
+/// How long the guest may be silent while it archives its root.
+const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(300);
+
+impl Ports for Builtin<'_> {
+    fn publish(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()> {
+        match self.state(sandbox)? {
+            State::Running => self.client(sandbox).change_network(vec![network::publish(ports)]),
+            _ => network::check_free(new),
+        }
+    }
+
+    fn published(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>> {
+        Some(if self.state(sandbox).ok()? == State::Running { ports.to_vec() } else { Vec::new() })
+    }
+}
+
+impl Gateway for Builtin<'_> {
+    fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()> {
+        self.client(sandbox).change_network(vec![Change::Policy(filter.clone())])
+    }
+
+    fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
+        // This fails for a stopped sandbox, whose record is complete.
+        let _ = self.client(sandbox).change_network(vec![Change::SaveTraffic]);
+        let directory = network::traffic_directory(&self.directory(sandbox));
+        brig_gateway::read_traffic(&directory)
+            .or_cannot(format_args!("read the traffic in {}", directory.display()))
+    }
+
+    fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
+        let for_proxy = |Grant { placeholder, value, proxy }: &Grant| brig_proxy::Grant {
+            placeholder: placeholder.clone(),
+            value: brig_protocol::Sensitive(value.expose().to_vec()),
+            hosts: proxy.hosts.clone(),
+            header: proxy.header.clone(),
+        };
+        self.client(sandbox).grant(grants.iter().map(for_proxy).collect())
+    }
+}
+
+impl Images for Builtin<'_> {
+    fn has_host_usr(&self, sandbox: &str, image: &Source) -> bool {
+        let pin = matches!(image, Source::Saved(_))
+            .then(|| pin::load(&self.directory(sandbox), Some(image)));
+        self.library.has_host_usr(image, pin.and_then(Result::ok).flatten().as_ref())
+    }
+
+    fn fetch(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+        self.image(plan, None, progress).map(|image| self.fetched.set(image))
+    }
+
+    fn image_of(&self, sandbox: &str) -> Result<Option<Digest>> {
+        Ok(pin::load(&self.directory(sandbox), None)?.map(|pin| pin.id))
+    }
+
+    fn save(&self, plan: &Plan, image: &Source, progress: &dyn Progress) -> Result<Digest> {
+        let Booted { environment, over_host, .. } = self.booted(&plan.sandbox)?;
+        let mut produce = |to: &mut dyn Write| {
+            let archiver = session::open(self.client(&plan.sandbox), &Input::Archive)?;
+            archiver.capture(to, ARCHIVE_TIMEOUT).or_cannot("archive the sandbox's root")
+        };
+        Ok(self.library.save(image, (environment, over_host), &mut produce, progress)?.id)
+    }
+
+    fn update_kernel(&self, progress: &dyn Progress) -> Result<String> {
+        let in_use = |sandbox: &String| {
+            let running = self.state(sandbox).is_ok_and(|state| state == State::Running);
+            Booted::load(&self.directory(sandbox)).filter(|_| running).map(|booted| booted.kernel)
+        };
+        let in_use: Vec<_> = record::sandboxes(self.context)?.iter().filter_map(in_use).collect();
+        kernel::update(self.context, progress, &in_use).map(|kernel| kernel.version)
+    }
+}
+
+impl Reviews for Builtin<'_> {
+    fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()> {
+        let discards = review.discards(paths);
+        match self.state(sandbox)? {
+            // Its file server knows which files are open, and tells the guest what has changed.
+            State::Running => self.client(sandbox).ask(&Request::Tidy(discards)),
+            _ => review.tidy(&discards),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The entry points of this runtime's helper processes, which are brig itself in another role.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use brig_base::ResultExt;
+use brig_confine::{Confinement, Mechanisms};
+use brig_protocol::{MAX_HOST_FRAME, read_frame};
+
+use crate::process::{FILE_SERVER, GATEWAY, PROXY, QEMU, SUPERVISOR};
+
+/// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
+pub fn run_helper(role: &str) -> Option<ExitCode> {
+    let run = match role {
+        SUPERVISOR => crate::supervisor::main,
+        FILE_SERVER => file_server,
+        GATEWAY => gateway,
+        PROXY => proxy,
+        QEMU => qemu,
+        _ => return None,
+    };
+    let started = brig_base::logging::start_for_helper().map_err(io::Error::other);
+    rustix::thread::set_name(c"brig").or_log("name the process");
+    Some(match started.and_then(|()| run()) {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            tracing::error!("{}: {error}", role.trim_start_matches('_'));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    })
+}
+
+fn file_server() -> io::Result<()> {
+    let supervisor =
+        std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let shares: Vec<_> = read_frame(&supervisor, MAX_HOST_FRAME)?;
+    brig_share::serve(&shares, io::stdout().as_fd().try_clone_to_owned()?.into(), supervisor)
+}
+
+/// Arguments: the descriptor of the log of refusals, then that of the secret proxy if there is one.
+fn gateway() -> io::Result<()> {
+    let (control, link) =
+        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let refusals = inherited(2).ok_or(io::ErrorKind::InvalidInput)?;
+    brig_gateway::serve(control.into(), link.into(), refusals.into(), inherited(3))
+}
+
+/// Its argument is the descriptor of the log of refusals.
+fn proxy() -> io::Result<()> {
+    let (control, gateway) =
+        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    brig_proxy::serve(
+        control.into(),
+        gateway,
+        inherited(2).ok_or(io::ErrorKind::InvalidInput)?.into(),
+    )
+}
+
+/// Takes the descriptor whose number is the argument at `position`.
+#[allow(unsafe_code)]
+fn inherited(position: usize) -> Option<OwnedFd> {
+    let number = std::env::args().nth(position)?.parse().ok()?;
+    // SAFETY: the supervisor left it open for us, and nothing else here knows of it.
+    Some(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+/// Becomes QEMU, confined. Arguments: the descriptors that it may only read, `--`, the
+/// program, and its own.
+#[allow(unsafe_code)]
+fn qemu() -> io::Result<()> {
+    let mut words = std::env::args_os().skip(2);
+    let numbers = words.by_ref().map_while(|word| word.to_str()?.parse().ok());
+    // SAFETY: the supervisor left them open for us, and nothing here closes them.
+    let reopened: Vec<_> =
+        numbers.map(|number| unsafe { BorrowedFd::borrow_raw(number) }).collect();
+    let program = words.next().unwrap_or_default();
+    Confinement::qemu(Mechanisms::of_host(), program.as_ref(), &reopened)?.apply()?;
+    Err(Command::new(program).args(words).exec())
+}

@@ -1,0 +1,42 @@
+//! The supervisor's socket, and the requests that it takes.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use brig_gateway::Change;
+use serde::{Deserialize, Serialize};
+
+pub const SOCKET: &str = "control.sock";
+pub const HALT_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The first frame of a connection. `Stop` and `Ping` keep their places and meanings for good, so
+/// that any brig can end a sandbox that another started.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The connection closes when the sandbox has ended.
+    Stop,
+    /// Answered with the protocol's version.
+    Ping,
+    /// Answered with a `Result<(), String>`.
+    Network(Vec<Change>),
+    /// Followed by one session's `Input`, and answered with its `Output`.
+    Session,
+    /// Answered as `Network` is.
+    Grant(Vec<brig_proxy::Grant>),
+    /// Answered when it is done.
+    Tidy(brig_overlay::tidy::Discards),
+    /// Answered with a `bool`. A supervisor that does not know it closes the connection.
+    IsPaused,
+}
+
+/// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
+pub fn at_short_path<T>(
+    directory: &Path,
+    name: &str,
+    action: impl FnOnce(String) -> io::Result<T>,
+) -> io::Result<T> {
+    let directory = File::open(directory)?;
+    action(format!("{}/{name}", brig_unix::descriptors::path_of(&directory)))
+}

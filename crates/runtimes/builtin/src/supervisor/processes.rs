@@ -1,0 +1,263 @@
+//! Starts a sandbox's processes, and ends them when dropped.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use brig_base::ResultExt;
+use brig_gateway::Change;
+use brig_protocol::{read_frame, write_frame};
+use brig_proxy::Grant;
+use brig_unix::process::helper;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Pid, WaitId, WaitIdOptions};
+
+use super::{Event, listen, log};
+use crate::logs::{CONSOLE_LOG, GATEWAY_LOG};
+use crate::machine::Machine;
+use crate::network::Network;
+use crate::qemu::{self, Devices};
+use crate::qmp::{Monitor, Pause};
+use crate::request::at_short_path;
+use crate::template::Restore;
+use crate::{disk, process};
+
+const SHARES_SOCKET: &str = "shares.sock";
+
+#[derive(Default)]
+pub struct Processes {
+    children: Vec<Child>,
+    console: Option<UnixStream>,
+    pumps: Vec<JoinHandle<()>>,
+    pub gateway: Option<Gateway>,
+    pub file_server: Option<UnixStream>,
+    pub pause: Pause,
+}
+
+#[derive(Clone)]
+pub struct Gateway {
+    line: Arc<Mutex<BufReader<UnixStream>>>,
+    secret_proxy: Option<Arc<Mutex<UnixStream>>>,
+}
+
+impl Gateway {
+    /// Gives the proxy the values, and only then has the gateway send it their connections.
+    pub fn grant(&self, grants: &[Grant]) -> Result<(), String> {
+        let proxy = self
+            .secret_proxy
+            .as_ref()
+            .and_then(|proxy| proxy.lock().ok())
+            .ok_or("it has no secret proxy")?;
+        write_frame(&*proxy, &grants)
+            .and_then(|()| read_frame::<()>(&*proxy, 0))
+            .map_err(|error| format!("cannot reach the secret proxy: {error}"))?;
+        self.configure(&[Change::Granted(
+            grants.iter().flat_map(|grant| grant.hosts.clone()).collect(),
+        )])
+    }
+
+    /// Returns once the changes are in force.
+    pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
+        let mut line = self.line.lock().map_err(|error| error.to_string())?;
+        let mut exchange = || -> io::Result<Result<(), String>> {
+            line.get_mut().write_all((serde_json::to_string(changes)? + "\n").as_bytes())?;
+            let mut reply = String::new();
+            line.read_line(&mut reply)?;
+            Ok(match reply.as_str() {
+                "\n" => Ok(()),
+                "" => Err("the gateway has ended".into()),
+                cause => Err(cause.trim_end().into()),
+            })
+        };
+        exchange().map_err(|error| format!("cannot reach the gateway: {error}"))?
+    }
+}
+
+impl Processes {
+    /// Must run on the main thread: each child dies with the thread that started it. Also returns
+    /// the host's end of the control port.
+    pub fn start(machine: &Machine, events: &Sender<Event>) -> io::Result<(Processes, UnixStream)> {
+        let disk =
+            File::options().read(true).write(true).open(machine.directory.join(disk::FILE))?;
+        // QEMU inherits this lock, so a disk never has two, even while one of them is dying.
+        disk.lock()?;
+        let mut processes = Processes::default();
+        let console = processes.log(machine, CONSOLE_LOG)?;
+        processes.console = Some(console.try_clone()?);
+        let shares = processes.start_file_server(machine, events)?;
+        let network = machine
+            .network
+            .as_ref()
+            .map(|network| processes.start_gateway(machine, network, events));
+        let ((control, theirs), (monitor, their_monitor)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
+        // QEMU makes its console socket non-blocking, so it gets one of its own.
+        let (mut serial, guest_serial) = UnixStream::pair()?;
+        let mut sink = console.try_clone()?;
+        processes.pumps.push(thread::spawn(move || {
+            io::copy(&mut serial, &mut sink).or_log("copy the console");
+        }));
+        let network = network.transpose()?;
+        let restore = machine.template.as_ref().map(|template| Restore::prepare(template, machine));
+        let (restore, managed) = restore.transpose()?.unzip();
+        let image = machine.image.as_ref().map(File::open).transpose()?;
+        let devices = Devices {
+            disk,
+            image,
+            console: guest_serial,
+            control: theirs,
+            monitor: their_monitor,
+            shares: Some(shares),
+            network,
+            managed,
+        };
+        // Its end shows as the control port closing.
+        let qemu = qemu::spawn(machine, &devices, io::stderr().as_fd())?;
+        tracing::info!(pid = qemu.id(), "started QEMU");
+        processes.children.push(qemu);
+        drop(devices);
+        let mut monitor = Monitor::open(monitor, machine.ready_timeout)?;
+        if let Some(restore) = restore {
+            restore.finish(&mut monitor)?;
+            // The saved guest has said so already.
+            events.send(Event::Listening).map_err(io::Error::other)?;
+        }
+        let pause = processes.pause.clone();
+        thread::spawn(move || {
+            monitor.retry_when_paused(&pause, || {
+                note(&console, "the host's disk is full; waiting for room")
+            })
+        });
+        Ok((processes, control))
+    }
+
+    pub fn note(&self, text: &str) {
+        self.console.iter().for_each(|console| note(console, text));
+    }
+
+    fn log(&mut self, machine: &Machine, name: &str) -> io::Result<UnixStream> {
+        let (sink, pump) = log::start(&machine.directory.join(name))?;
+        self.pumps.push(pump);
+        Ok(sink)
+    }
+
+    fn start_file_server(
+        &mut self,
+        machine: &Machine,
+        events: &Sender<Event>,
+    ) -> io::Result<UnixStream> {
+        let listener = listen(&machine.directory, SHARES_SOCKET)?;
+        let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
+        std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
+        let mut command = helper(process::FILE_SERVER);
+        let (ours, theirs) = UnixStream::pair()?;
+        command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(listener));
+        let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        drop(command);
+        self.watch(child, "file server", events);
+        write_frame(self.file_server.insert(ours), &machine.shares)?;
+        Ok(connection)
+    }
+
+    fn start_gateway(
+        &mut self,
+        machine: &Machine,
+        network: &Network,
+        events: &Sender<Event>,
+    ) -> io::Result<UnixStream> {
+        let ((mut control, their_control), (link, their_link)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
+        let mut command = helper(process::GATEWAY);
+        // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
+        command.env("MALLOC_MMAP_THRESHOLD_", "200000");
+        command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
+        let log = self.log(machine, GATEWAY_LOG)?;
+        let proxy =
+            network.secret_proxy.as_ref().map(|setup| self.start_proxy(setup, &log, events));
+        let (secret_proxy, handoff) = proxy.transpose()?.unzip();
+        let inherited: Vec<_> =
+            [log.as_raw_fd()].into_iter().chain(handoff.as_ref().map(AsRawFd::as_raw_fd)).collect();
+        command.args(inherited.iter().map(ToString::to_string));
+        let child = process::bind_to_parent(&mut command, inherited).spawn()?;
+        drop(command);
+        self.watch(child, "gateway", events);
+        control.write_all((serde_json::to_string(&network.setup)? + "\n").as_bytes())?;
+        // Before QEMU exists, so the rules hold from the first packet.
+        let gateway = self.gateway.insert(Gateway {
+            line: Arc::new(Mutex::new(BufReader::new(control))),
+            secret_proxy: secret_proxy.map(|line| Arc::new(Mutex::new(line))),
+        });
+        gateway.configure(&network.changes).map_err(io::Error::other)?;
+        Ok(link)
+    }
+
+    /// Returns our line to it, and the gateway's.
+    fn start_proxy(
+        &mut self,
+        setup: &brig_proxy::Setup,
+        log: &UnixStream,
+        events: &Sender<Event>,
+    ) -> io::Result<(UnixStream, OwnedFd)> {
+        let (control, their_control) = UnixStream::pair()?;
+        let (handoff, their_handoff) = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let mut command = helper(process::PROXY);
+        command
+            .stdin(OwnedFd::from(their_control))
+            .stdout(their_handoff)
+            .arg(log.as_raw_fd().to_string());
+        let child = process::bind_to_parent(&mut command, vec![log.as_raw_fd()]).spawn()?;
+        drop(command);
+        self.watch(child, "secret proxy", events);
+        write_frame(&control, setup).map(|()| (control, handoff))
+    }
+
+    /// Reports the child's end as an event. It is not reaped until the drop, so its pid is never
+    /// another process's.
+    fn watch(&mut self, child: Child, name: &'static str, events: &Sender<Event>) {
+        let (pid, events) = (Pid::from_child(&child), events.clone());
+        tracing::info!(pid = child.id(), "started the {name}");
+        self.children.push(child);
+        thread::spawn(move || {
+            let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            // It fails once the drop has reaped the child.
+            let _ =
+                rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options));
+            events.send(Event::HelperEnded(name))
+        });
+    }
+}
+
+/// Says why a guest has stopped or paused, in the log and on the console, where users look first.
+fn note(mut console: &UnixStream, text: &str) {
+    tracing::warn!("{text}");
+    writeln!(console, "brig: {text}").or_log("write to the console");
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        for child in self.children.iter_mut().rev() {
+            let ended = child.kill().and_then(|()| child.wait()).or_log("end a process");
+            if let Some(status) =
+                ended.filter(|status| !status.success() && status.signal() != Some(libc::SIGKILL))
+            {
+                tracing::warn!(pid = child.id(), "a process had ended with {status}");
+            }
+        }
+        // The logs are whole before anyone is told to read them.
+        self.console = None;
+        for pump in self.pumps.drain(..) {
+            pump.join().map_err(|_| "it panicked").or_log("finish a log");
+        }
+    }
+}

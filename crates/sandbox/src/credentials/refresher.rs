@@ -1,0 +1,62 @@
+//! Keeps a running sandbox's proxied logins from expiring.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use brig_base::{Context, Result, ResultExt};
+use brig_config::profile::FileSpec;
+use brig_plan::Plan;
+use brig_secrets::Vault;
+use brig_state::record::{self, Record};
+
+use super::ledger::{self, Ledger, Trigger};
+use super::login::{RETRY_MS, now};
+
+/// The wall clock is polled, since a timer would stand still while the host sleeps.
+const TICK: Duration = Duration::from_secs(1);
+
+/// Dropping it waits for a refresh that has begun: to exit before that is stored would lose the login.
+pub struct Refresher(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Refresher {
+    pub(crate) fn start(context: &Context, plan: &Plan) -> Option<Refresher> {
+        let is_refreshed =
+            |file: &FileSpec| file.proxy.as_ref().is_some_and(|proxy| proxy.refresh.is_some());
+        if !plan.proxy_secrets || !plan.profile.files.iter().any(is_refreshed) {
+            return None;
+        }
+        // A warning now would land in the middle of the agent's screen.
+        let (context, sandbox) = (context.without_warnings(), plan.sandbox.clone());
+        let (stop, stopped) = mpsc::channel();
+        Some(Refresher(Some((stop, thread::spawn(move || run(&context, &sandbox, &stopped))))))
+    }
+}
+
+impl Drop for Refresher {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            thread.join().map_err(|_| "it panicked").or_log("refresh the logins");
+        }
+    }
+}
+
+fn run(context: &Context, sandbox: &str, stopped: &Receiver<()>) {
+    let mut pause = TICK;
+    while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+        pause = TICK;
+        for secret in Ledger::due_logins(context, sandbox, now()) {
+            if refresh(context, sandbox, &secret).or_log("refresh a login").is_none() {
+                pause = Duration::from_millis(RETRY_MS as u64);
+            }
+        }
+    }
+}
+
+fn refresh(context: &Context, sandbox: &str, secret: &str) -> Result<()> {
+    // If another command has the sandbox, the next tick tries again.
+    let Some(_lock) = record::try_lock(context, sandbox) else { return Ok(()) };
+    let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
+    ledger::refresh(context, &Vault::new(context), &record, Trigger::Secret(secret)).map(drop)
+}

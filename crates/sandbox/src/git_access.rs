@@ -1,0 +1,116 @@
+//! Who the guest commits as, and which hosts get its token, from the host's own git settings.
+
+use std::collections::HashMap;
+use std::process::Command;
+use std::time::Duration;
+
+use brig_base::{Context, Failure, Notice, Result, tool};
+use brig_config::document::Document;
+use brig_plan::Plan;
+
+const FALLBACK_USER: &str = "x-access-token";
+
+const GIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct GitAccess {
+    /// Absent under `BRIG_GIT_IDENTITY=0`.
+    pub identity: Option<Identity>,
+    /// Present under `BRIG_GIT_CONFIG`.
+    pub user: Option<String>,
+    pub hosts: Vec<String>,
+}
+
+pub struct Identity {
+    pub name: Option<String>,
+    pub email: Option<String>,
+}
+
+impl GitAccess {
+    #[tracing::instrument(name = "git", level = "debug", skip_all)]
+    pub fn resolve(context: &Context, plan: &Plan) -> Result<GitAccess> {
+        let setting = |key: &str| context.value(&plan.profile.name, key);
+        let config = std::cell::LazyCell::new(|| host_config(context));
+        let configured = |key: &str| config.get(key).cloned().filter(|value| !value.is_empty());
+        let mut access = GitAccess::default();
+        if setting("GIT_IDENTITY").as_deref() != Some("0") {
+            access.identity = Some(Identity {
+                name: setting("GIT_NAME").or_else(|| configured("user.name")),
+                email: setting("GIT_EMAIL").or_else(|| configured("user.email")),
+            });
+        }
+        if !plan.git_config {
+            return Ok(access);
+        }
+        let hosts = setting("GIT_HOSTS")
+            .filter(|hosts| !hosts.trim().is_empty())
+            .unwrap_or("github.com".into());
+        access.hosts = hosts.split_whitespace().map(check_host).collect::<Result<_>>()?;
+        let one_word = |user: &String| !user.contains(char::is_whitespace);
+        let user = setting("GIT_USER")
+            .or_else(|| configured("github.user").filter(one_word))
+            .or_else(|| gh_user(context, &access.hosts[0]).filter(one_word));
+        access.user = Some(user.unwrap_or_else(|| {
+            let notice = Notice::new(format!(
+                "no git user is known, so the token goes with {FALLBACK_USER}"
+            ));
+            context.warn(notice.action("set BRIG_GIT_USER if the host needs your own"));
+            FALLBACK_USER.into()
+        }));
+        Ok(access)
+    }
+
+    pub fn variables(&self) -> Vec<(&'static str, &str)> {
+        let (name, email) =
+            self.identity.as_ref().map_or((&None, &None), |who| (&who.name, &who.email));
+        let all = [
+            ("GIT_AUTHOR_NAME", name),
+            ("GIT_COMMITTER_NAME", name),
+            ("GIT_AUTHOR_EMAIL", email),
+            ("GIT_COMMITTER_EMAIL", email),
+            ("BRIG_GIT_USER", &self.user),
+            ("URUNC_GIT_USER", &self.user),
+        ];
+        all.into_iter()
+            .filter_map(|(variable, value)| Some((variable, value.as_deref()?)))
+            .collect()
+    }
+}
+
+fn check_host(host: &str) -> Result<String> {
+    if host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)) {
+        return Ok(host.to_owned());
+    }
+    Err(Failure::general(format!("BRIG_GIT_HOSTS: {host:?} is not a host name"))
+        .action("list names such as github.com, with spaces between"))
+}
+
+/// The host's git settings, as the invoking directory sees them. `git config` runs no hook and no
+/// fsmonitor.
+fn host_config(context: &Context) -> HashMap<String, String> {
+    let Some(git) = context.which("git") else { return HashMap::new() };
+    let mut command = Command::new(git);
+    command.args(["config", "-z", "--get-regexp", r"^(user\.(name|email)|github\.user)$"]);
+    // The guest can make the project's config include a FIFO.
+    let output = tool::output_within(&mut command, b"", GIT_TIMEOUT).inspect_err(|error| {
+        let notice = Notice::new(format!("cannot read your git identity: {error}"));
+        context.warn(
+            notice.action("look at this repository's .git/config, which a sandbox can write"),
+        );
+    });
+    let output = output.map(|output| output.stdout).unwrap_or_default();
+    let entries = String::from_utf8_lossy(&output);
+    let pairs = entries.split('\0').filter_map(|entry| entry.split_once('\n'));
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn gh_user(context: &Context, host: &str) -> Option<String> {
+    let directory =
+        context.path("GH_CONFIG_DIR").unwrap_or_else(|| context.dirs.home.join(".config/gh"));
+    let hosts: serde_json::Value =
+        Document::read(&directory.join("hosts.yml")).ok()?.parse().ok()?;
+    match &hosts[host]["user"] {
+        serde_json::Value::Number(digits) => Some(digits.to_string()),
+        user => user.as_str().filter(|user| !user.is_empty()).map(str::to_owned),
+    }
+}

@@ -1,0 +1,158 @@
+//! Notices when a command leaves something in the project's `.git` that the host's git would run.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use brig_base::files::{optional, read_text};
+use brig_base::{Context, Notice, tool};
+use brig_plan::Plan;
+
+const ADVICE: &str = "look at them before you run git there: they can run programs on this machine";
+const MAX_NAMED: usize = 10;
+const MAX_VISITED: usize = 4096;
+/// The settings that git writes in everyday work, by section and key. None starts a program.
+const HARMLESS: [(&str, &[&str]); 7] = [
+    (
+        "core",
+        &[
+            "repositoryformatversion",
+            "filemode",
+            "bare",
+            "logallrefupdates",
+            "ignorecase",
+            "symlinks",
+            "autocrlf",
+        ],
+    ),
+    ("user", &["name", "email"]),
+    ("branch", &["remote", "merge", "rebase", "description"]),
+    ("remote", &["url", "fetch"]),
+    ("submodule", &["url", "active"]),
+    ("pull", &["rebase", "ff"]),
+    ("push", &["default", "autosetupremote"]),
+];
+
+/// The inode and time of change of a file and, if it is a link, of what it leads to.
+type Stamp = [Option<(u64, i64, i64)>; 2];
+
+/// Each file that matters, with a config's text.
+pub struct GitWatch {
+    project: PathBuf,
+    files: BTreeMap<PathBuf, (Stamp, Option<String>)>,
+    /// Why some were not looked at.
+    gap: Option<String>,
+}
+
+impl GitWatch {
+    /// Notes the hooks and settings as they are now. Nothing where the guest cannot write the
+    /// project.
+    pub fn start(plan: &Plan) -> Option<GitWatch> {
+        Some(GitWatch::of(&plan.project.as_ref().filter(|_| !plan.review)?.host))
+    }
+
+    fn of(project: &Path) -> GitWatch {
+        let mut watch = GitWatch { project: project.to_owned(), files: BTreeMap::new(), gap: None };
+        // Breadth first, so that the hooks themselves come before any flood below them.
+        let mut waiting = VecDeque::from([project.join(".git")]);
+        for _ in 0..MAX_VISITED {
+            let Some(path) = waiting.pop_front() else { return watch };
+            match watch.visit(&path, MAX_VISITED.saturating_sub(waiting.len()).max(1)) {
+                Ok(below) => waiting.extend(below),
+                Err(error) => watch.gap = Some(format!("{}: {error}", path.display())),
+            }
+        }
+        watch.gap = Some(format!("they have over {MAX_VISITED} entries"));
+        watch
+    }
+
+    /// Notes a file, or returns what matters in a directory, up to `limit` entries.
+    fn visit(&mut self, path: &Path, limit: usize) -> io::Result<Vec<PathBuf>> {
+        let Some(found) = optional(path.symlink_metadata())? else { return Ok(Vec::new()) };
+        let (target, is_hooks) = (path.metadata().ok(), path.ends_with("hooks"));
+        if !found.is_dir() {
+            let is_config = path.ends_with("config") || path.ends_with("config.worktree");
+            let text = is_config.then(|| read_text(path)).flatten();
+            let stamp = |file: &Metadata| (file.ino(), file.ctime(), file.ctime_nsec());
+            let of_target = target.as_ref().filter(|target| target.is_file()).map(stamp);
+            self.files.insert(path.to_owned(), ([Some(stamp(&found)), of_target], text));
+        }
+        // Many projects link their hooks to a directory that is checked in.
+        if !(found.is_dir() || is_hooks && target.is_some_and(|target| target.is_dir())) {
+            return Ok(Vec::new());
+        } else if !is_hooks && path.join("HEAD").symlink_metadata().is_ok() {
+            let names = ["hooks", "config", "config.worktree", "modules", "worktrees"];
+            let names = names.into_iter().chain(path.ends_with(".git").then_some("commondir"));
+            return Ok(names.map(|name| path.join(name)).collect());
+        }
+        let mut listed = Vec::new();
+        for entry in fs::read_dir(path)? {
+            let entry = entry?.path();
+            if listed.len() == limit {
+                self.gap = Some(format!("they have over {MAX_VISITED} entries"));
+                break;
+            } else if !is_hooks || entry.extension().is_none_or(|end| end != "sample") {
+                listed.push(entry);
+            }
+        }
+        Ok(listed)
+    }
+
+    pub fn report(self, context: &Context) {
+        let (now, mut found) = (GitWatch::of(&self.project), Vec::new());
+        for (path, (stamp, text)) in now.files {
+            let (before, name) = (
+                self.files.get(&path),
+                path.strip_prefix(&self.project).unwrap_or(&path).display(),
+            );
+            if before.is_some_and(|(old, _)| *old == stamp) {
+                continue;
+            }
+            let old =
+                before.and_then(|(_, text)| settings(context, text.as_ref()?)).unwrap_or_default();
+            match text.and_then(|text| settings(context, &text)) {
+                Some(new) => found.extend(
+                    new.difference(&old)
+                        .filter(|line| !is_harmless(line))
+                        .map(|line| format!("{name}: {:.200}", line.replace('\n', " = "))),
+                ),
+                None => found.push(name.to_string()),
+            }
+        }
+        if !found.is_empty() {
+            let notice = Notice::new(
+                "while the sandbox ran, git's hooks or settings changed in the project",
+            );
+            let more =
+                found.len().checked_sub(MAX_NAMED + 1).map(|more| format!("and {} more", more + 1));
+            let named = found.into_iter().take(MAX_NAMED).chain(more);
+            context.warn(named.fold(notice, Notice::note).action(ADVICE));
+        }
+        if let Some(gap) = now.gap {
+            let notice = Notice::new("cannot check all of git's hooks and settings in the project");
+            context.warn(notice.note(gap).action(ADVICE));
+        }
+    }
+}
+
+/// The settings in a config's text, each a key, a newline and a value. It is read from stdin, so
+/// that no include is followed.
+fn settings(context: &Context, text: &str) -> Option<BTreeSet<String>> {
+    let mut command = Command::new(context.which("git")?);
+    command.args(["config", "--file", "-", "--no-includes", "--list", "-z"]).current_dir("/");
+    let output =
+        tool::run(&mut command, "git config", text.as_bytes(), Duration::from_secs(5)).ok()?;
+    Some(output.split_terminator('\0').map(String::from).collect())
+}
+
+fn is_harmless(setting: &str) -> bool {
+    let key = setting.split('\n').next().unwrap_or_default();
+    HARMLESS.iter().any(|(section, names)| {
+        key.split('.').next() == Some(section)
+            && key.rsplit('.').next().is_some_and(|name| names.contains(&name))
+    })
+}

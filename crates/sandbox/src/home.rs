@@ -1,0 +1,66 @@
+//! Turns a plan into what its guest home must hold.
+
+use std::path::Path;
+
+use brig_base::{Context, Result, ResultExt};
+use brig_config::profile::{Onboarding, VolumeKind};
+use brig_home::{GitHelper, HomeSetup, StateFile};
+use brig_plan::Plan;
+use brig_plan::mount::Mount;
+
+use crate::git_access::GitAccess;
+
+#[tracing::instrument(name = "home", level = "debug", skip_all)]
+pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
+    let profile = &plan.profile;
+    let hostmounts = |is_file: bool| {
+        let volumes = profile.volumes.iter().filter(|volume| volume.kind == VolumeKind::Hostmount);
+        volumes.filter(|volume| volume.file == is_file).map(|volume| volume.path.clone()).collect()
+    };
+    let skill = |mount: &Mount| {
+        let place =
+            Path::new(&mount.guest).strip_prefix(&plan.home.guest).or_cannot("place the skills")?;
+        Ok((mount.host.clone(), place.to_owned()))
+    };
+    let onboarding = profile.onboarding.as_ref().filter(|onboarding| !onboarding.file.is_empty());
+    let setup = HomeSetup {
+        path: plan.home.host.clone(),
+        state_file: onboarding.map(|onboarding| state_file(plan, onboarding)),
+        directories: hostmounts(false),
+        files: hostmounts(true),
+        skills: plan.skills.iter().map(skill).collect::<Result<_>>()?,
+        git_helper: git
+            .user
+            .as_ref()
+            .map(|_| GitHelper { guest_home: plan.home.guest.clone(), hosts: git.hosts.clone() }),
+        stale_credentials: profile.stale_credential_files.clone(),
+    };
+    setup.apply(&|notice| context.warn(notice))
+}
+
+fn state_file(plan: &Plan, onboarding: &Onboarding) -> StateFile {
+    StateFile {
+        path: onboarding.file.clone(),
+        // Claude Code kept its state at the top of the home before it was given a config directory.
+        former_path: (onboarding.file == ".claude/.claude.json").then(|| ".claude.json".into()),
+        seed: onboarding.seed.clone(),
+        trust_flag: match &onboarding.trust_key[..] {
+            [section, key] if plan.trust_workspace => {
+                Some([section.clone(), trusted_directory(plan), key.clone()])
+            }
+            _ => None,
+        },
+    }
+}
+
+/// The start directory, raised to its repository's top within the mount.
+fn trusted_directory(plan: &Plan) -> String {
+    let mount = plan.project.as_ref().unwrap_or(&plan.home);
+    let below = Path::new(&plan.directory).strip_prefix(&mount.guest).unwrap_or(Path::new(""));
+    match below.ancestors().find(|top| mount.host.join(top).join(".git").symlink_metadata().is_ok())
+    {
+        Some(top) if top.as_os_str().is_empty() => mount.guest.clone(),
+        Some(top) => format!("{}/{}", mount.guest, top.display()),
+        None => plan.directory.clone(),
+    }
+}

@@ -1,0 +1,74 @@
+//! The stored images, as sandboxes use and make them.
+
+use std::collections::HashMap;
+
+use brig_base::digest::Digest;
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Result};
+use brig_config::profile::Profile;
+use brig_image::Library;
+use brig_image::source::Source;
+use brig_runtime::Runtime;
+use brig_state::record::{self, Record};
+
+use crate::runtimes::RuntimeSelection;
+use crate::sandbox::{Sandbox, lock};
+
+/// The refs of the sandboxes whose root is based on each image.
+pub type Users = HashMap<Digest, Vec<String>>;
+
+pub fn users(context: &Context) -> Result<Users> {
+    let mut users = Users::new();
+    for sandbox in record::sandboxes(context)? {
+        let record = Record::load(context, &sandbox).ok().flatten();
+        let selection = RuntimeSelection::make(context, None, record.as_ref())?;
+        let images = selection.runtime().ok().and_then(Runtime::images);
+        if let Some(id) = images.map_or(Ok(None), |images| images.image_of(&sandbox))? {
+            users
+                .entry(id)
+                .or_default()
+                .push(record.map_or(sandbox, |record| record.reference().to_string()));
+        }
+    }
+    Ok(users)
+}
+
+/// The image that a new sandbox of this agent boots.
+pub fn of_agent(context: &Context, profile: &Profile) -> Result<Source> {
+    Source::parse(context, &context.value(&profile.name, "IMAGE").unwrap_or(profile.image.clone()))
+}
+
+/// Fetches the current guest kernel, and returns its version.
+pub fn update_kernel(context: &Context, progress: &dyn Progress) -> Result<String> {
+    let selection = RuntimeSelection::make(context, None, None)?;
+    let runtime = selection.runtime()?;
+    runtime
+        .images()
+        .ok_or_else(|| runtime.cannot("boot a distribution's kernel"))?
+        .update_kernel(progress)
+}
+
+impl Sandbox<'_> {
+    /// Keeps the sandbox's root as `image`, and returns its id.
+    pub fn save_image(
+        &self,
+        image: &Source,
+        replaces: bool,
+        progress: &dyn Progress,
+    ) -> Result<Digest> {
+        let runtime = self.runtime()?;
+        let _lock = lock(self.context, self.name(), progress)?;
+        if Library::new(self.context).find(image)?.is_some() && !replaces {
+            return Err(
+                Failure::general(format!("{image} exists")).action("pass --force to replace it")
+            );
+        }
+        self.check_exists()?;
+        self.while_running(progress, |plan| {
+            runtime
+                .images()
+                .ok_or_else(|| runtime.cannot("save an image"))?
+                .save(plan, image, progress)
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! Everything that can be done to a sandbox: resolve its plan, start it, run commands in it, and
+//! list, review, stop and remove it.
+//!
+//! It trusts the user's settings and brig's own state, and leaves a guest's bytes to the crates in
+//! `boundary/`. The command line and brigd call it. It never prints, reads stdin or exits: warnings
+//! go to the `Context`, stages and questions to a `Progress`, and a command's streams to the caller.
+
+#![forbid(unsafe_code)]
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
+
+pub mod credentials;
+pub mod git_access;
+mod git_watch;
+mod home;
+pub mod images;
+pub mod inventory;
+pub mod live;
+pub mod pending;
+pub mod ports;
+pub mod remove;
+mod resolve;
+pub mod review;
+mod running;
+mod runtimes;
+mod sandbox;
+mod start;
+
+pub use crate::git_watch::GitWatch;
+pub use crate::resolve::Resolved;
+pub use crate::running::Running;
+pub use crate::runtimes::{RuntimeSelection, run_helper};
+pub use crate::sandbox::Sandbox;
+pub use crate::start::start;

@@ -1,0 +1,152 @@
+//! Carries a changed secret, profile or policy to the running sandboxes that it concerns.
+//!
+//! Each function returns a failure for each sandbox that it could not reach.
+
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::policy::{self, Attachments};
+use brig_config::profile::{Catalog, Profile};
+use brig_egress::Filter;
+use brig_runtime::State;
+use brig_secrets::Vault;
+use brig_state::record::{self, Record};
+
+use crate::credentials::ledger::{self, Ledger, Trigger};
+use crate::runtimes::RuntimeSelection;
+use crate::sandbox::lock;
+
+/// Whether a change concerns the session with this profile and label.
+type Concerns<'a> = &'a dyn Fn(&Profile, Option<&str>) -> bool;
+
+/// The caller must not hold the store's lock, which refreshing a login takes.
+pub fn after_secret(
+    context: &Context,
+    vault: &Vault<'_>,
+    name: &str,
+    progress: &dyn Progress,
+) -> Result<Vec<Failure>> {
+    let concerns = |record: &Record| Ledger::may_hold(context, &record.sandbox, name);
+    update_credentials(context, vault, Trigger::Secret(name), &concerns, progress)
+}
+
+pub fn after_profile(
+    context: &Context,
+    agent: &str,
+    progress: &dyn Progress,
+) -> Result<Vec<Failure>> {
+    update_credentials(
+        context,
+        &Vault::new(context),
+        Trigger::Check,
+        &|record| record.agent == agent,
+        progress,
+    )
+}
+
+pub fn after_policy(
+    context: &Context,
+    name: &str,
+    progress: &dyn Progress,
+) -> Result<Vec<Failure>> {
+    let attachments = Attachments::load(context)
+        .map_err(|failure| failure.note("running sandboxes still have their old rules"))?;
+    update_policies(
+        context,
+        &|profile, label| attachments.bound(profile, label).iter().any(|bound| bound == name),
+        progress,
+    )
+}
+
+/// After a policy was attached to `agent`, or detached; to its session `only`, if one is named.
+pub fn after_attachment(
+    context: &Context,
+    agent: &str,
+    only: Option<&str>,
+    progress: &dyn Progress,
+) -> Result<Vec<Failure>> {
+    update_policies(
+        context,
+        &|profile, label| profile.name == agent && (only.is_none() || only == label),
+        progress,
+    )
+}
+
+fn for_each_sandbox(
+    context: &Context,
+    what: &str,
+    visit: impl Fn(&str) -> Result<()>,
+) -> Result<Vec<Failure>> {
+    let failure_of = |sandbox: &String| {
+        let cause = visit(sandbox).err()?;
+        let text = format!("{sandbox} may still have its old {what}: {}", cause.notice.text);
+        Some(Failure::new(cause.kind, text).action("stop it").caused_by(cause))
+    };
+    Ok(record::ever_locked(context)?.iter().filter_map(failure_of).collect())
+}
+
+fn update_credentials(
+    context: &Context,
+    vault: &Vault<'_>,
+    trigger: Trigger<'_>,
+    concerns: &dyn Fn(&Record) -> bool,
+    progress: &dyn Progress,
+) -> Result<Vec<Failure>> {
+    for_each_sandbox(context, "credentials", |sandbox| {
+        // Waits for a boot, which may have read the old value.
+        let _lock = lock(context, sandbox, progress)?;
+        if let Some(record) = Record::load(context, sandbox)?.filter(concerns) {
+            for outcome in ledger::refresh(context, vault, &record, trigger)? {
+                context.warn(outcome.notice(&record.reference()));
+            }
+        }
+        Ok(())
+    })
+}
+
+fn update_policies(
+    context: &Context,
+    concerns: Concerns<'_>,
+    progress: &dyn Progress,
+) -> Result<Vec<Failure>> {
+    let catalog = Catalog::load_quietly(context);
+    let profile_of = |record: &Record| catalog.find(&record.agent)?.usable_profile();
+    let is_spared = |record: &Record| {
+        profile_of(record)
+            .is_ok_and(|profile| !concerns(&profile, record.reference().label.as_deref()))
+    };
+    for_each_sandbox(context, "rules", |sandbox| {
+        if Record::load(context, sandbox)?.is_some_and(|record| is_spared(&record)) {
+            return Ok(());
+        }
+        // Waits for a boot, which may have read the old rules.
+        let _lock = lock(context, sandbox, progress)?;
+        let record = Record::load(context, sandbox)?.filter(|record| !is_spared(record));
+        record.map_or(Ok(()), |record| set_policy(context, &record, profile_of(&record)))
+    })
+}
+
+/// Rules that cannot be read let nothing out.
+fn set_policy(context: &Context, record: &Record, profile: Result<Profile>) -> Result<()> {
+    let (selection, reference) =
+        (RuntimeSelection::make(context, profile.as_ref().ok(), Some(record))?, record.reference());
+    let runtime = selection.runtime()?;
+    if runtime.state(&record.sandbox)? != State::Running {
+        return Ok(());
+    }
+    let Some(gateway) = runtime.gateway() else {
+        let notice = Notice::new(format!("{reference} keeps its old rules while it runs"));
+        context.warn(
+            notice.action(format!("the next `brig run {reference}` restarts it with the new ones")),
+        );
+        return Ok(());
+    };
+    let (filter, text) = match profile
+        .and_then(|profile| policy::bound(context, &profile, reference.label.as_deref()))
+    {
+        Ok((_, filter)) => (filter, format!("the change is in force on {reference}")),
+        Err(failure) => {
+            (Filter::sealed(), format!("nothing leaves {reference} now: {}", failure.notice.text))
+        }
+    };
+    gateway.set_policy(&record.sandbox, &filter).map(|()| context.warn(Notice::new(text)))
+}

@@ -1,0 +1,77 @@
+//! Chooses a session's runtime, and asks it and the secret store for what a plan needs.
+
+use brig_base::{Context, Result};
+use brig_image::source::Source;
+use brig_plan::Plan;
+use brig_plan::capabilities::Capabilities;
+use brig_plan::credentials::Stored;
+use brig_plan::request::Request;
+use brig_plan::resolve::resolve;
+use brig_plan::session::Session;
+use brig_runtime::Runtime;
+use brig_secrets::Vault;
+use brig_state::record::Record;
+
+use crate::runtimes::RuntimeSelection;
+
+/// A plan, and what it was resolved from.
+pub struct Resolved<'a> {
+    pub record: Option<Record>,
+    pub selection: RuntimeSelection<'a>,
+    pub capabilities: Capabilities,
+    pub is_running: bool,
+    pub vault: Vault<'a>,
+    pub plan: Plan,
+}
+
+impl<'a> Resolved<'a> {
+    /// Starts nothing, and reads no secret's value.
+    #[tracing::instrument(name = "resolve", level = "debug", skip_all)]
+    pub fn new(context: &'a Context, session: &Session, request: &Request) -> Result<Resolved<'a>> {
+        let record = session.record(context)?;
+        let named_home = context.value(&session.profile().name, "WORKSPACE").map(Into::into);
+        for directory in [&request.project, &request.home, &named_home].into_iter().flatten() {
+            context.mark_shared(&context.expand_home(&directory.to_string_lossy()));
+        }
+        let selection = RuntimeSelection::make(context, Some(session.profile()), record.as_ref())?;
+        let status = selection.status(&session.sandbox)?;
+        let (capabilities, is_running) =
+            (status.capabilities.clone().unwrap_or_default(), status.is_running);
+        let vault = Vault::new(context);
+        let mut listed = |name: &str| match vault
+            .store()
+            .and_then(|store| store.map_or(Ok(false), |store| store.has(name)))
+        {
+            Ok(true) => Stored::Found(()),
+            Ok(false) => Stored::Missing,
+            Err(failure) => Stored::Unknown(failure.notice.text),
+        };
+        let has_host_usr = |image: &Source| {
+            let images = selection.runtime().ok().and_then(Runtime::images);
+            images.is_some_and(|images| images.has_host_usr(&session.sandbox, image))
+        };
+        let plan = resolve(
+            context,
+            session,
+            record.as_ref(),
+            request,
+            status,
+            &mut listed,
+            &has_host_usr,
+        )?;
+        Ok(Resolved { record, selection, capabilities, is_running, vault, plan })
+    }
+
+    /// Resolves with the image, home and posture that the sandbox has, whatever the variables say now.
+    pub fn from_record(context: &'a Context, session: &Session) -> Result<Resolved<'a>> {
+        let record = session.record(context)?.unwrap_or_default();
+        let request = Request {
+            image: record.image,
+            network: record.posture,
+            proxy_secrets: record.proxy_secrets,
+            recorded_home: true,
+            ..Request::default()
+        };
+        Resolved::new(context, session, &request)
+    }
+}

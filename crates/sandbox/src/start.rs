@@ -1,0 +1,213 @@
+//! From a session and a request to a sandbox that takes commands.
+
+use brig_base::failure::Kind;
+use brig_base::progress::Progress;
+use brig_base::secret::Secret;
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
+use brig_image::source::Source;
+use brig_plan::Plan;
+use brig_plan::request::Request;
+use brig_plan::session::Session;
+use brig_runtime::{Runtime, State};
+use brig_state::exposure;
+use brig_state::record::{self, Discarded, Record};
+
+use crate::credentials::Credentials;
+use crate::credentials::ledger::{Ledger, Recipient, Trigger};
+use crate::git_access::GitAccess;
+use crate::resolve::Resolved;
+use crate::running::Running;
+use crate::sandbox::{Sandbox, lock};
+use crate::{home, pending};
+
+/// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
+/// the plan once nothing in it is refused, before anything is changed.
+#[tracing::instrument(level = "debug", skip_all, fields(sandbox = session.sandbox))]
+pub fn start<'a>(
+    context: &'a Context,
+    session: &Session,
+    request: &Request,
+    progress: &dyn Progress,
+    on_plan: &dyn Fn(&Plan, &Credentials),
+) -> Result<Running<'a>> {
+    let _lock = lock(context, &session.sandbox, progress)?;
+    let resolved = Resolved::new(context, session, request)?;
+    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
+    runtime.check_usable()?;
+    if plan.project_refused.is_none() {
+        session.check_owner(resolved.record.as_ref())?;
+    }
+    let (vault, profile) = (&resolved.vault, Some(&plan.profile));
+    // Before anything that can fail: what is no longer allowed goes even if this run does not.
+    if let Some(record) = &resolved.record
+        && resolved.is_running
+        && record.agent == plan.profile.name
+        && session.agent.refused.is_none()
+    {
+        withdraw_stale(&Recipient { context, vault, runtime, record, profile })?;
+    }
+    check_no_credentials_command(context, &plan.profile.name)?;
+    let mut credentials = Credentials::open(context, vault, plan)?;
+    plan.refused.clone().map_or(Ok(()), Err)?;
+    credentials.check_deliverable()?;
+    let git = GitAccess::resolve(context, plan)?;
+    on_plan(plan, &credentials);
+    runtime.check_enforceable(plan)?;
+    credentials.substitute(context, vault, &plan.profile);
+    let env = environment(context, plan, &credentials, &git);
+    bring_up(context, &resolved, &git, &env, progress)?;
+    Recipient { context, vault, runtime, record: &plan.record, profile }.give(&credentials)?;
+    Ok(Running { context, selection: resolved.selection, env, plan: resolved.plan })
+}
+
+fn withdraw_stale(recipient: &Recipient<'_, '_>) -> Result<()> {
+    let reference = recipient.record.reference();
+    let outcomes = recipient
+        .refresh(Trigger::Check)
+        .map_err(|failure| failure.action(format!("run `brig stop {reference}`")))?;
+    for outcome in outcomes.iter().filter(|outcome| outcome.is_withdrawn && !outcome.was_exposed) {
+        recipient.context.warn(outcome.notice(&reference));
+    }
+    Ok(())
+}
+
+fn check_no_credentials_command(context: &Context, agent: &str) -> Result<()> {
+    let Some(setting) = context.setting(agent, "CREDENTIALS_CMD") else { return Ok(()) };
+    let import = format!("brig secret import {agent} <name> --from-command '<command>'");
+    let failure =
+        Failure::general(format!("{} is set, and brig runs no such command", setting.name));
+    Err(failure.action(format!("unset it, and store the value once: {import}")))
+}
+
+/// Prepares the review, the root and the home, and boots. A failure takes back what it made.
+fn bring_up(
+    context: &Context,
+    resolved: &Resolved<'_>,
+    git: &GitAccess,
+    env: &[(String, Secret)],
+    progress: &dyn Progress,
+) -> Result<()> {
+    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
+    let before = resolved.record.as_ref().filter(|record| !record.runtime.is_empty());
+    let stored = Record::load(context, &plan.sandbox)?;
+    pending::prepare(context, runtime, plan)?;
+    let mut state = runtime.state(&plan.sandbox)?;
+    let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
+    let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
+    if let Some(old) =
+        old_image.filter(|_| state != State::Absent && resolved.capabilities.keeps_root)
+    {
+        confirm_new_image(plan, old, progress)?;
+        runtime.images().map_or(Ok(()), |images| images.fetch(plan, progress))?;
+        runtime.stop(&plan.sandbox)?;
+        runtime.remove(&plan.sandbox)?;
+        state = State::Absent;
+    }
+    if plan.record.ephemeral {
+        Discarded::of(context, &plan.home.host).sweep(&plan.home.host)?;
+    }
+    let makes_home = plan.record.ephemeral && !plan.home.host.exists();
+    let started = home::prepare(context, plan, git)
+        .and_then(|()| boot_or_update(context, runtime, plan, env, before, state, progress));
+    started.inspect_err(|_| {
+        if state == State::Absent {
+            runtime.remove(&plan.sandbox).or_log("remove the sandbox that did not start");
+            exposure::end(context, &plan.sandbox, None);
+        }
+        if makes_home {
+            files::remove_tree(&plan.home.host).or_log("remove the new home");
+        }
+        let restored = stored
+            .map_or_else(|| record::forget(context, &plan.sandbox), |stored| stored.save(context));
+        restored.or_log("put the record back");
+    })
+}
+
+impl Sandbox<'_> {
+    /// Runs `action` with the sandbox running. A stopped one is booted from its record, with no
+    /// credentials, and stopped again. The caller holds the lock.
+    pub(crate) fn while_running<T>(
+        &self,
+        progress: &dyn Progress,
+        action: impl FnOnce(&Plan) -> Result<T>,
+    ) -> Result<T> {
+        let (context, runtime) = (self.context, self.runtime()?);
+        let Resolved { plan, capabilities, .. } = Resolved::from_record(context, &self.session)?;
+        if !capabilities.keeps_root {
+            return Err(capabilities.cannot(Kind::Unenforceable, "keep a sandbox's root"));
+        } else if runtime.state(&plan.sandbox)? == State::Running {
+            return action(&plan);
+        }
+        plan.refused.clone().map_or(Ok(()), Err)?;
+        home::prepare(context, &plan, &GitAccess::default())?;
+        exposure::begin(context, &plan.sandbox, plan.writable_directories(), Some(&plan.record))?;
+        Ledger::reset(context, &plan.sandbox)?;
+        runtime.boot(&plan, &[], progress)?;
+        let outcome = action(&plan);
+        runtime.stop(&plan.sandbox).and(outcome)
+    }
+}
+
+#[tracing::instrument(level = "debug", skip_all, fields(state = state.word()))]
+fn boot_or_update(
+    context: &Context,
+    runtime: &dyn Runtime,
+    plan: &Plan,
+    env: &[(String, Secret)],
+    before: Option<&Record>,
+    state: State,
+    progress: &dyn Progress,
+) -> Result<()> {
+    // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
+    let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
+    if state == State::Running {
+        let Some(why) = runtime.drift(plan)? else {
+            return runtime.update(plan, &save);
+        };
+        let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
+        context.warn(notice.note("commands that are attached to it are cut off"));
+        progress.stage(&format!("stopping {}", plan.sandbox));
+        runtime.stop(&plan.sandbox)?;
+    }
+    exposure::begin(context, &plan.sandbox, plan.writable_directories(), before)?;
+    save()?;
+    Ledger::reset(context, &plan.sandbox)?;
+    runtime.boot(plan, env, progress)
+}
+
+fn confirm_new_image(plan: &Plan, old: &str, progress: &dyn Progress) -> Result<()> {
+    let change = format!(
+        "{} was made from {old}; {} resets its root, and what was installed there is lost",
+        plan.sandbox, plan.image.reference
+    );
+    match progress.confirm(&format!("{change}. Its home and project stay. Go on?")) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::general("nothing was changed")),
+        None => Err(Failure::general(change)
+            .action("run this on a terminal, which keeps its home")
+            .action(format!(
+                "or first `brig rm {}`, which also deletes a home that brig made",
+                plan.record.reference()
+            ))),
+    }
+}
+
+fn environment(
+    context: &Context,
+    plan: &Plan,
+    credentials: &Credentials,
+    git: &GitAccess,
+) -> Vec<(String, Secret)> {
+    let plain = |(name, value): (&str, &str)| (name.to_owned(), Secret::new(value));
+    let prompt = context.var("GIT_TERMINAL_PROMPT").unwrap_or("0".into());
+    // Of two with one name, the later counts.
+    let mut env = vec![plain(("HOME", &plan.home.guest))];
+    let profile = &plan.profile;
+    let trusting = profile.trust_env.iter().filter(|_| plan.trust_workspace);
+    let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_usr);
+    env.extend(trusting.chain(on_host).map(|(name, value)| plain((name, value))));
+    env.extend(credentials.variables.iter().cloned());
+    env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));
+    env.extend(git.variables().into_iter().map(plain));
+    env
+}

@@ -1,0 +1,93 @@
+//! The user's terminal, while the guest has it.
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Mutex, PoisonError};
+
+use brig_base::ResultExt;
+use brig_runtime::exec::{self, WindowSize};
+use rustix::process::Signal;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, Termios, isatty};
+
+/// Turns off what a full-screen program leaves on when it is cut short: the alternate screen,
+/// mouse and focus reports, bracketed paste, the kitty keyboard, colours and a hidden cursor.
+const RESET: &[u8] = b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[<u\x1b[0m\x1b[?25h\r\n";
+
+pub struct Terminal {
+    saved: Termios,
+    is_raw: Mutex<bool>,
+}
+
+pub struct Raw<'a>(&'a Terminal);
+
+impl Drop for Raw<'_> {
+    fn drop(&mut self) {
+        self.0.restore();
+    }
+}
+
+impl Terminal {
+    pub fn find() -> Option<Terminal> {
+        let saved = rustix::termios::tcgetattr(stdin()).ok().filter(|_| !is_background())?;
+        Some(Terminal { saved, is_raw: Mutex::new(false) })
+    }
+
+    pub fn describe(&self) -> exec::Terminal {
+        let size = rustix::termios::tcgetwinsize(stdin())
+            .map_or((24, 80), |size| (size.ws_row, size.ws_col));
+        let size = WindowSize { rows: size.0, columns: size.1 };
+        exec::Terminal { size, stdout: isatty(stdout()), stderr: isatty(stderr()) }
+    }
+
+    /// Where the guest's terminal output goes, echo included.
+    pub fn screen(&self) -> BorrowedFd<'static> {
+        [stdout(), stderr()].into_iter().find(|stream| isatty(stream)).unwrap_or(stdin())
+    }
+
+    pub fn raw_until_dropped(&self) -> Raw<'_> {
+        self.set(|_| Some(true));
+        Raw(self)
+    }
+
+    pub fn restore(&self) {
+        self.set(|is_raw| is_raw.then_some(false));
+    }
+
+    /// After a stop from outside, the user's shell has put back its own modes.
+    pub fn reapply(&self) {
+        self.set(|is_raw| is_raw.then_some(true));
+    }
+
+    /// Stops this job as Ctrl-Z would have, and returns when it is resumed.
+    pub fn suspend(&self) {
+        self.restore();
+        rustix::process::kill_current_process_group(Signal::TSTP).or_log("suspend this job");
+        self.set(|_| Some(true));
+    }
+
+    pub fn reset_screen(&self) {
+        rustix::io::write(self.screen(), RESET).or_log("reset the screen");
+    }
+
+    fn set(&self, next: impl FnOnce(bool) -> Option<bool>) {
+        let mut is_raw = self.is_raw.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(raw) = next(*is_raw) else { return };
+        let mut modes = self.saved.clone();
+        if raw {
+            modes.make_raw();
+            if !isatty(stdout()) {
+                // The rest of the pipeline prints to this terminal too, and needs its newlines.
+                modes.output_modes = self.saved.output_modes;
+            }
+        }
+        rustix::termios::tcsetattr(stdin(), OptionalActions::Now, &modes)
+            .or_log("set the terminal's modes");
+        *is_raw = raw;
+    }
+}
+
+/// Whether stdin is our terminal, and another job has it.
+pub fn is_background() -> bool {
+    rustix::termios::tcgetpgrp(stdin())
+        .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+}

@@ -1,0 +1,33 @@
+//! The operands and defaults that many verbs share.
+
+use crate::grammar::Need::{self, Optional, Required, Subject};
+use crate::grammar::flags::JSON;
+use crate::grammar::{Offer, Operand, Verb};
+
+pub const fn operand(name: &'static str, need: Need, offer: Offer) -> Operand {
+    Operand { name, need, offer }
+}
+
+pub const REF: Operand = operand("ref", Subject, Offer::AgentsAndSessions);
+pub const SESSION: Operand = operand("ref", Subject, Offer::Sessions);
+pub const PROJECT: Operand = operand("project", Optional, Offer::Directories);
+pub const AGENT: Operand = operand("agent", Required, Offer::Agents);
+pub const OWN_AGENT: Operand = operand("name", Required, Offer::AgentFiles);
+pub const NEW_NAME: Operand = operand("name", Required, Offer::Nothing);
+pub const POLICY: Operand = operand("policy", Required, Offer::Policies);
+pub const IMAGE_NAME: Operand = operand("image", Required, Offer::Agents);
+pub const SECRET: Operand = operand("name", Required, Offer::Nothing);
+pub const PLAIN: Verb = Verb {
+    name: "",
+    usage: &[""],
+    summary: "",
+    details: "",
+    operands: &[],
+    flags: &[],
+    run_line: false,
+    has_tail: false,
+    global_json: false,
+    successor: None,
+};
+
+pub const REPORT: Verb = Verb { flags: &[&JSON], global_json: true, ..PLAIN };

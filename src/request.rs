@@ -1,0 +1,106 @@
+//! The session that a run line names, and what the line asks of it.
+
+use brig_base::{Context, Failure, Result};
+use brig_config::port;
+use brig_config::posture::Posture;
+use brig_config::profile::Catalog;
+use brig_plan::request::Request;
+use brig_plan::session::Session;
+use brig_sandbox::Sandbox;
+
+use crate::grammar::{Flag, Line, flags};
+
+pub fn session(context: &Context, line: &Line) -> Result<Session> {
+    Session::find(
+        context,
+        &Catalog::load(context),
+        line.operand(0),
+        line.value(&flags::SESSION_NAME),
+    )
+}
+
+/// The sandbox of a verb that boots nothing.
+pub fn sandbox<'a>(context: &'a Context, line: &Line, request: &Request) -> Result<Sandbox<'a>> {
+    let mut sandbox = Sandbox::open(context, session(context, line)?, request)?;
+    sandbox.reference = line.operand(0).into();
+    Ok(sandbox)
+}
+
+pub fn parse(line: &Line) -> Result<Request> {
+    let no_project = line.has(&flags::NO_PROJECT);
+    if let (true, Some(project)) = (no_project, line.operands.get(1)) {
+        return Err(Failure::usage(format!(
+            "--no-project and the project {project:?} cannot both be given"
+        )));
+    }
+    let publish = line.values(&flags::PUBLISH).map(str::parse).collect::<Result<_, _>>();
+    Ok(Request {
+        project: line.operands.get(1).map(Into::into),
+        no_project,
+        image: line.value(&flags::IMAGE).map(Into::into),
+        home: line.value(&flags::HOME).map(Into::into),
+        recorded_home: false,
+        mem: positive(line, &flags::MEM)?,
+        cpus: positive(line, &flags::CPUS)?,
+        skills: line.has(&flags::SKILLS),
+        network: posture(line)?,
+        publish: publish.map_err(Failure::usage)?,
+        host_ports: host_ports(line)?,
+        proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
+        review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
+        hide: list(line, &flags::HIDE)?,
+        mounts: list(line, &flags::MOUNT)?,
+    })
+}
+
+fn positive(line: &Line, flag: &Flag) -> Result<Option<u32>> {
+    let parse = |text: &str| {
+        text.parse().ok().filter(|number| *number > 0).ok_or_else(|| {
+            Failure::general(format!("{} takes a positive whole number, not {text:?}", flag.name))
+                .action("if the flag is the agent's, put it after --")
+        })
+    };
+    line.value(flag).map(parse).transpose()
+}
+
+fn posture(line: &Line) -> Result<Option<Posture>> {
+    let named = line.value(&flags::NETWORK).map(str::parse).transpose();
+    match named.map_err(|cause| Failure::usage(format!("--network: {cause}")))? {
+        named if !line.has(&flags::OFFLINE) => Ok(named),
+        None | Some(Posture::Offline) => Ok(Some(Posture::Offline)),
+        Some(other) => {
+            Err(Failure::usage(format!("--offline and --network {other} cannot both be given")))
+        }
+    }
+}
+
+fn either(line: &Line, on: &Flag, off: &Flag) -> Result<Option<bool>> {
+    match (line.has(on), line.has(off)) {
+        (true, true) => {
+            Err(Failure::usage(format!("{} and {} cannot both be given", on.name, off.name)))
+        }
+        (is_on, is_off) => Ok((is_on || is_off).then_some(is_on)),
+    }
+}
+
+/// The values of a list flag: nothing if it is absent, and an empty list for `none`.
+fn list(line: &Line, flag: &Flag) -> Result<Option<Vec<String>>> {
+    let words: Vec<String> = line.values(flag).map(Into::into).collect();
+    match (words.iter().any(|word| word.eq_ignore_ascii_case("none")), words.len()) {
+        (_, 0) => Ok(None),
+        (true, 1) => Ok(Some(Vec::new())),
+        (true, _) => {
+            Err(Failure::usage(format!("{} none cannot go with another value", flag.name)))
+        }
+        (false, _) => Ok(Some(words)),
+    }
+}
+
+fn host_ports(line: &Line) -> Result<Option<Vec<u16>>> {
+    let parse =
+        |words: Vec<String>| words.iter().map(|word| port::number(word)).collect::<Result<_, _>>();
+    list(line, &flags::HOST_PORT)?
+        .map(parse)
+        .transpose()
+        .map_err(|cause| Failure::usage(format!("--host-port: {cause}")))
+}
