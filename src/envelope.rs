@@ -46,6 +46,10 @@ impl Rows {
             "REVIEW",
             plan.review.then_some("edits stay out of the project until `brig apply`"),
         );
+        self.group(
+            "DOCKER",
+            plan.docker.then_some("an engine in the sandbox, which starts on first use"),
+        );
         self.group("HIDE", &plan.hide);
         self.group("MOUNTS", plan.mounts.iter().map(mounted));
         self.group(

@@ -48,6 +48,7 @@ pub fn parse(line: &Line) -> Result<Request> {
         host_ports: host_ports(line)?,
         proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
         review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
+        docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,
         hide: list(line, &flags::HIDE)?,
         mounts: list(line, &flags::MOUNT)?,
     })

@@ -109,7 +109,7 @@ fn flag_names(verb: &Verb, line: &Line, current: &str) -> Reply {
         flags::JSON => !is_listing,
         flags::YES if verb.run_line => false,
         flags::ALL if verb.run_line => line.operands.is_empty(),
-        _ => true,
+        _ => !flag.before_ref || line.operands.is_empty(),
     });
     names(offered.flat_map(Flag::listed_spellings))
 }

@@ -13,6 +13,7 @@ const fn switch(name: &'static str, help: &'static str) -> Flag {
         successor: None,
         value: None,
         offer: Offer::Nothing,
+        before_ref: false,
         help,
     }
 }
@@ -39,6 +40,8 @@ pub const RUN_LINE: &[&Flag] = &[
     &NO_REVIEW,
     &HIDE,
     &MOUNT,
+    &DOCKER,
+    &NO_DOCKER,
     &SESSION_NAME,
     &LATE_QUIET,
 ];
@@ -109,6 +112,17 @@ pub const MOUNT: Flag = Flag {
         "share another directory, by default at /work/<basename>; repeatable; the sandbox keeps the list, and `none` empties it",
     )
 };
+pub const DOCKER: Flag = Flag {
+    before_ref: true,
+    ..switch(
+        "--docker",
+        "give the agent a Docker engine of its own; goes before the ref; the sandbox keeps it",
+    )
+};
+pub const NO_DOCKER: Flag = Flag {
+    before_ref: true,
+    ..switch("--no-docker", "take that engine away, and keep its images")
+};
 pub const SESSION_NAME: Flag =
     Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };
 pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };
@@ -119,6 +133,8 @@ pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change
 pub const YES: Flag = Flag { short: Some("-y"), ..switch("--yes", "answer yes in advance") };
 pub const REFS_ONLY: Flag = Flag { help: "print refs only, one to a line", ..QUIET };
 pub const STAT: Flag = switch("--stat", "one line for each file, in place of the patch");
+pub const HOST_FILES: Flag =
+    switch("--host-files", "list what the host image takes from this machine's /etc and /var");
 pub const FOLLOW: Flag = switch("--follow", "keep printing as lines arrive");
 pub const TAIL: Flag = valued("--tail", "N", "the last N lines only; -1, the default, means all");
 pub const RAW: Flag = switch("--raw", "keep terminal control sequences");

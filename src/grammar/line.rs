@@ -147,7 +147,7 @@ impl Line {
             } else if is_flag(word) && !self.flags_ended {
                 let text = word.to_string_lossy();
                 let name = text.split('=').next().unwrap_or_default();
-                match verb.flag(name) {
+                match verb.flag(name).filter(|flag| !(flag.before_ref && guests_turn)) {
                     Some(flag) => self.read_flag(flag, utf8(word)?, words)?,
                     None if name == flags::NO_PROJECT.name && verb.run_line => {
                         return Err(Failure::usage(format!(
@@ -202,6 +202,7 @@ impl Line {
         let open = self.tail.iter().take_while(|word| !self.flags_ended && *word != "--");
         for name in open.filter_map(|word| word.to_str()?.split('=').next()) {
             let ours = |flag: &Flag| flag.listed_spellings().any(|spelling| spelling == name);
+            let is_early = verb.flag(name).is_some_and(|flag| flag.before_ref);
             // A guest command's short flags, as in `ls -d`, are plainly its own.
             if verb.all_flags().chain([&flags::QUIET]).any(ours)
                 && (starts_an_agent || name.starts_with("--"))
@@ -210,7 +211,9 @@ impl Line {
                 self.notices.push(
                     Notice::new(format!("{name} is a brig flag, but here it goes to {whom}"))
                         .action(format!(
-                            "if it is for brig, move it before {first:?}; if not, put -- there"
+                            "if it is for brig, move it before {:?}; if not, put -- {}",
+                            if is_early { self.operand(0).as_ref() } else { first.as_os_str() },
+                            if is_early { "before it" } else { "there" }
                         )),
                 );
             }

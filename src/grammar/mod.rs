@@ -34,6 +34,8 @@ pub struct Flag {
     /// The placeholder of its value.
     pub value: Option<&'static str>,
     pub offer: Offer,
+    /// It is read only before the ref. After it, released brigs gave this word to the agent.
+    pub before_ref: bool,
     pub help: &'static str,
 }
 

@@ -2,7 +2,7 @@
 
 use brig_base::digest::Digest;
 use brig_base::json::is_default;
-use brig_base::{Context, Failure, Result, text};
+use brig_base::{Context, Failure, Notice, Result, text};
 use brig_config::profile::Catalog;
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
@@ -148,12 +148,17 @@ pub fn prune(context: &Context, line: &Line) -> Result<u8> {
     unused.retain(|stored| {
         !users.contains_key(&stored.id) && (stored.names.is_empty() || !removal.is_saved(stored))
     });
+    let layers = removal.size_of_layers();
     if !line.has(&flags::DRY_RUN) {
         unused.iter().try_for_each(|stored| removal.remove(stored, None))?;
         removal.sweep()?;
     }
     let mut rows: Vec<_> = unused.iter().flat_map(|stored| Row::all(stored, &users)).collect();
     rows.sort_by_key(Row::title);
+    if layers > 0 {
+        let done = if line.has(&flags::DRY_RUN) { "would free" } else { "freed" };
+        context.warn(Notice::new(format!("{done} {} of downloaded layers", text::size(layers))));
+    }
     report_removed(line, &rows)
 }
 

@@ -1,6 +1,6 @@
 //! `brig info`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use brig_base::json::is_default;
 use brig_base::{Context, Result};
@@ -57,6 +57,14 @@ struct Info<'a> {
     hide: &'a [String],
     #[serde(skip_serializing_if = "is_default")]
     mounts: &'a [Mount],
+    #[serde(skip_serializing_if = "is_default")]
+    docker: bool,
+}
+
+#[derive(Serialize)]
+struct HostFile {
+    path: String,
+    reason: &'static str,
 }
 
 #[derive(Serialize)]
@@ -95,7 +103,11 @@ struct Identity<'a> {
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let request = request::parse(line)?;
     let session = request::session(context, line)?;
-    let Resolved { plan, vault, .. } = &Resolved::new(context, &session, &request)?;
+    let resolved = Resolved::new(context, &session, &request)?;
+    if line.has(&flags::HOST_FILES) {
+        return list_host_files(line, &resolved).map(|()| 0);
+    }
+    let Resolved { plan, vault, .. } = &resolved;
     let (credentials, git) =
         (Credentials::open(context, vault, plan)?, GitAccess::resolve(context, plan)?);
     let (forwarded, withheld) = plan
@@ -137,12 +149,23 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         review: plan.review,
         hide: &plan.hide,
         mounts: &plan.mounts,
+        docker: plan.docker,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);
     }
     let remarks = remarks(plan, &session.agent, &info).join("\n").replace('\n', "\nbrig: ");
     console::print(format!("{}brig: {remarks}", envelope::render(plan, &credentials))).map(|()| 0)
+}
+
+fn list_host_files(line: &Line, resolved: &Resolved<'_>) -> Result<()> {
+    let file = |(path, reason): (PathBuf, _)| HostFile { path: path.display().to_string(), reason };
+    let files: Vec<_> = resolved.host_files()?.into_iter().map(file).collect();
+    if line.has(&flags::JSON) {
+        return console::print_report("HostFiles", files);
+    }
+    let rows: Vec<_> = files.into_iter().map(|file| vec![file.reason.into(), file.path]).collect();
+    console::print(console::table(&rows, "  ", &[]))
 }
 
 fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {

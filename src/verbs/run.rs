@@ -131,7 +131,13 @@ fn run_attached(
     }
     network::name_refusals(context, plan, &running.refused_since(started));
     let exit = match ended.exit {
-        Exit::Status(status) => status,
+        Exit::Status(status) => {
+            // The loader's and `env`'s status, when a library or an interpreter is missing.
+            if is_agent && status == NOT_FOUND && plan.has_host_agent && !plan.has_host_usr {
+                console::error(&how_to_install(Notice::new("the agent could not start"), plan));
+            }
+            status
+        }
         Exit::Lost => return Err(Failure::general("the sandbox has stopped")),
         Exit::NotStarted { status: 1, cause } => return Err(Failure::general(cause)),
         Exit::NotStarted { status, cause } => {
@@ -159,7 +165,21 @@ fn how_to_install(notice: Notice, plan: &Plan) -> Notice {
         format!("install it in the sandbox, through `brig sh {}`", plan.record.reference());
     match plan.image.source {
         Source::Host => notice.action(format!("put it on this machine's PATH, or {inside}")),
-        _ => notice.action(inside),
+        _ if plan.has_host_agent
+            && !plan.has_host_usr
+            && !plan.agent_mounts.programs.is_empty() =>
+        {
+            notice
+                .note(format!(
+                    "it is this machine's, and {} lacks something that it needs",
+                    plan.image.reference
+                ))
+                .action(format!("use --image host, or {inside}"))
+        }
+        _ => notice.action(inside).action(format!(
+            "or put it on this machine's PATH, and run `brig stop {}`",
+            plan.record.reference()
+        )),
     }
 }
 

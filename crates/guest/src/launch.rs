@@ -72,13 +72,17 @@ pub fn resize(terminal: impl std::os::fd::AsFd, size: WindowSize) -> io::Result<
     Ok(rustix::termios::tcsetwinsize(terminal, size)?)
 }
 
-fn find(command: &Command, name: &OsStr) -> Option<PathBuf> {
+pub fn find(command: &Command, name: &OsStr) -> Option<PathBuf> {
     let start = Path::new(&command.directory);
     if name.as_bytes().contains(&b'/') {
         return Some(start.join(name)).filter(|path| path.exists());
     }
     let (_, path) = command.env.iter().rfind(|(variable, _)| variable == "PATH")?;
-    std::env::split_paths(OsStr::from_bytes(&path.0))
+    on_path(OsStr::from_bytes(&path.0), start, name)
+}
+
+pub fn on_path(path: &OsStr, start: &Path, name: &OsStr) -> Option<PathBuf> {
+    std::env::split_paths(path)
         .map(|directory| start.join(directory).join(name))
         .find(|candidate| candidate.is_file())
 }

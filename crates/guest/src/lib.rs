@@ -5,12 +5,16 @@
 //! guest's root user can replace it.
 #![cfg(target_os = "linux")]
 
+mod accounts;
 mod archive;
 mod children;
 mod clock;
+mod disk;
+mod docker;
 mod errors;
 mod job;
 mod launch;
+mod modprobe;
 mod network;
 mod port;
 mod relay;
@@ -18,15 +22,17 @@ mod replay;
 mod root;
 mod secret_files;
 mod session;
+mod system;
 mod trust;
 
 use std::collections::HashMap;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brig_protocol::{Boot, FromGuest, Input, Output, ToGuest};
-use rustix::process::{Resource, Rlimit};
 
 use crate::children::Children;
 use crate::errors::ResultExt;
@@ -34,14 +40,11 @@ use crate::port::Port;
 use crate::replay::Replay;
 use crate::root::Root;
 
-const OPEN_FILES: u64 = 1 << 20;
 const HALT_GRACE: Duration = Duration::from_secs(2);
 
 pub fn main() -> ExitCode {
     if !rustix::process::getpid().is_init() {
-        let mut arguments = std::env::args_os().skip(1);
-        let archives = arguments.next().is_some_and(|first| first == archive::FLAG);
-        return if archives { archive::main(arguments) } else { job::lead() };
+        return run_role();
     }
     // Returning panics the kernel, which ends QEMU and leaves this line on the console.
     if let Err(error) = serve() {
@@ -50,9 +53,30 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// Any process but PID 1 is this program in another role, which its name or first argument gives.
+fn run_role() -> ExitCode {
+    let mut words = std::env::args_os();
+    let (program, arguments) =
+        (PathBuf::from(words.next().unwrap_or_default()), Vec::from_iter(words));
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let result = match (&*name, arguments.first()) {
+        ("modprobe", _) => modprobe::main(arguments),
+        ("runc", _) => docker::runc::main(arguments),
+        (docker::ROLE, Some(dockerd)) => docker::main(dockerd),
+        (_, Some(first)) if first == archive::FLAG => {
+            return archive::main(arguments.into_iter().skip(1));
+        }
+        _ => return job::lead(),
+    };
+    result
+        .inspect_err(|error| eprintln!("{name}: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
 fn serve() -> io::Result<()> {
     root::mount_kernel_filesystems()?;
     root::load_modules()?;
+    system::prepare()?;
     network::bring_links_up().or_cannot("bring the network up")?;
     relay::start().or_cannot("open the relay")?;
     let children = Children::start();
@@ -61,7 +85,7 @@ fn serve() -> io::Result<()> {
     let ToGuest::Boot(boot) = messages.receive()? else {
         return Err(io::Error::other("the host sent no boot message"));
     };
-    let (root, replay) = prepare(&boot).inspect_err(|error| {
+    let (root, replay) = prepare(&boot, &children).inspect_err(|error| {
         // The host ends QEMU on hearing of it, so the console comes first.
         eprintln!("brig-init: {error}");
         // The first error is the one to report, and it is on its way out.
@@ -85,6 +109,7 @@ fn serve() -> io::Result<()> {
                     session::start(id, command, &port, &children, &replay).map(|s| (id, s)),
                 );
             }
+            ToGuest::Session(id, Input::Find(command)) => session::find(id, command, &port),
             ToGuest::Session(id, Input::Ping) => {
                 port.send(&FromGuest::Session(id, Output::InputTaken))?;
             }
@@ -96,7 +121,7 @@ fn serve() -> io::Result<()> {
             }
             ToGuest::Halt => {
                 children.end_all(HALT_GRACE);
-                root.sync();
+                root.disk.sync();
                 println!("brig-init: halted");
                 port.send(&FromGuest::Halted)?;
             }
@@ -109,15 +134,18 @@ fn serve() -> io::Result<()> {
     }
 }
 
-fn prepare(boot: &Boot) -> io::Result<(Root, Replay)> {
+fn prepare(boot: &Boot, children: &Arc<Children>) -> io::Result<(Root, Replay)> {
     clock::set(boot.since_epoch).or_cannot("set the clock")?;
     root::seed_randomness(&boot.entropy).or_cannot("seed the random generator")?;
     rustix::system::sethostname(boot.hostname.as_bytes()).or_cannot("set the host name")?;
-    let limit = Rlimit { current: Some(OPEN_FILES), maximum: Some(OPEN_FILES) };
-    rustix::process::setrlimit(Resource::Nofile, limit).or_cannot("raise the open-file limit")?;
     if let Some(interface) = &boot.interface {
         relay::INTERFACE.get_or_init(|| interface.clone());
     }
     boot.interface.iter().try_for_each(network::configure).or_cannot("configure the network")?;
-    Root::enter(boot)
+    let (root, replay) = Root::enter(boot)?;
+    modprobe::register().or_cannot("have modules load on demand")?;
+    if let Some(environment) = boot.docker.clone() {
+        docker::listen(&root.disk, environment, children).or_cannot("open Docker's socket")?;
+    }
+    Ok((root, replay))
 }

@@ -41,7 +41,11 @@ impl Replay {
                     let _ = shares.get(&edit.share).map(|share| repeat(share, edit));
                     act_as(0);
                 }
-                shares.values().filter(|_| is_stale || is_behind).for_each(forget_cached_names);
+                // They have one superblock.
+                shares
+                    .values()
+                    .take(usize::from(is_stale || is_behind))
+                    .for_each(forget_cached_names);
                 own.counts().done += 1;
                 own.counts.1.notify_all();
             }

@@ -8,13 +8,17 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use brig_protocol::{Boot, Command, Entry, MODULES_DIR, Mount, MountSource, SHARES_TAG};
+use brig_protocol::{
+    Boot, Command, Entry, HOST_FILES_SHARE, INIT, MODULES_DIR, Mount, MountSource, SHARES_TAG,
+    USR_SHARE,
+};
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
+use crate::disk::Disk;
 use crate::errors::{ResultExt, retry_until_present};
 use crate::replay::Replay;
-use crate::{archive, trust};
+use crate::{accounts, archive, trust};
 
 const DISK: &str = "/disk";
 const IMAGE: &str = "/image";
@@ -25,7 +29,7 @@ const KERNEL_FILESYSTEMS: [(&str, &str); 3] =
     [("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev")];
 
 pub struct Root {
-    disk: File,
+    pub disk: Disk,
     image: Option<File>,
     over_host: bool,
 }
@@ -42,7 +46,7 @@ impl Root {
                 c"noinit_itable,discard,no_prefetch_block_bitmaps",
             )
         })?;
-        let disk = File::open(DISK)?;
+        let disk = Disk(File::open(DISK)?);
         mount("tmpfs", SKELETON, "tmpfs", MountFlags::empty(), c"mode=0755")?;
 
         if boot.has_image {
@@ -50,23 +54,25 @@ impl Root {
             retry_until_present(|| mount("/dev/vdb", IMAGE, "squashfs", MountFlags::RDONLY, c""))?;
         }
         let image = boot.has_image.then(|| File::open(IMAGE)).transpose()?;
-        boot.skeleton.iter().try_for_each(|entry| make_entry(entry, boot.usr_share.is_none()))?;
+        boot.skeleton.iter().try_for_each(|entry| make_entry(entry, !boot.over_host))?;
         trust::extend_bundles(&boot.certificates, SKELETON, IMAGE)
             .or_cannot("add the host's CAs")?;
         find_shares().or_cannot("find the file server")?;
         mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"")?;
-        if let Some(share) = &boot.usr_share {
+        if boot.over_host {
             // Here an image holds a sandbox's changes, so it lies on top.
             let changes = |below: &str| {
                 if boot.has_image { format!("{IMAGE}{below}:") } else { String::new() }
             };
-            overlay(&(changes("") + SKELETON), "root", NEW_ROOT)?;
             // The trailing dot steps into the share, which is a mount made on first use.
-            overlay(
-                &format!("{}{SHARES}/{share}/.", changes("/usr")),
-                "usr",
-                &format!("{NEW_ROOT}/usr"),
-            )?;
+            let [files, usr] =
+                [HOST_FILES_SHARE, USR_SHARE].map(|share| format!("{SHARES}/{share}/."));
+            overlay(&format!("{}{SKELETON}:{files}", changes("")), "root", NEW_ROOT)?;
+            overlay(&(changes("/usr") + &usr), "usr", &format!("{NEW_ROOT}/usr"))?;
+            accounts::merge(&[&format!("{DISK}/root/upper"), IMAGE], &files, NEW_ROOT)
+                .unwrap_or_else(|error| {
+                    eprintln!("brig-init: cannot add the host's system accounts: {error}")
+                });
         } else {
             overlay(&format!("{SKELETON}:{IMAGE}"), "root", NEW_ROOT)?;
         }
@@ -83,40 +89,29 @@ impl Root {
         }
         switch_root().or_cannot("switch to the new root")?;
         mount_scratch_filesystems()?;
+        disk.empty("tmp").or_cannot("empty /tmp")?;
+        for (name, target) in [("tmp", "/tmp"), ("var-tmp", "/var/tmp")] {
+            // A sandbox whose disk is full must still start, for its user to make room.
+            disk.bind(name, 0o1777, target)
+                .or_else(|_| mount("tmpfs", target, "tmpfs", MountFlags::empty(), c"mode=1777"))?;
+        }
         trust::publish(&boot.certificates).or_cannot("add the host's CAs")?;
         for (spec, tree) in boot.mounts.iter().zip(trees) {
             attach(spec, tree.as_ref()).or_cannot(format_args!("mount {}", spec.target))?;
         }
-        Ok((Root { disk, image, over_host: boot.usr_share.is_some() }, Replay::start(followed)))
+        Ok((Root { disk, image, over_host: boot.over_host }, Replay::start(followed)))
     }
 
     /// The command that archives the root. The layers lie outside it, so it reaches them through
     /// our descriptors.
     pub fn archiver(&self) -> Command {
-        let held = |file: &File| format!("/proc/1/fd/{}", file.as_raw_fd());
-        let mut argv = vec!["/proc/1/exe".into(), archive::FLAG.into()];
-        argv.push(if self.over_host { held(&self.disk) + "/usr/upper" } else { String::new() });
-        argv.push(held(&self.disk) + "/root/upper");
-        argv.extend(self.image.iter().map(held));
+        let mut argv = vec![INIT.into(), archive::FLAG.into()];
+        argv.push(if self.over_host { self.disk.path("usr/upper") } else { String::new() });
+        argv.push(self.disk.path("root/upper"));
+        argv.extend(self.image.iter().map(|image| format!("/proc/1/fd/{}", image.as_raw_fd())));
         let argv = argv.into_iter().map(|word| word.into_bytes().into()).collect();
         Command { argv, directory: "/".into(), ..Command::default() }
     }
-
-    pub fn sync(&self) {
-        // The disk first: a share blocks for good when its server has died.
-        rustix::fs::syncfs(&self.disk)
-            .unwrap_or_else(|error| eprintln!("brig-init: cannot sync the disk: {error}"));
-        rustix::fs::sync();
-        freeze(&self.disk);
-    }
-}
-
-/// Leaves the disk clean, so that the next boot has no journal to replay.
-#[allow(unsafe_code)]
-fn freeze(disk: &File) {
-    const FIFREEZE: libc::Ioctl = 0xc004_5877;
-    // SAFETY: this request does not use its argument.
-    unsafe { libc::ioctl(disk.as_raw_fd(), FIFREEZE, 0) };
 }
 
 pub fn mount_kernel_filesystems() -> io::Result<()> {
@@ -260,7 +255,7 @@ fn mount_scratch_filesystems() -> io::Result<()> {
     mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID, c"gid=5,mode=0620,ptmxmode=0666")?;
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2", plain, c"")?;
     mount("tmpfs", "/run", "tmpfs", plain, c"mode=0755")?;
-    for target in ["/dev/shm", "/tmp", "/var/tmp", "/run/lock"] {
+    for target in ["/dev/shm", "/run/lock"] {
         mount("tmpfs", target, "tmpfs", plain, c"mode=1777")?;
     }
     symlink("/proc/self/fd", "/dev/fd")?;

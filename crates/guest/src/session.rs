@@ -1,9 +1,11 @@
 //! One command: a thread that moves its input and output until it exits or its client leaves.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -54,6 +56,18 @@ impl Drop for Handle {
     fn drop(&mut self) {
         self.deliver(Input::Hangup);
     }
+}
+
+/// Answers [`Input::Find`]. It has a thread, since a share may be slow.
+pub fn find(id: SessionId, command: Box<Command>, port: &Port) {
+    let client = Client { id, port: port.clone() };
+    std::thread::spawn(move || {
+        let is_found = command
+            .argv
+            .first()
+            .is_some_and(|name| launch::find(&command, OsStr::from_bytes(name)).is_some());
+        client.send(Output::Exited(if is_found { 0 } else { NOT_FOUND }));
+    });
 }
 
 pub fn start(
@@ -207,7 +221,7 @@ impl Session<'_> {
             }
             Input::OutputTaken => self.credit += 1,
             Input::Close(closed) => self.outputs.retain(|(stream, _)| *stream != closed),
-            Input::Start(_) | Input::Hangup | Input::Ping | Input::Archive => {}
+            Input::Start(_) | Input::Hangup | Input::Ping | Input::Archive | Input::Find(_) => {}
         }
     }
 

@@ -74,6 +74,7 @@ fn addition(plan: &Plan) -> Option<String> {
         (!plan.host_ports.is_empty(), "--host-port"),
         (plan.proxy_secrets, "--proxy-secrets"),
         (plan.review, "--review"),
+        (plan.docker, "--docker"),
         (!plan.hide.is_empty(), "--hide"),
         (!plan.mounts.is_empty(), "--mount"),
     ];

@@ -1,4 +1,4 @@
-//! Finds an agent on the host's PATH for the `host` image, and the least that must be shared for it.
+//! Finds an agent on the host's PATH for a guest that has none, and the least that must be shared for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -15,7 +15,7 @@ use serde::de::IgnoredAny;
 
 use crate::mount::Mount;
 
-/// The directory that is first on the guest's PATH. It holds a link to each program found here.
+/// A directory on the guest's PATH. It holds a link to each program found here.
 pub const BIN: &str = "/opt/brig/bin";
 const SHARED: &str = "/opt/brig/agent";
 /// Interpreters that are one file, and are often installed outside `/usr`.
@@ -36,14 +36,26 @@ struct Finder<'a> {
     context: &'a Context,
     /// The host directories that this guest sees already.
     writable: &'a [&'a Path],
+    has_host_usr: bool,
     found: HostAgent,
     /// The `node_modules` directories that packages are shared from.
     modules: Vec<PathBuf>,
 }
 
 /// Finds nothing when the agent is not on PATH: it may have been installed inside the sandbox.
-pub fn find(context: &Context, binary: &str, writable: &[&Path]) -> Result<HostAgent> {
-    let mut finder = Finder { context, writable, found: HostAgent::default(), modules: Vec::new() };
+pub fn find(
+    context: &Context,
+    binary: &str,
+    has_host_usr: bool,
+    writable: &[&Path],
+) -> Result<HostAgent> {
+    let mut finder = Finder {
+        context,
+        writable,
+        has_host_usr,
+        found: HostAgent::default(),
+        modules: Vec::new(),
+    };
     let wanted = finder.add_program(binary)?.as_deref().and_then(interpreter);
     // The guest may have written that line, so it cannot name just any program of the host's.
     if let Some(interpreter) = wanted.filter(|name| INTERPRETERS.contains(&name.as_str())) {
@@ -64,7 +76,7 @@ impl Finder<'_> {
             Some(target) => self.resolve(&target, Some(&program))?,
             None => program,
         };
-        let guest = if program.starts_with("/usr") {
+        let guest = if self.has_host_usr && program.starts_with("/usr") {
             utf8(&program)?.to_owned()
         } else if let Some((modules, package)) =
             package_of(&program).filter(|_| first_line(&program).is_some())

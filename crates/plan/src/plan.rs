@@ -70,6 +70,8 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     #[serde(skip_serializing_if = "is_default")]
     pub git_directory: Option<GitDirectory>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub docker: bool,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -85,9 +87,11 @@ pub struct Plan {
     pub git_config: bool,
     #[serde(skip)]
     pub trust_workspace: bool,
-    /// The guest's `/usr` is the host's, and so is its agent.
     #[serde(skip)]
     pub has_host_usr: bool,
+    /// The agent is the host's: so is the guest's `/usr`, or its image was found to lack one.
+    #[serde(skip)]
+    pub has_host_agent: bool,
     /// Where commands start, in the guest.
     #[serde(skip)]
     pub directory: String,

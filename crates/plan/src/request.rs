@@ -26,6 +26,7 @@ pub struct Request {
     pub host_ports: Option<Vec<u16>>,
     pub proxy_secrets: Option<bool>,
     pub review: Option<bool>,
+    pub docker: Option<bool>,
     pub hide: Option<Vec<String>>,
     pub mounts: Option<Vec<String>>,
 }

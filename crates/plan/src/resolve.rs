@@ -68,7 +68,13 @@ pub fn resolve(
         .filter(|_| shares_git)
         .and_then(|project| git_directory::find(context, project, &writable));
     let has_host_usr = has_host_usr(&image.source);
-    let (agent_mounts, agent_refused) = agent_mounts(context, profile, has_host_usr, &writable);
+    let lacks_agent = record.image_without_agent.as_ref() == Some(&image.reference);
+    let has_host_agent = has_host_usr || lacks_agent;
+    let (agent_mounts, agent_refused) = match has_host_agent {
+        true => agent_mounts(context, profile, has_host_usr, &writable),
+        false => Default::default(),
+    };
+    let asked_docker = request.docker.or(record.docker);
 
     let mut plan = Plan {
         session: session.name.clone(),
@@ -98,6 +104,7 @@ pub fn resolve(
         hide: view.hide,
         mounts: view.mounts,
         git_directory,
+        docker: asked_docker.unwrap_or(profile.docker),
         digest: String::new(),
         record: Record {
             version: record::VERSION,
@@ -117,11 +124,14 @@ pub fn resolve(
             review: asked_review,
             hide: view.asked_hide,
             mounts: view.asked_mounts,
+            docker: asked_docker,
+            image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,
         git_config: context.switch(agent, "GIT_CONFIG", false)?,
         trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
         has_host_usr,
+        has_host_agent,
         directory: start_directory(context, &home, project.as_ref()),
         runtime: status.runtime,
         home,
@@ -174,16 +184,21 @@ fn image(
     Ok(Image { reference, pull, source })
 }
 
-/// What an agent of the host's needs beside `/usr`, or why it is refused.
+/// What must be shared for an agent of the host's, or why it is refused.
 fn agent_mounts(
     context: &Context,
     profile: &Profile,
     has_host_usr: bool,
     writable: &[&Path],
 ) -> (HostAgent, Option<Failure>) {
-    let binary = profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent && has_host_usr);
-    match binary.map(|binary| host_agent::find(context, binary, writable)) {
+    let binary = profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent);
+    match binary.map(|binary| host_agent::find(context, binary, has_host_usr, writable)) {
         Some(Ok(found)) => (found, None),
+        // An image is of use without it, if only to install the agent there.
+        Some(Err(failure)) if !has_host_usr => {
+            context.warn(failure.notice);
+            Default::default()
+        }
         other => (HostAgent::default(), other.and_then(Result::err)),
     }
 }

@@ -43,6 +43,7 @@ impl BootSettings {
         let additions = [
             ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
             ("--review", json::compact(&plan.review)),
+            ("--docker", json::compact(&plan.docker)),
             ("--hide", json::compact(&plan.hide)),
             ("--mount", json::compact(&mounts)),
             ("git directory", json::compact(&plan.git_directory)),

@@ -1,15 +1,22 @@
 //! What a runtime offers if it boots the images and kernels that brig itself stores.
 
+use std::path::PathBuf;
+
 use brig_base::Result;
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
 use brig_image::source::Source;
 use brig_plan::Plan;
+pub use brig_protocol::NO_DOCKERD;
 
 pub trait Images {
     /// Whether the guest would have the host's `/usr`, and so needs the host's agent.
     fn has_host_usr(&self, sandbox: &str, image: &Source) -> bool;
 
+    /// What the `host` image takes from `/etc` and `/var`, each with a word for why, and what it omits.
+    fn host_files(&self) -> Vec<(PathBuf, &'static str)>;
+    /// Whether the running sandbox has a program on its PATH.
+    fn has_program(&self, plan: &Plan, name: &str) -> Result<bool>;
     /// Pulls and verifies the plan's image for a root made afresh, before an old one is given up.
     fn fetch(&self, plan: &Plan, progress: &dyn Progress) -> Result<()>;
 

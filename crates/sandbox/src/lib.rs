@@ -17,6 +17,7 @@ pub mod inventory;
 pub mod live;
 pub mod pending;
 pub mod ports;
+mod programs;
 pub mod remove;
 mod resolve;
 pub mod review;

@@ -1,6 +1,8 @@
 //! Chooses a session's runtime, and asks it and the secret store for what a plan needs.
 
-use brig_base::{Context, Result};
+use std::path::PathBuf;
+
+use brig_base::{Context, Failure, Result};
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
@@ -60,6 +62,18 @@ impl<'a> Resolved<'a> {
             &has_host_usr,
         )?;
         Ok(Resolved { record, selection, capabilities, is_running, vault, plan })
+    }
+
+    /// What the guest gets of the host's `/etc` and `/var`, each with a word for why.
+    pub fn host_files(&self) -> Result<Vec<(PathBuf, &'static str)>> {
+        let images = self.selection.runtime()?.images().filter(|_| self.plan.has_host_usr);
+        images.map(|images| images.host_files()).ok_or_else(|| {
+            Failure::general(format!(
+                "the image {} takes none of this machine's files",
+                self.plan.image.reference
+            ))
+            .action("only the host image does: add --image host")
+        })
     }
 
     /// Resolves with the image, home and posture that the sandbox has, whatever the variables say now.

@@ -18,7 +18,7 @@ use crate::git_access::GitAccess;
 use crate::resolve::Resolved;
 use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
-use crate::{home, pending};
+use crate::{home, pending, programs};
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
 /// the plan once nothing in it is refused, before anything is changed.
@@ -31,6 +31,16 @@ pub fn start<'a>(
     on_plan: &dyn Fn(&Plan, &Credentials),
 ) -> Result<Running<'a>> {
     let _lock = lock(context, &session.sandbox, progress)?;
+    start_locked(context, session, request, progress, on_plan)
+}
+
+fn start_locked<'a>(
+    context: &'a Context,
+    session: &Session,
+    request: &Request,
+    progress: &dyn Progress,
+    on_plan: &dyn Fn(&Plan, &Credentials),
+) -> Result<Running<'a>> {
     let resolved = Resolved::new(context, session, request)?;
     let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
     runtime.check_usable()?;
@@ -55,7 +65,16 @@ pub fn start<'a>(
     runtime.check_enforceable(plan)?;
     credentials.substitute(context, vault, &plan.profile);
     let env = environment(context, plan, &credentials, &git);
-    bring_up(context, &resolved, &git, &env, progress)?;
+    let has_booted = bring_up(context, &resolved, &git, &env, progress)?;
+    // Only the guest can tell what its root holds, and a share cannot be added while it runs.
+    if has_booted && programs::needs_host_agent(context, runtime, plan)? {
+        context.warn(programs::host_agent_notice(plan));
+        runtime.stop(&plan.sandbox)?;
+        Record { image_without_agent: plan.record.image.clone(), ..plan.record.clone() }
+            .save(context)?;
+        return start_locked(context, session, request, progress, on_plan);
+    }
+    programs::check_docker(context, runtime, plan)?;
     Recipient { context, vault, runtime, record: &plan.record, profile }.give(&credentials)?;
     Ok(Running { context, selection: resolved.selection, env, plan: resolved.plan })
 }
@@ -79,14 +98,15 @@ fn check_no_credentials_command(context: &Context, agent: &str) -> Result<()> {
     Err(failure.action(format!("unset it, and store the value once: {import}")))
 }
 
-/// Prepares the review, the root and the home, and boots. A failure takes back what it made.
+/// Prepares the review, the root and the home, and returns whether it booted. A failure takes back
+/// what it made.
 fn bring_up(
     context: &Context,
     resolved: &Resolved<'_>,
     git: &GitAccess,
     env: &[(String, Secret)],
     progress: &dyn Progress,
-) -> Result<()> {
+) -> Result<bool> {
     let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
     let before = resolved.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
@@ -157,12 +177,12 @@ fn boot_or_update(
     before: Option<&Record>,
     state: State,
     progress: &dyn Progress,
-) -> Result<()> {
+) -> Result<bool> {
     // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
     let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
     if state == State::Running {
         let Some(why) = runtime.drift(plan)? else {
-            return runtime.update(plan, &save);
+            return runtime.update(plan, &save).map(|()| false);
         };
         let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
         context.warn(notice.note("commands that are attached to it are cut off"));
@@ -172,7 +192,7 @@ fn boot_or_update(
     exposure::begin(context, &plan.sandbox, plan.writable_directories(), before)?;
     save()?;
     Ledger::reset(context, &plan.sandbox)?;
-    runtime.boot(plan, env, progress)
+    runtime.boot(plan, env, progress).map(|()| true)
 }
 
 fn confirm_new_image(plan: &Plan, old: &str, progress: &dyn Progress) -> Result<()> {
@@ -204,7 +224,7 @@ fn environment(
     let mut env = vec![plain(("HOME", &plan.home.guest))];
     let profile = &plan.profile;
     let trusting = profile.trust_env.iter().filter(|_| plan.trust_workspace);
-    let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_usr);
+    let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_agent);
     env.extend(trusting.chain(on_host).map(|(name, value)| plain((name, value))));
     env.extend(credentials.variables.iter().cloned());
     env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));

@@ -42,7 +42,7 @@ pub struct Record {
     pub ports: Vec<Port>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub host_ports: Vec<u16>,
-    /// This and the next three are absent until a flag or variable sets them.
+    /// This and the next four are absent until a flag or variable sets them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy_secrets: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -51,6 +51,11 @@ pub struct Record {
     pub hide: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mounts: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub docker: Option<bool>,
+    /// An image that was found to lack the agent, so that it gets the host's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_without_agent: Option<String>,
 }
 
 impl Record {

@@ -37,6 +37,7 @@ const INFO: Verb = Verb {
     summary: "print the execution envelope, and boot nothing",
     details: "Credentials are shown by name. Exits 6 when a required secret is missing.",
     operands: &[REF],
+    flags: &[&JSON, &HOST_FILES],
     run_line: true,
     ..REPORT
 };

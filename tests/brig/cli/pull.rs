@@ -318,6 +318,27 @@ fn pulls_at_once_download_once_and_a_killed_one_is_not_trusted() {
 }
 
 #[test]
+fn a_new_version_fetches_only_its_new_layers_until_they_are_pruned() {
+    let (world, _registry) = with_registry();
+    let requests = serve_http("127.0.0.1:5001", |request| ask_registry(5000, request));
+    let shell = world.run("skopeo inspect -f '{{index .Layers 0}}' oci:img:one").ok();
+    let fetches_after = |version: &str| {
+        world.layer("tag.tar", &[crate::support::images::file("tag", version)]);
+        world.image(version, "shell.tar tag.tar");
+        world.push(version, "localhost:5000/small", "");
+        world.brig(PULL).ok();
+        count(&requests, shell.trim())
+    };
+    assert_eq!(["two", "three"].map(fetches_after), [1, 1]);
+    world
+        .shell("for layer in .cache/brig/images/layers/*/*; do printf damage 1<> $layer; done")
+        .ok();
+    assert_eq!(["four", "five"].map(fetches_after), [2, 2]);
+    world.brig("image prune").fails(0, "of downloaded layers");
+    assert_eq!(fetches_after("six"), 3);
+}
+
+#[test]
 fn a_full_disk_is_named_and_leaves_no_image() {
     let (world, _registry) = with_registry();
     let cache = world.mkdir(".cache");

@@ -246,6 +246,12 @@ impl World {
         self.own(&path);
     }
 
+    /// Puts a file or directory of the test's in place of the machine's, in the test's own namespace.
+    pub fn cover(&self, target: &str, with: impl AsRef<Path>) {
+        rustix::mount::mount_bind(self.path(with), target)
+            .unwrap_or_else(|error| panic!("{target}: {error}"));
+    }
+
     /// Makes the directory a file system of its own, of `size`.
     pub fn small_disk(&self, relative: &str, size: &str) {
         let (path, options) = (self.mkdir(relative), format!("size={size}"));

@@ -123,7 +123,7 @@ fn a_full_disk_a_closed_state_a_lost_project_and_an_upgrade_cost_no_sandbox() {
     world.shell("mkdir demo; echo again > demo/file").ok();
     assert_eq!(world.brig("run host demo -c 'cat file'").ok(), "again\n");
 
-    world.shell("brig stop host; find .brig ! -type s -exec chmod a-w {} +").ok();
+    world.shell("brig stop host; find .brig ! -type s ! -type l -exec chmod a-w {} +").ok();
     world.brig("sh host true").fails(1, "Permission denied");
     assert!(world.brig("ls").ok().contains("stopped"));
     world.shell("chmod -R u+w .brig").ok();

@@ -1,5 +1,8 @@
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::support::World;
 
@@ -156,34 +159,30 @@ fn brigs_own_directories_are_hidden_when_the_project_is_the_home() {
 }
 
 #[test]
-fn the_host_image_shows_usr_and_nothing_private() {
-    let world = World::new().with_kernel();
-    // Only in this test's own mount namespace.
-    world.write(world.top.join("local/etc/token"), "private");
-    world.write(world.top.join("local/share/tool"), "the host's");
-    rustix::mount::mount_bind(world.top.join("local"), "/usr/local").unwrap();
-    world.brig("run host demo -d").ok();
-
-    let etc = "alternatives group hostname hosts mtab os-release passwd profile profile.d resolv.conf ssl\n";
-    assert_eq!(world.guest("echo $(ls -A /etc)").ok(), etc);
-    assert_eq!(
-        world
-            .guest("find /home /srv /opt /var /tmp -type f; ls /usr/local; cut -d: -f1 /etc/passwd")
-            .ok(),
-        "share\nroot\nnobody\n"
+fn each_read_has_one_whole_version_while_the_host_saves_by_rename() {
+    let world = World::booted();
+    let version = |number: usize| format!("{}\n", number % 10).repeat(100 + number % 10);
+    let path = world.write("demo/saved", version(0));
+    let (draft, is_done) = (world.path("demo/draft"), AtomicBool::new(false));
+    let reads = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for number in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                fs::write(&draft, version(number))
+                    .and_then(|()| fs::rename(&draft, &path))
+                    .unwrap();
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        });
+        let reads = world.guest(r#"for _ in {1..300}; do mapfile -t all < saved; echo ${all[0]} $((${#all[@]} - 100)); done"#);
+        is_done.store(true, Ordering::Relaxed);
+        reads
+    });
+    let reads: HashSet<_> = reads.ok().lines().map(String::from).collect();
+    assert!(
+        reads.len() > 1
+            && reads
+                .iter()
+                .all(|read| read.split_once(' ').is_some_and(|(one, other)| one == other)),
+        "{reads:?}"
     );
-    assert_eq!(
-        world.guest("echo $LANG $(ulimit -n); awk 'BEGIN { print 1 }' > /dev/stdout").ok(),
-        "C.UTF-8 1048576\n1\n"
-    );
-    assert_eq!(
-        world.guest("echo mine > /usr/local/share/tool; cat /usr/local/share/tool").ok(),
-        "mine\n"
-    );
-
-    // The guest has this share mounted read-write. It is the host that says no.
-    world
-        .guest("mount -o remount,rw /lib/modules/*; touch /lib/modules/$(uname -r)/new")
-        .fails(1, "Read-only file system");
-    assert_eq!(world.read(world.top.join("local/share/tool")), "the host's");
 }

@@ -5,7 +5,7 @@ fn unpacked(archive: &[u8]) -> World {
     let mut world = World::new().with_kernel();
     world.set("BRIG_SECRET_STORE", "file");
     world.write("kept.tar.gz", archive);
-    world.shell("tar -xf kept.tar.gz; find .brig .local -name '*.json' -exec sed -i \"s|/home/user|$HOME|g\" {} +").ok();
+    world.shell("tar --xattrs -xf kept.tar.gz; find .brig .local -name '*.json' -exec sed -i \"s|/home/user|$HOME|g\" {} +").ok();
     world
 }
 
@@ -19,6 +19,13 @@ fn a_stored_ledger_and_the_exposures_are_read() {
     world.write(path, ledger);
     world.shell("sed -i '/^env:/,$d' .config/brig/kept.yaml").ok();
     world.brig("sh kept@one true").fails(0, "TOKEN is withdrawn");
+}
+
+#[test]
+fn recorded_owners_and_a_kept_docker_are_read() {
+    let world = unpacked(include_bytes!("../../formats/owners.tar.gz"));
+    let script = "stat -c '%u:%g %a' added link; getfattr --only-values -n user.k added; test -S /run/docker.sock";
+    assert_eq!(world.inside("kept@one", script).ok(), "7:8 4755\n9:0 777\nv");
 }
 
 #[test]

@@ -50,6 +50,7 @@ const SHARES: &[c_long] = &[
     SYS_accept4, SYS_copy_file_range, SYS_fallocate, SYS_fchmod, SYS_fchmodat, SYS_flock,
     SYS_inotify_add_watch, SYS_inotify_init1, SYS_inotify_rm_watch, SYS_linkat, SYS_mkdirat,
     SYS_mknodat, SYS_openat2, SYS_symlinkat, SYS_syncfs, SYS_utimensat,
+    SYS_getxattr, SYS_listxattr, SYS_removexattr, SYS_setxattr,
 ];
 /// The timers are for the modules that the system's resolver loads.
 #[rustfmt::skip]

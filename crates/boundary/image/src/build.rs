@@ -1,6 +1,6 @@
 //! Turns layers into a disk in an image store.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -21,10 +21,12 @@ use crate::tree::Tree;
 const DOWNLOADS: usize = 4;
 const TICK: Duration = Duration::from_millis(100);
 
+/// `kept` is the directory of the layers that earlier pulls fetched from the same place.
 pub fn from_layers(
     context: &Context,
     store: &ImageStore,
     image: &Resolved,
+    kept: Option<&Path>,
     name: &str,
     progress: &dyn Progress,
 ) -> Result<Stored> {
@@ -51,6 +53,18 @@ pub fn from_layers(
     };
     let paths: Vec<_> = image.layers.iter().enumerate().map(file).collect();
 
+    let reusable = || {
+        let layers = kept.into_iter().flat_map(|kept| {
+            image.layers.iter().map(|layer| (kept.join(layer.digest.hex()), layer.size))
+        });
+        layers.zip(&paths)
+    };
+    // The download then finds it complete, and checks it as it does any other.
+    for ((kept, size), path) in reusable().filter(|(_, path)| !path.exists()) {
+        if kept.metadata().is_ok_and(|kept| kept.len() == size) {
+            fs::hard_link(kept, path).or_log("use a kept layer");
+        }
+    }
     let show = |done: u64| {
         progress.stage(&format!("pulling {name}: {} of {}", text::size(done), text::size(total)))
     };
@@ -62,6 +76,9 @@ pub fn from_layers(
     let stored = finish(&program, tree, &paths, &work, |draft| {
         store.add(id, draft, config.environment(), false)
     })?;
+    for ((kept, _), path) in reusable() {
+        fs::rename(path, kept).or_log("keep a layer");
+    }
     files::remove_tree(&work).or_log("remove a pull's work directory");
     Ok(stored)
 }

@@ -177,10 +177,15 @@ impl<'a> Library<'a> {
             }
         };
         admit(&resolved.digest)?;
+        let kept = match source {
+            Source::Registry(remote) => Some(self.cached.layers(&remote.registry)?),
+            _ => None,
+        };
         let stored = build::from_layers(
             self.context,
             &self.cached,
             &resolved,
+            kept.as_deref(),
             &source.to_string(),
             progress,
         )?;
@@ -288,7 +293,11 @@ impl Removal<'_> {
         if left.names.is_empty() { left.delete() } else { left.write() }
     }
 
-    /// Deletes what interrupted pulls and saves left.
+    pub fn size_of_layers(&self) -> u64 {
+        self.library.cached.size_of_layers()
+    }
+
+    /// Deletes the kept layers, and what interrupted pulls and saves left.
     pub fn sweep(&self) -> Result<()> {
         self.library.cached.sweep().and_then(|()| self.library.saved.sweep())
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 const WORK: &str = "work";
+const LAYERS: &str = "layers";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -95,6 +96,20 @@ impl ImageStore {
         files::make_private_directory(&work).map(|()| work)
     }
 
+    /// Where the layers from one registry are kept, each under its digest. They are apart, so that
+    /// no other registry gets one into its image by naming the digest.
+    pub fn layers(&self, registry: &str) -> Result<PathBuf> {
+        let layers = self.0.join(LAYERS).join(&Digest::of(registry).hex()[..16]);
+        files::make_private_directory(&layers).map(|()| layers)
+    }
+
+    /// The bytes that the kept layers take.
+    pub fn size_of_layers(&self) -> u64 {
+        let entries = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
+        let layers = entries(self.0.join(LAYERS)).flat_map(|registry| entries(registry.path()));
+        layers.flat_map(|layer| layer.metadata()).map(|layer| layer.len()).sum()
+    }
+
     /// Takes in a finished disk. The caller holds the lock on `id`.
     pub fn add(
         &self,
@@ -149,14 +164,14 @@ impl ImageStore {
         Ok(named)
     }
 
-    /// Deletes unfinished work, and disks that never got their description.
+    /// Deletes the kept layers, unfinished work, and disks that never got their description.
     pub fn sweep(&self) -> Result<()> {
         let unfinished =
             self.ids("squashfs")?.into_iter().filter(|id| matches!(self.get(id), Ok(None)));
         let mut paths: Vec<_> = unfinished
             .flat_map(|id| ["json", "squashfs"].map(|end| format!("{}.{end}", id.hex())))
             .collect();
-        paths.push(WORK.into());
+        paths.extend([WORK.into(), LAYERS.into()]);
         paths
             .iter()
             .try_for_each(|path| files::remove_tree(&self.0.join(path)))

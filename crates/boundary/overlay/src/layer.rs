@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Result};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use brig_base::ResultExt;
@@ -15,6 +16,7 @@ use brig_unix::descriptors::{pin_absolute, pin_beneath};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::attributes::{self, Owner};
 use crate::journal;
 use crate::state::{self, State, WHITEOUT, find, is_whiteout, kind};
 
@@ -56,6 +58,17 @@ pub fn list_at(top: &OwnedFd, path: &Path) -> Result<Listed> {
         Some(found) if kind(&found)?.is_dir() => list_directory(&found),
         _ => Ok(Listed::new()),
     }
+}
+
+/// Makes a copy look to the guest as its original did, though its mode on the host may be another.
+fn copy_attributes(original: &OwnedFd, copy: impl AsFd) -> Result<()> {
+    attributes::copy(original, &copy)?;
+    let mode = |file: BorrowedFd<'_>| {
+        File::from(file.try_clone_to_owned()?).metadata().map(|file| file.mode())
+    };
+    let owner = Owner::of(original);
+    let owner = owner.showing(owner.mode(mode(original.as_fd())?), mode(copy.as_fd())?);
+    Ok(attributes::where_possible(owner.record(copy)).map(drop)?)
 }
 
 impl Layer {
@@ -115,9 +128,12 @@ impl Layer {
             return Ok(seen);
         }
         let ((parent, name), status) = (self.copy_up_parent(path)?, rustix::fs::fstat(&seen)?);
-        let mode = Mode::from_raw_mode(status.st_mode & 0o777);
+        let mode = Mode::from_raw_mode(status.st_mode & 0o1777);
         match kind(&seen)? {
-            FileType::Directory => rustix::fs::mkdirat(&parent, name, mode | Mode::RWXU)?,
+            FileType::Directory => {
+                rustix::fs::mkdirat(&parent, name, mode | Mode::RWXU)?;
+                copy_attributes(&seen, &self.pin(path)?)?;
+            }
             FileType::Symlink => {
                 self.note_base(path)?;
                 rustix::fs::symlinkat(
@@ -134,6 +150,7 @@ impl Layer {
                     File::from(rustix::fs::openat(&self.top, DRAFT, flags, mode | Mode::RUSR)?);
                 let fill = || -> Result<()> {
                     journal::append(&self.top, path, State::copying(Some(&seen), Some(&copy))?)?;
+                    copy_attributes(&seen, &copy)?;
                     copy.set_modified(state::reopen(&seen)?.metadata()?.modified()?)?;
                     copy.sync_all()?;
                     Ok(rustix::fs::renameat(&self.top, DRAFT, &parent, name)?)

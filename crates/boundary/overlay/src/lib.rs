@@ -4,6 +4,7 @@
 //! them now, so no link is followed. The file server writes through it, and `review` reads it.
 #![forbid(unsafe_code)]
 
+pub mod attributes;
 pub mod content;
 pub mod journal;
 pub mod layer;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, Stat};
 
+use crate::attributes;
 use crate::journal::{self, Bases};
 use crate::layer::{Layer, list_at};
 use crate::state::{State, find, is_whiteout, kind};
@@ -63,9 +64,13 @@ impl Layer {
             else {
                 continue;
             };
+            // A change of owner is in no patch, and lasts as long as its copy.
+            let has_same_records =
+                lower.as_ref().map(attributes::all) == Some(attributes::all(&upper));
             let is_unchanged = if kind(&upper)?.is_dir() {
                 self.drop_unchanged(&path, bases, is_open)?;
-                lower.is_some_and(|lower| kind(&lower).is_ok_and(|kind| kind.is_dir()))
+                has_same_records
+                    && lower.is_some_and(|lower| kind(&lower).is_ok_and(|kind| kind.is_dir()))
                     && list_at(&self.upper, &path)?.is_empty()
             } else if is_whiteout(&upper) {
                 // Its removal was applied, and ignored files keep the host's in place.
@@ -83,8 +88,10 @@ impl Layer {
                 false
             } else {
                 let own = State::of(Some(&upper))?;
-                bases.get(&path) == Some(&own)
-                    || State::of(lower.as_ref()).is_ok_and(|hosts| hosts == own)
+                match State::of(lower.as_ref()).is_ok_and(|hosts| hosts == own) {
+                    true => has_same_records,
+                    false => bases.get(&path) == Some(&own),
+                }
             };
             if is_unchanged {
                 self.erase(&path)?;

@@ -11,7 +11,7 @@ use std::path::Path;
 use brig_base::{Failure, Result, ResultExt, files};
 use brig_overlay::layer::{Layer, list_at};
 use brig_overlay::state::{State, find};
-use brig_overlay::{content, journal};
+use brig_overlay::{attributes, content, journal};
 use brig_unix::descriptors::pin_beneath;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
@@ -138,6 +138,7 @@ fn make_directory(layer: &Layer, path: &Path) -> io::Result<OwnedFd> {
         (pin_beneath(&layer.lower, path), path.parent(), path.file_name())
     {
         rustix::fs::mkdirat(make_directory(layer, parent)?, name, Mode::from_raw_mode(0o777))?;
+        attributes::copy(layer.pin(path)?, pin_beneath(&layer.lower, path)?)?;
     }
     Ok(pin_beneath(&layer.lower, path)?)
 }
@@ -183,6 +184,7 @@ fn write_draft(
             mode,
         )?);
         content::digest(&File::open(staged)?, Some(&draft))?;
+        attributes::copy(layer.pin(path)?, &draft)?;
         is_kept.then(|| rustix::fs::fchmod(&draft, mode)).transpose()?;
         draft.sync_all()
     } else {

@@ -1,7 +1,7 @@
 //! FUSE requests, checked and passed to the [`Tree`].
 //!
-//! Locks and extended attributes are left out. The guest's kernel then keeps locks among its own
-//! processes, and no attribute of the guest's choosing lands on a host file.
+//! Locks are left out, so the guest's kernel keeps them among its own processes. It also enforces
+//! owners and modes: here they are only recorded.
 
 use std::ffi::CStr;
 use std::io::Result;
@@ -9,12 +9,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use brig_overlay::attributes::Owner;
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 use virtiofsd::filesystem::{
-    Context, Entry, Extensions, FileSystem, FsOptions, OpenOptions, ROOT_ID,
-    SerializableFileSystem, SetattrValid, ZeroCopyReader, ZeroCopyWriter,
+    Context, Entry, Extensions, FileSystem, FsOptions, GetxattrReply, ListxattrReply, OpenOptions,
+    ROOT_ID, SerializableFileSystem, SetattrValid, SetxattrFlags, ZeroCopyReader, ZeroCopyWriter,
 };
 use virtiofsd::fuse::{Attr, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
@@ -24,7 +25,7 @@ use crate::listing::Listing;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::share::Share;
-use crate::tree::Tree;
+use crate::tree::{Creation, Tree};
 
 #[derive(Clone)]
 pub struct Server(Arc<Mutex<Tree>>);
@@ -58,18 +59,26 @@ impl Server {
         changed
     }
 
+    /// Passes on an answer, after which the guest's kernel may try again.
+    fn answer<T>(&self, context: &Context, node: u64, result: rustix::io::Result<T>) -> Result<T> {
+        if matches!(result, Err(Errno::STALE)) {
+            self.tree().retries.expect(context.pid, node);
+        }
+        Ok(result?)
+    }
+
     fn make(
         &self,
         context: Context,
         parent: u64,
         name: &CStr,
-        kind: FileType,
+        (kind, mode): (FileType, u32),
         make: impl Fn(&OwnedFd, &CStr) -> rustix::io::Result<()>,
     ) -> Result<Entry> {
         match group(&context) {
-            CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?)?),
+            CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?, context.pid)?),
             _ => self.on_names(&[(parent, name)], |tree| {
-                tree.make(parent, Name::new(name)?, kind, make)
+                tree.make(parent, Name::new(name)?, kind, creation(&context, mode), make)
             }),
         }
     }
@@ -89,6 +98,19 @@ fn group(context: &Context) -> u32 {
     context.gid.into_inner()
 }
 
+fn creation(context: &Context, mode: u32) -> Creation {
+    Creation { owner: Owner::new(context.uid.into_inner(), context.gid.into_inner()), mode }
+}
+
+/// The bytes, or their number if the guest has asked for only that.
+fn fitted<T>(bytes: Vec<u8>, room: u32, whole: fn(Vec<u8>) -> T, count: fn(u32) -> T) -> Result<T> {
+    match room {
+        0 => Ok(count(bytes.len() as u32)),
+        _ if bytes.len() > room as usize => Err(Errno::RANGE.into()),
+        _ => Ok(whole(bytes)),
+    }
+}
+
 impl SerializableFileSystem for Server {}
 
 impl FileSystem for Server {
@@ -97,7 +119,10 @@ impl FileSystem for Server {
     type DirIter = Listing;
 
     fn init(&self, _: FsOptions) -> Result<FsOptions> {
-        Ok(FsOptions::DO_READDIRPLUS | FsOptions::READDIRPLUS_AUTO | FsOptions::CACHE_SYMLINKS)
+        Ok(FsOptions::DO_READDIRPLUS
+            | FsOptions::READDIRPLUS_AUTO
+            | FsOptions::CACHE_SYMLINKS
+            | FsOptions::HANDLE_KILLPRIV_V2)
     }
 
     fn lookup(&self, context: Context, parent: u64, name: &CStr) -> Result<Entry> {
@@ -105,7 +130,7 @@ impl FileSystem for Server {
         Ok(match group(&context) {
             REMOVING_GROUP => tree.lookup_removed(parent, name),
             CREATING_GROUP => Err(Errno::NOENT),
-            _ => match tree.lookup(parent, name) {
+            _ => match tree.lookup(parent, name, context.pid) {
                 Err(Errno::NOENT) if parent != ROOT_ID => tree.negative_entry(parent),
                 found => found,
             },
@@ -116,8 +141,45 @@ impl FileSystem for Server {
         self.tree().forget(node, count);
     }
 
-    fn getattr(&self, _: Context, node: u64, handle: Option<u64>) -> Result<(Attr, Duration)> {
-        Ok(self.tree().attributes(node, handle)?)
+    fn getattr(
+        &self,
+        context: Context,
+        node: u64,
+        handle: Option<u64>,
+    ) -> Result<(Attr, Duration)> {
+        let attributes = self.tree().attributes(node, handle);
+        self.answer(&context, node, attributes)
+    }
+
+    fn listxattr(&self, _: Context, node: u64, size: u32) -> Result<ListxattrReply> {
+        fitted(
+            self.tree().list_attributes(node)?,
+            size,
+            ListxattrReply::Names,
+            ListxattrReply::Count,
+        )
+    }
+
+    fn getxattr(&self, _: Context, node: u64, name: &CStr, size: u32) -> Result<GetxattrReply> {
+        let value = self.tree().attribute(node, name.to_bytes())?;
+        fitted(value, size, GetxattrReply::Value, GetxattrReply::Count)
+    }
+
+    fn setxattr(
+        &self,
+        _: Context,
+        node: u64,
+        name: &CStr,
+        value: &[u8],
+        flags: u32,
+        _: SetxattrFlags,
+    ) -> Result<()> {
+        Ok(self
+            .on_node(node, |tree| tree.set_attribute(node, name.to_bytes(), Some(value), flags))?)
+    }
+
+    fn removexattr(&self, _: Context, node: u64, name: &CStr) -> Result<()> {
+        Ok(self.on_node(node, |tree| tree.set_attribute(node, name.to_bytes(), None, 0))?)
     }
 
     fn setattr(
@@ -151,7 +213,7 @@ impl FileSystem for Server {
             return Err(Errno::PERM.into());
         }
         let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
-        self.make(context, parent, name, FileType::Symlink, make)
+        self.make(context, parent, name, (FileType::Symlink, 0o777), make)
     }
 
     fn mknod(
@@ -168,9 +230,9 @@ impl FileSystem for Server {
         if !matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket) {
             return Err(Errno::PERM.into());
         }
-        let mode = self.tree().nodes.share_of(parent)?.safe_mode(mode, kind);
-        let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, mode, 0);
-        self.make(context, parent, name, kind, make)
+        let safe = self.tree().nodes.share_of(parent)?.safe_mode(mode, kind);
+        let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, safe, 0);
+        self.make(context, parent, name, (kind, mode), make)
     }
 
     fn mkdir(
@@ -182,9 +244,9 @@ impl FileSystem for Server {
         _umask: u32,
         _: Extensions,
     ) -> Result<Entry> {
-        let mode = self.tree().nodes.share_of(parent)?.safe_mode(mode, FileType::Directory);
-        let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, mode);
-        self.make(context, parent, name, FileType::Directory, make)
+        let safe = self.tree().nodes.share_of(parent)?.safe_mode(mode, FileType::Directory);
+        let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, safe);
+        self.make(context, parent, name, (FileType::Directory, mode), make)
     }
 
     fn unlink(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
@@ -222,13 +284,14 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<(Option<u64>, OpenOptions)> {
         let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
-        let (handle, options) = self.on_node(node, |tree| tree.open(node, context.pid, flags))?;
+        let opened = self.on_node(node, |tree| tree.open(node, context.pid, flags));
+        let (handle, options) = self.answer(&context, node, opened)?;
         Ok((Some(handle), options))
     }
 
     fn create(
         &self,
-        _: Context,
+        context: Context,
         parent: u64,
         name: &CStr,
         mode: u32,
@@ -238,7 +301,7 @@ impl FileSystem for Server {
         _: Extensions,
     ) -> Result<(Entry, Option<u64>, OpenOptions)> {
         let (entry, handle) = self.on_names(&[(parent, name)], |tree| {
-            tree.create(parent, Name::new(name)?, mode, flags)
+            tree.create(parent, Name::new(name)?, creation(&context, mode), flags)
         })?;
         Ok((entry, Some(handle), OpenOptions::NOFLUSH))
     }
@@ -267,14 +330,17 @@ impl FileSystem for Server {
         offset: u64,
         _lock_owner: Option<u64>,
         from_page_cache: bool,
-        _kill_priv: bool,
+        kill_priv: bool,
         flags: u32,
     ) -> Result<usize> {
         // The host may have appended too, so the guest's idea of the end is not to be trusted.
         let appends = !from_page_cache && flags & libc::O_APPEND as u32 != 0;
         let flags = appends.then_some(WritevFlags::RWF_APPEND);
         let write = |file: &_| from.write_to_file_at(file, size as usize, offset, flags);
-        self.on_node(node, |tree| tree.write(node, handle, write))
+        self.on_node(node, |tree| {
+            kill_priv.then(|| tree.drop_set_id(node, handle)).transpose()?;
+            tree.write(node, handle, write)
+        })
     }
 
     fn fsync(&self, _: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {

@@ -21,7 +21,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// In a layer each name of a file is a node, since a write copies up one name. A directory is
+    /// In a layer each name of a host's file is a node, since a write copies up one name. A directory is
     /// known by its name alone, since it may be the host's, the guest's, or both.
     pub fn in_layer(self, parent: u64, name: &CStr) -> Identity {
         let place = BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, name));
@@ -43,7 +43,7 @@ impl Identity {
     /// A fixed inode number for a directory in a layer. Programs that walk a tree count on its not
     /// changing.
     pub fn stable_inode(&self) -> Option<u64> {
-        (self.place != 0 && self.format() == libc::S_IFDIR).then_some(self.place >> 1)
+        (self.place != 0 && self.format() == libc::S_IFDIR).then_some(self.place >> 12)
     }
 
     pub fn format(&self) -> u32 {
@@ -79,6 +79,23 @@ impl Status {
 
     pub fn permissions(&self) -> Mode {
         Mode::from_raw_mode(self.0.stx_mode.into())
+    }
+
+    pub fn mode(&self) -> u32 {
+        self.0.stx_mode.into()
+    }
+
+    pub fn is_public(&self) -> bool {
+        self.permissions().contains(if self.kind().is_dir() {
+            Mode::ROTH | Mode::XOTH
+        } else {
+            Mode::ROTH
+        })
+    }
+
+    /// Whether Linux lets it have `user.*` attributes.
+    pub fn takes_attributes(&self) -> bool {
+        self.kind().is_file() || self.kind().is_dir()
     }
 
     pub fn inode(&self) -> Inode {

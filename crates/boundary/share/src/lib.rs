@@ -18,6 +18,7 @@ mod name;
 mod nodes;
 mod notifier;
 mod quota;
+mod retries;
 mod share;
 mod spec;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! One batch of a directory's entries.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -91,29 +91,30 @@ pub struct Snapshot(Vec<Listed>);
 impl Snapshot {
     pub fn take(nodes: &Nodes, id: NodeId) -> io::Result<Snapshot> {
         let (share, path) = (nodes.share_of(id)?, nodes.path_of(id)?);
-        let dots = [".", ".."].map(|name| (name.into(), (id, FileType::Directory)));
+        let directory = |id: NodeId| -> io::Result<u64> {
+            let stable = nodes.get(id)?.identity.and_then(|identity| identity.stable_inode());
+            Ok(stable.unwrap_or(share.guest_inode(nodes.pin(id)?.1.inode())))
+        };
         let mut entries = Vec::new();
-        for (name, (inode, kind)) in
-            dots.into_iter().chain(share.layer().ok_or(io::ErrorKind::InvalidInput)?.list(&path)?)
-        {
-            let is_hidden = |name: &CString| -> io::Result<bool> {
-                let is_own = || {
-                    share
-                        .pin(&path.join(OsStr::from_bytes(name.as_bytes())))
-                        .and_then(Status::of)
-                        .is_ok_and(|status| share.hides(&status))
-                };
-                Ok(nodes.visibility(id, name, kind.is_dir())? == Visibility::Hidden
-                    || kind.is_dir() && is_own())
-            };
-            let name = CString::new(name.as_bytes())?;
-            if entries.len() < 2 || !is_hidden(&name)? {
-                entries.push(Listed {
-                    inode,
-                    offset: entries.len() as u64 + 1,
-                    kind: kind.as_raw_mode() >> 12,
-                    name,
-                });
+        let mut add = |name: CString, inode: u64, kind: FileType| {
+            entries.push(Listed {
+                inode,
+                offset: entries.len() as u64 + 1,
+                kind: kind.as_raw_mode() >> 12,
+                name,
+            });
+        };
+        add(c".".into(), directory(id)?, FileType::Directory);
+        add(c"..".into(), directory(nodes.get(id)?.parent().unwrap_or(id))?, FileType::Directory);
+        for name in share.layer().ok_or(io::ErrorKind::InvalidInput)?.list(&path)?.into_keys() {
+            // The host may have removed it since.
+            let Ok(status) = share.pin(&path.join(&name)).and_then(Status::of) else { continue };
+            let (name, kind) = (CString::new(name.as_bytes())?, status.kind());
+            if nodes.visibility(id, &name, kind.is_dir())? != Visibility::Hidden
+                && !share.hides(&status)
+            {
+                let stable = status.identity().in_layer(id, &name).stable_inode();
+                add(name, stable.unwrap_or(share.guest_inode(status.inode())), kind);
             }
         }
         Ok(Snapshot(entries))

@@ -69,6 +69,10 @@ impl Node {
         self.places.last().map(|(parent, _)| *parent)
     }
 
+    pub fn places(&self) -> &[(NodeId, CString)] {
+        &self.places
+    }
+
     pub fn is_at(&self, parent: NodeId, name: &CStr) -> bool {
         self.places.iter().any(|place| (place.0, place.1.as_c_str()) == (parent, name))
     }
@@ -101,7 +105,11 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn new(shares: Vec<Share>) -> Nodes {
+    pub fn new(mut shares: Vec<Share>) -> Nodes {
+        for (share, number) in shares.iter_mut().filter(|share| !share.is_fixed).zip(0..) {
+            // Above the 32 bits that git's index keeps.
+            share.inode_salt = number << 36;
+        }
         let roots = (0..shares.len()).map(|share| (Nodes::root_of(share), Node::new(share, None)));
         let next = Nodes::root_of(shares.len());
         Nodes { by_id: roots.collect(), by_identity: HashMap::new(), next, shares }
@@ -129,12 +137,14 @@ impl Nodes {
         status: &Status,
     ) -> Result<(usize, Identity)> {
         let (share, identity) = (self.get(parent)?.share, status.identity());
-        Ok((
-            share,
-            self.shares[share]
-                .layer()
-                .map_or(identity, |_| identity.in_layer(parent, name.as_c_str())),
-        ))
+        let Some(layer) = self.shares[share].layer() else { return Ok((share, identity)) };
+        let (own, hosts) = ((share, identity), (share, identity.in_layer(parent, name.as_c_str())));
+        // What is known counts first, since the name may have been removed by now.
+        let is_own = !status.kind().is_dir()
+            && !self.by_identity.contains_key(&hosts)
+            && (self.by_identity.contains_key(&own)
+                || layer.covers(&self.path(parent, name.as_c_str())?));
+        Ok(if is_own { own } else { hosts })
     }
 
     /// Has the node stand for the file that `status` describes, under its latest name.
@@ -338,7 +348,7 @@ impl Nodes {
     }
 
     fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
-        if share.layer.is_some() {
+        if share.is_composed() {
             return share.pin(&self.path(place.0, &place.1)?);
         }
         let mut directory = share.pin_root()?;

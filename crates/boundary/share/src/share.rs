@@ -25,10 +25,13 @@ pub struct Share {
     pub is_fixed: bool,
     /// The layer that takes the guest's changes, with its directory.
     pub layer: Option<(PathBuf, Layer)>,
+    grafts: Vec<(PathBuf, OwnedFd)>,
     top: PathBuf,
     patterns: Vec<(Visibility, PathBuf, Gitignore)>,
     member: Option<PathBuf>,
     device: u64,
+    /// Keeps apart the inode numbers of shares, which have one device in the guest.
+    pub inode_salt: u64,
     /// The hidden directories by inode, so that they stay hidden when the host renames a parent.
     hidden: HashSet<Inode>,
     /// The hidden directories by path, so that the guest cannot make one that is absent.
@@ -84,12 +87,17 @@ impl Share {
         let open_layer = |directory: &PathBuf| {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
+        // One that has gone is served as the empty directory that it would cover.
+        let graft =
+            |(path, host): &(PathBuf, PathBuf)| Some((path.clone(), pin_absolute(host).ok()?));
         Ok(Share {
+            grafts: spec.grafts.iter().filter_map(graft).collect(),
             layer: spec.layer.as_ref().map(open_layer).transpose()?,
             top,
             patterns,
             name: CString::new(spec.name.as_str())?,
             device: Status::of(&base)?.inode().0,
+            inode_salt: 0,
             base,
             writable: spec.writable,
             is_fixed: spec.is_fixed,
@@ -105,6 +113,9 @@ impl Share {
         let access =
             if self.writable && self.layer.is_none() { Access::Change } else { Access::Read };
         self.base = confinement.admit(self.base, access)?;
+        for (_, directory) in &mut self.grafts {
+            *directory = confinement.admit(directory.try_clone()?, Access::Read)?;
+        }
         if let Some((_, layer)) = &mut self.layer {
             *layer = Layer::over(
                 confinement.admit(layer.top.try_clone()?, Access::Change)?,
@@ -128,10 +139,21 @@ impl Share {
 
     /// What the guest would find at `path`, if nothing were hidden.
     pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
-        match self.layer() {
-            Some(layer) => layer.pin(path).map_err(errno),
-            None => pin_beneath(self.pin_root()?, path),
+        let graft =
+            self.grafts.iter().find_map(|(at, top)| Some((top, path.strip_prefix(at).ok()?)));
+        match (self.layer(), graft) {
+            (Some(layer), _) => layer.pin(path).map_err(errno),
+            (None, Some((top, below))) => {
+                let found = pin_beneath(top, below)?;
+                if Status::of(&found)?.is_public() { Ok(found) } else { Err(Errno::NOENT) }
+            }
+            (None, None) => pin_beneath(self.pin_root()?, path),
         }
+    }
+
+    /// Whether it is made of several directories, so that a file is found only by its whole path.
+    pub fn is_composed(&self) -> bool {
+        self.layer.is_some() || !self.grafts.is_empty()
     }
 
     /// A directory may not carry what is hidden or frozen out from under its rule.
@@ -165,7 +187,7 @@ impl Share {
         let (dropped, kept) = if kind.is_dir() {
             (Mode::SUID, Mode::RWXU)
         } else {
-            (Mode::SUID | Mode::SGID, Mode::RUSR)
+            (Mode::SUID | Mode::SGID, if kind.is_file() { Mode::RUSR } else { Mode::empty() })
         };
         (Mode::from_raw_mode(mode) - dropped)
             | if self.layer.is_some() { kept } else { Mode::empty() }
@@ -230,7 +252,7 @@ impl Share {
 
     /// The inode number that the guest sees. A share can span filesystems, whose numbers collide.
     pub fn guest_inode(&self, (device, inode): Inode) -> u64 {
-        inode ^ ((device ^ self.device) << 44)
+        inode ^ ((device ^ self.device) << 44) ^ self.inode_salt
     }
 }
 

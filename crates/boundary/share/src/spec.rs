@@ -21,6 +21,9 @@ pub struct ShareSpec {
     pub frozen_patterns: Option<Patterns>,
     /// Where the guest's changes go, in place of `path`.
     pub layer: Option<PathBuf>,
+    /// Paths in a read-only share, and the host directories that are served there. Of those, the
+    /// guest gets only what every user of the host may read.
+    pub grafts: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Lines of a `.gitignore` that stands in `top`.

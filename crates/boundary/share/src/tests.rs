@@ -3,13 +3,14 @@
 use std::ffi::{CStr, CString};
 use std::fs;
 use std::io::Result;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use virtiofsd::filesystem::{
-    Context, DirectoryIterator, Extensions, FileSystem, ROOT_ID, SetattrValid,
+    Context, DirectoryIterator, Extensions, FileSystem, ListxattrReply, ROOT_ID, SetattrValid,
+    SetxattrFlags,
 };
 use virtiofsd::fuse::SetattrIn;
 
@@ -61,8 +62,10 @@ impl Fixture {
         let hooks = Patterns { top: top.join("rw"), lines: vec!["/sub".into()] };
         let frozen =
             ShareSpec { name: "frozen".into(), frozen_patterns: Some(hooks), ..share("rw") };
-        let shares =
-            [share("rw"), share("ro"), layered, frozen].map(|spec| Share::open(&spec).unwrap());
+        let grafts = vec![("sub".into(), top.join("outside"))];
+        let grafted = ShareSpec { name: "grafted".into(), writable: false, grafts, ..share("rw") };
+        let shares = [share("rw"), share("ro"), layered, frozen, grafted]
+            .map(|spec| Share::open(&spec).unwrap());
         let server = Server::new(shares.into(), quota).unwrap();
         Fixture { _scratch: scratch, top, server }
     }
@@ -272,11 +275,75 @@ fn no_device_or_set_id_file_is_made_and_no_host_fifo_is_opened() {
     assert_eq!(errno(server.open(guest(), fifo.inode, false, 0)), libc::EPERM);
 
     let (made, ..) = server.create(guest(), share, c"suid", 0o6700, false, 1, 0, none()).unwrap();
-    assert_eq!(made.attr.mode & 0o7777, 0o700);
+    let on_host = || fixture.top.join("rw/suid").metadata().unwrap().mode() & 0o7777;
+    assert_eq!((made.attr.mode & 0o7777, on_host()), (0o6700, 0o700));
     let wanted = SetattrIn { mode: 0o6755, ..SetattrIn::default() };
     let (changed, _) =
         server.setattr(guest(), made.inode, wanted, None, SetattrValid::MODE).unwrap();
-    assert_eq!(changed.mode & 0o7777, 0o755);
+    assert_eq!((changed.mode & 0o7777, on_host()), (0o6755, 0o755));
+}
+
+#[test]
+fn the_guest_reaches_neither_the_record_of_owners_nor_the_hosts_attributes() {
+    let fixture = Fixture::new();
+    let (server, path, file) =
+        (&fixture.server, fixture.top.join("rw/file"), fixture.find("rw/file").unwrap());
+    rustix::fs::setxattr(&path, "user.origin", b"private", rustix::fs::XattrFlags::empty())
+        .unwrap();
+    let wanted = SetattrIn { uid: 7.into(), ..SetattrIn::default() };
+    server.setattr(guest(), file, wanted, None, SetattrValid::UID).unwrap();
+    let set =
+        |node, name| errno(server.setxattr(guest(), node, name, b"x", 0, SetxattrFlags::empty()));
+
+    assert!(matches!(server.listxattr(guest(), file, 0), Ok(ListxattrReply::Count(0))));
+    for name in [c"user.origin", c"user.brig.1.owner=7:0:0"] {
+        assert_eq!(errno(server.getxattr(guest(), file, name, 99)), libc::ENODATA);
+        assert_eq!(errno(server.removexattr(guest(), file, name)), libc::ENODATA);
+    }
+    for name in [c"owner=0:0:4000", c"entries", c"security.capability", c"system.posix_acl_access"]
+    {
+        assert_eq!(set(file, name), libc::EOPNOTSUPP);
+    }
+    assert_eq!(set(file, c"user.brig.1.owner=9:9:4000"), 0);
+    assert_eq!(server.getattr(guest(), file, None).unwrap().0.uid, 7.into());
+    for path in ["ro/file", "frozen/sub/file"] {
+        let node = fixture.find(path).unwrap();
+        assert_eq!(set(node, c"user.k"), libc::EROFS);
+        assert_eq!(
+            errno(server.setattr(guest(), node, wanted, None, SetattrValid::UID)),
+            libc::EROFS
+        );
+    }
+}
+
+#[test]
+fn a_graft_shows_only_what_every_user_may_read() {
+    let fixture = Fixture::new();
+    fs::write(fixture.top.join("outside/private"), "").unwrap();
+    fs::set_permissions(fixture.top.join("outside/private"), fs::Permissions::from_mode(0o640))
+        .unwrap();
+    assert_eq!(errno(fixture.find("grafted/sub/private")), libc::ENOENT);
+    let file = fixture.find("grafted/sub/file").unwrap();
+    assert_eq!(
+        fixture.server.getattr(guest(), file, None).unwrap().0.size,
+        "outside/file".len() as u64
+    );
+}
+
+#[test]
+fn a_second_open_gets_the_version_that_it_looked_up() {
+    let fixture = Fixture::new();
+    let save = |text: &str| {
+        fs::write(fixture.top.join("draft"), text).unwrap();
+        fs::rename(fixture.top.join("draft"), fixture.top.join("rw/file")).unwrap();
+    };
+    let first = fixture.find("rw/file").unwrap();
+    save("second");
+    assert_eq!(errno(fixture.server.open(guest(), first, false, 0)), libc::ESTALE);
+    let second = fixture.find("rw/file").unwrap();
+    save("the third");
+    let handle = fixture.server.open(guest(), second, false, 0).unwrap().0;
+    assert_eq!(fixture.server.getattr(guest(), second, handle).unwrap().0.size, 6);
 }
 
 #[test]

@@ -11,8 +11,8 @@ pub struct Boot {
     pub hostname: String,
     pub since_epoch: Duration,
     pub entropy: [u8; 32],
-    /// The share that holds `/usr`, for the `host` image and those saved from it.
-    pub usr_share: Option<String>,
+    /// For the `host` image, and those saved from it.
+    pub over_host: bool,
     /// The second disk holds an image.
     pub has_image: bool,
     /// A read-only layer of `/`, made afresh at each boot.
@@ -23,6 +23,8 @@ pub struct Boot {
     pub mounts: Vec<Mount>,
     /// Absent when the sandbox is offline.
     pub interface: Option<Interface>,
+    /// The variables of `dockerd`, if it is to start on first use.
+    pub docker: Option<Vec<(String, String)>>,
 }
 
 /// Paths are absolute in the guest. Parent directories are made as needed.

@@ -21,11 +21,23 @@ pub use session::{
 
 use serde::{Deserialize, Serialize};
 
-/// Changes with any change to a message. A sandbox can outlive the brig that booted it.
+/// Changes when a command could no longer talk to a sandbox that an older brig booted.
 pub const VERSION: u32 = 2;
 
 /// The tag of the one virtio-fs device. Each share is an entry of its root.
 pub const SHARES_TAG: &str = "brig";
+
+/// The shares of the `host` image: the host's `/usr`, and what comes of its `/etc` and `/var`.
+pub const USR_SHARE: &str = "usr";
+pub const HOST_FILES_SHARE: &str = "host";
+
+/// PID 1's own program. Through a link named `modprobe`, it is that.
+pub const INIT: &str = "/proc/1/exe";
+/// In the guest: an index of the kernel's modules, if `depmod` has made none.
+pub const MODULE_INDEX: &str = "/var/lib/brig/modules";
+
+pub const NO_DOCKERD: &str = "--docker finds no dockerd in the sandbox. Install it there, as with \
+                              `apt-get update && apt-get install docker.io`, or use an image that has it";
 
 /// Where the initramfs holds the kernel modules to load, in name order.
 pub const MODULES_DIR: &str = "modules";

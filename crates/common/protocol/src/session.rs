@@ -86,6 +86,8 @@ pub enum Input {
     Ping,
     /// In place of `Start`. Stdout is a tar of the root.
     Archive,
+    /// In place of `Start`. It exits 0 if the guest has the command's program, and runs nothing.
+    Find(Box<Command>),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

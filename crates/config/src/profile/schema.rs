@@ -107,6 +107,8 @@ pub struct Profile {
     /// The agent's own flag for a session's name, which is given before the user's arguments.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub session_flag: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub docker: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use crate::booted::Booted;
 use crate::builtin::Builtin;
 use crate::machine::Machine;
 use crate::template::Template;
-use crate::{disk, kernel, pin};
+use crate::{disk, host_image, kernel, pin};
 
 impl Builtin<'_> {
     pub(crate) fn start(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
@@ -32,16 +32,21 @@ impl Builtin<'_> {
         disk::create_if_absent(self.context, &directory)?;
         // From here the pin keeps the image from being removed.
         let image = image.map(|image| image.stored.clone());
+        let mut booted = Booted::of(plan, accelerator, &kernel, image.as_ref());
         let mut machine = Machine::describe(
             self.context,
             plan,
             &kernel,
             image.as_ref(),
             qemu,
-            accelerator,
+            &mut booted,
             directory.clone(),
         )?;
-        Booted::of(plan, &machine, &kernel, image).save(&directory)?;
+        let last_packages = Booted::load(&directory).and_then(|last| last.packages);
+        if last_packages.is_some() && last_packages != booted.packages {
+            self.context.warn(host_image::changed_while_stopped(plan));
+        }
+        booted.save(&directory)?;
         let is_cold = self.context.switch(&plan.profile.name, "COLD_BOOT", false)?;
         let template =
             if is_cold { Ok(None) } else { Template::obtain(self.context, &machine, progress) };

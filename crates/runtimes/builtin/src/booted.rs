@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
+use brig_base::digest::Digest;
 use brig_base::{Result, files, json};
 use brig_image::Stored;
-use brig_plan::Plan;
+use brig_plan::{Plan, host_agent};
 use brig_runtime::boot_settings::BootSettings;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
 use crate::host_image;
 use crate::kernel::Kernel;
-use crate::machine::Machine;
+use crate::skeleton::DEFAULT_PATH;
+use crate::time_zone::TimeZone;
 
 const FILE: &str = "booted.json";
 
@@ -26,22 +28,44 @@ pub struct Booted {
     pub environment: Vec<String>,
     pub over_host: bool,
     programs: Vec<String>,
+    /// The fingerprint of the host's packages, for a guest that has them.
+    #[serde(default)]
+    pub packages: Option<Digest>,
+    #[serde(default)]
+    pub time_zone: TimeZone,
+    /// The `TERM` whose description the guest was given.
+    #[serde(default)]
+    pub terminal: Option<String>,
 }
 
 impl Booted {
-    pub fn of(plan: &Plan, machine: &Machine, kernel: &Kernel, image: Option<Stored>) -> Booted {
-        let (environment, over_host) = match image {
-            Some(image) => (image.environment, image.over_host),
+    /// What depends on the plan and the image. [`Machine::describe`](crate::machine::Machine::describe) adds the rest.
+    pub fn of(
+        plan: &Plan,
+        accelerator: Accelerator,
+        kernel: &Kernel,
+        image: Option<&Stored>,
+    ) -> Booted {
+        let (mut environment, over_host) = match image {
+            Some(image) => (image.environment.clone(), image.over_host),
             None => (vec![format!("PATH={}", host_image::path_variable())], true),
         };
+        if plan.has_host_agent && !over_host {
+            // Last, so that the image's own programs come first.
+            let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="));
+            environment.push(format!("PATH={}:{}", path.unwrap_or(DEFAULT_PATH), host_agent::BIN));
+        }
         Booted {
             environment,
             over_host,
-            accelerator: machine.accelerator,
-            has_host_cas: !machine.boot.certificates.is_empty(),
+            accelerator,
+            has_host_cas: false,
             kernel: kernel.version.clone(),
             settings: BootSettings::of(plan),
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
+            packages: None,
+            time_zone: TimeZone::default(),
+            terminal: None,
         }
     }
 

@@ -11,6 +11,7 @@ use brig_base::{Failure, Notice, Result, ResultExt, text};
 use brig_gateway::Change;
 use brig_protocol::{Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, read_frame, write_frame};
 use brig_unix::process::{detach, helper};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
 
@@ -127,9 +128,16 @@ impl Client {
             // A supervisor that is ending already has closed the connection, as the read shows.
             let _ = write_frame(&stream, &Request::Stop);
             if stream.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                rustix::process::pidfd_send_signal(supervisor?, Signal::KILL)?;
-                // Waits for the kill to close the connection, which may end in a reset.
-                let _ = stream.read(&mut [0]);
+                rustix::process::pidfd_send_signal(
+                    supervisor.as_ref().map_err(|error| *error)?,
+                    Signal::KILL,
+                )?;
+            }
+            // Its socket may still accept for a moment after this connection has closed.
+            if let Ok(supervisor) = &supervisor {
+                let (mut ended, timeout) =
+                    ([PollFd::new(supervisor, PollFlags::IN)], HALT_TIMEOUT.try_into().ok());
+                rustix::io::retry_on_intr(|| rustix::event::poll(&mut ended, timeout.as_ref()))?;
             }
             Ok(())
         };

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Result, ResultExt};
+use brig_base::{Failure, Result, ResultExt};
 use brig_config::port::Port;
 use brig_egress::{Filter, Traffic};
 use brig_gateway::Change;
+use brig_host_files::Snapshot;
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_protocol::Input;
 use brig_review::Review;
+use brig_runtime::exec::{Command, Event, Exit};
 use brig_runtime::images::Images;
 use brig_runtime::network::{Gateway, Grant, Ports};
 use brig_runtime::review::Reviews;
@@ -23,7 +25,7 @@ use brig_state::record;
 use crate::booted::Booted;
 use crate::builtin::Builtin;
 use crate::request::Request;
-use crate::{kernel, network, pin, session};
+use crate::{environment, kernel, network, pin, session};
 
 /// How long the guest may be silent while it archives its root.
 const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -70,6 +72,26 @@ impl Images for Builtin<'_> {
         let pin = matches!(image, Source::Saved(_))
             .then(|| pin::load(&self.directory(sandbox), Some(image)));
         self.library.has_host_usr(image, pin.and_then(Result::ok).flatten().as_ref())
+    }
+
+    fn host_files(&self) -> Vec<(PathBuf, &'static str)> {
+        Snapshot::listing(self.context)
+    }
+
+    fn has_program(&self, plan: &Plan, name: &str) -> Result<bool> {
+        // A profile may set its own PATH.
+        let own = plan.profile.env.iter().filter(|binding| binding.name == "PATH");
+        let mut variables = environment::of_machine(&self.booted(&plan.sandbox)?);
+        variables
+            .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));
+        let find = Input::Find(session::message(&plan.directory, variables, Command::new([name])));
+        let mut search = session::open(self.client(&plan.sandbox), &find)?;
+        match search.events.next(self.context.ready_timeout(&plan.profile.name)) {
+            Some(Event::Ended(Exit::Status(status))) => Ok(status == 0),
+            _ => {
+                Err(Failure::general(format!("{} did not say whether it has {name}", plan.sandbox)))
+            }
+        }
     }
 
     fn fetch(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {

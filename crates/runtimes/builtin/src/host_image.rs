@@ -1,20 +1,19 @@
-//! The `host` image: the host's `/usr`, and a root made up around it.
-//!
-//! Of the host's `/etc`, only the alternatives, `os-release` and the CA bundle come along.
+//! The `host` image: the host's `/usr`, the public part of its `/etc` and `/var`, and a root made
+//! up around them.
 
 use std::fs;
 use std::path::Path;
 
-use brig_base::{Context, Failure, Result};
+use brig_base::digest::Digest;
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
+use brig_host_files::Snapshot;
 use brig_plan::{Plan, host_agent};
-use brig_protocol::{CA_BUNDLES, Entry};
+use brig_protocol::{CA_BUNDLES, Entry, HOST_FILES_SHARE, INIT, USR_SHARE};
 use brig_share::ShareSpec;
 
 use crate::skeleton::{DEFAULT_PATH, file, link};
 
-pub const USR_SHARE: &str = "usr";
-
-const DIRECTORIES: [&str; 14] = [
+const DIRECTORIES: [&str; 11] = [
     "/home",
     "/media",
     "/mnt",
@@ -24,11 +23,8 @@ const DIRECTORIES: [&str; 14] = [
     "/usr",
     "/work",
     "/etc/profile.d",
-    "/var/cache",
-    "/var/lib",
     "/var/log",
-    "/var/opt",
-    "/var/spool",
+    "/var/tmp",
 ];
 const MERGED: [&str; 6] = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
@@ -36,48 +32,36 @@ pub fn path_variable() -> String {
     format!("{}:{DEFAULT_PATH}", host_agent::BIN)
 }
 
-pub fn usr_share(context: &Context) -> ShareSpec {
+pub fn shares(context: &Context, snapshot: &Snapshot) -> [ShareSpec; 2] {
     let private = ["/usr/etc", "/usr/local/etc", "/usr/home"].map(Path::new);
     let hidden = private.into_iter().chain(context.dirs.own()).chain([context.dirs.home.as_path()]);
     let hidden = hidden.map(Path::to_owned).collect();
-    ShareSpec {
-        name: USR_SHARE.into(),
-        path: "/usr".into(),
-        is_fixed: true,
-        hidden,
-        ..ShareSpec::default()
-    }
+    let grafts =
+        snapshot.grafts.iter().map(|host| (host.iter().skip(1).collect(), host.clone())).collect();
+    let fixed =
+        |name: &str| ShareSpec { name: name.into(), is_fixed: true, ..ShareSpec::default() };
+    [
+        ShareSpec { path: "/usr".into(), hidden, ..fixed(USR_SHARE) },
+        ShareSpec { path: snapshot.root(), grafts, ..fixed(HOST_FILES_SHARE) },
+    ]
 }
 
-pub fn skeleton(plan: &Plan) -> Result<Vec<Entry>> {
+/// `has_own_cas` says that the guest adds to the CA bundles, which it does in the skeleton.
+pub fn skeleton(plan: &Plan, snapshot: &Snapshot, has_own_cas: bool) -> Result<Vec<Entry>> {
     if !Path::new("/lib").is_symlink() {
         return Err(Failure::general("the host image needs /bin and /lib to be links into /usr")
             .action("run `sudo apt-get install usrmerge`"));
     }
+    let taken = |path: &str| fs::read(snapshot.root().join(&path[1..]));
     let mut entries: Vec<_> = DIRECTORIES.map(|path| Entry::Directory { path: path.into() }).into();
-    let alternatives =
-        fs::read_dir("/etc/alternatives").into_iter().flatten().flatten().map(|e| e.path());
     entries.extend(
-        MERGED
-            .iter()
-            .map(Into::into)
-            .chain(alternatives)
-            .filter_map(|path| Some(link(path.to_str()?, path.read_link().ok()?.to_str()?))),
+        MERGED.iter().filter_map(|path| Some(link(path, fs::read_link(path).ok()?.to_str()?))),
     );
-    let copied = CA_BUNDLES.iter().chain(&["/etc/os-release"]);
-    entries.extend(copied.filter_map(|path| Some(file(path, fs::read(path).ok()?))));
-    entries.extend(
-        plan.agent_mounts
-            .programs
-            .iter()
-            .map(|(name, program)| link(&format!("{}/{name}", host_agent::BIN), program)),
-    );
-    entries.extend(plan.agent_mounts.links.iter().map(|(path, target)| link(path, target)));
+    let bundles = CA_BUNDLES.iter().filter(|_| has_own_cas);
+    entries.extend(bundles.filter_map(|path| Some(file(path, taken(path).ok()?))));
 
-    let home = plan.home.guest.replace([':', '\n'], "_");
-    let users = format!(
-        "root:x:0:0:root:{home}:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
-    );
+    let home = format!(":{}:", plan.home.guest.replace([':', '\n'], "_"));
+    let users = taken("/etc/passwd").or_cannot("read the copy of the host's accounts")?;
     let profile = format!(
         "case :$PATH: in *:{bin}:*) ;; *) PATH={bin}:$PATH ;; esac\n\
          if [ -n \"${{PS1-}}\" ] && [ -n \"${{BASH-}}\" ]; then PS1='\\u@\\h:\\w\\$ '; fi\n\
@@ -86,12 +70,24 @@ pub fn skeleton(plan: &Plan) -> Result<Vec<Entry>> {
         bin = host_agent::BIN
     );
     entries.extend([
-        file("/etc/passwd", users),
-        file("/etc/group", "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"),
+        file("/etc/passwd", String::from_utf8_lossy(&users).replacen(":/root:", &home, 1)),
         file("/etc/profile", profile),
+        file("/etc/machine-id", format!("{}\n", &Digest::of(&plan.sandbox).hex()[..32])),
         link("/etc/mtab", "../proc/self/mounts"),
         link("/var/run", "../run"),
         link("/var/lock", "../run/lock"),
+        link(&format!("{}/modprobe", host_agent::BIN), INIT),
     ]);
     Ok(entries)
+}
+
+pub fn changed_while_running(plan: &Plan) -> Notice {
+    Notice::new(format!("this machine's packages have changed since {} started", plan.sandbox))
+        .note("its programs may fail until it starts again")
+        .action(format!("run `brig stop {}`", plan.record.reference()))
+}
+
+pub fn changed_while_stopped(plan: &Plan) -> Notice {
+    Notice::new(format!("this machine's packages have changed since {} last ran", plan.sandbox))
+        .note("what was installed in the sandbox stays as it was, and may no longer fit them")
 }

@@ -12,6 +12,7 @@ mod cache;
 mod checks;
 mod client;
 mod disk;
+mod environment;
 mod features;
 mod helpers;
 mod host_image;
@@ -29,6 +30,8 @@ mod session;
 mod skeleton;
 mod supervisor;
 mod template;
+mod terminal;
+mod time_zone;
 mod trust;
 
 pub use crate::builtin::Builtin;

@@ -6,17 +6,20 @@ use std::time::Duration;
 use brig_base::{Context, Result, ResultExt};
 use brig_config::mount::MountMode;
 use brig_config::profile::VolumeKind;
+use brig_host_files::Snapshot;
 use brig_image::Stored;
 use brig_plan::Plan;
-use brig_protocol::{Boot, Mount, MountSource};
+use brig_protocol::{Boot, INIT, MODULE_INDEX, Mount, MountSource};
 use brig_review::Review;
 use brig_share::{Patterns, ShareSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
+use crate::booted::Booted;
 use crate::kernel::{self, Kernel};
 use crate::network::Network;
-use crate::{host_image, skeleton, trust};
+use crate::time_zone::TimeZone;
+use crate::{environment, host_image, skeleton, terminal, trust};
 
 const MAX_HOSTNAME: usize = 63;
 
@@ -34,11 +37,14 @@ pub struct Machine {
     pub cpus: u32,
     pub shares: Vec<ShareSpec>,
     pub network: Option<Network>,
+    /// The directory of the host's files that the guest reads, which the supervisor holds.
+    pub host_files: Option<PathBuf>,
     pub boot: Boot,
     pub ready_timeout: Duration,
 }
 
 impl Machine {
+    /// Notes in `booted` what the guest is given of the host.
     #[tracing::instrument(name = "machine", level = "debug", skip_all)]
     pub fn describe(
         context: &Context,
@@ -46,7 +52,7 @@ impl Machine {
         kernel: &Kernel,
         image: Option<&Stored>,
         qemu: PathBuf,
-        accelerator: Accelerator,
+        booted: &mut Booted,
         directory: PathBuf,
     ) -> Result<Machine> {
         let hostname: String = plan.sandbox.chars().take(MAX_HOSTNAME).collect();
@@ -58,20 +64,35 @@ impl Machine {
         let proxy = network.iter().flat_map(|network| &network.secret_proxy);
         certificates.extend(proxy.map(|proxy| trust::pem(&proxy.authority.certificate)));
         let mut skeleton = skeleton::common(plan, &hostname, network.is_some());
-        let foreign = image.filter(|image| !image.over_host);
-        if let Some(image) = foreign {
-            skeleton.extend(skeleton::keep_path(&image.environment));
-            skeleton.extend(skeleton::anchors(&certificates));
+        booted.has_host_cas = !certificates.is_empty();
+        let snapshot = booted.over_host.then(|| Snapshot::obtain(context)).transpose()?;
+        if let Some(snapshot) = &snapshot {
+            booted.packages = Some(snapshot.packages.clone());
+            shares.extend(host_image::shares(context, snapshot));
+            skeleton.extend(host_image::skeleton(plan, snapshot, booted.has_host_cas)?);
         } else {
-            shares.push(host_image::usr_share(context));
-            skeleton.extend(host_image::skeleton(plan)?);
+            skeleton.extend(skeleton::keep_path(&booted.environment));
+            skeleton.extend(skeleton::anchors(&certificates));
+            skeleton.push(skeleton::link("/usr/local/sbin/modprobe", INIT));
         }
+        booted.time_zone = TimeZone::of_host(context);
+        skeleton.extend(booted.time_zone.entries());
+        if let Some((name, description)) = terminal::description(context) {
+            booted.terminal = Some(name);
+            skeleton.push(description);
+        }
+        let initramfs = kernel::initramfs(context, kernel)?;
+        skeleton.extend(
+            kernel::module_index(&kernel.modules, &initramfs)?
+                .map(|index| skeleton::file(MODULE_INDEX, index)),
+        );
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).or_cannot("draw random bytes")?;
         let boot = Boot {
             since_epoch: Duration::ZERO,
             entropy,
-            usr_share: foreign.is_none().then(|| host_image::USR_SHARE.into()),
+            over_host: booted.over_host,
+            docker: plan.docker.then(|| environment::of_machine(booted)),
             has_image: image.is_some(),
             skeleton,
             mounts,
@@ -82,9 +103,10 @@ impl Machine {
         Ok(Machine {
             directory,
             qemu,
-            accelerator,
+            accelerator: booted.accelerator,
             kernel: kernel::loadable_image(context, kernel)?,
-            initramfs: kernel::initramfs(context, kernel)?,
+            initramfs,
+            host_files: snapshot.map(|snapshot| snapshot.directory),
             image: image.map(|image| image.disk.clone()),
             template: None,
             mem: plan.limits.mem,

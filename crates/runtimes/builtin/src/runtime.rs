@@ -7,6 +7,7 @@ use brig_base::secret::Secret;
 use brig_base::{Failure, Notice, Result, ResultExt, files};
 use brig_config::posture::Posture;
 use brig_gateway::{Change, SwitchPort};
+use brig_host_files::Snapshot;
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use brig_plan::plan::RuntimeInfo;
@@ -24,7 +25,7 @@ use crate::accelerator::Accelerator;
 use crate::booted::Booted;
 use crate::builtin::{Builtin, KIND};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
-use crate::{checks, network, session, trust};
+use crate::{checks, environment, host_image, network, session};
 
 impl Runtime for Builtin<'_> {
     fn info(&self) -> RuntimeInfo {
@@ -138,6 +139,14 @@ impl Runtime for Builtin<'_> {
     }
 
     fn update(&self, plan: &Plan, record: &dyn Fn() -> Result<()>) -> Result<()> {
+        if let Some(booted_with) =
+            Booted::load(&self.directory(&plan.sandbox)).and_then(|booted| booted.packages)
+            && Snapshot::obtain(self.context)
+                .or_log("look at the host's packages")
+                .is_some_and(|now| now.packages != booted_with)
+        {
+            self.context.warn(host_image::changed_while_running(plan));
+        }
         if plan.posture == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
@@ -163,9 +172,8 @@ impl Runtime for Builtin<'_> {
 
     fn spawn(&self, plan: &Plan, command: Command) -> Result<Process> {
         let booted = self.booted(&plan.sandbox)?;
-        let mut environment = if booted.has_host_cas { trust::variables() } else { Vec::new() };
-        environment.extend(booted.environment);
-        let start = session::start_message(self.context, &plan.directory, &environment, command);
+        let defaults = environment::of_command(self.context, &booted, command.terminal.is_some());
+        let start = Input::Start(session::message(&plan.directory, defaults, command));
         session::open(self.client(&plan.sandbox), &start)
     }
 

@@ -8,14 +8,13 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use brig_base::{Context, Result, ResultExt, text};
+use brig_base::{Result, ResultExt, text};
 use brig_protocol::{Input, MAX_GUEST_FRAME, Output, Sensitive, WINDOW, read_frame, write_frame};
 use brig_runtime::exec::{Command, Control, Event, Exit, Process, ProcessEvents, ProcessInput};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::client::Client;
 use crate::request::Request;
-use crate::skeleton::DEFAULT_PATH;
 
 struct Sender {
     stream: Mutex<UnixStream>,
@@ -45,56 +44,23 @@ pub fn open(client: Client, first: &Input) -> Result<Process> {
     Ok(Process { input: sender, events: Box::new(events) })
 }
 
-/// The message that starts `command`, over the variables of the image.
-pub fn start_message(
-    context: &Context,
+/// `command` as the guest takes it, with its own variables after `defaults`.
+pub fn message(
     directory: &str,
-    of_image: &[String],
+    defaults: Vec<(String, String)>,
     command: Command,
-) -> Input {
-    let mut defaults = vec![
-        ("PATH", DEFAULT_PATH.to_owned()),
-        ("LANG", "C.UTF-8".into()),
-        ("USER", "root".into()),
-    ];
-    let of_image = of_image.iter().filter_map(|entry| entry.split_once('='));
-    defaults.extend(of_image.map(|(name, value)| (name, value.to_owned())));
-    if command.terminal.is_some() {
-        defaults.push(("TERM", terminal_name(context)));
-        defaults.extend(context.var("COLORTERM").map(|value| ("COLORTERM", value)));
-    }
-    let defaults =
-        defaults.into_iter().map(|(name, value)| (name.to_owned(), Sensitive(value.into_bytes())));
+) -> Box<brig_protocol::Command> {
+    let defaults = defaults.into_iter().map(|(name, value)| (name, Sensitive(value.into_bytes())));
     let bound =
         command.env.into_iter().map(|(name, value)| (name, Sensitive(value.expose().to_vec())));
-    Input::Start(Box::new(brig_protocol::Command {
+    Box::new(brig_protocol::Command {
         argv: command.argv.into_iter().map(|word| word.into_vec().into()).collect(),
         fallback: command.fallback,
         env: defaults.chain(bound).collect(),
         directory: directory.into(),
         files: None,
         terminal: command.terminal,
-    }))
-}
-
-/// The user's `TERM` if every system describes it. The guest lacks the host's own descriptions.
-fn terminal_name(context: &Context) -> String {
-    const COMMON: [&str; 10] = [
-        "dumb",
-        "linux",
-        "vt100",
-        "vt220",
-        "xterm",
-        "xterm-256color",
-        "screen",
-        "screen-256color",
-        "tmux",
-        "tmux-256color",
-    ];
-    context
-        .var("TERM")
-        .filter(|kind| COMMON.contains(&kind.as_str()))
-        .unwrap_or("xterm-256color".into())
+    })
 }
 
 impl Sender {

@@ -1,6 +1,6 @@
 //! The files that every guest gets afresh at each boot, whatever its image.
 
-use brig_plan::Plan;
+use brig_plan::{Plan, host_agent};
 use brig_protocol::{CA_BUNDLES, Entry, SPARE_CAS};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -24,6 +24,14 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     let expected_project =
         plan.git_directory.iter().flat_map(|git| &git.expected_project).zip(&plan.project);
     entries.extend(expected_project.map(|(expected, project)| link(expected, &project.guest)));
+    let agent = &plan.agent_mounts;
+    entries.extend(
+        agent
+            .programs
+            .iter()
+            .map(|(name, program)| link(&format!("{}/{name}", host_agent::BIN), program)),
+    );
+    entries.extend(agent.links.iter().map(|(path, target)| link(path, target)));
     entries
 }
 

@@ -124,7 +124,7 @@ impl Tree {
         let inode = self.nodes.count_lookup(id);
         // A size of zero would take the pages from under a program that still has it open.
         let attr = match self.nodes.pin_or_open(inode) {
-            Ok((_, status)) => Attr { nlink: 1, ..self.entry(inode, &status)?.attr },
+            Ok((file, status)) => Attr { nlink: 1, ..self.entry(inode, file, &status)?.attr },
             Err(_) => Attr { ino: inode, mode: format, nlink: 1, ..Attr::default() },
         };
         Ok(Entry {

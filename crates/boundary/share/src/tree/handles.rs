@@ -9,7 +9,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, OpenOptions};
 
-use super::{HandleId, Tree};
+use super::{Creation, HandleId, Tree};
 use crate::host::Status;
 use crate::listing::{Listing, Snapshot};
 use crate::name::Name;
@@ -17,24 +17,20 @@ use crate::nodes::NodeId;
 
 /// What the guest may ask of an open. It sends its own offsets, so O_APPEND is applied per write.
 const OPEN_FLAGS: OFlags = OFlags::ACCMODE.union(OFlags::TRUNC).union(OFlags::SYNC);
-const MAX_RETRIED_OPENS: usize = 1024;
 
 impl Tree {
     pub fn open(&mut self, id: NodeId, thread: i32, flags: u32) -> Result<(HandleId, OpenOptions)> {
         self.check_room()?;
         let flags = OFlags::from_bits_retain(flags) & OPEN_FLAGS;
-        let retry = self.retried_opens.iter().position(|open| *open == (id, thread));
-        let retry = retry.and_then(|index| self.retried_opens.remove(index)).is_some();
+        let retry = self.retries.take(thread).filter(|retry| retry.node == id);
         // On the retry the path has been looked up again, so a nameless file is really meant:
         // it is being opened through /proc/self/fd.
-        let found = if retry { self.nodes.pin_or_open(id) } else { self.nodes.pin(id) };
+        let found = if retry.is_some() { self.nodes.pin_or_open(id) } else { self.nodes.pin(id) };
         let reported = self.nodes.get(id)?.reported;
         let outdated =
             found.as_ref().map_or(true, |(_, status)| reported != Some(status.version()));
-        if outdated && !retry {
+        if outdated && retry.is_none() {
             // The guest would read the new bytes up to the old size. Make it look again.
-            self.retried_opens.truncate(MAX_RETRIED_OPENS);
-            self.retried_opens.push_front((id, thread));
             return Err(Errno::STALE);
         }
         let (mut pinned, mut status) = found?;
@@ -55,13 +51,13 @@ impl Tree {
         &mut self,
         parent: NodeId,
         name: Name<'_>,
-        mode: u32,
+        creation: Creation,
         flags: u32,
     ) -> Result<(Entry, HandleId)> {
         self.check_room()?;
         let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = share.safe_mode(mode, FileType::RegularFile);
+        let mode = share.safe_mode(creation.mode, FileType::RegularFile);
         let file = match self.place(parent, name, false, |directory, name| {
             rustix::fs::openat(directory, name, exclusive, mode)
         }) {
@@ -69,7 +65,7 @@ impl Tree {
             Err(Errno::EXIST) if !asked.contains(OFlags::EXCL) => return Err(Errno::STALE),
             created => created?,
         };
-        let entry = self.adopt(parent, name, Status::of(&file)?)?;
+        let entry = self.adopt_new(parent, name, &file, creation)?;
         self.nodes.get_mut(entry.inode)?.is_copied_up = true;
         let handle = self.add_handle(entry.inode, file)?;
         Ok((entry, handle))

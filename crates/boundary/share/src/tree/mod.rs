@@ -3,24 +3,32 @@
 mod edits;
 mod handles;
 mod layered;
+mod owners;
 
-use std::collections::{HashMap, VecDeque};
-use std::ffi::CStr;
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brig_overlay::attributes::Owner;
+use brig_unix::descriptors::pin_beneath;
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
+use virtiofsd::soft_idmap::Id;
 
+pub use self::owners::Creation;
+use self::owners::without_set_id;
 use crate::host::{Descriptors, Status, errno};
 use crate::listing::Snapshot;
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 use crate::quota::Quota;
+use crate::retries::Retries;
 use crate::share::{Share, Visibility};
 use crate::watch::Watch;
 
@@ -36,8 +44,7 @@ pub struct Tree {
     /// The entries of each open directory in a layer, which come from two places.
     snapshots: HashMap<HandleId, Snapshot>,
     next_handle: HandleId,
-    /// Opens answered with ESTALE, by guest thread. The kernel retries once only.
-    retried_opens: VecDeque<(NodeId, i32)>,
+    pub retries: Retries,
 }
 
 impl Tree {
@@ -51,24 +58,34 @@ impl Tree {
             handles: HashMap::new(),
             snapshots: HashMap::new(),
             next_handle: 1,
-            retried_opens: VecDeque::new(),
+            retries: Retries::default(),
         })
     }
 
-    pub fn lookup(&mut self, parent: NodeId, name: Name<'_>) -> Result<Entry> {
+    pub fn lookup(&mut self, parent: NodeId, name: Name<'_>, thread: i32) -> Result<Entry> {
         if parent == ROOT_ID {
             let share = self.nodes.shares.iter().position(|share| *share.name == *name.as_c_str());
             let id = Nodes::root_of(share.ok_or(Errno::NOENT)?);
-            let status = self.nodes.pin(id)?.1;
+            let (root, status) = self.nodes.pin(id)?;
             self.keep_watch(id, &status)?;
-            let mut entry = self.entry(id, &status)?;
-            // A superblock for each share keeps their inode numbers and caches apart.
-            if FileType::from_raw_mode(entry.attr.mode).is_dir() {
+            let mut entry = self.entry(id, root, &status)?;
+            // A superblock of its own keeps a fixed share's cache when the others' is dropped. Those
+            // stay on the first, the only one where the guest does not ask for
+            // `security.capability` before every write.
+            if status.kind().is_dir() && self.nodes.share_of(id)?.is_fixed {
                 entry.attr.flags = ATTR_SUBMOUNT;
             }
             return Ok(entry);
         }
-        self.adopt(parent, name, self.status_at(parent, name)?)
+        let pinned = self.pin_at(parent, name)?;
+        let status = Status::of(&pinned)?;
+        let entry = self.adopt(parent, name, &pinned, status)?;
+        if let Some(retry) = self.retries.of(thread).filter(|_| status.kind().is_file()) {
+            let held = Arc::new(File::from(pinned));
+            self.nodes.get_mut(entry.inode)?.note_open(&held);
+            (retry.node, retry.held) = (entry.inode, Some(held));
+        }
+        Ok(entry)
     }
 
     /// Lets the guest remember that a name is not there.
@@ -90,12 +107,16 @@ impl Tree {
         }
     }
 
-    fn status_at(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
+    fn pin_at(&self, parent: NodeId, name: Name<'_>) -> Result<OwnedFd> {
         let (share, directory) = (self.nodes.share_of(parent)?, self.nodes.pin(parent)?.0);
-        match share.layer {
-            Some(_) => Status::of(share.pin(&self.nodes.path(parent, name.as_c_str())?)?),
-            None => Status::at(directory, name.as_c_str()),
+        match share.is_composed() {
+            true => share.pin(&self.nodes.path(parent, name.as_c_str())?),
+            false => pin_beneath(directory, OsStr::from_bytes(name.as_c_str().to_bytes()).as_ref()),
         }
+    }
+
+    fn status_at(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
+        Status::of(self.pin_at(parent, name)?)
     }
 
     fn find(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
@@ -139,14 +160,13 @@ impl Tree {
                 Attr { ino: ROOT_ID, mode: libc::S_IFDIR | 0o555, nlink: 2, ..Attr::default() };
             return Ok((root, Duration::from_secs(3600)));
         }
-        let status = match handle {
-            Some(handle) => Status::of(self.file(id, handle)?)?,
-            None => self.nodes.pin_or_open(id)?.1,
+        let file = match handle {
+            Some(handle) => rustix::io::fcntl_dupfd_cloexec(self.file(id, handle)?, 0)?,
+            None => self.nodes.pin_or_open(id)?.0,
         };
-        self.entry(id, &status).map(|entry| (entry.attr, entry.attr_timeout))
+        self.entry(id, &file, &Status::of(&file)?).map(|entry| (entry.attr, entry.attr_timeout))
     }
 
-    /// Owners are left alone: every file is the host user's, and shows as the guest root's.
     pub fn change(
         &mut self,
         id: NodeId,
@@ -155,19 +175,36 @@ impl Tree {
         valid: SetattrValid,
     ) -> Result<(Attr, Duration)> {
         self.nodes.share_of(id)?.check_writable()?;
-        if valid.intersects(
-            SetattrValid::MODE | SetattrValid::SIZE | SetattrValid::ATIME | SetattrValid::MTIME,
-        ) {
+        let (pinned, status) = self.nodes.pin_or_open(id)?;
+        let old_owner = self.owner(id, pinned, &status);
+        let (mut owner, old_mode) = (old_owner, old_owner.mode(status.mode()));
+        let mut mode = if valid.contains(SetattrValid::MODE) { wanted.mode } else { old_mode };
+        if valid.contains(SetattrValid::KILL_SUIDGID) && status.kind().is_file() {
+            mode = without_set_id(mode);
+        }
+        if valid.contains(SetattrValid::UID) {
+            owner.uid = wanted.uid.into_inner();
+        }
+        if valid.contains(SetattrValid::GID) {
+            owner.gid = wanted.gid.into_inner();
+        }
+        // A `chown` that changes nothing, as `tar` makes, must not copy a file into a layer.
+        let sets_owner =
+            valid.contains(SetattrValid::MODE) || (owner, mode) != (old_owner, old_mode);
+        if sets_owner
+            || valid.intersects(SetattrValid::SIZE | SetattrValid::ATIME | SetattrValid::MTIME)
+        {
             self.prepare_change(id)?;
         }
-        let (pinned, status) = self.nodes.pin_or_open(id)?;
         if valid.contains(SetattrValid::MODE) {
             if status.kind().is_symlink() {
                 return Err(Errno::OPNOTSUPP);
             }
             self.nodes.share_of(id)?.check_movable(&status)?;
-            self.descriptors
-                .chmod(&pinned, self.nodes.share_of(id)?.safe_mode(wanted.mode, status.kind()))?;
+        }
+        let (pinned, status) = self.nodes.pin_or_open(id)?;
+        if sets_owner {
+            self.set_owner(id, &pinned, &status, owner, mode)?;
         }
         if valid.contains(SetattrValid::SIZE) {
             match handle {
@@ -190,21 +227,25 @@ impl Tree {
         parent: NodeId,
         name: Name<'_>,
         kind: FileType,
+        creation: Creation,
         make: impl Fn(&OwnedFd, &CStr) -> Result<()>,
     ) -> Result<Entry> {
         self.place(parent, name, kind.is_dir(), make)?;
-        self.lookup(parent, name)
+        self.adopt_new(parent, name, &self.pin_at(parent, name)?, creation)
     }
 
     pub fn link(&mut self, id: NodeId, parent: NodeId, name: Name<'_>) -> Result<Entry> {
         // Else a file of a read-only share would gain a name in a writable one.
         self.check_same_share(id, parent)?;
         self.prepare_change(id)?;
-        let (pinned, _) = self.nodes.pin(id)?;
+        let (pinned, status) = self.nodes.pin(id)?;
         self.place(parent, name, false, |directory, name| {
             self.descriptors.link(&pinned, directory, name)
         })?;
-        self.lookup(parent, name)
+        if !status.takes_attributes() {
+            self.record_entry((parent, name), self.owner(id, &pinned, &status));
+        }
+        self.adopt(parent, name, &pinned, Status::of(&pinned)?)
     }
 
     pub fn remove(&mut self, parent: NodeId, name: Name<'_>, flags: AtFlags) -> Result<()> {
@@ -217,6 +258,9 @@ impl Tree {
             None => self.descriptors.as_root(&[&directory], || {
                 rustix::fs::unlinkat(&directory, name.as_c_str(), flags)
             })?,
+        }
+        if !status.takes_attributes() {
+            self.record_entry((parent, name), Owner::default());
         }
         self.nodes.moved(&status, (parent, name), None)
     }
@@ -247,15 +291,25 @@ impl Tree {
             }
         }
         if self.nodes.share_of(from.0)?.layer.is_none() {
-            self.descriptors.as_root(&[&source, &target], || {
-                rustix::fs::renameat_with(
-                    &source,
-                    from.1.as_c_str(),
-                    &target,
-                    to.1.as_c_str(),
-                    flags,
-                )
-            })?;
+            // A directory that moves has its `..` written.
+            let moving = [(Some(moved), from), (exchanged, to)]
+                .into_iter()
+                .filter(|(status, _)| status.is_some_and(|status| status.kind().is_dir()));
+            let moving: Vec<_> = moving
+                .map(|(_, (parent, name))| self.pin_at(parent, name))
+                .collect::<Result<_>>()?;
+            self.descriptors.as_root(
+                &[&source, &target].into_iter().chain(&moving).collect::<Vec<_>>(),
+                || {
+                    rustix::fs::renameat_with(
+                        &source,
+                        from.1.as_c_str(),
+                        &target,
+                        to.1.as_c_str(),
+                        flags,
+                    )
+                },
+            )?;
         } else if flags.contains(RenameFlags::EXCHANGE)
             || flags.contains(RenameFlags::NOREPLACE) && replaced.is_some()
         {
@@ -271,14 +325,18 @@ impl Tree {
                 .map_or(Ok(()), |layer| layer.rename(&old, &new))
                 .map_err(errno)?;
         }
-        match replaced {
-            // Two names of one file: the rename did nothing.
-            Some(replaced) if replaced.identity() == moved.identity() => return Ok(()),
-            Some(replaced) => {
-                let exchanged = flags.contains(RenameFlags::EXCHANGE).then_some(from);
-                self.nodes.moved(&replaced, to, exchanged)?;
-            }
-            None => {}
+        // Two names of one file: the rename did nothing.
+        if replaced.is_some_and(|replaced| replaced.identity() == moved.identity()) {
+            return Ok(());
+        }
+        if [Some(moved), replaced].iter().flatten().any(|status| !status.takes_attributes()) {
+            let [first, second] = [from, to]
+                .map(|(parent, name)| self.entry_owner(parent, name.as_c_str().to_bytes()));
+            self.record_entry(from, exchanged.map_or(Owner::default(), |_| second));
+            self.record_entry(to, first);
+        }
+        if let Some(replaced) = replaced {
+            self.nodes.moved(&replaced, to, exchanged.map(|_| from))?;
         }
         self.nodes.moved(&moved, from, Some(to))
     }
@@ -318,14 +376,21 @@ impl Tree {
         self.nodes.share_of(parent)?.check_movable(&status).map(|()| Some(status))
     }
 
-    fn adopt(&mut self, parent: NodeId, name: Name<'_>, status: Status) -> Result<Entry> {
+    fn adopt(
+        &mut self,
+        parent: NodeId,
+        name: Name<'_>,
+        file: &OwnedFd,
+        status: Status,
+    ) -> Result<Entry> {
         self.check_visible(parent, name, &status)?;
         let id = self.nodes.remember(parent, name, &status)?;
         self.keep_watch(id, &status)?;
-        self.entry(id, &status)
+        self.entry(id, file, &status)
     }
 
-    fn entry(&mut self, id: NodeId, status: &Status) -> Result<Entry> {
+    fn entry(&mut self, id: NodeId, file: impl AsFd, status: &Status) -> Result<Entry> {
+        let owner = self.owner(id, file, status);
         let node = self.nodes.get_mut(id)?;
         node.reported = Some(status.version());
         // A file that is mounted by itself is never looked up again.
@@ -348,8 +413,15 @@ impl Tree {
             atimensec: host.stx_atime.tv_nsec,
             mtimensec: host.stx_mtime.tv_nsec,
             ctimensec: host.stx_ctime.tv_nsec,
-            mode: host.stx_mode.into(),
-            nlink: host.stx_nlink,
+            mode: owner.mode(status.mode()),
+            uid: owner.uid.into(),
+            gid: owner.gid.into(),
+            // 1 says that the number of subdirectories is not known.
+            nlink: if share.layer.is_some() && status.kind().is_dir() {
+                host.stx_nlink.min(1)
+            } else {
+                host.stx_nlink
+            },
             blksize: host.stx_blksize,
             ..Attr::default()
         };

@@ -59,7 +59,7 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
     if !unpacked.join("lib").exists() {
         std::os::unix::fs::symlink("usr/lib", unpacked.join("lib"))?;
     }
-    // Only `modprobe` inside the guest needs this index, and that comes from the same package.
+    // The guest's kmod needs this index. Without it, the guest uses brig's own `modprobe`.
     if let Some(depmod) = context.system_tool("depmod") {
         output_of(Command::new(depmod).arg("-b").arg(&unpacked).arg(&version))?;
     }

@@ -1,15 +1,15 @@
 //! The initramfs: our PID 1, and the modules that this kernel does not have built in.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Cursor, Read};
+use std::fs;
+use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 
 use brig_base::digest::Digest;
 use brig_base::{Context, Result, files};
 use brig_protocol::MODULES_DIR;
-use object::{Object, ObjectSection};
 
+use super::modules::{Module, find_all, name_of};
 use super::{BUILT_IN, Kernel};
 use crate::cache;
 
@@ -45,8 +45,7 @@ pub fn build(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
 
 /// The kernel's modules, by name. Fails if it lacks a driver that the guest needs.
 pub fn modules(kernel: &Kernel) -> io::Result<HashMap<String, PathBuf>> {
-    let mut available = HashMap::new();
-    index(&kernel.modules.join("kernel"), &mut available)?;
+    let available = find_all(&kernel.modules)?;
     let built_in = files::optional(fs::read_to_string(kernel.modules.join(BUILT_IN)))?;
     let built_in = built_in.ok_or_else(|| {
         io::Error::other(format!(
@@ -54,8 +53,7 @@ pub fn modules(kernel: &Kernel) -> io::Result<HashMap<String, PathBuf>> {
             kernel.version
         ))
     })?;
-    let built_in: Vec<_> =
-        built_in.lines().filter_map(|line| module_name(Path::new(line))).collect();
+    let built_in: Vec<_> = built_in.lines().filter_map(|line| name_of(Path::new(line))).collect();
     if let Some(name) = DRIVERS
         .iter()
         .find(|name| !available.contains_key(**name) && !built_in.iter().any(|b| b == *name))
@@ -88,54 +86,17 @@ fn assemble(kernel: &Kernel) -> io::Result<Vec<u8>> {
     cpio::write_cpio(entries.into_iter(), Vec::new())
 }
 
-/// Appends a module after those that it depends on. A package has no `modules.dep` until it is
-/// installed, so the dependencies come from the modules themselves.
+/// Appends a module after those that it depends on.
 fn load_order(
     name: &str,
     available: &mut HashMap<String, PathBuf>,
     order: &mut Vec<(String, Vec<u8>)>,
 ) -> io::Result<()> {
     let Some(path) = available.remove(name) else { return Ok(()) };
-    let bytes = decompress(&path)?;
-    let module = object::File::parse(&*bytes).map_err(io::Error::other)?;
-    let info = module
-        .section_by_name(".modinfo")
-        .and_then(|section| section.data().ok())
-        .unwrap_or_default();
-    let depends = info.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"depends="));
-    for dependency in String::from_utf8_lossy(depends.unwrap_or_default()).split(',') {
-        load_order(&dependency.replace('-', "_"), available, order)?;
+    let module = Module::read(&path)?;
+    for dependency in module.dependencies()? {
+        load_order(&dependency, available, order)?;
     }
-    order.push((name.to_owned(), bytes));
+    order.push((name.to_owned(), module.bytes));
     Ok(())
-}
-
-fn index(directory: &Path, modules: &mut HashMap<String, PathBuf>) -> io::Result<()> {
-    for entry in files::optional(fs::read_dir(directory))?.into_iter().flatten() {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            index(&entry.path(), modules)?;
-        } else if let Some(name) = module_name(&entry.path()) {
-            modules.insert(name, entry.path());
-        }
-    }
-    Ok(())
-}
-
-fn module_name(path: &Path) -> Option<String> {
-    Some(path.file_name()?.to_str()?.split_once(".ko")?.0.replace('-', "_"))
-}
-
-fn decompress(path: &Path) -> io::Result<Vec<u8>> {
-    let file = io::BufReader::new(File::open(path)?);
-    let mut reader: Box<dyn Read> = match path.extension().and_then(|extension| extension.to_str())
-    {
-        Some("xz") => Box::new(lzma_rust2::XzReader::new(file, true)),
-        Some("zst") => Box::new(zstd::Decoder::new(file)?),
-        Some("gz") => Box::new(flate2::read::GzDecoder::new(file)),
-        _ => Box::new(file),
-    };
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -2,6 +2,7 @@
 
 mod fetch;
 mod initramfs;
+mod modules;
 mod zboot;
 
 use std::fs::{self, File};
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 pub use initramfs::build as initramfs;
+pub use modules::index as module_index;
 pub use zboot::loadable_image;
 
 /// The list of the drivers that are part of the kernel itself.

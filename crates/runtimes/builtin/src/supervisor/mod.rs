@@ -55,6 +55,7 @@ pub fn main() -> io::Result<()> {
     let _log = StderrLog::start(&machine.directory.join(SUPERVISOR_LOG))?;
     let (version, began) = (env!("CARGO_PKG_VERSION"), Instant::now());
     tracing::info!(version, accelerator = %machine.accelerator, mem = machine.mem, cpus = machine.cpus, restored = machine.template.is_some(), "booting");
+    let _held = machine.host_files.as_deref().map(brig_host_files::hold).transpose()?;
     let (events, inbox) = mpsc::channel();
     let booted = boot(machine, &launcher, &events, &inbox).map_err(|error| error.to_string());
     match &booted {

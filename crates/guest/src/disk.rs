@@ -1,0 +1,68 @@
+//! The sandbox's own disk, which lies outside the root once that is entered.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use crate::errors::ResultExt;
+
+const TRASH: &str = "trash";
+
+pub struct Disk(pub File);
+
+impl Disk {
+    /// A path that leads to `name` on the disk, from any of root's processes.
+    pub fn path(&self, name: &str) -> String {
+        format!("/proc/1/fd/{}/{name}", self.0.as_raw_fd())
+    }
+
+    /// Mounts the directory `name` at `target`. It is in no layer, and so in no saved image.
+    pub fn bind(&self, name: &str, mode: u32, target: &str) -> io::Result<()> {
+        let source = self.path(name);
+        let bind = || {
+            if !fs::metadata(&source).is_ok_and(|status| status.mode() & 0o7777 == mode) {
+                fs::create_dir_all(&source)?;
+                fs::set_permissions(&source, Permissions::from_mode(mode))?;
+            }
+            fs::create_dir_all(target)?;
+            io::Result::Ok(rustix::mount::mount_bind(&source, target)?)
+        };
+        bind().or_cannot(format_args!("mount {target}"))
+    }
+
+    /// Takes a directory away at once, and deletes what it holds while the guest runs.
+    pub fn empty(&self, name: &str) -> io::Result<()> {
+        let (path, trash) = (self.path(name), self.path(TRASH));
+        if fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_some()) {
+            // On a full disk there may be no room to set it aside.
+            fs::create_dir_all(&trash)
+                .and_then(|()| fs::rename(&path, format!("{trash}/{}", fs::metadata(&path)?.ino())))
+                .or_else(|_| fs::remove_dir_all(&path))?;
+        }
+        if fs::exists(&trash)? {
+            std::thread::spawn(move || {
+                fs::remove_dir_all(trash).unwrap_or_else(|error| {
+                    eprintln!("brig-init: cannot delete the old /tmp: {error}")
+                });
+            });
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) {
+        // The disk first: a share blocks for good when its server has died.
+        rustix::fs::syncfs(&self.0)
+            .unwrap_or_else(|error| eprintln!("brig-init: cannot sync the disk: {error}"));
+        rustix::fs::sync();
+        self.freeze();
+    }
+
+    /// Leaves the disk clean, so that the next boot has no journal to replay.
+    #[allow(unsafe_code)]
+    fn freeze(&self) {
+        const FIFREEZE: libc::Ioctl = 0xc004_5877;
+        // SAFETY: this request does not use its argument.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), FIFREEZE, 0) };
+    }
+}

@@ -1,0 +1,98 @@
+//! Takes what may be private out of the few edited files that must come all the same.
+
+/// The properties of `java.security` that choose providers and algorithms.
+const JAVA_KEYS: [&str; 12] = [
+    "crypto.policy",
+    "jceks.",
+    "jdk.",
+    "keystore.type",
+    "login.configuration.provider",
+    "networkaddress.",
+    "package.",
+    "policy.",
+    "securerandom.",
+    "security.overridePropertiesFile",
+    "security.provider.",
+    "ssl.",
+];
+/// A private key in PEM or OpenPGP's armor, and the object ids that mark one in JKS and PKCS #12.
+const KEY_MARKS: [&[u8]; 5] = [
+    b"PRIVATE KEY-----",
+    b"PRIVATE KEY BLOCK-----",
+    b"BEGIN OpenVPN Static key",
+    b"\x2b\x06\x01\x04\x01\x2a\x02\x11\x01\x01",
+    b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x02",
+];
+/// How a binary OpenPGP secret key begins.
+const SECRET_KEY_PACKETS: [u8; 3] = [0x94, 0x95, 0xc5];
+
+pub fn holds_a_key(bytes: &[u8]) -> bool {
+    bytes.first().is_some_and(|first| SECRET_KEY_PACKETS.contains(first))
+        || KEY_MARKS.iter().any(|mark| memchr::memmem::find(bytes, mark).is_some())
+}
+
+/// apt's sources, mirror lists or preferences, less comments, and each address's login and query.
+pub fn apt(text: &str) -> String {
+    let line = |line: &str| {
+        let words =
+            line.split_inclusive(char::is_whitespace).take_while(|word| !word.starts_with('#'));
+        words.map(without_login).collect::<String>().trim_end().to_owned() + "\n"
+    };
+    // A blank line ends a stanza, so a comment must not leave one.
+    text.lines().filter(|line| !line.trim_start().starts_with('#')).map(line).collect()
+}
+
+fn without_login(word: &str) -> String {
+    let Some((scheme, rest)) = word.split_once("://") else { return word.into() };
+    let place = rest.rsplit('@').next().unwrap_or_default();
+    match place.split_once(['?', '#']) {
+        Some((place, _)) => format!("{scheme}://{place} "),
+        None => format!("{scheme}://{place}"),
+    }
+}
+
+/// The known properties of a `java.security`, but for any that names a server.
+pub fn java_security(text: &str) -> String {
+    let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', '!']));
+    let joined = lines
+        .map(|line| line.strip_suffix('\\').map_or(format!("{line}\n"), String::from))
+        .collect::<String>();
+    let is_kept = |line: &&str| {
+        JAVA_KEYS.iter().any(|key| line.starts_with(key))
+            && !line.replace("http://www.w3.org/", "").contains("://")
+    };
+    joined.split_inclusive('\n').filter(is_kept).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_stanza_stays_whole_without_its_comments() {
+        let sources = "Types: deb\r\n# was https://me:old@a.test\r\nURIs: https://me:pw@a.test/x http://b.test?t=1\r\n\r\nTypes: deb\r\n";
+        assert_eq!(
+            apt(sources),
+            "Types: deb\nURIs: https://a.test/x http://b.test\n\nTypes: deb\n"
+        );
+    }
+
+    #[test]
+    fn java_keeps_its_providers_and_loses_its_servers() {
+        let text = "# note\nsecurity.provider.1=SUN\njdk.a=b, \\\n  c\nocsp.responderURL=x\npolicy.url.3=\\\n https://a.test\n";
+        assert_eq!(java_security(text), "security.provider.1=SUN\njdk.a=b, c\n");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_login_survives(login in "[a-z@:/#?%]{1,12}", space in "[ \t]{1,2}") {
+            let line = format!("deb [arch=all]{space}https://{login}@a.test/repo{space}main # {login}");
+            prop_assert_eq!(apt(&line), format!("deb [arch=all]{space}https://a.test/repo{space}main\n"));
+        }
+    }
+}
