@@ -11,7 +11,7 @@ from measure import shell
 from pull import pull
 
 PARTS = [
-    starting.commands, starting.start, starting.quicksand, starting.kvm, starting.scale,
+    starting.commands, starting.start, starting.project, starting.quicksand, starting.kvm, starting.scale,
     running.execute, running.files, running.idle, running.agent, pull,
 ]
 

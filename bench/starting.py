@@ -1,4 +1,5 @@
 """How long brig and its sandboxes take to start."""
+import os
 import subprocess
 from pathlib import Path
 
@@ -45,6 +46,21 @@ def start(assets: Path) -> None:
     report("start, Debian image", on_image, "plain QEMU", theirs)
     report("new sandbox, with a login shell", made, "a stopped one", stopped)
     print("a second sandbox's disk:", output("du -smc .brig/*/brig-host-new | tail -n 1 | cut -f1").strip(), "MB")
+
+
+def project(assets: Path) -> None:
+    """A project session, with four toolchains and some settings, against a plain sandbox of the same agent."""
+    shell(f"""mkdir -p .nvm/versions/node .local/{{bin,share/uv/python}} sdk .claude/{{commands,skills}}
+        cp -r {assets}/node .nvm/versions/node/v22; cp -r {assets}/python .local/share/uv/python/cpython; cp -r {assets}/go/go sdk
+        cp {assets}/uv/bin/uv .local/bin; install -D /bin/true .cargo/bin/cargo; install -D /bin/true bin/claude
+        for n in {{1..50}}; do seq 500 | tee .claude/CLAUDE.md .claude/commands/$n.md > .claude/skills/$n.md; done
+        echo '{{"model": "a"}}' > .claude/settings.json; git config --global alias.st status""")
+    own = [".local/bin", ".cargo/bin", ".nvm/versions/node/v22/bin", "sdk/go/bin", "bin"]
+    os.environ["PATH"] = ":".join([*(str(Path(entry).resolve()) for entry in own), os.environ["PATH"]])
+    shell("brig -q run claude project -d --image host; brig -q -d claude ./project")
+    lines = [read("claude"), ["env", "-C", "project", *read("claude@.")]]
+    plain_one, ours = medians(lines, 11, lambda: shell("brig stop claude; env -C project brig stop claude@."))
+    report("start of a project session", ours, "a plain one", plain_one)
 
 
 def quicksand(assets: Path) -> None:

@@ -5,6 +5,7 @@ CODEX=@openai/codex@0.177.3
 AGENTS=(@anthropic-ai/claude-code@2.1.358 "$CODEX")
 PNPM_AGENTS=(@google/gemini-cli@0.72.0 "$CODEX")
 PNPM=pnpm@12.30.1
+UV=uv==0.12.21
 RATTLER=py-rattler==0.30.0
 
 # Outside the checkout, so that the unprivileged user of the tests can read it.
@@ -114,6 +115,13 @@ fetch_rattler() {
     /usr/bin/python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --only-binary :all: "$RATTLER"
     echo "$RATTLER" >"$venv/pinned"
+}
+
+# From PyPI, where it is one program as its own installer gives it.
+fetch_uv() {
+    fetch_rattler
+    [[ ! -x $BRIG_TEST_ASSETS/uv/bin/uv ]] || return 0
+    "$BRIG_TEST_ASSETS/rattler/bin/pip" install --quiet --only-binary :all: --target "$BRIG_TEST_ASSETS/uv" "$UV"
 }
 
 # A real Debian, as debian.tar and as the OCI layout debian:base.

@@ -50,6 +50,32 @@ impl Rows {
             "DOCKER",
             plan.docker.then_some("an engine in the sandbox, which starts on first use"),
         );
+        if let Some(tools) = &plan.host_tools {
+            let shared = tools.shares.iter().map(|share| {
+                let part = if share.only_programs { ", its programs only" } else { "" };
+                format!("{} ({}{part})", share.path.display(), share.toolchain)
+            });
+            let left_out = tools.left_out.iter().map(|entry| format!("left off PATH: {entry}"));
+            let none = tools.shares.is_empty().then(|| "(none found)".into());
+            self.group("TOOLS", shared.chain(none).chain(left_out));
+        }
+        if let Some(copies) = &plan.host_config {
+            let copied = copies.iter().map(|copy| {
+                let is_filtered =
+                    plan.profile.safe_keys.keys().any(|path| copy.guest.ends_with(path));
+                format!(
+                    "{} (copied{})",
+                    copy.host.display(),
+                    if is_filtered { ", its safe keys only" } else { "" }
+                )
+            });
+            self.group(
+                "CONFIG",
+                copied.chain(["git's aliases, ignore file and harmless settings".into()]),
+            );
+        }
+        self.group("GUEST DIRS", &plan.guest_dirs);
+        self.group("ENV", (!plan.env.is_empty()).then(|| or_none(&plan.env)));
         self.group("HIDE", &plan.hide);
         self.group("MOUNTS", plan.mounts.iter().map(mounted));
         self.group(

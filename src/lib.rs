@@ -21,6 +21,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use brig_base::Result;
+use brig_config::profile::Catalog;
 
 use crate::grammar::Line;
 
@@ -47,7 +48,15 @@ fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
     } else if words.first().is_some_and(|word| word == daemon::ROLE) {
         return daemon::run(&context()?, &words[1..]);
     }
-    let parsed = line.read(words);
+    let is_agent =
+        |word: &str| context().is_ok_and(|context| Catalog::load_quietly(&context).has(word));
+    let parsed = match Line::of_agent(words, &is_agent) {
+        Some((of_agent, parsed)) => {
+            *line = of_agent;
+            parsed
+        }
+        None => line.read(words),
+    };
     console::set_quiet(line.is_quiet());
     console::set_verbose(line.has(&grammar::flags::VERBOSE));
     line.notices.iter().for_each(console::warn);

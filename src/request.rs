@@ -1,5 +1,7 @@
 //! The session that a run line names, and what the line asks of it.
 
+use std::path::Path;
+
 use brig_base::{Context, Failure, Result};
 use brig_config::port;
 use brig_config::posture::Posture;
@@ -11,11 +13,15 @@ use brig_sandbox::Sandbox;
 use crate::grammar::{Flag, Line, flags};
 
 pub fn session(context: &Context, line: &Line) -> Result<Session> {
-    Session::find(
+    let takes_project =
+        line.verb.and_then(|verb| verb.operand(1)).is_some_and(|operand| operand.name == "project");
+    let project = line.operands.get(1).filter(|_| takes_project).map(Path::new);
+    Session::find_here(
         context,
         &Catalog::load(context),
         line.operand(0),
         line.value(&flags::SESSION_NAME),
+        project,
     )
 }
 
@@ -49,9 +55,24 @@ pub fn parse(line: &Line) -> Result<Request> {
         proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
         review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
         docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,
+        same_path: either(line, &flags::SAME_PATH, &flags::NO_SAME_PATH)?,
+        host_tools: either(line, &flags::HOST_TOOLS, &flags::NO_HOST_TOOLS)?,
+        host_config: either(line, &flags::HOST_CONFIG, &flags::NO_HOST_CONFIG)?,
+        guest_dirs: list(line, &flags::GUEST_DIR)?,
+        env: line.values(&flags::ENV).map(variable).collect::<Result<_>>()?,
         hide: list(line, &flags::HIDE)?,
         mounts: list(line, &flags::MOUNT)?,
     })
+}
+
+fn variable(text: &str) -> Result<(String, Option<String>)> {
+    let (name, value) =
+        text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+    if name.is_empty() || name.contains(char::is_whitespace) {
+        // The word is not repeated, since it may be a value.
+        return Err(Failure::usage("--env takes NAME or NAME=VALUE, with no space in the name"));
+    }
+    Ok((name.into(), value.map(Into::into)))
 }
 
 fn positive(line: &Line, flag: &Flag) -> Result<Option<u32>> {

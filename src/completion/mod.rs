@@ -59,6 +59,11 @@ pub fn answer(context: &Context, words: &[OsString]) -> Result<u8> {
 }
 
 fn complete(context: &Context, before: &[OsString], current: &str) -> Reply {
+    let catalog = Catalog::load_quietly(context);
+    if Line::of_agent(before, &|word| catalog.has(word)).is_some() {
+        // The words after an agent's name are its own.
+        return Reply::Files;
+    }
     let mut line = Line::default();
     let read = line.read(before);
     let last = before.last().and_then(|word| word.to_str()).unwrap_or_default();
@@ -72,7 +77,12 @@ fn complete(context: &Context, before: &[OsString], current: &str) -> Reply {
             None if wants_flag => {
                 names(flags::GLOBAL.iter().flat_map(|flag| flag.listed_spellings()))
             }
-            None => names(table::commands()),
+            None => {
+                let agents = catalog.names().into_iter().chain(ALIASES.map(|(alias, _)| alias));
+                Reply::Names(
+                    table::commands().into_iter().chain(agents).map(String::from).collect(),
+                )
+            }
         };
     };
     let removes_all = line.has(&flags::ALL) && verb.run_line;

@@ -22,6 +22,10 @@ const fn valued(name: &'static str, placeholder: &'static str, help: &'static st
     Flag { value: Some(placeholder), ..switch(name, help) }
 }
 
+const fn early(flag: Flag) -> Flag {
+    Flag { before_ref: true, ..flag }
+}
+
 pub const GLOBAL: &[&Flag] = &[&VERBOSE, &QUIET, &JSON];
 pub const RUN_LINE: &[&Flag] = &[
     &IMAGE,
@@ -42,6 +46,14 @@ pub const RUN_LINE: &[&Flag] = &[
     &MOUNT,
     &DOCKER,
     &NO_DOCKER,
+    &SAME_PATH,
+    &NO_SAME_PATH,
+    &HOST_TOOLS,
+    &NO_HOST_TOOLS,
+    &HOST_CONFIG,
+    &NO_HOST_CONFIG,
+    &GUEST_DIR,
+    &ENV,
     &SESSION_NAME,
     &LATE_QUIET,
 ];
@@ -109,20 +121,39 @@ pub const MOUNT: Flag = Flag {
     ..valued(
         "--mount",
         "HOST[:GUEST][:ro]",
-        "share another directory, by default at /work/<basename>; repeatable; the sandbox keeps the list, and `none` empties it",
+        "share another directory or a file, by default at /work/<basename>; repeatable; the sandbox keeps the list, and `none` empties it",
     )
 };
-pub const DOCKER: Flag = Flag {
-    before_ref: true,
-    ..switch(
-        "--docker",
-        "give the agent a Docker engine of its own; goes before the ref; the sandbox keeps it",
+pub const DOCKER: Flag =
+    early(switch("--docker", "give the agent a Docker engine of its own; the sandbox keeps it"));
+pub const NO_DOCKER: Flag =
+    early(switch("--no-docker", "take that engine away, and keep its images"));
+pub const SAME_PATH: Flag =
+    early(switch("--same-path", "mount the project at its host path; the sandbox keeps it"));
+pub const NO_SAME_PATH: Flag = early(switch("--no-same-path", "mount it at /work/<basename>"));
+pub const HOST_TOOLS: Flag = early(switch(
+    "--host-tools",
+    "share the toolchains that your PATH leads to; the sandbox keeps it",
+));
+pub const NO_HOST_TOOLS: Flag = early(switch("--no-host-tools", "share none of them"));
+pub const HOST_CONFIG: Flag = early(switch(
+    "--host-config",
+    "copy the agent's and git's settings at each run, less logins; the sandbox keeps it",
+));
+pub const NO_HOST_CONFIG: Flag = early(switch("--no-host-config", "take those copies back"));
+pub const GUEST_DIR: Flag = early(Flag {
+    offer: Offer::Directories,
+    ..valued(
+        "--guest-dir",
+        "PATH",
+        "keep this directory of the project on the guest's disk; repeatable; the sandbox keeps the list, and `none` empties it",
     )
-};
-pub const NO_DOCKER: Flag = Flag {
-    before_ref: true,
-    ..switch("--no-docker", "take that engine away, and keep its images")
-};
+});
+pub const ENV: Flag = early(valued(
+    "--env",
+    "NAME[=VALUE]",
+    "set a variable for this command, by default to your own value; repeatable",
+));
 pub const SESSION_NAME: Flag =
     Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };
 pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };

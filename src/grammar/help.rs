@@ -36,13 +36,16 @@ fn overview() -> String {
         table::commands().into_iter().filter_map(|name| Some((name.to_owned(), summary(name)?)));
     format!(
         "brig runs a coding agent in a microVM that sees one project.\n\n\
-         Usage:\n  brig [global flags] <command> [flags] [arguments]\n  brig run claude ~/code/demo\n\n\
+         Usage:\n  brig [global flags] <command> [flags] [arguments]\n  \
+brig [flags] <agent> [args...]    run the agent in this project's own sandbox\n  brig run claude ~/code/demo\n\n\
          Commands:\n{}\nGlobal flags, before the command:\n{}\n\
          Flags of run, sh, info and plan, before the agent's first word:\n{}\n\
+More of them, only before the ref:\n{}\n\
          `brig help <command>` says more.\n",
         columns(commands.collect()),
         flag_list(flags::GLOBAL.iter().copied()),
-        flag_list(flags::RUN_LINE.iter().copied()),
+        flag_list(flags::RUN_LINE.iter().copied().filter(|flag| !flag.before_ref)),
+        flag_list(flags::RUN_LINE.iter().copied().filter(|flag| flag.before_ref)),
     )
 }
 
@@ -57,10 +60,12 @@ fn of_verb(verb: &Verb) -> String {
     }
     // `stop` and `rm` accept the run line so that a script can reuse one. It means nothing to them.
     let shapes_a_run = verb.flags.contains(&&flags::JSON);
-    let listed =
-        flag_list(verb.all_flags().filter(|flag| shapes_a_run || verb.flags.contains(flag)));
-    if !listed.is_empty() {
-        text += &format!("\nFlags:\n{listed}");
+    for (title, before_ref) in [("Flags", false), ("Flags, only before the ref", true)] {
+        let shown = verb.all_flags().filter(|flag| shapes_a_run || verb.flags.contains(flag));
+        let listed = flag_list(shown.filter(|flag| flag.before_ref == before_ref));
+        if !listed.is_empty() {
+            text += &format!("\n{title}:\n{listed}");
+        }
     }
     text
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::iter::Peekable;
+use std::path::Path;
 use std::slice::Iter;
 
 use brig_base::{Failure, Notice, Result};
+use brig_plan::project_session::SUFFIX;
 
 use super::table::{self, Bare};
 use super::{Flag, Need, Verb, flags};
@@ -68,6 +70,47 @@ impl Line {
         let Some(verb) = self.verb else { return Ok(()) };
         self.read_arguments(verb, &mut words)?;
         if self.wants_help { Ok(()) } else { self.check(verb) }
+    }
+
+    /// Reads `[flags] <agent> [args]` as a `run` of that agent's project session. Nothing for any
+    /// other line. A verb wins over an agent of its name.
+    pub fn of_agent(
+        words: &[OsString],
+        is_agent: &dyn Fn(&str) -> bool,
+    ) -> Option<(Line, Result<()>)> {
+        let run = table::verb("run")?;
+        let (mut line, mut read) =
+            (Line { verb: Some(run), topic: run.name.into(), ..Line::default() }, Ok(()));
+        let mut words = words.iter().peekable();
+        while let Some(word) = words.next_if(|word| is_flag(word)) {
+            let word = word.to_str()?;
+            match flags::GLOBAL.iter().find(|flag| flag.is_spelt(word)) {
+                Some(flag) => line.global.push(flag),
+                None => {
+                    read = read.and(line.read_flag(
+                        run.flag(word.split('=').next()?)?,
+                        word,
+                        &mut words,
+                    ))
+                }
+            }
+        }
+        let is_verb = |word: &str| {
+            table::verb(word).is_some()
+                || table::noun(word).is_some()
+                || table::renamed(word).is_some()
+        };
+        let agent = words.next()?.to_str().filter(|word| !is_verb(word) && is_agent(word))?;
+        line.operands.push(format!("{agent}{SUFFIX}"));
+        let names_project = |word: &str| {
+            word == "."
+                || ["/", "./", "../"].iter().any(|start| word.starts_with(start))
+                    && Path::new(word).is_dir()
+        };
+        let project = words.next_if(|word| word.to_str().is_some_and(names_project));
+        line.operands.extend(project.and_then(|word| word.to_str()).map(String::from));
+        line.tail = words.cloned().collect();
+        Some((line, read))
     }
 
     fn read_global_flags(&mut self, words: &mut Words<'_>) -> Result<()> {
@@ -270,8 +313,10 @@ pub fn unknown_command(typed: &str) -> Failure {
     if typed == "shell" {
         return Failure::usage("`brig shell` was removed").action("use `brig sh`");
     }
-    Failure::general(format!("unknown command {typed:?} (try `brig help`)"))
-        .suggest(typed, table::commands())
+    Failure::general(format!("unknown command {typed:?} (try `brig help`)")).suggest(
+        typed,
+        table::commands().into_iter().chain(["claude", "codex", "gemini", "opencode"]),
+    )
 }
 
 fn unknown_flag(verb: &Verb, name: &str, before_ref: bool) -> Failure {

@@ -13,6 +13,8 @@ use brig_config::profile::{Catalog, Profile};
 use brig_config::reference::Ref;
 use brig_image::Library;
 use brig_image::trust::{Verify, VerifyMode};
+use brig_plan::project_session::SUFFIX;
+use brig_plan::session::Session;
 use brig_sandbox::{RuntimeSelection, images};
 use brig_secrets::Vault;
 
@@ -24,8 +26,13 @@ const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load_quietly(context);
-    let agent =
-        line.operands.first().map(|typed| catalog.find(&Ref::parse(typed)?.agent)).transpose()?;
+    let find = |typed: &String| match typed.as_str() {
+        "." => {
+            Session::find_here(context, &catalog, typed, None, None).map(|session| session.agent)
+        }
+        _ => catalog.find(&Ref::parse(typed.strip_suffix(SUFFIX).unwrap_or(typed))?.agent),
+    };
+    let agent = line.operands.first().map(find).transpose()?;
     let profile = agent.as_ref().map(|agent| &agent.profile);
     let build = Build::current();
 

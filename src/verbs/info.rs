@@ -7,12 +7,14 @@ use brig_base::{Context, Result};
 use brig_config::profile::{Agent, Catalog};
 use brig_image::trust::Verify;
 use brig_plan::Plan;
+use brig_plan::host_tools::HostTools;
 use brig_plan::mount::Mount;
 use brig_plan::plan::{Image, RuntimeInfo};
 use brig_plan::resolve::argv_exposed;
 use brig_sandbox::Resolved;
 use brig_sandbox::credentials::{Credentials, Login, Named};
 use brig_sandbox::git_access::GitAccess;
+use brig_sandbox::host_config::HostConfig;
 use serde::Serialize;
 
 use crate::console;
@@ -59,6 +61,16 @@ struct Info<'a> {
     mounts: &'a [Mount],
     #[serde(skip_serializing_if = "is_default")]
     docker: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    same_path: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_tools: Option<&'a HostTools>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_config: Option<&'a [Mount]>,
+    #[serde(skip_serializing_if = "is_default")]
+    config_left_out: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    guest_dirs: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -150,6 +162,11 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         hide: &plan.hide,
         mounts: &plan.mounts,
         docker: plan.docker,
+        same_path: plan.same_path,
+        host_tools: plan.host_tools.as_ref(),
+        host_config: plan.host_config.as_deref(),
+        config_left_out: HostConfig::read(context, plan).left_out,
+        guest_dirs: &plan.guest_dirs,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);
@@ -215,6 +232,7 @@ fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {
         ),
         None => "commit identity: not forwarded (BRIG_GIT_IDENTITY=0)".into(),
     });
+    lines.extend(info.config_left_out.iter().map(|line| format!("not copied from {line}")));
     lines.extend(plan.refused.iter().map(|failure| format!("a run would be refused: {failure}")));
     lines
 }

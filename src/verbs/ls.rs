@@ -26,6 +26,10 @@ pub struct Listed {
     state: String,
     #[serde(skip_serializing_if = "is_default")]
     workspace: Option<PathBuf>,
+    #[serde(skip_serializing_if = "is_default")]
+    project: Option<PathBuf>,
+    #[serde(rename = "projectGone", skip_serializing_if = "is_default")]
+    is_project_gone: bool,
 }
 
 impl Listed {
@@ -36,7 +40,12 @@ impl Listed {
                 .as_ref()
                 .map(Record::reference)
                 .filter(|r| agents.contains(&r.agent.as_str()));
+            let project = record
+                .as_ref()
+                .and_then(|record| record.project.clone().or(record.project_root.clone()));
             Listed {
+                is_project_gone: project.as_ref().is_some_and(|project| !project.is_dir()),
+                project,
                 reference: reference.as_ref().map(ToString::to_string),
                 agent: reference.as_ref().map(|reference| reference.agent.clone()),
                 label: reference.and_then(|reference| reference.label),
@@ -74,12 +83,27 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     } else if line.has(&flags::REFS_ONLY) {
         sandboxes.iter().flat_map(|listed| &listed.reference).try_for_each(console::print)?;
     } else {
-        let mut rows = vec![["REF", "SANDBOX", "STATE", "WORKSPACE"].map(String::from).to_vec()];
+        let mut rows =
+            vec![["REF", "SANDBOX", "STATE", "WORKSPACE", "PROJECT"].map(String::from).to_vec()];
         rows.extend(sandboxes.iter().map(|listed| {
             let home =
                 listed.workspace.as_ref().map_or("-".into(), |home| home.display().to_string());
-            [listed.cells(), vec![home]].concat()
+            let mark = if listed.is_project_gone { " (gone)" } else { "" };
+            let project = listed
+                .project
+                .as_ref()
+                .map_or("-".into(), |project| format!("{}{mark}", project.display()));
+            [listed.cells(), vec![home, project]].concat()
         }));
+        // A script that is older than project sessions may take the rest of the line for the home.
+        if inventory
+            .entries
+            .iter()
+            .flat_map(|entry| &entry.record)
+            .all(|record| record.project_root.is_none())
+        {
+            rows.iter_mut().for_each(|row| drop(row.pop()));
+        }
         let none = if sandboxes.is_empty() && inventory.failures.is_empty() {
             "(none -- `brig run claude <project>` starts one)"
         } else {

@@ -68,6 +68,8 @@ volumes:
   - {kind: hostmount, path: .claude/plugins}
   - {kind: hostmount, path: .claude/.claude.json, file: true}
   - {kind: hostmount, path: .claude/skills}
+  - {kind: hostmount, path: .claude/commands}
+  - {kind: hostmount, path: .claude/agents}
 
 onboarding:
   file: .claude/.claude.json
@@ -79,3 +81,35 @@ onboarding:
 # What --skills copies.
 hostConfigDir: ~/.claude
 projectPaths: [skills, plugins]
+
+# What --host-config copies.
+configFiles:
+  - from: [$CLAUDE_CONFIG_DIR, ~/.claude]
+    to: .claude
+    copy: [CLAUDE.md, settings.json, keybindings.json, agents/, commands/, hooks/, output-styles/, rules/, skills/]
+  - {from: [$CLAUDE_CONFIG_DIR, "~"], to: .claude, copy: [.claude.json]}
+
+# The files that can hold a token, and the keys that are copied from each.
+safeKeys:
+  .claude/settings.json: [
+    $schema, permissions, model, availableModels, effortLevel, alwaysThinkingEnabled, outputStyle, language,
+    theme, editorMode, verbose, agent, attribution, includeCoAuthoredBy, includeGitInstructions,
+    respectGitignore, cleanupPeriodDays, autoMemoryEnabled, plansDirectory, statusLine, spinnerTipsEnabled,
+    spinnerVerbs, showTurnDuration, prefersReducedMotion, preferredNotifChannel,
+    skipDangerousModePermissionPrompt, enabledPlugins, enableAllProjectMcpServers, enabledMcpjsonServers,
+    disabledMcpjsonServers, disableAllHooks, hooks.*.*.matcher, hooks.*.*.hooks.*.type,
+    hooks.*.*.hooks.*.command, hooks.*.*.hooks.*.prompt, hooks.*.*.hooks.*.timeout, hooks.*.*.hooks.*.async,
+    hooks.*.*.hooks.*.if, env.BASH_*_TIMEOUT_MS, env.CLAUDE_CODE_DISABLE_*, env.CLAUDE_CODE_MAX_OUTPUT_TOKENS,
+    env.DISABLE_*, env.MAX_THINKING_TOKENS, env.MCP_*TIMEOUT,
+  ]
+  .claude/.claude.json: [
+    theme, editorMode, verbose, autoCompactEnabled, preferredNotifChannel,
+    mcpServers.*.type,
+    "mcpServers.*.command=**",
+    "mcpServers.*.args=@*/*|@*/*@*|-y @*/*|-y @*/*@*|-y *-mcp|-y *-mcp@*|mcp-server-*",
+    "mcpServers.*.url=https://*|https://*/|https://*/mcp|https://*/mcp/|https://*/sse|https://*/v1/mcp|https://*/v1/sse",
+    projects.$PROJECT.mcpServers.*.type,
+    "projects.$PROJECT.mcpServers.*.command=**",
+    "projects.$PROJECT.mcpServers.*.args=@*/*|@*/*@*|-y @*/*|-y @*/*@*|-y *-mcp|-y *-mcp@*|mcp-server-*",
+    "projects.$PROJECT.mcpServers.*.url=https://*|https://*/|https://*/mcp|https://*/mcp/|https://*/sse|https://*/v1/mcp|https://*/v1/sse",
+  ]

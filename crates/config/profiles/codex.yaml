@@ -22,3 +22,25 @@ billed: [CODEX_API_KEY]
 proxies:
   CODEX_API_KEY: {hosts: [api.openai.com], header: Authorization}
   OPENAI_API_KEY: {hosts: [api.openai.com], header: Authorization}
+
+# What --host-config copies.
+configFiles:
+  - {from: [$CODEX_HOME, ~/.codex], to: .codex, copy: [AGENTS.md, AGENTS.override.md, config.toml, prompts/, rules/, skills/]}
+  - {from: [~/.agents], to: .agents, copy: [skills/]}
+
+# The files that can hold a token, and the keys that are copied from each.
+safeKeys:
+  .codex/config.toml: [
+    model, review_model, model_reasoning_*, model_verbosity, model_context_window,
+    model_auto_compact_token_limit, personality, approval_policy, sandbox_mode,
+    sandbox_workspace_write.network_access, developer_instructions, compact_prompt, project_doc_*, web_search,
+    features, tools, tui, history, file_opener, hide_agent_reasoning, show_raw_agent_reasoning, profile,
+    profiles.*.model, profiles.*.model_reasoning_*, profiles.*.approval_policy, profiles.*.sandbox_mode,
+    projects.$PROJECT.trust_level,
+    mcp_servers.*.enabled, mcp_servers.*.enabled_tools, mcp_servers.*.disabled_tools,
+    mcp_servers.*.startup_timeout_sec, mcp_servers.*.tool_timeout_sec, mcp_servers.*.bearer_token_env_var,
+    mcp_servers.*.env_vars,
+    "mcp_servers.*.command=**",
+    "mcp_servers.*.args=@*/*|@*/*@*|-y @*/*|-y @*/*@*|-y *-mcp|-y *-mcp@*|mcp-server-*",
+    "mcp_servers.*.url=https://*|https://*/|https://*/mcp|https://*/mcp/|https://*/sse|https://*/v1/mcp|https://*/v1/sse",
+  ]

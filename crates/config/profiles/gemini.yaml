@@ -20,3 +20,22 @@ env:
   - name: GH_TOKEN
     ref: env.GH_TOKEN
     proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
+
+# What --host-config copies.
+configFiles:
+  - {from: [~/.gemini], to: .gemini, copy: [GEMINI.md, settings.json, agents/, commands/, policies/, skills/]}
+
+# The files that can hold a token, and the keys that are copied from each.
+safeKeys:
+  .gemini/settings.json: [
+    $schema, general, ui, output, privacy, model, context.fileName, context.fileFiltering, tools.core,
+    tools.allowed, tools.exclude, mcp.allowed, mcp.excluded, security.disableYoloMode, skills,
+    hooks.*.*.matcher, hooks.*.*.hooks.*.name, hooks.*.*.hooks.*.type, hooks.*.*.hooks.*.command,
+    hooks.*.*.hooks.*.timeout,
+    mcpServers.*.type, mcpServers.*.timeout, mcpServers.*.trust, mcpServers.*.description,
+    mcpServers.*.includeTools, mcpServers.*.excludeTools,
+    "mcpServers.*.command=**",
+    "mcpServers.*.args=@*/*|@*/*@*|-y @*/*|-y @*/*@*|-y *-mcp|-y *-mcp@*|mcp-server-*",
+    "mcpServers.*.url=https://*|https://*/|https://*/mcp|https://*/mcp/|https://*/sse|https://*/v1/mcp|https://*/v1/sse",
+    "mcpServers.*.httpUrl=https://*|https://*/|https://*/mcp|https://*/mcp/|https://*/sse|https://*/v1/mcp|https://*/v1/sse",
+  ]

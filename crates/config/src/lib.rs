@@ -8,8 +8,10 @@
 pub mod document;
 
 pub mod mount;
+pub mod place;
 pub mod policy;
 pub mod port;
 pub mod posture;
 pub mod profile;
 pub mod reference;
+pub mod toolchain;

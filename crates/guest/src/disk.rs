@@ -21,7 +21,7 @@ impl Disk {
     pub fn bind(&self, name: &str, mode: u32, target: &str) -> io::Result<()> {
         let source = self.path(name);
         let bind = || {
-            if !fs::metadata(&source).is_ok_and(|status| status.mode() & 0o7777 == mode) {
+            if !fs::exists(&source)? {
                 fs::create_dir_all(&source)?;
                 fs::set_permissions(&source, Permissions::from_mode(mode))?;
             }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use brig_protocol::{
     Boot, Command, Entry, HOST_FILES_SHARE, INIT, MODULES_DIR, Mount, MountSource, SHARES_TAG,
-    USR_SHARE,
+    TOOLS_SHARE, USR_SHARE,
 };
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
@@ -59,6 +59,8 @@ impl Root {
             .or_cannot("add the host's CAs")?;
         find_shares().or_cannot("find the file server")?;
         mount(SHARES_TAG, SHARES, "virtiofs", MountFlags::NOATIME, c"")?;
+        let tools =
+            if boot.has_tools { format!(":{SHARES}/{TOOLS_SHARE}/.") } else { String::new() };
         if boot.over_host {
             // Here an image holds a sandbox's changes, so it lies on top.
             let changes = |below: &str| {
@@ -67,14 +69,14 @@ impl Root {
             // The trailing dot steps into the share, which is a mount made on first use.
             let [files, usr] =
                 [HOST_FILES_SHARE, USR_SHARE].map(|share| format!("{SHARES}/{share}/."));
-            overlay(&format!("{}{SKELETON}:{files}", changes("")), "root", NEW_ROOT)?;
+            overlay(&format!("{}{SKELETON}:{files}{tools}", changes("")), "root", NEW_ROOT)?;
             overlay(&(changes("/usr") + &usr), "usr", &format!("{NEW_ROOT}/usr"))?;
             accounts::merge(&[&format!("{DISK}/root/upper"), IMAGE], &files, NEW_ROOT)
                 .unwrap_or_else(|error| {
                     eprintln!("brig-init: cannot add the host's system accounts: {error}")
                 });
         } else {
-            overlay(&format!("{SKELETON}:{IMAGE}"), "root", NEW_ROOT)?;
+            overlay(&format!("{SKELETON}:{IMAGE}{tools}"), "root", NEW_ROOT)?;
         }
         // Shares are picked up here and attached inside, where links in a target mean what the
         // guest takes them to mean.
@@ -97,7 +99,7 @@ impl Root {
         }
         trust::publish(&boot.certificates).or_cannot("add the host's CAs")?;
         for (spec, tree) in boot.mounts.iter().zip(trees) {
-            attach(spec, tree.as_ref()).or_cannot(format_args!("mount {}", spec.target))?;
+            attach(spec, tree.as_ref(), &disk).or_cannot(format_args!("mount {}", spec.target))?;
         }
         Ok((Root { disk, image, over_host: boot.over_host }, Replay::start(followed)))
     }
@@ -208,9 +210,13 @@ fn make_parent(path: &str) -> io::Result<()> {
 }
 
 fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
-    let MountSource::Share { name, .. } = &spec.source else { return Ok(None) };
+    let source = match &spec.source {
+        MountSource::Share { name, .. } => format!("{SHARES}/{name}"),
+        MountSource::Root => format!("{NEW_ROOT}{}", spec.target),
+        MountSource::Tmpfs { .. } | MountSource::Disk { .. } => return Ok(None),
+    };
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    rustix::mount::open_tree(CWD, format!("{SHARES}/{name}"), flags)
+    rustix::mount::open_tree(CWD, source, flags)
         .map(Some)
         .or_cannot(format_args!("open the share for {}", spec.target))
 }
@@ -219,7 +225,10 @@ fn is_directory(tree: &OwnedFd) -> bool {
     rustix::fs::fstat(tree).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }
 
-fn attach(spec: &Mount, tree: Option<&OwnedFd>) -> io::Result<()> {
+fn attach(spec: &Mount, tree: Option<&OwnedFd>, disk: &Disk) -> io::Result<()> {
+    if let MountSource::Disk { name } = &spec.source {
+        return disk.bind(&format!("dirs/{name}"), 0o755, &spec.target);
+    }
     if let MountSource::Tmpfs { size } = &spec.source {
         let options = CString::new(format!("size={size},mode=0700"))?;
         let flags = MountFlags::NODEV | MountFlags::NOSUID;

@@ -75,6 +75,10 @@ fn addition(plan: &Plan) -> Option<String> {
         (plan.proxy_secrets, "--proxy-secrets"),
         (plan.review, "--review"),
         (plan.docker, "--docker"),
+        (plan.same_path, "--same-path"),
+        (plan.host_tools.is_some(), "--host-tools"),
+        (plan.host_config.is_some(), "--host-config"),
+        (!plan.guest_dirs.is_empty(), "--guest-dir"),
         (!plan.hide.is_empty(), "--hide"),
         (!plan.mounts.is_empty(), "--mount"),
     ];

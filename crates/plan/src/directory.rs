@@ -8,6 +8,17 @@ use std::path::{Path, PathBuf};
 use brig_base::paths::{follow, is_user_writable, real_prefix, utf8};
 use brig_base::{Context, Failure, Result, ResultExt};
 
+/// The real path of the project that a run line names.
+pub fn named_project(context: &Context, named: &Path) -> Result<PathBuf> {
+    if !context.cwd.join(named).is_dir() || named.as_os_str().is_empty() {
+        return Err(Failure::general(format!(
+            "the project {named:?} is not an existing directory"
+        ))
+        .action("if that word is for the agent, put it after --"));
+    }
+    real_path(context, named, "project")
+}
+
 /// The real path of a project or guest home, which need not exist. `role` names it in a refusal.
 pub fn real_path(context: &Context, path: &Path, role: &str) -> Result<PathBuf> {
     let mut planted = None;

@@ -10,9 +10,11 @@ use brig_base::paths::{follow, real_prefix, utf8};
 use brig_base::{Context, Failure, Result, ResultExt};
 use brig_config::document::Document;
 use brig_config::mount::MountMode;
+use brig_config::profile::{Kind, Profile};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::host_tools::HostTools;
 use crate::mount::Mount;
 
 /// A directory on the guest's PATH. It holds a link to each program found here.
@@ -36,7 +38,8 @@ struct Finder<'a> {
     context: &'a Context,
     /// The host directories that this guest sees already.
     writable: &'a [&'a Path],
-    has_host_usr: bool,
+    /// Whether the guest has a real path at that same path.
+    is_present: &'a dyn Fn(&Path) -> bool,
     found: HostAgent,
     /// The `node_modules` directories that packages are shared from.
     modules: Vec<PathBuf>,
@@ -46,16 +49,11 @@ struct Finder<'a> {
 pub fn find(
     context: &Context,
     binary: &str,
-    has_host_usr: bool,
+    is_present: &dyn Fn(&Path) -> bool,
     writable: &[&Path],
 ) -> Result<HostAgent> {
-    let mut finder = Finder {
-        context,
-        writable,
-        has_host_usr,
-        found: HostAgent::default(),
-        modules: Vec::new(),
-    };
+    let mut finder =
+        Finder { context, writable, is_present, found: HostAgent::default(), modules: Vec::new() };
     let wanted = finder.add_program(binary)?.as_deref().and_then(interpreter);
     // The guest may have written that line, so it cannot name just any program of the host's.
     if let Some(interpreter) = wanted.filter(|name| INTERPRETERS.contains(&name.as_str())) {
@@ -76,7 +74,7 @@ impl Finder<'_> {
             Some(target) => self.resolve(&target, Some(&program))?,
             None => program,
         };
-        let guest = if self.has_host_usr && program.starts_with("/usr") {
+        let guest = if (self.is_present)(&program) {
             utf8(&program)?.to_owned()
         } else if let Some((modules, package)) =
             package_of(&program).filter(|_| first_line(&program).is_some())
@@ -285,4 +283,27 @@ fn interpreter(program: &Path) -> Option<String> {
     let mut words = line.split_whitespace();
     words.next().filter(|first| first.ends_with("/env"))?;
     words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned)
+}
+
+/// What must be shared for an agent of the host's, or why it is refused.
+pub(crate) fn resolve(
+    context: &Context,
+    profile: &Profile,
+    has_host_usr: bool,
+    tools: Option<&HostTools>,
+    writable: &[&Path],
+) -> (HostAgent, Option<Failure>) {
+    let is_present = |path: &Path| {
+        has_host_usr && path.starts_with("/usr") || tools.is_some_and(|tools| tools.covers(path))
+    };
+    let binary = profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent);
+    match binary.map(|binary| find(context, binary, &is_present, writable)) {
+        Some(Ok(found)) => (found, None),
+        // An image is of use without it, if only to install the agent there.
+        Some(Err(failure)) if !has_host_usr => {
+            context.warn(failure.notice);
+            Default::default()
+        }
+        other => (HostAgent::default(), other.and_then(Result::err)),
+    }
 }

@@ -10,12 +10,18 @@ pub mod credentials;
 pub mod directory;
 pub mod git_directory;
 pub mod host_agent;
+mod host_config;
+pub mod host_tools;
+pub mod image;
+pub mod layout;
 pub mod mount;
 mod network;
 pub mod plan;
+pub mod project_session;
 pub mod request;
 pub mod resolve;
 pub mod session;
 pub mod view;
+mod workspace;
 
 pub use plan::Plan;

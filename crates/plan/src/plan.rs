@@ -19,6 +19,7 @@ use serde::{Serialize, Serializer};
 use crate::credentials::{Bindings, Credential};
 use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
+use crate::host_tools::HostTools;
 use crate::mount::Mount;
 
 /// The permissions of one run. The order of the fields is part of the digest, and of the contract.
@@ -72,6 +73,18 @@ pub struct Plan {
     pub git_directory: Option<GitDirectory>,
     #[serde(skip_serializing_if = "is_default")]
     pub docker: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub same_path: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_tools: Option<HostTools>,
+    /// What `--host-config` copies, beside git's settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_config: Option<Vec<Mount>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub guest_dirs: Vec<String>,
+    /// The names of `--env`, less those on the denylist.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: Vec<String>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.

@@ -10,7 +10,7 @@ use crate::capabilities::Capabilities;
 use crate::plan::RuntimeInfo;
 
 /// What the run line asks for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Request {
     pub project: Option<PathBuf>,
     pub no_project: bool,
@@ -27,6 +27,12 @@ pub struct Request {
     pub proxy_secrets: Option<bool>,
     pub review: Option<bool>,
     pub docker: Option<bool>,
+    pub same_path: Option<bool>,
+    pub host_tools: Option<bool>,
+    pub host_config: Option<bool>,
+    pub guest_dirs: Option<Vec<String>>,
+    /// Each name of `--env`, with its value if one was given.
+    pub env: Vec<(String, Option<String>)>,
     pub hide: Option<Vec<String>>,
     pub mounts: Option<Vec<String>>,
 }

@@ -3,23 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use brig_base::paths::utf8;
-use brig_base::{Context, Failure, Notice, Result};
+use brig_base::{Context, Failure, Result};
 use brig_config::mount::MountMode;
-use brig_config::profile::{Kind, Profile};
-use brig_image::source::{Pull, Source};
+use brig_config::profile::Profile;
+use brig_image::source::Source;
 use brig_image::trust::Verify;
 use brig_state::record::{self, Record};
 
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
-use crate::directory::real_path;
-use crate::git_directory;
-use crate::host_agent::{self, HostAgent};
 use crate::mount::Mount;
 use crate::network::{self, Network};
-use crate::plan::{Image, Limits, Plan};
+use crate::plan::{Limits, Plan};
 use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
 use crate::view::{self, View};
+use crate::{
+    git_directory, host_agent, host_config, host_tools, image, layout, project_session, workspace,
+};
 
 pub fn resolve(
     context: &Context,
@@ -34,13 +34,45 @@ pub fn resolve(
     let agent = &profile.name;
     let blank = Record::default();
     let record = record.filter(|record| record.agent == *agent).unwrap_or(&blank);
-    check_published(profile, request, record)?;
+    let has_additions = status.capabilities.as_ref().is_none_or(|able| able.additions);
+    let root = session.project.as_ref().or(record.project_root.as_ref());
+    let complete = |root: &PathBuf| {
+        project_session::complete(context, session, record, request, root, has_additions)
+    };
+    let request = &root.map_or(Ok(request.clone()), complete)?;
+    image::check_published(profile, request, record)?;
+    let is_on = |asked: Option<bool>, of_profile: Option<bool>| {
+        asked.or(of_profile).unwrap_or(root.is_some() && has_additions)
+    };
+    let [asked_path, asked_tools, asked_config] = [
+        request.same_path.or(record.same_path),
+        request.host_tools.or(record.host_tools),
+        request.host_config.or(record.host_config),
+    ];
 
-    let (home, ephemeral) = home(context, session, record, request, status.booted.is_some())?;
+    let (home, ephemeral) =
+        workspace::home(context, session, record, request, status.booted.is_some())?;
     let home = Mount { host: home, guest: profile.guest_home.clone(), mode: MountMode::ReadWrite };
-    let (project, project_refused) = project(context, record, request)?;
+    let (mut project, project_refused) = workspace::project(context, record, request)?;
+    let placed = project
+        .as_ref()
+        .filter(|_| is_on(asked_path, profile.same_path))
+        .map(|project| layout::check_same_path(&project.host, &home));
+    let same_path = placed == Some(Ok(()));
+    // As a default it gives way, and only the flag or the profile is refused.
+    let path_refused =
+        placed.and_then(Result::err).filter(|_| asked_path.or(profile.same_path).is_some());
+    if let Some(project) = project.as_mut().filter(|_| same_path) {
+        project.guest = utf8(&project.host)?.into();
+    }
+    project.iter().for_each(|project| context.mark_shared(&project.host));
+    let asked_dirs =
+        request.guest_dirs.as_ref().map(|typed| layout::guest_dirs(typed, project.as_ref()));
+    let asked_dirs = asked_dirs.transpose()?.or(record.guest_dirs.clone());
+    let guest_dirs =
+        layout::guest_dirs(&view::joined(&profile.guest_dirs, asked_dirs.as_ref()), None)?;
     let keeps_root = status.capabilities.as_ref().is_none_or(|able| able.keeps_root);
-    let image = image(context, profile, record, request, keeps_root)?;
+    let image = image::resolve(context, profile, record, request, keeps_root)?;
 
     let network = Network::resolve(context, session, record, request, &status)?;
 
@@ -62,23 +94,30 @@ pub fn resolve(
         .chain(view.writable())
         .map(|mount| mount.host.as_path())
         .collect();
-    let shares_git = status.capabilities.as_ref().is_none_or(|able| able.additions);
     let git_directory = project
         .as_ref()
-        .filter(|_| shares_git)
+        .filter(|_| has_additions)
         .and_then(|project| git_directory::find(context, project, &writable));
     let has_host_usr = has_host_usr(&image.source);
+    let host_tools = is_on(asked_tools, profile.host_tools)
+        .then(|| host_tools::find(context, project.as_ref(), has_host_usr));
+    let mut with_volumes = profile.clone();
+    let host_config = is_on(asked_config, profile.host_config)
+        .then(|| host_config::find(context, &mut with_volumes));
+    let env = request.env.iter().map(|(name, _)| name.clone());
+    let env = env.filter(|name| bindings.allow_denied || !profile.deny.contains(name)).collect();
+    let (asked_mem, asked_cpus) = (request.mem.or(record.mem), request.cpus.or(record.cpus));
     let lacks_agent = record.image_without_agent.as_ref() == Some(&image.reference);
     let has_host_agent = has_host_usr || lacks_agent;
     let (agent_mounts, agent_refused) = match has_host_agent {
-        true => agent_mounts(context, profile, has_host_usr, &writable),
+        true => host_agent::resolve(context, profile, has_host_usr, host_tools.as_ref(), &writable),
         false => Default::default(),
     };
     let asked_docker = request.docker.or(record.docker);
 
     let mut plan = Plan {
         session: session.name.clone(),
-        profile: profile.clone(),
+        profile: with_volumes,
         sandbox: session.sandbox.clone(),
         refused: None,
         isolation: status.isolation,
@@ -95,8 +134,16 @@ pub fn resolve(
         argv_exposed: argv_exposed(context, &credentials),
         credentials,
         limits: Limits {
-            mem: request.mem.or_else(|| context.number(agent, "MEM")).unwrap_or(profile.mem),
-            cpus: request.cpus.or_else(|| context.number(agent, "CPUS")).unwrap_or(profile.cpus),
+            mem: request
+                .mem
+                .or_else(|| context.number(agent, "MEM"))
+                .or(record.mem)
+                .unwrap_or(profile.mem),
+            cpus: request
+                .cpus
+                .or_else(|| context.number(agent, "CPUS"))
+                .or(record.cpus)
+                .unwrap_or(profile.cpus),
         },
         agent_mounts,
         proxy_secrets,
@@ -105,6 +152,11 @@ pub fn resolve(
         mounts: view.mounts,
         git_directory,
         docker: asked_docker.unwrap_or(profile.docker),
+        same_path,
+        host_tools,
+        host_config,
+        guest_dirs: if project.is_some() { guest_dirs } else { Vec::new() },
+        env,
         digest: String::new(),
         record: Record {
             version: record::VERSION,
@@ -125,6 +177,13 @@ pub fn resolve(
             hide: view.asked_hide,
             mounts: view.asked_mounts,
             docker: asked_docker,
+            project_root: root.cloned(),
+            mem: root.and(asked_mem),
+            cpus: root.and(asked_cpus),
+            same_path: asked_path,
+            host_tools: asked_tools,
+            host_config: asked_config,
+            guest_dirs: asked_dirs,
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,
@@ -132,7 +191,7 @@ pub fn resolve(
         trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
         has_host_usr,
         has_host_agent,
-        directory: start_directory(context, &home, project.as_ref()),
+        directory: workspace::start_directory(context, &home, project.as_ref(), root.is_some()),
         runtime: status.runtime,
         home,
         project,
@@ -146,146 +205,11 @@ pub fn resolve(
         .or(network.unknown)
         .or_else(|| network::offline_refusal(&plan))
         .or(beyond_runtime)
+        .or(path_refused)
         .or(view.refused)
         .or_else(|| view::refusal(context, &plan))
         .or(agent_refused);
     Ok(plan.sealed())
-}
-
-/// An agent with no published image needs `--image` until it has a sandbox.
-pub fn check_published(profile: &Profile, request: &Request, record: &Record) -> Result<()> {
-    if !profile.unpublished || request.image.is_some() || record.image.is_some() {
-        return Ok(());
-    }
-    Err(Failure::general(format!("{} has no published image", profile.name)).action(
-        "name one with --image; `--image host` uses the agent that is installed on this machine",
-    ))
-}
-
-fn image(
-    context: &Context,
-    profile: &Profile,
-    record: &Record,
-    request: &Request,
-    keeps_root: bool,
-) -> Result<Image> {
-    let agent = &profile.name;
-
-    let image = request
-        .image
-        .clone()
-        .or_else(|| context.value(agent, "IMAGE"))
-        .or_else(|| record.image.clone().filter(|_| keeps_root || profile.unpublished));
-    let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
-    let typed = image.unwrap_or_else(|| profile.image.clone());
-    let source = Source::parse(context, &typed)?;
-    // A relative path would mean another image in another directory.
-    let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
-    Ok(Image { reference, pull, source })
-}
-
-/// What must be shared for an agent of the host's, or why it is refused.
-fn agent_mounts(
-    context: &Context,
-    profile: &Profile,
-    has_host_usr: bool,
-    writable: &[&Path],
-) -> (HostAgent, Option<Failure>) {
-    let binary = profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent);
-    match binary.map(|binary| host_agent::find(context, binary, has_host_usr, writable)) {
-        Some(Ok(found)) => (found, None),
-        // An image is of use without it, if only to install the agent there.
-        Some(Err(failure)) if !has_host_usr => {
-            context.warn(failure.notice);
-            Default::default()
-        }
-        other => (HostAgent::default(), other.and_then(Result::err)),
-    }
-}
-
-/// The guest home, and whether brig makes it.
-fn home(
-    context: &Context,
-    session: &Session,
-    record: &Record,
-    request: &Request,
-    exists: bool,
-) -> Result<(PathBuf, bool)> {
-    let suffix: String = session.slug.iter().map(|slug| format!("-{slug}")).collect();
-    // Where the Go brig kept homes before it recorded them.
-    let oldest = context.dirs.home.join(format!("brig/{}{suffix}", session.profile().name));
-    let variable = || context.value(&session.profile().name, "WORKSPACE").map(PathBuf::from);
-    let (path, ephemeral) =
-        match request.home.clone().or_else(variable).filter(|_| !request.recorded_home) {
-            Some(named) => {
-                let named: PathBuf =
-                    context.cwd.join(context.expand_home(utf8(&named)?)).components().collect();
-                (format!("{}{suffix}", utf8(&named)?).into(), false)
-            }
-            None => match record
-                .made_home(context)
-                .filter(|_| record.ephemeral)
-                .and_then(|home| home.file_name())
-            {
-                Some(name) => (context.dirs.homes().join(name), true),
-                None if record.home.is_absolute() => (record.home.clone(), false),
-                None if exists && oldest.is_dir() => (oldest, false),
-                None => (context.dirs.homes().join(&session.sandbox), true),
-            },
-        };
-    let real = real_path(context, &path, "guest home")?;
-    if real.exists() && !real.is_dir() {
-        return Err(Failure::general(format!(
-            "the guest home {} is not a directory",
-            real.display()
-        )));
-    }
-    Ok((real, ephemeral))
-}
-
-/// The project to mount, or why the remembered one is refused.
-fn project(
-    context: &Context,
-    record: &Record,
-    request: &Request,
-) -> Result<(Option<Mount>, Option<Failure>)> {
-    let real = match (&request.project, &record.project) {
-        (Some(named), _) if !context.cwd.join(named).is_dir() || named.as_os_str().is_empty() => {
-            return Err(Failure::general(format!(
-                "the project {:?} is not an existing directory",
-                named
-            ))
-            .action("if that word is for the agent, put it after --"));
-        }
-        (Some(named), _) => real_path(context, named, "project")?,
-        (None, Some(remembered)) if !request.no_project => {
-            match real_path(context, remembered, "project") {
-                Err(failure) => {
-                    return Ok((None, Some(failure.action("or run with --no-project"))));
-                }
-                Ok(real) if real.is_dir() => real,
-                Ok(_) => {
-                    context.warn(Notice::new(format!(
-                        "the project {} is gone, so none is mounted",
-                        remembered.display()
-                    )));
-                    return Ok((None, None));
-                }
-            }
-        }
-        _ => return Ok((None, None)),
-    };
-    let guest = format!("/work/{}", real.file_name().unwrap_or_default().display());
-    Ok((Some(Mount { host: real, guest, mode: MountMode::ReadWrite }), None))
-}
-
-fn start_directory(context: &Context, home: &Mount, project: Option<&Mount>) -> String {
-    let inside_home = context.cwd.strip_prefix(&home.host).ok().and_then(Path::to_str);
-    match (project, inside_home) {
-        (Some(project), _) => project.guest.clone(),
-        (None, Some(below)) if !below.is_empty() => format!("{}/{below}", home.guest),
-        _ => home.guest.clone(),
-    }
 }
 
 fn skills(context: &Context, profile: &Profile, request: &Request) -> Result<Vec<Mount>> {

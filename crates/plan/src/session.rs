@@ -1,5 +1,7 @@
 //! From a ref to the sandbox that it names.
 
+use std::path::PathBuf;
+
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::profile::{Agent, Catalog, Profile};
 use brig_config::reference::{Ref, slug};
@@ -16,6 +18,8 @@ pub struct Session {
     pub name: Option<String>,
     pub slug: Option<String>,
     pub sandbox: String,
+    /// The project, if the ref was `<agent>@.`. Named by its label, it has that from its record.
+    pub project: Option<PathBuf>,
 }
 
 impl Session {
@@ -56,7 +60,7 @@ impl Session {
             let text = format!("the sandbox's name would be over {MAX_SANDBOX_NAME} bytes");
             return Err(Failure::general(text).action("choose a shorter label"));
         }
-        Ok(Session { agent, name, slug, sandbox })
+        Ok(Session { agent, name, slug, sandbox, project: None })
     }
 
     pub fn profile(&self) -> &Profile {

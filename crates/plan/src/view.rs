@@ -59,7 +59,7 @@ impl View {
 }
 
 /// The profile's list and the flags', unless those said `none`.
-fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
+pub(crate) fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
     match of_flags {
         Some(none) if none.is_empty() => Vec::new(),
         _ => of_profile.iter().chain(of_flags.into_iter().flatten()).cloned().collect(),
@@ -69,8 +69,9 @@ fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> 
 fn mount(context: &Context, text: &str) -> Result<Mount> {
     let (host, guest, mode) = split(text);
     let real = real_path(context, &context.expand_home(host), "mount")?;
-    if host.is_empty() || !real.is_dir() {
-        let failure = Failure::general(format!("the mount {host:?} is not an existing directory"));
+    if host.is_empty() || !real.is_dir() && !real.is_file() {
+        let failure =
+            Failure::general(format!("the mount {host:?} is not an existing directory or file"));
         return Err(failure.action(
             "write HOST[:/GUEST][:ro]; `--mount none` drops those that the sandbox remembers",
         ));

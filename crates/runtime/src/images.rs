@@ -15,6 +15,8 @@ pub trait Images {
 
     /// What the `host` image takes from `/etc` and `/var`, each with a word for why, and what it omits.
     fn host_files(&self) -> Vec<(PathBuf, &'static str)>;
+    /// A toolchain of the plan's that the running sandbox was booted without.
+    fn missing_tool(&self, plan: &Plan) -> Option<PathBuf>;
     /// Whether the running sandbox has a program on its PATH.
     fn has_program(&self, plan: &Plan, name: &str) -> Result<bool>;
     /// Pulls and verifies the plan's image for a root made afresh, before an old one is given up.

@@ -23,7 +23,7 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
         Ok((mount.host.clone(), place.to_owned()))
     };
     let onboarding = profile.onboarding.as_ref().filter(|onboarding| !onboarding.file.is_empty());
-    let setup = HomeSetup {
+    let mut setup = HomeSetup {
         path: plan.home.host.clone(),
         state_file: onboarding.map(|onboarding| state_file(plan, onboarding)),
         directories: hostmounts(false),
@@ -35,6 +35,10 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
             .map(|_| GitHelper { guest_home: plan.home.guest.clone(), hosts: git.hosts.clone() }),
         stale_credentials: profile.stale_credential_files.clone(),
     };
+    if plan.host_config.is_some() {
+        // Else `git config --global` would write into the copy of the host's settings.
+        setup.files.push(".gitconfig".into());
+    }
     setup.apply(&|notice| context.warn(notice))
 }
 

@@ -8,10 +8,13 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
+mod attached;
 pub mod credentials;
+mod first_run;
 pub mod git_access;
 mod git_watch;
 mod home;
+pub mod host_config;
 pub mod images;
 pub mod inventory;
 pub mod live;
@@ -25,6 +28,7 @@ mod running;
 mod runtimes;
 mod sandbox;
 mod start;
+mod variables;
 
 pub use crate::git_watch::GitWatch;
 pub use crate::resolve::Resolved;

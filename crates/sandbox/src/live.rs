@@ -34,13 +34,10 @@ pub fn after_profile(
     agent: &str,
     progress: &dyn Progress,
 ) -> Result<Vec<Failure>> {
-    update_credentials(
-        context,
-        &Vault::new(context),
-        Trigger::Check,
-        &|record| record.agent == agent,
-        progress,
-    )
+    let catalog = Catalog::load_quietly(context);
+    let descendants = catalog.descendants(agent);
+    let concerns = |record: &Record| record.agent == agent || descendants.contains(&&*record.agent);
+    update_credentials(context, &Vault::new(context), Trigger::Check, &concerns, progress)
 }
 
 pub fn after_policy(

@@ -1,6 +1,7 @@
 //! A sandbox that has been started, and the commands in it.
 
 use std::ffi::OsString;
+use std::fs::File;
 
 use brig_base::secret::Secret;
 use brig_base::{Context, Result, ResultExt};
@@ -9,6 +10,7 @@ use brig_plan::Plan;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
 use jiff::Timestamp;
+use rustix::io::FdFlags;
 
 use crate::credentials::Refresher;
 use crate::runtimes::RuntimeSelection;
@@ -19,6 +21,8 @@ pub struct Running<'a> {
     /// The variables that every command gets, credentials among them.
     pub(crate) env: Vec<(String, Secret)>,
     pub plan: Plan,
+    /// Tells other commands that a restart would cut this one off.
+    pub(crate) attached: File,
 }
 
 impl Running<'_> {
@@ -38,6 +42,8 @@ impl Running<'_> {
 
     /// The host program that runs `command` on the caller's own streams, if the runtime is such a program.
     pub fn handover(&self, command: &Command, on_terminal: bool) -> Result<Option<Handover>> {
+        // That program may take this process's place.
+        rustix::io::fcntl_setfd(&self.attached, FdFlags::empty()).or_cannot("stay attached")?;
         self.selection
             .runtime()?
             .handover(&self.plan, &self.with_variables(command.clone()), on_terminal)

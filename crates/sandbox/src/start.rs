@@ -15,10 +15,11 @@ use brig_state::record::{self, Discarded, Record};
 use crate::credentials::Credentials;
 use crate::credentials::ledger::{Ledger, Recipient, Trigger};
 use crate::git_access::GitAccess;
+use crate::host_config::HostConfig;
 use crate::resolve::Resolved;
 use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
-use crate::{home, pending, programs};
+use crate::{attached, first_run, home, pending, programs, variables};
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
 /// the plan once nothing in it is refused, before anything is changed.
@@ -64,7 +65,12 @@ fn start_locked<'a>(
     on_plan(plan, &credentials);
     runtime.check_enforceable(plan)?;
     credentials.substitute(context, vault, &plan.profile);
-    let env = environment(context, plan, &credentials, &git);
+    let mut env = variables::of_sandbox(context, plan, &credentials, &git);
+    if resolved.record.is_none() {
+        first_run::summary(plan, &resolved.capabilities)
+            .into_iter()
+            .for_each(|notice| context.warn(notice));
+    }
     let has_booted = bring_up(context, &resolved, &git, &env, progress)?;
     // Only the guest can tell what its root holds, and a share cannot be added while it runs.
     if has_booted && programs::needs_host_agent(context, runtime, plan)? {
@@ -76,7 +82,9 @@ fn start_locked<'a>(
     }
     programs::check_docker(context, runtime, plan)?;
     Recipient { context, vault, runtime, record: &plan.record, profile }.give(&credentials)?;
-    Ok(Running { context, selection: resolved.selection, env, plan: resolved.plan })
+    env.extend(variables::of_command(context, plan, request));
+    let attached = attached::join(context, &plan.sandbox)?;
+    Ok(Running { attached, context, selection: resolved.selection, env, plan: resolved.plan })
 }
 
 fn withdraw_stale(recipient: &Recipient<'_, '_>) -> Result<()> {
@@ -128,6 +136,7 @@ fn bring_up(
     }
     let makes_home = plan.record.ephemeral && !plan.home.host.exists();
     let started = home::prepare(context, plan, git)
+        .and_then(|()| HostConfig::read(context, plan).deliver())
         .and_then(|()| boot_or_update(context, runtime, plan, env, before, state, progress));
     started.inspect_err(|_| {
         if state == State::Absent {
@@ -181,11 +190,23 @@ fn boot_or_update(
     // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
     let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
     if state == State::Running {
-        let Some(why) = runtime.drift(plan)? else {
+        let mut why = runtime.drift(plan)?;
+        if let Some(tool) =
+            runtime.images().and_then(|images| images.missing_tool(plan)).filter(|_| why.is_none())
+        {
+            // Another terminal's PATH is no reason to end an agent.
+            let text = format!("it was started without {}", tool.display());
+            match attached::is_any(context, &plan.sandbox) {
+                true => {
+                    context.warn(Notice::new(format!("{} is in use, and {text}", plan.sandbox)))
+                }
+                false => why = Some(text),
+            }
+        }
+        let Some(why) = why else {
             return runtime.update(plan, &save).map(|()| false);
         };
-        let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
-        context.warn(notice.note("commands that are attached to it are cut off"));
+        attached::confirm_restart(context, plan, &why, progress)?;
         progress.stage(&format!("stopping {}", plan.sandbox));
         runtime.stop(&plan.sandbox)?;
     }
@@ -210,24 +231,4 @@ fn confirm_new_image(plan: &Plan, old: &str, progress: &dyn Progress) -> Result<
                 plan.record.reference()
             ))),
     }
-}
-
-fn environment(
-    context: &Context,
-    plan: &Plan,
-    credentials: &Credentials,
-    git: &GitAccess,
-) -> Vec<(String, Secret)> {
-    let plain = |(name, value): (&str, &str)| (name.to_owned(), Secret::new(value));
-    let prompt = context.var("GIT_TERMINAL_PROMPT").unwrap_or("0".into());
-    // Of two with one name, the later counts.
-    let mut env = vec![plain(("HOME", &plan.home.guest))];
-    let profile = &plan.profile;
-    let trusting = profile.trust_env.iter().filter(|_| plan.trust_workspace);
-    let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_agent);
-    env.extend(trusting.chain(on_host).map(|(name, value)| plain((name, value))));
-    env.extend(credentials.variables.iter().cloned());
-    env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));
-    env.extend(git.variables().into_iter().map(plain));
-    env
 }

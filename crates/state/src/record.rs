@@ -56,6 +56,22 @@ pub struct Record {
     /// An image that was found to lack the agent, so that it gets the host's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_without_agent: Option<String>,
+    /// The directory of a project session. It stays when that directory has gone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project_root: Option<PathBuf>,
+    /// Only a project session keeps these two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mem: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpus: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub same_path: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_tools: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_config: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub guest_dirs: Option<Vec<String>>,
 }
 
 impl Record {

@@ -13,7 +13,8 @@ const RUN: Verb = Verb {
     summary: "start the sandbox, and run the agent in it",
     details: "A ref is <agent>, or <agent>@<label> for a session with its own sandbox and guest home. The project \
               is mounted at /work/<basename>; with none named, the session's last one is. The words after it, and \
-              all after --, go to the agent.",
+              all after --, go to the agent. <agent>@. is the agent's session for the current project, which `brig <agent>` \
+runs too, and . is that project's only session.",
     operands: &[REF, PROJECT],
     flags: &[&NO_PROJECT, &JSON],
     run_line: true,

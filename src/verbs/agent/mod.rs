@@ -86,7 +86,11 @@ fn copy(
     }
     // An anchor on the name would carry the change elsewhere, so the result is read back.
     let is_faithful = |text: &String| {
-        Profile::load(&Document::new(text.clone().into())).is_ok_and(|copy| copy == profile)
+        let copy = Profile::load(&Document::new(text.clone().into()));
+        copy.ok().zip(Profile::load(&agent.document).ok()).is_some_and(|(copy, mut original)| {
+            original.name = name.into();
+            copy == original
+        })
     };
     let text =
         agent.document.renamed(name).map(|text| with_guide(&text)).filter(is_faithful).ok_or_else(
@@ -110,8 +114,9 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
         path => (path, Document::read(Path::new(path))),
     };
     let mut document = read.or_cannot(format_args!("read {source}"))?;
-    let name = &Profile::load(&document).or_cannot(format_args!("import {source}"))?.name;
-    let catalog = Catalog::load(context);
+    let profile = Profile::load(&document).or_cannot(format_args!("import {source}"))?;
+    let (name, catalog) = (&profile.name, Catalog::load(context));
+    catalog.complete(&profile, &document)?;
     catalog.check_available(name)?;
     let extension = if document.is_json() { "json" } else { "yaml" };
     let destination = context.dirs.profiles.join(format!("{name}.{extension}"));
@@ -176,6 +181,8 @@ pub fn edit(context: &Context, line: &Line) -> Result<u8> {
             .and_then(|()| check_unused(context, &catalog, name)),
     })?;
     console::print(format!("{} updated", path.display()))?;
+    let edited = Catalog::load_quietly(context);
+    edited.has(name).then(|| edited.find(name)).transpose()?;
     live::after_profile(context, name, &Spinner).map(console::errors)
 }
 
@@ -210,6 +217,11 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
 fn check_unused(context: &Context, catalog: &Catalog, name: &str) -> Result<()> {
     if Catalog::built_in(name).is_some() {
         return Ok(());
+    }
+    let descendants = catalog.descendants(name).join(", ");
+    if !descendants.is_empty() {
+        return Err(Failure::general(format!("{name} is extended by {descendants}"))
+            .action("remove those first, or change what they extend"));
     }
     RuntimeSelection::make(context, catalog.directory.get(name).map(|file| &file.value), None)?;
     let inventory = Inventory::take(context, catalog)?;

@@ -49,7 +49,7 @@ pub fn allow(context: &Context, line: &Line) -> Result<u8> {
 
 /// The text of a policy that allows what the sandbox reached, and nothing else.
 pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
-    let session = Session::find(context, &Catalog::load(context), reference, None)?;
+    let session = Session::find_here(context, &Catalog::load(context), reference, None, None)?;
     let mut sandbox = Sandbox::open(context, session, &Default::default())?;
     sandbox.reference = reference.into();
     sandbox.check_exists()?;

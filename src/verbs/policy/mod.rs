@@ -10,6 +10,7 @@ use brig_config::document::{Document, DocumentDirectory, DocumentFile, reads_as_
 use brig_config::policy::{self, Attachments, Policy, Rule};
 use brig_config::profile::{Catalog, Kind, Profile};
 use brig_config::reference::slug;
+use brig_plan::session::Session;
 use brig_sandbox::live;
 
 pub use self::allow::allow;
@@ -149,11 +150,26 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
     live::after_policy(context, name, &Spinner).map(console::errors)
 }
 
+/// The agent and label that the operand at `position` names: as a ref, or with `-n`.
+fn subject(
+    context: &Context,
+    catalog: &Catalog,
+    line: &Line,
+    position: usize,
+) -> Result<(String, Option<String>)> {
+    let (typed, label) = (line.operand(position), line.value(&flags::LABEL));
+    if typed != "." && !typed.contains('@') {
+        return Ok((typed.into(), label.map(Into::into)));
+    }
+    let reference = Session::find_here(context, catalog, typed, label, None)?.reference();
+    Ok((reference.agent, reference.label))
+}
+
 pub fn attach(context: &Context, line: &Line) -> Result<u8> {
-    let (catalog, name, label) =
-        (Catalog::load(context), line.operand(0), line.value(&flags::LABEL));
+    let (catalog, name) = (Catalog::load(context), line.operand(0));
     find(&policy::load(context), name)?;
-    let profile = catalog.find(line.operand(1))?.profile;
+    let (agent, label) = subject(context, &catalog, line, 1)?;
+    let (profile, label) = (catalog.find(&agent)?.profile, label.as_deref());
     check_bindable(&profile)?;
     if profile.policy.iter().any(|inline| inline == name) {
         return Err(Failure::general(format!("the profile {} binds {name} already", profile.name)));
@@ -176,9 +192,10 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
 
 /// Takes any name: the policy or the agent may be gone, and the binding left.
 pub fn detach(context: &Context, line: &Line) -> Result<u8> {
-    let (catalog, name, label) =
-        (Catalog::load(context), line.operand(0), line.value(&flags::LABEL));
-    let (agent, profile) = (catalog.find(line.operand(1)), catalog.canonical(line.operand(1)));
+    let (catalog, name) = (Catalog::load(context), line.operand(0));
+    let (typed, label) = subject(context, &catalog, line, 1)?;
+    let (agent, profile, label) =
+        (catalog.find(&typed), catalog.canonical(&typed), label.as_deref());
     if label.is_none()
         && agent
             .as_ref()
@@ -198,8 +215,10 @@ pub fn detach(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn check(context: &Context, line: &Line) -> Result<u8> {
-    let profile = Catalog::load(context).find(line.operand(0))?.profile;
-    let (attachments, label) = (Attachments::load(context)?, line.value(&flags::LABEL).map(slug));
+    let catalog = Catalog::load(context);
+    let (agent, label) = subject(context, &catalog, line, 0)?;
+    let profile = catalog.find(&agent)?.profile;
+    let (attachments, label) = (Attachments::load(context)?, label.as_deref().map(slug));
     let keys = attachments.sessions.get(&profile.name).into_iter().flat_map(BTreeMap::keys);
     for key in keys.filter(|key| Some(slug(key)) == label && slug(key) != **key) {
         let notice = Notice::new(format!(

@@ -9,6 +9,7 @@ mod image;
 mod keyring;
 mod network;
 mod policy;
+mod project;
 mod pull;
 mod refusals;
 mod reports;

@@ -63,6 +63,10 @@ fn claude_code_edits_the_project_and_sees_nothing_else() {
 
 /// The scripted model answers for the providers' own hosts, on another machine, and demands the key.
 fn provider(world: &mut World, hosts: &[&str]) -> Started {
+    provider_asking(world, hosts, &task(world))
+}
+
+pub fn provider_asking(world: &mut World, hosts: &[&str], command: &str) -> Started {
     world.certificates(
         &hosts.iter().map(|host| format!("DNS:{host}")).collect::<Vec<_>>().join(","),
     );
@@ -71,7 +75,7 @@ fn provider(world: &mut World, hosts: &[&str]) -> Started {
     world.set("MOCK_ADDRESS", REMOTE_ADDRESS);
     world.set("SSL_CERT_FILE", "ca.crt");
     let world = &*world;
-    world.remote(|| world.stand_in("mock_model.py", &["443", &task(world)]).0)
+    world.remote(|| world.stand_in("mock_model.py", &["443", command]).0)
 }
 
 /// The placeholder is there, which shows that the search works.
@@ -84,16 +88,20 @@ fn assert_never_entered(world: &World) {
     world.shell(&format!("grep -rqF {KEY} {places}")).fails(1, "");
 }
 
+pub const CLAUDE_HOSTS: [&str; 3] =
+    ["api.anthropic.com", "mcp-proxy.anthropic.com", "platform.claude.com"];
+
+pub fn store_claude_login(world: &mut World, scopes: &[&str]) {
+    world.set("BRIG_SECRET_STORE", "file");
+    let login = serde_json::json!({"claudeAiOauth": {"accessToken": KEY, "refreshToken": KEY, "expiresAt": 4e12 as u64, "scopes": scopes}, "mcpOAuth": KEY});
+    world.feed("brig secret create claude-credentials", login.to_string()).ok();
+}
+
 #[test]
 fn claude_code_works_with_a_login_that_never_enters_the_guest() {
     let mut world = with_agents();
-    let _model = provider(
-        &mut world,
-        &["api.anthropic.com", "mcp-proxy.anthropic.com", "platform.claude.com"],
-    );
-    world.set("BRIG_SECRET_STORE", "file");
-    let login = serde_json::json!({"claudeAiOauth": {"accessToken": KEY, "refreshToken": KEY, "expiresAt": 4e12 as u64, "scopes": ["user:inference", "user:mcp_servers"]}, "mcpOAuth": KEY});
-    world.feed("brig secret create claude-credentials", login.to_string()).ok();
+    let _model = provider(&mut world, &CLAUDE_HOSTS);
+    store_claude_login(&mut world, &["user:inference", "user:mcp_servers"]);
     world
         .brig("run claude demo --image host --proxy-secrets -p go --dangerously-skip-permissions")
         .ok();

@@ -74,11 +74,12 @@ fn no_page_has_examples_that_are_not_run() {
 fn the_readme_then_the_pages_on_ports_and_uninstalling() {
     let world = reader();
     let said = run(&world, "README.md");
+    world.brig("run claude code/demo -d").ok();
     assert!(
         said.contains("attached work") && said.contains("+edit") && said.contains("applied 1 file"),
         "{said}"
     );
-    world.brig("policy create empty --from codex").fails(0, "has reached nothing yet");
+    world.brig("policy create empty --from claude").fails(0, "has reached nothing yet");
     assert!(run(&world, "docs/network.md").contains("5353"));
     run(&world, "docs/troubleshooting.md");
     assert_eq!(world.processes("").len(), 0);

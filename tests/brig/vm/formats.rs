@@ -44,3 +44,17 @@ fn what_the_first_release_stored_opens_whole() {
         )
         .check("formats");
 }
+
+#[test]
+fn a_project_sessions_settings_and_its_copied_config_are_read() {
+    let world = unpacked(include_bytes!("../../formats/project.tar.gz"));
+    world.write(".claude/settings.json", r#"{"model": "second", "theme": "dark"}"#);
+    let reference = world.shell("brig ls -q | grep ^own@").ok().trim().to_owned();
+    let script = "stat -fc %T target; tr -d ' \n' < ~/.claude/settings.json";
+    assert_eq!(
+        world.inside(&reference, script).ok(),
+        "ext2/ext3\n{\"model\":\"second\",\"theme\":\"light\"}"
+    );
+    let plan = world.run(&format!("BRIG_MEM= brig --json plan {reference}")).json();
+    assert_eq!(plan["data"]["limits"]["mem"], 640);
+}

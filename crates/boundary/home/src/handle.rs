@@ -44,6 +44,18 @@ impl GuestHome {
         self.directory.symlink_metadata(relative).is_ok()
     }
 
+    pub fn has_content(&self, relative: &str) -> bool {
+        self.directory
+            .symlink_metadata(relative)
+            .is_ok_and(|found| found.is_file() && found.len() > 0)
+    }
+
+    pub fn remove(&self, relative: &str) -> Result<()> {
+        self.at_file(relative, |parent, name, _| {
+            Ok(rustix::fs::unlinkat(parent, name, AtFlags::empty())?)
+        })
+    }
+
     pub fn read(&self, relative: &str) -> Result<Option<Vec<u8>>> {
         let read = || {
             // Opening a FIFO would wait for a writer.

@@ -7,6 +7,8 @@
 mod git;
 mod handle;
 mod onboarding;
+mod refresh;
+mod settings;
 mod skills;
 
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +19,8 @@ use brig_base::{Notice, Result, ResultExt};
 pub use crate::git::GitHelper;
 use crate::handle::GuestHome;
 pub use crate::onboarding::StateFile;
+pub use crate::refresh::{Content, Given, refresh};
+pub use crate::settings::parse as parse_settings;
 
 /// What a home must hold. Paths in it are relative to `path`.
 pub struct HomeSetup {

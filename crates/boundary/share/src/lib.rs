@@ -39,7 +39,7 @@ use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
 use crate::quota::Quota;
 use crate::share::Share;
-pub use crate::spec::{Patterns, ShareSpec};
+pub use crate::spec::{Graft, Patterns, Selection, ShareSpec};
 
 /// Serves the one QEMU that connects to `listener`, until it leaves.
 pub fn serve(

@@ -85,7 +85,7 @@ impl Listing {
     }
 }
 
-/// A directory of a layer, whole.
+/// A directory of a composed share, whole.
 pub struct Snapshot(Vec<Listed>);
 
 impl Snapshot {
@@ -106,14 +106,18 @@ impl Snapshot {
         };
         add(c".".into(), directory(id)?, FileType::Directory);
         add(c"..".into(), directory(nodes.get(id)?.parent().unwrap_or(id))?, FileType::Directory);
-        for name in share.layer().ok_or(io::ErrorKind::InvalidInput)?.list(&path)?.into_keys() {
+        for name in share.list(&path)? {
             // The host may have removed it since.
             let Ok(status) = share.pin(&path.join(&name)).and_then(Status::of) else { continue };
             let (name, kind) = (CString::new(name.as_bytes())?, status.kind());
             if nodes.visibility(id, &name, kind.is_dir())? != Visibility::Hidden
                 && !share.hides(&status)
             {
-                let stable = status.identity().in_layer(id, &name).stable_inode();
+                let stable = status
+                    .identity()
+                    .in_layer(id, &name)
+                    .stable_inode()
+                    .filter(|_| share.layer.is_some());
                 add(name, stable.unwrap_or(share.guest_inode(status.inode())), kind);
             }
         }

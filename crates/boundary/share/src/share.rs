@@ -1,7 +1,7 @@
 //! One host directory or file that the guest may see, and the rules that go with it.
 
-use std::collections::HashSet;
-use std::ffi::{CStr, CString, OsStr};
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -16,7 +16,7 @@ use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
 use crate::host::{Inode, Status, errno};
-use crate::spec::ShareSpec;
+use crate::spec::{Graft, Selection, ShareSpec};
 
 pub struct Share {
     pub name: CString,
@@ -25,7 +25,8 @@ pub struct Share {
     pub is_fixed: bool,
     /// The layer that takes the guest's changes, with its directory.
     pub layer: Option<(PathBuf, Layer)>,
-    grafts: Vec<(PathBuf, OwnedFd)>,
+    /// The deepest first.
+    grafts: Vec<(Graft, OwnedFd)>,
     top: PathBuf,
     patterns: Vec<(Visibility, PathBuf, Gitignore)>,
     member: Option<PathBuf>,
@@ -88,10 +89,11 @@ impl Share {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
         // One that has gone is served as the empty directory that it would cover.
-        let graft =
-            |(path, host): &(PathBuf, PathBuf)| Some((path.clone(), pin_absolute(host).ok()?));
+        let pinned = |graft: &Graft| Some((graft.clone(), pin_absolute(&graft.host).ok()?));
+        let mut grafts: Vec<_> = spec.grafts.iter().filter_map(pinned).collect();
+        grafts.sort_by(|(one, _), (other, _)| other.path.cmp(&one.path));
         Ok(Share {
-            grafts: spec.grafts.iter().filter_map(graft).collect(),
+            grafts,
             layer: spec.layer.as_ref().map(open_layer).transpose()?,
             top,
             patterns,
@@ -139,16 +141,45 @@ impl Share {
 
     /// What the guest would find at `path`, if nothing were hidden.
     pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
-        let graft =
-            self.grafts.iter().find_map(|(at, top)| Some((top, path.strip_prefix(at).ok()?)));
-        match (self.layer(), graft) {
-            (Some(layer), _) => layer.pin(path).map_err(errno),
-            (None, Some((top, below))) => {
-                let found = pin_beneath(top, below)?;
-                if Status::of(&found)?.is_public() { Ok(found) } else { Err(Errno::NOENT) }
-            }
-            (None, None) => pin_beneath(self.pin_root()?, path),
+        let Some((graft, top, below)) = self.graft_of(path) else {
+            return match self.layer() {
+                Some(layer) => layer.pin(path).map_err(errno),
+                None => pin_beneath(self.pin_root()?, path),
+            };
+        };
+        if below.as_os_str().is_empty() {
+            return rustix::io::fcntl_dupfd_cloexec(top, 0);
         }
+        let found = pin_beneath(top, below)?;
+        let status = Status::of(&found)?;
+        let is_selected = match graft.selection {
+            Selection::All => true,
+            Selection::Public => status.is_public(),
+            Selection::Programs => !status.kind().is_dir() && status.mode() & 0o111 != 0,
+        };
+        if is_selected { Ok(found) } else { Err(Errno::NOENT) }
+    }
+
+    fn graft_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Graft, &'a OwnedFd, &'a Path)> {
+        self.grafts
+            .iter()
+            .find_map(|(graft, top)| Some((graft, top, path.strip_prefix(&graft.path).ok()?)))
+    }
+
+    /// Whether the host's own entry at `path` is out of the guest's sight.
+    pub fn is_grafted(&self, path: &Path) -> bool {
+        self.graft_of(path).is_some()
+    }
+
+    /// The names in a directory, hidden ones among them.
+    pub fn list(&self, path: &Path) -> Result<BTreeSet<OsString>> {
+        let listed = match self.layer().filter(|_| !self.is_grafted(path)) {
+            Some(layer) => layer.list(path),
+            None => brig_overlay::layer::list_directory(&self.pin(path)?),
+        };
+        let grafted = self.grafts.iter().filter(|(graft, _)| graft.path.parent() == Some(path));
+        let grafted = grafted.filter_map(|(graft, _)| graft.path.file_name()).map(Into::into);
+        Ok(listed.map_err(errno)?.into_keys().chain(grafted).collect())
     }
 
     /// Whether it is made of several directories, so that a file is found only by its whole path.
@@ -158,7 +189,13 @@ impl Share {
 
     /// A directory may not carry what is hidden or frozen out from under its rule.
     pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
-        if self.patterns.is_empty() && self.layer.is_none() {
+        if self
+            .grafts
+            .iter()
+            .any(|(graft, _)| graft.path.starts_with(from) || graft.path.starts_with(to))
+        {
+            return Err(Errno::BUSY);
+        } else if self.patterns.is_empty() && self.layer.is_none() {
             return Ok(());
         }
         let listed = self.layer().map_or_else(
@@ -209,7 +246,8 @@ impl Share {
         path: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Visibility> {
         let name = OsStr::from_bytes(name.to_bytes());
-        if self.patterns.is_empty() && !self.reserved.iter().flatten().any(|part| part == name) {
+        let has_rules = !self.patterns.is_empty() || self.writable && !self.grafts.is_empty();
+        if !has_rules && !self.reserved.iter().flatten().any(|part| part == name) {
             return Ok(Visibility::Normal);
         }
         Ok(self.visibility_of(&path()?, is_directory))
@@ -231,6 +269,7 @@ impl Share {
             _ if self.reserved.iter().any(|reserved| path.starts_with(reserved)) => {
                 Visibility::Hidden
             }
+            _ if self.writable && self.is_grafted(path) => Visibility::Frozen,
             Some((visibility, ..)) => *visibility,
             None if self.reserved.iter().any(|reserved| reserved.starts_with(path)) => {
                 Visibility::Anchor

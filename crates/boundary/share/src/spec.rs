@@ -21,9 +21,25 @@ pub struct ShareSpec {
     pub frozen_patterns: Option<Patterns>,
     /// Where the guest's changes go, in place of `path`.
     pub layer: Option<PathBuf>,
-    /// Paths in a read-only share, and the host directories that are served there. Of those, the
-    /// guest gets only what every user of the host may read.
-    pub grafts: Vec<(PathBuf, PathBuf)>,
+    pub grafts: Vec<Graft>,
+}
+
+/// A host file or directory that is served, read-only, at `path` in a share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Graft {
+    pub path: PathBuf,
+    pub host: PathBuf,
+    pub selection: Selection,
+}
+
+/// What the guest gets of a graft.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Selection {
+    All,
+    /// What every user of the host may read.
+    Public,
+    /// The programs and links at its top.
+    Programs,
 }
 
 /// Lines of a `.gitignore` that stands in `top`.

@@ -18,7 +18,7 @@ use crate::fuse::Server;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::share::Share;
-use crate::spec::{Patterns, ShareSpec};
+use crate::spec::{Graft, Patterns, Selection, ShareSpec};
 
 struct Fixture {
     _scratch: tempfile::TempDir,
@@ -62,7 +62,11 @@ impl Fixture {
         let hooks = Patterns { top: top.join("rw"), lines: vec!["/sub".into()] };
         let frozen =
             ShareSpec { name: "frozen".into(), frozen_patterns: Some(hooks), ..share("rw") };
-        let grafts = vec![("sub".into(), top.join("outside"))];
+        let grafts = vec![Graft {
+            path: "sub".into(),
+            host: top.join("outside"),
+            selection: Selection::Public,
+        }];
         let grafted = ShareSpec { name: "grafted".into(), writable: false, grafts, ..share("rw") };
         let shares = [share("rw"), share("ro"), layered, frozen, grafted]
             .map(|spec| Share::open(&spec).unwrap());

@@ -21,6 +21,7 @@ pub mod progress;
 pub mod secret;
 pub mod text;
 pub mod tool;
+pub mod wildcard;
 mod words;
 
 pub use context::Context;

@@ -13,6 +13,8 @@ pub struct Boot {
     pub entropy: [u8; 32],
     /// For the `host` image, and those saved from it.
     pub over_host: bool,
+    /// The share of the host's toolchains is the root's lowest layer.
+    pub has_tools: bool,
     /// The second disk holds an image.
     pub has_image: bool,
     /// A read-only layer of `/`, made afresh at each boot.
@@ -50,6 +52,12 @@ pub enum MountSource {
     },
     Tmpfs {
         size: String,
+    },
+    /// What the root has at the target, which an earlier mount covers.
+    Root,
+    /// A directory of the sandbox's disk.
+    Disk {
+        name: String,
     },
 }
 

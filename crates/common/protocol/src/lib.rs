@@ -30,6 +30,8 @@ pub const SHARES_TAG: &str = "brig";
 /// The shares of the `host` image: the host's `/usr`, and what comes of its `/etc` and `/var`.
 pub const USR_SHARE: &str = "usr";
 pub const HOST_FILES_SHARE: &str = "host";
+/// The host's toolchains, each at its own path.
+pub const TOOLS_SHARE: &str = "tools";
 
 /// PID 1's own program. Through a link named `modprobe`, it is that.
 pub const INIT: &str = "/proc/1/exe";

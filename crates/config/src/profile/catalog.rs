@@ -1,11 +1,14 @@
 //! The agents that can be run: the built-in profiles, under the user's own.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::iter::successors;
 use std::path::PathBuf;
 
 use brig_base::{Context, Failure, Notice, Result};
 
 use super::Profile;
+use super::extend::extend;
 use crate::document::{Document, DocumentDirectory, Named};
 use crate::reference;
 
@@ -29,6 +32,7 @@ pub const ALIASES: [(&str, &str); 2] = [("claude", "claude-code"), ("desktop", "
 
 /// The profile directory may hold a file of this name that is no profile.
 const CONFIG: &str = "config";
+const MAX_PARENTS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -105,14 +109,68 @@ impl Catalog {
         alias.map_or(typed, |(_, name)| name)
     }
 
+    /// Whether a built-in profile names this image.
+    pub fn is_built_in_image(image: &str) -> bool {
+        BUILT_IN
+            .iter()
+            .any(|(_, text)| text.lines().any(|line| line.strip_prefix("image: ") == Some(image)))
+    }
+
+    /// Whether `typed` names an agent, if only one whose file does not load.
+    pub fn has(&self, typed: &str) -> bool {
+        self.names().contains(&self.canonical(typed))
+            || self.directory.broken.iter().any(|file| file.name == typed)
+    }
+
     pub fn find(&self, typed: &str) -> Result<Agent> {
+        self.find_within(typed, MAX_PARENTS)
+    }
+
+    /// The whole profile that a document gives, with all that it inherits.
+    pub fn complete(&self, profile: &Profile, document: &Document) -> Result<Profile> {
+        self.complete_within(profile, document, MAX_PARENTS)
+    }
+
+    fn complete_within(
+        &self,
+        profile: &Profile,
+        document: &Document,
+        parents: usize,
+    ) -> Result<Profile> {
+        let Some(typed) = &profile.extends else { return Ok(with_newer_keys(profile.clone())) };
+        let failure = |cause: &dyn Display| {
+            Failure::general(format!("the profile {} cannot extend {typed}: {cause}", profile.name))
+        };
+        let parent = match parents.checked_sub(1) {
+            None => {
+                return Err(failure(&format!(
+                    "profiles extend each other in a circle, or over {MAX_PARENTS} deep"
+                )));
+            }
+            // An override extends the built-in that it takes the place of.
+            _ if self.canonical(typed) == profile.name => {
+                Catalog::built_in(&profile.name).ok_or_else(|| failure(&"that is itself"))?
+            }
+            Some(_) if !self.has(typed) => {
+                return Err(failure(&"there is no such agent").action("`brig agent ls` lists them"));
+            }
+            Some(parents) => self.find_within(typed, parents)?,
+        };
+        extend(&parent.usable_profile()?, profile, document).map_err(|problem| failure(&problem))
+    }
+
+    fn find_within(&self, typed: &str, parents: usize) -> Result<Agent> {
         let name = self.canonical(typed);
-        let own = self.directory.get(name).cloned().map(|file| Agent {
-            profile: with_session_flag(file.value),
-            document: file.document,
-            file: Some(file.path),
-            refused: None,
+        let own = self.directory.get(name).cloned().map(|file| {
+            let profile = self.complete_within(&file.value, &file.document, parents)?;
+            Ok::<_, Failure>(Agent {
+                profile,
+                document: file.document,
+                file: Some(file.path),
+                refused: None,
+            })
         });
+        let own = own.transpose()?;
         // A file named after the alias would have taken it.
         let refused = self.directory.check_loaded(&[name, typed]).err();
         let agent = own.or_else(|| Catalog::built_in(name));
@@ -121,6 +179,19 @@ impl Catalog {
                 Failure::not_found(format!("unknown agent {typed:?} (`brig agent ls` lists them)"));
             failure.suggest(typed, self.names().into_iter().chain(ALIASES.map(|(alias, _)| alias)))
         })
+    }
+
+    /// The other profiles that extend `name`, directly or not.
+    pub fn descendants(&self, name: &str) -> Vec<&str> {
+        let parent = |child: &str| {
+            self.directory.get(child)?.value.extends.as_deref().map(|typed| self.canonical(typed))
+        };
+        let descends = |child: &&str| {
+            successors(parent(child), |above| parent(above))
+                .take(MAX_PARENTS)
+                .any(|above| above == name)
+        };
+        self.names().into_iter().filter(|other| *other != name).filter(descends).collect()
     }
 
     /// The reserved profile that `word` names: whole, or by what follows its last dash.
@@ -145,10 +216,20 @@ impl Catalog {
     }
 }
 
-/// An override that names no `sessionFlag` keeps the built-in's, as it may be older than that key.
-fn with_session_flag(profile: Profile) -> Profile {
-    let built_in = || Catalog::built_in(&profile.name)?.profile.session_flag;
-    Profile { session_flag: profile.session_flag.clone().or_else(built_in), ..profile }
+/// An override keeps the built-in's `sessionFlag` and `configFiles` if it names none, as it may be
+/// older than those keys.
+fn with_newer_keys(mut profile: Profile) -> Profile {
+    if let Some(Agent { profile: built_in, .. }) = Catalog::built_in(&profile.name) {
+        profile.session_flag = profile.session_flag.or(built_in.session_flag);
+        if profile.config_files.is_empty() {
+            profile.config_files = built_in.config_files;
+        }
+        // Without its list, a file would be copied whole.
+        for (path, keys) in built_in.safe_keys {
+            profile.safe_keys.entry(path).or_insert(keys);
+        }
+    }
+    profile
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Agent profiles. docs/profiles.md gives the format.
 
 mod catalog;
+mod extend;
 mod proxy;
 mod schema;
 mod validate;
@@ -16,7 +17,8 @@ impl Named for Profile {
 
     fn load(document: &Document) -> Result<Profile, Problem> {
         let mut profile: Profile = document.parse()?;
-        validate::normalise(&mut profile).map_err(|invalid| document.explain(invalid))?;
+        let check = if profile.extends.is_some() { validate::fold } else { validate::normalise };
+        check(&mut profile).map_err(|invalid| document.explain(invalid))?;
         Ok(profile)
     }
 
@@ -38,6 +40,23 @@ impl Profile {
     pub fn proxy_of(&self, variable: &str) -> Option<&Proxy> {
         let bound = self.env.iter().find(|binding| binding.name == variable);
         bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
+    }
+
+    /// Makes a path of the guest home outlive `stop`, if a tmpfs covers it.
+    pub fn keep(&mut self, path: &str, is_file: bool) {
+        if validate::is_covered(self, path, VolumeKind::Tmpfs)
+            && !validate::is_covered(self, path, VolumeKind::Hostmount)
+        {
+            let (size, at, source) = (None, None, None);
+            self.volumes.push(Volume {
+                kind: VolumeKind::Hostmount,
+                path: path.into(),
+                size,
+                at,
+                file: is_file,
+                source,
+            });
+        }
     }
 
     /// Where a path of the guest home appears in the guest, once a tmpfs has moved it with `at`.

@@ -20,7 +20,7 @@ words!(RootfsType { Block = "block", Virtiofs = "virtiofs", NineP = "9pfs" });
 words!(VolumeKind { Tmpfs = "tmpfs", Hostmount = "hostmount", Volume = "volume" });
 words!(SourceKind { Keychain = "keychain", File = "file", Env = "env" });
 
-keys_in_any_case!(Profile, Binding, Source, FileSpec, Volume, Onboarding);
+keys_in_any_case!(ConfigFiles, Profile, Binding, Source, FileSpec, Volume, Onboarding);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "camelCase", default)]
@@ -109,6 +109,35 @@ pub struct Profile {
     pub session_flag: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub docker: bool,
+    /// This and the next two are on in a project session, unless they are false.
+    #[serde(skip_serializing_if = "is_default")]
+    pub same_path: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_tools: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_config: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub guest_dirs: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub config_files: Vec<ConfigFiles>,
+    /// For each file that can hold a token, by its path in the guest home: the keys to copy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub safe_keys: BTreeMap<String, Vec<String>>,
+    /// Present only until [`Catalog::find`](super::Catalog::find) has merged the parent in.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
+    pub extends: Option<String>,
+}
+
+/// What `--host-config` copies from one directory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", default)]
+pub struct ConfigFiles {
+    /// The first whose variable is set counts.
+    pub from: Vec<String>,
+    /// In the guest home.
+    pub to: String,
+    /// A directory ends with a slash.
+    pub copy: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

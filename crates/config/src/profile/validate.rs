@@ -45,6 +45,17 @@ pub fn normalise(profile: &mut Profile) -> Checked {
     check_home_paths(profile)
 }
 
+/// As much of [`normalise`] as needs no parent, for a profile that extends one.
+pub fn fold(profile: &mut Profile) -> Checked {
+    require(!profile.name.is_empty(), "name", "name is required")?;
+    reference::check_name(&profile.name).map_err(|cause| invalid("name", cause))?;
+    fold_kind(profile)?;
+    for (index, spec) in profile.secrets.iter_mut().enumerate() {
+        fold_sources(spec, &format!("secrets.{index}"))?;
+    }
+    fold_forward(profile)
+}
+
 fn fold_kind(profile: &mut Profile) -> Checked {
     require(!(profile.shell && profile.gui), "gui", "shell and gui are both set; use kind")?;
     let retired = [(profile.shell, Kind::Shell), (profile.gui, Kind::Gui)];
@@ -253,6 +264,15 @@ fn check_home_paths(profile: &Profile) -> Checked {
     for path in &profile.stale_credential_files {
         check_guest_path(path, "staleCredentialFiles")?;
     }
+    for (index, files) in profile.config_files.iter().enumerate() {
+        let at = &format!("configFiles.{index}");
+        require(!files.from.is_empty(), at, "from is required")?;
+        files.from.iter().try_for_each(|from| crate::place::check(from, at))?;
+        let mut paths =
+            files.copy.iter().map(|path| path.trim_end_matches('/')).chain([&*files.to]);
+        paths.try_for_each(|path| check_guest_path(path, at))?;
+    }
+    profile.safe_keys.keys().try_for_each(|path| check_guest_path(path, "safeKeys"))?;
     for path in &profile.project_paths {
         let cause = format!("{path:?} must be a subdirectory of hostConfigDir");
         require(is_clean(path.trim_end_matches('/')), "projectPaths", cause)?;
@@ -278,7 +298,7 @@ fn is_clean(relative: &str) -> bool {
     !relative.contains('\0') && relative.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
-fn is_covered(profile: &Profile, path: &str, kind: VolumeKind) -> bool {
+pub fn is_covered(profile: &Profile, path: &str, kind: VolumeKind) -> bool {
     profile
         .volumes
         .iter()

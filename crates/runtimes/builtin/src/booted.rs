@@ -1,6 +1,6 @@
 //! What a running sandbox was booted with, for comparison with a later plan.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use brig_base::digest::Digest;
 use brig_base::{Result, files, json};
@@ -36,6 +36,9 @@ pub struct Booted {
     /// The `TERM` whose description the guest was given.
     #[serde(default)]
     pub terminal: Option<String>,
+    /// The paths that `--host-tools` shared.
+    #[serde(default)]
+    pub tools: Vec<PathBuf>,
 }
 
 impl Booted {
@@ -66,6 +69,12 @@ impl Booted {
             packages: None,
             time_zone: TimeZone::default(),
             terminal: None,
+            tools: plan
+                .host_tools
+                .iter()
+                .flat_map(|tools| &tools.shares)
+                .map(|share| share.path.clone())
+                .collect(),
         }
     }
 

@@ -78,10 +78,17 @@ impl Images for Builtin<'_> {
         Snapshot::listing(self.context)
     }
 
+    fn missing_tool(&self, plan: &Plan) -> Option<PathBuf> {
+        let (wanted, booted) = (plan.host_tools.as_ref()?, self.booted(&plan.sandbox).ok()?);
+        let mut paths = wanted.shares.iter().map(|share| share.path.clone());
+        paths.find(|path| !booted.tools.iter().any(|shared| path.starts_with(shared)))
+    }
+
     fn has_program(&self, plan: &Plan, name: &str) -> Result<bool> {
         // A profile may set its own PATH.
         let own = plan.profile.env.iter().filter(|binding| binding.name == "PATH");
-        let mut variables = environment::of_machine(&self.booted(&plan.sandbox)?);
+        let mut variables =
+            environment::of_command(self.context, plan, &self.booted(&plan.sandbox)?, false);
         variables
             .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));
         let find = Input::Find(session::message(&plan.directory, variables, Command::new([name])));

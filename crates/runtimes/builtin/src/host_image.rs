@@ -9,7 +9,7 @@ use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_host_files::Snapshot;
 use brig_plan::{Plan, host_agent};
 use brig_protocol::{CA_BUNDLES, Entry, HOST_FILES_SHARE, INIT, USR_SHARE};
-use brig_share::ShareSpec;
+use brig_share::{Graft, Selection, ShareSpec};
 
 use crate::skeleton::{DEFAULT_PATH, file, link};
 
@@ -36,8 +36,15 @@ pub fn shares(context: &Context, snapshot: &Snapshot) -> [ShareSpec; 2] {
     let private = ["/usr/etc", "/usr/local/etc", "/usr/home"].map(Path::new);
     let hidden = private.into_iter().chain(context.dirs.own()).chain([context.dirs.home.as_path()]);
     let hidden = hidden.map(Path::to_owned).collect();
-    let grafts =
-        snapshot.grafts.iter().map(|host| (host.iter().skip(1).collect(), host.clone())).collect();
+    let grafts = snapshot
+        .grafts
+        .iter()
+        .map(|host| Graft {
+            path: host.iter().skip(1).collect(),
+            host: host.clone(),
+            selection: Selection::Public,
+        })
+        .collect();
     let fixed =
         |name: &str| ShareSpec { name: name.into(), is_fixed: true, ..ShareSpec::default() };
     [

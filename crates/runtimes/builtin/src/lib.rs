@@ -27,6 +27,7 @@ mod qmp;
 mod request;
 mod runtime;
 mod session;
+mod shares;
 mod skeleton;
 mod supervisor;
 mod template;

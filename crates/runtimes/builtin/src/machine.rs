@@ -1,17 +1,14 @@
 //! A plan, turned into everything that a supervisor needs to boot it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use brig_base::{Context, Result, ResultExt};
-use brig_config::mount::MountMode;
-use brig_config::profile::VolumeKind;
 use brig_host_files::Snapshot;
 use brig_image::Stored;
 use brig_plan::Plan;
-use brig_protocol::{Boot, INIT, MODULE_INDEX, Mount, MountSource};
-use brig_review::Review;
-use brig_share::{Patterns, ShareSpec};
+use brig_protocol::{Boot, INIT, MODULE_INDEX};
+use brig_share::ShareSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
@@ -57,7 +54,7 @@ impl Machine {
     ) -> Result<Machine> {
         let hostname: String = plan.sandbox.chars().take(MAX_HOSTNAME).collect();
         let network = Network::prepare(context, plan, &directory)?;
-        let (mut shares, mounts) = layout(context, plan, kernel)?;
+        let (mut shares, mounts) = crate::shares::of(context, plan, kernel, &directory)?;
         let interface = network.as_ref().map(Network::interface);
         let mut certificates =
             if network.is_some() { trust::certificates(context) } else { Vec::new() };
@@ -92,6 +89,7 @@ impl Machine {
             since_epoch: Duration::ZERO,
             entropy,
             over_host: booted.over_host,
+            has_tools: !booted.tools.is_empty(),
             docker: plan.docker.then(|| environment::of_machine(booted)),
             has_image: image.is_some(),
             skeleton,
@@ -117,68 +115,4 @@ impl Machine {
             ready_timeout: context.ready_timeout(&plan.profile.name),
         })
     }
-}
-
-fn layout(context: &Context, plan: &Plan, kernel: &Kernel) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {
-    let git = plan.git_directory.as_ref();
-    let given = || {
-        plan.project.iter().chain([&plan.home]).chain(git.map(|git| &git.mount)).chain(&plan.mounts)
-    };
-    let project = plan.project.as_ref().filter(|_| !plan.hide.is_empty());
-    let common = ShareSpec {
-        hidden: context
-            .dirs
-            .concealed(&given().map(|mount| mount.host.as_path()).collect::<Vec<_>>())?,
-        hidden_patterns: project
-            .map(|project| Patterns { top: project.host.clone(), lines: plan.hide.clone() }),
-        frozen_patterns: git
-            .map(|git| Patterns { top: git.mount.host.clone(), lines: git.frozen.clone() }),
-        ..ShareSpec::default()
-    };
-    let writable =
-        |path: &Path| ShareSpec { path: path.to_owned(), writable: true, ..common.clone() };
-    let fixed = |path: &Path| ShareSpec { path: path.to_owned(), is_fixed: true, ..common.clone() };
-    let (mut shares, mut mounts) = (Vec::new(), Vec::new());
-    let mut share = |spec: ShareSpec| {
-        let (name, is_fixed) = (shares.len().to_string(), spec.is_fixed);
-        shares.push(ShareSpec { name: name.clone(), ..spec });
-        MountSource::Share { name, is_fixed }
-    };
-    let mut mount = |source: MountSource, target: String| mounts.push(Mount { source, target });
-    mount(share(writable(&plan.home.host)), plan.home.guest.clone());
-    let review = brig_runtime::review::planned(context, plan);
-    if let Some(project) = &plan.project {
-        let layer = review.as_ref().map(Review::project_layer);
-        mount(share(ShareSpec { layer, ..writable(&project.host) }), project.guest.clone());
-    }
-    if let Some(git) = git {
-        let layer = review.as_ref().map(Review::git_layer);
-        mount(share(ShareSpec { layer, ..writable(&git.mount.host) }), git.mount.guest.clone());
-    }
-    for extra in &plan.mounts {
-        mount(
-            share(ShareSpec {
-                writable: extra.mode == MountMode::ReadWrite,
-                ..writable(&extra.host)
-            }),
-            extra.guest.clone(),
-        );
-    }
-    let mut volumes: Vec<_> = plan.profile.volumes.iter().collect();
-    volumes.sort_by_key(|volume| volume.path.matches('/').count());
-    for volume in volumes {
-        let source = match volume.kind {
-            VolumeKind::Hostmount => share(ShareSpec {
-                member: Some(volume.path.clone().into()),
-                ..writable(&plan.home.host)
-            }),
-            _ => MountSource::Tmpfs { size: volume.size().into() },
-        };
-        mount(source, plan.profile.guest_path(&volume.path));
-    }
-    for agent in &plan.agent_mounts.shares {
-        mount(share(fixed(&agent.host)), agent.guest.clone());
-    }
-    mount(share(fixed(&kernel.modules)), format!("/lib/modules/{}", kernel.version));
-    Ok((shares, mounts))
 }

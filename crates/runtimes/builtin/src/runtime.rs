@@ -172,7 +172,8 @@ impl Runtime for Builtin<'_> {
 
     fn spawn(&self, plan: &Plan, command: Command) -> Result<Process> {
         let booted = self.booted(&plan.sandbox)?;
-        let defaults = environment::of_command(self.context, &booted, command.terminal.is_some());
+        let defaults =
+            environment::of_command(self.context, plan, &booted, command.terminal.is_some());
         let start = Input::Start(session::message(&plan.directory, defaults, command));
         session::open(self.client(&plan.sandbox), &start)
     }

@@ -1,9 +1,15 @@
 //! The files that every guest gets afresh at each boot, whatever its image.
 
+use std::path::Path;
+
+use brig_plan::layout::usual_place;
 use brig_plan::{Plan, host_agent};
 use brig_protocol::{CA_BUNDLES, Entry, SPARE_CAS};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Holds the PATH of `--host-tools`, for a login script to put back.
+pub const TOOLS_PATH: &str = "BRIG_PATH";
 
 pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     let mut hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n");
@@ -24,6 +30,18 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     let expected_project =
         plan.git_directory.iter().flat_map(|git| &git.expected_project).zip(&plan.project);
     entries.extend(expected_project.map(|(expected, project)| link(expected, &project.guest)));
+    let blank = plan.host_tools.iter().flat_map(|tools| &tools.blank);
+    entries.extend(blank.filter_map(|path| Some(file(path.to_str()?, ""))));
+    if let Some(project) = plan.project.as_ref().filter(|_| plan.same_path) {
+        let usual = usual_place(&project.host);
+        let mut taken = plan
+            .mounts
+            .iter()
+            .chain([project])
+            .chain(plan.git_directory.iter().map(|git| &git.mount));
+        let is_taken = taken.any(|mount| Path::new(&mount.guest).starts_with(&usual));
+        entries.extend((!is_taken).then(|| link(&usual, &project.guest)));
+    }
     let agent = &plan.agent_mounts;
     entries.extend(
         agent
@@ -39,7 +57,9 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
 pub fn keep_path(environment: &[String]) -> Option<Entry> {
     let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="))?;
     let path = format!("'{}'", path.replace('\'', r"'\''"));
-    let script = format!("case :$PATH: in *:{path}:*) ;; *) PATH={path}:$PATH ;; esac\n");
+    let script = format!(
+        "case :$PATH: in *:{path}:*) ;; *) PATH={path}:$PATH ;; esac\nPATH=${{{TOOLS_PATH}:-$PATH}}\n"
+    );
     Some(file("/etc/profile.d/00-brig-path.sh", script))
 }
 

@@ -16,6 +16,7 @@ use brig_plan::credentials::{Credential, Delivery, State, Stored, Value, is_stru
 use brig_runtime::SecretFile;
 use brig_runtime::network::Grant;
 use brig_secrets::{FILE_STORE_HINT, Item, Provenance, Vault};
+use brig_state::record::Record;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -81,7 +82,11 @@ impl Credentials {
             traced.value.into_iter().for_each(|value| credentials.add(profile, &credential, value));
             credentials.entries.push(credential);
         }
-        credentials.check_missing(context, vault, profile, &reads)?;
+        let optional = credentials.check_missing(vault, profile, &reads)?;
+        // A project session is run many times a day, so it says this once.
+        if plan.record.project_root.is_none() || Record::load(context, &plan.sandbox)?.is_none() {
+            optional.into_iter().for_each(|notice| context.warn(notice));
+        }
         for spec in &profile.secrets {
             let Some(Ok(Some(Item { provenance, .. }))) = reads.get(&spec.name) else { continue };
             let is_renewed = |file: &FileSpec| {
@@ -133,14 +138,13 @@ impl Credentials {
         }
     }
 
-    /// Fails with every required secret that has no value, and warns of the optional ones.
+    /// Fails with every required secret that has no value. The notice names the optional ones.
     fn check_missing(
         &self,
-        context: &Context,
         vault: &Vault<'_>,
         profile: &Profile,
         reads: &Reads,
-    ) -> Result<()> {
+    ) -> Result<Option<Notice>> {
         let wanted = |spec: &&SecretSpec| {
             let lacks = |c: &Credential| {
                 c.secret.as_ref() == Some(&spec.name)
@@ -166,10 +170,8 @@ impl Credentials {
                 failure
             });
         }
-        if !optional.is_empty() && !has_no_store() {
-            context.warn(list("runs without these optional secrets:", &optional));
-        }
-        Ok(())
+        Ok((!optional.is_empty() && !has_no_store())
+            .then(|| list("runs without these optional secrets:", &optional)))
     }
 
     /// Puts placeholders in place of the proxied values. `info` does not, since it may refresh a login.

@@ -94,7 +94,7 @@ impl Tree {
         size: u32,
     ) -> io::Result<Listing> {
         let directory = self.file(id, handle)?;
-        if self.nodes.share_of(id)?.layer.is_none() {
+        if !self.nodes.share_of(id)?.is_composed() {
             return Listing::read(&self.nodes, id, directory, offset, size);
         } else if offset == 0 || !self.snapshots.contains_key(&handle) {
             self.snapshots.remove(&handle);

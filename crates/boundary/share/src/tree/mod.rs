@@ -136,8 +136,9 @@ impl Tree {
     /// Whether the host's edit of this entry is one that the guest sees.
     fn follows_host(&self, parent: NodeId, name: Name<'_>, is_directory: bool) -> Result<bool> {
         let path = self.nodes.path(parent, name.as_c_str())?;
+        let share = self.nodes.share_of(parent)?;
         let is_covered =
-            self.nodes.share_of(parent)?.layer().is_some_and(|layer| layer.covers(&path));
+            share.is_grafted(&path) || share.layer().is_some_and(|layer| layer.covers(&path));
         Ok(!is_covered
             && self.nodes.visibility(parent, name.as_c_str(), is_directory)? != Visibility::Hidden)
     }

@@ -1,0 +1,196 @@
+//! Project sessions: the refs `<agent>@.` and `.`, and the defaults that only they have.
+//!
+//! The guest can write `.git`, so git is never asked where the project is.
+
+use std::path::{Path, PathBuf};
+
+use brig_base::digest::Digest;
+use brig_base::paths::real_prefix;
+use brig_base::{Context, Failure, Result};
+use brig_config::profile::{Catalog, Kind, Profile};
+use brig_config::reference::slug;
+use brig_state::record::{self, Record};
+
+use crate::directory::real_path;
+use crate::request::Request;
+use crate::session::Session;
+
+pub const SUFFIX: &str = "@.";
+const MAX_NAME: usize = 32;
+
+impl Session {
+    /// As [`Session::find`], with the refs that depend on the current directory. `project` is the
+    /// directory that the run line names.
+    pub fn find_here(
+        context: &Context,
+        catalog: &Catalog,
+        typed: &str,
+        named: Option<&str>,
+        project: Option<&Path>,
+    ) -> Result<Session> {
+        let agent =
+            typed.strip_suffix(SUFFIX).filter(|agent| !agent.is_empty() && !agent.contains('@'));
+        if agent.is_none() && typed != "." {
+            return Session::find(context, catalog, typed, named);
+        } else if named.is_some() {
+            return Err(Failure::usage(format!("{typed} and --name both name a session"))
+                .action("drop --name"));
+        }
+        let Some(agent) = agent else {
+            let record = only_session(context)?;
+            return Session::find(context, catalog, &record.agent, record.session.as_deref());
+        };
+        catalog.find(agent)?;
+        let root = match project {
+            Some(named) => crate::directory::named_project(context, named)?,
+            None => implied_project(context, &record::readable(context), agent)?,
+        };
+        let session = Session::find(context, catalog, &format!("{agent}@{}", label(&root)), None)?;
+        Ok(Session { project: Some(root), ..session })
+    }
+}
+
+/// The directory's name, and enough of a hash of its path to tell two checkouts apart.
+fn label(root: &Path) -> String {
+    let name: String = slug(&root.file_name().unwrap_or_default().to_string_lossy())
+        .chars()
+        .take(MAX_NAME)
+        .collect();
+    slug(&format!("{name}-{}", &Digest::of(root.as_os_str().as_encoded_bytes()).hex()[..6]))
+}
+
+fn holds_home(context: &Context, directory: &Path) -> bool {
+    real_prefix(&context.dirs.home).starts_with(directory)
+}
+
+/// The deepest of the sessions' directories that the current one is in.
+fn innermost<'a>(
+    context: &Context,
+    directories: impl Iterator<Item = &'a PathBuf>,
+) -> Option<&'a PathBuf> {
+    directories
+        .filter(|top| context.cwd.starts_with(top) && !holds_home(context, top))
+        .max_by_key(|top| top.components().count())
+}
+
+fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result<PathBuf> {
+    if !context.cwd.is_absolute() {
+        return Err(Failure::general("the current directory has been deleted")
+            .action("change to the project's"));
+    }
+    let known = innermost(context, records.iter().flat_map(|record| &record.project_root));
+    let repository =
+        || context.cwd.ancestors().find(|top| top.join(".git").symlink_metadata().is_ok());
+    let root = known.map(PathBuf::as_path).or_else(repository).unwrap_or(&context.cwd);
+    if holds_home(context, root) {
+        let failure = Failure::general(format!(
+            "{} would be the project, and it holds all of your home",
+            root.display()
+        ));
+        return Err(failure.action(match root == context.cwd {
+            true => format!("change to a project's directory, or name one: brig {agent} ./project"),
+            false => format!("to share only the current directory: brig {agent} ."),
+        }));
+    }
+    real_path(context, root, "project")
+}
+
+/// The current project's one session. An ordinary one counts where there is no project session.
+fn only_session(context: &Context) -> Result<Record> {
+    let records = record::readable(context);
+    let of = |directory: fn(&Record) -> &Option<PathBuf>| {
+        let root = innermost(context, records.iter().flat_map(directory))?;
+        Some(
+            records
+                .iter()
+                .filter(|record| directory(record).as_ref() == Some(root))
+                .collect::<Vec<_>>(),
+        )
+    };
+    match &of(|record| &record.project_root)
+        .or_else(|| of(|record| &record.project))
+        .unwrap_or_default()[..]
+    {
+        [] => Err(Failure::not_found("this project has no session")
+            .action("start one with `brig claude`, or name one that `brig ls` lists")),
+        [one] => Ok((*one).clone()),
+        several => {
+            let refs: Vec<_> =
+                several.iter().map(|record| record.reference().to_string()).collect();
+            Err(Failure::usage("this project has several sessions")
+                .action(format!("name one: {}", refs.join(", "))))
+        }
+    }
+}
+
+/// The request, with the project and the image of a project session at `root`.
+pub(crate) fn complete(
+    context: &Context,
+    session: &Session,
+    record: &Record,
+    request: &Request,
+    root: &Path,
+    has_additions: bool,
+) -> Result<Request> {
+    let named = request
+        .project
+        .as_ref()
+        .map(|named| crate::directory::named_project(context, named))
+        .transpose()?;
+    if let Some(other) = record.project.as_ref().filter(|other| *other != root) {
+        return Err(Failure::general(format!(
+            "{} has the project {}",
+            session.reference(),
+            other.display()
+        ))
+        .action(format!("remove it with `brig rm {}`", session.reference())));
+    } else if request.no_project || named.is_some_and(|named| named != root) {
+        return Err(Failure::usage(format!(
+            "{} is the session of {}, and takes no other project",
+            session.reference(),
+            root.display()
+        ))
+        .action(format!("for another, run `brig {}` there", session.profile().name)));
+    }
+    let profile = session.profile();
+    let has_image = request.image.is_some()
+        || record.image.is_some()
+        || context.value(&profile.name, "IMAGE").is_some();
+    let on_host =
+        (has_additions && !has_image && suits_host_image(context, profile)).then(|| "host".into());
+    Ok(Request {
+        project: root.is_dir().then(|| root.into()),
+        image: request.image.clone().or(on_host),
+        ..request.clone()
+    })
+}
+
+/// Whether the agent is installed here, and the user has not chosen an image in a profile.
+fn suits_host_image(context: &Context, profile: &Profile) -> bool {
+    let is_installed = profile.binary.iter().any(|name| context.on_path(name).next().is_some());
+    profile.kind() == Kind::Agent
+        && is_installed
+        && Catalog::is_built_in_image(&profile.image)
+        && Path::new("/lib").is_symlink()
+}
+
+#[cfg(test)]
+mod tests {
+    use brig_config::reference::Ref;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn each_checkout_has_a_short_ordinary_label_of_its_own(name in "[-aZ._ é@]{1,60}") {
+            let [one, other] = ["/a", "/b"].map(|top| label(&Path::new(top).join(&name)));
+            prop_assert!(one != other && one.len() <= MAX_NAME + 7);
+            let typed = format!("a@{one}");
+            prop_assert!(Ref::parse(&typed).is_ok());
+        }
+    }
+}

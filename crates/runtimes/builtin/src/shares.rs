@@ -1,0 +1,166 @@
+//! What the file server shares for a plan, and where the guest mounts it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use brig_base::digest::Digest;
+use brig_base::{Context, Result, ResultExt, files};
+use brig_config::mount::MountMode;
+use brig_config::profile::VolumeKind;
+use brig_plan::Plan;
+use brig_plan::host_tools::HostTools;
+use brig_protocol::{Mount, MountSource, TOOLS_SHARE};
+use brig_review::Review;
+use brig_share::{Graft, Patterns, Selection, ShareSpec};
+
+use crate::kernel::Kernel;
+
+/// Holds the empty files and directories that stand where something else is served or mounted.
+const PLACEHOLDERS: &str = "placeholders";
+
+/// `directory` is the sandbox's own.
+pub fn of(
+    context: &Context,
+    plan: &Plan,
+    kernel: &Kernel,
+    directory: &Path,
+) -> Result<(Vec<ShareSpec>, Vec<Mount>)> {
+    let placeholders = brig_base::paths::real_prefix(directory).join(PLACEHOLDERS);
+    files::remove_tree(&placeholders)
+        .or_cannot(format_args!("remove {}", placeholders.display()))?;
+    let git = plan.git_directory.as_ref();
+    let given = plan
+        .project
+        .iter()
+        .chain([&plan.home])
+        .chain(git.map(|git| &git.mount))
+        .chain(&plan.mounts);
+    let project = plan.project.as_ref().filter(|_| !plan.hide.is_empty());
+    let common = ShareSpec {
+        hidden: context
+            .dirs
+            .concealed(&given.map(|mount| mount.host.as_path()).collect::<Vec<_>>())?,
+        hidden_patterns: project
+            .map(|project| Patterns { top: project.host.clone(), lines: plan.hide.clone() }),
+        frozen_patterns: git
+            .map(|git| Patterns { top: git.mount.host.clone(), lines: git.frozen.clone() }),
+        ..ShareSpec::default()
+    };
+    let writable =
+        |path: &Path| ShareSpec { path: path.to_owned(), writable: true, ..common.clone() };
+    let fixed = |path: &Path| ShareSpec { path: path.to_owned(), is_fixed: true, ..common.clone() };
+
+    let (mut shares, mut mounts) = (Vec::new(), Vec::new());
+    let mut share = |spec: ShareSpec| {
+        let (name, is_fixed) = (shares.len().to_string(), spec.is_fixed);
+        shares.push(ShareSpec { name: name.clone(), ..spec });
+        MountSource::Share { name, is_fixed }
+    };
+    let mut mount = |source: MountSource, target: String| mounts.push(Mount { source, target });
+
+    mount(share(writable(&plan.home.host)), plan.home.guest.clone());
+    for target in plan.host_tools.iter().flat_map(|tools| covered(plan, tools)) {
+        mount(MountSource::Root, target);
+    }
+    let review = brig_runtime::review::planned(context, plan);
+    if let Some(project) = &plan.project {
+        let mut grafts = Vec::new();
+        for path in &plan.guest_dirs {
+            // The host's own directory is out of reach, and its removal does not undo the mount.
+            let name = Digest::of(project.host.join(path).as_os_str().as_encoded_bytes()).hex()
+                [..24]
+                .to_owned();
+            let host = placeholders.join(&name);
+            files::make_private_directory(&host)?;
+            grafts.push(Graft { path: path.into(), host, selection: Selection::All });
+            mount(MountSource::Disk { name }, format!("{}/{path}", project.guest));
+        }
+        let layer = review.as_ref().map(Review::project_layer);
+        mount(share(ShareSpec { layer, grafts, ..writable(&project.host) }), project.guest.clone());
+    }
+    if let Some(git) = git {
+        let layer = review.as_ref().map(Review::git_layer);
+        mount(share(ShareSpec { layer, ..writable(&git.mount.host) }), git.mount.guest.clone());
+    }
+    for volume in &plan.profile.volumes {
+        let source = match volume.kind {
+            VolumeKind::Hostmount => share(ShareSpec {
+                member: Some(volume.path.clone().into()),
+                ..writable(&plan.home.host)
+            }),
+            _ => MountSource::Tmpfs { size: volume.size().into() },
+        };
+        mount(source, plan.profile.guest_path(&volume.path));
+    }
+    for extra in &plan.mounts {
+        // A file is found by its name each time, since editors save by rename.
+        let (path, member) = match extra.host.parent().zip(extra.host.file_name()) {
+            Some((parent, name)) if extra.host.is_file() => (parent, Some(name.into())),
+            _ => (&*extra.host, None),
+        };
+        mount(
+            share(ShareSpec {
+                writable: extra.mode == MountMode::ReadWrite,
+                member,
+                ..writable(path)
+            }),
+            extra.guest.clone(),
+        );
+    }
+    for agent in &plan.agent_mounts.shares {
+        mount(share(fixed(&agent.host)), agent.guest.clone());
+    }
+    mount(share(fixed(&kernel.modules)), format!("/lib/modules/{}", kernel.version));
+    if let Some(tools) = plan.host_tools.as_ref().filter(|tools| !tools.shares.is_empty()) {
+        let top = placeholders.join(TOOLS_SHARE);
+        let grafts = place_tools(tools, &top).or_cannot(format_args!("write {}", top.display()))?;
+        let hidden_patterns =
+            Some(Patterns { top: top.clone(), lines: tools.hide.iter().cloned().collect() });
+        shares.push(ShareSpec { name: TOOLS_SHARE.into(), grafts, hidden_patterns, ..fixed(&top) });
+    }
+    // Each lies on those above it, and at one place the later lies on top.
+    mounts.sort_by_key(|mount| Path::new(&mount.target).components().count());
+    Ok((shares, mounts))
+}
+
+/// Makes a tree with a placeholder at each toolchain's path. It is a layer of the guest's root.
+fn place_tools(tools: &HostTools, top: &Path) -> io::Result<Vec<Graft>> {
+    let place = |host: &Path| {
+        let path: PathBuf = host.iter().skip(1).collect();
+        top.join(&path).parent().map_or(Ok(()), fs::create_dir_all).map(|()| path)
+    };
+    let mut grafts = Vec::new();
+    for share in &tools.shares {
+        let path = place(&share.path)?;
+        if share.path.is_dir() {
+            fs::create_dir_all(top.join(&path))
+        } else {
+            fs::write(top.join(&path), "")
+        }?;
+        let selection = if share.only_programs { Selection::Programs } else { Selection::All };
+        grafts.push(Graft { path, host: share.path.clone(), selection });
+    }
+    // Each link's own directory is a real one, so nothing is made through another link.
+    tools.links.iter().try_for_each(|(link, target)| {
+        std::os::unix::fs::symlink(target, top.join(place(link)?))
+    })?;
+    Ok(grafts)
+}
+
+/// The directories of the root that hold tools, and that another mount would cover.
+fn covered(plan: &Plan, tools: &HostTools) -> BTreeSet<String> {
+    let below = |path: &Path, top: &str| {
+        Some(Path::new(top).join(path.strip_prefix(top).ok()?.iter().next()?).to_str()?.to_owned())
+    };
+    tools
+        .shares
+        .iter()
+        .filter_map(|share| {
+            [&*plan.home.guest, "/tmp", "/var/tmp"]
+                .into_iter()
+                .find_map(|top| below(&share.path, top))
+        })
+        .collect()
+}

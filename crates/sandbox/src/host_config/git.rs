@@ -1,0 +1,104 @@
+//! The user's own git aliases, ignore file and harmless settings.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use brig_base::paths::real_prefix;
+use brig_base::{tool, wildcard};
+use brig_home::Content;
+
+use super::HostConfig;
+
+/// git reads these before `~/.gitconfig`, which stays the guest's own.
+const CONFIG: &str = ".config/git/config";
+const IGNORE: &str = ".config/git/ignore";
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// None of these names a program, a path, a server or a key.
+const HARMLESS: &str = "advice.* alias.* apply.whitespace blame.coloring blame.date branch.autosetupmerge \
+    branch.autosetuprebase branch.sort checkout.defaultremote color.* column.* commit.cleanup commit.verbose \
+    core.abbrev core.autocrlf core.commentchar core.eol core.quotepath core.safecrlf core.whitespace diff.algorithm \
+    diff.colormoved* diff.context diff.indentheuristic diff.mnemonicprefix diff.noprefix diff.renames diff.submodule \
+    fetch.all fetch.prune* format.pretty grep.* help.autocorrect init.defaultbranch log.abbrevcommit log.date log.decorate \
+    log.follow merge.conflictstyle merge.ff merge.log pretty.* pull.ff pull.rebase push.autosetupremote push.default \
+    push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort";
+/// These reach the guest in another way.
+const HANDLED: [&str; 5] =
+    ["user.name", "user.email", "core.excludesfile", "include.path", "includeif.path"];
+/// An alias with one of these may carry a login.
+const SUSPECT: [&str; 6] = ["://", "token", "bearer", "password", "secret", "authorization"];
+
+impl HostConfig<'_> {
+    pub(super) fn add_git(&mut self) {
+        let home = &self.context.dirs.home;
+        let mut ignore =
+            self.context.path("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git/ignore");
+        let (mut text, mut dropped) = (String::new(), BTreeSet::new());
+        for (file, key, value) in self.global_settings() {
+            let (section, name) = (
+                key.split('.').next().unwrap_or_default(),
+                key.rsplit('.').next().unwrap_or_default(),
+            );
+            // What lies between can be an address with a login.
+            let short = format!("{section}.{name}");
+            let is_suspect = section == "alias"
+                && SUSPECT.iter().any(|mark| value.to_lowercase().contains(mark));
+            if key == "core.excludesfile" && !self.context.guest_writes(&real_prefix(file.as_ref()))
+            {
+                ignore = home.join(self.context.expand_home(&value));
+            } else if HARMLESS.split(' ').any(|pattern| wildcard::matches(pattern, &key))
+                && !is_suspect
+            {
+                let between = key[section.len()..key.len() - name.len()].trim_matches('.');
+                let between = if between.is_empty() {
+                    String::new()
+                } else {
+                    format!(" {}", quoted(between))
+                };
+                text += &format!("[{section}{between}]\n\t{name} = {}\n", quoted(&value));
+            } else if !HANDLED.contains(&&*short) {
+                dropped.insert(short);
+            }
+        }
+        if !text.is_empty() {
+            self.files
+                .insert(CONFIG.into(), Content::File { bytes: text.into(), is_executable: false });
+        }
+        if ignore.is_file() {
+            self.add(&ignore, IGNORE.into(), &[]);
+        }
+        if !dropped.is_empty() {
+            self.leave_out(Path::new("git"), Vec::from_iter(dropped).join(", "));
+        }
+    }
+
+    /// Each setting's file, key and value. It runs outside any repository, which a guest can write.
+    fn global_settings(&mut self) -> Vec<(String, String, String)> {
+        let Some(git) = self.context.which("git") else { return Vec::new() };
+        let mut command = Command::new(git);
+        command
+            .args(["config", "--list", "--show-origin", "-z"])
+            .current_dir("/")
+            .env_clear()
+            .env("GIT_CONFIG_NOSYSTEM", "1");
+        for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"] {
+            command.envs(self.context.raw(name).map(|value| (name, value)));
+        }
+        let listed =
+            tool::run(&mut command, "git config", b"", TIMEOUT).unwrap_or_else(|failure| {
+                self.leave_out(Path::new("git"), failure.notice.text);
+                String::new()
+            });
+        let fields: Vec<_> = listed.split('\0').collect();
+        let setting = |[origin, entry]: &[&str; 2]| {
+            let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+            (origin.trim_start_matches("file:").to_owned(), key.to_owned(), value.to_owned())
+        };
+        fields.as_chunks().0.iter().map(setting).collect()
+    }
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}

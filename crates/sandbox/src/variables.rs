@@ -1,0 +1,51 @@
+//! The variables that a sandbox's commands get.
+
+use brig_base::secret::Secret;
+use brig_base::{Context, Notice};
+use brig_plan::Plan;
+use brig_plan::request::Request;
+
+use crate::credentials::Credentials;
+use crate::git_access::GitAccess;
+
+/// Of two with one name, the later counts.
+pub fn of_sandbox(
+    context: &Context,
+    plan: &Plan,
+    credentials: &Credentials,
+    git: &GitAccess,
+) -> Vec<(String, Secret)> {
+    let plain = |(name, value): (&str, &str)| (name.to_owned(), Secret::new(value));
+    let prompt = context.var("GIT_TERMINAL_PROMPT").unwrap_or("0".into());
+    let mut env = vec![plain(("HOME", &plan.home.guest))];
+    let profile = &plan.profile;
+    let trusting = profile.trust_env.iter().filter(|_| plan.trust_workspace);
+    let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_agent);
+    env.extend(trusting.chain(on_host).map(|(name, value)| plain((name, value))));
+    env.extend(credentials.variables.iter().cloned());
+    env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));
+    env.extend(git.variables().into_iter().map(plain));
+    env
+}
+
+/// Those of `--env`, which are for one command and so never reach a boot.
+pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(String, Secret)> {
+    let mut env = Vec::new();
+    for (name, given) in &request.env {
+        let value = given
+            .as_deref()
+            .map(str::as_bytes)
+            .or(context.raw(name).map(|value| value.as_encoded_bytes()));
+        match value {
+            _ if !plan.env.contains(name) => context.warn(
+                Notice::new(format!(
+                    "not passing {name}: it is on the agent's denylist, as it would be billed"
+                ))
+                .action("BRIG_ALLOW_DENIED=1 passes it"),
+            ),
+            Some(value) => env.push((name.clone(), Secret::new(value))),
+            None => context.warn(Notice::new(format!("not passing {name}: it is not set here"))),
+        }
+    }
+    env
+}
