@@ -7,17 +7,18 @@ from pathlib import Path
 import running
 import soak
 import starting
+import versions
 from measure import shell
 from pull import pull
 
 PARTS = [
     starting.commands, starting.start, starting.project, starting.quicksand, starting.kvm, starting.scale,
-    running.execute, running.files, running.idle, running.agent, pull,
+    running.execute, running.files, running.idle, running.agent, versions.versions, versions.undo, pull,
 ]
 
 if __name__ == "__main__":
     assets, path = Path(sys.argv[1]), os.environ["PATH"]
-    named = {part.__name__: part for part in [*PARTS, starting.thousand, soak.kills, soak.applies, soak.commands_in_one]}
+    named = {part.__name__: part for part in [*PARTS, starting.thousand, soak.kills, soak.applies, versions.killed_verbs, soak.commands_in_one]}
     for part in [named[name] for name in sys.argv[2:]] or PARTS:
         with tempfile.TemporaryDirectory(prefix="brig-bench-") as scratch:
             os.chdir(scratch)

@@ -77,6 +77,31 @@ pub fn print_report(kind: &'static str, data: impl Serialize) -> Result<()> {
     print_document(&report(kind, data))
 }
 
+/// Prints text for a person. Under `--json` it goes to stderr, and only if a question may follow.
+pub fn tell(line: &Line, text: impl Display) -> Result<()> {
+    if !line.has(&flags::JSON) {
+        return print(text);
+    } else if !line.has(&flags::YES) {
+        write_stderr(&format!("{text}\n"));
+    }
+    Ok(())
+}
+
+/// Ends a verb that has succeeded, with `text` or, under `--json`, with the report.
+pub fn conclude(
+    line: &Line,
+    text: impl Display,
+    kind: &'static str,
+    data: impl Serialize,
+) -> Result<u8> {
+    if line.has(&flags::JSON) { print_report(kind, data) } else { print(text) }.map(|()| 0)
+}
+
+/// A time as the user's clock shows it.
+pub fn local_time(time: jiff::Timestamp) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
 /// Pads each column to its widest cell, or to its entry in `at_least`.
 pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
     let width = |column: usize| {

@@ -47,6 +47,10 @@ impl Rows {
             plan.review.then_some("edits stay out of the project until `brig apply`"),
         );
         self.group(
+            "SNAPSHOT",
+            plan.snapshot.then_some("your edits stay out of the sandbox until `brig sync`"),
+        );
+        self.group(
             "DOCKER",
             plan.docker.then_some("an engine in the sandbox, which starts on first use"),
         );

@@ -39,6 +39,7 @@ pub fn parse(line: &Line) -> Result<Request> {
             "--no-project and the project {project:?} cannot both be given"
         )));
     }
+    either(line, &flags::SNAPSHOT, &flags::NO_REVIEW)?;
     let publish = line.values(&flags::PUBLISH).map(str::parse).collect::<Result<_, _>>();
     Ok(Request {
         project: line.operands.get(1).map(Into::into),
@@ -54,6 +55,7 @@ pub fn parse(line: &Line) -> Result<Request> {
         host_ports: host_ports(line)?,
         proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
         review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
+        snapshot: either(line, &flags::SNAPSHOT, &flags::NO_SNAPSHOT)?,
         docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,
         same_path: either(line, &flags::SAME_PATH, &flags::NO_SAME_PATH)?,
         host_tools: either(line, &flags::HOST_TOOLS, &flags::NO_HOST_TOOLS)?,

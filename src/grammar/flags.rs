@@ -42,6 +42,8 @@ pub const RUN_LINE: &[&Flag] = &[
     &NO_PROXY_SECRETS,
     &REVIEW,
     &NO_REVIEW,
+    &SNAPSHOT,
+    &NO_SNAPSHOT,
     &HIDE,
     &MOUNT,
     &DOCKER,
@@ -111,6 +113,12 @@ pub const REVIEW: Flag = switch(
     "keep the guest's edits out of the project until `brig apply`; the sandbox keeps it",
 );
 pub const NO_REVIEW: Flag = switch("--no-review", "let the guest edit the project again");
+pub const SNAPSHOT: Flag = early(switch(
+    "--snapshot",
+    "--review on a fixed view, which your later edits reach only by `brig sync`; the sandbox keeps it",
+));
+pub const NO_SNAPSHOT: Flag =
+    early(switch("--no-snapshot", "let your edits show in the review again"));
 pub const HIDE: Flag = valued(
     "--hide",
     "PATTERN",
@@ -164,6 +172,17 @@ pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change
 pub const YES: Flag = Flag { short: Some("-y"), ..switch("--yes", "answer yes in advance") };
 pub const REFS_ONLY: Flag = Flag { help: "print refs only, one to a line", ..QUIET };
 pub const STAT: Flag = switch("--stat", "one line for each file, in place of the patch");
+pub const MARKERS: Flag =
+    switch("--markers", "write git's conflict markers where texts do not merge");
+pub const COMMITS: Flag = switch("--commits", "bring only the commits, and touch no file");
+pub const LIST: Flag = switch("--list", "list what can be taken back, the newest first");
+pub const STEPS: Flag = valued("--steps", "N", "take back the last N, and not only the last");
+pub const EVEN_IF_CHANGED: Flag =
+    Flag { help: "also take back files where your own edits do not merge", ..FORCE };
+pub const PREFER_SANDBOX: Flag = Flag {
+    help: "take the sandbox's file as it is, for each conflict and each file that is named",
+    ..FORCE
+};
 pub const HOST_FILES: Flag =
     switch("--host-files", "list what the host image takes from this machine's /etc and /var");
 pub const FOLLOW: Flag = switch("--follow", "keep printing as lines arrive");

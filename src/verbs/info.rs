@@ -71,6 +71,8 @@ struct Info<'a> {
     config_left_out: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     guest_dirs: &'a [String],
+    #[serde(skip_serializing_if = "is_default")]
+    snapshot: bool,
 }
 
 #[derive(Serialize)]
@@ -167,6 +169,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         host_config: plan.host_config.as_deref(),
         config_left_out: HostConfig::read(context, plan).left_out,
         guest_dirs: &plan.guest_dirs,
+        snapshot: plan.snapshot,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);

@@ -1,6 +1,7 @@
 //! A file for each verb. Each returns the exit code of a command that did not fail.
 
 pub mod agent;
+pub mod checkpoint;
 pub mod doctor;
 pub mod help;
 pub mod image;
@@ -11,7 +12,6 @@ pub mod ls;
 pub mod network;
 pub mod plan;
 pub mod policy;
-
 pub mod review;
 pub mod rm;
 pub mod run;
@@ -19,4 +19,5 @@ pub mod secret;
 mod shell;
 pub mod stop;
 pub mod telemetry;
+pub mod undo;
 pub mod version;

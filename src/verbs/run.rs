@@ -124,6 +124,7 @@ fn run_attached(
     let refresher = running.keep_logins_fresh();
     let ended = attach::run(context, running, command, afterwards);
     drop(refresher);
+    running.finish_command();
     watch.into_iter().for_each(|watch| watch.report(context));
     let ended = ended?;
     if io::stderr().is_terminal() {

@@ -110,6 +110,7 @@ fn serve() -> io::Result<()> {
                 );
             }
             ToGuest::Session(id, Input::Find(command)) => session::find(id, command, &port),
+            ToGuest::Session(id, Input::Sync) => session::sync(id, &port),
             ToGuest::Session(id, Input::Ping) => {
                 port.send(&FromGuest::Session(id, Output::InputTaken))?;
             }

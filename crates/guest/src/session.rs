@@ -70,6 +70,15 @@ pub fn find(id: SessionId, command: Box<Command>, port: &Port) {
     });
 }
 
+/// Answers [`Input::Sync`].
+pub fn sync(id: SessionId, port: &Port) {
+    let client = Client { id, port: port.clone() };
+    std::thread::spawn(move || {
+        rustix::fs::sync();
+        client.send(Output::Exited(0));
+    });
+}
+
 pub fn start(
     id: SessionId,
     command: Box<Command>,
@@ -221,7 +230,12 @@ impl Session<'_> {
             }
             Input::OutputTaken => self.credit += 1,
             Input::Close(closed) => self.outputs.retain(|(stream, _)| *stream != closed),
-            Input::Start(_) | Input::Hangup | Input::Ping | Input::Archive | Input::Find(_) => {}
+            Input::Start(_)
+            | Input::Hangup
+            | Input::Ping
+            | Input::Archive
+            | Input::Find(_)
+            | Input::Sync => {}
         }
     }
 

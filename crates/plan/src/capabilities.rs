@@ -73,6 +73,7 @@ fn addition(plan: &Plan) -> Option<String> {
     let flags = [
         (!plan.host_ports.is_empty(), "--host-port"),
         (plan.proxy_secrets, "--proxy-secrets"),
+        (plan.snapshot, "--snapshot"),
         (plan.review, "--review"),
         (plan.docker, "--docker"),
         (plan.same_path, "--same-path"),

@@ -3,9 +3,10 @@
 //! The guest can rewrite the project's `.git`. So only a directory that no guest of this project can
 //! write, and that itself points back at the project, is shared.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use brig_base::files::read_text;
+use brig_base::paths::normal;
 use brig_base::{Context, Notice};
 use brig_config::mount::MountMode;
 use serde::Serialize;
@@ -36,17 +37,6 @@ pub struct GitDirectory {
     /// Where in the guest it expects the project, if that is not where the project is.
     #[serde(skip)]
     pub expected_project: Option<String>,
-}
-
-fn normal(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut whole, part| {
-        if part == Component::ParentDir {
-            whole.pop();
-        } else {
-            whole.push(part);
-        }
-        whole
-    })
 }
 
 pub fn find(context: &Context, project: &Mount, writable: &[&Path]) -> Option<GitDirectory> {

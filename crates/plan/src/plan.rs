@@ -82,6 +82,9 @@ pub struct Plan {
     pub host_config: Option<Vec<Mount>>,
     #[serde(skip_serializing_if = "is_default")]
     pub guest_dirs: Vec<String>,
+    /// The review is of a fixed view.
+    #[serde(skip_serializing_if = "is_default")]
+    pub snapshot: bool,
     /// The names of `--env`, less those on the denylist.
     #[serde(skip_serializing_if = "is_default")]
     pub env: Vec<String>,

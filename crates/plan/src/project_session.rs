@@ -95,7 +95,7 @@ fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result
     real_path(context, root, "project")
 }
 
-/// The current project's one session. An ordinary one counts where there is no project session.
+/// The current project's one session. A fork or an ordinary one counts where it has no other.
 fn only_session(context: &Context) -> Result<Record> {
     let records = record::readable(context);
     let of = |directory: fn(&Record) -> &Option<PathBuf>| {
@@ -107,10 +107,16 @@ fn only_session(context: &Context) -> Result<Record> {
                 .collect::<Vec<_>>(),
         )
     };
-    match &of(|record| &record.project_root)
+    let mut found = of(|record| &record.project_root)
         .or_else(|| of(|record| &record.project))
-        .unwrap_or_default()[..]
-    {
+        .unwrap_or_default();
+    let is_fork = |record: &&Record| {
+        record.project_root.as_ref().is_some_and(|root| record.session != Some(label(root)))
+    };
+    if !found.iter().all(is_fork) {
+        found.retain(|record| !is_fork(record));
+    }
+    match &found[..] {
         [] => Err(Failure::not_found("this project has no session")
             .action("start one with `brig claude`, or name one that `brig ls` lists")),
         [one] => Ok((*one).clone()),

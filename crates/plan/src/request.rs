@@ -26,6 +26,7 @@ pub struct Request {
     pub host_ports: Option<Vec<u16>>,
     pub proxy_secrets: Option<bool>,
     pub review: Option<bool>,
+    pub snapshot: Option<bool>,
     pub docker: Option<bool>,
     pub same_path: Option<bool>,
     pub host_tools: Option<bool>,

@@ -81,7 +81,10 @@ pub fn resolve(
         .map(|_| context.switch(agent, "PROXY_SECRETS", false));
     let asked_proxy = request.proxy_secrets.or(variable.transpose()?).or(record.proxy_secrets);
     let proxy_secrets = asked_proxy.unwrap_or(profile.proxy_secrets);
-    let asked_review = request.review.or(record.review);
+    // `--snapshot` is a kind of review, so it begins one, and `--no-review` ends it.
+    let asked_review = request.review.or(request.snapshot.filter(|is_on| *is_on)).or(record.review);
+    let review = asked_review.unwrap_or(profile.review || profile.snapshot);
+    let asked_snapshot = request.snapshot.or(record.snapshot).filter(|_| review);
     let view = View::resolve(context, profile, record, request)?;
 
     let bindings = Bindings::new(context, profile, proxy_secrets)?;
@@ -147,7 +150,8 @@ pub fn resolve(
         },
         agent_mounts,
         proxy_secrets,
-        review: asked_review.unwrap_or(profile.review),
+        review,
+        snapshot: review && asked_snapshot.unwrap_or(profile.snapshot),
         hide: view.hide,
         mounts: view.mounts,
         git_directory,
@@ -174,6 +178,7 @@ pub fn resolve(
             host_ports: network.host_ports.clone(),
             proxy_secrets: asked_proxy,
             review: asked_review,
+            snapshot: asked_snapshot,
             hide: view.asked_hide,
             mounts: view.asked_mounts,
             docker: asked_docker,

@@ -43,6 +43,7 @@ impl BootSettings {
         let additions = [
             ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
             ("--review", json::compact(&plan.review)),
+            ("--snapshot", json::compact(&plan.snapshot)),
             ("--docker", json::compact(&plan.docker)),
             ("--host-tools", json::compact(&plan.host_tools.is_some())),
             ("--host-config", json::compact(&plan.host_config.is_some())),

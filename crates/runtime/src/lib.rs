@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod boot_settings;
+pub mod checkpoints;
 pub mod exec;
 pub mod handover;
 pub mod images;

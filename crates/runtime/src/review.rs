@@ -1,4 +1,4 @@
-//! Where a sandbox's review is kept, and what it needs of a runtime.
+//! Where a sandbox's review and history are kept, and what they need of a runtime.
 
 use std::path::PathBuf;
 
@@ -7,17 +7,26 @@ use brig_plan::Plan;
 use brig_review::Review;
 use brig_state::record;
 
-/// Offered by a runtime that serves the project through a review's layers.
+/// The review's name in its sandbox's directory.
+pub const DIRECTORY: &str = "review";
+
+/// Offered by a runtime that serves the project itself: through a review's layers, or with a record
+/// of what the guest replaces.
 pub trait Reviews {
     /// Drops the changes at `paths`, and every copy that no longer differs from the host's file.
     fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()>;
+
+    /// Has a running sandbox complete its records in the history, and go on to the newest run there.
+    fn flush_history(&self, sandbox: &str) -> Result<()>;
 }
 
 /// The review that the plan asks for.
 pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
     let project = plan.project.as_ref().filter(|_| plan.review)?.host.clone();
     let git_directory = plan.git_directory.as_ref().map(|git| git.mount.host.clone());
-    Some(Review::new(directory(context, &plan.sandbox), project, git_directory))
+    let mut review = Review::new(directory(context, &plan.sandbox), project, git_directory);
+    (review.snapshot, review.hide) = (plan.snapshot, plan.hide.clone());
+    Some(review)
 }
 
 /// The review that the sandbox has. It is found without the runtime, which a damaged record
@@ -26,6 +35,10 @@ pub fn stored(context: &Context, sandbox: &str) -> Result<Option<Review>> {
     Review::load(directory(context, sandbox))
 }
 
+pub fn history_directory(context: &Context, sandbox: &str) -> PathBuf {
+    record::directory(context, sandbox).join("history")
+}
+
 fn directory(context: &Context, sandbox: &str) -> PathBuf {
-    record::directory(context, sandbox).join("review")
+    record::directory(context, sandbox).join(DIRECTORY)
 }

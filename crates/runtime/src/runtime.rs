@@ -11,6 +11,7 @@ use brig_plan::Plan;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
 
+use crate::checkpoints::Checkpoints;
 use crate::exec::{Command, Process};
 use crate::handover::Handover;
 use crate::images::Images;
@@ -84,6 +85,10 @@ pub trait Runtime {
     }
 
     fn images(&self) -> Option<&dyn Images> {
+        None
+    }
+
+    fn checkpoints(&self) -> Option<&dyn Checkpoints> {
         None
     }
 

@@ -8,13 +8,13 @@ use brig_base::{Context, Failure, Result};
 use brig_config::profile::Profile;
 use brig_image::Library;
 use brig_image::source::Source;
-use brig_runtime::Runtime;
+use brig_state::checkpoint;
 use brig_state::record::{self, Record};
 
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::{Sandbox, lock};
 
-/// The refs of the sandboxes whose root is based on each image.
+/// The refs of the sandboxes whose root, or one of whose checkpoints, is based on each image.
 pub type Users = HashMap<Digest, Vec<String>>;
 
 pub fn users(context: &Context) -> Result<Users> {
@@ -22,13 +22,16 @@ pub fn users(context: &Context) -> Result<Users> {
     for sandbox in record::sandboxes(context)? {
         let record = Record::load(context, &sandbox).ok().flatten();
         let selection = RuntimeSelection::make(context, None, record.as_ref())?;
-        let images = selection.runtime().ok().and_then(Runtime::images);
-        if let Some(id) = images.map_or(Ok(None), |images| images.image_of(&sandbox))? {
-            users
-                .entry(id)
-                .or_default()
-                .push(record.map_or(sandbox, |record| record.reference().to_string()));
+        let Ok(runtime) = selection.runtime() else { continue };
+        let mut ids =
+            Vec::from_iter(runtime.images().map_or(Ok(None), |images| images.image_of(&sandbox))?);
+        for (roots, checkpoint) in
+            runtime.checkpoints().into_iter().cycle().zip(checkpoint::list(context, &sandbox)?)
+        {
+            ids.extend(roots.image_in(&checkpoint.directory)?.filter(|id| !ids.contains(id)));
         }
+        let name = record.map_or(sandbox, |record| record.reference().to_string());
+        ids.into_iter().for_each(|id| users.entry(id).or_default().push(name.clone()));
     }
     Ok(users)
 }

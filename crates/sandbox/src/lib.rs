@@ -1,5 +1,5 @@
 //! Everything that can be done to a sandbox: resolve its plan, start it, run commands in it, and
-//! list, review, stop and remove it.
+//! list, review, undo, copy, stop and remove it.
 //!
 //! It trusts the user's settings and brig's own state, and leaves a guest's bytes to the crates in
 //! `boundary/`. The command line and brigd call it. It never prints, reads stdin or exits: warnings
@@ -9,10 +9,12 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod attached;
+pub mod checkpoint;
 pub mod credentials;
 mod first_run;
 pub mod git_access;
 mod git_watch;
+mod history;
 mod home;
 pub mod host_config;
 pub mod images;
@@ -28,6 +30,7 @@ mod running;
 mod runtimes;
 mod sandbox;
 mod start;
+pub mod undo;
 mod variables;
 
 pub use crate::git_watch::GitWatch;

@@ -13,6 +13,7 @@ pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
         let parts = [
             (files > 0).then(|| counted(files, "changed file")),
             (!review.new_refs(context)?.is_empty()).then(|| "new commits".into()),
+            (review.new_lfs_objects()? > 0).then(|| "Git LFS objects".into()),
         ];
         let parts = parts.into_iter().flatten().chain(review.untransferable(context)?);
         Ok(parts.collect::<Vec<_>>().join(" and "))
@@ -42,7 +43,9 @@ pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<
     );
     if kept == wanted {
         return Ok(());
-    } else if let Some(kept) = kept {
+    } else if let Some(kept) =
+        kept.filter(|kept| wanted.as_ref().is_none_or(|wanted| !wanted.has_project_of(kept)))
+    {
         let check = || check_none(context, &plan.sandbox, &plan.record.reference().to_string());
         check()?;
         context.warn(
@@ -54,6 +57,34 @@ pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<
         kept.delete()?;
     }
     wanted.map_or(Ok(()), |review| review.save())
+}
+
+/// Runs `boot` while the review's base is taken, which takes about as long in a large project.
+pub fn with_base<T>(
+    context: &Context,
+    runtime: &dyn Runtime,
+    plan: &Plan,
+    boot: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let (Some(review), Some(reviews)) =
+        (brig_runtime::review::planned(context, plan), runtime.reviews())
+    else {
+        return boot();
+    };
+    let (booted, is_new) = std::thread::scope(|scope| {
+        let taking = scope.spawn(|| review.prepare_base(context));
+        (boot(), taking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let booted = booted?;
+    match is_new {
+        Ok(true) => reviews.discard(&plan.sandbox, &review, &[])?,
+        Ok(false) => {}
+        Err(failure) if review.snapshot => return Err(failure),
+        // A full disk must not keep the user from their work.
+        Err(failure) => context
+            .warn(failure.notice.note("until that is mended, edits on both sides may not merge")),
+    }
+    Ok(booted)
 }
 
 pub fn remind(context: &Context, plan: &Plan) {

@@ -78,14 +78,20 @@ impl<'a> Resolved<'a> {
 
     /// Resolves with the image, home and posture that the sandbox has, whatever the variables say now.
     pub fn from_record(context: &'a Context, session: &Session) -> Result<Resolved<'a>> {
-        let record = session.record(context)?.unwrap_or_default();
-        let request = Request {
-            image: record.image,
-            network: record.posture,
-            proxy_secrets: record.proxy_secrets,
-            recorded_home: true,
-            ..Request::default()
-        };
-        Resolved::new(context, session, &request)
+        Resolved::new(
+            context,
+            session,
+            &recorded_request(session.record(context)?.unwrap_or_default()),
+        )
+    }
+}
+
+pub(crate) fn recorded_request(record: Record) -> Request {
+    Request {
+        image: record.image,
+        network: record.posture,
+        proxy_secrets: record.proxy_secrets,
+        recorded_home: true,
+        ..Request::default()
     }
 }

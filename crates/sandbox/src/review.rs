@@ -8,13 +8,14 @@ use brig_base::failure::Kind;
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
 use brig_base::{Failure, Notice, Result, ResultExt};
-use brig_review::changes::Changes;
-use brig_review::commits::{Imported, MAX_IMPORTED};
-use brig_review::refs::Ref;
+use brig_review::change::Changes;
+use brig_review::commits::{Imported, MAX_IMPORTED, NewRefs};
+use brig_review::history::History;
 use brig_review::{Review, apply};
 use brig_runtime::exec::Command;
-use brig_state::record;
+use brig_state::{checkpoint, record};
 
+use crate::history;
 use crate::sandbox::{Sandbox, lock};
 
 /// How long the guest's git may be silent while it packs its commits.
@@ -28,11 +29,25 @@ pub struct Selection<'a> {
     paths: Vec<PathBuf>,
 }
 
-/// Changes that have no conflict. The sandbox is locked until this is dropped.
+/// Which of the changes to apply.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// A conflict refuses all of them.
+    Clean,
+    /// A conflict between texts gets git's markers, and any other stays pending.
+    WithMarkers,
+    /// The guest's file is taken as it is where there is a conflict, or a path names it.
+    Forced,
+    Commits,
+}
+
+/// Changes that can be applied. The sandbox is locked until this is dropped.
 pub struct Prepared<'a> {
     selection: &'a Selection<'a>,
     pub changes: Changes,
-    pub refs: Vec<Ref>,
+    pub refs: Vec<NewRefs>,
+    pub lfs_objects: usize,
+    scope: Scope,
     _lock: File,
 }
 
@@ -42,6 +57,13 @@ pub struct Applied {
     /// How many refs are left for another `apply`.
     pub refs_left: usize,
     pub files: Result<()>,
+}
+
+pub struct Synced {
+    /// The sandbox's changes, as they were before.
+    pub changes: Changes,
+    /// Its files that took an edit of the host's.
+    pub merged: Vec<PathBuf>,
 }
 
 pub enum Discarded {
@@ -67,11 +89,8 @@ impl Sandbox<'_> {
                 None => self.not_found(),
             }
         })?;
-        let paths = paths
-            .iter()
-            .map(|path| relative_to(&review.project, path.as_ref()))
-            .collect::<Result<_>>()?;
-        Ok(Selection { sandbox: self, review, paths })
+        checkpoint::check_not_restoring(self.context, self.name(), reference)?;
+        Ok(Selection { sandbox: self, paths: relative_to(&review.project, paths)?, review })
     }
 }
 
@@ -80,7 +99,14 @@ impl Selection<'_> {
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn changes(&self) -> Result<Changes> {
         let changes = self.review.changes(self.sandbox.context, &self.paths)?;
-        let changed = || changes.files.iter().map(|change| &change.path).chain(&changes.ignored);
+        let changed = || {
+            changes
+                .files
+                .iter()
+                .map(|change| &change.path)
+                .chain(&changes.ignored)
+                .chain(&changes.reverted)
+        };
         match self.paths.iter().find(|named| !changed().any(|path| path.starts_with(named))) {
             Some(idle) if idle.file_name().is_some() => {
                 Err(Failure::general(format!("nothing is pending at {}", idle.display()))
@@ -91,7 +117,7 @@ impl Selection<'_> {
     }
 
     /// The refs that only the guest has. None when paths are named, since a commit belongs to no one path.
-    pub fn new_refs(&self) -> Result<Vec<Ref>> {
+    pub fn new_refs(&self) -> Result<Vec<NewRefs>> {
         if self.paths.is_empty() {
             self.review.new_refs(self.sandbox.context)
         } else {
@@ -100,12 +126,49 @@ impl Selection<'_> {
     }
 
     /// Works out what would be applied, so that the caller can show it and ask. Fails on a conflict.
-    pub fn prepare(&self, progress: &dyn Progress) -> Result<Prepared<'_>> {
+    pub fn prepare(&self, scope: Scope, progress: &dyn Progress) -> Result<Prepared<'_>> {
         let _lock = lock(self.sandbox.context, self.sandbox.name(), progress)?;
-        let (changes, refs) = (self.changes()?, self.new_refs()?);
-        let conflicts = changes.files.iter().filter(|change| change.is_conflict);
-        apply::conflicts(conflicts.map(|change| change.path.as_path()))?;
-        Ok(Prepared { selection: self, changes, refs, _lock })
+        let mut changes =
+            if scope == Scope::Commits { Changes::default() } else { self.changes()? };
+        match scope {
+            Scope::Clean => apply::refuse_conflicts(&changes)?,
+            Scope::Forced => changes.prefer_own(&self.paths),
+            Scope::WithMarkers | Scope::Commits => {}
+        }
+        let lfs_objects = if self.paths.is_empty() { self.review.new_lfs_objects()? } else { 0 };
+        Ok(Prepared { selection: self, changes, refs: self.new_refs()?, lfs_objects, scope, _lock })
+    }
+
+    /// Merges the host's newer state into the guest's view.
+    pub fn sync(&self, markers: bool, progress: &dyn Progress) -> Result<Synced> {
+        let _lock = lock(self.sandbox.context, self.sandbox.name(), progress)?;
+        let changes = self.changes()?;
+        let merged = self.review.sync(self.sandbox.context, &changes, markers);
+        let told = self.drop_copies(&[]);
+        merged.and_then(|merged| told.map(|()| Synced { changes, merged }))
+    }
+
+    fn history(&self) -> Result<History> {
+        let top =
+            brig_runtime::review::history_directory(self.sandbox.context, self.sandbox.name());
+        History::open(top, &self.review.project, self.review.git_directory.as_deref())
+    }
+
+    /// A failure only warns, since discarding is how room is made on a full disk.
+    fn record_discard(&self) {
+        let recorded = self.history().and_then(|history| {
+            self.review
+                .record_discard(&history, &self.paths)
+                .inspect_err(|_| history.remove_draft())
+        });
+        let notice = match recorded {
+            Ok(true) => return,
+            Ok(false) => Notice::new(
+                "the largest of these files are not kept, so `brig undo` cannot bring them back",
+            ),
+            Err(failure) => Notice::new("this discard cannot be undone").note(failure.notice.text),
+        };
+        self.sandbox.context.warn(notice.essential());
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
@@ -122,7 +185,15 @@ impl Selection<'_> {
         // Discarding everything is the way out for changes that cannot be read.
         let count = if paths.is_empty() { count.unwrap_or(0) } else { count? };
         let everything = [PathBuf::new()];
+        self.record_discard();
         self.drop_copies(if paths.is_empty() { &everything } else { paths })?;
+        if paths.is_empty() {
+            review
+                .restart(context)
+                .and_then(|()| self.drop_copies(&[]))
+                .unwrap_or_else(|failure| context.warn(failure.notice));
+        }
+        history::prune(context, sandbox.name()).or_log("prune the history");
         if !paths.is_empty() && !review.changes(context, &[])?.ignored.is_empty() {
             let notice =
                 Notice::new("the sandbox's ignored files stay, and may have been built from these");
@@ -148,40 +219,64 @@ impl Selection<'_> {
     }
 
     /// The guest's own git makes the pack, so a stopped sandbox is started for that.
-    fn fetch_commits(&self, refs: &[Ref], progress: &dyn Progress) -> Result<Vec<Imported>> {
+    fn fetch_commits(&self, all: &[NewRefs], progress: &dyn Progress) -> Result<Vec<Imported>> {
         let (sandbox, context) = (self.sandbox, self.sandbox.context);
-        let argv = self.review.pack_command(context, refs)?;
-        let mut pack = tempfile::tempfile_in(record::directory(context, sandbox.name()))
-            .or_cannot("make a scratch file")?;
+        let only_files = |failure: Failure| {
+            failure.action("to apply the files without the commits, name the path `.`")
+        };
         sandbox.while_running(progress, |plan| {
-            let env = vec![("HOME".into(), Secret::new(plan.home.guest.as_str()))];
-            let packer = sandbox.runtime()?.spawn(plan, Command { env, ..Command::new(argv) })?;
-            let packed =
-                packer.capture(&mut pack, PACK_TIMEOUT).or_cannot("run git in the sandbox");
-            packed.map_err(|failure| {
-                failure.action("to apply the files without the commits, name the path `.`")
-            })
-        })?;
-        self.review.import(context, pack, refs)
+            let (project, mut imported) =
+                (plan.project.as_ref().map_or("", |project| &project.guest), Vec::new());
+            for new in all {
+                let argv = self.review.pack_command(context, new, project)?;
+                let mut pack = tempfile::tempfile_in(record::directory(context, sandbox.name()))
+                    .or_cannot("make a scratch file")?;
+                let env = vec![("HOME".into(), Secret::new(plan.home.guest.as_str()))];
+                let packer =
+                    sandbox.runtime()?.spawn(plan, Command { env, ..Command::new(argv) })?;
+                packer
+                    .capture(&mut pack, PACK_TIMEOUT)
+                    .or_cannot("run git in the sandbox")
+                    .map_err(only_files)?;
+                imported.extend(self.review.import(context, pack, new)?);
+            }
+            Ok(imported)
+        })
     }
 }
 
 impl Prepared<'_> {
     pub fn is_empty(&self) -> bool {
-        self.changes.files.is_empty() && self.refs.is_empty()
+        self.changes.files.is_empty() && self.refs.is_empty() && self.lfs_objects == 0
     }
 
     /// Brings the commits, then the files.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn apply(&self, progress: &dyn Progress) -> Result<Applied> {
-        let (now, later) = self.refs.split_at(self.refs.len().min(MAX_IMPORTED));
-        let imported = if now.is_empty() {
-            Vec::new()
-        } else {
-            self.selection.fetch_commits(now, progress)?
+        let (selection @ Selection { sandbox, review, paths }, mut refs_left) = (self.selection, 0);
+        let first = |NewRefs { repository, refs }: &NewRefs| {
+            refs_left += refs.len().saturating_sub(MAX_IMPORTED);
+            NewRefs {
+                repository: repository.clone(),
+                refs: refs.iter().take(MAX_IMPORTED).cloned().collect(),
+            }
         };
-        let files = apply::run(&self.selection.review, &self.changes.files);
-        Ok(Applied { imported, refs_left: later.len(), files })
+        let now: Vec<_> = self.refs.iter().map(first).collect();
+        (self.lfs_objects > 0).then(|| review.import_lfs_objects()).transpose()?;
+        let imported =
+            if now.is_empty() { Vec::new() } else { selection.fetch_commits(&now, progress)? };
+        let options = apply::Options {
+            markers: self.scope == Scope::WithMarkers,
+            is_whole: paths.iter().all(|path| path.file_name().is_none()),
+        };
+        let files = match self.scope {
+            Scope::Commits => Ok(()),
+            _ => selection.history().and_then(|history| {
+                apply::run(sandbox.context, review, &history, &self.changes, options)
+                    .inspect_err(|_| history.remove_draft())
+            }),
+        };
+        Ok(Applied { imported, refs_left, files })
     }
 
     /// Warns of what only the sandbox still has, and lets the guest see the host's files again.
@@ -196,11 +291,17 @@ impl Prepared<'_> {
                 ),
             );
         }
-        self.selection.drop_copies(&[])
+        self.selection.drop_copies(&[])?;
+        history::prune(context, self.selection.sandbox.name())
     }
 }
 
-fn relative_to(project: &Path, typed: &Path) -> Result<PathBuf> {
+/// Each of `typed` is relative to the project, or a full path inside it.
+pub(crate) fn relative_to(project: &Path, typed: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
+    typed.iter().map(|typed| inside(project, typed.as_ref())).collect()
+}
+
+fn inside(project: &Path, typed: &Path) -> Result<PathBuf> {
     let parts = typed
         .strip_prefix(project)
         .unwrap_or(typed)

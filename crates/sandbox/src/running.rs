@@ -9,10 +9,12 @@ use brig_egress::Traffic;
 use brig_plan::Plan;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
+use brig_state::record;
 use jiff::Timestamp;
 use rustix::io::FdFlags;
 
 use crate::credentials::Refresher;
+use crate::history;
 use crate::runtimes::RuntimeSelection;
 
 pub struct Running<'a> {
@@ -52,6 +54,18 @@ impl Running<'_> {
 
     fn with_variables(&self, command: Command) -> Command {
         Command { env: [self.env.clone(), command.env].concat(), ..command }
+    }
+
+    /// Completes what is kept of the project when a command has ended, and warns of what it lacks.
+    pub fn finish_command(&self) {
+        let (context, sandbox) = (self.context, &self.plan.sandbox);
+        let finish = || match brig_runtime::review::stored(context, sandbox)? {
+            Some(review) => {
+                record::try_lock(context, sandbox).map_or(Ok(()), |_lock| review.keep_objects())
+            }
+            None => history::end_run(context, self.selection.runtime()?, sandbox),
+        };
+        finish().unwrap_or_else(|failure| context.warn(failure.notice));
     }
 
     /// Refreshes the sandbox's proxied logins, if it has any, until the result is dropped.

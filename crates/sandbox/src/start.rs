@@ -9,8 +9,8 @@ use brig_plan::Plan;
 use brig_plan::request::Request;
 use brig_plan::session::Session;
 use brig_runtime::{Runtime, State};
-use brig_state::exposure;
 use brig_state::record::{self, Discarded, Record};
+use brig_state::{checkpoint, exposure};
 
 use crate::credentials::Credentials;
 use crate::credentials::ledger::{Ledger, Recipient, Trigger};
@@ -19,7 +19,7 @@ use crate::host_config::HostConfig;
 use crate::resolve::Resolved;
 use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
-use crate::{attached, first_run, home, pending, programs, variables};
+use crate::{attached, first_run, history, home, pending, programs, variables};
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
 /// the plan once nothing in it is refused, before anything is changed.
@@ -42,6 +42,7 @@ fn start_locked<'a>(
     progress: &dyn Progress,
     on_plan: &dyn Fn(&Plan, &Credentials),
 ) -> Result<Running<'a>> {
+    checkpoint::check_not_restoring(context, &session.sandbox, &session.reference().to_string())?;
     let resolved = Resolved::new(context, session, request)?;
     let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
     runtime.check_usable()?;
@@ -83,6 +84,7 @@ fn start_locked<'a>(
     programs::check_docker(context, runtime, plan)?;
     Recipient { context, vault, runtime, record: &plan.record, profile }.give(&credentials)?;
     env.extend(variables::of_command(context, plan, request));
+    history::begin_run(context, runtime, plan);
     let attached = attached::join(context, &plan.sandbox)?;
     Ok(Running { attached, context, selection: resolved.selection, env, plan: resolved.plan })
 }
@@ -137,7 +139,11 @@ fn bring_up(
     let makes_home = plan.record.ephemeral && !plan.home.host.exists();
     let started = home::prepare(context, plan, git)
         .and_then(|()| HostConfig::read(context, plan).deliver())
-        .and_then(|()| boot_or_update(context, runtime, plan, env, before, state, progress));
+        .and_then(|()| {
+            pending::with_base(context, runtime, plan, || {
+                boot_or_update(context, runtime, plan, env, before, state, progress)
+            })
+        });
     started.inspect_err(|_| {
         if state == State::Absent {
             runtime.remove(&plan.sandbox).or_log("remove the sandbox that did not start");
@@ -162,6 +168,7 @@ impl Sandbox<'_> {
     ) -> Result<T> {
         let (context, runtime) = (self.context, self.runtime()?);
         let Resolved { plan, capabilities, .. } = Resolved::from_record(context, &self.session)?;
+        checkpoint::check_not_restoring(context, self.name(), &self.reference)?;
         if !capabilities.keeps_root {
             return Err(capabilities.cannot(Kind::Unenforceable, "keep a sandbox's root"));
         } else if runtime.state(&plan.sandbox)? == State::Running {

@@ -5,6 +5,7 @@
 //! empty one. `plan` reads them, and `sandbox` and the runtimes change them.
 #![forbid(unsafe_code)]
 
+pub mod checkpoint;
 pub mod exposure;
 pub mod go_records;
 pub mod record;

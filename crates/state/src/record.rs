@@ -72,6 +72,8 @@ pub struct Record {
     pub host_config: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub guest_dirs: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot: Option<bool>,
 }
 
 impl Record {
@@ -84,8 +86,12 @@ impl Record {
     }
 
     pub fn save(&self, context: &Context) -> Result<()> {
-        let text = json::indented(self) + "\n";
-        files::replace(&directory(context, &self.sandbox).join(FILE), text.as_bytes(), 0o600)
+        self.save_in(&directory(context, &self.sandbox))
+    }
+
+    /// For a directory that is to become the sandbox's.
+    pub fn save_in(&self, directory: &Path) -> Result<()> {
+        files::replace(&directory.join(FILE), (json::indented(self) + "\n").as_bytes(), 0o600)
     }
 
     pub fn reference(&self) -> Ref {

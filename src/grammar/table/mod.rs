@@ -6,11 +6,18 @@ mod network;
 mod parts;
 mod sandboxes;
 mod stores;
+mod versions;
 
 use super::Verb;
 
-const GROUPS: [&[Verb]; 5] =
-    [sandboxes::VERBS, network::VERBS, documents::VERBS, stores::VERBS, machine::VERBS];
+const GROUPS: [&[Verb]; 6] = [
+    sandboxes::VERBS,
+    versions::VERBS,
+    network::VERBS,
+    documents::VERBS,
+    stores::VERBS,
+    machine::VERBS,
+];
 
 pub fn verbs() -> impl Iterator<Item = &'static Verb> {
     GROUPS.into_iter().chain([sandboxes::RETIRED]).flatten()
@@ -30,6 +37,11 @@ pub enum Bare {
 }
 
 pub const NOUNS: &[Noun] = &[
+    Noun {
+        name: "checkpoint",
+        summary: "save a sandbox's state, and go back to it",
+        bare: Bare::ExitsTwo,
+    },
     Noun {
         name: "network",
         summary: "publish ports, and see where a sandbox connects",

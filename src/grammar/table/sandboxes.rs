@@ -3,9 +3,7 @@
 use super::parts::*;
 use crate::grammar::Need::*;
 use crate::grammar::flags::*;
-use crate::grammar::{Offer, Operand, Verb};
-
-const PATHS: Operand = operand("path", Any, Offer::Files);
+use crate::grammar::{Operand, Verb};
 
 const RUN: Verb = Verb {
     name: "run",
@@ -82,32 +80,6 @@ pub const VERBS: &[Verb] = &[
         details: "Reads the line as run does. Starts nothing, opens no secret and writes no file. A run that \
                   would be refused shows a REFUSED row, and plan still exits 0.",
         ..RUN
-    },
-    Verb {
-        name: "diff",
-        usage: &["<ref> [paths...] [--stat]"],
-        summary: "show what a sandbox under --review has changed",
-        details: "Paths are relative to the project. Files that git ignores are summed up, unless a path names them.",
-        operands: &[SESSION, PATHS],
-        flags: &[&STAT, &JSON],
-        ..REPORT
-    },
-    Verb {
-        name: "apply",
-        usage: &["<ref> [paths...] [-y]"],
-        summary: "write those changes into the project, after asking",
-        details: "If the host has changed one of the files too, nothing is applied. With no paths, the sandbox's commits arrive as branches named brig/<agent>/<branch>.",
-        operands: &[SESSION, PATHS],
-        flags: &[&YES],
-        ..PLAIN
-    },
-    Verb {
-        name: "discard",
-        usage: &["<ref> [paths...]"],
-        summary: "drop those changes",
-        details: "With no paths, the sandbox's commits and ignored files go too.",
-        operands: &[SESSION, PATHS],
-        ..PLAIN
     },
 ];
 

@@ -5,14 +5,12 @@ use std::io::{self, IsTerminal, Write};
 use std::process::{Command, Stdio};
 
 use brig_base::json::is_default;
-use brig_base::text::{self, counted};
 use brig_base::{Context, Notice, Result, ResultExt};
-use brig_review::Review;
-use brig_review::changes::{Change, Changes};
 use brig_review::patch::{self, Patch};
-use brig_review::refs::Ref;
+use brig_sandbox::undo::LastRun;
 use serde::Serialize;
 
+use super::summary::{self, File};
 use crate::grammar::{Line, flags};
 use crate::{console, request};
 
@@ -26,125 +24,52 @@ struct Diff<'a> {
     ignored_bytes: u64,
     /// What the sandbox's refs lead to, where the host lacks it.
     commits: BTreeSet<&'a str>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct File {
-    path: String,
-    status: &'static str,
     #[serde(skip_serializing_if = "is_default")]
-    old_mode: Option<&'static str>,
-    #[serde(skip_serializing_if = "is_default")]
-    new_mode: Option<&'static str>,
-    binary: bool,
-    added: usize,
-    removed: usize,
-    conflict: bool,
-    #[serde(skip)]
-    patches: Vec<Patch>,
-}
-
-fn describe(review: &Review, changes: &Changes) -> Result<Vec<File>> {
-    let layer = review.layer()?;
-    let file = |change: &Change| {
-        let patches =
-            patch::of(&layer, change).or_cannot(format_args!("read {}", change.path.display()))?;
-        Ok(File {
-            path: patch::quoted("", &change.path),
-            status: change.status(),
-            old_mode: change.old.mode(),
-            new_mode: change.new.mode(),
-            binary: patches.iter().any(|patch| patch.is_binary),
-            added: patches.iter().map(|patch| patch.added).sum(),
-            removed: patches.iter().map(|patch| patch.removed).sum(),
-            conflict: change.is_conflict,
-            patches,
-        })
-    };
-    changes.files.iter().map(file).collect()
+    reverted: Vec<String>,
 }
 
 pub fn diff(context: &Context, line: &Line) -> Result<u8> {
-    let sandbox = request::sandbox(context, line, &Default::default())?;
-    let selection = sandbox.review(&line.operands[1..])?;
-    let (review, changes, refs) = (&selection.review, selection.changes()?, &selection.new_refs()?);
+    let (sandbox, paths) =
+        (request::sandbox(context, line, &Default::default())?, &line.operands[1..]);
+    let (project, changes, refs, changes_git) = match sandbox.last_run(paths)? {
+        Some(LastRun { project, changes, changes_git, is_taken_back }) => {
+            is_taken_back
+                .then(|| context.warn(Notice::new("the last run's changes have been taken back")));
+            (project, changes, Vec::new(), changes_git)
+        }
+        None => {
+            let selection = sandbox.review(paths)?;
+            (selection.review.project.clone(), selection.changes()?, selection.new_refs()?, false)
+        }
+    };
+    let files = summary::describe(&changes)?;
+    let remarks = summary::remarks(&changes, !refs.is_empty())
+        .chain(changes_git.then(|| "the run has changed the repository too".into()));
     if line.has(&flags::JSON) {
-        let (files, ignored_files, ignored_bytes) =
-            (describe(review, &changes)?, changes.ignored.len(), changes.ignored_bytes);
-        console::print_report(
-            "Diff",
-            Diff {
-                sandbox: sandbox.name(),
-                project: &review.project,
-                files,
-                ignored_files,
-                ignored_bytes,
-                commits: refs.iter().map(|own| own.id.as_str()).collect(),
-            },
-        )?;
+        let commits = refs.iter().flat_map(|new| &new.refs).map(|own| own.id.as_str()).collect();
+        let reverted = changes.reverted.iter().map(|path| patch::quoted("", path)).collect();
+        let (ignored_files, ignored_bytes) = (changes.ignored.len(), changes.ignored_bytes);
+        let report = Diff {
+            sandbox: sandbox.name(),
+            project: &project,
+            files,
+            ignored_files,
+            ignored_bytes,
+            commits,
+            reverted,
+        };
+        console::print_report("Diff", report)?;
     } else if line.has(&flags::STAT) {
-        console::print(summary(review, &changes, refs)?)?;
+        console::print(summary::text(&files, remarks))?;
     } else {
-        let files = describe(review, &changes)?;
         show(context, files.iter().flat_map(|file| &file.patches))?;
         let conflicts = files
             .iter()
             .filter(|file| file.conflict)
-            .map(|file| format!("the host has changed {} too", file.path));
-        conflicts
-            .chain(remarks(&changes, refs))
-            .for_each(|remark| context.warn(Notice::new(remark)));
+            .map(|file| format!("a conflict: the host has changed {} too", file.path));
+        conflicts.chain(remarks).for_each(|remark| context.warn(Notice::new(remark)));
     }
     Ok(0)
-}
-
-pub(super) fn summary(review: &Review, changes: &Changes, refs: &[Ref]) -> Result<String> {
-    let files = describe(review, changes)?;
-    let row = |file: &File| {
-        let size = if file.binary {
-            "binary".into()
-        } else {
-            format!("+{} -{}", file.added, file.removed)
-        };
-        let marks = [
-            (file.new_mode == Some("120000"), "symlink"),
-            (file.new_mode == Some("100755"), "executable"),
-            (file.conflict, "CONFLICT"),
-        ];
-        let marks: Vec<_> =
-            marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| *mark).collect();
-        vec![file.status.into(), file.path.clone(), size, marks.join(", ")]
-    };
-    let rows = console::table(&files.iter().map(row).collect::<Vec<_>>(), "  ", &[]);
-    Ok(remarks(changes, refs)
-        .fold(format!("{rows}{} changed", counted(files.len(), "file")), |text, remark| {
-            format!("{text}\n{remark}")
-        }))
-}
-
-fn remarks(changes: &Changes, refs: &[Ref]) -> impl Iterator<Item = String> {
-    let mut tops: Vec<_> = changes
-        .ignored
-        .iter()
-        .filter_map(|path| Some(patch::quoted("", path.iter().next()?.as_ref())))
-        .collect();
-    tops.dedup();
-    let ignored = (!tops.is_empty()).then(|| {
-        let (count, size, more) = (
-            counted(changes.ignored.len(), "ignored file"),
-            text::size(changes.ignored_bytes),
-            if tops.len() > 5 { ", ..." } else { "" },
-        );
-        format!(
-            "left out unless named: {count}, {size}, in {}{more}",
-            tops[..tops.len().min(5)].join(", ")
-        )
-    });
-    ignored.into_iter().chain(
-        (!refs.is_empty())
-            .then(|| "the sandbox has new commits, which `apply` brings as a branch".into()),
-    )
 }
 
 fn show<'a>(context: &Context, patches: impl Iterator<Item = &'a Patch>) -> Result<()> {

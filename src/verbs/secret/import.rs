@@ -5,7 +5,6 @@ use brig_config::profile::{Catalog, Profile, SecretSpec};
 use brig_sandbox::live;
 use brig_secrets::{Vault, import};
 
-use super::local_time;
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 
@@ -130,7 +129,7 @@ fn import_one(
     let expiry = item
         .provenance
         .expires
-        .map(|time| format!(", expires {}", local_time(time)))
+        .map(|time| format!(", expires {}", console::local_time(time)))
         .unwrap_or_default();
     Ok(format!(
         "{}{verb} from {}{expiry}",

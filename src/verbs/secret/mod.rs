@@ -11,8 +11,6 @@ use brig_base::secret::{Secret, check_name};
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_sandbox::live;
 use brig_secrets::{Item, Provenance, Store, Vault, value};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 
 pub use self::import::import;
@@ -133,17 +131,13 @@ pub fn ls(context: &Context, line: &Line) -> Result<u8> {
         rows.extend(listed.into_iter().map(|listed| {
             vec![
                 listed.name,
-                listed.modified.map_or("-".into(), local_time),
+                listed.modified.map_or("-".into(), console::local_time),
                 listed.provenance.from.unwrap_or("-".into()),
             ]
         }));
         console::print(console::table(&rows, "  ", &[]))?;
     }
     Ok(0)
-}
-
-fn local_time(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 fn name(line: &Line) -> Result<&str> {

@@ -252,6 +252,11 @@ impl World {
             .unwrap_or_else(|error| panic!("{target}: {error}"));
     }
 
+    /// Runs a script on the host, in the project `demo`.
+    pub fn in_demo(&self, script: &str) -> Ran {
+        self.shell(&format!("cd demo; {script}"))
+    }
+
     /// Makes the directory a file system of its own, of `size`.
     pub fn small_disk(&self, relative: &str, size: &str) {
         let (path, options) = (self.mkdir(relative), format!("size={size}"));

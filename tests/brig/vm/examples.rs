@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::support::images::file;
 use crate::support::{World, eventually};
 
-const PAGES: [&str; 9] = [
+const PAGES: [&str; 10] = [
     "README.md",
     "docs/brigd.md",
     "docs/images.md",
@@ -18,6 +18,7 @@ const PAGES: [&str; 9] = [
     "docs/review.md",
     "docs/secrets.md",
     "docs/troubleshooting.md",
+    "docs/undo.md",
 ];
 
 fn read(page: &str) -> String {
@@ -41,7 +42,7 @@ fn run(world: &World, page: &str) -> String {
     assert!(PAGES.contains(&page) && script.contains("brig "));
     let prelude = r#"set -o pipefail; trap 'echo "failed: $BASH_COMMAND" >&2' ERR
         sudo() { :; }; cargo() { :; }; make() { :; }
-        brig() { case "$1 ${2-}" in 'apply '* | 'rm --all') command brig "$@" -y ;; *) command brig "$@" ;; esac; }"#;
+                brig() { case "$1 ${2-}" in 'apply '* | 'undo '* | 'checkpoint restore' | 'rm --all') command brig "$@" -y ;; *) command brig "$@" ;; esac; }"#;
     world.shell(&format!("{prelude}\n{script}")).ok()
 }
 
@@ -90,6 +91,14 @@ fn the_page_on_review() {
     let world = reader();
     let said = run(&world, "docs/review.md");
     assert!(said.ends_with("agent  sees /mnt/data /work/demo /work/lib\n"), "{said}");
+    assert_eq!(world.read("code/demo/src/file"), "edit\n");
+}
+
+#[test]
+fn the_page_on_undo() {
+    let world = reader();
+    let said = run(&world, "docs/undo.md");
+    assert!(said.contains("took back the run") && said.contains("restored ready"), "{said}");
     assert_eq!(world.read("code/demo/src/file"), "edit\n");
 }
 

@@ -58,3 +58,18 @@ fn a_project_sessions_settings_and_its_copied_config_are_read() {
     let plan = world.run(&format!("BRIG_MEM= brig --json plan {reference}")).json();
     assert_eq!(plan["data"]["limits"]["mem"], 640);
 }
+
+#[test]
+fn a_history_a_checkpoint_and_a_snapshot_are_read() {
+    let world = unpacked(include_bytes!("../../formats/versions.tar.gz"));
+    let reference = world.shell("brig ls -q | grep ^own@app").ok().trim().to_owned();
+    let words = "grep '[a-z]' tracked | xargs";
+    assert_eq!(world.inside("own@fixed", words).ok(), "guest fork\n");
+    world
+        .shell(&format!("brig apply own@fixed -y; brig checkpoint restore {reference} before -y"))
+        .ok();
+    assert_eq!(
+        world.inside(&reference, &format!("{words}; tail -n1 untracked; test ! -e /opt/root")).ok(),
+        "fork host\n9\n"
+    );
+}

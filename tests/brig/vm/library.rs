@@ -84,7 +84,7 @@ fn a_program_drives_a_whole_life_cycle() {
     let removal = Removal { is_dry_run: false, progress: &stages, on_step: &|_| Ok(()) };
     assert!(sandbox.remove(&removal).unwrap_err().to_string().contains("pending"));
     let review = sandbox.review(&[""; 0]).unwrap();
-    let prepared = review.prepare(&stages).unwrap();
+    let prepared = review.prepare(brig_sandbox::review::Scope::Clean, &stages).unwrap();
     assert!(prepared.changes.files.len() == 1 && !world.path("demo/note").exists());
     prepared.apply(&stages).unwrap().files.unwrap();
     prepared.finish().unwrap();

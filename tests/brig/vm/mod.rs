@@ -1,6 +1,7 @@
 //! Each of these boots a real VM.
 
 mod agents;
+mod checkpoints;
 mod confinement;
 mod credentials;
 pub mod daemon;
@@ -18,6 +19,8 @@ mod library;
 mod lifecycle;
 mod load;
 mod machine;
+mod merging;
+mod model;
 mod network;
 mod owners;
 mod pipes;
@@ -32,4 +35,5 @@ mod secret_proxy;
 mod templates;
 mod terminal;
 mod toolchains;
+mod undo;
 mod view;

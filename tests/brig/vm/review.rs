@@ -3,10 +3,16 @@ use crate::support::World;
 const FINGERPRINT: &str = "cd demo; find . -printf '%p %m %s %C@\n' | sort | md5sum";
 const TREE: &str = "find . -name .git -prune -o -name build -prune -o ! -type d -printf '%p %y %M %l\\n' -type f -exec md5sum {} \\; | sort";
 
-fn under_review(setup: &str) -> World {
+/// `demo` is a repository, with one commit of what `setup` makes.
+pub fn with_repository(setup: &str) -> World {
     let world = World::new().with_kernel();
     world.write(".gitconfig", "[user]\nname = Me\nemail = me@example.test\n");
-    world.shell(&format!("cd demo; git init -q -b main; echo build/ > .gitignore; {setup}; git add .; git commit -qm first")).ok();
+    world.shell(&format!("cd demo; git init -q -b main; echo build/ > .gitignore; {setup}; sleep 0.05; git add .; git commit -qm first")).ok();
+    world
+}
+
+pub fn under_review(setup: &str) -> World {
+    let world = with_repository(setup);
     world.brig("run host demo -d --review").ok();
     world
 }
@@ -58,7 +64,7 @@ fn a_conflict_applies_nothing_and_discard_and_a_cut_off_apply_lose_nothing() {
     assert_eq!(world.guest("cat a c").ok(), "guest\nhost\n");
     assert!(world.brig("diff host loud").ok().contains("+\\u{1b}[2J"));
     world.terminal("PAGER='sed s/^/paged:/' brig diff host new").expect("paged:\x1b[32m+guest");
-    world.brig("apply host -y").fails(1, "↳ a\n").fails(1, "↳ dir/added");
+    world.brig("apply host -y").fails(1, "↳ a\n");
     assert_eq!(world.read("demo/b"), "1\n");
     world.brig("discard host a dir/added dir/x loud").ok();
     assert_eq!(world.guest("cat a; ls dir").ok(), "host\nadded\nx\n");
@@ -109,7 +115,7 @@ fn the_guests_repository_undoes_no_commit_of_the_hosts_and_keeps_its_own_work() 
     let world = under_review("echo 1 > a");
     world.shell("cd demo; git pack-refs --all; touch a").ok();
     let commit = |name: &str| format!("echo > {name}; git add {name}; git commit -qm {name}");
-    let on_host = |script: &str| world.shell(&format!("cd demo; {script}")).ok();
+    let on_host = |script: &str| world.in_demo(script).ok();
     world.guest("git status; git add a").ok();
     on_host(&commit("second"));
     world.brig("apply host").ok();
@@ -131,14 +137,25 @@ fn submodules_and_ignored_files_cost_no_work() {
         printf 'zout/\\n*.pyc\\n' >> .gitignore; mkdir dir; echo notes | tee dir/a dir/a.pyc kept.pyc > run; chmod 744 run; echo mine > notes; git add -f kept.pyc",
     );
     world.guest("cd lib; echo > new; git add new; git commit -qm two; cd ..; mkdir zout; echo > zout/built; mv notes zout; rm -r dir; echo more | tee -a kept.pyc >> run").ok();
-    world.brig("apply host -y").fails(0, "commits in a submodule");
+    assert!(
+        world
+            .brig("apply host -y")
+            .ok()
+            .contains("in .git/modules/lib: the sandbox's commits are on")
+    );
+    assert_eq!(world.shell("git -C demo/lib log -1 --format=%s brig/host/master").ok(), "two\n");
     assert_eq!(
         world.shell("cd demo; echo dir/* lib/* zout/*; stat -c %a run; tail -n1 kept.pyc").ok(),
         "dir/a.pyc lib/new zout/notes\n744\nmore\n"
     );
     world.shell("cd demo; git checkout -q dir").ok();
     assert_eq!(world.guest("ls dir; git -C lib log -1 --format=%s").ok(), "a\ntwo\n");
-    world.brig("rm host").fails(1, "commits in a submodule");
+    world
+        .guest(
+            "git -c protocol.file.allow=always submodule -q add file://$PWD/lib other; git rm -qf other",
+        )
+        .ok();
+    world.brig("rm host").fails(1, "commits in the new submodule other");
 }
 
 #[test]
@@ -169,7 +186,7 @@ fn a_config_that_an_earlier_guest_planted_runs_nothing_in_a_review() {
 #[test]
 fn whatever_only_the_guests_repository_holds_arrives_and_replaces_nothing() {
     let world = under_review("echo 1 > a");
-    let on_host = |script: &str| world.shell(&format!("cd demo; {script}")).ok();
+    let on_host = |script: &str| world.in_demo(script).ok();
     on_host(
         "git tag v1; git branch brig/host/taken; git remote add origin /nowhere; echo precious > a",
     );
@@ -203,7 +220,7 @@ refs/tags/v1 first
     );
     assert_eq!(
         on_host(
-            "git stash apply -q $(git branch --list 'brig/host/stash-*'); git show brig/host/stash:a; cat a"
+            "git show brig/host/stash:a; git diff $(git branch --list 'brig/host/stash-*') -- a; cat a"
         ),
         "later\nprecious\n"
     );
@@ -215,7 +232,7 @@ refs/tags/v1 first
 #[test]
 fn the_advice_after_apply_keeps_the_users_own_commits() {
     let world = under_review("echo 1 > a");
-    let on_host = |script: &str| world.shell(&format!("cd demo; {script}"));
+    let on_host = |script: &str| world.in_demo(script);
     let advice = || {
         let said = world.brig("apply host -y").stderr;
         said[said.find(": git ").unwrap() + 2..].lines().next().unwrap().to_owned()

@@ -9,9 +9,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use brig_protocol::{read_frame, write_frame};
+use brig_versions::state::State;
 use rustix::fs::{Mode, OFlags};
-
-use crate::state::State;
 
 const NAME: &str = "bases";
 const DRAFT: &str = "bases.draft";

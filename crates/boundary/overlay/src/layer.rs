@@ -1,63 +1,53 @@
-//! Copy on write. `upper` mirrors the paths that the guest has changed, and `lower` is only read.
+//! Copy on write. `upper` mirrors the paths that the guest has changed. Below it lies the host's
+//! directory, as the layer's base serves it, and that is only read.
 //!
 //! overlayfs does not define what happens when the lower layer is edited, and here it will be.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Result};
+use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use brig_base::ResultExt;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use brig_versions::attributes::{self, Owner};
+use brig_versions::base::Base;
+use brig_versions::content::Content;
+use brig_versions::directory::{self, Listed, list_at};
+use brig_versions::state::{self, State, find, kind};
+use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use crate::attributes::{self, Owner};
 use crate::journal;
-use crate::state::{self, State, WHITEOUT, find, is_whiteout, kind};
 
+/// A link to this, in a layer, says that the guest removed what lies below.
+pub const WHITEOUT: &[u8] = b"/.brig/whiteout";
+const UPPER: &str = "upper";
 const DRAFT: &str = "draft";
+/// The draft of [`Layer::put`], which runs beside the file server.
+const HOSTS_DRAFT: &str = "draft.host";
 
 pub struct Layer {
-    /// Holds `upper`, the journal and one draft.
+    /// Holds `upper`, the journal, drafts, and what the base keeps of the host's files.
     pub top: OwnedFd,
-    pub upper: OwnedFd,
-    pub lower: OwnedFd,
+    pub upper: Arc<OwnedFd>,
+    pub host: Arc<OwnedFd>,
+    pub base_directory: OwnedFd,
+    /// Absent until it has been scanned, as in a review of an older release.
+    pub base: Option<Base>,
 }
 
-/// Each name's inode number and type.
-pub type Listed = BTreeMap<OsString, (u64, FileType)>;
-
-pub fn list_directory(pinned: &OwnedFd) -> Result<Listed> {
-    let mut listed = Listed::new();
-    for entry in Dir::new(rustix::fs::openat(
-        pinned,
-        ".",
-        OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)? {
-        let entry = entry?;
-        let kind = match entry.file_type() {
-            FileType::Unknown => FileType::from_raw_mode(
-                rustix::fs::statat(pinned, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
-            ),
-            known => known,
-        };
-        listed.insert(OsString::from_vec(entry.file_name().to_bytes().into()), (entry.ino(), kind));
-    }
-    listed.retain(|name, _| name != "." && name != "..");
-    Ok(listed)
+pub fn is_whiteout(pinned: &OwnedFd) -> bool {
+    rustix::fs::readlinkat(pinned, c"", Vec::new())
+        .is_ok_and(|target| target.as_bytes() == WHITEOUT)
 }
 
-pub fn list_at(top: &OwnedFd, path: &Path) -> Result<Listed> {
-    match find(top, path)? {
-        Some(found) if kind(&found)?.is_dir() => list_directory(&found),
-        _ => Ok(Listed::new()),
-    }
+/// Where the base of the layer in `directory` has its manifest and git's objects.
+pub fn base_directory(directory: &Path) -> PathBuf {
+    directory.with_extension("base")
 }
 
 /// Makes a copy look to the guest as its original did, though its mode on the host may be another.
@@ -72,18 +62,49 @@ fn copy_attributes(original: &OwnedFd, copy: impl AsFd) -> Result<()> {
 }
 
 impl Layer {
-    pub fn open(directory: &Path, lower: &Path) -> Result<Layer> {
-        let lower = pin_absolute(lower)?;
-        if !kind(&lower)?.is_dir() {
+    pub fn open(directory: &Path, host: &Path) -> Result<Layer> {
+        let (host, base) = (pin_absolute(host)?, base_directory(directory));
+        if !kind(&host)?.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
-        std::fs::create_dir_all(directory.join("upper"))?;
-        Layer::over(File::open(directory)?.into(), lower)
+        std::fs::create_dir_all(directory.join(UPPER)).and(std::fs::create_dir_all(&base))?;
+        Layer::over(File::open(directory)?.into(), File::open(base)?.into(), host)
     }
 
     /// As [`Layer::open`], for directories that are held.
-    pub fn over(top: OwnedFd, lower: OwnedFd) -> Result<Layer> {
-        Ok(Layer { upper: pin_beneath(&top, "upper".as_ref())?, top, lower })
+    pub fn over(top: OwnedFd, base_directory: OwnedFd, host: OwnedFd) -> Result<Layer> {
+        let (upper, base) =
+            (pin_beneath(&top, UPPER.as_ref())?.into(), Base::open(&base_directory, &top)?);
+        Ok(Layer { upper, top, host: host.into(), base_directory, base })
+    }
+
+    /// Reads the base again, which a command may have replaced.
+    pub fn reload(&mut self) -> Result<()> {
+        Base::open(&self.base_directory, &self.top).map(|base| self.base = base)
+    }
+
+    /// What the guest would see at `path` if it had changed nothing.
+    pub fn find_lower(&self, path: &Path) -> Result<Option<OwnedFd>> {
+        self.base
+            .as_ref()
+            .map_or_else(|| find(&self.host, path), |base| base.find(&self.host, path))
+    }
+
+    pub fn list_lower(&self, path: &Path) -> Result<Listed> {
+        self.base
+            .as_ref()
+            .map_or_else(|| list_at(&self.host, path), |base| base.list(&self.host, path))
+    }
+
+    /// Whether the host's edits at `path` are kept from the guest.
+    pub fn is_fixed(&self, path: &Path) -> bool {
+        self.base.as_ref().is_some_and(|base| base.is_fixed(path))
+    }
+
+    /// Tells the base that the guest is about to read what it sees at `path`, or to build on it.
+    pub fn note_read(&self, path: &Path) -> Result<()> {
+        let Some(base) = self.base.as_ref().filter(|_| !self.covers(path)) else { return Ok(()) };
+        find(&self.host, path)?.map_or(Ok(()), |file| base.note(path, &file, true))
     }
 
     /// Whether a link to `target` is one that the guest may not make.
@@ -94,7 +115,7 @@ impl Layer {
     /// What the guest sees at `path`.
     pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
         match pin_beneath(&self.upper, path) {
-            Err(Errno::NOENT) => find(&self.lower, path)?,
+            Err(Errno::NOENT) => self.find_lower(path)?,
             Err(Errno::NOTDIR | Errno::LOOP) => None,
             upper => Some(upper?).filter(|upper| !is_whiteout(upper)),
         }
@@ -107,13 +128,70 @@ impl Layer {
     }
 
     pub fn pin_lower(&self, path: &Path) -> Result<OwnedFd> {
-        Ok(pin_beneath(&self.lower, path)?)
+        self.find_lower(path)?.ok_or(Errno::NOENT.into())
+    }
+
+    pub fn pin_host(&self, path: &Path) -> Result<OwnedFd> {
+        Ok(pin_beneath(&self.host, path)?)
+    }
+
+    /// What the guest sees at `path`, with its digest.
+    pub fn content(&self, path: &Path) -> Result<Content> {
+        match &self.base {
+            _ if self.covers(path) && self.pin(path).is_err() => Ok(Content::default()),
+            _ if self.covers(path) => Content::at(&self.upper, path),
+            Some(base) if base.is_fixed(path) => {
+                Ok(base.content(base.manifest.find(path)?.map(|(entry, _)| entry).as_ref()))
+            }
+            _ => Content::at(&self.host, path),
+        }
+    }
+
+    /// Makes the guest see this file or link at `path`, or nothing.
+    pub fn put(&self, path: &Path, content: &Content) -> Result<()> {
+        let seen = self.pin(path).ok().as_ref().map(kind).transpose()?;
+        if content.version.is_absent() {
+            return seen.filter(|kind| !kind.is_dir()).map_or(Ok(()), |_| self.remove(path, false));
+        } else if seen == Some(FileType::Directory) {
+            self.remove_empty(path)?;
+        }
+        self.make_parents(path)?;
+        let (parent, name) = self.copy_up_parent(path)?;
+        if let Some(file) = content.create(&self.top, HOSTS_DRAFT.as_ref(), 0o600)? {
+            rustix::fs::fchmod(
+                &file,
+                Mode::from_raw_mode(content.version.permissions() as _) | Mode::RUSR,
+            )?;
+        }
+        Ok(rustix::fs::renameat(&self.top, HOSTS_DRAFT, parent, name)?)
+    }
+
+    /// Removes a directory that holds only directories.
+    fn remove_empty(&self, path: &Path) -> Result<()> {
+        self.list(path)?.keys().try_for_each(|name| self.remove_empty(&path.join(name)))?;
+        self.remove(path, true)
+    }
+
+    fn make_parents(&self, path: &Path) -> Result<()> {
+        let parent = directory::split(path)?.0;
+        match self.pin(parent) {
+            Ok(found) if kind(&found)?.is_dir() => return Ok(()),
+            // A file that the guest has not made gives way.
+            Ok(_) if !self.covers(parent) => self.remove(parent, false)?,
+            _ => self.make_parents(parent)?,
+        }
+        self.make_directory(parent)
+    }
+
+    pub(crate) fn make_directory(&self, path: &Path) -> Result<()> {
+        let name = directory::split(path)?.1;
+        self.make(path, |parent| Ok(rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?))
     }
 
     pub fn list(&self, path: &Path) -> Result<Listed> {
-        let mut listed = list_at(&self.lower, path)?;
+        let mut listed = self.list_lower(path)?;
         for (name, entry) in list_at(&self.upper, path)? {
-            match entry.1.is_symlink() && self.pin(&path.join(&name)).is_err() {
+            match entry.is_symlink() && self.pin(&path.join(&name)).is_err() {
                 true => listed.remove(&name),
                 false => listed.insert(name, entry),
             };
@@ -143,11 +221,8 @@ impl Layer {
                 )?;
             }
             FileType::RegularFile => {
-                // There is a draft only after a crash. If it stays, creating the next one fails.
-                let _ = rustix::fs::unlinkat(&self.top, DRAFT, AtFlags::empty());
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let copy =
-                    File::from(rustix::fs::openat(&self.top, DRAFT, flags, mode | Mode::RUSR)?);
+                self.base.iter().try_for_each(|base| base.note(path, &seen, false))?;
+                let copy = directory::create_file(&self.top, DRAFT, mode | Mode::RUSR)?;
                 let fill = || -> Result<()> {
                     journal::append(&self.top, path, State::copying(Some(&seen), Some(&copy))?)?;
                     copy_attributes(&seen, &copy)?;
@@ -216,6 +291,7 @@ impl Layer {
     }
 
     fn copy_up_tree(&self, path: &Path) -> Result<()> {
+        self.note_read(path)?;
         let is_directory = kind(&self.copy_up(path)?)?.is_dir();
         if is_directory {
             self.list(path)?.keys().try_for_each(|name| self.copy_up_tree(&path.join(name)))
@@ -224,21 +300,21 @@ impl Layer {
         }
     }
 
-    pub fn copy_up_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a std::ffi::OsStr)> {
-        let (parent, name) =
-            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    pub fn copy_up_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
+        let (parent, name) = directory::split(path)?;
         Ok((self.copy_up(parent)?, name))
     }
 
     fn note_base(&self, path: &Path) -> Result<()> {
-        match find(&self.lower, path)?.filter(|_| !self.covers(path)) {
-            Some(lower) => journal::append(&self.top, path, State::of(Some(&lower))?),
-            None => Ok(()),
-        }
+        let Some(lower) = self.find_lower(path)?.filter(|_| !self.covers(path)) else {
+            return Ok(());
+        };
+        self.base.iter().try_for_each(|base| base.note(path, &lower, false))?;
+        journal::append(&self.top, path, State::of(Some(&lower))?)
     }
 
     fn white_out(&self, path: &Path) -> Result<()> {
-        if find(&self.lower, path)?.is_some() {
+        if self.find_lower(path)?.is_some() {
             let (parent, name) = self.copy_up_parent(path)?;
             rustix::fs::symlinkat(WHITEOUT, parent, name)?;
         }
@@ -251,8 +327,8 @@ impl Layer {
             return Ok(());
         }
         let own = list_at(&self.upper, path)?;
-        list_at(&self.lower, path)?.keys().try_for_each(|name| match own.get(name) {
-            Some((_, FileType::Directory)) => self.mask_lower(&path.join(name)),
+        self.list_lower(path)?.keys().try_for_each(|name| match own.get(name) {
+            Some(FileType::Directory) => self.mask_lower(&path.join(name)),
             Some(_) => Ok(()),
             None => self.white_out(&path.join(name)),
         })

@@ -4,10 +4,7 @@
 //! them now, so no link is followed. The file server writes through it, and `review` reads it.
 #![forbid(unsafe_code)]
 
-pub mod attributes;
-pub mod content;
 pub mod journal;
 pub mod layer;
 pub mod repository;
-pub mod state;
 pub mod tidy;

@@ -2,13 +2,14 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Result};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use brig_base::files;
+use brig_versions::directory::list_at;
+use brig_versions::state::{State, find, kind, reopen};
 
 use crate::journal::Bases;
-use crate::layer::{Layer, list_at};
-use crate::state::{State, WHITEOUT, find, is_whiteout, kind, reopen};
+use crate::layer::{Layer, WHITEOUT, is_whiteout};
 
 const MAX_REFS_FILE: usize = 16 << 20;
 const MAX_TABLES: usize = 64;
@@ -90,23 +91,6 @@ impl Layer {
         Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
     }
 
-    /// The directories below `directory` that have a `.git` of their own, with objects of the guest's.
-    pub fn nested_repositories(&self, directory: &Path) -> Result<Vec<PathBuf>> {
-        let mut found = Vec::new();
-        for (name, _) in
-            list_at(&self.upper, directory)?.iter().filter(|(_, (_, kind))| kind.is_dir())
-        {
-            if name != ".git" {
-                found.extend(self.nested_repositories(&directory.join(name))?);
-            } else if directory.file_name().is_some()
-                && self.holds_new_objects(&directory.join(name))?
-            {
-                found.push(directory.to_owned());
-            }
-        }
-        Ok(found)
-    }
-
     /// Whether the guest has done more there than look, which rewrites the index.
     pub fn holds_git_work(&self, path: &Path, bases: &Bases) -> Result<bool> {
         self.any_own(path, &|path, own| {
@@ -121,8 +105,7 @@ impl Layer {
 
     pub fn holds_new_objects(&self, path: &Path) -> Result<bool> {
         self.any_own(path, &|own, _| {
-            let mut below = own.iter().skip(path.iter().count());
-            Ok(below.any(|part| part == "objects") && self.pin_lower(own).is_err())
+            Ok(own.iter().any(|part| part == "objects") && self.pin_lower(own).is_err())
         })
     }
 

@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::io::Result;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, Stat};
+use brig_versions::attributes;
+use brig_versions::directory::list_at;
+use brig_versions::state::{State, find, kind};
+use rustix::fs::Stat;
 
-use crate::attributes;
 use crate::journal::{self, Bases};
-use crate::layer::{Layer, list_at};
-use crate::state::{State, find, is_whiteout, kind};
+use crate::layer::{Layer, is_whiteout};
 
 /// What to drop from each layer, by its directory. An empty path is all of it.
 pub type Discards = Vec<(PathBuf, Vec<OsString>)>;
@@ -33,17 +35,11 @@ impl Layer {
         let Some(parent) = path.parent() else { return Ok(()) };
         self.uncover_parents(parent)?;
         if find(&self.upper, parent)?.is_some_and(|found| is_whiteout(&found))
-            && find(&self.lower, path)?.is_some()
+            && self.find_lower(path)?.is_some()
         {
-            self.uncover(parent)?;
+            self.make_directory(parent)?;
         }
         Ok(())
-    }
-
-    /// Makes a removed directory an emptied one.
-    fn uncover(&self, path: &Path) -> Result<()> {
-        let name = path.file_name().unwrap_or_default();
-        self.make(path, |parent| Ok(rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?))
     }
 
     fn drop_unchanged(
@@ -60,8 +56,7 @@ impl Layer {
             };
         }
         for path in list_at(&self.upper, directory)?.keys().map(|name| directory.join(name)) {
-            let (Some(upper), lower) = (find(&self.upper, &path)?, find(&self.lower, &path)?)
-            else {
+            let (Some(upper), lower) = (find(&self.upper, &path)?, self.find_lower(&path)?) else {
                 continue;
             };
             // A change of owner is in no patch, and lasts as long as its copy.
@@ -77,11 +72,16 @@ impl Layer {
                 let is_applied = |(below, base): (&std::path::PathBuf, &State)| {
                     *base == State::Absent && below.starts_with(&path)
                 };
-                if !list_at(&self.lower, &path)?.is_empty() && bases.iter().any(is_applied) {
-                    self.uncover(&path)?;
+                if !self.list_lower(&path)?.is_empty() && bases.iter().any(is_applied) {
+                    self.make_directory(&path)?;
                     self.drop_unchanged(&path, bases, is_open)?;
                 }
-                lower.is_none()
+                // Or the host's is newer than the removal, which was therefore not applied.
+                let is_settled = |lower: &OwnedFd| {
+                    bases.get(&path) == Some(&State::Absent)
+                        && kind(lower).is_ok_and(|kind| !kind.is_dir())
+                };
+                lower.as_ref().is_none_or(is_settled)
             } else if lower.is_none() && !bases.contains_key(&path)
                 || is_open(&rustix::fs::fstat(&upper)?)
             {

@@ -1,46 +1,177 @@
-//! Writes changes into the project.
+//! Writes a review's changes into the project.
 //!
-//! Each file is replaced whole, and the layer keeps it until all are done. So an apply that is cut
-//! short leaves the rest pending, and the next one finishes it.
+//! The layer keeps each file until all are done. So an apply that is cut short leaves the rest
+//! pending, and the next one finishes it.
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use brig_base::{Failure, Result, ResultExt, files};
-use brig_overlay::layer::{Layer, list_at};
-use brig_overlay::state::{State, find};
-use brig_overlay::{attributes, content, journal};
-use brig_unix::descriptors::pin_beneath;
-use rustix::fs::{AtFlags, Mode, OFlags};
-use rustix::io::Errno;
+use brig_base::{Context, Failure, Result, ResultExt, files};
+use brig_overlay::layer::Layer;
+use brig_versions::content::Content;
+use brig_versions::directory::list_at;
+use brig_versions::state::{State, find, kind};
+use brig_versions::version::Version;
+use rustix::fs::AtFlags;
 
-use crate::changes::Change;
+use crate::base::update::{self, Rescan};
+use crate::change::{self, Change, Changes, Sides};
+use crate::history::{Area, History, Kind};
 use crate::review::Review;
+use crate::write::{self, DRAFT, NewModes};
 
-const DRAFT: &str = ".brig-apply";
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// A conflict between texts is written with git's markers, and any other stays pending.
+    pub markers: bool,
+    /// No path was named, so the review begins anew.
+    pub is_whole: bool,
+}
 
-pub fn conflicts<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let named: Vec<_> = paths.map(|path| crate::patch::quoted("", path)).collect();
-    if named.is_empty() {
-        return Ok(());
-    }
-    let failure = Failure::general(
-        "nothing was applied: the host has changed these too, since the sandbox did",
+const NOT_MERGED: &str =
+    "nothing was applied: the host has changed these too, in ways that do not merge";
+
+pub fn refuse_conflicts(changes: &Changes) -> Result<()> {
+    let markers = match changes.conflicts().any(|path| changes.has_markers(path)) {
+        true => "--markers to get git's conflict markers, or ",
+        false => "",
+    };
+    let action = format!(
+        "pass {markers}--force to take the sandbox's; or discard those, or apply other paths"
     );
-    Err(named.iter().fold(failure, Failure::note).action("see both with `brig diff`; then discard the sandbox's, undo your own, or apply other paths"))
+    change::refuse(Failure::general(NOT_MERGED), changes.conflicts(), &action)
 }
 
-/// Applies exactly what `changes` describes, or fails before it has changed anything.
-pub fn run(review: &Review, changes: &[Change]) -> Result<()> {
+/// Applies exactly what `changes` describes, or fails before it has changed anything. The caller
+/// then has the layer drop the files that no longer differ.
+#[tracing::instrument(level = "debug", skip_all)]
+pub fn run(
+    context: &Context,
+    review: &Review,
+    history: &History,
+    changes: &Changes,
+    options: Options,
+) -> Result<()> {
     clean_up(review)?;
-    files::make_private_directory(&review.staging())?;
-    let applied = stage_and_write(review, changes);
-    applied.and(files::remove_tree(&review.staging()).or_cannot("finish applying"))
+    let layer = review.layer()?;
+    let mut applied = Vec::new();
+    for change in &changes.files {
+        let sides = &changes.sides[&change.path];
+        let new = if change.is_conflict {
+            sides.markers.as_ref().filter(|_| options.markers)
+        } else {
+            Some(&change.new)
+        };
+        applied.extend(new.map(|new| {
+            (Change::new(&change.path, sides.host.clone(), with_mode(new, sides)), sides)
+        }));
+    }
+    if !applied.is_empty() {
+        files::make_private_directory(&review.staging())?;
+        let written = record_and_write(&layer, history, &applied);
+        written.and(files::remove_tree(&review.staging()).or_cannot("finish applying"))?;
+    }
+
+    let mut bases = update::settle(&layer, changes).or_cannot("finish applying")?;
+    for (change, sides) in &applied {
+        bases.insert(change.path.clone(), sides.own.clone());
+        let gone = change.path.ancestors().skip(1).take_while(|above| layer.pin(above).is_err());
+        bases.extend(gone.map(|above| (above.into(), Content::default())));
+    }
+    let rescan = if options.is_whole && !review.snapshot { Rescan::Yes } else { Rescan::No };
+    review.update_base(context, rescan, bases)
 }
 
-/// Removes what an `apply` that was killed has left, in the project too.
+/// The host's file keeps who may read it. A new one is no more open than the guest made it.
+fn with_mode(new: &Content, Sides { host, own, .. }: &Sides) -> Content {
+    let State::File { is_executable, .. } = new.state() else { return new.clone() };
+    let model = if host.state().is_file() { host } else { new }.version.permissions();
+    let runners = match (host.state().mode() == new.state().mode(), is_executable) {
+        (true, _) => model & 0o111,
+        (_, true) => (model & 0o444) >> 2 | 0o100,
+        _ => 0,
+    };
+    let version = Version { attributes: own.version.attributes.clone(), ..new.version.clone() };
+    new.described_as(version.with_permissions(model & 0o666 | runners))
+}
+
+fn record_and_write(layer: &Layer, history: &History, applied: &[(Change, &Sides)]) -> Result<()> {
+    let draft = history.draft(Kind::Apply)?;
+    let (mut edits, mut moved) =
+        (directories(layer, applied).or_cannot("look at the project")?, Vec::new());
+    for (change, Sides { base, own, .. }) in applied {
+        let path = &change.path;
+        match draft.record_pending(Area::Pending, path, [own, own], [base, own]) {
+            Err(error)
+                if error.kind() == io::ErrorKind::InvalidData
+                    && Content::at(&layer.host, path)
+                        .is_ok_and(|now| now.state() == change.old.state()) =>
+            {
+                let text =
+                    format!("nothing was applied: the sandbox has just changed {}", path.display());
+                return Err(Failure::general(text).action("look again, or stop the sandbox first"));
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {}
+            recorded => recorded.or_cannot(format_args!("copy {}", path.display()))?,
+        }
+        let now =
+            Content::at(&layer.host, path).or_cannot(format_args!("read {}", path.display()))?;
+        moved.extend((now.state().tracked() != change.old.state()).then_some(&**path));
+        // A file that gives way to a directory is among the directories already.
+        edits.entry(path.clone()).or_insert(Change::new(path, now, change.new.clone()));
+    }
+    let edits: Vec<_> = edits.into_values().collect();
+    let blocked = write::blocked(&layer.host, &edits).or_cannot("look at the project")?;
+    let in_the_way = moved.into_iter().chain(blocked.iter().map(|path| &**path));
+    change::refuse(
+        Failure::general(NOT_MERGED),
+        in_the_way,
+        "look again, and move away what is in their place",
+    )?;
+    let staged = edits.iter().map(|edit| {
+        draft.record(Area::Project, edit).or_cannot(format_args!("copy {}", edit.path.display()))
+    });
+    let staged: Vec<_> = staged.collect::<Result<_>>()?;
+    let step = history.add(draft)?;
+    write::run(&layer.host, &staged, NewModes::Masked)
+        .map_err(|failure| failure.action("mend that, and apply again for the rest"))?;
+    step.mark_finished()
+}
+
+/// The directories to make for new files, and those to remove with their last file.
+fn directories(
+    layer: &Layer,
+    applied: &[(Change, &Sides)],
+) -> io::Result<BTreeMap<std::path::PathBuf, Change>> {
+    let mut found = BTreeMap::new();
+    let changes: BTreeMap<_, _> =
+        applied.iter().map(|(change, _)| (&*change.path, change)).collect();
+    for change in changes.values() {
+        for above in change.path.ancestors().skip(1).filter(|above| above.file_name().is_some()) {
+            let is_directory = |found: &Option<_>| {
+                found.as_ref().is_some_and(|found| kind(found).is_ok_and(|kind| kind.is_dir()))
+            };
+            let (hosts, own) = (find(&layer.host, above)?, layer.pin(above).ok());
+            let new =
+                match (is_directory(&hosts), is_directory(&own), change.new.version.is_absent()) {
+                    _ if found.contains_key(above) => break,
+                    (false, true, false) if hosts.is_none() || changes.contains_key(above) => {
+                        Version::of(own.as_ref())?
+                    }
+                    (true, false, true) if !changes.contains_key(above) => Version::default(),
+                    _ => continue,
+                };
+            found.insert(
+                above.to_owned(),
+                Change::new(above, Content::at(&layer.host, above)?, new.into()),
+            );
+        }
+    }
+    Ok(found)
+}
+
+/// Removes what an `apply` that was killed has left in the project.
 pub fn clean_up(review: &Review) -> Result<()> {
     if !review.staging().exists() {
         return Ok(());
@@ -53,141 +184,9 @@ pub fn clean_up(review: &Review) -> Result<()> {
 /// Removes our temporary files. One can only be in a directory that the layer has too.
 fn remove_drafts(layer: &Layer, directory: &Path) -> io::Result<()> {
     let draft = directory.join(DRAFT);
-    if find(&layer.lower, &draft)?.is_some() {
-        unlink(layer, &draft, AtFlags::empty())?;
+    if find(&layer.host, &draft)?.is_some() {
+        write::unlink(&layer.host, &draft, AtFlags::empty())?;
     }
-    let below =
-        list_at(&layer.upper, directory)?.into_iter().filter(|(_, (_, kind))| kind.is_dir());
-    below.into_iter().try_for_each(|(name, _)| remove_drafts(layer, &directory.join(name)))
-}
-
-fn stage_and_write(review: &Review, changes: &[Change]) -> Result<()> {
-    let (layer, staging) = (review.layer()?, review.staging());
-    for (number, Change { path, new, .. }) in
-        changes.iter().enumerate().filter(|(_, change)| change.new != State::Absent)
-    {
-        let stage = || {
-            State::copying(
-                layer.pin(path).ok().as_ref(),
-                Some(&File::create(staging.join(number.to_string()))?),
-            )
-        };
-        if stage().or_cannot(format_args!("copy {}", path.display()))? != *new {
-            let failure = Failure::general(format!(
-                "nothing was applied: the sandbox has just changed {}",
-                path.display()
-            ));
-            return Err(failure.action("look again, or stop the sandbox first"));
-        }
-    }
-    let has_moved = |change: &&Change| {
-        find(&layer.lower, &change.path)
-            .and_then(|now| State::of(now.as_ref()))
-            .map_or(true, |now| now.tracked() != change.old)
-    };
-    conflicts(changes.iter().filter(has_moved).map(|change| change.path.as_path()))?;
-    // Removals first, since a file may give way to a directory.
-    let (removals, writes): (Vec<_>, Vec<_>) =
-        changes.iter().enumerate().partition(|(_, change)| change.new == State::Absent);
-    for (number, change) in removals.into_iter().chain(writes) {
-        let done = match change.new {
-            State::Absent => remove(&layer, &change.path),
-            _ => write(&layer, change, &staging.join(number.to_string())),
-        };
-        let noted = done.and_then(|()| journal::append(&layer.top, &change.path, change.new));
-        noted
-            .or_cannot(format_args!("apply {}", change.path.display()))
-            .map_err(|failure| failure.action("mend that, and apply again for the rest"))?;
-    }
-    // The layer's copies go next, so the project's must be on the disk.
-    #[cfg(target_os = "linux")]
-    File::open(&review.project)
-        .and_then(|project| Ok(rustix::fs::syncfs(project)?))
-        .or_cannot("finish applying")?;
-    Ok(())
-}
-
-fn unlink(layer: &Layer, path: &Path, flags: AtFlags) -> rustix::io::Result<()> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    rustix::fs::unlinkat(pin_beneath(&layer.lower, parent)?, name, flags)
-}
-
-fn remove(layer: &Layer, path: &Path) -> io::Result<()> {
-    unlink(layer, path, AtFlags::empty())?;
-    let is_gone = |parent: &&Path| {
-        State::of(layer.pin(parent).ok().as_ref()).is_ok_and(|seen| seen != State::Directory)
-    };
-    path.ancestors()
-        .skip(1)
-        .take_while(is_gone)
-        // One that still holds something stays.
-        .for_each(|parent| drop(remove_if_empty(layer, parent)));
-    Ok(())
-}
-
-/// Removes a directory that holds only directories.
-fn remove_if_empty(layer: &Layer, path: &Path) -> io::Result<()> {
-    list_at(&layer.lower, path)?
-        .keys()
-        .try_for_each(|name| remove_if_empty(layer, &path.join(name)))?;
-    Ok(unlink(layer, path, AtFlags::REMOVEDIR)?)
-}
-
-fn make_directory(layer: &Layer, path: &Path) -> io::Result<OwnedFd> {
-    if let (Err(Errno::NOENT), Some(parent), Some(name)) =
-        (pin_beneath(&layer.lower, path), path.parent(), path.file_name())
-    {
-        rustix::fs::mkdirat(make_directory(layer, parent)?, name, Mode::from_raw_mode(0o777))?;
-        attributes::copy(layer.pin(path)?, pin_beneath(&layer.lower, path)?)?;
-    }
-    Ok(pin_beneath(&layer.lower, path)?)
-}
-
-fn write(layer: &Layer, change: &Change, staged: &Path) -> io::Result<()> {
-    let path = &change.path;
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let parent = make_directory(layer, parent)?;
-    // Most often there is none. One that stays is removed by the next `apply` or `discard`.
-    let remove_draft = || _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty());
-    remove_draft();
-    write_draft(layer, change, staged, &parent)
-        .and_then(|()| {
-            // It fails unless a directory is in the way, and the rename reports one that stays.
-            let _ = remove_if_empty(layer, path);
-            Ok(rustix::fs::renameat(&parent, DRAFT, &parent, name)?)
-        })
-        .inspect_err(|_| remove_draft())
-}
-
-fn write_draft(
-    layer: &Layer,
-    Change { path, old, new, .. }: &Change,
-    staged: &Path,
-    parent: &OwnedFd,
-) -> io::Result<()> {
-    if let State::File { is_executable, .. } = *new {
-        let mode_of = |pinned: OwnedFd| rustix::fs::fstat(pinned).map(|status| status.st_mode);
-        // The host's file keeps who may read it. A new one is no more open than the guest made it.
-        let is_kept = matches!(old, State::File { .. });
-        let model =
-            mode_of(if is_kept { pin_beneath(&layer.lower, path)? } else { layer.pin(path)? })?;
-        let runners = match (old.mode() == new.mode(), is_executable) {
-            (true, _) => model & 0o111,
-            (_, true) => (model & 0o444) >> 2,
-            _ => 0,
-        };
-        let mode = Mode::from_raw_mode(model & 0o666 | runners);
-        let draft = File::from(rustix::fs::openat(
-            parent,
-            DRAFT,
-            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-            mode,
-        )?);
-        content::digest(&File::open(staged)?, Some(&draft))?;
-        attributes::copy(layer.pin(path)?, &draft)?;
-        is_kept.then(|| rustix::fs::fchmod(&draft, mode)).transpose()?;
-        draft.sync_all()
-    } else {
-        Ok(rustix::fs::symlinkat(fs::read(staged)?, parent, DRAFT)?)
-    }
+    let mut below = list_at(&layer.upper, directory)?.into_iter().filter(|(_, kind)| kind.is_dir());
+    below.try_for_each(|(name, _)| remove_drafts(layer, &directory.join(name)))
 }

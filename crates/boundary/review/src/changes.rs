@@ -1,99 +1,171 @@
-//! How the guest's project differs from the host's.
+//! What the guest has changed under review, merged with what the host has changed since.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use brig_base::{Context, Result, ResultExt};
-use brig_overlay::layer::{Layer, list_at};
-use brig_overlay::state::{State, find, reopen};
-use brig_overlay::{content, journal};
+use brig_overlay::layer::Layer;
+use brig_versions::content::Content;
+use brig_versions::directory::list_at;
+use brig_versions::state::{State, kind};
 
+use crate::base::ancestor::Ancestors;
+use crate::change::{Change, Changes, Sides, is_selected};
+use crate::git::Git;
 use crate::ignored::unignore_moved;
+use crate::merge::{self, Merged};
 use crate::review::Review;
-
-/// How much more than their data two files may cost in [`has_older_digest`].
-const MAX_HOLES: u64 = 1 << 30;
-
-pub struct Change {
-    pub path: PathBuf,
-    /// What the host has there now.
-    pub old: State,
-    pub new: State,
-    /// The host has changed it too, since the guest first did.
-    pub is_conflict: bool,
-}
-
-pub struct Changes {
-    /// Sorted by path.
-    pub files: Vec<Change>,
-    /// The changed paths that the host's git ignores, and that were not asked for by name.
-    pub ignored: Vec<PathBuf>,
-    pub ignored_bytes: u64,
-}
-
-impl Change {
-    pub fn status(&self) -> &'static str {
-        match (self.old, self.new) {
-            (State::Absent, _) => "added",
-            (_, State::Absent) => "deleted",
-            _ => "modified",
-        }
-    }
-}
+use crate::{patch, write};
 
 impl Review {
     /// The changes at or under `paths`, or all if there are none.
+    #[tracing::instrument(level = "debug", skip_all)]
     pub fn changes(&self, context: &Context, paths: &[PathBuf]) -> Result<Changes> {
-        let (layer, mut touched) = (self.layer()?, BTreeSet::new());
-        collect_touched(&layer, "".as_ref(), &mut touched)
-            .or_cannot("list the sandbox's changes")?;
-        touched
-            .retain(|path| paths.is_empty() || paths.iter().any(|named| path.starts_with(named)));
+        let layer = self.layer()?;
+        let mut touched = touched(&layer, &is_git).or_cannot("list the sandbox's changes")?;
+        touched.retain(|path| is_selected(path, paths));
+
         // By the host's rules, so that the guest cannot hide a change behind a rule of its own.
         let mut ignored = self.ignored(context, &layer, touched.iter().chain(paths));
         unignore_moved(&layer, &touched, &mut ignored);
         let is_asked_for = |path: &PathBuf| {
             paths.iter().any(|named| path.starts_with(named) && ignored.contains(named))
         };
-        let bases = journal::read(&layer.top).or_cannot("read the sandbox's changes")?;
-        let mut changes = Changes { files: Vec::new(), ignored: Vec::new(), ignored_bytes: 0 };
+
+        // A repository that cannot be read must not keep the files from being seen.
+        let is_git_held = self.is_git_held().unwrap_or(true);
+        let ancestors =
+            Ancestors::new(&layer, is_git_held).or_cannot("read the sandbox's changes")?;
+        let mut changes = Changes::default();
         for path in touched {
-            let own = layer.pin(&path).ok();
             if ignored.contains(&path) && !is_asked_for(&path) {
-                changes.ignored_bytes += own
-                    .and_then(|own| rustix::fs::fstat(own).ok())
-                    .map_or(0, |status| status.st_size as u64);
+                let own = layer.pin(&path).ok().and_then(|own| rustix::fs::fstat(own).ok());
+                changes.ignored_bytes += own.map_or(0, |status| status.st_size as u64);
                 changes.ignored.push(path);
                 continue;
             }
             let compare = || -> io::Result<_> {
-                Ok((
-                    State::of(find(&layer.lower, &path)?.as_ref())?,
-                    State::of(own.as_ref())?.tracked(),
-                ))
+                let (host, own) =
+                    (Content::at(&layer.host, &path)?, tracked(layer.content(&path)?));
+                let (is_special, host) = (host.state() == State::Special, tracked(host));
+                let base = match ignored.contains(&path) {
+                    true => ancestors.by_journal(&path, &host),
+                    false => ancestors.of(&path, &host, &own)?,
+                };
+                Ok((Sides { base, host, own, markers: None }, is_special))
             };
-            let (found, new) = compare().or_cannot(format_args!("compare {}", path.display()))?;
-            let (old, mut base) =
-                (found.tracked(), bases.get(&path).copied().unwrap_or_default().tracked());
-            if old != base && has_older_digest(&layer, &path, old, base).is_ok_and(|same| same) {
-                base = old;
+            let (mut sides, is_special) =
+                compare().or_cannot(format_args!("compare {}", path.display()))?;
+            let is_reverted = sides.own.state() == sides.base.state()
+                && sides.own.state() != sides.host.state()
+                && (sides.own.version.is_absent()
+                    || sides.own.state() != ancestors.replaced(&path));
+            match is_reverted {
+                true if paths.contains(&path) => sides.base = sides.host.clone(),
+                true => changes.reverted.push(path.clone()),
+                false => {}
             }
-            // The guest only opened it for writing, and the host's edit is to stay.
-            let is_untouched = new == base && new != State::Absent;
-            if new != old && !is_untouched {
-                changes.files.push(Change {
-                    is_conflict: old != base || found == State::Special,
-                    path,
-                    old,
-                    new,
-                });
+            let mut merged = merge::three_way(context, &sides.base, &sides.host, &sides.own);
+            if matches!(merged, Merged::Conflict(Some(_)))
+                && let Some(base) = self.merged_version(context, &path, &sides)
+            {
+                merged = merge::three_way(context, &base, &sides.host, &sides.own);
+                sides.base = base;
             }
+            match merged {
+                Merged::Clean(new) if new.state() == sides.host.state() => {}
+                Merged::Clean(new) if !is_special => {
+                    if new.state() != sides.own.state()
+                        && ancestors.has_read_newer(&path, &sides.base)
+                    {
+                        changes.stale.push(path.clone());
+                    }
+                    changes.files.push(Change::new(&path, sides.host.clone(), new))
+                }
+                Merged::Clean(_) => changes.files.push(conflict(&path, &sides)),
+                Merged::Conflict(markers) => {
+                    sides.markers = markers;
+                    changes.files.push(conflict(&path, &sides));
+                }
+            }
+            changes.sides.insert(path, sides);
         }
+        follow_renames(&mut changes);
+        let clean: Vec<_> =
+            changes.files.iter().filter(|change| !change.is_conflict).cloned().collect();
+        let blocked = write::blocked(&layer.host, &clean).or_cannot("look at the project")?;
+        changes
+            .files
+            .iter_mut()
+            .for_each(|change| change.is_conflict |= blocked.contains(&change.path));
         Ok(changes)
     }
+
+    /// The file in the newest of the guest's branches that the host has merged, if the guest's own is
+    /// as near to that as to its base. It was made from it, though no `apply` has moved the base on.
+    fn merged_version(&self, context: &Context, path: &Path, sides: &Sides) -> Option<Content> {
+        let (git, branches) =
+            (Git::at(context, &self.project)?, format!("refs/heads/{}", self.ref_prefix()));
+        let newest = [
+            "for-each-ref",
+            "--merged=HEAD",
+            "--sort=-committerdate",
+            "--count=1",
+            "--format=%(objectname)",
+            &branches,
+        ];
+        let commit = git.run(&newest, b"").ok().filter(|commit| !commit.is_empty())?;
+        let blob = git
+            .output(&["cat-file", "blob", &format!("{}:./{}", commit.trim(), path.to_str()?)], b"");
+        let blob = blob.ok().filter(|blob| blob.status.success())?.stdout;
+        let (own, base) = (sides.own.text().ok()??, sides.base.text().ok()??);
+        (patch::distance(&blob, &own) <= patch::distance(&base, &own))
+            .then(|| Content::of_bytes(blob, &sides.own.version))
+    }
+}
+
+/// Nothing for what git does not track.
+pub(crate) fn tracked(content: Content) -> Content {
+    if content.state().mode().is_some() { content } else { Content::default() }
+}
+
+fn conflict(path: &Path, Sides { base, host, own, .. }: &Sides) -> Change {
+    let old = if base.is_kept() { base } else { host };
+    Change { is_conflict: true, ..Change::new(path, old.clone(), own.clone()) }
+}
+
+/// Where the guest has only moved a file that the host has edited or made, that work moves too.
+fn follow_renames(Changes { files, sides, reverted, .. }: &mut Changes) {
+    let is_added = |change: &Change| !change.is_conflict && change.old.version.is_absent();
+    let added = files
+        .iter()
+        .enumerate()
+        .filter(|(_, change)| is_added(change) && change.new.version.stamp.size > 0);
+    let mut added: HashMap<_, _> =
+        added.map(|(at, change)| (change.new.state().digest(), at)).collect();
+    for at in 0..files.len() {
+        let Sides { base, host, own, .. } = &sides[&files[at].path];
+        if files[at].is_conflict
+            && own.version.is_absent()
+            && host.state().is_file()
+            && let Some(moved) =
+                [base, host].iter().find_map(|side| added.remove(&side.state().digest()))
+        {
+            files[moved].new = host.clone();
+            files[at] = Change::new(&files[at].path, host.clone(), Content::default());
+        }
+    }
+    let is_moved = |path: &mut PathBuf| {
+        let Sides { host, own, .. } = &sides[path];
+        own.version.is_absent() && added.remove(&host.state().digest()).is_some()
+    };
+    let moved = reverted.extract_if(.., is_moved);
+    files.extend(
+        moved.map(|path| Change::new(&path, sides[&path].host.clone(), Content::default())),
+    );
+    files.sort_by(|one, other| one.path.cmp(&other.path));
 }
 
 /// Whether a name is `.git`, in any spelling that some filesystem or git would take for it.
@@ -102,56 +174,39 @@ fn is_git(name: &OsStr) -> bool {
     [".git", "git~1"].contains(&name.trim_end_matches(['.', ' ']))
 }
 
-/// Whether `base` is the host's file, which is `now`, as an older release hashed it: holes and
-/// all. That release also wrote the holes out in its copy, which bounds the work here.
-fn has_older_digest(layer: &Layer, path: &Path, now: State, base: State) -> io::Result<bool> {
-    let (State::File { digest, .. }, Some(lower)) = (base, find(&layer.lower, path)?) else {
-        return Ok(false);
-    };
-    let used =
-        |file: &OwnedFd| rustix::fs::fstat(file).map_or(0, |status| status.st_blocks as u64 * 512);
-    let limit = MAX_HOLES + used(&lower) + layer.pin(path).map_or(0, |own| used(&own));
-    Ok(now.mode() == base.mode() && {
-        let file = reopen(&lower)?;
-        file.metadata()?.len() <= limit && content::dense_digest(&file)? == digest
-    })
-}
-
-/// Collects every path that may differ. Nothing under `.git` counts.
-fn collect_touched(
+/// Every path where the guest may see another file than the one below, but for the names to skip.
+pub(crate) fn touched(
     layer: &Layer,
-    directory: &Path,
-    found: &mut BTreeSet<PathBuf>,
-) -> io::Result<()> {
-    for (name, (_, kind)) in
-        list_at(&layer.upper, directory)?.into_iter().filter(|(name, _)| !is_git(name))
-    {
-        let path = directory.join(name);
-        if kind.is_dir() {
-            collect_touched(layer, &path, found)?;
-            let replaced = find(&layer.lower, &path)?
-                .filter(|lower| brig_overlay::state::kind(lower).is_ok_and(|kind| !kind.is_dir()));
-            found.extend(replaced.map(|_| path));
-        } else {
-            collect_host_files(layer, &path, found)?;
-            found.insert(path);
+    skips: &dyn Fn(&OsStr) -> bool,
+) -> io::Result<BTreeSet<PathBuf>> {
+    let (mut found, mut own, mut covered) = (BTreeSet::new(), vec![PathBuf::new()], Vec::new());
+    while let Some(directory) = own.pop() {
+        for (name, own_kind) in
+            list_at(&layer.upper, &directory)?.into_iter().filter(|(name, _)| !skips(name))
+        {
+            let path = directory.join(name);
+            if !own_kind.is_dir() {
+                found.insert(path.clone());
+                covered.push(path);
+                continue;
+            } else if layer
+                .find_lower(&path)?
+                .is_some_and(|lower| kind(&lower).is_ok_and(|kind| !kind.is_dir()))
+            {
+                found.insert(path.clone());
+            }
+            own.push(path);
         }
     }
-    Ok(())
-}
-
-fn collect_host_files(
-    layer: &Layer,
-    directory: &Path,
-    found: &mut BTreeSet<PathBuf>,
-) -> io::Result<()> {
-    for (name, (_, kind)) in
-        list_at(&layer.lower, directory)?.into_iter().filter(|(name, _)| !is_git(name))
-    {
-        match kind.is_dir() {
-            true => collect_host_files(layer, &directory.join(name), found)?,
-            false => drop(found.insert(directory.join(name))),
+    while let Some(directory) = covered.pop() {
+        for (name, kind) in
+            layer.list_lower(&directory)?.into_iter().filter(|(name, _)| !skips(name))
+        {
+            match kind.is_dir() {
+                true => covered.push(directory.join(name)),
+                false => drop(found.insert(directory.join(name))),
+            }
         }
     }
-    Ok(())
+    Ok(found)
 }

@@ -6,14 +6,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Seek;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use brig_base::{Context, Failure, Result, ResultExt, tool};
-use brig_overlay::layer::Layer;
 
 use crate::git::Git;
-use crate::patch;
 use crate::refs::{HEAD, Ref, STASH, guest_refs};
+use crate::repository::Repository;
 use crate::review::Review;
 
 /// The most refs that one `apply` brings. The rest stay pending.
@@ -21,12 +20,27 @@ pub const MAX_IMPORTED: usize = 1000;
 const MAX_KNOWN: &str = "--count=1000";
 const BRANCHES: &str = "refs/heads/";
 const TAGS: &str = "refs/tags/";
-const PACK_SCRIPT: &str = r#"printf '%s\n' "$@" |
+/// Its arguments are the project, the repository's directory in that unless it is the project's own,
+/// and then the commits.
+const PACK_SCRIPT: &str = r#"cd "$1" || exit
+[ -z "$2" ] || export GIT_DIR="$2" GIT_WORK_TREE=.
+shift 2
+printf '%s\n' "$@" |
 git --no-replace-objects rev-list --objects --ignore-missing --stdin |
 git pack-objects -q --stdout --delta-base-offset"#;
 
+/// The refs that only the guest has, in one repository.
+pub struct NewRefs {
+    /// The git directory of a submodule or a nested repository. Empty for the project's own.
+    pub repository: PathBuf,
+    /// The branch that the guest is on comes first.
+    pub refs: Vec<Ref>,
+}
+
 /// A ref that `apply` has made or moved in the host's repository.
 pub struct Imported {
+    /// As in [`NewRefs`].
+    pub repository: PathBuf,
     /// The guest's name for it.
     pub source: String,
     /// The host's name for it, as git's commands take it.
@@ -42,51 +56,38 @@ impl Imported {
 }
 
 impl Review {
-    fn repository<'a>(&'a self, context: &'a Context) -> Option<Git<'a>> {
-        Git::at(context, &self.project).filter(|_| self.project.join(".git").exists())
-    }
-
-    fn required_repository<'a>(&'a self, context: &'a Context) -> Result<Git<'a>> {
-        self.repository(context).ok_or_else(|| {
+    /// Runs `action` with the host's git, in the repository that `new` is of.
+    fn with_git<T>(
+        &self,
+        context: &Context,
+        new: &NewRefs,
+        action: impl FnOnce(&Git<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let repository =
+            self.repositories()?.into_iter().find(|repository| repository.name == new.repository);
+        let git = repository.as_ref().and_then(|repository| repository.git(context)).ok_or_else(|| {
             Failure::general("the sandbox has made commits, and the project is not a git repository, or git is not installed")
                 .action("run `git init` in it; or apply only the files, by naming the path `.`")
-        })
+        });
+        action(&git?)
     }
 
-    /// The layer that holds the repository, and its place there.
-    fn repository_layer(&self) -> Result<(Layer, &'static Path)> {
-        Ok(match &self.git_directory {
-            Some(directory) => (crate::review::open(&self.git_layer(), directory)?, Path::new("")),
-            None => (self.layer()?, Path::new(".git")),
-        })
-    }
-
-    /// Describes each kind of git work in the guest that `apply` does not bring.
-    pub fn untransferable(&self, context: &Context) -> Result<Vec<String>> {
-        let ((layer, top), mut found) = (self.repository_layer()?, Vec::new());
-        let reading = "read the sandbox's repository";
-        for (place, what) in [("modules", "commits in a submodule"), ("lfs", "Git LFS objects")] {
-            if layer.holds_new_objects(&top.join(place)).or_cannot(reading)? {
-                found.push(what.to_owned());
-            }
+    /// The guest's refs that would be lost with it, for each repository that has any.
+    pub fn new_refs(&self, context: &Context) -> Result<Vec<NewRefs>> {
+        let mut found = Vec::new();
+        for repository in self.repositories()? {
+            let refs = self.new_refs_in(context, &repository)?;
+            found.extend(
+                (!refs.is_empty()).then_some(NewRefs { repository: repository.name, refs }),
+            );
         }
-        let layer = self.layer()?;
-        let nested = layer.nested_repositories("".as_ref()).or_cannot(reading)?;
-        let ignored = self.ignored(context, &layer, nested.iter());
-        found.extend(
-            nested
-                .iter()
-                .filter(|path| !ignored.contains(*path))
-                .map(|path| format!("commits in the repository {}", patch::quoted("", path))),
-        );
         Ok(found)
     }
 
-    /// The guest's refs that would be lost with it, the branch that it is on first.
-    pub fn new_refs(&self, context: &Context) -> Result<Vec<Ref>> {
-        let (layer, top) = self.repository_layer()?;
-        let mut refs = guest_refs(&layer, top).or_cannot("read the sandbox's branches")?;
-        if let Some(git) = self.repository(context).filter(|_| !refs.is_empty()) {
+    fn new_refs_in(&self, context: &Context, repository: &Repository) -> Result<Vec<Ref>> {
+        let Repository { layer, top, .. } = repository;
+        let mut refs = guest_refs(layer, top).or_cannot("read the sandbox's branches")?;
+        if let Some(git) = repository.git(context).filter(|_| !refs.is_empty()) {
             self.drop_known(&git, &mut refs)?;
         }
         let branches: HashSet<_> = refs
@@ -138,27 +139,47 @@ impl Review {
     }
 
     /// The prefix of imported refs. No part of a ref's name may end in `.lock` or hold two dots.
-    fn ref_prefix(&self) -> String {
+    pub(crate) fn ref_prefix(&self) -> String {
         let sandbox = self.top.parent().and_then(Path::file_name).unwrap_or_default();
         format!("brig/{}", sandbox.to_string_lossy().trim_start_matches("brig-").replace('.', "-"))
     }
 
-    /// What the guest runs to print a pack of the objects behind `refs`.
-    pub fn pack_command(&self, context: &Context, refs: &[Ref]) -> Result<Vec<OsString>> {
-        let listing =
-            ["for-each-ref", MAX_KNOWN, "--sort=-committerdate", "--format=^%(objectname)"];
-        let known = self
-            .required_repository(context)?
-            .run(&[&listing[..], &["refs/heads", "refs/remotes"]].concat(), b"")?;
-        let wanted = refs.iter().map(|own| own.id.as_str());
-        let words =
-            ["/bin/sh", "-c", PACK_SCRIPT, "sh"].into_iter().chain(wanted).chain(known.lines());
-        Ok(words.map(Into::into).collect())
+    /// What a guest that has the project at `project` runs to print a pack of the objects behind `new`.
+    pub fn pack_command(
+        &self,
+        context: &Context,
+        new: &NewRefs,
+        project: &str,
+    ) -> Result<Vec<OsString>> {
+        let listing = [
+            "for-each-ref",
+            MAX_KNOWN,
+            "--sort=-committerdate",
+            "--format=^%(objectname)",
+            "refs/heads",
+            "refs/remotes",
+        ];
+        let known = self.with_git(context, new, |git| git.run(&listing, b""))?;
+        let script = ["/bin/sh", "-c", PACK_SCRIPT, "sh", project]
+            .map(OsString::from)
+            .into_iter()
+            .chain([new.repository.clone().into()]);
+        Ok(script
+            .chain(new.refs.iter().map(|own| own.id.as_str()).chain(known.lines()).map(Into::into))
+            .collect())
     }
 
-    /// Checks and stores the pack's objects, then gives each of `refs` a name on the host.
-    pub fn import(&self, context: &Context, mut pack: File, refs: &[Ref]) -> Result<Vec<Imported>> {
-        let git = self.required_repository(context)?;
+    /// Checks and stores the pack's objects, then gives each ref a name on the host.
+    pub fn import(&self, context: &Context, pack: File, new: &NewRefs) -> Result<Vec<Imported>> {
+        self.with_git(context, new, |git| self.import_with(git, pack, new))
+    }
+
+    fn import_with(
+        &self,
+        git: &Git<'_>,
+        mut pack: File,
+        NewRefs { repository, refs }: &NewRefs,
+    ) -> Result<Vec<Imported>> {
         pack.rewind().or_cannot("read the sandbox's commits")?;
         let output = git.command(&["index-pack", "--stdin", "--strict"]).stdin(pack).output();
         let is_complete = ["rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"];
@@ -169,12 +190,12 @@ impl Review {
             .map_err(|failure| {
                 failure.note("the sandbox's commits are not sound, so nothing was applied")
             })?;
-        refs.iter().map(|own| self.add_ref(&git, own)).collect()
+        refs.iter().map(|own| self.add_ref(git, repository, own)).collect()
     }
 
     /// Creates the host's ref. It takes no name that already means something, except to move our
     /// own branch forward.
-    fn add_ref(&self, git: &Git<'_>, own: &Ref) -> Result<Imported> {
+    fn add_ref(&self, git: &Git<'_>, repository: &Path, own: &Ref) -> Result<Imported> {
         for (rank, full) in self.names_for(own).iter().enumerate() {
             let branch = full.strip_prefix(BRANCHES);
             let name = branch.or(full.strip_prefix("refs/")).unwrap_or(full);
@@ -189,7 +210,12 @@ impl Review {
             };
             if is_done {
                 let (source, name) = (own.name.clone(), name.to_owned());
-                return Ok(Imported { source, name, is_branch: branch.is_some() });
+                return Ok(Imported {
+                    repository: repository.into(),
+                    source,
+                    name,
+                    is_branch: branch.is_some(),
+                });
             }
         }
         let text =
@@ -200,7 +226,7 @@ impl Review {
 
     /// Whether the host's branch has no commit that `branch` lacks.
     pub fn can_fast_forward(&self, context: &Context, branch: &str) -> bool {
-        self.repository(context)
+        Git::at(context, &self.project)
             .is_some_and(|git| git.succeeds(&["merge-base", "--is-ancestor", HEAD, branch]))
     }
 }

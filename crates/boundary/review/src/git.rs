@@ -1,6 +1,8 @@
 //! The host's git, on the host's repository. It runs no hook, fsmonitor or transport.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
@@ -38,6 +40,19 @@ impl<'a> Git<'a> {
 
     pub fn output(&self, arguments: &[&str], input: &[u8]) -> io::Result<Output> {
         tool::output_within(&mut self.command(arguments), input, TIMEOUT)
+    }
+
+    /// The paths that a command prints with `-z`, whatever its status. None if it cannot be run.
+    pub fn paths(&self, arguments: &[&str], input: &[u8]) -> Vec<PathBuf> {
+        let output = self.output(arguments, input).map(|output| output.stdout).unwrap_or_default();
+        let paths = output.split(|byte| *byte == 0).filter(|path| !path.is_empty());
+        paths
+            .map(|path| {
+                Path::new(OsStr::from_bytes(path.strip_prefix(b"./").unwrap_or(path)))
+                    .components()
+                    .collect()
+            })
+            .collect()
     }
 
     /// The stdout of a command that must succeed.

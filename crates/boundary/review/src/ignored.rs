@@ -1,70 +1,74 @@
 //! Which changes are build output, by the host's `.gitignore` files.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use brig_base::Context;
 use brig_overlay::layer::Layer;
-use brig_overlay::state::{State, kind};
+use brig_unix::descriptors::pin_beneath;
+use brig_versions::state::{State, kind};
 use rustix::fs::FileType;
 
 use crate::git::Git;
 use crate::review::Review;
 
-fn is_a(found: std::io::Result<OwnedFd>, wanted: FileType) -> bool {
-    found.and_then(|found| kind(&found)).is_ok_and(|kind| kind == wanted)
+/// The paths in `project`, which is held as `host`, that the host's git ignores. None outside a
+/// repository, or without git.
+pub(crate) fn ignored<'a>(
+    context: &Context,
+    (project, host): (&Path, &OwnedFd),
+    paths: impl Iterator<Item = &'a PathBuf>,
+    is_directory: &dyn Fn(&Path) -> bool,
+) -> HashSet<PathBuf> {
+    let is_link = |path: &Path| {
+        pin_beneath(host, path).is_ok_and(|found| kind(&found).is_ok_and(FileType::is_symlink))
+    };
+    // git gives up at the first path beyond a link, and a submodule has rules of its own.
+    let (mut asked, mut tops) = (BTreeMap::<&Path, Vec<u8>>::new(), HashMap::new());
+    for path in paths {
+        let above = || path.ancestors().skip(1);
+        let find_top = || {
+            let top = above().find(|top| pin_beneath(host, &top.join(".git")).is_ok());
+            (!above().any(is_link)).then(|| top.unwrap_or("".as_ref()))
+        };
+        let Some(top) = *tops.entry(path.parent()).or_insert_with(find_top) else { continue };
+        // A rule that ends in a slash covers only what git is told is a directory.
+        let end: &[u8] = if is_directory(path) && !is_link(path) { b"/\0" } else { b"\0" };
+        let inside = path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes();
+        asked.entry(top).or_default().extend([b"./", inside, end].concat());
+    }
+    let mut ignored = HashSet::new();
+    for (top, paths) in asked {
+        let directory = project.join(top);
+        let list = |arguments: &[&str], input: &[u8]| -> HashSet<PathBuf> {
+            let git = Git::at(context, &directory);
+            git.iter()
+                .flat_map(|git| git.paths(arguments, input))
+                .map(|path| top.join(path))
+                .collect()
+        };
+        // With the index, it would also give up in a submodule that is not checked out.
+        let covered = list(&["check-ignore", "--no-index", "-z", "--stdin"], &paths);
+        if !covered.is_empty() {
+            ignored.extend(&covered - &list(&["ls-files", "-z", "-ci", "--exclude-standard"], b""));
+        }
+    }
+    ignored
 }
 
 impl Review {
-    /// The paths that the host's git ignores. None outside a repository, or without git.
     pub(crate) fn ignored<'a>(
         &self,
         context: &Context,
         layer: &Layer,
         paths: impl Iterator<Item = &'a PathBuf>,
     ) -> HashSet<PathBuf> {
-        // git gives up at the first path beyond a link, and a submodule has rules of its own.
-        let mut asked = BTreeMap::<&Path, Vec<u8>>::new();
-        for path in paths {
-            let above = || path.ancestors().skip(1);
-            if above().any(|above| is_a(layer.pin_lower(above), FileType::Symlink)) {
-                continue;
-            }
-            let top = above().find(|top| layer.pin_lower(&top.join(".git")).is_ok());
-            let top = top.unwrap_or("".as_ref());
-            // A rule that ends in a slash covers only what git is told is a directory.
-            let is_directory = is_a(layer.pin(path), FileType::Directory)
-                && !is_a(layer.pin_lower(path), FileType::Symlink);
-            let end: &[u8] = if is_directory { b"/\0" } else { b"\0" };
-            let inside = path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes();
-            asked.entry(top).or_default().extend([b"./", inside, end].concat());
-        }
-        let mut ignored = HashSet::new();
-        for (top, paths) in asked {
-            let directory = self.project.join(top);
-            let list = |arguments: &[&str], input: &[u8]| -> HashSet<PathBuf> {
-                let output =
-                    Git::at(context, &directory).and_then(|git| git.output(arguments, input).ok());
-                let output = output.map(|output| output.stdout).unwrap_or_default();
-                let paths = output.split(|byte| *byte == 0).filter(|path| !path.is_empty());
-                paths
-                    .map(|path| {
-                        top.join(OsStr::from_bytes(path.strip_prefix(b"./").unwrap_or(path)))
-                    })
-                    .collect()
-            };
-            // With the index, it would also give up in a submodule that is not checked out.
-            let covered = list(&["check-ignore", "--no-index", "-z", "--stdin"], &paths);
-            if !covered.is_empty() {
-                ignored.extend(
-                    &covered - &list(&["ls-files", "-z", "-ci", "--exclude-standard"], b""),
-                );
-            }
-        }
-        ignored
+        let is_directory = |path: &Path| {
+            layer.pin(path).and_then(|found| kind(&found)).is_ok_and(FileType::is_dir)
+        };
+        ignored(context, (&self.project, &layer.host), paths, &is_directory)
     }
 }
 

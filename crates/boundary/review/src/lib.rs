@@ -1,20 +1,31 @@
-//! `--review`: lists what a guest changed in its layer, as patches and commits, and applies that
-//! to the project.
+//! What a guest has changed in a project: shown as patches, merged into the project from a review's
+//! layer, and taken back from the history.
 //!
-//! This is a trust boundary. No link in the layer or in the project is followed, and git never runs
-//! on the guest's `.git`. `sandbox` calls it.
+//! This is a trust boundary. No link in the layer, the history or the project is followed, and git
+//! never runs on the guest's `.git`. `sandbox` calls it.
 #![forbid(unsafe_code)]
 
 pub mod apply;
-pub mod changes;
+mod base;
+pub mod change;
+mod changes;
 pub mod commits;
+mod discard;
 mod git;
+mod git_index;
+pub mod history;
 mod ignored;
+pub mod lfs;
+mod merge;
 pub mod patch;
 pub mod refs;
 mod reftable;
+mod repository;
 mod review;
+mod sync;
 #[cfg(test)]
 mod tests;
+pub mod undo;
+mod write;
 
 pub use crate::review::Review;

@@ -1,19 +1,16 @@
 //! A change as git would print it. What a terminal would act on is spelt out, never dropped: a
 //! reviewer must see that it is there.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::OwnedFd;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use brig_overlay::layer::Layer;
-use brig_overlay::state::{State, find, kind, reopen};
+use brig_versions::state::State;
 use similar::{ChangeTag, TextDiff};
 
-use crate::changes::Change;
+use crate::change::Change;
 
-const MAX_TEXT: u64 = 16 << 20;
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -61,34 +58,27 @@ fn visible(line: &[u8]) -> String {
     line.utf8_chunks().map(spell).collect::<String>() + end
 }
 
-/// A file's text. Nothing for what is binary, or too large to show.
-fn text(pinned: Option<OwnedFd>) -> io::Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    match pinned {
-        Some(link) if kind(&link)?.is_symlink() => {
-            bytes = rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes();
-        }
-        Some(file) if kind(&file)?.is_file() => {
-            let file = reopen(&file)?;
-            if file.metadata()?.len() > MAX_TEXT {
-                return Ok(None);
-            }
-            // Stops at the first hole.
-            BufReader::new(file.take(MAX_TEXT)).read_until(0, &mut bytes)?;
-        }
-        _ => {}
-    }
-    Ok(Some(bytes).filter(|bytes| !bytes.ends_with(&[0])))
-}
-
-pub fn of(layer: &Layer, Change { path, old, new, .. }: &Change) -> io::Result<Vec<Patch>> {
-    let (before, after) = (text(find(&layer.lower, path)?)?, text(layer.pin(path).ok())?);
+pub fn of(Change { path, old, new, .. }: &Change) -> io::Result<Vec<Patch>> {
+    let (before, after, old, new) = (old.text()?, new.text()?, &old.state(), &new.state());
     let is_link = |state: &State| matches!(state, State::Link { .. });
     let none = || (State::Absent, Some(Vec::new()));
     Ok(match old.mode().and(new.mode()).is_some() && is_link(old) != is_link(new) {
         true => vec![between(path, (*old, before), none()), between(path, none(), (*new, after))],
         false => vec![between(path, (*old, before), (*new, after))],
     })
+}
+
+/// Split here, since the library would end a line at a lone carriage return too.
+fn lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|byte| *byte == b'\n').collect()
+}
+
+/// How many lines must be added, removed or replaced to make one text the other.
+pub(crate) fn distance(one: &[u8], other: &[u8]) -> usize {
+    let (one, other) = (lines(one), lines(other));
+    let difference = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&one, &other);
+    let edits = difference.ops().iter().filter(|edit| edit.tag() != similar::DiffTag::Equal);
+    edits.map(|edit| edit.old_range().len().max(edit.new_range().len())).sum()
 }
 
 fn between(
@@ -113,9 +103,7 @@ fn between(
         patch.header.extend(patch.is_binary.then(|| format!("Binary files {a} and {b} differ")));
         return patch;
     };
-    // Split here, since the library would end a line at a lone carriage return too.
-    let [before, after] = [&before, &after]
-        .map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
+    let (before, after) = (lines(&before), lines(&after));
     let difference = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&before, &after);
     for hunk in difference.unified_diff().iter_hunks() {
         patch.hunks.push(hunk.header().to_string());

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Result};
 use std::path::Path;
 
-use brig_overlay::layer::{Layer, list_at};
+use brig_overlay::layer::Layer;
 use brig_overlay::repository::{TABLES, is_id};
-use brig_overlay::state::{find, kind};
+use brig_versions::directory::list_at;
+use brig_versions::state::{find, kind};
 
 use crate::reftable;
 

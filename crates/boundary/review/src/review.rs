@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use brig_base::{Result, ResultExt, files, json};
+use brig_base::json::{self, is_default};
+use brig_base::{Result, ResultExt, files};
 use brig_overlay::layer::Layer;
 use brig_overlay::tidy::Discards;
+use brig_versions::base::{CONTENTS, SERVED};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -15,7 +17,13 @@ pub struct Review {
     version: u32,
     pub project: PathBuf,
     /// The repository of a worktree or a submodule, which has a layer of its own.
-    pub(crate) git_directory: Option<PathBuf>,
+    pub git_directory: Option<PathBuf>,
+    /// The guest has a fixed view.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot: bool,
+    /// The `--hide` patterns. No copy is kept of what they cover.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hide: Vec<String>,
     #[serde(skip)]
     pub(crate) top: PathBuf,
 }
@@ -23,7 +31,19 @@ pub struct Review {
 impl Review {
     /// A review that is kept in the directory `top`, once it is saved.
     pub fn new(top: PathBuf, project: PathBuf, git_directory: Option<PathBuf>) -> Review {
-        Review { version: VERSION, project, git_directory, top }
+        Review { version: VERSION, project, git_directory, snapshot: false, hide: Vec::new(), top }
+    }
+
+    /// Whether both review one project, whatever their settings.
+    pub fn has_project_of(&self, other: &Review) -> bool {
+        (&self.project, &self.git_directory) == (&other.project, &other.git_directory)
+    }
+
+    /// Whether a file of a review's directory is only ever replaced whole, so that a copy may be a link.
+    pub fn is_immutable(path: &Path) -> bool {
+        let mut names = path.iter().map(Path::new);
+        names.next().is_some_and(|top| top.extension().is_some_and(|end| end == "base"))
+            || names.next().is_some_and(|name| [CONTENTS, SERVED].map(Path::new).contains(&name))
     }
 
     pub fn load(top: PathBuf) -> Result<Option<Review>> {
@@ -48,7 +68,7 @@ impl Review {
         self.top.join("project")
     }
 
-    /// Holds copies of the files while they are applied.
+    /// A directory that exists while files are applied.
     pub(crate) fn staging(&self) -> PathBuf {
         self.top.join("staged")
     }
@@ -82,8 +102,21 @@ impl Review {
     pub fn layer(&self) -> Result<Layer> {
         open(&self.project_layer(), &self.project)
     }
+
+    /// The layer of a repository that lies outside the project.
+    pub(crate) fn outer_layer(&self) -> Result<Option<Layer>> {
+        self.git_directory.as_ref().map(|directory| open(&self.git_layer(), directory)).transpose()
+    }
+
+    /// The layer that holds the project's repository, and its place there.
+    pub(crate) fn repository_layer(&self) -> Result<(Layer, &'static Path)> {
+        Ok(match self.outer_layer()? {
+            Some(layer) => (layer, Path::new("")),
+            None => (self.layer()?, Path::new(".git")),
+        })
+    }
 }
 
-pub(crate) fn open(directory: &Path, lower: &Path) -> Result<Layer> {
+fn open(directory: &Path, lower: &Path) -> Result<Layer> {
     Layer::open(directory, lower).or_cannot(format_args!("open {}", lower.display()))
 }

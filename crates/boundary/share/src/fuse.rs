@@ -9,8 +9,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use brig_overlay::attributes::Owner;
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
+use brig_versions::attributes::Owner;
 use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 use virtiofsd::filesystem::{
@@ -25,7 +25,7 @@ use crate::listing::Listing;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::share::Share;
-use crate::tree::{Creation, Tree};
+use crate::tree::{Change, Creation, Tree};
 
 #[derive(Clone)]
 pub struct Server(Arc<Mutex<Tree>>);
@@ -46,14 +46,14 @@ impl Server {
         change: impl FnOnce(&mut Tree) -> rustix::io::Result<T>,
     ) -> Result<T> {
         let mut tree = self.tree();
-        let changed = change(&mut tree);
+        let changed = tree.recording_names(names, change);
         tree.watch.gather(|parent, name| changed.is_ok() && names.contains(&(parent, name)));
         Ok(changed?)
     }
 
-    fn on_node<T>(&self, node: u64, change: impl FnOnce(&mut Tree) -> T) -> T {
+    fn on_node<T>(&self, node: u64, kind: Change, change: impl FnOnce(&mut Tree) -> T) -> T {
         let tree = &mut *self.tree();
-        let changed = change(tree);
+        let changed = tree.recording_node(node, kind, change);
         tree.watch
             .gather(|parent, name| tree.nodes.get(node).is_ok_and(|node| node.is_at(parent, name)));
         changed
@@ -174,12 +174,15 @@ impl FileSystem for Server {
         flags: u32,
         _: SetxattrFlags,
     ) -> Result<()> {
-        Ok(self
-            .on_node(node, |tree| tree.set_attribute(node, name.to_bytes(), Some(value), flags))?)
+        Ok(self.on_node(node, Change::Whole, |tree| {
+            tree.set_attribute(node, name.to_bytes(), Some(value), flags)
+        })?)
     }
 
     fn removexattr(&self, _: Context, node: u64, name: &CStr) -> Result<()> {
-        Ok(self.on_node(node, |tree| tree.set_attribute(node, name.to_bytes(), None, 0))?)
+        Ok(self.on_node(node, Change::Whole, |tree| {
+            tree.set_attribute(node, name.to_bytes(), None, 0)
+        })?)
     }
 
     fn setattr(
@@ -190,9 +193,11 @@ impl FileSystem for Server {
         handle: Option<u64>,
         valid: SetattrValid,
     ) -> Result<(Attr, Duration)> {
+        let kept = SetattrValid::SIZE | SetattrValid::MODE | SetattrValid::UID | SetattrValid::GID;
+        let kind = if valid.intersects(kept) { Change::Whole } else { Change::Times };
         Ok(match group(&context) {
             WRITING_GROUP => self.tree().attributes(node, handle),
-            _ => self.on_node(node, |tree| tree.change(node, handle, &wanted, valid)),
+            _ => self.on_node(node, kind, |tree| tree.change(node, handle, &wanted, valid)),
         }?)
     }
 
@@ -284,7 +289,8 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<(Option<u64>, OpenOptions)> {
         let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
-        let opened = self.on_node(node, |tree| tree.open(node, context.pid, flags));
+        let kind = if flags & libc::O_TRUNC as u32 == 0 { Change::None } else { Change::Write };
+        let opened = self.on_node(node, kind, |tree| tree.open(node, context.pid, flags));
         let (handle, options) = self.answer(&context, node, opened)?;
         Ok((Some(handle), options))
     }
@@ -317,7 +323,9 @@ impl FileSystem for Server {
         _lock_owner: Option<u64>,
         _flags: u32,
     ) -> Result<usize> {
-        to.read_from_file_at(self.tree().file(node, handle)?, size as usize, offset, None)
+        let mut tree = self.tree();
+        tree.keep_fixed(node)?;
+        to.read_from_file_at(tree.file(node, handle)?, size as usize, offset, None)
     }
 
     fn write<R: ZeroCopyReader>(
@@ -337,7 +345,7 @@ impl FileSystem for Server {
         let appends = !from_page_cache && flags & libc::O_APPEND as u32 != 0;
         let flags = appends.then_some(WritevFlags::RWF_APPEND);
         let write = |file: &_| from.write_to_file_at(file, size as usize, offset, flags);
-        self.on_node(node, |tree| {
+        self.on_node(node, Change::Write, |tree| {
             kill_priv.then(|| tree.drop_set_id(node, handle)).transpose()?;
             tree.write(node, handle, write)
         })
@@ -360,7 +368,7 @@ impl FileSystem for Server {
     ) -> Result<()> {
         let mode = FallocateFlags::from_bits_retain(mode);
         let allocate = |file: &_| rustix::fs::fallocate(file, mode, at, size);
-        Ok(self.on_node(node, |tree| tree.write(node, handle, allocate))?)
+        Ok(self.on_node(node, Change::Write, |tree| tree.write(node, handle, allocate))?)
     }
 
     fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
@@ -382,7 +390,7 @@ impl FileSystem for Server {
         _flock_release: bool,
         _lock_owner: Option<u64>,
     ) -> Result<()> {
-        self.on_node(node, |tree| tree.release(handle));
+        self.on_node(node, Change::Close, |tree| tree.release(handle));
         Ok(())
     }
 

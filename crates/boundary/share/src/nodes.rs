@@ -82,6 +82,10 @@ impl Node {
         self.open.push(Arc::downgrade(file));
     }
 
+    pub fn open_file(&self) -> Option<Arc<File>> {
+        self.open.iter().find_map(Weak::upgrade)
+    }
+
     fn add_place(&mut self, parent: NodeId, name: Name<'_>, only: bool) {
         self.remove_place(parent, name);
         if only {
@@ -284,7 +288,7 @@ impl Nodes {
     /// As [`Nodes::pin`], but a file that has lost its names will do while the guest has it open.
     pub fn pin_or_open(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
         self.pin(id).or_else(|error| {
-            let file = self.get(id)?.open.iter().find_map(Weak::upgrade).ok_or(error)?;
+            let file = self.get(id)?.open_file().ok_or(error)?;
             Ok((rustix::io::fcntl_dupfd_cloexec(&*file, 0)?, Status::of(&*file)?))
         })
     }

@@ -1,5 +1,6 @@
 //! Tells the supervisor of the host's edits: when they come, and at once when it asks.
-//! It asks with a list of what to drop from the layers, which is mostly empty.
+//! It asks with a list of what to drop from the layers, which is mostly empty. The records for
+//! `undo` are then completed too.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -21,7 +22,10 @@ pub fn run(server: &Server, supervisor: &UnixStream) -> io::Result<()> {
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, None))?;
         let is_asked = rustix::event::poll(&mut waits[..1], Some(&PAUSE)) == Ok(1);
         if is_asked {
-            server.tree().tidy_layers(&read_frame(supervisor, MAX_HOST_FRAME)?);
+            let discards = read_frame(supervisor, MAX_HOST_FRAME)?;
+            let mut tree = server.tree();
+            tree.tidy_layers(&discards);
+            tree.flush_records();
         }
         let edits = server.tree().edits(is_asked);
         if is_asked || edits.is_stale || !edits.edits.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, CString, OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use brig_confine::{Access, Confinement};
 use brig_overlay::layer::Layer;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use brig_versions::recorder::{RUN_BYTES, Recorder};
 use ignore::gitignore::Gitignore;
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
@@ -25,6 +27,7 @@ pub struct Share {
     pub is_fixed: bool,
     /// The layer that takes the guest's changes, with its directory.
     pub layer: Option<(PathBuf, Layer)>,
+    history: Option<(OwnedFd, String)>,
     /// The deepest first.
     grafts: Vec<(Graft, OwnedFd)>,
     top: PathBuf,
@@ -88,6 +91,9 @@ impl Share {
         let open_layer = |directory: &PathBuf| {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
+        let open_history = |(directory, name): &(PathBuf, String)| {
+            Ok::<_, io::Error>((File::open(directory)?.into(), name.clone()))
+        };
         // One that has gone is served as the empty directory that it would cover.
         let pinned = |graft: &Graft| Some((graft.clone(), pin_absolute(&graft.host).ok()?));
         let mut grafts: Vec<_> = spec.grafts.iter().filter_map(pinned).collect();
@@ -95,6 +101,7 @@ impl Share {
         Ok(Share {
             grafts,
             layer: spec.layer.as_ref().map(open_layer).transpose()?,
+            history: spec.history.as_ref().map(open_history).transpose()?,
             top,
             patterns,
             name: CString::new(spec.name.as_str())?,
@@ -121,10 +128,24 @@ impl Share {
         if let Some((_, layer)) = &mut self.layer {
             *layer = Layer::over(
                 confinement.admit(layer.top.try_clone()?, Access::Change)?,
+                confinement.admit(layer.base_directory.try_clone()?, Access::Read)?,
                 self.base.try_clone()?,
             )?;
         }
+        if let Some((directory, _)) = &mut self.history {
+            *directory = confinement.admit(directory.try_clone()?, Access::Change)?;
+        }
         Ok(self)
+    }
+
+    pub fn recorder(&self) -> io::Result<Option<Recorder>> {
+        let Some((history, name)) = &self.history else { return Ok(None) };
+        Ok(Some(Recorder::new(
+            self.base.try_clone()?,
+            history.try_clone()?,
+            name.clone(),
+            RUN_BYTES,
+        )))
     }
 
     pub fn pin_root(&self) -> Result<OwnedFd> {
@@ -175,7 +196,7 @@ impl Share {
     pub fn list(&self, path: &Path) -> Result<BTreeSet<OsString>> {
         let listed = match self.layer().filter(|_| !self.is_grafted(path)) {
             Some(layer) => layer.list(path),
-            None => brig_overlay::layer::list_directory(&self.pin(path)?),
+            None => brig_versions::directory::list(&self.pin(path)?),
         };
         let grafted = self.grafts.iter().filter(|(graft, _)| graft.path.parent() == Some(path));
         let grafted = grafted.filter_map(|(graft, _)| graft.path.file_name()).map(Into::into);
@@ -199,10 +220,10 @@ impl Share {
             return Ok(());
         }
         let listed = self.layer().map_or_else(
-            || brig_overlay::layer::list_directory(&self.pin(from)?),
+            || brig_versions::directory::list(&self.pin(from)?),
             |layer| layer.list(from),
         );
-        for (name, (_, kind)) in listed.map_err(errno)? {
+        for (name, kind) in listed.map_err(errno)? {
             let (from, to) = (from.join(&name), to.join(&name));
             let (before, after) =
                 (self.visibility_of(&from, kind.is_dir()), self.visibility_of(&to, kind.is_dir()));

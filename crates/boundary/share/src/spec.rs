@@ -21,6 +21,8 @@ pub struct ShareSpec {
     pub frozen_patterns: Option<Patterns>,
     /// Where the guest's changes go, in place of `path`.
     pub layer: Option<PathBuf>,
+    /// The directory where what the guest replaces is kept for `undo`, and the share's name there.
+    pub history: Option<(PathBuf, String)>,
     pub grafts: Vec<Graft>,
 }
 

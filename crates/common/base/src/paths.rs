@@ -68,3 +68,15 @@ pub fn real_prefix(path: &Path) -> PathBuf {
         _ => path.to_owned(),
     }
 }
+
+/// Resolves each `..` by its name alone, without looking at any file.
+pub fn normal(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut whole, part| {
+        if part == Component::ParentDir {
+            whole.pop();
+        } else {
+            whole.push(part);
+        }
+        whole
+    })
+}

@@ -88,6 +88,8 @@ pub enum Input {
     Archive,
     /// In place of `Start`. It exits 0 if the guest has the command's program, and runs nothing.
     Find(Box<Command>),
+    /// In place of `Start`. It exits 0 when every file system has been synced.
+    Sync,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

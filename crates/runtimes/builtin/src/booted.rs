@@ -15,7 +15,7 @@ use crate::kernel::Kernel;
 use crate::skeleton::DEFAULT_PATH;
 use crate::time_zone::TimeZone;
 
-const FILE: &str = "booted.json";
+pub const FILE: &str = "booted.json";
 
 #[derive(Serialize, Deserialize)]
 pub struct Booted {

@@ -15,6 +15,9 @@ use crate::qemu;
 
 pub const KIND: &str = "builtin";
 
+/// What this runtime keeps, in a sandbox's directory.
+pub const DIRECTORY: &str = "vm";
+
 pub struct Builtin<'a> {
     pub(crate) context: &'a Context,
     pub(crate) qemu: Result<PathBuf>,
@@ -51,7 +54,7 @@ impl<'a> Builtin<'a> {
     }
 
     pub(crate) fn directory(&self, sandbox: &str) -> PathBuf {
-        record::directory(self.context, sandbox).join("vm")
+        record::directory(self.context, sandbox).join(DIRECTORY)
     }
 
     pub(crate) fn client(&self, sandbox: &str) -> Client {

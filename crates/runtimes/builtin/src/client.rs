@@ -113,6 +113,21 @@ impl Client {
             .or_cannot("give the sandbox its credentials")
     }
 
+    /// The guest stands still until the result is closed.
+    pub fn freeze(&self) -> Result<UnixStream> {
+        self.full_disk_notice().map_or(Ok(()), |notice| Err(Failure::from(notice)))?;
+        let stream = self.open(&Request::Freeze)?;
+        let reply = stream
+            .set_read_timeout(Some(2 * REPLY_TIMEOUT))
+            .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
+        let reply: Result<(), String> =
+            reply.unwrap_or(Err("it has hung, or an older brig started it".into()));
+        reply
+            .or_cannot("freeze the sandbox")
+            .map(|()| stream)
+            .map_err(|failure| failure.action("stop it, and try again"))
+    }
+
     /// Sends a change without waiting for it, since the gateway may have hung.
     pub fn post(&self, change: Change) -> Result<()> {
         self.open(&Request::Network(vec![change])).map(drop)

@@ -1,7 +1,9 @@
-//! What this runtime offers beyond the life cycle: ports, its gateway, stored images and reviews.
+//! What this runtime offers beyond the life cycle: ports, its gateway, stored images, reviews and
+//! checkpoints.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brig_base::digest::Digest;
@@ -15,6 +17,7 @@ use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_protocol::Input;
 use brig_review::Review;
+use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Event, Exit};
 use brig_runtime::images::Images;
 use brig_runtime::network::{Gateway, Grant, Ports};
@@ -22,10 +25,10 @@ use brig_runtime::review::Reviews;
 use brig_runtime::{Runtime, State};
 use brig_state::record;
 
-use crate::booted::Booted;
-use crate::builtin::Builtin;
+use crate::booted::{self, Booted};
+use crate::builtin::{Builtin, DIRECTORY};
 use crate::request::Request;
-use crate::{environment, kernel, network, pin, session};
+use crate::{disk, environment, kernel, network, pin, session};
 
 /// How long the guest may be silent while it archives its root.
 const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -136,5 +139,26 @@ impl Reviews for Builtin<'_> {
             State::Running => self.client(sandbox).ask(&Request::Tidy(discards)),
             _ => review.tidy(&discards),
         }
+    }
+
+    fn flush_history(&self, sandbox: &str) -> Result<()> {
+        match self.state(sandbox)? {
+            State::Running => self.client(sandbox).ask(&Request::Tidy(Vec::new())),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Checkpoints for Builtin<'_> {
+    fn root_files(&self) -> Vec<PathBuf> {
+        [disk::FILE, pin::FILE, booted::FILE].map(|name| Path::new(DIRECTORY).join(name)).into()
+    }
+
+    fn freeze(&self, sandbox: &str) -> Result<OwnedFd> {
+        self.client(sandbox).freeze().map(Into::into)
+    }
+
+    fn image_in(&self, directory: &Path) -> Result<Option<Digest>> {
+        Ok(pin::load(&directory.join(DIRECTORY), None)?.map(|pin| pin.id))
     }
 }

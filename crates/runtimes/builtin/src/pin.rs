@@ -7,7 +7,7 @@ use brig_image::Pin;
 use brig_image::source::Source;
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "image.json";
+pub const FILE: &str = "image.json";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]

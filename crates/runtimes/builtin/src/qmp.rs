@@ -4,18 +4,48 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use brig_base::ResultExt;
 use brig_unix::descriptors;
 use serde_json::{Value, json};
 
 const MAX_LINE: u64 = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Whether the guest waits for room on a full disk.
+/// The id of the command that freezes the guest.
+const FREEZE: &str = "freeze";
+const FREEZE_TIMEOUT: Duration = Duration::from_secs(50);
+
+/// Why the guest stands still: it waits for room on a full disk, or a checkpoint is being made.
 #[derive(Clone, Default)]
-pub struct Pause(Arc<Mutex<Stage>>);
+pub struct Pause {
+    stage: Arc<Mutex<Stage>>,
+    /// The monitor's socket, for writing, and where the reply to [`FREEZE`] arrives.
+    line: Arc<Mutex<Option<Line>>>,
+    is_frozen: Arc<AtomicBool>,
+}
+
+type Line = (UnixStream, Receiver<()>);
+
+/// The guest goes on when this is dropped.
+pub struct Frozen<'a> {
+    pause: &'a Pause,
+    line: MutexGuard<'a, Option<Line>>,
+}
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        self.pause.is_frozen.store(false, Ordering::SeqCst);
+        if let Some((socket, _)) = &*self.line {
+            descriptors::send(socket, json!({"execute": "cont"}).to_string().as_bytes(), &[])
+                .or_log("thaw the guest");
+        }
+    }
+}
 
 #[derive(Default)]
 enum Stage {
@@ -27,8 +57,25 @@ enum Stage {
 }
 
 impl Pause {
+    /// Returns when the guest's processors have stopped, and all its writes have reached the disk's file.
+    pub fn freeze(&self) -> io::Result<Frozen<'_>> {
+        let frozen =
+            Frozen { pause: self, line: self.line.lock().unwrap_or_else(PoisonError::into_inner) };
+        let (socket, replies) = frozen.line.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        replies.try_iter().for_each(drop);
+        self.is_frozen.store(true, Ordering::SeqCst);
+        descriptors::send(
+            socket,
+            json!({"execute": "stop", "id": FREEZE}).to_string().as_bytes(),
+            &[],
+        )?;
+        replies.recv_timeout(FREEZE_TIMEOUT).map_err(|_| io::Error::other("QEMU did not stop"))?;
+        Ok(frozen)
+    }
+
+    /// Whether the guest waits for room on a full disk.
     pub fn holds(&self) -> bool {
-        self.0.lock().is_ok_and(|stage| match *stage {
+        self.stage.lock().is_ok_and(|stage| match *stage {
             Stage::Never => false,
             Stage::Stopped => true,
             Stage::Retried(then) => then.elapsed() < RETRY,
@@ -36,7 +83,7 @@ impl Pause {
     }
 
     fn enter(&self, next: Stage) {
-        *self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner) = next;
+        *self.stage.lock().unwrap_or_else(PoisonError::into_inner) = next;
     }
 }
 
@@ -77,8 +124,14 @@ impl Monitor {
     /// try again until there is room, and returns when QEMU has ended.
     pub fn retry_when_paused(mut self, pause: &Pause, on_pause: impl Fn()) -> io::Result<()> {
         self.0.get_ref().set_read_timeout(None)?;
+        let (replied, replies) = mpsc::channel();
+        *pause.line.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some((self.0.get_ref().try_clone()?, replies));
         loop {
-            self.wait_for(|message| message["event"] == "STOP")?;
+            self.wait_for(|message| {
+                (message["id"] == FREEZE).then(|| replied.send(()));
+                message["event"] == "STOP" && !pause.is_frozen.load(Ordering::SeqCst)
+            })?;
             if !pause.holds() {
                 on_pause();
             }

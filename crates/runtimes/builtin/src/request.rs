@@ -29,6 +29,8 @@ pub enum Request {
     Tidy(brig_overlay::tidy::Discards),
     /// Answered with a `bool`. A supervisor that does not know it closes the connection.
     IsPaused,
+    /// Answered as `Network` is, once the guest stands still. It goes on when the connection closes.
+    Freeze,
 }
 
 /// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.

@@ -13,6 +13,7 @@ use brig_plan::capabilities::Capabilities;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
 use brig_protocol::Input;
+use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
 use brig_runtime::images::Images;
@@ -196,6 +197,10 @@ impl Runtime for Builtin<'_> {
     }
 
     fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn checkpoints(&self) -> Option<&dyn Checkpoints> {
         Some(self)
     }
 

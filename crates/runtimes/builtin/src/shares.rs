@@ -13,6 +13,7 @@ use brig_plan::Plan;
 use brig_plan::host_tools::HostTools;
 use brig_protocol::{Mount, MountSource, TOOLS_SHARE};
 use brig_review::Review;
+use brig_review::history::{Area, History};
 use brig_share::{Graft, Patterns, Selection, ShareSpec};
 
 use crate::kernel::Kernel;
@@ -65,6 +66,19 @@ pub fn of(
         mount(MountSource::Root, target);
     }
     let review = brig_runtime::review::planned(context, plan);
+    // Nothing is recorded until a run is begun there, which a later checkpoint may do.
+    let history = |area: Area| {
+        let steps = History::steps_directory(&brig_runtime::review::history_directory(
+            context,
+            &plan.sandbox,
+        ));
+        review
+            .is_none()
+            .then(|| {
+                files::make_private_directory(&steps).map(|()| (steps, area.name().to_owned()))
+            })
+            .transpose()
+    };
     if let Some(project) = &plan.project {
         let mut grafts = Vec::new();
         for path in &plan.guest_dirs {
@@ -78,11 +92,19 @@ pub fn of(
             mount(MountSource::Disk { name }, format!("{}/{path}", project.guest));
         }
         let layer = review.as_ref().map(Review::project_layer);
-        mount(share(ShareSpec { layer, grafts, ..writable(&project.host) }), project.guest.clone());
+        let history = history(Area::Project)?;
+        mount(
+            share(ShareSpec { layer, history, grafts, ..writable(&project.host) }),
+            project.guest.clone(),
+        );
     }
     if let Some(git) = git {
         let layer = review.as_ref().map(Review::git_layer);
-        mount(share(ShareSpec { layer, ..writable(&git.mount.host) }), git.mount.guest.clone());
+        let history = history(Area::Git)?;
+        mount(
+            share(ShareSpec { layer, history, ..writable(&git.mount.host) }),
+            git.mount.guest.clone(),
+        );
     }
     for volume in &plan.profile.volumes {
         let source = match volume.kind {

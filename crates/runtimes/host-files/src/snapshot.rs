@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use brig_base::digest::Digest;
 use brig_base::{Context, Result, ResultExt, files, json};
-use brig_overlay::attributes::{Owner, where_possible};
+use brig_versions::attributes::{Owner, where_possible};
 use serde::{Deserialize, Serialize};
 
 use crate::packages::{self, Packages, within};

@@ -18,7 +18,7 @@ use brig_unix::descriptors::{path_of, pin_absolute};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
-const FILE: &str = "host-config.json";
+pub(crate) const FILE: &str = "host-config.json";
 const MAX_FILES: usize = 10_000;
 const MAX_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 16;

@@ -34,8 +34,11 @@ impl Tree {
             return Err(Errno::STALE);
         }
         let (mut pinned, mut status) = found?;
+        if !flags.contains(OFlags::TRUNC) {
+            self.note_read(id);
+        }
         if is_writing(flags) {
-            self.prepare_change(id)?;
+            self.prepare_overwrite(id)?;
             (pinned, status) = self.nodes.pin_or_open(id)?;
         }
         let file = self.reopen(id, &pinned, &status, flags)?;

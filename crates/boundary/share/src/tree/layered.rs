@@ -14,10 +14,66 @@ use super::Tree;
 use crate::host::{Status, errno};
 use crate::name::Name;
 use crate::nodes::NodeId;
+use crate::share::Share;
 
 impl Tree {
     /// Every change of a file itself comes through here first. Afterwards the node is not the host's.
     pub(super) fn prepare_change(&mut self, id: NodeId) -> Result<()> {
+        self.note_read(id);
+        self.prepare_overwrite(id)
+    }
+
+    /// A failure refuses nothing, or a full disk would keep the guest from reading. It can only
+    /// make `apply` see a conflict where there is none.
+    pub(super) fn note_read(&self, id: NodeId) {
+        if let (Ok(Some(layer)), Ok(path)) =
+            (self.nodes.share_of(id).map(Share::layer), self.nodes.path_of(id))
+        {
+            layer.note_read(&path).or_log("keep what the guest reads");
+        }
+    }
+
+    /// Under a snapshot, moves an open file to its fixed version once the host has written to it.
+    pub fn keep_fixed(&mut self, id: NodeId) -> Result<()> {
+        let (Ok(node), Ok(Some(layer))) =
+            (self.nodes.get(id), self.nodes.share_of(id).map(Share::layer))
+        else {
+            return Ok(());
+        };
+        let (Some(open), Ok(path)) =
+            (node.open_file().filter(|_| !node.is_copied_up), self.nodes.path_of(id))
+        else {
+            return Ok(());
+        };
+        let status = Status::of(&*open)?;
+        if !status.kind().is_file()
+            || node.cached == Some(status.version())
+            || layer.covers(&path)
+            || !layer.is_fixed(&path)
+        {
+            return Ok(());
+        }
+        let Some(fixed) = layer.find_lower(&path).map_err(errno)? else { return Ok(()) };
+        let status = Status::of(&fixed)?;
+        if status.kind().is_file() {
+            self.nodes.follow(id, &status)?;
+            self.nodes.get_mut(id)?.cached = Some(status.version());
+            self.move_readers(id, &fixed)?;
+        }
+        Ok(())
+    }
+
+    fn move_readers(&mut self, id: NodeId, to: &OwnedFd) -> Result<()> {
+        let node = self.nodes.get_mut(id)?;
+        for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
+            *file = Arc::new(File::from(self.descriptors.reopen(to, OFlags::RDONLY)?));
+            node.note_open(file);
+        }
+        Ok(())
+    }
+
+    /// As [`Tree::prepare_change`], for a change that keeps nothing of the content.
+    pub(super) fn prepare_overwrite(&mut self, id: NodeId) -> Result<()> {
         self.nodes.check_changeable(id)?;
         let Some(layer) = self.nodes.share_of(id)?.layer() else { return Ok(()) };
         let before = match self.nodes.pin(id) {
@@ -33,10 +89,7 @@ impl Tree {
             node.reported =
                 node.reported.filter(|known| *known == before.version()).map(|_| status.version());
             // Those who are reading it must see what is written to it.
-            for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
-                *file = Arc::new(File::from(self.descriptors.reopen(&copy, OFlags::RDONLY)?));
-                node.note_open(file);
-            }
+            self.move_readers(id, &copy)?;
         }
         Ok(())
     }
@@ -71,11 +124,11 @@ impl Tree {
             for (_, layer) in self
                 .nodes
                 .shares
-                .iter()
-                .flat_map(|share| &share.layer)
+                .iter_mut()
+                .flat_map(|share| &mut share.layer)
                 .filter(|(own, _)| own == directory)
             {
-                layer.tidy(paths, &is_open).or_log("drop changes");
+                layer.reload().and_then(|()| layer.tidy(paths, &is_open)).or_log("drop changes");
                 self.watch.has_lost_events = true;
             }
         }

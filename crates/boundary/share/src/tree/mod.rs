@@ -4,6 +4,7 @@ mod edits;
 mod handles;
 mod layered;
 mod owners;
+mod recording;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, OsStr};
@@ -13,8 +14,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brig_overlay::attributes::Owner;
 use brig_unix::descriptors::pin_beneath;
+use brig_versions::attributes::Owner;
+use brig_versions::recorder::Recorder;
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
@@ -23,6 +25,7 @@ use virtiofsd::soft_idmap::Id;
 
 pub use self::owners::Creation;
 use self::owners::without_set_id;
+pub use self::recording::Change;
 use crate::host::{Descriptors, Status, errno};
 use crate::listing::Snapshot;
 use crate::name::Name;
@@ -38,6 +41,8 @@ pub struct Tree {
     pub nodes: Nodes,
     pub watch: Watch,
     quota: Quota,
+    /// For each share.
+    recorders: Vec<Option<Recorder>>,
     edit_state: edits::EditState,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
@@ -50,6 +55,11 @@ pub struct Tree {
 impl Tree {
     pub fn new(shares: Vec<Share>, quota: Quota) -> Result<Tree> {
         Ok(Tree {
+            recorders: shares
+                .iter()
+                .map(Share::recorder)
+                .collect::<std::io::Result<_>>()
+                .map_err(errno)?,
             nodes: Nodes::new(shares),
             watch: Watch::new(quota.watches)?,
             quota,
@@ -137,8 +147,8 @@ impl Tree {
     fn follows_host(&self, parent: NodeId, name: Name<'_>, is_directory: bool) -> Result<bool> {
         let path = self.nodes.path(parent, name.as_c_str())?;
         let share = self.nodes.share_of(parent)?;
-        let is_covered =
-            share.is_grafted(&path) || share.layer().is_some_and(|layer| layer.covers(&path));
+        let is_covered = share.is_grafted(&path)
+            || share.layer().is_some_and(|layer| layer.covers(&path) || layer.is_fixed(&path));
         Ok(!is_covered
             && self.nodes.visibility(parent, name.as_c_str(), is_directory)? != Visibility::Hidden)
     }
@@ -147,7 +157,7 @@ impl Tree {
         let share = self.nodes.share_of(id)?;
         if status.kind().is_dir() && !share.is_fixed && !self.watch.has(id) {
             let of_host = match share.layer() {
-                Some(layer) => layer.pin_lower(&self.nodes.path_of(id)?).ok(),
+                Some(layer) => layer.pin_host(&self.nodes.path_of(id)?).ok(),
                 None => self.nodes.pin(id).ok().map(|(directory, _)| directory),
             };
             of_host.iter().for_each(|directory| self.watch.add(id, directory));
@@ -161,6 +171,7 @@ impl Tree {
                 Attr { ino: ROOT_ID, mode: libc::S_IFDIR | 0o555, nlink: 2, ..Attr::default() };
             return Ok((root, Duration::from_secs(3600)));
         }
+        self.keep_fixed(id)?;
         let file = match handle {
             Some(handle) => rustix::io::fcntl_dupfd_cloexec(self.file(id, handle)?, 0)?,
             None => self.nodes.pin_or_open(id)?.0,

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use brig_base::ResultExt;
-use brig_overlay::attributes::{self, Owner, where_possible};
+use brig_versions::attributes::{self, Owner, where_possible};
 use rustix::fs::{Mode, XattrFlags};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID};

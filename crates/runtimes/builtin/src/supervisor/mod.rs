@@ -176,8 +176,8 @@ fn accept(
             continue;
         };
         let (router, gateway, events) = (Arc::clone(router), gateway.clone(), events.clone());
-        let is_paused = pause.holds();
-        let serve = move || answer(connection, &router, gateway, is_paused, &events);
+        let pause = pause.clone();
+        let serve = move || answer(connection, &router, gateway, &pause, &events);
         thread::Builder::new().spawn(serve).or_log("serve a command");
     }
 }
@@ -187,7 +187,7 @@ fn answer(
     connection: UnixStream,
     router: &Router,
     gateway: Option<Gateway>,
-    is_paused: bool,
+    pause: &Pause,
     events: &Sender<Event>,
 ) -> io::Result<()> {
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
@@ -213,7 +213,11 @@ fn answer(
             router.pass_on_edits(&discards);
             write_frame(&connection, &())
         }
-        Request::IsPaused => write_frame(&connection, &is_paused),
+        Request::IsPaused => write_frame(&connection, &pause.holds()),
+        Request::Freeze => match router.sync_guest().and_then(|()| pause.freeze()) {
+            Ok(_frozen) => reply(Ok(())).and_then(|()| (&connection).read(&mut [0]).map(drop)),
+            Err(error) => reply(Err(error.to_string())),
+        },
         Request::Session => router.relay(connection),
     }
 }

@@ -26,6 +26,8 @@ const QUEUE: usize = 2 * WINDOW + 8;
 
 const CLOCK_PERIOD: Duration = Duration::from_secs(2);
 
+const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub struct Router {
     port: Mutex<UnixStream>,
     sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
@@ -120,6 +122,20 @@ impl Router {
                 .map(|()| answers.recv())
                 .or_log("ask the file server");
         }
+    }
+
+    /// Has the guest write out what it holds in memory, and the file server complete its records.
+    pub fn sync_guest(&self) -> io::Result<()> {
+        let (id, (queue, outputs)) =
+            (self.next_session.fetch_add(1, Ordering::Relaxed), mpsc::sync_channel(1));
+        locked(&self.sessions).insert(id, queue);
+        let answer = self
+            .send(&ToGuest::Session(id, Input::Sync))
+            .map(|()| outputs.recv_timeout(SYNC_TIMEOUT));
+        locked(&self.sessions).remove(&id);
+        answer?.map_err(|_| io::Error::other("the guest did not write out its files"))?;
+        self.pass_on_edits(&Vec::new());
+        Ok(())
     }
 
     /// Sends without waiting, since the guest may never read it.

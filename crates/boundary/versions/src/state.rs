@@ -11,10 +11,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::content;
-
-/// A link to this, in a layer, says that the guest removed what lies below.
-pub const WHITEOUT: &[u8] = b"/.brig/whiteout";
+use crate::digest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
@@ -44,11 +41,6 @@ pub fn kind(pinned: &OwnedFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(pinned)?.st_mode))
 }
 
-pub fn is_whiteout(pinned: &OwnedFd) -> bool {
-    rustix::fs::readlinkat(pinned, c"", Vec::new())
-        .is_ok_and(|target| target.as_bytes() == WHITEOUT)
-}
-
 pub fn reopen(pinned: &OwnedFd) -> io::Result<File> {
     File::open(path_of(pinned))
 }
@@ -65,7 +57,7 @@ impl State {
         Ok(match kind(pinned)? {
             FileType::Directory => State::Directory,
             FileType::RegularFile => State::File {
-                digest: content::digest(&reopen(pinned)?, copy)?,
+                digest: digest::of_file(&reopen(pinned)?, copy)?,
                 is_executable: rustix::fs::fstat(pinned)?.st_mode & 0o100 != 0,
             },
             FileType::Symlink => {
@@ -86,6 +78,18 @@ impl State {
             State::Link { .. } => Some("120000"),
             _ => None,
         }
+    }
+
+    /// Of a file's bytes, or a link's target.
+    pub fn digest(self) -> Option<[u8; 32]> {
+        match self {
+            State::File { digest, .. } | State::Link { digest } => Some(digest),
+            _ => None,
+        }
+    }
+
+    pub fn is_file(self) -> bool {
+        matches!(self, State::File { .. })
     }
 
     pub fn tracked(self) -> State {

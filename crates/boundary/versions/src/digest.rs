@@ -1,7 +1,7 @@
 //! Hashes and copies a file at a cost that follows its data, however large its holes.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::SeekFrom;
@@ -16,37 +16,85 @@ static ZEROS: [u8; BLOCK] = [0; BLOCK];
 ///
 /// The digest is the file's SHA-256, unless an aligned 64 KiB block is all zeros. Such blocks count
 /// by their position only, so two equal files have one digest wherever their holes are.
-pub fn digest(file: &File, copy: Option<&File>) -> io::Result<[u8; 32]> {
-    let (mut data, mut positions) = (Sha256::new(), Sha512_256::new());
-    let (size, mut hashed) = (file.metadata()?.len(), 0);
-    let (mut offset, mut buffer) = (0, vec![0; BLOCK]);
+pub fn of_file(file: &File, copy: Option<&File>) -> io::Result<[u8; 32]> {
+    let (mut hasher, size) = (Hasher::default(), file.metadata()?.len());
+    for_each_block(file, size, |block, offset| {
+        hasher.update(block, offset);
+        copy.map_or(Ok(()), |copy| write_sparse(copy, block, offset))
+    })?;
+    copy.map_or(Ok(()), |copy| copy.set_len(size))?;
+    Ok(hasher.finish(size))
+}
+
+/// The digest of a file that holds these bytes.
+pub fn of_bytes(bytes: &[u8]) -> [u8; 32] {
+    let mut hasher = Hasher::default();
+    for (block, offset) in bytes.chunks(BLOCK).zip((0..).step_by(BLOCK)) {
+        (*block != ZEROS).then(|| hasher.update(block, offset));
+    }
+    hasher.finish(bytes.len() as u64)
+}
+
+/// Copies a file's data to the empty file `to`. The kernel shares the blocks where it can.
+pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+    let (size, mut end) = (from.metadata()?.len(), 0);
+    while let Some(start) = Some(next_data(from, end)?).filter(|start| *start < size) {
+        end = rustix::fs::seek(from, SeekFrom::Hole(start))?;
+        from.seek(io::SeekFrom::Start(start)).and(to.seek(io::SeekFrom::Start(start)))?;
+        io::copy(&mut from.take(end - start), &mut to)?;
+    }
+    to.set_len(size)
+}
+
+#[derive(Default)]
+struct Hasher {
+    data: Sha256,
+    positions: Sha512_256,
+    hashed: u64,
+}
+
+impl Hasher {
+    fn update(&mut self, block: &[u8], offset: u64) {
+        self.data.update(block);
+        self.positions.update(offset.to_le_bytes());
+        self.hashed += block.len() as u64;
+    }
+
+    fn finish(self, size: u64) -> [u8; 32] {
+        match self.hashed == size {
+            true => self.data.finalize().into(),
+            // Another function, so that no file's plain digest equals it.
+            false => self
+                .positions
+                .chain_update(self.data.finalize())
+                .chain_update(size.to_le_bytes())
+                .finalize()
+                .into(),
+        }
+    }
+}
+
+/// Visits each aligned block that is not all zeros. A last, partial block is always visited.
+fn for_each_block(
+    file: &File,
+    size: u64,
+    mut visit: impl FnMut(&[u8], u64) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut offset, mut buffer) = (0, vec![0; size.min(BLOCK as u64) as usize]);
     while offset < size {
-        // A last, partial block is always read.
         offset = next_data(file, offset)?.clamp(offset, size) / BLOCK as u64 * BLOCK as u64;
         let block = &mut buffer[..(size - offset).min(BLOCK as u64) as usize];
         file.read_exact_at(block, offset)?;
         if !block.is_empty() && *block != ZEROS {
-            data.update(&*block);
-            positions.update(offset.to_le_bytes());
-            hashed += block.len() as u64;
-            copy.map_or(Ok(()), |copy| write_sparse(copy, block, offset))?;
+            visit(block, offset)?;
         }
         offset += BLOCK as u64;
     }
-    copy.map_or(Ok(()), |copy| copy.set_len(size))?;
-    Ok(match hashed == size {
-        true => data.finalize().into(),
-        // Another function, so that no file's plain digest equals it.
-        false => positions
-            .chain_update(data.finalize())
-            .chain_update(size.to_le_bytes())
-            .finalize()
-            .into(),
-    })
+    Ok(())
 }
 
 /// The SHA-256 of every byte, holes included, which the journals of older releases hold.
-pub fn dense_digest(file: &File) -> io::Result<[u8; 32]> {
+pub fn dense(file: &File) -> io::Result<[u8; 32]> {
     let (mut rest, mut hash, mut buffer) =
         (file.take(file.metadata()?.len()), Sha256::new(), vec![0; BLOCK]);
     while let count @ 1.. = rest.read(&mut buffer)? {
@@ -102,10 +150,10 @@ mod tests {
     #[test]
     fn a_terabyte_of_holes_is_hashed_and_stays_sparse() {
         let (file, copy) = (sparse(1 << 40, &[5, 1 << 39]), tempfile::tempfile().unwrap());
-        let hash = digest(&file, Some(&copy)).unwrap();
-        assert_eq!(digest(&copy, None).unwrap(), hash);
-        assert_ne!(digest(&sparse(1 << 40, &[5, 1 << 38]), None).unwrap(), hash);
-        assert_ne!(digest(&sparse(1 << 41, &[5, 1 << 39]), None).unwrap(), hash);
+        let hash = of_file(&file, Some(&copy)).unwrap();
+        assert_eq!(of_file(&copy, None).unwrap(), hash);
+        assert_ne!(of_file(&sparse(1 << 40, &[5, 1 << 38]), None).unwrap(), hash);
+        assert_ne!(of_file(&sparse(1 << 41, &[5, 1 << 39]), None).unwrap(), hash);
         let copied = copy.metadata().unwrap();
         assert!(copied.len() == 1 << 40 && copied.blocks() < 128, "{copied:?}");
     }
@@ -121,9 +169,12 @@ mod tests {
             let (file, [dense, copy]) = (sparse(size, &marks), [0; 2].map(|_| tempfile::tempfile().unwrap()));
             let content = bytes(&file);
             dense.write_all_at(&content, 0).unwrap();
-            let hash = digest(&file, Some(&copy)).unwrap();
-            prop_assert_eq!(digest(&dense, None).unwrap(), hash);
-            prop_assert!(bytes(&copy) == content);
+            let hash = of_file(&file, Some(&copy)).unwrap();
+            prop_assert_eq!(of_file(&dense, None).unwrap(), hash);
+                        prop_assert!(bytes(&copy) == content && of_bytes(&content) == hash);
+            let shared = tempfile::tempfile().unwrap();
+            super::copy(&file, &shared).unwrap();
+            prop_assert!(bytes(&shared) == content);
             let is_plain = content.chunks(BLOCK).all(|block| *block != ZEROS);
             prop_assert_eq!(hash == <[u8; 32]>::from(Sha256::digest(&content)), is_plain);
         }

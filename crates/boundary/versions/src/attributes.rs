@@ -23,6 +23,9 @@ const MAX_ENTRIES: usize = 200;
 const GUESTS: &[u8] = b"user.";
 const SET_ID: u32 = 0o6000;
 
+/// Names, less the prefix, with their values.
+pub type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
+
 /// A file with no record is root's.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Owner {
@@ -115,7 +118,7 @@ pub fn set(file: impl AsFd, name: &[u8], value: Option<&[u8]>, flags: XattrFlags
 }
 
 /// Everything that is recorded on a file, in order.
-pub fn all(file: impl AsFd) -> Vec<(Vec<u8>, Vec<u8>)> {
+pub fn all(file: impl AsFd) -> Attributes {
     let mut names = names(&file);
     names.sort();
     names.into_iter().map(|name| (name.clone(), read(&file, &name).unwrap_or_default())).collect()
@@ -123,9 +126,19 @@ pub fn all(file: impl AsFd) -> Vec<(Vec<u8>, Vec<u8>)> {
 
 /// Gives a new file all that is recorded on `from`, if its file system can hold that.
 pub fn copy(from: impl AsFd, to: impl AsFd) -> Result<()> {
-    let write =
-        |(name, value): (Vec<u8>, Vec<u8>)| write(&to, &name, Some(&value), XattrFlags::empty());
-    where_possible(all(from).into_iter().try_for_each(write)).map(drop)
+    replace(to, &all(from))
+}
+
+/// Makes `wanted` all that is recorded on a file, if its file system can hold that.
+pub fn replace(file: impl AsFd, wanted: &Attributes) -> Result<()> {
+    let is_unwanted = |name: &Vec<u8>| wanted.iter().all(|(kept, _)| kept != name);
+    let removed = names(&file).into_iter().filter(is_unwanted).map(|name| (name, None));
+    let mut all =
+        removed.chain(wanted.iter().map(|(name, value)| (name.clone(), Some(&value[..]))));
+    where_possible(
+        all.try_for_each(|(name, value)| write(&file, &name, value, XattrFlags::empty())),
+    )
+    .map(drop)
 }
 
 /// Whether a record was written. It is no fault that a file system has no attributes, or that a

@@ -1,5 +1,8 @@
 //! A review on scratch directories. The tests edit the layer as the file server does for a guest.
 
+mod merging;
+mod recorded;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,15 +12,17 @@ use std::path::{Path, PathBuf};
 use brig_base::Context;
 use brig_overlay::layer::Layer;
 
-use crate::changes::{Change, Changes};
+use crate::change::{Change, Changes};
 use crate::git::Git;
+use crate::history::History;
+use crate::undo::{Options, Undo};
 use crate::{Review, apply, patch, refs};
 
 struct Fixture {
     scratch: tempfile::TempDir,
     context: Context,
     review: Review,
-    layer: Layer,
+    history: History,
 }
 
 impl Fixture {
@@ -28,10 +33,60 @@ impl Fixture {
         let context = Context::new(variables, top.clone(), Box::new(drop), |_| Default::default());
         let review = Review::new(top.join("review"), top.join("project"), None);
         fs::create_dir(&review.project).unwrap();
-        let layer = review.layer().unwrap();
-        let fixture = Fixture { scratch, context: context.unwrap(), review, layer };
+        let history = History::open(top.join("history"), &review.project, None).unwrap();
+        let fixture = Fixture { scratch, context: context.unwrap(), review, history };
         files.iter().for_each(|(path, text)| fixture.host_writes(path, text));
+        fixture.review.prepare_base(&fixture.context).unwrap();
         fixture
+    }
+
+    /// With these files committed, and old enough for git to trust its index.
+    fn committed(files: &[(&str, &str)], snapshot: bool) -> Fixture {
+        let mut fixture = Fixture::new(files);
+        fixture.git(&["init", "-q"]);
+        std::thread::sleep(std::time::Duration::from_millis(30));
+        fixture.git(&["add", "."]);
+        fixture.git(&[
+            "-c",
+            "user.name=Me",
+            "-c",
+            "user.email=me@example.test",
+            "commit",
+            "-qm",
+            "first",
+        ]);
+        fixture.review.delete().unwrap();
+        fixture.review.snapshot = snapshot;
+        fixture.review.prepare_base(&fixture.context).unwrap();
+        fixture
+    }
+
+    fn layer(&self) -> Layer {
+        self.review.layer().unwrap()
+    }
+
+    fn guest_reads(&self, path: &str) -> String {
+        self.layer().note_read(path.as_ref()).unwrap();
+        self.layer().read_text(path.as_ref()).unwrap()
+    }
+
+    fn try_apply(&self, changes: &Changes) -> brig_base::Result<()> {
+        apply::run(
+            &self.context,
+            &self.review,
+            &self.history,
+            changes,
+            apply::Options { markers: true, is_whole: true },
+        )
+    }
+
+    fn undo(&self) {
+        let (steps, review) = (self.history.last_steps(1, &[], None).unwrap(), Some(&self.review));
+        let undo =
+            Undo::plan(&self.context, &self.history, review, &steps, Options::default()).unwrap();
+        undo.refuse_conflicts("undone").unwrap();
+        undo.run(&self.context, &self.history, review, crate::history::Kind::Undo).unwrap();
+        self.discard(&[]);
     }
 
     fn on_host(&self, path: &str) -> PathBuf {
@@ -53,21 +108,21 @@ impl Fixture {
 
     fn guest_makes(&self, path: &str, make: impl FnOnce(PathBuf) -> std::io::Result<()>) {
         let parent = Path::new(path).parent().unwrap();
-        if self.layer.pin(parent).is_err() {
+        if self.layer().pin(parent).is_err() {
             self.guest_makes(parent.to_str().unwrap(), fs::create_dir);
         }
-        self.layer.make(path.as_ref(), |_| make(self.in_layer(path))).unwrap();
+        self.layer().make(path.as_ref(), |_| make(self.in_layer(path))).unwrap();
     }
 
     fn guest_writes(&self, path: &str, text: &str) {
-        match self.layer.copy_up(path.as_ref()) {
+        match self.layer().copy_up(path.as_ref()) {
             Ok(_) => fs::write(self.in_layer(path), text).unwrap(),
             Err(_) => self.guest_makes(path, |new| fs::write(new, text)),
         }
     }
 
     fn guest_removes(&self, path: &str) {
-        self.layer.remove(path.as_ref(), self.on_host(path).is_dir()).unwrap();
+        self.layer().remove(path.as_ref(), self.on_host(path).is_dir()).unwrap();
     }
 
     fn changes(&self, paths: &[&str]) -> Changes {
@@ -85,12 +140,12 @@ impl Fixture {
 
     fn patch(&self) -> Vec<String> {
         let changes = self.changes(&[]).files;
-        let patches = changes.iter().flat_map(|change| patch::of(&self.layer, change).unwrap());
+        let patches = changes.iter().flat_map(|change| patch::of(change).unwrap());
         patches.flat_map(|patch| [patch.header, patch.hunks].concat()).collect()
     }
 
     fn apply(&self) {
-        apply::run(&self.review, &self.changes(&[]).files).unwrap();
+        self.try_apply(&self.changes(&[])).unwrap();
         self.discard(&[]);
     }
 
@@ -115,7 +170,7 @@ fn edits_stay_in_the_layer_until_they_are_applied() {
     project.guest_writes("deep/new", "n");
     project.guest_writes("same", "s");
     project.guest_removes("gone");
-    project.layer.rename("dir".as_ref(), "renamed".as_ref()).unwrap();
+    project.layer().rename("dir".as_ref(), "renamed".as_ref()).unwrap();
     assert_eq!(
         project.summary(&[]),
         [
@@ -151,17 +206,17 @@ fn only_a_path_that_both_sides_changed_differently_is_a_conflict() {
     }
     assert_eq!(
         project.summary(&[]),
-        ["modified both (conflict)", "modified new (conflict)", "deleted removed (conflict)"]
+        ["modified both (conflict)", "added new (conflict)", "deleted removed (conflict)"]
     );
 }
 
 #[test]
 fn nothing_is_applied_if_either_side_moves_after_the_listing() {
     let project = Fixture::new(&[("a", "0"), ("b", "0")]);
-    project.guest_writes("a", "1");
+    project.guest_writes("a", "2");
     project.guest_writes("b", "1");
-    let listed = project.changes(&[]).files;
-    let refusal = || apply::run(&project.review, &listed).unwrap_err().to_string();
+    let listed = project.changes(&[]);
+    let refusal = || project.try_apply(&listed).unwrap_err().to_string();
 
     project.guest_writes("b", "unseen");
     assert!(refusal().contains("the sandbox has just changed b"));
@@ -186,11 +241,10 @@ fn a_file_and_a_directory_can_take_each_others_place() {
 fn a_link_that_the_host_makes_later_is_not_written_through() {
     let project = Fixture::new(&[]);
     project.guest_writes("dir/file", "1");
-    let (listed, elsewhere) =
-        (project.changes(&[]).files, project.scratch.path().join("elsewhere"));
+    let (listed, elsewhere) = (project.changes(&[]), project.scratch.path().join("elsewhere"));
     fs::create_dir(&elsewhere).unwrap();
     symlink(&elsewhere, project.on_host("dir")).unwrap();
-    assert!(apply::run(&project.review, &listed).is_err());
+    assert!(project.try_apply(&listed).is_err());
     assert_eq!(fs::read_dir(elsewhere).unwrap().count(), 0);
 }
 
@@ -236,7 +290,7 @@ fn the_hosts_rules_say_what_is_ignored() {
     ["hidden", "out/built", "tracked.log"]
         .into_iter()
         .for_each(|path| project.guest_writes(path, "123"));
-    project.layer.rename("notes".as_ref(), "notes.log".as_ref()).unwrap();
+    project.layer().rename("notes".as_ref(), "notes.log".as_ref()).unwrap();
 
     assert_eq!(
         project.summary(&[]),
@@ -306,7 +360,7 @@ fn loose_refs_override_packed_ones_and_every_stash_is_found() {
     project.guest_writes(".git/logs/refs/stash", &format!("{c} {a} older\n{a} {b} newer\n"));
     project.guest_makes(".git/refs/heads/link", |path| symlink("main", path));
 
-    let found = refs::guest_refs(&project.layer, ".git".as_ref()).unwrap();
+    let found = refs::guest_refs(&project.layer(), ".git".as_ref()).unwrap();
     let found: Vec<_> =
         found.iter().map(|found| format!("{} {}", found.name, &found.id[..1])).collect();
     assert_eq!(

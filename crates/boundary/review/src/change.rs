@@ -1,0 +1,123 @@
+//! A list of changed files, as `diff`, `apply` and `undo` show it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use brig_base::{Failure, Result};
+use brig_versions::content::Content;
+use brig_versions::state::State;
+
+const MAX_NAMED: usize = 50;
+
+#[derive(Clone)]
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Content,
+    pub new: Content,
+    /// The host has changed it too, in a way that does not merge.
+    pub is_conflict: bool,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    /// Sorted by path. Each is from the host's file to that with the guest's work in it, and a
+    /// conflict from the file that the guest began with to its own.
+    pub files: Vec<Change>,
+    /// The changed paths that the host's git ignores, and that were not asked for by name.
+    pub ignored: Vec<PathBuf>,
+    pub ignored_bytes: u64,
+    /// Where the guest has only taken back an edit of the host's, and that was not asked for by name.
+    pub reverted: Vec<PathBuf>,
+    /// Where the guest's file lacks an edit of the host's that it had read. The edit stays, since the
+    /// file may have been written from an older copy.
+    pub stale: Vec<PathBuf>,
+    /// Of every path that the guest has touched, but for the ignored ones.
+    pub(crate) sides: BTreeMap<PathBuf, Sides>,
+}
+
+/// The three versions of a merge.
+pub(crate) struct Sides {
+    pub base: Content,
+    pub host: Content,
+    pub own: Content,
+    /// For a conflict between texts.
+    pub markers: Option<Content>,
+}
+
+impl Change {
+    pub fn new(path: &Path, old: Content, new: Content) -> Change {
+        Change { path: path.into(), old, new, is_conflict: false }
+    }
+
+    pub fn status(&self) -> &'static str {
+        match (self.old.state().tracked(), self.new.state().tracked()) {
+            (State::Absent, _) => "added",
+            (_, State::Absent) => "deleted",
+            _ => "modified",
+        }
+    }
+}
+
+impl Changes {
+    pub fn conflicts(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().filter(|change| change.is_conflict).map(|change| &*change.path)
+    }
+
+    pub(crate) fn file(&self, path: &Path) -> Option<&Change> {
+        self.files
+            .binary_search_by(|change| change.path.as_path().cmp(path))
+            .ok()
+            .map(|at| &self.files[at])
+    }
+
+    /// Takes the guest's file as it is for each conflict, and for each of the `named` files.
+    pub fn prefer_own(&mut self, named: &[PathBuf]) {
+        for change in &mut self.files {
+            let Sides { host, own, .. } = &self.sides[&change.path];
+            if change.is_conflict || named.contains(&change.path) {
+                *change = Change::new(&change.path, host.clone(), own.clone());
+            }
+        }
+        self.stale.retain(|path| !named.contains(path));
+    }
+
+    /// Whether the conflict at `path` can be written with git's markers.
+    pub fn has_markers(&self, path: &Path) -> bool {
+        self.sides.get(path).is_some_and(|sides| sides.markers.is_some())
+    }
+
+    /// Whether the host has changed the file too.
+    pub fn is_merged(&self, change: &Change) -> bool {
+        let own = self.sides.get(&change.path).map(|sides| &sides.own.version);
+        !change.is_conflict && own.is_some_and(|own| !own.has_data_of(&change.new.version))
+    }
+}
+
+/// Fails with `failure` and the paths, if there are any.
+pub fn refuse<'a>(
+    failure: Failure,
+    paths: impl Iterator<Item = &'a Path>,
+    action: &str,
+) -> Result<()> {
+    let named = names(paths);
+    if named.is_empty() {
+        Ok(())
+    } else {
+        Err(named.iter().fold(failure, Failure::note).action(action))
+    }
+}
+
+/// The first paths, quoted, and how many more there are.
+pub fn names<'a>(mut paths: impl Iterator<Item = &'a Path>) -> Vec<String> {
+    let mut named: Vec<_> =
+        paths.by_ref().take(MAX_NAMED).map(|path| crate::patch::quoted("", path)).collect();
+    named.extend(
+        Some(paths.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")),
+    );
+    named
+}
+
+/// Whether `path` is one of `named` or lies below one. With none named, every path is.
+pub(crate) fn is_selected(path: &Path, named: &[PathBuf]) -> bool {
+    named.is_empty() || named.iter().any(|named| path.starts_with(named))
+}

@@ -1,0 +1,106 @@
+//! Listing and making directories through descriptors, so that no link is followed.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{ErrorKind, Result};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use brig_unix::descriptors::{path_of, pin_beneath};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::state::{find, kind};
+
+/// Each name with its type.
+pub type Listed = BTreeMap<OsString, FileType>;
+
+pub fn list(pinned: &OwnedFd) -> Result<Listed> {
+    let mut listed = Listed::new();
+    for entry in Dir::new(rustix::fs::openat(
+        pinned,
+        ".",
+        OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?)? {
+        let entry = entry?;
+        let kind = match entry.file_type() {
+            FileType::Unknown => FileType::from_raw_mode(
+                rustix::fs::statat(pinned, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
+            ),
+            known => known,
+        };
+        listed.insert(OsString::from_vec(entry.file_name().to_bytes().into()), kind);
+    }
+    listed.retain(|name, _| name != "." && name != "..");
+    Ok(listed)
+}
+
+pub fn list_at(top: &OwnedFd, path: &Path) -> Result<Listed> {
+    match find(top, path)? {
+        Some(found) if kind(&found)?.is_dir() => list(&found),
+        _ => Ok(Listed::new()),
+    }
+}
+
+/// A path's parent and last name.
+pub fn split(path: &Path) -> Result<(&Path, &OsStr)> {
+    Ok(path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?)
+}
+
+/// Pins the directory at `path`, after making it and its parents where they are missing.
+pub fn make_all(top: &OwnedFd, path: &Path, mode: Mode) -> Result<OwnedFd> {
+    if let (Err(Errno::NOENT), Ok((parent, name))) = (pin_beneath(top, path), split(path)) {
+        match rustix::fs::mkdirat(make_all(top, parent, mode)?, name, mode) {
+            Err(Errno::EXIST) => {}
+            made => made?,
+        }
+    }
+    Ok(pin_beneath(top, path)?)
+}
+
+/// Fails for what is no directory, a link to one included.
+pub fn pin(top: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+    let found = pin_beneath(top, path)?;
+    if kind(&found)?.is_dir() { Ok(found) } else { Err(ErrorKind::NotADirectory.into()) }
+}
+
+pub fn chmod(top: &OwnedFd, path: &Path, mode: Mode) -> Result<()> {
+    let directory = pin(top, path)?;
+    Ok(rustix::fs::chmod(path_of(&directory), mode)?)
+}
+
+/// Makes a new file, in place of any that a killed process has left under that name.
+pub fn create_file(directory: &OwnedFd, name: impl AsRef<Path>, mode: Mode) -> Result<File> {
+    // Most often there is none. If one stays, creating the file fails.
+    let _ = rustix::fs::unlinkat(directory, name.as_ref(), AtFlags::empty());
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(directory, name.as_ref(), flags, mode)?.into())
+}
+
+/// The room that all below `top` takes on the disk, but for the files that have another link too.
+pub fn size(top: &OwnedFd) -> Result<u64> {
+    let (mut waiting, mut size) = (vec![PathBuf::new()], 0);
+    while let Some(path) = waiting.pop() {
+        // One that cannot be read counts as empty.
+        for (name, kind) in list_at(top, &path).unwrap_or_default() {
+            let status =
+                find(top, &path.join(&name)).ok().flatten().map(rustix::fs::fstat).transpose()?;
+            size += status
+                .filter(|status| kind.is_dir() || status.st_nlink == 1)
+                .map_or(0, |status| status.st_blocks as u64 * 512);
+            waiting.extend(kind.is_dir().then(|| path.join(name)));
+        }
+    }
+    Ok(size)
+}
+
+/// Waits until all that has been written on the file system of `directory` is on the disk.
+pub fn sync(directory: &OwnedFd) -> Result<()> {
+    let opened = File::open(path_of(directory))?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(&opened)?;
+    opened.sync_all()
+}

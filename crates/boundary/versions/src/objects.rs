@@ -1,0 +1,133 @@
+//! Git objects that outlive the host's `git gc`: hard links to its packs and loose objects.
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::io::{self, Result};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use brig_unix::descriptors::{path_of, pin_beneath};
+use gix_object::{Find, FindHeader};
+use gix_odb::store::init::{Options, Slots};
+use rustix::fs::{AtFlags, Mode};
+
+use crate::state::{find, reopen};
+use crate::{digest, directory};
+
+/// A SHA-1. Nothing is left to a repository that uses SHA-256.
+pub type ObjectId = [u8; 20];
+
+/// A blob is read into memory, so a larger file is not left to git.
+pub const MAX_BLOB: u64 = 64 << 20;
+const MAX_PACKS: u16 = 4096;
+
+/// Holds a copy of each object directory, by name.
+pub struct Objects {
+    top: OwnedFd,
+    databases: OnceCell<Vec<(gix_odb::Handle, OwnedFd)>>,
+}
+
+impl Objects {
+    pub fn open(parent: &OwnedFd, name: &str) -> Result<Objects> {
+        Ok(Objects {
+            top: directory::make_all(parent, name.as_ref(), Mode::RWXU)?,
+            databases: OnceCell::new(),
+        })
+    }
+
+    pub(crate) fn top(&self) -> &OwnedFd {
+        &self.top
+    }
+
+    /// Adds what `objects` holds to the copy `name`. Across file systems it is copied.
+    pub fn keep(&mut self, name: &str, objects: &OwnedFd) -> Result<()> {
+        self.databases.take();
+        let is_hex = |name: &OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit);
+        for (part, _) in directory::list(objects)?.into_iter().filter(|(_, kind)| kind.is_dir()) {
+            let is_object = |file: &OsStr| match Path::new(file).extension() {
+                Some(end) => {
+                    part == "pack" && ["pack", "idx", "promisor"].iter().any(|known| end == *known)
+                }
+                None => is_hex(&part) && is_hex(file),
+            };
+            let (place, from) = (Path::new(name).join(&part), find(objects, part.as_ref())?);
+            let Some(from) = from.filter(|_| part == "pack" || is_hex(&part)) else { continue };
+            let (kept, listed) = (directory::list_at(&self.top, &place)?, directory::list(&from)?);
+            let is_new = |file: &OsStr| is_object(file) && !kept.contains_key(file);
+            let to = directory::make_all(&self.top, &place, Mode::RWXU)?;
+            // In reverse, a pack comes before its index, by which git finds it.
+            for (file, _) in
+                listed.iter().rev().filter(|(file, kind)| kind.is_file() && is_new(file))
+            {
+                rustix::fs::linkat(&from, file, &to, file, AtFlags::empty())
+                    .or_else(|_| copy(&from, file, &to))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops from the copy `name` what `objects` no longer holds.
+    pub fn prune(&self, name: &str, objects: &OwnedFd) -> Result<()> {
+        for part in directory::list_at(&self.top, name.as_ref())?.keys() {
+            let kept = pin_beneath(&self.top, &Path::new(name).join(part))?;
+            let held = directory::list_at(objects, part.as_ref())?;
+            for file in
+                directory::list(&kept)?.keys().rev().filter(|file| !held.contains_key(*file))
+            {
+                rustix::fs::unlinkat(&kept, file, AtFlags::empty())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn blob_size(&self, id: &ObjectId) -> Option<u64> {
+        let id = gix_hash::ObjectId::from(*id);
+        let header = self.databases().find_map(|database| database.try_header(&id).ok()?)?;
+        header.kind.is_blob().then_some(header.size)
+    }
+
+    pub fn blob(&self, id: &ObjectId) -> Result<Vec<u8>> {
+        let (id, mut buffer) = (gix_hash::ObjectId::from(*id), Vec::new());
+        for database in self.databases() {
+            if let Ok(Some(found)) = database.try_find(&id, &mut buffer)
+                && found.verify_checksum(&id).is_ok()
+            {
+                return Ok(found.data.to_vec());
+            }
+        }
+        Err(io::Error::other(format!("git's object {id} cannot be read")))
+    }
+
+    fn databases(&self) -> impl Iterator<Item = &gix_odb::Handle> {
+        let open = |name: &OsStr| {
+            let held = find(&self.top, name.as_ref()).ok()??;
+            let options = Options {
+                slots: Slots::Given(MAX_PACKS),
+                alloc_limit_bytes: Some(4 * MAX_BLOB as usize),
+                current_dir: Some("/".into()),
+                ..Options::default()
+            };
+            Some((
+                gix_odb::at_opts(path_of(&held), gix_hash::Kind::Sha1, None, options).ok()?,
+                held,
+            ))
+        };
+        let all = || {
+            directory::list(&self.top)
+                .unwrap_or_default()
+                .keys()
+                .filter_map(|name| open(name))
+                .collect()
+        };
+        self.databases.get_or_init(all).iter().map(|(database, _)| database)
+    }
+}
+
+fn copy(from: &OwnedFd, name: &OsStr, to: &OwnedFd) -> Result<()> {
+    // git may have packed it meanwhile.
+    let Some(file) = find(from, name.as_ref())? else { return Ok(()) };
+    // git passes over a name like this.
+    const DRAFT: &str = "tmp_obj_brig";
+    digest::copy(&reopen(&file)?, &directory::create_file(to, DRAFT, Mode::RUSR)?)?;
+    Ok(rustix::fs::renameat(to, DRAFT, to, name)?)
+}

@@ -1,0 +1,145 @@
+//! What was at a path at some time.
+
+use std::io::Result;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{FileType, Stat};
+use serde::{Deserialize, Serialize};
+
+use crate::attributes::{self, Attributes};
+use crate::state::State;
+
+/// Stands for the digest of a file that was not read.
+const UNREAD: [u8; 32] = [0; 32];
+
+/// A file's metadata, which tells without reading it that it has not changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    /// With the file's type.
+    pub mode: u32,
+    /// Seconds and nanoseconds, as is the next.
+    pub modified: (i64, u32),
+    pub changed: (i64, u32),
+}
+
+impl Stamp {
+    pub fn of(file: impl AsFd) -> Result<Stamp> {
+        Ok(Stamp::from(&rustix::fs::fstat(file)?))
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.mode as _)
+    }
+
+    /// Whether it is the same file, and has not been written. It may have been moved or linked.
+    pub fn has_data_of(&self, other: &Stamp) -> bool {
+        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
+    }
+
+    pub fn modified_time(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH
+            + Duration::new(self.modified.0.clamp(0, 1 << 40) as u64, self.modified.1)
+    }
+}
+
+impl From<&Stat> for Stamp {
+    // The fields' types differ between systems.
+    #[allow(clippy::unnecessary_cast)]
+    fn from(status: &Stat) -> Stamp {
+        Stamp {
+            inode: status.st_ino,
+            size: status.st_size as u64,
+            mode: status.st_mode as u32,
+            modified: (status.st_mtime as i64, status.st_mtime_nsec as u32),
+            changed: (status.st_ctime as i64, status.st_ctime_nsec as u32),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub state: State,
+    pub stamp: Stamp,
+    pub attributes: Attributes,
+}
+
+impl Version {
+    pub fn of(pinned: Option<&OwnedFd>) -> Result<Version> {
+        // The stamp comes first, so that a write meanwhile leaves it out of date.
+        let unread = Version::unread(pinned)?;
+        Ok(Version { state: State::of(pinned)?, ..unread })
+    }
+
+    /// As [`Version::of`], but a regular file is known by its stamp alone.
+    pub fn unread(pinned: Option<&OwnedFd>) -> Result<Version> {
+        let Some(pinned) = pinned else { return Ok(Version::default()) };
+        let stamp = Stamp::of(pinned)?;
+        let attributes = match stamp.kind() {
+            FileType::RegularFile | FileType::Directory => attributes::all(pinned),
+            _ => Attributes::new(),
+        };
+        Ok(match stamp.kind() {
+            FileType::RegularFile => Version { attributes, ..Version::stamped(stamp) },
+            _ => Version { state: State::of(Some(pinned))?, stamp, attributes },
+        })
+    }
+
+    /// An unread regular file. With the default stamp, it is like no file that exists.
+    pub fn stamped(stamp: Stamp) -> Version {
+        let state = State::File { digest: UNREAD, is_executable: stamp.mode & 0o100 != 0 };
+        Version { state, stamp, attributes: Attributes::new() }
+    }
+
+    /// A version of which only this much was recorded.
+    pub fn of_state(state: State) -> Version {
+        let mode = match state {
+            State::File { is_executable: true, .. } | State::Directory => 0o755,
+            _ => 0o644,
+        };
+        Version { state, ..Version::default() }.with_permissions(mode)
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.state == State::Absent
+    }
+
+    pub fn is_unread(&self) -> bool {
+        self.state.digest() == Some(UNREAD)
+    }
+
+    /// With no set-id bit, since the guest may have had a hand in the record.
+    pub fn permissions(&self) -> u32 {
+        self.stamp.mode & 0o1777
+    }
+
+    pub fn with_permissions(mut self, mode: u32) -> Version {
+        if let State::File { is_executable, .. } = &mut self.state {
+            *is_executable = mode & 0o100 != 0;
+        }
+        self.stamp.mode = self.stamp.mode & !0o7777 | mode & 0o1777;
+        self
+    }
+
+    /// Whether both are of one type and hold the same bytes.
+    pub fn has_data_of(&self, other: &Version) -> bool {
+        match (self.state, other.state) {
+            (State::File { .. }, State::File { .. }) if self.is_unread() || other.is_unread() => {
+                self.stamp.inode != 0 && self.stamp.has_data_of(&other.stamp)
+            }
+            (State::File { digest, .. }, State::File { digest: others, .. }) => digest == others,
+            (one, other) => one == other,
+        }
+    }
+
+    /// Whether their permissions and owners are the same too.
+    pub fn is_like(&self, other: &Version) -> bool {
+        let has_mode = self.state.is_file() || self.state == State::Directory;
+        self.has_data_of(other)
+            && (!has_mode
+                || (self.permissions(), &self.attributes)
+                    == (other.permissions(), &other.attributes))
+    }
+}

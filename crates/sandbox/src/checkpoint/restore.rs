@@ -1,0 +1,165 @@
+//! Goes back to a checkpoint. A marker keeps the sandbox from starting until that is done, so a restore
+//! that is cut short can only be run again.
+
+use std::fs::{self, File};
+
+use brig_base::progress::Progress;
+use brig_base::{Failure, Result, ResultExt, files};
+use brig_plan::Plan;
+use brig_review::change::Changes;
+use brig_review::history::{History, Kind};
+use brig_review::undo::{Options, Undo};
+use brig_runtime::State;
+use brig_state::checkpoint::{Checkpoint, restore_marker};
+use brig_state::record::{self, Record};
+
+use super::{BEFORE_RESTORE, HOME, copy};
+use crate::resolve::recorded_request;
+use crate::sandbox::{Sandbox, lock};
+use crate::{attached, history};
+
+/// A restore that has no conflict. The sandbox is locked until this is dropped.
+pub struct PreparedRestore<'a> {
+    sandbox: &'a Sandbox<'a>,
+    plan: Plan,
+    checkpoint: Checkpoint,
+    force: bool,
+    /// What it does to the project itself, which is nothing under review.
+    pub changes: Changes,
+    /// Commands are attached to the sandbox, and will be ended.
+    pub is_in_use: bool,
+    lock: File,
+}
+
+impl Sandbox<'_> {
+    /// Works out what a restore would do, so that the caller can show it and ask. Fails on a conflict.
+    pub fn prepare_restore(
+        &self,
+        name: &str,
+        force: bool,
+        progress: &dyn Progress,
+    ) -> Result<PreparedRestore<'_>> {
+        let (context, lock) = (self.context, lock(self.context, self.name(), progress)?);
+        let plan = self.copyable_plan()?;
+        let checkpoint = self.checkpoints()?.into_iter().find(|checkpoint| checkpoint.name == name);
+        let checkpoint = checkpoint.ok_or_else(|| self.no_checkpoint(name))?;
+        if (&checkpoint.project, checkpoint.review)
+            != (&plan.record.project, plan.review && plan.project.is_some())
+        {
+            let project = checkpoint
+                .project
+                .as_ref()
+                .map_or("--no-project".into(), |project| project.display().to_string());
+            let review = if checkpoint.review { "--review" } else { "--no-review" };
+            return Err(Failure::general(format!(
+                "the checkpoint {name} is of another project, or of one that differs in --review"
+            ))
+            .action(format!("first run: brig run -d {review} {} {project}", self.reference)));
+        }
+        let is_in_use = attached::is_any(context, self.name());
+        let mut prepared = PreparedRestore {
+            sandbox: self,
+            plan,
+            checkpoint,
+            force,
+            changes: Changes::default(),
+            is_in_use,
+            lock,
+        };
+        if let Some(history) = prepared.history()? {
+            history.unfinished()?.map_or(Ok(()), |step| step.finish(context, &history, None))?;
+            prepared.changes =
+                prepared.plan_project(&history)?.changes(context, &history, &[], false)?;
+        }
+        Ok(prepared)
+    }
+}
+
+impl PreparedRestore<'_> {
+    fn history(&self) -> Result<Option<History>> {
+        let Some(first) = self.checkpoint.step else { return Ok(None) };
+        let history =
+            self.sandbox.history()?.filter(|history| history.dropped < first).ok_or_else(|| {
+                Failure::general(format!(
+                    "the project's state at {} is no longer kept",
+                    self.checkpoint.name
+                ))
+                .note("the sandbox has had another project since")
+            });
+        history.map(Some)
+    }
+
+    fn plan_project(&self, history: &History) -> Result<Undo> {
+        let mut steps = history.steps()?;
+        steps.retain(|step| Some(step.number) >= self.checkpoint.step);
+        self.sandbox.plan_undo(
+            history,
+            None,
+            &steps,
+            Options { paths: &[], force: self.force },
+            "restored",
+        )
+    }
+
+    /// `on_saved` is told of the checkpoint that it first makes of the present.
+    #[tracing::instrument(name = "restore", level = "debug", skip_all)]
+    pub fn run(
+        self,
+        progress: &dyn Progress,
+        on_saved: &mut dyn FnMut(Checkpoint) -> Result<()>,
+    ) -> Result<()> {
+        let (sandbox, plan, checkpoint) = (self.sandbox, &self.plan, &self.checkpoint);
+        let (context, runtime, name) = (sandbox.context, sandbox.runtime()?, sandbox.name());
+        let (was_running, marker) =
+            (sandbox.state()? == State::Running, restore_marker(context, name));
+        progress.stage(&format!("stopping {name}"));
+        runtime.stop(name)?;
+        // The guest may have done more while the user was asked.
+        let history = self.history()?;
+        let undo = history.as_ref().map(|history| self.plan_project(history)).transpose()?;
+        if !marker.exists() {
+            on_saved(sandbox.save_checkpoint(
+                plan,
+                sandbox.numbered(BEFORE_RESTORE)?,
+                progress,
+            )?)?;
+        }
+        files::replace(&marker, checkpoint.name.as_bytes(), 0o600)?;
+
+        progress.stage(&format!("restoring {name}"));
+        let record = Record {
+            image: checkpoint.image.clone(),
+            image_without_agent: checkpoint.image_without_agent.clone(),
+            ..plan.record.clone()
+        };
+        let restore = || {
+            if let Some((history, undo)) =
+                history.as_ref().zip(undo).filter(|(_, undo)| !undo.is_empty())
+            {
+                undo.run(context, history, None, Kind::Restore)?;
+            }
+            let top = record::directory(context, name);
+            sandbox.replace_state(&checkpoint.directory, &top)?;
+            copy::replace_tree(&checkpoint.directory.join(HOME), &plan.home.host, &|_| false)?;
+            record.save(context)?;
+            copy::finish(&plan.home.host)
+                .and_then(|_| fs::remove_file(&marker))
+                .or_cannot("finish the restore")
+        };
+        restore().map_err(|failure| failure.action("mend that, and restore again"))?;
+        history::prune(context, name)?;
+        drop(self.lock);
+        was_running
+            .then(|| {
+                crate::start(
+                    context,
+                    &sandbox.session,
+                    &recorded_request(record),
+                    progress,
+                    &|_, _| {},
+                )
+            })
+            .transpose()
+            .map(drop)
+    }
+}

@@ -1,0 +1,89 @@
+//! What is recorded of each checkpoint of a sandbox.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use brig_base::json::{self, is_default};
+use brig_base::{Context, Failure, Result, ResultExt, files};
+use serde::{Deserialize, Serialize};
+
+use crate::record;
+
+pub const VERSION: u32 = 1;
+const FILE: &str = "checkpoint.json";
+/// Where a checkpoint is put together. No checkpoint's name begins with a dot.
+pub const DRAFT: &str = ".draft";
+
+/// It lies in a directory that is laid out as its sandbox's is, with the home beside the rest.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub version: u32,
+    /// In milliseconds since the epoch.
+    pub created: i64,
+    pub project: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: bool,
+    /// The number of the first step of the history that comes after it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Option<u64>,
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_without_agent: Option<String>,
+    /// The room that it took on the disk.
+    pub size: u64,
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub directory: PathBuf,
+}
+
+impl Checkpoint {
+    pub fn save_in(&self, directory: &Path) -> Result<()> {
+        files::replace(&directory.join(FILE), json::indented(self).as_bytes(), 0o600)
+    }
+}
+
+pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
+    record::directory(context, sandbox).join("checkpoints")
+}
+
+/// The oldest first.
+pub fn list(context: &Context, sandbox: &str) -> Result<Vec<Checkpoint>> {
+    let (top, mut all) = (directory(context, sandbox), Vec::new());
+    for entry in files::optional(fs::read_dir(&top))
+        .or_cannot(format_args!("list {}", top.display()))?
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let (name, path) =
+            (entry.file_name().to_string_lossy().into_owned(), entry.path().join(FILE));
+        let read = (name != DRAFT)
+            .then(|| files::read_versioned::<Checkpoint>(&path, VERSION))
+            .transpose();
+        let read = read.or_cannot(format_args!("read {}", path.display()));
+        let found = read
+            .map_err(|failure| failure.action("upgrade brig, or remove that checkpoint"))?
+            .flatten();
+        all.extend(found.map(|found| Checkpoint { name, directory: entry.path(), ..found }));
+    }
+    all.sort_by_key(|checkpoint| checkpoint.created);
+    Ok(all)
+}
+
+/// The number of the first step of the history that a checkpoint needs.
+pub fn needed_from(context: &Context, sandbox: &str) -> Result<Option<u64>> {
+    Ok(list(context, sandbox)?.iter().filter_map(|checkpoint| checkpoint.step).min())
+}
+
+/// While a restore is under way, this file holds the checkpoint's name.
+pub fn restore_marker(context: &Context, sandbox: &str) -> PathBuf {
+    record::directory(context, sandbox).join("restoring")
+}
+
+pub fn check_not_restoring(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
+    let Some(name) = files::read_text(&restore_marker(context, sandbox)) else { return Ok(()) };
+    Err(Failure::general(format!("a restore of {reference} was cut short"))
+        .action(format!("finish it: brig checkpoint restore {reference} {name}")))
+}
