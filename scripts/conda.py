@@ -1,5 +1,6 @@
 """Installs packages of conda-forge. Usage: conda.py PREFIX SPEC..."""
 import asyncio
+import os
 import sys
 
 import rattler
@@ -12,3 +13,5 @@ async def install(prefix: str, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1], sys.argv[2:]))
+    # Python's shutdown is skipped: a thread of rattler's that is still at work then crashes the process.
+    os._exit(0)
