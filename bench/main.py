@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import held
 import running
 import soak
 import starting
@@ -13,7 +14,8 @@ from pull import pull
 
 PARTS = [
     starting.commands, starting.start, starting.project, starting.quicksand, starting.kvm, starting.scale,
-    running.execute, running.files, running.idle, running.agent, versions.versions, versions.undo, pull,
+    running.execute, running.files, running.idle, running.agent, held.echo, held.flood,
+    versions.versions, versions.undo, pull,
 ]
 
 if __name__ == "__main__":

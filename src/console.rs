@@ -110,8 +110,11 @@ pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
     };
     let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        // `format!` panics at a width above 65,535, which a guest's path can have.
+        let mut cells = row.clone();
+        for (cell, width) in cells.iter_mut().zip(&widths).rev().skip(1) {
+            cell.push_str(&" ".repeat(width - cell.chars().count()));
+        }
         format!("{}\n", cells.join(gap).trim_end())
     };
     rows.iter().map(line).collect()

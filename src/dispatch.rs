@@ -13,6 +13,10 @@ pub fn handler(verb: &Verb) -> Handler {
     match verb.name {
         "run" => run::run,
         "sh" => run::sh,
+        "attach" => held::attach,
+        "wait" => held::wait,
+        "report" => report::run,
+        "cp" => cp::run,
         "info" | "env" => info::run,
         "stop" => stop::run,
         "rm" => rm::run,

@@ -51,6 +51,10 @@ impl Rows {
             plan.snapshot.then_some("your edits stay out of the sandbox until `brig sync`"),
         );
         self.group(
+            "IDLE",
+            plan.idle_stop.map(|time| format!("it stops after {time} with nothing running")),
+        );
+        self.group(
             "DOCKER",
             plan.docker.then_some("an engine in the sandbox, which starts on first use"),
         );

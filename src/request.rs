@@ -3,23 +3,27 @@
 use std::path::Path;
 
 use brig_base::{Context, Failure, Result};
-use brig_config::port;
 use brig_config::posture::Posture;
 use brig_config::profile::Catalog;
-use brig_plan::request::Request;
+use brig_config::{duration, port};
+use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
 use brig_sandbox::Sandbox;
 
 use crate::grammar::{Flag, Line, flags};
 
 pub fn session(context: &Context, line: &Line) -> Result<Session> {
+    session_named(context, line, line.operand(0))
+}
+
+fn session_named(context: &Context, line: &Line, reference: &str) -> Result<Session> {
     let takes_project =
         line.verb.and_then(|verb| verb.operand(1)).is_some_and(|operand| operand.name == "project");
     let project = line.operands.get(1).filter(|_| takes_project).map(Path::new);
     Session::find_here(
         context,
         &Catalog::load(context),
-        line.operand(0),
+        reference,
         line.value(&flags::SESSION_NAME),
         project,
     )
@@ -27,8 +31,17 @@ pub fn session(context: &Context, line: &Line) -> Result<Session> {
 
 /// The sandbox of a verb that boots nothing.
 pub fn sandbox<'a>(context: &'a Context, line: &Line, request: &Request) -> Result<Sandbox<'a>> {
-    let mut sandbox = Sandbox::open(context, session(context, line)?, request)?;
-    sandbox.reference = line.operand(0).into();
+    sandbox_named(context, line, line.operand(0), request)
+}
+
+pub fn sandbox_named<'a>(
+    context: &'a Context,
+    line: &Line,
+    reference: &str,
+    request: &Request,
+) -> Result<Sandbox<'a>> {
+    let mut sandbox = Sandbox::open(context, session_named(context, line, reference)?, request)?;
+    sandbox.reference = reference.into();
     Ok(sandbox)
 }
 
@@ -64,7 +77,24 @@ pub fn parse(line: &Line) -> Result<Request> {
         env: line.values(&flags::ENV).map(variable).collect::<Result<_>>()?,
         hide: list(line, &flags::HIDE)?,
         mounts: list(line, &flags::MOUNT)?,
+        idle_stop: parsed(line, &flags::IDLE_STOP, str::parse)?,
+        command: CommandOptions {
+            background: line.has(&flags::BACKGROUND),
+            timeout: parsed(line, &flags::TIMEOUT, duration::parse)?,
+            remove: line.has(&flags::REMOVE),
+        },
     })
+}
+
+pub fn parsed<T>(
+    line: &Line,
+    flag: &Flag,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>> {
+    line.value(flag)
+        .map(parse)
+        .transpose()
+        .map_err(|cause| Failure::usage(format!("{}: {cause}", flag.name)))
 }
 
 fn variable(text: &str) -> Result<(String, Option<String>)> {
@@ -88,8 +118,7 @@ fn positive(line: &Line, flag: &Flag) -> Result<Option<u32>> {
 }
 
 fn posture(line: &Line) -> Result<Option<Posture>> {
-    let named = line.value(&flags::NETWORK).map(str::parse).transpose();
-    match named.map_err(|cause| Failure::usage(format!("--network: {cause}")))? {
+    match parsed(line, &flags::NETWORK, str::parse)? {
         named if !line.has(&flags::OFFLINE) => Ok(named),
         None | Some(Posture::Offline) => Ok(Some(Posture::Offline)),
         Some(other) => {

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use brig_base::{Context, Failure, Notice, Result, ResultExt};
-use brig_runtime::exec::{Command, Control, Event, Exit, Process, Stream};
+use brig_base::{Context, Result, ResultExt};
+use brig_runtime::exec::{Command, Control, Event, Exit, Process, Stream, WindowSize};
 use brig_sandbox::Running;
 use rustix::io::Errno;
 
@@ -34,10 +34,16 @@ pub struct Ended {
     pub exit: Exit,
     /// The command's stdout did not end in a newline.
     pub is_mid_line: bool,
-    ran_out_of_memory: bool,
+    pub ran_out_of_memory: bool,
 }
 
-/// Runs the command to its end. It fails if the sandbox stops first.
+/// The terminal's size, if all three standard streams are on it.
+pub fn full_terminal() -> Option<WindowSize> {
+    let terminal = Terminal::find()?.describe();
+    (terminal.stdout && terminal.stderr).then_some(terminal.size)
+}
+
+/// Runs the command to its end.
 pub fn run(
     context: &Context,
     running: &Running<'_>,
@@ -48,42 +54,34 @@ pub fn run(
     if let Some(handover) = running.handover(&command, on_terminal)? {
         return handover::run(handover, afterwards);
     }
+    join(context, |terminal| {
+        command.terminal = terminal.map(Terminal::describe);
+        running.exec(command)
+    })
+}
+
+/// Shows a held command until it ends or the user detaches.
+pub fn view(context: &Context, process: Process) -> Result<Exit> {
+    join(context, |_| Ok(process)).map(|ended| ended.exit)
+}
+
+fn join(
+    context: &Context,
+    start: impl FnOnce(Option<&Terminal>) -> Result<Process>,
+) -> Result<Ended> {
     let terminal = Terminal::find().map(Arc::new);
-    command.terminal = terminal.as_deref().map(Terminal::describe);
     let signals = signals::listen(terminal.is_some()).or_cannot("handle signals")?;
-    let raw = terminal.as_deref().map(Terminal::raw_until_dropped);
-    let mut process = running.exec(command)?;
+    let _raw = terminal.as_deref().map(Terminal::raw_until_dropped);
+    let mut process = start(terminal.as_deref())?;
     let (signalled, fed, resized) =
         (Arc::clone(&process.input), Arc::clone(&process.input), terminal.clone());
     thread::spawn(move || signals::forward(signals, signalled, resized.as_deref()));
     thread::spawn(move || stdio::feed(&*fed));
     let ended = show(context, &mut process, terminal.as_deref());
-    let reference = running.plan.record.reference();
-    match ended {
-        Ok(ended) if ended.exit != Exit::Lost => {
-            drop(raw);
-            if ended.ran_out_of_memory {
-                let notice = Notice::new(format!(
-                    "{reference} ran out of memory, and its kernel killed a process"
-                ));
-                context.warn(
-                    notice.action(format!(
-                        "`brig stop {reference}`, then run it with a larger --mem"
-                    )),
-                );
-            }
-            Ok(ended)
-        }
-        _ => {
-            terminal.iter().for_each(|terminal| terminal.reset_screen());
-            ended.or_cannot("write the command's output")?;
-            Err(Failure::general(format!(
-                "the sandbox {} stopped while the command was running",
-                running.plan.sandbox
-            ))
-            .action(format!("`brig logs {reference}` shows why; the next command starts it again")))
-        }
+    if !matches!(ended, Ok(Ended { exit: Exit::Status(_) | Exit::NotStarted { .. }, .. })) {
+        terminal.iter().for_each(|terminal| terminal.reset_screen());
     }
+    ended.or_cannot("write the command's output")
 }
 
 #[tracing::instrument(name = "command", level = "debug", skip_all)]

@@ -9,9 +9,10 @@ use rustix::process::Signal;
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, isatty};
 
-/// Turns off what a full-screen program leaves on when it is cut short: the alternate screen,
-/// mouse and focus reports, bracketed paste, the kitty keyboard, colours and a hidden cursor.
-const RESET: &[u8] = b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[<u\x1b[0m\x1b[?25h\r\n";
+/// Turns off what a full-screen program leaves on when it is cut short: a scrolling region, the
+/// alternate screen, a held frame, reports, bracketed paste, keyboard modes, colours and its cursor.
+const RESET: &[u8] = b"\x18\x1b7\x1b[r\x1b8\x1b[?1049l\x1b[?2026l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\
+    \x1b[?2031l\x1b[?2004l\x1b[<8u\x1b[>4m\x1b[?1l\x1b>\x1b[0m\x1b[0 q\x1b[?25h\r\n\x1b[J";
 
 pub struct Terminal {
     saved: Termios,

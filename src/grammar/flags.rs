@@ -55,10 +55,14 @@ pub const RUN_LINE: &[&Flag] = &[
     &HOST_CONFIG,
     &NO_HOST_CONFIG,
     &GUEST_DIR,
+    &IDLE_STOP,
     &ENV,
     &SESSION_NAME,
     &LATE_QUIET,
 ];
+
+/// Those that say how one command is run.
+pub const OF_COMMAND: [&Flag; 3] = [&BACKGROUND, &TIMEOUT, &REMOVE];
 
 pub const VERBOSE: Flag = switch("--verbose", "print the execution envelope before a run");
 pub const QUIET: Flag =
@@ -162,12 +166,30 @@ pub const ENV: Flag = early(valued(
     "NAME[=VALUE]",
     "set a variable for this command, by default to your own value; repeatable",
 ));
+pub const IDLE_STOP: Flag = early(valued(
+    "--idle-stop",
+    "TIME",
+    "stop the sandbox when nothing has run in it for this long, or `off`; the sandbox keeps it",
+));
+pub const BACKGROUND: Flag =
+    early(switch("--background", "start the command held, print the ref and exit"));
+pub const TIMEOUT: Flag = early(valued(
+    "--timeout",
+    "TIME",
+    "after this long, such as 30m, end the command and all that it started, and exit 124",
+));
+pub const REMOVE: Flag = early(switch(
+    "--rm",
+    "make a new sandbox, and remove it afterwards unless changes are pending",
+));
 pub const SESSION_NAME: Flag =
     Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };
 pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };
 
 pub const ALL: Flag = switch("--all", "every sandbox, after asking");
 pub const ALL_PORTS: Flag = Flag { help: "every port", ..ALL };
+pub const WHOLE_REPORT: Flag = Flag { help: "all that is recorded, however long", ..ALL };
+pub const SINCE: Flag = valued("--since", "DURATION", "go back this far, such as 2h");
 pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change nothing");
 pub const YES: Flag = Flag { short: Some("-y"), ..switch("--yes", "answer yes in advance") };
 pub const REFS_ONLY: Flag = Flag { help: "print refs only, one to a line", ..QUIET };
@@ -191,6 +213,9 @@ pub const RAW: Flag = switch("--raw", "keep terminal control sequences");
 pub const GATEWAY: Flag = switch("--gateway", "the network gateway's log, not the console");
 pub const SUPERVISOR: Flag =
     switch("--supervisor", "what the sandbox's processes on the host have logged");
+pub const OUTPUT: Flag = switch("--output", "what a held command wrote, with credentials masked");
+pub const RUN_NUMBER: Flag =
+    valued("--run", "N", "the run of that number in `brig report`, not the newest");
 pub const FROM_AGENT: Flag =
     Flag { offer: Offer::Agents, ..valued("--from", "AGENT", "the agent to copy") };
 pub const FROM_SANDBOX: Flag = Flag {

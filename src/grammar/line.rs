@@ -243,12 +243,14 @@ impl Line {
         self.tail = [first.clone()].into_iter().chain(rest.cloned()).collect();
         let starts_an_agent = verb.operands.len() > 1;
         let open = self.tail.iter().take_while(|word| !self.flags_ended && *word != "--");
-        for name in open.filter_map(|word| word.to_str()?.split('=').next()) {
+        for (at, name) in open.filter_map(|word| word.to_str()?.split('=').next()).enumerate() {
             let ours = |flag: &Flag| flag.listed_spellings().any(|spelling| spelling == name);
             let is_early = verb.flag(name).is_some_and(|flag| flag.before_ref);
             // A guest command's short flags, as in `ls -d`, are plainly its own.
             if verb.all_flags().chain([&flags::QUIET]).any(ours)
                 && (starts_an_agent || name.starts_with("--"))
+// Further on, `--rm` or `--timeout` is the usual flag of some other program.
+&& (!is_early || at == 0)
             {
                 let whom = if starts_an_agent { "the agent" } else { "the command" };
                 self.notices.push(

@@ -73,6 +73,8 @@ struct Info<'a> {
     guest_dirs: &'a [String],
     #[serde(skip_serializing_if = "is_default")]
     snapshot: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    idle_stop: Option<brig_config::duration::IdleStop>,
 }
 
 #[derive(Serialize)]
@@ -170,6 +172,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         config_left_out: HostConfig::read(context, plan).left_out,
         guest_dirs: &plan.guest_dirs,
         snapshot: plan.snapshot,
+        idle_stop: plan.idle_stop,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);

@@ -1,16 +1,20 @@
 //! `brig logs`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use brig_base::capped_log::Follower;
 use brig_base::{Context, Failure, Result, ResultExt, files, text};
 use brig_config::policy;
 use brig_config::posture::Posture;
-use brig_runtime::{Log, LogSource, Runtime, State};
+use brig_runtime::{Log, LogSource, State};
 use brig_sandbox::RuntimeSelection;
+use brig_state::runs::OUTPUT;
+
+use super::runs;
 
 use crate::grammar::{Line, flags};
 use crate::{console, request};
@@ -25,11 +29,51 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         .parse()
         .map_err(|_| Failure::usage(format!("--tail takes a whole number, not {tail:?}")))?;
     let tail = usize::try_from(tail).ok();
+    let kinds = [&flags::OUTPUT, &flags::GATEWAY, &flags::SUPERVISOR]
+        .into_iter()
+        .filter(|flag| line.has(flag));
+    if let [one, other, ..] = Vec::from_iter(kinds)[..] {
+        return Err(Failure::usage(format!(
+            "{} and {} cannot both be given",
+            one.name, other.name
+        )));
+    } else if line.has(&flags::OUTPUT) {
+        return print_output(context, line, tail);
+    } else if line.has(&flags::RUN_NUMBER) {
+        return Err(Failure::usage("--run goes with --output"));
+    }
     let (selection, sandbox, log) = choose(context, line, tail)?;
     let runtime = selection.runtime()?;
     match runtime.log(sandbox.as_deref().unwrap_or_default(), log)? {
-        LogSource::File(path) => print_file(line, runtime, sandbox, &path, tail),
+        LogSource::File(path) => {
+            let is_running = |sandbox: &str| Ok(runtime.state(sandbox)? == State::Running);
+            let goes_on = || sandbox.as_deref().map_or(Ok(true), is_running);
+            print_file(line, &path, tail, missing(line, sandbox.is_some()), &goes_on)
+        }
         LogSource::Program(command) => relay(line, *command),
+    }
+}
+
+fn print_output(context: &Context, line: &Line, tail: Option<usize>) -> Result<u8> {
+    if line.operands.is_empty() {
+        return Err(line.missing_subject());
+    }
+    let run = request::sandbox(context, line, &Default::default())?
+        .find_run(runs::number(line)?, |_| true)?;
+    let missing = Failure::not_found(format!("the output of run {} is not kept", run.number))
+        .note("only that of the newest held commands is");
+    print_file(line, &run.beside(OUTPUT), tail, missing, &|| Ok(run.reload()?.is_alive))
+}
+
+fn missing(line: &Line, has_sandbox: bool) -> Failure {
+    let failure = Failure::not_found(format!("{} has no such log", line.operand(0)));
+    match has_sandbox {
+        true if line.has(&flags::SUPERVISOR) => {
+            failure.note("it is written from the sandbox's next start")
+        }
+        true => failure.note("an offline sandbox has no gateway"),
+        false => Failure::not_found("no sandbox has joined the shared network")
+            .action("name one: brig logs --gateway <ref>"),
     }
 }
 
@@ -64,33 +108,22 @@ fn print(line: &Line, bytes: Vec<u8>) -> Result<bool> {
     }
 }
 
+/// `is_written` tells whether more may come.
 fn print_file(
     line: &Line,
-    runtime: &dyn Runtime,
-    sandbox: Option<String>,
     path: &Path,
     mut tail: Option<usize>,
+    missing: Failure,
+    is_written: &dyn Fn() -> Result<bool>,
 ) -> Result<u8> {
     let reading = format!("read {}", path.display());
-    let file = files::optional(File::open(path)).or_cannot(&reading)?;
-    let mut file = file.ok_or_else(|| match sandbox {
-        Some(_) if line.has(&flags::SUPERVISOR) => {
-            Failure::not_found(format!("{} has no such log", line.operand(0)))
-                .note("it is written from the sandbox's next start")
-        }
-        Some(_) => Failure::not_found(format!("{} has no such log", line.operand(0)))
-            .note("an offline sandbox has no gateway"),
-        None => Failure::not_found("no sandbox has joined the shared network")
-            .action("name one: brig logs --gateway <ref>"),
-    })?;
-
+    let mut log =
+        Follower::new(files::optional(File::open(path)).or_cannot(&reading)?.ok_or(missing)?);
     let mut pending = Vec::new();
     loop {
         // Asked before the read, so that the last lines of a sandbox that stops are not missed.
-        let goes_on = line.has(&flags::FOLLOW)
-            && sandbox.as_ref().map_or(Ok(State::Running), |sandbox| runtime.state(sandbox))?
-                == State::Running;
-        read_new(&mut file, &mut pending).or_cannot(&reading)?;
+        let goes_on = line.has(&flags::FOLLOW) && is_written()?;
+        pending.extend(log.read_new().or_cannot(&reading)?);
         if let Some(count) = tail.take() {
             let kept: usize = pending
                 .split_inclusive(|byte| *byte == b'\n')
@@ -117,9 +150,6 @@ fn choose<'a>(
     tail: Option<usize>,
 ) -> Result<(RuntimeSelection<'a>, Option<String>, Log)> {
     let log = match (line.operands.first(), line.has(&flags::GATEWAY)) {
-        (_, true) if line.has(&flags::SUPERVISOR) => {
-            return Err(Failure::usage("--gateway and --supervisor cannot both be given"));
-        }
         (None, false) => return Err(line.missing_subject()),
         (None, true) => {
             return Ok((RuntimeSelection::make(context, None, None)?, None, Log::SharedGateway));
@@ -146,12 +176,4 @@ fn choose<'a>(
         return Err(failure.action("brig logs --gateway"));
     }
     Ok((sandbox.selection, Some(sandbox.session.sandbox), log))
-}
-
-fn read_new(file: &mut File, into: &mut Vec<u8>) -> std::io::Result<usize> {
-    // A log that reaches its cap is cut back to its newest part, which has been printed.
-    if file.metadata()?.len() < file.stream_position()? {
-        file.seek(std::io::SeekFrom::End(0))?;
-    }
-    file.read_to_end(into)
 }

@@ -11,6 +11,7 @@ use brig_sandbox::inventory::{Entry, Inventory};
 use brig_state::record::Record;
 use serde::Serialize;
 
+use super::runs::Summary;
 use crate::console;
 use crate::grammar::{Line, flags};
 
@@ -30,12 +31,14 @@ pub struct Listed {
     project: Option<PathBuf>,
     #[serde(rename = "projectGone", skip_serializing_if = "is_default")]
     is_project_gone: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    running: Vec<Summary>,
 }
 
 impl Listed {
     pub fn all(inventory: &Inventory<'_>, catalog: &Catalog) -> Vec<Listed> {
         let agents = catalog.names();
-        let listed = |Entry { sandbox, state, record, .. }: &Entry<'_>| {
+        let listed = |Entry { sandbox, state, record, running, .. }: &Entry<'_>| {
             let reference = record
                 .as_ref()
                 .map(Record::reference)
@@ -46,6 +49,7 @@ impl Listed {
             Listed {
                 is_project_gone: project.as_ref().is_some_and(|project| !project.is_dir()),
                 project,
+                running: running.iter().map(Summary::of).collect(),
                 reference: reference.as_ref().map(ToString::to_string),
                 agent: reference.as_ref().map(|reference| reference.agent.clone()),
                 label: reference.and_then(|reference| reference.label),
@@ -83,8 +87,11 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     } else if line.has(&flags::REFS_ONLY) {
         sandboxes.iter().flat_map(|listed| &listed.reference).try_for_each(console::print)?;
     } else {
-        let mut rows =
-            vec![["REF", "SANDBOX", "STATE", "WORKSPACE", "PROJECT"].map(String::from).to_vec()];
+        let mut rows = vec![
+            ["REF", "SANDBOX", "STATE", "WORKSPACE", "PROJECT", "RUNNING"]
+                .map(String::from)
+                .to_vec(),
+        ];
         rows.extend(sandboxes.iter().map(|listed| {
             let home =
                 listed.workspace.as_ref().map_or("-".into(), |home| home.display().to_string());
@@ -93,7 +100,20 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
                 .project
                 .as_ref()
                 .map_or("-".into(), |project| format!("{}{mark}", project.display()));
-            [listed.cells(), vec![home, project]].concat()
+            let describe = |run: &Summary| {
+                format!(
+                    "{} {}{}",
+                    run.command,
+                    run.length(),
+                    if run.alert { " (wants you)" } else { "" }
+                )
+            };
+            let running = Vec::from_iter(listed.running.iter().map(describe)).join(", ");
+            [
+                listed.cells(),
+                vec![home, project, if running.is_empty() { "-".into() } else { running }],
+            ]
+            .concat()
         }));
         // A script that is older than project sessions may take the rest of the line for the home.
         if inventory
@@ -101,8 +121,9 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
             .iter()
             .flat_map(|entry| &entry.record)
             .all(|record| record.project_root.is_none())
+            && sandboxes.iter().flat_map(|listed| &listed.running).all(|run| !run.held)
         {
-            rows.iter_mut().for_each(|row| drop(row.pop()));
+            rows.iter_mut().for_each(|row| row.truncate(4));
         }
         let none = if sandboxes.is_empty() && inventory.failures.is_empty() {
             "(none -- `brig run claude <project>` starts one)"

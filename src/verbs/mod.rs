@@ -2,7 +2,10 @@
 
 pub mod agent;
 pub mod checkpoint;
+pub mod cp;
 pub mod doctor;
+pub mod ending;
+pub mod held;
 pub mod help;
 pub mod image;
 pub mod info;
@@ -12,9 +15,11 @@ pub mod ls;
 pub mod network;
 pub mod plan;
 pub mod policy;
+pub mod report;
 pub mod review;
 pub mod rm;
 pub mod run;
+pub mod runs;
 pub mod secret;
 mod shell;
 pub mod stop;

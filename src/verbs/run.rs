@@ -7,20 +7,21 @@ use brig_base::json::{self, is_default};
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Kind;
-use brig_image::source::Source;
-use brig_plan::Plan;
+use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
-use brig_runtime::exec::{Command, Exit};
-use brig_sandbox::{GitWatch, Running, pending};
+use brig_runtime::exec::{Command, Exit, WindowSize};
+use brig_sandbox::{Running, Sandbox};
+use brig_state::runs::Run;
 use serde::Serialize;
 
-use super::{network, shell};
+use super::{ending, held, shell};
 use crate::attach::{self, Afterwards};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::{envelope, request};
 
-const NOT_FOUND: u8 = 127;
+/// The terminal of a command that starts with nobody attached.
+const BACKGROUND_SIZE: WindowSize = WindowSize { rows: 40, columns: 120 };
 
 /// The sandbox's name, kept for the `Run` line of a refusal, which `main` prints.
 static SANDBOX: OnceLock<String> = OnceLock::new();
@@ -36,6 +37,9 @@ struct Outcome<'a> {
     error: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     signal: Option<&'static str>,
+    /// The number of a run in the background.
+    #[serde(skip_serializing_if = "is_default")]
+    run: Option<u64>,
 }
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
@@ -50,11 +54,57 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
             Err(Failure::usage(format!("{} has a window, and takes no arguments", profile.name)))
         }
         Kind::Gui => detach(context, line, &session, "gui"),
-        Kind::Agent => {
-            let running = start(context, line, &session)?;
-            run_attached(context, line, &running, running.agent_command(&line.tail))
+        Kind::Agent => run_agent(context, line, &session),
+    }
+}
+
+fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
+    let (request, size) = (request::parse(line)?, attach::full_terminal());
+    let is_bare = line.tail.is_empty()
+        && !line.flags_ended
+        && request.env.is_empty()
+        && request.command == CommandOptions::default();
+    let held_agent = || -> Result<Option<(Run, WindowSize)>> {
+        let Some(size) = size.filter(|_| is_bare && session.project.is_some()) else {
+            return Ok(None);
+        };
+        let is_held_agent = |run: &Run| run.is_alive && run.start.is_held && run.start.is_agent;
+        Ok(Run::all(context, &session.sandbox)?
+            .into_iter()
+            .rfind(is_held_agent)
+            .map(|run| (run, size)))
+    };
+    let return_to = |sandbox: Sandbox<'_>, (run, size): (Run, WindowSize)| {
+        conclude(
+            line,
+            held::view(context, &sandbox, &run, brig_sandbox::held::attach(&run, size)?)?,
+            false,
+        )
+    };
+    // With no setting to change, nothing may come between the user and their agent.
+    if (Request { project: None, ..request.clone() }) == Request::default()
+        && let Some(held) = held_agent()?
+    {
+        return return_to(Sandbox::open(context, session.clone(), &request)?, held);
+    }
+    let running = start(context, line, session)?;
+    if let Some(held) = held_agent()? {
+        return return_to(running.into_sandbox(), held);
+    }
+    let command = running.agent_command(&line.tail);
+    if let Some(size) = size.filter(|_| running.holds_its_agent() && !request.command.background) {
+        match running.hold(command.clone(), size) {
+            Ok((run, process)) => {
+                return conclude(
+                    line,
+                    held::view(context, &running.into_sandbox(), &run, process)?,
+                    false,
+                );
+            }
+            Err(failure) => context.warn(failure.notice.note("so it ends with this terminal")),
         }
     }
+    run_command(context, line, running, command)
 }
 
 pub fn create(context: &Context, line: &Line) -> Result<u8> {
@@ -76,7 +126,7 @@ pub fn exec(context: &Context, line: &Line) -> Result<u8> {
             .action(format!("`brig sh {}` opens a shell", line.operand(0))));
     }
     let running = start(context, line, &named_session(context, line)?)?;
-    run_attached(context, line, &running, Command::new(&line.tail))
+    run_command(context, line, running, Command::new(&line.tail))
 }
 
 fn named_session(context: &Context, line: &Line) -> Result<Session> {
@@ -94,16 +144,78 @@ fn start<'a>(context: &'a Context, line: &Line, session: &Session) -> Result<Run
 
 fn run_shell(context: &Context, line: &Line, session: &Session) -> Result<u8> {
     let command = shell::command(context, &line.tail)?;
-    run_attached(context, line, &start(context, line, session)?, command)
+    run_command(context, line, start(context, line, session)?, command)
 }
 
 fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str) -> Result<u8> {
+    if let Some(flag) = flags::OF_COMMAND.iter().find(|flag| line.has(flag)) {
+        return Err(Failure::usage(format!(
+            "{} is for a command, and this run starts none",
+            flag.name
+        ))
+        .action("to start the agent and return at once, use --background and not -d"));
+    }
     start(context, line, session)?;
     match line.has(&flags::JSON) {
         true => report(line, Outcome { stage, ..Outcome::default() })?,
         false => console::print(&session.sandbox)?,
     }
     Ok(0)
+}
+
+fn run_command(
+    context: &Context,
+    line: &Line,
+    running: Running<'_>,
+    command: Command,
+) -> Result<u8> {
+    if running.plan.command.background {
+        return run_in_background(context, line, running, command);
+    }
+    let exit = run_attached(context, line, &running, command);
+    running.leave(&Spinner);
+    exit
+}
+
+fn run_in_background(
+    context: &Context,
+    line: &Line,
+    running: Running<'_>,
+    command: Command,
+) -> Result<u8> {
+    if !io::stdin().is_terminal()
+        && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|waiting| waiting > 0)
+    {
+        context.warn(
+            Notice::new("a command in the background does not get brig's stdin")
+                .action("put that input in a file of the project"),
+        );
+    }
+    let size = attach::full_terminal().unwrap_or(BACKGROUND_SIZE);
+    let hold = || match running.is_agent(&command) && !running.has_agent()? {
+        true => Ok(None),
+        false => running.hold_in_background(command.clone(), size).map(Some),
+    };
+    let run = match hold() {
+        Ok(Some(run)) => run,
+        failed => {
+            let plan = running.plan.clone();
+            running.leave(&Spinner);
+            failed?;
+            let cause = format!("{}: command not found in the sandbox", command.argv[0].display());
+            let exit = Exit::NotStarted { status: ending::NOT_FOUND, cause };
+            return conclude(line, ending::status(context, exit, || Some(plan))?, false);
+        }
+    };
+    let sandbox = running.into_sandbox();
+    if line.has(&flags::JSON) {
+        report(line, Outcome { stage: "background", run: Some(run.number), ..Outcome::default() })?;
+        return Ok(0);
+    } else if io::stderr().is_terminal() {
+        let notice = Notice::new(format!("{} runs in the background", run.start.name));
+        context.warn(notice.action(held::how_to_return(&sandbox, &run)));
+    }
+    console::print(&sandbox.reference).map(|()| 0)
 }
 
 fn run_attached(
@@ -113,75 +225,35 @@ fn run_attached(
     command: Command,
 ) -> Result<u8> {
     let (plan, started) = (&running.plan, jiff::Timestamp::now());
-    let is_agent =
-        command.argv.first().and_then(|name| name.to_str()) == plan.profile.binary.as_deref();
-    let watch = GitWatch::start(plan);
-    let afterwards = match (line.has(&flags::JSON), &watch) {
+    let (is_agent, watch) = (running.is_agent(&command), running.watch());
+    let afterwards = match (line.has(&flags::JSON), watch.may_warn() || plan.command.remove) {
         (true, _) => Afterwards::Report,
-        (false, Some(_)) => Afterwards::Warn,
-        (false, None) => Afterwards::Nothing,
+        (false, true) => Afterwards::Warn,
+        (false, false) => Afterwards::Nothing,
     };
-    let refresher = running.keep_logins_fresh();
     let ended = attach::run(context, running, command, afterwards);
-    drop(refresher);
-    running.finish_command();
-    watch.into_iter().for_each(|watch| watch.report(context));
-    let ended = ended?;
-    if io::stderr().is_terminal() {
-        pending::remind(context, plan);
+    running.finish_command(watch);
+    let (ended, reference) = (ended?, plan.record.reference().to_string());
+    if ended.exit == Exit::Lost {
+        return Err(ending::sandbox_stopped(&plan.sandbox, &reference));
+    } else if ended.ran_out_of_memory {
+        context.warn(ending::out_of_memory(&reference));
     }
-    network::name_refusals(context, plan, &running.refused_since(started));
-    let exit = match ended.exit {
-        Exit::Status(status) => {
-            // The loader's and `env`'s status, when a library or an interpreter is missing.
-            if is_agent && status == NOT_FOUND && plan.has_host_agent && !plan.has_host_usr {
-                console::error(&how_to_install(Notice::new("the agent could not start"), plan));
-            }
-            status
-        }
-        Exit::Lost => return Err(Failure::general("the sandbox has stopped")),
-        Exit::NotStarted { status: 1, cause } => return Err(Failure::general(cause)),
-        Exit::NotStarted { status, cause } => {
-            let notice = Notice::new(cause);
-            console::error(&if is_agent && status == NOT_FOUND {
-                how_to_install(notice, plan)
-            } else {
-                notice
-            });
-            status
-        }
-    };
+    ending::remind(context, &plan.record, &running.selection.refused_since(&plan.sandbox, started));
+    let exit = ending::status(context, ended.exit, || is_agent.then(|| plan.clone()))?;
+    conclude(line, exit, ended.is_mid_line)
+}
+
+/// Under `--json`, ends stdout with the `Run` line.
+fn conclude(line: &Line, exit: u8, is_mid_line: bool) -> Result<u8> {
     if line.has(&flags::JSON) {
-        console::write(if ended.is_mid_line { b"\n" } else { b"" })?;
+        console::write(if is_mid_line { b"\n" } else { b"" })?;
         report(
             line,
             Outcome { stage: "agent", exit, signal: signal_name(exit), ..Outcome::default() },
         )?;
     }
     Ok(exit)
-}
-
-fn how_to_install(notice: Notice, plan: &Plan) -> Notice {
-    let inside =
-        format!("install it in the sandbox, through `brig sh {}`", plan.record.reference());
-    match plan.image.source {
-        Source::Host => notice.action(format!("put it on this machine's PATH, or {inside}")),
-        _ if plan.has_host_agent
-            && !plan.has_host_usr
-            && !plan.agent_mounts.programs.is_empty() =>
-        {
-            notice
-                .note(format!(
-                    "it is this machine's, and {} lacks something that it needs",
-                    plan.image.reference
-                ))
-                .action(format!("use --image host, or {inside}"))
-        }
-        _ => notice.action(inside).action(format!(
-            "or put it on this machine's PATH, and run `brig stop {}`",
-            plan.record.reference()
-        )),
-    }
 }
 
 /// Under `--json`, a refusal ends stdout with a `Run` line too.

@@ -36,7 +36,22 @@ pub fn command(context: &Context, words: &[OsString]) -> Result<Command> {
         argv.extend(["-lc", "\"$@\"", "bash"].map(OsString::from));
         argv.extend(words.iter().cloned());
     }
-    Ok(Command { fallback: Some("/bin/sh".into()), ..Command::new(argv) })
+    Ok(Command {
+        fallback: Some("/bin/sh".into()),
+        title: Some(title(words)),
+        ..Command::new(argv)
+    })
+}
+
+/// The program that the words start. An assignment may hold a secret, so it is never that.
+fn title(words: &[OsString]) -> String {
+    let first = split_options(words).map_or(words, |(_, rest)| rest).first();
+    let text = first.map(|word| word.to_string_lossy()).unwrap_or_default();
+    let word = text.trim_start().split(SHELL_SYNTAX).next().unwrap_or_default();
+    let is_plain = |c: char| c.is_alphanumeric() || "._+-/".contains(c);
+    let program =
+        word.rsplit('/').next().filter(|name| !name.is_empty() && word.chars().all(is_plain));
+    format!("{:.32}", program.unwrap_or("shell"))
 }
 
 /// If the words open with options that end in `-c`: those options as `set` takes them, and the rest.

@@ -7,6 +7,7 @@
 #[macro_use]
 pub mod document;
 
+pub mod duration;
 pub mod mount;
 pub mod place;
 pub mod policy;

@@ -72,7 +72,11 @@ pub fn resize(terminal: impl std::os::fd::AsFd, size: WindowSize) -> io::Result<
     Ok(rustix::termios::tcsetwinsize(terminal, size)?)
 }
 
-pub fn find(command: &Command, name: &OsStr) -> Option<PathBuf> {
+pub fn has_program(command: &Command) -> bool {
+    command.argv.first().is_some_and(|name| find(command, OsStr::from_bytes(name)).is_some())
+}
+
+fn find(command: &Command, name: &OsStr) -> Option<PathBuf> {
     let start = Path::new(&command.directory);
     if name.as_bytes().contains(&b'/') {
         return Some(start.join(name)).filter(|path| path.exists());

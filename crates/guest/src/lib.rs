@@ -9,9 +9,11 @@ mod accounts;
 mod archive;
 mod children;
 mod clock;
+mod copy;
 mod disk;
 mod docker;
 mod errors;
+mod idle;
 mod job;
 mod launch;
 mod modprobe;
@@ -23,6 +25,7 @@ mod root;
 mod secret_files;
 mod session;
 mod system;
+mod timeout;
 mod trust;
 
 use std::collections::HashMap;
@@ -32,7 +35,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brig_protocol::{Boot, FromGuest, Input, Output, ToGuest};
+use brig_protocol::{Boot, Command, FromGuest, Input, Output, PACK, SessionId, ToGuest, UNPACK};
 
 use crate::children::Children;
 use crate::errors::ResultExt;
@@ -66,6 +69,7 @@ fn run_role() -> ExitCode {
         (_, Some(first)) if first == archive::FLAG => {
             return archive::main(arguments.into_iter().skip(1));
         }
+        (_, Some(first)) if first == PACK || first == UNPACK => return copy::main(&arguments),
         _ => return job::lead(),
     };
     result
@@ -97,20 +101,24 @@ fn serve() -> io::Result<()> {
     port.send(&FromGuest::Ready)?;
     let (mut sessions, mut clock) = (HashMap::new(), clock::Clock::default());
     loop {
+        let mut start = |id: SessionId, command: Box<Command>, limit: Option<Duration>| {
+            let handle = session::start(id, command, limit, &port, &children, &replay);
+            sessions.extend(handle.map(|handle| (id, handle)));
+        };
         match messages.receive()? {
-            ToGuest::Session(id, Input::Start(command)) => {
-                sessions.extend(
-                    session::start(id, command, &port, &children, &replay).map(|s| (id, s)),
-                );
+            ToGuest::Session(id, Input::Start(command)) => start(id, command, None),
+            ToGuest::Session(id, Input::StartFor(limit, command)) => {
+                start(id, command, Some(limit))
             }
-            ToGuest::Session(id, Input::Archive) => {
-                let command = Box::new(root.archiver());
-                sessions.extend(
-                    session::start(id, command, &port, &children, &replay).map(|s| (id, s)),
-                );
+            ToGuest::Session(id, Input::Archive) => start(id, Box::new(root.archiver()), None),
+            ToGuest::Session(id, Input::Find(command)) => {
+                session::answer(id, &port, move || launch::has_program(&command))
             }
-            ToGuest::Session(id, Input::Find(command)) => session::find(id, command, &port),
-            ToGuest::Session(id, Input::Sync) => session::sync(id, &port),
+            ToGuest::Session(id, Input::Idle) => session::answer(id, &port, idle::is_idle),
+            ToGuest::Session(id, Input::Sync) => session::answer(id, &port, || {
+                rustix::fs::sync();
+                true
+            }),
             ToGuest::Session(id, Input::Ping) => {
                 port.send(&FromGuest::Session(id, Output::InputTaken))?;
             }

@@ -91,7 +91,9 @@ impl Root {
         }
         switch_root().or_cannot("switch to the new root")?;
         mount_scratch_filesystems()?;
-        disk.empty("tmp").or_cannot("empty /tmp")?;
+        if !boot.keeps_tmp {
+            disk.empty("tmp").or_cannot("empty /tmp")?;
+        }
         for (name, target) in [("tmp", "/tmp"), ("var-tmp", "/var/tmp")] {
             // A sandbox whose disk is full must still start, for its user to make room.
             disk.bind(name, 0o1777, target)

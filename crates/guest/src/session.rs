@@ -1,13 +1,12 @@
 //! One command: a thread that moves its input and output until it exits or its client leaves.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use brig_protocol::{CHUNK, Command, FromGuest, Input, Output, SessionId, Stream, WINDOW};
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
@@ -19,6 +18,7 @@ use crate::launch::{self, CANNOT_EXECUTE, NOT_FOUND};
 use crate::port::Port;
 use crate::replay::Replay;
 use crate::secret_files;
+use crate::timeout::Timer;
 
 /// How much is read from a terminal after the exit: more than it can hold, which FIONREAD
 /// understates.
@@ -58,30 +58,16 @@ impl Drop for Handle {
     }
 }
 
-/// Answers [`Input::Find`]. It has a thread, since a share may be slow.
-pub fn find(id: SessionId, command: Box<Command>, port: &Port) {
+/// Answers a question with a status, which is 0 for yes. It has a thread, since a share may be slow.
+pub fn answer(id: SessionId, port: &Port, question: impl FnOnce() -> bool + Send + 'static) {
     let client = Client { id, port: port.clone() };
-    std::thread::spawn(move || {
-        let is_found = command
-            .argv
-            .first()
-            .is_some_and(|name| launch::find(&command, OsStr::from_bytes(name)).is_some());
-        client.send(Output::Exited(if is_found { 0 } else { NOT_FOUND }));
-    });
-}
-
-/// Answers [`Input::Sync`].
-pub fn sync(id: SessionId, port: &Port) {
-    let client = Client { id, port: port.clone() };
-    std::thread::spawn(move || {
-        rustix::fs::sync();
-        client.send(Output::Exited(0));
-    });
+    std::thread::spawn(move || client.send(Output::Exited(u8::from(!question()))));
 }
 
 pub fn start(
     id: SessionId,
     command: Box<Command>,
+    limit: Option<Duration>,
     port: &Port,
     children: &Arc<Children>,
     replay: &Replay,
@@ -95,7 +81,7 @@ pub fn start(
         let handle = Handle(mailbox.clone());
         std::thread::Builder::new().spawn(move || {
             replay.catch_up();
-            if let Err(failure) = run(command, &thread_client, &children, mailbox, &inbox) {
+            if let Err(failure) = run(command, limit, &thread_client, &children, mailbox, &inbox) {
                 thread_client.send(failure);
             }
         })?;
@@ -110,6 +96,7 @@ fn failed(status: u8, error: &io::Error) -> Output {
 
 fn run(
     mut command: Box<Command>,
+    limit: Option<Duration>,
     client: &Client,
     children: &Children,
     mailbox: Mailbox,
@@ -130,6 +117,8 @@ fn run(
     };
     let launch::Launch { mut process, stdin, outputs } =
         launch::prepare(&command).map_err(not_started)?;
+    let timer = limit.map(|limit| Timer::start(client.id, limit, &mut process)).transpose();
+    let timer = timer.or_cannot("time the command").map_err(|error| failed(1, &error))?;
     let wakeup = Arc::clone(&mailbox.wakeup);
     let watcher = Box::new(move |status| mailbox.post(Event::Process(status)));
     let leader = children
@@ -152,7 +141,8 @@ fn run(
         buffer: vec![0; CHUNK],
     };
     match session.relay(&wakeup, inbox) {
-        Some(status) => session.finish(status, inbox),
+        Some(_) if timer.is_some_and(Timer::stop) => session.finish(Output::TimedOut, inbox),
+        Some(status) => session.finish(Output::Exited(status), inbox),
         None => session.signal(Signal::HUP),
     }
     Ok(())
@@ -235,6 +225,8 @@ impl Session<'_> {
             | Input::Ping
             | Input::Archive
             | Input::Find(_)
+            | Input::StartFor(..)
+            | Input::Idle
             | Input::Sync => {}
         }
     }
@@ -298,7 +290,7 @@ impl Session<'_> {
 
     /// Sends what was written before the exit. Waiting for the pipes to close would wait for every
     /// background child too.
-    fn finish(mut self, status: u8, inbox: &Receiver<Event>) {
+    fn finish(mut self, last: Output, inbox: &Receiver<Event>) {
         let backlog = |(stream, file): &(Stream, File)| match stream {
             Stream::Terminal => (*stream, TERMINAL_BACKLOG),
             _ => (*stream, rustix::io::ioctl_fionread(file).unwrap_or(0) as usize),
@@ -318,10 +310,10 @@ impl Session<'_> {
                 };
             }
         }
-        if status != 0 && children::has_killed_for_memory() {
+        if last != Output::Exited(0) && children::has_killed_for_memory() {
             self.client.send(Output::OutOfMemory);
         }
-        self.client.send(Output::Exited(status));
+        self.client.send(last);
         self.stdin = None;
         self.outputs.retain(|(stream, _)| *stream != Stream::Terminal);
         self.discard_output();

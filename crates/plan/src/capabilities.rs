@@ -82,6 +82,9 @@ fn addition(plan: &Plan) -> Option<String> {
         (!plan.guest_dirs.is_empty(), "--guest-dir"),
         (!plan.hide.is_empty(), "--hide"),
         (!plan.mounts.is_empty(), "--mount"),
+        (plan.idle_stop.is_some(), "--idle-stop"),
+        (plan.command.background, "--background"),
+        (plan.command.timeout.is_some(), "--timeout"),
     ];
     let flag = flags.iter().find(|(is_used, _)| *is_used).map(|(_, flag)| format!("honour {flag}"));
     let is_local = !matches!(plan.image.source, Source::Registry(_));

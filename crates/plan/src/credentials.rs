@@ -233,6 +233,13 @@ fn is_reference(value: &[u8]) -> bool {
     !web && !scheme.is_empty() && !scheme.iter().any(|byte| matches!(byte, b' ' | b'\t'))
 }
 
+impl Credential {
+    /// A variable's name, or that of a file's secret.
+    pub fn label(&self) -> &str {
+        self.secret.as_ref().filter(|_| self.delivery == Delivery::File).unwrap_or(&self.name)
+    }
+}
+
 /// Variables that a runtime needs to see, so they cannot be kept secret from it.
 pub fn is_structural(variable: &str) -> bool {
     matches!(variable, "HOME" | "PATH" | "TMPDIR") || variable.starts_with("XDG_")

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use brig_base::Failure;
 use brig_base::digest::Digest;
 use brig_base::json::{self, is_default};
+use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
 use brig_config::port::Port;
@@ -21,6 +22,7 @@ use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
 use crate::host_tools::HostTools;
 use crate::mount::Mount;
+use crate::request::CommandOptions;
 
 /// The permissions of one run. The order of the fields is part of the digest, and of the contract.
 #[derive(Clone, Debug, Serialize)]
@@ -88,6 +90,9 @@ pub struct Plan {
     /// The names of `--env`, less those on the denylist.
     #[serde(skip_serializing_if = "is_default")]
     pub env: Vec<String>,
+    /// Absent for a sandbox that never stops by itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_stop: Option<IdleStop>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -111,6 +116,11 @@ pub struct Plan {
     /// Where commands start, in the guest.
     #[serde(skip)]
     pub directory: String,
+    #[serde(skip)]
+    pub command: CommandOptions,
+    /// The boot is only to reach the sandbox's files, so `/tmp` stays as the last one left it.
+    #[serde(skip)]
+    pub keeps_tmp: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

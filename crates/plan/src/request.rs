@@ -1,8 +1,10 @@
 //! The inputs of a plan that are not files: the run line, and what the runtime says.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use brig_base::Result;
+use brig_config::duration::IdleStop;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 
@@ -36,6 +38,17 @@ pub struct Request {
     pub env: Vec<(String, Option<String>)>,
     pub hide: Option<Vec<String>>,
     pub mounts: Option<Vec<String>>,
+    pub idle_stop: Option<IdleStop>,
+    pub command: CommandOptions,
+}
+
+/// How one command is run. None of it is remembered, or is a permission.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CommandOptions {
+    pub background: bool,
+    pub timeout: Option<Duration>,
+    /// The sandbox is made for it, and removed after it.
+    pub remove: bool,
 }
 
 /// What the runtime says of itself and of the sandbox.

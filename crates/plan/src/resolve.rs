@@ -1,9 +1,11 @@
 //! Builds the [`Plan`]. A flag wins over a variable, that over the record, and that over the profile.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result};
+use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::profile::Profile;
 use brig_image::source::Source;
@@ -20,6 +22,9 @@ use crate::view::{self, View};
 use crate::{
     git_directory, host_agent, host_config, host_tools, image, layout, project_session, workspace,
 };
+
+/// That of a project session.
+const DEFAULT_IDLE_STOP: IdleStop = IdleStop(Some(Duration::from_secs(30 * 60)));
 
 pub fn resolve(
     context: &Context,
@@ -117,6 +122,12 @@ pub fn resolve(
         false => Default::default(),
     };
     let asked_docker = request.docker.or(record.docker);
+    let asked_idle = request.idle_stop.or(record.idle_stop);
+    // The variable is for all of the user's sandboxes, so a runtime that cannot stop one passes it over.
+    let idle_variable = context.parsed(agent, "IDLE_STOP")?.filter(|_| has_additions);
+    let idle_stop =
+        (request.idle_stop.or(idle_variable).or(record.idle_stop).or(profile.idle_stop))
+            .or(is_on(None, None).then_some(DEFAULT_IDLE_STOP));
 
     let mut plan = Plan {
         session: session.name.clone(),
@@ -161,6 +172,9 @@ pub fn resolve(
         host_config,
         guest_dirs: if project.is_some() { guest_dirs } else { Vec::new() },
         env,
+        idle_stop: idle_stop.filter(|stop| stop.0.is_some()),
+        command: request.command,
+        keeps_tmp: false,
         digest: String::new(),
         record: Record {
             version: record::VERSION,
@@ -189,6 +203,7 @@ pub fn resolve(
             host_tools: asked_tools,
             host_config: asked_config,
             guest_dirs: asked_dirs,
+            idle_stop: asked_idle,
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,

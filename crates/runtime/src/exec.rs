@@ -17,6 +17,10 @@ pub struct Command {
     /// Of two with one name, the later counts.
     pub env: Vec<(String, Secret)>,
     pub terminal: Option<Terminal>,
+    /// What `ls` and `report` call it, if not by its program.
+    pub title: Option<String>,
+    /// When this has passed, the command and all that it started are ended.
+    pub timeout: Option<Duration>,
 }
 
 impl Command {
@@ -73,16 +77,27 @@ pub enum Exit {
     /// The command's status, or 128 plus the signal that ended it.
     Status(u8),
     /// The guest could not start the command. The status is the one that a shell would give.
-    NotStarted { status: u8, cause: String },
+    NotStarted {
+        status: u8,
+        cause: String,
+    },
     /// The sandbox stopped first.
     Lost,
+    TimedOut,
+    /// The command is held, and goes on without this terminal.
+    Detached,
 }
 
 impl Process {
     /// Gives a command no input, and copies its stdout to `to`. Fails unless it exits 0, and never
     /// stays silent for `timeout`.
-    pub fn capture(mut self, to: &mut dyn Write, timeout: Duration) -> io::Result<()> {
+    pub fn capture(self, to: &mut dyn Write, timeout: Duration) -> io::Result<()> {
         self.input.control(Control::CloseStdin);
+        self.finish(to, timeout)
+    }
+
+    /// As [`Process::capture`], for a command that another thread gives its input.
+    pub fn finish(mut self, to: &mut dyn Write, timeout: Duration) -> io::Result<()> {
         let mut last_error = String::new();
         loop {
             let cause = match self.events.next(timeout) {
@@ -99,6 +114,7 @@ impl Process {
                 Some(Event::Ended(Exit::Status(_))) => last_error,
                 Some(Event::Ended(Exit::NotStarted { cause, .. })) => cause,
                 Some(Event::Ended(Exit::Lost)) => "the sandbox has stopped".into(),
+                Some(Event::Ended(Exit::TimedOut | Exit::Detached)) => "it was cut short".into(),
                 Some(Event::Stalled(notice)) => notice.text,
                 None => format!("it has not answered in {} s", timeout.as_secs()),
             };

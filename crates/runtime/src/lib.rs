@@ -8,6 +8,7 @@
 pub mod boot_settings;
 pub mod checkpoints;
 pub mod exec;
+pub mod files;
 pub mod handover;
 pub mod images;
 pub mod network;

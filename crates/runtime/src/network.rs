@@ -1,10 +1,12 @@
 //! What a runtime may offer of a sandbox's network.
 
+use std::collections::BTreeMap;
+
 use brig_base::Result;
 use brig_base::secret::Secret;
 use brig_config::port::Port;
 use brig_config::profile::Proxy;
-use brig_egress::{Filter, Traffic};
+use brig_egress::{CredentialUse, Filter, Traffic};
 
 /// Ports of the guest that are published on the host.
 pub trait Ports {
@@ -22,6 +24,13 @@ pub trait Gateway {
 
     /// What the sandbox has reached and been refused, up to now.
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>>;
+
+    /// The names that it was allowed to look up, each with the last time in milliseconds since the
+    /// epoch. As new as the last [`Gateway::traffic`].
+    fn lookups(&self, sandbox: &str) -> Result<BTreeMap<String, u64>>;
+
+    /// Where the secret proxy has sent each credential, up to now.
+    fn credential_use(&self, sandbox: &str) -> Result<Vec<CredentialUse>>;
 
     /// Has the secret proxy put these in the sandbox's requests. One with no hosts revokes.
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()>;

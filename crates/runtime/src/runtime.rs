@@ -13,6 +13,7 @@ use brig_plan::request::RuntimeStatus;
 
 use crate::checkpoints::Checkpoints;
 use crate::exec::{Command, Process};
+use crate::files::Files;
 use crate::handover::Handover;
 use crate::images::Images;
 use crate::network::{Gateway, Ports};
@@ -85,6 +86,10 @@ pub trait Runtime {
     }
 
     fn images(&self) -> Option<&dyn Images> {
+        None
+    }
+
+    fn files(&self) -> Option<&dyn Files> {
         None
     }
 

@@ -1,33 +1,33 @@
 //! Whether commands are attached to a sandbox. Each holds a shared lock, on any runtime.
 
 use std::fs::File;
-use std::path::PathBuf;
 
 use brig_base::progress::Progress;
-use brig_base::{Context, Failure, Notice, Result, files};
+use brig_base::{Context, Failure, Result, files};
 use brig_plan::Plan;
 use brig_state::record::{self, Record};
+use brig_state::runs::Run;
 
-fn path(context: &Context, sandbox: &str) -> PathBuf {
-    context.dirs.state.join("attached").join(sandbox)
-}
-
-/// The caller holds the sandbox's lock, as it does for [`is_any`].
+/// The caller holds the sandbox's lock, or takes over from a command that is attached.
 pub fn join(context: &Context, sandbox: &str) -> Result<File> {
-    files::lock_shared(&path(context, sandbox), || {})
+    files::lock_shared(&record::attached_path(context, sandbox), || {})
 }
 
+/// Only a caller that holds the sandbox's lock can rely on the answer.
 pub fn is_any(context: &Context, sandbox: &str) -> bool {
-    File::open(path(context, sandbox)).is_ok_and(|file| file.try_lock().is_err())
+    files::is_locked(&record::attached_path(context, sandbox))
 }
 
-/// Asks before a restart cuts off another command. With nobody to ask, it only warns.
+/// Asks before a restart cuts off another command. With nobody to ask, it refuses if one is held.
 pub fn confirm_restart(
     context: &Context,
     plan: &Plan,
     why: &str,
     progress: &dyn Progress,
 ) -> Result<()> {
+    if !is_any(context, &plan.sandbox) {
+        return Ok(());
+    }
     let is_free =
         |label: &String| !record::directory(context, &format!("{}-{label}", plan.sandbox)).exists();
     let number = (2..).map(|number: u32| number.to_string()).find(is_free).unwrap_or_default();
@@ -39,10 +39,21 @@ pub fn confirm_restart(
         "{} must restart, since {why}. That ends the commands that run in it; {offer}. Restart?",
         plan.sandbox
     );
-    if is_any(context, &plan.sandbox) && progress.confirm(&question) == Some(false) {
-        return Err(Failure::general("nothing was changed").action(offer));
+    match progress.confirm(&question) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::general("nothing was changed").action(offer)),
+        None => {
+            let runs = Run::all(context, &plan.sandbox)?;
+            let Some(held) = runs.iter().find(|run| run.is_alive && run.start.is_held) else {
+                return Ok(());
+            };
+            let (name, reference) = (&held.start.name, plan.record.reference());
+            Err(Failure::general(format!(
+                "{} must restart, since {why}, and that would end its {name}",
+                plan.sandbox
+            ))
+            .action(format!("first run `brig wait {reference}` or `brig stop {reference}`"))
+            .action(offer))
+        }
     }
-    let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
-    context.warn(notice.note("commands that are attached to it are cut off"));
-    Ok(())
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use brig_base::Notice;
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
+use brig_screen::input::DETACH_KEYS;
 
 pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
     let (root, reference) = (plan.record.project_root.as_ref()?, plan.record.reference());
@@ -32,7 +33,10 @@ pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
             plan.profile.name
         ));
     }
-    if !capabilities.additions {
+    if capabilities.additions {
+        notice = notice
+            .note(format!("the agent goes on if this terminal closes; {DETACH_KEYS} detaches"));
+    } else {
         notice = notice.note(format!(
             "{} has no --same-path, --host-tools or --host-config, so it starts without them",
             capabilities.subject

@@ -1,41 +1,19 @@
 //! Notices when a command leaves something in the project's `.git` that the host's git would run.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
 
 use brig_base::files::{optional, read_text};
-use brig_base::{Context, Notice, tool};
+use brig_base::{Context, Notice};
 use brig_plan::Plan;
+use brig_review::git_config;
 
 const ADVICE: &str = "look at them before you run git there: they can run programs on this machine";
 const MAX_NAMED: usize = 10;
 const MAX_VISITED: usize = 4096;
-/// The settings that git writes in everyday work, by section and key. None starts a program.
-const HARMLESS: [(&str, &[&str]); 7] = [
-    (
-        "core",
-        &[
-            "repositoryformatversion",
-            "filemode",
-            "bare",
-            "logallrefupdates",
-            "ignorecase",
-            "symlinks",
-            "autocrlf",
-        ],
-    ),
-    ("user", &["name", "email"]),
-    ("branch", &["remote", "merge", "rebase", "description"]),
-    ("remote", &["url", "fetch"]),
-    ("submodule", &["url", "active"]),
-    ("pull", &["rebase", "ff"]),
-    ("push", &["default", "autosetupremote"]),
-];
 
 /// The inode and time of change of a file and, if it is a link, of what it leads to.
 type Stamp = [Option<(u64, i64, i64)>; 2];
@@ -112,14 +90,11 @@ impl GitWatch {
             if before.is_some_and(|(old, _)| *old == stamp) {
                 continue;
             }
-            let old =
-                before.and_then(|(_, text)| settings(context, text.as_ref()?)).unwrap_or_default();
-            match text.and_then(|text| settings(context, &text)) {
-                Some(new) => found.extend(
-                    new.difference(&old)
-                        .filter(|line| !is_harmless(line))
-                        .map(|line| format!("{name}: {:.200}", line.replace('\n', " = "))),
-                ),
+            let old = before.and_then(|(_, text)| text.as_deref());
+            match text.and_then(|text| git_config::risky(context, old, &text)) {
+                Some(added) => {
+                    found.extend(added.iter().map(|line| format!("{name}: {line:.200}")))
+                }
                 None => found.push(name.to_string()),
             }
         }
@@ -137,22 +112,4 @@ impl GitWatch {
             context.warn(notice.note(gap).action(ADVICE));
         }
     }
-}
-
-/// The settings in a config's text, each a key, a newline and a value. It is read from stdin, so
-/// that no include is followed.
-fn settings(context: &Context, text: &str) -> Option<BTreeSet<String>> {
-    let mut command = Command::new(context.which("git")?);
-    command.args(["config", "--file", "-", "--no-includes", "--list", "-z"]).current_dir("/");
-    let output =
-        tool::run(&mut command, "git config", text.as_bytes(), Duration::from_secs(5)).ok()?;
-    Some(output.split_terminator('\0').map(String::from).collect())
-}
-
-fn is_harmless(setting: &str) -> bool {
-    let key = setting.split('\n').next().unwrap_or_default();
-    HARMLESS.iter().any(|(section, names)| {
-        key.split('.').next() == Some(section)
-            && key.rsplit('.').next().is_some_and(|name| names.contains(&name))
-    })
 }

@@ -9,6 +9,7 @@ use brig_review::change;
 use brig_review::history::{History, Kind, MAX_BYTES, Step};
 use brig_runtime::Runtime;
 use brig_runtime::review::history_directory;
+use brig_state::runs::Run;
 use brig_state::{checkpoint, record};
 use brig_versions::recorder::RUN_BYTES;
 
@@ -30,6 +31,8 @@ pub(crate) fn of_plan(context: &Context, plan: &Plan) -> Result<Option<History>>
 pub(crate) fn begin_run(context: &Context, runtime: &dyn Runtime, plan: &Plan) {
     let begin = || {
         let is_wanted = plan.record.project_root.is_some()
+            || plan.command.background
+            || Run::is_any_held(context, &plan.sandbox)
             || checkpoint::needed_from(context, &plan.sandbox)?.is_some();
         if runtime.reviews().is_none()
             || !is_wanted && History::load(history_directory(context, &plan.sandbox))?.is_none()

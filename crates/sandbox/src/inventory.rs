@@ -7,6 +7,7 @@ use brig_base::{Context, Failure, Notice, Result};
 use brig_config::profile::{Catalog, Profile};
 use brig_state::go_records;
 use brig_state::record::{self, Record};
+use brig_state::runs::Run;
 
 use crate::runtimes::RuntimeSelection;
 
@@ -14,6 +15,8 @@ pub struct Entry<'a> {
     pub sandbox: String,
     pub state: String,
     pub record: Option<Record>,
+    /// The commands that run in it, the oldest first.
+    pub running: Vec<Run>,
     /// Absent where the agent's `runtimeBin` names nothing.
     pub selection: Option<Rc<RuntimeSelection<'a>>>,
 }
@@ -67,6 +70,7 @@ impl<'a> Inventory<'a> {
             let list =
                 if state.is_some() { &mut inventory.entries } else { &mut inventory.missing };
             list.push(Entry {
+                running: running(context, &sandbox),
                 sandbox,
                 state: state.unwrap_or_default(),
                 record,
@@ -85,6 +89,7 @@ impl<'a> Inventory<'a> {
                     claimed.push(sandbox.clone());
                     let record = go_records::record_of(context, sandbox, &catalog.names());
                     inventory.entries.push(Entry {
+                        running: Vec::new(),
                         sandbox: sandbox.clone(),
                         state: state.clone(),
                         record,
@@ -134,4 +139,9 @@ impl<'a> Inventory<'a> {
         self.asked.insert(key, Rc::clone(&listing));
         listing
     }
+}
+
+fn running(context: &Context, sandbox: &str) -> Vec<Run> {
+    let runs = Run::all(context, sandbox).map_err(|failure| context.warn(failure.notice));
+    runs.into_iter().flatten().filter(|run| run.is_alive).collect()
 }

@@ -10,10 +10,13 @@
 
 mod attached;
 pub mod checkpoint;
+mod copy;
 pub mod credentials;
 mod first_run;
 pub mod git_access;
 mod git_watch;
+pub mod held;
+mod helpers;
 mod history;
 mod home;
 pub mod host_config;
@@ -23,7 +26,9 @@ pub mod live;
 pub mod pending;
 pub mod ports;
 mod programs;
+mod recording;
 pub mod remove;
+pub mod report;
 mod resolve;
 pub mod review;
 mod running;
@@ -33,9 +38,10 @@ mod start;
 pub mod undo;
 mod variables;
 
-pub use crate::git_watch::GitWatch;
+pub use crate::helpers::run_helper;
+pub use crate::recording::exit as exit_of;
 pub use crate::resolve::Resolved;
-pub use crate::running::Running;
-pub use crate::runtimes::{RuntimeSelection, run_helper};
+pub use crate::running::{Running, Watch};
+pub use crate::runtimes::RuntimeSelection;
 pub use crate::sandbox::Sandbox;
 pub use crate::start::start;

@@ -5,6 +5,7 @@ use brig_base::{Context, Failure, Notice, Result};
 use brig_plan::Plan;
 use brig_review::Review;
 use brig_runtime::Runtime;
+use brig_state::record::Record;
 
 /// What would be lost with the sandbox. Changes that cannot be read count.
 pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
@@ -87,9 +88,9 @@ pub fn with_base<T>(
     Ok(booted)
 }
 
-pub fn remind(context: &Context, plan: &Plan) {
-    let reference = plan.record.reference();
-    if let Some(pending) = describe(context, &plan.sandbox) {
+pub fn remind(context: &Context, record: &Record) {
+    let reference = record.reference();
+    if let Some(pending) = describe(context, &record.sandbox) {
         context.warn(Notice::new(format!("{reference} has {pending} pending")).action(format!(
             "`brig diff {reference}` shows them, and `brig apply {reference}` takes them"
         )));

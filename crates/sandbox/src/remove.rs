@@ -1,16 +1,19 @@
 //! Removes a sandbox, its record, and the guest home that brig made for it.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use brig_base::progress::Progress;
-use brig_base::{Context, Failure, Result};
+use brig_base::{Context, Failure, Result, ResultExt};
 use brig_runtime::{Runtime, State};
 use brig_state::record::{self, Discarded, Record};
 use brig_state::{exposure, go_records};
 
 use crate::inventory::Inventory;
-use crate::pending;
+use crate::resolve::Resolved;
 use crate::sandbox::{Sandbox, lock};
+use crate::{attached, pending};
 
 /// What a removal has just done, or in a dry run would do.
 pub enum Step<'a> {
@@ -31,13 +34,78 @@ pub struct Removal<'a> {
     pub on_step: &'a dyn Fn(Step<'_>) -> Result<()>,
 }
 
+/// The directory of a sandbox that `--rm` has made. It is held open, so that one which has since
+/// taken its name is told from it.
+pub(crate) struct Temporary(File, PathBuf);
+
+impl Temporary {
+    pub fn of(context: &Context, sandbox: &str) -> Result<Temporary> {
+        let path = record::directory(context, sandbox);
+        Ok(Temporary(File::open(&path).or_cannot(format_args!("open {}", path.display()))?, path))
+    }
+
+    fn is_there(&self) -> bool {
+        matches!((self.0.metadata(), self.1.metadata()), (Ok(made), Ok(now)) if made.ino() == now.ino())
+    }
+}
+
+/// Refuses `--rm` where it would delete what this run did not make.
+pub(crate) fn check_new(resolved: &Resolved<'_>, context: &Context) -> Result<()> {
+    let (plan, reference) = (&resolved.plan, resolved.plan.record.reference());
+    let made_home = plan.record.made_home(context);
+    made_home.iter().try_for_each(|home| Discarded::of(context, home).sweep(home))?;
+    let exists = resolved.record.is_some()
+        || resolved.selection.runtime()?.state(&plan.sandbox)? != State::Absent;
+    let what = match made_home.filter(|home| home.exists()) {
+        _ if exists => reference.to_string(),
+        Some(home) => format!("the guest home {}", home.display()),
+        None => return Ok(()),
+    };
+    Err(Failure::general(format!("{what} exists, and --rm removes only what its own run makes"))
+        .action(format!(
+            "drop --rm, or use a new label: brig run --rm {}@<label>",
+            reference.agent
+        )))
+}
+
 impl Sandbox<'_> {
     /// Refuses while a review has changes pending.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn remove(&self, removal: &Removal<'_>) -> Result<()> {
+        let take_lock = || lock(self.context, self.name(), removal.progress);
+        let _lock = (!removal.is_dry_run).then(take_lock).transpose()?;
+        self.remove_locked(removal)
+    }
+
+    /// Does what `--rm` asks, or warns of why the sandbox stays.
+    pub(crate) fn remove_temporary(&self, temporary: &Temporary, progress: &dyn Progress) {
+        match lock(self.context, self.name(), progress) {
+            Ok(_lock) if temporary.is_there() => self.remove_unused(progress),
+            Ok(_) => {}
+            Err(failure) => self.context.warn(failure.notice),
+        }
+    }
+
+    /// The caller holds the lock.
+    pub(crate) fn remove_unused(&self, progress: &dyn Progress) {
+        let remove = || {
+            if attached::is_any(self.context, self.name()) {
+                return Err(Failure::general("another command runs in it"));
+            }
+            self.runtime()?.stop(self.name())?;
+            self.remove_locked(&Removal { is_dry_run: false, progress, on_step: &|_| Ok(()) })
+        };
+        if let Err(Failure { mut notice, .. }) = remove() {
+            notice.text = format!("--rm leaves the sandbox: {}", notice.text);
+            self.context.warn(
+                notice.action(format!("later, run `brig rm {}`", self.reference)).essential(),
+            );
+        }
+    }
+
+    fn remove_locked(&self, removal: &Removal<'_>) -> Result<()> {
         let (context, runtime, sandbox, is_dry_run) =
             (self.context, self.runtime()?, self.name(), removal.is_dry_run);
-        let _lock = (!is_dry_run).then(|| lock(context, sandbox, removal.progress)).transpose()?;
         // A command that held the lock may have changed the record.
         let record = self.session.record(context).unwrap_or_else(|_| self.record.clone());
         let check = || pending::check_none(context, sandbox, &self.reference);

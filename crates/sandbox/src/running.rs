@@ -2,32 +2,85 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::path::Path;
 
+use brig_base::progress::Progress;
 use brig_base::secret::Secret;
 use brig_base::{Context, Result, ResultExt};
-use brig_egress::Traffic;
 use brig_plan::Plan;
+use brig_plan::session::Session;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
 use brig_state::record;
+use brig_state::runs::{self, Run, RunWriter, Start};
 use jiff::Timestamp;
 use rustix::io::FdFlags;
 
 use crate::credentials::Refresher;
-use crate::history;
+use crate::git_watch::GitWatch;
+use crate::recording::Recorded;
+use crate::remove::Temporary;
+use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
+use crate::sandbox::Sandbox;
+use crate::{attached, history};
 
 pub struct Running<'a> {
     pub(crate) context: &'a Context,
-    pub(crate) selection: RuntimeSelection<'a>,
+    pub(crate) session: Session,
+    pub selection: RuntimeSelection<'a>,
     /// The variables that every command gets, credentials among them.
     pub(crate) env: Vec<(String, Secret)>,
+    /// The names of the credentials that the guest has as they are.
+    pub(crate) exposed: Vec<String>,
+    /// What a held command's log must not show.
+    pub(crate) masks: Vec<Secret>,
     pub plan: Plan,
     /// Tells other commands that a restart would cut this one off.
     pub(crate) attached: File,
+    pub(crate) can_hold: bool,
+    /// Under `--rm`.
+    pub(crate) temporary: Option<Temporary>,
 }
 
-impl Running<'_> {
+/// What goes on beside a command: its logins are kept fresh, and `.git` is watched.
+pub struct Watch {
+    git: Option<GitWatch>,
+    refresher: Option<Refresher>,
+}
+
+impl Watch {
+    /// Whether there may be something to say when the command has ended.
+    pub fn may_warn(&self) -> bool {
+        self.git.is_some()
+    }
+}
+
+impl<'a> Running<'a> {
+    /// For a process that takes over from one that is still attached.
+    pub(crate) fn rejoin(
+        context: &'a Context,
+        session: Session,
+        remove: bool,
+    ) -> Result<Running<'a>> {
+        let Resolved { plan, selection, .. } = Resolved::from_record(context, &session)?;
+        let attached = attached::join(context, &plan.sandbox)?;
+        let temporary = remove.then(|| Temporary::of(context, &plan.sandbox)).transpose()?;
+        let (env, exposed, masks) = Default::default();
+        Ok(Running {
+            context,
+            session,
+            selection,
+            env,
+            exposed,
+            masks,
+            plan,
+            attached,
+            can_hold: false,
+            temporary,
+        })
+    }
+
     /// The command that starts the profile's agent with `arguments`.
     pub fn agent_command(&self, arguments: &[OsString]) -> Command {
         let profile = &self.plan.profile;
@@ -36,10 +89,59 @@ impl Running<'_> {
         Command::new(words.map(OsString::from).chain(arguments.iter().cloned()))
     }
 
+    pub fn is_agent(&self, command: &Command) -> bool {
+        command.title.is_none()
+            && command.argv.first().and_then(|name| name.to_str())
+                == self.plan.profile.binary.as_deref()
+    }
+
+    /// Whether the guest has the agent. It is taken to, where the runtime cannot tell.
+    pub fn has_agent(&self) -> Result<bool> {
+        match self.selection.runtime()?.images().zip(self.plan.profile.binary.as_ref()) {
+            Some((images, name)) => images.has_program(&self.plan, name),
+            None => Ok(true),
+        }
+    }
+
     /// Starts a command in the plan's directory, and returns its streams.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn exec(&self, command: Command) -> Result<Process> {
-        self.selection.runtime()?.spawn(&self.plan, self.with_variables(command))
+        // A full disk must not keep the user from the command that would make room.
+        let recorded =
+            self.record_start(&command, false).map_err(|failure| self.context.warn(failure.notice));
+        let (run, record) = recorded.ok().unzip();
+        match self.selection.runtime()?.spawn(&self.plan, self.complete(command)) {
+            Ok(Process { input, events }) => Ok(Process {
+                input,
+                events: Box::new(Recorded { events, record, ran_out_of_memory: false }),
+            }),
+            Err(failure) => {
+                run.into_iter().for_each(Run::delete);
+                Err(failure)
+            }
+        }
+    }
+
+    pub(crate) fn record_start(
+        &self,
+        command: &Command,
+        is_held: bool,
+    ) -> Result<(Run, RunWriter)> {
+        let program = command.argv.first().and_then(|program| Path::new(program).file_name());
+        let name = command
+            .title
+            .as_deref()
+            .map_or(program.unwrap_or_default().to_string_lossy(), Into::into);
+        let start = Start {
+            version: runs::VERSION,
+            began: Timestamp::now(),
+            name: name.into_owned(),
+            is_agent: self.is_agent(command),
+            is_held,
+            plan: self.plan.digest.clone(),
+            credentials: self.exposed.clone(),
+        };
+        Run::begin(self.context, &self.plan.sandbox, &start)
     }
 
     /// The host program that runs `command` on the caller's own streams, if the runtime is such a program.
@@ -48,16 +150,27 @@ impl Running<'_> {
         rustix::io::fcntl_setfd(&self.attached, FdFlags::empty()).or_cannot("stay attached")?;
         self.selection
             .runtime()?
-            .handover(&self.plan, &self.with_variables(command.clone()), on_terminal)
+            .handover(&self.plan, &self.complete(command.clone()), on_terminal)
             .transpose()
     }
 
-    fn with_variables(&self, command: Command) -> Command {
-        Command { env: [self.env.clone(), command.env].concat(), ..command }
+    /// Adds the sandbox's variables, and the run's time limit.
+    pub(crate) fn complete(&self, command: Command) -> Command {
+        let timeout = command.timeout.or(self.plan.command.timeout);
+        Command { env: [self.env.clone(), command.env].concat(), timeout, ..command }
+    }
+
+    /// Call it before a command, and [`Running::finish_command`] after.
+    pub fn watch(&self) -> Watch {
+        Watch {
+            git: GitWatch::start(&self.plan),
+            refresher: Refresher::start(self.context, &self.plan),
+        }
     }
 
     /// Completes what is kept of the project when a command has ended, and warns of what it lacks.
-    pub fn finish_command(&self) {
+    pub fn finish_command(&self, watch: Watch) {
+        drop(watch.refresher);
         let (context, sandbox) = (self.context, &self.plan.sandbox);
         let finish = || match brig_runtime::review::stored(context, sandbox)? {
             Some(review) => {
@@ -66,20 +179,25 @@ impl Running<'_> {
             None => history::end_run(context, self.selection.runtime()?, sandbox),
         };
         finish().unwrap_or_else(|failure| context.warn(failure.notice));
+        watch.git.into_iter().for_each(|git| git.report(context));
     }
 
-    /// Refreshes the sandbox's proxied logins, if it has any, until the result is dropped.
-    pub fn keep_logins_fresh(&self) -> Option<Refresher> {
-        Refresher::start(self.context, &self.plan)
+    /// Stops counting as attached. The sandbox stays, under `--rm` too: that is for a holder to do.
+    pub fn into_sandbox(self) -> Sandbox<'a> {
+        let reference = self.plan.record.reference().to_string();
+        Sandbox {
+            context: self.context,
+            session: self.session,
+            record: Some(self.plan.record),
+            selection: self.selection,
+            reference,
+        }
     }
 
-    /// The destinations that were refused since `time`, where the runtime can tell.
-    pub fn refused_since(&self, time: Timestamp) -> Vec<Traffic> {
-        let gateway = self.selection.runtime().ok().and_then(|runtime| runtime.gateway());
-        let traffic = gateway
-            .and_then(|gateway| gateway.traffic(&self.plan.sandbox).or_log("read the traffic"));
-        let is_new_refusal =
-            |traffic: &Traffic| !traffic.allowed && traffic.last as i64 >= time.as_millisecond();
-        traffic.into_iter().flatten().filter(is_new_refusal).collect()
+    /// Ends this use of the sandbox, and under `--rm` removes it.
+    pub fn leave(mut self, progress: &dyn Progress) {
+        if let Some(temporary) = self.temporary.take() {
+            self.into_sandbox().remove_temporary(&temporary, progress);
+        }
     }
 }

@@ -1,15 +1,16 @@
 //! Chooses the runtime.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use brig_base::{Context, Failure, Notice, Result};
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Profile;
+use brig_egress::Traffic;
 use brig_external::{DOCKER, External, HULL, NERDCTL};
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
 use brig_runtime::Runtime;
 use brig_state::record::Record;
+use jiff::Timestamp;
 
 const BUILTIN: &str = "builtin";
 const KINDS: [&str; 4] = [BUILTIN, HULL, NERDCTL, DOCKER];
@@ -81,16 +82,15 @@ impl<'a> RuntimeSelection<'a> {
         };
         self.runtime().map_or_else(|_| Ok(absent()), |runtime| runtime.status(sandbox))
     }
-}
-
-/// Runs the helper process that `role` names, if it names one. The runtimes start their helpers as
-/// this very program, so its `main` calls this first, with its first argument.
-pub fn run_helper(role: &str) -> Option<ExitCode> {
-    #[cfg(target_os = "linux")]
-    let helpers = [brig_builtin::run_helper, brig_firewall::run_helper, brig_image::run_helper];
-    #[cfg(not(target_os = "linux"))]
-    let helpers: [fn(&str) -> Option<ExitCode>; 0] = [];
-    helpers.iter().find_map(|run| run(role))
+    /// The destinations that were refused since `time`, where the runtime can tell.
+    pub fn refused_since(&self, sandbox: &str, time: Timestamp) -> Vec<Traffic> {
+        let gateway = self.runtime().ok().and_then(|runtime| runtime.gateway());
+        let traffic =
+            gateway.and_then(|gateway| gateway.traffic(sandbox).or_log("read the traffic"));
+        let is_new_refusal =
+            |traffic: &Traffic| !traffic.allowed && traffic.last as i64 >= time.as_millisecond();
+        traffic.into_iter().flatten().filter(is_new_refusal).collect()
+    }
 }
 
 fn falls_back_to_docker(context: &Context) -> bool {

@@ -13,9 +13,11 @@ use brig_state::record::{self, Discarded, Record};
 use brig_state::{checkpoint, exposure};
 
 use crate::credentials::Credentials;
+use crate::credentials::exposed::masks_of;
 use crate::credentials::ledger::{Ledger, Recipient, Trigger};
 use crate::git_access::GitAccess;
 use crate::host_config::HostConfig;
+use crate::remove::{self, Temporary};
 use crate::resolve::Resolved;
 use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
@@ -32,7 +34,16 @@ pub fn start<'a>(
     on_plan: &dyn Fn(&Plan, &Credentials),
 ) -> Result<Running<'a>> {
     let _lock = lock(context, &session.sandbox, progress)?;
-    start_locked(context, session, request, progress, on_plan)
+    if !request.command.remove {
+        return start_locked(context, session, request, progress, on_plan);
+    }
+    remove::check_new(&Resolved::new(context, session, request)?, context)?;
+    start_locked(context, session, request, progress, on_plan).inspect_err(|_| {
+        let made = Sandbox::open(context, session.clone(), request);
+        if let Some(sandbox) = made.ok().filter(|sandbox| sandbox.record.is_some()) {
+            sandbox.remove_unused(progress);
+        }
+    })
 }
 
 fn start_locked<'a>(
@@ -83,10 +94,32 @@ fn start_locked<'a>(
     }
     programs::check_docker(context, runtime, plan)?;
     Recipient { context, vault, runtime, record: &plan.record, profile }.give(&credentials)?;
-    env.extend(variables::of_command(context, plan, request));
+    let own = variables::of_command(context, plan, request);
+    let mut masks = credentials.masks(&plan.profile);
+    let mut exposed: Vec<_> =
+        credentials.exposed(&plan.profile).map(|(entry, _)| entry.label().to_owned()).collect();
+    for (name, value) in variables::secret(request, &own) {
+        masks.extend(masks_of(value));
+        exposed.push(name.clone());
+    }
+    env.extend(own);
     history::begin_run(context, runtime, plan);
-    let attached = attached::join(context, &plan.sandbox)?;
-    Ok(Running { attached, context, selection: resolved.selection, env, plan: resolved.plan })
+    Ok(Running {
+        context,
+        session: session.clone(),
+        env,
+        exposed,
+        masks,
+        attached: attached::join(context, &plan.sandbox)?,
+        can_hold: resolved.capabilities.additions,
+        temporary: request
+            .command
+            .remove
+            .then(|| Temporary::of(context, &plan.sandbox))
+            .transpose()?,
+        selection: resolved.selection,
+        plan: resolved.plan,
+    })
 }
 
 fn withdraw_stale(recipient: &Recipient<'_, '_>) -> Result<()> {
@@ -120,8 +153,16 @@ fn bring_up(
     let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
     let before = resolved.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
+    // Asked before anything is changed, so that a refusal leaves the sandbox as it was.
+    let restart = resolved
+        .is_running
+        .then(|| reason_to_restart(context, runtime, plan))
+        .transpose()?
+        .flatten();
+    restart.iter().try_for_each(|why| attached::confirm_restart(context, plan, why, progress))?;
     pending::prepare(context, runtime, plan)?;
     let mut state = runtime.state(&plan.sandbox)?;
+
     let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
     let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
     if let Some(old) =
@@ -141,7 +182,7 @@ fn bring_up(
         .and_then(|()| HostConfig::read(context, plan).deliver())
         .and_then(|()| {
             pending::with_base(context, runtime, plan, || {
-                boot_or_update(context, runtime, plan, env, before, state, progress)
+                boot_or_update(context, resolved, env, before, state, restart, progress)
             })
         });
     started.inspect_err(|_| {
@@ -178,42 +219,53 @@ impl Sandbox<'_> {
         home::prepare(context, &plan, &GitAccess::default())?;
         exposure::begin(context, &plan.sandbox, plan.writable_directories(), Some(&plan.record))?;
         Ledger::reset(context, &plan.sandbox)?;
+        let plan = Plan { keeps_tmp: true, ..plan };
         runtime.boot(&plan, &[], progress)?;
         let outcome = action(&plan);
         runtime.stop(&plan.sandbox).and(outcome)
     }
 }
 
-#[tracing::instrument(level = "debug", skip_all, fields(state = state.word()))]
-fn boot_or_update(
+/// How a running sandbox differs from the plan, where only a new boot can close the gap.
+fn reason_to_restart(
     context: &Context,
     runtime: &dyn Runtime,
     plan: &Plan,
+) -> Result<Option<String>> {
+    if let Some(why) = runtime.drift(plan)? {
+        return Ok(Some(why));
+    }
+    let Some(tool) = runtime.images().and_then(|images| images.missing_tool(plan)) else {
+        return Ok(None);
+    };
+    let why = format!("it was started without {}", tool.display());
+    // Another terminal's PATH is no reason to end an agent.
+    if attached::is_any(context, &plan.sandbox) {
+        context.warn(Notice::new(format!("{} is in use, and {why}", plan.sandbox)));
+        return Ok(None);
+    }
+    Ok(Some(why))
+}
+
+#[tracing::instrument(level = "debug", skip_all, fields(state = state.word()))]
+fn boot_or_update(
+    context: &Context,
+    resolved: &Resolved<'_>,
     env: &[(String, Secret)],
     before: Option<&Record>,
     state: State,
+    restart: Option<String>,
     progress: &dyn Progress,
 ) -> Result<bool> {
+    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
     // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
     let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
     if state == State::Running {
-        let mut why = runtime.drift(plan)?;
-        if let Some(tool) =
-            runtime.images().and_then(|images| images.missing_tool(plan)).filter(|_| why.is_none())
-        {
-            // Another terminal's PATH is no reason to end an agent.
-            let text = format!("it was started without {}", tool.display());
-            match attached::is_any(context, &plan.sandbox) {
-                true => {
-                    context.warn(Notice::new(format!("{} is in use, and {text}", plan.sandbox)))
-                }
-                false => why = Some(text),
-            }
-        }
-        let Some(why) = why else {
+        let Some(why) = restart else {
             return runtime.update(plan, &save).map(|()| false);
         };
-        attached::confirm_restart(context, plan, &why, progress)?;
+        let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
+        context.warn(notice.note("commands that are attached to it are cut off"));
         progress.stage(&format!("stopping {}", plan.sandbox));
         runtime.stop(&plan.sandbox)?;
     }

@@ -6,6 +6,7 @@ use brig_plan::Plan;
 use brig_plan::request::Request;
 
 use crate::credentials::Credentials;
+use crate::credentials::exposed::MIN_PART;
 use crate::git_access::GitAccess;
 
 /// Of two with one name, the later counts.
@@ -48,4 +49,11 @@ pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(Str
         }
     }
     env
+}
+
+/// Which of those may be secret. A short value that was typed on the line is a setting, such as `CI=true`.
+pub fn secret<'a>(request: &Request, env: &'a [(String, Secret)]) -> Vec<&'a (String, Secret)> {
+    let is_typed =
+        |name: &String| request.env.iter().any(|(asked, value)| asked == name && value.is_some());
+    env.iter().filter(|(name, value)| !is_typed(name) || value.expose().len() >= MIN_PART).collect()
 }

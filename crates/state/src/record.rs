@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use brig_base::json::{self, is_default};
 use brig_base::{Context, Failure, Result, ResultExt, files};
+use brig_config::duration::IdleStop;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_config::reference::{Ref, slug};
@@ -74,12 +75,14 @@ pub struct Record {
     pub guest_dirs: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle_stop: Option<IdleStop>,
 }
 
 impl Record {
     /// Reads a sandbox's record. One that cannot be read is a failure, never an empty record.
     pub fn load(context: &Context, sandbox: &str) -> Result<Option<Record>> {
-        let path = directory(context, sandbox).join(FILE);
+        let path = path(context, sandbox);
         files::read_versioned(&path, VERSION).or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
             failure.action("upgrade brig or mend the file; or remove the sandbox with `brig rm`, which then keeps its home")
         })
@@ -127,6 +130,19 @@ pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
     context.dirs.sandboxes().join(sandbox)
 }
 
+pub fn path(context: &Context, sandbox: &str) -> PathBuf {
+    directory(context, sandbox).join(FILE)
+}
+
+pub fn lock_path(context: &Context, sandbox: &str) -> PathBuf {
+    context.dirs.state.join("locks").join(sandbox)
+}
+
+/// The file on which each command in the sandbox holds a shared lock.
+pub fn attached_path(context: &Context, sandbox: &str) -> PathBuf {
+    context.dirs.state.join("attached").join(sandbox)
+}
+
 /// The sorted names of the sandboxes that have a directory.
 pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
     names_in(&context.dirs.sandboxes())
@@ -160,17 +176,16 @@ pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
 
 /// Serialises the commands that change one sandbox. The file outlives it, as waiters hold it open.
 pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<File> {
-    files::lock(&context.dirs.state.join("locks").join(sandbox), waiting)
+    files::lock(&lock_path(context, sandbox), waiting)
 }
 
 /// Takes the sandbox's lock, unless another command has it.
 pub fn try_lock(context: &Context, sandbox: &str) -> Option<File> {
-    let file = File::open(context.dirs.state.join("locks").join(sandbox)).ok()?;
-    file.try_lock().ok().map(|()| file)
+    files::try_lock(&lock_path(context, sandbox))
 }
 
 pub fn is_locked(context: &Context, sandbox: &str) -> bool {
-    context.dirs.state.join("locks").join(sandbox).exists() && try_lock(context, sandbox).is_none()
+    files::is_locked(&lock_path(context, sandbox))
 }
 
 /// Marks a home whose session has ended, for the next run to delete. A home that merely lacks a

@@ -3,7 +3,7 @@
 use super::parts::*;
 use crate::grammar::Need::*;
 use crate::grammar::flags::*;
-use crate::grammar::{Operand, Verb};
+use crate::grammar::{Offer, Operand, Verb};
 
 const RUN: Verb = Verb {
     name: "run",
@@ -14,7 +14,7 @@ const RUN: Verb = Verb {
               all after --, go to the agent. <agent>@. is the agent's session for the current project, which `brig <agent>` \
 runs too, and . is that project's only session.",
     operands: &[REF, PROJECT],
-    flags: &[&NO_PROJECT, &JSON],
+    flags: &[&NO_PROJECT, &JSON, &BACKGROUND, &TIMEOUT, &REMOVE],
     run_line: true,
     has_tail: true,
     ..REPORT
@@ -26,6 +26,7 @@ const SH: Verb = Verb {
     details: "Starts the sandbox if it is not running. Each word is one argument, and is not parsed again. For \
               pipes and globs, pass a script with -c; -ec, -xc and -uc work as they do for sh.",
     operands: &[REF],
+    flags: &[&JSON, &BACKGROUND, &TIMEOUT, &REMOVE],
     run_line: true,
     has_tail: true,
     ..REPORT
@@ -44,6 +45,48 @@ const INFO: Verb = Verb {
 pub const VERBS: &[Verb] = &[
     RUN,
     SH,
+    Verb {
+        name: "attach",
+        usage: &["<ref>"],
+        summary: "return to a command that the sandbox holds",
+        details: "A sandbox holds a project session's agent, and whatever --background starts. Ctrl-\\ and then d \
+              detaches, as closing the terminal does. Several terminals may attach; the command has the size of \
+              the one that last typed.",
+        operands: &[SESSION],
+        flags: &[&RUN_NUMBER],
+        ..PLAIN
+    },
+    Verb {
+        name: "wait",
+        usage: &["<ref>"],
+        summary: "wait for the newest held command, and exit with its status",
+        details: "Returns at once if it has ended. Exits 1 if the sandbox stopped first, and 3 if there was none.",
+        operands: &[SESSION],
+        flags: &[&RUN_NUMBER, &JSON],
+        ..REPORT
+    },
+    Verb {
+        name: "report",
+        usage: &["<ref> [--since DURATION] [--all]"],
+        summary: "show what the sandbox ran, changed, reached and used",
+        details: "Covers the last day, or the newest run if that is older, on one screen. Risky files come first. \
+              It reads the host's own records, so it works on a stopped sandbox.",
+        operands: &[SESSION],
+        flags: &[&SINCE, &WHOLE_REPORT, &JSON],
+        ..REPORT
+    },
+    Verb {
+        name: "cp",
+        usage: &["<ref>:<path> <host path>", "<host path> <ref>:<path>"],
+        summary: "copy a file or a tree out of the sandbox, or into it",
+        details: "Works as cp -r does. A path in the guest starts from the project, and ~ is the guest's home. No \
+              link is followed on this machine. A stopped sandbox is started for the copy, and stopped again.",
+        operands: &[
+            operand("source", Required, Offer::Files),
+            operand("target", Required, Offer::Files),
+        ],
+        ..PLAIN
+    },
     Verb {
         name: "stop",
         usage: &["<ref>"],
@@ -66,10 +109,25 @@ pub const VERBS: &[Verb] = &[
     Verb { name: "ls", summary: "list the sandboxes", flags: &[&REFS_ONLY, &JSON], ..REPORT },
     Verb {
         name: "logs",
-        usage: &["<ref> [--follow] [--tail N] [--raw]", "--gateway [<ref>]", "--supervisor <ref>"],
-        summary: "print the sandbox's console, or its gateway's or supervisor's log",
+        usage: &[
+            "<ref> [--follow] [--tail N] [--raw]",
+            "--output <ref> [--run N]",
+            "--gateway [<ref>]",
+            "--supervisor <ref>",
+        ],
+        summary: "print the sandbox's console, a held command's output, or another log",
         operands: &[Operand { need: Optional, ..SESSION }],
-        flags: &[&FOLLOW, &TAIL, &RAW, &GATEWAY, &SUPERVISOR, &SESSION_NAME, &LATE_QUIET],
+        flags: &[
+            &FOLLOW,
+            &TAIL,
+            &RAW,
+            &OUTPUT,
+            &RUN_NUMBER,
+            &GATEWAY,
+            &SUPERVISOR,
+            &SESSION_NAME,
+            &LATE_QUIET,
+        ],
         ..PLAIN
     },
     INFO,

@@ -6,7 +6,6 @@ use std::time::Duration;
 use brig_base::json::{self, is_default};
 use brig_base::{Context, Notice, Result, text};
 use brig_egress::{Destination, Traffic};
-use brig_plan::Plan;
 use brig_runtime::State;
 use brig_state::record::Record;
 use jiff::Timestamp;
@@ -137,16 +136,16 @@ pub fn log(context: &Context, line: &Line) -> Result<u8> {
 }
 
 /// Warns of what a command was refused, and says how to allow it.
-pub fn name_refusals(context: &Context, plan: &Plan, refused: &[Traffic]) {
+pub fn name_refusals(context: &Context, record: &Record, refused: &[Traffic]) {
     if refused.is_empty() {
         return;
     }
-    let reference = plan.record.reference().to_string();
+    let reference = record.reference().to_string();
     let mut notice = Notice::new(format!("{reference} was refused these destinations:"));
     let mut commands = BTreeMap::<String, BTreeSet<String>>::new();
     for traffic in refused.iter().take(MAX_NAMED) {
         notice = notice.note(format!("{} ({})", traffic.destination, traffic.rule));
-        if let Some((start, end)) = fix(traffic, &reopening(&plan.record)) {
+        if let Some((start, end)) = fix(traffic, &reopening(record)) {
             commands.entry(start).or_default().insert(end);
         }
     }

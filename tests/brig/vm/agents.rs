@@ -73,7 +73,7 @@ pub fn provider_asking(world: &mut World, hosts: &[&str], command: &str) -> Star
     world.hosts(&format!("{REMOTE_ADDRESS} {}", hosts.join(" ")));
     world.set("MOCK_KEY", KEY);
     world.set("MOCK_ADDRESS", REMOTE_ADDRESS);
-    world.set("SSL_CERT_FILE", "ca.crt");
+    world.set("SSL_CERT_FILE", world.path("ca.crt").to_str().unwrap());
     let world = &*world;
     world.remote(|| world.stand_in("mock_model.py", &["443", command]).0)
 }

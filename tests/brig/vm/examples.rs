@@ -1,14 +1,14 @@
 //! The examples of the README and of docs/, as they are written there.
 //!
-//! The agents, `gh`, `ssh` and `apt-get` are stand-ins here. `scripts/check-package` runs the lines
-//! that install brig.
+//! The agents, `gh`, `ssh` and `apt-get` are stand-ins here, and with no terminal `wait` stands for
+//! `attach`. `scripts/check-package` runs the lines that install brig.
 
 use std::path::Path;
 
 use crate::support::images::file;
 use crate::support::{World, eventually};
 
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 11] = [
     "README.md",
     "docs/brigd.md",
     "docs/images.md",
@@ -18,6 +18,7 @@ const PAGES: [&str; 10] = [
     "docs/review.md",
     "docs/secrets.md",
     "docs/troubleshooting.md",
+    "docs/unattended.md",
     "docs/undo.md",
 ];
 
@@ -42,7 +43,7 @@ fn run(world: &World, page: &str) -> String {
     assert!(PAGES.contains(&page) && script.contains("brig "));
     let prelude = r#"set -o pipefail; trap 'echo "failed: $BASH_COMMAND" >&2' ERR
         sudo() { :; }; cargo() { :; }; make() { :; }
-                brig() { case "$1 ${2-}" in 'apply '* | 'undo '* | 'checkpoint restore' | 'rm --all') command brig "$@" -y ;; *) command brig "$@" ;; esac; }"#;
+                brig() { case "$1 ${2-}" in 'apply '* | 'undo '* | 'checkpoint restore' | 'rm --all') command brig "$@" -y ;; 'attach '*) command brig wait "$2" ;; *) command brig "$@" ;; esac; }"#;
     world.shell(&format!("{prelude}\n{script}")).ok()
 }
 
@@ -54,7 +55,7 @@ fn reader() -> World {
     }
     world.shell("mkdir -p code/demo/src code/lib data; echo hidden > code/demo/.env").ok();
     for agent in ["claude", "codex"] {
-        world.script(world.top.join("bin").join(agent), "#!/bin/sh\necho \"agent $* sees\" $(ls -Ad .env /mnt/* /work/*)\nmkdir -p src; echo edit >> src/file\n");
+        world.script(world.top.join("bin").join(agent), "#!/bin/sh\necho \"agent $* sees\" $(ls -Ad .env /mnt/* /work/*)\nmkdir -p src /tmp/coverage; echo edit >> src/file\n");
     }
     world
 }
@@ -100,6 +101,15 @@ fn the_page_on_undo() {
     let said = run(&world, "docs/undo.md");
     assert!(said.contains("took back the run") && said.contains("restored ready"), "{said}");
     assert_eq!(world.read("code/demo/src/file"), "edit\n");
+}
+
+#[test]
+fn the_page_on_leaving_an_agent() {
+    let world = reader();
+    let said = run(&world, "docs/unattended.md");
+    assert!(said.contains("fix the tests sees") && said.contains("1 changed"), "{said}");
+    assert!(world.path("code/demo/coverage").is_dir());
+    assert_eq!(world.brig("ls -q").ok().lines().count(), 1);
 }
 
 #[test]

@@ -73,3 +73,14 @@ fn a_history_a_checkpoint_and_a_snapshot_are_read() {
         "fork host\n9\n"
     );
 }
+
+#[test]
+fn runs_and_the_use_of_credentials_are_read() {
+    let world = unpacked(include_bytes!("../../formats/runs.tar.gz"));
+    let uses = include_bytes!("../../formats/credential-use.json");
+    world.write(".brig/sandboxes/brig-kept-one/vm/credential-use.json", uses);
+    world.brig("wait kept@one").fails(7, "");
+    assert_eq!(world.brig("logs --output kept@one").ok(), "held\n");
+    let report = world.brig("report kept@one --all").ok();
+    assert!(report.contains("exit 7") && report.contains("TOKEN for api.example.com"), "{report}");
+}

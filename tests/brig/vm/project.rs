@@ -54,8 +54,8 @@ fn each_project_has_a_session_that_any_of_its_directories_finds() {
     world.shell("mv other moved").ok();
     let listed = world.brig("ls").ok();
     assert!(
-        listed.contains(&format!(" {home}/demo\n"))
-            && listed.contains(&format!(" {home}/other (gone)\n")),
+        listed.contains(&format!(" {home}/demo  "))
+            && listed.contains(&format!(" {home}/other (gone) ")),
         "{listed}"
     );
     brig_in(&world, "demo/sub", "-d host").ok();

@@ -1,12 +1,13 @@
 //! Reads and writes tar streams, with owners, links and extended attributes.
 //!
-//! The streams that it reads are hostile, and it touches no file system. `image` and the guest's
-//! PID 1 call it.
+//! The streams that it reads are hostile, and only [`tree`] touches a file system. `image`, `sandbox`
+//! and the guest's PID 1 call it.
 #![forbid(unsafe_code)]
 
 mod read;
 #[cfg(test)]
 mod tests;
+pub mod tree;
 mod write;
 
 pub use read::read;

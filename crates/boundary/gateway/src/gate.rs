@@ -267,6 +267,10 @@ impl Gate {
             .count(destination, &Ruling::refuse("only TCP and UDP leave a sandbox", None));
     }
 
+    pub fn note_lookup(&mut self, name: &Host) {
+        self.traffic_log.note_lookup(name.to_string());
+    }
+
     pub fn count_lookup(&mut self, name: &Host, ruling: &Ruling) {
         self.traffic_log.count(
             Destination { host: name.to_string(), port: None, protocol: Transport::Dns },

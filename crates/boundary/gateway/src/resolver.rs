@@ -94,6 +94,7 @@ impl Resolver {
             // The guest's network is IPv4.
             return self.reply(client, &question, Ok(Vec::new()));
         }
+        gate.note_lookup(&name);
         let is_proxied = [(443, false), (80, true)]
             .iter()
             .any(|(port, plain)| gate.proxies.route(name.as_str(), *port, *plain).is_some());

@@ -1,6 +1,6 @@
 //! Counts the traffic to each destination, keeps the counts over a stop, and writes the log.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -26,6 +26,9 @@ const MAX_SHARED_LOG: u64 = 4 << 20;
 struct Saved {
     version: u32,
     traffic: Vec<Traffic>,
+    /// When each name was last looked up, of those that the policy allows.
+    #[serde(default)]
+    lookups: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,9 +49,21 @@ pub struct TrafficLog {
 }
 
 pub fn read(directory: &Path) -> io::Result<Vec<Traffic>> {
+    load(directory).map(|saved| saved.traffic)
+}
+
+pub fn read_lookups(directory: &Path) -> io::Result<BTreeMap<String, u64>> {
+    load(directory).map(|saved| saved.lookups)
+}
+
+fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+fn load(directory: &Path) -> io::Result<Saved> {
     match fs::read(directory.join(FILE)).map(|bytes| serde_json::from_slice(&bytes)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Ok(Ok(Saved { version: VERSION, traffic })) => Ok(traffic),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Saved::default()),
+        Ok(Ok(saved @ Saved { version: VERSION, .. })) => Ok(saved),
         other => {
             Err(other.err().unwrap_or(io::Error::other("it is damaged, or from a newer brig")))
         }
@@ -58,7 +73,7 @@ pub fn read(directory: &Path) -> io::Result<Vec<Traffic>> {
 impl TrafficLog {
     pub fn open(setup: &Setup, refusals: impl Write + 'static) -> io::Result<TrafficLog> {
         // The counts are not worth a sandbox that cannot start.
-        let traffic = read(&setup.traffic).unwrap_or_default();
+        let Saved { traffic, lookups, .. } = load(&setup.traffic).unwrap_or_default();
         let key = |entry: &Traffic| (entry.destination.clone(), entry.rule.clone());
         let shared = setup.switch_port.as_ref().map(|switch_port| {
             let log = File::options()
@@ -72,7 +87,7 @@ impl TrafficLog {
             index: traffic.iter().enumerate().map(|(at, entry)| (key(entry), Entry(at))).collect(),
             sizes: [false, true]
                 .map(|allowed| traffic.iter().filter(|entry| entry.allowed == allowed).count()),
-            saved: Saved { version: VERSION, traffic },
+            saved: Saved { version: VERSION, traffic, lookups },
             due: None,
             logged: HashMap::new(),
             refusals: Box::new(refusals),
@@ -112,7 +127,7 @@ impl TrafficLog {
             Entry(traffic.len() - 1)
         });
         traffic[entry.0].count += 1;
-        traffic[entry.0].last = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        traffic[entry.0].last = now();
         self.add(entry, 0, 0);
         entry
     }
@@ -121,6 +136,20 @@ impl TrafficLog {
         let traffic = &mut self.saved.traffic[entry.0];
         traffic.sent += sent as u64;
         traffic.received += received as u64;
+        self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
+    }
+
+    /// A name can carry data out though no connection follows. At the limit the oldest gives way, and
+    /// stands as [`Destination::OTHERS`].
+    pub fn note_lookup(&mut self, name: String) {
+        let lookups = &mut self.saved.lookups;
+        lookups.insert(name, now());
+        if lookups.len() > MAX_DESTINATIONS {
+            let names = lookups.iter().filter(|(name, _)| *name != Destination::OTHERS);
+            let oldest = names.min_by_key(|(_, last)| **last).map(|(name, _)| name.clone());
+            let dropped = oldest.and_then(|name| lookups.remove(&name));
+            lookups.extend(dropped.map(|last| (Destination::OTHERS.into(), last)));
+        }
         self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
     }
 

@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use brig_base::mask::Patterns;
 use brig_egress::Host;
 use brig_protocol::Sensitive;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-
-use crate::mask::Patterns;
 
 /// Earlier values go on being masked, up to this many.
 const MAX_REMEMBERED: usize = 64;

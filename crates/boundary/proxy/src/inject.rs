@@ -7,16 +7,20 @@ use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 
 use crate::grants::Grant;
+use crate::usage;
 
 pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Result<(), &'static str> {
     for (name, value) in headers.iter_mut() {
         let mut granted = grants
             .iter()
             .filter(|grant| grant.is_for(host) && grant.header.eq_ignore_ascii_case(name.as_str()));
-        if let Some(real) = granted.find_map(|grant| replaced(value.to_str().ok()?, grant)) {
+        if let Some((real, grant)) =
+            granted.find_map(|grant| Some((replaced(value.to_str().ok()?, grant)?, grant)))
+        {
             *value = HeaderValue::from_bytes(&real)
                 .map_err(|_| "the credential has bytes that no header can hold")?;
             value.set_sensitive(true);
+            usage::note(&grant.placeholder, host);
         }
     }
     Ok(())

@@ -16,10 +16,10 @@ mod connection;
 mod exchange;
 mod grants;
 mod inject;
-mod mask;
 mod refusals;
 mod reply;
 mod stream;
+mod usage;
 mod websocket;
 
 use std::fs::File;
@@ -38,7 +38,8 @@ pub use crate::connection::Setup;
 pub use crate::grants::Grant;
 
 /// `control` brings a [`Setup`], then lists of [`Grant`]s.
-pub fn serve(control: UnixStream, gateway: OwnedFd, refusals: File) -> io::Result<()> {
+pub fn serve(control: UnixStream, gateway: OwnedFd, refusals: File, usage: File) -> io::Result<()> {
+    usage::write_to(usage);
     refusals::write_to(refusals);
     let setup: Setup = read_frame(&control, MAX_HOST_FRAME)?;
     let proxy = Arc::new(connection::Proxy::new(setup)?);

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use brig_base::mask::{Masker, Patterns};
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
@@ -13,7 +14,6 @@ use hyper::header::{
 };
 use hyper::{HeaderMap, Response};
 
-use crate::mask::{Masker, Patterns};
 use crate::stream::{Body, Outcome};
 
 /// How much compressed input is decoded at a time, which bounds what it can swell to.

@@ -2,9 +2,9 @@
 
 use std::io;
 
+use brig_base::mask::Patterns;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use crate::mask::Patterns;
 use crate::stream::{Outcome, Stream};
 
 const MAX_MESSAGE: u64 = 64 << 20;

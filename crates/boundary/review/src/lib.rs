@@ -5,13 +5,16 @@
 //! never runs on the guest's `.git`. `sandbox` calls it.
 #![forbid(unsafe_code)]
 
+pub mod activity;
 pub mod apply;
 mod base;
 pub mod change;
 mod changes;
+pub mod commit_log;
 pub mod commits;
 mod discard;
 mod git;
+pub mod git_config;
 mod git_index;
 pub mod history;
 mod ignored;
@@ -22,6 +25,7 @@ pub mod refs;
 mod reftable;
 mod repository;
 mod review;
+pub mod risk;
 mod sync;
 #[cfg(test)]
 mod tests;

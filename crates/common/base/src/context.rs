@@ -99,6 +99,10 @@ impl Context {
         Ok(dirs)
     }
 
+    pub fn variables(&self) -> Vec<(OsString, OsString)> {
+        self.variables.clone().into_iter().collect()
+    }
+
     /// Reads a variable. An empty one counts as unset.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str)

@@ -71,9 +71,12 @@ pub fn version_of(json: &[u8]) -> serde_json::Result<u32> {
 }
 
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, readable: u32) -> io::Result<Option<T>> {
-    let Some(bytes) = optional(fs::read(path))? else { return Ok(None) };
-    match version_of(&bytes)? {
-        version if version == readable => Ok(Some(serde_json::from_slice(&bytes)?)),
+    optional(fs::read(path))?.map(|bytes| parse_versioned(&bytes, readable)).transpose()
+}
+
+pub fn parse_versioned<T: DeserializeOwned>(json: &[u8], readable: u32) -> io::Result<T> {
+    match version_of(json)? {
+        version if version == readable => Ok(serde_json::from_slice(json)?),
         other => Err(io::Error::other(format!(
             "it has format version {other}, and this brig reads {readable}"
         ))),
@@ -122,6 +125,15 @@ pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
 /// As [`lock`], but shared with others who take it this way.
 pub fn lock_shared(path: &Path, waiting: impl FnOnce()) -> Result<File> {
     take_lock(path, waiting, File::try_lock_shared, File::lock_shared)
+}
+
+/// Takes the exclusive lock of a file that exists, unless another process has any.
+pub fn try_lock(path: &Path) -> Option<File> {
+    File::open(path).ok().filter(|file| file.try_lock().is_ok())
+}
+
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock().is_err())
 }
 
 fn take_lock(

@@ -1,6 +1,7 @@
 //! Patterns in the syntax of `.gitignore`.
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+pub use ignore::gitignore::Gitignore;
+use ignore::gitignore::GitignoreBuilder;
 
 /// Compiles patterns that match in any letter case, as the host's filesystem may take any.
 pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {

@@ -5,6 +5,7 @@
 //! may be one that a guest wrote. All crates but the guest's call it.
 #![forbid(unsafe_code)]
 
+pub mod capped_log;
 pub mod check;
 pub mod context;
 pub mod digest;
@@ -15,6 +16,7 @@ pub mod files;
 pub mod gitignore;
 pub mod json;
 pub mod logging;
+pub mod mask;
 pub mod paths;
 mod programs;
 pub mod progress;

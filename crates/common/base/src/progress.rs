@@ -13,3 +13,16 @@ pub trait Progress {
     /// Asks a yes-or-no question. Returns nothing when there is nobody to ask.
     fn confirm(&self, question: &str) -> Option<bool>;
 }
+
+/// For work that nobody watches.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn stage(&self, _: &str) {}
+    fn announce(&self, _: &str) {}
+    fn remark(&self, _: Notice) {}
+    fn detail(&self, _: &str) {}
+    fn confirm(&self, _: &str) -> Option<bool> {
+        None
+    }
+}

@@ -36,6 +36,15 @@ pub struct Traffic {
     pub last: u64,
 }
 
+/// That the secret proxy has put a credential in a request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CredentialUse {
+    pub placeholder: String,
+    pub host: String,
+    /// In milliseconds since the epoch.
+    pub last: u64,
+}
+
 impl Destination {
     /// Counts what comes after the list is full.
     pub const OTHERS: &str = "(others)";

@@ -23,6 +23,8 @@ use serde::{Deserialize, Serialize};
 
 /// Changes when a command could no longer talk to a sandbox that an older brig booted.
 pub const VERSION: u32 = 2;
+/// Grows when PID 1 learns a message. An older one cannot read it, and would end its sandbox.
+pub const REVISION: u32 = 1;
 
 /// The tag of the one virtio-fs device. Each share is an entry of its root.
 pub const SHARES_TAG: &str = "brig";
@@ -35,6 +37,9 @@ pub const TOOLS_SHARE: &str = "tools";
 
 /// PID 1's own program. Through a link named `modprobe`, it is that.
 pub const INIT: &str = "/proc/1/exe";
+/// The first arguments that make [`INIT`] an end of `brig cp`.
+pub const PACK: &str = "--pack";
+pub const UNPACK: &str = "--unpack";
 /// In the guest: an index of the kernel's modules, if `depmod` has made none.
 pub const MODULE_INDEX: &str = "/var/lib/brig/modules";
 

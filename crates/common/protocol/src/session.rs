@@ -56,7 +56,7 @@ pub struct Terminal {
     pub stderr: bool,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WindowSize {
     pub rows: u16,
     pub columns: u16,
@@ -90,6 +90,10 @@ pub enum Input {
     Find(Box<Command>),
     /// In place of `Start`. It exits 0 when every file system has been synced.
     Sync,
+    /// As `Start`. When the time is up, the command and all that it started are ended.
+    StartFor(std::time::Duration, Box<Command>),
+    /// In place of `Start`. It exits 0 if the user has left no process running.
+    Idle,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -107,4 +111,6 @@ pub enum Output {
     },
     /// Before `Exited`: the guest's kernel has killed a process for memory.
     OutOfMemory,
+    /// In place of `Exited`.
+    TimedOut,
 }

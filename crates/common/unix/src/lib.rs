@@ -7,3 +7,4 @@
 #[cfg_attr(not(target_os = "linux"), path = "no_descriptors.rs")]
 pub mod descriptors;
 pub mod process;
+pub mod sockets;

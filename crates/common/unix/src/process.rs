@@ -1,20 +1,23 @@
 //! Starting processes that outlive the command.
 
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-#[cfg(target_os = "linux")]
+use rustix::process::{Resource, Rlimit};
+use rustix::stdio;
+
 static HELPER_PROGRAM: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
 
 /// Names the `brig` that runs the helpers of a program which is not `brig` itself. The first counts.
-#[cfg(target_os = "linux")]
 pub fn set_helper_program(program: &std::path::Path) {
     HELPER_PROGRAM.get_or_init(|| program.to_owned());
 }
 
 /// This very program again, in `role`, even if an upgrade has replaced its file. It keeps neither
 /// the user's variables, which hold tokens, nor their directory: only the level of the log.
-#[cfg(target_os = "linux")]
 pub fn helper(role: &str) -> Command {
     let mut command = Command::new(
         HELPER_PROGRAM.get().map_or("/proc/self/exe".as_ref(), |named| named.as_path()),
@@ -37,4 +40,18 @@ pub fn detach(command: &mut Command) -> &mut Command {
             Ok(())
         })
     }
+}
+
+/// A helper's stdin and stdout, as descriptors that close when they are dropped.
+pub fn take_standard_streams() -> io::Result<(OwnedFd, OwnedFd)> {
+    let taken = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null)?;
+    stdio::dup2_stdout(&null)?;
+    Ok(taken)
+}
+
+/// For a process that secrets pass through.
+pub fn forbid_core_dumps() -> io::Result<()> {
+    Ok(rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
 }

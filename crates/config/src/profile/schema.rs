@@ -94,6 +94,8 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     pub snapshot: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub idle_stop: Option<crate::duration::IdleStop>,
+    #[serde(skip_serializing_if = "is_default")]
     pub hide: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<String>,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use brig_base::digest::Digest;
-use brig_base::{Result, files, json};
+use brig_base::{Failure, Result, files, json};
 use brig_image::Stored;
 use brig_plan::{Plan, host_agent};
 use brig_runtime::boot_settings::BootSettings;
@@ -39,6 +39,9 @@ pub struct Booted {
     /// The paths that `--host-tools` shared.
     #[serde(default)]
     pub tools: Vec<PathBuf>,
+    /// What its PID 1 knows of the protocol.
+    #[serde(default)]
+    pub revision: u32,
 }
 
 impl Booted {
@@ -67,6 +70,7 @@ impl Booted {
             settings: BootSettings::of(plan),
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
             packages: None,
+            revision: brig_protocol::REVISION,
             time_zone: TimeZone::default(),
             terminal: None,
             tools: plan
@@ -84,6 +88,18 @@ impl Booted {
 
     pub fn save(&self, directory: &Path) -> Result<()> {
         files::replace(&directory.join(FILE), json::indented(self).as_bytes(), 0o600)
+    }
+
+    /// Refuses `what` in a sandbox whose PID 1 does not know it.
+    pub fn check_revision(&self, plan: &Plan, what: &str) -> Result<()> {
+        if self.revision >= brig_protocol::REVISION {
+            return Ok(());
+        }
+        Err(Failure::general(format!(
+            "an older brig started {}, so it cannot {what}",
+            plan.sandbox
+        ))
+        .action(format!("run `brig stop {}`, and try again", plan.record.reference())))
     }
 
     pub fn drift(&self, plan: &Plan) -> Option<String> {

@@ -11,13 +11,14 @@ use brig_base::{Failure, Notice, Result, ResultExt, text};
 use brig_gateway::Change;
 use brig_protocol::{Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, read_frame, write_frame};
 use brig_unix::process::{detach, helper};
+use brig_unix::sockets::at_short_path;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
 
 use crate::logs::{CONSOLE_LOG, SUPERVISOR_LOG};
 use crate::machine::Machine;
-use crate::request::{HALT_TIMEOUT, Request, SOCKET, at_short_path};
+use crate::request::{HALT_TIMEOUT, Request, SOCKET};
 use crate::{network, process, qemu};
 
 const CONSOLE_LINES: usize = 15;

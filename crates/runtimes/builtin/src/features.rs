@@ -1,6 +1,8 @@
-//! What this runtime offers beyond the life cycle: ports, its gateway, stored images, reviews and
-//! checkpoints.
+//! What this runtime offers beyond the life cycle: ports, its gateway, the guest's files, stored
+//! images, reviews and checkpoints.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -8,17 +10,18 @@ use std::time::Duration;
 
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Failure, Result, ResultExt};
+use brig_base::{Failure, Notice, Result, ResultExt};
 use brig_config::port::Port;
-use brig_egress::{Filter, Traffic};
+use brig_egress::{CredentialUse, Filter, Traffic};
 use brig_gateway::Change;
 use brig_host_files::Snapshot;
 use brig_image::source::Source;
 use brig_plan::Plan;
-use brig_protocol::Input;
+use brig_protocol::{INIT, Input, PACK, UNPACK};
 use brig_review::Review;
 use brig_runtime::checkpoints::Checkpoints;
-use brig_runtime::exec::{Command, Event, Exit};
+use brig_runtime::exec::{Command, Event, Exit, Process};
+use brig_runtime::files::Files;
 use brig_runtime::images::Images;
 use brig_runtime::network::{Gateway, Grant, Ports};
 use brig_runtime::review::Reviews;
@@ -27,6 +30,7 @@ use brig_state::record;
 
 use crate::booted::{self, Booted};
 use crate::builtin::{Builtin, DIRECTORY};
+use crate::credential_use;
 use crate::request::Request;
 use crate::{disk, environment, kernel, network, pin, session};
 
@@ -59,6 +63,22 @@ impl Gateway for Builtin<'_> {
             .or_cannot(format_args!("read the traffic in {}", directory.display()))
     }
 
+    fn lookups(&self, sandbox: &str) -> Result<BTreeMap<String, u64>> {
+        let directory = network::traffic_directory(&self.directory(sandbox));
+        brig_gateway::read_lookups(&directory)
+            .or_cannot(format_args!("read the lookups in {}", directory.display()))
+    }
+
+    fn credential_use(&self, sandbox: &str) -> Result<Vec<CredentialUse>> {
+        if Booted::load(&self.directory(sandbox)).is_some_and(|booted| booted.revision == 0) {
+            let text = format!(
+                "an older brig started {sandbox}, and did not record its use of credentials"
+            );
+            self.context.warn(Notice::new(text).essential());
+        }
+        credential_use::load(&self.directory(sandbox))
+    }
+
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
         let for_proxy = |Grant { placeholder, value, proxy }: &Grant| brig_proxy::Grant {
             placeholder: placeholder.clone(),
@@ -67,6 +87,19 @@ impl Gateway for Builtin<'_> {
             header: proxy.header.clone(),
         };
         self.client(sandbox).grant(grants.iter().map(for_proxy).collect())
+    }
+}
+
+impl Files for Builtin<'_> {
+    fn pack(&self, plan: &Plan, path: &Path) -> Result<Process> {
+        self.booted(&plan.sandbox)?.check_revision(plan, "copy files")?;
+        self.spawn(plan, Command::new([INIT.as_ref(), PACK.as_ref(), path]))
+    }
+
+    fn unpack(&self, plan: &Plan, path: &Path, name: Option<&OsStr>) -> Result<Process> {
+        self.booted(&plan.sandbox)?.check_revision(plan, "copy files")?;
+        let words = [INIT.as_ref(), UNPACK.as_ref(), path.as_os_str()];
+        self.spawn(plan, Command::new(words.into_iter().chain(name)))
     }
 }
 
@@ -90,8 +123,9 @@ impl Images for Builtin<'_> {
     fn has_program(&self, plan: &Plan, name: &str) -> Result<bool> {
         // A profile may set its own PATH.
         let own = plan.profile.env.iter().filter(|binding| binding.name == "PATH");
-        let mut variables =
-            environment::of_command(self.context, plan, &self.booted(&plan.sandbox)?, false);
+        let booted = self.booted(&plan.sandbox)?;
+        booted.check_revision(plan, "look for a program")?;
+        let mut variables = environment::of_command(self.context, plan, &booted, false);
         variables
             .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));
         let find = Input::Find(session::message(&plan.directory, variables, Command::new([name])));

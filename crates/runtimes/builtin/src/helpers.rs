@@ -55,6 +55,7 @@ fn proxy() -> io::Result<()> {
         control.into(),
         gateway,
         inherited(2).ok_or(io::ErrorKind::InvalidInput)?.into(),
+        inherited(3).ok_or(io::ErrorKind::InvalidInput)?.into(),
     )
 }
 

@@ -11,6 +11,7 @@ mod builtin;
 mod cache;
 mod checks;
 mod client;
+mod credential_use;
 mod disk;
 mod environment;
 mod features;

@@ -9,6 +9,7 @@ use brig_image::Stored;
 use brig_plan::Plan;
 use brig_protocol::{Boot, INIT, MODULE_INDEX};
 use brig_share::ShareSpec;
+use brig_state::record;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
@@ -38,6 +39,16 @@ pub struct Machine {
     pub host_files: Option<PathBuf>,
     pub boot: Boot,
     pub ready_timeout: Duration,
+    pub idle: Idle,
+}
+
+/// When the sandbox stops by itself, and the files that tell whether it is in use.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Idle {
+    pub limit: Option<Duration>,
+    pub record: PathBuf,
+    pub lock: PathBuf,
+    pub attached: PathBuf,
 }
 
 impl Machine {
@@ -90,6 +101,7 @@ impl Machine {
             entropy,
             over_host: booted.over_host,
             has_tools: !booted.tools.is_empty(),
+            keeps_tmp: plan.keeps_tmp,
             docker: plan.docker.then(|| environment::of_machine(booted)),
             has_image: image.is_some(),
             skeleton,
@@ -113,6 +125,12 @@ impl Machine {
             network,
             boot,
             ready_timeout: context.ready_timeout(&plan.profile.name),
+            idle: Idle {
+                limit: plan.idle_stop.and_then(|stop| stop.0),
+                record: record::path(context, &plan.sandbox),
+                lock: record::lock_path(context, &plan.sandbox),
+                attached: record::attached_path(context, &plan.sandbox),
+            },
         })
     }
 }

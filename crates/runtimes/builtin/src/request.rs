@@ -1,8 +1,5 @@
 //! The supervisor's socket, and the requests that it takes.
 
-use std::fs::File;
-use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use brig_gateway::Change;
@@ -31,14 +28,6 @@ pub enum Request {
     IsPaused,
     /// Answered as `Network` is, once the guest stands still. It goes on when the connection closes.
     Freeze,
-}
-
-/// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
-pub fn at_short_path<T>(
-    directory: &Path,
-    name: &str,
-    action: impl FnOnce(String) -> io::Result<T>,
-) -> io::Result<T> {
-    let directory = File::open(directory)?;
-    action(format!("{}/{name}", brig_unix::descriptors::path_of(&directory)))
+    /// How long the sandbox may be idle from now on. It has no answer.
+    IdleStop(Option<Duration>),
 }

@@ -15,6 +15,7 @@ use brig_plan::request::RuntimeStatus;
 use brig_protocol::Input;
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Process};
+use brig_runtime::files::Files;
 use brig_runtime::handover::Handover;
 use brig_runtime::images::Images;
 use brig_runtime::network::{Gateway, Ports};
@@ -26,6 +27,7 @@ use crate::accelerator::Accelerator;
 use crate::booted::Booted;
 use crate::builtin::{Builtin, KIND};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
+use crate::request::Request;
 use crate::{checks, environment, host_image, network, session};
 
 impl Runtime for Builtin<'_> {
@@ -148,6 +150,8 @@ impl Runtime for Builtin<'_> {
         {
             self.context.warn(host_image::changed_while_running(plan));
         }
+        self.client(&plan.sandbox)
+            .open(&Request::IdleStop(plan.idle_stop.and_then(|stop| stop.0)))?;
         if plan.posture == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
@@ -175,7 +179,14 @@ impl Runtime for Builtin<'_> {
         let booted = self.booted(&plan.sandbox)?;
         let defaults =
             environment::of_command(self.context, plan, &booted, command.terminal.is_some());
-        let start = Input::Start(session::message(&plan.directory, defaults, command));
+        let (timeout, message) =
+            (command.timeout, session::message(&plan.directory, defaults, command));
+        let start = match timeout {
+            Some(limit) => booted
+                .check_revision(plan, "time a command")
+                .map(|()| Input::StartFor(limit, message))?,
+            None => Input::Start(message),
+        };
         session::open(self.client(&plan.sandbox), &start)
     }
 
@@ -197,6 +208,10 @@ impl Runtime for Builtin<'_> {
     }
 
     fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn files(&self) -> Option<&dyn Files> {
         Some(self)
     }
 

@@ -6,15 +6,18 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use brig_base::{Result, ResultExt, text};
+use brig_base::{Notice, Result, ResultExt, text};
 use brig_protocol::{Input, MAX_GUEST_FRAME, Output, Sensitive, WINDOW, read_frame, write_frame};
 use brig_runtime::exec::{Command, Control, Event, Exit, Process, ProcessEvents, ProcessInput};
-use rustix::event::{PollFd, PollFlags};
+use brig_unix::sockets::is_silent_for;
 
 use crate::client::Client;
 use crate::request::Request;
+
+/// How long a guest gets to end a command whose time is up. It may have hung, or be hostile.
+const MAX_OVERDUE: Duration = Duration::from_secs(30);
 
 struct Sender {
     stream: Mutex<UnixStream>,
@@ -29,6 +32,8 @@ struct Events {
     credits: SyncSender<()>,
     /// The caller has had a chunk of output that the guest has not been told is taken.
     owes_credit: bool,
+    /// When the guest should end the command, and how long it has been waited for since.
+    deadline: Option<(Instant, Duration)>,
 }
 
 /// Begins a session with the message `first`.
@@ -39,8 +44,18 @@ pub fn open(client: Client, first: &Input) -> Result<Process> {
     while credits.try_send(()).is_ok() {}
     let sender = Arc::new(Sender { stream: Mutex::new(stream), credits: Mutex::new(taken) });
     sender.post(first);
-    let events =
-        Events { client, outputs, sender: Arc::clone(&sender), credits, owes_credit: false };
+    let deadline = match first {
+        Input::StartFor(limit, _) => Some((Instant::now() + *limit, Duration::ZERO)),
+        _ => None,
+    };
+    let events = Events {
+        client,
+        outputs,
+        sender: Arc::clone(&sender),
+        credits,
+        owes_credit: false,
+        deadline,
+    };
     Ok(Process { input: sender, events: Box::new(events) })
 }
 
@@ -91,29 +106,44 @@ impl ProcessInput for Sender {
     }
 }
 
-impl Events {
-    fn is_silent_for(&self, timeout: Duration) -> bool {
-        let mut waits = [PollFd::new(self.outputs.get_ref(), PollFlags::IN)];
-        let timeout = timeout.try_into().ok();
-        self.outputs.buffer().is_empty()
-            && rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, timeout.as_ref()))
-                == Ok(0)
+impl ProcessEvents for Events {
+    fn next(&mut self, timeout: Duration) -> Option<Event> {
+        if let Some((_, overdue)) = &mut self.deadline
+            && *overdue > MAX_OVERDUE
+        {
+            if std::mem::replace(overdue, Duration::MAX) == Duration::MAX {
+                return Some(Event::Ended(Exit::TimedOut));
+            }
+            let notice =
+                Notice::new("the sandbox did not end the command in time, so it may still run");
+            return Some(Event::Stalled(notice.action("`brig stop` ends it").essential()));
+        }
+        let (began, event) = (Instant::now(), self.receive(timeout));
+        // Only the wait counts, so that a slow reader of the last output does not lose it.
+        if let Some((deadline, overdue)) = &mut self.deadline {
+            *overdue += began.max(*deadline).elapsed();
+        }
+        event
     }
 }
 
-impl ProcessEvents for Events {
-    fn next(&mut self, timeout: Duration) -> Option<Event> {
+impl Events {
+    fn receive(&mut self, timeout: Duration) -> Option<Event> {
         if std::mem::take(&mut self.owes_credit) {
             self.sender.post(&Input::OutputTaken);
         }
+        let began = Instant::now();
         loop {
-            if self.is_silent_for(timeout) {
+            if is_silent_for(&self.outputs, timeout) {
                 return self.client.full_disk_notice().map(Event::Stalled);
             }
             return Some(match read_frame(&mut self.outputs, MAX_GUEST_FRAME) {
                 Ok(Output::InputTaken) => {
                     // A guest that acknowledges more than it was sent gains nothing.
                     let _ = self.credits.try_send(());
+                    if began.elapsed() > timeout && self.deadline.is_some() {
+                        return None;
+                    }
                     continue;
                 }
                 Ok(Output::Data(stream, bytes)) => {
@@ -122,6 +152,7 @@ impl ProcessEvents for Events {
                 }
                 Ok(Output::Suspended) => Event::Suspended,
                 Ok(Output::OutOfMemory) => Event::OutOfMemory,
+                Ok(Output::TimedOut) => Event::Ended(Exit::TimedOut),
                 Ok(Output::Exited(status)) => Event::Ended(Exit::Status(status)),
                 Ok(Output::Failed { status, cause }) => Event::Ended(Exit::NotStarted {
                     status: status.max(1),

@@ -16,6 +16,7 @@ use brig_state::record::{self, Record};
 use serde::{Deserialize, Serialize};
 
 use super::{Credentials, placeholder};
+use crate::held::client::send_masks;
 use crate::runtimes::RuntimeSelection;
 
 const VERSION: u32 = 1;
@@ -255,6 +256,8 @@ impl Recipient<'_, '_> {
 
     /// Sends the new values, and revokes each placeholder of `replaced` that has none.
     fn send(&self, credentials: &Credentials, replaced: &[Entry], sends_files: bool) -> Result<()> {
+        let masks = self.profile.map(|profile| credentials.masks(profile)).unwrap_or_default();
+        send_masks(self.context, &self.record.sandbox, &masks);
         let placeholders = replaced.iter().filter_map(|entry| entry.placeholder.clone());
         let revoked =
             placeholders.filter(|old| credentials.grants.iter().all(|new| new.placeholder != *old));

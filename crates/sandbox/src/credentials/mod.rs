@@ -1,5 +1,6 @@
 //! Opens the credentials of one command. They are read anew each time, so rotation needs no restart.
 
+pub(crate) mod exposed;
 pub(crate) mod ledger;
 mod login;
 mod refresher;
@@ -236,6 +237,8 @@ impl Credentials {
     }
 }
 
+pub(crate) const PLACEHOLDER_PREFIX: &str = "brig-proxied-";
+
 /// A variable goes by its own name, and a file by its secret's.
 fn proxied_name(credential: &Credential) -> &String {
     let secret = credential.secret.as_ref().filter(|_| credential.delivery == Delivery::File);
@@ -243,7 +246,7 @@ fn proxied_name(credential: &Credential) -> &String {
 }
 
 pub fn placeholder(credential: &Credential) -> String {
-    format!("brig-proxied-{}", proxied_name(credential))
+    format!("{PLACEHOLDER_PREFIX}{}", proxied_name(credential))
 }
 
 fn describe_missing(

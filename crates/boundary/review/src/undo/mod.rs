@@ -1,6 +1,6 @@
 //! Takes back steps of the history, and leaves what anyone else has done since.
 
-mod git;
+pub(crate) mod git;
 mod plan;
 mod retention;
 mod run;

@@ -45,7 +45,7 @@ pub struct Undo {
 }
 
 impl History {
-    pub(super) fn tree(&self, area: Area) -> Result<Option<Arc<OwnedFd>>> {
+    pub(crate) fn tree(&self, area: Area) -> Result<Option<Arc<OwnedFd>>> {
         let path =
             if area == Area::Git { self.git_directory.as_ref() } else { Some(&self.project) };
         path.map(|path| {

@@ -1,30 +1,28 @@
 //! The logs of a sandbox, which can be written to without end and stay small.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::net::Shutdown;
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
+use brig_base::capped_log::CappedLog;
 use brig_base::text;
 
 const MAX_SIZE: u64 = 4 << 20;
-const KEPT: u64 = MAX_SIZE / 4;
 const MAX_LINE: u64 = 8192;
 
 /// Starts a log afresh. It takes what is written to the returned socket, until all of that
 /// socket's holders have closed it.
 pub fn start(path: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
-    let mut file = open(path)?;
-    file.set_len(0)?;
+    let mut file = CappedLog::open(path, MAX_SIZE)?;
+    file.clear()?;
     let (mut source, sink) = UnixStream::pair()?;
     let pump = thread::spawn(move || {
         let mut buffer = [0; 8192];
         while let Ok(count @ 1..) = source.read(&mut buffer) {
             // A full disk must not block the guest's console.
-            let _ = append(&mut file, &buffer[..count]);
+            let _ = file.append(&buffer[..count]);
         }
     });
     Ok((sink, pump))
@@ -39,14 +37,13 @@ pub struct StderrLog {
 impl StderrLog {
     /// Adds to what earlier boots logged, since a crash is looked into after the next start.
     pub fn start(path: &Path) -> io::Result<StderrLog> {
-        let (mut file, (source, sink)) = (open(path)?, UnixStream::pair()?);
+        let (mut file, (source, sink)) = (CappedLog::open(path, MAX_SIZE)?, UnixStream::pair()?);
         rustix::stdio::dup2_stderr(&sink)?;
         let pump = thread::spawn(move || {
             let (mut source, mut line) = (BufReader::new(source), Vec::new());
             while let Ok(1..) = source.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
                 // A full disk must not block the process that logs.
-                let _ =
-                    append(&mut file, text::printable(&String::from_utf8_lossy(&line)).as_bytes());
+                let _ = file.append(text::printable(&String::from_utf8_lossy(&line)).as_bytes());
                 line.clear();
             }
         });
@@ -63,24 +60,10 @@ impl Drop for StderrLog {
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    File::options().read(true).append(true).create(true).open(path)
-}
-
-fn append(file: &mut File, bytes: &[u8]) -> io::Result<()> {
-    let size = file.metadata()?.len();
-    if size + bytes.len() as u64 > MAX_SIZE {
-        let mut tail = vec![0; KEPT as usize];
-        file.read_exact_at(&mut tail, size - KEPT)?;
-        file.set_len(0)?;
-        file.write_all(&tail)?;
-    }
-    file.write_all(bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::io::Write;
 
     #[test]
     fn a_flood_leaves_the_log_small_with_its_newest_lines() {

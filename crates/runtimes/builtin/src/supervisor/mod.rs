@@ -7,6 +7,8 @@
 //!
 //! Its children are killed when it dies, however it dies.
 
+mod event;
+mod idle;
 mod log;
 mod processes;
 mod router;
@@ -21,42 +23,27 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brig_base::ResultExt;
 use brig_protocol::{Boot, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
+use brig_unix::sockets::at_short_path;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::event::Event;
 use self::log::StderrLog;
 use self::processes::{Gateway, Processes};
 use self::router::Router;
 use crate::logs::SUPERVISOR_LOG;
 use crate::machine::Machine;
 use crate::qmp::Pause;
-use crate::request::{HALT_TIMEOUT, Request, SOCKET, at_short_path};
-
-enum Event {
-    Listening,
-    Ready,
-    Halted,
-    /// The guest cannot go on, for this reason.
-    Lost(String),
-    /// The guest still runs, and can sync its disk.
-    HelperEnded(&'static str),
-    LauncherLeft,
-    /// The connection, if there is one, stays open until the process ends.
-    Stop(Option<UnixStream>),
-}
+use crate::request::{HALT_TIMEOUT, Request, SOCKET};
 
 pub fn main() -> io::Result<()> {
     let launcher = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let machine: Machine = read_frame(&launcher, MAX_HOST_FRAME)?;
-    // Secrets pass through this process.
-    rustix::process::setrlimit(
-        rustix::process::Resource::Core,
-        rustix::process::Rlimit { current: Some(0), maximum: Some(0) },
-    )?;
+    brig_unix::process::forbid_core_dumps()?;
     let _log = StderrLog::start(&machine.directory.join(SUPERVISOR_LOG))?;
     let (version, began) = (env!("CARGO_PKG_VERSION"), Instant::now());
     tracing::info!(version, accelerator = %machine.accelerator, mem = machine.mem, cpus = machine.cpus, restored = machine.template.is_some(), "booting");
     let _held = machine.host_files.as_deref().map(brig_host_files::hold).transpose()?;
-    let (events, inbox) = mpsc::channel();
+    let ((events, inbox), idle) = (mpsc::channel(), machine.idle.clone());
     let booted = boot(machine, &launcher, &events, &inbox).map_err(|error| error.to_string());
     match &booted {
         Ok(_) => tracing::info!("ready after {:.0?}", began.elapsed()),
@@ -65,9 +52,14 @@ pub fn main() -> io::Result<()> {
     write_frame(&launcher, &booted.as_ref().map(drop))?;
     let Ok((processes, router, listener)) = booted else { return Ok(()) };
 
-    let (serving, gateway, pause) =
-        (Arc::clone(&router), processes.gateway.clone(), processes.pause.clone());
-    thread::spawn(move || accept(&listener, &serving, gateway, &pause, &events));
+    let parts = Parts {
+        idle_limit: idle::watch(idle, Arc::clone(&router), events.clone()),
+        router: Arc::clone(&router),
+        gateway: processes.gateway.clone(),
+        pause: processes.pause.clone(),
+        events,
+    };
+    thread::spawn(move || accept(&listener, &parts));
     let waiting = serve(&processes, &router, &inbox);
     drop(processes);
     tracing::info!("stopped");
@@ -162,34 +154,32 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
     }
 }
 
-fn accept(
-    listener: &UnixListener,
-    router: &Arc<Router>,
+/// What a request can reach.
+#[derive(Clone)]
+struct Parts {
+    router: Arc<Router>,
     gateway: Option<Gateway>,
-    pause: &Pause,
-    events: &Sender<Event>,
-) {
+    pause: Pause,
+    events: Sender<Event>,
+    idle_limit: Sender<Option<Duration>>,
+}
+
+fn accept(listener: &UnixListener, parts: &Parts) {
     for connection in listener.incoming() {
         let Ok(connection) = connection else {
             // Out of descriptors, most likely. Some command will end.
             thread::sleep(Duration::from_millis(100));
             continue;
         };
-        let (router, gateway, events) = (Arc::clone(router), gateway.clone(), events.clone());
-        let pause = pause.clone();
-        let serve = move || answer(connection, &router, gateway, &pause, &events);
+        let parts = parts.clone();
+        let serve = move || answer(connection, parts);
         thread::Builder::new().spawn(serve).or_log("serve a command");
     }
 }
 
 /// An error means that the client has left, as one does that only asks whether the sandbox runs.
-fn answer(
-    connection: UnixStream,
-    router: &Router,
-    gateway: Option<Gateway>,
-    pause: &Pause,
-    events: &Sender<Event>,
-) -> io::Result<()> {
+fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
+    let Parts { router, gateway, pause, events, idle_limit } = parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
         return Ok(());
     }
@@ -218,6 +208,7 @@ fn answer(
             Ok(_frozen) => reply(Ok(())).and_then(|()| (&connection).read(&mut [0]).map(drop)),
             Err(error) => reply(Err(error.to_string())),
         },
+        Request::IdleStop(limit) => idle_limit.send(limit).map_err(io::Error::other),
         Request::Session => router.relay(connection),
     }
 }

@@ -15,18 +15,19 @@ use brig_gateway::Change;
 use brig_protocol::{read_frame, write_frame};
 use brig_proxy::Grant;
 use brig_unix::process::helper;
+use brig_unix::sockets::at_short_path;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
-use super::{Event, listen, log};
+use super::event::Event;
+use super::{listen, log};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG};
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::qemu::{self, Devices};
 use crate::qmp::{Monitor, Pause};
-use crate::request::at_short_path;
 use crate::template::Restore;
-use crate::{disk, process};
+use crate::{credential_use, disk, process};
 
 const SHARES_SOCKET: &str = "shares.sock";
 
@@ -178,8 +179,10 @@ impl Processes {
         command.env("MALLOC_MMAP_THRESHOLD_", "200000");
         command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
         let log = self.log(machine, GATEWAY_LOG)?;
-        let proxy =
-            network.secret_proxy.as_ref().map(|setup| self.start_proxy(setup, &log, events));
+        let proxy = network
+            .secret_proxy
+            .as_ref()
+            .map(|setup| self.start_proxy(machine, setup, &log, events));
         let (secret_proxy, handoff) = proxy.transpose()?.unzip();
         let inherited: Vec<_> =
             [log.as_raw_fd()].into_iter().chain(handoff.as_ref().map(AsRawFd::as_raw_fd)).collect();
@@ -200,6 +203,7 @@ impl Processes {
     /// Returns our line to it, and the gateway's.
     fn start_proxy(
         &mut self,
+        machine: &Machine,
         setup: &brig_proxy::Setup,
         log: &UnixStream,
         events: &Sender<Event>,
@@ -211,12 +215,15 @@ impl Processes {
             SocketFlags::CLOEXEC,
             None,
         )?;
+        let (usage, pump) = credential_use::start(&machine.directory)?;
+        self.pumps.push(pump);
+        let inherited = [log.as_raw_fd(), usage.as_raw_fd()];
         let mut command = helper(process::PROXY);
         command
             .stdin(OwnedFd::from(their_control))
             .stdout(their_handoff)
-            .arg(log.as_raw_fd().to_string());
-        let child = process::bind_to_parent(&mut command, vec![log.as_raw_fd()]).spawn()?;
+            .args(inherited.map(|number| number.to_string()));
+        let child = process::bind_to_parent(&mut command, inherited.into()).spawn()?;
         drop(command);
         self.watch(child, "secret proxy", events);
         write_frame(&control, setup).map(|()| (control, handoff))

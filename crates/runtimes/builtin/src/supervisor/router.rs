@@ -19,7 +19,7 @@ use brig_protocol::{
     read_frame, write_frame,
 };
 
-use super::Event;
+use super::event::Event;
 
 /// A window of output, one of acknowledgements, and the few messages that need no credit.
 const QUEUE: usize = 2 * WINDOW + 8;
@@ -33,6 +33,7 @@ pub struct Router {
     sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
     next_session: AtomicU64,
     halting: AtomicBool,
+    was_used: AtomicBool,
     /// The socket on which the file server is asked for the host's edits, and the signal that they
     /// have been sent on.
     edits: OnceLock<Mutex<(UnixStream, Receiver<()>)>>,
@@ -41,9 +42,15 @@ pub struct Router {
 impl Router {
     pub fn start(port: UnixStream, events: Sender<Event>) -> io::Result<Arc<Router>> {
         let reader = BufReader::new(port.try_clone()?);
-        let (sessions, next_session, halting, edits) = Default::default();
-        let router =
-            Arc::new(Router { port: Mutex::new(port), sessions, next_session, halting, edits });
+        let (sessions, next_session, halting, was_used, edits) = Default::default();
+        let router = Arc::new(Router {
+            port: Mutex::new(port),
+            sessions,
+            next_session,
+            halting,
+            was_used,
+            edits,
+        });
         let listening = Arc::clone(&router);
         thread::spawn(move || events.send(listening.listen(reader, &events)));
         Ok(router)
@@ -126,16 +133,28 @@ impl Router {
 
     /// Has the guest write out what it holds in memory, and the file server complete its records.
     pub fn sync_guest(&self) -> io::Result<()> {
+        self.ask(Input::Sync, SYNC_TIMEOUT)
+            .ok_or_else(|| io::Error::other("the guest did not write out its files"))?;
+        self.pass_on_edits(&Vec::new());
+        Ok(())
+    }
+
+    /// Asks PID 1 a question that has one answer.
+    pub fn ask(&self, question: Input, timeout: Duration) -> Option<Output> {
         let (id, (queue, outputs)) =
             (self.next_session.fetch_add(1, Ordering::Relaxed), mpsc::sync_channel(1));
         locked(&self.sessions).insert(id, queue);
         let answer = self
-            .send(&ToGuest::Session(id, Input::Sync))
-            .map(|()| outputs.recv_timeout(SYNC_TIMEOUT));
+            .send(&ToGuest::Session(id, question))
+            .ok()
+            .and_then(|()| outputs.recv_timeout(timeout).ok());
         locked(&self.sessions).remove(&id);
-        answer?.map_err(|_| io::Error::other("the guest did not write out its files"))?;
-        self.pass_on_edits(&Vec::new());
-        Ok(())
+        answer
+    }
+
+    /// Whether a client's session has ended since this was last asked.
+    pub fn take_was_used(&self) -> bool {
+        self.was_used.swap(false, Ordering::Relaxed)
     }
 
     /// Sends without waiting, since the guest may never read it.
@@ -170,12 +189,13 @@ impl Router {
         let _session = tracing::debug_span!("session", id).entered();
         // Unbuffered, so that no copy of a secret outlives its frame.
         while let Ok(input) = read_frame(&client, MAX_HOST_FRAME) {
-            if matches!(input, Input::Start(_)) {
+            if matches!(input, Input::Start(_) | Input::StartFor(..)) {
                 self.pass_on_edits(&Vec::new());
             }
             self.send(&ToGuest::Session(id, input))?;
         }
         locked(&self.sessions).remove(&id);
+        self.was_used.store(true, Ordering::Relaxed);
         self.send(&ToGuest::Session(id, Input::Hangup))
     }
 }

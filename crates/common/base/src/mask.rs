@@ -1,4 +1,4 @@
-//! Stars out the values in what a server sends back. Lengths stay as they were.
+//! Stars out the values in a stream: a server's reply, or a command's output. Lengths stay as they were.
 
 use std::sync::Arc;
 
@@ -72,6 +72,10 @@ pub struct Masker {
 impl Masker {
     pub fn new(patterns: Arc<Patterns>) -> Masker {
         Masker { patterns, held: Vec::new() }
+    }
+
+    pub fn set_patterns(&mut self, patterns: Arc<Patterns>) {
+        self.patterns = patterns;
     }
 
     /// Holds back a last word, which may be the start of a value. Whether it is one does not count:

@@ -1,0 +1,134 @@
+//! What a terminal sends: keys, in any of the encodings that agents turn on, and its own reports.
+
+/// As the user is told it.
+pub const DETACH_KEYS: &str = "Ctrl-\\ d";
+
+const ESC: u8 = 0x1b;
+/// In kitty's protocol: Ctrl, the two locks, a key's release, and the modifier keys themselves.
+const CTRL: u32 = 4;
+const LOCKS: u32 = 64 | 128;
+const RELEASE: u32 = 3;
+const MODIFIER_KEYS: std::ops::RangeInclusive<u32> = 57441..=57454;
+
+#[derive(PartialEq)]
+enum Token {
+    Key {
+        code: u32,
+        modifiers: u32,
+    },
+    /// An answer, a change of focus or a key's release, none of which the user typed.
+    Report,
+    Other,
+}
+
+const PREFIX: Token = Token::Key { code: b'\\' as u32, modifiers: CTRL };
+const DETACH: Token = Token::Key { code: b'd' as u32, modifiers: 0 };
+
+/// Whether the user typed any of this.
+pub fn has_keys(input: &[u8]) -> bool {
+    tokens(input).any(|(token, _)| token != Token::Report)
+}
+
+/// Finds [`DETACH_KEYS`]. The first of them, typed twice, is sent once.
+#[derive(Default)]
+pub struct DetachFilter {
+    prefix: Option<Vec<u8>>,
+}
+
+impl DetachFilter {
+    /// Returns what goes to the command, and whether to detach after it.
+    pub fn feed(&mut self, input: &[u8]) -> (Vec<u8>, bool) {
+        let mut passed = Vec::with_capacity(input.len());
+        for (token, bytes) in tokens(input) {
+            match (self.prefix.take_if(|_| token != Token::Report), token) {
+                (None, PREFIX) => self.prefix = Some(bytes.into()),
+                (Some(_), DETACH) => return (passed, true),
+                (None, _) | (Some(_), PREFIX) => passed.extend(bytes),
+                (Some(prefix), _) => passed.extend(prefix.iter().chain(bytes)),
+            }
+        }
+        (passed, false)
+    }
+}
+
+/// A terminal writes each sequence at once, so one that is cut short is taken as it is.
+fn tokens(mut input: &[u8]) -> impl Iterator<Item = (Token, &[u8])> {
+    std::iter::from_fn(move || {
+        let (token, length) = match input {
+            [] => return None,
+            [ESC, b'[', rest @ ..] => {
+                match rest.iter().position(|byte| !(0x20..0x40).contains(byte)) {
+                    Some(at) => (control_sequence(&rest[..at], rest[at]), at + 3),
+                    None => (Token::Other, input.len()),
+                }
+            }
+            [ESC, b']' | b'P' | b'_', rest @ ..] => {
+                match rest.iter().position(|byte| [7, ESC].contains(byte)) {
+                    Some(at) if rest[at] == 7 => (Token::Report, at + 3),
+                    Some(at) if rest.get(at + 1) == Some(&b'\\') => (Token::Report, at + 4),
+                    _ => (Token::Other, 2),
+                }
+            }
+            [0x1c, ..] => (PREFIX, 1),
+            [byte, ..] => (Token::Key { code: (*byte).into(), modifiers: 0 }, 1),
+        };
+        Some((token, input.split_off(..length)?))
+    })
+}
+
+fn control_sequence(parameters: &[u8], last: u8) -> Token {
+    let text = String::from_utf8_lossy(parameters);
+    let number = |field: usize, part: usize| {
+        text.split(';').nth(field)?.split(':').nth(part)?.parse::<u32>().ok()
+    };
+    let modifiers = number(1, 0).unwrap_or(1).saturating_sub(1) & !LOCKS;
+    match (last, number(0, 0), number(2, 0)) {
+        _ if text.starts_with(['?', '>']) || number(1, 1) == Some(RELEASE) => Token::Report,
+        (b'R' | b'n' | b't' | b'y' | b'I' | b'O', ..) => Token::Report,
+        (b'u', Some(code), _) if MODIFIER_KEYS.contains(&code) => Token::Report,
+        (b'u', Some(code), _) | (b'~', Some(27), Some(code)) => Token::Key { code, modifiers },
+        _ => Token::Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn the_keys_detach_in_each_encoding_and_across_reads() {
+        for prefix in ["\x1c", "\x1b[92;5u", "\x1b[92;133:1u", "\x1b[27;5;92~"] {
+            for key in ["d", "\x1b[100u", "\x1b[100;1:1;100u"] {
+                let mut filter = DetachFilter::default();
+                assert_eq!(filter.feed(format!("a{prefix}").as_bytes()), (b"a".into(), false));
+                assert!(!filter.feed(b"\x1b[92;5:3u\x1b[57442;1:3u").1);
+                assert_eq!(filter.feed(key.as_bytes()), (vec![], true));
+            }
+        }
+        assert_eq!(DetachFilter::default().feed(b"\x1c\x1cd\x1cx"), (b"\x1cd\x1cx".into(), false));
+    }
+
+    #[test]
+    fn a_terminals_answers_are_not_keys() {
+        assert!(!has_keys(
+            b"\x1b[3;1R\x1b[?62;22c\x1b[I\x1b]11;rgb:0/0/0\x1b\\\x1bP>|xterm\x1b\\\x1b[?1u"
+        ));
+        assert!(
+            [&b"\x1b"[..], b"\x1b[A", b"\x1b[3;1Rx", b"\x1b]", b"\x1b[13u"]
+                .into_iter()
+                .all(has_keys)
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn all_else_passes_unchanged(input in "[\x1b\\[\\]P;:?0-8a-z~\x07\\\\é]{0,40}") {
+            prop_assert_eq!(DetachFilter::default().feed(input.as_bytes()), (input.into_bytes(), false));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! What a terminal would show of a command's output.
+
+use std::mem::take;
+use std::num::NonZeroU16;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use vt100::Parser;
+use vt100::capture::{BasicFormattedCaptureRange, BasicFormattedCaptureState};
+
+use crate::sequences::Sequences;
+
+const SCROLLBACK: usize = 1000;
+/// The most rows, and columns, that are kept.
+const MAX_SIDE: u16 = 1000;
+/// A few bytes can ask for 65,535 characters. What is not parsed in this time is left off the screen.
+const BUDGET: Duration = Duration::from_secs(1);
+const PIECE: usize = 512;
+
+pub struct Screen(Parser<Sequences>);
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Effects {
+    /// The command rang the bell, or sent a notification.
+    pub has_alert: bool,
+    /// A terminal's answers to its questions.
+    pub reply: String,
+}
+
+fn side(length: u16) -> NonZeroU16 {
+    NonZeroU16::new(length.clamp(2, MAX_SIDE)).expect("it is at least 2")
+}
+
+impl Screen {
+    pub fn new(rows: u16, columns: u16) -> Screen {
+        Screen(Parser::new_with_callbacks(
+            side(rows),
+            side(columns),
+            SCROLLBACK,
+            Sequences::default(),
+        ))
+    }
+
+    pub fn feed(&mut self, output: &[u8]) -> Effects {
+        let began = Instant::now();
+        self.guarded(|parser| {
+            let pieces = output.chunks(PIECE).take_while(|_| began.elapsed() < BUDGET);
+            pieces.for_each(|piece| parser.process(piece));
+        });
+        let sequences = self.0.callbacks_mut();
+        Effects { has_alert: take(&mut sequences.has_alert), reply: take(&mut sequences.reply) }
+    }
+
+    pub fn resize(&mut self, rows: u16, columns: u16) {
+        self.guarded(|parser| parser.set_size(side(rows), side(columns)));
+    }
+
+    /// What brings a terminal of this size to this state, with the scrollback above it.
+    pub fn repaint(&mut self) -> Vec<u8> {
+        let draw = |parser: &mut Parser<Sequences>| {
+            let (shown, mut main) = (parser.screen(), Parser::default());
+            main.screen_mut().clone_from(shown);
+            if shown.alternate_screen() {
+                main.process(b"\x1b[?1049l");
+            }
+            let (mut lines, mut state) = (String::new(), BasicFormattedCaptureState::new());
+            let all = BasicFormattedCaptureRange::Full(&mut state);
+            main.screen()
+                .write_contents_formatted_basic(&mut lines, all)
+                .expect("a string takes any text");
+            // These lines scroll what the terminal showed, and then the scrollback, off its top.
+            let mut text = format!("\r\x1b[J{}\x1b[m", lines.replace('\n', "\r\n"));
+            if shown.alternate_screen() {
+                text += &(main.screen().contents_formatted() + "\x1b[?1049h");
+            }
+            text + &shown.state_formatted() + &parser.callbacks().modes()
+        };
+        self.guarded(draw).unwrap_or_default().into_bytes()
+    }
+
+    /// A fault in the emulator costs the screen, and not the command.
+    fn guarded<T>(&mut self, action: impl FnOnce(&mut Parser<Sequences>) -> T) -> Option<T> {
+        let (rows, columns) = self.0.screen().size();
+        let result = catch_unwind(AssertUnwindSafe(|| action(&mut self.0)));
+        result.inspect_err(|_| *self = Screen::new(rows.get(), columns.get())).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn redrawn(screen: &mut Screen) -> Screen {
+        let (rows, columns) = screen.0.screen().size();
+        let mut other = Screen::new(rows.get(), columns.get());
+        assert_eq!(other.feed(&screen.repaint()), Effects::default());
+        other
+    }
+
+    #[test]
+    fn a_repaint_has_the_scrollback_both_screens_and_the_modes() {
+        let mut screen = Screen::new(4, 20);
+        screen.feed(b"1\r\n2\r\n3\r\n4\r\n5\r\n6\x1b[?1049h\x1b[Heditor\x1b[?2004;1004h\x1b[>1u\x1b]0;title\x07\x07\x1b[6n");
+        let mut other = redrawn(&mut screen);
+        assert_eq!(other.0.screen().contents(), "editor");
+        assert!(other.0.screen().bracketed_paste());
+        assert_eq!(other.0.callbacks().modes(), "\x1b[?1004h\x1b[>1u\x1b]2;title\x1b\\");
+        other.feed(b"\x1b[?1049l");
+        assert_eq!(other.0.screen().contents(), "3\n4\n5\n6");
+        other.0.screen_mut().set_scrollback(10);
+        assert_eq!(other.0.screen().contents(), "1\n2\n3\n4");
+    }
+
+    #[test]
+    fn a_bell_or_a_notification_is_an_alert_and_a_title_or_progress_is_not() {
+        let alerts = |output: &str| Screen::new(4, 20).feed(output.as_bytes()).has_alert;
+        assert!(
+            ["\x07", "\x1b]9;done\x07", "\x1b]777;notify;a;b\x07", "\x1b]99;i=1;a\x1b\\"]
+                .into_iter()
+                .all(alerts)
+        );
+        assert!(
+            !["\x1b]0;title\x07", "\x1b]9;4;1;50\x07", "\x1b]99;i=1:p=?;\x1b\\"]
+                .into_iter()
+                .any(alerts)
+        );
+    }
+
+    #[test]
+    fn a_flood_of_questions_or_modes_is_bounded() {
+        let mut screen = Screen::new(4, 20);
+        assert_eq!(screen.feed(b"ab\x1b[6n").reply, "\x1b[1;3R");
+        assert!(screen.feed("\x1b[6n\x1b[>1u".repeat(5000).as_bytes()).reply.len() < 2000);
+        screen.feed(format!("\x1b]0;{}\x07", "x".repeat(100_000)).as_bytes());
+        assert!(screen.repaint().len() < 2000);
+    }
+
+    const PIECES: &[&str] = &[
+        "a",
+        "word ",
+        "漢",
+        "é",
+        "\r\n",
+        "\n",
+        "\t",
+        "\x08",
+        "\x1b[H",
+        "\x1b[3;7H",
+        "\x1b[2J",
+        "\x1b[K",
+        "\x1b[1;31m",
+        "\x1b[m",
+        "\x1b[?1049h",
+        "\x1b[?1049l",
+        "\x1b[2;3r",
+        "\x1bM",
+        "\x1b[L",
+        "\x1b[2P",
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_repaint_shows_what_was_shown(pieces in prop::collection::vec(select(PIECES), 0..60), noise: Vec<u8>, rows in 0..9u16) {
+            let mut screen = Screen::new(5, 12);
+            screen.feed(pieces.concat().as_bytes());
+            let rows_of = |screen: &Screen| Vec::from_iter(screen.0.screen().rows(0, 12).map(|row| row.trim_end().to_owned()));
+            prop_assert_eq!(rows_of(&redrawn(&mut screen)), rows_of(&screen));
+            screen.resize(rows, rows);
+            screen.feed(&noise);
+            prop_assert!(!screen.repaint().is_empty());
+        }
+    }
+}

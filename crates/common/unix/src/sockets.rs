@@ -1,0 +1,27 @@
+//! Unix sockets in brig's own directories.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+
+/// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
+pub fn at_short_path<T>(
+    directory: &Path,
+    name: &str,
+    action: impl FnOnce(String) -> io::Result<T>,
+) -> io::Result<T> {
+    let directory = File::open(directory)?;
+    action(format!("{}/{name}", crate::descriptors::path_of(&directory)))
+}
+
+/// Waits up to `timeout` for something to read, or for the end.
+pub fn is_silent_for(reader: &BufReader<UnixStream>, timeout: Duration) -> bool {
+    let mut waits = [PollFd::new(reader.get_ref(), PollFlags::IN)];
+    let timeout = timeout.try_into().ok();
+    reader.buffer().is_empty()
+        && rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, timeout.as_ref())) == Ok(0)
+}

@@ -1,0 +1,18 @@
+//! What a runtime may offer of a guest's files.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use brig_base::Result;
+use brig_plan::Plan;
+
+use crate::exec::Process;
+
+/// The guest's end of a copy, in the stream of `brig_archive::tree`. It needs nothing in the image.
+pub trait Files {
+    /// Writes the file or tree at `path` to its stdout.
+    fn pack(&self, plan: &Plan, path: &Path) -> Result<Process>;
+
+    /// Makes what comes on its stdin at `path`, or as `name` in it if that is a directory.
+    fn unpack(&self, plan: &Plan, path: &Path, name: Option<&OsStr>) -> Result<Process>;
+}

@@ -1,0 +1,99 @@
+//! The values that a guest is given as they are, and what of them is masked in its output.
+
+use brig_base::secret::Secret;
+use brig_config::profile::Profile;
+use brig_plan::credentials::{Credential, Delivery, State, is_structural};
+use serde_json::Value;
+
+use super::Credentials;
+
+/// A shorter value would match by chance.
+const MIN_VALUE: usize = 6;
+/// For what may be no secret at all: a part of a file, or a value that was typed on the line.
+pub(crate) const MIN_PART: usize = 16;
+
+impl Credentials {
+    /// Not placeholders, and not what the profile spells out.
+    pub(crate) fn exposed<'a>(
+        &'a self,
+        profile: &'a Profile,
+    ) -> impl Iterator<Item = (&'a Credential, &'a Secret)> {
+        let is_literal = |name: &String| {
+            profile.env.iter().any(|bound| bound.name == *name && bound.value.is_some())
+        };
+        let given = self
+            .entries
+            .iter()
+            .filter(|entry| entry.state == State::Resolved && entry.proxy.is_none());
+        given.filter_map(move |entry| {
+            let value = match entry.delivery {
+                Delivery::Env if is_literal(&entry.name) || is_structural(&entry.name) => {
+                    return None;
+                }
+                Delivery::Env => &self.variables.iter().find(|(name, _)| *name == entry.name)?.1,
+                Delivery::File => {
+                    &self
+                        .files
+                        .iter()
+                        .find(|file| file.guest_path == profile.guest_path(&entry.name))?
+                        .content
+                }
+                Delivery::Nowhere => return None,
+            };
+            Some((entry, value))
+        })
+    }
+
+    pub(crate) fn masks(&self, profile: &Profile) -> Vec<Secret> {
+        self.exposed(profile).flat_map(|(_, value)| masks_of(value)).collect()
+    }
+}
+
+/// A document is masked by its strings, or its lines, too, since a program prints those apart.
+pub(crate) fn masks_of(value: &Secret) -> Vec<Secret> {
+    let bytes = value.expose().trim_ascii();
+    let mut parts = Vec::new();
+    match serde_json::from_slice(bytes) {
+        Ok(document @ (Value::Object(_) | Value::Array(_))) => add_strings(document, &mut parts),
+        _ if bytes.contains(&b'\n') => parts
+            .extend(bytes.split(|byte| *byte == b'\n').map(|line| Secret::new(line.trim_ascii()))),
+        _ => {}
+    }
+    parts.retain(|part| part.expose().len() >= MIN_PART);
+    if bytes.len() >= MIN_VALUE {
+        // A terminal puts a CR before each LF.
+        let lines: Vec<_> = bytes.split(|byte| *byte == b'\n').collect();
+        parts.extend([Secret::new(bytes), Secret::new(lines.join(&b"\r\n"[..]))]);
+    }
+    parts
+}
+
+fn add_strings(value: Value, to: &mut Vec<Secret>) {
+    match value {
+        Value::String(text) => to.push(Secret::new(text)),
+        Value::Array(items) => items.into_iter().for_each(|item| add_strings(item, to)),
+        Value::Object(fields) => fields.into_iter().for_each(|(_, item)| add_strings(item, to)),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brig_base::mask::Patterns;
+
+    use super::*;
+
+    #[test]
+    fn a_document_is_masked_whole_and_by_its_long_parts() {
+        for (value, printed, expected) in [
+            (r#"{"a":"pw-1"}"#, r#"<{"a":"pw-1"}>"#, "<************>"),
+            (r#"{"a":"0123456789abcdef"}"#, "a 0123456789abcdef", "a ****************"),
+            ("me\npw-1\n", "me\r\npw-1\r\nme", "********\r\nme"),
+            ("true", "true", "true"),
+        ] {
+            let (masks, mut output) = (masks_of(&Secret::new(value)), Vec::from(printed));
+            Patterns::of(masks.iter().map(Secret::expose)).mask(&mut output);
+            assert_eq!(String::from_utf8(output).unwrap(), expected);
+        }
+    }
+}

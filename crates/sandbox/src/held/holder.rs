@@ -1,0 +1,164 @@
+//! The process that holds one command.
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use brig_base::progress::Silent;
+use brig_base::secret::Secret;
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
+use brig_config::profile::Catalog;
+use brig_plan::session::Session;
+use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+use brig_runtime::exec::{Command, Event, Process, Terminal};
+use brig_state::runs::{self, End, Run, RunWriter};
+use brig_unix::process::{forbid_core_dumps, take_standard_streams};
+
+use super::client::at_socket;
+use super::messages::{Job, ROLE, ToHolder, ToViewer};
+use super::output::OutputLog;
+use super::viewers::Viewers;
+use crate::recording;
+use crate::running::{Running, Watch};
+
+/// After this long with no event, the runtime looks for a reason, such as a full disk.
+const SILENCE: Duration = Duration::from_secs(3);
+/// How long a stalled terminal gets to take the last output.
+const LINGER: Duration = Duration::from_secs(30);
+
+/// Its stdin is a socket to the command that starts it, and its stdout the run's locked record.
+pub fn run_helper(role: &str) -> Option<ExitCode> {
+    let held = || {
+        brig_base::logging::start_for_helper()?;
+        hold().or_cannot("hold a command")
+    };
+    (role == ROLE).then(|| held().or_log("go on").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn hold() -> Result<(), brig_base::Cause> {
+    forbid_core_dumps()?;
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_name(c"brig")?;
+    let (launcher, record) = take_standard_streams()?;
+    let (launcher, record) = (UnixStream::from(launcher), RunWriter(record.into()));
+    let mut job: Job = read_frame(&launcher, MAX_HOST_FRAME)?;
+    let warnings = Arc::new(Mutex::new(Vec::new()));
+    let collected = Arc::clone(&warnings);
+    let warn = Box::new(move |notice: Notice| locked(&collected).push(notice));
+    let context = Context::new(
+        std::mem::take(&mut job.variables),
+        job.cwd.clone().into(),
+        warn,
+        brig_state::exposure::load,
+    )?;
+    let (size, is_attached) = (job.size, job.is_attached);
+    let started = Held::start(&context, job);
+    // The launcher has shown these.
+    locked(&warnings).clear();
+    // The command goes on if the launcher has been killed.
+    let _ = write_frame(&launcher, &started.as_ref().map(drop).map_err(Failure::to_string));
+    let Held { running, watch, run, mut process, listener, log } = started?;
+
+    let viewers = Viewers::new(Arc::clone(&process.input), size, run.beside(runs::ALERT));
+    if is_attached {
+        viewers.attach(launcher, size, true)?;
+    }
+    let log = Arc::new(Mutex::new(log));
+    let (serving, masking) = (Arc::clone(&viewers), Arc::clone(&log));
+    thread::spawn(move || accept(&listener, &serving, &masking));
+    let end = relay(&mut process, &viewers, &log);
+    drop(process);
+    std::fs::remove_file(run.beside(runs::SOCKET)).or_log("remove the socket");
+    if let Err(failure) = locked(&log).finish().or_cannot("log all of the command's output") {
+        context.warn(failure.notice);
+    }
+    running.finish_command(watch);
+    running.leave(&Silent);
+    record.end(&End { warnings: std::mem::take(&mut locked(&warnings)), ..end });
+    viewers.finish(LINGER);
+    Ok(())
+}
+
+struct Held<'a> {
+    running: Running<'a>,
+    watch: Watch,
+    run: Run,
+    process: Process,
+    listener: UnixListener,
+    log: OutputLog,
+}
+
+impl Held<'_> {
+    fn start(context: &Context, job: Job) -> Result<Held<'_>> {
+        let session =
+            Session::find(context, &Catalog::load(context), &job.agent, job.session.as_deref())?;
+        let mut running = Running::rejoin(context, session, job.remove)?;
+        running.plan.directory = job.directory;
+        let run = Run::load(context, &running.plan.sandbox, job.run)?;
+        let run = run.ok_or_else(|| Failure::general("the sandbox has been removed"))?;
+        let listener = at_socket(&run, UnixListener::bind).or_cannot("listen for terminals")?;
+        let mut log = OutputLog::create(&run.beside(runs::OUTPUT)).or_cannot("log its output")?;
+        log.mask(job.masks);
+        let command = Command {
+            argv: job.argv,
+            fallback: job.fallback,
+            env: job
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), Secret::new(&*value.0)))
+                .collect(),
+            terminal: Some(Terminal { size: job.size, stdout: true, stderr: true }),
+            title: None,
+            timeout: job.timeout,
+        };
+        let watch = running.watch();
+        let process = running.selection.runtime()?.spawn(&running.plan, command)?;
+        Ok(Held { running, watch, run, process, listener, log })
+    }
+}
+
+fn relay(process: &mut Process, viewers: &Viewers, log: &Mutex<OutputLog>) -> End {
+    let mut ran_out_of_memory = false;
+    loop {
+        match process.events.next(SILENCE) {
+            Some(Event::Output(_, bytes)) => {
+                viewers.output(&bytes);
+                locked(log).write(&bytes);
+            }
+            Some(Event::Suspended) => viewers.tell(ToViewer::Suspended),
+            Some(Event::Stalled(notice)) => viewers.tell(ToViewer::Stalled(notice)),
+            Some(Event::OutOfMemory) => ran_out_of_memory = true,
+            Some(Event::Ended(exit)) => return recording::end(&exit, ran_out_of_memory),
+            None => {}
+        }
+    }
+}
+
+fn accept(listener: &UnixListener, viewers: &Arc<Viewers>, log: &Arc<Mutex<OutputLog>>) {
+    for connection in listener.incoming() {
+        let Ok(connection) = connection else {
+            // Out of descriptors, most likely. Some terminal will leave.
+            thread::sleep(Duration::from_millis(100));
+            continue;
+        };
+        let (viewers, log) = (Arc::clone(viewers), Arc::clone(log));
+        let answer = move || -> io::Result<()> {
+            match read_frame(&connection, MAX_HOST_FRAME)? {
+                ToHolder::Attach(size) => viewers.attach(connection, size, false),
+                ToHolder::Mask(values) => {
+                    locked(&log).mask(values);
+                    write_frame(&connection, &())
+                }
+                _ => Ok(()),
+            }
+        };
+        thread::Builder::new().spawn(answer).or_log("serve a terminal");
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,122 @@
+//! Gathers what a sandbox has done, from the records that the host keeps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use brig_base::{Failure, Notice, Result};
+use brig_egress::Traffic;
+use brig_review::activity::Activity;
+use brig_runtime::State;
+use brig_state::runs::Run;
+use jiff::Timestamp;
+
+use crate::credentials::PLACEHOLDER_PREFIX;
+use crate::sandbox::Sandbox;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// How far back a report goes. A run that was going on at that time is in it whole.
+#[derive(Clone, Copy)]
+pub enum Period {
+    /// A day, or back to the newest run if that is older.
+    Recent,
+    Last(Duration),
+    All,
+}
+
+pub struct Report {
+    pub state: State,
+    /// The oldest first.
+    pub runs: Vec<Run>,
+    /// How many runs came before those.
+    pub earlier_runs: usize,
+    /// Nothing where changes are not recorded, or cannot be read.
+    pub activity: Option<Activity>,
+    pub is_under_review: bool,
+    /// What was last reached or refused in the period.
+    pub traffic: Vec<Traffic>,
+    /// The names that it was allowed to look up.
+    pub lookups: BTreeSet<String>,
+    /// By name.
+    pub credentials: BTreeMap<String, Credential>,
+}
+
+#[derive(Default)]
+pub struct Credential {
+    /// The guest had the value itself, so brig cannot tell where it went.
+    pub is_exposed: bool,
+    /// Where the proxy sent it, and when last.
+    pub hosts: BTreeMap<String, Timestamp>,
+}
+
+impl Sandbox<'_> {
+    pub fn report(&self, period: Period) -> Result<Report> {
+        let runtime = self.runtime()?;
+        let gateway = runtime.gateway().ok_or_else(|| runtime.cannot("tell what a sandbox did"))?;
+        self.check_exists()?;
+        let mut runs = Run::all(self.context, self.name())?;
+        let (count, cutoff) = (runs.len(), period.start(runs.last()));
+        runs.retain(|run| {
+            run.is_alive || run.end.as_ref().map_or(run.start.began, |end| end.ended) >= cutoff
+        });
+        let since = runs.first().map_or(cutoff, |first| first.start.began.min(cutoff));
+
+        let time =
+            |last: u64| Timestamp::from_millisecond(last as i64).ok().filter(|last| *last >= since);
+
+        let mut traffic = gateway.traffic(self.name())?;
+        traffic.retain(|entry| time(entry.last).is_some());
+        let lookups = gateway
+            .lookups(self.name())?
+            .into_iter()
+            .filter_map(|(name, last)| time(last).map(|_| name))
+            .collect();
+        let mut credentials = BTreeMap::<String, Credential>::new();
+        for name in runs.iter().flat_map(|run| &run.start.credentials) {
+            credentials.entry(name.clone()).or_default().is_exposed = true;
+        }
+        for used in gateway.credential_use(self.name())? {
+            let name = used.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
+            if let Some(last) = time(used.last) {
+                credentials.entry(name.into()).or_default().hosts.insert(used.host, last);
+            }
+        }
+        let review = brig_runtime::review::stored(self.context, self.name())?;
+        let is_open = runs.first().is_some_and(|first| first.start.began <= cutoff);
+        let activity = match &review {
+            Some(review) => review.activity(self.context, since.as_second()).map(Some),
+            None => self.history().and_then(|history| {
+                history
+                    .map(|history| history.activity(self.context, since.as_second(), is_open))
+                    .transpose()
+            }),
+        };
+        // The rest is worth having, as when the project has been moved.
+        let activity = activity.unwrap_or_else(|Failure { notice, .. }| {
+            self.context
+                .warn(Notice::new("the report lacks the files").note(notice.text).essential());
+            None
+        });
+        Ok(Report {
+            state: self.state()?,
+            earlier_runs: count - runs.len(),
+            runs,
+            activity,
+            is_under_review: review.is_some(),
+            traffic,
+            lookups,
+            credentials,
+        })
+    }
+}
+
+impl Period {
+    fn start(self, newest: Option<&Run>) -> Timestamp {
+        let ago = |length: Duration| Timestamp::now().saturating_sub(length).unwrap_or_default();
+        match (self, newest) {
+            (Period::Recent, Some(newest)) => ago(DAY).min(newest.start.began),
+            (Period::Last(length), _) => ago(length),
+            (Period::Recent, None) | (Period::All, _) => Timestamp::UNIX_EPOCH,
+        }
+    }
+}

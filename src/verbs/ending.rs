@@ -1,0 +1,89 @@
+//! What brig says when a command has ended, and its own exit code.
+
+use std::io::{self, IsTerminal};
+
+use brig_base::{Context, Failure, Notice, Result};
+use brig_egress::Traffic;
+use brig_image::source::Source;
+use brig_plan::Plan;
+use brig_runtime::exec::Exit;
+use brig_sandbox::pending;
+use brig_state::record::Record;
+
+use super::network;
+use super::runs::TIMED_OUT;
+use crate::console;
+
+pub const NOT_FOUND: u8 = 127;
+
+pub fn sandbox_stopped(sandbox: &str, reference: &str) -> Failure {
+    Failure::general(format!("the sandbox {sandbox} stopped while the command was running"))
+        .action(format!("`brig logs {reference}` shows why; the next command starts it again"))
+}
+
+pub fn out_of_memory(reference: &str) -> Notice {
+    Notice::new(format!("{reference} ran out of memory, and its kernel killed a process"))
+        .action(format!("`brig stop {reference}`, then run it with a larger --mem"))
+}
+
+/// Names the pending changes, and the destinations that were refused.
+pub fn remind(context: &Context, record: &Record, refused: &[Traffic]) {
+    if io::stderr().is_terminal() {
+        pending::remind(context, record);
+    }
+    network::name_refusals(context, record, refused);
+}
+
+/// `agents_plan` gives the plan if the command was the agent.
+pub fn status(
+    context: &Context,
+    exit: Exit,
+    agents_plan: impl FnOnce() -> Option<Plan>,
+) -> Result<u8> {
+    match exit {
+        Exit::Status(NOT_FOUND) => {
+            // The loader's and `env`'s status, when a library or an interpreter is missing.
+            if let Some(plan) =
+                agents_plan().filter(|plan| plan.has_host_agent && !plan.has_host_usr)
+            {
+                console::error(&how_to_install(Notice::new("the agent could not start"), &plan));
+            }
+            Ok(NOT_FOUND)
+        }
+        Exit::Status(status) => Ok(status),
+        Exit::Lost | Exit::Detached => Err(Failure::general("the sandbox has stopped")),
+        Exit::TimedOut => {
+            context.warn(Notice::new("the command reached its --timeout"));
+            Ok(TIMED_OUT)
+        }
+        Exit::NotStarted { status: 1, cause } => Err(Failure::general(cause)),
+        Exit::NotStarted { status, cause } => {
+            let plan = agents_plan().filter(|_| status == NOT_FOUND);
+            console::error(&plan.iter().fold(Notice::new(cause), how_to_install));
+            Ok(status)
+        }
+    }
+}
+
+fn how_to_install(notice: Notice, plan: &Plan) -> Notice {
+    let inside =
+        format!("install it in the sandbox, through `brig sh {}`", plan.record.reference());
+    match plan.image.source {
+        Source::Host => notice.action(format!("put it on this machine's PATH, or {inside}")),
+        _ if plan.has_host_agent
+            && !plan.has_host_usr
+            && !plan.agent_mounts.programs.is_empty() =>
+        {
+            notice
+                .note(format!(
+                    "it is this machine's, and {} lacks something that it needs",
+                    plan.image.reference
+                ))
+                .action(format!("use --image host, or {inside}"))
+        }
+        _ => notice.action(inside).action(format!(
+            "or put it on this machine's PATH, and run `brig stop {}`",
+            plan.record.reference()
+        )),
+    }
+}

@@ -1,0 +1,102 @@
+//! `brig attach` and `brig wait`.
+
+use brig_base::{Context, Failure, Notice, Result};
+use brig_runtime::exec::{Exit, Process};
+use brig_sandbox::Sandbox;
+use brig_sandbox::held::{self, DETACH_KEYS};
+use brig_state::runs::{Outcome, Run};
+
+use super::ending;
+use super::runs::{self, Summary};
+use crate::grammar::{Line, flags};
+use crate::{attach, console, request};
+
+pub fn attach(context: &Context, line: &Line) -> Result<u8> {
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    let (run, reference) =
+        (sandbox.find_run(runs::number(line)?, |run| run.is_alive)?, &sandbox.reference);
+    let (name, output) = (&run.start.name, format!("brig logs --output {reference}"));
+    if !run.start.is_held {
+        return Err(Failure::general(format!(
+            "run {} is not held: it belongs to its own terminal",
+            run.number
+        )));
+    } else if !run.is_alive {
+        return Err(Failure::not_found(format!(
+            "{name} has ended in {reference} ({})",
+            Summary::of(&run).status()
+        ))
+        .action(format!(
+            "`{output}` prints what it wrote, and `brig report {reference}` what it did"
+        )));
+    }
+    let size = attach::full_terminal().ok_or_else(|| {
+        Failure::usage("attach needs a terminal").action(format!("`{output} --follow` needs none"))
+    })?;
+    view(context, &sandbox, &run, held::attach(&run, size)?)
+}
+
+/// Shows a held command until it ends or the user detaches, and returns brig's exit code.
+pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<u8> {
+    if attach::view(context, process)? != Exit::Detached {
+        return conclude(context, sandbox, &run.reload()?);
+    }
+    let (name, reference) = (&run.start.name, &sandbox.reference);
+    let notice = Notice::new(format!("detached; {name} goes on in {reference}"));
+    context.warn(notice.action(how_to_return(sandbox, run)));
+    Ok(0)
+}
+
+pub fn how_to_return(sandbox: &Sandbox<'_>, run: &Run) -> String {
+    let reference = &sandbox.reference;
+    let is_newest =
+        sandbox.find_run(None, |run| run.is_alive).is_ok_and(|newest| newest.number == run.number);
+    let which = if is_newest { String::new() } else { format!(" --run {}", run.number) };
+    format!(
+        "`brig attach {reference}{which}` shows it, {DETACH_KEYS} detaches, and `brig wait {reference}{which}` waits for it"
+    )
+}
+
+pub fn wait(context: &Context, line: &Line) -> Result<u8> {
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    let run = sandbox.find_run(runs::number(line)?, |_| true)?.wait()?;
+    if line.has(&flags::JSON) {
+        console::print_report("Wait", Summary::of(&run))?;
+    }
+    conclude(context, &sandbox, &run)
+}
+
+/// Says what an attached command would have said at its end.
+fn conclude(context: &Context, sandbox: &Sandbox<'_>, run: &Run) -> Result<u8> {
+    let reference = &sandbox.reference;
+    let Some(end) = &run.end else {
+        return Err(Failure::general(format!(
+            "{} was interrupted, and has no exit status",
+            run.start.name
+        ))
+        .note("the brig that ran it was killed, or this machine went down")
+        .action(format!("`brig report {reference}` shows what it had done")));
+    };
+    end.warnings.iter().cloned().for_each(|notice| context.warn(notice));
+    if end.outcome == Outcome::Lost {
+        return Err(ending::sandbox_stopped(sandbox.name(), reference));
+    }
+    if end.ran_out_of_memory {
+        context.warn(ending::out_of_memory(reference));
+    }
+    if let Some(record) = &sandbox.record {
+        ending::remind(
+            context,
+            record,
+            &sandbox.selection.refused_since(sandbox.name(), run.start.began),
+        );
+    }
+    let plan = || {
+        brig_sandbox::Resolved::from_record(context, &sandbox.session)
+            .ok()
+            .map(|resolved| resolved.plan)
+    };
+    ending::status(context, brig_sandbox::exit_of(end.outcome.clone()), || {
+        run.start.is_agent.then(plan)?
+    })
+}

@@ -1,0 +1,205 @@
+//! A report for people, cut to one screen.
+
+use std::collections::BTreeSet;
+
+use brig_base::text::{counted, printable};
+use brig_egress::{Traffic, Transport};
+use brig_review::activity::Activity;
+use brig_review::patch::quoted;
+use brig_review::risk::Risk;
+use brig_sandbox::Sandbox;
+use brig_sandbox::report::Report;
+
+use super::Next;
+use crate::console;
+use crate::verbs::runs::Summary;
+
+/// How many of each are shown without `--all`.
+const RUNS: usize = 4;
+const FILES: usize = 8;
+const COMMITS: usize = 3;
+const NAMES: usize = 3;
+const SUBJECT: usize = 60;
+const PATH: usize = 100;
+
+struct Screen {
+    /// A heading, which only a section's first row has, and the text.
+    rows: Vec<Vec<String>>,
+    shows_all: bool,
+    is_cut: bool,
+}
+
+pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next], shows_all: bool) -> String {
+    let mut screen = Screen { rows: Vec::new(), shows_all, is_cut: report.earlier_runs > 0 };
+    screen.runs(report);
+    match &report.activity {
+        Some(activity) => {
+            screen.files(activity, report.is_under_review);
+            screen.commits(activity);
+        }
+        None => screen.section("FILES", ["not recorded".into()]),
+    }
+    screen.network(report);
+    screen.credentials(report);
+    let mut next: Vec<_> =
+        next.iter().map(|next| vec![next.command.clone(), next.purpose.into()]).collect();
+    if screen.is_cut && !shows_all {
+        next.push(vec![format!("brig report {} --all", sandbox.reference), "see all of it".into()]);
+    }
+    screen.section("NEXT", aligned(&next));
+    let (reference, state) = (sandbox.session.reference(), report.state.word());
+    format!("{reference} is {state}\n{}", console::table(&screen.rows, "  ", &[]))
+}
+
+impl Screen {
+    fn section(&mut self, heading: &str, lines: impl IntoIterator<Item = String>) {
+        let headings = [heading].into_iter().chain(std::iter::repeat(""));
+        self.rows.extend(headings.zip(lines).map(|(heading, line)| vec![heading.into(), line]));
+    }
+
+    /// How many of `count` items to show.
+    fn room(&mut self, count: usize, limit: usize) -> usize {
+        self.is_cut |= count > limit;
+        if self.shows_all { count } else { count.min(limit) }
+    }
+
+    fn runs(&mut self, report: &Report) {
+        let room = self.room(report.runs.len(), RUNS);
+        // An agent's run is not pushed out by the shell commands that came after it.
+        let mut runs: Vec<_> = report.runs.iter().collect();
+        runs.sort_by_key(|run| (run.is_alive, run.start.is_held || run.start.is_agent, run.number));
+        let mut shown = runs.split_off(runs.len() - room);
+        shown.sort_by_key(|run| run.number);
+        let row = |run: Summary| {
+            let digest = run.plan.rsplit(':').next().unwrap_or_default();
+            let (began, plan) = (console::local_time(run.began), format!("plan {digest:.12}"));
+            vec![
+                run.run.to_string(),
+                one_line(&run.command),
+                began,
+                run.length(),
+                run.status(),
+                plan,
+            ]
+        };
+        let rows: Vec<_> = shown.into_iter().map(Summary::of).map(row).collect();
+        let hidden = runs.len() + report.earlier_runs;
+        let rest = match (hidden, rows.len()) {
+            (0, 0) => Some("none".into()),
+            (0, _) => None,
+            (_, 0) => Some(format!("none in that time, and {hidden} before")),
+            _ => Some(format!("and {hidden} more")),
+        };
+        self.section("RUNS", aligned(&rows).into_iter().chain(rest));
+    }
+
+    fn files(&mut self, activity: &Activity, is_pending: bool) {
+        let (files, ignored) = (&activity.files, &activity.risky_ignored);
+        let risky = files.iter().filter(|file| file.risk.is_some()).count();
+        let room = self.room(files.len(), FILES);
+        let parts = [
+            Some(format!("{} {}", files.len(), if is_pending { "pending" } else { "changed" })),
+            (risky > 0).then(|| format!("{risky} of them risky")),
+            (activity.ignored > 0).then(|| format!("and {} that git ignores", activity.ignored)),
+            (!ignored.is_empty()).then(|| format!("{} of those risky", ignored.len())),
+            activity.may_lack_files.then(|| "but the record has gaps".into()),
+        ];
+        let ignored = ignored[..self.room(ignored.len(), 0)].iter().map(|file| (file, "ignored"));
+        let rows = files[..room].iter().map(|file| (file, file.status)).chain(ignored);
+        let rows = rows.map(|(file, status)| {
+            let risk = file.risk.map_or(String::new(), |risk| format!("  ! {}", describe(risk)));
+            let path = quoted("", &file.path);
+            let length = path.chars().count();
+            let cut = length - self.room(length, PATH);
+            let end: String = path.chars().skip(cut).collect();
+            vec![status.into(), format!("{}{end}{risk}", if cut > 0 { "..." } else { "" })]
+        });
+        let rows = Vec::from_iter(rows);
+        let summary = Vec::from_iter(parts.into_iter().flatten()).join(", ");
+        self.section("FILES", [summary].into_iter().chain(aligned(&rows)));
+    }
+
+    fn commits(&mut self, activity: &Activity) {
+        let (commits, room) = (&activity.commits, self.room(activity.commits.len(), COMMITS));
+        let lines = commits[..room]
+            .iter()
+            .map(|commit| format!("{:.8}  {:.SUBJECT$}", commit.id, one_line(&commit.subject)));
+        let more = (commits.len() > room).then(|| format!("and {} more", commits.len() - room));
+        let packed = activity
+            .may_lack_commits
+            .then(|| "any that it packed or fetched are not listed".into());
+        self.section("COMMITS", lines.chain(more).chain(packed));
+    }
+
+    fn network(&mut self, Report { traffic, lookups, .. }: &Report) {
+        let names = |is_wanted: fn(&Traffic) -> bool| {
+            traffic
+                .iter()
+                .filter(|entry| is_wanted(entry))
+                .map(|entry| entry.destination.to_string())
+                .collect()
+        };
+        for (heading, names) in [
+            ("LOOKED UP", lookups.clone()),
+            (
+                "CONNECTED",
+                names(|entry| entry.allowed && entry.destination.protocol != Transport::Dns),
+            ),
+            ("REFUSED", names(|entry| !entry.allowed)),
+        ] {
+            let lines = self.names(names);
+            self.section(heading, lines);
+        }
+        self.section(
+            "NETWORK",
+            (traffic.is_empty() && lookups.is_empty()).then(|| "not used".into()),
+        );
+    }
+
+    fn credentials(&mut self, report: &Report) {
+        let mut lines = Vec::new();
+        for (name, credential) in &report.credentials {
+            let hosts = self.names(credential.hosts.keys().cloned().collect());
+            lines.extend(hosts.into_iter().map(|hosts| format!("{name} for {hosts}")));
+        }
+        let exposed = report.credentials.iter().filter(|(_, credential)| credential.is_exposed);
+        let exposed = self.names(exposed.map(|(name, _)| name.clone()).collect());
+        lines.extend(
+            exposed.into_iter().map(|names| format!("the guest had {names}, so any use is unseen")),
+        );
+        lines.extend(lines.is_empty().then(|| "none used".into()));
+        self.section("CREDENTIALS", lines);
+    }
+
+    /// The first few on one line or, for `--all`, each on its own.
+    fn names(&mut self, names: BTreeSet<String>) -> Vec<String> {
+        let (count, room) = (names.len(), self.room(names.len(), NAMES));
+        let shown: Vec<_> = names.iter().take(room).map(|name| one_line(name)).collect();
+        match count - room {
+            _ if self.shows_all || count == 0 => shown,
+            0 => vec![shown.join(", ")],
+            more => vec![format!("{}, and {}", shown.join(", "), counted(more, "other"))],
+        }
+    }
+}
+
+fn aligned(rows: &[Vec<String>]) -> Vec<String> {
+    console::table(rows, "  ", &[]).lines().map(String::from).collect()
+}
+
+/// Guest text must not start a row of its own.
+fn one_line(text: &str) -> String {
+    printable(text).replace(['\n', '\t'], " ")
+}
+
+fn describe(risk: Risk) -> &'static str {
+    match risk {
+        Risk::Hook => "git hook",
+        Risk::GitSetting => "git setting",
+        Risk::OutsideLink => "link out of the project",
+        Risk::ToolSetting => "editor or agent setting",
+        Risk::Ci => "CI",
+        Risk::BuildScript => "build or install script",
+        Risk::Executable => "new executable",
+    }
+}
