@@ -86,6 +86,12 @@ fn under_review_it_has_the_pending_work_and_elsewhere_says_what_it_lacks() {
     assert_eq!(risky, ["src/out outside-link", ".github/workflows/a.yml ci", "tool executable"]);
     assert_eq!(commits, ["second", "first one"]);
     assert!(world.brig("report host").ok().contains("brig apply host"));
+    let run = world.brig("report host --json").json()["data"]["runs"][0].clone();
+    assert_eq!(run["plan"], world.brig("plan host demo --json").json()["data"]["digest"]);
+    assert!(run["began"].is_string() && run["seconds"].as_u64() >= Some(1), "{run}");
+    // JSON does not escape a C1 control character, which a terminal may act on.
+    world.guest("touch c1\u{9b}2J").ok();
+    assert!(world.brig("report host --json").ok().contains("c1\u{fffd}2J"));
 
     world.run("TOKEN=tok-5e1f0 brig run --env TOKEN host@plain demo -- -c true").ok();
     let text = world.brig("report host@plain").ok();

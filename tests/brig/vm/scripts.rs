@@ -19,6 +19,10 @@ fn a_timeout_ends_the_whole_tree_and_nothing_else() {
     world.brig("sh --timeout 1h host -c 'exit 5'").fails(5, "");
     world.brig("sh --timeout 1s --background host sleep 888").ok();
     assert!(world.brig("wait host --json").fails(124, "").stdout.contains("timed-out"));
+    // It is not remembered, and after the ref the new flags are the command's.
+    world.guest("sleep 2").ok();
+    let words = "--timeout 1s --rm --background --idle-stop";
+    assert_eq!(world.brig(&format!("sh host echo {words}")).ok(), format!("{words}\n"));
     world.brig("sh --timeout 30 host true").fails(2, "with its unit");
     world.brig("run -d --timeout 1m host").fails(2, "starts none");
 }
@@ -33,6 +37,9 @@ fn rm_removes_only_what_its_run_made_and_never_pending_work() {
     world.brig("run --rm --review host demo -- touch pending").fails(0, "1 changed file pending");
     world.brig("sh --rm host true").fails(1, "removes only what its own run makes");
     assert!(world.brig("diff host --stat").ok().contains("pending"));
+    // It is not remembered: the sandbox outlasts a later run that leaves nothing pending.
+    world.guest("rm pending").ok();
+    assert_eq!(world.brig("ls -q").ok(), "host\n");
 
     world.brig("run --rm --background host@held demo -- -c 'read a; exit 6'").ok();
     let mut terminal = world.terminal("brig attach host@held");
@@ -50,6 +57,14 @@ fn an_idle_sandbox_stops_and_one_in_any_use_does_not() {
     };
     assert_eq!(world.brig("plan host@. demo --json").json()["data"]["idleStop"], "30m");
     assert!(world.brig("plan host demo --json").json()["data"].get("idleStop").is_none());
+    world.profile("own", "kind: shell\nidleStop: 2H\n");
+    for (variable, flag, expected) in
+        [("", "", "2h"), ("3h", "", "3h"), ("3h", "--idle-stop 4h", "4h")]
+    {
+        let plan =
+            world.run(&format!("BRIG_IDLE_STOP={variable} brig plan {flag} own demo --json"));
+        assert_eq!(plan.json()["data"]["idleStop"], expected);
+    }
     world.brig("run host demo -- -c 'sleep 999 >/dev/null 2>&1 &'").ok();
     world.brig("run -d --idle-stop 1s host").ok();
     stays("a process is left");
