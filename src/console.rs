@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use brig_base::json::{self, API_VERSION};
 use brig_base::progress::Progress;
+use brig_base::sync::locked;
 use brig_base::{Failure, Notice, Result, ResultExt, text};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
@@ -22,10 +23,6 @@ static VERBOSE: AtomicBool = AtomicBool::new(false);
 static UNATTENDED: AtomicBool = AtomicBool::new(false);
 static WARNED: Mutex<Vec<Notice>> = Mutex::new(Vec::new());
 static SPINNER: Mutex<Option<ProgressBar>> = Mutex::new(None);
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub fn set_quiet(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
@@ -235,5 +232,16 @@ impl Progress for Spinner {
 impl Drop for Spinner {
     fn drop(&mut self) {
         locked(&SPINNER).take().inspect(|spinner| spinner.finish_and_clear());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_table_takes_a_cell_of_any_width() {
+        let long = "x".repeat(70_000);
+        let rows = [vec![long.clone(), "a".into()], vec!["y".into(), "b".into()]];
+        let expected = format!("{long} a\ny{} b\n", " ".repeat(69_999));
+        assert_eq!(super::table(&rows, " ", &[]), expected);
     }
 }

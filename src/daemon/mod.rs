@@ -90,12 +90,7 @@ fn listen(socket: &Path) -> io::Result<UnixListener> {
 
 fn accept(listener: &UnixListener) {
     let inventory = Arc::new(Inventory::default());
-    for client in listener.incoming() {
-        let Ok(client) = client else {
-            // Out of descriptors, most likely. Some client will leave.
-            thread::sleep(Duration::from_millis(100));
-            continue;
-        };
+    for client in brig_unix::sockets::connections(listener) {
         let inventory = Arc::clone(&inventory);
         thread::Builder::new().spawn(move || serve(&client, &inventory)).or_log("serve a client");
     }

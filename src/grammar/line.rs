@@ -246,11 +246,11 @@ impl Line {
         for (at, name) in open.filter_map(|word| word.to_str()?.split('=').next()).enumerate() {
             let ours = |flag: &Flag| flag.listed_spellings().any(|spelling| spelling == name);
             let is_early = verb.flag(name).is_some_and(|flag| flag.before_ref);
-            // A guest command's short flags, as in `ls -d`, are plainly its own.
+            // A guest command's short flags, as in `ls -d`, are plainly its own. So is `--rm` or
+            // `--timeout` anywhere but straight after the ref.
             if verb.all_flags().chain([&flags::QUIET]).any(ours)
                 && (starts_an_agent || name.starts_with("--"))
-// Further on, `--rm` or `--timeout` is the usual flag of some other program.
-&& (!is_early || at == 0)
+                && (!is_early || at == 0)
             {
                 let whom = if starts_an_agent { "the agent" } else { "the command" };
                 self.notices.push(

@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use brig_base::{Context, Failure, Notice, Result};
-use brig_egress::Traffic;
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_runtime::exec::Exit;
-use brig_sandbox::pending;
+use brig_sandbox::{RuntimeSelection, pending};
 use brig_state::record::Record;
+use jiff::Timestamp;
 
 use super::network;
 use super::runs::TIMED_OUT;
@@ -16,25 +16,48 @@ use crate::console;
 
 pub const NOT_FOUND: u8 = 127;
 
-pub fn sandbox_stopped(sandbox: &str, reference: &str) -> Failure {
-    Failure::general(format!("the sandbox {sandbox} stopped while the command was running"))
-        .action(format!("`brig logs {reference}` shows why; the next command starts it again"))
+/// A command that has ended, whether it was attached or held.
+pub struct Ending<'a> {
+    pub exit: Exit,
+    pub ran_out_of_memory: bool,
+    pub sandbox: &'a str,
+    pub reference: &'a str,
+    pub record: Option<&'a Record>,
+    pub selection: &'a RuntimeSelection<'a>,
+    pub began: Timestamp,
 }
 
-pub fn out_of_memory(reference: &str) -> Notice {
-    Notice::new(format!("{reference} ran out of memory, and its kernel killed a process"))
-        .action(format!("`brig stop {reference}`, then run it with a larger --mem"))
-}
-
-/// Names the pending changes, and the destinations that were refused.
-pub fn remind(context: &Context, record: &Record, refused: &[Traffic]) {
-    if io::stderr().is_terminal() {
-        pending::remind(context, record);
+impl Ending<'_> {
+    /// Names what the command left pending and what it was refused, and returns its [`status`].
+    pub fn report(
+        self,
+        context: &Context,
+        agents_plan: impl FnOnce() -> Option<Plan>,
+    ) -> Result<u8> {
+        let Ending { sandbox, reference, .. } = self;
+        if self.exit == Exit::Lost {
+            let text = format!("the sandbox {sandbox} stopped while the command was running");
+            return Err(Failure::general(text).action(format!(
+                "`brig logs {reference}` shows why; the next command starts it again"
+            )));
+        }
+        if self.ran_out_of_memory {
+            let text = format!("{reference} ran out of memory, and its kernel killed a process");
+            let action = format!("`brig stop {reference}`, then run it with a larger --mem");
+            context.warn(Notice::new(text).action(action));
+        }
+        if let Some(record) = self.record {
+            if io::stderr().is_terminal() {
+                pending::remind(context, record);
+            }
+            let refused = self.selection.refused_since(sandbox, self.began);
+            network::name_refusals(context, record, &refused);
+        }
+        status(context, self.exit, agents_plan)
     }
-    network::name_refusals(context, record, refused);
 }
 
-/// `agents_plan` gives the plan if the command was the agent.
+/// brig's exit code. `agents_plan` gives the plan if the command was the agent.
 pub fn status(
     context: &Context,
     exit: Exit,

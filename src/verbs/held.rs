@@ -4,9 +4,9 @@ use brig_base::{Context, Failure, Notice, Result};
 use brig_runtime::exec::{Exit, Process};
 use brig_sandbox::Sandbox;
 use brig_sandbox::held::{self, DETACH_KEYS};
-use brig_state::runs::{Outcome, Run};
+use brig_state::runs::Run;
 
-use super::ending;
+use super::ending::Ending;
 use super::runs::{self, Summary};
 use crate::grammar::{Line, flags};
 use crate::{attach, console, request};
@@ -78,25 +78,19 @@ fn conclude(context: &Context, sandbox: &Sandbox<'_>, run: &Run) -> Result<u8> {
         .action(format!("`brig report {reference}` shows what it had done")));
     };
     end.warnings.iter().cloned().for_each(|notice| context.warn(notice));
-    if end.outcome == Outcome::Lost {
-        return Err(ending::sandbox_stopped(sandbox.name(), reference));
-    }
-    if end.ran_out_of_memory {
-        context.warn(ending::out_of_memory(reference));
-    }
-    if let Some(record) = &sandbox.record {
-        ending::remind(
-            context,
-            record,
-            &sandbox.selection.refused_since(sandbox.name(), run.start.began),
-        );
-    }
     let plan = || {
         brig_sandbox::Resolved::from_record(context, &sandbox.session)
             .ok()
             .map(|resolved| resolved.plan)
     };
-    ending::status(context, brig_sandbox::exit_of(end.outcome.clone()), || {
-        run.start.is_agent.then(plan)?
-    })
+    let ending = Ending {
+        exit: brig_sandbox::exit_of(end.outcome.clone()),
+        ran_out_of_memory: end.ran_out_of_memory,
+        sandbox: sandbox.name(),
+        reference,
+        record: sandbox.record.as_ref(),
+        selection: &sandbox.selection,
+        began: run.start.began,
+    };
+    ending.report(context, || run.start.is_agent.then(plan)?)
 }

@@ -9,12 +9,13 @@ use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Kind;
 use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
-use brig_runtime::exec::{Command, Exit, WindowSize};
+use brig_runtime::exec::{Command, Exit, Process, WindowSize};
 use brig_sandbox::{Running, Sandbox};
 use brig_state::runs::Run;
 use serde::Serialize;
 
-use super::{ending, held, shell};
+use super::ending::{self, Ending};
+use super::{held, shell};
 use crate::attach::{self, Afterwards};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
@@ -68,18 +69,14 @@ fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
         let Some(size) = size.filter(|_| is_bare && session.project.is_some()) else {
             return Ok(None);
         };
-        let is_held_agent = |run: &Run| run.is_alive && run.start.is_held && run.start.is_agent;
-        Ok(Run::all(context, &session.sandbox)?
-            .into_iter()
-            .rfind(is_held_agent)
-            .map(|run| (run, size)))
+        let held = Run::held_now(context, &session.sandbox)?;
+        Ok(held.into_iter().rfind(|run| run.start.is_agent).map(|run| (run, size)))
+    };
+    let view = |sandbox: Sandbox<'_>, run: &Run, process: Process| {
+        conclude(line, held::view(context, &sandbox, run, process)?, false)
     };
     let return_to = |sandbox: Sandbox<'_>, (run, size): (Run, WindowSize)| {
-        conclude(
-            line,
-            held::view(context, &sandbox, &run, brig_sandbox::held::attach(&run, size)?)?,
-            false,
-        )
+        view(sandbox, &run, brig_sandbox::held::attach(&run, size)?)
     };
     // With no setting to change, nothing may come between the user and their agent.
     if (Request { project: None, ..request.clone() }) == Request::default()
@@ -94,13 +91,7 @@ fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
     let command = running.agent_command(&line.tail);
     if let Some(size) = size.filter(|_| running.holds_its_agent() && !request.command.background) {
         match running.hold(command.clone(), size) {
-            Ok((run, process)) => {
-                return conclude(
-                    line,
-                    held::view(context, &running.into_sandbox(), &run, process)?,
-                    false,
-                );
-            }
+            Ok((run, process)) => return view(running.into_sandbox(), &run, process),
             Err(failure) => context.warn(failure.notice.note("so it ends with this terminal")),
         }
     }
@@ -233,14 +224,17 @@ fn run_attached(
     };
     let ended = attach::run(context, running, command, afterwards);
     running.finish_command(watch);
-    let (ended, reference) = (ended?, plan.record.reference().to_string());
-    if ended.exit == Exit::Lost {
-        return Err(ending::sandbox_stopped(&plan.sandbox, &reference));
-    } else if ended.ran_out_of_memory {
-        context.warn(ending::out_of_memory(&reference));
-    }
-    ending::remind(context, &plan.record, &running.selection.refused_since(&plan.sandbox, started));
-    let exit = ending::status(context, ended.exit, || is_agent.then(|| plan.clone()))?;
+    let ended = ended?;
+    let ending = Ending {
+        exit: ended.exit,
+        ran_out_of_memory: ended.ran_out_of_memory,
+        sandbox: &plan.sandbox,
+        reference: &plan.record.reference().to_string(),
+        record: Some(&plan.record),
+        selection: &running.selection,
+        began: started,
+    };
+    let exit = ending.report(context, || is_agent.then(|| plan.clone()))?;
     conclude(line, exit, ended.is_mid_line)
 }
 

@@ -43,8 +43,8 @@ pub fn confirm_restart(
         Some(true) => Ok(()),
         Some(false) => Err(Failure::general("nothing was changed").action(offer)),
         None => {
-            let runs = Run::all(context, &plan.sandbox)?;
-            let Some(held) = runs.iter().find(|run| run.is_alive && run.start.is_held) else {
+            let runs = Run::held_now(context, &plan.sandbox)?;
+            let Some(held) = runs.first() else {
                 return Ok(());
             };
             let (name, reference) = (&held.start.name, plan.record.reference());

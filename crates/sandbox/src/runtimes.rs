@@ -82,6 +82,7 @@ impl<'a> RuntimeSelection<'a> {
         };
         self.runtime().map_or_else(|_| Ok(absent()), |runtime| runtime.status(sandbox))
     }
+
     /// The destinations that were refused since `time`, where the runtime can tell.
     pub fn refused_since(&self, sandbox: &str, time: Timestamp) -> Vec<Traffic> {
         let gateway = self.runtime().ok().and_then(|runtime| runtime.gateway());

@@ -51,7 +51,8 @@ pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(Str
     env
 }
 
-/// Which of those may be secret. A short value that was typed on the line is a setting, such as `CI=true`.
+/// The variables of `env` that may be secret. A short value that was typed on the line is a setting,
+/// such as `CI=true`.
 pub fn secret<'a>(request: &Request, env: &'a [(String, Secret)]) -> Vec<&'a (String, Secret)> {
     let is_typed =
         |name: &String| request.env.iter().any(|(asked, value)| asked == name && value.is_some());

@@ -130,6 +130,13 @@ impl Run {
         numbers.into_iter().filter_map(|number| Run::open(&directory, number).transpose()).collect()
     }
 
+    /// The held runs that are alive, the oldest first.
+    pub fn held_now(context: &Context, sandbox: &str) -> Result<Vec<Run>> {
+        let mut runs = Run::all(context, sandbox)?;
+        runs.retain(|run| run.is_alive && run.start.is_held);
+        Ok(runs)
+    }
+
     /// Whether the sandbox has had a held run.
     pub fn is_any_held(context: &Context, sandbox: &str) -> bool {
         numbers(&directory(context, sandbox), OUTPUT).is_ok_and(|held| !held.is_empty())

@@ -22,7 +22,7 @@ const NAMES: usize = 3;
 const SUBJECT: usize = 60;
 const PATH: usize = 100;
 
-struct Screen {
+struct Page {
     /// A heading, which only a section's first row has, and the text.
     rows: Vec<Vec<String>>,
     shows_all: bool,
@@ -30,28 +30,28 @@ struct Screen {
 }
 
 pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next], shows_all: bool) -> String {
-    let mut screen = Screen { rows: Vec::new(), shows_all, is_cut: report.earlier_runs > 0 };
-    screen.runs(report);
+    let mut page = Page { rows: Vec::new(), shows_all, is_cut: report.earlier_runs > 0 };
+    page.runs(report);
     match &report.activity {
         Some(activity) => {
-            screen.files(activity, report.is_under_review);
-            screen.commits(activity);
+            page.files(activity, report.is_under_review);
+            page.commits(activity);
         }
-        None => screen.section("FILES", ["not recorded".into()]),
+        None => page.section("FILES", ["not recorded".into()]),
     }
-    screen.network(report);
-    screen.credentials(report);
+    page.network(report);
+    page.credentials(report);
     let mut next: Vec<_> =
         next.iter().map(|next| vec![next.command.clone(), next.purpose.into()]).collect();
-    if screen.is_cut && !shows_all {
+    if page.is_cut && !shows_all {
         next.push(vec![format!("brig report {} --all", sandbox.reference), "see all of it".into()]);
     }
-    screen.section("NEXT", aligned(&next));
+    page.section("NEXT", aligned(&next));
     let (reference, state) = (sandbox.session.reference(), report.state.word());
-    format!("{reference} is {state}\n{}", console::table(&screen.rows, "  ", &[]))
+    format!("{reference} is {state}\n{}", console::table(&page.rows, "  ", &[]))
 }
 
-impl Screen {
+impl Page {
     fn section(&mut self, heading: &str, lines: impl IntoIterator<Item = String>) {
         let headings = [heading].into_iter().chain(std::iter::repeat(""));
         self.rows.extend(headings.zip(lines).map(|(heading, line)| vec![heading.into(), line]));

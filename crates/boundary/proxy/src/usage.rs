@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use brig_base::ResultExt;
+use brig_base::sync::locked;
 use brig_egress::Host;
 
 /// The supervisor saves a file for each line, so one is not repeated sooner than this.
@@ -20,7 +21,7 @@ pub fn write_to(file: File) {
 
 pub fn note(placeholder: &str, host: &Host) {
     let Some(sink) = SINK.get() else { return };
-    let (file, sent) = &mut *sink.lock().unwrap_or_else(PoisonError::into_inner);
+    let (file, sent) = &mut *locked(sink);
     let line = format!("{host} {placeholder}\n");
     if sent.get(&line).is_none_or(|at| at.elapsed() >= INTERVAL) {
         file.write_all(line.as_bytes()).or_log("note the use of a credential");

@@ -21,6 +21,7 @@ pub mod paths;
 mod programs;
 pub mod progress;
 pub mod secret;
+pub mod sync;
 pub mod text;
 pub mod tool;
 pub mod wildcard;

@@ -15,6 +15,7 @@ pub struct Boot {
     pub over_host: bool,
     /// The share of the host's toolchains is the root's lowest layer.
     pub has_tools: bool,
+    /// `/tmp` is not emptied, since the boot is only to read the sandbox's files.
     pub keeps_tmp: bool,
     /// The second disk holds an image.
     pub has_image: bool,

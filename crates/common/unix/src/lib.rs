@@ -2,7 +2,7 @@
 //! starting helper processes.
 //!
 //! It knows nothing of sandboxes, and follows no link that a caller does not ask for. The boundary
-//! crates and the runtimes call it.
+//! crates, the runtimes, `sandbox` and `brigd` call it.
 
 #[cfg_attr(not(target_os = "linux"), path = "no_descriptors.rs")]
 pub mod descriptors;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,6 +16,13 @@ pub fn at_short_path<T>(
 ) -> io::Result<T> {
     let directory = File::open(directory)?;
     action(format!("{}/{name}", crate::descriptors::path_of(&directory)))
+}
+
+/// The connections to `listener`, without end. A failure most likely means that descriptors have run
+/// out, so it waits for some client to leave.
+pub fn connections(listener: &UnixListener) -> impl Iterator<Item = UnixStream> {
+    let pause = |_: &io::Error| std::thread::sleep(Duration::from_millis(100));
+    listener.incoming().filter_map(move |accepted| accepted.inspect_err(pause).ok())
 }
 
 /// Waits up to `timeout` for something to read, or for the end.

@@ -47,7 +47,7 @@ fn gateway() -> io::Result<()> {
     brig_gateway::serve(control.into(), link.into(), refusals.into(), inherited(3))
 }
 
-/// Its argument is the descriptor of the log of refusals.
+/// Arguments: the descriptor of the log of refusals, then that of the record of credential use.
 fn proxy() -> io::Result<()> {
     let (control, gateway) =
         (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);

@@ -32,8 +32,15 @@ struct Events {
     credits: SyncSender<()>,
     /// The caller has had a chunk of output that the guest has not been told is taken.
     owes_credit: bool,
-    /// When the guest should end the command, and how long it has been waited for since.
-    deadline: Option<(Instant, Duration)>,
+    deadline: Option<Deadline>,
+}
+
+/// When the guest should end a command that has a time limit.
+struct Deadline {
+    at: Instant,
+    /// How long the guest has been waited for since then.
+    overdue: Duration,
+    has_warned: bool,
 }
 
 /// Begins a session with the message `first`.
@@ -45,7 +52,11 @@ pub fn open(client: Client, first: &Input) -> Result<Process> {
     let sender = Arc::new(Sender { stream: Mutex::new(stream), credits: Mutex::new(taken) });
     sender.post(first);
     let deadline = match first {
-        Input::StartFor(limit, _) => Some((Instant::now() + *limit, Duration::ZERO)),
+        Input::StartFor(limit, _) => Some(Deadline {
+            at: Instant::now() + *limit,
+            overdue: Duration::ZERO,
+            has_warned: false,
+        }),
         _ => None,
     };
     let events = Events {
@@ -108,10 +119,10 @@ impl ProcessInput for Sender {
 
 impl ProcessEvents for Events {
     fn next(&mut self, timeout: Duration) -> Option<Event> {
-        if let Some((_, overdue)) = &mut self.deadline
-            && *overdue > MAX_OVERDUE
+        if let Some(deadline) = &mut self.deadline
+            && deadline.overdue > MAX_OVERDUE
         {
-            if std::mem::replace(overdue, Duration::MAX) == Duration::MAX {
+            if std::mem::replace(&mut deadline.has_warned, true) {
                 return Some(Event::Ended(Exit::TimedOut));
             }
             let notice =
@@ -120,8 +131,8 @@ impl ProcessEvents for Events {
         }
         let (began, event) = (Instant::now(), self.receive(timeout));
         // Only the wait counts, so that a slow reader of the last output does not lose it.
-        if let Some((deadline, overdue)) = &mut self.deadline {
-            *overdue += began.max(*deadline).elapsed();
+        if let Some(deadline) = &mut self.deadline {
+            deadline.overdue += began.max(deadline.at).elapsed();
         }
         event
     }

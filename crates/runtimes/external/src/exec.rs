@@ -5,10 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use brig_base::sync::locked;
 use brig_base::{Result, ResultExt};
 use brig_plan::Plan;
 use brig_runtime::exec::{
@@ -139,10 +140,6 @@ impl Drop for Events {
     fn drop(&mut self) {
         self.1.signal(Signal::HUP);
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Where nerdctl's report of a failed command begins, and the status in it.

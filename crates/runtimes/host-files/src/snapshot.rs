@@ -127,10 +127,7 @@ fn stamp() -> Digest {
 fn remove_unused(store: &Path) {
     for path in fs::read_dir(store).into_iter().flatten().flatten().map(|entry| entry.path()) {
         let age = path.metadata().ok().and_then(|status| status.modified().ok()?.elapsed().ok());
-        if path.is_dir()
-            && age > Some(SPARED)
-            && File::open(&path).is_ok_and(|held| held.try_lock().is_ok())
-        {
+        if path.is_dir() && age > Some(SPARED) && files::try_lock(&path).is_some() {
             files::remove_tree(&path).or_log("remove an old copy of the host's files");
         }
     }

@@ -181,7 +181,7 @@ impl Credentials {
             let Some(proxy) = credential.proxy.clone() else { continue };
             let (is_file, path) =
                 (credential.delivery == Delivery::File, profile.guest_path(&credential.name));
-            let (name, placeholder) = (proxied_name(credential), placeholder(credential));
+            let (name, placeholder) = (credential.label(), placeholder(credential));
             let held = match is_file {
                 true => self
                     .files
@@ -204,7 +204,7 @@ impl Credentials {
                 });
                 continue;
             }
-            let mut login = login::Login { secret: name.clone(), placeholder, proxy, due: 0 };
+            let mut login = login::Login { secret: name.into(), placeholder, proxy, due: 0 };
             if let Some((shown, grant)) = login.open(context, vault, &real) {
                 *held = shown;
                 self.grants.push(grant);
@@ -239,14 +239,8 @@ impl Credentials {
 
 pub(crate) const PLACEHOLDER_PREFIX: &str = "brig-proxied-";
 
-/// A variable goes by its own name, and a file by its secret's.
-fn proxied_name(credential: &Credential) -> &String {
-    let secret = credential.secret.as_ref().filter(|_| credential.delivery == Delivery::File);
-    secret.unwrap_or(&credential.name)
-}
-
 pub fn placeholder(credential: &Credential) -> String {
-    format!("{PLACEHOLDER_PREFIX}{}", proxied_name(credential))
+    format!("{PLACEHOLDER_PREFIX}{}", credential.label())
 }
 
 fn describe_missing(

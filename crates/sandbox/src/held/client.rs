@@ -4,10 +4,11 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use brig_base::secret::Secret;
+use brig_base::sync::locked;
 use brig_base::{Context, Result, ResultExt};
 use brig_protocol::{MAX_HOST_FRAME, Sensitive, read_frame, write_frame};
 use brig_runtime::exec::{
@@ -69,8 +70,8 @@ pub(super) fn process(connection: UnixStream, run: &Run) -> Result<Process> {
 /// Has the sandbox's holders mask `values`, before the guest gets them.
 pub fn send_masks(context: &Context, sandbox: &str, values: &[Secret]) {
     let is_due = !values.is_empty() && Run::is_any_held(context, sandbox);
-    let runs = is_due.then(|| Run::all(context, sandbox).or_log("list the runs")).flatten();
-    for run in runs.iter().flatten().filter(|run| run.is_alive && run.start.is_held) {
+    let runs = is_due.then(|| Run::held_now(context, sandbox).or_log("list the runs")).flatten();
+    for run in runs.iter().flatten() {
         // One with no socket is ending, or is starting with the values of its own launch.
         let Ok(connection) = at_socket(run, UnixStream::connect) else { continue };
         let sent = (connection.set_read_timeout(Some(ANSWER_TIMEOUT)))
@@ -96,7 +97,7 @@ impl Sender {
 
 impl ProcessInput for Sender {
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut filter = locked(&self.filter);
         let (passed, detaches) = filter.feed(bytes);
         if !passed.is_empty() {
             write_frame(&self.connection, &ToHolder::Stdin(Sensitive(passed)))?;
@@ -114,7 +115,7 @@ impl ProcessInput for Sender {
             Control::Resize(size) => ToHolder::Resize(size),
             Control::Signal(number) => ToHolder::Signal(number),
         };
-        let _turn = self.filter.lock();
+        let _turn = locked(&self.filter);
         // A connection that has failed ends the events too, which report it.
         let _ = write_frame(&self.connection, &message);
     }

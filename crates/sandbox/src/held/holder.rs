@@ -3,12 +3,13 @@
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use brig_base::progress::Silent;
 use brig_base::secret::Secret;
+use brig_base::sync::locked;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Catalog;
 use brig_plan::session::Session;
@@ -16,6 +17,7 @@ use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
 use brig_runtime::exec::{Command, Event, Process, Terminal};
 use brig_state::runs::{self, End, Run, RunWriter};
 use brig_unix::process::{forbid_core_dumps, take_standard_streams};
+use brig_unix::sockets::connections;
 
 use super::client::at_socket;
 use super::messages::{Job, ROLE, ToHolder, ToViewer};
@@ -138,12 +140,7 @@ fn relay(process: &mut Process, viewers: &Viewers, log: &Mutex<OutputLog>) -> En
 }
 
 fn accept(listener: &UnixListener, viewers: &Arc<Viewers>, log: &Arc<Mutex<OutputLog>>) {
-    for connection in listener.incoming() {
-        let Ok(connection) = connection else {
-            // Out of descriptors, most likely. Some terminal will leave.
-            thread::sleep(Duration::from_millis(100));
-            continue;
-        };
+    for connection in connections(listener) {
         let (viewers, log) = (Arc::clone(viewers), Arc::clone(log));
         let answer = move || -> io::Result<()> {
             match read_frame(&connection, MAX_HOST_FRAME)? {
@@ -157,8 +154,4 @@ fn accept(listener: &UnixListener, viewers: &Arc<Viewers>, log: &Arc<Mutex<Outpu
         };
         thread::Builder::new().spawn(answer).or_log("serve a terminal");
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

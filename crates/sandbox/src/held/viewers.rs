@@ -15,6 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use brig_base::ResultExt;
+use brig_base::sync::locked;
 use brig_protocol::{CHUNK, MAX_HOST_FRAME, WindowSize, read_frame, write_frame};
 use brig_runtime::exec::{Control, ProcessInput};
 use brig_screen::{Screen, input};
@@ -98,10 +99,6 @@ impl Viewers {
         })
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// `is_first` is for the terminal that started the command, which has missed nothing.
     pub fn attach(
         self: &Arc<Self>,
@@ -111,12 +108,12 @@ impl Viewers {
     ) -> io::Result<()> {
         let (sending, sender, receiver) =
             (connection.try_clone()?, Arc::clone(self), Arc::clone(self));
-        let mut state = self.lock();
+        let mut state = locked(&self.state);
         let (id, repaint) = (state.next_id, (!is_first).then_some(&b""[..]));
         state.next_id += 1;
         state.viewers.push(Viewer { id, size, queue: VecDeque::new(), queued: 0, repaint });
         self.set_alert(&mut state, false);
-        self.settle(state, true);
+        self.update_command(state, true);
         thread::spawn(move || {
             // An error means that the terminal has left.
             let _ = sender.send_to(id, &sending);
@@ -125,7 +122,7 @@ impl Viewers {
         });
         thread::spawn(move || {
             while let Ok(message) = read_frame(&connection, MAX_HOST_FRAME) {
-                receiver.take(id, message);
+                receiver.receive(id, message);
             }
             receiver.leave(id);
         });
@@ -134,7 +131,7 @@ impl Viewers {
 
     fn send_to(&self, id: u64, connection: &UnixStream) -> io::Result<()> {
         loop {
-            let mut state = self.lock();
+            let mut state = locked(&self.state);
             let messages = loop {
                 let State { screen, viewers, has_ended, .. } = &mut *state;
                 let Some(viewer) = viewers.iter_mut().find(|viewer| viewer.id == id) else {
@@ -159,8 +156,8 @@ impl Viewers {
         }
     }
 
-    fn take(&self, id: u64, message: ToHolder) {
-        let mut state = self.lock();
+    fn receive(&self, id: u64, message: ToHolder) {
+        let mut state = locked(&self.state);
         let Some(at) = state.viewers.iter().position(|viewer| viewer.id == id) else { return };
         match message {
             ToHolder::Stdin(bytes) => {
@@ -171,13 +168,13 @@ impl Viewers {
                 } else if at + 1 < state.viewers.len() {
                     return;
                 }
-                self.settle(state, is_typed);
+                self.update_command(state, is_typed);
                 // It fails once the command has gone, which its events tell.
                 let _ = bytes.0.chunks(CHUNK).try_for_each(|chunk| self.command.write(chunk));
             }
             ToHolder::Resize(size) => {
                 state.viewers[at].size = size;
-                self.settle(state, false);
+                self.update_command(state, false);
             }
             ToHolder::Signal(number) => {
                 state.is_suspended &= number != Signal::CONT.as_raw();
@@ -189,15 +186,15 @@ impl Viewers {
     }
 
     fn leave(&self, id: u64) {
-        let mut state = self.lock();
+        let mut state = locked(&self.state);
         state.viewers.retain(|viewer| viewer.id != id);
         self.changed.notify_all();
-        self.settle(state, true);
+        self.update_command(state, true);
     }
 
     /// Gives the command the active terminal's size. With `resumes`, it also undoes a Ctrl-Z, whose
     /// terminal may never come back.
-    fn settle(&self, mut state: MutexGuard<'_, State>, resumes: bool) {
+    fn update_command(&self, mut state: MutexGuard<'_, State>, resumes: bool) {
         let size =
             state.viewers.last().map(|active| active.size).filter(|size| *size != state.size);
         if let Some(size) = size {
@@ -225,7 +222,7 @@ impl Viewers {
     }
 
     pub fn output(&self, bytes: &[u8]) {
-        let mut state = self.lock();
+        let mut state = locked(&self.state);
         state
             .viewers
             .iter_mut()
@@ -244,16 +241,16 @@ impl Viewers {
 
     /// Tells the active terminal. With none, a command that was suspended goes on.
     pub fn tell(&self, message: ToViewer) {
-        let mut state = self.lock();
+        let mut state = locked(&self.state);
         state.is_suspended |= matches!(message, ToViewer::Suspended);
         let is_unseen = state.viewers.last_mut().map(|active| active.push(message)).is_none();
         self.changed.notify_all();
-        self.settle(state, is_unseen);
+        self.update_command(state, is_unseen);
     }
 
     /// Lets each terminal have the last output, and waits up to `limit` for a stalled one.
     pub fn finish(&self, limit: Duration) {
-        let mut state = self.lock();
+        let mut state = locked(&self.state);
         state.has_ended = true;
         self.set_alert(&mut state, false);
         self.changed.notify_all();

@@ -29,7 +29,7 @@ pub fn status(directory: impl AsFd, name: &OsStr) -> rustix::io::Result<(FileTyp
 }
 
 /// Whether no guest can have made or moved a link, as with `/home` on some distributions.
-fn is_systems(directory: &OwnedFd, link: &Stat) -> io::Result<bool> {
+fn is_system_link(directory: &OwnedFd, link: &Stat) -> io::Result<bool> {
     let holder = rustix::fs::fstat(directory)?;
     let is_closed = holder.st_uid == 0 && holder.st_mode & 0o022 == 0;
     Ok(is_closed && link.st_uid == 0 && !rustix::process::geteuid().is_root())
@@ -42,7 +42,7 @@ pub fn find(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     while let Some(name) = names.next() {
         walked.push(name);
         if let Ok((FileType::Symlink, link)) = status(&directory, name) {
-            if names.peek().is_some() && is_systems(&directory, &link)? {
+            if names.peek().is_some() && is_system_link(&directory, &link)? {
                 let flags = SEARCH | OFlags::DIRECTORY | OFlags::CLOEXEC;
                 directory = rustix::fs::openat(&directory, name, flags, Mode::empty())
                     .map_err(at(&walked))?;

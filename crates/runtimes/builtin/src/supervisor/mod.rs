@@ -23,7 +23,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brig_base::ResultExt;
 use brig_protocol::{Boot, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
-use brig_unix::sockets::at_short_path;
+use brig_unix::sockets::{at_short_path, connections};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::event::Event;
@@ -165,12 +165,7 @@ struct Parts {
 }
 
 fn accept(listener: &UnixListener, parts: &Parts) {
-    for connection in listener.incoming() {
-        let Ok(connection) = connection else {
-            // Out of descriptors, most likely. Some command will end.
-            thread::sleep(Duration::from_millis(100));
-            continue;
-        };
+    for connection in connections(listener) {
         let parts = parts.clone();
         let serve = move || answer(connection, parts);
         thread::Builder::new().spawn(serve).or_log("serve a command");

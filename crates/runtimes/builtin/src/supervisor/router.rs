@@ -8,11 +8,12 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use brig_base::ResultExt;
+use brig_base::sync::locked;
 use brig_overlay::tidy::Discards;
 use brig_protocol::{
     Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
@@ -198,8 +199,4 @@ impl Router {
         self.was_used.store(true, Ordering::Relaxed);
         self.send(&ToGuest::Session(id, Input::Hangup))
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
