@@ -42,6 +42,8 @@ impl Rows {
             "SECRETS",
             plan.proxy_secrets.then_some("proxied (the guest gets placeholders)"),
         );
+        let scoped = |remote: &String| format!("{remote} (fetch, new branches and pull requests)");
+        self.group("GIT SCOPE", plan.git_scope.iter().map(scoped));
         self.group(
             "REVIEW",
             plan.review.then_some("edits stay out of the project until `brig apply`"),

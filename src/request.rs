@@ -67,6 +67,12 @@ pub fn parse(line: &Line) -> Result<Request> {
         publish: publish.map_err(Failure::usage)?,
         host_ports: host_ports(line)?,
         proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
+        git_scope: either(line, &flags::GIT_SCOPE, &flags::NO_GIT_SCOPE)?.or(either(
+            line,
+            &flags::GIT_REMOTE,
+            &flags::NO_GIT_SCOPE,
+        )?),
+        git_remotes: line.values(&flags::GIT_REMOTE).map(Into::into).collect(),
         review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
         snapshot: either(line, &flags::SNAPSHOT, &flags::NO_SNAPSHOT)?,
         docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,

@@ -40,6 +40,9 @@ pub const RUN_LINE: &[&Flag] = &[
     &HOST_PORT,
     &PROXY_SECRETS,
     &NO_PROXY_SECRETS,
+    &GIT_SCOPE,
+    &NO_GIT_SCOPE,
+    &GIT_REMOTE,
     &REVIEW,
     &NO_REVIEW,
     &SNAPSHOT,
@@ -112,6 +115,17 @@ pub const PROXY_SECRETS: Flag = switch(
 );
 pub const NO_PROXY_SECRETS: Flag =
     switch("--no-proxy-secrets", "give the guest the credentials again");
+pub const GIT_SCOPE: Flag = early(switch(
+    "--git-scope",
+    "keep GH_TOKEN to this project's remotes, which you confirm, and to new branches; the sandbox keeps it",
+));
+pub const NO_GIT_SCOPE: Flag =
+    early(switch("--no-git-scope", "let GH_TOKEN do all that it permits again"));
+pub const GIT_REMOTE: Flag = early(valued(
+    "--git-remote",
+    "URL",
+    "--git-scope for this repository, with no question; repeatable",
+));
 pub const REVIEW: Flag = switch(
     "--review",
     "keep the guest's edits out of the project until `brig apply`; the sandbox keeps it",

@@ -1,6 +1,7 @@
 //! `brig plan`.
 
 use brig_base::{Context, Result};
+use brig_config::profile::{Allow, Proxy};
 use brig_plan::Plan;
 use brig_plan::credentials::{Credential, Origin, State};
 
@@ -73,8 +74,19 @@ fn credential(credential: &Credential) -> String {
         }
     };
     let proxy = credential.proxy.iter().filter(|_| *state == State::Resolved);
+    let allowed = |proxy: &Proxy| -> String {
+        let rule = |rule: &Allow| format!("{} {}", rule.methods().join("|"), rule.path);
+        proxy
+            .allow
+            .iter()
+            .flatten()
+            .map(|one| format!("\n  only for {}", rule(one).trim()))
+            .collect()
+    };
     let proxy: String = proxy
-        .map(|proxy| format!(", proxied to {} in {}", proxy.hosts.join(", "), proxy.header))
+        .map(|proxy| {
+            format!(", proxied to {} in {}{}", proxy.hosts.join(", "), proxy.header, allowed(proxy))
+        })
         .collect();
     format!("{name} ({delivery}) {fate}{proxy}")
 }

@@ -8,7 +8,9 @@
 pub mod capabilities;
 pub mod credentials;
 pub mod directory;
+pub mod git_config;
 pub mod git_directory;
+pub mod git_scope;
 pub mod host_agent;
 mod host_config;
 pub mod host_tools;

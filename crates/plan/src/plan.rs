@@ -93,6 +93,9 @@ pub struct Plan {
     /// Absent for a sandbox that never stops by itself.
     #[serde(skip_serializing_if = "is_default")]
     pub idle_stop: Option<IdleStop>,
+    /// The repositories that `GH_TOKEN` is kept to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub git_scope: Vec<String>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.

@@ -27,6 +27,9 @@ pub struct Request {
     pub publish: Vec<Port>,
     pub host_ports: Option<Vec<u16>>,
     pub proxy_secrets: Option<bool>,
+    pub git_scope: Option<bool>,
+    /// The remotes of `--git-remote`, which need no confirming.
+    pub git_remotes: Vec<String>,
     pub review: Option<bool>,
     pub snapshot: Option<bool>,
     pub docker: Option<bool>,

@@ -20,7 +20,8 @@ use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
 use crate::view::{self, View};
 use crate::{
-    git_directory, host_agent, host_config, host_tools, image, layout, project_session, workspace,
+    git_directory, git_scope, host_agent, host_config, host_tools, image, layout, project_session,
+    workspace,
 };
 
 /// That of a project session.
@@ -84,8 +85,20 @@ pub fn resolve(
     let variable = context
         .setting(agent, "PROXY_SECRETS")
         .map(|_| context.switch(agent, "PROXY_SECRETS", false));
-    let asked_proxy = request.proxy_secrets.or(variable.transpose()?).or(record.proxy_secrets);
+    let asked_scope = request.git_scope.or(record.git_scope);
+    let is_scoped = asked_scope.unwrap_or(profile.git_scope);
+    let project_path = project.as_ref().map(|project| project.host.as_path());
+    let git_scope =
+        is_scoped.then(|| git_scope::resolve(context, profile, record, request, project_path));
+    let git_scope = git_scope.transpose()?.unwrap_or_default();
+    let asked_proxy = (request.proxy_secrets.or(variable.transpose()?))
+        .or(is_scoped.then_some(true))
+        .or(record.proxy_secrets);
     let proxy_secrets = asked_proxy.unwrap_or(profile.proxy_secrets);
+    let scope_refused = (is_scoped && !proxy_secrets).then(|| {
+        Failure::general("--git-scope needs --proxy-secrets, which is turned off")
+            .action("turn that on, or add --no-git-scope")
+    });
     // `--snapshot` is a kind of review, so it begins one, and `--no-review` ends it.
     let asked_review = request.review.or(request.snapshot.filter(|is_on| *is_on)).or(record.review);
     let review = asked_review.unwrap_or(profile.review || profile.snapshot);
@@ -204,10 +217,13 @@ pub fn resolve(
             host_config: asked_config,
             guest_dirs: asked_dirs,
             idle_stop: asked_idle,
+            git_scope: asked_scope,
+            git_remotes: git_scope.clone(),
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,
-        git_config: context.switch(agent, "GIT_CONFIG", false)?,
+        git_scope,
+        git_config: context.switch(agent, "GIT_CONFIG", is_scoped)?,
         trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
         has_host_usr,
         has_host_agent,
@@ -226,6 +242,7 @@ pub fn resolve(
         .or_else(|| network::offline_refusal(&plan))
         .or(beyond_runtime)
         .or(path_refused)
+        .or(scope_refused)
         .or(view.refused)
         .or_else(|| view::refusal(context, &plan))
         .or(agent_refused);

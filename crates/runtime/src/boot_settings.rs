@@ -42,6 +42,7 @@ impl BootSettings {
             plan.mounts.iter().map(|mount| (Directory::of(mount), mount.mode)).collect();
         let additions = [
             ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
+            ("--git-scope", json::compact(&plan.git_scope)),
             ("--review", json::compact(&plan.review)),
             ("--snapshot", json::compact(&plan.snapshot)),
             ("--docker", json::compact(&plan.docker)),

@@ -1,16 +1,12 @@
 //! Who the guest commits as, and which hosts get its token, from the host's own git settings.
 
 use std::collections::HashMap;
-use std::process::Command;
-use std::time::Duration;
 
-use brig_base::{Context, Failure, Notice, Result, tool};
+use brig_base::{Context, Failure, Notice, Result};
 use brig_config::document::Document;
-use brig_plan::Plan;
+use brig_plan::{Plan, git_config};
 
 const FALLBACK_USER: &str = "x-access-token";
-
-const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct GitAccess {
@@ -46,10 +42,16 @@ impl GitAccess {
             .filter(|hosts| !hosts.trim().is_empty())
             .unwrap_or("github.com".into());
         access.hosts = hosts.split_whitespace().map(check_host).collect::<Result<_>>()?;
+        for (host, _) in plan.git_scope.iter().filter_map(|remote| remote.split_once('/')) {
+            if access.hosts.iter().all(|known| known != host) {
+                access.hosts.push(host.into());
+            }
+        }
         let one_word = |user: &String| !user.contains(char::is_whitespace);
         let user = setting("GIT_USER")
             .or_else(|| configured("github.user").filter(one_word))
-            .or_else(|| gh_user(context, &access.hosts[0]).filter(one_word));
+            .or_else(|| gh_user(context, &access.hosts[0]).filter(one_word))
+            .or_else(|| (!plan.git_scope.is_empty()).then(|| FALLBACK_USER.into()));
         access.user = Some(user.unwrap_or_else(|| {
             let notice = Notice::new(format!(
                 "no git user is known, so the token goes with {FALLBACK_USER}"
@@ -85,23 +87,11 @@ fn check_host(host: &str) -> Result<String> {
         .action("list names such as github.com, with spaces between"))
 }
 
-/// The host's git settings, as the invoking directory sees them. `git config` runs no hook and no
-/// fsmonitor.
+/// The host's git settings, as the invoking directory sees them.
 fn host_config(context: &Context) -> HashMap<String, String> {
-    let Some(git) = context.which("git") else { return HashMap::new() };
-    let mut command = Command::new(git);
-    command.args(["config", "-z", "--get-regexp", r"^(user\.(name|email)|github\.user)$"]);
-    // The guest can make the project's config include a FIFO.
-    let output = tool::output_within(&mut command, b"", GIT_TIMEOUT).inspect_err(|error| {
-        let notice = Notice::new(format!("cannot read your git identity: {error}"));
-        context.warn(
-            notice.action("look at this repository's .git/config, which a sandbox can write"),
-        );
-    });
-    let output = output.map(|output| output.stdout).unwrap_or_default();
-    let entries = String::from_utf8_lossy(&output);
-    let pairs = entries.split('\0').filter_map(|entry| entry.split_once('\n'));
-    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    let settings = git_config::read(context, ".".as_ref(), r"^(user\.(name|email)|github\.user)$");
+    let settings = settings.map_err(|failure| context.warn(failure.notice)).unwrap_or_default();
+    settings.into_iter().map(|setting| (setting.key, setting.value)).collect()
 }
 
 fn gh_user(context: &Context, host: &str) -> Option<String> {

@@ -14,6 +14,7 @@ mod copy;
 pub mod credentials;
 mod first_run;
 pub mod git_access;
+mod git_scope;
 mod git_watch;
 pub mod held;
 mod helpers;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use brig_base::{Failure, Notice, Result};
-use brig_egress::Traffic;
+use brig_egress::{ProxiedRequest, Traffic};
+use brig_protocol::PLACEHOLDER_PREFIX;
 use brig_review::activity::Activity;
 use brig_runtime::State;
 use brig_state::runs::Run;
 use jiff::Timestamp;
 
-use crate::credentials::PLACEHOLDER_PREFIX;
 use crate::sandbox::Sandbox;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -47,6 +47,8 @@ pub struct Credential {
     pub is_exposed: bool,
     /// Where the proxy sent it, and when last.
     pub hosts: BTreeMap<String, Timestamp>,
+    /// The requests that carried its placeholder, the oldest first.
+    pub requests: Vec<(Timestamp, ProxiedRequest)>,
 }
 
 impl Sandbox<'_> {
@@ -79,6 +81,12 @@ impl Sandbox<'_> {
             let name = used.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
             if let Some(last) = time(used.last) {
                 credentials.entry(name.into()).or_default().hosts.insert(used.host, last);
+            }
+        }
+        for request in gateway.proxied_requests(self.name())? {
+            let name = request.event.placeholder.trim_start_matches(PLACEHOLDER_PREFIX).to_owned();
+            if let Some(time) = time(request.time) {
+                credentials.entry(name).or_default().requests.push((time, request.event));
             }
         }
         let review = brig_runtime::review::stored(self.context, self.name())?;

@@ -21,7 +21,7 @@ use crate::remove::{self, Temporary};
 use crate::resolve::Resolved;
 use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
-use crate::{attached, first_run, history, home, pending, programs, variables};
+use crate::{attached, first_run, git_scope, history, home, pending, programs, variables};
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
 /// the plan once nothing in it is refused, before anything is changed.
@@ -73,6 +73,7 @@ fn start_locked<'a>(
     let mut credentials = Credentials::open(context, vault, plan)?;
     plan.refused.clone().map_or(Ok(()), Err)?;
     credentials.check_deliverable()?;
+    git_scope::confirm(&resolved, request, progress)?;
     let git = GitAccess::resolve(context, plan)?;
     on_plan(plan, &credentials);
     runtime.check_enforceable(plan)?;

@@ -77,6 +77,11 @@ pub struct Record {
     pub snapshot: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub idle_stop: Option<IdleStop>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git_scope: Option<bool>,
+    /// The repositories that the user has confirmed for `--git-scope`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git_remotes: Vec<String>,
 }
 
 impl Record {

@@ -18,7 +18,22 @@ pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next]) -> Value {
     let credentials = report.credentials.iter().map(|(name, credential)| {
         let hosts =
             credential.hosts.iter().map(|(host, last)| json!({"host": host, "lastUsed": last}));
-        json!({"name": name, "exposed": credential.is_exposed, "hosts": Vec::from_iter(hosts)})
+        let requests = credential.requests.iter().map(|(time, request)| {
+            json!({
+                "time": time,
+                "method": request.method,
+                "host": request.host,
+                "path": printable(&request.path),
+                "status": request.status,
+                "refused": request.is_refused,
+            })
+        });
+        json!({
+            "name": name,
+            "exposed": credential.is_exposed,
+            "hosts": Vec::from_iter(hosts),
+            "requests": Vec::from_iter(requests),
+        })
     });
     let file = |ChangedFile { path, status, risk }: &ChangedFile| {
         // JSON escapes the other control characters.

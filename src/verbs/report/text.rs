@@ -1,14 +1,15 @@
 //! A report for people, cut to one screen.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use brig_base::text::{counted, printable};
-use brig_egress::{Traffic, Transport};
+use brig_egress::{ProxiedRequest, Traffic, Transport};
 use brig_review::activity::Activity;
 use brig_review::patch::quoted;
 use brig_review::risk::Risk;
 use brig_sandbox::Sandbox;
 use brig_sandbox::report::Report;
+use jiff::Timestamp;
 
 use super::Next;
 use crate::console;
@@ -19,6 +20,7 @@ const RUNS: usize = 4;
 const FILES: usize = 8;
 const COMMITS: usize = 3;
 const NAMES: usize = 3;
+const REQUESTS: usize = 3;
 const SUBJECT: usize = 60;
 const PATH: usize = 100;
 
@@ -161,6 +163,7 @@ impl Page {
         for (name, credential) in &report.credentials {
             let hosts = self.names(credential.hosts.keys().cloned().collect());
             lines.extend(hosts.into_iter().map(|hosts| format!("{name} for {hosts}")));
+            lines.extend(self.requests(name, &credential.requests));
         }
         let exposed = report.credentials.iter().filter(|(_, credential)| credential.is_exposed);
         let exposed = self.names(exposed.map(|(name, _)| name.clone()).collect());
@@ -169,6 +172,26 @@ impl Page {
         );
         lines.extend(lines.is_empty().then(|| "none used".into()));
         self.section("CREDENTIALS", lines);
+    }
+
+    /// Like requests share a line. Those that were refused come first, then those that could write.
+    fn requests(&mut self, name: &str, requests: &[(Timestamp, ProxiedRequest)]) -> Vec<String> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for (_, ProxiedRequest { method, host, path, status, is_refused, .. }) in requests {
+            let outcome = match status {
+                _ if *is_refused => format!("refused {name}"),
+                Some(status) => status.to_string(),
+                None => "no answer".into(),
+            };
+            let line = one_line(&format!("  {method} {host}{path:.PATH$}: {outcome}"));
+            *counts.entry((!is_refused, method == "GET", line)).or_default() += 1;
+        }
+        let (count, room) = (counts.len(), self.room(counts.len(), REQUESTS));
+        let lines = counts.into_iter().take(room).map(|((.., line), times)| match times {
+            1 => line,
+            _ => format!("{line}, {times} times"),
+        });
+        lines.chain((count > room).then(|| format!("  and {} more", count - room))).collect()
     }
 
     /// The first few on one line or, for `--all`, each on its own.

@@ -11,6 +11,7 @@ mod examples;
 mod faults;
 mod files;
 mod formats;
+mod git_scope;
 mod held;
 mod host_changes;
 mod host_image;

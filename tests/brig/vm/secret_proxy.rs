@@ -115,6 +115,52 @@ link.recv(999); link.send(b"\x81\x80mask"); print(link.recv(999))"#));
 }
 
 #[test]
+fn a_credential_is_added_only_to_the_requests_that_its_rules_allow_and_each_use_is_reported() {
+    let (mut world, _server) = with_server();
+    let rules = "allow: [{methods: [get, POST], path: /repos/me/app/**}]";
+    world.profile("box", &PROFILE.replace("Authorization", &format!("Authorization, {rules}")));
+    world.set("TOKEN", TOKEN);
+    assert!(world.brig("plan box").ok().contains("only for GET|POST /repos/me/app/**"));
+    let app = "https://api.test/repos/me/app";
+    let curl = |words: &str| {
+        format!(
+            "curl -sS --path-as-is -w '%{{http_code}}\\n' -H \"Authorization: $TOKEN\" {words}\n"
+        )
+    };
+    let refused = [
+        format!("-X DELETE {app}"),
+        "https://api.test/repos/me/other".into(),
+        format!("{app}/../other"),
+        format!("--http1.1 {app}/..%2fother"),
+        format!("-H 'X-HTTP-Method-Override: DELETE' {app}"),
+        format!("-d _method=DELETE {app}"),
+    ];
+    let said =
+        world.inside("box", &String::from_iter(refused.iter().map(|words| curl(words)))).ok();
+    assert_eq!(
+        said.matches("allows TOKEN only for GET|POST /repos/me/app/**").count(),
+        5,
+        "{said}"
+    );
+    assert_eq!(said.matches("\n403\n").count(), refused.len(), "{said}");
+    assert!(!world.path("seen").exists());
+
+    let script = curl(&format!("-d private=body {app}/issues?private=query"))
+        + "curl -sS https://api.test/public";
+    world.inside("box", &script).ok();
+    assert_eq!(world.read("seen"), format!("2.0 {TOKEN} \n2.0  \n"));
+    let report = world.brig("report box --all").ok();
+    for line in
+        ["POST api.test/repos/me/app/issues: 200", "DELETE api.test/repos/me/app: refused TOKEN"]
+    {
+        assert!(report.contains(line), "{report}");
+    }
+    let requests = &world.brig("report box --json").json()["data"]["credentials"][0]["requests"];
+    assert_eq!((requests.as_array().unwrap().len(), &requests[0]["status"]), (7, &json!(403)));
+    world.shell("grep -r private= .brig/sandboxes/*/vm/*.json*").fails(1, "");
+}
+
+#[test]
 fn a_grant_follows_its_secret_and_its_binding_in_a_running_sandbox() {
     let (mut world, _server) = with_server();
     world.set("BRIG_SECRET_STORE", "file");

@@ -18,9 +18,11 @@ use tokio::sync::Semaphore;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::authority::Authority;
-use crate::exchange::{self, Upstream};
+use crate::exchange;
+use crate::git::GitScope;
 use crate::grants::Grants;
 use crate::stream::Outcome;
+use crate::upstream::Upstream;
 
 const MAX_HELLO: usize = 64 << 10;
 const MAX_INTERCEPTED: usize = 512;
@@ -33,6 +35,7 @@ pub struct Setup {
     pub authority: Authority,
     /// The host's trust store.
     pub roots: Vec<ByteBuf>,
+    pub git_scope: Option<GitScope>,
 }
 
 pub struct Proxy {
@@ -43,7 +46,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(Setup { authority, roots }: Setup) -> io::Result<Proxy> {
+    pub fn new(Setup { authority, roots, git_scope }: Setup) -> io::Result<Proxy> {
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(roots.into_iter().map(|root| root.into_vec().into()));
         let verifying = ClientConfig::builder_with_provider(Arc::new(
@@ -54,7 +57,7 @@ impl Proxy {
         .with_root_certificates(trusted)
         .with_no_client_auth();
         Ok(Proxy {
-            grants: Arc::default(),
+            grants: Arc::new(Grants::new(git_scope)),
             authority,
             verifying,
             room: Semaphore::new(MAX_INTERCEPTED),

@@ -5,65 +5,31 @@ use std::io;
 use std::sync::Arc;
 
 use brig_egress::Host;
-use http_body_util::{BodyExt, Full};
+use brig_protocol::PLACEHOLDER_PREFIX;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::client::conn::{http1, http2};
-use hyper::header::{
-    ACCEPT_ENCODING, CONNECTION, HOST, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE,
-};
+use hyper::header::{ACCEPT_ENCODING, HOST, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::server::conn as listening;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
 
-use crate::grants::Grants;
+use crate::git::Verdict;
+use crate::git::push::Push;
+use crate::grants::{Grant, Grants};
+use crate::refusals::{self, Refusal};
 use crate::stream::{Body, Outcome, Stream};
-use crate::{inject, reply, websocket};
+use crate::target::Target;
+use crate::upstream::{Driver, Upstream};
+use crate::usage::Use;
+use crate::{body, inject, reply, rules, websocket};
 
-pub enum Upstream {
-    Http1(Mutex<http1::SendRequest<Incoming>>),
-    Http2(http2::SendRequest<Incoming>),
-    /// The server cannot be used. The guest is told why, in answer to its request.
-    Unusable(String),
-}
-
-type Driver = JoinHandle<hyper::Result<()>>;
-
-impl Upstream {
-    pub async fn open(server: io::Result<impl Stream>, is_h2: bool) -> (Upstream, Option<Driver>) {
-        let open = async || -> Outcome<(Upstream, Option<Driver>)> {
-            let server = TokioIo::new(server?);
-            Ok(if is_h2 {
-                let (sender, driver) = http2::handshake(TokioExecutor::new(), server).await?;
-                (Upstream::Http2(sender), Some(tokio::spawn(driver)))
-            } else {
-                let (sender, driver) = http1::handshake(server).await?;
-                (Upstream::Http1(Mutex::new(sender)), Some(tokio::spawn(driver.with_upgrades())))
-            })
-        };
-        open().await.unwrap_or_else(|error| {
-            (
-                Upstream::Unusable(format!(
-                    "the server is not trusted, or did not answer: {error}"
-                )),
-                None,
-            )
-        })
-    }
-
-    async fn send(&self, request: Request<Incoming>) -> Outcome<Response<Incoming>> {
-        Ok(match self {
-            Upstream::Http1(sender) => {
-                let mut sender = sender.lock().await;
-                sender.ready().await?;
-                sender.send_request(request).await?
-            }
-            Upstream::Http2(sender) => sender.clone().send_request(request).await?,
-            Upstream::Unusable(why) => return Err(why.as_str().into()),
-        })
-    }
+/// What the requests of one connection share.
+struct Exchange {
+    host: Host,
+    upstream: Upstream,
+    grants: Arc<Grants>,
 }
 
 pub async fn serve(
@@ -73,17 +39,12 @@ pub async fn serve(
     (upstream, driver): (Upstream, Option<Driver>),
     grants: Arc<Grants>,
 ) -> Outcome<()> {
-    let shared = Arc::new((host, upstream, grants));
-    let service = hyper::service::service_fn(move |request| {
-        let shared = Arc::clone(&shared);
+    let exchange = Arc::new(Exchange { host, upstream, grants });
+    let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let (exchange, (head, body)) = (Arc::clone(&exchange), request.into_parts());
         async move {
-            let (host, upstream, grants) = &*shared;
-            Ok::<_, Infallible>(match check(&request, host) {
-                Err((status, why)) => refusal(host, status, why),
-                Ok(()) => pass(request, host, upstream, grants)
-                    .await
-                    .unwrap_or_else(|why| refusal(host, StatusCode::BAD_GATEWAY, &why.to_string())),
-            })
+            let answer = exchange.answer(head, body.map_err(io::Error::other).boxed()).await;
+            Ok::<_, Infallible>(answer.unwrap_or_else(|refusal| refusal.answer(&exchange.host)))
         }
     });
     // The guest must see the connection close when the server's does, or it would use it again.
@@ -117,13 +78,10 @@ pub async fn serve(
     }
 }
 
-fn check<B>(request: &Request<B>, host: &Host) -> Result<(), (StatusCode, &'static str)> {
-    let headers = request
-        .headers()
-        .get_all(HOST)
-        .iter()
-        .map(|value| Authority::try_from(value.as_bytes()).ok());
-    let named: Vec<_> = headers.chain(request.uri().authority().cloned().map(Some)).collect();
+fn check(head: &Parts, host: &Host) -> Result<(), Refusal> {
+    let headers =
+        head.headers.get_all(HOST).iter().map(|value| Authority::try_from(value.as_bytes()).ok());
+    let named: Vec<_> = headers.chain(head.uri.authority().cloned().map(Some)).collect();
     let agrees = |named: &Option<Authority>| {
         named.as_ref().is_some_and(|named| {
             !named.as_str().contains('@') && Host::parse(named.host()).as_ref() == Some(host)
@@ -132,60 +90,99 @@ fn check<B>(request: &Request<B>, host: &Host) -> Result<(), (StatusCode, &'stat
     let is_websocket =
         |protocol: &HeaderValue| protocol.as_bytes().eq_ignore_ascii_case(b"websocket");
     if named.is_empty() || !named.iter().all(agrees) {
-        Err((
-            StatusCode::MISDIRECTED_REQUEST,
-            "the request's Host is not the connection's TLS name",
-        ))
-    } else if [Method::TRACE, Method::CONNECT].contains(request.method())
-        || !request.headers().get_all(UPGRADE).iter().all(is_websocket)
+        let why = "the request's Host is not the connection's TLS name".into();
+        Err(Refusal { status: StatusCode::MISDIRECTED_REQUEST, why })
+    } else if [Method::TRACE, Method::CONNECT].contains(&head.method)
+        || !head.headers.get_all(UPGRADE).iter().all(is_websocket)
     {
-        Err((
-            StatusCode::FORBIDDEN,
-            "TRACE, CONNECT and upgrades other than WebSocket are not carried",
-        ))
+        Err(Refusal::forbidden("TRACE, CONNECT and upgrades other than WebSocket are not carried"))
     } else {
         Ok(())
     }
 }
 
-async fn pass(
-    mut request: Request<Incoming>,
-    host: &Host,
-    upstream: &Upstream,
-    grants: &Arc<Grants>,
-) -> Outcome<Response<Body>> {
-    let granted = grants.placeholders_for(host);
-    inject::apply(request.headers_mut(), host, &grants.all())?;
-    // A reply is masked as plain bytes.
-    request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    request.headers_mut().remove(SEC_WEBSOCKET_EXTENSIONS);
-    let guest_side =
-        request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
-    let mut response = upstream.send(request).await?;
-    let patterns = grants.patterns();
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let guest_side = guest_side.ok_or("the server switched protocols unasked")?;
-        let (server_side, patterns) = (hyper::upgrade::on(&mut response), Arc::clone(&patterns));
-        let (grants, host) = (Arc::clone(grants), host.clone());
-        tokio::spawn(async move {
-            let (guest, server) =
-                (TokioIo::new(guest_side.await?), TokioIo::new(server_side.await?));
-            tokio::select! {
-                ended = websocket::relay(guest, server, &patterns) => ended,
-                // It stays logged in for as long as it is open.
-                () = grants.revoked(&host, &granted) => Ok(()),
+impl Exchange {
+    async fn answer(&self, mut head: Parts, body: Body) -> Result<Response<Body>, Refusal> {
+        check(&head, &self.host)?;
+        // A reply is masked as plain bytes.
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        let carried = inject::apply(&mut head.headers, &self.host, &self.grants.all())?;
+        let mut uses = Vec::from_iter(
+            carried.iter().map(|grant| Use::new(&grant.placeholder, &self.host, &head)),
+        );
+        let mut note = |status: StatusCode, is_refused: bool| {
+            for Use(request) in &mut uses {
+                (request.status, request.is_refused) = (Some(status.as_u16()), is_refused);
             }
-        });
+        };
+        let judged = self.judge(&carried, &head, body).await;
+        let (push, body) = judged.inspect_err(|refusal| note(refusal.status, true))?;
+        let push = push.zip(self.grants.git_scope.as_ref());
+        if let Some((push, scope)) = &push
+            && let Some(why) = push.refusal(scope)
+        {
+            note(StatusCode::FORBIDDEN, true);
+            refusals::log(&self.host, &format!("--git-scope: {why}"));
+            return Ok(push.reject(scope, body).await);
+        }
+        let response = self.pass(Request::from_parts(head, body)).await?;
+        note(response.status(), false);
+        match push {
+            Some((push, scope)) => Ok(push.settle(scope, response).await?),
+            None => Ok(response),
+        }
     }
-    reply::masked(response, patterns)
-}
 
-fn refusal(host: &Host, status: StatusCode, why: &str) -> Response<Body> {
-    crate::refusals::log(host, why);
-    let mut response = Response::new(
-        Full::from(format!("brig's secret proxy: {why}\n")).map_err(|never| match never {}).boxed(),
-    );
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
+    /// Holds a request to the limits of each credential that it carries.
+    async fn judge(
+        &self,
+        carried: &[Grant],
+        head: &Parts,
+        body: Body,
+    ) -> Result<(Option<Push>, Body), Refusal> {
+        let (target, mut verdict) = (Target::of(head), None);
+        for grant in carried.iter().filter(|grant| !grant.allow.is_empty()) {
+            let name = grant.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
+            rules::check(name, &grant.allow, &target).map_err(Refusal::forbidden)?;
+            verdict = Some(Verdict::Pass);
+        }
+        if let Some(scope) = &self.grants.git_scope
+            && carried.iter().any(|grant| grant.placeholder == scope.placeholder)
+        {
+            verdict = Some(scope.judge(&self.host, &target).map_err(Refusal::forbidden)?);
+        }
+        match verdict {
+            None => Ok((None, body)),
+            Some(Verdict::Pass) => Ok((None, body::without_override(head, body).await?)),
+            Some(Verdict::Push(repository)) => {
+                let body = body::without_override(head, body).await?;
+                Push::read(repository, head, body).await.map(|(push, body)| (Some(push), body))
+            }
+        }
+    }
+
+    async fn pass(&self, mut request: Request<Body>) -> Outcome<Response<Body>> {
+        let granted = self.grants.placeholders_for(&self.host);
+        let guest_side =
+            request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
+        let mut response = self.upstream.send(request).await?;
+        let patterns = self.grants.patterns();
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let guest_side = guest_side.ok_or("the server switched protocols unasked")?;
+            let (server_side, patterns) =
+                (hyper::upgrade::on(&mut response), Arc::clone(&patterns));
+            let (grants, host) = (Arc::clone(&self.grants), self.host.clone());
+            tokio::spawn(async move {
+                let (guest, server) =
+                    (TokioIo::new(guest_side.await?), TokioIo::new(server_side.await?));
+                tokio::select! {
+                    ended = websocket::relay(guest, server, &patterns) => ended,
+                    // It stays logged in for as long as it is open.
+                    () = grants.revoked(&host, &granted) => Ok(()),
+                }
+            });
+        }
+        reply::masked(response, patterns)
+    }
 }

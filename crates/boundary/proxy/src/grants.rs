@@ -8,25 +8,34 @@ use brig_protocol::Sensitive;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use crate::git::GitScope;
+use crate::rules::Rule;
+
 /// Earlier values go on being masked, up to this many.
 const MAX_REMEMBERED: usize = 64;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub placeholder: String,
     pub value: Sensitive,
     pub hosts: Vec<String>,
     pub header: String,
+    /// The requests that it is added to. An empty list stands for all.
+    pub allow: Vec<Rule>,
 }
 
-#[derive(Default)]
 pub struct Grants {
+    pub git_scope: Option<GitScope>,
     /// Every grant, the newest last. One with no hosts is only masked.
     all: Mutex<Vec<Grant>>,
     changed: Notify,
 }
 
 impl Grants {
+    pub fn new(git_scope: Option<GitScope>) -> Grants {
+        Grants { git_scope, all: Mutex::default(), changed: Notify::new() }
+    }
+
     pub fn all(&self) -> MutexGuard<'_, Vec<Grant>> {
         self.all.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -7,9 +7,11 @@ use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 
 use crate::grants::Grant;
-use crate::usage;
+use crate::stream::Outcome;
 
-pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Result<(), &'static str> {
+/// Returns the grants that it has used.
+pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Outcome<Vec<Grant>> {
+    let mut used = Vec::new();
     for (name, value) in headers.iter_mut() {
         let mut granted = grants
             .iter()
@@ -20,10 +22,10 @@ pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Result<(
             *value = HeaderValue::from_bytes(&real)
                 .map_err(|_| "the credential has bytes that no header can hold")?;
             value.set_sensitive(true);
-            usage::note(&grant.placeholder, host);
+            used.push(grant.clone());
         }
     }
-    Ok(())
+    Ok(used)
 }
 
 /// Replaces a placeholder that is a whole word. Text of the guest's around a value could make a
@@ -62,6 +64,7 @@ mod tests {
             value: Sensitive(b"real".into()),
             hosts: vec!["API.test".into()],
             header: "Authorization".into(),
+            allow: Vec::new(),
         }];
         for (host, name, sent, arrives) in [
             ("api.test", "authorization", "P", "real"),

@@ -5,20 +5,25 @@
 //! it, as a helper process.
 //!
 //! ```text
-//! guest ─ TLS, our CA ─► connection ─► exchange ─► inject ─► TLS, verified ─► host
-//!                                          └────── reply, websocket ◄─ mask ◄──┘
+//! guest ─ TLS, our CA ─► connection ─► exchange ─► inject ─► rules, git ─► TLS, verified ─► host
+//!                                          └────────────────── reply, websocket ◄─ mask ◄────┘
 //! ```
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod authority;
+mod body;
 mod connection;
 mod exchange;
+mod git;
 mod grants;
 mod inject;
 mod refusals;
 mod reply;
+mod rules;
 mod stream;
+mod target;
+mod upstream;
 mod usage;
 mod websocket;
 
@@ -35,7 +40,10 @@ use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
 
 pub use crate::authority::Authority;
 pub use crate::connection::Setup;
+pub use crate::git::{Branch, GitScope};
 pub use crate::grants::Grant;
+pub use crate::rules::Rule;
+pub use crate::usage::Event;
 
 /// `control` brings a [`Setup`], then lists of [`Grant`]s.
 pub fn serve(control: UnixStream, gateway: OwnedFd, refusals: File, usage: File) -> io::Result<()> {

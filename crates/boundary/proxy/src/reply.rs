@@ -10,9 +10,10 @@ use http_body_util::BodyExt;
 use http_body_util::channel::{Channel, Sender};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{
-    CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, TRANSFER_ENCODING,
+    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue, SEC_WEBSOCKET_EXTENSIONS,
+    TRANSFER_ENCODING,
 };
-use hyper::{HeaderMap, Response};
+use hyper::{HeaderMap, Response, Version};
 
 use crate::stream::{Body, Outcome};
 
@@ -62,6 +63,10 @@ pub fn masked(response: Response<Incoming>, patterns: Arc<Patterns>) -> Outcome<
     if !matches!(decoder, Decoder::Plain) {
         head.headers.remove(CONTENT_ENCODING);
         head.headers.remove(CONTENT_LENGTH);
+    }
+    // Such a server hangs up after each reply, which the guest would learn too late for a next request.
+    if head.version == Version::HTTP_10 {
+        head.headers.entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
     }
     let headers = masked_headers(head.headers, &patterns)?;
     let mut response = Response::new(match body.is_end_stream() {

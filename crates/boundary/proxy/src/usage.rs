@@ -1,30 +1,59 @@
-//! Tells the supervisor which credential went to which host, for `brig report`.
+//! Tells the supervisor what was done with each credential.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
-use brig_egress::Host;
+use brig_egress::{Host, ProxiedRequest};
+use brig_protocol::write_frame;
+use hyper::http::request::Parts;
+use serde::{Deserialize, Serialize};
 
-/// The supervisor saves a file for each line, so one is not repeated sooner than this.
-const INTERVAL: Duration = Duration::from_secs(1);
+use crate::git::Branch;
 
-static SINK: OnceLock<Mutex<(File, HashMap<String, Instant>)>> = OnceLock::new();
+const MAX_METHOD: usize = 20;
+const MAX_PATH: usize = 300;
 
-pub fn write_to(file: File) {
-    SINK.get_or_init(|| Mutex::new((file, HashMap::new())));
+static SINK: OnceLock<Mutex<File>> = OnceLock::new();
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    Used(ProxiedRequest),
+    /// All that the sandbox has created under `--git-scope`.
+    Branches(BTreeSet<Branch>),
 }
 
-pub fn note(placeholder: &str, host: &Host) {
-    let Some(sink) = SINK.get() else { return };
-    let (file, sent) = &mut *locked(sink);
-    let line = format!("{host} {placeholder}\n");
-    if sent.get(&line).is_none_or(|at| at.elapsed() >= INTERVAL) {
-        file.write_all(line.as_bytes()).or_log("note the use of a credential");
-        sent.insert(line, Instant::now());
+pub fn write_to(file: File) {
+    SINK.get_or_init(|| Mutex::new(file));
+}
+
+pub fn send(event: &Event) {
+    if let Some(sink) = SINK.get() {
+        write_frame(&*locked(sink), event).or_log("note the use of a credential");
+    }
+}
+
+/// A request that carries a placeholder. It is sent when dropped, so a guest that hangs up before
+/// the reply does not keep it out of the record.
+pub struct Use(pub ProxiedRequest);
+
+impl Use {
+    pub fn new(placeholder: &str, host: &Host, head: &Parts) -> Use {
+        Use(ProxiedRequest {
+            placeholder: placeholder.into(),
+            method: format!("{:.MAX_METHOD$}", head.method.as_str()),
+            host: host.to_string(),
+            path: format!("{:.MAX_PATH$}", head.uri.path()),
+            status: None,
+            is_refused: false,
+        })
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        send(&Event::Used(self.0.clone()));
     }
 }

@@ -14,4 +14,4 @@ mod traffic;
 pub use filter::{Filter, Pattern, Rule, Ruling};
 pub use host::{HOST_NAME, Host};
 pub use proxy::{Proxies, Proxy, is_loopback};
-pub use traffic::{CredentialUse, Destination, Traffic, Transport};
+pub use traffic::{CredentialUse, Destination, ProxiedRequest, Traffic, Transport};

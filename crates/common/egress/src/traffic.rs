@@ -45,6 +45,20 @@ pub struct CredentialUse {
     pub last: u64,
 }
 
+/// A request that carried a placeholder. Its query and its body are not kept.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxiedRequest {
+    pub placeholder: String,
+    pub method: String,
+    pub host: String,
+    pub path: String,
+    /// Absent if no answer came.
+    pub status: Option<u16>,
+    /// The proxy did not send it.
+    pub is_refused: bool,
+}
+
 impl Destination {
     /// Counts what comes after the list is full.
     pub const OTHERS: &str = "(others)";

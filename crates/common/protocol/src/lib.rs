@@ -23,8 +23,16 @@ use serde::{Deserialize, Serialize};
 
 /// Changes when a command could no longer talk to a sandbox that an older brig booted.
 pub const VERSION: u32 = 2;
-/// Grows when PID 1 learns a message. An older one cannot read it, and would end its sandbox.
-pub const REVISION: u32 = 1;
+/// Grows when PID 1 or the supervisor learns a message. An older PID 1 cannot read it, and would end
+/// its sandbox.
+pub const REVISION: u32 = CREDENTIALS_REVISION;
+/// The revision that brought time limits, copying and looking for a program.
+pub const COMMANDS_REVISION: u32 = 1;
+/// The revision that brought `allow`, logins and requests from the guest.
+pub const CREDENTIALS_REVISION: u32 = 2;
+
+/// How each placeholder of the secret proxy begins.
+pub const PLACEHOLDER_PREFIX: &str = "brig-proxied-";
 
 /// The tag of the one virtio-fs device. Each share is an entry of its root.
 pub const SHARES_TAG: &str = "brig";

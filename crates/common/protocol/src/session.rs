@@ -12,7 +12,7 @@ pub const CHUNK: usize = 64 << 10;
 pub const WINDOW: usize = 16;
 
 /// Bytes on their way to the guest that may be a credential.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Sensitive(#[serde(with = "serde_bytes")] pub Vec<u8>);
 
 impl fmt::Debug for Sensitive {

@@ -7,7 +7,7 @@ mod schema;
 mod validate;
 
 pub use catalog::{ALIASES, Agent, Catalog};
-pub use proxy::{Proxy, Refresh};
+pub use proxy::{Allow, Proxy, Refresh};
 pub use schema::*;
 
 use crate::document::{Document, Named, Problem};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::{Invalid, require};
 
-keys_in_any_case!(Proxy, Refresh);
+keys_in_any_case!(Proxy, Allow, Refresh);
 
 /// The headers that frame or route a request, so a server does not take them as a credential.
 const RESERVED_HEADERS: [&str; 6] =
@@ -17,9 +17,21 @@ const RESERVED_HEADERS: [&str; 6] =
 pub struct Proxy {
     pub hosts: Vec<String>,
     pub header: String,
+    /// The requests that the credential is added to, if not all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow: Option<Vec<Allow>>,
     /// How to refresh a file's value, which is then a login in Claude Code's format.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refresh: Option<Refresh>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct Allow {
+    /// Absent for every method.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub methods: Option<Vec<String>>,
+    pub path: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,11 +59,47 @@ impl Proxy {
             at,
             format!("{:?} is not a header for a credential", self.header),
         )?;
+        let has_rules = self.allow.as_ref().is_none_or(|rules| !rules.is_empty());
+        require(
+            has_rules,
+            at,
+            "allow is empty; list a rule, or leave it out to allow every request",
+        )?;
+        for (index, rule) in self.allow.iter().flatten().enumerate() {
+            rule.check(&format!("{at}.allow.{index}"))?;
+        }
         require(is_file || self.refresh.is_none(), at, "refresh is for a login file")?;
         require(
             self.refresh.as_ref().is_none_or(|refresh| refresh.url.starts_with("https://")),
             at,
             "the refresh url must be https",
+        )
+    }
+}
+
+impl Allow {
+    /// In upper case.
+    pub fn methods(&self) -> Vec<String> {
+        self.methods.iter().flatten().map(|method| method.to_ascii_uppercase()).collect()
+    }
+
+    fn check(&self, at: &str) -> Result<(), Invalid> {
+        let is_word =
+            |method: &String| !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());
+        require(
+            self.methods
+                .as_ref()
+                .is_none_or(|methods| !methods.is_empty() && methods.iter().all(is_word)),
+            at,
+            "methods is a list such as [GET, POST]; leave it out for every method",
+        )?;
+        require(
+            self.path.starts_with('/') && !self.path.contains(['?', '#', '%', ';', '\\']),
+            at,
+            format!(
+                "{:?} is not a path such as /repos/me/app/**: write no host, query or escape",
+                self.path
+            ),
         )
     }
 }

@@ -86,6 +86,8 @@ pub struct Profile {
     pub policy: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub proxy_secrets: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub git_scope: bool,
     /// The proxy settings of variables that only `BRIG_FORWARD_ENV` binds.
     #[serde(skip_serializing_if = "is_default")]
     pub proxies: BTreeMap<String, Proxy>,

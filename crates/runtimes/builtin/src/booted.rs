@@ -91,8 +91,8 @@ impl Booted {
     }
 
     /// Refuses `what` in a sandbox whose PID 1 does not know it.
-    pub fn check_revision(&self, plan: &Plan, what: &str) -> Result<()> {
-        if self.revision >= brig_protocol::REVISION {
+    pub fn check_revision(&self, plan: &Plan, needed: u32, what: &str) -> Result<()> {
+        if self.revision >= needed {
             return Ok(());
         }
         Err(Failure::general(format!(

@@ -109,9 +109,9 @@ impl Client {
         self.ask::<Result<(), String>>(&Request::Network(changes))?.map_err(network::unpublishable)
     }
 
-    pub fn grant(&self, grants: Vec<brig_proxy::Grant>) -> Result<()> {
-        self.ask::<Result<(), String>>(&Request::Grant(grants))?
-            .or_cannot("give the sandbox its credentials")
+    /// Makes a request that is answered with a `Result<(), String>`.
+    pub fn change(&self, request: &Request, what: &str) -> Result<()> {
+        self.ask::<Result<(), String>>(request)?.or_cannot(what)
     }
 
     /// The guest stands still until the result is closed.

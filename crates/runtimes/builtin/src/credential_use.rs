@@ -1,56 +1,95 @@
-//! The record of where the secret proxy has sent each credential. It outlasts a boot.
+//! The records of what the secret proxy has done with each credential. They outlast a boot.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, Instant};
 
 use brig_base::{Result, ResultExt, files, json};
-use brig_egress::CredentialUse;
+use brig_egress::{CredentialUse, ProxiedRequest};
+use brig_protocol::{MAX_HOST_FRAME, read_frame};
+use brig_proxy::{Branch, Event};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "credential-use.json";
+use crate::journal;
+
+pub const REQUESTS: &str = "proxied-requests.jsonl";
+/// The hosts are kept apart from the requests, a flood of which would push them out.
+const HOSTS: &str = "credential-use.json";
+const BRANCHES: &str = "branches.json";
 const VERSION: u32 = 1;
 const MAX_USES: usize = 1000;
-const MAX_LINE: u64 = 1024;
+/// The file of hosts is written whole, so not for each request.
+const INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
+#[derive(Default, Serialize, Deserialize)]
+struct Hosts {
     version: u32,
     /// The latest last.
     uses: Vec<CredentialUse>,
 }
 
-pub fn load(directory: &Path) -> Result<Vec<CredentialUse>> {
-    let path = directory.join(FILE);
-    let stored = files::read_versioned::<Stored>(&path, VERSION);
-    Ok(stored
-        .or_cannot(format_args!("read {}", path.display()))?
-        .map_or(Vec::new(), |stored| stored.uses))
+#[derive(Default, Serialize, Deserialize)]
+struct Branches {
+    version: u32,
+    branches: BTreeSet<Branch>,
 }
 
-/// Records each line that is written to the returned socket: a host, a space and a placeholder.
+fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    let stored = files::read_versioned(path, VERSION);
+    Ok(stored.or_cannot(format_args!("read {}", path.display()))?.unwrap_or_default())
+}
+
+fn write(path: &Path, stored: &impl Serialize) -> Result<()> {
+    files::replace(path, json::indented(stored).as_bytes(), 0o600)
+}
+
+pub fn hosts(directory: &Path) -> Result<Vec<CredentialUse>> {
+    read(&directory.join(HOSTS)).map(|Hosts { uses, .. }| uses)
+}
+
+/// Those that the sandbox has created under `--git-scope`.
+pub fn branches(directory: &Path) -> Result<BTreeSet<Branch>> {
+    read(&directory.join(BRANCHES)).map(|Branches { branches, .. }| branches)
+}
+
+/// Records each [`Event`] that is written to the returned socket.
 pub fn start(directory: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
     let ((source, sink), directory) = (UnixStream::pair()?, directory.to_owned());
     let pump = thread::spawn(move || {
-        let (mut source, mut line) = (BufReader::new(source), String::new());
-        while let Ok(1..) = source.by_ref().take(MAX_LINE).read_line(&mut line) {
-            if let Some((host, placeholder)) = line.trim_end().split_once(' ') {
-                add(&directory, host, placeholder).or_log("record the use of a credential");
+        let mut noted = HashMap::<_, Instant>::new();
+        while let Ok(event) = read_frame(&source, MAX_HOST_FRAME) {
+            match event {
+                Event::Used(request) => {
+                    journal::append(&directory.join(REQUESTS), &request).or_log("record a request");
+                    let key = (request.placeholder.clone(), request.host.clone());
+                    if !request.is_refused
+                        && noted.get(&key).is_none_or(|at| at.elapsed() >= INTERVAL)
+                    {
+                        add_host(&directory, request).or_log("record the use of a credential");
+                        noted.insert(key, Instant::now());
+                    }
+                }
+                Event::Branches(branches) => {
+                    write(&directory.join(BRANCHES), &Branches { version: VERSION, branches })
+                        .or_log("record the sandbox's branches");
+                }
             }
-            line.clear();
         }
     });
     Ok((sink, pump))
 }
 
-fn add(directory: &Path, host: &str, placeholder: &str) -> Result<()> {
-    let last = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let mut uses = load(directory)?;
+fn add_host(
+    directory: &Path,
+    ProxiedRequest { placeholder, host, .. }: ProxiedRequest,
+) -> Result<()> {
+    let mut uses = hosts(directory)?;
     uses.retain(|old| old.host != host || old.placeholder != placeholder);
-    uses.push(CredentialUse { placeholder: placeholder.into(), host: host.into(), last });
+    uses.push(CredentialUse { placeholder, host, last: journal::now() });
     uses.drain(..uses.len().saturating_sub(MAX_USES));
-    let text = json::indented(&Stored { version: VERSION, uses });
-    files::replace(&directory.join(FILE), text.as_bytes(), 0o600)
+    write(&directory.join(HOSTS), &Hosts { version: VERSION, uses })
 }

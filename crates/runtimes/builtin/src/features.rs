@@ -12,18 +12,18 @@ use brig_base::digest::Digest;
 use brig_base::progress::Progress;
 use brig_base::{Failure, Notice, Result, ResultExt};
 use brig_config::port::Port;
-use brig_egress::{CredentialUse, Filter, Traffic};
+use brig_egress::{CredentialUse, Filter, ProxiedRequest, Traffic};
 use brig_gateway::Change;
 use brig_host_files::Snapshot;
 use brig_image::source::Source;
 use brig_plan::Plan;
-use brig_protocol::{INIT, Input, PACK, UNPACK};
+use brig_protocol::{COMMANDS_REVISION, CREDENTIALS_REVISION, INIT, Input, PACK, UNPACK};
 use brig_review::Review;
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Event, Exit, Process};
 use brig_runtime::files::Files;
 use brig_runtime::images::Images;
-use brig_runtime::network::{Gateway, Grant, Ports};
+use brig_runtime::network::{Gateway, Grant, Ports, Timed};
 use brig_runtime::review::Reviews;
 use brig_runtime::{Runtime, State};
 use brig_state::record;
@@ -32,7 +32,7 @@ use crate::booted::{self, Booted};
 use crate::builtin::{Builtin, DIRECTORY};
 use crate::credential_use;
 use crate::request::Request;
-use crate::{disk, environment, kernel, network, pin, session};
+use crate::{disk, environment, journal, kernel, network, pin, session};
 
 /// How long the guest may be silent while it archives its root.
 const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -76,28 +76,35 @@ impl Gateway for Builtin<'_> {
             );
             self.context.warn(Notice::new(text).essential());
         }
-        credential_use::load(&self.directory(sandbox))
+        credential_use::hosts(&self.directory(sandbox))
+    }
+
+    fn proxied_requests(&self, sandbox: &str) -> Result<Vec<Timed<ProxiedRequest>>> {
+        journal::read(&self.directory(sandbox).join(credential_use::REQUESTS))
     }
 
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
-        let for_proxy = |Grant { placeholder, value, proxy }: &Grant| brig_proxy::Grant {
-            placeholder: placeholder.clone(),
-            value: brig_protocol::Sensitive(value.expose().to_vec()),
-            hosts: proxy.hosts.clone(),
-            header: proxy.header.clone(),
+        let grants = grants.iter().map(network::grant);
+        let request = if self.booted(sandbox)?.revision >= CREDENTIALS_REVISION {
+            Request::Grant(grants.collect())
+        } else if grants.clone().all(|grant| grant.allow.is_empty()) {
+            Request::GrantWithoutRules(grants.map(Into::into).collect())
+        } else {
+            let text = format!("an older brig started {sandbox}, so it cannot keep to `allow`");
+            return Err(Failure::general(text));
         };
-        self.client(sandbox).grant(grants.iter().map(for_proxy).collect())
+        self.client(sandbox).change(&request, "give the sandbox its credentials")
     }
 }
 
 impl Files for Builtin<'_> {
     fn pack(&self, plan: &Plan, path: &Path) -> Result<Process> {
-        self.booted(&plan.sandbox)?.check_revision(plan, "copy files")?;
+        self.booted(&plan.sandbox)?.check_revision(plan, COMMANDS_REVISION, "copy files")?;
         self.spawn(plan, Command::new([INIT.as_ref(), PACK.as_ref(), path]))
     }
 
     fn unpack(&self, plan: &Plan, path: &Path, name: Option<&OsStr>) -> Result<Process> {
-        self.booted(&plan.sandbox)?.check_revision(plan, "copy files")?;
+        self.booted(&plan.sandbox)?.check_revision(plan, COMMANDS_REVISION, "copy files")?;
         let words = [INIT.as_ref(), UNPACK.as_ref(), path.as_os_str()];
         self.spawn(plan, Command::new(words.into_iter().chain(name)))
     }
@@ -124,7 +131,7 @@ impl Images for Builtin<'_> {
         // A profile may set its own PATH.
         let own = plan.profile.env.iter().filter(|binding| binding.name == "PATH");
         let booted = self.booted(&plan.sandbox)?;
-        booted.check_revision(plan, "look for a program")?;
+        booted.check_revision(plan, COMMANDS_REVISION, "look for a program")?;
         let mut variables = environment::of_command(self.context, plan, &booted, false);
         variables
             .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));

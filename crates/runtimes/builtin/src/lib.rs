@@ -17,6 +17,7 @@ mod environment;
 mod features;
 mod helpers;
 mod host_image;
+mod journal;
 mod kernel;
 mod logs;
 mod machine;

@@ -6,11 +6,16 @@ use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::port::{Port, Protocol};
 use brig_config::posture::Posture;
+use brig_config::profile::Allow;
 use brig_egress::Proxies;
 use brig_gateway::{Change, Forward, Setup, SwitchPort};
-use brig_plan::Plan;
-use brig_protocol::Interface;
+use brig_plan::{Plan, git_scope};
+use brig_protocol::{Interface, PLACEHOLDER_PREFIX, Sensitive};
+use brig_proxy::{Authority, GitScope, Rule};
+use brig_runtime::network::Grant;
 use serde::{Deserialize, Serialize};
+
+use crate::{credential_use, trust};
 
 #[derive(Serialize, Deserialize)]
 pub struct Network {
@@ -43,16 +48,39 @@ impl Network {
         Ok(Some(Network {
             setup: Setup { traffic, switch_port: switch_port.transpose()? },
             changes: changes(context, plan)?,
-            secret_proxy: plan
-                .proxy_secrets
-                .then(|| crate::trust::secret_proxy(&plan.sandbox))
-                .transpose()?,
+            secret_proxy: plan.proxy_secrets.then(|| secret_proxy(plan, directory)).transpose()?,
         }))
     }
 
     pub fn interface(&self) -> Interface {
         let (netmask, router) = (brig_gateway::NETMASK, brig_gateway::ROUTER);
         Interface { address: self.setup.guest(), netmask, router }
+    }
+}
+
+fn secret_proxy(plan: &Plan, directory: &Path) -> Result<brig_proxy::Setup> {
+    let git_scope = || -> Result<GitScope> {
+        Ok(GitScope {
+            placeholder: format!("{PLACEHOLDER_PREFIX}{}", git_scope::TOKEN),
+            repositories: plan.git_scope.clone(),
+            branches: credential_use::branches(directory)?.into(),
+        })
+    };
+    Ok(brig_proxy::Setup {
+        authority: Authority::new(&plan.sandbox).or_cannot("make the sandbox's CA")?,
+        roots: trust::roots(),
+        git_scope: (!plan.git_scope.is_empty()).then(git_scope).transpose()?,
+    })
+}
+
+pub fn grant(Grant { placeholder, value, proxy }: &Grant) -> brig_proxy::Grant {
+    let rule = |rule: &Allow| Rule { methods: rule.methods(), path: rule.path.clone() };
+    brig_proxy::Grant {
+        placeholder: placeholder.clone(),
+        value: Sensitive(value.expose().to_vec()),
+        hosts: proxy.hosts.clone(),
+        header: proxy.header.clone(),
+        allow: proxy.allow.iter().flatten().map(rule).collect(),
     }
 }
 

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use brig_gateway::Change;
+use brig_protocol::Sensitive;
+use brig_proxy::Grant;
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "control.sock";
@@ -20,8 +22,8 @@ pub enum Request {
     Network(Vec<Change>),
     /// Followed by one session's `Input`, and answered with its `Output`.
     Session,
-    /// Answered as `Network` is.
-    Grant(Vec<brig_proxy::Grant>),
+    /// As `Grant`, from and to a brig that does not know `allow`.
+    GrantWithoutRules(Vec<GrantWithoutRules>),
     /// Answered when it is done.
     Tidy(brig_overlay::tidy::Discards),
     /// Answered with a `bool`. A supervisor that does not know it closes the connection.
@@ -30,4 +32,21 @@ pub enum Request {
     Freeze,
     /// How long the sandbox may be idle from now on. It has no answer.
     IdleStop(Option<Duration>),
+    /// Answered as `Network` is.
+    Grant(Vec<Grant>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GrantWithoutRules(String, Sensitive, Vec<String>, String);
+
+impl From<Grant> for GrantWithoutRules {
+    fn from(Grant { placeholder, value, hosts, header, .. }: Grant) -> GrantWithoutRules {
+        GrantWithoutRules(placeholder, value, hosts, header)
+    }
+}
+
+impl From<GrantWithoutRules> for Grant {
+    fn from(GrantWithoutRules(placeholder, value, hosts, header): GrantWithoutRules) -> Grant {
+        Grant { placeholder, value, hosts, header, allow: Vec::new() }
+    }
 }

@@ -12,7 +12,7 @@ use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
-use brig_protocol::Input;
+use brig_protocol::{COMMANDS_REVISION, Input};
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::files::Files;
@@ -183,7 +183,7 @@ impl Runtime for Builtin<'_> {
             (command.timeout, session::message(&plan.directory, defaults, command));
         let start = match timeout {
             Some(limit) => booted
-                .check_revision(plan, "time a command")
+                .check_revision(plan, COMMANDS_REVISION, "time a command")
                 .map(|()| Input::StartFor(limit, message))?,
             None => Input::Start(message),
         };

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brig_base::{Context, Result, ResultExt};
-use brig_protocol::{ALL_CAS, HOST_CAS};
+use brig_base::Context;
+use brig_protocol::{ALL_CAS, ByteBuf, HOST_CAS};
 use rustls_native_certs::load_certs_from_paths;
 
 const FILE_VARIABLES: [&str; 4] =
@@ -35,16 +35,9 @@ pub fn certificates(context: &Context) -> Vec<String> {
     certificates
 }
 
-pub fn secret_proxy(sandbox: &str) -> Result<brig_proxy::Setup> {
-    let roots = rustls_native_certs::load_native_certs()
-        .certs
-        .iter()
-        .map(|root| root.to_vec().into())
-        .collect();
-    Ok(brig_proxy::Setup {
-        authority: brig_proxy::Authority::new(sandbox).or_cannot("make the sandbox's CA")?,
-        roots,
-    })
+/// The host's trust store, against which the secret proxy verifies servers.
+pub fn roots() -> Vec<ByteBuf> {
+    rustls_native_certs::load_native_certs().certs.iter().map(|root| root.to_vec().into()).collect()
 }
 
 pub fn pem(der: &[u8]) -> String {

@@ -14,6 +14,7 @@ use brig_base::{Context, Failure, Notice, Result};
 use brig_config::profile::{FileSpec, Profile, SecretSpec};
 use brig_plan::Plan;
 use brig_plan::credentials::{Credential, Delivery, State, Stored, Value, is_structural};
+use brig_protocol::PLACEHOLDER_PREFIX;
 use brig_runtime::SecretFile;
 use brig_runtime::network::Grant;
 use brig_secrets::{FILE_STORE_HINT, Item, Provenance, Vault};
@@ -236,8 +237,6 @@ impl Credentials {
         Ok(())
     }
 }
-
-pub(crate) const PLACEHOLDER_PREFIX: &str = "brig-proxied-";
 
 pub fn placeholder(credential: &Credential) -> String {
     format!("{PLACEHOLDER_PREFIX}{}", credential.label())

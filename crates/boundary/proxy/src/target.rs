@@ -1,0 +1,108 @@
+//! The method and path of a request, as its server will take them. One that a server could read in
+//! another way is refused, since a rule would then judge the wrong thing.
+
+use hyper::header::UPGRADE;
+use hyper::http::request::Parts;
+use percent_encoding::percent_decode_str;
+
+const MAX_PATH: usize = 2048;
+/// The headers with which frameworks replace a request's method or path.
+const OVERRIDES: [&str; 7] = [
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-forwarded-method",
+    "x-forwarded-uri",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+#[derive(Debug, PartialEq)]
+pub struct Target {
+    pub method: String,
+    /// With its escapes decoded.
+    pub path: String,
+}
+
+impl Target {
+    pub fn of(head: &Parts) -> Result<Target, &'static str> {
+        // CGI reads `_` and `-` in a header's name alike.
+        let is_override = |name: &str| OVERRIDES.contains(&&*name.replace('_', "-"));
+        if head.headers.keys().any(|name| is_override(name.as_str()))
+            || has_method_field(head.uri.query().unwrap_or_default().as_bytes())
+        {
+            return Err("it overrides its method or path");
+        } else if head.headers.contains_key(UPGRADE) {
+            return Err("what a WebSocket carries cannot be judged");
+        }
+        Ok(Target { method: head.method.to_string(), path: decode(head.uri.path())? })
+    }
+}
+
+pub fn decode(path: &str) -> Result<String, &'static str> {
+    let segments = path.strip_prefix('/').filter(|_| path.len() <= MAX_PATH);
+    let mut decoded = String::new();
+    for segment in segments.ok_or("its path is not absolute, or is too long")?.split('/') {
+        let text = percent_decode_str(segment).decode_utf8();
+        let text = text.map_err(|_| "its path is not UTF-8")?;
+        // Java's servers cut a segment at `;`, and some decode twice.
+        if text.contains(|c: char| c.is_control() || "/\\;%?#".contains(c)) {
+            return Err("its path has an escaped or unusual separator");
+        } else if decoded.ends_with('/')
+            || !text.is_empty() && text.trim_matches(['.', ' ']).is_empty()
+        {
+            return Err("its path has a dot segment, or an empty one");
+        }
+        decoded = decoded + "/" + &text;
+    }
+    Ok(decoded)
+}
+
+/// Whether a query or a form has `_method`.
+pub fn has_method_field(form: &[u8]) -> bool {
+    let mut fields = form.split(|byte| *byte == b';').flat_map(url::form_urlencoded::parse);
+    fields.any(|(name, _)| is_method_field(&name))
+}
+
+/// PHP turns a dot or a space in a field's name into `_`, and Rack drops brackets.
+pub fn is_method_field(name: &str) -> bool {
+    let name = name.trim_start_matches([' ', '[', ']']).split(['[', ']', '\0']).next();
+    name.is_some_and(|name| name.replace('.', "_").eq_ignore_ascii_case("_method"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_request_that_a_server_could_read_otherwise_is_refused() {
+        let target = |uri: &str, header: &str| {
+            let request = hyper::Request::get(uri).header(header, "DELETE").body(());
+            Target::of(&request.unwrap().into_parts().0).map(|target| target.path)
+        };
+        assert_eq!(target("/a/%62.c/d%20e/?x=../_method", "accept").unwrap(), "/a/b.c/d e/");
+        let uris = "/a/../b /a/./b /a/%2e%2E/b /a/..;/b /a%2fb /a%5Cb /a\\b /a/%252e%252e /a//b \
+            /a%00 /a%3f /a/..%20/b /%c0%ae * /a?_method=PUT /a?x=1;%5Fmethod=PUT /a?.method=PUT";
+        for uri in uris.split(' ') {
+            assert!(target(uri, "accept").is_err(), "{uri}");
+        }
+        for header in ["X-HTTP-Method-Override", "x_http_method", "X-Original-URL", "Upgrade"] {
+            assert!(target("/a", header).is_err(), "{header}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_path_that_passes_means_the_same_to_a_url_parser(path in "(/|\\.|a|%2[eEf5]|%61|\\\\){1,8}") {
+            if let Ok(decoded) = decode(&path) {
+                let parsed = url::Url::parse(&format!("https://a.test{decoded}")).unwrap();
+                prop_assert_eq!(parsed.path(), decoded);
+            }
+        }
+    }
+}

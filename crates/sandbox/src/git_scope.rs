@@ -1,0 +1,30 @@
+//! The user's consent to the repositories of `--git-scope`.
+
+use brig_base::progress::Progress;
+use brig_base::{Failure, Result};
+use brig_plan::git_scope::TOKEN;
+use brig_plan::request::Request;
+
+use crate::resolve::Resolved;
+
+/// Asks about repositories that came from the project's config, which a guest can write.
+pub fn confirm(resolved: &Resolved<'_>, request: &Request, progress: &dyn Progress) -> Result<()> {
+    let wanted = &resolved.plan.git_scope;
+    let is_confirmed = |repository: &String| {
+        resolved.record.as_ref().is_some_and(|record| record.git_remotes.contains(repository))
+    };
+    if !request.git_remotes.is_empty() || wanted.iter().all(is_confirmed) {
+        return Ok(());
+    }
+    let list = wanted.join(", ");
+    let question =
+        format!("{TOKEN} will fetch, push new branches and open pull requests at {list}. Go on?");
+    let named = Vec::from_iter(wanted.iter().map(|remote| format!("--git-remote {remote}")));
+    match progress.confirm(&question) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::general("nothing was changed")
+            .action("to choose the repositories, name each with --git-remote URL")),
+        None => Err(Failure::general(format!("--git-scope needs you to confirm {list}"))
+            .action(format!("run this on a terminal, or with {}", named.join(" ")))),
+    }
+}
