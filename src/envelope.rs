@@ -6,6 +6,7 @@ use brig_egress::HOST_NAME;
 use brig_image::trust::TrustPolicy;
 use brig_plan::Plan;
 use brig_plan::mount::Mount;
+use brig_plan::signer::Signer;
 use brig_sandbox::credentials::Credentials;
 
 use crate::console;
@@ -44,6 +45,14 @@ impl Rows {
         );
         let scoped = |remote: &String| format!("{remote} (fetch, new branches and pull requests)");
         self.group("GIT SCOPE", plan.git_scope.iter().map(scoped));
+        self.group(
+            "BROWSER",
+            plan.browser.then_some("links open on the host, when you agree to each"),
+        );
+        let signed = |Signer { name, email, program, .. }: &Signer| {
+            format!("commits of {name} <{email}>, on the host by {program}")
+        };
+        self.group("SIGN", plan.sign.iter().map(signed));
         self.group(
             "REVIEW",
             plan.review.then_some("edits stay out of the project until `brig apply`"),

@@ -73,6 +73,8 @@ pub fn parse(line: &Line) -> Result<Request> {
             &flags::NO_GIT_SCOPE,
         )?),
         git_remotes: line.values(&flags::GIT_REMOTE).map(Into::into).collect(),
+        browser: either(line, &flags::BROWSER, &flags::NO_BROWSER)?,
+        sign: either(line, &flags::SIGN, &flags::NO_SIGN)?,
         review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
         snapshot: either(line, &flags::SNAPSHOT, &flags::NO_SNAPSHOT)?,
         docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,

@@ -1,5 +1,6 @@
 //! Joins this process's standard streams, terminal and signals to a command in the guest.
 
+mod dialog;
 mod handover;
 mod signals;
 mod stdio;
@@ -12,9 +13,11 @@ use std::time::Duration;
 
 use brig_base::{Context, Result, ResultExt};
 use brig_runtime::exec::{Command, Control, Event, Exit, Process, Stream, WindowSize};
-use brig_sandbox::Running;
+use brig_sandbox::requests::{Server, User};
+use brig_sandbox::{Running, Sandbox};
 use rustix::io::Errno;
 
+use self::dialog::Dialogs;
 use self::terminal::Terminal;
 
 /// After this long with no event, the runtime looks for a reason, such as a full disk.
@@ -39,8 +42,7 @@ pub struct Ended {
 
 /// The terminal's size, if all three standard streams are on it.
 pub fn full_terminal() -> Option<WindowSize> {
-    let terminal = Terminal::find()?.describe();
-    (terminal.stdout && terminal.stderr).then_some(terminal.size)
+    Terminal::find()?.full_size()
 }
 
 /// Runs the command to its end.
@@ -54,30 +56,47 @@ pub fn run(
     if let Some(handover) = running.handover(&command, on_terminal)? {
         return handover::run(handover, afterwards);
     }
-    join(context, |terminal| {
-        command.terminal = terminal.map(Terminal::describe);
-        running.exec(command)
-    })
+    join(
+        context,
+        |user| running.serve_requests(user),
+        |terminal| {
+            command.terminal = terminal.map(Terminal::describe);
+            running.exec(command)
+        },
+    )
 }
 
 /// Shows a held command until it ends or the user detaches.
-pub fn view(context: &Context, process: Process) -> Result<Exit> {
-    join(context, |_| Ok(process)).map(|ended| ended.exit)
+pub fn view(context: &Context, sandbox: &Sandbox<'_>, process: Process) -> Result<Exit> {
+    // One that has just stopped is reported by the command's events.
+    let serve = |user| Ok(sandbox.serve_requests(user).or_log("take requests").flatten());
+    join(context, serve, |_| Ok(process)).map(|ended| ended.exit)
 }
 
 fn join(
     context: &Context,
+    serve: impl FnOnce(Option<Arc<dyn User>>) -> Result<Option<Server>>,
     start: impl FnOnce(Option<&Terminal>) -> Result<Process>,
 ) -> Result<Ended> {
     let terminal = Terminal::find().map(Arc::new);
     let signals = signals::listen(terminal.is_some()).or_cannot("handle signals")?;
     let _raw = terminal.as_deref().map(Terminal::raw_until_dropped);
+    let dialogs = terminal.as_ref().and_then(Dialogs::on);
+    let server = serve(dialogs.clone().map(|dialogs| dialogs as _))?;
     let mut process = start(terminal.as_deref())?;
     let (signalled, fed, resized) =
         (Arc::clone(&process.input), Arc::clone(&process.input), terminal.clone());
     thread::spawn(move || signals::forward(signals, signalled, resized.as_deref()));
-    thread::spawn(move || stdio::feed(&*fed));
-    let ended = show(context, &mut process, terminal.as_deref());
+    let watching = dialogs.clone().zip(server.as_ref().map(Server::on_typing));
+    let is_taken = move |input: &[u8]| {
+        watching.as_ref().is_some_and(|(dialogs, on_typing)| {
+            brig_screen::input::has_keys(input).then(on_typing);
+            dialogs.take(input)
+        })
+    };
+    thread::spawn(move || stdio::feed(&*fed, is_taken));
+    let ended = show(context, &mut process, terminal.as_deref(), dialogs.as_deref());
+    drop(server);
     if !matches!(ended, Ok(Ended { exit: Exit::Status(_) | Exit::NotStarted { .. }, .. })) {
         terminal.iter().for_each(|terminal| terminal.reset_screen());
     }
@@ -89,10 +108,14 @@ fn show(
     context: &Context,
     process: &mut Process,
     terminal: Option<&Terminal>,
+    dialogs: Option<&Dialogs>,
 ) -> io::Result<Ended> {
     let (mut is_mid_line, mut ran_out_of_memory) = (false, false);
     loop {
-        match (process.events.next(SILENCE), terminal) {
+        let event = process.events.next(SILENCE);
+        let output = if let Some(Event::Output(_, bytes)) = &event { &bytes[..] } else { b"" };
+        let _turn = dialogs.map(|dialogs| dialogs.reserve(output));
+        match (event, terminal) {
             (Some(Event::Output(stream, bytes)), _) => {
                 if stream != Stream::Stderr && !bytes.is_empty() {
                     is_mid_line = !bytes.ends_with(b"\n");

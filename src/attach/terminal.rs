@@ -40,6 +40,12 @@ impl Terminal {
         exec::Terminal { size, stdout: isatty(stdout()), stderr: isatty(stderr()) }
     }
 
+    /// Its size, if all three standard streams are on it.
+    pub fn full_size(&self) -> Option<WindowSize> {
+        let terminal = self.describe();
+        (terminal.stdout && terminal.stderr).then_some(terminal.size)
+    }
+
     /// Where the guest's terminal output goes, echo included.
     pub fn screen(&self) -> BorrowedFd<'static> {
         [stdout(), stderr()].into_iter().find(|stream| isatty(stream)).unwrap_or(stdin())

@@ -43,6 +43,10 @@ pub const RUN_LINE: &[&Flag] = &[
     &GIT_SCOPE,
     &NO_GIT_SCOPE,
     &GIT_REMOTE,
+    &BROWSER,
+    &NO_BROWSER,
+    &SIGN,
+    &NO_SIGN,
     &REVIEW,
     &NO_REVIEW,
     &SNAPSHOT,
@@ -126,6 +130,17 @@ pub const GIT_REMOTE: Flag = early(valued(
     "URL",
     "--git-scope for this repository, with no question; repeatable",
 ));
+pub const BROWSER: Flag = early(switch(
+    "--browser",
+    "open the guest's links in your browser, when you agree to each; the sandbox keeps it",
+));
+pub const NO_BROWSER: Flag = early(switch("--no-browser", "open none of them"));
+pub const SIGN: Flag = early(switch(
+    "--sign",
+    "sign the guest's commits on the host, with your SSH or GPG key; the sandbox keeps it",
+));
+pub const NO_SIGN: Flag =
+    early(switch("--no-sign", "leave them unsigned, even where the repository demands signing"));
 pub const REVIEW: Flag = switch(
     "--review",
     "keep the guest's edits out of the project until `brig apply`; the sandbox keeps it",

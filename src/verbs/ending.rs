@@ -15,6 +15,7 @@ use super::runs::TIMED_OUT;
 use crate::console;
 
 pub const NOT_FOUND: u8 = 127;
+const NAMED_LINKS: usize = 3;
 
 /// A command that has ended, whether it was attached or held.
 pub struct Ending<'a> {
@@ -52,8 +53,24 @@ impl Ending<'_> {
             }
             let refused = self.selection.refused_since(sandbox, self.began);
             network::name_refusals(context, record, &refused);
+            name_refused_links(
+                context,
+                reference,
+                self.selection.refused_links_since(sandbox, self.began),
+            );
         }
         status(context, self.exit, agents_plan)
+    }
+}
+
+/// An agent seldom shows what `xdg-open` has told it.
+fn name_refused_links(context: &Context, reference: &str, refused: Vec<(String, String)>) {
+    if !refused.is_empty() {
+        let heading = Notice::new(format!("{reference} was refused these links:"));
+        let named = refused.iter().take(NAMED_LINKS);
+        context.warn(named.fold(heading, |notice, (link, why)| {
+            notice.note(format!("{link:.100} ({why})").trim())
+        }));
     }
 }
 

@@ -38,7 +38,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
 
 /// Shows a held command until it ends or the user detaches, and returns brig's exit code.
 pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<u8> {
-    if attach::view(context, process)? != Exit::Detached {
+    if attach::view(context, sandbox, process)? != Exit::Detached {
         return conclude(context, sandbox, &run.reload()?);
     }
     let (name, reference) = (&run.start.name, &sandbox.reference);

@@ -21,6 +21,7 @@ mod network;
 mod port;
 mod relay;
 mod replay;
+mod requests;
 mod root;
 mod secret_files;
 mod session;
@@ -35,7 +36,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brig_protocol::{Boot, Command, FromGuest, Input, Output, PACK, SessionId, ToGuest, UNPACK};
+use brig_protocol::{
+    Boot, Command, FromGuest, Input, OPENER, Output, PACK, SIGNER, SessionId, ToGuest, UNPACK,
+};
 
 use crate::children::Children;
 use crate::errors::ResultExt;
@@ -65,6 +68,8 @@ fn run_role() -> ExitCode {
     let result = match (&*name, arguments.first()) {
         ("modprobe", _) => modprobe::main(arguments),
         ("runc", _) => docker::runc::main(arguments),
+        (OPENER | "xdg-open", _) => requests::programs::open(arguments),
+        (SIGNER, _) => requests::programs::sign(arguments),
         (docker::ROLE, Some(dockerd)) => docker::main(dockerd),
         (_, Some(first)) if first == archive::FLAG => {
             return archive::main(arguments.into_iter().skip(1));
@@ -85,6 +90,7 @@ fn serve() -> io::Result<()> {
     relay::start().or_cannot("open the relay")?;
     let children = Children::start();
     let (port, mut messages) = Port::open()?;
+    let answers = requests::start(port.clone()).or_cannot("take requests for the host")?;
     port.send(&FromGuest::Listening)?;
     let ToGuest::Boot(boot) = messages.receive()? else {
         return Err(io::Error::other("the host sent no boot message"));
@@ -138,6 +144,7 @@ fn serve() -> io::Result<()> {
             ToGuest::Clock(host) => clock
                 .follow(host)
                 .unwrap_or_else(|error| eprintln!("brig-init: cannot set the clock: {error}")),
+            ToGuest::Answer(kind, answer) => answers.deliver(kind, answer),
             ToGuest::Boot(_) => {}
         }
     }

@@ -9,8 +9,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use brig_protocol::{
-    Boot, Command, Entry, HOST_FILES_SHARE, INIT, MODULES_DIR, Mount, MountSource, SHARES_TAG,
-    TOOLS_SHARE, USR_SHARE,
+    Boot, Command, Entry, HOST_FILES_SHARE, INIT, MODULES_DIR, Mount, MountSource, REQUESTS_DIR,
+    SHARES_TAG, TOOLS_SHARE, USR_SHARE,
 };
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
@@ -18,7 +18,7 @@ use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 use crate::disk::Disk;
 use crate::errors::{ResultExt, retry_until_present};
 use crate::replay::Replay;
-use crate::{accounts, archive, trust};
+use crate::{accounts, archive, requests, trust};
 
 const DISK: &str = "/disk";
 const IMAGE: &str = "/image";
@@ -89,8 +89,11 @@ impl Root {
                 followed.extend(detach_share(spec)?.map(|copy| (name.clone(), copy)));
             }
         }
+        let requests = detach(requests::DIRECTORY)?;
         switch_root().or_cannot("switch to the new root")?;
         mount_scratch_filesystems()?;
+        fs::create_dir_all(REQUESTS_DIR)?;
+        place(&requests, REQUESTS_DIR)?;
         if !boot.keeps_tmp {
             disk.empty("tmp").or_cannot("empty /tmp")?;
         }
@@ -217,10 +220,12 @@ fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
         MountSource::Root => format!("{NEW_ROOT}{}", spec.target),
         MountSource::Tmpfs { .. } | MountSource::Disk { .. } => return Ok(None),
     };
+    detach(&source).map(Some).or_cannot(format_args!("open the share for {}", spec.target))
+}
+
+fn detach(path: &str) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    rustix::mount::open_tree(CWD, source, flags)
-        .map(Some)
-        .or_cannot(format_args!("open the share for {}", spec.target))
+    Ok(rustix::mount::open_tree(CWD, path, flags)?)
 }
 
 fn is_directory(tree: &OwnedFd) -> bool {
@@ -243,8 +248,12 @@ fn attach(spec: &Mount, tree: Option<&OwnedFd>, disk: &Disk) -> io::Result<()> {
         make_parent(&spec.target)?;
         File::create(&spec.target)?;
     }
+    place(tree, &spec.target)
+}
+
+fn place(tree: &OwnedFd, target: &str) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    Ok(rustix::mount::move_mount(tree, "", CWD, &spec.target, flags)?)
+    Ok(rustix::mount::move_mount(tree, "", CWD, target, flags)?)
 }
 
 /// Moves the new root over `/`. A plain `chroot` would forbid the user namespaces that

@@ -74,6 +74,8 @@ fn addition(plan: &Plan) -> Option<String> {
         (!plan.host_ports.is_empty(), "--host-port"),
         (!plan.git_scope.is_empty(), "--git-scope"),
         (plan.proxy_secrets, "--proxy-secrets"),
+        (plan.browser, "--browser"),
+        (plan.sign.is_some() || plan.record.sign == Some(true), "--sign"),
         (plan.snapshot, "--snapshot"),
         (plan.review, "--review"),
         (plan.docker, "--docker"),

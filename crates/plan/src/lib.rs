@@ -23,6 +23,7 @@ pub mod project_session;
 pub mod request;
 pub mod resolve;
 pub mod session;
+pub mod signer;
 pub mod view;
 mod workspace;
 

@@ -23,6 +23,7 @@ use crate::host_agent::HostAgent;
 use crate::host_tools::HostTools;
 use crate::mount::Mount;
 use crate::request::CommandOptions;
+use crate::signer::Signer;
 
 /// The permissions of one run. The order of the fields is part of the digest, and of the contract.
 #[derive(Clone, Debug, Serialize)]
@@ -96,6 +97,10 @@ pub struct Plan {
     /// The repositories that `GH_TOKEN` is kept to.
     #[serde(skip_serializing_if = "is_default")]
     pub git_scope: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub browser: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sign: Option<Signer>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -109,6 +114,9 @@ pub struct Plan {
     pub bindings: Bindings,
     #[serde(skip)]
     pub git_config: bool,
+    /// Why commits are not signed, where git on the host would sign them.
+    #[serde(skip)]
+    pub unsigned: Option<Failure>,
     #[serde(skip)]
     pub trust_workspace: bool,
     #[serde(skip)]

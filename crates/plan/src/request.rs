@@ -30,6 +30,8 @@ pub struct Request {
     pub git_scope: Option<bool>,
     /// The remotes of `--git-remote`, which need no confirming.
     pub git_remotes: Vec<String>,
+    pub browser: Option<bool>,
+    pub sign: Option<bool>,
     pub review: Option<bool>,
     pub snapshot: Option<bool>,
     pub docker: Option<bool>,

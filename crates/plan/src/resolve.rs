@@ -18,6 +18,7 @@ use crate::network::{self, Network};
 use crate::plan::{Limits, Plan};
 use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
+use crate::signer::{Signing, SigningConfig};
 use crate::view::{self, View};
 use crate::{
     git_directory, git_scope, host_agent, host_config, host_tools, image, layout, project_session,
@@ -42,6 +43,7 @@ pub fn resolve(
     let record = record.filter(|record| record.agent == *agent).unwrap_or(&blank);
     let has_additions = status.capabilities.as_ref().is_none_or(|able| able.additions);
     let root = session.project.as_ref().or(record.project_root.as_ref());
+    let is_new = record.runtime.is_empty();
     let complete = |root: &PathBuf| {
         project_session::complete(context, session, record, request, root, has_additions)
     };
@@ -142,6 +144,24 @@ pub fn resolve(
         (request.idle_stop.or(idle_variable).or(record.idle_stop).or(profile.idle_stop))
             .or(is_on(None, None).then_some(DEFAULT_IDLE_STOP));
 
+    let (asked_browser, asked_sign) =
+        (request.browser.or(record.browser), request.sign.or(record.sign));
+    let forwards_identity = context.value(agent, "GIT_IDENTITY").as_deref() != Some("0");
+    let signing = match asked_sign.or(profile.sign).is_some() && has_additions
+        || is_on(asked_sign, profile.sign)
+    {
+        true => {
+            let of_profile = profile.sign.or((!forwards_identity).then_some(false));
+            Signing::resolve(
+                &SigningConfig::read(context, project_path),
+                asked_sign,
+                of_profile,
+                is_new,
+            )
+        }
+        false => Signing::default(),
+    };
+
     let mut plan = Plan {
         session: session.name.clone(),
         profile: with_volumes,
@@ -219,10 +239,15 @@ pub fn resolve(
             idle_stop: asked_idle,
             git_scope: asked_scope,
             git_remotes: git_scope.clone(),
+            browser: asked_browser,
+            sign: signing.asked,
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,
         git_scope,
+        browser: is_on(asked_browser, profile.browser),
+        sign: signing.signer,
+        unsigned: signing.withheld,
         git_config: context.switch(agent, "GIT_CONFIG", is_scoped)?,
         trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
         has_host_usr,
@@ -243,6 +268,7 @@ pub fn resolve(
         .or(beyond_runtime)
         .or(path_refused)
         .or(scope_refused)
+        .or(signing.refused)
         .or(view.refused)
         .or_else(|| view::refusal(context, &plan))
         .or(agent_refused);

@@ -12,6 +12,7 @@ pub mod files;
 pub mod handover;
 pub mod images;
 pub mod network;
+pub mod requests;
 pub mod review;
 mod runtime;
 

@@ -7,6 +7,7 @@ use brig_base::secret::Secret;
 use brig_config::port::Port;
 use brig_config::profile::Proxy;
 use brig_egress::{CredentialUse, Filter, ProxiedRequest, Traffic};
+use jiff::Timestamp;
 
 /// Ports of the guest that are published on the host.
 pub trait Ports {
@@ -32,8 +33,12 @@ pub trait Gateway {
     /// Where the secret proxy has sent each credential, up to now.
     fn credential_use(&self, sandbox: &str) -> Result<Vec<CredentialUse>>;
 
-    /// The newest requests that carried a placeholder, the oldest first.
-    fn proxied_requests(&self, sandbox: &str) -> Result<Vec<Timed<ProxiedRequest>>>;
+    /// The requests that carried a placeholder, as far as they are kept, and the oldest first.
+    fn proxied_requests(
+        &self,
+        sandbox: &str,
+        since: Timestamp,
+    ) -> Result<Vec<(Timestamp, ProxiedRequest)>>;
 
     /// Has the secret proxy put these in the sandbox's requests. One with no hosts revokes.
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()>;
@@ -45,11 +50,4 @@ pub struct Grant {
     pub placeholder: String,
     pub value: Secret,
     pub proxy: Proxy,
-}
-
-/// An event of one of the sandbox's records.
-pub struct Timed<T> {
-    /// In milliseconds since the epoch.
-    pub time: u64,
-    pub event: T,
 }

@@ -17,6 +17,7 @@ use crate::files::Files;
 use crate::handover::Handover;
 use crate::images::Images;
 use crate::network::{Gateway, Ports};
+use crate::requests::Requests;
 use crate::review::Reviews;
 
 pub trait Runtime {
@@ -82,6 +83,10 @@ pub trait Runtime {
     fn ports(&self) -> &dyn Ports;
 
     fn gateway(&self) -> Option<&dyn Gateway> {
+        None
+    }
+
+    fn requests(&self) -> Option<&dyn Requests> {
         None
     }
 

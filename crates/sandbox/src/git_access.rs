@@ -62,6 +62,19 @@ impl GitAccess {
         Ok(access)
     }
 
+    /// Says where the guest's commits differ from those that git on the host would make.
+    pub fn signing_notice(&self, plan: &Plan) -> Option<Notice> {
+        if let Some(Failure { notice, .. }) = plan.unsigned.clone() {
+            let text = format!("commits made in the sandbox are unsigned: {}", notice.text);
+            return Some(Notice { text, ..notice });
+        }
+        let (signer, author) = (plan.sign.as_ref()?, self.identity.as_ref()?.email.as_ref()?);
+        (signer.email != *author).then(|| {
+            Notice::new(format!("commits by {author} are committed and signed as {}", signer.email))
+                .note("the host signs only with the identity in your own git config")
+        })
+    }
+
     pub fn variables(&self) -> Vec<(&'static str, &str)> {
         let (name, email) =
             self.identity.as_ref().map_or((&None, &None), |who| (&who.name, &who.email));

@@ -33,6 +33,7 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
             .user
             .as_ref()
             .map(|_| GitHelper { guest_home: plan.home.guest.clone(), hosts: git.hosts.clone() }),
+        signs_commits: plan.sign.is_some(),
         stale_credentials: profile.stale_credential_files.clone(),
     };
     if plan.host_config.is_some() {

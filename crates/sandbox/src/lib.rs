@@ -30,6 +30,7 @@ mod programs;
 mod recording;
 pub mod remove;
 pub mod report;
+pub mod requests;
 mod resolve;
 pub mod review;
 mod running;

@@ -8,6 +8,7 @@ use brig_egress::{ProxiedRequest, Traffic};
 use brig_protocol::PLACEHOLDER_PREFIX;
 use brig_review::activity::Activity;
 use brig_runtime::State;
+use brig_runtime::requests::Handled;
 use brig_state::runs::Run;
 use jiff::Timestamp;
 
@@ -39,6 +40,8 @@ pub struct Report {
     pub lookups: BTreeSet<String>,
     /// By name.
     pub credentials: BTreeMap<String, Credential>,
+    /// What the guest asked of the host, the oldest first.
+    pub requests: Vec<(Timestamp, Handled)>,
 }
 
 #[derive(Default)]
@@ -83,12 +86,13 @@ impl Sandbox<'_> {
                 credentials.entry(name.into()).or_default().hosts.insert(used.host, last);
             }
         }
-        for request in gateway.proxied_requests(self.name())? {
-            let name = request.event.placeholder.trim_start_matches(PLACEHOLDER_PREFIX).to_owned();
-            if let Some(time) = time(request.time) {
-                credentials.entry(name).or_default().requests.push((time, request.event));
-            }
+        for (time, request) in gateway.proxied_requests(self.name(), since)? {
+            let name = request.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
+            credentials.entry(name.into()).or_default().requests.push((time, request));
         }
+        let requests = runtime
+            .requests()
+            .map_or(Ok(Vec::new()), |requests| requests.handled(self.name(), since))?;
         let review = brig_runtime::review::stored(self.context, self.name())?;
         let is_open = runs.first().is_some_and(|first| first.start.began <= cutoff);
         let activity = match &review {
@@ -114,6 +118,7 @@ impl Sandbox<'_> {
             traffic,
             lookups,
             credentials,
+            requests,
         })
     }
 }

@@ -9,6 +9,7 @@ use brig_external::{DOCKER, External, HULL, NERDCTL};
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
 use brig_runtime::Runtime;
+use brig_runtime::requests::RequestKind;
 use brig_state::record::Record;
 use jiff::Timestamp;
 
@@ -91,6 +92,19 @@ impl<'a> RuntimeSelection<'a> {
         let is_new_refusal =
             |traffic: &Traffic| !traffic.allowed && traffic.last as i64 >= time.as_millisecond();
         traffic.into_iter().flatten().filter(is_new_refusal).collect()
+    }
+
+    /// The links that were refused since `time`, each with why, and the newest first.
+    pub fn refused_links_since(&self, sandbox: &str, time: Timestamp) -> Vec<(String, String)> {
+        let requests = self.runtime().ok().and_then(|runtime| runtime.requests());
+        let handled = requests
+            .and_then(|requests| requests.handled(sandbox, time).or_log("read the requests"));
+        let links =
+            handled.into_iter().flatten().rev().filter(|(_, one)| one.kind == RequestKind::Link);
+        let mut refused =
+            Vec::from_iter(links.filter_map(|(_, link)| Some((link.subject, link.refusal?))));
+        refused.dedup();
+        refused
     }
 }
 

@@ -75,6 +75,7 @@ fn start_locked<'a>(
     credentials.check_deliverable()?;
     git_scope::confirm(&resolved, request, progress)?;
     let git = GitAccess::resolve(context, plan)?;
+    git.signing_notice(plan).into_iter().for_each(|notice| context.warn(notice));
     on_plan(plan, &credentials);
     runtime.check_enforceable(plan)?;
     credentials.substitute(context, vault, &plan.profile);

@@ -26,6 +26,12 @@ pub fn of_sandbox(
     env.extend(credentials.variables.iter().cloned());
     env.push(plain(("GIT_TERMINAL_PROMPT", &prompt)));
     env.extend(git.variables().into_iter().map(plain));
+    if let Some(signer) = &plan.sign {
+        env.extend(
+            [("GIT_COMMITTER_NAME", &*signer.name), ("GIT_COMMITTER_EMAIL", &signer.email)]
+                .map(plain),
+        );
+    }
     env
 }
 

@@ -82,6 +82,10 @@ pub struct Record {
     /// The repositories that the user has confirmed for `--git-scope`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_remotes: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub browser: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sign: Option<bool>,
 }
 
 impl Record {

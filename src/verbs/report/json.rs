@@ -40,6 +40,10 @@ pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next]) -> Value {
         let path = path.to_string_lossy().replace(|c| matches!(c, '\x7f'..='\u{9f}'), "\u{fffd}");
         json!({"path": path, "status": status, "risk": risk})
     };
+    let requests = report.requests.iter().map(|(time, request)| {
+        let refusal = request.refusal.as_deref().map(printable);
+        json!({"time": time, "kind": request.kind, "subject": request.subject, "refusal": refusal})
+    });
     let none = Activity::default();
     let activity = report.activity.as_ref().unwrap_or(&none);
     let commits = activity.commits.iter().map(|commit| {
@@ -60,6 +64,7 @@ pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next]) -> Value {
         "lookups": report.lookups,
         "destinations": Vec::from_iter(destinations),
         "credentials": Vec::from_iter(credentials),
+        "requests": Vec::from_iter(requests),
         "next": next,
     })
 }

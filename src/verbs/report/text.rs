@@ -7,6 +7,7 @@ use brig_egress::{ProxiedRequest, Traffic, Transport};
 use brig_review::activity::Activity;
 use brig_review::patch::quoted;
 use brig_review::risk::Risk;
+use brig_runtime::requests::{Handled, RequestKind};
 use brig_sandbox::Sandbox;
 use brig_sandbox::report::Report;
 use jiff::Timestamp;
@@ -43,6 +44,7 @@ pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next], shows_all: bool
     }
     page.network(report);
     page.credentials(report);
+    page.guest_requests(report);
     let mut next: Vec<_> =
         next.iter().map(|next| vec![next.command.clone(), next.purpose.into()]).collect();
     if page.is_cut && !shows_all {
@@ -172,6 +174,34 @@ impl Page {
         );
         lines.extend(lines.is_empty().then(|| "none used".into()));
         self.section("CREDENTIALS", lines);
+    }
+
+    fn guest_requests(&mut self, report: &Report) {
+        for (heading, kind, done) in [
+            ("LINKS", RequestKind::Link, "opened"),
+            ("SIGNATURES", RequestKind::Signature, "signed"),
+        ] {
+            let all = report
+                .requests
+                .iter()
+                .map(|(_, request)| request)
+                .filter(|request| request.kind == kind);
+            let mut lines =
+                Vec::from_iter(all.map(|Handled { subject, refusal, .. }| match refusal {
+                    None => one_line(&format!("{done} {subject:.PATH$}")),
+                    Some(why) => {
+                        one_line(&format!("refused {subject:.PATH$}: {why}").replacen(" :", ":", 1))
+                    }
+                }));
+            let (count, room) = (lines.len(), self.room(lines.len(), REQUESTS));
+            lines.drain(..count - room);
+            self.section(
+                heading,
+                lines
+                    .into_iter()
+                    .chain((count > room).then(|| format!("and {} before", count - room))),
+            );
+        }
     }
 
     /// Like requests share a line. Those that were refused come first, then those that could write.

@@ -19,7 +19,10 @@ use std::{fs, thread};
 use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 
-pub use self::net::{HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip, serve_tcp};
+pub use self::net::{
+    DISTANT_ADDRESS, HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip, serve_tcp,
+};
+pub use self::pty::Pty;
 pub use self::transcript::snapshot;
 
 /// Only a guard against hanging. No test measures time.

@@ -15,6 +15,8 @@ use super::{Started, World, finish};
 /// From the range kept for documentation. They exist only inside a test's own namespaces.
 pub const HOST_ADDRESS: &str = "192.0.2.1";
 pub const REMOTE_ADDRESS: &str = "192.0.2.2";
+/// Another address of that machine, which is not on the host's own network.
+pub const DISTANT_ADDRESS: &str = "198.51.100.2";
 
 pub fn ip(arguments: &str) {
     finish(Command::new("ip").args(arguments.split(' ')), b"").ok();
@@ -55,11 +57,13 @@ impl World {
                 linked.recv().unwrap();
                 ip(&format!("address add {REMOTE_ADDRESS}/24 dev far"));
                 ip("link set far up");
+                ip(&format!("address add {DISTANT_ADDRESS} dev far"));
                 set_up()
             });
             ip(&format!("link add near type veth peer name far netns {}", id.recv().unwrap()));
             ip(&format!("address add {HOST_ADDRESS}/24 dev near"));
             ip("link set near up");
+            ip(&format!("route add {DISTANT_ADDRESS} via {REMOTE_ADDRESS}"));
             tell_linked.send(()).unwrap();
             remote.join().unwrap()
         })

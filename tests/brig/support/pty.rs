@@ -77,6 +77,14 @@ impl Pty {
         self
     }
 
+    /// Waits for `end`, and returns what came before it, after whatever was last waited for.
+    #[track_caller]
+    pub fn read_until(&mut self, end: &str) -> String {
+        let start = self.seen;
+        self.expect(end);
+        self.screen.lock().unwrap()[start..self.seen - end.len()].into()
+    }
+
     pub fn resize(&mut self, rows: u16, columns: u16) -> &mut Pty {
         set_size(&self.master, rows, columns);
         self

@@ -1,6 +1,7 @@
 //! Each of these boots a real VM.
 
 mod agents;
+mod browser;
 mod checkpoints;
 mod confinement;
 mod copy;
@@ -37,6 +38,7 @@ mod report;
 mod review;
 mod scripts;
 mod secret_proxy;
+mod signing;
 mod templates;
 mod terminal;
 mod toolchains;

@@ -23,6 +23,8 @@ pub enum Change {
     SaveTraffic,
     /// More hosts whose connections go through the secret proxy.
     Granted(Vec<String>),
+    /// As `Publish`, for the ports of the loopback that a browser is sent back to.
+    Callbacks(Vec<u16>),
 }
 
 pub struct Control {

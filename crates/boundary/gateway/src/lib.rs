@@ -135,9 +135,14 @@ impl Gateway {
                 .granted
                 .extend(hosts.iter().filter_map(|host| brig_egress::Host::parse(host))),
             Change::Publish(forwards) => {
-                let published = self.ports.set(&forwards, &mut self.watcher);
+                let published = self.ports.publish(forwards, &mut self.watcher);
                 self.connections.close_unpublished(&self.ports);
                 return published;
+            }
+            Change::Callbacks(ports) => {
+                let opened = self.ports.set_callbacks(&ports, &mut self.watcher);
+                self.connections.close_unpublished(&self.ports);
+                return opened;
             }
             Change::SaveTraffic => {
                 self.gate.traffic_log.save();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use brig_base::ResultExt;
 use brig_protocol::RELAY_PORT;
@@ -33,6 +33,8 @@ enum Listener {
 
 #[derive(Default)]
 pub struct Ports {
+    published: Vec<Forward>,
+    callbacks: Vec<Forward>,
     open: HashMap<Token, (Forward, Listener)>,
     /// The UDP clients, by the router's port that stands for each.
     clients: HashMap<u16, (Token, SocketAddr)>,
@@ -40,6 +42,16 @@ pub struct Ports {
 }
 
 impl Forward {
+    pub fn callback(port: u16) -> Forward {
+        Forward { host: SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), guest: port, is_udp: false }
+    }
+
+    /// Whether it gets the connections to that port of 127.0.0.1.
+    pub fn takes(&self, port: u16) -> bool {
+        let addresses = [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED];
+        !self.is_udp && self.host.port() == port && addresses.contains(self.host.ip())
+    }
+
     /// Whether the host port could be opened now.
     pub fn check(&self) -> Result<(), String> {
         self.listen().map(drop)
@@ -74,11 +86,35 @@ impl Ports {
         self.open.values().any(|(open, _)| open == forward)
     }
 
-    pub fn set(&mut self, wanted: &[Forward], watcher: &mut Watcher) -> Result<(), String> {
+    pub fn publish(
+        &mut self,
+        published: Vec<Forward>,
+        watcher: &mut Watcher,
+    ) -> Result<(), String> {
+        self.set(published, self.callbacks.clone(), watcher)
+    }
+
+    pub fn set_callbacks(&mut self, ports: &[u16], watcher: &mut Watcher) -> Result<(), String> {
+        self.set(
+            self.published.clone(),
+            ports.iter().copied().map(Forward::callback).collect(),
+            watcher,
+        )
+    }
+
+    fn set(
+        &mut self,
+        published: Vec<Forward>,
+        mut callbacks: Vec<Forward>,
+        watcher: &mut Watcher,
+    ) -> Result<(), String> {
+        callbacks.retain(|callback| !published.iter().any(|port| port.takes(callback.guest)));
         let before: Vec<_> = self.open.values().map(|(forward, _)| *forward).collect();
-        self.replace(wanted, watcher).inspect_err(|_| {
+        self.replace(&[&published[..], &callbacks].concat(), watcher).inspect_err(|_| {
             self.replace(&before, watcher).or_log("reopen the earlier ports");
-        })
+        })?;
+        (self.published, self.callbacks) = (published, callbacks);
+        Ok(())
     }
 
     fn replace(&mut self, wanted: &[Forward], watcher: &mut Watcher) -> Result<(), String> {

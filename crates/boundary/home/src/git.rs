@@ -1,4 +1,4 @@
-//! Writes the git credential helper of `BRIG_GIT_CONFIG` into the guest home.
+//! Writes the git credential helper of `BRIG_GIT_CONFIG`, and the setting of `--sign`, into the guest home.
 
 use brig_base::Result;
 
@@ -6,7 +6,7 @@ use crate::handle::GuestHome;
 
 const HELPER: &str = ".brig-git-credential";
 const GENERATED: &str = ".gitconfig.brig";
-const INCLUDE: &str = "~/.gitconfig.brig";
+const SIGNING: &str = ".gitconfig.brig-sign";
 
 const HELPER_SCRIPT: &str = r#"#!/bin/sh
 # Written by brig at each run. The token stays in the environment.
@@ -33,20 +33,33 @@ impl GitHelper {
         }
         home.write(HELPER, HELPER_SCRIPT.as_bytes(), 0o755)?;
         home.write(GENERATED, config.as_bytes(), 0o644)?;
-
-        let mut own = home.read(".gitconfig")?.unwrap_or_default();
-        let includes = |line: &str| {
-            line.split_once('=').is_some_and(|(k, v)| (k.trim(), v.trim()) == ("path", INCLUDE))
-        };
-        if String::from_utf8_lossy(&own).lines().any(includes) {
-            return Ok(());
-        }
-        if own.last().is_some_and(|byte| *byte != b'\n') {
-            own.push(b'\n');
-        }
-        own.extend(format!("[include]\n\tpath = {INCLUDE}\n").bytes());
-        home.write(".gitconfig", &own, 0o644)
+        include(home, GENERATED)
     }
+}
+
+/// Turns signing on as a user's own config does, so that a repository can still turn it off.
+pub(crate) fn set_signing(home: &GuestHome, is_on: bool) -> Result<()> {
+    if !is_on {
+        return if home.has(SIGNING) { home.remove(SIGNING) } else { Ok(()) };
+    }
+    home.write(SIGNING, b"# Written by brig at each run.\n[commit]\n\tgpgsign = true\n", 0o644)?;
+    include(home, SIGNING)
+}
+
+/// Adds a file to the guest's own config, once. git passes over one that is missing.
+fn include(home: &GuestHome, name: &str) -> Result<()> {
+    let (mut own, path) = (home.read(".gitconfig")?.unwrap_or_default(), format!("~/{name}"));
+    let includes = |line: &str| {
+        line.split_once('=').is_some_and(|(k, v)| (k.trim(), v.trim()) == ("path", &path))
+    };
+    if String::from_utf8_lossy(&own).lines().any(includes) {
+        return Ok(());
+    }
+    if own.last().is_some_and(|byte| *byte != b'\n') {
+        own.push(b'\n');
+    }
+    own.extend(format!("[include]\n\tpath = {path}\n").bytes());
+    home.write(".gitconfig", &own, 0o644)
 }
 
 /// Quotes the helper's path. Git runs the value through a shell, after reading it as config.

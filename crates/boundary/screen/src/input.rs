@@ -29,6 +29,16 @@ pub fn has_keys(input: &[u8]) -> bool {
     tokens(input).any(|(token, _)| token != Token::Report)
 }
 
+/// The characters that the user typed. Ctrl with a letter gives its control character.
+pub fn typed(input: &[u8]) -> impl Iterator<Item = char> {
+    tokens(input).filter_map(|(token, _)| match token {
+        Token::Key { code, modifiers } => {
+            char::from_u32(if modifiers == CTRL { code & 0x1f } else { code })
+        }
+        Token::Report | Token::Other => None,
+    })
+}
+
 /// Finds [`DETACH_KEYS`]. The first of them, typed twice, is sent once.
 #[derive(Default)]
 pub struct DetachFilter {

@@ -17,6 +17,13 @@ const MAX_SIDE: u16 = 1000;
 const BUDGET: Duration = Duration::from_secs(1);
 const PIECE: usize = 512;
 
+/// Ends a sequence, a string, VT52's mode, a printer's copy and a held frame.
+const INTERRUPT: &str = "\x18\x1b\\\x1b<\x1b[4i\x1b[?2026l";
+/// No margins, insertion, other character set, reports or keyboard modes. The colours are exact,
+/// since the command can change what the named ones are.
+const PLAIN: &str = "\x1b[r\x1b[?69l\x1b[?6l\x1b[?7h\x1b[4l\x1b(B\x0f\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\
+    \x1b[?2004l\x1b[<8u\x1b[>4m\x1b[?25h\x1b[0;38;2;255;255;255;48;2;0;0;0m\x1b[2J\x1b[H";
+
 pub struct Screen(Parser<Sequences>);
 
 #[derive(Debug, Default, PartialEq)]
@@ -76,6 +83,29 @@ impl Screen {
             text + &shown.state_formatted() + &parser.callbacks().modes()
         };
         self.guarded(draw).unwrap_or_default().into_bytes()
+    }
+
+    /// What gives the host a blank, plain screen, whatever modes the command has set. The main
+    /// screen stays as it is, with all that the terminal showed before the command.
+    pub fn cover(&self) -> String {
+        let aside = if self.0.screen().alternate_screen() { "" } else { "\x1b[?1049h" };
+        format!("{INTERRUPT}{aside}{PLAIN}")
+    }
+
+    /// What undoes [`Screen::cover`].
+    pub fn uncover(&mut self) -> String {
+        let draw = |parser: &mut Parser<Sequences>| {
+            let screen = parser.screen();
+            let contents = match screen.alternate_screen() {
+                true => screen.contents_formatted(),
+                false if screen.hide_cursor() => "\x1b[?1049l\x1b[?25l".into(),
+                false => "\x1b[?1049l\x1b[?25h".into(),
+            };
+            let modes = screen.input_mode_formatted() + &parser.callbacks().modes();
+            // A PIN prompt may have left the alternate screen.
+            format!("\x1b[m\x1b[?1047h{contents}\x1b[<8u{modes}")
+        };
+        self.guarded(draw).unwrap_or_default()
     }
 
     /// A fault in the emulator costs the screen, and not the command.

@@ -9,11 +9,15 @@
 mod boot;
 mod edits;
 mod frame;
+mod request;
 mod session;
 
 pub use boot::{Boot, Entry, Interface, Mount, MountSource};
 pub use edits::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
 pub use frame::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
+pub use request::{
+    Answer, MAX_REQUEST, OPENER, OPENER_BIN, REQUESTS_DIR, Request, RequestKind, SIGNER,
+};
 pub use serde_bytes::ByteBuf;
 pub use session::{
     CHUNK, Command, Input, Output, SecretFile, Sensitive, Stream, Terminal, WINDOW, WindowSize,
@@ -85,6 +89,7 @@ pub enum ToGuest {
     Edits(Edits),
     /// The host's time, since the epoch.
     Clock(std::time::Duration),
+    Answer(RequestKind, Answer),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -96,4 +101,5 @@ pub enum FromGuest {
     Session(SessionId, Output),
     /// Every process has ended and the disk is synced.
     Halted,
+    Request(Request),
 }

@@ -7,4 +7,5 @@
 #[cfg_attr(not(target_os = "linux"), path = "no_descriptors.rs")]
 pub mod descriptors;
 pub mod process;
+pub mod pty;
 pub mod sockets;

@@ -115,13 +115,17 @@ pub struct Profile {
     pub session_flag: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub docker: bool,
-    /// This and the next two are on in a project session, unless they are false.
+    /// This and the next four are on in a project session, unless they are false.
     #[serde(skip_serializing_if = "is_default")]
     pub same_path: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub host_tools: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub host_config: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub browser: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sign: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub guest_dirs: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]

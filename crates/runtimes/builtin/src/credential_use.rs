@@ -89,7 +89,11 @@ fn add_host(
 ) -> Result<()> {
     let mut uses = hosts(directory)?;
     uses.retain(|old| old.host != host || old.placeholder != placeholder);
-    uses.push(CredentialUse { placeholder, host, last: journal::now() });
+    uses.push(CredentialUse {
+        placeholder,
+        host,
+        last: jiff::Timestamp::now().as_millisecond() as u64,
+    });
     uses.drain(..uses.len().saturating_sub(MAX_USES));
     write(&directory.join(HOSTS), &Hosts { version: VERSION, uses })
 }

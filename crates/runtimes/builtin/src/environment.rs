@@ -3,6 +3,7 @@
 use brig_base::Context;
 use brig_plan::Plan;
 use brig_plan::host_agent::BIN;
+use brig_protocol::{CREDENTIALS_REVISION, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER};
 
 use crate::booted::Booted;
 use crate::skeleton::{DEFAULT_PATH, TOOLS_PATH};
@@ -12,11 +13,7 @@ use crate::{terminal, trust};
 /// Puts the user's own PATH first, in its order, and brig's links last.
 fn with_tools(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(String, String)> {
     let Some(tools) = &plan.host_tools else { return variables };
-    let of_image = variables
-        .iter()
-        .rfind(|(name, _)| name == "PATH")
-        .map(|(_, path)| path.clone())
-        .unwrap_or_default();
+    let of_image = path_in(&variables);
     let rest = of_image
         .split(':')
         .filter(|entry| *entry != BIN && !tools.path.iter().any(|own| own == entry));
@@ -30,6 +27,37 @@ fn with_tools(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(String,
         .join(":");
     variables.extend(tools.variables.clone());
     variables.extend(["PATH", TOOLS_PATH].map(|name| (name.into(), path.clone())));
+    variables
+}
+
+fn path_in(variables: &[(String, String)]) -> String {
+    variables
+        .iter()
+        .rfind(|(name, _)| name == "PATH")
+        .map(|(_, path)| path.clone())
+        .unwrap_or_default()
+}
+
+/// Leads the guest's programs to the host's browser and key.
+fn with_requests(
+    mut variables: Vec<(String, String)>,
+    plan: &Plan,
+    booted: &Booted,
+) -> Vec<(String, String)> {
+    let can_ask = booted.revision >= CREDENTIALS_REVISION;
+    if plan.browser && can_ask {
+        let path = format!("{REQUESTS_DIR}/{OPENER_BIN}:{}", path_in(&variables));
+        variables.extend(["PATH", TOOLS_PATH].map(|name| (name.into(), path.clone())));
+        variables.push(("BROWSER".into(), format!("{REQUESTS_DIR}/{OPENER}")));
+    }
+    // These outrank the repository's own settings.
+    let settings = match plan.sign.is_some() {
+        true if can_ask => format!("'gpg.format=openpgp' 'gpg.program={REQUESTS_DIR}/{SIGNER}'"),
+        false if plan.unsigned.is_none() => return variables,
+        _ => "'commit.gpgsign=false'".into(),
+    };
+    let others = "'tag.gpgsign=false' 'tag.forcesignannotated=false' 'push.gpgsign=false'";
+    variables.push(("GIT_CONFIG_PARAMETERS".into(), format!("{settings} {others}")));
     variables
 }
 
@@ -55,7 +83,7 @@ pub fn of_command(
             .push(("TERM", terminal::name(context, booted.terminal.as_deref(), booted.over_host)));
         of_user.extend(context.var("COLORTERM").map(|value| ("COLORTERM", value)));
     }
-    with_tools(of_machine(booted), plan)
+    with_requests(with_tools(of_machine(booted), plan), plan, booted)
         .into_iter()
         .chain(of_user.into_iter().map(|(name, value)| (name.into(), value)))
         .collect()

@@ -23,10 +23,11 @@ use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Event, Exit, Process};
 use brig_runtime::files::Files;
 use brig_runtime::images::Images;
-use brig_runtime::network::{Gateway, Grant, Ports, Timed};
+use brig_runtime::network::{Gateway, Grant, Ports};
 use brig_runtime::review::Reviews;
 use brig_runtime::{Runtime, State};
 use brig_state::record;
+use jiff::Timestamp;
 
 use crate::booted::{self, Booted};
 use crate::builtin::{Builtin, DIRECTORY};
@@ -79,8 +80,12 @@ impl Gateway for Builtin<'_> {
         credential_use::hosts(&self.directory(sandbox))
     }
 
-    fn proxied_requests(&self, sandbox: &str) -> Result<Vec<Timed<ProxiedRequest>>> {
-        journal::read(&self.directory(sandbox).join(credential_use::REQUESTS))
+    fn proxied_requests(
+        &self,
+        sandbox: &str,
+        since: Timestamp,
+    ) -> Result<Vec<(Timestamp, ProxiedRequest)>> {
+        journal::read(&self.directory(sandbox).join(credential_use::REQUESTS), since)
     }
 
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {

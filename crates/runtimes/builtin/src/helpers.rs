@@ -1,5 +1,6 @@
 //! The entry points of this runtime's helper processes, which are brig itself in another role.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -7,9 +8,9 @@ use std::process::{Command, ExitCode};
 
 use brig_base::ResultExt;
 use brig_confine::{Confinement, Mechanisms};
-use brig_protocol::{MAX_HOST_FRAME, read_frame};
+use brig_protocol::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
 
-use crate::process::{FILE_SERVER, GATEWAY, PROXY, QEMU, SUPERVISOR};
+use crate::process::{FILE_SERVER, GATEWAY, PARSER, PROXY, QEMU, SUPERVISOR};
 
 /// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
@@ -18,6 +19,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         FILE_SERVER => file_server,
         GATEWAY => gateway,
         PROXY => proxy,
+        PARSER => parser,
         QEMU => qemu,
         _ => return None,
     };
@@ -57,6 +59,13 @@ fn proxy() -> io::Result<()> {
         inherited(2).ok_or(io::ErrorKind::InvalidInput)?.into(),
         inherited(3).ok_or(io::ErrorKind::InvalidInput)?.into(),
     )
+}
+
+/// Parses one request of the guest's, confined as the proxy is.
+fn parser() -> io::Result<()> {
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    Confinement::proxy(Mechanisms::of_host())?.apply()?;
+    write_frame(output, &brig_requests::parse(&read_frame(io::stdin(), MAX_GUEST_FRAME)?))
 }
 
 /// Takes the descriptor whose number is the argument at `position`.

@@ -19,6 +19,7 @@ mod helpers;
 mod host_image;
 mod journal;
 mod kernel;
+mod listener;
 mod logs;
 mod machine;
 mod network;

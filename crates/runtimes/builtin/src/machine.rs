@@ -7,7 +7,7 @@ use brig_base::{Context, Result, ResultExt};
 use brig_host_files::Snapshot;
 use brig_image::Stored;
 use brig_plan::Plan;
-use brig_protocol::{Boot, INIT, MODULE_INDEX};
+use brig_protocol::{Boot, INIT, MODULE_INDEX, RequestKind};
 use brig_share::ShareSpec;
 use brig_state::record;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use crate::booted::Booted;
 use crate::kernel::{self, Kernel};
 use crate::network::Network;
 use crate::time_zone::TimeZone;
-use crate::{environment, host_image, skeleton, terminal, trust};
+use crate::{environment, host_image, listener, skeleton, terminal, trust};
 
 const MAX_HOSTNAME: usize = 63;
 
@@ -40,6 +40,8 @@ pub struct Machine {
     pub boot: Boot,
     pub ready_timeout: Duration,
     pub idle: Idle,
+    /// What the guest may ask of the host.
+    pub requests: Vec<RequestKind>,
 }
 
 /// When the sandbox stops by itself, and the files that tell whether it is in use.
@@ -124,6 +126,7 @@ impl Machine {
             shares,
             network,
             boot,
+            requests: listener::allowed(plan),
             ready_timeout: context.ready_timeout(&plan.profile.name),
             idle: Idle {
                 limit: plan.idle_stop.and_then(|stop| stop.0),

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use brig_gateway::Change;
-use brig_protocol::Sensitive;
+use brig_protocol::{Answer, RequestKind, Sensitive};
 use brig_proxy::Grant;
+use brig_runtime::requests::Prompt;
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "control.sock";
@@ -34,6 +35,27 @@ pub enum Request {
     IdleStop(Option<Duration>),
     /// Answered as `Network` is.
     Grant(Vec<Grant>),
+    /// What the guest may ask for from now on. Answered as `Network` is.
+    Allow(Vec<RequestKind>),
+    /// Answered with `()`, and then the connection carries [`ToListener`] and [`FromListener`].
+    Listen { has_terminal: bool },
+    /// Opens the callback of a link. Answered as `Network` is.
+    Callback(u16),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToListener {
+    /// Answered with the same number.
+    Ready(u64),
+    Prompt(Prompt),
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum FromListener {
+    Ready(u64),
+    Answer(Answer),
+    /// The user has typed.
+    Active,
 }
 
 #[derive(Serialize, Deserialize)]

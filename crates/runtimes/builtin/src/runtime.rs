@@ -12,13 +12,14 @@ use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
-use brig_protocol::{COMMANDS_REVISION, Input};
+use brig_protocol::{COMMANDS_REVISION, CREDENTIALS_REVISION, Input};
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::files::Files;
 use brig_runtime::handover::Handover;
 use brig_runtime::images::Images;
 use brig_runtime::network::{Gateway, Ports};
+use brig_runtime::requests::Requests;
 use brig_runtime::review::Reviews;
 use brig_runtime::{Log, LogSource, Runtime, SecretFile, State};
 use brig_state::record;
@@ -28,7 +29,7 @@ use crate::booted::Booted;
 use crate::builtin::{Builtin, KIND};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
 use crate::request::Request;
-use crate::{checks, environment, host_image, network, session};
+use crate::{checks, environment, host_image, listener, network, session};
 
 impl Runtime for Builtin<'_> {
     fn info(&self) -> RuntimeInfo {
@@ -152,6 +153,17 @@ impl Runtime for Builtin<'_> {
         }
         self.client(&plan.sandbox)
             .open(&Request::IdleStop(plan.idle_stop.and_then(|stop| stop.0)))?;
+        if self.booted(&plan.sandbox)?.revision >= CREDENTIALS_REVISION {
+            let allowed = Request::Allow(listener::allowed(plan));
+            self.client(&plan.sandbox).change(&allowed, "set what the sandbox may ask for")?;
+        } else if !listener::allowed(plan).is_empty() {
+            let notice = Notice::new(format!(
+                "an older brig started {}, so it opens no link and signs no commit",
+                plan.sandbox
+            ));
+            self.context
+                .warn(notice.action(format!("`brig stop {}` mends that", plan.record.reference())));
+        }
         if plan.posture == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
@@ -204,6 +216,10 @@ impl Runtime for Builtin<'_> {
     }
 
     fn gateway(&self) -> Option<&dyn Gateway> {
+        Some(self)
+    }
+
+    fn requests(&self) -> Option<&dyn Requests> {
         Some(self)
     }
 

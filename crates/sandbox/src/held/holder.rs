@@ -24,6 +24,7 @@ use super::messages::{Job, ROLE, ToHolder, ToViewer};
 use super::output::OutputLog;
 use super::viewers::Viewers;
 use crate::recording;
+use crate::requests::Server;
 use crate::running::{Running, Watch};
 
 /// After this long with no event, the runtime looks for a reason, such as a full disk.
@@ -62,7 +63,7 @@ fn hold() -> Result<(), brig_base::Cause> {
     locked(&warnings).clear();
     // The command goes on if the launcher has been killed.
     let _ = write_frame(&launcher, &started.as_ref().map(drop).map_err(Failure::to_string));
-    let Held { running, watch, run, mut process, listener, log } = started?;
+    let Held { running, watch, requests, run, mut process, listener, log } = started?;
 
     let viewers = Viewers::new(Arc::clone(&process.input), size, run.beside(runs::ALERT));
     if is_attached {
@@ -72,7 +73,7 @@ fn hold() -> Result<(), brig_base::Cause> {
     let (serving, masking) = (Arc::clone(&viewers), Arc::clone(&log));
     thread::spawn(move || accept(&listener, &serving, &masking));
     let end = relay(&mut process, &viewers, &log);
-    drop(process);
+    drop((process, requests));
     std::fs::remove_file(run.beside(runs::SOCKET)).or_log("remove the socket");
     if let Err(failure) = locked(&log).finish().or_cannot("log all of the command's output") {
         context.warn(failure.notice);
@@ -87,6 +88,7 @@ fn hold() -> Result<(), brig_base::Cause> {
 struct Held<'a> {
     running: Running<'a>,
     watch: Watch,
+    requests: Option<Server>,
     run: Run,
     process: Process,
     listener: UnixListener,
@@ -116,9 +118,9 @@ impl Held<'_> {
             title: None,
             timeout: job.timeout,
         };
-        let watch = running.watch();
+        let (watch, requests) = (running.watch(), running.serve_requests(None)?);
         let process = running.selection.runtime()?.spawn(&running.plan, command)?;
-        Ok(Held { running, watch, run, process, listener, log })
+        Ok(Held { running, watch, requests, run, process, listener, log })
     }
 }
 

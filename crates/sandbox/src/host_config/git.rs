@@ -24,8 +24,17 @@ const HARMLESS: &str = "advice.* alias.* apply.whitespace blame.coloring blame.d
     log.follow merge.conflictstyle merge.ff merge.log pretty.* pull.ff pull.rebase push.autosetupremote push.default \
     push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort";
 /// These reach the guest in another way.
-const HANDLED: [&str; 5] =
-    ["user.name", "user.email", "core.excludesfile", "include.path", "includeif.path"];
+const HANDLED: [&str; 9] = [
+    "user.name",
+    "user.email",
+    "core.excludesfile",
+    "include.path",
+    "includeif.path",
+    "user.signingkey",
+    "commit.gpgsign",
+    "gpg.format",
+    "gpg.program",
+];
 /// An alias with one of these may carry a login.
 const SUSPECT: [&str; 6] = ["://", "token", "bearer", "password", "secret", "authorization"];
 

@@ -8,28 +8,35 @@
 //! Its children are killed when it dies, however it dies.
 
 mod event;
+mod gateway;
 mod idle;
+mod links;
+mod listeners;
 mod log;
 mod processes;
+mod requests;
 mod router;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use brig_base::ResultExt;
-use brig_protocol::{Boot, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
+use brig_protocol::{Boot, MAX_HOST_FRAME, RequestKind, ToGuest, read_frame, write_frame};
 use brig_unix::sockets::{at_short_path, connections};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::event::Event;
+use self::gateway::Gateway;
 use self::log::StderrLog;
-use self::processes::{Gateway, Processes};
+use self::processes::Processes;
+use self::requests::Requests;
 use self::router::Router;
+use crate::listener;
 use crate::logs::SUPERVISOR_LOG;
 use crate::machine::Machine;
 use crate::qmp::Pause;
@@ -44,7 +51,10 @@ pub fn main() -> io::Result<()> {
     tracing::info!(version, accelerator = %machine.accelerator, mem = machine.mem, cpus = machine.cpus, restored = machine.template.is_some(), "booting");
     let _held = machine.host_files.as_deref().map(brig_host_files::hold).transpose()?;
     let ((events, inbox), idle) = (mpsc::channel(), machine.idle.clone());
-    let booted = boot(machine, &launcher, &events, &inbox).map_err(|error| error.to_string());
+    let (allowed, journal) = (machine.requests.clone(), machine.directory.join(listener::JOURNAL));
+    let (requests, queues) = RequestKind::ALL.iter().map(|_| mpsc::sync_channel(1)).unzip();
+    let booted =
+        boot(machine, &launcher, &events, &inbox, requests).map_err(|error| error.to_string());
     match &booted {
         Ok(_) => tracing::info!("ready after {:.0?}", began.elapsed()),
         Err(cause) => tracing::warn!("the boot failed: {cause}"),
@@ -53,6 +63,7 @@ pub fn main() -> io::Result<()> {
     let Ok((processes, router, listener)) = booted else { return Ok(()) };
 
     let parts = Parts {
+        requests: Requests::start(allowed, processes.gateway.clone(), journal, &router, queues),
         idle_limit: idle::watch(idle, Arc::clone(&router), events.clone()),
         router: Arc::clone(&router),
         gateway: processes.gateway.clone(),
@@ -73,6 +84,7 @@ fn boot(
     launcher: &UnixStream,
     events: &Sender<Event>,
     inbox: &Receiver<Event>,
+    requests: Vec<SyncSender<brig_protocol::Request>>,
 ) -> io::Result<(Processes, Arc<Router>, UnixListener)> {
     let (mut watched, left) = (launcher.try_clone()?, events.clone());
     thread::spawn(move || {
@@ -85,7 +97,7 @@ fn boot(
     thread::spawn(move || signals.forever().try_for_each(|_| signalled.send(Event::Stop(None))));
 
     let (mut processes, control) = Processes::start(&machine, events)?;
-    let router = Router::start(control, events.clone())?;
+    let router = Router::start(control, events.clone(), requests)?;
     let deadline = Instant::now() + machine.ready_timeout;
     let mut boot = Some(std::mem::take(&mut machine.boot));
     loop {
@@ -157,6 +169,7 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
 /// What a request can reach.
 #[derive(Clone)]
 struct Parts {
+    requests: Arc<Requests>,
     router: Arc<Router>,
     gateway: Option<Gateway>,
     pause: Pause,
@@ -174,7 +187,7 @@ fn accept(listener: &UnixListener, parts: &Parts) {
 
 /// An error means that the client has left, as one does that only asks whether the sandbox runs.
 fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
-    let Parts { router, gateway, pause, events, idle_limit } = parts;
+    let Parts { requests, router, gateway, pause, events, idle_limit } = parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
         return Ok(());
     }
@@ -208,6 +221,11 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
             Err(error) => reply(Err(error.to_string())),
         },
         Request::IdleStop(limit) => idle_limit.send(limit).map_err(io::Error::other),
+        Request::Allow(kinds) => reply(requests.allow(kinds)),
+        Request::Listen { has_terminal } => requests.listeners.serve(&connection, has_terminal),
+        Request::Callback(port) => {
+            reply(gateway.map_or(Ok(()), |gateway| gateway.open_callback(port)))
+        }
         Request::Session => router.relay(connection),
     }
 }

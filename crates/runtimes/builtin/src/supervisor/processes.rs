@@ -1,25 +1,23 @@
 //! Starts a sandbox's processes, and ends them when dropped.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use brig_base::ResultExt;
-use brig_gateway::Change;
-use brig_protocol::{read_frame, write_frame};
-use brig_proxy::Grant;
+use brig_protocol::write_frame;
 use brig_unix::process::helper;
 use brig_unix::sockets::at_short_path;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::event::Event;
+use super::gateway::Gateway;
 use super::{listen, log};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG};
 use crate::machine::Machine;
@@ -39,45 +37,6 @@ pub struct Processes {
     pub gateway: Option<Gateway>,
     pub file_server: Option<UnixStream>,
     pub pause: Pause,
-}
-
-#[derive(Clone)]
-pub struct Gateway {
-    line: Arc<Mutex<BufReader<UnixStream>>>,
-    secret_proxy: Option<Arc<Mutex<UnixStream>>>,
-}
-
-impl Gateway {
-    /// Gives the proxy the values, and only then has the gateway send it their connections.
-    pub fn grant(&self, grants: &[Grant]) -> Result<(), String> {
-        let proxy = self
-            .secret_proxy
-            .as_ref()
-            .and_then(|proxy| proxy.lock().ok())
-            .ok_or("it has no secret proxy")?;
-        write_frame(&*proxy, &grants)
-            .and_then(|()| read_frame::<()>(&*proxy, 0))
-            .map_err(|error| format!("cannot reach the secret proxy: {error}"))?;
-        self.configure(&[Change::Granted(
-            grants.iter().flat_map(|grant| grant.hosts.clone()).collect(),
-        )])
-    }
-
-    /// Returns once the changes are in force.
-    pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
-        let mut line = self.line.lock().map_err(|error| error.to_string())?;
-        let mut exchange = || -> io::Result<Result<(), String>> {
-            line.get_mut().write_all((serde_json::to_string(changes)? + "\n").as_bytes())?;
-            let mut reply = String::new();
-            line.read_line(&mut reply)?;
-            Ok(match reply.as_str() {
-                "\n" => Ok(()),
-                "" => Err("the gateway has ended".into()),
-                cause => Err(cause.trim_end().into()),
-            })
-        };
-        exchange().map_err(|error| format!("cannot reach the gateway: {error}"))?
-    }
 }
 
 impl Processes {
@@ -192,10 +151,7 @@ impl Processes {
         self.watch(child, "gateway", events);
         control.write_all((serde_json::to_string(&network.setup)? + "\n").as_bytes())?;
         // Before QEMU exists, so the rules hold from the first packet.
-        let gateway = self.gateway.insert(Gateway {
-            line: Arc::new(Mutex::new(BufReader::new(control))),
-            secret_proxy: secret_proxy.map(|line| Arc::new(Mutex::new(line))),
-        });
+        let gateway = self.gateway.insert(Gateway::new(control, secret_proxy));
         gateway.configure(&network.changes).map_err(io::Error::other)?;
         Ok(link)
     }

@@ -16,8 +16,8 @@ use brig_base::ResultExt;
 use brig_base::sync::locked;
 use brig_overlay::tidy::Discards;
 use brig_protocol::{
-    Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, SessionId, ToGuest, WINDOW,
-    read_frame, write_frame,
+    Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Request, SessionId, ToGuest,
+    WINDOW, read_frame, write_frame,
 };
 
 use super::event::Event;
@@ -41,7 +41,12 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn start(port: UnixStream, events: Sender<Event>) -> io::Result<Arc<Router>> {
+    /// `requests` has a queue for each kind.
+    pub fn start(
+        port: UnixStream,
+        events: Sender<Event>,
+        requests: Vec<SyncSender<Request>>,
+    ) -> io::Result<Arc<Router>> {
         let reader = BufReader::new(port.try_clone()?);
         let (sessions, next_session, halting, was_used, edits) = Default::default();
         let router = Arc::new(Router {
@@ -53,12 +58,17 @@ impl Router {
             edits,
         });
         let listening = Arc::clone(&router);
-        thread::spawn(move || events.send(listening.listen(reader, &events)));
+        thread::spawn(move || events.send(listening.listen(reader, &events, &requests)));
         Ok(router)
     }
 
     /// Returns the event that ends the guest.
-    fn listen(&self, mut port: BufReader<UnixStream>, events: &Sender<Event>) -> Event {
+    fn listen(
+        &self,
+        mut port: BufReader<UnixStream>,
+        events: &Sender<Event>,
+        requests: &[SyncSender<Request>],
+    ) -> Event {
         // Each is passed on once, so that the guest cannot fill the queue of events.
         let (mut listening, mut ready) = (Some(Event::Listening), Some(Event::Ready));
         loop {
@@ -73,6 +83,11 @@ impl Router {
                     {
                         sessions.remove(&id);
                     }
+                    None
+                }
+                Ok(FromGuest::Request(request)) => {
+                    // A guest that has more than one of a kind open gets no answer to the rest.
+                    let _ = requests[request.kind as usize].try_send(request);
                     None
                 }
                 Ok(FromGuest::Listening) => listening.take(),
@@ -173,7 +188,7 @@ impl Router {
         self.halting.load(Ordering::Relaxed)
     }
 
-    fn send(&self, message: &ToGuest) -> io::Result<()> {
+    pub fn send(&self, message: &ToGuest) -> io::Result<()> {
         write_frame(&*locked(&self.port), message)
     }
 

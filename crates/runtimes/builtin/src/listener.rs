@@ -1,0 +1,84 @@
+//! An attached command's connection for the guest's requests.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+
+use brig_base::sync::locked;
+use brig_base::{Result, ResultExt};
+use brig_plan::Plan;
+use brig_protocol::{
+    Answer, CREDENTIALS_REVISION, MAX_HOST_FRAME, RequestKind, read_frame, write_frame,
+};
+use brig_runtime::requests::{Handled, Listener, Prompt, Requests};
+use jiff::Timestamp;
+
+use crate::builtin::Builtin;
+use crate::client::Client;
+use crate::journal;
+use crate::request::{FromListener, Request, ToListener};
+
+pub const JOURNAL: &str = "guest-requests.jsonl";
+
+/// What the plan lets its guest ask for.
+pub fn allowed(plan: &Plan) -> Vec<RequestKind> {
+    let kinds = [(plan.browser, RequestKind::Link), (plan.sign.is_some(), RequestKind::Signature)];
+    kinds.into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind)).collect()
+}
+
+struct Connection {
+    client: Client,
+    stream: UnixStream,
+    /// Keeps two threads' frames apart.
+    writing: Mutex<()>,
+}
+
+impl Requests for Builtin<'_> {
+    fn listen(&self, sandbox: &str, has_terminal: bool) -> Result<Option<Arc<dyn Listener>>> {
+        if self.booted(sandbox)?.revision < CREDENTIALS_REVISION {
+            return Ok(None);
+        }
+        let client = self.client(sandbox);
+        let stream = client.open(&Request::Listen { has_terminal })?;
+        read_frame::<()>(&stream, 0).or_cannot("take the sandbox's requests")?;
+        Ok(Some(Arc::new(Connection { client, stream, writing: Mutex::default() })))
+    }
+
+    fn handled(&self, sandbox: &str, since: Timestamp) -> Result<Vec<(Timestamp, Handled)>> {
+        journal::read(&self.directory(sandbox).join(JOURNAL), since)
+    }
+}
+
+impl Connection {
+    fn send(&self, message: &FromListener) -> io::Result<()> {
+        let _turn = locked(&self.writing);
+        write_frame(&self.stream, message)
+    }
+}
+
+impl Listener for Connection {
+    fn serve(&self, handle: &dyn Fn(Prompt) -> Answer) {
+        while let Ok(message) = read_frame(&self.stream, MAX_HOST_FRAME) {
+            // A connection that has failed ends the loop too.
+            let _ = self.send(&match message {
+                ToListener::Ready(number) => FromListener::Ready(number),
+                ToListener::Prompt(prompt) => FromListener::Answer(handle(prompt)),
+            });
+        }
+    }
+
+    fn mark_active(&self) {
+        // It fails only for a sandbox that has stopped.
+        let _ = self.send(&FromListener::Active);
+    }
+
+    fn open_callback(&self, port: u16) -> Result<()> {
+        self.client.change(&Request::Callback(port), "open the link's callback")
+    }
+
+    fn close(&self) {
+        // A request that is being carried out can still be answered. It fails if the sandbox has stopped.
+        let _ = self.stream.shutdown(Shutdown::Read);
+    }
+}

@@ -1,0 +1,112 @@
+//! The supervisor's lines to the gateway and the secret proxy.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use brig_base::ResultExt;
+use brig_base::sync::locked;
+use brig_egress::{Filter, Proxies};
+use brig_gateway::{Change, Forward};
+use brig_protocol::{read_frame, write_frame};
+use brig_proxy::Grant;
+use brig_runtime::requests::CALLBACK_TIME;
+
+#[derive(Clone)]
+pub struct Gateway {
+    line: Arc<Mutex<BufReader<UnixStream>>>,
+    secret_proxy: Option<Arc<Mutex<UnixStream>>>,
+    settings: Arc<Mutex<Settings>>,
+    /// Each port, with when it was last opened.
+    callbacks: Arc<Mutex<BTreeMap<u16, Instant>>>,
+}
+
+/// What is in force, which links are judged by too.
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub filter: Filter,
+    pub proxies: Proxies,
+    pub published: Vec<Forward>,
+}
+
+impl Gateway {
+    pub fn new(line: UnixStream, secret_proxy: Option<UnixStream>) -> Gateway {
+        Gateway {
+            line: Arc::new(Mutex::new(BufReader::new(line))),
+            secret_proxy: secret_proxy.map(|line| Arc::new(Mutex::new(line))),
+            settings: Arc::default(),
+            callbacks: Arc::default(),
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        locked(&self.settings).clone()
+    }
+
+    /// Gives the proxy the values, and only then has the gateway send it their connections.
+    pub fn grant(&self, grants: &[Grant]) -> Result<(), String> {
+        let proxy = locked(self.secret_proxy.as_ref().ok_or("it has no secret proxy")?);
+        write_frame(&*proxy, &grants)
+            .and_then(|()| read_frame::<()>(&*proxy, 0))
+            .map_err(|error| format!("cannot reach the secret proxy: {error}"))?;
+        self.configure(&[Change::Granted(
+            grants.iter().flat_map(|grant| grant.hosts.clone()).collect(),
+        )])
+    }
+
+    /// Returns once the changes are in force.
+    pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
+        let mut line = locked(&self.line);
+        let mut exchange = || -> io::Result<Result<(), String>> {
+            line.get_mut().write_all((serde_json::to_string(changes)? + "\n").as_bytes())?;
+            let mut reply = String::new();
+            line.read_line(&mut reply)?;
+            Ok(match reply.as_str() {
+                "\n" => Ok(()),
+                "" => Err("the gateway has ended".into()),
+                cause => Err(cause.trim_end().into()),
+            })
+        };
+        let outcome = exchange().map_err(|error| format!("cannot reach the gateway: {error}"))?;
+        let mut settings = locked(&self.settings);
+        for change in changes {
+            match change {
+                Change::Policy(filter) => settings.filter.clone_from(filter),
+                Change::Proxies(proxies) => settings.proxies.clone_from(proxies),
+                Change::Publish(ports) if outcome.is_ok() => settings.published.clone_from(ports),
+                _ => {}
+            }
+        }
+        outcome
+    }
+
+    pub fn has_callback(&self, port: u16) -> bool {
+        locked(&self.callbacks).contains_key(&port)
+    }
+
+    pub fn open_callback(&self, port: u16) -> Result<(), String> {
+        self.keep_callbacks(CALLBACK_TIME, Some(port))?;
+        let gateway = self.clone();
+        thread::spawn(move || {
+            thread::sleep(CALLBACK_TIME);
+            gateway.keep_callbacks(CALLBACK_TIME, None).or_log("close a callback")
+        });
+        Ok(())
+    }
+
+    /// Closes the callbacks that are `age` old, and opens `new`.
+    pub fn keep_callbacks(&self, age: Duration, new: Option<u16>) -> Result<(), String> {
+        let mut callbacks = locked(&self.callbacks);
+        let mut wanted = callbacks.clone();
+        wanted.retain(|_, opened| opened.elapsed() < age);
+        wanted.extend(new.map(|port| (port, Instant::now())));
+        if wanted != *callbacks {
+            self.configure(&[Change::Callbacks(wanted.keys().copied().collect())])?;
+        }
+        *callbacks = wanted;
+        Ok(())
+    }
+}

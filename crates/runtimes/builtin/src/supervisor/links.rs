@@ -1,0 +1,91 @@
+//! Whether a link may be shown to the user: it passes the policy, and leads to nothing near.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs};
+
+use brig_egress::{Host, Ruling};
+use brig_gateway::Forward;
+use brig_requests::{Link, Site, near};
+use ipnet::IpNet;
+
+use super::gateway::{Gateway, Settings};
+
+/// Returns the link as the host's browser must have it.
+pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
+    let gateway = gateway.ok_or("the sandbox is offline")?;
+    let settings = gateway.settings();
+    if let Some(port) = link.callback {
+        let is_ours =
+            gateway.has_callback(port) || settings.published.iter().any(|own| own.takes(port));
+        // Else the browser would hand the login to whatever has that port.
+        if is_taken_on_ipv6(port) || !is_ours && Forward::callback(port).check().is_err() {
+            return Err(format!(
+                "it leads back to port {port} of the host, which is in use or closed"
+            ));
+        }
+    }
+    match link.site.is_loopback() {
+        true => to_published(link, &settings.published),
+        false => check_remote(&link, &settings).map(|()| link),
+    }
+}
+
+/// A browser tries `::1` first for `localhost`.
+fn is_taken_on_ipv6(port: u16) -> bool {
+    TcpListener::bind((Ipv6Addr::LOCALHOST, port))
+        .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+}
+
+/// The link names a port of the guest's, which may have another number on the host.
+fn to_published(link: Link, published: &[Forward]) -> Result<Link, String> {
+    let tcp = || published.iter().filter(|port| !port.is_udp);
+    let found =
+        tcp().find(|port| port.guest == link.port).or(tcp().find(|port| port.takes(link.port)));
+    let forward = found.ok_or_else(|| {
+        format!("it leads to the host, where this sandbox has not published port {}; `brig network publish` does that", link.port)
+    })?;
+    let port = forward.host.port();
+    let site = match link.site {
+        _ if !forward.takes(port) => Site::Address((*forward.host.ip()).into()),
+        Site::Name(name) if !is_taken_on_ipv6(port) => Site::Name(name),
+        _ => Site::Address(Ipv4Addr::LOCALHOST.into()),
+    };
+    Ok(Link { site, port, ..link })
+}
+
+fn check_remote(link: &Link, Settings { filter, proxies, .. }: &Settings) -> Result<(), String> {
+    let passes = |ruling: Ruling| match ruling {
+        Ruling { allowed: true, .. } => Ok(()),
+        Ruling { rule, .. } => Err(format!("the policy refuses {} ({rule})", link.site)),
+    };
+    let (name, addresses) = match &link.site {
+        Site::Address(address) => (None, vec![*address]),
+        Site::Name(text) => {
+            let name = Host::parse(text).ok_or("its host is not a plain name")?;
+            // First, since a lookup sends the name out.
+            passes(filter.judge(Some(&name), None))?;
+            let is_proxied = proxies.route(text, link.port, !link.is_https).is_some();
+            let addresses = match (&**text, link.port).to_socket_addrs() {
+                Ok(found) => found.map(|address| address.ip()).collect(),
+                // Behind a proxy the host's resolver may know only the local names.
+                Err(_) if is_proxied && text.contains('.') => Vec::new(),
+                Err(_) => return Err(format!("the host cannot resolve {text}")),
+            };
+            (Some(name), addresses)
+        }
+    };
+    let own =
+        own_networks().map_err(|error| format!("cannot list the host's addresses: {error}"))?;
+    addresses.into_iter().try_for_each(|address: IpAddr| {
+        near(address, &own)
+            .map_or(Ok(()), |why| Err(format!("{} is closed to links: {why}", link.site)))?;
+        passes(filter.judge(name.as_ref(), Some(address)))
+    })
+}
+
+fn own_networks() -> std::io::Result<Vec<IpNet>> {
+    let network = |interface: if_addrs::Interface| match &interface.addr {
+        if_addrs::IfAddr::V4(own) => IpNet::new(interface.ip(), own.prefixlen),
+        if_addrs::IfAddr::V6(own) => IpNet::new(interface.ip(), own.prefixlen),
+    };
+    Ok(if_addrs::get_if_addrs()?.into_iter().flat_map(network).collect())
+}

@@ -1,0 +1,109 @@
+//! Carries out the guest's requests beside a command: opens its links, and signs its commits.
+
+mod browser;
+mod signing;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use brig_base::{Context, Result, ResultExt};
+use brig_runtime::Runtime;
+use brig_runtime::exec::WindowSize;
+pub use brig_runtime::requests::{ANSWER_TIME, CALLBACK_TIME, Link};
+use brig_runtime::requests::{Listener, Prompt};
+use brig_state::record::Record;
+
+use crate::running::Running;
+use crate::sandbox::Sandbox;
+
+/// The person at a command's terminal.
+pub trait User: Send + Sync {
+    /// Shows the link where the guest can neither draw nor answer. `reference` is its sandbox.
+    fn agrees_to_open(&self, reference: &str, link: &Link) -> bool;
+
+    fn terminal_size(&self) -> WindowSize;
+
+    /// Joins the terminal to the pseudo-terminal `program`, under `heading`, until `is_done`.
+    fn attend(&self, heading: &str, program: &File, is_done: &mut dyn FnMut() -> bool);
+}
+
+/// Takes requests until it is dropped, which waits for one that has begun.
+pub struct Server {
+    listener: Arc<dyn Listener>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Handler {
+    context: Context,
+    reference: String,
+    project: Option<PathBuf>,
+    user: Option<Arc<dyn User>>,
+    listener: Arc<dyn Listener>,
+}
+
+impl Server {
+    fn start(
+        context: &Context,
+        runtime: &dyn Runtime,
+        record: &Record,
+        user: Option<Arc<dyn User>>,
+    ) -> Result<Option<Server>> {
+        let listener =
+            runtime.requests().map(|requests| requests.listen(&record.sandbox, user.is_some()));
+        let Some(listener) = listener.transpose()?.flatten() else { return Ok(None) };
+        let handler = Handler {
+            // A warning now would land in the middle of the agent's screen.
+            context: context.without_warnings(),
+            reference: record.reference().to_string(),
+            project: record.project.clone(),
+            user,
+            listener: Arc::clone(&listener),
+        };
+        let thread = thread::spawn(move || {
+            handler.listener.serve(&|prompt| {
+                let done = match prompt {
+                    Prompt::Link(link) => handler.open(&link).map(|()| Vec::new()),
+                    Prompt::Signature(commit, bytes) => handler.sign(&commit, &bytes),
+                };
+                done.map(Into::into).map_err(|failure| failure.notice.text)
+            });
+        });
+        Ok(Some(Server { listener, thread: Some(thread) }))
+    }
+
+    /// What to call when the user types, so that requests come to this terminal.
+    pub fn on_typing(&self) -> impl Fn() + Send + use<> {
+        let listener = Arc::clone(&self.listener);
+        move || listener.mark_active()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.listener.close();
+        if let Some(thread) = self.thread.take() {
+            thread.join().map_err(|_| "it panicked").or_log("take the guest's requests");
+        }
+    }
+}
+
+impl Running<'_> {
+    /// With no `user`, nothing is asked.
+    pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
+        if user.is_none() && self.plan.sign.is_none() && !self.plan.browser {
+            return Ok(None);
+        }
+        Server::start(self.context, self.selection.runtime()?, &self.plan.record, user)
+    }
+}
+
+impl Sandbox<'_> {
+    /// For a terminal that is attached to a held command.
+    pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
+        self.record
+            .as_ref()
+            .map_or(Ok(None), |record| Server::start(self.context, self.runtime()?, record, user))
+    }
+}

@@ -1,0 +1,152 @@
+//! The host's own questions, on a terminal that a guest has.
+//!
+//! While one is shown, the guest's output waits and it gets no key. A guest can make a terminal type
+//! at us, and can draw what looks like our question, so a link opens only for a code that it cannot know.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use brig_base::ResultExt;
+use brig_base::sync::locked;
+use brig_base::text::printable;
+use brig_runtime::exec::WindowSize;
+use brig_sandbox::requests::{ANSWER_TIME, CALLBACK_TIME, Link, User};
+use brig_screen::{Screen, input};
+use brig_unix::pty;
+
+use super::stdio;
+use super::terminal::Terminal;
+
+/// Keys within this time were meant for the guest.
+const TYPE_AHEAD: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Dialogs {
+    terminal: Arc<Terminal>,
+    /// What the guest has drawn, to draw it again. Whoever writes to the terminal holds this.
+    screen: Mutex<(Screen, WindowSize)>,
+    /// Where keys go while a dialog is open.
+    keys: Mutex<Option<Sender<Vec<u8>>>>,
+}
+
+struct Dialog<'a> {
+    dialogs: &'a Dialogs,
+    screen: MutexGuard<'a, (Screen, WindowSize)>,
+    keys: Receiver<Vec<u8>>,
+}
+
+impl Dialogs {
+    /// Nothing unless all output goes straight to the terminal. Through a pipe it could arrive during a dialog.
+    pub fn on(terminal: &Arc<Terminal>) -> Option<Arc<Dialogs>> {
+        let size = terminal.full_size()?;
+        let screen = Mutex::new((Screen::new(size.rows, size.columns), size));
+        Some(Arc::new(Dialogs { terminal: Arc::clone(terminal), screen, keys: Mutex::default() }))
+    }
+
+    /// Waits for an open dialog, and keeps the next one out until the result is dropped. The caller
+    /// then writes `output`.
+    pub fn reserve(&self, output: &[u8]) -> MutexGuard<'_, (Screen, WindowSize)> {
+        let (mut guard, now) = (locked(&self.screen), self.terminal_size());
+        let (screen, size) = &mut *guard;
+        if std::mem::replace(size, now) != now {
+            screen.resize(now.rows, now.columns);
+        }
+        screen.feed(output);
+        guard
+    }
+
+    /// Whether an open dialog has taken the input.
+    pub fn take(&self, input: &[u8]) -> bool {
+        locked(&self.keys).as_ref().is_some_and(|keys| keys.send(input.into()).is_ok())
+    }
+
+    fn open(&self, text: &str) -> Dialog<'_> {
+        let (screen, (sender, keys)) = (self.reserve(b""), mpsc::channel());
+        *locked(&self.keys) = Some(sender);
+        let dialog = Dialog { dialogs: self, screen, keys };
+        dialog.write(format!(
+            "{}\x07brig: {}",
+            dialog.screen.0.cover(),
+            printable(text).replace('\n', "\r\n")
+        ));
+        dialog
+    }
+}
+
+impl Dialog<'_> {
+    fn write(&self, bytes: impl AsRef<[u8]>) {
+        stdio::write_all(self.dialogs.terminal.screen(), bytes.as_ref())
+            .or_log("write to the terminal");
+    }
+
+    /// Nothing if the user gives up, or is not there.
+    fn read_line(&self) -> Option<String> {
+        let (began, mut line) = (Instant::now(), String::new());
+        loop {
+            let keys = self.keys.recv_timeout(ANSWER_TIME.checked_sub(began.elapsed())?).ok()?;
+            for key in input::typed(&keys) {
+                match key {
+                    '\r' | '\n' if line.is_empty() && began.elapsed() < TYPE_AHEAD => {}
+                    '\r' | '\n' => return Some(line),
+                    '\x03' | '\x04' | '\x1b' => return None,
+                    '\x08' | '\x7f' if line.pop().is_some() => self.write("\x08 \x08"),
+                    '0'..='9' if line.len() < 8 => {
+                        line.push(key);
+                        self.write(key.to_string());
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Dialog<'_> {
+    fn drop(&mut self) {
+        *locked(&self.dialogs.keys) = None;
+        let screen = self.screen.0.uncover();
+        self.write(screen);
+    }
+}
+
+impl User for Dialogs {
+    fn agrees_to_open(&self, reference: &str, link: &Link) -> bool {
+        let Some(random) = getrandom::u32().or_log("draw a code") else { return false };
+        let code = (100 + random % 900).to_string();
+        let callback = link.callback.map_or(String::new(), |port| {
+            format!(
+                "It leads back to localhost:{port}, which will reach the sandbox for {} minutes:\n\
+                 whatever you log in to there, the sandbox is logged in to.\n",
+                CALLBACK_TIME.as_secs() / 60
+            )
+        });
+        // The host comes last, where a long link cannot push it off the screen.
+        let question = format!(
+            "{reference} asks to open a link in your browser:\n\n{link}\n\n{callback}The site is {}.\n\
+             Enter alone refuses. To open it, type {code} and Enter: ",
+            link.site
+        );
+        self.open(&question).read_line() == Some(code)
+    }
+
+    fn terminal_size(&self) -> WindowSize {
+        self.terminal.describe().size
+    }
+
+    fn attend(&self, heading: &str, mut program: &File, is_done: &mut dyn FnMut() -> bool) {
+        let (dialog, mut buffer) = (self.open(&format!("{heading}\n\n")), [0; 4096]);
+        while !is_done() {
+            if pty::has_output(program, TICK)
+                && let Some(count) = program.read(&mut buffer).or_log("read the prompt")
+            {
+                dialog.write(&buffer[..count]);
+            }
+            for keys in dialog.keys.try_iter().filter(|keys| input::has_keys(keys)) {
+                program.write_all(&keys).or_log("answer the prompt");
+            }
+        }
+    }
+}
