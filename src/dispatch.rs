@@ -56,6 +56,8 @@ pub fn handler(verb: &Verb) -> Handler {
         "policy attach" => policy::attach,
         "policy detach" => policy::detach,
         "policy check" => policy::check,
+        "login" => login::login,
+        "logout" => login::logout,
         "secret create" => secret::create,
         "secret update" => secret::update,
         "secret read" => secret::read,

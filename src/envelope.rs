@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use brig_config::profile::Login;
 use brig_egress::HOST_NAME;
 use brig_image::trust::TrustPolicy;
 use brig_plan::Plan;
@@ -43,6 +44,10 @@ impl Rows {
             "SECRETS",
             plan.proxy_secrets.then_some("proxied (the guest gets placeholders)"),
         );
+        let login = |login: &Login| {
+            format!("the secret {}, proxied to {}", login.secret, login.proxy.hosts.join(", "))
+        };
+        self.group("LOGIN", plan.login.iter().map(login));
         let scoped = |remote: &String| format!("{remote} (fetch, new branches and pull requests)");
         self.group("GIT SCOPE", plan.git_scope.iter().map(scoped));
         self.group(

@@ -90,6 +90,7 @@ pub fn parse(line: &Line) -> Result<Request> {
             background: line.has(&flags::BACKGROUND),
             timeout: parsed(line, &flags::TIMEOUT, duration::parse)?,
             remove: line.has(&flags::REMOVE),
+            logs_in: false,
         },
     })
 }

@@ -135,6 +135,8 @@ pub const BROWSER: Flag = early(switch(
     "open the guest's links in your browser, when you agree to each; the sandbox keeps it",
 ));
 pub const NO_BROWSER: Flag = early(switch("--no-browser", "open none of them"));
+pub const PRINT_LINK: Flag =
+    switch("--no-browser", "print the link or the device code, as on a server");
 pub const SIGN: Flag = early(switch(
     "--sign",
     "sign the guest's commits on the host, with your SSH or GPG key; the sandbox keeps it",

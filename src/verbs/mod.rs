@@ -10,6 +10,7 @@ pub mod help;
 pub mod image;
 pub mod info;
 pub mod kernel;
+pub mod login;
 pub mod logs;
 pub mod ls;
 pub mod network;

@@ -15,7 +15,7 @@ use brig_state::runs::Run;
 use serde::Serialize;
 
 use super::ending::{self, Ending};
-use super::{held, shell};
+use super::{held, login, shell};
 use crate::attach::{self, Afterwards};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
@@ -83,6 +83,14 @@ fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
         && let Some(held) = held_agent()?
     {
         return return_to(Sandbox::open(context, session.clone(), &request)?, held);
+    }
+    if brig_sandbox::login::is_wanted(context, session, &request, &Spinner)? {
+        login::log_in(
+            context,
+            &session.profile().name,
+            request.image.as_deref(),
+            request.browser != Some(false),
+        )?;
     }
     let running = start(context, line, session)?;
     if let Some(held) = held_agent()? {
@@ -163,7 +171,8 @@ fn run_command(
     if running.plan.command.background {
         return run_in_background(context, line, running, command);
     }
-    let exit = run_attached(context, line, &running, command);
+    let ended = attach_and_report(context, &running, command, line.has(&flags::JSON));
+    let exit = ended.and_then(|(exit, is_mid_line)| conclude(line, exit, is_mid_line));
     running.leave(&Spinner);
     exit
 }
@@ -209,15 +218,16 @@ fn run_in_background(
     console::print(&sandbox.reference).map(|()| 0)
 }
 
-fn run_attached(
+/// Returns brig's exit code, and whether stdout ends in the middle of a line.
+pub fn attach_and_report(
     context: &Context,
-    line: &Line,
     running: &Running<'_>,
     command: Command,
-) -> Result<u8> {
+    is_json: bool,
+) -> Result<(u8, bool)> {
     let (plan, started) = (&running.plan, jiff::Timestamp::now());
     let (is_agent, watch) = (running.is_agent(&command), running.watch());
-    let afterwards = match (line.has(&flags::JSON), watch.may_warn() || plan.command.remove) {
+    let afterwards = match (is_json, watch.may_warn() || plan.command.remove) {
         (true, _) => Afterwards::Report,
         (false, true) => Afterwards::Warn,
         (false, false) => Afterwards::Nothing,
@@ -235,7 +245,7 @@ fn run_attached(
         began: started,
     };
     let exit = ending.report(context, || is_agent.then(|| plan.clone()))?;
-    conclude(line, exit, ended.is_mid_line)
+    Ok((exit, ended.is_mid_line))
 }
 
 /// Under `--json`, ends stdout with the `Run` line.

@@ -57,6 +57,17 @@ files:
         clientId: 9d1c250a-e61b-44d9-88ed-5944d1962f5e
 staleCredentialFiles: [.claude/.credentials.json]
 
+# What `brig login` runs, and how the proxy keeps that login. It takes the place of an imported one.
+login:
+  secret: claude-login
+  args: auth login
+  pages: [https://claude.com/cai/oauth/authorize, https://claude.ai/oauth/authorize]
+  tokenUrl: https://platform.claude.com/v1/oauth/token
+  proxy: {hosts: [api.anthropic.com, mcp-proxy.anthropic.com], header: Authorization}
+  file: .claude/.credentials.json
+  expiryKey: claudeAiOauth.expiresAt
+  omit: [claudeAiOauth.refreshTokenExpiresAt]
+
 # The login stays in memory. What is worth keeping is bound back from the guest home.
 volumes:
   - {kind: tmpfs, path: .claude, size: 512m, at: /brig/claude}

@@ -23,6 +23,16 @@ proxies:
   CODEX_API_KEY: {hosts: [api.openai.com], header: Authorization}
   OPENAI_API_KEY: {hosts: [api.openai.com], header: Authorization}
 
+# What `brig login` runs, and how the proxy keeps that login.
+login:
+  secret: codex-login
+  args: login
+  serverArgs: login --device-auth
+  pages: [https://auth.openai.com/oauth/authorize]
+  tokenUrl: https://auth.openai.com/oauth/token
+  proxy: {hosts: [chatgpt.com, api.openai.com], header: Authorization}
+  file: .codex/auth.json
+
 # What --host-config copies.
 configFiles:
   - {from: [$CODEX_HOME, ~/.codex], to: .codex, copy: [AGENTS.md, AGENTS.override.md, config.toml, prompts/, rules/, skills/]}

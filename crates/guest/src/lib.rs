@@ -16,6 +16,7 @@ mod errors;
 mod idle;
 mod job;
 mod launch;
+mod login_file;
 mod modprobe;
 mod network;
 mod port;
@@ -119,6 +120,9 @@ fn serve() -> io::Result<()> {
             ToGuest::Session(id, Input::Archive) => start(id, Box::new(root.archiver()), None),
             ToGuest::Session(id, Input::Find(command)) => {
                 session::answer(id, &port, move || launch::has_program(&command))
+            }
+            ToGuest::Session(id, Input::Login(file)) => {
+                session::try_answer(id, &port, move || login_file::update(&file))
             }
             ToGuest::Session(id, Input::Idle) => session::answer(id, &port, idle::is_idle),
             ToGuest::Session(id, Input::Sync) => session::answer(id, &port, || {

@@ -60,8 +60,19 @@ impl Drop for Handle {
 
 /// Answers a question with a status, which is 0 for yes. It has a thread, since a share may be slow.
 pub fn answer(id: SessionId, port: &Port, question: impl FnOnce() -> bool + Send + 'static) {
+    try_answer(id, port, || Ok(question()));
+}
+
+pub fn try_answer(
+    id: SessionId,
+    port: &Port,
+    question: impl FnOnce() -> io::Result<bool> + Send + 'static,
+) {
     let client = Client { id, port: port.clone() };
-    std::thread::spawn(move || client.send(Output::Exited(u8::from(!question()))));
+    let status = |is_yes: bool| Output::Exited(u8::from(!is_yes));
+    std::thread::spawn(move || {
+        client.send(question().map_or_else(|error| failed(1, &error), status))
+    });
 }
 
 pub fn start(
@@ -227,6 +238,7 @@ impl Session<'_> {
             | Input::Find(_)
             | Input::StartFor(..)
             | Input::Idle
+            | Input::Login(_)
             | Input::Sync => {}
         }
     }

@@ -72,6 +72,7 @@ impl Capabilities {
 fn addition(plan: &Plan) -> Option<String> {
     let flags = [
         (!plan.host_ports.is_empty(), "--host-port"),
+        (plan.login.is_some(), "`brig login`"),
         (!plan.git_scope.is_empty(), "--git-scope"),
         (plan.proxy_secrets, "--proxy-secrets"),
         (plan.browser, "--browser"),

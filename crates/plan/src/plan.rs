@@ -10,7 +10,7 @@ use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
-use brig_config::profile::Profile;
+use brig_config::profile::{Login, Profile};
 use brig_egress::Filter;
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
@@ -101,6 +101,9 @@ pub struct Plan {
     pub browser: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sign: Option<Signer>,
+    /// The login of `brig login`, where one is stored or is being made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -161,6 +164,11 @@ pub struct Limits {
 }
 
 impl Plan {
+    /// A login is proxied even where the other credentials are not.
+    pub fn has_secret_proxy(&self) -> bool {
+        (self.proxy_secrets || self.login.is_some()) && self.posture != Posture::Offline
+    }
+
     /// The host directories that the guest can write.
     pub fn writable_directories(&self) -> Vec<PathBuf> {
         let git = self.git_directory.iter().map(|git| &git.mount);

@@ -172,7 +172,7 @@ pub(crate) fn complete(
 }
 
 /// Whether the agent is installed here, and the user has not chosen an image in a profile.
-fn suits_host_image(context: &Context, profile: &Profile) -> bool {
+pub fn suits_host_image(context: &Context, profile: &Profile) -> bool {
     let is_installed = profile.binary.iter().any(|name| context.on_path(name).next().is_some());
     profile.kind() == Kind::Agent
         && is_installed

@@ -54,6 +54,8 @@ pub struct CommandOptions {
     pub timeout: Option<Duration>,
     /// The sandbox is made for it, and removed after it.
     pub remove: bool,
+    /// It makes the login that all sandboxes share.
+    pub logs_in: bool,
 }
 
 /// What the runtime says of itself and of the sandbox.

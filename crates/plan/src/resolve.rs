@@ -7,6 +7,7 @@ use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result};
 use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
+use brig_config::posture::Posture;
 use brig_config::profile::Profile;
 use brig_image::source::Source;
 use brig_image::trust::Verify;
@@ -95,8 +96,10 @@ pub fn resolve(
     let git_scope = git_scope.transpose()?.unwrap_or_default();
     let asked_proxy = (request.proxy_secrets.or(variable.transpose()?))
         .or(is_scoped.then_some(true))
-        .or(record.proxy_secrets);
-    let proxy_secrets = asked_proxy.unwrap_or(profile.proxy_secrets);
+        .or(record.proxy_secrets)
+        // Recorded, so that a session from before this default keeps its own.
+        .or((is_new && profile.proxy_secrets.is_none() && is_on(None, None)).then_some(true));
+    let proxy_secrets = asked_proxy.or(profile.proxy_secrets).unwrap_or(false);
     let scope_refused = (is_scoped && !proxy_secrets).then(|| {
         Failure::general("--git-scope needs --proxy-secrets, which is turned off")
             .action("turn that on, or add --no-git-scope")
@@ -107,9 +110,15 @@ pub fn resolve(
     let asked_snapshot = request.snapshot.or(record.snapshot).filter(|_| review);
     let view = View::resolve(context, profile, record, request)?;
 
+    let mut as_planned = profile.clone();
+    let login = profile.login.clone().filter(|login| {
+        let is_usable = has_additions && network.posture != Posture::Offline;
+        request.command.logs_in || is_usable && matches!(store(&login.secret), Stored::Found(()))
+    });
+    login.iter().for_each(|_| as_planned.prefer_login());
     let bindings = Bindings::new(context, profile, proxy_secrets)?;
     let mut credentials: Vec<_> =
-        bindings.trace(context, profile, store).into_iter().map(|t| t.credential).collect();
+        bindings.trace(context, &as_planned, store).into_iter().map(|t| t.credential).collect();
     credentials.sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
     let writable: Vec<&Path> = project
         .iter()
@@ -124,9 +133,8 @@ pub fn resolve(
     let has_host_usr = has_host_usr(&image.source);
     let host_tools = is_on(asked_tools, profile.host_tools)
         .then(|| host_tools::find(context, project.as_ref(), has_host_usr));
-    let mut with_volumes = profile.clone();
     let host_config = is_on(asked_config, profile.host_config)
-        .then(|| host_config::find(context, &mut with_volumes));
+        .then(|| host_config::find(context, &mut as_planned));
     let env = request.env.iter().map(|(name, _)| name.clone());
     let env = env.filter(|name| bindings.allow_denied || !profile.deny.contains(name)).collect();
     let (asked_mem, asked_cpus) = (request.mem.or(record.mem), request.cpus.or(record.cpus));
@@ -164,7 +172,7 @@ pub fn resolve(
 
     let mut plan = Plan {
         session: session.name.clone(),
-        profile: with_volumes,
+        profile: as_planned,
         sandbox: session.sandbox.clone(),
         refused: None,
         isolation: status.isolation,
@@ -246,6 +254,7 @@ pub fn resolve(
         bindings,
         git_scope,
         browser: is_on(asked_browser, profile.browser),
+        login,
         sign: signing.signer,
         unsigned: signing.withheld,
         git_config: context.switch(agent, "GIT_CONFIG", is_scoped)?,

@@ -11,6 +11,7 @@ pub mod exec;
 pub mod files;
 pub mod handover;
 pub mod images;
+pub mod logins;
 pub mod network;
 pub mod requests;
 pub mod review;

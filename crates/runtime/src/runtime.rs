@@ -16,6 +16,7 @@ use crate::exec::{Command, Process};
 use crate::files::Files;
 use crate::handover::Handover;
 use crate::images::Images;
+use crate::logins::Logins;
 use crate::network::{Gateway, Ports};
 use crate::requests::Requests;
 use crate::review::Reviews;
@@ -83,6 +84,10 @@ pub trait Runtime {
     fn ports(&self) -> &dyn Ports;
 
     fn gateway(&self) -> Option<&dyn Gateway> {
+        None
+    }
+
+    fn logins(&self) -> Option<&dyn Logins> {
         None
     }
 

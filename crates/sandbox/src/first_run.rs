@@ -33,6 +33,10 @@ pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
             plan.profile.name
         ));
     }
+    if plan.proxy_secrets {
+        notice =
+            notice.note("it gets placeholders for your credentials, which stay on this machine");
+    }
     if capabilities.additions {
         notice = notice
             .note(format!("the agent goes on if this terminal closes; {DETACH_KEYS} detaches"));

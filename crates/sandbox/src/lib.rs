@@ -24,6 +24,7 @@ pub mod host_config;
 pub mod images;
 pub mod inventory;
 pub mod live;
+pub mod login;
 pub mod pending;
 pub mod ports;
 mod programs;

@@ -5,18 +5,27 @@
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::policy::{self, Attachments};
+use brig_config::posture::Posture;
 use brig_config::profile::{Catalog, Profile};
 use brig_egress::Filter;
 use brig_runtime::State;
+use brig_runtime::logins::Outcome;
 use brig_secrets::Vault;
 use brig_state::record::{self, Record};
 
-use crate::credentials::ledger::{self, Ledger, Trigger};
+use crate::credentials::ledger::{self, Ledger, Recipient, Trigger};
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::lock;
 
 /// Whether a change concerns the session with this profile and label.
 type Concerns<'a> = &'a dyn Fn(&Profile, Option<&str>) -> bool;
+
+#[derive(Clone, Copy)]
+enum Change<'a> {
+    Secret(&'a str),
+    Login,
+    Profile,
+}
 
 /// The caller must not hold the store's lock, which refreshing a login takes.
 pub fn after_secret(
@@ -25,8 +34,17 @@ pub fn after_secret(
     name: &str,
     progress: &dyn Progress,
 ) -> Result<Vec<Failure>> {
-    let concerns = |record: &Record| Ledger::may_hold(context, &record.sandbox, name);
-    update_credentials(context, vault, Trigger::Secret(name), &concerns, progress)
+    let catalog = Catalog::load_quietly(context);
+    let logs_in_with_it = |record: &Record| {
+        catalog
+            .find(&record.agent)
+            .is_ok_and(|agent| agent.profile.login.is_some_and(|login| login.secret == name))
+    };
+    let change_of = |record: &Record| match logs_in_with_it(record) {
+        true => Some(Change::Login),
+        false => Ledger::may_hold(context, &record.sandbox, name).then_some(Change::Secret(name)),
+    };
+    update_credentials(context, vault, &change_of, progress)
 }
 
 pub fn after_profile(
@@ -37,7 +55,12 @@ pub fn after_profile(
     let catalog = Catalog::load_quietly(context);
     let descendants = catalog.descendants(agent);
     let concerns = |record: &Record| record.agent == agent || descendants.contains(&&*record.agent);
-    update_credentials(context, &Vault::new(context), Trigger::Check, &concerns, progress)
+    update_credentials(
+        context,
+        &Vault::new(context),
+        &|record| concerns(record).then_some(Change::Profile),
+        progress,
+    )
 }
 
 pub fn after_policy(
@@ -81,23 +104,42 @@ fn for_each_sandbox(
     Ok(record::ever_locked(context)?.iter().filter_map(failure_of).collect())
 }
 
-fn update_credentials(
+fn update_credentials<'a>(
     context: &Context,
     vault: &Vault<'_>,
-    trigger: Trigger<'_>,
-    concerns: &dyn Fn(&Record) -> bool,
+    change_of: &dyn Fn(&Record) -> Option<Change<'a>>,
     progress: &dyn Progress,
 ) -> Result<Vec<Failure>> {
     for_each_sandbox(context, "credentials", |sandbox| {
         // Waits for a boot, which may have read the old value.
         let _lock = lock(context, sandbox, progress)?;
-        if let Some(record) = Record::load(context, sandbox)?.filter(concerns) {
-            for outcome in ledger::refresh(context, vault, &record, trigger)? {
-                context.warn(outcome.notice(&record.reference()));
-            }
-        }
-        Ok(())
+        let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
+        let Some(change) = change_of(&record) else { return Ok(()) };
+        ledger::with_recipient(context, vault, &record, |recipient| carry(recipient, change))
     })
+}
+
+fn carry(recipient: &Recipient<'_, '_>, change: Change<'_>) -> Result<()> {
+    let (context, reference) = (recipient.context, recipient.record.reference());
+    let trigger =
+        if let Change::Secret(name) = change { Trigger::Secret(name) } else { Trigger::Check };
+    // A guest can make the first fail, which must not keep a login from being revoked.
+    let refreshed = recipient.refresh(trigger);
+    let login = (!matches!(change, Change::Secret(_))).then(|| recipient.sync_login());
+    refreshed?.iter().for_each(|outcome| context.warn(outcome.notice(&reference)));
+    let is_online = recipient.record.posture != Some(Posture::Offline);
+    match (change, login.transpose()?) {
+        (Change::Login, Some(Outcome::Changed)) => {
+            context.warn(Notice::new(format!("the change is in force on {reference}")))
+        }
+        (Change::Login, Some(Outcome::NeedsRestart)) if is_online => {
+            context.warn(Notice::new(format!(
+                "{reference} gets the login when its next command restarts it"
+            )));
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn update_policies(

@@ -11,12 +11,13 @@ use brig_plan::Plan;
 use brig_plan::session::Session;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
+use brig_secrets::Vault;
 use brig_state::record;
 use brig_state::runs::{self, Run, RunWriter, Start};
 use jiff::Timestamp;
 use rustix::io::FdFlags;
 
-use crate::credentials::Refresher;
+use crate::credentials::{Refresher, login};
 use crate::git_watch::GitWatch;
 use crate::recording::Recorded;
 use crate::remove::Temporary;
@@ -172,6 +173,7 @@ impl<'a> Running<'a> {
     pub fn finish_command(&self, watch: Watch) {
         drop(watch.refresher);
         let (context, sandbox) = (self.context, &self.plan.sandbox);
+        login::warn(context, &Vault::new(context), &self.plan);
         let finish = || match brig_runtime::review::stored(context, sandbox)? {
             Some(review) => {
                 record::try_lock(context, sandbox).map_or(Ok(()), |_lock| review.keep_objects())

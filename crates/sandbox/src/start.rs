@@ -12,9 +12,9 @@ use brig_runtime::{Runtime, State};
 use brig_state::record::{self, Discarded, Record};
 use brig_state::{checkpoint, exposure};
 
-use crate::credentials::Credentials;
 use crate::credentials::exposed::masks_of;
 use crate::credentials::ledger::{Ledger, Recipient, Trigger};
+use crate::credentials::{Credentials, login};
 use crate::git_access::GitAccess;
 use crate::host_config::HostConfig;
 use crate::remove::{self, Temporary};
@@ -67,6 +67,8 @@ fn start_locked<'a>(
         && record.agent == plan.profile.name
         && session.agent.refused.is_none()
     {
+        // One that is not proxied keeps its imported login until it restarts.
+        let profile = if plan.proxy_secrets { profile } else { Some(session.profile()) };
         withdraw_stale(&Recipient { context, vault, runtime, record, profile })?;
     }
     check_no_credentials_command(context, &plan.profile.name)?;
@@ -95,7 +97,12 @@ fn start_locked<'a>(
         return start_locked(context, session, request, progress, on_plan);
     }
     programs::check_docker(context, runtime, plan)?;
-    Recipient { context, vault, runtime, record: &plan.record, profile }.give(&credentials)?;
+    let recipient = Recipient { context, vault, runtime, record: &plan.record, profile };
+    recipient.give(&credentials)?;
+    if !plan.command.logs_in {
+        recipient.sync_login()?;
+        login::warn(context, vault, plan);
+    }
     let own = variables::of_command(context, plan, request);
     let mut masks = credentials.masks(&plan.profile);
     let mut exposed: Vec<_> =

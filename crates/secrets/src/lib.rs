@@ -9,6 +9,7 @@ pub mod import;
 mod keychain;
 #[cfg(target_os = "linux")]
 mod keyring;
+pub mod login;
 mod provenance;
 mod store;
 pub mod value;
@@ -21,6 +22,10 @@ use brig_base::{Context, Failure, Result, files};
 pub use crate::provenance::Provenance;
 use crate::store::unusable;
 pub use crate::store::{FILE_STORE_HINT, Item, Listed, Store};
+
+/// The variables that choose the store, and lead to it.
+pub const STORE_VARIABLES: [&str; 5] =
+    ["HOME", "XDG_DATA_HOME", "BRIG_SECRET_STORE", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
 
 type Opened = Result<Option<Box<dyn Store>>>;
 

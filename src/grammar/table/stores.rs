@@ -1,4 +1,4 @@
-//! The verbs for secrets and images.
+//! The verbs for logins, secrets and images.
 
 use super::parts::*;
 use crate::grammar::Need::*;
@@ -17,6 +17,22 @@ const SECRET_CREATE: Verb = Verb {
 };
 
 pub const VERBS: &[Verb] = &[
+    Verb {
+        name: "login",
+        usage: &["<agent>"],
+        summary: "log an agent in once, for all of its sandboxes",
+        details: "Runs the agent's own login in a throwaway sandbox. The tokens go to the secret store, and into no guest. This machine's own login is not touched.",
+        operands: &[AGENT],
+        flags: &[&IMAGE, &PRINT_LINK, &JSON],
+        ..REPORT
+    },
+    Verb {
+        name: "logout",
+        usage: &["<agent>"],
+        summary: "delete that login, and take it from the running sandboxes",
+        operands: &[AGENT],
+        ..REPORT
+    },
     SECRET_CREATE,
     Verb { name: "secret update", summary: "replace a secret's value", ..SECRET_CREATE },
     Verb {

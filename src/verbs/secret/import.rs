@@ -56,6 +56,15 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
                     );
                 }
                 console::print(format!("  {name}: {outcome}"))?;
+                if let Some(login) = &profile.login
+                    && profile.replaced_by_login().any(|replaced| replaced == name)
+                    && vault.required()?.has(&login.secret)?
+                {
+                    notes.push(format!(
+                        "note: {} is used in place of {name}, until `brig logout {}`",
+                        login.secret, profile.name
+                    ));
+                }
                 let others: Vec<_> =
                     declaring(name).into_iter().filter(|other| *other != profile.name).collect();
                 notes.extend(

@@ -12,10 +12,7 @@ fn bus(world: &World) -> Started {
     let policy = r#"<policy context="default"><allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy>"#;
     let listen = format!("<listen>unix:path={}/bus</listen>", world.top.display());
     world.write("bus.conf", format!("<busconfig><type>session</type>{listen}{policy}</busconfig>"));
-    // The bus turns away a user who has no name.
-    let users =
-        world.write(world.top.join("passwd"), format!("user:x:{0}:{0}::/:/bin/sh\n", world.uid));
-    rustix::mount::mount_bind(users, "/etc/passwd").unwrap();
+    world.name_user();
     let mut bus = world.start("dbus-daemon --config-file bus.conf --print-address");
     bus.first_line();
     bus
@@ -32,10 +29,15 @@ fn keyring(world: &World, password: Option<&str>) -> Started {
     daemon
 }
 
+/// A bus, and an unlocked keyring on it.
+pub fn start(world: &World) -> (Started, Started) {
+    (bus(world), keyring(world, Some("password")))
+}
+
 #[test]
 fn the_keyring_does_what_a_store_must() {
     let world = World::new();
-    let _running = (bus(&world), keyring(&world, Some("password")));
+    let _running = start(&world);
     super::secret::exercise(&world);
     assert!(world.brig("doctor").ok().contains("ok  secrets   Secret Service reachable"));
 }
@@ -43,7 +45,7 @@ fn the_keyring_does_what_a_store_must() {
 #[test]
 fn items_have_the_originals_attributes() {
     let world = World::new();
-    let _running = (bus(&world), keyring(&world, Some("password")));
+    let _running = start(&world);
     // {"v":1,"from":"env:A"}
     let provenance = "brig1:eyJ2IjoxLCJmcm9tIjoiZW52OkEifQ";
     world.feed(&format!("secret-tool store --label x service sh.brig.secret name theirs provenance {provenance}"), "old").ok();
@@ -61,7 +63,7 @@ fn items_have_the_originals_attributes() {
 #[test]
 fn a_locked_keyring_is_said_to_be_locked_and_loses_nothing() {
     let world = World::new();
-    let (_bus, unlocked) = (bus(&world), keyring(&world, Some("password")));
+    let (_bus, unlocked) = start(&world);
     world.feed("brig secret create gh-token", "kept").ok();
     world.profile("mine", "kind: shell\nsecrets: [gh-token]\n");
     drop(unlocked);

@@ -6,7 +6,7 @@ mod doctor;
 mod documents;
 mod grammar;
 mod image;
-mod keyring;
+pub mod keyring;
 mod network;
 mod policy;
 mod project;

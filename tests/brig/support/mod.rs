@@ -347,13 +347,25 @@ impl World {
         .collect()
     }
 
+    /// Puts a file of `tests/stand-ins` where the test's user can read it.
+    pub fn copy_stand_in(&self, name: &str) -> PathBuf {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins").join(name);
+        self.write(self.top.join(name), fs::read(source).unwrap())
+    }
+
+    /// Gives the test's user a name, without which OpenSSH and D-Bus serve nobody.
+    pub fn name_user(&self) {
+        let account = format!("user:x:{0}:{0}::{1}:/bin/sh\n", self.uid, self.home.display());
+        self.cover(
+            "/etc/passwd",
+            self.write("../passwd", fs::read_to_string("/etc/passwd").unwrap() + &account),
+        );
+    }
+
     /// Starts a Python program of `tests/stand-ins`, and returns it with the port that it prints.
     pub fn stand_in(&self, name: &str, arguments: &[&str]) -> (Started, u16) {
-        let source =
-            fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins").join(name))
-                .unwrap();
         let mut command = self.command("python3");
-        command.arg(self.write(self.top.join(name), source)).args(arguments).stdout(Stdio::piped());
+        command.arg(self.copy_stand_in(name)).args(arguments).stdout(Stdio::piped());
         command.stderr(fs::File::create(self.top.join(format!("{name}.log"))).unwrap());
         let mut started = Started(command.spawn().unwrap());
         let port = started.first_line().parse().unwrap();

@@ -22,6 +22,7 @@ mod kvm;
 mod library;
 mod lifecycle;
 mod load;
+mod login;
 mod machine;
 mod merging;
 mod model;

@@ -8,12 +8,7 @@ fn with_config(settings: &str) -> World {
     let world = World::new().with_kernel();
     world
         .write(".gitconfig", format!("[user]\nname = Me Jr.\nemail = me@example.test\n{settings}"));
-    // OpenSSH serves no user that the system does not know.
-    let account = format!("me:x:{0}:{0}::{1}:/bin/sh\n", world.uid, world.home.display());
-    world.cover(
-        "/etc/passwd",
-        world.write("../passwd", std::fs::read_to_string("/etc/passwd").unwrap() + &account),
-    );
+    world.name_user();
     world.shell("git init -q -b main demo").ok();
     world
 }

@@ -21,6 +21,7 @@ use crate::authority::Authority;
 use crate::exchange;
 use crate::git::GitScope;
 use crate::grants::Grants;
+use crate::login::Login;
 use crate::stream::Outcome;
 use crate::upstream::Upstream;
 
@@ -40,13 +41,14 @@ pub struct Setup {
 
 pub struct Proxy {
     pub grants: Arc<Grants>,
+    pub login: Arc<Login>,
     authority: Authority,
     verifying: ClientConfig,
     room: Semaphore,
 }
 
 impl Proxy {
-    pub fn new(Setup { authority, roots, git_scope }: Setup) -> io::Result<Proxy> {
+    pub fn new(Setup { authority, roots, git_scope }: Setup, login: Login) -> io::Result<Proxy> {
         let mut trusted = RootCertStore::empty();
         trusted.add_parsable_certificates(roots.into_iter().map(|root| root.into_vec().into()));
         let verifying = ClientConfig::builder_with_provider(Arc::new(
@@ -58,10 +60,15 @@ impl Proxy {
         .with_no_client_auth();
         Ok(Proxy {
             grants: Arc::new(Grants::new(git_scope)),
+            login: Arc::new(login),
             authority,
             verifying,
             room: Semaphore::new(MAX_INTERCEPTED),
         })
+    }
+
+    fn intercepts(&self, host: &Host) -> bool {
+        self.grants.cover(host) || self.login.endpoint_at(host).is_some()
     }
 
     pub async fn carry(&self, dialled: Vec<Host>, ends: Vec<OwnedFd>) -> Outcome<()> {
@@ -75,7 +82,7 @@ impl Proxy {
             _ = server.peek(&mut first) => None,
         };
         let Some((host, protocols)) =
-            hello.filter(|(host, _)| dialled.contains(host) && self.grants.cover(host))
+            hello.filter(|(host, _)| dialled.contains(host) && self.intercepts(host))
         else {
             server.write_all(&output).await?;
             return Ok(tokio::io::copy_bidirectional(&mut guest, &mut server).await.map(drop)?);
@@ -105,7 +112,15 @@ impl Proxy {
             .accept(tokio::io::join(Cursor::new(output).chain(reader), writer));
         let guest = tokio::time::timeout(HANDSHAKE, accepting).await??;
         let upstream = Upstream::open(server, is_h2).await;
-        exchange::serve(guest, is_h2, host, upstream, Arc::clone(&self.grants)).await
+        exchange::serve(
+            guest,
+            is_h2,
+            host,
+            upstream,
+            Arc::clone(&self.grants),
+            Arc::clone(&self.login),
+        )
+        .await
     }
 }
 

@@ -18,6 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use crate::git::Verdict;
 use crate::git::push::Push;
 use crate::grants::{Grant, Grants};
+use crate::login::{Call, Login};
 use crate::refusals::{self, Refusal};
 use crate::stream::{Body, Outcome, Stream};
 use crate::target::Target;
@@ -30,6 +31,7 @@ struct Exchange {
     host: Host,
     upstream: Upstream,
     grants: Arc<Grants>,
+    login: Arc<Login>,
 }
 
 pub async fn serve(
@@ -38,8 +40,9 @@ pub async fn serve(
     host: Host,
     (upstream, driver): (Upstream, Option<Driver>),
     grants: Arc<Grants>,
+    login: Arc<Login>,
 ) -> Outcome<()> {
-    let exchange = Arc::new(Exchange { host, upstream, grants });
+    let exchange = Arc::new(Exchange { host, upstream, grants, login });
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         let (exchange, (head, body)) = (Arc::clone(&exchange), request.into_parts());
         async move {
@@ -102,11 +105,28 @@ fn check(head: &Parts, host: &Host) -> Result<(), Refusal> {
 }
 
 impl Exchange {
-    async fn answer(&self, mut head: Parts, body: Body) -> Result<Response<Body>, Refusal> {
+    async fn answer(
+        self: &Arc<Self>,
+        mut head: Parts,
+        body: Body,
+    ) -> Result<Response<Body>, Refusal> {
         check(&head, &self.host)?;
         // A reply is masked as plain bytes.
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        if let Some(endpoint) =
+            self.login.endpoint_at(&self.host).filter(|own| own.is_called_by(&head))
+        {
+            let exchange = Arc::clone(self);
+            // A task of its own goes on if the guest hangs up.
+            let call = tokio::spawn(async move {
+                let Exchange { host, upstream, grants, login } = &*exchange;
+                Call { login, endpoint, host, upstream, grants }.answer(head, body).await
+            });
+            return call.await.unwrap_or_else(|error| {
+                Err(Refusal { status: StatusCode::BAD_GATEWAY, why: error.to_string() })
+            });
+        }
         let carried = inject::apply(&mut head.headers, &self.host, &self.grants.all())?;
         let mut uses = Vec::from_iter(
             carried.iter().map(|grant| Use::new(&grant.placeholder, &self.host, &head)),
@@ -128,6 +148,9 @@ impl Exchange {
         }
         let response = self.pass(Request::from_parts(head, body)).await?;
         note(response.status(), false);
+        if response.status() == StatusCode::UNAUTHORIZED {
+            carried.iter().for_each(|grant| self.login.note_rejected(grant));
+        }
         match push {
             Some((push, scope)) => Ok(push.settle(scope, response).await?),
             None => Ok(response),

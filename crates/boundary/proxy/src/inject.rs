@@ -44,7 +44,10 @@ fn replaced(text: &str, grant: &Grant) -> Option<Vec<u8>> {
             Some(format!("{scheme} {}", STANDARD.encode(pair)).into())
         }
         Some((scheme, token)) => {
-            let is_whole = token.as_bytes() == placeholder
+            // A login's JWT has the placeholder for its signature. All of it is replaced.
+            let last =
+                if token.matches('.').count() == 2 { token.rsplit('.').next()? } else { token };
+            let is_whole = [token, last].contains(&&*grant.placeholder)
                 && scheme.bytes().all(|byte| byte.is_ascii_alphabetic());
             is_whole.then(|| [scheme.as_bytes(), b" ", value].concat())
         }
@@ -72,6 +75,7 @@ mod tests {
             ("api.test", "authorization", "basic dTpQ", "basic dTpyZWFs"),
             ("api.test", "authorization", "Basic UDo=", "Basic cmVhbDo="),
             ("api.test", "authorization", "Bearer xP", "Bearer xP"),
+            ("api.test", "authorization", "Bearer a.b.P", "Bearer real"),
             ("api.test", "user-agent", "P", "P"),
             ("sub.api.test", "authorization", "P", "P"),
         ] {

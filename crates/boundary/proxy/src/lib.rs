@@ -18,6 +18,7 @@ mod exchange;
 mod git;
 mod grants;
 mod inject;
+mod login;
 mod refusals;
 mod reply;
 mod rules;
@@ -37,20 +38,51 @@ use std::sync::Arc;
 use brig_confine::{Confinement, Mechanisms};
 use brig_egress::Host;
 use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+use serde::{Deserialize, Serialize};
 
 pub use crate::authority::Authority;
 pub use crate::connection::Setup;
 pub use crate::git::{Branch, GitScope};
 pub use crate::grants::Grant;
+pub use crate::login::Endpoint;
 pub use crate::rules::Rule;
 pub use crate::usage::Event;
 
-/// `control` brings a [`Setup`], then lists of [`Grant`]s.
-pub fn serve(control: UnixStream, gateway: OwnedFd, refusals: File, usage: File) -> io::Result<()> {
+/// What the supervisor tells the proxy. Each is answered with the tokens that a new login has got.
+#[derive(Serialize, Deserialize)]
+pub enum Control {
+    Grant(Vec<Grant>),
+    Login(Option<Endpoint>),
+}
+
+impl Control {
+    /// The hosts whose connections the proxy needs from now on.
+    pub fn hosts(&self) -> Vec<String> {
+        match self {
+            Control::Grant(grants) => {
+                grants.iter().flat_map(|grant| &grant.hosts).cloned().collect()
+            }
+            Control::Login(endpoint) => endpoint
+                .iter()
+                .flat_map(|own| own.grant.hosts.iter().chain([&own.host]))
+                .cloned()
+                .collect(),
+        }
+    }
+}
+
+/// `control` brings a [`Setup`], then [`Control`]s. `store` leads to the login's holder.
+pub fn serve(
+    control: UnixStream,
+    gateway: OwnedFd,
+    refusals: File,
+    usage: File,
+    store: UnixStream,
+) -> io::Result<()> {
     usage::write_to(usage);
     refusals::write_to(refusals);
     let setup: Setup = read_frame(&control, MAX_HOST_FRAME)?;
-    let proxy = Arc::new(connection::Proxy::new(setup)?);
+    let proxy = Arc::new(connection::Proxy::new(setup, login::Login::new(store))?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     Confinement::proxy(Mechanisms::of_host())?.apply()?;
     let (tasks, accepting) = (runtime.handle().clone(), Arc::clone(&proxy));
@@ -62,10 +94,13 @@ pub fn serve(control: UnixStream, gateway: OwnedFd, refusals: File, usage: File)
     });
     let granting = runtime.spawn_blocking(move || -> io::Result<()> {
         loop {
-            read_frame::<Vec<Grant>>(&control, MAX_HOST_FRAME)?
-                .into_iter()
-                .for_each(|grant| proxy.grants.add(grant));
-            write_frame(&control, &())?;
+            match read_frame(&control, MAX_HOST_FRAME)? {
+                Control::Grant(grants) => {
+                    grants.into_iter().for_each(|grant| proxy.grants.add(grant))
+                }
+                Control::Login(endpoint) => proxy.login.set(endpoint, &proxy.grants),
+            }
+            write_frame(&control, &proxy.login.captured())?;
         }
     });
     runtime.block_on(granting)?

@@ -85,6 +85,11 @@ pub fn masked(response: Response<Incoming>, patterns: Arc<Patterns>) -> Outcome<
     Ok(response)
 }
 
+/// A response with nothing masked, for the proxy itself to read.
+pub fn decoded(response: Response<Incoming>) -> Outcome<Response<Body>> {
+    masked(response, Arc::new(Patterns::of([].into_iter())))
+}
+
 fn masked_headers(mut headers: HeaderMap, patterns: &Patterns) -> Outcome<HeaderMap> {
     for value in headers.values_mut() {
         let mut bytes = value.as_bytes().to_vec();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use crate::dirs::Dirs;
@@ -20,7 +20,7 @@ pub struct Context {
     pub dirs: Dirs,
     /// Empty when the directory has been deleted.
     pub cwd: PathBuf,
-    warnings: Box<dyn Fn(Notice) + Send + Sync>,
+    warnings: Arc<dyn Fn(Notice) + Send + Sync>,
     shared: Mutex<Vec<PathBuf>>,
     exposures: OnceLock<Exposures>,
     load_exposures: LoadExposures,
@@ -49,8 +49,15 @@ impl Context {
     ) -> Result<Context> {
         let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
         let (dirs, shared, exposures) = Default::default();
-        let mut context =
-            Context { variables, dirs, cwd, warnings, shared, exposures, load_exposures };
+        let mut context = Context {
+            variables,
+            dirs,
+            cwd,
+            warnings: warnings.into(),
+            shared,
+            exposures,
+            load_exposures,
+        };
         context.dirs = context.find_dirs()?;
         Ok(context)
     }
@@ -58,10 +65,23 @@ impl Context {
     /// A copy for work in the background, whose warnings only go to the log.
     pub fn without_warnings(&self) -> Context {
         Context {
-            variables: self.variables.clone(),
+            warnings: Arc::new(|notice| tracing::warn!("{notice}")),
+            ..self.without_settings(&[])
+        }
+    }
+
+    /// A copy in which these [settings](Context::setting) are unset, for every agent.
+    pub fn without_settings(&self, keys: &[&str]) -> Context {
+        let mut variables = self.variables.clone();
+        variables.retain(|name, _| {
+            let name = name.to_string_lossy();
+            !name.starts_with("BRIG_") || !keys.iter().any(|key| name.ends_with(&format!("_{key}")))
+        });
+        Context {
+            variables,
             dirs: self.dirs.clone(),
             cwd: self.cwd.clone(),
-            warnings: Box::new(|notice| tracing::warn!("{notice}")),
+            warnings: Arc::clone(&self.warnings),
             shared: Mutex::new(self.shared().clone()),
             exposures: OnceLock::new(),
             load_exposures: self.load_exposures,

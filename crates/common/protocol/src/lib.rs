@@ -9,6 +9,7 @@
 mod boot;
 mod edits;
 mod frame;
+pub mod login;
 mod request;
 mod session;
 
@@ -20,7 +21,8 @@ pub use request::{
 };
 pub use serde_bytes::ByteBuf;
 pub use session::{
-    CHUNK, Command, Input, Output, SecretFile, Sensitive, Stream, Terminal, WINDOW, WindowSize,
+    CHUNK, Command, Input, LoginFile, Output, SecretFile, Sensitive, Stream, Terminal, WINDOW,
+    WindowSize,
 };
 
 use serde::{Deserialize, Serialize};

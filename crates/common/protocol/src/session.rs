@@ -48,6 +48,15 @@ pub struct SecretFile {
     pub content: Sensitive,
 }
 
+/// An agent's login file. It holds only placeholders, so it may be on a disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoginFile {
+    pub path: String,
+    pub placeholder: String,
+    /// A JSON object. Absent to remove a file that has the placeholder.
+    pub content: Option<String>,
+}
+
 /// Stdin is a terminal. An output that is not one gets a pipe, and so stays byte-exact.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Terminal {
@@ -94,6 +103,8 @@ pub enum Input {
     StartFor(std::time::Duration, Box<Command>),
     /// In place of `Start`. It exits 0 if the user has left no process running.
     Idle,
+    /// In place of `Start`. It exits 0 when it is done, and 1 if the file has a login of the guest's own.
+    Login(Box<LoginFile>),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

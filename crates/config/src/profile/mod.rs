@@ -2,11 +2,13 @@
 
 mod catalog;
 mod extend;
+mod login;
 mod proxy;
 mod schema;
 mod validate;
 
 pub use catalog::{ALIASES, Agent, Catalog};
+pub use login::Login;
 pub use proxy::{Allow, Proxy, Refresh};
 pub use schema::*;
 
@@ -40,6 +42,19 @@ impl Profile {
     pub fn proxy_of(&self, variable: &str) -> Option<&Proxy> {
         let bound = self.env.iter().find(|binding| binding.name == variable);
         bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
+    }
+
+    /// The secrets whose file is that of `brig login`.
+    pub fn replaced_by_login(&self) -> impl Iterator<Item = &str> {
+        let is_replaced =
+            |file: &&FileSpec| self.login.as_ref().is_some_and(|login| login.file == file.path);
+        self.files.iter().filter(is_replaced).filter_map(|file| file.source.secret())
+    }
+
+    /// Drops the file that `brig login`'s takes the place of, as that of an imported login.
+    pub fn prefer_login(&mut self) {
+        let file = self.login.as_ref().map(|login| &login.file);
+        self.files.retain(|imported| Some(&imported.path) != file);
     }
 
     /// Makes a path of the guest home outlive `stop`, if a tmpfs covers it.

@@ -10,7 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Proxy;
+use super::{Login, Proxy};
 use crate::document::keys::AnyCase;
 use crate::posture::Posture;
 
@@ -84,8 +84,11 @@ pub struct Profile {
     pub reserved: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub policy: Vec<String>,
+    /// On in a new project session, unless it is false.
     #[serde(skip_serializing_if = "is_default")]
-    pub proxy_secrets: bool,
+    pub proxy_secrets: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub login: Option<Login>,
     #[serde(skip_serializing_if = "is_default")]
     pub git_scope: bool,
     /// The proxy settings of variables that only `BRIG_FORWARD_ENV` binds.

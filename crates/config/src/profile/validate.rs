@@ -40,6 +40,7 @@ pub fn normalise(profile: &mut Profile) -> Checked {
         "mounts",
         "a mount's host path must begin with / or ~",
     )?;
+    check_login(profile)?;
     check_volumes(profile)?;
     check_files(profile)?;
     check_home_paths(profile)
@@ -175,6 +176,21 @@ fn check_declared(profile: &Profile, secret: &str, at: &str) -> Checked {
         at,
         format!("the secret {secret} is not declared in secrets"),
     )
+}
+
+fn check_login(profile: &Profile) -> Checked {
+    let Some(login) = &profile.login else { return Ok(()) };
+    require(profile.binary.is_some(), "login", "login needs a binary to run")?;
+    require(
+        profile.secret(&login.secret).is_none(),
+        "login.secret",
+        format!(
+            "{} is in secrets too, where a guest could be given its tokens; rename one",
+            login.secret
+        ),
+    )?;
+    check_guest_path(&login.file, "login.file")?;
+    login.check()
 }
 
 fn check_volumes(profile: &Profile) -> Checked {

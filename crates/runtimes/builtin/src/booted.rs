@@ -42,6 +42,9 @@ pub struct Booted {
     /// What its PID 1 knows of the protocol.
     #[serde(default)]
     pub revision: u32,
+    /// It has a secret proxy that knows of logins.
+    #[serde(default)]
+    pub takes_logins: bool,
 }
 
 impl Booted {
@@ -71,6 +74,7 @@ impl Booted {
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
             packages: None,
             revision: brig_protocol::REVISION,
+            takes_logins: plan.has_secret_proxy(),
             time_zone: TimeZone::default(),
             terminal: None,
             tools: plan
@@ -107,6 +111,8 @@ impl Booted {
         let missing = plan.agent_mounts.programs.keys().find(|name| !self.programs.contains(name));
         let lacking =
             || missing.map(|name| format!("it was started without this machine's {name}"));
-        self.settings.drift(plan).or_else(lacking)
+        let before_login = plan.login.is_some() && !self.takes_logins;
+        let before_login = before_login.then(|| "it was started before you logged in".into());
+        self.settings.drift(plan).or_else(lacking).or(before_login)
     }
 }

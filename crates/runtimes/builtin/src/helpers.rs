@@ -10,7 +10,7 @@ use brig_base::ResultExt;
 use brig_confine::{Confinement, Mechanisms};
 use brig_protocol::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
 
-use crate::process::{FILE_SERVER, GATEWAY, PARSER, PROXY, QEMU, SUPERVISOR};
+use crate::process::{FILE_SERVER, GATEWAY, LOGIN_STORE, PARSER, PROXY, QEMU, SUPERVISOR};
 
 /// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
@@ -20,6 +20,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         GATEWAY => gateway,
         PROXY => proxy,
         PARSER => parser,
+        LOGIN_STORE => crate::login_store::main,
         QEMU => qemu,
         _ => return None,
     };
@@ -49,7 +50,7 @@ fn gateway() -> io::Result<()> {
     brig_gateway::serve(control.into(), link.into(), refusals.into(), inherited(3))
 }
 
-/// Arguments: the descriptor of the log of refusals, then that of the record of credential use.
+/// Arguments: the descriptors of the log of refusals, the record of credential use and the login's store.
 fn proxy() -> io::Result<()> {
     let (control, gateway) =
         (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
@@ -58,6 +59,7 @@ fn proxy() -> io::Result<()> {
         gateway,
         inherited(2).ok_or(io::ErrorKind::InvalidInput)?.into(),
         inherited(3).ok_or(io::ErrorKind::InvalidInput)?.into(),
+        inherited(4).ok_or(io::ErrorKind::InvalidInput)?.into(),
     )
 }
 

@@ -20,6 +20,8 @@ mod host_image;
 mod journal;
 mod kernel;
 mod listener;
+mod login;
+mod login_store;
 mod logs;
 mod machine;
 mod network;

@@ -48,7 +48,10 @@ impl Network {
         Ok(Some(Network {
             setup: Setup { traffic, switch_port: switch_port.transpose()? },
             changes: changes(context, plan)?,
-            secret_proxy: plan.proxy_secrets.then(|| secret_proxy(plan, directory)).transpose()?,
+            secret_proxy: plan
+                .has_secret_proxy()
+                .then(|| secret_proxy(plan, directory))
+                .transpose()?,
         }))
     }
 

@@ -12,6 +12,7 @@ pub const FILE_SERVER: &str = "__share";
 pub const PROXY: &str = "__proxy";
 pub const GATEWAY: &str = "__gateway";
 pub const PARSER: &str = "__parser";
+pub const LOGIN_STORE: &str = "__login";
 pub const QEMU: &str = "__qemu";
 
 /// The child gets `descriptors`, and is killed when the thread that starts it ends.

@@ -1,10 +1,11 @@
 //! The supervisor's socket, and the requests that it takes.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use brig_gateway::Change;
-use brig_protocol::{Answer, RequestKind, Sensitive};
-use brig_proxy::Grant;
+use brig_protocol::{Answer, LoginFile, RequestKind, Sensitive};
+use brig_proxy::{Endpoint, Grant};
 use brig_runtime::requests::Prompt;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,31 @@ pub enum Request {
     Listen { has_terminal: bool },
     /// Opens the callback of a link. Answered as `Network` is.
     Callback(u16),
+    /// Answered with a `Result<logins::Outcome, String>`.
+    Login(Box<LoginChange>),
+    /// Answered with a `Result<Option<Tokens>, String>`.
+    CaptureLogin(Box<Endpoint>),
+}
+
+#[derive(Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant)]
+pub enum LoginChange {
+    Give(Endpoint, LoginSource, LoginFile),
+    /// With no file, the profile has no login any more.
+    Withdraw {
+        store: String,
+        file: Option<LoginFile>,
+    },
+}
+
+/// Where a login is stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LoginSource {
+    pub secret: String,
+    pub agent: String,
+    /// The store's kind, and the variables that lead to it.
+    pub store: String,
+    pub variables: Vec<(OsString, OsString)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -18,6 +18,7 @@ use brig_runtime::exec::{Command, Process};
 use brig_runtime::files::Files;
 use brig_runtime::handover::Handover;
 use brig_runtime::images::Images;
+use brig_runtime::logins::Logins;
 use brig_runtime::network::{Gateway, Ports};
 use brig_runtime::requests::Requests;
 use brig_runtime::review::Reviews;
@@ -216,6 +217,10 @@ impl Runtime for Builtin<'_> {
     }
 
     fn gateway(&self) -> Option<&dyn Gateway> {
+        Some(self)
+    }
+
+    fn logins(&self) -> Option<&dyn Logins> {
         Some(self)
     }
 

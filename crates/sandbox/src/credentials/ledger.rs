@@ -77,21 +77,29 @@ impl Outcome {
     }
 }
 
-/// Refreshes the credentials of a sandbox, if it is running. The caller holds its lock.
-pub fn refresh(
+/// Calls `action` if the sandbox is running. The caller holds its lock.
+pub fn with_recipient<T: Default>(
     context: &Context,
     vault: &Vault<'_>,
     record: &Record,
-    trigger: Trigger<'_>,
-) -> Result<Vec<Outcome>> {
+    action: impl FnOnce(&Recipient<'_, '_>) -> Result<T>,
+) -> Result<T> {
     let agent = Catalog::load_quietly(context).find(&record.agent);
-    let profile = agent.and_then(|agent| agent.usable_profile()).ok();
+    let mut profile = agent.and_then(|agent| agent.usable_profile()).ok();
     let selection = RuntimeSelection::make(context, profile.as_ref(), Some(record))?;
     let runtime = selection.runtime()?;
     if runtime.state(&record.sandbox)? != brig_runtime::State::Running {
-        return Ok(Vec::new());
+        return Ok(T::default());
     }
-    Recipient { context, vault, runtime, record, profile: profile.as_ref() }.refresh(trigger)
+    // One that is not proxied keeps its imported login until it restarts, since it can have no other.
+    if let Some(profile) = &mut profile
+        && record.proxy_secrets.or(profile.proxy_secrets) == Some(true)
+        && let (Some(login), Ok(Some(store))) = (&profile.login, vault.store())
+        && store.has(&login.secret) == Ok(true)
+    {
+        profile.prefer_login();
+    }
+    action(&Recipient { context, vault, runtime, record, profile: profile.as_ref() })
 }
 
 /// A running sandbox, and where its credentials come from.
@@ -250,7 +258,7 @@ impl Recipient<'_, '_> {
     fn is_proxied(&self) -> bool {
         self.record
             .proxy_secrets
-            .or(self.profile.map(|profile| profile.proxy_secrets))
+            .or(self.profile.and_then(|profile| profile.proxy_secrets))
             .unwrap_or(false)
     }
 

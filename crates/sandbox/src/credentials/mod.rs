@@ -1,8 +1,9 @@
 //! Opens the credentials of one command. They are read anew each time, so rotation needs no restart.
 
 pub(crate) mod exposed;
+mod imported;
 pub(crate) mod ledger;
-mod login;
+pub(crate) mod login;
 mod refresher;
 
 use std::collections::BTreeMap;
@@ -32,7 +33,7 @@ pub struct Credentials {
     pub names: Vec<Named>,
     pub logins: Vec<Login>,
     pub grants: Vec<Grant>,
-    renewed: Vec<login::Login>,
+    renewed: Vec<imported::Login>,
     /// In the order of delivery.
     pub entries: Vec<Credential>,
 }
@@ -84,7 +85,12 @@ impl Credentials {
             traced.value.into_iter().for_each(|value| credentials.add(profile, &credential, value));
             credentials.entries.push(credential);
         }
-        let optional = credentials.check_missing(vault, profile, &reads)?;
+        let optional = credentials.check_missing(
+            vault,
+            profile,
+            &reads,
+            plan.record.project_root.is_some() && plan.proxy_secrets,
+        )?;
         // A project session is run many times a day, so it says this once.
         if plan.record.project_root.is_none() || Record::load(context, &plan.sandbox)?.is_none() {
             optional.into_iter().for_each(|notice| context.warn(notice));
@@ -146,6 +152,7 @@ impl Credentials {
         vault: &Vault<'_>,
         profile: &Profile,
         reads: &Reads,
+        offers_login: bool,
     ) -> Result<Option<Notice>> {
         let wanted = |spec: &&SecretSpec| {
             let lacks = |c: &Credential| {
@@ -154,8 +161,12 @@ impl Credentials {
             };
             self.entries.iter().any(lacks)
         };
-        let (required, optional): (Vec<_>, Vec<_>) =
+        let (required, mut optional): (Vec<_>, Vec<_>) =
             profile.secrets.iter().filter(wanted).partition(|spec| spec.is_required());
+        // A project session offers `brig login` in place of an import.
+        optional.retain(|spec| {
+            !offers_login || profile.replaced_by_login().all(|name| name != spec.name)
+        });
         let list = |heading: &str, specs: &[&SecretSpec]| {
             let heading = Notice::new(format!("{} {heading}", profile.name));
             specs.iter().fold(heading, |notice, spec| {
@@ -205,7 +216,7 @@ impl Credentials {
                 });
                 continue;
             }
-            let mut login = login::Login { secret: name.into(), placeholder, proxy, due: 0 };
+            let mut login = imported::Login { secret: name.into(), placeholder, proxy, due: 0 };
             if let Some((shown, grant)) = login.open(context, vault, &real) {
                 *held = shown;
                 self.grants.push(grant);

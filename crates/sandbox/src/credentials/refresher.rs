@@ -1,4 +1,4 @@
-//! Keeps a running sandbox's proxied logins from expiring.
+//! Keeps a running sandbox's imported, proxied logins from expiring.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -10,8 +10,8 @@ use brig_plan::Plan;
 use brig_secrets::Vault;
 use brig_state::record::{self, Record};
 
+use super::imported::{RETRY_MS, now};
 use super::ledger::{self, Ledger, Trigger};
-use super::login::{RETRY_MS, now};
 
 /// The wall clock is polled, since a timer would stand still while the host sleeps.
 const TICK: Duration = Duration::from_secs(1);
@@ -58,5 +58,7 @@ fn refresh(context: &Context, sandbox: &str, secret: &str) -> Result<()> {
     // If another command has the sandbox, the next tick tries again.
     let Some(_lock) = record::try_lock(context, sandbox) else { return Ok(()) };
     let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
-    ledger::refresh(context, &Vault::new(context), &record, Trigger::Secret(secret)).map(drop)
+    ledger::with_recipient(context, &Vault::new(context), &record, |recipient| {
+        recipient.refresh(Trigger::Secret(secret)).map(drop)
+    })
 }

@@ -37,12 +37,14 @@ impl Handler {
         let mut browser = find(context).ok_or_else(|| {
             Failure::general("the host has no browser: it has no display, and no $BROWSER")
         })?;
-        let user = self.user.as_ref();
-        let user = user.ok_or_else(|| {
-            Failure::general("no terminal is attached, so the user cannot be asked")
-        })?;
-        if !user.agrees_to_open(&self.reference, link) {
-            return Err(Failure::general("the user did not agree"));
+        if !self.pages.contains(&link.without_query()) {
+            let user = self.user.as_ref();
+            let user = user.ok_or_else(|| {
+                Failure::general("no terminal is attached, so the user cannot be asked")
+            })?;
+            if !user.agrees_to_open(&self.reference, link) {
+                return Err(Failure::general("the user did not agree"));
+            }
         }
         link.callback.map_or(Ok(()), |port| self.listener.open_callback(port))?;
         browser.arg(link.to_string()).current_dir("/");

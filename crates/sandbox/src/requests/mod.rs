@@ -1,6 +1,6 @@
 //! Carries out the guest's requests beside a command: opens its links, and signs its commits.
 
-mod browser;
+pub(crate) mod browser;
 mod signing;
 
 use std::fs::File;
@@ -39,6 +39,8 @@ struct Handler {
     context: Context,
     reference: String,
     project: Option<PathBuf>,
+    /// The links that `brig login` is there to open.
+    pages: Vec<String>,
     user: Option<Arc<dyn User>>,
     listener: Arc<dyn Listener>,
 }
@@ -48,6 +50,7 @@ impl Server {
         context: &Context,
         runtime: &dyn Runtime,
         record: &Record,
+        pages: Vec<String>,
         user: Option<Arc<dyn User>>,
     ) -> Result<Option<Server>> {
         let listener =
@@ -58,6 +61,7 @@ impl Server {
             context: context.without_warnings(),
             reference: record.reference().to_string(),
             project: record.project.clone(),
+            pages,
             user,
             listener: Arc::clone(&listener),
         };
@@ -95,15 +99,17 @@ impl Running<'_> {
         if user.is_none() && self.plan.sign.is_none() && !self.plan.browser {
             return Ok(None);
         }
-        Server::start(self.context, self.selection.runtime()?, &self.plan.record, user)
+        let login = self.plan.login.iter().filter(|_| self.plan.command.logs_in);
+        let pages = login.flat_map(|login| login.pages.clone()).collect();
+        Server::start(self.context, self.selection.runtime()?, &self.plan.record, pages, user)
     }
 }
 
 impl Sandbox<'_> {
     /// For a terminal that is attached to a held command.
     pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
-        self.record
-            .as_ref()
-            .map_or(Ok(None), |record| Server::start(self.context, self.runtime()?, record, user))
+        self.record.as_ref().map_or(Ok(None), |record| {
+            Server::start(self.context, self.runtime()?, record, Vec::new(), user)
+        })
     }
 }

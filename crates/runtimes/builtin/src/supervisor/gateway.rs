@@ -11,8 +11,9 @@ use brig_base::ResultExt;
 use brig_base::sync::locked;
 use brig_egress::{Filter, Proxies};
 use brig_gateway::{Change, Forward};
-use brig_protocol::{read_frame, write_frame};
-use brig_proxy::Grant;
+use brig_protocol::login::Tokens;
+use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+use brig_proxy::{Control, Grant};
 use brig_runtime::requests::CALLBACK_TIME;
 
 #[derive(Clone)]
@@ -46,15 +47,17 @@ impl Gateway {
         locked(&self.settings).clone()
     }
 
+    pub fn grant(&self, grants: Vec<Grant>) -> Result<(), String> {
+        self.tell_proxy(&Control::Grant(grants)).map(drop)
+    }
+
     /// Gives the proxy the values, and only then has the gateway send it their connections.
-    pub fn grant(&self, grants: &[Grant]) -> Result<(), String> {
+    pub fn tell_proxy(&self, control: &Control) -> Result<Option<Tokens>, String> {
         let proxy = locked(self.secret_proxy.as_ref().ok_or("it has no secret proxy")?);
-        write_frame(&*proxy, &grants)
-            .and_then(|()| read_frame::<()>(&*proxy, 0))
+        let captured = write_frame(&*proxy, control)
+            .and_then(|()| read_frame(&*proxy, MAX_HOST_FRAME))
             .map_err(|error| format!("cannot reach the secret proxy: {error}"))?;
-        self.configure(&[Change::Granted(
-            grants.iter().flat_map(|grant| grant.hosts.clone()).collect(),
-        )])
+        self.configure(&[Change::Granted(control.hosts())]).map(|()| captured)
     }
 
     /// Returns once the changes are in force.

@@ -13,7 +13,9 @@ mod idle;
 mod links;
 mod listeners;
 mod log;
+mod login;
 mod processes;
+mod rate_limiter;
 mod requests;
 mod router;
 
@@ -33,6 +35,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::event::Event;
 use self::gateway::Gateway;
 use self::log::StderrLog;
+use self::login::Login;
 use self::processes::Processes;
 use self::requests::Requests;
 use self::router::Router;
@@ -63,6 +66,7 @@ pub fn main() -> io::Result<()> {
     let Ok((processes, router, listener)) = booted else { return Ok(()) };
 
     let parts = Parts {
+        login: Arc::clone(&processes.login),
         requests: Requests::start(allowed, processes.gateway.clone(), journal, &router, queues),
         idle_limit: idle::watch(idle, Arc::clone(&router), events.clone()),
         router: Arc::clone(&router),
@@ -169,6 +173,7 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
 /// What a request can reach.
 #[derive(Clone)]
 struct Parts {
+    login: Arc<Login>,
     requests: Arc<Requests>,
     router: Arc<Router>,
     gateway: Option<Gateway>,
@@ -187,7 +192,7 @@ fn accept(listener: &UnixListener, parts: &Parts) {
 
 /// An error means that the client has left, as one does that only asks whether the sandbox runs.
 fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
-    let Parts { requests, router, gateway, pause, events, idle_limit } = parts;
+    let Parts { login, requests, router, gateway, pause, events, idle_limit } = parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
         return Ok(());
     }
@@ -206,10 +211,10 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
         Request::Network(changes) => {
             reply(gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)))
         }
-        Request::Grant(grants) => reply(gateway.map_or(Ok(()), |gateway| gateway.grant(&grants))),
+        Request::Grant(grants) => reply(gateway.map_or(Ok(()), |gateway| gateway.grant(grants))),
         Request::GrantWithoutRules(grants) => {
             let grants = Vec::from_iter(grants.into_iter().map(Into::into));
-            reply(gateway.map_or(Ok(()), |gateway| gateway.grant(&grants)))
+            reply(gateway.map_or(Ok(()), |gateway| gateway.grant(grants)))
         }
         Request::Tidy(discards) => {
             router.pass_on_edits(&discards);
@@ -225,6 +230,12 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
         Request::Listen { has_terminal } => requests.listeners.serve(&connection, has_terminal),
         Request::Callback(port) => {
             reply(gateway.map_or(Ok(()), |gateway| gateway.open_callback(port)))
+        }
+        Request::Login(change) => {
+            write_frame(&connection, &login.change(*change, gateway.as_ref(), &router))
+        }
+        Request::CaptureLogin(endpoint) => {
+            write_frame(&connection, &login.capture(*endpoint, gateway.as_ref()))
         }
         Request::Session => router.relay(connection),
     }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
@@ -18,6 +19,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::event::Event;
 use super::gateway::Gateway;
+use super::login::Login;
 use super::{listen, log};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG};
 use crate::machine::Machine;
@@ -37,6 +39,7 @@ pub struct Processes {
     pub gateway: Option<Gateway>,
     pub file_server: Option<UnixStream>,
     pub pause: Pause,
+    pub login: Arc<Login>,
 }
 
 impl Processes {
@@ -173,7 +176,9 @@ impl Processes {
         )?;
         let (usage, pump) = credential_use::start(&machine.directory)?;
         self.pumps.push(pump);
-        let inherited = [log.as_raw_fd(), usage.as_raw_fd()];
+        let (store, their_store) = UnixStream::pair()?;
+        self.login.serve(store);
+        let inherited = [log.as_raw_fd(), usage.as_raw_fd(), their_store.as_raw_fd()];
         let mut command = helper(process::PROXY);
         command
             .stdin(OwnedFd::from(their_control))
@@ -209,6 +214,7 @@ fn note(mut console: &UnixStream, text: &str) {
 
 impl Drop for Processes {
     fn drop(&mut self) {
+        let _settled = self.login.settle();
         for child in self.children.iter_mut().rev() {
             let ended = child.kill().and_then(|()| child.wait()).or_log("end a process");
             if let Some(status) =

@@ -1,12 +1,11 @@
 //! The guest's requests. Each must be of a kind that the plan has, within its rate, and parse.
 
-use std::collections::VecDeque;
 use std::io::{self, Cursor};
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use brig_base::sync::locked;
 use brig_base::{ResultExt, tool};
@@ -20,11 +19,11 @@ use brig_unix::process::helper;
 use super::gateway::Gateway;
 use super::links;
 use super::listeners::Listeners;
+use super::rate_limiter::RateLimiter;
 use super::router::Router;
 use crate::{journal, process};
 
 const PARSE_TIMEOUT: Duration = Duration::from_secs(30);
-const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct Requests {
     pub listeners: Listeners,
@@ -121,19 +120,4 @@ fn parse_confined(request: &Request) -> io::Result<Result<Parsed, String>> {
     write_frame(&mut frame, request)?;
     let output = tool::output_within(&mut helper(process::PARSER), &frame, PARSE_TIMEOUT)?;
     read_frame(Cursor::new(output.stdout), MAX_GUEST_FRAME)
-}
-
-#[derive(Default)]
-struct RateLimiter {
-    admitted: VecDeque<Instant>,
-    is_over: bool,
-}
-
-impl RateLimiter {
-    fn admits(&mut self, rate: usize) -> bool {
-        while self.admitted.pop_front_if(|time| time.elapsed() > MINUTE).is_some() {}
-        self.is_over = self.admitted.len() >= rate;
-        self.admitted.extend((!self.is_over).then(Instant::now));
-        !self.is_over
-    }
 }

@@ -1,0 +1,67 @@
+//! How `brig login` logs an agent in.
+
+use brig_base::json::is_default;
+use brig_base::secret;
+use brig_egress::Host;
+use serde::{Deserialize, Serialize};
+
+use super::Proxy;
+use crate::document::{Invalid, invalid, require};
+
+keys_in_any_case!(Login);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", rename_all = "camelCase")]
+pub struct Login {
+    /// Its name in the store.
+    pub secret: String,
+    /// The agent's arguments, as a shell would split them.
+    pub args: String,
+    /// Those for a host with no browser, if they differ.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub server_args: Option<String>,
+    /// The links, less their queries, that `brig login` opens with no question.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pages: Vec<String>,
+    pub token_url: String,
+    /// Where the access token goes.
+    pub proxy: Proxy,
+    /// The JSON file in which the agent keeps its login, in the guest home.
+    pub file: String,
+    /// The key in that file for when the access token ends, in milliseconds. Dots join its parts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expiry_key: Option<String>,
+    /// The keys that would go stale, and so are given to no sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omit: Vec<String>,
+}
+
+impl Login {
+    /// The host and the path of `token_url`.
+    pub fn token_endpoint(&self) -> Option<(Host, &str)> {
+        let rest =
+            self.token_url.strip_prefix("https://").filter(|rest| !rest.contains(['?', '#']))?;
+        let (host, path) = rest.split_at(rest.find('/')?);
+        Some((Host::parse(host)?, path))
+    }
+
+    pub fn arguments(&self, has_browser: bool) -> Vec<String> {
+        shlex::split(self.server_args.as_ref().filter(|_| !has_browser).unwrap_or(&self.args))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        secret::check_name(&self.secret).map_err(|cause| invalid("login.secret", cause))?;
+        require(
+            [true, false].iter().all(|has_browser| !self.arguments(*has_browser).is_empty()),
+            "login.args",
+            "args and serverArgs are the agent's arguments, with each quote closed",
+        )?;
+        require(
+            self.token_endpoint().is_some(),
+            "login.tokenUrl",
+            "tokenUrl must be https://host/path, with no port or query",
+        )?;
+        self.proxy.check("login.proxy", false)
+    }
+}

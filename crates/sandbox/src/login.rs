@@ -1,0 +1,201 @@
+//! `brig login`: the agent's own login, in a throwaway sandbox whose proxy keeps the tokens.
+//!
+//! A new login is stored only from here. A guest that had seen a project could plant an account.
+
+use std::time::Duration;
+
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
+use brig_config::duration::IdleStop;
+use brig_config::posture::Posture;
+use brig_config::profile::{self, Catalog, Profile};
+use brig_plan::credentials::State;
+use brig_plan::project_session::suits_host_image;
+use brig_plan::request::{CommandOptions, Request};
+use brig_plan::session::Session;
+use brig_runtime::exec::Command;
+use brig_secrets::login::Login;
+use brig_secrets::{FILE_STORE_HINT, Vault, value};
+use brig_state::record::Record;
+use serde_json::Value;
+
+use crate::attached;
+use crate::requests::browser;
+use crate::resolve::Resolved;
+use crate::running::Running;
+use crate::sandbox::{Sandbox, lock};
+
+const LABEL: &str = "brig-login";
+/// These would give the sandbox something of another's.
+const SHARING_SETTINGS: [&str; 5] =
+    ["WORKSPACE", "FORWARD_ENV", "SKILLS", "GIT_CONFIG", "GIT_HOSTS"];
+/// A sandbox that a killed `brig login` leaves stops by itself.
+const IDLE: IdleStop = IdleStop(Some(Duration::from_secs(60)));
+
+pub fn spec(profile: &Profile) -> Result<&profile::Login> {
+    profile.login.as_ref().ok_or_else(|| {
+        Failure::general(format!("the profile {} has no `login`", profile.name)).action(format!(
+            "log in inside `brig {}`, or store its key with `brig secret create`",
+            profile.name
+        ))
+    })
+}
+
+/// The context in which [`start`] is called.
+pub fn context(context: &Context) -> Context {
+    context.without_settings(&SHARING_SETTINGS)
+}
+
+/// Boots the sandbox, and returns it with the agent's login command. [`Running::leave`] removes it.
+pub fn start<'a>(
+    context: &'a Context,
+    agent: &str,
+    image: Option<&str>,
+    wants_browser: bool,
+    progress: &dyn Progress,
+) -> Result<(Running<'a>, Command)> {
+    let catalog = Catalog::load(context);
+    let name = catalog.find(agent)?.profile.name;
+    let mut session = Session::find(context, &catalog, &format!("{name}@{LABEL}"), None)?;
+    let has_browser = wants_browser && browser::find(context).is_some();
+    let arguments = spec(session.profile())?.arguments(has_browser);
+    Vault::new(context).required()?;
+    remove_leftover(context, &session, progress)?;
+
+    let profile = &mut session.agent.profile;
+    profile.env.retain(|binding| binding.value.is_some());
+    (profile.secrets, profile.files, profile.mounts) = Default::default();
+    let is_on_host = context.value(&name, "IMAGE").is_none() && suits_host_image(context, profile);
+    let command = Command::new(profile.binary.iter().chain(&arguments));
+    let off = Some(false);
+    let request = Request {
+        no_project: true,
+        image: image.or(is_on_host.then_some("host")).map(Into::into),
+        network: Some(Posture::Isolated),
+        browser: Some(has_browser),
+        git_scope: off,
+        sign: off,
+        review: off,
+        docker: off,
+        host_config: off,
+        idle_stop: Some(IDLE),
+        command: CommandOptions { remove: true, logs_in: true, ..CommandOptions::default() },
+        ..Request::default()
+    };
+    let running = crate::start(context, &session, &request, progress, &|_, _| {})?;
+    match running.captured() {
+        Ok(_) => Ok((running, Command { title: Some("login".into()), ..command })),
+        Err(failure) => {
+            running.leave(progress);
+            Err(failure)
+        }
+    }
+}
+
+fn remove_leftover(context: &Context, session: &Session, progress: &dyn Progress) -> Result<()> {
+    let _lock = lock(context, &session.sandbox, progress)?;
+    let is_ours = |record: &Record| record.idle_stop == Some(IDLE) && record.project.is_none();
+    if attached::is_any(context, &session.sandbox) {
+        return Err(Failure::general("another `brig login` is under way for this agent")
+            .action("finish it, or end it"));
+    } else if session.record(context)?.as_ref().is_some_and(is_ours) {
+        let request = Request { image: Some("host".into()), ..Request::default() };
+        Sandbox::open(context, session.clone(), &request)?.remove_unused(progress);
+    }
+    Ok(())
+}
+
+impl Running<'_> {
+    fn captured(&self) -> Result<Option<brig_protocol::login::Tokens>> {
+        let runtime = self.selection.runtime()?;
+        runtime
+            .logins()
+            .ok_or_else(|| runtime.cannot("keep a login"))?
+            .capture(&self.plan.sandbox, &self.plan.profile)
+    }
+
+    /// Stores what the login command has got, and returns its name in the store.
+    pub fn store_login(&self) -> Result<String> {
+        let (profile, vault) = (&self.plan.profile, Vault::new(self.context));
+        let spec = spec(profile)?;
+        let tokens = self.captured()?.ok_or_else(|| {
+            Failure::general(format!(
+                "the agent got no tokens from {}, so nothing was stored",
+                spec.token_url
+            ))
+            .action(format!(
+                "if it has changed how it logs in, correct `login` in `brig agent edit {}`",
+                profile.name
+            ))
+        })?;
+        let (path, mut bytes) = (profile.guest_path(&spec.file), vec![0; value::MAX_SIZE]);
+        let reader = self.selection.runtime()?.spawn(&self.plan, Command::new(["cat", &path]))?;
+        let mut room = &mut bytes[..];
+        let read = reader.capture(&mut room, self.context.ready_timeout(&profile.name));
+        read.or_cannot(format_args!("read the agent's {path}"))?;
+        let size = value::MAX_SIZE - room.len();
+        let file = serde_json::from_slice(&bytes[..size])
+            .or_cannot(format_args!("read the agent's {path}"))?;
+        let _lock = vault.lock()?;
+        Login::new(&tokens, Value::Object(file))
+            .write(vault.required()?, &spec.secret)
+            .map(|()| spec.secret.clone())
+    }
+}
+
+/// Deletes the stored login, and returns whether there was one.
+pub fn delete(vault: &Vault<'_>, name: &str) -> Result<bool> {
+    let (_lock, store) = (vault.lock()?, vault.required()?);
+    Ok(store.has(name)? && store.delete(name).map(|()| true)?)
+}
+
+/// The stored secrets that the login takes the place of.
+pub fn imported<'a>(vault: &Vault<'_>, profile: &'a Profile) -> Vec<&'a str> {
+    let is_stored =
+        |name: &&str| matches!(vault.store(), Ok(Some(store)) if store.has(name) == Ok(true));
+    profile.replaced_by_login().filter(is_stored).collect()
+}
+
+/// Whether to run `brig login` before a project session's first run. It asks, if the agent would
+/// have no login and no key.
+pub fn is_wanted(
+    context: &Context,
+    session: &Session,
+    request: &Request,
+    progress: &dyn Progress,
+) -> Result<bool> {
+    let profile = session.profile();
+    let is_first = session.project.is_some() && session.record(context)?.is_none();
+    let Some(spec) = profile.login.as_ref().filter(|_| is_first) else { return Ok(false) };
+    let Resolved { plan, vault, capabilities, .. } = Resolved::new(context, session, request)?;
+    let is_key = |name: &String| *name == spec.file || profile.proxies.contains_key(name);
+    let mut given = plan
+        .credentials
+        .iter()
+        .filter(|one| one.state == State::Resolved)
+        .map(|one| &one.name)
+        .chain(&plan.env);
+    if plan.login.is_some()
+        || plan.refused.is_some()
+        || plan.posture == Posture::Offline
+        || !capabilities.additions
+        || given.any(is_key)
+    {
+        return Ok(false);
+    }
+    let (text, command) =
+        (format!("{} has no login in brig", profile.name), format!("brig login {}", profile.name));
+    let notice = match vault.store() {
+        Ok(Some(_)) => match progress
+            .confirm(&format!("{text}. Run `{command}` now, once for all sandboxes?"))
+        {
+            Some(is_yes) => return Ok(is_yes),
+            None => Notice::new(text),
+        },
+        Ok(None) => Notice::new(format!("{text}, and this host has no keyring to keep one in"))
+            .action(FILE_STORE_HINT),
+        Err(failure) => Notice::new(text).note(failure.notice.text),
+    };
+    context.warn(notice.action(format!("`{command}` logs in once, for all sandboxes")));
+    Ok(false)
+}

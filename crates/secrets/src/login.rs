@@ -1,0 +1,196 @@
+//! The login of `brig login`. A refresh token works once, so the store is its one holder.
+
+use brig_base::secret::Secret;
+use brig_base::{Failure, Notice, Result, files, json};
+use brig_config::profile;
+use brig_protocol::login::{ToStore, Tokens};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+use crate::{Item, Provenance, Store, Vault, value};
+
+const VERSION: u32 = 1;
+const PROVENANCE: &str = "login";
+/// In seconds. Agents refresh five minutes before the end, and are then given a new token.
+const MARGIN: i64 = 10 * 60;
+/// For a service that does not say.
+const USUAL_LIFETIME: i64 = 60 * 60;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Login {
+    version: u32,
+    pub access_token: Zeroizing<String>,
+    pub refresh_token: Zeroizing<String>,
+    pub client_id: Option<String>,
+    /// This and the next are in seconds since the epoch.
+    issued: i64,
+    expires: i64,
+    state: State,
+    /// The token endpoint's last reply, and the agent's own file. Both hold placeholders.
+    reply: Value,
+    file: Value,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Live,
+    /// The refresh token has gone out, and no reply is stored.
+    Refreshing,
+    /// The service has refused it. A guest can cause that, so it is still tried.
+    Refused,
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_second()
+}
+
+fn text(token: &brig_protocol::Sensitive) -> Zeroizing<String> {
+    Zeroizing::new(String::from_utf8_lossy(&token.0).into())
+}
+
+impl Login {
+    pub fn new(tokens: &Tokens, file: Value) -> Login {
+        let (access_token, refresh_token, reply) = Default::default();
+        let client_id = tokens.client_id.clone();
+        let mut login = Login {
+            version: VERSION,
+            access_token,
+            refresh_token,
+            client_id,
+            issued: 0,
+            expires: 0,
+            state: State::Live,
+            reply,
+            file,
+        };
+        login.renew(tokens);
+        login
+    }
+
+    fn renew(&mut self, tokens: &Tokens) {
+        self.access_token = text(&tokens.access);
+        tokens.refresh.iter().for_each(|token| self.refresh_token = text(token));
+        self.reply = serde_json::from_str(&tokens.reply).unwrap_or_default();
+        (self.issued, self.state) = (now(), State::Live);
+        self.expires = self.issued.saturating_add(tokens.lifetime.unwrap_or(USUAL_LIFETIME));
+    }
+
+    pub fn read(store: &dyn Store, name: &str) -> Result<Option<Login>> {
+        // The parser's own message can quote a token.
+        let unreadable = |_| {
+            Failure::general(format!("the secret {name} is not a login that this brig can read"))
+                .action("upgrade brig, or replace it with `brig login`")
+        };
+        store
+            .read(name)?
+            .map(|item| files::parse_versioned(item.value.expose(), VERSION).map_err(unreadable))
+            .transpose()
+    }
+
+    /// The caller holds the store's lock.
+    pub fn write(&self, store: &dyn Store, name: &str) -> Result<()> {
+        let value = Secret::new(json::compact(self));
+        if value.expose().len() > value::MAX_SIZE {
+            return Err(Failure::general(format!("the login is over {} bytes", value::MAX_SIZE)));
+        }
+        store.write(name, &Item { value, provenance: Provenance::new(PROVENANCE, None) })
+    }
+
+    fn is_fresh(&self, rejected: Option<&[u8]>) -> bool {
+        let margin = MARGIN.min(self.expires.saturating_sub(self.issued) / 2);
+        now() < self.expires.saturating_sub(margin)
+            && rejected != Some(self.access_token.as_bytes())
+    }
+
+    /// What the token endpoint would say now.
+    pub fn reply(&self) -> String {
+        let mut reply = self.reply.clone();
+        reply
+            .get_mut("expires_in")
+            .into_iter()
+            .for_each(|left| *left = self.expires.saturating_sub(now()).max(0).into());
+        reply.to_string()
+    }
+
+    /// The agent's file, as it would be after the last refresh.
+    pub fn file(&self, spec: &profile::Login) -> String {
+        let pointer = |key: &str| format!("/{}", key.replace('.', "/"));
+        let mut file = self.file.clone();
+        ["access_token", "id_token"]
+            .iter()
+            .filter_map(|name| self.reply[name].as_str())
+            .for_each(|new| replace_token(&mut file, new));
+        if let Some(expiry) =
+            spec.expiry_key.as_ref().and_then(|key| file.pointer_mut(&pointer(key)))
+        {
+            *expiry = self.expires.saturating_mul(1000).into();
+        }
+        for path in spec.omit.iter().map(|key| pointer(key)) {
+            let (parent, key) = path.rsplit_once('/').unwrap_or_default();
+            file.pointer_mut(parent)
+                .and_then(Value::as_object_mut)
+                .map(|fields| fields.shift_remove(key));
+        }
+        file.to_string()
+    }
+
+    /// What its user must know. The caller holds the store's lock, or `Refreshing` may be under way.
+    pub fn warning(&self, agent: &str) -> Option<Notice> {
+        let (text, when) = match self.state {
+            State::Live => return None,
+            State::Refreshing => (
+                "a refresh of the login was cut off, which may have ended it",
+                "if the agent is logged out, ",
+            ),
+            State::Refused => ("the login has ended: its service refuses to refresh it", ""),
+        };
+        Some(Notice::new(text).action(format!("{when}run `brig login {agent}`")).essential())
+    }
+}
+
+/// A JWT's claims change with each refresh, and the placeholder at its end does not.
+fn replace_token(within: &mut Value, new: &str) {
+    match within {
+        Value::Object(fields) => fields.values_mut().for_each(|value| replace_token(value, new)),
+        Value::String(old) if old.rsplit('.').next() == new.rsplit('.').next() => *old = new.into(),
+        _ => {}
+    }
+}
+
+pub enum Refreshed {
+    Fresh(Box<Login>),
+    /// Only a new login helps.
+    Ended,
+    Failed,
+}
+
+/// Has `spend` use the refresh token, unless another sandbox has just done so. All take turns.
+pub fn refresh(
+    vault: &Vault<'_>,
+    name: &str,
+    rejected: Option<&[u8]>,
+    spend: impl FnOnce(&Login) -> ToStore,
+) -> Result<Refreshed> {
+    let (_lock, store) = (vault.lock()?, vault.required()?);
+    let Some(mut login) = Login::read(store, name)? else { return Ok(Refreshed::Ended) };
+    if login.is_fresh(rejected) {
+        return Ok(Refreshed::Fresh(login.into()));
+    }
+    // This write also shows that the store is unlocked and has room, while nothing is spent yet.
+    let before = std::mem::replace(&mut login.state, State::Refreshing);
+    login.write(store, name)?;
+    let (state, failure) = match spend(&login) {
+        ToStore::Granted(tokens) => {
+            login.renew(&tokens);
+            return login.write(store, name).map(|()| Refreshed::Fresh(login.into()));
+        }
+        ToStore::Refused => (State::Refused, Refreshed::Ended),
+        ToStore::Unspent => (before, Refreshed::Failed),
+        ToStore::Unanswered | ToStore::Refresh { .. } => return Ok(Refreshed::Failed),
+    };
+    Login { state, ..login }.write(store, name).map(|()| failure)
+}
