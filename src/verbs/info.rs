@@ -11,6 +11,7 @@ use brig_plan::host_tools::HostTools;
 use brig_plan::mount::Mount;
 use brig_plan::plan::{Image, RuntimeInfo};
 use brig_plan::resolve::argv_exposed;
+use brig_plan::signer::Signer;
 use brig_sandbox::Resolved;
 use brig_sandbox::credentials::{Credentials, Login, Named};
 use brig_sandbox::git_access::GitAccess;
@@ -75,6 +76,14 @@ struct Info<'a> {
     snapshot: bool,
     #[serde(skip_serializing_if = "is_default")]
     idle_stop: Option<brig_config::duration::IdleStop>,
+    #[serde(skip_serializing_if = "is_default")]
+    git_scope: &'a [String],
+    #[serde(skip_serializing_if = "is_default")]
+    browser: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sign: Option<&'a Signer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    login: Option<&'a brig_config::profile::Login>,
 }
 
 #[derive(Serialize)]
@@ -173,6 +182,10 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         guest_dirs: &plan.guest_dirs,
         snapshot: plan.snapshot,
         idle_stop: plan.idle_stop,
+        git_scope: &plan.git_scope,
+        browser: plan.browser,
+        sign: plan.sign.as_ref(),
+        login: plan.login.as_ref(),
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);

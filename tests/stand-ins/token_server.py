@@ -23,7 +23,7 @@ from mock_model import Json
 
 ACCOUNT = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account-1", "chatgpt_user_id": "user-1"}
 SCOPE = "user:profile user:inference user:sessions:claude_code user:mcp_servers"
-PROFILE = {"account": {"uuid": "account-1", "email": "me@example.test"},
+PROFILE: Json = {"account": {"uuid": "account-1", "email": "me@example.test"},
            "organization": {"uuid": "organization-1", "organization_type": "claude_max", "rate_limit_tier": "tier"}}
 LOCK = threading.Lock()
 CHALLENGES: dict[str, str] = {}
@@ -44,7 +44,7 @@ def issue(is_codex: bool) -> Json:
     claims = {"exp": int(time.time()) + lifetime, "email": "me@example.test", "https://api.openai.com/auth": ACCOUNT}
     LIVE.update(access_token=token("access", claims if is_codex else None), refresh_token=token("refresh", None))
     Path("revoked").unlink(missing_ok=True)
-    extra = {"id_token": token("id", claims)} if is_codex else {"scope": SCOPE, **PROFILE}
+    extra: Json = {"id_token": token("id", claims)} if is_codex else {"scope": SCOPE, **PROFILE}
     return {**LIVE, "token_type": "Bearer", "expires_in": lifetime, **extra}
 
 

@@ -7,6 +7,7 @@ use brig_config::profile::{Onboarding, VolumeKind};
 use brig_home::{GitHelper, HomeSetup, StateFile};
 use brig_plan::Plan;
 use brig_plan::mount::Mount;
+use brig_protocol::{REQUESTS_DIR, SIGNER};
 
 use crate::git_access::GitAccess;
 
@@ -33,7 +34,7 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
             .user
             .as_ref()
             .map(|_| GitHelper { guest_home: plan.home.guest.clone(), hosts: git.hosts.clone() }),
-        signs_commits: plan.sign.is_some(),
+        signer: plan.sign.as_ref().map(|_| format!("{REQUESTS_DIR}/{SIGNER}")),
         stale_credentials: profile.stale_credential_files.clone(),
     };
     if plan.host_config.is_some() {

@@ -8,10 +8,11 @@ use std::path::Path;
 use crate::support::images::file;
 use crate::support::{World, eventually};
 
-const PAGES: [&str; 11] = [
+const PAGES: [&str; 12] = [
     "README.md",
     "docs/brigd.md",
     "docs/images.md",
+    "docs/logins.md",
     "docs/network.md",
     "docs/policies.md",
     "docs/profiles.md",
@@ -113,7 +114,7 @@ fn the_page_on_leaving_an_agent() {
 }
 
 #[test]
-fn the_pages_on_secrets_and_brigd() {
+fn the_pages_on_logins_secrets_and_brigd() {
     let mut world = reader();
     world.set("ANTHROPIC_API_KEY", "key");
     world.write(
@@ -124,7 +125,8 @@ fn the_pages_on_secrets_and_brigd() {
     world.script(world.top.join("bin/gh"), "#!/bin/sh\necho first\n");
     world
         .script(world.top.join("bin/ssh"), "#!/bin/sh\nshift; exec env HOME=$HOME/server \"$@\"\n");
-    assert!(run(&world, "docs/secrets.md").contains("agent login --device-auth"));
+    assert!(run(&world, "docs/logins.md").contains("agent login --device-auth"));
+    run(&world, "docs/secrets.md");
     assert!(world.read("server/.local/share/brig/secrets.json").contains("claude-credentials"));
 
     let _daemon = world.start("brigd");

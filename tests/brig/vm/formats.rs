@@ -77,10 +77,33 @@ fn a_history_a_checkpoint_and_a_snapshot_are_read() {
 #[test]
 fn runs_and_the_use_of_credentials_are_read() {
     let world = unpacked(include_bytes!("../../formats/runs.tar.gz"));
-    let uses = include_bytes!("../../formats/credential-use.json");
-    world.write(".brig/sandboxes/brig-kept-one/vm/credential-use.json", uses);
+    for (name, sample) in [
+        ("credential-use.json", include_str!("../../formats/credential-use.json")),
+        ("proxied-requests.jsonl", include_str!("../../formats/proxied-requests.jsonl")),
+        ("guest-requests.jsonl", include_str!("../../formats/guest-requests.jsonl")),
+    ] {
+        world.write(format!(".brig/sandboxes/brig-kept-one/vm/{name}"), sample);
+    }
     world.brig("wait kept@one").fails(7, "");
     assert_eq!(world.brig("logs --output kept@one").ok(), "held\n");
     let report = world.brig("report kept@one --all").ok();
-    assert!(report.contains("exit 7") && report.contains("TOKEN for api.example.com"), "{report}");
+    for text in [
+        "exit 7",
+        "TOKEN for api.example.com",
+        "GET api.example.com/items: 200",
+        "refused https://example.com/login",
+        "signed Fix the tests",
+    ] {
+        assert!(report.contains(text), "{report}");
+    }
+}
+
+#[test]
+fn a_stored_login_is_read() {
+    let mut world = World::new().with_kernel();
+    world.set("BRIG_SECRET_STORE", "file");
+    world.feed("brig secret create claude-login", include_str!("../../formats/login.json")).ok();
+    let ran = world.brig("sh claude --image host cat /brig/claude/.credentials.json");
+    let file = ran.fails(0, "the login has ended").stdout;
+    assert!(file.ends_with(r#"login-refresh","expiresAt":1798798140000}}"#), "{file}");
 }

@@ -61,6 +61,14 @@ fn a_scoped_token_fetches_its_remotes_and_pushes_only_the_sandboxs_own_branches(
         world.shell("git -C remote/me/app.git for-each-ref --format='%(refname:short) %(subject)'");
     assert_eq!(refs.ok(), "main first\nmine amended\nspare first\n");
 
+    // A branch that an earlier release recorded is still the sandbox's.
+    world.shell("brig stop host; git -C remote/me/app.git branch kept main").ok();
+    world.write(
+        ".brig/sandboxes/brig-host/vm/branches.json",
+        include_str!("../../formats/branches.json"),
+    );
+    world.guest("git push -q origin HEAD:kept").ok();
+
     let api = r#"for call in 'GET repos/me/app/issues' 'POST repos/me/app/pulls' 'GET repos/me/other' \
             'PUT repos/me/app/pulls/1/merge' 'POST graphql' 'GET repos/me/app/../other'; do set -- $call
         curl -so /dev/null -w '%{http_code} ' --path-as-is -X $1 -H "Authorization: token $GH_TOKEN" https://api.github.com/$2

@@ -38,11 +38,14 @@ impl GitHelper {
 }
 
 /// Turns signing on as a user's own config does, so that a repository can still turn it off.
-pub(crate) fn set_signing(home: &GuestHome, is_on: bool) -> Result<()> {
-    if !is_on {
+pub(crate) fn set_signing(home: &GuestHome, program: Option<&str>) -> Result<()> {
+    let Some(program) = program else {
         return if home.has(SIGNING) { home.remove(SIGNING) } else { Ok(()) };
-    }
-    home.write(SIGNING, b"# Written by brig at each run.\n[commit]\n\tgpgsign = true\n", 0o644)?;
+    };
+    let config = format!(
+        "# Written by brig at each run.\n[commit]\n\tgpgsign = true\n[gpg]\n\tprogram = {program}\n"
+    );
+    home.write(SIGNING, config.as_bytes(), 0o644)?;
     include(home, SIGNING)
 }
 

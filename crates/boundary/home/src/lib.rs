@@ -32,7 +32,8 @@ pub struct HomeSetup {
     /// Host directories, and where the entries that the home lacks are copied to.
     pub skills: Vec<(PathBuf, PathBuf)>,
     pub git_helper: Option<GitHelper>,
-    pub signs_commits: bool,
+    /// The guest's program that has a commit signed, under `--sign`.
+    pub signer: Option<String>,
     /// Credential files that earn a warning if they are there.
     pub stale_credentials: Vec<String>,
 }
@@ -45,7 +46,7 @@ impl HomeSetup {
         self.files.iter().try_for_each(|path| home.ensure_file(path))?;
         skills::copy(&self.skills, &home)?;
         self.git_helper.iter().try_for_each(|helper| helper.write(&home))?;
-        git::set_signing(&home, self.signs_commits)?;
+        git::set_signing(&home, self.signer.as_deref())?;
         for path in self.stale_credentials.iter().filter(|path| home.has(path)) {
             let text = format!("a credential rests on disk in {}", self.path.join(path).display());
             warn(Notice::new(text).action("brig delivers it in memory now, so delete that file"));

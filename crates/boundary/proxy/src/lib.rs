@@ -15,6 +15,8 @@ mod authority;
 mod body;
 mod connection;
 mod exchange;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod git;
 mod grants;
 mod inject;

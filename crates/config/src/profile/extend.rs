@@ -13,6 +13,12 @@ pub fn extend(parent: &Profile, child: &Profile, document: &Document) -> Result<
     let (mut merged, given) = (fields(parent), fields(child));
     let written: Map<String, Value> = document.parse()?;
     merged.remove("reserved");
+    // A profile that names a login of its own, as for a second account, must not get the parent's in its place.
+    if let Some(login) = parent.login.as_ref().filter(|_| child.login.is_none())
+        && child.files.iter().any(|file| file.path == login.file)
+    {
+        merged.remove("login");
+    }
     for key in written.keys().map(|key| key.to_ascii_lowercase()) {
         let key = match &*key {
             "forward" => "env",
@@ -95,6 +101,14 @@ mod tests {
         assert_eq!(bound, ["IS_SANDBOX", "CLAUDE_CONFIG_DIR", "GH_TOKEN", "EXTRA"]);
         assert_eq!(profile.env[0].value.as_deref(), Some("2"));
         assert!(profile.project_paths.is_empty() && profile.extends.is_none());
+    }
+
+    #[test]
+    fn a_profile_with_a_login_file_of_its_own_does_not_inherit_the_shared_login() {
+        let own = "secrets: [work]\nfiles: [{ref: secrets.work, path: .claude/.credentials.json}]";
+        assert!(
+            extended("mem: 1").unwrap().login.is_some() && extended(own).unwrap().login.is_none()
+        );
     }
 
     #[test]

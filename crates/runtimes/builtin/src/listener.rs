@@ -7,10 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use brig_base::sync::locked;
 use brig_base::{Result, ResultExt};
-use brig_plan::Plan;
-use brig_protocol::{
-    Answer, CREDENTIALS_REVISION, MAX_HOST_FRAME, RequestKind, read_frame, write_frame,
-};
+use brig_protocol::{Answer, CREDENTIALS_REVISION, MAX_HOST_FRAME, read_frame, write_frame};
 use brig_runtime::requests::{Handled, Listener, Prompt, Requests};
 use jiff::Timestamp;
 
@@ -20,12 +17,6 @@ use crate::journal;
 use crate::request::{FromListener, Request, ToListener};
 
 pub const JOURNAL: &str = "guest-requests.jsonl";
-
-/// What the plan lets its guest ask for.
-pub fn allowed(plan: &Plan) -> Vec<RequestKind> {
-    let kinds = [(plan.browser, RequestKind::Link), (plan.sign.is_some(), RequestKind::Signature)];
-    kinds.into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind)).collect()
-}
 
 struct Connection {
     client: Client,

@@ -17,7 +17,7 @@ use crate::booted::Booted;
 use crate::kernel::{self, Kernel};
 use crate::network::Network;
 use crate::time_zone::TimeZone;
-use crate::{environment, host_image, listener, skeleton, terminal, trust};
+use crate::{environment, host_image, skeleton, terminal, trust};
 
 const MAX_HOSTNAME: usize = 63;
 
@@ -126,7 +126,7 @@ impl Machine {
             shares,
             network,
             boot,
-            requests: listener::allowed(plan),
+            requests: allowed_requests(plan),
             ready_timeout: context.ready_timeout(&plan.profile.name),
             idle: Idle {
                 limit: plan.idle_stop.and_then(|stop| stop.0),
@@ -136,4 +136,10 @@ impl Machine {
             },
         })
     }
+}
+
+/// What the plan lets its guest ask for.
+pub fn allowed_requests(plan: &Plan) -> Vec<RequestKind> {
+    let kinds = [(plan.browser, RequestKind::Link), (plan.sign.is_some(), RequestKind::Signature)];
+    kinds.into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind)).collect()
 }

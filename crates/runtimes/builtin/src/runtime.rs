@@ -30,7 +30,7 @@ use crate::booted::Booted;
 use crate::builtin::{Builtin, KIND};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
 use crate::request::Request;
-use crate::{checks, environment, host_image, listener, network, session};
+use crate::{checks, environment, host_image, machine, network, session};
 
 impl Runtime for Builtin<'_> {
     fn info(&self) -> RuntimeInfo {
@@ -155,9 +155,9 @@ impl Runtime for Builtin<'_> {
         self.client(&plan.sandbox)
             .open(&Request::IdleStop(plan.idle_stop.and_then(|stop| stop.0)))?;
         if self.booted(&plan.sandbox)?.revision >= CREDENTIALS_REVISION {
-            let allowed = Request::Allow(listener::allowed(plan));
+            let allowed = Request::Allow(machine::allowed_requests(plan));
             self.client(&plan.sandbox).change(&allowed, "set what the sandbox may ask for")?;
-        } else if !listener::allowed(plan).is_empty() {
+        } else if !machine::allowed_requests(plan).is_empty() {
             let notice = Notice::new(format!(
                 "an older brig started {}, so it opens no link and signs no commit",
                 plan.sandbox

@@ -94,11 +94,8 @@ impl Drop for Server {
 }
 
 impl Running<'_> {
-    /// With no `user`, nothing is asked.
+    /// With no `user`, nothing is asked. It listens whatever the plan has, since a later command can change that.
     pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
-        if user.is_none() && self.plan.sign.is_none() && !self.plan.browser {
-            return Ok(None);
-        }
         let login = self.plan.login.iter().filter(|_| self.plan.command.logs_in);
         let pages = login.flat_map(|login| login.pages.clone()).collect();
         Server::start(self.context, self.selection.runtime()?, &self.plan.record, pages, user)
