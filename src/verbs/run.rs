@@ -85,12 +85,8 @@ fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
         return return_to(Sandbox::open(context, session.clone(), &request)?, held);
     }
     if brig_sandbox::login::is_wanted(context, session, &request, &Spinner)? {
-        login::log_in(
-            context,
-            &session.profile().name,
-            request.image.as_deref(),
-            request.browser != Some(false),
-        )?;
+        // Not in the run's own image, which may be the project's and could plant an account.
+        login::log_in(context, &session.profile().name, None, request.browser != Some(false))?;
     }
     let running = start(context, line, session)?;
     if let Some(held) = held_agent()? {

@@ -12,28 +12,28 @@ use serde_json::{Map, Value};
 pub fn update(LoginFile { path, placeholder, content }: &LoginFile) -> io::Result<bool> {
     let path = Path::new(path);
     let old = if path.is_file() { fs::read_to_string(path)? } else { String::new() };
-    let Some(content) = content else {
-        return if old.contains(placeholder) { fs::remove_file(path) } else { Ok(()) }
-            .map(|()| true);
-    };
     // Its other keys stay, since Claude Code keeps the logins of MCP servers there.
-    let mut merged: Map<String, Value> = serde_json::from_str(&old).unwrap_or_default();
-    let before = Value::Object(merged.clone());
-    let given: Map<String, Value> = serde_json::from_str(content)?;
-    if given.iter().any(|(key, value)| has_own_token(value, &before[key])) {
-        return Ok(false);
+    let mut fields: Map<String, Value> = serde_json::from_str(&old).unwrap_or_default();
+    let before = Value::Object(fields.clone());
+    if let Some(content) = content {
+        let given: Map<String, Value> = serde_json::from_str(content)?;
+        if given.iter().any(|(key, value)| has_own_token(value, &before[key])) {
+            return Ok(false);
+        }
+        fields.extend(given);
+    } else if old.contains(placeholder) {
+        fields.retain(|_, value| !value.to_string().contains(placeholder));
+        // Plain values, such as Codex's mode, belong to the login.
+        if !fields.values().any(Value::is_object) {
+            return fs::remove_file(path).map(|()| true);
+        }
     }
-    // Codex keeps an API key where this login has null.
-    if given.iter().any(|(key, value)| value.is_null() && before[key].is_string()) {
-        return Ok(false);
-    }
-    merged.extend(given);
-    if before.as_object() != Some(&merged) {
+    if before.as_object() != Some(&fields) {
         let draft = path.with_extension("brig-draft");
         fs::create_dir_all(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
         let mut file =
             File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(Value::Object(merged).to_string().as_bytes())?;
+        file.write_all(Value::Object(fields).to_string().as_bytes())?;
         fs::rename(draft, path)?;
     }
     Ok(true)
@@ -43,13 +43,15 @@ pub fn update(LoginFile { path, placeholder, content }: &LoginFile) -> io::Resul
 fn has_own_token(given: &Value, found: &Value) -> bool {
     match (given, found) {
         (Value::Object(fields), _) => {
-            fields.iter().any(|(key, value)| has_own_token(value, &found[key]))
+            fields.iter().any(|(key, value)| !value.is_null() && has_own_token(value, &found[key]))
         }
         (Value::String(given), Value::String(found)) => {
             given.contains(PLACEHOLDER_PREFIX)
                 && !found.is_empty()
                 && !found.contains(PLACEHOLDER_PREFIX)
         }
+        // Codex keeps an API key where this login has null.
+        (Value::Null, Value::String(_)) => true,
         _ => false,
     }
 }
@@ -73,8 +75,12 @@ mod tests {
         for own in [r#"{"tokens":{"access":"real"}}"#, r#"{"key":"real"}"#] {
             assert_eq!([updated(own, Some(given)), updated(own, None)], [own; 2]);
         }
-        let merged = updated(r#"{"other":"kept","tokens":{"access":""}}"#, Some(given));
+        let merged = updated(r#"{"other":{"kept":1},"tokens":{"access":""}}"#, Some(given));
         assert!(merged.contains("kept") && merged.contains("brig-proxied-login"));
-        assert_eq!(updated(&merged, None), "missing");
+        assert!(
+            updated(&merged, None).contains("kept")
+                && !updated(&merged, None).contains("brig-proxied")
+        );
+        assert_eq!(updated(given, None), "missing");
     }
 }

@@ -116,6 +116,8 @@ impl Bindings {
             let proxy = profile.proxy_of(&binding.name);
             if self.is_proxied && (proxy.is_some() || binding.value.is_none()) {
                 variable.send_through(proxy);
+            } else {
+                variable.send_directly(proxy);
             }
             traced.push(variable);
         }
@@ -123,6 +125,8 @@ impl Bindings {
             let mut file = walk(&spec.path, Delivery::File, &[&spec.source]);
             if self.is_proxied {
                 file.send_through(spec.proxy.as_ref());
+            } else {
+                file.send_directly(spec.proxy.as_ref());
             }
             traced.push(file);
         }
@@ -215,6 +219,12 @@ impl<V> Traced<V> {
         self.credential.proxy = proxy.cloned();
         if proxy.is_none() && self.value.is_some() {
             self.withhold("secrets are proxied, and the profile names no hosts for it; give it `proxy:`, or a `value:` if it is no secret");
+        }
+    }
+
+    fn send_directly(&mut self, proxy: Option<&Proxy>) {
+        if proxy.is_some_and(|proxy| proxy.allow.is_some()) && self.value.is_some() {
+            self.withhold("its `allow` holds only under --proxy-secrets");
         }
     }
 

@@ -99,7 +99,7 @@ pub fn resolve(
         .or(record.proxy_secrets)
         // Recorded, so that a session from before this default keeps its own.
         .or((is_new && profile.proxy_secrets.is_none() && is_on(None, None)).then_some(true));
-    let proxy_secrets = asked_proxy.or(profile.proxy_secrets).unwrap_or(false);
+    let proxy_secrets = asked_proxy.unwrap_or(profile.proxies_secrets());
     let scope_refused = (is_scoped && !proxy_secrets).then(|| {
         Failure::general("--git-scope needs --proxy-secrets, which is turned off")
             .action("turn that on, or add --no-git-scope")
@@ -154,21 +154,12 @@ pub fn resolve(
 
     let (asked_browser, asked_sign) =
         (request.browser.or(record.browser), request.sign.or(record.sign));
-    let forwards_identity = context.value(agent, "GIT_IDENTITY").as_deref() != Some("0");
-    let signing = match asked_sign.or(profile.sign).is_some() && has_additions
-        || is_on(asked_sign, profile.sign)
-    {
-        true => {
-            let of_profile = profile.sign.or((!forwards_identity).then_some(false));
-            Signing::resolve(
-                &SigningConfig::read(context, project_path),
-                asked_sign,
-                of_profile,
-                is_new,
-            )
-        }
-        false => Signing::default(),
-    };
+    let minds_signing =
+        is_on(asked_sign, profile.sign) || asked_sign.or(profile.sign).is_some() && has_additions;
+    let signing = minds_signing.then(|| {
+        Signing::resolve(&SigningConfig::read(context, project_path), profile, record, request)
+    });
+    let signing = signing.unwrap_or_default();
 
     let mut plan = Plan {
         session: session.name.clone(),
@@ -248,7 +239,8 @@ pub fn resolve(
             git_scope: asked_scope,
             git_remotes: git_scope.clone(),
             browser: asked_browser,
-            sign: signing.asked,
+            sign: asked_sign,
+            signing: signing.found,
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,

@@ -2,13 +2,17 @@
 //!
 //! They come from the system's and the user's config only, since a guest can write the repository's.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result, words};
+use brig_config::profile::Profile;
+use brig_state::record::{self, Record};
 use serde::Serialize;
 
 use crate::git_config::{self, Setting};
+use crate::request::Request;
 
 const KEYS: &str =
     r"^(user\.(name|email|signingkey)|committer\.(name|email)|commit\.gpgsign|gpg\..*)$";
@@ -55,16 +59,25 @@ impl SigningConfig<'_> {
         self.last(&["commit.gpgsign"], is_wanted).is_some_and(is_true)
     }
 
-    pub fn user_signs(&self) -> bool {
+    fn user_signs(&self) -> bool {
         self.signs(|setting| setting.is_users)
     }
 
     /// Whether git on the host would sign a commit in the project.
-    pub fn project_signs(&self) -> bool {
+    fn project_signs(&self) -> bool {
         self.signs(|_| true)
     }
 
-    pub fn signer(&self) -> Result<Signer> {
+    fn files(&self) -> BTreeSet<PathBuf> {
+        self.settings
+            .iter()
+            .filter(|setting| setting.is_users)
+            .map(|setting| setting.file.clone())
+            .collect()
+    }
+
+    /// `known` is what the sandbox's record has.
+    pub fn signer(&self, known: Option<&record::Signing>) -> Result<Signer> {
         let cannot = |why: String, action: &str| {
             Failure::general(format!("the host cannot sign commits: {why}"))
                 .action(format!("{action}, or use --no-sign"))
@@ -75,6 +88,18 @@ impl SigningConfig<'_> {
         {
             let why = format!("a sandbox could have written {}", written.file.display());
             return Err(cannot(why, "keep your git config outside what a sandbox can write"));
+        }
+        if let Some(other) =
+            known.and_then(|known| known.files.symmetric_difference(&self.files()).next().cloned())
+        {
+            let why = format!(
+                "whether git reads {} here has changed, which a sandbox can cause",
+                other.display()
+            );
+            return Err(cannot(
+                why,
+                "see what `brig plan --sign` would sign with, and accept that with --sign",
+            ));
         }
         let own = |keys: &[&str]| self.last(keys, |setting| setting.is_users).map(String::from);
         let required = |keys: [&str; 2]| {
@@ -114,44 +139,41 @@ impl SigningConfig<'_> {
 pub(crate) struct Signing {
     pub signer: Option<Signer>,
     /// What the record keeps.
-    pub asked: Option<bool>,
+    pub found: Option<record::Signing>,
     /// Why commits are not signed, though git on the host would sign them.
     pub withheld: Option<Failure>,
     pub refused: Option<Failure>,
 }
 
 impl Signing {
-    /// `asked` is from a flag or the record. Where neither it nor the profile says, `config` decides.
+    /// Where no flag or profile says, git's settings decide.
     pub fn resolve(
         config: &SigningConfig<'_>,
-        asked: Option<bool>,
-        of_profile: Option<bool>,
-        is_new: bool,
+        profile: &Profile,
+        record: &Record,
+        request: &Request,
     ) -> Signing {
-        let (signer, is_wanted) = (config.signer(), config.project_signs());
+        let known = record.signing.as_ref().filter(|_| request.sign != Some(true));
+        let (signer, was_on) = (config.signer(known), known.is_some_and(|known| known.is_on));
         let has_key = signer.as_ref().is_ok_and(|signer| signer.key.is_some());
+        let has_identity =
+            config.context.value(&profile.name, "GIT_IDENTITY").as_deref() != Some("0");
         // The repository's wish counts only before a guest of this session could have written it.
-        let is_granted =
-            is_new && is_wanted && has_key && of_profile.is_none() && !config.user_signs();
-        let asked = asked.or(is_granted.then_some(true));
-        let off = |why: Failure| Signing {
-            asked,
-            withheld: is_wanted.then_some(why),
-            ..Signing::default()
+        let begins =
+            config.user_signs() || record.runtime.is_empty() && config.project_signs() && has_key;
+        // Another shell's settings must not leave a running agent's commits unsigned.
+        let goes_on = was_on && (config.project_signs() || signer.is_err());
+        let asked = request.sign.or(record.sign).or(profile.sign);
+        let is_on = asked.unwrap_or(goes_on || begins && has_identity && signer.is_ok());
+        let files = known.map_or_else(|| config.files(), |known| known.files.clone());
+        let signing =
+            Signing { found: Some(record::Signing { files, is_on }), ..Signing::default() };
+        let withheld = match signer {
+            Ok(signer) if is_on => return Signing { signer: Some(signer), ..signing },
+            Err(refused) if is_on => return Signing { refused: Some(refused), ..signing },
+            Err(why) if asked.is_none() => why,
+            _ => Failure::general("signing is off").action("--sign turns it on"),
         };
-        match (asked.or(of_profile), signer) {
-            (Some(false), _) => {
-                off(Failure::general("signing is off").action("--sign turns it on"))
-            }
-            (Some(true), Err(refused)) => {
-                Signing { asked, refused: Some(refused), ..Signing::default() }
-            }
-            (None, Err(why)) => off(why),
-            (None, Ok(_)) if !config.user_signs() => {
-                off(Failure::general("only the repository asks for it")
-                    .action("--sign signs them with your key"))
-            }
-            (_, Ok(signer)) => Signing { asked, signer: Some(signer), ..Signing::default() },
-        }
+        Signing { withheld: config.project_signs().then_some(withheld), ..signing }
     }
 }

@@ -37,6 +37,9 @@ pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
         notice =
             notice.note("it gets placeholders for your credentials, which stay on this machine");
     }
+    if let Some(signer) = &plan.sign {
+        notice = notice.note(format!("this machine signs its commits, as {}", signer.email));
+    }
     if capabilities.additions {
         notice = notice
             .note(format!("the agent goes on if this terminal closes; {DETACH_KEYS} detaches"));

@@ -64,7 +64,9 @@ impl GitAccess {
 
     /// Says where the guest's commits differ from those that git on the host would make.
     pub fn signing_notice(&self, plan: &Plan) -> Option<Notice> {
-        if let Some(Failure { notice, .. }) = plan.unsigned.clone() {
+        if let Some(Failure { notice, .. }) =
+            plan.unsigned.clone().filter(|_| !plan.command.logs_in)
+        {
             let text = format!("commits made in the sandbox are unsigned: {}", notice.text);
             return Some(Notice { text, ..notice });
         }

@@ -16,6 +16,7 @@ pub mod value;
 
 use std::cell::LazyCell;
 use std::fs::File;
+use std::path::PathBuf;
 
 use brig_base::{Context, Failure, Result, files};
 
@@ -52,6 +53,11 @@ impl<'a> Vault<'a> {
                 .action("on a desktop, start a keyring, such as gnome-keyring or KWallet")
                 .action(FILE_STORE_HINT)
         })
+    }
+
+    /// The file that is locked for the whole of a login's refresh.
+    fn refresh_lock(&self, name: &str) -> PathBuf {
+        self.context.dirs.data.join(format!("refresh-{name}.lock"))
     }
 
     /// Makes a look and the write that follows it one step, among all brig processes.

@@ -138,8 +138,7 @@ impl Login {
         file.to_string()
     }
 
-    /// What its user must know. The caller holds the store's lock, or `Refreshing` may be under way.
-    pub fn warning(&self, agent: &str) -> Option<Notice> {
+    fn warning(&self, agent: &str) -> Option<Notice> {
         let (text, when) = match self.state {
             State::Live => return None,
             State::Refreshing => (
@@ -150,6 +149,15 @@ impl Login {
         };
         Some(Notice::new(text).action(format!("{when}run `brig login {agent}`")).essential())
     }
+}
+
+/// What the user must know of a stored login.
+pub fn warning(vault: &Vault<'_>, name: &str, agent: &str) -> Result<Option<Notice>> {
+    let look = || Ok(Login::read(vault.required()?, name)?.and_then(|login| login.warning(agent)));
+    // While the lock is taken, a refresh is under way and has not been cut off.
+    look()?
+        .and_then(|_| files::try_lock(&vault.refresh_lock(name)))
+        .map_or(Ok(None), |_turn| look())
 }
 
 /// A JWT's claims change with each refresh, and the placeholder at its end does not.
@@ -175,7 +183,8 @@ pub fn refresh(
     rejected: Option<&[u8]>,
     spend: impl FnOnce(&Login) -> ToStore,
 ) -> Result<Refreshed> {
-    let (_lock, store) = (vault.lock()?, vault.required()?);
+    let (_turn, store) = (files::lock(&vault.refresh_lock(name), || {})?, vault.required()?);
+    let lock = vault.lock()?;
     let Some(mut login) = Login::read(store, name)? else { return Ok(Refreshed::Ended) };
     if login.is_fresh(rejected) {
         return Ok(Refreshed::Fresh(login.into()));
@@ -183,7 +192,18 @@ pub fn refresh(
     // This write also shows that the store is unlocked and has room, while nothing is spent yet.
     let before = std::mem::replace(&mut login.state, State::Refreshing);
     login.write(store, name)?;
-    let (state, failure) = match spend(&login) {
+    drop(lock);
+    let spent = spend(&login);
+    let _lock = vault.lock()?;
+    // The user may have logged out, or in again, meanwhile.
+    match Login::read(store, name)? {
+        None => return Ok(Refreshed::Ended),
+        Some(new) if new.refresh_token != login.refresh_token => {
+            return Ok(Refreshed::Fresh(new.into()));
+        }
+        Some(_) => {}
+    }
+    let (state, failure) = match spent {
         ToStore::Granted(tokens) => {
             login.renew(&tokens);
             return login.write(store, name).map(|()| Refreshed::Fresh(login.into()));

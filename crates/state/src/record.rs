@@ -1,5 +1,6 @@
 //! The one record of a sandbox: whose it is, and the settings that belong to it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -86,6 +87,17 @@ pub struct Record {
     pub browser: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sign: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signing: Option<Signing>,
+}
+
+/// What was found of the user's signing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Signing {
+    /// The files that the user's settings came from. A guest can make an `includeIf` bring in others.
+    pub files: BTreeSet<PathBuf>,
+    pub is_on: bool,
 }
 
 impl Record {

@@ -40,7 +40,7 @@ fn a_scoped_token_fetches_its_remotes_and_pushes_only_the_sandboxs_own_branches(
     ).ok();
     world.brig("stop host").ok();
     world.guest("git commit -q --amend -m amended; git push -qf origin HEAD:mine :spare").ok();
-    world.shell("git -C remote/me/app.git branch spare main").ok();
+    world.shell("cd remote/me/app.git; git branch spare main; git config receive.advertisePushOptions true").ok();
 
     // A push that claims to create `main` is the server's to refuse, and makes it nobody's.
     let claim = r#"printf '0074%040d %s refs/heads/main\0 report-status0000' 0 $(git rev-parse HEAD) > /tmp/push
@@ -53,6 +53,7 @@ fn a_scoped_token_fetches_its_remotes_and_pushes_only_the_sandboxs_own_branches(
         ("push origin HEAD:spare HEAD:refs/heads/new", 1, "did not create that branch"),
         ("push origin :main", 1, "did not create that branch"),
         ("push origin HEAD:refs/tags/v1", 1, "only branches"),
+        ("push -o merge origin HEAD:refs/heads/new", 1, "push options"),
         ("fetch other", 128, "--git-scope allows only"),
     ] {
         world.guest(&format!("git {words}")).fails(status, why);

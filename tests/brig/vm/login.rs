@@ -227,7 +227,7 @@ fn ten_sandboxes_that_refresh_at_once_spend_the_token_once_and_logout_reaches_th
     assert_eq!(all("use"), ["200"; 10]);
     world.brig("logout box").ok();
     assert_eq!(all("use"), ["401"; 10]);
-    world.inside("box@n0", "test ! -e ~/login.json").ok();
+    world.inside("box@n0", "! grep brig-proxied ~/login.json").ok();
 }
 
 #[test]
@@ -247,8 +247,15 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
         });
     };
 
-    // `stop` waits for the reply.
+    // `stop` waits for the reply, and other commands do not.
     held_refresh(&mut tool, 1);
+    assert_eq!(
+        world
+            .shell("echo value | brig secret create other; brig sh box@one true")
+            .fails(0, "")
+            .stderr,
+        ""
+    );
     let mut stop = world.start("brig stop box@one");
     eventually("the guest to halt", || {
         world.brig("logs box@one").ok().contains("halted").then_some(())
@@ -271,6 +278,9 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
         "{}",
         ran.stdout
     );
+
+    let flood = world.inside("box@one", "curl -sS -d 'grant_type=refresh_token&refresh_token=brig-proxied-box-login-refresh' $(yes https://auth.test/oauth/token | head -n 40)");
+    assert!(flood.ok().contains("30 refreshes a minute"));
 
     let before = stored();
     assert!(world.inside("box@one", "bash tool.sh new").ok().contains("genuine-access"));

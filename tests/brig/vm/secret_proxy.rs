@@ -118,7 +118,14 @@ link.recv(999); link.send(b"\x81\x80mask"); print(link.recv(999))"#));
 fn a_credential_is_added_only_to_the_requests_that_its_rules_allow_and_each_use_is_reported() {
     let (mut world, _server) = with_server();
     let rules = "allow: [{methods: [get, POST], path: /repos/me/app/**}]";
-    world.profile("box", &PROFILE.replace("Authorization", &format!("Authorization, {rules}")));
+    let profile = |rules: &str| {
+        PROFILE
+            .replace("proxySecrets: true", "")
+            .replace("Authorization", &format!("Authorization, {rules}"))
+    };
+    world.profile("box", &profile("allow: "));
+    world.brig("plan box").fails(3, "allow is empty");
+    world.profile("box", &profile(rules));
     world.set("TOKEN", TOKEN);
     assert!(world.brig("plan box").ok().contains("only for GET|POST /repos/me/app/**"));
     let app = "https://api.test/repos/me/app";
@@ -158,6 +165,9 @@ fn a_credential_is_added_only_to_the_requests_that_its_rules_allow_and_each_use_
     let requests = &world.brig("report box --json").json()["data"]["credentials"][0]["requests"];
     assert_eq!((requests.as_array().unwrap().len(), &requests[0]["status"]), (7, &json!(403)));
     world.shell("grep -r private= .brig/sandboxes/*/vm/*.json*").fails(1, "");
+    world
+        .brig("sh box --no-proxy-secrets printenv TOKEN")
+        .fails(1, "holds only under --proxy-secrets");
 }
 
 #[test]
@@ -221,6 +231,16 @@ print(link.recv(999)[:12], flush=True); link.recv(1)"#);
     assert_eq!(sent(), "fourth-value brig-proxied-TOKEN");
     world.shell("sed s/api.test/other.test/ .config/brig/box.yaml | brig agent import -").ok();
     assert_eq!(sent(), "brig-proxied-STORED brig-proxied-TOKEN");
+}
+
+#[test]
+fn a_token_host_gets_a_connection_that_no_other_reply_can_stall() {
+    let (mut world, _server) = with_server();
+    world.set("BRIG_SECRET_STORE", "file");
+    world.profile("box", "binary: bash\nlogin: {secret: own, args: x, file: f, tokenUrl: 'https://other.test/token', proxy: {hosts: [api.test], header: Authorization}}\n");
+    world.feed("brig secret create own", include_str!("../../formats/login.json")).ok();
+    world.inside("box", "curl -sS https://api.test https://other.test").ok();
+    assert_eq!(world.read("seen"), "2.0  \n1.1  \n");
 }
 
 #[test]

@@ -102,6 +102,28 @@ fn a_key_gets_its_passphrase_on_the_host_where_the_guest_sees_none_of_it() {
 }
 
 #[test]
+fn a_guest_does_not_reach_the_key_of_another_include() {
+    let world = with_config(
+        "signingkey = ~/key\n[commit]\ngpgsign\n[includeIf \"onbranch:work\"]\npath = work\n",
+    );
+    make_ssh_key(&world, "");
+    world.write("work", "[user]\nemail = work@example.test\n");
+    let script =
+        format!("git checkout -qb work; GIT_COMMITTER_EMAIL=work@example.test {COMMIT} taken");
+    world.in_demo(&format!("brig sh host@. -c '{script}'")).fails(128, "");
+    assert!(world.in_demo("brig report .").ok().contains("refused taken"));
+    world.in_demo("brig sh . true").fails(1, "accept that with --sign");
+    world.in_demo(&format!("brig sh --sign . {COMMIT} accepted")).ok();
+
+    // Neither another shell's settings nor a guest's dotfiles turn it off, or keep the user out.
+    world
+        .in_demo(&format!("BRIG_GIT_IDENTITY=0 brig sh . {COMMIT} still --author 'a <a@b.test>'"))
+        .ok();
+    assert_eq!(world.in_demo("git log --format='%ce %G?'").ok(), "work@example.test G\n".repeat(2));
+    world.in_demo("brig sh . -c 'cd; mv .gitconfig dotfile; ln -s dotfile .gitconfig'; brig sh --no-host-config . true").ok();
+}
+
+#[test]
 fn a_config_that_a_guest_could_have_written_chooses_no_signer() {
     let world = with_config("[include]\npath = demo/dotfiles\n");
     world.write("demo/dotfiles", "[commit]\ngpgsign = true\n[gpg]\nprogram = /bin/sh\n");

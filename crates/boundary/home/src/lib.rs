@@ -46,7 +46,12 @@ impl HomeSetup {
         self.files.iter().try_for_each(|path| home.ensure_file(path))?;
         skills::copy(&self.skills, &home)?;
         self.git_helper.iter().try_for_each(|helper| helper.write(&home))?;
-        git::set_signing(&home, self.signer.as_deref())?;
+        // A guest's dotfiles may have made its config a link, which is not followed.
+        git::set_signing(&home, self.signer.as_deref()).unwrap_or_else(|failure| {
+            let notice = Notice::new("only `git commit -S` is sure to sign in the sandbox")
+                .note(failure.notice.text);
+            warn(notice.action("there, run `git config --global commit.gpgsign true`"));
+        });
         for path in self.stale_credentials.iter().filter(|path| home.has(path)) {
             let text = format!("a credential rests on disk in {}", self.path.join(path).display());
             warn(Notice::new(text).action("brig delivers it in memory now, so delete that file"));

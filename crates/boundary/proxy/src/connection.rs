@@ -81,7 +81,7 @@ impl Proxy {
             // A server that speaks first does not speak TLS.
             _ = server.peek(&mut first) => None,
         };
-        let Some((host, protocols)) =
+        let Some((host, mut protocols)) =
             hello.filter(|(host, _)| dialled.contains(host) && self.intercepts(host))
         else {
             server.write_all(&output).await?;
@@ -92,6 +92,8 @@ impl Proxy {
             .try_acquire()
             .inspect_err(|_| crate::refusals::log(&host, "too many connections are open"))?;
 
+        // Under HTTP/2, replies that the guest leaves unread would hold up the one with the new tokens.
+        protocols.retain(|protocol| protocol != H2 || self.login.endpoint_at(&host).is_none());
         let mut verifying = self.verifying.clone();
         verifying.alpn_protocols.clone_from(&protocols);
         let connecting = TlsConnector::from(Arc::new(verifying))

@@ -43,7 +43,7 @@ pub enum FromStore {
         access: Sensitive,
         reply: String,
     },
-    /// The store stays locked until it is told what came of this.
+    /// No other refresh begins until the store is told what came of this.
     Spend {
         refresh: Sensitive,
         client_id: Option<String>,

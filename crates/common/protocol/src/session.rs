@@ -53,7 +53,7 @@ pub struct SecretFile {
 pub struct LoginFile {
     pub path: String,
     pub placeholder: String,
-    /// A JSON object. Absent to remove a file that has the placeholder.
+    /// A JSON object. Absent to remove what has the placeholder.
     pub content: Option<String>,
 }
 

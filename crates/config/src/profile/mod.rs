@@ -44,6 +44,14 @@ impl Profile {
         bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
     }
 
+    /// Whether secrets are proxied where no flag says. Only the proxy can keep to an `allow`.
+    pub fn proxies_secrets(&self) -> bool {
+        let of_env = self.env.iter().filter_map(|binding| binding.proxy.as_ref());
+        let of_files = self.files.iter().filter_map(|file| file.proxy.as_ref());
+        let mut all = of_env.chain(of_files).chain(self.proxies.values());
+        self.proxy_secrets.unwrap_or_else(|| all.any(|proxy| proxy.allow.is_some()))
+    }
+
     /// The secrets whose file is that of `brig login`.
     pub fn replaced_by_login(&self) -> impl Iterator<Item = &str> {
         let is_replaced =

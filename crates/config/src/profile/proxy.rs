@@ -2,7 +2,7 @@
 
 use brig_base::json::is_default;
 use brig_egress::Host;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::document::{Invalid, require};
 
@@ -18,7 +18,7 @@ pub struct Proxy {
     pub hosts: Vec<String>,
     pub header: String,
     /// The requests that the credential is added to, if not all.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "blank_as_empty")]
     pub allow: Option<Vec<Allow>>,
     /// How to refresh a file's value, which is then a login in Claude Code's format.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -29,7 +29,7 @@ pub struct Proxy {
 #[serde(remote = "Self")]
 pub struct Allow {
     /// Absent for every method.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "blank_as_empty")]
     pub methods: Option<Vec<String>>,
     pub path: String,
 }
@@ -39,6 +39,13 @@ pub struct Allow {
 pub struct Refresh {
     pub url: String,
     pub client_id: String,
+}
+
+/// A list whose items have all been commented out must not come to mean "everything".
+fn blank_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    Ok(Some(Option::deserialize(from)?.unwrap_or_default()))
 }
 
 impl Proxy {

@@ -93,7 +93,7 @@ pub fn with_recipient<T: Default>(
     }
     // One that is not proxied keeps its imported login until it restarts, since it can have no other.
     if let Some(profile) = &mut profile
-        && record.proxy_secrets.or(profile.proxy_secrets) == Some(true)
+        && record.proxy_secrets.unwrap_or(profile.proxies_secrets())
         && let (Some(login), Ok(Some(store))) = (&profile.login, vault.store())
         && store.has(&login.secret) == Ok(true)
     {
@@ -249,6 +249,9 @@ impl Recipient<'_, '_> {
         match entry.placeholder {
             Some(_) => credential.proxy.as_ref().map(drop)?,
             None if self.is_proxied() => return None,
+            None if credential.proxy.as_ref().is_some_and(|proxy| proxy.allow.is_some()) => {
+                return None;
+            }
             None => credential.proxy = None,
         }
         let value = self.vault.store().ok()??.read(secret).ok()??.value;
@@ -256,10 +259,7 @@ impl Recipient<'_, '_> {
     }
 
     fn is_proxied(&self) -> bool {
-        self.record
-            .proxy_secrets
-            .or(self.profile.and_then(|profile| profile.proxy_secrets))
-            .unwrap_or(false)
+        self.record.proxy_secrets.or(self.profile.map(Profile::proxies_secrets)).unwrap_or(false)
     }
 
     /// Sends the new values, and revokes each placeholder of `replaced` that has none.

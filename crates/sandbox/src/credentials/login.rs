@@ -1,12 +1,11 @@
 //! Keeps a running sandbox in step with the stored login of its agent.
 
 use brig_base::secret::Secret;
-use brig_base::{Context, Notice, Result};
-use brig_config::profile::Profile;
+use brig_base::{Context, Notice, Result, ResultExt};
 use brig_plan::Plan;
 use brig_runtime::logins::Outcome;
 use brig_secrets::Vault;
-use brig_secrets::login::Login;
+use brig_secrets::login::{self, Login};
 
 use super::ledger::Recipient;
 
@@ -26,7 +25,14 @@ impl Recipient<'_, '_> {
         let store =
             self.vault.store().ok().flatten().filter(|store| store.has(&spec.secret).is_ok());
         let kind = store.map(|store| store.kind()).unwrap_or_default();
-        let outcome = match store.map_or(Ok(None), |store| Login::read(store, &spec.secret))? {
+        // A keyring that stays locked is no reason to refuse a shell.
+        let stored = store.map_or(Ok(None), |store| Login::read(store, &spec.secret));
+        let Ok(stored) = stored
+            .map_err(|failure| self.context.warn(failure.notice.note("so the login is not given")))
+        else {
+            return Ok(Outcome::Unchanged);
+        };
+        let outcome = match stored {
             Some(login) => logins.give(
                 sandbox,
                 profile,
@@ -43,7 +49,10 @@ impl Recipient<'_, '_> {
                     "{reference} keeps the login that was made in it, in ~/{}",
                     spec.file
                 ))
-                .action("to use brig's, have the agent log out there"),
+                .action(format!(
+                    "to use brig's: brig sh {reference} rm {}",
+                    profile.guest_path(&spec.file)
+                )),
             ),
             Outcome::Unwritten(why) => self
                 .context
@@ -56,16 +65,10 @@ impl Recipient<'_, '_> {
 
 /// Says so if the plan's login has ended, or may have.
 pub fn warn(context: &Context, vault: &Vault<'_>, plan: &Plan) {
-    if plan.login.is_some() && !plan.command.logs_in {
-        let found = warning(vault, &plan.profile).unwrap_or_else(|failure| Some(failure.notice));
-        found.into_iter().for_each(|notice| context.warn(notice));
+    if let Some(spec) = plan.login.as_ref().filter(|_| !plan.command.logs_in) {
+        // One that cannot be read has been named when it was to be given.
+        let found =
+            login::warning(vault, &spec.secret, &plan.profile.name).or_log("read the login");
+        found.into_iter().flatten().for_each(|notice| context.warn(notice));
     }
-}
-
-fn warning(vault: &Vault<'_>, profile: &Profile) -> Result<Option<Notice>> {
-    let (Some(spec), Some(store)) = (&profile.login, vault.store()?) else { return Ok(None) };
-    let look =
-        || Ok(Login::read(store, &spec.secret)?.and_then(|login| login.warning(&profile.name)));
-    // The lock waits for a refresh that is under way.
-    look()?.map_or(Ok(None), |_| vault.lock().and_then(|_lock| look()))
 }

@@ -73,7 +73,12 @@ impl Credentials {
         for traced in traced {
             let credential = traced.credential;
             if let (State::Withheld, Some(reason)) = (credential.state, &credential.reason) {
-                context.warn(Notice::new(format!("not forwarding {}: {reason}", credential.name)));
+                let notice = Notice::new(format!("not forwarding {}: {reason}", credential.name));
+                context.warn(match plan.proxy_secrets && credential.proxy.is_none() {
+                    true => notice
+                        .action("or give the guest the values themselves, with --no-proxy-secrets"),
+                    false => notice,
+                });
             }
             if traced.value.is_some() && profile.billed.contains(&credential.name) {
                 let text = format!(

@@ -4,7 +4,6 @@ pub(crate) mod browser;
 mod signing;
 
 use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -38,7 +37,7 @@ pub struct Server {
 struct Handler {
     context: Context,
     reference: String,
-    project: Option<PathBuf>,
+    sandbox: String,
     /// The links that `brig login` is there to open.
     pages: Vec<String>,
     user: Option<Arc<dyn User>>,
@@ -60,7 +59,7 @@ impl Server {
             // A warning now would land in the middle of the agent's screen.
             context: context.without_warnings(),
             reference: record.reference().to_string(),
-            project: record.project.clone(),
+            sandbox: record.sandbox.clone(),
             pages,
             user,
             listener: Arc::clone(&listener),

@@ -10,6 +10,7 @@ use brig_base::text::printable;
 use brig_base::{Context, Failure, Result, ResultExt, files, tool};
 use brig_plan::signer::{Format, Signer, SigningConfig};
 use brig_runtime::requests::{ANSWER_TIME, Commit};
+use brig_state::record::Record;
 use brig_unix::process::detach;
 use brig_unix::pty::{self, Pty};
 use rustix::process::{Pid, Signal};
@@ -23,7 +24,12 @@ const TICK: Duration = Duration::from_millis(5);
 impl Handler {
     pub(super) fn sign(&self, commit: &Commit, bytes: &[u8]) -> Result<Vec<u8>> {
         let context = &self.context;
-        let signer = SigningConfig::read(context, self.project.as_deref()).signer()?;
+        let record = Record::load(context, &self.sandbox)?.unwrap_or_default();
+        let known = record
+            .signing
+            .as_ref()
+            .ok_or_else(|| Failure::general("this sandbox has no signer"))?;
+        let signer = SigningConfig::read(context, record.project.as_deref()).signer(Some(known))?;
         if !commit.is_by(&signer.name, &signer.email) {
             let Signer { name, email, .. } = signer;
             return Err(Failure::general(format!(

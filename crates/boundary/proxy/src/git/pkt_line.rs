@@ -62,8 +62,9 @@ impl Commands {
         Ok(Some(commands))
     }
 
+    /// git takes any capability with a value after it too.
     pub fn has(&self, capability: &str) -> bool {
-        self.capabilities.iter().any(|asked| asked == capability)
+        self.capabilities.iter().any(|asked| asked.split('=').next() == Some(capability))
     }
 
     /// The refs that the server says it has updated. A hook's text is on another band.
@@ -109,9 +110,10 @@ mod tests {
     #[test]
     fn a_deletion_is_no_creation_and_a_hooks_text_is_no_report() {
         let zeros = "0".repeat(40);
-        let wire = line(&format!("{zeros} {zeros} refs/heads/a\0 side-band-64k")) + "0000";
+        let wire =
+            line(&format!("{zeros} {zeros} refs/heads/a\0 side-band-64k push-options=1")) + "0000";
         let commands = Commands::parse(wire.as_bytes()).unwrap().unwrap();
-        assert!(!commands.updates[0].is_creation);
+        assert!(!commands.updates[0].is_creation && commands.has("push-options"));
         let report = line("unpack ok\n") + &line("ok refs/heads/a\n") + "0000";
         let accepted =
             |band: &str| commands.accepted((line(&format!("{band}{report}")) + "0000").as_bytes());

@@ -32,8 +32,10 @@ use crate::usage::Use;
 use crate::{body, reply};
 
 const MAX_BODY: usize = 64 << 10;
-/// The store is locked for up to this long.
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// Small, so that no reply which repeats it is too large to store.
+const MAX_REFRESH: usize = 4 << 10;
+/// Long after the agent has given up, since a reply that is not waited for is a login lost.
+const TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -117,8 +119,10 @@ impl Call<'_> {
             let mut used = Use::new(placeholder, self.host, &head);
             used.0.is_refused = true;
             Target::of(&head).map_err(Refusal::forbidden)?;
-            if head.uri.query().is_some() {
-                return Err(Refusal::forbidden("a refresh takes no query"));
+            if head.uri.query().is_some() || bytes.len() > MAX_REFRESH {
+                return Err(Refusal::forbidden("a refresh takes no query, and up to 4 KiB"));
+            } else if matches!(self.upstream, Upstream::Http2(_)) {
+                return Err(Refusal::forbidden("a refresh needs a new connection"));
             }
             let response = self.refresh(head, request).await?;
             (used.0.status, used.0.is_refused) = (Some(response.status().as_u16()), false);
@@ -158,7 +162,9 @@ impl Call<'_> {
             request.set("refresh_token", &String::from_utf8_lossy(&refresh.0));
             client_id.iter().for_each(|own| request.set("client_id", own));
             let spent = match self.send(head, &request).await {
-                Ok((StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED, _)) => ToStore::Refused,
+                Ok((status, reply)) if status.is_client_error() && tokens::is_refusal(&reply) => {
+                    ToStore::Refused
+                }
                 Ok((status, _)) if !status.is_success() => ToStore::Unspent,
                 Ok((status, reply)) => {
                     self.take(status, &reply, None).map_or(ToStore::Unanswered, ToStore::Granted)

@@ -58,6 +58,17 @@ fn claims(token: &str) -> Option<(&str, Map<String, Value>)> {
     Some((signed, serde_json::from_slice(&payload).ok()?))
 }
 
+/// Whether an error is about the refresh token, and not about the rest of the guest's request. OpenAI
+/// has codes of its own.
+pub fn is_refusal(reply: &[u8]) -> bool {
+    let error = &serde_json::from_slice::<Value>(reply).unwrap_or_default()["error"];
+    let codes = [error, &error["code"], &error["type"]];
+    codes
+        .into_iter()
+        .filter_map(Value::as_str)
+        .any(|code| code == "invalid_grant" || code.starts_with("refresh_token_"))
+}
+
 /// Takes the tokens out of a reply. Nothing if it grants none.
 pub fn take(reply: &[u8], placeholder: &str, client_id: Option<&str>) -> Option<Tokens> {
     let mut fields: Map<String, Value> = serde_json::from_slice(reply).ok()?;

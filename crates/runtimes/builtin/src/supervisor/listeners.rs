@@ -49,7 +49,13 @@ impl Listeners {
 
     pub fn ask(&self, prompt: &Prompt) -> Answer {
         let mut all = locked(&self.0).clone();
-        all.sort_by_cached_key(|listener| (listener.has_terminal, *locked(&listener.last_active)));
+        // A commit need not wait for a terminal that is asking about a link.
+        let is_free = |listener: &Listener| {
+            matches!(prompt, Prompt::Link(_)) || listener.line.try_lock().is_ok()
+        };
+        all.sort_by_cached_key(|listener| {
+            (is_free(listener), listener.has_terminal, *locked(&listener.last_active))
+        });
         all.iter().rev().find_map(|listener| listener.ask(prompt)).unwrap_or_else(|| {
             Err(match prompt {
                 Prompt::Link(_) => "no terminal is attached, so the user cannot be asked",

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
@@ -23,7 +24,7 @@ use crate::process;
 use crate::request::{LoginChange, LoginSource};
 
 const FILE_TIMEOUT: Duration = Duration::from_secs(30);
-/// In a minute. Each holds the store's lock, which all sandboxes share.
+/// In a minute. Each takes a lock that all sandboxes share.
 const MAX_REFRESHES: usize = 30;
 
 #[derive(Default)]
@@ -31,6 +32,8 @@ pub struct Login {
     held: Mutex<Held>,
     /// Locked from when the refresh token goes out until the reply is stored.
     spending: Mutex<()>,
+    /// The user has been told that the guest has a login of its own.
+    has_told: AtomicBool,
 }
 
 #[derive(Default)]
@@ -130,6 +133,9 @@ impl Login {
         // After the proxy has it, since a hostile guest can hold this up.
         Ok(match router.ask(Input::Login(file.into()), FILE_TIMEOUT) {
             Some(Output::Exited(0)) => outcome,
+            Some(Output::Exited(_)) if self.has_told.swap(true, Ordering::Relaxed) => {
+                Outcome::Unchanged
+            }
             Some(Output::Exited(_)) => Outcome::HasOwnLogin,
             Some(Output::Failed { cause, .. }) => Outcome::Unwritten(printable(&cause)),
             _ => Outcome::Unwritten("the guest did not answer".into()),

@@ -41,7 +41,7 @@ fn rate(kind: RequestKind) -> usize {
 }
 
 impl Requests {
-    /// `queues` has one for each kind, so that a link which waits for the user holds up no other.
+    /// `queues` has one for each kind, so that a signature need not queue behind a link.
     pub fn start(
         allowed: Vec<RequestKind>,
         gateway: Option<Gateway>,
