@@ -14,7 +14,7 @@ from pull import pull
 
 PARTS = [
     starting.commands, starting.start, starting.project, starting.quicksand, starting.kvm, starting.scale,
-    running.execute, running.files, running.idle, running.agent, held.echo, held.flood,
+    running.execute, running.files, running.scp, running.idle, running.agent, held.echo, held.flood,
     versions.versions, versions.undo, pull,
 ]
 

@@ -74,3 +74,13 @@ def agent(assets: Path) -> None:
             report("Claude Code, one tool call", ours, "the host", theirs)
         finally:
             server.terminate()
+
+
+def scp(_assets: Path) -> None:
+    shell("head -c 100M /dev/urandom > large; brig run host project -d; brig ssh-config > config; brig sh host -c 'cat > /opt/large' < large")
+    for name, ours, theirs in [
+        ("scp of 100 MB, in", "large host.brig:/opt/copy", "'cat > /opt/copy' < large"),
+        ("scp of 100 MB, out", "host.brig:/opt/large copy", "'cat /opt/large' > copy"),
+    ]:
+        taken, piped = medians([["sh", "-c", f"scp -qF config {ours}"], ["sh", "-c", f"brig -q sh host -c {theirs}"]], 5)
+        report(name, taken, "brig sh cat", piped)

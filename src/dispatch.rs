@@ -17,6 +17,8 @@ pub fn handler(verb: &Verb) -> Handler {
         "wait" => held::wait,
         "report" => report::run,
         "cp" => cp::run,
+        "ssh-config" => ssh::config,
+        "ssh-proxy" => ssh::proxy,
         "info" | "env" => info::run,
         "stop" => stop::run,
         "rm" => rm::run,

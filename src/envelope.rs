@@ -54,6 +54,14 @@ impl Rows {
             "BROWSER",
             plan.browser.then_some("links open on the host, when you agree to each"),
         );
+        self.group(
+            "CLIPBOARD",
+            plan.clipboard.then_some("the agent gets the images that you paste or drop"),
+        );
+        self.group(
+            "AUTO-PUBLISH",
+            plan.auto_publish.then_some("the guest's ports above 1023, on this machine's loopback"),
+        );
         let signed = |Signer { name, email, program, .. }: &Signer| {
             format!("commits of {name} <{email}>, on the host by {program}")
         };

@@ -75,6 +75,8 @@ pub fn parse(line: &Line) -> Result<Request> {
         git_remotes: line.values(&flags::GIT_REMOTE).map(Into::into).collect(),
         browser: either(line, &flags::BROWSER, &flags::NO_BROWSER)?,
         sign: either(line, &flags::SIGN, &flags::NO_SIGN)?,
+        clipboard: either(line, &flags::CLIPBOARD, &flags::NO_CLIPBOARD)?,
+        auto_publish: either(line, &flags::AUTO_PUBLISH, &flags::NO_AUTO_PUBLISH)?,
         review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
         snapshot: either(line, &flags::SNAPSHOT, &flags::NO_SNAPSHOT)?,
         docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -63,6 +64,25 @@ impl Dialogs {
         locked(&self.keys).as_ref().is_some_and(|keys| keys.send(input.into()).is_ok())
     }
 
+    pub fn with_screen<T>(&self, look: impl FnOnce(&Screen) -> T) -> T {
+        look(&locked(&self.screen).0)
+    }
+
+    pub fn agrees_to_give(&self, paths: &[PathBuf]) -> bool {
+        let listed = String::from_iter(paths.iter().map(|path| format!("{}\n", path.display())));
+        let question = format!(
+            "the sandbox can have put this on your clipboard, and it names an image of yours:\n\n{listed}"
+        );
+        self.agrees(&question, "give it a copy")
+    }
+
+    fn agrees(&self, question: &str, action: &str) -> bool {
+        let Some(random) = getrandom::u32().or_log("draw a code") else { return false };
+        let code = (100 + random % 900).to_string();
+        let text = format!("{question}\nEnter alone refuses. To {action}, type {code} and Enter: ");
+        self.open(&text).read_line() == Some(code)
+    }
+
     fn open(&self, text: &str) -> Dialog<'_> {
         let (screen, (sender, keys)) = (self.reserve(b""), mpsc::channel());
         *locked(&self.keys) = Some(sender);
@@ -114,8 +134,6 @@ impl Drop for Dialog<'_> {
 
 impl User for Dialogs {
     fn agrees_to_open(&self, reference: &str, link: &Link) -> bool {
-        let Some(random) = getrandom::u32().or_log("draw a code") else { return false };
-        let code = (100 + random % 900).to_string();
         let callback = link.callback.map_or(String::new(), |port| {
             format!(
                 "It leads back to localhost:{port}, which will reach the sandbox for {} minutes:\n\
@@ -125,11 +143,10 @@ impl User for Dialogs {
         });
         // The host comes last, where a long link cannot push it off the screen.
         let question = format!(
-            "{reference} asks to open a link in your browser:\n\n{link}\n\n{callback}The site is {}.\n\
-             Enter alone refuses. To open it, type {code} and Enter: ",
+            "{reference} asks to open a link in your browser:\n\n{link}\n\n{callback}The site is {}.",
             link.site
         );
-        self.open(&question).read_line() == Some(code)
+        self.agrees(&question, "open it")
     }
 
     fn terminal_size(&self) -> WindowSize {

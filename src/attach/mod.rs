@@ -2,6 +2,7 @@
 
 mod dialog;
 mod handover;
+mod keyboard;
 mod signals;
 mod stdio;
 mod terminal;
@@ -15,6 +16,7 @@ use brig_base::{Context, Result, ResultExt};
 use brig_runtime::exec::{Command, Control, Event, Exit, Process, Stream, WindowSize};
 use brig_sandbox::requests::{Server, User};
 use brig_sandbox::{Running, Sandbox};
+use brig_state::runs::Run;
 use rustix::io::Errno;
 
 use self::dialog::Dialogs;
@@ -58,6 +60,7 @@ pub fn run(
     }
     join(
         context,
+        running.is_agent(&command),
         |user| running.serve_requests(user),
         |terminal| {
             command.terminal = terminal.map(Terminal::describe);
@@ -67,39 +70,44 @@ pub fn run(
 }
 
 /// Shows a held command until it ends or the user detaches.
-pub fn view(context: &Context, sandbox: &Sandbox<'_>, process: Process) -> Result<Exit> {
+pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<Exit> {
     // One that has just stopped is reported by the command's events.
     let serve = |user| Ok(sandbox.serve_requests(user).or_log("take requests").flatten());
-    join(context, serve, |_| Ok(process)).map(|ended| ended.exit)
+    join(context, run.start.is_agent, serve, |_| Ok(process)).map(|ended| ended.exit)
 }
 
 fn join(
     context: &Context,
+    is_agent: bool,
     serve: impl FnOnce(Option<Arc<dyn User>>) -> Result<Option<Server>>,
     start: impl FnOnce(Option<&Terminal>) -> Result<Process>,
 ) -> Result<Ended> {
     let terminal = Terminal::find().map(Arc::new);
     let signals = signals::listen(terminal.is_some()).or_cannot("handle signals")?;
-    let _raw = terminal.as_deref().map(Terminal::raw_until_dropped);
+    let raw = terminal.as_deref().map(Terminal::raw_until_dropped);
     let dialogs = terminal.as_ref().and_then(Dialogs::on);
     let server = serve(dialogs.clone().map(|dialogs| dialogs as _))?;
     let mut process = start(terminal.as_deref())?;
     let (signalled, fed, resized) =
         (Arc::clone(&process.input), Arc::clone(&process.input), terminal.clone());
     thread::spawn(move || signals::forward(signals, signalled, resized.as_deref()));
-    let watching = dialogs.clone().zip(server.as_ref().map(Server::on_typing));
-    let is_taken = move |input: &[u8]| {
-        watching.as_ref().is_some_and(|(dialogs, on_typing)| {
-            brig_screen::input::has_keys(input).then(on_typing);
-            dialogs.take(input)
-        })
+    let failed_pastes = match dialogs.clone().zip(server.as_ref()) {
+        Some((dialogs, server)) => Some(keyboard::start(context, fed, dialogs, server, is_agent)),
+        None => {
+            thread::spawn(move || stdio::feed(&*fed));
+            None
+        }
     };
-    thread::spawn(move || stdio::feed(&*fed, is_taken));
     let ended = show(context, &mut process, terminal.as_deref(), dialogs.as_deref());
     drop(server);
     if !matches!(ended, Ok(Ended { exit: Exit::Status(_) | Exit::NotStarted { .. }, .. })) {
         terminal.iter().for_each(|terminal| terminal.reset_screen());
     }
+    drop(raw);
+    failed_pastes
+        .iter()
+        .flat_map(|failed| failed.try_iter())
+        .for_each(|notice| context.warn(notice));
     ended.or_cannot("write the command's output")
 }
 

@@ -8,16 +8,21 @@ use rustix::io::{Errno, Result};
 
 use super::terminal;
 
-/// Copies stdin to the command, until either ends, but for what `is_taken`.
-pub fn feed(input: &dyn ProcessInput, is_taken: impl Fn(&[u8]) -> bool) {
+/// Copies stdin to the command, until either ends.
+pub fn feed(input: &dyn ProcessInput) {
+    read_stdin(|bytes| input.write(bytes).is_ok());
+    input.control(Control::CloseStdin);
+}
+
+/// Gives stdin to `take`, until it ends or that returns false.
+pub fn read_stdin(take: impl Fn(&[u8]) -> bool) {
     let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; CHUNK]);
     // Reading the terminal from the background would stop this process.
     while !terminal::is_background()
         && let Ok(count @ 1..) =
             blocking(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]))
-        && (is_taken(&buffer[..count]) || input.write(&buffer[..count]).is_ok())
+        && take(&buffer[..count])
     {}
-    input.control(Control::CloseStdin);
 }
 
 pub fn write_all(target: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<()> {

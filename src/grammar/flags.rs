@@ -47,6 +47,10 @@ pub const RUN_LINE: &[&Flag] = &[
     &NO_BROWSER,
     &SIGN,
     &NO_SIGN,
+    &CLIPBOARD,
+    &NO_CLIPBOARD,
+    &AUTO_PUBLISH,
+    &NO_AUTO_PUBLISH,
     &REVIEW,
     &NO_REVIEW,
     &SNAPSHOT,
@@ -143,6 +147,19 @@ pub const SIGN: Flag = early(switch(
 ));
 pub const NO_SIGN: Flag =
     early(switch("--no-sign", "leave them unsigned, even where the repository demands signing"));
+pub const CLIPBOARD: Flag = early(switch(
+    "--clipboard",
+    "give the agent an image that you paste with Ctrl-V, or drop on its terminal; the sandbox keeps it",
+));
+pub const NO_CLIPBOARD: Flag = early(switch("--no-clipboard", "give it none"));
+pub const AUTO_PUBLISH: Flag = early(switch(
+    "--auto-publish",
+    "open each free port above 1023 on the host's loopback while the guest listens on it; the sandbox keeps it",
+));
+pub const NO_AUTO_PUBLISH: Flag =
+    early(switch("--no-auto-publish", "close those, and open only what is published"));
+pub const INSTALL: Flag =
+    switch("--install", "save it, and add one Include for it to ~/.ssh/config, after asking");
 pub const REVIEW: Flag = switch(
     "--review",
     "keep the guest's edits out of the project until `brig apply`; the sandbox keeps it",

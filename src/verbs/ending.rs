@@ -53,6 +53,7 @@ impl Ending<'_> {
             }
             let refused = self.selection.refused_since(sandbox, self.began);
             network::name_refusals(context, record, &refused);
+            network::name_unpublished(context, self.selection, record, reference);
             name_refused_links(
                 context,
                 reference,

@@ -7,6 +7,7 @@ use brig_sandbox::held::{self, DETACH_KEYS};
 use brig_state::runs::Run;
 
 use super::ending::Ending;
+use super::network;
 use super::runs::{self, Summary};
 use crate::grammar::{Line, flags};
 use crate::{attach, console, request};
@@ -38,12 +39,15 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
 
 /// Shows a held command until it ends or the user detaches, and returns brig's exit code.
 pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<u8> {
-    if attach::view(context, sandbox, process)? != Exit::Detached {
+    if attach::view(context, sandbox, run, process)? != Exit::Detached {
         return conclude(context, sandbox, &run.reload()?);
     }
     let (name, reference) = (&run.start.name, &sandbox.reference);
     let notice = Notice::new(format!("detached; {name} goes on in {reference}"));
     context.warn(notice.action(how_to_return(sandbox, run)));
+    sandbox.record.iter().for_each(|record| {
+        network::name_unpublished(context, &sandbox.selection, record, reference)
+    });
     Ok(0)
 }
 

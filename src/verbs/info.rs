@@ -84,6 +84,10 @@ struct Info<'a> {
     sign: Option<&'a Signer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     login: Option<&'a brig_config::profile::Login>,
+    #[serde(skip_serializing_if = "is_default")]
+    clipboard: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    auto_publish: bool,
 }
 
 #[derive(Serialize)]
@@ -186,6 +190,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         browser: plan.browser,
         sign: plan.sign.as_ref(),
         login: plan.login.as_ref(),
+        clipboard: plan.clipboard,
+        auto_publish: plan.auto_publish,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);

@@ -23,6 +23,7 @@ pub mod run;
 pub mod runs;
 pub mod secret;
 mod shell;
+pub mod ssh;
 pub mod stop;
 pub mod telemetry;
 pub mod undo;

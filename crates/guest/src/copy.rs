@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use brig_archive::tree::{Source, Target};
@@ -32,14 +32,19 @@ fn pack(path: &Path) -> io::Result<()> {
 }
 
 fn unpack(path: &Path, name: Option<&OsStr>) -> io::Result<()> {
-    let real = path.canonicalize().or_else(|error| {
-        let (parent, last) = path.parent().zip(path.file_name()).ok_or(error)?;
-        let real = Path::new(".").join(parent).canonicalize()?.join(last);
-        let is_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        io::Result::Ok(if is_directory { real.join("") } else { real })
-    })?;
+    let real = real_path(path)?;
     let mut stdin = BufReader::with_capacity(CHUNK, io::stdin());
     Target::open(&real, name)?.unpack(&mut stdin, |_, _| {})?;
     // The end of the stream, which the host is still writing.
     io::copy(&mut stdin, &mut io::sink()).map(drop)
+}
+
+/// Resolves a path whose last name need not exist yet. A last `/` stays.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|error| {
+        let (parent, last) = path.parent().zip(path.file_name()).ok_or(error)?;
+        let real = Path::new(".").join(parent).canonicalize()?.join(last);
+        let is_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        Ok(if is_directory { real.join("") } else { real })
+    })
 }

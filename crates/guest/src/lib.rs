@@ -9,6 +9,7 @@ mod accounts;
 mod archive;
 mod children;
 mod clock;
+mod connect;
 mod copy;
 mod disk;
 mod docker;
@@ -16,6 +17,7 @@ mod errors;
 mod idle;
 mod job;
 mod launch;
+mod listening;
 mod login_file;
 mod modprobe;
 mod network;
@@ -26,6 +28,7 @@ mod requests;
 mod root;
 mod secret_files;
 mod session;
+mod sftp;
 mod system;
 mod timeout;
 mod trust;
@@ -38,7 +41,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brig_protocol::{
-    Boot, Command, FromGuest, Input, OPENER, Output, PACK, SIGNER, SessionId, ToGuest, UNPACK,
+    Boot, CONNECT, Command, FromGuest, Input, OPENER, Output, PACK, SFTP, SIGNER, SessionId,
+    ToGuest, UNPACK,
 };
 
 use crate::children::Children;
@@ -76,6 +80,8 @@ fn run_role() -> ExitCode {
             return archive::main(arguments.into_iter().skip(1));
         }
         (_, Some(first)) if first == PACK || first == UNPACK => return copy::main(&arguments),
+        (_, Some(first)) if first == SFTP => sftp::main(),
+        (_, Some(first)) if first == CONNECT => connect::main(&arguments[1..]),
         _ => return job::lead(),
     };
     result
@@ -123,6 +129,15 @@ fn serve() -> io::Result<()> {
             }
             ToGuest::Session(id, Input::Login(file)) => {
                 session::try_answer(id, &port, move || login_file::update(&file))
+            }
+            ToGuest::Session(id, Input::Ports) => {
+                port.send(&FromGuest::Session(id, Output::Listening(listening::ports())))?;
+            }
+            ToGuest::Session(id, Input::Paste(path, bytes)) => {
+                session::try_answer(id, &port, move || {
+                    PathBuf::from(&path).parent().map_or(Ok(()), std::fs::create_dir_all)?;
+                    std::fs::write(path, bytes).map(|()| true)
+                })
             }
             ToGuest::Session(id, Input::Idle) => session::answer(id, &port, idle::is_idle),
             ToGuest::Session(id, Input::Sync) => session::answer(id, &port, || {

@@ -239,6 +239,8 @@ impl Session<'_> {
             | Input::StartFor(..)
             | Input::Idle
             | Input::Login(_)
+            | Input::Ports
+            | Input::Paste(..)
             | Input::Sync => {}
         }
     }

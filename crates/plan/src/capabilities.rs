@@ -77,6 +77,8 @@ fn addition(plan: &Plan) -> Option<String> {
         (plan.proxy_secrets, "--proxy-secrets"),
         (plan.browser, "--browser"),
         (plan.sign.is_some() || plan.record.sign == Some(true), "--sign"),
+        (plan.clipboard, "--clipboard"),
+        (plan.auto_publish, "--auto-publish"),
         (plan.snapshot, "--snapshot"),
         (plan.review, "--review"),
         (plan.docker, "--docker"),

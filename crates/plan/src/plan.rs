@@ -104,6 +104,10 @@ pub struct Plan {
     /// The login of `brig login`, where one is stored or is being made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub clipboard: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub auto_publish: bool,
     pub digest: String,
 
     /// What the session remembers once this run has booted.

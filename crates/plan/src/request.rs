@@ -32,6 +32,8 @@ pub struct Request {
     pub git_remotes: Vec<String>,
     pub browser: Option<bool>,
     pub sign: Option<bool>,
+    pub clipboard: Option<bool>,
+    pub auto_publish: Option<bool>,
     pub review: Option<bool>,
     pub snapshot: Option<bool>,
     pub docker: Option<bool>,

@@ -154,10 +154,12 @@ pub fn resolve(
 
     let (asked_browser, asked_sign) =
         (request.browser.or(record.browser), request.sign.or(record.sign));
+    let asked_clipboard = request.clipboard.or(record.clipboard);
+    let asked_auto_publish = request.auto_publish.or(record.auto_publish);
     let minds_signing =
         is_on(asked_sign, profile.sign) || asked_sign.or(profile.sign).is_some() && has_additions;
     let signing = minds_signing.then(|| {
-        Signing::resolve(&SigningConfig::read(context, project_path), profile, record, request)
+        Signing::resolve(&SigningConfig::read(context, project_path), profile, record, request.sign)
     });
     let signing = signing.unwrap_or_default();
 
@@ -241,12 +243,16 @@ pub fn resolve(
             browser: asked_browser,
             sign: asked_sign,
             signing: signing.found,
+            clipboard: asked_clipboard,
+            auto_publish: asked_auto_publish,
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
         },
         bindings,
         git_scope,
         browser: is_on(asked_browser, profile.browser),
         login,
+        clipboard: is_on(asked_clipboard, profile.clipboard),
+        auto_publish: asked_auto_publish.unwrap_or(profile.auto_publish),
         sign: signing.signer,
         unsigned: signing.withheld,
         git_config: context.switch(agent, "GIT_CONFIG", is_scoped)?,

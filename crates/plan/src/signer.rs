@@ -12,7 +12,6 @@ use brig_state::record::{self, Record};
 use serde::Serialize;
 
 use crate::git_config::{self, Setting};
-use crate::request::Request;
 
 const KEYS: &str =
     r"^(user\.(name|email|signingkey)|committer\.(name|email)|commit\.gpgsign|gpg\..*)$";
@@ -151,9 +150,9 @@ impl Signing {
         config: &SigningConfig<'_>,
         profile: &Profile,
         record: &Record,
-        request: &Request,
+        flag: Option<bool>,
     ) -> Signing {
-        let known = record.signing.as_ref().filter(|_| request.sign != Some(true));
+        let known = record.signing.as_ref().filter(|_| flag != Some(true));
         let (signer, was_on) = (config.signer(known), known.is_some_and(|known| known.is_on));
         let has_key = signer.as_ref().is_ok_and(|signer| signer.key.is_some());
         let has_identity =
@@ -163,7 +162,7 @@ impl Signing {
             config.user_signs() || record.runtime.is_empty() && config.project_signs() && has_key;
         // Another shell's settings must not leave a running agent's commits unsigned.
         let goes_on = was_on && (config.project_signs() || signer.is_err());
-        let asked = request.sign.or(record.sign).or(profile.sign);
+        let asked = flag.or(record.sign).or(profile.sign);
         let is_on = asked.unwrap_or(goes_on || begins && has_identity && signer.is_ok());
         let files = known.map_or_else(|| config.files(), |known| known.files.clone());
         let signing =

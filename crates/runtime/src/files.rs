@@ -15,4 +15,11 @@ pub trait Files {
 
     /// Makes what comes on its stdin at `path`, or as `name` in it if that is a directory.
     fn unpack(&self, plan: &Plan, path: &Path, name: Option<&OsStr>) -> Result<Process>;
+
+    /// An SFTP server on the process's stdin and stdout.
+    fn sftp(&self, plan: &Plan) -> Result<Process>;
+
+    /// Joins the process's stdin and stdout to the first of `places` that answers in the guest: addresses
+    /// with their ports, or a socket's path. Its first byte says that it has connected.
+    fn connect(&self, plan: &Plan, places: &[String]) -> Result<Process>;
 }

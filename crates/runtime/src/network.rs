@@ -8,11 +8,17 @@ use brig_config::port::Port;
 use brig_config::profile::Proxy;
 use brig_egress::{CredentialUse, Filter, ProxiedRequest, Traffic};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// Ports of the guest that are published on the host.
 pub trait Ports {
     /// Opens exactly `ports` on a running sandbox. For any other, checks that `new` could be opened.
     fn publish(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()>;
+
+    /// The TCP ports on which a running guest listens, and those of them that `--auto-publish` has opened.
+    fn listening(&self, _sandbox: &str) -> Listening {
+        Listening::default()
+    }
 
     /// Those of `ports` that are open now, if the runtime can be asked.
     fn published(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
@@ -50,4 +56,11 @@ pub struct Grant {
     pub placeholder: String,
     pub value: Secret,
     pub proxy: Proxy,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Listening {
+    pub ports: Vec<u16>,
+    /// Each is on the same port of the host's loopback.
+    pub automatic: Vec<u16>,
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brig_base::Result;
+pub use brig_protocol::Answer;
 use brig_protocol::ByteBuf;
-pub use brig_protocol::{Answer, RequestKind};
 pub use brig_requests::{Commit, Link};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,12 @@ pub trait Listener: Send + Sync {
     /// Leads that port of the host's loopback to the guest's, for [`CALLBACK_TIME`].
     fn open_callback(&self, port: u16) -> Result<()>;
 
+    /// Whether the sandbox takes images now.
+    fn takes_images(&self) -> bool;
+
+    /// Puts an image in a new file of the guest's, and returns its path there. `name` is plain.
+    fn paste(&self, name: &str, image: Vec<u8>) -> Result<String>;
+
     fn close(&self);
 }
 
@@ -45,10 +51,20 @@ pub enum Prompt {
     Signature(Commit, ByteBuf),
 }
 
+/// What can pass between a guest and the user's desktop.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Link,
+    Signature,
+    /// The guest cannot ask for one. The user gives it.
+    Image,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handled {
-    pub kind: RequestKind,
-    /// A link less its query, or a commit's subject. Empty if the request was not parsed.
+    pub kind: Kind,
+    /// A link less its query, a commit's subject, or an image's name. Empty if the request was not parsed.
     pub subject: String,
     /// Why it was not carried out.
     pub refusal: Option<String>,

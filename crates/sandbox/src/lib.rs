@@ -37,6 +37,7 @@ pub mod review;
 mod running;
 mod runtimes;
 mod sandbox;
+pub mod ssh;
 mod start;
 pub mod undo;
 mod variables;

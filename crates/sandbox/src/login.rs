@@ -77,6 +77,7 @@ pub fn start<'a>(
         sign: off,
         review: off,
         docker: off,
+        auto_publish: off,
         host_config: off,
         idle_stop: Some(IDLE),
         command: CommandOptions { remove: true, logs_in: true, ..CommandOptions::default() },

@@ -2,31 +2,60 @@
 
 use brig_base::progress::Progress;
 use brig_base::{Failure, Result, ResultExt};
-use brig_config::port::{self, Port};
+use brig_config::port::{self, Port, Protocol};
 use brig_config::posture::Posture;
+use brig_runtime::network::Listening;
 use brig_state::record::{self, Record};
 
 use crate::resolve::Resolved;
+use crate::runtimes::RuntimeSelection;
 use crate::sandbox::{Sandbox, lock};
 
 pub struct Published {
     pub port: Port,
     /// Absent where the runtime cannot be asked.
     pub is_open: Option<bool>,
+    /// `--auto-publish` has opened it.
+    pub is_automatic: bool,
+}
+
+impl RuntimeSelection<'_> {
+    /// The ports on which the guest listens, and which nothing on the host leads to.
+    pub fn unpublished(&self, record: &Record) -> Vec<u16> {
+        let runtime = self.runtime().ok().filter(|_| record.posture != Some(Posture::Offline));
+        let Listening { mut ports, automatic } =
+            runtime.map(|runtime| runtime.ports().listening(&record.sandbox)).unwrap_or_default();
+        let is_published = |guest: u16| {
+            record.ports.iter().any(|port| (port.guest, port.protocol) == (guest, Protocol::Tcp))
+        };
+        ports.retain(|port| !automatic.contains(port) && !is_published(*port));
+        ports
+    }
 }
 
 impl Sandbox<'_> {
     /// Sorted by host port.
     pub fn ports(&self) -> Result<Vec<Published>> {
-        let mut ports = self.session.record(self.context)?.unwrap_or_default().ports;
+        let ports = self.session.record(self.context)?.unwrap_or_default().ports;
         let open =
             self.runtime().ok().and_then(|runtime| runtime.ports().published(self.name(), &ports));
-        ports.sort_by_key(|port| (port.host.port(), port.protocol));
-        let published = |port: Port| Published {
+        let automatic =
+            self.runtime().map(|runtime| runtime.ports().listening(self.name()).automatic);
+        let automatic =
+            automatic.into_iter().flatten().filter_map(|port| port.to_string().parse().ok());
+        let mut all = Vec::from_iter(automatic.map(|port| Published {
+            port,
+            is_open: Some(true),
+            is_automatic: true,
+        }));
+        all.retain(|automatic| !ports.contains(&automatic.port));
+        all.extend(ports.into_iter().map(|port| Published {
             is_open: open.as_ref().map(|open| open.contains(&port)),
             port,
-        };
-        Ok(ports.into_iter().map(published).collect())
+            is_automatic: false,
+        }));
+        all.sort_by_key(|Published { port, .. }| (port.host.port(), port.protocol));
+        Ok(all)
     }
 
     pub fn publish(&self, new: &[Port], progress: &dyn Progress) -> Result<()> {

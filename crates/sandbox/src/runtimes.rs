@@ -9,7 +9,7 @@ use brig_external::{DOCKER, External, HULL, NERDCTL};
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
 use brig_runtime::Runtime;
-use brig_runtime::requests::RequestKind;
+use brig_runtime::requests::Kind;
 use brig_state::record::Record;
 use jiff::Timestamp;
 
@@ -99,8 +99,7 @@ impl<'a> RuntimeSelection<'a> {
         let requests = self.runtime().ok().and_then(|runtime| runtime.requests());
         let handled = requests
             .and_then(|requests| requests.handled(sandbox, time).or_log("read the requests"));
-        let links =
-            handled.into_iter().flatten().rev().filter(|(_, one)| one.kind == RequestKind::Link);
+        let links = handled.into_iter().flatten().rev().filter(|(_, one)| one.kind == Kind::Link);
         let mut refused =
             Vec::from_iter(links.filter_map(|(_, link)| Some((link.subject, link.refusal?))));
         refused.dedup();

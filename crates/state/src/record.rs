@@ -89,6 +89,10 @@ pub struct Record {
     pub sign: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub signing: Option<Signing>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub clipboard: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auto_publish: Option<bool>,
 }
 
 /// What was found of the user's signing.

@@ -88,6 +88,23 @@ pub const VERBS: &[Verb] = &[
         ..PLAIN
     },
     Verb {
+        name: "ssh-config",
+        usage: &["[--install]", "<ref>"],
+        summary: "let ssh and editors reach the sandboxes",
+        details: "Prints a Host block for <sandbox>.brig. With a ref, it prints that session's host name, and the \
+              lines that open it in an editor.",
+        operands: &[Operand { need: Optional, ..SESSION }],
+        flags: &[&INSTALL, &YES, &JSON],
+        ..REPORT
+    },
+    Verb {
+        name: "ssh-proxy",
+        usage: &["<host>"],
+        summary: "serve SSH on stdin and stdout; ssh runs this",
+        operands: &[operand("host", Required, Offer::Nothing)],
+        ..PLAIN
+    },
+    Verb {
         name: "stop",
         usage: &["<ref>"],
         summary: "stop the sandbox, and keep its root and guest home",

@@ -4,16 +4,44 @@ mod log;
 
 use std::net::SocketAddrV4;
 
-use brig_base::{Context, Failure, Result};
+use brig_base::json::is_default;
+use brig_base::{Context, Failure, Notice, Result};
 use brig_config::port::{Port, Protocol};
-use brig_sandbox::Sandbox;
 use brig_sandbox::ports::Published;
+use brig_sandbox::{RuntimeSelection, Sandbox};
+use brig_state::record::Record;
 use serde::Serialize;
 
 pub use self::log::{log, name_refusals};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::request;
+
+const NAMED_PORTS: usize = 8;
+
+/// Names the guest's servers that the host cannot reach, and the line that publishes them.
+pub fn name_unpublished(
+    context: &Context,
+    selection: &RuntimeSelection<'_>,
+    record: &Record,
+    reference: &str,
+) {
+    let ports = selection.unpublished(record);
+    let listed =
+        |show: fn(&u16) -> String| Vec::from_iter(ports.iter().take(NAMED_PORTS).map(show));
+    // Only root may open a low port of the host.
+    let published =
+        listed(
+            |port| if *port < 1024 { format!("{}:{port}", 8000 + port) } else { port.to_string() },
+        );
+    if !ports.is_empty() {
+        let notice =
+            Notice::new(format!("{reference} listens on {}", listed(u16::to_string).join(", ")));
+        context.warn(
+            notice.action(format!("brig network publish {reference} {}", published.join(" "))),
+        );
+    }
+}
 
 pub fn ls(context: &Context, line: &Line) -> Result<u8> {
     show(line, &request::sandbox(context, line, &Default::default())?)
@@ -52,15 +80,18 @@ fn show(line: &Line, sandbox: &Sandbox<'_>) -> Result<u8> {
         guest: u16,
         protocol: Protocol,
         live: Option<bool>,
+        #[serde(skip_serializing_if = "is_default")]
+        automatic: bool,
     }
 
     let ports = sandbox.ports()?;
     if line.has(&flags::JSON) {
-        let shown = |Published { port, is_open }: &Published| Shown {
+        let shown = |Published { port, is_open, is_automatic }: &Published| Shown {
             host: port.host,
             guest: port.guest,
             protocol: port.protocol,
             live: *is_open,
+            automatic: *is_automatic,
         };
         let ports = ports.iter().map(shown);
         console::print_report("Ports", Ports { sandbox: sandbox.name(), ports: ports.collect() })?;
@@ -68,12 +99,18 @@ fn show(line: &Line, sandbox: &Sandbox<'_>) -> Result<u8> {
         console::print(format!("{} publishes no ports", line.operand(0)))?;
     } else {
         let mut rows = vec![["HOST", "GUEST", "PROTO", "STATE"].map(String::from).to_vec()];
-        rows.extend(ports.iter().map(|Published { port, is_open }| {
+        rows.extend(ports.iter().map(|Published { port, is_open, is_automatic }| {
             vec![
                 port.host.to_string(),
                 port.guest.to_string(),
                 port.protocol.to_string(),
-                is_open.map_or("unknown", |live| if live { "open" } else { "pending" }).into(),
+                match is_open {
+                    _ if *is_automatic => "auto",
+                    Some(true) => "open",
+                    Some(false) => "pending",
+                    None => "unknown",
+                }
+                .into(),
             ]
         }));
         console::print(console::table(&rows, " ", &[0, 6, 6]))?;

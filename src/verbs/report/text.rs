@@ -7,7 +7,7 @@ use brig_egress::{ProxiedRequest, Traffic, Transport};
 use brig_review::activity::Activity;
 use brig_review::patch::quoted;
 use brig_review::risk::Risk;
-use brig_runtime::requests::{Handled, RequestKind};
+use brig_runtime::requests::{Handled, Kind};
 use brig_sandbox::Sandbox;
 use brig_sandbox::report::Report;
 use jiff::Timestamp;
@@ -178,8 +178,9 @@ impl Page {
 
     fn guest_requests(&mut self, report: &Report) {
         for (heading, kind, done) in [
-            ("LINKS", RequestKind::Link, "opened"),
-            ("SIGNATURES", RequestKind::Signature, "signed"),
+            ("LINKS", Kind::Link, "opened"),
+            ("SIGNATURES", Kind::Signature, "signed"),
+            ("IMAGES", Kind::Image, "given"),
         ] {
             let all = report
                 .requests

@@ -93,6 +93,7 @@ fn runs_and_the_use_of_credentials_are_read() {
         "GET api.example.com/items: 200",
         "refused https://example.com/login",
         "signed Fix the tests",
+        "given clipboard.png",
     ] {
         assert!(report.contains(text), "{report}");
     }

@@ -20,8 +20,9 @@ const HOSTS: [&str; 7] = [
 ];
 
 /// The browser is curl, which follows the service back to the callback.
-fn with_service() -> (World, Started) {
+pub fn with_service() -> (World, Started) {
     let mut world = with_agents();
+    world.set("MOCK_WATCH", super::pasting::PNG_START);
     world.certificates(&HOSTS.map(|host| format!("DNS:{host}")).join(","));
     world.hosts(&format!("{DISTANT_ADDRESS} {}", HOSTS.join(" ")));
     let browser =

@@ -80,3 +80,37 @@ fn ports_open_and_close_on_a_running_sandbox_and_outlive_a_stop() {
     world.brig("rm host").ok();
     assert_eq!(world.brig("network ls host").ok(), "host publishes no ports\n");
 }
+
+#[test]
+fn a_port_appears_while_the_guest_listens_unless_it_is_low_taken_or_past_the_cap() {
+    let world = World::booted();
+    let taken = std::net::TcpListener::bind("127.0.0.1:3001").unwrap();
+    world.write("demo/serve.py", "import socket, sys, time\nheld = [socket.create_server(('127.0.0.1', int(port))) for port in sys.argv[1:]]\nprint(flush=True)\nwhile True: held[0].accept()[0].sendall(b'guest')\n");
+    let mut server = world.start("brig -q sh host python3 serve.py 3000 3001 999");
+    server.first_line();
+    let answer = |port: u16| {
+        std::io::read_to_string(std::net::TcpStream::connect(("127.0.0.1", port)).ok()?).ok()
+    };
+    world
+        .guest("true")
+        .fails(0, "listens on 999, 3000, 3001")
+        .fails(0, "brig network publish host 8999:999 3000 3001");
+    assert_eq!(answer(3000), None);
+
+    world.brig("run --auto-publish host -d").ok();
+    assert_eq!(eventually("the port", || answer(3000)), "guest");
+    let listed =
+        || world.brig("network ls host --json").json()["data"]["ports"].as_array().unwrap().clone();
+    assert_eq!((listed().len(), &listed()[0]["automatic"]), (1, &true.into()));
+    // A host program that restarts finds its port as it left it.
+    drop(taken);
+    let mut flood = world.start("brig -q sh host -c 'exec python3 serve.py $(seq 4000 4050)'");
+    flood.first_line();
+    eventually("the cap", || (listed().len() > 1).then_some(()));
+    assert_eq!(listed().len(), 32);
+    assert!(world.brig("network ls host").ok().contains("auto") && answer(3001).is_none());
+
+    drop((server, flood));
+    eventually("the ports to close", || listed().is_empty().then_some(()));
+    assert_eq!(answer(3000), None);
+}

@@ -23,8 +23,8 @@ pub enum Change {
     SaveTraffic,
     /// More hosts whose connections go through the secret proxy.
     Granted(Vec<String>),
-    /// As `Publish`, for the ports of the loopback that a browser is sent back to.
-    Callbacks(Vec<u16>),
+    /// As `Publish`, for ports of the loopback that no record keeps: a link's callback, and those of `--auto-publish`.
+    Temporary(Vec<u16>),
 }
 
 pub struct Control {

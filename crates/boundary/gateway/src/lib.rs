@@ -139,8 +139,8 @@ impl Gateway {
                 self.connections.close_unpublished(&self.ports);
                 return published;
             }
-            Change::Callbacks(ports) => {
-                let opened = self.ports.set_callbacks(&ports, &mut self.watcher);
+            Change::Temporary(ports) => {
+                let opened = self.ports.set_temporary(&ports, &mut self.watcher);
                 self.connections.close_unpublished(&self.ports);
                 return opened;
             }

@@ -34,7 +34,7 @@ enum Listener {
 #[derive(Default)]
 pub struct Ports {
     published: Vec<Forward>,
-    callbacks: Vec<Forward>,
+    temporary: Vec<Forward>,
     open: HashMap<Token, (Forward, Listener)>,
     /// The UDP clients, by the router's port that stands for each.
     clients: HashMap<u16, (Token, SocketAddr)>,
@@ -42,7 +42,7 @@ pub struct Ports {
 }
 
 impl Forward {
-    pub fn callback(port: u16) -> Forward {
+    pub fn loopback(port: u16) -> Forward {
         Forward { host: SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), guest: port, is_udp: false }
     }
 
@@ -91,13 +91,13 @@ impl Ports {
         published: Vec<Forward>,
         watcher: &mut Watcher,
     ) -> Result<(), String> {
-        self.set(published, self.callbacks.clone(), watcher)
+        self.set(published, self.temporary.clone(), watcher)
     }
 
-    pub fn set_callbacks(&mut self, ports: &[u16], watcher: &mut Watcher) -> Result<(), String> {
+    pub fn set_temporary(&mut self, ports: &[u16], watcher: &mut Watcher) -> Result<(), String> {
         self.set(
             self.published.clone(),
-            ports.iter().copied().map(Forward::callback).collect(),
+            ports.iter().copied().map(Forward::loopback).collect(),
             watcher,
         )
     }
@@ -105,15 +105,15 @@ impl Ports {
     fn set(
         &mut self,
         published: Vec<Forward>,
-        mut callbacks: Vec<Forward>,
+        mut temporary: Vec<Forward>,
         watcher: &mut Watcher,
     ) -> Result<(), String> {
-        callbacks.retain(|callback| !published.iter().any(|port| port.takes(callback.guest)));
+        temporary.retain(|own| !published.iter().any(|port| port.takes(own.guest)));
         let before: Vec<_> = self.open.values().map(|(forward, _)| *forward).collect();
-        self.replace(&[&published[..], &callbacks].concat(), watcher).inspect_err(|_| {
+        self.replace(&[&published[..], &temporary].concat(), watcher).inspect_err(|_| {
             self.replace(&before, watcher).or_log("reopen the earlier ports");
         })?;
-        (self.published, self.callbacks) = (published, callbacks);
+        (self.published, self.temporary) = (published, temporary);
         Ok(())
     }
 

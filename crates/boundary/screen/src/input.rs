@@ -23,6 +23,10 @@ enum Token {
 
 const PREFIX: Token = Token::Key { code: b'\\' as u32, modifiers: CTRL };
 const DETACH: Token = Token::Key { code: b'd' as u32, modifiers: 0 };
+const PASTE_KEY: Token = Token::Key { code: b'v' as u32, modifiers: CTRL };
+const CTRL_V: u8 = 0x16;
+const PASTE_START: &str = "\x1b[200~";
+const PASTE_END: &str = "\x1b[201~";
 
 /// Whether the user typed any of this.
 pub fn has_keys(input: &[u8]) -> bool {
@@ -37,6 +41,45 @@ pub fn typed(input: &[u8]) -> impl Iterator<Item = char> {
         }
         Token::Report | Token::Other => None,
     })
+}
+
+/// Something that the user has pasted.
+#[derive(Debug, PartialEq)]
+pub enum Paste<'a> {
+    /// Ctrl-V, for which an agent looks at the clipboard.
+    Key,
+    /// What the terminal has marked as pasted text. It does so for a dropped file's path too.
+    Text(&'a str),
+}
+
+/// Replaces each paste for which `replace` has a text with a paste of that text.
+pub fn replace_pastes(
+    mut input: &[u8],
+    mut replace: impl FnMut(Paste<'_>) -> Option<String>,
+) -> Vec<u8> {
+    let mut passed = Vec::with_capacity(input.len());
+    loop {
+        let Some((token, bytes)) = tokens(input).next() else { return passed };
+        let (paste, length) = match input.strip_prefix(PASTE_START.as_bytes()) {
+            Some(rest) => {
+                match rest.windows(PASTE_END.len()).position(|end| end == PASTE_END.as_bytes()) {
+                    Some(end) => (
+                        str::from_utf8(&rest[..end]).ok().map(Paste::Text),
+                        PASTE_START.len() + end + PASTE_END.len(),
+                    ),
+                    // One that is longer than a read is no path.
+                    None => (None, input.len()),
+                }
+            }
+            None => ((bytes == [CTRL_V] || token == PASTE_KEY).then_some(Paste::Key), bytes.len()),
+        };
+        let (original, rest) = input.split_at(length);
+        match paste.and_then(&mut replace) {
+            Some(text) => passed.extend(format!("{PASTE_START}{text}{PASTE_END}").bytes()),
+            None => passed.extend(original),
+        }
+        input = rest;
+    }
 }
 
 /// Finds [`DETACH_KEYS`]. The first of them, typed twice, is sent once.
@@ -133,11 +176,30 @@ mod tests {
         );
     }
 
+    #[test]
+    fn only_a_paste_that_the_user_made_is_replaced() {
+        let replaced = |input: &str| {
+            let replace = |paste: Paste<'_>| {
+                matches!(paste, Paste::Key | Paste::Text("/a.png")).then(|| "new".into())
+            };
+            String::from_utf8(replace_pastes(input.as_bytes(), replace)).unwrap()
+        };
+        for paste in ["\x16", "\x1b[118;5u", "\x1b[27;5;118~", "\x1b[200~/a.png\x1b[201~"] {
+            assert_eq!(replaced(&format!("a{paste}b")), "a\x1b[200~new\x1b[201~b");
+        }
+        for other in
+            ["v", "\x1b[118;5:3u", "\x1b]l\x16\x07", "\x1b[200~\x16\x1b[201~", "\x1b[200~/a.png"]
+        {
+            assert_eq!(replaced(other), other);
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn all_else_passes_unchanged(input in "[\x1b\\[\\]P;:?0-8a-z~\x07\\\\é]{0,40}") {
+            prop_assert_eq!(replace_pastes(input.as_bytes(), |_| None), input.as_bytes());
             prop_assert_eq!(DetachFilter::default().feed(input.as_bytes()), (input.into_bytes(), false));
         }
     }

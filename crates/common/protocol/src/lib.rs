@@ -34,7 +34,7 @@ pub const VERSION: u32 = 2;
 pub const REVISION: u32 = CREDENTIALS_REVISION;
 /// The revision that brought time limits, copying and looking for a program.
 pub const COMMANDS_REVISION: u32 = 1;
-/// The revision that brought `allow`, logins and requests from the guest.
+/// The revision that brought `allow`, logins, requests from the guest, SSH and pasting.
 pub const CREDENTIALS_REVISION: u32 = 2;
 
 /// How each placeholder of the secret proxy begins.
@@ -54,6 +54,10 @@ pub const INIT: &str = "/proc/1/exe";
 /// The first arguments that make [`INIT`] an end of `brig cp`.
 pub const PACK: &str = "--pack";
 pub const UNPACK: &str = "--unpack";
+/// The first arguments that make [`INIT`] an SFTP server, and a connection to a socket of the guest's.
+/// That writes one byte when it has connected.
+pub const SFTP: &str = "--sftp";
+pub const CONNECT: &str = "--connect";
 /// In the guest: an index of the kernel's modules, if `depmod` has made none.
 pub const MODULE_INDEX: &str = "/var/lib/brig/modules";
 

@@ -105,6 +105,10 @@ pub enum Input {
     Idle,
     /// In place of `Start`. It exits 0 when it is done, and 1 if the file has a login of the guest's own.
     Login(Box<LoginFile>),
+    /// In place of `Start`. Answered with `Listening`.
+    Ports,
+    /// In place of `Start`. It exits 0 when the bytes are in a new file at that path.
+    Paste(String, ByteBuf),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -124,4 +128,6 @@ pub enum Output {
     OutOfMemory,
     /// In place of `Exited`.
     TimedOut,
+    /// The TCP ports on which the guest's programs listen.
+    Listening(Vec<u16>),
 }

@@ -118,7 +118,7 @@ pub struct Profile {
     pub session_flag: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub docker: bool,
-    /// This and the next four are on in a project session, unless they are false.
+    /// This and the next five are on in a project session, unless they are false.
     #[serde(skip_serializing_if = "is_default")]
     pub same_path: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
@@ -129,6 +129,10 @@ pub struct Profile {
     pub browser: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub sign: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub clipboard: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub auto_publish: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub guest_dirs: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -17,13 +17,15 @@ use brig_gateway::Change;
 use brig_host_files::Snapshot;
 use brig_image::source::Source;
 use brig_plan::Plan;
-use brig_protocol::{COMMANDS_REVISION, CREDENTIALS_REVISION, INIT, Input, PACK, UNPACK};
+use brig_protocol::{
+    COMMANDS_REVISION, CONNECT, CREDENTIALS_REVISION, INIT, Input, PACK, SFTP, UNPACK,
+};
 use brig_review::Review;
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Event, Exit, Process};
 use brig_runtime::files::Files;
 use brig_runtime::images::Images;
-use brig_runtime::network::{Gateway, Grant, Ports};
+use brig_runtime::network::{Gateway, Grant, Listening, Ports};
 use brig_runtime::review::Reviews;
 use brig_runtime::{Runtime, State};
 use brig_state::record;
@@ -44,6 +46,11 @@ impl Ports for Builtin<'_> {
             State::Running => self.client(sandbox).change_network(vec![network::publish(ports)]),
             _ => network::check_free(new),
         }
+    }
+
+    fn listening(&self, sandbox: &str) -> Listening {
+        // One that has stopped, or that an older brig started, gives no answer.
+        self.client(sandbox).ask(&Request::Listening).unwrap_or_default()
     }
 
     fn published(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>> {
@@ -112,6 +119,19 @@ impl Files for Builtin<'_> {
         self.booted(&plan.sandbox)?.check_revision(plan, COMMANDS_REVISION, "copy files")?;
         let words = [INIT.as_ref(), UNPACK.as_ref(), path.as_os_str()];
         self.spawn(plan, Command::new(words.into_iter().chain(name)))
+    }
+
+    fn sftp(&self, plan: &Plan) -> Result<Process> {
+        self.booted(&plan.sandbox)?.check_revision(plan, CREDENTIALS_REVISION, "serve SFTP")?;
+        self.spawn(plan, Command::new([INIT, SFTP]))
+    }
+
+    fn connect(&self, plan: &Plan, places: &[String]) -> Result<Process> {
+        self.booted(&plan.sandbox)?.check_revision(plan, CREDENTIALS_REVISION, "forward a port")?;
+        self.spawn(
+            plan,
+            Command::new([INIT, CONNECT].into_iter().chain(places.iter().map(String::as_str))),
+        )
     }
 }
 

@@ -68,6 +68,16 @@ impl Listener for Connection {
         self.client.change(&Request::Callback(port), "open the link's callback")
     }
 
+    fn takes_images(&self) -> bool {
+        self.client.ask(&Request::TakesImages).unwrap_or(false)
+    }
+
+    fn paste(&self, name: &str, image: Vec<u8>) -> Result<String> {
+        let pasted =
+            self.client.ask::<Result<_, String>>(&Request::Paste(name.into(), image.into()));
+        pasted?.or_cannot("give the sandbox the image")
+    }
+
     fn close(&self) {
         // A request that is being carried out can still be answered. It fails if the sandbox has stopped.
         let _ = self.stream.shutdown(Shutdown::Read);

@@ -7,7 +7,7 @@ use brig_base::{Context, Result, ResultExt};
 use brig_host_files::Snapshot;
 use brig_image::Stored;
 use brig_plan::Plan;
-use brig_protocol::{Boot, INIT, MODULE_INDEX, RequestKind};
+use brig_protocol::{Boot, INIT, MODULE_INDEX};
 use brig_share::ShareSpec;
 use brig_state::record;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use crate::accelerator::Accelerator;
 use crate::booted::Booted;
 use crate::kernel::{self, Kernel};
 use crate::network::Network;
+use crate::request::Allowed;
 use crate::time_zone::TimeZone;
 use crate::{environment, host_image, skeleton, terminal, trust};
 
@@ -40,8 +41,7 @@ pub struct Machine {
     pub boot: Boot,
     pub ready_timeout: Duration,
     pub idle: Idle,
-    /// What the guest may ask of the host.
-    pub requests: Vec<RequestKind>,
+    pub allowed: Allowed,
 }
 
 /// When the sandbox stops by itself, and the files that tell whether it is in use.
@@ -126,7 +126,7 @@ impl Machine {
             shares,
             network,
             boot,
-            requests: allowed_requests(plan),
+            allowed: Allowed::of(plan),
             ready_timeout: context.ready_timeout(&plan.profile.name),
             idle: Idle {
                 limit: plan.idle_stop.and_then(|stop| stop.0),
@@ -136,10 +136,4 @@ impl Machine {
             },
         })
     }
-}
-
-/// What the plan lets its guest ask for.
-pub fn allowed_requests(plan: &Plan) -> Vec<RequestKind> {
-    let kinds = [(plan.browser, RequestKind::Link), (plan.sign.is_some(), RequestKind::Signature)];
-    kinds.into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind)).collect()
 }

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use brig_gateway::Change;
-use brig_protocol::{Answer, LoginFile, RequestKind, Sensitive};
+use brig_plan::Plan;
+use brig_protocol::{Answer, ByteBuf, LoginFile, Sensitive};
 use brig_proxy::{Endpoint, Grant};
-use brig_runtime::requests::Prompt;
+use brig_runtime::requests::{Kind, Prompt};
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "control.sock";
@@ -36,8 +37,8 @@ pub enum Request {
     IdleStop(Option<Duration>),
     /// Answered as `Network` is.
     Grant(Vec<Grant>),
-    /// What the guest may ask for from now on. Answered as `Network` is.
-    Allow(Vec<RequestKind>),
+    /// Answered as `Network` is.
+    Allow(Allowed),
     /// Answered with `()`, and then the connection carries [`ToListener`] and [`FromListener`].
     Listen { has_terminal: bool },
     /// Opens the callback of a link. Answered as `Network` is.
@@ -46,6 +47,31 @@ pub enum Request {
     Login(Box<LoginChange>),
     /// Answered with a `Result<Option<Tokens>, String>`.
     CaptureLogin(Box<Endpoint>),
+    /// Answered with a `network::Listening`.
+    Listening,
+    /// Answered with a `bool`.
+    TakesImages,
+    /// An image's name and bytes. Answered with a `Result<String, String>`, its path in the guest.
+    Paste(String, ByteBuf),
+}
+
+/// What a plan lets pass between the guest and the user's desktop. It can change while the guest runs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Allowed {
+    pub kinds: Vec<Kind>,
+    pub auto_publish: bool,
+}
+
+impl Allowed {
+    pub fn of(plan: &Plan) -> Allowed {
+        let kinds = [
+            (plan.browser, Kind::Link),
+            (plan.sign.is_some(), Kind::Signature),
+            (plan.clipboard, Kind::Image),
+        ];
+        let kinds = kinds.into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind)).collect();
+        Allowed { kinds, auto_publish: plan.auto_publish }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

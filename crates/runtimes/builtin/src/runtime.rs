@@ -29,8 +29,8 @@ use crate::accelerator::Accelerator;
 use crate::booted::Booted;
 use crate::builtin::{Builtin, KIND};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
-use crate::request::Request;
-use crate::{checks, environment, host_image, machine, network, session};
+use crate::request::{Allowed, Request};
+use crate::{checks, environment, host_image, network, session};
 
 impl Runtime for Builtin<'_> {
     fn info(&self) -> RuntimeInfo {
@@ -154,12 +154,13 @@ impl Runtime for Builtin<'_> {
         }
         self.client(&plan.sandbox)
             .open(&Request::IdleStop(plan.idle_stop.and_then(|stop| stop.0)))?;
+        let allowed = Allowed::of(plan);
         if self.booted(&plan.sandbox)?.revision >= CREDENTIALS_REVISION {
-            let allowed = Request::Allow(machine::allowed_requests(plan));
-            self.client(&plan.sandbox).change(&allowed, "set what the sandbox may ask for")?;
-        } else if !machine::allowed_requests(plan).is_empty() {
+            self.client(&plan.sandbox)
+                .change(&Request::Allow(allowed), "set what the sandbox may ask for")?;
+        } else if !allowed.kinds.is_empty() || allowed.auto_publish {
             let notice = Notice::new(format!(
-                "an older brig started {}, so it opens no link and signs no commit",
+                "an older brig started {}, so it lacks --browser, --sign, --clipboard and --auto-publish",
                 plan.sandbox
             ));
             self.context

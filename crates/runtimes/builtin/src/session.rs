@@ -161,6 +161,7 @@ impl Events {
                     self.owes_credit = true;
                     Event::Output(stream, bytes.into_vec())
                 }
+                Ok(Output::Listening(_)) => Event::Ended(Exit::Lost),
                 Ok(Output::Suspended) => Event::Suspended,
                 Ok(Output::OutOfMemory) => Event::OutOfMemory,
                 Ok(Output::TimedOut) => Event::Ended(Exit::TimedOut),

@@ -1,6 +1,7 @@
 //! Carries out the guest's requests beside a command: opens its links, and signs its commits.
 
 pub(crate) mod browser;
+mod images;
 mod signing;
 
 use std::fs::File;
@@ -14,6 +15,7 @@ pub use brig_runtime::requests::{ANSWER_TIME, CALLBACK_TIME, Link};
 use brig_runtime::requests::{Listener, Prompt};
 use brig_state::record::Record;
 
+pub use self::images::{Images, dropped_paths};
 use crate::running::Running;
 use crate::sandbox::Sandbox;
 
@@ -74,6 +76,10 @@ impl Server {
             });
         });
         Ok(Some(Server { listener, thread: Some(thread) }))
+    }
+
+    pub fn images(&self, context: &Context) -> Images {
+        Images { context: context.without_warnings(), listener: Arc::clone(&self.listener) }
     }
 
     /// What to call when the user types, so that requests come to this terminal.

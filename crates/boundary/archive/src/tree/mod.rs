@@ -48,3 +48,11 @@ fn at<E: Into<io::Error>>(path: &Path) -> impl Fn(E) -> io::Error {
         io::Error::new(error.kind(), format!("{}: {error}", path.display()))
     }
 }
+
+/// Opens a regular file for reading, through no link that a guest could have made.
+pub fn open_file(path: &Path) -> io::Result<std::fs::File> {
+    let (directory, name) = place::find(path)?;
+    let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK;
+    let file = std::fs::File::from(place::open(directory, name, flags).map_err(at(path))?);
+    file.metadata()?.is_file().then_some(file).ok_or_else(|| io::Error::other("it is not a file"))
+}

@@ -31,6 +31,8 @@ pub struct Settings {
     pub filter: Filter,
     pub proxies: Proxies,
     pub published: Vec<Forward>,
+    /// The ports of `--auto-publish`.
+    pub automatic: Vec<u16>,
 }
 
 impl Gateway {
@@ -107,9 +109,26 @@ impl Gateway {
         wanted.retain(|_, opened| opened.elapsed() < age);
         wanted.extend(new.map(|port| (port, Instant::now())));
         if wanted != *callbacks {
-            self.configure(&[Change::Callbacks(wanted.keys().copied().collect())])?;
+            self.open_on_loopback(&wanted, &self.settings().automatic)?;
         }
         *callbacks = wanted;
         Ok(())
+    }
+
+    pub fn set_automatic(&self, ports: Vec<u16>) -> Result<(), String> {
+        let callbacks = locked(&self.callbacks);
+        if ports != self.settings().automatic {
+            self.open_on_loopback(&callbacks, &ports)?;
+            locked(&self.settings).automatic = ports;
+        }
+        Ok(())
+    }
+
+    fn open_on_loopback(
+        &self,
+        callbacks: &BTreeMap<u16, Instant>,
+        automatic: &[u16],
+    ) -> Result<(), String> {
+        self.configure(&[Change::Temporary(callbacks.keys().chain(automatic).copied().collect())])
     }
 }

@@ -12,12 +12,13 @@ use super::gateway::{Gateway, Settings};
 /// Returns the link as the host's browser must have it.
 pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
     let gateway = gateway.ok_or("the sandbox is offline")?;
-    let settings = gateway.settings();
+    let mut settings = gateway.settings();
+    settings.published.extend(settings.automatic.iter().copied().map(Forward::loopback));
     if let Some(port) = link.callback {
         let is_ours =
             gateway.has_callback(port) || settings.published.iter().any(|own| own.takes(port));
         // Else the browser would hand the login to whatever has that port.
-        if is_taken_on_ipv6(port) || !is_ours && Forward::callback(port).check().is_err() {
+        if is_taken_on_ipv6(port) || !is_ours && Forward::loopback(port).check().is_err() {
             return Err(format!(
                 "it leads back to port {port} of the host, which is in use or closed"
             ));
@@ -30,7 +31,7 @@ pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
 }
 
 /// A browser tries `::1` first for `localhost`.
-fn is_taken_on_ipv6(port: u16) -> bool {
+pub fn is_taken_on_ipv6(port: u16) -> bool {
     TcpListener::bind((Ipv6Addr::LOCALHOST, port))
         .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }

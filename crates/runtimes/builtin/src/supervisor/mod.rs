@@ -14,6 +14,7 @@ mod links;
 mod listeners;
 mod log;
 mod login;
+mod ports;
 mod processes;
 mod rate_limiter;
 mod requests;
@@ -29,6 +30,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brig_base::ResultExt;
 use brig_protocol::{Boot, MAX_HOST_FRAME, RequestKind, ToGuest, read_frame, write_frame};
+use brig_runtime::network::Listening;
+use brig_runtime::requests::Kind;
 use brig_unix::sockets::{at_short_path, connections};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -54,7 +57,7 @@ pub fn main() -> io::Result<()> {
     tracing::info!(version, accelerator = %machine.accelerator, mem = machine.mem, cpus = machine.cpus, restored = machine.template.is_some(), "booting");
     let _held = machine.host_files.as_deref().map(brig_host_files::hold).transpose()?;
     let ((events, inbox), idle) = (mpsc::channel(), machine.idle.clone());
-    let (allowed, journal) = (machine.requests.clone(), machine.directory.join(listener::JOURNAL));
+    let (allowed, journal) = (machine.allowed.clone(), machine.directory.join(listener::JOURNAL));
     let (requests, queues) = RequestKind::ALL.iter().map(|_| mpsc::sync_channel(1)).unzip();
     let booted =
         boot(machine, &launcher, &events, &inbox, requests).map_err(|error| error.to_string());
@@ -66,8 +69,19 @@ pub fn main() -> io::Result<()> {
     let Ok((processes, router, listener)) = booted else { return Ok(()) };
 
     let parts = Parts {
+        auto_publish: ports::watch(
+            allowed.auto_publish,
+            processes.gateway.clone(),
+            Arc::clone(&router),
+        ),
         login: Arc::clone(&processes.login),
-        requests: Requests::start(allowed, processes.gateway.clone(), journal, &router, queues),
+        requests: Requests::start(
+            allowed.kinds,
+            processes.gateway.clone(),
+            journal,
+            &router,
+            queues,
+        ),
         idle_limit: idle::watch(idle, Arc::clone(&router), events.clone()),
         router: Arc::clone(&router),
         gateway: processes.gateway.clone(),
@@ -173,6 +187,7 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
 /// What a request can reach.
 #[derive(Clone)]
 struct Parts {
+    auto_publish: Sender<bool>,
     login: Arc<Login>,
     requests: Arc<Requests>,
     router: Arc<Router>,
@@ -192,7 +207,7 @@ fn accept(listener: &UnixListener, parts: &Parts) {
 
 /// An error means that the client has left, as one does that only asks whether the sandbox runs.
 fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
-    let Parts { login, requests, router, gateway, pause, events, idle_limit } = parts;
+    let Parts { auto_publish, login, requests, router, gateway, pause, events, idle_limit } = parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
         return Ok(());
     }
@@ -226,7 +241,21 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
             Err(error) => reply(Err(error.to_string())),
         },
         Request::IdleStop(limit) => idle_limit.send(limit).map_err(io::Error::other),
-        Request::Allow(kinds) => reply(requests.allow(kinds)),
+        Request::Allow(allowed) => {
+            auto_publish.send(allowed.auto_publish).map_err(io::Error::other)?;
+            reply(requests.allow(allowed.kinds))
+        }
+        Request::Listening => {
+            let automatic = gateway.map(|gateway| gateway.settings().automatic).unwrap_or_default();
+            write_frame(
+                &connection,
+                &Listening { ports: ports::listening(&router).unwrap_or_default(), automatic },
+            )
+        }
+        Request::TakesImages => write_frame(&connection, &requests.allows(Kind::Image)),
+        Request::Paste(name, image) => {
+            write_frame(&connection, &requests.paste(name, image, &router))
+        }
         Request::Listen { has_terminal } => requests.listeners.serve(&connection, has_terminal),
         Request::Callback(port) => {
             reply(gateway.map_or(Ok(()), |gateway| gateway.open_callback(port)))

@@ -10,10 +10,11 @@ use std::time::Duration;
 use brig_base::sync::locked;
 use brig_base::{ResultExt, tool};
 use brig_protocol::{
-    Answer, MAX_GUEST_FRAME, Request, RequestKind, ToGuest, read_frame, write_frame,
+    Answer, ByteBuf, Input, MAX_GUEST_FRAME, Output, Request, RequestKind, ToGuest, read_frame,
+    write_frame,
 };
 use brig_requests::Parsed;
-use brig_runtime::requests::{Handled, Prompt};
+use brig_runtime::requests::{Handled, Kind, Prompt};
 use brig_unix::process::helper;
 
 use super::gateway::Gateway;
@@ -24,10 +25,11 @@ use super::router::Router;
 use crate::{journal, process};
 
 const PARSE_TIMEOUT: Duration = Duration::from_secs(30);
+const PASTE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Requests {
     pub listeners: Listeners,
-    allowed: Mutex<Vec<RequestKind>>,
+    allowed: Mutex<Vec<Kind>>,
     gateway: Option<Gateway>,
     journal: PathBuf,
 }
@@ -40,10 +42,17 @@ fn rate(kind: RequestKind) -> usize {
     }
 }
 
+fn kind_of(request: RequestKind) -> Kind {
+    match request {
+        RequestKind::Link => Kind::Link,
+        RequestKind::Signature => Kind::Signature,
+    }
+}
+
 impl Requests {
     /// `queues` has one for each kind, so that a signature need not queue behind a link.
     pub fn start(
-        allowed: Vec<RequestKind>,
+        allowed: Vec<Kind>,
         gateway: Option<Gateway>,
         journal: PathBuf,
         router: &Arc<Router>,
@@ -70,10 +79,35 @@ impl Requests {
         requests
     }
 
-    pub fn allow(&self, kinds: Vec<RequestKind>) -> Result<(), String> {
-        let closes = self.gateway.as_ref().filter(|_| !kinds.contains(&RequestKind::Link));
+    pub fn allow(&self, kinds: Vec<Kind>) -> Result<(), String> {
+        let closes = self.gateway.as_ref().filter(|_| !kinds.contains(&Kind::Link));
         *locked(&self.allowed) = kinds;
         closes.map_or(Ok(()), |gateway| gateway.keep_callbacks(Duration::ZERO, None))
+    }
+
+    pub fn allows(&self, kind: Kind) -> bool {
+        locked(&self.allowed).contains(&kind)
+    }
+
+    fn record(&self, kind: Kind, subject: String, refusal: Option<&String>) {
+        journal::append(&self.journal, &Handled { kind, subject, refusal: refusal.cloned() })
+            .or_log("record a request");
+    }
+
+    /// Gives the guest an image of the user's, and returns its path there.
+    pub fn paste(&self, name: String, image: ByteBuf, router: &Router) -> Result<String, String> {
+        if !self.allows(Kind::Image) {
+            return Err("it has no --clipboard".into());
+        }
+        let path = format!(
+            "/tmp/pasted-{:08x}/{name}",
+            getrandom::u32().map_err(|error| error.to_string())?
+        );
+        self.record(Kind::Image, name, None);
+        match router.ask(Input::Paste(path.clone(), image), PASTE_TIMEOUT) {
+            Some(Output::Exited(0)) => Ok(path),
+            _ => Err("the guest did not write it".into()),
+        }
     }
 
     fn answer(&self, request: Request, limiter: &mut RateLimiter) -> Answer {
@@ -85,14 +119,13 @@ impl Requests {
         };
         // A flood leaves one line, and so pushes no others out of the record.
         if !(was_over && limiter.is_over) {
-            let handled = Handled { kind, subject, refusal: answer.as_ref().err().cloned() };
-            journal::append(&self.journal, &handled).or_log("record a request");
+            self.record(kind_of(kind), subject, answer.as_ref().err());
         }
         answer
     }
 
     fn carry_out(&self, request: Request, subject: &mut String) -> Answer {
-        if !locked(&self.allowed).contains(&request.kind) {
+        if !self.allows(kind_of(request.kind)) {
             return Err(match request.kind {
                 RequestKind::Link => "this sandbox opens no links; --browser lets it",
                 RequestKind::Signature => "this sandbox has no commits signed; --sign lets it",

@@ -1,0 +1,23 @@
+//! The TCP ports on which the guest's programs listen.
+
+use std::collections::BTreeSet;
+
+use brig_protocol::RELAY_PORT;
+
+const LISTEN: &str = "0A";
+/// As many as fit in a frame with room to spare.
+const MAX_PORTS: usize = 1024;
+
+pub fn ports() -> Vec<u16> {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
+    let ports: BTreeSet<_> =
+        tables.iter().flatten().flat_map(|table| table.lines()).filter_map(listener).collect();
+    ports.into_iter().filter(|port| *port != RELAY_PORT).take(MAX_PORTS).collect()
+}
+
+/// Reads `number: address:port peer state ...`, which is in hexadecimal.
+fn listener(line: &str) -> Option<u16> {
+    let mut fields = line.split_whitespace();
+    let (_, port) = fields.nth(1)?.split_once(':')?;
+    u16::from_str_radix(port, 16).ok().filter(|_| fields.nth(1) == Some(LISTEN))
+}

@@ -1,0 +1,96 @@
+//! The user's side of SSH: a `Host` block, and the line that includes it.
+
+use std::path::PathBuf;
+
+use brig_base::paths::utf8;
+use brig_base::{Context, Failure, Result, ResultExt, files};
+
+pub const SUFFIX: &str = ".brig";
+/// An editor seldom has the variables of the user's shell, so the command carries these.
+const CARRIED: [&str; 7] = [
+    "BRIG_STATE_DIR",
+    "BRIG_PROFILE_DIR",
+    "BRIG_POLICY_DIR",
+    "BRIG_SECRET_STORE",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_CACHE_HOME",
+];
+
+/// No host key is kept or checked, since the connection is a pipe to a program of the user's own.
+const SETTINGS: &str = "  User root
+  StrictHostKeyChecking no
+  UserKnownHostsFile /dev/null
+  UpdateHostKeys no
+  CanonicalizeHostname no
+  LogLevel ERROR
+  ForwardAgent no
+  ForwardX11 no
+";
+
+pub fn block(context: &Context) -> Result<String> {
+    let program = std::env::current_exe().or_cannot("find brig itself")?;
+    if context.guest_writes(&program) {
+        let failure = Failure::general(format!(
+            "ssh would run {}, which a sandbox could write",
+            program.display()
+        ));
+        return Err(failure.action("install brig outside your projects, and run that one"));
+    }
+    let carried = CARRIED.iter().filter_map(|name| Some(format!("{name}={}", context.var(name)?)));
+    let mut words = Vec::from_iter(carried);
+    words.splice(..0, (!words.is_empty()).then(|| "env".to_owned()));
+    words.extend([utf8(&program)?.into(), "ssh-proxy".into()]);
+    let line = shlex::try_join(words.iter().map(String::as_str))
+        .ok()
+        .filter(|line| !line.contains(char::is_control));
+    let line = line.ok_or_else(|| {
+        Failure::general("brig's path, or one of its variables, has a control character")
+    })?;
+    Ok(format!("Host *{SUFFIX}\n  ProxyCommand {} '%h'\n{SETTINGS}", line.replace('%', "%%")))
+}
+
+pub struct Installation {
+    /// The user's own config.
+    pub config: PathBuf,
+    /// Where the block is saved, which no guest sees.
+    pub saved: PathBuf,
+    pub include: String,
+}
+
+impl Installation {
+    pub fn of(context: &Context) -> Result<Installation> {
+        let saved = context.dirs.config.join("ssh_config");
+        let include =
+            format!("Include \"{}\"", utf8(&saved)?.replace('\\', r"\\").replace('"', "\\\""));
+        Ok(Installation { config: context.dirs.home.join(".ssh/config"), saved, include })
+    }
+
+    fn own_config(&self) -> Result<Vec<u8>> {
+        let read = files::optional(std::fs::read(&self.config));
+        Ok(read.or_cannot(format_args!("read {}", self.config.display()))?.unwrap_or_default())
+    }
+
+    pub fn is_included(&self) -> Result<bool> {
+        let words = |line: &str| shlex::split(line).map(|words| words.join(" ").to_lowercase());
+        Ok(String::from_utf8_lossy(&self.own_config()?)
+            .lines()
+            .any(|line| words(line) == words(&self.include)))
+    }
+
+    /// The line goes first: ssh takes the first value of each setting, and a later line could be inside a `Host`.
+    pub fn install(&self, block: &str) -> Result<()> {
+        files::replace(&self.saved, block.as_bytes(), 0o600)?;
+        if self.is_included()? {
+            return Ok(());
+        }
+        files::replace(
+            &self.config,
+            &[self.include.as_bytes(), b"\n\n", &self.own_config()?].concat(),
+            0o600,
+        )
+        .map_err(|failure| {
+            failure.action(format!("put this first in it yourself: {}", self.include))
+        })
+    }
+}
