@@ -70,10 +70,9 @@ impl Dialogs {
 
     pub fn agrees_to_give(&self, paths: &[PathBuf]) -> bool {
         let listed = String::from_iter(paths.iter().map(|path| format!("{}\n", path.display())));
-        let question = format!(
-            "the sandbox can have put this on your clipboard, and it names an image of yours:\n\n{listed}"
-        );
-        self.agrees(&question, "give it a copy")
+        let question =
+            format!("you have dropped or pasted the path of an image on this machine:\n\n{listed}");
+        self.agrees(&question, "give the sandbox a copy")
     }
 
     fn agrees(&self, question: &str, action: &str) -> bool {

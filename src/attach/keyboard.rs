@@ -72,10 +72,8 @@ impl Pastes {
     }
 
     fn give_files(&self, paths: &[PathBuf]) -> Result<Option<String>> {
-        // A paste and a drop look alike, and this guest may have chosen what is pasted.
-        if self.dialogs.with_screen(|screen| screen.may_have_copied())
-            && !self.dialogs.agrees_to_give(paths)
-        {
+        // A drop looks like a paste, and any guest that has had a terminal may have set the clipboard.
+        if !self.dialogs.agrees_to_give(paths) {
             return Ok(None);
         }
         let given =

@@ -18,7 +18,7 @@ use crate::{console, request};
 pub fn config(context: &Context, line: &Line) -> Result<u8> {
     let (block, installation) = (config::block(context)?, Installation::of(context)?);
     if line.has(&flags::INSTALL) {
-        let Installation { config, saved, include } = &installation;
+        let Installation { config, saved, include, .. } = &installation;
         if !installation.is_included()? {
             console::require_consent(
                 line,

@@ -18,6 +18,8 @@ pub fn ports() -> Vec<u16> {
 /// Reads `number: address:port peer state ...`, which is in hexadecimal.
 fn listener(line: &str) -> Option<u16> {
     let mut fields = line.split_whitespace();
-    let (_, port) = fields.nth(1)?.split_once(':')?;
-    u16::from_str_radix(port, 16).ok().filter(|_| fields.nth(1) == Some(LISTEN))
+    let (address, port) = fields.nth(1)?.split_once(':')?;
+    // The relay dials no other loopback address.
+    let is_reached = address == "0100007F" || address.len() != 8 || !address.ends_with("7F");
+    u16::from_str_radix(port, 16).ok().filter(|_| is_reached && fields.nth(1) == Some(LISTEN))
 }

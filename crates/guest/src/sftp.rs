@@ -30,6 +30,8 @@ struct Server {
 }
 
 pub fn main() -> io::Result<()> {
+    // Clients drop the `~/` of a path, and take the rest to be in the home.
+    std::env::home_dir().map(std::env::set_current_dir).transpose()?;
     let (mut input, mut server) = (BufReader::with_capacity(CHUNK, io::stdin()), Server::default());
     let (mut output, mut size) = (File::from(io::stdout().as_fd().try_clone_to_owned()?), [0; 4]);
     while input.read_exact(&mut size).is_ok() {
@@ -168,16 +170,24 @@ impl Server {
         let entries = self.directories.get_mut(handle).ok_or(io::ErrorKind::InvalidInput)?;
         // An entry that has gone since it was listed is left out.
         let described = entries.flatten().filter_map(|entry| {
-            Some(sftp::File::new(
-                entry.file_name().to_string_lossy(),
-                attributes(&entry.metadata().ok()?),
-            ))
+            Some(describe(entry.file_name().to_string_lossy().into(), &entry.metadata().ok()?))
         });
         let files = Vec::from_iter(described.take(NAMES_AT_ONCE));
         (!files.is_empty())
             .then_some(Packet::Name(sftp::Name { id, files }))
             .ok_or(io::ErrorKind::UnexpectedEof.into())
     }
+}
+
+/// Some clients read the long name as a line of `ls -l`, and the library's has a field too many.
+fn describe(name: String, metadata: &Metadata) -> sftp::File {
+    let mut file = sftp::File::new(name, attributes(metadata));
+    let mut fields = Vec::from_iter(file.longname.splitn(10, ' '));
+    fields.remove(7);
+    let kind = if metadata.is_symlink() { "l" } else { &fields[0][..1] };
+    file.longname =
+        format!("{kind}{} {} {}", &fields[0][1..], metadata.nlink(), fields[2..].join(" "));
+    file
 }
 
 /// The library's own conversion marks a link as a file too.

@@ -80,11 +80,18 @@ impl Sandbox<'_> {
     /// Closes the named host ports, or all if none is named.
     pub fn unpublish(&self, named: &[String], progress: &dyn Progress) -> Result<()> {
         let reference = self.session.reference();
+        let automatic = self.runtime()?.ports().listening(self.name()).automatic;
         self.change_ports(&[], progress, |record| {
             record.ports.retain(|_| !named.is_empty());
             named.iter().try_for_each(|text| {
                 match port::withdraw(&mut record.ports, text).map_err(Failure::usage)? {
                     true => Ok(()),
+                    false if automatic.iter().any(|port| port.to_string() == *text) => {
+                        Err(Failure::general(format!(
+                            "--auto-publish keeps {text} open while the guest listens on it"
+                        ))
+                        .action(format!("brig run --no-auto-publish {reference} -d")))
+                    }
                     false => Err(Failure::general(format!(
                         "{reference} publishes nothing on the host port {text}"
                     ))

@@ -1,7 +1,7 @@
 //! Pasted and dropped images, with a real X server.
 
 use super::login::with_service;
-use crate::support::{Started, World, eventually};
+use crate::support::{Pty, Started, World, eventually};
 
 /// In base64, as an agent sends one.
 pub const PNG_START: &str = "iVBORw0KGgo";
@@ -26,8 +26,11 @@ fn copy(world: &World, kind: &str, file: &str) -> Started {
     owner
 }
 
-fn dropped(world: &World, name: &str) -> String {
-    format!("\x1b[200~'{}' \x1b[201~", world.path(name).display())
+/// Drops a file on the terminal, and answers the question.
+fn drop_file(world: &World, terminal: &mut Pty, name: &str, agrees: bool) {
+    terminal.send(&format!("\x1b[200~'{}' \x1b[201~", world.path(name).display()));
+    let code = terminal.expect("a copy, type ").read_until(" and Enter");
+    terminal.send(if agrees { &code } else { "0" }).send("\r").expect("\x1b[?1049l");
 }
 
 fn the_model_gets_a_pasted_picture(agent: &str, words: &str, prompt: &str) {
@@ -38,7 +41,8 @@ fn the_model_gets_a_pasted_picture(agent: &str, words: &str, prompt: &str) {
     let _owner = copy(&world, "image/png", "shot.png");
     let mut terminal = world.terminal(&format!("env -C demo brig {agent} {words}"));
     terminal.expect("Ctrl-\\ d detaches").expect(prompt).send("\x16").expect("#1]");
-    terminal.send(&dropped(&world, "shot.png")).expect("#2]").send("\r");
+    drop_file(&world, &mut terminal, "shot.png", true);
+    terminal.expect("#2]").send("\r");
     eventually("the picture", || {
         world.read("../token_server.py.log").contains(PNG_START).then_some(())
     });
@@ -68,7 +72,6 @@ fn the_guest_gets_only_the_image_that_the_user_pastes_or_drops() {
         "demo/agent.sh",
         r#"stty -icanon -iexten -echo; printf '\033[?2004hready'
         while IFS= read -r line; do
-            case $line in copy) printf '\033]52;c;YQ==\a' ;; esac
             printf 'got %q ' "$line"; cat /tmp/pasted-*/* 2> /dev/null | wc -c
         done"#,
     );
@@ -86,26 +89,13 @@ fn the_guest_gets_only_the_image_that_the_user_pastes_or_drops() {
     world.link("../shot.png", "demo/link.png");
     let owner = copy(&world, "UTF8_STRING", "secret.png");
     terminal.send("\x16\r").expect(&format!("got $'\\026' {size}\r"));
-    for name in ["secret.png", "demo/link.png"] {
-        terminal.send(&(dropped(&world, name) + "\r")).expect(name).expect(&format!(" {size}\r"));
+    for (name, copies) in [("secret.png", 1), ("demo/link.png", 1), ("shot.png", 2)] {
+        drop_file(&world, &mut terminal, name, true);
+        terminal.send("\r").expect("got ").expect(&format!(" {}\r", copies * size));
     }
-    terminal
-        .send(&(dropped(&world, "shot.png") + "\r"))
-        .expect("/shot.png")
-        .expect(&format!(" {}\r", 2 * size));
-
-    // Once the guest has set the clipboard, a pasted path may be of its choosing.
-    terminal
-        .send("copy\r")
-        .expect("got copy")
-        .send(&dropped(&world, "shot.png"))
-        .expect("To give it a copy");
-    terminal
-        .send("\x03")
-        .expect("\x1b[?1049l")
-        .send("\r")
-        .expect("home/shot.png")
-        .expect(&format!(" {}\r", 2 * size));
+    // A guest may have put the path on the clipboard.
+    drop_file(&world, &mut terminal, "shot.png", false);
+    terminal.send("\r").expect("home/shot.png").expect(&format!(" {}\r", 2 * size));
 
     drop(owner);
     let _owner = copy(&world, "image/png", "shot.png");

@@ -69,11 +69,12 @@ fn a_session_is_as_brig_sh_and_carries_files_and_repositories() {
         ssh {HOST} 'git init -q /opt/r; git -C /opt/r -c user.name=a -c user.email=a@b commit -q --allow-empty -m made'
         git clone -q {HOST}:/opt/r clone; git -C clone log | grep -q made"
     )).ok();
-    let batch = "mkdir d\nput tree/deep/* d/one\nrename d/one d/two\nln -s two d/link\nchmod 600 d/two\nput tree/deep/* d/gone\nrm d/gone\nls d\n-get missing\n";
+    let batch = "mkdir d\nput tree/deep/* d/one\nrename d/one d/two\nln -s two d/link\nchmod 600 d/two\nput tree/deep/* d/gone\nrm d/gone\nls -l d\n-get missing\n";
     let listed = world.feed(&format!("sftp -q -b - {HOST}"), batch).fails(0, "not found").stdout;
-    assert!(listed.contains("d/link") && listed.contains("d/two"), "{listed}");
+    let link = listed.lines().find(|line| line.starts_with("lrwxrwxrwx 1 "));
+    assert_eq!(link.map(|line| line.split(' ').count()), Some(9), "{listed}");
     assert_eq!(
-        world.in_demo("ls d; readlink d/link; stat -c %a d/two").ok(),
+        world.guest("cd; ls d; readlink d/link; stat -c %a d/two").ok(),
         "link\ntwo\ntwo\n600\n"
     );
 }
@@ -169,4 +170,21 @@ fn ssh_is_not_told_to_run_a_brig_that_a_guest_can_write() {
     let world = World::booted();
     world.shell("cp \"$(command -v brig)\" demo/brig").ok();
     world.run("demo/brig ssh-config").fails(1, "which a sandbox could write");
+}
+
+#[test]
+fn the_include_is_added_unless_it_counts_already_or_the_config_is_managed() {
+    let world = World::new();
+    let include = "Include ~/.config/brig/ssh_config\r\n";
+    for (own, count) in
+        [(format!("\r\n{}", include.to_lowercase()), 1), (format!("Host a\n{include}"), 2)]
+    {
+        world.write(".ssh/config", &own);
+        world.brig("ssh-config --install -y").ok();
+        assert_eq!(world.read(".ssh/config").matches("brig/ssh_config").count(), count, "{own}");
+    }
+    for change in ["echo > .ssh/config; chmod 444 .ssh/config", "ln -sf missing .ssh/config"] {
+        world.shell(change).ok();
+        world.brig("ssh-config --install -y").fails(1, "put this first in it yourself");
+    }
 }

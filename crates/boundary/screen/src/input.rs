@@ -139,6 +139,10 @@ fn control_sequence(parameters: &[u8], last: u8) -> Token {
         _ if text.starts_with(['?', '>']) || number(1, 1) == Some(RELEASE) => Token::Report,
         (b'R' | b'n' | b't' | b'y' | b'I' | b'O', ..) => Token::Report,
         (b'u', Some(code), _) if MODIFIER_KEYS.contains(&code) => Token::Report,
+        // On a layout that is not Latin, the third part names the key as it is on a Latin one.
+        (b'u', Some(code @ 0x80..), _) => {
+            Token::Key { code: number(0, 2).unwrap_or(code), modifiers }
+        }
         (b'u', Some(code), _) | (b'~', Some(27), Some(code)) => Token::Key { code, modifiers },
         _ => Token::Other,
     }
@@ -184,7 +188,13 @@ mod tests {
             };
             String::from_utf8(replace_pastes(input.as_bytes(), replace)).unwrap()
         };
-        for paste in ["\x16", "\x1b[118;5u", "\x1b[27;5;118~", "\x1b[200~/a.png\x1b[201~"] {
+        for paste in [
+            "\x16",
+            "\x1b[118;5u",
+            "\x1b[1084::118;5u",
+            "\x1b[27;5;118~",
+            "\x1b[200~/a.png\x1b[201~",
+        ] {
             assert_eq!(replaced(&format!("a{paste}b")), "a\x1b[200~new\x1b[201~b");
         }
         for other in

@@ -55,7 +55,6 @@ impl Screen {
             pieces.for_each(|piece| parser.process(piece));
         });
         let sequences = self.0.callbacks_mut();
-        sequences.has_copied |= began.elapsed() >= BUDGET;
         Effects { has_alert: take(&mut sequences.has_alert), reply: take(&mut sequences.reply) }
     }
 
@@ -91,11 +90,6 @@ impl Screen {
         self.0.screen().bracketed_paste()
     }
 
-    /// Whether the command may have put text on the user's clipboard.
-    pub fn may_have_copied(&self) -> bool {
-        self.0.callbacks().has_copied
-    }
-
     /// What gives the host a blank, plain screen, whatever modes the command has set. The main
     /// screen stays as it is, with all that the terminal showed before the command.
     pub fn cover(&self) -> String {
@@ -123,11 +117,7 @@ impl Screen {
     fn guarded<T>(&mut self, action: impl FnOnce(&mut Parser<Sequences>) -> T) -> Option<T> {
         let (rows, columns) = self.0.screen().size();
         let result = catch_unwind(AssertUnwindSafe(|| action(&mut self.0)));
-        if result.is_err() {
-            *self = Screen::new(rows.get(), columns.get());
-            self.0.callbacks_mut().has_copied = true;
-        }
-        result.ok()
+        result.inspect_err(|_| *self = Screen::new(rows.get(), columns.get())).ok()
     }
 }
 
@@ -182,23 +172,6 @@ mod tests {
         assert!(screen.feed("\x1b[6n\x1b[>1u".repeat(5000).as_bytes()).reply.len() < 2000);
         screen.feed(format!("\x1b]0;{}\x07", "x".repeat(100_000)).as_bytes());
         assert!(screen.repaint().len() < 2000);
-    }
-
-    #[test]
-    fn each_way_to_the_clipboard_is_noticed() {
-        let has_copied = |output: &str| {
-            let mut screen = Screen::new(4, 20);
-            screen.feed(output.as_bytes());
-            screen.may_have_copied()
-        };
-        let ways = [
-            "\x1b]52;c;YQ==\x07",
-            "\x1b]052;;YQ\x1b\\",
-            "\x1bPtmux;\x1b\x1b]52;c;YQ==\x07\x1b\\",
-            "\u{9d}52;c;YQ==\x07",
-            "\x1b]5522;a\x07",
-        ];
-        assert!(ways.into_iter().all(has_copied) && !has_copied("\x1b]0;52\x07\x1b]8;;a\x07"));
     }
 
     const PIECES: &[&str] = &[

@@ -11,8 +11,6 @@ const MAX_REPLY: usize = 1024;
 #[derive(Default)]
 pub struct Sequences {
     pub has_alert: bool,
-    /// The command has asked the terminal to change the clipboard, at any time.
-    pub has_copied: bool,
     pub reply: String,
     title: String,
     report_modes: BTreeSet<u16>,
@@ -45,29 +43,12 @@ impl vt100::Callbacks for Sequences {
         self.has_alert = true;
     }
 
-    fn copy_to_clipboard(&mut self, _: &mut vt100::Screen, _: &[u8], _: &[u8]) {
-        self.has_copied = true;
-    }
-
-    /// Some terminals take U+009D for the start of such a request.
-    fn unhandled_control(&mut self, _: &mut vt100::Screen, byte: u8) {
-        self.has_copied |= byte == 0x9d;
-    }
-
-    fn unhandled_char(&mut self, _: &mut vt100::Screen, character: char) {
-        self.has_copied |= character == '\u{9d}';
-    }
-
     fn set_window_title(&mut self, _: &mut vt100::Screen, title: &[u8]) {
         self.title = String::from_utf8_lossy(title).replace(char::is_control, "");
     }
 
     /// The notifications of iTerm2, rxvt and kitty. `9;4` is a progress bar, and `p=?` a question.
     fn unhandled_osc(&mut self, _: &mut vt100::Screen, parts: &[&[u8]]) {
-        // xterm's, kitty's and iTerm2's ways to the clipboard.
-        let number =
-            parts.first().and_then(|digits| str::from_utf8(digits).ok()?.parse::<u32>().ok());
-        self.has_copied |= matches!(number, Some(52 | 5522 | 1337));
         self.has_alert |= match parts {
             [b"9", b"4", ..] => false,
             [b"99", metadata, ..] => !metadata.split(|byte| *byte == b':').any(|key| key == b"p=?"),

@@ -1,5 +1,6 @@
 //! The user's side of SSH: a `Host` block, and the line that includes it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use brig_base::paths::utf8;
@@ -7,11 +8,15 @@ use brig_base::{Context, Failure, Result, ResultExt, files};
 
 pub const SUFFIX: &str = ".brig";
 /// An editor seldom has the variables of the user's shell, so the command carries these.
-const CARRIED: [&str; 7] = [
+const CARRIED: [&str; 11] = [
     "BRIG_STATE_DIR",
     "BRIG_PROFILE_DIR",
     "BRIG_POLICY_DIR",
+    "BRIG_GATEWAY_DIR",
+    "BRIG_KERNEL_DIR",
     "BRIG_SECRET_STORE",
+    "BRIG_ACCEL",
+    "BRIG_READY_TIMEOUT",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
     "XDG_CACHE_HOME",
@@ -56,6 +61,7 @@ pub struct Installation {
     /// Where the block is saved, which no guest sees.
     pub saved: PathBuf,
     pub include: String,
+    home: PathBuf,
 }
 
 impl Installation {
@@ -63,7 +69,12 @@ impl Installation {
         let saved = context.dirs.config.join("ssh_config");
         let include =
             format!("Include \"{}\"", utf8(&saved)?.replace('\\', r"\\").replace('"', "\\\""));
-        Ok(Installation { config: context.dirs.home.join(".ssh/config"), saved, include })
+        Ok(Installation {
+            config: context.dirs.home.join(".ssh/config"),
+            saved,
+            include,
+            home: context.dirs.home.clone(),
+        })
     }
 
     fn own_config(&self) -> Result<Vec<u8>> {
@@ -71,11 +82,19 @@ impl Installation {
         Ok(read.or_cannot(format_args!("read {}", self.config.display()))?.unwrap_or_default())
     }
 
+    /// Only a line above the first `Host` or `Match` counts for every host.
     pub fn is_included(&self) -> Result<bool> {
-        let words = |line: &str| shlex::split(line).map(|words| words.join(" ").to_lowercase());
-        Ok(String::from_utf8_lossy(&self.own_config()?)
-            .lines()
-            .any(|line| words(line) == words(&self.include)))
+        let config = String::from_utf8_lossy(&self.own_config()?).into_owned();
+        let lines = config.lines().filter_map(|line| shlex::split(&line.replacen('=', " ", 1)));
+        let is = |words: &[String], key: &str| {
+            words.first().is_some_and(|own| own.eq_ignore_ascii_case(key))
+        };
+        let is_ours = |path: &String| {
+            self.saved == path.strip_prefix("~/").map_or(path.into(), |path| self.home.join(path))
+        };
+        Ok(lines
+            .take_while(|words| !is(words, "Host") && !is(words, "Match"))
+            .any(|words| is(&words, "Include") && words.iter().any(is_ours)))
     }
 
     /// The line goes first: ssh takes the first value of each setting, and a later line could be inside a `Host`.
@@ -84,12 +103,18 @@ impl Installation {
         if self.is_included()? {
             return Ok(());
         }
-        files::replace(
-            &self.config,
-            &[self.include.as_bytes(), b"\n\n", &self.own_config()?].concat(),
-            0o600,
-        )
-        .map_err(|failure| {
+        let text = [self.include.as_bytes(), b"\n\n", &self.own_config()?].concat();
+        let is_managed = self.config.metadata().map_or(self.config.is_symlink(), |config| {
+            config.permissions().readonly() || config.nlink() > 1
+        });
+        let written = match is_managed {
+            true => Err(Failure::general(format!(
+                "{} is read-only, hard-linked or a broken link",
+                self.config.display()
+            ))),
+            false => files::replace(&self.config, &text, 0o600),
+        };
+        written.map_err(|failure| {
             failure.action(format!("put this first in it yourself: {}", self.include))
         })
     }

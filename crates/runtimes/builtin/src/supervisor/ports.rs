@@ -55,7 +55,10 @@ fn update(gateway: &Gateway, before: &BTreeSet<u16>, now: &BTreeSet<u16>) {
     let settings = gateway.settings();
     let is_wanted = |port: &u16| {
         now.contains(port)
-            && !settings.published.iter().any(|own| !own.is_udp && own.guest == *port)
+            && !settings
+                .published
+                .iter()
+                .any(|own| !own.is_udp && own.guest == *port || own.takes(*port))
     };
     let is_free = |port: &u16| {
         !is_taken_on_ipv6(*port)
