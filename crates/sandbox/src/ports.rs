@@ -11,6 +11,9 @@ use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::{Sandbox, lock};
 
+/// From here up the kernel chooses a port. Codex, for one, keeps such a port open for itself.
+const FIRST_EPHEMERAL: u16 = 32768;
+
 pub struct Published {
     pub port: Port,
     /// Absent where the runtime cannot be asked.
@@ -28,7 +31,9 @@ impl RuntimeSelection<'_> {
         let is_published = |guest: u16| {
             record.ports.iter().any(|port| (port.guest, port.protocol) == (guest, Protocol::Tcp))
         };
-        ports.retain(|port| !automatic.contains(port) && !is_published(*port));
+        ports.retain(|port| {
+            *port < FIRST_EPHEMERAL && !automatic.contains(port) && !is_published(*port)
+        });
         ports
     }
 }

@@ -91,17 +91,22 @@ fn a_port_appears_while_the_guest_listens_unless_it_is_low_taken_or_past_the_cap
     let answer = |port: u16| {
         std::io::read_to_string(std::net::TcpStream::connect(("127.0.0.1", port)).ok()?).ok()
     };
+    let mut private = world.start("brig -q sh host python3 serve.py 40000");
+    private.first_line();
     world
         .guest("true")
-        .fails(0, "listens on 999, 3000, 3001")
+        .fails(0, "listens on 999, 3000, 3001\n")
         .fails(0, "brig network publish host 8999:999 3000 3001");
     assert_eq!(answer(3000), None);
+    drop(private);
+    eventually("its end", || (world.guest("pgrep -f 'serve.py 4[0]'").status != 0).then_some(()));
 
     world.brig("run --auto-publish host -d").ok();
     assert_eq!(eventually("the port", || answer(3000)), "guest");
     let listed =
         || world.brig("network ls host --json").json()["data"]["ports"].as_array().unwrap().clone();
     assert_eq!((listed().len(), &listed()[0]["automatic"]), (1, &true.into()));
+    world.brig("network unpublish host 3000").fails(1, "--no-auto-publish");
     // A host program that restarts finds its port as it left it.
     drop(taken);
     let mut flood = world.start("brig -q sh host -c 'exec python3 serve.py $(seq 4000 4050)'");
