@@ -155,9 +155,10 @@ impl Login {
 pub fn warning(vault: &Vault<'_>, name: &str, agent: &str) -> Result<Option<Notice>> {
     let look = || Ok(Login::read(vault.required()?, name)?.and_then(|login| login.warning(agent)));
     // While the lock is taken, a refresh is under way and has not been cut off.
-    look()?
-        .and_then(|_| files::try_lock(&vault.refresh_lock(name)))
-        .map_or(Ok(None), |_turn| look())
+    if look()?.is_none() || files::is_locked(&vault.refresh_lock(name)) {
+        return Ok(None);
+    }
+    look()
 }
 
 /// A JWT's claims change with each refresh, and the placeholder at its end does not.
