@@ -8,10 +8,13 @@ pub const PNG_START: &str = "iVBORw0KGgo";
 /// One red pixel.
 const PNG: &str =
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC";
+/// What ends a question, over a command that is on the main screen.
+const CLOSED: &str = "\x1b[?1049l";
 
-/// The server is reached by an abstract socket, which is the test's own network's.
+/// The server is reached by an abstract socket, which is the test's own network's. A reset, when
+/// its last client leaves, would refuse the next one.
 fn display(world: &mut World) -> Started {
-    let mut server = world.start("Xvfb -displayfd 1 -nolisten unix -screen 0 8x8x8");
+    let mut server = world.start("Xvfb -noreset -displayfd 1 -nolisten unix -screen 0 8x8x8");
     world.set("DISPLAY", &format!(":{}", server.first_line()));
     world.feed("sh -c 'base64 -d > shot.png'", PNG).ok();
     server
@@ -30,7 +33,7 @@ fn copy(world: &World, kind: &str, file: &str) -> Started {
 fn drop_file(world: &World, terminal: &mut Pty, name: &str, agrees: bool) {
     terminal.send(&format!("\x1b[200~'{}' \x1b[201~", world.path(name).display()));
     let code = terminal.expect("a copy, type ").read_until(" and Enter");
-    terminal.send(if agrees { &code } else { "0" }).send("\r").expect("\x1b[?1049l");
+    terminal.send(if agrees { &code } else { "0" }).send("\r");
 }
 
 fn the_model_gets_a_pasted_picture(agent: &str, words: &str, prompt: &str) {
@@ -91,11 +94,11 @@ fn the_guest_gets_only_the_image_that_the_user_pastes_or_drops() {
     terminal.send("\x16\r").expect(&format!("got $'\\026' {size}\r"));
     for (name, copies) in [("secret.png", 1), ("demo/link.png", 1), ("shot.png", 2)] {
         drop_file(&world, &mut terminal, name, true);
-        terminal.send("\r").expect("got ").expect(&format!(" {}\r", copies * size));
+        terminal.expect(CLOSED).send("\r").expect("got ").expect(&format!(" {}\r", copies * size));
     }
     // A guest may have put the path on the clipboard.
     drop_file(&world, &mut terminal, "shot.png", false);
-    terminal.send("\r").expect("home/shot.png").expect(&format!(" {}\r", 2 * size));
+    terminal.expect(CLOSED).send("\r").expect("home/shot.png").expect(&format!(" {}\r", 2 * size));
 
     drop(owner);
     let _owner = copy(&world, "image/png", "shot.png");
