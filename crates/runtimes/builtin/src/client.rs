@@ -109,9 +109,9 @@ impl Client {
         self.ask::<Result<(), String>>(&Request::Network(changes))?.map_err(network::unpublishable)
     }
 
-    /// Makes a request that is answered with a `Result<(), String>`.
-    pub fn change(&self, request: &Request, what: &str) -> Result<()> {
-        self.ask::<Result<(), String>>(request)?.or_cannot(what)
+    /// Makes a request that is answered with a `Result<T, String>`.
+    pub fn change<T: DeserializeOwned>(&self, request: &Request, what: &str) -> Result<T> {
+        self.ask::<Result<T, String>>(request)?.or_cannot(what)
     }
 
     /// The guest stands still until the result is closed.

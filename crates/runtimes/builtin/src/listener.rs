@@ -73,9 +73,7 @@ impl Listener for Connection {
     }
 
     fn paste(&self, name: &str, image: Vec<u8>) -> Result<String> {
-        let pasted =
-            self.client.ask::<Result<_, String>>(&Request::Paste(name.into(), image.into()));
-        pasted?.or_cannot("give the sandbox the image")
+        self.client.change(&Request::Paste(name.into(), image.into()), "give the sandbox the image")
     }
 
     fn close(&self) {

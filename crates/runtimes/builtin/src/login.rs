@@ -1,7 +1,7 @@
 //! The command line's side of the shared login.
 
 use brig_base::secret::Secret;
-use brig_base::{Failure, Result, ResultExt};
+use brig_base::{Failure, Result};
 use brig_config::profile::{Login, Profile};
 use brig_protocol::login::Tokens;
 use brig_protocol::{CREDENTIALS_REVISION, LoginFile, PLACEHOLDER_PREFIX};
@@ -53,16 +53,13 @@ impl Logins for Builtin<'_> {
     fn capture(&self, sandbox: &str, profile: &Profile) -> Result<Option<Tokens>> {
         let endpoint =
             Endpoint { captures: true, ..endpoint(login_of(profile)?, Secret::new([]))? };
-        let asked =
-            self.client(sandbox).ask::<Result<_, String>>(&Request::CaptureLogin(endpoint.into()));
-        asked?.or_cannot("take the login")
+        self.client(sandbox).change(&Request::CaptureLogin(endpoint.into()), "take the login")
     }
 }
 
 impl Builtin<'_> {
     fn change_login(&self, sandbox: &str, change: LoginChange) -> Result<Outcome> {
-        let asked = self.client(sandbox).ask::<Result<_, String>>(&Request::Login(change.into()));
-        asked?.or_cannot("change the sandbox's login")
+        self.client(sandbox).change(&Request::Login(change.into()), "change the sandbox's login")
     }
 }
 

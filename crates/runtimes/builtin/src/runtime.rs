@@ -157,7 +157,7 @@ impl Runtime for Builtin<'_> {
         let allowed = Allowed::of(plan);
         if self.booted(&plan.sandbox)?.revision >= CREDENTIALS_REVISION {
             self.client(&plan.sandbox)
-                .change(&Request::Allow(allowed), "set what the sandbox may ask for")?;
+                .change::<()>(&Request::Allow(allowed), "set what the sandbox may ask for")?;
         } else if !allowed.kinds.is_empty() || allowed.auto_publish {
             let notice = Notice::new(format!(
                 "an older brig started {}, so it lacks --browser, --sign, --clipboard and --auto-publish",
