@@ -18,6 +18,7 @@ use brig_base::files::read_limited;
 pub use directory::{DocumentDirectory, DocumentFile, EXTENSIONS, Named};
 pub use outline::Outline;
 use serde::de::DeserializeOwned;
+use serde_saphyr::granit_parser::Parser;
 pub(crate) use text::check_text;
 
 pub const MAX_SIZE: usize = 1 << 20;
@@ -106,6 +107,7 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        self.refuse_tags()?;
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_NODES },
@@ -127,6 +129,19 @@ impl Document {
                 cause += "; the line has a no-break space, which YAML does not take for a space";
             }
             Problem { line, cause }
+        })
+    }
+
+    /// YAML drops a `!` before a value as its tag, which turns `! grep -q TODO f` into its opposite.
+    /// A text that does not parse is left to the next reader, which explains why.
+    fn refuse_tags(&self) -> Result<(), Problem> {
+        let parser = self.text.contains('!').then(|| Parser::new_from_str(&self.text));
+        let mut events = parser.into_iter().flatten().map_while(Result::ok);
+        events.find(|(event, _)| event.tag().is_some()).map_or(Ok(()), |(_, span)| {
+            Err(Problem {
+                line: Some(span.tag_start().unwrap_or(span.start).line() as u64),
+                cause: "YAML takes a leading ! for a tag; put the whole value in quotes".into(),
+            })
         })
     }
 
@@ -176,4 +191,32 @@ impl Document {
 /// Whether YAML takes the bare word for a string, and not for a number, boolean or null.
 pub fn reads_as_text(word: &str) -> bool {
     Document::new(word.into()).parse::<serde_json::Value>().is_ok_and(|value| value.is_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<serde_json::Value, Problem> {
+        Document::new(text.into()).parse()
+    }
+
+    #[test]
+    fn a_tag_is_refused_at_its_line() {
+        for value in
+            ["! grep -q TODO f", "!important", "!!str 5", "[a, ! b]", "!x\n  - b", "{! k: v}"]
+        {
+            let problem = parse(&format!("name: a\r\ncheck: {value}\n")).unwrap_err();
+            assert!(problem.line == Some(2) && problem.cause.contains("in quotes"), "{problem}");
+        }
+    }
+
+    #[test]
+    fn an_exclamation_mark_that_is_text_stays() {
+        for value in ["'! b'", "\"! b\"", "|-\n  ! b", "a ! b # !"] {
+            assert!(
+                parse(&format!("check: {value}")).unwrap()["check"].to_string().contains("! b")
+            );
+        }
+    }
 }
