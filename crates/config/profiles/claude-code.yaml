@@ -68,9 +68,10 @@ login:
   expiryKey: claudeAiOauth.expiresAt
   omit: [claudeAiOauth.refreshTokenExpiresAt]
 
-# The login stays in memory. What is worth keeping is bound back from the guest home.
+# The login stays in memory. All else is kept in the guest home: by `keep` on builtin, and by the
+# hostmounts on any runtime.
 volumes:
-  - {kind: tmpfs, path: .claude, size: 512m, at: /brig/claude}
+  - {kind: tmpfs, path: .claude, size: 512m, at: /brig/claude, keep: true}
   - {kind: hostmount, path: .claude/settings.json, file: true}
   - {kind: hostmount, path: .claude/CLAUDE.md, file: true}
   - {kind: hostmount, path: .claude/history.jsonl, file: true}

@@ -37,9 +37,9 @@ files:
     mode: "0600"
 staleCredentialFiles: [.claude/.credentials.json]
 
-# The login stays in memory. What is worth keeping is bound back from the guest home.
+# The login stays in memory. All else is kept in the guest home.
 volumes:
-  - {kind: tmpfs, path: .claude, size: 512m}
+  - {kind: tmpfs, path: .claude, size: 512m, keep: true}
   - {kind: hostmount, path: .claude/settings.json, file: true}
   - {kind: hostmount, path: .claude/CLAUDE.md, file: true}
   - {kind: hostmount, path: .claude/history.jsonl, file: true}

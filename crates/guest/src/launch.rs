@@ -27,7 +27,10 @@ pub struct Launch {
 pub fn prepare(command: &Command) -> io::Result<Launch> {
     let mut argv: Vec<&OsStr> = command.argv.iter().map(|word| OsStr::from_bytes(word)).collect();
     let mut program = find(command, argv[0]);
-    if let (None, Some(fallback)) = (&program, &command.fallback) {
+    // The host's copy may lack its libraries here, so the image's own stand-in comes before it.
+    if let Some(fallback) = &command.fallback
+        && program.as_ref().is_none_or(|program| program.starts_with(brig_protocol::HOST_PROGRAMS))
+    {
         argv[0] = fallback.as_ref();
         program = find(command, argv[0]);
     }
@@ -62,6 +65,7 @@ pub fn prepare(command: &Command) -> io::Result<Launch> {
         process.stdout(pipe_for(Stream::Stdout)?).stderr(pipe_for(Stream::Stderr)?);
         stdin = nonblocking(writer.into())?;
     }
+    crate::author::mark(&mut process, command.author);
     process.current_dir(&command.directory).env_clear();
     process.envs(command.env.iter().map(|(name, value)| (name, OsStr::from_bytes(&value.0))));
     Ok(Launch { process, stdin, outputs })

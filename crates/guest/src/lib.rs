@@ -7,6 +7,7 @@
 
 mod accounts;
 mod archive;
+mod author;
 mod children;
 mod clock;
 mod connect;
@@ -16,6 +17,7 @@ mod docker;
 mod errors;
 mod idle;
 mod job;
+mod kept_volume;
 mod launch;
 mod listening;
 mod login_file;
@@ -142,8 +144,15 @@ fn serve() -> io::Result<()> {
                     std::fs::write(path, bytes).map(|()| true)
                 })
             }
+            ToGuest::Session(id, Input::AuthorOf(thread)) => {
+                port.send(&FromGuest::Session(
+                    id,
+                    Output::Exited(author::of_thread(thread) as u8),
+                ))?;
+            }
             ToGuest::Session(id, Input::Idle) => session::answer(id, &port, idle::is_idle),
             ToGuest::Session(id, Input::Sync) => session::answer(id, &port, || {
+                kept_volume::save_all();
                 rustix::fs::sync();
                 true
             }),
@@ -158,6 +167,7 @@ fn serve() -> io::Result<()> {
             }
             ToGuest::Halt => {
                 children.end_all(HALT_GRACE);
+                kept_volume::save_all();
                 root.disk.sync();
                 println!("brig-init: halted");
                 port.send(&FromGuest::Halted)?;

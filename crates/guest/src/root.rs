@@ -17,6 +17,7 @@ use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::disk::Disk;
 use crate::errors::{ResultExt, retry_until_present};
+use crate::kept_volume::Volume;
 use crate::replay::Replay;
 use crate::{accounts, archive, requests, trust};
 
@@ -236,10 +237,12 @@ fn attach(spec: &Mount, tree: Option<&OwnedFd>, disk: &Disk) -> io::Result<()> {
     if let MountSource::Disk { name } = &spec.source {
         return disk.bind(&format!("dirs/{name}"), 0o755, &spec.target);
     }
-    if let MountSource::Tmpfs { size } = &spec.source {
+    if let MountSource::Tmpfs { size, kept } = &spec.source {
+        let kept = kept.as_ref().map(|kept| Volume::open(kept, &spec.target)).transpose()?;
         let options = CString::new(format!("size={size},mode=0700"))?;
         let flags = MountFlags::NODEV | MountFlags::NOSUID;
-        return mount("tmpfs", &spec.target, "tmpfs", flags, &options);
+        mount("tmpfs", &spec.target, "tmpfs", flags, &options)?;
+        return kept.map_or(Ok(()), Volume::start);
     }
     let tree = tree.ok_or(io::ErrorKind::NotFound)?;
     if is_directory(tree) {

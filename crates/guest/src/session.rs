@@ -241,6 +241,7 @@ impl Session<'_> {
             | Input::Login(_)
             | Input::Ports
             | Input::Paste(..)
+            | Input::AuthorOf(_)
             | Input::Sync => {}
         }
     }

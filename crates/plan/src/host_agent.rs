@@ -17,8 +17,6 @@ use serde::de::IgnoredAny;
 use crate::host_tools::HostTools;
 use crate::mount::Mount;
 
-/// A directory on the guest's PATH. It holds a link to each program found here.
-pub const BIN: &str = "/opt/brig/bin";
 const SHARED: &str = "/opt/brig/agent";
 /// Interpreters that are one file, and are often installed outside `/usr`.
 const INTERPRETERS: [&str; 3] = ["node", "bun", "deno"];

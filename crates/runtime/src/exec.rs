@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use brig_base::Notice;
 use brig_base::secret::Secret;
-pub use brig_protocol::{CHUNK, Stream, Terminal, WindowSize};
+pub use brig_protocol::{Author, CHUNK, Stream, Terminal, WindowSize};
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
@@ -21,6 +21,8 @@ pub struct Command {
     pub title: Option<String>,
     /// When this has passed, the command and all that it started are ended.
     pub timeout: Option<Duration>,
+    /// Whose steps of the history its changes go to.
+    pub author: Author,
 }
 
 impl Command {

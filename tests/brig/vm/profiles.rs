@@ -61,3 +61,36 @@ volumes:
     world.shell("cd .brig/homes/brig-mine/.tool; rm -r history; ln -s ~/private history").ok();
     world.brig("sh mine true").fails(1, "a symlink or a file stands where a directory belongs");
 }
+
+#[test]
+fn a_stop_loses_nothing_of_claude_codes_but_its_login() {
+    let world = World::new().with_kernel();
+    world.brig("run claude demo -d --image host").ok();
+    let write =
+        "cd $CLAUDE_CONFIG_DIR; mkdir -p plans file-history/one next-release skills-cache a.lock
+        echo kept | tee plans/a file-history/one/b next-release/c skills-cache/d top.json > gone
+        echo login | tee .credentials.json > .credentials.json.tmp.1";
+    world.inside("claude", write).ok();
+    world.brig("stop claude").ok();
+    let again = "cd $CLAUDE_CONFIG_DIR; stat -fc %T .; grep -rl kept . | sort | xargs
+        mkdir a.lock; rm gone plans/a; echo new > draft; mv draft top.json";
+    assert_eq!(
+        world.inside("claude", again).ok(),
+        "tmpfs\n./file-history/one/b ./gone ./next-release/c ./plans/a ./skills-cache/d ./top.json\n"
+    );
+    // It is saved without a stop too, since the host may go down.
+    let home = ".brig/homes/brig-claude-code/.claude";
+    let is_saved = || world.read(format!("{home}/top.json")) == "new\n";
+    crate::support::eventually("the copy", || is_saved().then_some(()));
+    let left = format!("cd {home}; grep -rlE 'kept|login' . | sort | xargs");
+    assert_eq!(world.shell(&left).ok(), "./file-history/one/b ./next-release/c ./skills-cache/d\n");
+}
+
+#[test]
+fn sh_uses_the_images_shell_though_the_profile_brings_the_hosts_bash() {
+    let world = World::new().with_kernel();
+    world.small_image("small");
+    world.profile("mine", "binary: bash\n");
+    let ran = world.brig("sh --image oci:img:small mine -c 'echo $((6 * 7))'");
+    assert_eq!(ran.ok(), "42\n");
+}

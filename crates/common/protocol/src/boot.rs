@@ -54,6 +54,7 @@ pub enum MountSource {
     },
     Tmpfs {
         size: String,
+        kept: Option<Kept>,
     },
     /// What the root has at the target, which an earlier mount covers.
     Root,
@@ -61,6 +62,17 @@ pub enum MountSource {
     Disk {
         name: String,
     },
+}
+
+/// What outlives a stop of a tmpfs that has `keep`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kept {
+    /// The directory of the guest home that holds it.
+    pub home: String,
+    /// A path in the tmpfs that begins with one of these is not kept.
+    pub logins: Vec<String>,
+    /// The paths in the tmpfs that get a mount of their own.
+    pub mounted: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

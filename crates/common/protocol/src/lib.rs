@@ -13,7 +13,7 @@ pub mod login;
 mod request;
 mod session;
 
-pub use boot::{Boot, Entry, Interface, Mount, MountSource};
+pub use boot::{Boot, Entry, Interface, Kept, Mount, MountSource};
 pub use edits::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
 pub use frame::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
 pub use request::{
@@ -21,14 +21,14 @@ pub use request::{
 };
 pub use serde_bytes::ByteBuf;
 pub use session::{
-    CHUNK, Command, Input, LoginFile, Output, SecretFile, Sensitive, Stream, Terminal, WINDOW,
-    WindowSize,
+    Author, CHUNK, Command, Input, LoginFile, Output, SecretFile, Sensitive, Stream, Terminal,
+    WINDOW, WindowSize,
 };
 
 use serde::{Deserialize, Serialize};
 
 /// Changes when a command could no longer talk to a sandbox that an older brig booted.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// Grows when PID 1 or the supervisor learns a message. An older PID 1 cannot read it, and would end
 /// its sandbox.
 pub const REVISION: u32 = CREDENTIALS_REVISION;
@@ -49,6 +49,8 @@ pub const HOST_FILES_SHARE: &str = "host";
 /// The host's toolchains, each at its own path.
 pub const TOOLS_SHARE: &str = "tools";
 
+/// A directory on the guest's PATH, with a link to each program that it gets from the host.
+pub const HOST_PROGRAMS: &str = "/opt/brig/bin";
 /// PID 1's own program. Through a link named `modprobe`, it is that.
 pub const INIT: &str = "/proc/1/exe";
 /// The first arguments that make [`INIT`] an end of `brig cp`.

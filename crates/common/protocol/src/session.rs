@@ -38,6 +38,22 @@ pub struct Command {
     /// Absent to leave the delivered ones as they are.
     pub files: Option<Vec<SecretFile>>,
     pub terminal: Option<Terminal>,
+    pub author: Author,
+}
+
+/// For whom a command changes the project. Each has steps of its own in the history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Author {
+    /// The agent, `brig sh`, and all else that runs in the guest.
+    #[default]
+    Run,
+    /// `brig cp`.
+    Copy,
+    Ssh,
+}
+
+impl Author {
+    pub const ALL: [Author; 3] = [Author::Run, Author::Copy, Author::Ssh];
 }
 
 /// Written to tmpfs before the command starts.
@@ -109,6 +125,8 @@ pub enum Input {
     Ports,
     /// In place of `Start`. It exits 0 when the bytes are in a new file at that path.
     Paste(String, ByteBuf),
+    /// In place of `Start`. It exits with the place in [`Author::ALL`] of that thread's author.
+    AuthorOf(i32),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

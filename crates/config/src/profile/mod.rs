@@ -100,9 +100,18 @@ impl Profile {
                 size,
                 at,
                 file: is_file,
+                keep: false,
                 source,
             });
         }
+    }
+
+    /// The paths in the guest home that may hold a login or a delivered secret.
+    pub fn login_files(&self) -> impl Iterator<Item = &String> {
+        let delivered = self.files.iter().map(|file| &file.path);
+        delivered
+            .chain(self.login.iter().map(|login| &login.file))
+            .chain(&self.stale_credential_files)
     }
 
     /// Where a path of the guest home appears in the guest, once a tmpfs has moved it with `at`.

@@ -87,9 +87,9 @@ fn check_values(profile: &Profile) -> Result<(), Invalid> {
     }
     for (index, volume) in profile.volumes.iter().enumerate() {
         refuse_if(
-            volume.kind == VolumeKind::Hostmount,
+            volume.kind == VolumeKind::Hostmount || volume.keep,
             &format!("volumes.{index}"),
-            "a hostmount",
+            if volume.keep { "keep" } else { "a hostmount" },
             "keep that path out of any tmpfs",
         )?;
     }

@@ -389,6 +389,9 @@ pub struct Volume {
     pub at: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub file: bool,
+    /// All in this tmpfs but the login and the delivered files outlives a stop.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: bool,
     /// Known only so that it can be refused with a reason.
     #[serde(default, skip_serializing)]
     #[schemars(skip)]

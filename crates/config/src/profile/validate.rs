@@ -215,6 +215,7 @@ fn check_volumes(profile: &Profile) -> Checked {
                     at,
                     "size and at are for a tmpfs",
                 )?;
+                require(!volume.keep, at, "keep is for a tmpfs; a hostmount is kept anyway")?;
                 let cause = format!("the hostmount {path} must be below a tmpfs volume");
                 require(is_covered(profile, path, VolumeKind::Tmpfs), at, cause)?;
             }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use brig_base::digest::Digest;
 use brig_base::{Failure, Result, files, json};
 use brig_image::Stored;
-use brig_plan::{Plan, host_agent};
+use brig_plan::Plan;
+use brig_protocol::HOST_PROGRAMS;
 use brig_runtime::boot_settings::BootSettings;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +63,7 @@ impl Booted {
         if plan.has_host_agent && !over_host {
             // Last, so that the image's own programs come first.
             let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="));
-            environment.push(format!("PATH={}:{}", path.unwrap_or(DEFAULT_PATH), host_agent::BIN));
+            environment.push(format!("PATH={}:{}", path.unwrap_or(DEFAULT_PATH), HOST_PROGRAMS));
         }
         Booted {
             environment,

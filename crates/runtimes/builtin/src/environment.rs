@@ -2,8 +2,9 @@
 
 use brig_base::Context;
 use brig_plan::Plan;
-use brig_plan::host_agent::BIN;
-use brig_protocol::{CREDENTIALS_REVISION, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER};
+use brig_protocol::{
+    CREDENTIALS_REVISION, HOST_PROGRAMS, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER,
+};
 
 use crate::booted::Booted;
 use crate::skeleton::{DEFAULT_PATH, TOOLS_PATH};
@@ -16,13 +17,13 @@ fn with_tools(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(String,
     let of_image = path_in(&variables);
     let rest = of_image
         .split(':')
-        .filter(|entry| *entry != BIN && !tools.path.iter().any(|own| own == entry));
+        .filter(|entry| *entry != HOST_PROGRAMS && !tools.path.iter().any(|own| own == entry));
     let path = tools
         .path
         .iter()
         .map(String::as_str)
         .chain(rest)
-        .chain([BIN])
+        .chain([HOST_PROGRAMS])
         .collect::<Vec<_>>()
         .join(":");
     variables.extend(tools.variables.clone());

@@ -22,7 +22,7 @@ use brig_protocol::{
 };
 use brig_review::Review;
 use brig_runtime::checkpoints::Checkpoints;
-use brig_runtime::exec::{Command, Event, Exit, Process};
+use brig_runtime::exec::{Author, Command, Event, Exit, Process};
 use brig_runtime::files::Files;
 use brig_runtime::images::Images;
 use brig_runtime::network::{Gateway, Grant, Listening, Ports};
@@ -130,20 +130,21 @@ impl Files for Builtin<'_> {
     fn unpack(&self, plan: &Plan, path: &Path, name: Option<&OsStr>) -> Result<Process> {
         self.booted(&plan.sandbox)?.check_revision(plan, COMMANDS_REVISION, "copy files")?;
         let words = [INIT.as_ref(), UNPACK.as_ref(), path.as_os_str()];
-        self.spawn(plan, Command::new(words.into_iter().chain(name)))
+        self.spawn(
+            plan,
+            Command { author: Author::Copy, ..Command::new(words.into_iter().chain(name)) },
+        )
     }
 
     fn sftp(&self, plan: &Plan) -> Result<Process> {
         self.booted(&plan.sandbox)?.check_revision(plan, CREDENTIALS_REVISION, "serve SFTP")?;
-        self.spawn(plan, Command::new([INIT, SFTP]))
+        self.spawn(plan, Command { author: Author::Ssh, ..Command::new([INIT, SFTP]) })
     }
 
     fn connect(&self, plan: &Plan, places: &[String]) -> Result<Process> {
         self.booted(&plan.sandbox)?.check_revision(plan, CREDENTIALS_REVISION, "forward a port")?;
-        self.spawn(
-            plan,
-            Command::new([INIT, CONNECT].into_iter().chain(places.iter().map(String::as_str))),
-        )
+        let words = [INIT, CONNECT].into_iter().chain(places.iter().map(String::as_str));
+        self.spawn(plan, Command { author: Author::Ssh, ..Command::new(words) })
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use brig_base::digest::Digest;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_host_files::Snapshot;
-use brig_plan::{Plan, host_agent};
-use brig_protocol::{CA_BUNDLES, Entry, HOST_FILES_SHARE, INIT, USR_SHARE};
+use brig_plan::Plan;
+use brig_protocol::{CA_BUNDLES, Entry, HOST_FILES_SHARE, HOST_PROGRAMS, INIT, USR_SHARE};
 use brig_share::{Graft, Selection, ShareSpec};
 
 use crate::skeleton::{DEFAULT_PATH, file, link};
@@ -29,7 +29,7 @@ const DIRECTORIES: [&str; 11] = [
 const MERGED: [&str; 6] = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
 pub fn path_variable() -> String {
-    format!("{}:{DEFAULT_PATH}", host_agent::BIN)
+    format!("{}:{DEFAULT_PATH}", HOST_PROGRAMS)
 }
 
 pub fn shares(context: &Context, snapshot: &Snapshot) -> [ShareSpec; 2] {
@@ -74,7 +74,7 @@ pub fn skeleton(plan: &Plan, snapshot: &Snapshot, has_own_cas: bool) -> Result<V
          if [ -n \"${{PS1-}}\" ] && [ -n \"${{BASH-}}\" ]; then PS1='\\u@\\h:\\w\\$ '; fi\n\
          for script in /etc/profile.d/*.sh; do if [ -r \"$script\" ]; then . \"$script\"; fi; done\n\
          unset script\n",
-        bin = host_agent::BIN
+        bin = HOST_PROGRAMS
     );
     entries.extend([
         file("/etc/passwd", String::from_utf8_lossy(&users).replacen(":/root:", &home, 1)),
@@ -83,7 +83,7 @@ pub fn skeleton(plan: &Plan, snapshot: &Snapshot, has_own_cas: bool) -> Result<V
         link("/etc/mtab", "../proc/self/mounts"),
         link("/var/run", "../run"),
         link("/var/lock", "../run/lock"),
-        link(&format!("{}/modprobe", host_agent::BIN), INIT),
+        link(&format!("{}/modprobe", HOST_PROGRAMS), INIT),
     ]);
     Ok(entries)
 }

@@ -86,6 +86,7 @@ pub fn message(
         directory: directory.into(),
         files: None,
         terminal: command.terminal,
+        author: command.author,
     })
 }
 

@@ -11,7 +11,7 @@ use brig_config::mount::MountMode;
 use brig_config::profile::VolumeKind;
 use brig_plan::Plan;
 use brig_plan::host_tools::HostTools;
-use brig_protocol::{Mount, MountSource, TOOLS_SHARE};
+use brig_protocol::{Kept, Mount, MountSource, TOOLS_SHARE};
 use brig_review::Review;
 use brig_review::history::{Area, History};
 use brig_share::{Graft, Patterns, Selection, ShareSpec};
@@ -112,7 +112,10 @@ pub fn of(
                 member: Some(volume.path.clone().into()),
                 ..writable(&plan.home.host)
             }),
-            _ => MountSource::Tmpfs { size: volume.size().into() },
+            _ => MountSource::Tmpfs {
+                size: volume.size().into(),
+                kept: volume.keep.then(|| kept(plan, &volume.path)),
+            },
         };
         mount(source, plan.profile.guest_path(&volume.path));
     }
@@ -145,6 +148,16 @@ pub fn of(
     // Each lies on those above it, and at one place the later lies on top.
     mounts.sort_by_key(|mount| Path::new(&mount.target).components().count());
     Ok((shares, mounts))
+}
+
+/// What outlives a stop of the tmpfs at `path` in the guest home.
+fn kept(plan: &Plan, path: &str) -> Kept {
+    let inside = |other: &String| Some(other.strip_prefix(path)?.strip_prefix('/')?.to_owned());
+    Kept {
+        home: format!("{}/{path}", plan.home.guest),
+        logins: plan.profile.login_files().filter_map(inside).collect(),
+        mounted: plan.profile.volumes.iter().filter_map(|volume| inside(&volume.path)).collect(),
+    }
 }
 
 /// Makes a tree with a placeholder at each toolchain's path. It is a layer of the guest's root.

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use brig_plan::Plan;
 use brig_plan::layout::{SETUP_PROJECT, usual_place};
-use brig_plan::{Plan, host_agent};
-use brig_protocol::{CA_BUNDLES, Entry, SPARE_CAS};
+use brig_protocol::{CA_BUNDLES, Entry, HOST_PROGRAMS, SPARE_CAS};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -52,7 +52,7 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
         agent
             .programs
             .iter()
-            .map(|(name, program)| link(&format!("{}/{name}", host_agent::BIN), program)),
+            .map(|(name, program)| link(&format!("{}/{name}", HOST_PROGRAMS), program)),
     );
     entries.extend(agent.links.iter().map(|(path, target)| link(path, target)));
     entries

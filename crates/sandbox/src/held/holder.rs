@@ -115,8 +115,8 @@ impl Held<'_> {
                 .map(|(name, value)| (name.clone(), Secret::new(&*value.0)))
                 .collect(),
             terminal: Some(Terminal { size: job.size, stdout: true, stderr: true }),
-            title: None,
             timeout: job.timeout,
+            ..Command::default()
         };
         let (watch, requests) = (running.watch(), running.serve_requests(None)?);
         let process = running.selection.runtime()?.spawn(&running.plan, command)?;

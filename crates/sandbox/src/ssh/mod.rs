@@ -15,7 +15,7 @@ use std::thread;
 use brig_base::{Context, Failure, Result, ResultExt};
 use brig_config::profile::Catalog;
 use brig_plan::session::Session;
-use brig_runtime::exec::{Command, Process, Terminal};
+use brig_runtime::exec::{Author, Command, Process, Terminal};
 use brig_state::record::{self, Record};
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::server::Config;
@@ -67,9 +67,9 @@ impl Running<'_> {
         // A runtime cannot be shared among threads, so each job is started here.
         for (job, reply) in asked {
             let started = match job {
-                Job::Shell(script, terminal) => {
-                    shell(script).and_then(|command| self.exec(Command { terminal, ..command }))
-                }
+                Job::Shell(script, terminal) => shell(script).and_then(|command| {
+                    self.exec(Command { terminal, author: Author::Ssh, ..command })
+                }),
                 Job::Sftp => files.sftp(&self.plan),
                 Job::Connect(places) => files.connect(&self.plan, &places),
             };
