@@ -41,8 +41,13 @@ pub fn set_unattended() {
 /// Writes to stdout, and returns whether anyone is still reading. A reader that has left is no
 /// failure.
 pub fn write(bytes: &[u8]) -> Result<bool> {
-    let mut stdout = io::stdout().lock();
-    match without_spinner(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
+    stream(|stdout| stdout.write_all(bytes))
+}
+
+/// As [`write`], for output that is too large to hold.
+pub fn stream(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<bool> {
+    let mut stdout = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    match without_spinner(|| fill(&mut stdout).and_then(|()| stdout.flush())) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).or_cannot("write to stdout"),
     }
@@ -55,7 +60,10 @@ pub fn print(lines: impl Display) -> Result<()> {
 }
 
 pub fn print_document(document: &impl Serialize) -> Result<()> {
-    write((json::indented(document) + "\n").as_bytes()).map(drop)
+    stream(|stdout| {
+        json::write_indented(&mut *stdout, document).and_then(|()| stdout.write_all(b"\n"))
+    })
+    .map(drop)
 }
 
 #[derive(Serialize)]

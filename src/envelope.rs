@@ -76,6 +76,13 @@ impl Rows {
             plan.snapshot.then_some("your edits stay out of the sandbox until `brig sync`"),
         );
         self.group(
+            "HISTORY",
+            plan.history.map(|limit| match plan.history_limit() {
+                Some(_) => format!("`undo` keeps up to {limit} in copies"),
+                None => "off, so nothing can be undone".into(),
+            }),
+        );
+        self.group(
             "IDLE",
             plan.idle_stop.map(|time| format!("it stops after {time} with nothing running")),
         );

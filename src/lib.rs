@@ -72,6 +72,7 @@ fn run(words: &[OsString], line: &mut Line) -> Result<u8> {
         Some(verb) if !line.wants_help => {
             let _step = tracing::debug_span!("brig", verb = verb.name).entered();
             let context = context()?;
+            brig_sandbox::housekeeping::finish_interrupted(&context);
             target::fill_in_ref(&context, line)?;
             dispatch::handler(verb)(&context, line).map_err(|failure| with_hint(line, failure))
         }

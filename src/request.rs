@@ -1,14 +1,17 @@
 //! The session that a run line names, and what the line asks of it.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
+use brig_base::failure::Kind;
 use brig_base::{Context, Failure, Result};
 use brig_config::posture::Posture;
 use brig_config::profile::Catalog;
 use brig_config::{duration, port};
 use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
-use brig_sandbox::Sandbox;
+use brig_sandbox::undo::{ProjectHistory, Span, Wanted};
+use brig_sandbox::{Sandbox, projects};
 
 use crate::grammar::{Flag, Line, flags};
 use crate::target;
@@ -24,13 +27,61 @@ fn session_named(context: &Context, line: &Line, reference: &str) -> Result<Sess
     let takes_project =
         line.verb.and_then(|verb| verb.operand(1)).is_some_and(|operand| operand.name == "project");
     let project = line.operands.get(1).filter(|_| takes_project).map(Path::new);
-    Session::find_here(
-        context,
-        &Catalog::load(context),
-        reference,
-        line.value(&flags::SESSION_NAME),
-        project,
-    )
+    let catalog = Catalog::load(context);
+    let find = || {
+        Session::find_here(context, &catalog, reference, line.value(&flags::SESSION_NAME), project)
+    };
+    if reference.ends_with('.') {
+        projects::follow_moves(context, project)?;
+        return find();
+    }
+    let session = find()?;
+    projects::follow_moves(context, project)?;
+    projects::follow_rename(context, &session)?;
+    // Only a target's session holds a path.
+    if session.target.is_some() { find() } else { Ok(session) }
+}
+
+/// The history that the line's ref sees. Its sandbox may have been removed.
+pub fn history<'a>(
+    context: &'a Context,
+    line: &Line,
+    sandbox: &'a Result<Sandbox<'a>>,
+) -> Result<ProjectHistory<'a>> {
+    let (typed, nothing) = (line.operand(0), |reference: &str| {
+        Failure::general(format!("{reference} has nothing to undo"))
+    });
+    match sandbox {
+        Ok(sandbox) => match sandbox.project_history()? {
+            Some(history) => Ok(history),
+            None => sandbox.check_exists().and_then(|()| {
+                Err(nothing(typed).note("only a project on the builtin runtime has a history"))
+            }),
+        },
+        Err(failure) if failure.kind == Kind::NotFound && typed == "." => {
+            ProjectHistory::here(context)?.ok_or_else(|| failure.clone())
+        }
+        Err(failure) if failure.kind == Kind::NotFound => {
+            ProjectHistory::of_removed(context, typed, typed)?.ok_or_else(|| failure.clone())
+        }
+        Err(failure) => Err(failure.clone()),
+    }
+}
+
+/// Which steps `--steps`, `--run` and `--mine` ask for.
+pub fn wanted_steps(line: &Line) -> Result<Wanted> {
+    let count =
+        line.value(&flags::STEPS).map(|text| text.parse().map(NonZeroUsize::get)).transpose();
+    let span = match (
+        count.map_err(|_| Failure::usage("--steps takes a positive whole number"))?,
+        line.has(&flags::WHOLE_RUN),
+    ) {
+        (Some(_), true) => return Err(Failure::usage("--steps and --run cannot both be given")),
+        (Some(count), false) => Span::Steps(count),
+        (None, true) => Span::Run,
+        (None, false) => Span::Last,
+    };
+    Ok(Wanted { span, with_users: line.has(&flags::MINE) })
 }
 
 /// The sandbox of a verb that boots nothing.
@@ -92,6 +143,7 @@ pub fn parse(line: &Line) -> Result<Request> {
         hide: list(line, &flags::HIDE)?,
         mounts: list(line, &flags::MOUNT)?,
         idle_stop: parsed(line, &flags::IDLE_STOP, str::parse)?,
+        history: parsed(line, &flags::HISTORY, str::parse)?,
         command: CommandOptions {
             background: line.has(&flags::BACKGROUND),
             timeout: parsed(line, &flags::TIMEOUT, duration::parse)?,

@@ -52,8 +52,15 @@ pub fn fill_in_ref(context: &Context, line: &mut Line) -> Result<()> {
         None => brigfile(context, line)?.target(None)?.0,
     };
     let (path, session) = (path(context, line)?, line.value(&flags::SESSION_OF_TARGET));
-    let sandbox = sandbox_name(&path, name, session)?;
-    if !is_read_from_project(line) && !record::directory(context, &sandbox).exists() {
+    brig_sandbox::projects::follow_moves(context, path.parent())?;
+    let sandbox = sandbox_name(context, &path, name, session)?;
+    let outlives_sandbox = matches!(verb.name, "undo" | "diff")
+        || line.has(&flags::UNDO_REMOVAL)
+        || line.has(&flags::PURGE);
+    if !is_read_from_project(line)
+        && !outlives_sandbox
+        && !record::directory(context, &sandbox).exists()
+    {
         if verb.name == "rm" && !line.has(&flags::DRY_RUN) {
             // A first run that failed has left only this.
             approval::forget(context, &sandbox)?;

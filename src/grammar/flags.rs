@@ -67,6 +67,7 @@ pub const RUN_LINE: &[&Flag] = &[
     &NO_HOST_CONFIG,
     &GUEST_DIR,
     &IDLE_STOP,
+    &HISTORY,
     &ENV,
     &SESSION_NAME,
     &LATE_QUIET,
@@ -222,6 +223,11 @@ pub const IDLE_STOP: Flag = early(valued(
     "TIME",
     "stop the sandbox when nothing has run in it for this long, or `off`; the sandbox keeps it",
 ));
+pub const HISTORY: Flag = early(valued(
+    "--history",
+    "SIZE",
+    "how much `undo` may keep in copies, such as 20G; `auto`, or `off` for no history; the sandbox keeps it",
+));
 pub const BACKGROUND: Flag =
     early(switch("--background", "start the command held, print the ref and exit"));
 pub const TIMEOUT: Flag = early(valued(
@@ -269,6 +275,14 @@ pub const MARKERS: Flag =
 pub const COMMITS: Flag = switch("--commits", "bring only the commits, and touch no file");
 pub const LIST: Flag = switch("--list", "list what can be taken back, the newest first");
 pub const STEPS: Flag = valued("--steps", "N", "take back the last N, and not only the last");
+pub const SHOWN_STEPS: Flag =
+    Flag { help: "show the last N steps, in place of the last run", ..STEPS };
+pub const WHOLE_RUN: Flag = switch("--run", "take back every step of the last run");
+pub const MINE: Flag = switch("--mine", "count the steps of `brig cp` and SSH sessions too");
+pub const FORGET: Flag = switch("--forget", "delete the project's whole history, after asking");
+pub const PURGE: Flag = switch("--purge", "delete for good, with what was moved aside earlier");
+pub const UNDO_REMOVAL: Flag =
+    switch("--undo", "bring back a sandbox that was moved aside; with no ref, list them");
 pub const EVEN_IF_CHANGED: Flag =
     Flag { help: "also take back files where your own edits do not merge", ..FORCE };
 pub const PREFER_SANDBOX: Flag = Flag {

@@ -40,7 +40,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn all(inventory: &Inventory<'_>, catalog: &Catalog) -> Vec<Listed> {
+    pub fn all(context: &Context, inventory: &Inventory<'_>, catalog: &Catalog) -> Vec<Listed> {
         let agents = catalog.names();
         let listed = |Entry { sandbox, state, record, running, .. }: &Entry<'_>| {
             let target = record.as_ref().and_then(|record| record.target.as_ref());
@@ -52,7 +52,12 @@ impl Listed {
                 .as_ref()
                 .and_then(|record| record.project.clone().or(record.project_root.clone()));
             Listed {
-                is_project_gone: project.as_ref().is_some_and(|project| !project.is_dir()),
+                is_project_gone: project.as_ref().zip(record.as_ref()).is_some_and(
+                    |(project, record)| {
+                        !project.is_dir()
+                            || record.project_root.is_some() && !record.is_of(context, project)
+                    },
+                ),
                 project,
                 running: running.iter().map(Summary::of).collect(),
                 reference: reference.as_ref().map(ToString::to_string),
@@ -86,9 +91,12 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     console::set_quiet(line.has(&flags::REFS_ONLY));
     let runtime = RuntimeSelection::make(context, None, None)?.info();
     let catalog = Catalog::load(context);
+    brig_sandbox::projects::follow_renames(context)
+        .unwrap_or_else(|failure| context.warn(failure.notice));
+    brig_sandbox::housekeeping::sweep(context);
     let inventory = Inventory::take(context, &catalog)?;
     inventory.forget_missing(context);
-    let sandboxes = Listed::all(&inventory, &catalog);
+    let sandboxes = Listed::all(context, &inventory, &catalog);
     if line.has(&flags::JSON) {
         console::print_report("SandboxList", SandboxList { runtime, sandboxes })?;
     } else if line.has(&flags::REFS_ONLY) {

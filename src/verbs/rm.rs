@@ -1,10 +1,13 @@
 //! `brig rm`.
 
+use brig_base::failure::Kind;
+use brig_base::text::size;
 use brig_base::{Context, Failure, Result};
 use brig_config::profile::Catalog;
 use brig_sandbox::inventory::Inventory;
-use brig_sandbox::pending;
-use brig_sandbox::remove::{Removal, Step};
+use brig_sandbox::remove::{Removal, Step, find_removed};
+use brig_sandbox::{housekeeping, pending, projects};
+use brig_state::removed::Removed;
 
 use super::ls;
 use crate::console::{self, Spinner};
@@ -12,6 +15,10 @@ use crate::grammar::{Line, flags};
 use crate::request;
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
+    housekeeping::sweep(context);
+    if line.has(&flags::UNDO_REMOVAL) {
+        return undo(context, line);
+    }
     match (line.has(&flags::ALL), line.operands.first()) {
         (true, None) => all(context, line),
         (true, Some(stray)) => {
@@ -25,22 +32,72 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
 }
 
-fn one(context: &Context, line: &Line) -> Result<u8> {
-    let (sandbox, is_dry_run) =
-        (request::sandbox(context, line, &request::parse(line)?)?, line.has(&flags::DRY_RUN));
-    sandbox.remove(&Removal {
+fn with_removal<T>(line: &Line, action: impl FnOnce(&Removal<'_>) -> T) -> T {
+    let (is_dry_run, purges) = (line.has(&flags::DRY_RUN), line.has(&flags::PURGE));
+    action(&Removal {
         is_dry_run,
+        purges,
         progress: &Spinner,
         on_step: &|step| print(step, is_dry_run),
-    })?;
-    Ok(0)
+    })
+}
+
+fn one(context: &Context, line: &Line) -> Result<u8> {
+    let (request, typed) = (request::parse(line)?, line.operand(0));
+    with_removal(line, |removal| {
+        let sandbox = request::sandbox(context, line, &request);
+        // Under `.`, the project's other removed sandboxes go only when it has no session.
+        let named = sandbox
+            .as_ref()
+            .ok()
+            .filter(|sandbox| sandbox.record.is_some())
+            .map_or(typed, |sandbox| sandbox.name());
+        let earlier = if removal.purges { find_removed(context, named)? } else { Vec::new() };
+        match sandbox.and_then(|sandbox| sandbox.remove(removal)) {
+            Err(failure) if failure.kind == Kind::NotFound && !earlier.is_empty() => {}
+            removed => removed?,
+        }
+        removal.delete_removed(&earlier).map(|()| 0)
+    })
+}
+
+fn undo(context: &Context, line: &Line) -> Result<u8> {
+    if let Some(flag) = [flags::ALL, flags::PURGE, flags::YES].iter().find(|flag| line.has(flag)) {
+        return Err(Failure::usage(format!("--undo and {} cannot both be given", flag.name)));
+    }
+    let Some(typed) = line.operands.first() else { return list_removed(context) };
+    projects::follow_moves(context, None)?;
+    let Removed { record, .. } = with_removal(line, |removal| removal.take_back(context, typed))?;
+    let done = if line.has(&flags::DRY_RUN) { "would bring" } else { "brought" };
+    let what = if record.runtime == "builtin" { "" } else { "the guest home of " };
+    console::print(format!("{done} back {what}{}", record.reference())).map(|()| 0)
+}
+
+fn list_removed(context: &Context) -> Result<u8> {
+    let mut rows = vec![["REF", "REMOVED", "SIZE", "PROJECT"].map(String::from).to_vec()];
+    for removed in Removed::all(context)?.iter().rev().filter(|removed| !removed.is_expired()) {
+        let project =
+            removed.record.project_path().map_or("-".into(), |path| path.display().to_string());
+        rows.push(vec![
+            removed.record.reference().to_string(),
+            console::local_time(removed.time),
+            size(removed.size()),
+            project,
+        ]);
+    }
+    console::print(if rows.len() > 1 {
+        console::table(&rows, "  ", &[])
+    } else {
+        "no removed sandbox is kept".into()
+    })
+    .map(|()| 0)
 }
 
 pub fn all(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let inventory = Inventory::take(context, &catalog)?;
     let mut rows: Vec<_> =
-        ls::Listed::all(&inventory, &catalog).iter().map(ls::Listed::cells).collect();
+        ls::Listed::all(context, &inventory, &catalog).iter().map(ls::Listed::cells).collect();
     for (row, entry) in rows.iter_mut().zip(&inventory.entries) {
         row.extend(
             pending::describe(context, &entry.sandbox)
@@ -48,6 +105,13 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
         );
     }
 
+    for removed in if line.has(&flags::PURGE) { Removed::all(context)? } else { Vec::new() } {
+        rows.push(vec![
+            removed.record.reference().to_string(),
+            removed.record.sandbox,
+            "removed".into(),
+        ]);
+    }
     if !rows.is_empty() {
         console::print(console::table(&rows, "  ", &[]))?;
     } else if inventory.failures.is_empty() {
@@ -62,16 +126,40 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
             "remove these, with the guest homes that brig made?",
         )?;
     }
-    let failures = inventory.remove_all(
-        context,
-        &Removal { is_dry_run: false, progress: &Spinner, on_step: &|step| print(step, false) },
-    );
+    let failures = with_removal(line, |removal| inventory.remove_all(context, removal));
     Ok(console::errors(failures))
 }
 
 fn print(step: Step<'_>, is_dry_run: bool) -> Result<()> {
     let (done, planned, what) = match step {
         Step::Removed(sandbox) => ("removed", "remove", sandbox.to_owned()),
+        Step::MovedAside { record, home } => {
+            let home = home
+                .map(|home| format!(", with the guest home {}", home.display()))
+                .unwrap_or_default();
+            (
+                "kept",
+                "keep",
+                format!(
+                    "it for 7 days{home}; `brig rm --undo {}` brings it back",
+                    record.reference()
+                ),
+            )
+        }
+        Step::DeletedCheckpoint(name) => ("deleted", "delete", format!("the checkpoint {name}")),
+        Step::DeletedGuestDirectory(path) => {
+            ("deleted", "delete", format!("the guest directory {path}"))
+        }
+        Step::DeletedLogin(path) => ("deleted", "delete", format!("the login {}", path.display())),
+        Step::DeletedRemoved(Removed { record, time, .. }) => (
+            "deleted",
+            "delete",
+            format!(
+                "the {} that was removed on {}",
+                record.reference(),
+                console::local_time(*time)
+            ),
+        ),
         Step::DeletedHome(home) => {
             ("deleted", "delete", format!("the guest home {}", home.display()))
         }

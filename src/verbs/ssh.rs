@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use brig_base::progress::Silent;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
-use brig_plan::request::Request;
+use brig_plan::request::{CommandOptions, Request};
 use brig_sandbox::ssh::config::{self, Installation};
 use brig_sandbox::{Resolved, shell};
 use serde_json::json;
@@ -81,7 +81,12 @@ pub fn proxy(context: &Context, line: &Line) -> Result<u8> {
     // Its stderr is ssh's, where scp and git would show each remark, and the terminal may be raw.
     console::set_unattended();
     let session = brig_sandbox::ssh::session(context, line.operand(0))?;
-    let running = brig_sandbox::start(context, &session, &Request::default(), &Silent, &|_, _| {})?;
+    brig_sandbox::projects::follow_rename(context, &session)?;
+    let request = Request {
+        command: CommandOptions { serves_ssh: true, ..Default::default() },
+        ..Default::default()
+    };
+    let running = brig_sandbox::start(context, &session, &request, &Silent, &|_, _| {})?;
     let (watch, requests) = (running.watch(), running.serve_requests(None)?);
     // ssh hangs up on this process when it exits, and the run must still be completed.
     signal_hook::flag::register(libc::SIGHUP, std::sync::Arc::default())

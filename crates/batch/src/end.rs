@@ -47,11 +47,7 @@ pub fn remove(
             match is_forced || sandbox.check_exists().is_err() {
                 true => sandbox.remove_regardless(progress)?,
                 // Someone may be working in it.
-                false => sandbox.remove(&Removal {
-                    is_dry_run: false,
-                    progress,
-                    on_step: &|_| Ok(()),
-                })?,
+                false => sandbox.remove(&Removal::silent_purge(progress))?,
             }
             count += 1;
         }

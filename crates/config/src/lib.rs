@@ -17,4 +17,5 @@ pub mod port;
 pub mod posture;
 pub mod profile;
 pub mod reference;
+pub mod size;
 pub mod toolchain;

@@ -89,6 +89,7 @@ fn addition(plan: &Plan) -> Option<String> {
         (!plan.hide.is_empty(), "--hide"),
         (!plan.mounts.is_empty(), "--mount"),
         (plan.idle_stop.is_some(), "--idle-stop"),
+        (plan.history_limit().is_some(), "--history"),
         (!plan.setup().is_empty(), "a target's setup"),
         (
             plan.target.as_ref().is_some_and(|target| !target.services.is_empty()),

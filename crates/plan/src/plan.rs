@@ -12,6 +12,7 @@ use brig_config::policy::Rules;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_config::profile::{Login, Profile};
+use brig_config::size::HistoryLimit;
 use brig_egress::Filter;
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
@@ -112,6 +113,9 @@ pub struct Plan {
     pub auto_publish: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<PlannedTarget>,
+    /// Absent for the default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: Option<HistoryLimit>,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -199,6 +203,18 @@ impl Plan {
     /// A login is proxied even where the other credentials are not.
     pub fn has_secret_proxy(&self) -> bool {
         (self.proxy_secrets || self.login.is_some()) && self.posture != Posture::Offline
+    }
+
+    /// Whether the file server keeps what the guest replaces in the project.
+    pub fn is_recorded(&self) -> bool {
+        let has_project =
+            self.project.is_some() && self.record.project_id.is_some() && !self.ends_with_lock;
+        has_project && !self.review && self.history != Some(HistoryLimit::Off)
+    }
+
+    /// In bytes. Nothing for the default.
+    pub fn history_limit(&self) -> Option<u64> {
+        if let Some(HistoryLimit::Bytes(bytes)) = self.history { Some(bytes) } else { None }
     }
 
     pub fn setup(&self) -> &[Step] {

@@ -18,6 +18,7 @@ use crate::session::Session;
 
 pub const SUFFIX: &str = "@.";
 const MAX_NAME: usize = 32;
+const MAX_AT_ONE_PATH: usize = 256;
 
 impl Session {
     /// As [`Session::find`], with the refs that depend on the current directory. `project` is the
@@ -41,23 +42,66 @@ impl Session {
             let record = only_session(context)?;
             return Session::of_record(context, catalog, &record);
         };
-        catalog.find(agent)?;
+        let (profile, records) = (catalog.find(agent)?.profile.name, record::readable(context));
         let root = match project {
             Some(named) => crate::directory::named_project(context, named)?,
-            None => implied_project(context, &record::readable(context), agent)?,
+            None => implied_project(context, &records, agent)?,
         };
-        let session = Session::find(context, catalog, &format!("{agent}@{}", label(&root)), None)?;
+        let of_agent =
+            || records.iter().filter(|record| record.agent == profile && record.target.is_none());
+        let is_here = |record: &Record| {
+            record.project_root.as_ref() == Some(&root) && record.is_of(context, &root)
+        };
+        let own =
+            of_agent().find(|record| is_here(record) && !is_fork(record)).and_then(Record::label);
+        // A project that has moved away, or that a fresh clone has replaced, keeps its session's name.
+        let is_free = |label: &String| {
+            !of_agent().any(|record| {
+                record.label().as_ref() == Some(label)
+                    && record.project_root.is_some()
+                    && !is_here(record)
+            })
+        };
+        let label =
+            own.or_else(|| labels(&root).find(is_free)).ok_or_else(|| too_many_sessions(&root))?;
+        let session = Session::find(context, catalog, &format!("{agent}@{label}"), None)?;
         Ok(Session { project: Some(root), ..session })
     }
 }
 
-/// The directory's name, and enough of a hash of its path to tell two checkouts apart.
-fn label(root: &Path) -> String {
+/// The directory's name, and enough of a hash of its path to tell two checkouts apart. The later ones
+/// are for further projects at that path.
+fn labels(root: &Path) -> impl Iterator<Item = String> {
     let name: String = slug(&root.file_name().unwrap_or_default().to_string_lossy())
         .chars()
         .take(MAX_NAME)
         .collect();
-    slug(&format!("{name}-{}", &Digest::of(root.as_os_str().as_encoded_bytes()).hex()[..6]))
+    successive_keys(root).map(move |key| slug(&format!("{name}-{}", &Digest::of(key).hex()[..6])))
+}
+
+/// What tells apart the projects that have been at one path, for a hash.
+pub(crate) fn successive_keys(root: &Path) -> impl Iterator<Item = Vec<u8>> {
+    (0..MAX_AT_ONE_PATH)
+        .map(|earlier| [root.as_os_str().as_encoded_bytes(), &vec![0; earlier]].concat())
+}
+
+pub(crate) fn too_many_sessions(root: &Path) -> Failure {
+    Failure::general(format!(
+        "{MAX_AT_ONE_PATH} earlier projects at {} still have a session",
+        root.display()
+    ))
+    .action("remove those that `brig ls` marks as gone")
+}
+
+/// Whether it is a further session of its project, beside the one that the agent's or target's name gives.
+fn is_fork(record: &Record) -> bool {
+    match (&record.target, record.moved_from.as_ref().or(record.project_root.as_ref())) {
+        (Some(target), _) => target.session.is_some(),
+        (None, Some(root)) if record.project_root.is_some() => {
+            record.is_fork || labels(root).all(|label| record.session.as_ref() != Some(&label))
+        }
+        _ => false,
+    }
 }
 
 fn holds_home(context: &Context, directory: &Path) -> bool {
@@ -74,12 +118,20 @@ fn innermost<'a>(
         .max_by_key(|top| top.components().count())
 }
 
+/// Whether the current directory is in the record's project.
+fn is_around(context: &Context, record: &Record) -> bool {
+    record
+        .project_path()
+        .is_some_and(|path| context.cwd.starts_with(path) && record.is_of(context, path))
+}
+
 fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result<PathBuf> {
     if !context.cwd.is_absolute() {
         return Err(Failure::general("the current directory has been deleted")
             .action("change to the project's"));
     }
-    let known = innermost(context, records.iter().flat_map(|record| &record.project_root));
+    let around = records.iter().filter(|record| is_around(context, record));
+    let known = innermost(context, around.flat_map(|record| &record.project_root));
     let root =
         known.map(PathBuf::as_path).or_else(|| worktree(&context.cwd)).unwrap_or(&context.cwd);
     if holds_home(context, root) {
@@ -97,7 +149,8 @@ fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result
 
 /// The current project's one session. A fork or an ordinary one counts where it has no other.
 fn only_session(context: &Context) -> Result<Record> {
-    let records = record::readable(context);
+    let mut records = record::readable(context);
+    records.retain(|record| is_around(context, record));
     let of = |directory: fn(&Record) -> &Option<PathBuf>| {
         let root = innermost(context, records.iter().flat_map(directory))?;
         Some(
@@ -110,13 +163,7 @@ fn only_session(context: &Context) -> Result<Record> {
     let mut found = of(|record| &record.project_root)
         .or_else(|| of(|record| &record.project))
         .unwrap_or_default();
-    let is_fork = |record: &&Record| match &record.target {
-        Some(target) => target.session.is_some(),
-        None => {
-            record.project_root.as_ref().is_some_and(|root| record.session != Some(label(root)))
-        }
-    };
-    if !found.iter().all(is_fork) {
+    if !found.iter().all(|record| is_fork(record)) {
         found.retain(|record| !is_fork(record));
     }
     match &found[..] {
@@ -197,7 +244,7 @@ mod tests {
 
         #[test]
         fn each_checkout_has_a_short_ordinary_label_of_its_own(name in "[-aZ._ é@]{1,60}") {
-            let [one, other] = ["/a", "/b"].map(|top| label(&Path::new(top).join(&name)));
+            let [one, other] = ["/a", "/b"].map(|top| labels(&Path::new(top).join(&name)).next().unwrap());
             prop_assert!(one != other && one.len() <= MAX_NAME + 7);
             let typed = format!("a@{one}");
             prop_assert!(Ref::parse(&typed).is_ok());

@@ -7,6 +7,7 @@ use brig_base::Result;
 use brig_config::duration::IdleStop;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
+use brig_config::size::HistoryLimit;
 
 use crate::capabilities::Capabilities;
 use crate::plan::RuntimeInfo;
@@ -46,6 +47,7 @@ pub struct Request {
     pub hide: Option<Vec<String>>,
     pub mounts: Option<Vec<String>>,
     pub idle_stop: Option<IdleStop>,
+    pub history: Option<HistoryLimit>,
     pub command: CommandOptions,
 }
 
@@ -62,6 +64,8 @@ pub struct CommandOptions {
     pub needs_services: bool,
     /// A target's sandbox is first made anew, with the same home.
     pub recreates: bool,
+    /// It serves an SSH connection, which is part of no run.
+    pub serves_ssh: bool,
 }
 
 /// What the runtime says of itself and of the sandbox.

@@ -9,6 +9,7 @@ use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::posture::Posture;
 use brig_config::profile::Profile;
+use brig_config::size::HistoryLimit;
 use brig_image::source::Source;
 use brig_image::trust::Verify;
 use brig_state::record::{self, Record};
@@ -159,6 +160,11 @@ pub fn resolve(
         (request.idle_stop.or(idle_variable).or(record.idle_stop).or(profile.idle_stop))
             .or(is_on(None, None).then_some(DEFAULT_IDLE_STOP));
 
+    let history_variable = context.parsed(agent, "HISTORY")?.filter(|_| has_additions);
+    let history = request.history.or(history_variable).or(record.history);
+    let has_same_project =
+        project_path.or(root.map(PathBuf::as_path)) == record.project_path().map(PathBuf::as_path);
+
     let (asked_browser, asked_sign) =
         (request.browser.or(record.browser), request.sign.or(record.sign));
     let asked_clipboard = request.clipboard.or(record.clipboard);
@@ -218,6 +224,7 @@ pub fn resolve(
         keeps_tmp: false,
         ends_with_lock: false,
         target: target.map(|own| own.planned(context)).transpose()?,
+        history: history.filter(|limit| *limit != HistoryLimit::Auto),
         digest: String::new(),
         record: Record {
             version: record::VERSION,
@@ -257,6 +264,10 @@ pub fn resolve(
             image_without_agent: lacks_agent.then(|| image.reference.clone()),
             target: target.map(|target| target.record.clone()),
             batch: record.batch.clone(),
+            is_fork: record.is_fork,
+            project_id: record.project_id.clone().filter(|_| has_same_project),
+            moved_from: record.moved_from.clone().filter(|_| has_same_project),
+            history: request.history.or(record.history),
         },
         bindings,
         git_scope,

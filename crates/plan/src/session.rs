@@ -93,7 +93,10 @@ impl Session {
             return Session::find(context, catalog, &format!("{}@{label}", record.agent), None);
         };
         let target = TargetRecord { session: Some(label.into()), ..target.clone() };
-        Session::of_target_record(&target, &sandbox_name(&target.file, &target.name, Some(label))?)
+        Session::of_target_record(
+            &target,
+            &sandbox_name(context, &target.file, &target.name, Some(label))?,
+        )
     }
 
     /// The profile of a recorded sandbox, whatever the variables say of its name.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use brig_base::digest::Digest;
+use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result};
 use brig_config::brigfile::{Brigfile, Target};
 use brig_config::document::Document;
@@ -11,10 +12,12 @@ use brig_config::policy::Attachments;
 use brig_config::posture::Posture;
 use brig_config::profile::{Agent, Profile};
 use brig_config::reference::{check_name, slug};
+use brig_config::size::HistoryLimit;
 use brig_state::record::{self, Record, TargetRecord};
 
 use crate::directory::real_path;
 use crate::plan::PlannedTarget;
+use crate::project_session::{successive_keys, too_many_sessions};
 use crate::request::Request;
 use crate::session::Session;
 
@@ -31,15 +34,39 @@ pub struct SessionTarget {
     pub is_from_project: bool,
 }
 
-/// `file` is the Brigfile's path, and need not exist.
-pub fn sandbox_name(file: &Path, target: &str, session: Option<&str>) -> Result<String> {
+/// The sandbox that a target's session has, or would get. `file` is the Brigfile's path, and need not exist.
+pub fn sandbox_name(
+    context: &Context,
+    file: &Path,
+    target: &str,
+    session: Option<&str>,
+) -> Result<String> {
     let names = Vec::from_iter([target].into_iter().chain(session));
     names.iter().try_for_each(|name| check_name(name)).map_err(Failure::usage)?;
-    let project = file.parent().unwrap_or(file);
+    let (project, records) = (file.parent().unwrap_or(file), record::readable(context));
+    let is_own = |record: &Record| {
+        let is_named = |own: &TargetRecord| {
+            (own.file.parent(), &*own.name, own.session.as_deref())
+                == (Some(project), target, session)
+        };
+        record.target.as_ref().is_some_and(is_named) && record.is_of(context, &real_prefix(project))
+    };
+    // A project that has moved away, or that a fresh clone has replaced, keeps its sandbox's name.
+    let is_free = |name: &String| {
+        records.iter().all(|record| record.sandbox != *name || record.target.is_none())
+    };
+    let own = records.iter().find(|record| is_own(record)).map(|record| record.sandbox.clone());
+    own.or_else(|| sandbox_names(project, &names).find(is_free))
+        .ok_or_else(|| too_many_sessions(project))
+}
+
+fn sandbox_names(project: &Path, names: &[&str]) -> impl Iterator<Item = String> {
     let directory = slug(&project.file_name().unwrap_or_default().to_string_lossy());
-    let readable = format!("{directory:.20}-{}", names.join("-"));
-    let hash = Digest::of(format!("{}\0{}", project.display(), names.join("\0")));
-    Ok(format!("{PREFIX}{}", slug(&format!("{readable:.MAX_READABLE$}-{}", &hash.hex()[..10]))))
+    let (readable, names) = (format!("{directory:.20}-{}", names.join("-")), names.join("\0"));
+    successive_keys(project).map(move |key| {
+        let hash = Digest::of([&key, &b"\0"[..], names.as_bytes()].concat());
+        format!("{PREFIX}{}", slug(&format!("{readable:.MAX_READABLE$}-{}", &hash.hex()[..10])))
+    })
 }
 
 /// Refuses a project whose guest could approve its own Brigfile.
@@ -74,7 +101,7 @@ impl Session {
             documents: file.documents.clone(),
         };
         let target = SessionTarget { target: target.clone(), record, is_from_project: true };
-        let session = target.into_session(sandbox_name(&file.path, name, session)?);
+        let session = target.into_session(sandbox_name(context, &file.path, name, session)?);
         Ok(Session { project: Some(real_path(context, project, "project")?), ..session })
     }
 
@@ -165,6 +192,7 @@ impl SessionTarget {
             mem: None,
             cpus: None,
             idle_stop: None,
+            history: old.history.filter(|limit| *limit != HistoryLimit::Off),
             mounts: None,
             review: on(old.review),
             snapshot: on(old.snapshot),
@@ -238,7 +266,9 @@ mod tests {
 
         #[test]
         fn each_checkout_target_and_session_has_a_host_name_of_its_own(top in "[-aZ._ é@]{1,60}", name in "a[-a._]{0,60}") {
-            let of = |top: &str, target: &str, session| sandbox_name(format!("{top}/Brigfile").as_ref(), target, session).unwrap();
+            let of = |top: &str, target: &str, session: Option<&str>| {
+                sandbox_names(top.as_ref(), &Vec::from_iter([target].into_iter().chain(session))).next().unwrap()
+            };
             let (one, other) = (format!("/a/x{top}"), format!("/b/x{top}"));
             let all = [of(&one, &name, None), of(&other, &name, None), of(&one, &name, Some("s")), of(&one, &format!("{name}-s"), None)];
             prop_assert_eq!(std::collections::HashSet::from(all.clone()).len(), 4);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use brig_base::json;
 use brig_config::posture::Posture;
+use brig_config::size::HistoryLimit;
 use brig_plan::Plan;
 use brig_plan::mount::Mount;
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,7 @@ impl BootSettings {
             ("--guest-dir", json::compact(&plan.guest_dirs)),
             ("--hide", json::compact(&plan.hide)),
             ("--mount", json::compact(&mounts)),
+            ("--history", json::compact(&(plan.history == Some(HistoryLimit::Off)))),
             ("git directory", json::compact(&plan.git_directory)),
         ];
         let used =

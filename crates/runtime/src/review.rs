@@ -1,4 +1,4 @@
-//! Where a sandbox's review and history are kept, and what they need of a runtime.
+//! Where a sandbox's review is kept, and what it and the history need of a runtime.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,7 @@ use brig_base::{Context, Result};
 use brig_plan::Plan;
 use brig_review::Review;
 use brig_state::record;
+use brig_versions::history::recorder::{Instruction, Refusals};
 
 /// The review's name in its sandbox's directory.
 pub const DIRECTORY: &str = "review";
@@ -16,8 +17,12 @@ pub trait Reviews {
     /// Drops the changes at `paths`, and every copy that no longer differs from the host's file.
     fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()>;
 
-    /// Has a running sandbox complete its records in the history, and go on to the newest run there.
-    fn flush_history(&self, sandbox: &str) -> Result<()>;
+    /// Whether a sandbox that runs was started by this version of brig, and so takes its requests.
+    fn is_of_this_version(&self, sandbox: &str) -> bool;
+
+    /// Passes an instruction to the recorder of a running sandbox. A stopped one needs none.
+    fn instruct_history(&self, sandbox: &str, instruction: Instruction)
+    -> Result<Option<Refusals>>;
 }
 
 /// The review that the plan asks for.
@@ -40,10 +45,6 @@ pub fn snapshot_in(top: PathBuf, plan: &Plan) -> Option<Review> {
 /// would not name.
 pub fn stored(context: &Context, sandbox: &str) -> Result<Option<Review>> {
     Review::load(directory(context, sandbox))
-}
-
-pub fn history_directory(context: &Context, sandbox: &str) -> PathBuf {
-    record::directory(context, sandbox).join("history")
 }
 
 fn directory(context: &Context, sandbox: &str) -> PathBuf {

@@ -18,6 +18,19 @@ pub fn is_any(context: &Context, sandbox: &str) -> bool {
     files::is_locked(&record::attached_path(context, sandbox))
 }
 
+/// Marks a command as part of the sandbox's run. `brig cp` and SSH sessions are not.
+pub fn join_run(context: &Context, sandbox: &str) -> Result<File> {
+    files::lock_shared(&run_path(context, sandbox), || {})
+}
+
+pub fn is_run_going_on(context: &Context, sandbox: &str) -> bool {
+    files::is_locked(&run_path(context, sandbox))
+}
+
+fn run_path(context: &Context, sandbox: &str) -> std::path::PathBuf {
+    context.dirs.state.join("in-run").join(sandbox)
+}
+
 /// Asks before a restart cuts off another command. With nobody to ask, it refuses if one is held.
 pub fn confirm_restart(
     context: &Context,

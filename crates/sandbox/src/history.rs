@@ -1,114 +1,205 @@
-//! Has each run recorded in the sandbox's history, and keeps that within its limits.
+//! Has each run recorded in its project's history, and keeps that within its limits.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::fs::File;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use brig_base::text::{counted, size};
-use brig_base::{Context, Failure, Notice, Result};
+use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_plan::Plan;
-use brig_review::change;
-use brig_review::history::{History, Kind, MAX_BYTES, Step};
-use brig_runtime::Runtime;
-use brig_runtime::review::history_directory;
-use brig_state::runs::Run;
-use brig_state::{checkpoint, record};
-use brig_versions::recorder::RUN_BYTES;
+use brig_review::history::{History, SandboxHistory};
+use brig_review::patch::quoted;
+use brig_review::undo::ObjectKeeper;
+use brig_runtime::{Runtime, State};
+use brig_state::checkpoint;
+use brig_state::project::{self, Project};
+use brig_state::record::{self, Record};
+use brig_state::removed::Removed;
+use brig_versions::history::recorder::{Cause, Instruction, Refusals};
 
-use crate::attached;
+use crate::{attached, projects};
 
-/// The history of the plan's project, unless that is under review.
-pub(crate) fn of_plan(context: &Context, plan: &Plan) -> Result<Option<History>> {
-    let git_directory = plan.git_directory.as_ref().map(|git| &*git.mount.host);
-    let project = plan.project.as_ref().filter(|_| !plan.review);
-    project
-        .map(|project| {
-            History::open(history_directory(context, &plan.sandbox), &project.host, git_directory)
-        })
-        .transpose()
+/// How long a commit that has lost its ref may go unsaved while a command runs.
+const SAVE_PERIOD: Duration = Duration::from_secs(2);
+
+pub(crate) fn open(context: &Context, project: &Project) -> Result<History> {
+    History::open(project::directory(context, &project.id), &project.path)
 }
 
-/// Begins the record of a run. A command that starts beside another is part of that one's run. The
-/// caller holds the lock.
-pub(crate) fn begin_run(context: &Context, runtime: &dyn Runtime, plan: &Plan) {
-    let begin = || {
-        let is_wanted = plan.record.project_root.is_some()
-            || plan.command.background
-            || Run::is_any_held(context, &plan.sandbox)
-            || checkpoint::needed_from(context, &plan.sandbox)?.is_some();
-        if runtime.reviews().is_none()
-            || !is_wanted && History::load(history_directory(context, &plan.sandbox))?.is_none()
-        {
-            return Ok(());
-        }
-        let Some(mut history) = of_plan(context, plan)? else { return Ok(()) };
-        let steps = history.steps()?;
-        match steps.last() {
-            _ if !is_wanted && steps.iter().all(|step| step.kind != Kind::Run) => Ok(()),
-            _ if !is_wanted => history.clear(),
-            Some(last) if last.kind == Kind::Run && attached::is_any(context, &plan.sandbox) => {
-                Ok(())
-            }
-            _ => history.begin_run().map(drop),
-        }
-    };
-    if let Err(Failure { notice, .. }) = begin() {
-        context.warn(
-            Notice::new("`brig undo` may not be able to take back this run").note(notice.text),
-        );
+/// The history of the record's project.
+pub(crate) fn of_record(context: &Context, record: &Record) -> Result<Option<History>> {
+    projects::of_record(context, record)?.map(|project| open(context, &project)).transpose()
+}
+
+/// Moves the history that a sandbox kept in version 1 to its project. The caller holds the lock.
+pub(crate) fn migrate(context: &Context, runtime: &dyn Runtime, record: &Record) -> Result<()> {
+    let old = SandboxHistory::load(&record::directory(context, &record.sandbox), &record.sandbox)?;
+    let Some(old) = old else { return Ok(()) };
+    let path = record.project.as_ref().filter(|_| record.moved_from.as_ref() == Some(&old.project));
+    let path = path.unwrap_or(&old.project);
+    if runtime.state(&record.sandbox)? == State::Running {
+        return Err(started_by_older(record));
+    } else if !path.is_dir() {
+        return Ok(());
     }
+    let mut history = open(context, &Project::register(context, path)?)?;
+    for mut saved in checkpoint::list(context, &record.sandbox)? {
+        saved.step = saved.step.map(|first| old.renumber(first));
+        saved.save_in(&saved.directory)?;
+    }
+    old.move_to(&mut history)
 }
 
-/// Completes the record when a command has ended, and says what it lacks.
-pub(crate) fn end_run(context: &Context, runtime: &dyn Runtime, sandbox: &str) -> Result<()> {
-    let Some((reviews, history)) =
-        runtime.reviews().zip(History::load(history_directory(context, sandbox))?)
-    else {
-        return Ok(());
-    };
-    let Some(run) = history.steps()?.pop().filter(|step| step.kind == Kind::Run) else {
-        return Ok(());
-    };
-    reviews.flush_history(sandbox)?;
-    warn_of_gaps(context, &run, run.summary(&[])?.lost.iter().map(PathBuf::as_path));
-    // Whoever has the lock can do that later.
-    record::try_lock(context, sandbox).map_or(Ok(()), |_lock| prune(context, sandbox))
+pub(crate) fn started_by_older(record: &Record) -> Failure {
+    Failure::general(format!("another version of brig started {}", record.sandbox))
+        .action(format!("run `brig stop {}`, and try again", record.reference()))
 }
 
-pub(crate) fn warn_of_gaps<'a>(
+/// Readies the history for a sandbox that is about to boot. The caller holds the lock.
+pub(crate) fn prepare_boot(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
+    migrate(context, runtime, &plan.record)?;
+    let history = plan
+        .git_directory
+        .as_ref()
+        .map(|_| of_record(context, &plan.record))
+        .transpose()?
+        .flatten();
+    history.map_or(Ok(()), |mut history| {
+        history.note_git_directory(plan.git_directory.as_ref().map(|git| &*git.mount.host))
+    })
+}
+
+/// Tells the sandbox's recorder, if it has one that runs.
+pub(crate) fn instruct(
+    runtime: &dyn Runtime,
+    sandbox: &str,
+    instruction: Instruction,
+) -> Result<Option<Refusals>> {
+    runtime.reviews().map_or(Ok(None), |reviews| reviews.instruct_history(sandbox, instruction))
+}
+
+/// Begins a run, unless a command of one is going on: then this one joins that. Returns the lock that
+/// tells so. The caller holds the sandbox's.
+pub(crate) fn begin_run(
     context: &Context,
-    step: &Step,
-    lost: impl Iterator<Item = &'a Path>,
-) {
-    let limit = format!(
-        "a run keeps {} of small files and as much of large ones, if the disk has room",
-        size(RUN_BYTES)
-    );
-    let named = change::names(lost);
-    if !named.is_empty() {
-        let notice = Notice::new("no copy was kept of these, so they cannot be undone");
-        context.warn(named.iter().fold(notice, Notice::note).note(&limit).essential());
+    runtime: &dyn Runtime,
+    plan: &Plan,
+) -> Result<Option<File>> {
+    if plan.is_recorded() && runtime.reviews().is_some() {
+        instruct(runtime, &plan.sandbox, Instruction::Limit(plan.history_limit()))?;
+        if !plan.command.serves_ssh && !attached::is_run_going_on(context, &plan.sandbox) {
+            instruct(runtime, &plan.sandbox, Instruction::EndRun)?;
+        }
+        if of_record(context, &plan.record)?
+            .map(|history| history.unfinished())
+            .transpose()?
+            .flatten()
+            .is_some()
+        {
+            let notice = Notice::new("an undo in this project was cut short");
+            context.warn(
+                notice
+                    .action(format!("`brig undo {}` finishes it", plan.record.reference()))
+                    .essential(),
+            );
+        }
     }
-    if !step.is_complete() {
-        context.warn(
-            Notice::new("some of the run's changes were not recorded, and cannot be undone")
-                .note(limit)
-                .essential(),
-        );
+    (!plan.command.serves_ssh).then(|| attached::join_run(context, &plan.sandbox)).transpose()
+}
+
+/// Saves the commits that lose their ref while a command runs, and when it has ended.
+pub(crate) struct RefWatch(Sender<()>, JoinHandle<()>);
+
+impl RefWatch {
+    pub fn start(context: &Context, plan: &Plan) -> Option<RefWatch> {
+        let history = (plan.is_recorded() && plan.record.runtime == "builtin")
+            .then(|| of_record(context, &plan.record).or_log("open the history"))???;
+        let mut keeper = ObjectKeeper::new(&history, &plan.sandbox).or_log("read the history")?;
+        // A warning now would land in the middle of the agent's screen.
+        let (context, (stop, stopped)) = (context.without_warnings(), mpsc::channel());
+        let watch = move || {
+            loop {
+                let goes_on = stopped.recv_timeout(SAVE_PERIOD) == Err(RecvTimeoutError::Timeout);
+                keeper.keep(&context, &history).or_log("save commits");
+                if !goes_on {
+                    break;
+                }
+            }
+        };
+        Some(RefWatch(stop, thread::spawn(watch)))
+    }
+
+    pub fn finish(self) {
+        drop(self.0);
+        self.1.join().map_err(|_| "it panicked").or_log("save commits");
     }
 }
 
-/// The caller holds the lock.
-pub(crate) fn prune(context: &Context, sandbox: &str) -> Result<()> {
-    let Some(mut history) = History::load(history_directory(context, sandbox))? else {
+/// Completes the records when a command has ended, and says why any of its changes failed.
+pub(crate) fn end_run(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
+    if !plan.is_recorded() || runtime.reviews().is_none() {
         return Ok(());
-    };
-    let dropped = history.prune(checkpoint::needed_from(context, sandbox)?.unwrap_or(u64::MAX))?;
-    if !dropped.is_empty() {
-        let text = format!(
-            "the oldest {} can no longer be undone: the history keeps {}",
-            counted(dropped.len(), "step"),
-            size(MAX_BYTES)
-        );
-        context.warn(Notice::new(text));
     }
-    Ok(())
+    if let Some(refusals) = instruct(runtime, &plan.sandbox, Instruction::Report)
+        .or_log("complete the history")
+        .flatten()
+    {
+        context.warn(explain(refusals, &plan.record));
+    }
+    projects::of_record(context, &plan.record)?.map_or(Ok(()), |project| prune(context, &project))
+}
+
+fn explain(Refusals { count, path, cause }: Refusals, record: &Record) -> Notice {
+    let reference = record.reference();
+    let notice = Notice::new(format!(
+        "{} failed, since `brig undo` could not have taken it back",
+        counted(count, "change")
+    ));
+    let notice = if path.is_empty() {
+        notice
+    } else {
+        notice.note(format!("the first was of {}", quoted("", path.as_ref())))
+    };
+    let forget = format!("or give up what can be undone so far: brig undo {reference} --forget");
+    let notice = match cause {
+        Cause::Limit(limit) => notice
+            .note(format!(
+                "the history has reached its limit of {}, and holds only copies of your own files",
+                size(limit)
+            ))
+            .action(format!(
+                "raise the limit: brig run -d --history {}G {reference}",
+                (limit >> 29).max(1) * 2
+            ))
+            .action(forget),
+        Cause::FullDisk => notice
+            .note("the disk that holds brig's state is full")
+            .action("make room there")
+            .action(forget),
+        Cause::Other(cause) => notice.note(cause),
+    };
+    notice.essential()
+}
+
+/// Drops the project's steps that are past their time.
+pub(crate) fn prune(context: &Context, project: &Project) -> Result<()> {
+    let mut history = open(context, project)?;
+    let (mut needed_from, mut sandboxes) = (u64::MAX, Vec::new());
+    if history.steps()?.first().is_some_and(|oldest| oldest.is_past_its_week())
+        && project.is_at(&project.path)
+    {
+        sandboxes = record::sandboxes(context)?;
+        let removed = Removed::all(context)?.into_iter().map(|removed| removed.directory);
+        for directory in
+            sandboxes.iter().map(|sandbox| record::directory(context, sandbox)).chain(removed)
+        {
+            let of_project = checkpoint::list_in(&directory)?
+                .into_iter()
+                .filter(|saved| saved.project.as_ref() == Some(&project.path));
+            needed_from = of_project.filter_map(|saved| saved.step).fold(needed_from, u64::min);
+        }
+    }
+    history.prune(needed_from, &HashSet::from_iter(sandboxes.iter().map(String::as_str)))
 }

@@ -10,6 +10,7 @@ use brig_image::Library;
 use brig_image::source::Source;
 use brig_state::checkpoint;
 use brig_state::record::{self, Record};
+use brig_state::removed::Removed;
 
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::{Sandbox, lock};
@@ -32,6 +33,22 @@ pub fn users(context: &Context) -> Result<Users> {
         }
         let name = record.map_or(sandbox, |record| record.reference().to_string());
         ids.into_iter().for_each(|id| users.entry(id).or_default().push(name.clone()));
+    }
+    for Removed { record, directory, .. } in
+        Removed::all(context)?.iter().filter(|removed| !removed.is_expired())
+    {
+        let selection = RuntimeSelection::make(context, None, Some(record))?;
+        let Some(roots) = selection.runtime().ok().and_then(|runtime| runtime.checkpoints()) else {
+            continue;
+        };
+        let saved = checkpoint::list_in(directory)?.into_iter().map(|saved| saved.directory);
+        let ids = saved
+            .chain([directory.clone()])
+            .map(|root| roots.image_in(&root))
+            .collect::<Result<std::collections::HashSet<_>>>()?;
+        let name =
+            format!("the removed {0} (`brig rm --purge {0}` deletes it)", record.reference());
+        ids.into_iter().flatten().for_each(|id| users.entry(id).or_default().push(name.clone()));
     }
     Ok(users)
 }

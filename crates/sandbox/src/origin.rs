@@ -24,6 +24,25 @@ pub struct Origin<'a> {
     attachments: Attachments,
 }
 
+fn drafts(context: &Context) -> PathBuf {
+    context.dirs.state.join("forks")
+}
+
+/// The sessions that have been begun and not finished.
+pub(crate) fn under_way(context: &Context) -> Vec<String> {
+    let entries = fs::read_dir(drafts(context)).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
+/// Deletes what there is of a session that was not finished. The caller holds its lock.
+pub(crate) fn take_back(context: &Context, sandbox: &str) -> Result<()> {
+    let (draft, home) = (drafts(context).join(sandbox), context.dirs.homes().join(sandbox));
+    if draft.exists() && !record::directory(context, sandbox).exists() {
+        files::remove_tree(&home).or_cannot(format_args!("remove {}", home.display()))?;
+    }
+    files::remove_tree(&draft).or_cannot(format_args!("remove {}", draft.display()))
+}
+
 impl<'a> Origin<'a> {
     pub fn new(context: &'a Context, record: Record) -> Result<Origin<'a>> {
         let (catalog, attachments) = (Catalog::load_quietly(context), Attachments::load(context)?);
@@ -43,7 +62,7 @@ impl<'a> Origin<'a> {
     }
 
     fn draft(&self, session: &Session) -> PathBuf {
-        self.context.dirs.state.join("forks").join(&session.sandbox)
+        drafts(self.context).join(&session.sandbox)
     }
 
     /// Why the session cannot be made, as in "exists already".
@@ -77,6 +96,7 @@ impl<'a> Origin<'a> {
         session: &Session,
         fill: impl FnOnce(&Path, &Path) -> Result<()>,
     ) -> Result<Record> {
+        crate::remove::finish(self.context, &session.sandbox)?;
         if let Some(why) = self.obstacle(session)? {
             return Err(Failure::general(format!("{} {why}", session.reference()))
                 .action("choose another label"));
@@ -90,6 +110,7 @@ impl<'a> Origin<'a> {
             earlier_home: None,
             // A host port can lead to only one sandbox.
             ports: Vec::new(),
+            is_fork: true,
             review: Some(true),
             snapshot: Some(true),
             target: session.target.as_ref().map(|target| target.record.clone()),
@@ -117,9 +138,7 @@ impl<'a> Origin<'a> {
             fs::rename(&draft, &target).or_cannot(format_args!("write {}", target.display()))
         };
         make().inspect_err(|_| {
-            _ = files::remove_tree(&home)
-                .and_then(|()| files::remove_tree(&draft))
-                .or_log("remove an unfinished session")
+            _ = take_back(context, &session.sandbox).or_log("remove an unfinished session")
         })?;
         Ok(record)
     }

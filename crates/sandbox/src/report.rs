@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use brig_base::{Failure, Notice, Result};
+use brig_config::size::HistoryLimit;
 use brig_egress::{ProxiedRequest, Traffic};
 use brig_protocol::PLACEHOLDER_PREFIX;
 use brig_review::activity::Activity;
@@ -94,14 +95,9 @@ impl Sandbox<'_> {
             .requests()
             .map_or(Ok(Vec::new()), |requests| requests.handled(self.name(), since))?;
         let review = brig_runtime::review::stored(self.context, self.name())?;
-        let is_open = runs.first().is_some_and(|first| first.start.began <= cutoff);
         let activity = match &review {
             Some(review) => review.activity(self.context, since.as_second()).map(Some),
-            None => self.history().and_then(|history| {
-                history
-                    .map(|history| history.activity(self.context, since.as_second(), is_open))
-                    .transpose()
-            }),
+            None => self.activity_since(since),
         };
         // The rest is worth having, as when the project has been moved.
         let activity = activity.unwrap_or_else(|Failure { notice, .. }| {
@@ -120,6 +116,19 @@ impl Sandbox<'_> {
             credentials,
             requests,
         })
+    }
+}
+
+impl Sandbox<'_> {
+    fn activity_since(&self, since: Timestamp) -> Result<Option<Activity>> {
+        let is_recorded =
+            self.record.as_ref().is_some_and(|record| record.history != Some(HistoryLimit::Off));
+        let source = self.project_history()?.filter(|_| is_recorded);
+        source
+            .map(|source| {
+                source.history.activity(self.context, self.name(), since.as_microsecond() as u64)
+            })
+            .transpose()
     }
 }
 

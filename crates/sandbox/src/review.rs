@@ -13,6 +13,7 @@ use brig_review::commits::{Imported, MAX_IMPORTED, NewRefs};
 use brig_review::history::History;
 use brig_review::{Review, apply};
 use brig_runtime::exec::Command;
+use brig_state::project::Project;
 use brig_state::{checkpoint, record};
 
 use crate::history;
@@ -73,6 +74,10 @@ pub enum Discarded {
 }
 
 impl Sandbox<'_> {
+    pub fn is_under_review(&self) -> Result<bool> {
+        Ok(brig_runtime::review::stored(self.context, self.name())?.is_some())
+    }
+
     /// Each of `paths` is relative to the project, or a full path inside it.
     pub fn review(&self, paths: &[impl AsRef<Path>]) -> Result<Selection<'_>> {
         let reference = &self.reference;
@@ -149,26 +154,28 @@ impl Selection<'_> {
     }
 
     fn history(&self) -> Result<History> {
-        let top =
-            brig_runtime::review::history_directory(self.sandbox.context, self.sandbox.name());
-        History::open(top, &self.review.project, self.review.git_directory.as_deref())
+        let context = self.sandbox.context;
+        let mut history =
+            history::open(context, &Project::register(context, &self.review.project)?)?;
+        history.note_git_directory(self.review.git_directory.as_deref()).map(|()| history)
     }
 
     /// A failure only warns, since discarding is how room is made on a full disk.
     fn record_discard(&self) {
+        let (context, sandbox) = (self.sandbox.context, self.sandbox.name());
         let recorded = self.history().and_then(|history| {
-            self.review
-                .record_discard(&history, &self.paths)
-                .inspect_err(|_| history.remove_draft())
+            self.review.record_discard(context, (&history, sandbox), &self.paths)
         });
-        let notice = match recorded {
-            Ok(true) => return,
-            Ok(false) => Notice::new(
-                "the largest of these files are not kept, so `brig undo` cannot bring them back",
-            ),
-            Err(failure) => Notice::new("this discard cannot be undone").note(failure.notice.text),
-        };
-        self.sandbox.context.warn(notice.essential());
+        if let Err(failure) = recorded {
+            context.warn(
+                Notice::new("this discard cannot be undone").note(failure.notice.text).essential(),
+            );
+        }
+    }
+
+    fn prune_history(&self) -> Result<()> {
+        let context = self.sandbox.context;
+        history::prune(context, &Project::register(context, &self.review.project)?)
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
@@ -193,7 +200,7 @@ impl Selection<'_> {
                 .and_then(|()| self.drop_copies(&[]))
                 .unwrap_or_else(|failure| context.warn(failure.notice));
         }
-        history::prune(context, sandbox.name()).or_log("prune the history");
+        self.prune_history().or_log("prune the history");
         if !paths.is_empty() && !review.changes(context, &[])?.ignored.is_empty() {
             let notice =
                 Notice::new("the sandbox's ignored files stay, and may have been built from these");
@@ -272,8 +279,13 @@ impl Prepared<'_> {
         let files = match self.scope {
             Scope::Commits => Ok(()),
             _ => selection.history().and_then(|history| {
-                apply::run(sandbox.context, review, &history, &self.changes, options)
-                    .inspect_err(|_| history.remove_draft())
+                apply::run(
+                    sandbox.context,
+                    review,
+                    (&history, sandbox.name()),
+                    &self.changes,
+                    options,
+                )
             }),
         };
         Ok(Applied { imported, refs_left, files })
@@ -292,7 +304,7 @@ impl Prepared<'_> {
             );
         }
         self.selection.drop_copies(&[])?;
-        history::prune(context, self.selection.sandbox.name())
+        self.selection.prune_history()
     }
 }
 

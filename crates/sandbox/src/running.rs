@@ -19,12 +19,13 @@ use rustix::io::FdFlags;
 
 use crate::credentials::{Refresher, login};
 use crate::git_watch::GitWatch;
+use crate::history::RefWatch;
 use crate::recording::Recorded;
 use crate::remove::Temporary;
 use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::Sandbox;
-use crate::{attached, history};
+use crate::{attached, history, housekeeping};
 
 pub struct Running<'a> {
     pub(crate) context: &'a Context,
@@ -39,6 +40,8 @@ pub struct Running<'a> {
     pub plan: Plan,
     /// Tells other commands that a restart would cut this one off.
     pub(crate) attached: File,
+    /// Tells a command that starts beside this one that it is part of the same run.
+    pub(crate) _in_run: Option<File>,
     pub(crate) can_hold: bool,
     /// Under `--rm`.
     pub(crate) temporary: Option<Temporary>,
@@ -48,6 +51,7 @@ pub struct Running<'a> {
 pub struct Watch {
     git: Option<GitWatch>,
     refresher: Option<Refresher>,
+    refs: Option<RefWatch>,
 }
 
 impl Watch {
@@ -75,6 +79,7 @@ impl<'a> Running<'a> {
             env,
             exposed,
             masks,
+            _in_run: Some(attached::join_run(context, &plan.sandbox)?),
             plan,
             attached,
             can_hold: false,
@@ -166,6 +171,7 @@ impl<'a> Running<'a> {
         Watch {
             git: GitWatch::start(&self.plan),
             refresher: Refresher::start(self.context, &self.plan),
+            refs: RefWatch::start(self.context, &self.plan),
         }
     }
 
@@ -178,9 +184,11 @@ impl<'a> Running<'a> {
             Some(review) => {
                 record::try_lock(context, sandbox).map_or(Ok(()), |_lock| review.keep_objects())
             }
-            None => history::end_run(context, self.selection.runtime()?, sandbox),
+            None => history::end_run(context, self.selection.runtime()?, &self.plan),
         };
         finish().unwrap_or_else(|failure| context.warn(failure.notice));
+        watch.refs.into_iter().for_each(RefWatch::finish);
+        housekeeping::sweep(context);
         watch.git.into_iter().for_each(|git| git.report(context));
     }
 

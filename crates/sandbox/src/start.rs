@@ -23,7 +23,8 @@ use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
 use crate::setup::{self, Setup};
 use crate::{
-    approval, attached, first_run, git_scope, history, home, pending, programs, services, variables,
+    approval, attached, first_run, git_scope, history, home, housekeeping, pending, programs,
+    projects, services, variables,
 };
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
@@ -37,6 +38,7 @@ pub fn start<'a>(
     on_plan: &dyn Fn(&Plan, &Credentials),
 ) -> Result<Running<'a>> {
     let _lock = lock(context, &session.sandbox, progress)?;
+    housekeeping::finish_for(context, &session.sandbox)?;
     if !request.command.remove {
         return start_locked(context, session, request, progress, on_plan);
     }
@@ -57,13 +59,17 @@ fn start_locked<'a>(
     on_plan: &dyn Fn(&Plan, &Credentials),
 ) -> Result<Running<'a>> {
     checkpoint::check_not_restoring(context, &session.sandbox, &session.reference().to_string())?;
-    let resolved = Resolved::new(context, session, request)?;
-    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
+    let mut resolved = Resolved::new(context, session, request)?;
+    let runtime = resolved.selection.runtime()?;
     runtime.check_usable()?;
-    if plan.project_refused.is_none() {
+    if resolved.plan.project_refused.is_none() {
         session.check_owner(resolved.record.as_ref())?;
     }
     approval::check(context, session, &resolved)?;
+    if resolved.plan.refused.is_none() {
+        resolved.plan.record.project_id = projects::register(context, runtime, &resolved.plan)?;
+    }
+    let plan = &resolved.plan;
     let (vault, profile) = (&resolved.vault, Some(&plan.profile));
     // Before anything that can fail: what is no longer allowed goes even if this run does not.
     if let Some(record) = &resolved.record
@@ -125,8 +131,8 @@ fn start_locked<'a>(
         exposed.push(name.clone());
     }
     env.extend(own);
-    history::begin_run(context, runtime, plan);
     Ok(Running {
+        _in_run: history::begin_run(context, runtime, plan)?,
         context,
         session: session.clone(),
         env,
@@ -239,6 +245,13 @@ fn bring_up(
 }
 
 impl Sandbox<'_> {
+    /// Refuses a running sandbox that speaks another protocol.
+    pub(crate) fn check_version(&self, record: &Record) -> Result<()> {
+        let is_ours =
+            self.runtime()?.reviews().is_none_or(|reviews| reviews.is_of_this_version(self.name()));
+        if is_ours { Ok(()) } else { Err(history::started_by_older(record)) }
+    }
+
     /// Runs `action` with the sandbox running. A stopped one is booted from its record, with no
     /// credentials, and stopped again. The caller holds the lock.
     pub(crate) fn while_running<T>(
@@ -247,14 +260,17 @@ impl Sandbox<'_> {
         action: impl FnOnce(&Plan) -> Result<T>,
     ) -> Result<T> {
         let (context, runtime) = (self.context, self.runtime()?);
-        let Resolved { plan, capabilities, .. } = Resolved::from_record(context, &self.session)?;
+        let Resolved { mut plan, capabilities, .. } =
+            Resolved::from_record(context, &self.session)?;
         checkpoint::check_not_restoring(context, self.name(), &self.reference)?;
         if !capabilities.keeps_root {
             return Err(capabilities.cannot(Kind::Unenforceable, "keep a sandbox's root"));
         } else if runtime.state(&plan.sandbox)? == State::Running {
-            return action(&plan);
+            return self.check_version(&plan.record).and_then(|()| action(&plan));
         }
         plan.refused.clone().map_or(Ok(()), Err)?;
+        plan.record.project_id = projects::register(context, runtime, &plan)?;
+        history::prepare_boot(context, runtime, &plan)?;
         home::prepare(context, &plan, &GitAccess::default())?;
         exposure::begin(context, &plan.sandbox, plan.writable_directories(), Some(&plan.record))?;
         Ledger::reset(context, &plan.sandbox)?;
@@ -312,6 +328,7 @@ fn boot_or_update(
     }
     exposure::begin(context, &plan.sandbox, plan.writable_directories(), before)?;
     save()?;
+    history::prepare_boot(context, runtime, plan)?;
     Ledger::reset(context, &plan.sandbox)?;
     runtime.boot(plan, env, progress).map(|()| true)
 }

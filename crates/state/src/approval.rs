@@ -42,6 +42,6 @@ pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
     files::remove_tree(&path).or_cannot(format_args!("remove {}", path.display()))
 }
 
-fn path(context: &Context, sandbox: &str) -> PathBuf {
+pub fn path(context: &Context, sandbox: &str) -> PathBuf {
     context.dirs.state.join("approvals").join(format!("{sandbox}.json"))
 }

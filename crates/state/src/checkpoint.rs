@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::record;
 
 pub const VERSION: u32 = 1;
+const DIRECTORY: &str = "checkpoints";
 const FILE: &str = "checkpoint.json";
 /// Where a checkpoint is put together. No checkpoint's name begins with a dot.
 pub const DRAFT: &str = ".draft";
@@ -24,7 +25,7 @@ pub struct Checkpoint {
     pub project: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub review: bool,
-    /// The number of the first step of the history that comes after it.
+    /// The steps of the history from this number on come after it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<u64>,
     pub image: Option<String>,
@@ -45,12 +46,17 @@ impl Checkpoint {
 }
 
 pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
-    record::directory(context, sandbox).join("checkpoints")
+    record::directory(context, sandbox).join(DIRECTORY)
 }
 
 /// The oldest first.
 pub fn list(context: &Context, sandbox: &str) -> Result<Vec<Checkpoint>> {
-    let (top, mut all) = (directory(context, sandbox), Vec::new());
+    list_in(&record::directory(context, sandbox))
+}
+
+/// As [`list`], for a directory that is or was a sandbox's.
+pub fn list_in(sandbox: &Path) -> Result<Vec<Checkpoint>> {
+    let (top, mut all) = (sandbox.join(DIRECTORY), Vec::new());
     for entry in files::optional(fs::read_dir(&top))
         .or_cannot(format_args!("list {}", top.display()))?
         .into_iter()
@@ -70,11 +76,6 @@ pub fn list(context: &Context, sandbox: &str) -> Result<Vec<Checkpoint>> {
     }
     all.sort_by_key(|checkpoint| checkpoint.created);
     Ok(all)
-}
-
-/// The number of the first step of the history that a checkpoint needs.
-pub fn needed_from(context: &Context, sandbox: &str) -> Result<Option<u64>> {
-    Ok(list(context, sandbox)?.iter().filter_map(|checkpoint| checkpoint.step).min())
 }
 
 /// While a restore is under way, this file holds the checkpoint's name.

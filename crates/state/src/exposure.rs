@@ -1,6 +1,6 @@
 //! `exposures.json`: remembers which host directories each guest could write, beyond its `rm`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use brig_base::exposure::{ANYWHERE, Exposures, Period, micros};
@@ -111,6 +111,19 @@ pub fn end(context: &Context, sandbox: &str, record: Option<&Record>) {
         let notice = Notice::new(format!("cannot note what {sandbox} could write"));
         context.warn(notice.note(failure.notice.text));
     }
+}
+
+/// Has what guests could write in a project count at its new path too.
+pub fn follow_move(context: &Context, old: &Path, new: &Path) -> Result<()> {
+    update(context, |all| {
+        let moved = |period: &Period| {
+            let directory = new.iter().chain(period.directory.strip_prefix(old).ok()?).collect();
+            Some(Period { directory, ..period.clone() })
+                .filter(|moved| !all.periods.contains(moved))
+        };
+        let moved = Vec::from_iter(all.periods.iter().filter_map(moved));
+        all.periods.extend(moved);
+    })
 }
 
 fn update(context: &Context, change: impl FnOnce(&mut History)) -> Result<()> {

@@ -1,5 +1,5 @@
-//! What brig remembers of its sandboxes: their records, approvals, locks and runs, what each could write, and
-//! the records that the Go brig left.
+//! What brig remembers of its sandboxes: their records, approvals, locks and runs, their projects, what each
+//! could write, those that were removed, and the records that the Go brig left.
 //!
 //! No guest sees these files, so they are trusted; one that cannot be read is never taken for an
 //! empty one. `plan` reads them, and `sandbox` and the runtimes change them.
@@ -9,7 +9,9 @@ pub mod approval;
 pub mod checkpoint;
 pub mod exposure;
 pub mod go_records;
+pub mod project;
 pub mod record;
+pub mod removed;
 pub mod runs;
 
 use brig_base::{Context, Notice, Result};

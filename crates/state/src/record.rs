@@ -11,10 +11,13 @@ use brig_config::duration::IdleStop;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_config::reference::{Ref, slug};
+use brig_config::size::HistoryLimit;
 use serde::{Deserialize, Serialize};
 
+use crate::project::Project;
+
 pub const VERSION: u32 = 1;
-const FILE: &str = "record.json";
+pub(crate) const FILE: &str = "record.json";
 
 /// A sandbox's record. An unknown field is an error: a newer brig wrote it, and it may be one that
 /// restricts the guest.
@@ -99,6 +102,16 @@ pub struct Record {
     /// The batch that made it for one of its tasks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_fork: bool,
+    /// The project's [`Project::id`](crate::project::Project), which it keeps when it moves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project_id: Option<String>,
+    /// Where the project first was, if it has moved. The names of the session and its directories come from that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved_from: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Option<HistoryLimit>,
 }
 
 /// The Brigfile's target that a sandbox was made for.
@@ -125,7 +138,12 @@ pub struct Signing {
 impl Record {
     /// Reads a sandbox's record. One that cannot be read is a failure, never an empty record.
     pub fn load(context: &Context, sandbox: &str) -> Result<Option<Record>> {
-        let path = path(context, sandbox);
+        Record::load_in(&directory(context, sandbox))
+    }
+
+    /// For a directory that was a sandbox's.
+    pub fn load_in(directory: &Path) -> Result<Option<Record>> {
+        let path = directory.join(FILE);
         files::read_versioned(&path, VERSION).or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
             failure.action("upgrade brig or mend the file; or remove the sandbox with `brig rm`, which then keeps its home")
         })
@@ -146,6 +164,17 @@ impl Record {
             Some(_) => Ref { agent: self.sandbox.clone(), label: None },
             None => Ref { agent: self.agent.clone(), label: self.label() },
         }
+    }
+
+    /// Where its project is, or was when a project session last had it.
+    pub fn project_path(&self) -> Option<&PathBuf> {
+        self.project.as_ref().or(self.project_root.as_ref())
+    }
+
+    /// Whether its project is the one at `directory` now, and not an earlier one of that path.
+    pub fn is_of(&self, context: &Context, directory: &Path) -> bool {
+        let project = self.project_id.as_ref().and_then(|id| Project::load(context, id).ok()?);
+        project.is_none_or(|project| project.is_at(directory))
     }
 
     /// What the session's own policies are attached under.

@@ -115,12 +115,17 @@ pub const VERBS: &[Verb] = &[
     },
     Verb {
         name: "rm",
-        usage: &["<ref> [--dry-run]", "--all [--dry-run] [-y]"],
+        usage: &[
+            "<ref> [--purge] [--dry-run]",
+            "--all [--purge] [--dry-run] [-y]",
+            "--undo [<ref>]",
+        ],
         summary: "stop the sandbox and remove it",
         details: "Deletes its root, and a guest home that brig made. Your project, and a guest home that you \
-                  named, stay.",
+                  named, stay, and so does the project's history. A project session, a target, a fork, and a sandbox with a \
+                  checkpoint or a guest directory are only moved aside, for 7 days.",
         operands: &[Operand { need: Optional, ..SESSION }],
-        flags: &[&ALL, &DRY_RUN, &YES],
+        flags: &[&ALL, &DRY_RUN, &YES, &PURGE, &UNDO_REMOVAL],
         run_line: true,
         ..PLAIN
     },

@@ -10,12 +10,12 @@ const PATHS: Operand = operand("path", Any, Offer::Files);
 pub const VERBS: &[Verb] = &[
     Verb {
         name: "diff",
-        usage: &["<ref> [paths...] [--stat]"],
+        usage: &["<ref> [paths...] [--steps N] [--stat]"],
         summary: "show what a sandbox has changed",
-        details: "Under --review, that is all that is pending. In a project session without it, it is what the last run did. \
+        details: "Under --review, that is all that is pending. Otherwise it is the last run that changed a file which git does not ignore. \
                   Paths are relative to the project. Files that git ignores are summed up, unless a path names them.",
         operands: &[SESSION, PATHS],
-        flags: &[&STAT, &JSON],
+        flags: &[&STAT, &SHOWN_STEPS, &MINE, &JSON],
         ..REPORT
     },
     Verb {
@@ -47,11 +47,16 @@ pub const VERBS: &[Verb] = &[
     },
     Verb {
         name: "undo",
-        usage: &["<ref> [paths...] [--steps N] [--force] [-y]", "<ref> --list"],
-        summary: "take back the last run, apply, discard or undo, after asking",
-        details: "Your own edits stay. No git object is deleted, and a ref moves only if it is where the sandbox left it.",
+        usage: &[
+            "<ref> [paths...] [--steps N | --run] [--mine] [--force] [-y]",
+            "<ref> --list",
+            "<ref> --forget [-y]",
+        ],
+        summary: "take back the last turn, apply, discard or undo, after asking",
+        details: "Your own edits stay. No git object is deleted, and a ref moves only if it is where the sandbox left it. \
+                  It exits 1 if it could not do all of it. The ref `.` has the steps of all the project's sandboxes, removed ones too.",
         operands: &[SESSION, PATHS],
-        flags: &[&YES, &LIST, &STEPS, &EVEN_IF_CHANGED, &JSON],
+        flags: &[&YES, &LIST, &STEPS, &WHOLE_RUN, &MINE, &EVEN_IF_CHANGED, &FORGET, &JSON],
         ..REPORT
     },
     Verb {

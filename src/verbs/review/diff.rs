@@ -6,11 +6,12 @@ use std::process::{Command, Stdio};
 
 use brig_base::json::is_default;
 use brig_base::{Context, Notice, Result, ResultExt};
+use brig_review::change::Changes;
 use brig_review::patch::{self, Patch};
-use brig_sandbox::undo::LastRun;
+use brig_sandbox::undo::{Shown, Span};
 use serde::Serialize;
 
-use super::summary::{self, File};
+use super::summary::{self, Listed};
 use crate::grammar::{Line, flags};
 use crate::{console, request};
 
@@ -19,7 +20,7 @@ use crate::{console, request};
 struct Diff<'a> {
     sandbox: &'a str,
     project: &'a std::path::Path,
-    files: Vec<File>,
+    files: Listed<'a>,
     ignored_files: usize,
     ignored_bytes: u64,
     /// What the sandbox's refs lead to, where the host lacks it.
@@ -30,19 +31,40 @@ struct Diff<'a> {
 
 pub fn diff(context: &Context, line: &Line) -> Result<u8> {
     let (sandbox, paths) =
-        (request::sandbox(context, line, &Default::default())?, &line.operands[1..]);
-    let (project, changes, refs, changes_git) = match sandbox.last_run(paths)? {
-        Some(LastRun { project, changes, changes_git, is_taken_back }) => {
-            is_taken_back
-                .then(|| context.warn(Notice::new("the last run's changes have been taken back")));
-            (project, changes, Vec::new(), changes_git)
-        }
-        None => {
+        (request::sandbox(context, line, &Default::default()), &line.operands[1..]);
+    let wanted = request::wanted_steps(line)?;
+    let reviewed = sandbox.as_ref().ok().filter(|_| wanted.span == Span::Last);
+    let (name, project, changes, refs, changes_git) = match reviewed {
+        Some(sandbox)
+            if sandbox.is_under_review()?
+                || sandbox.record.as_ref().is_some_and(|record| record.project_id.is_none()) =>
+        {
             let selection = sandbox.review(paths)?;
-            (selection.review.project.clone(), selection.changes()?, selection.new_refs()?, false)
+            (
+                sandbox.name().into(),
+                selection.review.project.clone(),
+                selection.changes()?,
+                selection.new_refs()?,
+                false,
+            )
+        }
+        _ => {
+            let history = request::history(context, line, &sandbox)?;
+            let Shown { changes, changes_git, is_taken_back } = history.diff(paths, wanted)?;
+            if is_taken_back {
+                let whose =
+                    if wanted.span == Span::Last { "the last run's" } else { "those steps'" };
+                context.warn(Notice::new(format!("{whose} changes have been taken back")));
+            }
+            (
+                history.sandbox.clone().unwrap_or_default(),
+                history.project().into(),
+                changes,
+                Vec::new(),
+                changes_git,
+            )
         }
     };
-    let files = summary::describe(&changes)?;
     let remarks = summary::remarks(&changes, !refs.is_empty())
         .chain(changes_git.then(|| "the run has changed the repository too".into()));
     if line.has(&flags::JSON) {
@@ -50,9 +72,9 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
         let reverted = changes.reverted.iter().map(|path| patch::quoted("", path)).collect();
         let (ignored_files, ignored_bytes) = (changes.ignored.len(), changes.ignored_bytes);
         let report = Diff {
-            sandbox: sandbox.name(),
+            sandbox: &name,
             project: &project,
-            files,
+            files: Listed(&changes),
             ignored_files,
             ignored_bytes,
             commits,
@@ -60,19 +82,21 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
         };
         console::print_report("Diff", report)?;
     } else if line.has(&flags::STAT) {
-        console::print(summary::text(&files, remarks))?;
+        summary::print(&changes, remarks)?;
     } else {
-        show(context, files.iter().flat_map(|file| &file.patches))?;
-        let conflicts = files
-            .iter()
-            .filter(|file| file.conflict)
-            .map(|file| format!("a conflict: the host has changed {} too", file.path));
+        show(context, &changes)?;
+        let renames =
+            changes.renames.iter().filter(|rename| rename.is_conflict).map(|rename| &*rename.from);
+        let conflicts = renames.chain(changes.conflicts());
+        let conflicts = conflicts.map(|path| {
+            format!("a conflict: the host has changed {} too", patch::quoted("", path))
+        });
         conflicts.chain(remarks).for_each(|remark| context.warn(Notice::new(remark)));
     }
     Ok(0)
 }
 
-fn show<'a>(context: &Context, patches: impl Iterator<Item = &'a Patch>) -> Result<()> {
+fn show(context: &Context, changes: &Changes) -> Result<()> {
     let is_watched = io::stdout().is_terminal();
     let paint = |colour: &str, line: &String| match is_watched {
         false => format!("{line}\n"),
@@ -87,20 +111,24 @@ fn show<'a>(context: &Context, patches: impl Iterator<Item = &'a Patch>) -> Resu
             .find(|(mark, _)| line.starts_with(*mark))
             .map_or("", |(_, colour)| *colour)
     };
-    let lines = |patch: &'a Patch| {
-        patch
-            .header
-            .iter()
-            .map(|line| paint("1", line))
-            .chain(patch.hunks.iter().map(|line| paint(colour(line), line)))
+    let write_all = |to: &mut dyn Write| {
+        for file in summary::each(changes) {
+            for Patch { header, hunks, .. } in &file.map_err(io::Error::other)?.patches {
+                let lines = header
+                    .iter()
+                    .map(|line| paint("1", line))
+                    .chain(hunks.iter().map(|line| paint(colour(line), line)));
+                to.write_all(String::from_iter(lines).as_bytes())?;
+            }
+        }
+        to.flush()
     };
-    let text: String = patches.flat_map(lines).collect();
     let pager = context
         .var("GIT_PAGER")
         .or_else(|| context.var("PAGER"))
         .or_else(|| context.which("less").map(|_| "less".into()));
-    let Some(pager) = pager.filter(|_| is_watched && !text.is_empty()) else {
-        return console::write(text.as_bytes()).map(drop);
+    let Some(pager) = pager.filter(|_| is_watched && changes.count() > 0) else {
+        return console::stream(write_all).map(drop);
     };
     let mut command = Command::new("/bin/sh");
     command
@@ -108,7 +136,13 @@ fn show<'a>(context: &Context, patches: impl Iterator<Item = &'a Patch>) -> Resu
         .env("PATH", context.safe_path())
         .env("LESS", context.var("LESS").unwrap_or("FRX".into()));
     let mut child = command.stdin(Stdio::piped()).spawn().or_cannot("start the pager")?;
+    let written =
+        child.stdin.take().map_or(Ok(()), |stdin| write_all(&mut io::BufWriter::new(stdin)));
+    child.wait().or_cannot("run the pager")?;
     // The reader may leave before the end.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(text.as_bytes()));
-    child.wait().map(drop).or_cannot("run the pager")
+    written
+        .or_else(
+            |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+        )
+        .or_cannot("show the changes")
 }

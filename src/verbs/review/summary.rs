@@ -3,17 +3,26 @@
 use brig_base::json::is_default;
 use brig_base::text::{self, counted};
 use brig_base::{Result, ResultExt};
-use brig_review::change::{Change, Changes};
+use brig_review::change::{Change, Changes, Rename};
 use brig_review::patch::{self, Patch};
-use serde::Serialize;
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
 
 use crate::console;
+
+/// A question lists no more files than this. `diff --stat` lists them all.
+const MAX_ASKED: usize = 200;
+/// The rows that share their columns' widths, and so are in memory together.
+const ROWS_AT_ONCE: usize = 5000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct File {
     pub(super) path: String,
     status: &'static str,
+    /// The earlier path of what is renamed. A directory's ends with a slash, as its `path` does.
+    #[serde(skip_serializing_if = "is_default")]
+    from: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     old_mode: Option<&'static str>,
     #[serde(skip_serializing_if = "is_default")]
@@ -29,13 +38,31 @@ pub struct File {
     pub(super) patches: Vec<Patch>,
 }
 
-pub fn describe(changes: &Changes) -> Result<Vec<File>> {
+/// Each file is read when its turn comes, so that any number of them fits in memory.
+pub fn each(changes: &Changes) -> impl Iterator<Item = Result<File>> {
+    let renamed = |rename: &Rename| {
+        let name = |path| patch::quoted("", path) + if rename.is_directory { "/" } else { "" };
+        Ok(File {
+            path: name(&rename.to),
+            status: "renamed",
+            from: Some(name(&rename.from)),
+            old_mode: None,
+            new_mode: None,
+            binary: false,
+            added: 0,
+            removed: 0,
+            conflict: rename.is_conflict,
+            merged: false,
+            patches: vec![patch::of_rename(rename)],
+        })
+    };
     let file = |change: &Change| {
         let patches =
             patch::of(change).or_cannot(format_args!("read {}", change.path.display()))?;
         Ok(File {
             path: patch::quoted("", &change.path),
             status: change.status(),
+            from: None,
             old_mode: change.old.state().mode(),
             new_mode: change.new.state().mode(),
             binary: patches.iter().any(|patch| patch.is_binary),
@@ -46,30 +73,72 @@ pub fn describe(changes: &Changes) -> Result<Vec<File>> {
             patches,
         })
     };
-    changes.files.iter().map(file).collect()
+    changes.renames.iter().map(renamed).chain(changes.files.iter().map(file))
+}
+
+/// All the files, without their patches.
+pub fn describe(changes: &Changes) -> Result<Vec<File>> {
+    each(changes).map(|file| Ok(File { patches: Vec::new(), ..file? })).collect()
+}
+
+/// The files as a list in JSON.
+pub struct Listed<'a>(pub &'a Changes);
+
+impl Serialize for Listed<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut list = to.serialize_seq(None)?;
+        each(self.0)
+            .try_for_each(|file| list.serialize_element(&file.map_err(S::Error::custom)?))?;
+        list.end()
+    }
+}
+
+fn row(file: &File) -> Vec<String> {
+    let size = match &file.from {
+        Some(from) => format!("from {from}"),
+        None if file.binary => "binary".into(),
+        None => format!("+{} -{}", file.added, file.removed),
+    };
+    let marks = [
+        (file.new_mode == Some("120000"), "symlink"),
+        (file.new_mode == Some("100755"), "executable"),
+        (file.merged, "merged"),
+        (file.conflict, "CONFLICT"),
+    ];
+    let marks: Vec<_> = marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| *mark).collect();
+    vec![file.status.into(), file.path.clone(), size, marks.join(", ")]
+}
+
+fn total(count: usize, remarks: impl Iterator<Item = String>) -> String {
+    remarks.fold(format!("{} changed", counted(count, "file")), |text, remark| {
+        format!("{text}\n{remark}")
+    })
 }
 
 pub fn text(files: &[File], remarks: impl Iterator<Item = String>) -> String {
-    let row = |file: &File| {
-        let size = if file.binary {
-            "binary".into()
-        } else {
-            format!("+{} -{}", file.added, file.removed)
-        };
-        let marks = [
-            (file.new_mode == Some("120000"), "symlink"),
-            (file.new_mode == Some("100755"), "executable"),
-            (file.merged, "merged"),
-            (file.conflict, "CONFLICT"),
-        ];
-        let marks: Vec<_> =
-            marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| *mark).collect();
-        vec![file.status.into(), file.path.clone(), size, marks.join(", ")]
-    };
-    let rows = console::table(&files.iter().map(row).collect::<Vec<_>>(), "  ", &[]);
-    remarks.fold(format!("{rows}{} changed", counted(files.len(), "file")), |text, remark| {
-        format!("{text}\n{remark}")
-    })
+    console::table(&Vec::from_iter(files.iter().map(row)), "  ", &[]) + &total(files.len(), remarks)
+}
+
+/// As [`text`], with only the first files of very many.
+pub fn brief(changes: &Changes, remarks: impl Iterator<Item = String>) -> Result<String> {
+    let rows =
+        each(changes).take(MAX_ASKED).map(|file| Ok(row(&file?))).collect::<Result<Vec<_>>>()?;
+    let more = if changes.count() > rows.len() { "...\n" } else { "" };
+    Ok(console::table(&rows, "  ", &[]) + more + &total(changes.count(), remarks))
+}
+
+/// Prints what [`text`] would give.
+pub fn print(changes: &Changes, remarks: impl Iterator<Item = String>) -> Result<()> {
+    let mut files = each(changes).peekable();
+    while files.peek().is_some() {
+        let rows = files
+            .by_ref()
+            .take(ROWS_AT_ONCE)
+            .map(|file| Ok(row(&file?)))
+            .collect::<Result<Vec<_>>>()?;
+        console::print(console::table(&rows, "  ", &[]))?;
+    }
+    console::print(total(changes.count(), remarks))
 }
 
 pub fn remarks(changes: &Changes, has_commits: bool) -> impl Iterator<Item = String> + use<> {

@@ -81,7 +81,8 @@ fn a_program_drives_a_whole_life_cycle() {
     assert_eq!(states(), ["stopped"]);
     assert!(stages.0.borrow().contains(&"stopping brig-host".into()));
 
-    let removal = Removal { is_dry_run: false, progress: &stages, on_step: &|_| Ok(()) };
+    let removal =
+        Removal { is_dry_run: false, purges: true, progress: &stages, on_step: &|_| Ok(()) };
     assert!(sandbox.remove(&removal).unwrap_err().to_string().contains("pending"));
     let review = sandbox.review(&[""; 0]).unwrap();
     let prepared = review.prepare(brig_sandbox::review::Scope::Clean, &stages).unwrap();
@@ -100,8 +101,12 @@ struct RemoveAll<'a>(&'a Context, &'a Catalog);
 
 impl Drop for RemoveAll<'_> {
     fn drop(&mut self) {
-        let removal =
-            Removal { is_dry_run: false, progress: &Stages::default(), on_step: &|_| Ok(()) };
+        let removal = Removal {
+            is_dry_run: false,
+            purges: true,
+            progress: &Stages::default(),
+            on_step: &|_| Ok(()),
+        };
         if let Ok(inventory) = Inventory::take(self.0, self.1) {
             inventory.remove_all(self.0, &removal);
         }

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use brig_base::{Notice, Result, ResultExt};
 
 pub use crate::git::GitHelper;
-use crate::handle::GuestHome;
+pub use crate::handle::GuestHome;
 pub use crate::onboarding::StateFile;
 pub use crate::refresh::{Content, Given, refresh};
 pub use crate::settings::parse as parse_settings;

@@ -166,8 +166,18 @@ impl Layer {
         Ok(rustix::fs::renameat(&self.top, HOSTS_DRAFT, parent, name)?)
     }
 
+    /// Whether the guest sees a directory at `path`, with nothing but directories below it.
+    pub fn has_only_directories(&self, path: &Path) -> bool {
+        let is_directory =
+            self.pin(path).is_ok_and(|found| kind(&found).is_ok_and(|kind| kind.is_dir()));
+        is_directory
+            && self.list(path).is_ok_and(|listed| {
+                listed.keys().all(|name| self.has_only_directories(&path.join(name)))
+            })
+    }
+
     /// Removes a directory that holds only directories.
-    fn remove_empty(&self, path: &Path) -> Result<()> {
+    pub fn remove_empty(&self, path: &Path) -> Result<()> {
         self.list(path)?.keys().try_for_each(|name| self.remove_empty(&path.join(name)))?;
         self.remove(path, true)
     }

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use brig_base::{Context, Result, ResultExt};
 use brig_versions::content::Content;
 use brig_versions::directory::list_at;
 use brig_versions::state::find;
+use brig_versions::version::Version;
 
 use crate::change::Change;
+use crate::changes::tracked;
 use crate::commit_log::{self, Commit};
-use crate::history::{Area, History, Kind, Step};
+use crate::git_role::{Role, role};
+use crate::history::{Area, History, Kind, Segment, Step, Timeline};
 use crate::ignored::ignored;
 use crate::review::Review;
 use crate::risk::{self, Risk};
-use crate::undo::git::{Role, role};
 
 /// The most objects that are opened in search of commits.
 const MAX_OBJECTS: usize = 100_000;
@@ -66,22 +70,25 @@ impl Activity {
 }
 
 impl History {
-    /// Of the runs that began at `since` or later, in seconds since the epoch. With `includes_open`,
-    /// also of the one that was going on then.
-    pub fn activity(&self, context: &Context, since: i64, includes_open: bool) -> Result<Activity> {
+    /// What the guest of `sandbox` has done from `since` on, in microseconds since the epoch. A step that
+    /// was going on then counts whole.
+    pub fn activity(&self, context: &Context, sandbox: &str, since: u64) -> Result<Activity> {
         let mut steps = self.steps()?;
-        steps.retain(|step| step.kind == Kind::Run);
-        let earlier = steps.partition_point(|step| step.began <= since);
-        let steps = &steps[earlier.saturating_sub(includes_open.into())..];
+        // A guest can pass its changes off as an SSH session's, so those count too.
+        steps.retain(|step| {
+            step.sandbox == sandbox
+                && Kind::RECORDED.contains(&step.kind)
+                && step.was_written_since(since)
+        });
+        let steps = &steps[..];
         let mut activity = Activity {
-            may_lack_files: earlier == 0 && self.dropped > 0
-                || !steps.iter().all(Step::is_complete),
+            may_lack_files: self.dropped >= since.max(1) || !steps.iter().all(Step::is_complete),
             ..Activity::default()
         };
         for area in [Area::Project, Area::Git] {
             let Some(tree) = self.tree(area)? else { continue };
             let (mut files, mut objects) = (Vec::new(), Vec::new());
-            for mut change in net_changes(steps, area)? {
+            for mut change in net_changes(steps, (area, &tree)).or_cannot("read the history")? {
                 // The history keeps what a file was. What it became is in the project, if it is unchanged.
                 if !change.new.is_kept()
                     && let Ok(now) = Content::at(&tree, &change.path)
@@ -121,28 +128,41 @@ impl History {
     }
 }
 
-/// From what each file was before the first of the steps to what the last left.
-fn net_changes(steps: &[Step], area: Area) -> Result<impl Iterator<Item = Change>> {
-    let mut changes = BTreeMap::<PathBuf, (Change, bool)>::new();
-    for step in steps {
-        for (path, segments) in step.segments(area)? {
-            for segment in segments {
-                let unchanged =
-                    || Change::new(&path, segment.before.clone(), segment.before.clone());
-                let (change, is_interleaved) =
-                    changes.entry(path.clone()).or_insert_with(|| (unchanged(), false));
-                // Someone else wrote in between, so to be back at the start is a change too.
-                *is_interleaved |= change.new.state() != segment.before.state();
-                change.new = segment.after;
-            }
+/// From what each file was before the first of the steps to what the last left. A renamed file is one
+/// that is removed and one that is added, since its new name may make it a risk.
+fn net_changes(steps: &[Step], (area, tree): (Area, &Arc<OwnedFd>)) -> io::Result<Vec<Change>> {
+    let mut timeline = Timeline::read(steps, area)?;
+    let (mut layout, mut changes) = (timeline.layout(), BTreeMap::new());
+    for slot in timeline.take_slots(&mut layout, &[]) {
+        let segments = Segment::join(timeline.load(&slot)?, None);
+        let Some((first, last)) = segments.first().zip(segments.last()) else { continue };
+        let path = slot.place().filter(|_| !last.after.version.is_absent()).unwrap_or(&slot.origin);
+        let [old, new] = [&first.before, &last.after].map(|side| tracked(side.clone()));
+        // If someone else wrote in between, to be back at the start is a change too.
+        let differs = old.state() != new.state()
+            || segments.len() > 1
+            || !old.version.has_data_of(&new.version);
+        if differs && !(old.version.is_absent() && new.version.is_absent()) {
+            changes.insert(path.to_owned(), Change::new(path, old, new));
         }
     }
-    let is_change = |(Change { old, new, .. }, is_interleaved): &(Change, bool)| {
-        let sides = [old, new].map(|side| side.state().tracked());
-        let is_file = [old, new].iter().any(|side| side.state().mode().is_some());
-        is_file && (sides[0] != sides[1] || *is_interleaved || new.version.is_unread())
-    };
-    Ok(changes.into_values().filter(is_change).map(|(change, _)| change))
+    let mut waiting = Vec::from_iter(layout.origins.keys().cloned());
+    while let Some(place) = waiting.pop() {
+        let now = Content::known(tree, &place, Version::unread(find(tree, &place)?.as_ref())?);
+        let entries = list_at(tree, &place)?.into_keys().map(|name| place.join(name));
+        waiting.extend(entries.filter(|inner| !layout.origins.contains_key(inner)));
+        let is_new = changes.get(&place).is_some_and(|change| change.old.version.is_absent());
+        if now.state().mode().is_some() && !is_new {
+            let origin = layout.origin_of(&place);
+            changes.entry(origin.clone()).or_insert(Change::new(
+                &origin,
+                now.clone(),
+                Content::default(),
+            ));
+            changes.insert(place.clone(), Change::new(&place, Content::default(), now));
+        }
+    }
+    Ok(changes.into_values().collect())
 }
 
 impl Review {

@@ -44,12 +44,12 @@ pub fn refuse_conflicts(changes: &Changes) -> Result<()> {
 }
 
 /// Applies exactly what `changes` describes, or fails before it has changed anything. The caller
-/// then has the layer drop the files that no longer differ.
+/// then has the layer drop the files that no longer differ. `history` comes with the sandbox's name.
 #[tracing::instrument(level = "debug", skip_all)]
 pub fn run(
     context: &Context,
     review: &Review,
-    history: &History,
+    history: (&History, &str),
     changes: &Changes,
     options: Options,
 ) -> Result<()> {
@@ -96,8 +96,12 @@ fn with_mode(new: &Content, Sides { host, own, .. }: &Sides) -> Content {
     new.described_as(version.with_permissions(model & 0o666 | runners))
 }
 
-fn record_and_write(layer: &Layer, history: &History, applied: &[(Change, &Sides)]) -> Result<()> {
-    let draft = history.draft(Kind::Apply)?;
+fn record_and_write(
+    layer: &Layer,
+    (history, sandbox): (&History, &str),
+    applied: &[(Change, &Sides)],
+) -> Result<()> {
+    let mut draft = history.draft(sandbox, Kind::Apply)?;
     let (mut edits, mut moved) =
         (directories(layer, applied).or_cannot("look at the project")?, Vec::new());
     for (change, Sides { base, own, .. }) in applied {
@@ -130,7 +134,9 @@ fn record_and_write(layer: &Layer, history: &History, applied: &[(Change, &Sides
         "look again, and move away what is in their place",
     )?;
     let staged = edits.iter().map(|edit| {
-        draft.record(Area::Project, edit).or_cannot(format_args!("copy {}", edit.path.display()))
+        draft
+            .record_copies(Area::Project, edit)
+            .or_cannot(format_args!("copy {}", edit.path.display()))
     });
     let staged: Vec<_> = staged.collect::<Result<_>>()?;
     let step = history.add(draft)?;
@@ -162,10 +168,19 @@ fn directories(
                     (true, false, true) if !changes.contains_key(above) => Version::default(),
                     _ => continue,
                 };
-            found.insert(
-                above.to_owned(),
-                Change::new(above, Content::at(&layer.host, above)?, new.into()),
-            );
+            let mut waiting = vec![above.to_owned()];
+            while let Some(path) = waiting.pop() {
+                // Empty directories go with the one that holds them, and an undo must know of them.
+                let below = list_at(&layer.host, &path)?
+                    .into_iter()
+                    .filter(|(_, kind)| kind.is_dir() && new.is_absent());
+                waiting.extend(
+                    below.map(|(name, _)| path.join(name)).filter(|path| !found.contains_key(path)),
+                );
+                let change =
+                    Change::new(&path, Content::at(&layer.host, &path)?, new.clone().into());
+                found.insert(path, change);
+            }
         }
     }
     Ok(found)

@@ -18,8 +18,19 @@ pub struct Change {
     pub is_conflict: bool,
 }
 
+/// A file or a whole directory that gets another name.
+pub struct Rename {
+    pub from: PathBuf,
+    pub to: PathBuf,
+    pub is_directory: bool,
+    /// Something else has taken its earlier name.
+    pub is_conflict: bool,
+}
+
 #[derive(Default)]
 pub struct Changes {
+    /// Only the history knows these. A review has a file that is removed and one that is added.
+    pub renames: Vec<Rename>,
     /// Sorted by path. Each is from the host's file to that with the guest's work in it, and a
     /// conflict from the file that the guest began with to its own.
     pub files: Vec<Change>,
@@ -59,6 +70,11 @@ impl Change {
 }
 
 impl Changes {
+    /// How many files it shows. A renamed directory counts as one.
+    pub fn count(&self) -> usize {
+        self.renames.len() + self.files.len()
+    }
+
     pub fn conflicts(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().filter(|change| change.is_conflict).map(|change| &*change.path)
     }

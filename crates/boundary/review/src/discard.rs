@@ -6,59 +6,46 @@ use std::path::PathBuf;
 use brig_base::{Context, Result, ResultExt};
 use brig_overlay::layer::Layer;
 use brig_versions::content::Content;
+use brig_versions::history::space::Worth;
 
 use crate::base::ancestor::Ancestors;
 use crate::base::update::{NewBases, Rescan};
 use crate::change::is_selected;
 use crate::changes::{touched, tracked};
-use crate::history::{Area, Draft, History, Kind, MAX_BYTES};
+use crate::history::{Area, Draft, History, Kind};
 use crate::repository::is_in_git;
 use crate::review::Review;
 
 impl Review {
-    /// Keeps what the guest has at `paths`, or all of it, in a step of the history. Returns whether
-    /// all of it fitted.
-    pub fn record_discard(&self, history: &History, paths: &[PathBuf]) -> Result<bool> {
-        let (draft, mut room) = (history.draft(Kind::Discard)?, MAX_BYTES / 2);
-        let outer = self
-            .outer_layer()?
-            .filter(|_| is_selected("".as_ref(), paths))
-            .map(|layer| (Area::PendingGit, layer));
-        let (mut count, mut is_whole) = (0, true);
-        for (area, layer) in [(Area::Pending, self.layer()?)].into_iter().chain(outer) {
-            let keep = || -> io::Result<_> {
-                let ancestors = Ancestors::new(&layer, self.is_git_held().unwrap_or(true))?;
-                let used = |path: &PathBuf| {
-                    layer
-                        .pin(path)
-                        .ok()
-                        .and_then(|own| rustix::fs::fstat(own).ok())
-                        .map_or(0, |own| own.st_blocks as u64 * 512)
-                };
-                let mut all: Vec<_> = touched(&layer, &|_| false)?
-                    .into_iter()
-                    .filter(|path| is_selected(path, paths))
-                    .map(|path| (used(&path), path))
-                    .collect();
-                // The smallest first, so that build output cannot take the room of sources.
-                all.sort();
-                Ok((ancestors, all))
-            };
-            let (ancestors, all) = keep().or_cannot("list the sandbox's changes")?;
-            for (size, path) in all {
-                let Some(left) = room.checked_sub(size) else {
-                    is_whole = false;
-                    break;
-                };
-                record(&draft, (area, &layer), &ancestors, &path)
-                    .or_cannot(format_args!("copy {}", path.display()))?;
-                (room, count) = (left, count + 1);
+    /// Keeps what the guest has at `paths`, or all of it, in a step of `sandbox`. A link keeps each
+    /// file, so any size fits.
+    pub fn record_discard(
+        &self,
+        context: &Context,
+        (history, sandbox): (&History, &str),
+        paths: &[PathBuf],
+    ) -> Result<()> {
+        let (mut draft, mut is_empty) = (history.draft(sandbox, Kind::Discard)?, true);
+        let outer = self.outer_layer()?.filter(|_| is_selected("".as_ref(), paths));
+        for (area, layer) in [(Area::Pending, self.layer()?)]
+            .into_iter()
+            .chain(outer.map(|layer| (Area::PendingGit, layer)))
+        {
+            let ancestors = Ancestors::new(&layer, self.is_git_held().unwrap_or(true));
+            let ancestors = ancestors.or_cannot("list the sandbox's changes")?;
+            let mut all = touched(&layer, &|_| false).or_cannot("list the sandbox's changes")?;
+            all.retain(|path| is_selected(path, paths));
+            let outside_git = all.iter().filter(|path| area == Area::Pending && !is_in_git(path));
+            let ignored = self.ignored(context, &layer, outside_git);
+            for path in all {
+                // The guest made all of it, and what was never pending is mostly build output.
+                let worth = if ignored.contains(&path) { Worth::Guests } else { Worth::Users };
+                record(&mut draft, (area, &layer), &ancestors, &path, worth)
+                    .or_cannot(format_args!("keep {}", path.display()))?;
+                is_empty = false;
             }
         }
-        if count > 0 {
-            history.add(draft)?.mark_finished()?;
-        }
-        Ok(is_whole)
+        if is_empty { Ok(()) } else { history.add(draft)?.mark_finished() }
     }
 
     /// After all changes were dropped, a review with no fixed view begins anew.
@@ -71,15 +58,16 @@ impl Review {
 }
 
 fn record(
-    draft: &Draft,
+    draft: &mut Draft,
     (area, layer): (Area, &Layer),
     ancestors: &Ancestors<'_>,
     path: &std::path::Path,
+    worth: Worth,
 ) -> io::Result<()> {
     let own = tracked(layer.content(path)?);
     let base = match area == Area::PendingGit || is_in_git(path) {
         true => Content::default(),
         false => ancestors.of(path, &tracked(Content::at(&layer.host, path)?), &own)?,
     };
-    draft.record_pending(area, path, [&own, &base], [&base, &base])
+    draft.record_dropped(area, path, [&own, &base], worth)
 }

@@ -48,6 +48,12 @@ pub fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
 }
 
 impl Entry {
+    /// A submodule's commit is not in this repository, and a file that is only to be added has no object.
+    pub fn is_blob(&self) -> bool {
+        !self.inner.mode.is_submodule()
+            && !self.inner.flags.contains(gix_index::entry::Flags::INTENT_TO_ADD)
+    }
+
     /// Whether `file` is as it was when git hashed it. One that is as new as the `index` itself may
     /// have been written again within the same tick of the clock.
     pub fn is_clean(&self, file: &Stamp, index: &Stamp) -> bool {

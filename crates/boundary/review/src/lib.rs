@@ -1,8 +1,8 @@
 //! What a guest has changed in a project: shown as patches, merged into the project from a review's
 //! layer, and taken back from the history.
 //!
-//! This is a trust boundary. No link in the layer, the history or the project is followed, and git
-//! never runs on the guest's `.git`. `sandbox` calls it.
+//! This is a trust boundary. No link in the layer, the history or the project is followed, and on a
+//! `.git` that the guest can write, git only reads, and runs no program that it names. `sandbox` calls it.
 #![forbid(unsafe_code)]
 
 pub mod activity;
@@ -16,6 +16,7 @@ mod discard;
 mod git;
 pub mod git_config;
 mod git_index;
+mod git_role;
 pub mod history;
 mod ignored;
 pub mod lfs;

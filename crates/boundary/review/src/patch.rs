@@ -9,7 +9,7 @@ use std::time::Duration;
 use brig_versions::state::State;
 use similar::{ChangeTag, TextDiff};
 
-use crate::change::Change;
+use crate::change::{Change, Rename};
 
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -66,6 +66,15 @@ pub fn of(Change { path, old, new, .. }: &Change) -> io::Result<Vec<Patch>> {
         true => vec![between(path, (*old, before), none()), between(path, none(), (*new, after))],
         false => vec![between(path, (*old, before), (*new, after))],
     })
+}
+
+pub fn of_rename(Rename { from, to, .. }: &Rename) -> Patch {
+    let header = vec![
+        format!("diff --git {} {}", quoted("a/", from), quoted("b/", to)),
+        format!("rename from {}", quoted("", from)),
+        format!("rename to {}", quoted("", to)),
+    ];
+    Patch { header, ..Patch::default() }
 }
 
 /// Split here, since the library would end a line at a lone carriage return too.

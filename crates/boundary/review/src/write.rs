@@ -1,19 +1,26 @@
 //! Makes a list of changes in a tree of the host's. Each file is replaced whole, and no link is followed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::File;
 use std::io::{self, Result};
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use brig_base::ResultExt;
-use brig_unix::descriptors::pin_beneath;
+use brig_unix::descriptors::{path_of, pin_beneath};
 use brig_versions::attributes;
+use brig_versions::content::MAX_TEXT;
 use brig_versions::directory::{self, list_at, split};
+use brig_versions::history::Keeper;
 use brig_versions::state::{State, find, kind};
 use brig_versions::version::{Stamp, Version};
 use rustix::fs::{AtFlags, Mode};
+use rustix::io::Errno;
 
 use crate::change::Change;
+use crate::git_role::{Role, role};
+use crate::history::Area;
 
 /// The name under which a file is written, in its own directory.
 pub const DRAFT: &str = ".brig-apply";
@@ -25,19 +32,70 @@ pub enum NewModes {
     Masked,
 }
 
+/// How a file gets its new version.
+#[derive(PartialEq)]
+pub enum Method {
+    /// Only its mode or its attributes change.
+    Metadata,
+    /// It is large, so only these ranges are written, in place.
+    Patch(Vec<Range<u64>>),
+    /// The history gives up the file that it has kept, which costs no copy and keeps the file's time.
+    MoveBack,
+    /// A copy takes its place. That has a new time, so that no build takes the file for unchanged.
+    Replace,
+}
+
+impl Method {
+    pub fn of(Change { path, old, new, .. }: &Change) -> Method {
+        let is_large = [old, new].iter().any(|side| side.version.stamp.size > MAX_TEXT);
+        let is_own = || old.pin().is_ok_and(|file| Keeper::is_linkable(&file).unwrap_or(false));
+        let is_the_file = || {
+            new.pin().and_then(Stamp::of).is_ok_and(|kept| kept.inode == new.version.stamp.inode)
+        };
+        // An undo of this one compares git's files with what they were, and so needs their copies.
+        let is_gits = || matches!(role(Area::Git, path), Some(Role::Ref | Role::Index));
+        match new.ranges_over(old) {
+            Some(ranges) if is_large && is_own() => Method::Patch(ranges),
+            None if old.state().is_file() && old.version.has_data_of(&new.version) => {
+                Method::Metadata
+            }
+            None if new.kept_at().is_some()
+                && (new.version.stamp.size > MAX_TEXT
+                    || old.version.is_absent() && !is_gits() && is_the_file()) =>
+            {
+                Method::MoveBack
+            }
+            _ => Method::Replace,
+        }
+    }
+}
+
 /// The changes that something else in the tree is in the way of: a file above one, or in a directory
-/// that one replaces.
+/// that one replaces. `changes` are sorted by path.
 pub fn blocked(tree: &OwnedFd, changes: &[Change]) -> Result<HashSet<PathBuf>> {
-    let new: HashMap<_, _> =
-        changes.iter().map(|change| (&*change.path, change.new.state())).collect();
+    blocked_where(tree, changes, &|path| Some(path.into()))
+}
+
+/// As [`blocked`], for a tree in which things are yet to be moved. `locate` says where the one is now
+/// that will be at a path.
+pub fn blocked_where(
+    tree: &OwnedFd,
+    changes: &[Change],
+    locate: &dyn Fn(&Path) -> Option<PathBuf>,
+) -> Result<HashSet<PathBuf>> {
+    let new = |path: &Path| {
+        let at = changes.binary_search_by(|change| change.path.as_path().cmp(path)).ok()?;
+        Some(changes[at].new.state())
+    };
     let (mut blocked, mut checked) = (HashSet::new(), HashMap::new());
     for change in changes.iter().filter(|change| !change.new.version.is_absent()) {
         let mut is_blocked = false;
         for above in change.path.ancestors().skip(1).filter(|above| above.file_name().is_some()) {
-            let is_in_the_way = || match new.get(above) {
-                Some(state) => Ok(![State::Absent, State::Directory].contains(state)),
-                None => find(tree, above)?
+            let is_in_the_way = || match (new(above), locate(above)) {
+                (Some(state), _) => Ok(![State::Absent, State::Directory].contains(&state)),
+                (None, Some(place)) => find(tree, &place)?
                     .map_or(Ok(false), |found| kind(&found).map(|kind| !kind.is_dir())),
+                (None, None) => Ok(false),
             };
             if !checked.contains_key(above) {
                 checked.insert(above, is_in_the_way()?);
@@ -47,10 +105,14 @@ pub fn blocked(tree: &OwnedFd, changes: &[Change]) -> Result<HashSet<PathBuf>> {
         let mut inside =
             Vec::from_iter((change.new.state() != State::Directory).then(|| change.path.clone()));
         while let Some(directory) = inside.pop() {
-            for (name, kind) in list_at(tree, &directory)? {
+            let Some(place) = locate(&directory) else { continue };
+            for (name, kind) in list_at(tree, &place)? {
+                let path = directory.join(name);
                 match kind.is_dir() {
-                    true => inside.push(directory.join(name)),
-                    false => is_blocked |= new.get(&*directory.join(name)) != Some(&State::Absent),
+                    true => inside.push(path),
+                    false => {
+                        is_blocked |= new(&path) != Some(State::Absent) && locate(&path).is_some()
+                    }
                 }
             }
         }
@@ -59,8 +121,45 @@ pub fn blocked(tree: &OwnedFd, changes: &[Change]) -> Result<HashSet<PathBuf>> {
     Ok(blocked)
 }
 
+/// Gives a file or directory a name that is free. It does nothing if there is none at `from`.
+pub fn rename(tree: &OwnedFd, from: &Path, to: &Path) -> Result<()> {
+    let Some(moved) = find(tree, from)? else { return Ok(()) };
+    let ((source, from_name), (target, to_name)) = (split(from)?, split(to)?);
+    let source = directory::pin(tree, source)?;
+    let target = directory::make_all(tree, target, Mode::from_raw_mode(0o777))?;
+    if find(&target, to_name.as_ref())?.is_some() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    // A directory that moves has its `..` written.
+    let written = [&source, &target, &moved]
+        .into_iter()
+        .filter(|found| kind(found).is_ok_and(|kind| kind.is_dir()));
+    while_writable(written, || Ok(rustix::fs::renameat(&source, from_name, &target, to_name)?))
+}
+
+/// Runs `action` with the owner's right to write added to those of `files` that lack it.
+fn while_writable<'a>(
+    files: impl Iterator<Item = &'a OwnedFd>,
+    action: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let mut widened = Vec::new();
+    for file in files {
+        let mode = Mode::from_raw_mode(Stamp::of(file)?.mode as _);
+        if !mode.contains(Mode::WUSR) && rustix::fs::chmod(path_of(file), mode | Mode::WUSR).is_ok()
+        {
+            widened.push((file, mode));
+        }
+    }
+    let done = action();
+    widened.into_iter().try_for_each(|(file, mode)| rustix::fs::chmod(path_of(file), mode))?;
+    done
+}
+
 /// `changes` are sorted by path, and each one's `old` is what was there a moment ago.
 pub fn run(tree: &OwnedFd, changes: &[Change], modes: NewModes) -> brig_base::Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
     // The guest may have opened a read-only directory for its change, and closed it again.
     let parents: BTreeSet<_> = changes.iter().filter_map(|change| change.path.parent()).collect();
     let is_changed =
@@ -164,6 +263,37 @@ fn write(
     let (parent, name) = split(path)?;
     let (parent, mode) =
         (directory::make_all(tree, parent, Mode::from_raw_mode(0o777))?, new.version.permissions());
+    let describe = |file: &OwnedFd| -> Result<()> {
+        attributes::replace(file, &new.version.attributes)?;
+        Ok(rustix::fs::chmod(path_of(file), Mode::from_raw_mode(mode as _))?)
+    };
+    let method = if modes == NewModes::Exact { Method::of(change) } else { Method::Replace };
+    match (&method, new.kept_at()) {
+        (Method::Metadata, _) => return describe(&old.pin()?),
+        (Method::Patch(_), _) => {
+            let pinned = old.pin()?;
+            while_writable([&pinned].into_iter(), || {
+                let file = File::options().read(true).write(true).open(path_of(&pinned))?;
+                new.write_patches(&file)
+                    .and_then(|()| file.set_modified(new.version.stamp.modified_time()))
+            })?;
+            return describe(&pinned);
+        }
+        (Method::MoveBack, Some((steps, kept))) => {
+            let ((bin, number), file) = (split(kept)?, new.pin()?);
+            if Stamp::of(&file)?.mode != new.version.stamp.mode
+                || attributes::all(&file) != new.version.attributes
+            {
+                describe(&file)?;
+            }
+            check_unchanged(tree, change)?;
+            match rustix::fs::renameat(pin_beneath(steps, bin)?, number, &parent, name) {
+                Err(Errno::XDEV) => {}
+                moved => return Ok(moved?),
+            }
+        }
+        _ => {}
+    }
     let replace = || {
         let draft = new.create(&parent, DRAFT.as_ref(), mode)?;
         if let Some(draft) = draft.filter(|_| modes == NewModes::Exact || old.state().is_file()) {

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use brig_versions::attributes::Owner;
+use brig_versions::history::recorder::Edit;
 use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 use virtiofsd::filesystem::{
@@ -21,18 +22,19 @@ use virtiofsd::fuse::{Attr, SetattrIn};
 use virtiofsd::oslib::WritevFlags;
 use virtiofsd::soft_idmap::Id;
 
+use crate::host::errno;
 use crate::listing::Listing;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::share::Share;
-use crate::tree::{Change, Creation, Tree};
+use crate::tree::{Creation, NameChange, Recording, Requester, Tree};
 
 #[derive(Clone)]
 pub struct Server(Arc<Mutex<Tree>>);
 
 impl Server {
-    pub fn new(shares: Vec<Share>, quota: Quota) -> Result<Server> {
-        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, quota)?))))
+    pub fn new(shares: Vec<Share>, quota: Quota, recording: Option<Recording>) -> Result<Server> {
+        Ok(Server(Arc::new(Mutex::new(Tree::new(shares, quota, recording)?))))
     }
 
     pub fn tree(&self) -> MutexGuard<'_, Tree> {
@@ -42,18 +44,36 @@ impl Server {
     /// Runs a change of these entries, whose events are then not taken for the host's.
     fn on_names<T>(
         &self,
-        names: &[(u64, &CStr)],
-        change: impl FnOnce(&mut Tree) -> rustix::io::Result<T>,
+        context: &Context,
+        names: NameChange<'_>,
+        change: impl Fn(&mut Tree) -> rustix::io::Result<T>,
     ) -> Result<T> {
-        let mut tree = self.tree();
-        let changed = tree.recording_names(names, change);
-        tree.watch.gather(|parent, name| changed.is_ok() && names.contains(&(parent, name)));
+        let (mut tree, entries) = (self.tree(), names.entries());
+        let mut changed = tree.recording_names(context.pid, names, &change);
+        while changed.as_ref().err() == Some(&Errno::NOSPC) && tree.give_way() {
+            changed = tree.recording_names(context.pid, names, &change);
+        }
+        tree.watch.gather(|parent, name| changed.is_ok() && entries.contains(&(parent, name)));
         Ok(changed?)
     }
 
-    fn on_node<T>(&self, node: u64, kind: Change, change: impl FnOnce(&mut Tree) -> T) -> T {
+    /// Runs a request on a file, whose events are then not taken for the host's. With no `edit`, it
+    /// changes nothing.
+    fn on_node<T>(
+        &self,
+        (node, requester): (u64, Requester),
+        edit: Option<Edit>,
+        mut change: impl FnMut(&mut Tree) -> rustix::io::Result<T>,
+    ) -> rustix::io::Result<T> {
         let tree = &mut *self.tree();
-        let changed = tree.recording_node(node, kind, change);
+        let mut attempt = |tree: &mut Tree| match &edit {
+            Some(edit) => tree.recording_edit((node, requester), edit, &mut change),
+            None => change(tree),
+        };
+        let mut changed = attempt(tree);
+        while changed.as_ref().err() == Some(&Errno::NOSPC) && tree.give_way() {
+            changed = attempt(tree);
+        }
         tree.watch
             .gather(|parent, name| tree.nodes.get(node).is_ok_and(|node| node.is_at(parent, name)));
         changed
@@ -77,9 +97,12 @@ impl Server {
     ) -> Result<Entry> {
         match group(&context) {
             CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?, context.pid)?),
-            _ => self.on_names(&[(parent, name)], |tree| {
-                tree.make(parent, Name::new(name)?, kind, creation(&context, mode), make)
-            }),
+            _ => {
+                let names = NameChange::Create { entry: (parent, name), is_open: false };
+                self.on_names(&context, names, |tree| {
+                    tree.make(parent, Name::new(name)?, kind, creation(&context, mode), &make)
+                })
+            }
         }
     }
 
@@ -87,8 +110,9 @@ impl Server {
         match group(&context) {
             REMOVING_GROUP if flags.is_empty() => Ok(()),
             REMOVING_GROUP => Ok(self.tree().check_gone(parent, Name::new(name)?)?),
-            _ => self
-                .on_names(&[(parent, name)], |tree| tree.remove(parent, Name::new(name)?, flags)),
+            _ => self.on_names(&context, NameChange::Remove((parent, name)), |tree| {
+                tree.remove(parent, Name::new(name)?, flags)
+            }),
         }
     }
 }
@@ -96,6 +120,10 @@ impl Server {
 /// The requester's group. Some groups mark a request that only repeats an edit of the host's.
 fn group(context: &Context) -> u32 {
     context.gid.into_inner()
+}
+
+fn by(context: &Context, handle: Option<u64>) -> Requester {
+    Requester { thread: context.pid, handle }
 }
 
 fn creation(context: &Context, mode: u32) -> Creation {
@@ -167,20 +195,20 @@ impl FileSystem for Server {
 
     fn setxattr(
         &self,
-        _: Context,
+        context: Context,
         node: u64,
         name: &CStr,
         value: &[u8],
         flags: u32,
         _: SetxattrFlags,
     ) -> Result<()> {
-        Ok(self.on_node(node, Change::Whole, |tree| {
+        Ok(self.on_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
             tree.set_attribute(node, name.to_bytes(), Some(value), flags)
         })?)
     }
 
-    fn removexattr(&self, _: Context, node: u64, name: &CStr) -> Result<()> {
-        Ok(self.on_node(node, Change::Whole, |tree| {
+    fn removexattr(&self, context: Context, node: u64, name: &CStr) -> Result<()> {
+        Ok(self.on_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
             tree.set_attribute(node, name.to_bytes(), None, 0)
         })?)
     }
@@ -193,11 +221,18 @@ impl FileSystem for Server {
         handle: Option<u64>,
         valid: SetattrValid,
     ) -> Result<(Attr, Duration)> {
-        let kept = SetattrValid::SIZE | SetattrValid::MODE | SetattrValid::UID | SetattrValid::GID;
-        let kind = if valid.intersects(kept) { Change::Whole } else { Change::Times };
+        let edit = if valid.contains(SetattrValid::SIZE) {
+            Edit::Truncate(wanted.size)
+        } else if valid.intersects(SetattrValid::MODE | SetattrValid::UID | SetattrValid::GID) {
+            Edit::Metadata
+        } else {
+            Edit::Times
+        };
         Ok(match group(&context) {
             WRITING_GROUP => self.tree().attributes(node, handle),
-            _ => self.on_node(node, kind, |tree| tree.change(node, handle, &wanted, valid)),
+            _ => self.on_node((node, by(&context, handle)), Some(edit), |tree| {
+                tree.change(node, handle, &wanted, valid)
+            }),
         }?)
     }
 
@@ -264,7 +299,7 @@ impl FileSystem for Server {
 
     fn rename(
         &self,
-        _: Context,
+        context: Context,
         from: u64,
         old: &CStr,
         to: u64,
@@ -272,13 +307,17 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<()> {
         let flags = RenameFlags::from_bits_retain(flags);
-        self.on_names(&[(from, old), (to, new)], |tree| {
-            tree.rename((from, Name::new(old)?), (to, Name::new(new)?), flags)
-        })
+        let is_exchange = flags.contains(RenameFlags::EXCHANGE);
+        self.on_names(
+            &context,
+            NameChange::Rename { from: (from, old), to: (to, new), is_exchange },
+            |tree| tree.rename((from, Name::new(old)?), (to, Name::new(new)?), flags),
+        )
     }
 
-    fn link(&self, _: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
-        self.on_names(&[(parent, name)], |tree| tree.link(node, parent, Name::new(name)?))
+    fn link(&self, context: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
+        let names = NameChange::Link { source: node, entry: (parent, name) };
+        self.on_names(&context, names, |tree| tree.link(node, parent, Name::new(name)?))
     }
 
     fn open(
@@ -289,8 +328,9 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<(Option<u64>, OpenOptions)> {
         let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
-        let kind = if flags & libc::O_TRUNC as u32 == 0 { Change::None } else { Change::Write };
-        let opened = self.on_node(node, kind, |tree| tree.open(node, context.pid, flags));
+        let edit = (flags & libc::O_TRUNC as u32 != 0).then_some(Edit::Write(0..u64::MAX));
+        let opened = self
+            .on_node((node, by(&context, None)), edit, |tree| tree.open(node, context.pid, flags));
         let (handle, options) = self.answer(&context, node, opened)?;
         Ok((Some(handle), options))
     }
@@ -306,7 +346,8 @@ impl FileSystem for Server {
         _umask: u32,
         _: Extensions,
     ) -> Result<(Entry, Option<u64>, OpenOptions)> {
-        let (entry, handle) = self.on_names(&[(parent, name)], |tree| {
+        let names = NameChange::Create { entry: (parent, name), is_open: true };
+        let (entry, handle) = self.on_names(&context, names, |tree| {
             tree.create(parent, Name::new(name)?, creation(&context, mode), flags)
         })?;
         Ok((entry, Some(handle), OpenOptions::NOFLUSH))
@@ -332,7 +373,7 @@ impl FileSystem for Server {
 
     fn write<R: ZeroCopyReader>(
         &self,
-        _: Context,
+        context: Context,
         node: u64,
         handle: u64,
         mut from: R,
@@ -350,11 +391,14 @@ impl FileSystem for Server {
         // The guest's kernel sends no sync after a direct write that was asynchronous.
         flags.set(WritevFlags::RWF_DSYNC, has(libc::O_DIRECT | libc::O_DSYNC));
         flags.set(WritevFlags::RWF_SYNC, has(libc::O_DIRECT | libc::O_SYNC));
-        let write = |file: &_| from.write_to_file_at(file, size as usize, offset, Some(flags));
-        self.on_node(node, Change::Write, |tree| {
+        let start = if has(libc::O_APPEND) { u64::MAX } else { offset };
+        let edit = Edit::Write(start..start.saturating_add(size.into()));
+        Ok(self.on_node((node, by(&context, Some(handle))), Some(edit), |tree| {
             kill_priv.then(|| tree.drop_set_id(node, handle)).transpose()?;
-            tree.write(node, handle, write)
-        })
+            tree.write(node, handle, |file| {
+                from.write_to_file_at(file, size as usize, offset, Some(flags)).map_err(errno)
+            })
+        })?)
     }
 
     fn fsync(&self, _: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
@@ -364,7 +408,7 @@ impl FileSystem for Server {
 
     fn fallocate(
         &self,
-        _: Context,
+        context: Context,
         node: u64,
         handle: u64,
         mode: u32,
@@ -373,7 +417,14 @@ impl FileSystem for Server {
     ) -> Result<()> {
         let mode = FallocateFlags::from_bits_retain(mode);
         let allocate = |file: &_| rustix::fs::fallocate(file, mode, at, size);
-        Ok(self.on_node(node, Change::Write, |tree| tree.write(node, handle, allocate))?)
+        let overwritten = match mode - FallocateFlags::KEEP_SIZE {
+            rest if rest.is_empty() => u64::MAX..u64::MAX,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::ZERO_RANGE => at..at.saturating_add(size),
+            // The others shift all that follows.
+            _ => at..u64::MAX,
+        };
+        let (edit, requester) = (Edit::Write(overwritten), by(&context, Some(handle)));
+        Ok(self.on_node((node, requester), Some(edit), |tree| tree.write(node, handle, allocate))?)
     }
 
     fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
@@ -387,7 +438,7 @@ impl FileSystem for Server {
 
     fn release(
         &self,
-        _: Context,
+        context: Context,
         node: u64,
         _flags: u32,
         handle: u64,
@@ -395,8 +446,10 @@ impl FileSystem for Server {
         _flock_release: bool,
         _lock_owner: Option<u64>,
     ) -> Result<()> {
-        self.on_node(node, Change::Close, |tree| tree.release(handle));
-        Ok(())
+        Ok(self.on_node((node, by(&context, Some(handle))), None, |tree| {
+            tree.release_file(node, handle);
+            Ok(())
+        })?)
     }
 
     #[allow(unsafe_code)]

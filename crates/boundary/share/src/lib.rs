@@ -11,6 +11,8 @@
 //! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
 #![cfg(target_os = "linux")]
 
+mod authors;
+pub mod control;
 mod device;
 mod fuse;
 mod host;
@@ -32,7 +34,7 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 
-use brig_confine::{Confinement, Mechanisms};
+use brig_confine::{Access, Confinement, Mechanisms};
 use brig_unix::descriptors;
 use vhost_user_backend::VhostUserDaemon;
 use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
@@ -40,13 +42,16 @@ use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 use crate::device::{Counts, Device};
 use crate::quota::Quota;
 use crate::share::Share;
-pub use crate::spec::{Graft, Patterns, Selection, ShareSpec};
+pub use crate::spec::{Graft, HistorySpec, Patterns, Selection, ShareSpec};
+use crate::tree::Recording;
 
-/// Serves the one QEMU that connects to `listener`, until it leaves.
+/// Serves the one QEMU that connects to `listener`, until it leaves. The supervisor gives its
+/// instructions on the first socket, and answers questions on the second.
 pub fn serve(
     specs: &[ShareSpec],
+    history: Option<&HistorySpec>,
     listener: UnixListener,
-    supervisor: UnixStream,
+    [supervisor, questions]: [UnixStream; 2],
 ) -> io::Result<()> {
     descriptors::raise_limit()?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -58,11 +63,16 @@ pub fn serve(
     let shares = specs
         .iter()
         .map(|spec| Share::open(spec)?.admitted(&mut confinement))
-        .collect::<io::Result<_>>()?;
+        .collect::<io::Result<Vec<_>>>()?;
+    let record = |spec: &HistorySpec| {
+        let steps = confinement.admit(std::fs::File::open(&spec.steps)?.into(), Access::Change)?;
+        Recording::new(spec, steps, &shares, questions)
+    };
+    let recording = history.map(record).transpose()?;
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
     confinement.apply()?;
-    let server = fuse::Server::new(shares, quota)?;
+    let server = fuse::Server::new(shares, quota, recording)?;
     let counts = Arc::new(Counts::new());
     let (notifying, counted) = (server.clone(), Arc::clone(&counts));
     std::thread::spawn(move || notifier::run(&notifying, &counted, &supervisor));

@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use brig_unix::descriptors::pin_beneath;
 use rustix::io::{Errno, Result};
 
 use crate::host::{Identity, Status, Version};
@@ -27,7 +26,6 @@ const MAX_NODES: usize = 4_000_000;
 const MAX_DEPTH: usize = 2048;
 /// Hard links beyond these are found again by lookup.
 const MAX_PLACES: usize = 8;
-const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 pub struct Node {
     pub share: usize,
@@ -149,6 +147,11 @@ impl Nodes {
             && (self.by_identity.contains_key(&own)
                 || layer.covers(&self.path(parent, name.as_c_str())?));
         Ok(if is_own { own } else { hosts })
+    }
+
+    /// The node of the file at `place`, if the guest has looked it up.
+    pub fn known(&self, place: (NodeId, Name<'_>), status: &Status) -> Option<&Node> {
+        self.by_id.get(self.by_identity.get(&self.key(place, status).ok()?)?)
     }
 
     /// Has the node stand for the file that `status` describes, under its latest name.
@@ -352,17 +355,6 @@ impl Nodes {
     }
 
     fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
-        if share.is_composed() {
-            return share.pin(&self.path(place.0, &place.1)?);
-        }
-        let mut directory = share.pin_root()?;
-        let mut path = PathBuf::new();
-        for name in self.route(place.0, &place.1)? {
-            if path.as_os_str().len() + name.len() + 1 >= PATH_MAX {
-                directory = pin_beneath(&directory, &std::mem::take(&mut path))?;
-            }
-            path.push(OsStr::from_bytes(name));
-        }
-        pin_beneath(&directory, &path)
+        share.pin(&self.path(place.0, &place.1)?)
     }
 }

@@ -1,6 +1,5 @@
 //! Tells the supervisor of the host's edits: when they come, and at once when it asks.
-//! It asks with a list of what to drop from the layers, which is mostly empty. The records for
-//! `undo` are then completed too.
+//! It also takes the supervisor's instructions for the history.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use crate::control::{FromServer, ToServer};
 use crate::device::Counts;
 use crate::fuse::Server;
 
@@ -22,16 +22,26 @@ pub fn run(server: &Server, counts: &Counts, supervisor: &UnixStream) -> io::Res
         waits.extend(wakeups.iter().map(|wakeup| PollFd::new(wakeup, PollFlags::IN)));
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, None))?;
         let is_asked = rustix::event::poll(&mut waits[..1], Some(&PAUSE)) == Ok(1);
-        if is_asked {
-            let discards = read_frame(supervisor, MAX_HOST_FRAME)?;
-            counts.log();
-            let mut tree = server.tree();
-            tree.tidy_layers(&discards);
-            tree.flush_records();
+        match is_asked.then(|| read_frame(supervisor, MAX_HOST_FRAME)).transpose()? {
+            Some(ToServer::History(instruction)) => {
+                let refusals = server.tree().instruct_recorder(instruction);
+                write_frame(supervisor, &FromServer::Done(refusals))?;
+                continue;
+            }
+            Some(ToServer::Present(kind, is_present)) => {
+                server.tree().set_present(kind, is_present);
+                write_frame(supervisor, &FromServer::Done(None))?;
+                continue;
+            }
+            Some(ToServer::Edits(discards)) => {
+                counts.log();
+                server.tree().tidy_layers(&discards);
+            }
+            None => {}
         }
         let edits = server.tree().edits(is_asked);
         if is_asked || edits.is_stale || !edits.edits.is_empty() {
-            write_frame(supervisor, &edits)?;
+            write_frame(supervisor, &FromServer::Edits(edits))?;
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, CString, OsStr, OsString};
-use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +11,6 @@ use std::path::{Path, PathBuf};
 use brig_confine::{Access, Confinement};
 use brig_overlay::layer::Layer;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
-use brig_versions::recorder::{RUN_BYTES, Recorder};
 use ignore::gitignore::Gitignore;
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
@@ -27,7 +25,8 @@ pub struct Share {
     pub is_fixed: bool,
     /// The layer that takes the guest's changes, with its directory.
     pub layer: Option<(PathBuf, Layer)>,
-    history: Option<(OwnedFd, String)>,
+    /// Its name in the history.
+    pub history: Option<String>,
     /// The deepest first.
     grafts: Vec<(Graft, OwnedFd)>,
     top: PathBuf,
@@ -91,9 +90,6 @@ impl Share {
         let open_layer = |directory: &PathBuf| {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
-        let open_history = |(directory, name): &(PathBuf, String)| {
-            Ok::<_, io::Error>((File::open(directory)?.into(), name.clone()))
-        };
         // One that has gone is served as the empty directory that it would cover.
         let pinned = |graft: &Graft| Some((graft.clone(), pin_absolute(&graft.host).ok()?));
         let mut grafts: Vec<_> = spec.grafts.iter().filter_map(pinned).collect();
@@ -101,7 +97,7 @@ impl Share {
         Ok(Share {
             grafts,
             layer: spec.layer.as_ref().map(open_layer).transpose()?,
-            history: spec.history.as_ref().map(open_history).transpose()?,
+            history: spec.history.clone(),
             top,
             patterns,
             name: CString::new(spec.name.as_str())?,
@@ -132,20 +128,7 @@ impl Share {
                 self.base.try_clone()?,
             )?;
         }
-        if let Some((directory, _)) = &mut self.history {
-            *directory = confinement.admit(directory.try_clone()?, Access::Change)?;
-        }
         Ok(self)
-    }
-
-    pub fn recorder(&self) -> io::Result<Option<Recorder>> {
-        let Some((history, name)) = &self.history else { return Ok(None) };
-        Ok(Some(Recorder::new(
-            self.base.try_clone()?,
-            history.try_clone()?,
-            name.clone(),
-            RUN_BYTES,
-        )))
     }
 
     pub fn pin_root(&self) -> Result<OwnedFd> {

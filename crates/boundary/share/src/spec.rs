@@ -21,9 +21,19 @@ pub struct ShareSpec {
     pub frozen_patterns: Option<Patterns>,
     /// Where the guest's changes go, in place of `path`.
     pub layer: Option<PathBuf>,
-    /// The directory where what the guest replaces is kept for `undo`, and the share's name there.
-    pub history: Option<(PathBuf, String)>,
+    /// Its name in the history, if what the guest replaces in it is kept there.
+    pub history: Option<String>,
     pub grafts: Vec<Graft>,
+}
+
+/// Where the file server keeps what the guest replaces.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HistorySpec {
+    /// The project's directory of steps.
+    pub steps: PathBuf,
+    pub sandbox: String,
+    /// In bytes. Absent for the default.
+    pub limit: Option<u64>,
 }
 
 /// A host file or directory that is served, read-only, at `path` in a share.

@@ -1,23 +1,28 @@
 //! A version, together with where its bytes are.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Result, Take, Write};
+use std::io::{self, BufRead, BufReader, Read, Result, Seek, Take, Write};
+use std::ops::{Deref, Range};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use sha2::{Digest, Sha256};
 
 use crate::digest;
-use crate::state::{State, find, kind, reopen};
+use crate::state::{State, find, kind, open_as_owner, reopen};
 use crate::store::{self, Store};
 use crate::version::Version;
 
 /// A larger file is neither shown in a patch nor merged.
 pub const MAX_TEXT: u64 = 16 << 20;
 
+/// It is shared, since a plan may hold several hundred thousand, and most of them in two lists.
 #[derive(Clone, Default)]
-pub struct Content {
+pub struct Content(Option<Arc<Described>>);
+
+#[derive(Default)]
+pub struct Described {
     pub version: Version,
     source: Source,
 }
@@ -26,18 +31,43 @@ pub struct Content {
 enum Source {
     #[default]
     Missing,
-    At(Arc<OwnedFd>, PathBuf),
+    At(Arc<OwnedFd>, Box<Path>),
+    /// A file that a step keeps, below the directory of steps. It may be moved back into the project.
+    Kept(Arc<OwnedFd>, Box<Path>),
     Bytes(Arc<[u8]>),
+    /// Another file's bytes, with some ranges replaced. That file is not known until [`Content::over`].
+    Patched(Arc<Patch>, Option<Content>),
+}
+
+/// The ranges in which a version differs from another of the same file.
+#[derive(Default)]
+pub struct Patch {
+    /// A sparse file that has their bytes at the same offsets.
+    pub file: Option<(Arc<OwnedFd>, PathBuf)>,
+    pub ranges: Vec<Range<u64>>,
+}
+
+impl Deref for Content {
+    type Target = Described;
+
+    fn deref(&self) -> &Described {
+        static ABSENT: LazyLock<Described> = LazyLock::new(Described::default);
+        self.0.as_deref().unwrap_or(&ABSENT)
+    }
 }
 
 impl From<Version> for Content {
     /// A version whose bytes were not kept, or that has none.
     fn from(version: Version) -> Content {
-        Content { version, source: Source::Missing }
+        Content::new(version, Source::Missing)
     }
 }
 
 impl Content {
+    fn new(version: Version, source: Source) -> Content {
+        Content((!version.is_absent()).then(|| Arc::new(Described { version, source })))
+    }
+
     /// What is at `path` now.
     pub fn at(tree: &Arc<OwnedFd>, path: &Path) -> Result<Content> {
         Ok(Content::known(tree, path, Version::of(find(tree, path)?.as_ref())?))
@@ -45,7 +75,7 @@ impl Content {
 
     /// For a caller that knows what is at `path`.
     pub fn known(tree: &Arc<OwnedFd>, path: &Path, version: Version) -> Content {
-        Content { version, source: Source::At(Arc::clone(tree), path.into()) }
+        Content::new(version, Source::At(Arc::clone(tree), path.into()))
     }
 
     pub fn stored(store: &Store, version: Version) -> Content {
@@ -53,6 +83,99 @@ impl Content {
             Some(name) => Content::known(&store.0, &name, version),
             None => version.into(),
         }
+    }
+
+    /// The file at `path` below the directory of steps, unless that has given way.
+    pub fn kept(steps: &Arc<OwnedFd>, path: &Path, version: Version) -> Content {
+        match find(steps, path) {
+            Ok(Some(found)) if kind(&found).is_ok_and(|kind| kind.is_file()) => {
+                Content::new(version, Source::Kept(Arc::clone(steps), path.into()))
+            }
+            _ => version.into(),
+        }
+    }
+
+    /// Where a step keeps the whole file, below the directory of steps.
+    pub fn kept_at(&self) -> Option<(&OwnedFd, &Path)> {
+        if let Source::Kept(steps, path) = &self.source { Some((steps, path)) } else { None }
+    }
+
+    /// Opens the file that has all its bytes.
+    pub fn pin(&self) -> Result<OwnedFd> {
+        match &self.source {
+            Source::At(tree, path) | Source::Kept(tree, path) => {
+                Ok(find(tree, path)?.ok_or(io::ErrorKind::NotFound)?)
+            }
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    /// Whether it is another version's bytes with some replaced, added or cut off.
+    pub fn has_ranges(&self) -> bool {
+        matches!(&self.source, Source::Patched(patch, _) if patch.file.is_some())
+    }
+
+    pub fn patched(version: Version, patch: Patch) -> Content {
+        Content::new(version, Source::Patched(patch.into(), None))
+    }
+
+    /// Whether its bytes are known only together with another version's.
+    pub fn needs_base(&self) -> bool {
+        matches!(&self.source, Source::Patched(_, base) if base.as_ref().is_none_or(Content::needs_base))
+    }
+
+    /// The same, with `base` as the version that its patch applies to, if it lacks one.
+    pub fn over(&self, base: &Content) -> Content {
+        let Source::Patched(patch, inner) = &self.source else { return self.clone() };
+        let base = inner.as_ref().map_or(base.clone(), |inner| inner.over(base));
+        if !self.needs_base() || !base.state().is_file() {
+            self.clone()
+        } else if patch.ranges.is_empty() && base.version.stamp.size == self.version.stamp.size {
+            base.described_as(self.version.clone().with_digest_of(&base.version))
+        } else {
+            Content::new(self.version.clone(), Source::Patched(Arc::clone(patch), Some(base)))
+        }
+    }
+
+    /// The ranges in which it may differ from the very file `base`, if it is a patch of that.
+    pub fn ranges_over(&self, base: &Content) -> Option<Vec<Range<u64>>> {
+        let (mut ranges, mut content) = (Vec::new(), self);
+        while let Source::Patched(patch, inner) = &content.source {
+            ranges.extend(patch.ranges.iter().cloned());
+            content = inner.as_ref()?;
+        }
+        let is_base = matches!((&content.source, &base.source), (Source::At(_, one), Source::At(_, other)) if one == other);
+        (is_base && !std::ptr::eq(content, self)).then_some(ranges)
+    }
+
+    /// Writes its patches into a file that holds their base, the nearest to that first.
+    pub fn write_patches(&self, file: &File) -> Result<()> {
+        let (mut layers, mut content) = (Vec::new(), Some(self));
+        while let Some(Described { version, source: Source::Patched(patch, base) }) =
+            content.map(Deref::deref)
+        {
+            layers.push((patch, version.stamp.size));
+            content = base.as_ref();
+        }
+        for (patch, size) in layers.into_iter().rev() {
+            if let Some((steps, path)) = &patch.file {
+                let saved = reopen(&find(steps, path)?.ok_or(io::ErrorKind::NotFound)?)?;
+                patch
+                    .ranges
+                    .iter()
+                    .try_for_each(|range| digest::copy_range(&saved, file, range.clone()))?;
+            }
+            file.set_len(size)?;
+        }
+        Ok(())
+    }
+
+    /// The same with its digest, if it is a small file that has not been read.
+    pub fn identified(&self) -> Content {
+        let bytes = self.version.is_unread().then(|| self.bytes().ok().flatten()).flatten();
+        bytes.map_or(self.clone(), |bytes| {
+            self.described_as(self.version.clone().with_digest(digest::of_bytes(&bytes)))
+        })
     }
 
     /// A file like `model` that holds `bytes`, or a link to them if `model` is a link.
@@ -66,7 +189,7 @@ impl Content {
         };
         let mut version = Version { state, ..model.clone() };
         version.stamp.size = bytes.len() as u64;
-        Content { version, source: Source::Bytes(bytes.into()) }
+        Content::new(version, Source::Bytes(bytes.into()))
     }
 
     pub fn state(&self) -> State {
@@ -75,12 +198,16 @@ impl Content {
 
     /// The same bytes, under another description.
     pub fn described_as(&self, version: Version) -> Content {
-        Content { version, source: self.source.clone() }
+        Content::new(version, self.source.clone())
     }
 
     /// Whether it can be made again.
     pub fn is_kept(&self) -> bool {
-        !matches!(self.source, Source::Missing) || self.state().digest().is_none()
+        match &self.source {
+            Source::Missing => self.state().digest().is_none(),
+            Source::Patched(_, base) => base.as_ref().is_some_and(Content::is_kept),
+            _ => true,
+        }
     }
 
     /// Its bytes, which are none if it is no file or link. Nothing if they are binary, too many,
@@ -102,12 +229,20 @@ impl Content {
             _ if self.state().digest().is_none() => {}
             Source::Missing => return Ok(None),
             Source::Bytes(held) => bytes = held.to_vec(),
-            Source::At(tree, path) => match find(tree, path)? {
+            Source::Patched(..) if !self.is_kept() || self.version.stamp.size > MAX_TEXT => {
+                return Ok(None);
+            }
+            Source::Patched(..) => {
+                let mut file = tempfile::tempfile()?;
+                self.write_to(&file).and_then(|()| file.rewind())?;
+                read(file.take(MAX_TEXT), &mut bytes)?;
+            }
+            Source::At(tree, path) | Source::Kept(tree, path) => match find(tree, path)? {
                 Some(link) if kind(&link)?.is_symlink() => {
                     bytes = rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes();
                 }
                 Some(file) if kind(&file)?.is_file() => {
-                    let file = reopen(&file)?;
+                    let file = self.open(&file)?;
                     if file.metadata()?.len() > MAX_TEXT {
                         return Ok(None);
                     }
@@ -119,12 +254,33 @@ impl Content {
         Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= MAX_TEXT))
     }
 
+    /// A file that is kept by a link has the mode that the guest last gave it.
+    fn open(&self, pinned: &OwnedFd) -> Result<File> {
+        if self.kept_at().is_some() { open_as_owner(pinned) } else { reopen(pinned) }
+    }
+
     /// Fills an empty file. The error is `InvalidData` if the bytes are no longer this version's.
     pub fn write_to(&self, mut file: &File) -> Result<()> {
         match &self.source {
             Source::Missing => Err(io::Error::other("its content was not kept")),
             Source::Bytes(bytes) => file.write_all(bytes),
-            Source::At(tree, path) => {
+            Source::Patched(..) => {
+                let mut base = self;
+                while let Source::Patched(_, inner) = &base.source {
+                    base = inner
+                        .as_ref()
+                        .ok_or_else(|| io::Error::other("its content was not kept"))?;
+                }
+                base.write_to(file).and_then(|()| self.write_patches(file))
+            }
+            Source::At(tree, path) | Source::Kept(tree, path)
+                if self.version.is_unread() || self.kept_at().is_some() =>
+            {
+                let found =
+                    find(tree, path)?.filter(|found| kind(found).is_ok_and(|kind| kind.is_file()));
+                digest::copy(&self.open(&found.ok_or(io::ErrorKind::InvalidData)?)?, file)
+            }
+            Source::At(tree, path) | Source::Kept(tree, path) => {
                 match State::copying(find(tree, path)?.as_ref(), Some(file))?.digest()
                     == self.state().digest()
                 {

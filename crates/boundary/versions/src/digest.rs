@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::SeekFrom;
@@ -36,14 +37,38 @@ pub fn of_bytes(bytes: &[u8]) -> [u8; 32] {
 }
 
 /// Copies a file's data to the empty file `to`. The kernel shares the blocks where it can.
-pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
-    let (size, mut end) = (from.metadata()?.len(), 0);
-    while let Some(start) = Some(next_data(from, end)?).filter(|start| *start < size) {
-        end = rustix::fs::seek(from, SeekFrom::Hole(start))?;
+pub fn copy(from: &File, to: &File) -> io::Result<()> {
+    let size = from.metadata()?.len();
+    copy_range(from, to, 0..size).and_then(|()| to.set_len(size))
+}
+
+/// Makes that range of `to` what it is in `from`. A hole stays one, unless `to` has data there.
+pub fn copy_range(mut from: &File, mut to: &File, range: Range<u64>) -> io::Result<()> {
+    let mut end = range.start;
+    while end < range.end {
+        let start = next_data(from, end)?.min(range.end);
+        write_zeros(to, end..start)?;
+        if start == range.end {
+            break;
+        }
+        end = rustix::fs::seek(from, SeekFrom::Hole(start))?.min(range.end);
         from.seek(io::SeekFrom::Start(start)).and(to.seek(io::SeekFrom::Start(start)))?;
         io::copy(&mut from.take(end - start), &mut to)?;
     }
-    to.set_len(size)
+    Ok(())
+}
+
+/// Overwrites the data in that range, and leaves its holes.
+fn write_zeros(file: &File, mut range: Range<u64>) -> io::Result<()> {
+    while !range.is_empty()
+        && let Some(start) = Some(next_data(file, range.start)?).filter(|start| *start < range.end)
+    {
+        let end =
+            rustix::fs::seek(file, SeekFrom::Hole(start))?.min(range.end).min(start + BLOCK as u64);
+        file.write_all_at(&ZEROS[..(end - start) as usize], start)?;
+        range.start = end;
+    }
+    Ok(())
 }
 
 #[derive(Default)]

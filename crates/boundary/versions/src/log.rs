@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Result, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
@@ -11,20 +12,29 @@ use serde::de::DeserializeOwned;
 
 use crate::state::{find, kind, reopen};
 
-/// Far above a path with all that ext4 or XFS keep in attributes.
-const MAX_RECORD: u64 = 1 << 20;
+/// Far above two of the longest paths, with all that ext4 or XFS keep in attributes.
+const MAX_RECORD: u64 = 4 << 20;
 
 pub struct Log(File);
 
+pub(crate) fn open_to_append(directory: &OwnedFd, name: &str) -> Result<File> {
+    let flags = OFlags::WRONLY
+        | OFlags::APPEND
+        | OFlags::CREATE
+        | OFlags::NOFOLLOW
+        | OFlags::NONBLOCK
+        | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
 impl Log {
     pub fn open(directory: &OwnedFd, name: &str) -> Result<Log> {
-        let flags = OFlags::WRONLY
-            | OFlags::APPEND
-            | OFlags::CREATE
-            | OFlags::NOFOLLOW
-            | OFlags::NONBLOCK
-            | OFlags::CLOEXEC;
-        Ok(Log(rustix::fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR)?.into()))
+        open_to_append(directory, name).map(Log)
+    }
+
+    /// Sets its time of modification to now, which needs no room.
+    pub fn touch(&self) -> Result<()> {
+        self.0.set_modified(std::time::SystemTime::now())
     }
 
     /// Returns the record's size. Each is in postcard and COBS, between two zero bytes.
@@ -34,26 +44,68 @@ impl Log {
     }
 }
 
+/// A log that is open for reading.
+pub struct Reader(File);
+
+/// Where a record lies in its log.
+#[derive(Clone, Copy)]
+pub struct Position {
+    offset: u64,
+    size: u32,
+}
+
+impl Reader {
+    pub fn open(directory: &OwnedFd, path: &Path) -> Result<Option<Reader>> {
+        match find(directory, path)? {
+            Some(found) if kind(&found)?.is_file() => Ok(Some(Reader(reopen(&found)?))),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn modified(&self) -> Result<std::time::SystemTime> {
+        self.0.metadata()?.modified()
+    }
+
+    /// Visits the records from the offset `from` on, and returns the offset after the last whole one.
+    pub fn visit<T: DeserializeOwned>(
+        &self,
+        from: u64,
+        mut visit: impl FnMut(T, Position),
+    ) -> Result<u64> {
+        let (mut reader, mut bytes, mut end) = (BufReader::new(&self.0), Vec::new(), from);
+        reader.seek(SeekFrom::Start(from))?;
+        while reader.by_ref().take(MAX_RECORD).read_until(0, &mut bytes)? > 0
+            && bytes.ends_with(&[0])
+        {
+            let position = Position { offset: end, size: bytes.len() as u32 };
+            end += bytes.len() as u64;
+            if bytes.len() > 1
+                && let Ok(record) = postcard::from_bytes_cobs(&mut bytes)
+            {
+                visit(record, position);
+            }
+            bytes.clear();
+        }
+        Ok(end)
+    }
+
+    pub fn at<T: DeserializeOwned>(&self, position: Position) -> Result<T> {
+        let mut bytes = vec![0; position.size as usize];
+        self.0.read_exact_at(&mut bytes, position.offset)?;
+        postcard::from_bytes_cobs(&mut bytes).map_err(io::Error::other)
+    }
+}
+
 /// The records from the offset `from` on, and the offset after the last whole one.
 pub fn read<T: DeserializeOwned>(
     directory: &OwnedFd,
     name: &str,
     from: u64,
 ) -> Result<(Vec<T>, u64)> {
-    let (mut records, mut end) = (Vec::new(), from);
-    let file = match find(directory, Path::new(name))? {
-        Some(found) if kind(&found)?.is_file() => reopen(&found)?,
-        _ => return Ok((records, 0)),
-    };
-    let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
-    reader.seek(SeekFrom::Start(from))?;
-    while reader.by_ref().take(MAX_RECORD).read_until(0, &mut bytes)? > 0 && bytes.ends_with(&[0]) {
-        end += bytes.len() as u64;
-        if bytes.len() > 1 {
-            records.extend(postcard::from_bytes_cobs(&mut bytes).ok());
-        }
-        bytes.clear();
-    }
+    let mut records = Vec::new();
+    let reader = Reader::open(directory, name.as_ref())?;
+    let end =
+        reader.map_or(Ok(0), |reader| reader.visit(from, |record, _| records.push(record)))?;
     Ok((records, end))
 }
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use brig_unix::descriptors::{path_of, pin_beneath};
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -43,6 +43,20 @@ pub fn kind(pinned: &OwnedFd) -> io::Result<FileType> {
 
 pub fn reopen(pinned: &OwnedFd) -> io::Result<File> {
     File::open(path_of(pinned))
+}
+
+/// Opens a file for reading, also one whose mode closes it to its owner, as the guest's root can.
+pub fn open_as_owner(pinned: &OwnedFd) -> io::Result<File> {
+    let path = path_of(pinned);
+    match File::open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = Mode::from_raw_mode(rustix::fs::fstat(pinned)?.st_mode);
+            rustix::fs::chmod(&path, mode | Mode::RUSR).map_err(|_| error)?;
+            let opened = File::open(&path);
+            rustix::fs::chmod(&path, mode).map_err(Into::into).and(opened)
+        }
+        opened => opened,
+    }
 }
 
 impl State {

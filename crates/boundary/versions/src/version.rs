@@ -40,9 +40,16 @@ impl Stamp {
     }
 
     pub fn modified_time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH
-            + Duration::new(self.modified.0.clamp(0, 1 << 40) as u64, self.modified.1)
+        time(self.modified)
     }
+
+    pub fn changed_time(&self) -> SystemTime {
+        time(self.changed)
+    }
+}
+
+fn time((seconds, nanoseconds): (i64, u32)) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(seconds.clamp(0, 1 << 40) as u64, nanoseconds)
 }
 
 impl From<&Stat> for Stamp {
@@ -121,6 +128,22 @@ impl Version {
         }
         self.stamp.mode = self.stamp.mode & !0o7777 | mode & 0o1777;
         self
+    }
+
+    /// For a regular file whose bytes have been read since it was described.
+    pub fn with_digest(mut self, read: [u8; 32]) -> Version {
+        if let State::File { digest, .. } = &mut self.state {
+            *digest = read;
+        }
+        self
+    }
+
+    /// For a regular file that is known to hold the bytes of `other`.
+    pub fn with_digest_of(self, other: &Version) -> Version {
+        match other.state {
+            State::File { digest, .. } if self.is_unread() => self.with_digest(digest),
+            _ => self,
+        }
     }
 
     /// Whether both are of one type and hold the same bytes.

@@ -39,9 +39,19 @@ pub fn succeeded(what: &str, output: &Output) -> Result<String> {
 
 /// Runs a program with `input`, and collects its output. Past `limit`, its whole process group is
 /// killed.
-#[tracing::instrument(name = "run", level = "debug", skip_all, fields(program = ?command.get_program()))]
 pub fn output_within(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<Output> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    output_to(command, input, Stdio::piped(), limit)
+}
+
+/// As [`output_within`], for a `stdout` that may be too large to collect.
+#[tracing::instrument(name = "run", level = "debug", skip_all, fields(program = ?command.get_program()))]
+pub fn output_to(
+    command: &mut Command,
+    input: &[u8],
+    stdout: Stdio,
+    limit: Duration,
+) -> io::Result<Output> {
+    command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped());
     let mut child = command.process_group(0).spawn()?;
     let (group, (done, result)) = (Pid::from_child(&child), mpsc::channel());
     let (stdin, input) = (child.stdin.take(), Zeroizing::new(input.to_vec()));

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -13,14 +14,24 @@ use rustix::net::{
 use rustix::process::Resource;
 
 const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_MAX: usize = 4096;
 const ROOM: usize = rustix::cmsg_space!(ScmRights(2));
 
 /// Opens `path` below `directory` with `O_PATH`. A symlink is opened itself when last, and refused
-/// elsewhere. An empty path is `directory`.
+/// elsewhere. An empty path is `directory`, and one may be longer than the kernel takes at once.
 pub fn pin_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
-    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    rustix::fs::openat2(directory, path, PIN | OFlags::NOFOLLOW, Mode::empty(), resolve)
+    let mut above = None::<OwnedFd>;
+    let mut rest = if path.as_os_str().is_empty() { b"." } else { path.as_os_str().as_bytes() };
+    loop {
+        let from = above.as_ref().map_or(directory.as_fd(), AsFd::as_fd);
+        let last_slash = |start: &[u8]| start.iter().rposition(|byte| *byte == b'/');
+        let Some(end) = rest.get(..PATH_MAX).and_then(last_slash) else {
+            return rustix::fs::openat2(from, rest, PIN | OFlags::NOFOLLOW, Mode::empty(), resolve);
+        };
+        above = Some(rustix::fs::openat2(from, &rest[..end], PIN, Mode::empty(), resolve)?);
+        rest = &rest[end + 1..];
+    }
 }
 
 /// Opens `path` with `O_PATH`. No part of it may be a symlink.

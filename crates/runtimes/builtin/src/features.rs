@@ -30,6 +30,7 @@ use brig_runtime::review::Reviews;
 use brig_runtime::services::{Service, Services};
 use brig_runtime::{Runtime, State};
 use brig_state::record;
+use brig_versions::history::recorder::{Instruction, Refusals};
 use jiff::Timestamp;
 
 use crate::booted::{self, Booted};
@@ -229,10 +230,18 @@ impl Reviews for Builtin<'_> {
         }
     }
 
-    fn flush_history(&self, sandbox: &str) -> Result<()> {
+    fn is_of_this_version(&self, sandbox: &str) -> bool {
+        self.client(sandbox).ping().is_none_or(|version| version == brig_protocol::VERSION)
+    }
+
+    fn instruct_history(
+        &self,
+        sandbox: &str,
+        instruction: Instruction,
+    ) -> Result<Option<Refusals>> {
         match self.state(sandbox)? {
-            State::Running => self.client(sandbox).ask(&Request::Tidy(Vec::new())),
-            _ => Ok(()),
+            State::Running => self.client(sandbox).ask(&Request::History(instruction)),
+            _ => Ok(None),
         }
     }
 }

@@ -35,11 +35,14 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
     })
 }
 
+/// Argument: the descriptor on which the supervisor answers questions.
 fn file_server() -> io::Result<()> {
     let supervisor =
         std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let shares: Vec<_> = read_frame(&supervisor, MAX_HOST_FRAME)?;
-    brig_share::serve(&shares, io::stdout().as_fd().try_clone_to_owned()?.into(), supervisor)
+    let questions = inherited(2).ok_or(io::ErrorKind::InvalidInput)?.into();
+    let (shares, history): (Vec<_>, Option<_>) = read_frame(&supervisor, MAX_HOST_FRAME)?;
+    let listener = io::stdout().as_fd().try_clone_to_owned()?.into();
+    brig_share::serve(&shares, history.as_ref(), listener, [supervisor, questions])
 }
 
 /// Arguments: the descriptor of the log of refusals, then that of the secret proxy if there is one.

@@ -8,7 +8,7 @@ use brig_host_files::Snapshot;
 use brig_image::Stored;
 use brig_plan::Plan;
 use brig_protocol::{Boot, INIT, MODULE_INDEX};
-use brig_share::ShareSpec;
+use brig_share::{HistorySpec, ShareSpec};
 use brig_state::record;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,7 @@ pub struct Machine {
     pub mem: u32,
     pub cpus: u32,
     pub shares: Vec<ShareSpec>,
+    pub history: Option<HistorySpec>,
     pub network: Option<Network>,
     /// The directory of the host's files that the guest reads, which the supervisor holds.
     pub host_files: Option<PathBuf>,
@@ -131,6 +132,7 @@ impl Machine {
             mem: plan.limits.mem,
             cpus: plan.limits.cpus,
             shares,
+            history: crate::shares::history(context, plan)?,
             network,
             boot,
             allowed: Allowed::of(plan),

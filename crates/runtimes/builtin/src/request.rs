@@ -53,6 +53,8 @@ pub enum Request {
     TakesImages,
     /// An image's name and bytes. Answered with a `Result<String, String>`, its path in the guest.
     Paste(String, ByteBuf),
+    /// Answered with an `Option<Refusals>`.
+    History(brig_versions::history::recorder::Instruction),
 }
 
 /// What a plan lets pass between the guest and the user's desktop. It can change while the guest runs.

@@ -14,7 +14,7 @@ use brig_plan::host_tools::HostTools;
 use brig_protocol::{Kept, Mount, MountSource, TOOLS_SHARE};
 use brig_review::Review;
 use brig_review::history::{Area, History};
-use brig_share::{Graft, Patterns, Selection, ShareSpec};
+use brig_share::{Graft, HistorySpec, Patterns, Selection, ShareSpec};
 
 use crate::kernel::Kernel;
 
@@ -66,24 +66,13 @@ pub fn of(
         mount(MountSource::Root, target);
     }
     let review = brig_runtime::review::planned(context, plan);
-    // Nothing is recorded until a run is begun there, which a later checkpoint may do.
-    let history = |area: Area| {
-        let steps = History::steps_directory(&brig_runtime::review::history_directory(
-            context,
-            &plan.sandbox,
-        ));
-        review
-            .is_none()
-            .then(|| {
-                files::make_private_directory(&steps).map(|()| (steps, area.name().to_owned()))
-            })
-            .transpose()
-    };
+    let history = |area: Area| plan.is_recorded().then(|| area.name().to_owned());
     if let Some(project) = &plan.project {
         let mut grafts = Vec::new();
         for path in &plan.guest_dirs {
             // A target's disk may come from the set-up of another checkout.
-            let place = if plan.target.is_some() { path.into() } else { project.host.join(path) };
+            let first_project = plan.record.moved_from.as_ref().unwrap_or(&project.host);
+            let place = if plan.target.is_some() { path.into() } else { first_project.join(path) };
             let name = Digest::of(place.as_os_str().as_encoded_bytes()).hex()[..24].to_owned();
             // The host's own directory is out of reach, and its removal does not undo the mount.
             let host = placeholders.join(&name);
@@ -92,7 +81,7 @@ pub fn of(
             mount(MountSource::Disk { name }, format!("{}/{path}", project.guest));
         }
         let layer = review.as_ref().map(Review::project_layer);
-        let history = history(Area::Project)?;
+        let history = history(Area::Project);
         mount(
             share(ShareSpec { layer, history, grafts, ..writable(&project.host) }),
             project.guest.clone(),
@@ -100,7 +89,7 @@ pub fn of(
     }
     if let Some(git) = git {
         let layer = review.as_ref().map(Review::git_layer);
-        let history = history(Area::Git)?;
+        let history = history(Area::Git);
         mount(
             share(ShareSpec { layer, history, ..writable(&git.mount.host) }),
             git.mount.guest.clone(),
@@ -148,6 +137,16 @@ pub fn of(
     // Each lies on those above it, and at one place the later lies on top.
     mounts.sort_by_key(|mount| Path::new(&mount.target).components().count());
     Ok((shares, mounts))
+}
+
+/// Where the file server keeps what the guest replaces in the project.
+pub fn history(context: &Context, plan: &Plan) -> Result<Option<HistorySpec>> {
+    let Some(id) = plan.record.project_id.as_ref().filter(|_| plan.is_recorded()) else {
+        return Ok(None);
+    };
+    let steps = History::steps_directory(&brig_state::project::directory(context, id));
+    files::make_private_directory(&steps)?;
+    Ok(Some(HistorySpec { steps, sandbox: plan.sandbox.clone(), limit: plan.history_limit() }))
 }
 
 /// What outlives a stop of the tmpfs at `path` in the guest home.

@@ -15,6 +15,7 @@ use brig_config::reference::check_name;
 use brig_plan::Plan;
 use brig_runtime::checkpoints::Checkpoints;
 use brig_state::checkpoint::{Checkpoint, DRAFT, VERSION, check_not_restoring, directory, list};
+use brig_versions::history::recorder::Instruction;
 use jiff::Timestamp;
 
 pub use self::restore::PreparedRestore;
@@ -24,7 +25,7 @@ use crate::sandbox::{Sandbox, lock};
 
 /// Begins the name of the checkpoint that a restore makes first.
 pub(crate) const BEFORE_RESTORE: &str = "before-restore-";
-const HOME: &str = "home";
+pub(crate) const HOME: &str = "home";
 const MAX_NAME: usize = 100;
 
 impl Sandbox<'_> {
@@ -40,6 +41,8 @@ impl Sandbox<'_> {
         self.roots()?;
         self.check_exists()?;
         let plan = Resolved::from_record(self.context, &self.session)?.plan;
+        self.check_version(&plan.record)?;
+        history::migrate(self.context, self.runtime()?, &plan.record)?;
         copy::check_home(self.context, &plan).map(|()| plan)
     }
 
@@ -96,7 +99,7 @@ impl Sandbox<'_> {
         name: String,
         progress: &dyn Progress,
     ) -> Result<Checkpoint> {
-        let (context, target) = (self.context, self.checkpoint_directory(&name)?);
+        let target = self.checkpoint_directory(&name)?;
         if target.exists() {
             return Err(Failure::general(format!(
                 "{} has a checkpoint {name} already",
@@ -111,15 +114,16 @@ impl Sandbox<'_> {
         let draft = target.with_file_name(DRAFT);
         let save = || {
             copy::make_empty(&draft)?;
-            let step =
-                history::of_plan(context, plan)?.map(|history| history.begin_run()).transpose()?;
-            self.while_frozen(|| self.copy_state(plan, &draft, &draft.join(HOME)))?;
+            let step = self.while_frozen(|| {
+                self.copy_state(plan, &draft, &draft.join(HOME))
+                    .and_then(|()| self.mark_in_history(plan))
+            })?;
             let checkpoint = Checkpoint {
                 version: VERSION,
                 created: Timestamp::now().as_millisecond(),
                 project: plan.record.project.clone(),
                 review: plan.review && plan.project.is_some(),
-                step: step.map(|step| step.number),
+                step,
                 image: plan.record.image.clone(),
                 image_without_agent: plan.record.image_without_agent.clone(),
                 size: copy::finish(&draft).or_cannot("write the checkpoint")?,
@@ -134,6 +138,18 @@ impl Sandbox<'_> {
         })
     }
 
+    /// Returns the number from which on the history's steps come after this moment.
+    fn mark_in_history(&self, plan: &Plan) -> Result<Option<u64>> {
+        let Some(history) =
+            history::of_record(self.context, &plan.record)?.filter(|_| plan.is_recorded())
+        else {
+            return Ok(None);
+        };
+        history::instruct(self.runtime()?, self.name(), Instruction::EndRun)?;
+        history.adopt_guests_files()?;
+        history.next_number().map(Some)
+    }
+
     pub fn remove_checkpoint(&self, name: &str, progress: &dyn Progress) -> Result<()> {
         let _lock = lock(self.context, self.name(), progress)?;
         check_not_restoring(self.context, self.name(), &self.reference)?;
@@ -145,7 +161,6 @@ impl Sandbox<'_> {
         let moved = files::optional(fs::rename(&target, &draft))
             .or_cannot(format_args!("remove {}", target.display()))?;
         moved.ok_or_else(|| self.no_checkpoint(name))?;
-        files::remove_tree(&draft).or_cannot(format_args!("remove {}", target.display()))?;
-        history::prune(self.context, self.name())
+        files::remove_tree(&draft).or_cannot(format_args!("remove {}", target.display()))
     }
 }

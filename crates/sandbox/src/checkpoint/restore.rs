@@ -8,10 +8,11 @@ use brig_base::{Failure, Result, ResultExt, files};
 use brig_plan::Plan;
 use brig_review::change::Changes;
 use brig_review::history::{History, Kind};
-use brig_review::undo::{Options, Undo};
+use brig_review::undo::{ObjectKeeper, Options, Undo};
 use brig_runtime::State;
 use brig_state::checkpoint::{Checkpoint, restore_marker};
 use brig_state::record::{self, Record};
+use brig_versions::history::recorder::Instruction;
 
 use super::{BEFORE_RESTORE, HOME, copy};
 use crate::resolve::recorded_request;
@@ -67,7 +68,11 @@ impl Sandbox<'_> {
             lock,
         };
         if let Some(history) = prepared.history()? {
-            history.unfinished()?.map_or(Ok(()), |step| step.finish(context, &history, None))?;
+            if let Some(step) = history.unfinished()? {
+                let review = brig_runtime::review::stored(context, &step.sandbox)?;
+                step.finish(context, &history, review.as_ref())
+                    .and_then(|_| step.mark_finished())?;
+            }
             prepared.changes =
                 prepared.plan_project(&history)?.changes(context, &history, &[], false)?;
         }
@@ -78,21 +83,28 @@ impl Sandbox<'_> {
 impl PreparedRestore<'_> {
     fn history(&self) -> Result<Option<History>> {
         let Some(first) = self.checkpoint.step else { return Ok(None) };
+        let (sandbox, record) = (self.sandbox, &self.plan.record);
+        history::instruct(sandbox.runtime()?, sandbox.name(), Instruction::Flush)
+            .or_log("complete the history");
         let history =
-            self.sandbox.history()?.filter(|history| history.dropped < first).ok_or_else(|| {
-                Failure::general(format!(
-                    "the project's state at {} is no longer kept",
-                    self.checkpoint.name
-                ))
-                .note("the sandbox has had another project since")
-            });
+            history::of_record(sandbox.context, record)?.filter(|history| history.dropped < first);
+        let history = history.ok_or_else(|| {
+            Failure::general(format!(
+                "the project's state at {} is no longer kept",
+                self.checkpoint.name
+            ))
+            .note("the history has been deleted since")
+        });
         history.map(Some)
     }
 
     fn plan_project(&self, history: &History) -> Result<Undo> {
         let mut steps = history.steps()?;
-        steps.retain(|step| Some(step.number) >= self.checkpoint.step);
-        self.sandbox.plan_undo(
+        steps.retain(|step| {
+            step.sandbox == self.sandbox.name() && Some(step.number) >= self.checkpoint.step
+        });
+        crate::undo::plan(
+            self.sandbox.context,
             history,
             None,
             &steps,
@@ -117,6 +129,7 @@ impl PreparedRestore<'_> {
         // The guest may have done more while the user was asked.
         let history = self.history()?;
         let undo = history.as_ref().map(|history| self.plan_project(history)).transpose()?;
+        let shortfall = undo.as_ref().and_then(|undo| crate::undo::shortfall(undo, &[]));
         if !marker.exists() {
             on_saved(sandbox.save_checkpoint(
                 plan,
@@ -136,7 +149,9 @@ impl PreparedRestore<'_> {
             if let Some((history, undo)) =
                 history.as_ref().zip(undo).filter(|(_, undo)| !undo.is_empty())
             {
-                undo.run(context, history, None, Kind::Restore)?;
+                let step = undo.record(history, name, Kind::Restore)?;
+                step.finish(context, history, None).and_then(|_| step.mark_finished())?;
+                ObjectKeeper::from(name, step.number).keep(context, history).or_log("save commits");
             }
             let top = record::directory(context, name);
             sandbox.replace_state(&checkpoint.directory, &top)?;
@@ -147,7 +162,6 @@ impl PreparedRestore<'_> {
                 .or_cannot("finish the restore")
         };
         restore().map_err(|failure| failure.action("mend that, and restore again"))?;
-        history::prune(context, name)?;
         drop(self.lock);
         was_running
             .then(|| {
@@ -159,7 +173,7 @@ impl PreparedRestore<'_> {
                     &|_, _| {},
                 )
             })
-            .transpose()
-            .map(drop)
+            .transpose()?;
+        shortfall.map_or(Ok(()), Err)
     }
 }

@@ -168,7 +168,10 @@ fn an_apply_and_a_discard_can_be_undone_and_so_can_that() {
         assert!(project.summary(&[]).is_empty() && project.host_has("deep/new") == "guest");
         project.undo();
 
-        assert!(project.review.record_discard(&project.history, &[]).unwrap());
+        project
+            .review
+            .record_discard(&project.context, (&project.history, super::SANDBOX), &[])
+            .unwrap();
         project.discard(&[""]);
         project.review.restart(&project.context).unwrap();
         assert_eq!(project.summary(&[]), NOTHING);
@@ -192,4 +195,22 @@ fn an_lfs_object_arrives_only_under_its_own_hash() {
         (project.host_has(&path), project.review.new_lfs_objects()),
         ("large".into(), Ok(0))
     );
+}
+
+#[test]
+fn a_deleted_directory_goes_whole_when_it_is_applied_again_after_an_undo() {
+    let project = Fixture::new(&[("top/sub/file", "0"), ("top/other", "0")]);
+    fs::create_dir_all(project.on_host("top/empty/too")).unwrap();
+    ["top/sub/file", "top/sub", "top/empty/too", "top/empty", "top/other", "top"]
+        .iter()
+        .for_each(|path| project.guest_removes(path));
+    for _ in 0..2 {
+        project.apply();
+        assert!(!project.on_host("top").exists());
+        project.undo();
+        assert!(
+            project.on_host("top/sub/file").exists() && project.on_host("top/empty/too").exists()
+        );
+        assert!(project.layer().pin("top".as_ref()).is_err());
+    }
 }

@@ -1,7 +1,6 @@
 //! A review on scratch directories. The tests edit the layer as the file server does for a guest.
 
 mod merging;
-mod recorded;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -15,8 +14,10 @@ use brig_overlay::layer::Layer;
 use crate::change::{Change, Changes};
 use crate::git::Git;
 use crate::history::History;
-use crate::undo::{Options, Undo};
+use crate::undo::{Options, Selection, Undo};
 use crate::{Review, apply, patch, refs};
+
+const SANDBOX: &str = "brig-test";
 
 struct Fixture {
     scratch: tempfile::TempDir,
@@ -33,7 +34,7 @@ impl Fixture {
         let context = Context::new(variables, top.clone(), Box::new(drop), |_| Default::default());
         let review = Review::new(top.join("review"), top.join("project"), None);
         fs::create_dir(&review.project).unwrap();
-        let history = History::open(top.join("history"), &review.project, None).unwrap();
+        let history = History::open(top.join("history"), &review.project).unwrap();
         let fixture = Fixture { scratch, context: context.unwrap(), review, history };
         files.iter().for_each(|(path, text)| fixture.host_writes(path, text));
         fixture.review.prepare_base(&fixture.context).unwrap();
@@ -74,18 +75,22 @@ impl Fixture {
         apply::run(
             &self.context,
             &self.review,
-            &self.history,
+            (&self.history, SANDBOX),
             changes,
             apply::Options { markers: true, is_whole: true },
         )
     }
 
     fn undo(&self) {
-        let (steps, review) = (self.history.last_steps(1, &[], None).unwrap(), Some(&self.review));
+        let steps = Selection::last_steps(self.history.steps().unwrap(), 1, &[]).unwrap().steps;
+        let review = Some(&self.review);
         let undo =
             Undo::plan(&self.context, &self.history, review, &steps, Options::default()).unwrap();
         undo.refuse_conflicts("undone").unwrap();
-        undo.run(&self.context, &self.history, review, crate::history::Kind::Undo).unwrap();
+        let step = undo.record(&self.history, SANDBOX, crate::history::Kind::Undo).unwrap();
+        step.finish(&self.context, &self.history, review)
+            .and_then(|_| step.mark_finished())
+            .unwrap();
         self.discard(&[]);
     }
 

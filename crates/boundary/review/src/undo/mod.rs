@@ -1,9 +1,16 @@
 //! Takes back steps of the history, and leaves what anyone else has done since.
 
-pub(crate) mod git;
+mod finish;
+mod git;
+mod merge_back;
+mod moved_back;
+mod moves;
 mod plan;
-mod retention;
 mod run;
+mod selection;
+mod shown;
+mod tree;
 
+pub use self::git::ObjectKeeper;
 pub use self::plan::{Options, Undo};
-pub use self::retention::Summary;
+pub use self::selection::{Selection, Summary};

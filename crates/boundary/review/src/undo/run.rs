@@ -1,133 +1,123 @@
-//! Carries out an undo. It is written down as a step first, so that it can be finished after a
-//! crash, and undone in turn.
+//! Writes an undo down as a step, before anything is changed. So it can be finished after a crash, and
+//! undone in turn.
+//!
+//! Renames are taken back by way of temporary names, since one may need the place of another. The log
+//! has, in order: the moves to those names, the removals of what is in the way, the moves to the origins,
+//! and the edits.
 
-use brig_base::{Context, Result, ResultExt};
-use brig_versions::content::Content;
-use brig_versions::state::State;
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 
-use super::git;
+use brig_base::{Result, ResultExt};
+use brig_versions::history::Judge;
+use brig_versions::history::space::Worth;
+use brig_versions::history::step;
+use brig_versions::state::find;
+use brig_versions::version::Stamp;
+
 use super::plan::Undo;
-use crate::base::update::{NewBases, Rescan};
+use super::tree::TreeUndo;
 use crate::change::Change;
-use crate::changes::tracked;
-use crate::history::{Area, History, Kind, Step};
-use crate::review::Review;
-use crate::write::{self, NewModes};
+use crate::history::{Area, Draft, History, Kind, Layout, Step};
 
 impl Undo {
-    /// Under review, the caller then has the layer drop the files that no longer differ.
-    #[tracing::instrument(name = "undo", level = "debug", skip_all)]
-    pub fn run(
-        &self,
-        context: &Context,
+    /// Returns the step, which [`Step::finish`] then carries out. The caller holds the sandbox's lock.
+    #[tracing::instrument(name = "record_undo", level = "debug", skip_all)]
+    pub fn record(self, history: &History, sandbox: &str, kind: Kind) -> Result<Step> {
+        let mut draft = history.draft(sandbox, kind)?;
+        let record = || {
+            for (area, undo) in self.trees.into_iter().filter(|(_, undo)| !undo.is_empty()) {
+                history
+                    .tree(area)?
+                    .map_or(Ok(()), |tree| undo.record(history, &mut draft, (area, &tree)))?;
+            }
+            self.pending.iter().try_for_each(|(area, edit, [old, new])| {
+                let recorded =
+                    draft.record_pending(*area, &edit.path, [&edit.old, &edit.new], [old, new]);
+                recorded.or_cannot(format_args!("keep a copy of {}", edit.path.display()))
+            })
+        };
+        record().map_err(|failure| failure.note("nothing was changed"))?;
+        history.add(draft)
+    }
+}
+
+impl TreeUndo {
+    fn record(
+        self,
         history: &History,
-        review: Option<&Review>,
-        kind: Kind,
+        draft: &mut Draft,
+        (area, tree): (Area, &OwnedFd),
     ) -> Result<()> {
-        let draft = history.draft(kind)?;
-        for (area, edit) in
-            self.edits.iter().flat_map(|(area, edits)| edits.iter().map(move |edit| (*area, edit)))
-        {
-            let recorded = match self.bases.get(&(area, edit.path.clone())) {
-                Some([old, new]) => {
-                    draft.record_pending(area, &edit.path, [&edit.old, &edit.new], [old, new])
-                }
-                None => draft.record(area, edit).map(drop),
+        let mut judge = Judge::default();
+        let mut record_edit = |draft: &mut Draft, place: &Path, edit: &Change| {
+            let mut record = || {
+                // What an undo removes has no other copy, so only output may give way.
+                let judged =
+                    judge.worth(&history.steps, (0, tree), place, &edit.old.version.stamp)?;
+                draft.record_edit(
+                    area,
+                    edit,
+                    if judged == Worth::Rebuildable { judged } else { Worth::Users },
+                )
             };
-            recorded.or_cannot(format_args!("keep a copy of {}", edit.path.display())).map_err(
-                |failure| {
-                    history.remove_draft();
-                    failure.note("nothing was changed")
-                },
+            record().or_cannot(format_args!("keep a copy of {}", place.display()))
+        };
+        let staged = self.temporary_names();
+        let record_move =
+            |draft: &mut Draft, place: &Path, ends: (&Path, &Path)| -> io::Result<()> {
+                let inode = Stamp::of(find(tree, place)?.ok_or(io::ErrorKind::NotFound)?)?.inode;
+                draft.record_move(area, ends, inode)
+            };
+        // The deepest first, so that each is still at its place.
+        for (place, aside) in staged.origins.iter().rev() {
+            record_move(draft, place, (place, aside))
+                .or_cannot(format_args!("move {}", place.display()))?;
+        }
+        for change in self.cleared.iter().rev() {
+            record_edit(
+                draft,
+                &change.path,
+                &Change { path: staged.origin_of(&change.path), ..change.clone() },
             )?;
         }
-        history.add(draft)?.finish(context, history, review)
-    }
-}
-
-impl History {
-    /// An `undo` or `restore` that was cut short.
-    pub fn unfinished(&self) -> Result<Option<Step>> {
-        Ok(self
-            .steps()?
-            .into_iter()
-            .rfind(|step| [Kind::Undo, Kind::Restore].contains(&step.kind) && !step.is_finished()))
-    }
-}
-
-impl Step {
-    /// Makes those of its changes that are still to be made. A file that someone has changed since stays.
-    pub fn finish(
-        &self,
-        context: &Context,
-        history: &History,
-        review: Option<&Review>,
-    ) -> Result<()> {
-        let again = |failure: brig_base::Failure| {
-            failure.action("mend that, and run this again for the rest")
-        };
-        for area in [Area::Project, Area::Git] {
-            let (segments, Some(tree)) = (self.segments(area)?, history.tree(area)?) else {
-                continue;
-            };
-            let mut edits = Vec::new();
-            for (path, segment) in segments.iter().map(|(path, segments)| (path, &segments[0])) {
-                let now =
-                    Content::at(&tree, path).or_cannot(format_args!("read {}", path.display()))?;
-                let is_directory = |content: &Content| content.state() == State::Directory;
-                let has_given_way = now.version.is_absent()
-                    && is_directory(&segment.before) != is_directory(&segment.after);
-                if now.version.has_data_of(&segment.before.version)
-                    || has_given_way
-                    || is_directory(&now) && is_directory(&segment.after)
-                {
-                    edits.push(Change::new(path, now, segment.after.clone()));
-                }
-            }
-            (!edits.is_empty())
-                .then(|| write::run(&tree, &edits, NewModes::Exact))
-                .transpose()
-                .map_err(again)?;
+        let mut by_origin =
+            Vec::from_iter(self.layout.origins.iter().map(|(place, origin)| (origin, place)));
+        by_origin.sort();
+        for (origin, place) in by_origin {
+            record_move(draft, place, (&staged.origins[place], origin))
+                .or_cannot(format_args!("move {}", place.display()))?;
         }
-        review.map_or(Ok(()), |review| self.finish_pending(context, review)).map_err(again)?;
-        self.mark_finished()
+        for witness in &self.witnesses {
+            draft
+                .record_copies(area, witness)
+                .or_cannot(format_args!("keep a copy of {}", witness.path.display()))?;
+        }
+        // The log has the order of the changes, in which a directory goes after its entries.
+        let is_removal = |edit: &&Change| edit.new.version.is_absent();
+        let removals = self.edits.iter().rev().filter(is_removal);
+        let mut edits = removals.chain(self.edits.iter().filter(|edit| !is_removal(edit)));
+        edits.try_for_each(|edit| record_edit(draft, &self.layout.place_of(&edit.path), edit))
     }
 
-    fn finish_pending(&self, context: &Context, review: &Review) -> Result<()> {
-        for area in [Area::Pending, Area::PendingGit] {
-            let (segments, Some(layer)) = (self.segments(area)?, review.layer_of(area)?) else {
-                continue;
-            };
-            let bases =
-                self.bases(area)?.into_iter().filter(|(path, _)| git::role(area, path).is_none());
-            let bases: NewBases =
-                bases.map(|(path, bases)| (path, bases[0].after.clone())).collect();
-            (!bases.is_empty())
-                .then(|| review.update_base(context, Rescan::No, bases))
-                .transpose()?;
-            // The base may have changed what lies below.
-            let layer = review.layer_of(area)?.unwrap_or(layer);
-            let mut ordered: Vec<_> =
-                segments.iter().map(|(path, segments)| (path, &segments[0])).collect();
-            // Removals first, since a file may give way to a directory.
-            ordered.sort_by_key(|(_, segment)| !segment.after.version.is_absent());
-            for (path, segment) in ordered {
-                let put = || match layer
-                    .covers(path)
-                    .then(|| layer.content(path).map(tracked))
-                    .transpose()?
-                {
-                    Some(now)
-                        if now.state() != segment.before.state()
-                            || now.state() == segment.after.state() =>
-                    {
-                        Ok(())
-                    }
-                    _ => layer.put(path, &segment.after),
-                };
-                put().or_cannot(format_args!("bring back {}", path.display()))?;
-            }
+    /// Gives each place a name in the nearest directory above both its ends that stays where it is.
+    fn temporary_names(&self) -> Layout {
+        let ends = self.layout.origins.iter().flat_map(|(place, origin)| [place, origin]);
+        let changing = HashSet::<&Path>::from_iter(
+            ends.chain(self.cleared.iter().map(|change| &change.path)).map(PathBuf::as_path),
+        );
+        let (mut names, time) = (Layout::default(), step::now());
+        for (number, (place, origin)) in self.layout.origins.iter().enumerate() {
+            let mut common = place
+                .ancestors()
+                .skip(1)
+                .filter(|above| origin.starts_with(above) && origin != above);
+            let stays = |above: &&Path| !above.ancestors().any(|above| changing.contains(above));
+            let directory = common.find(stays).unwrap_or("".as_ref());
+            names.add(place.clone(), directory.join(format!(".brig-undo-{time}-{number}")));
         }
-        Ok(())
+        names
     }
 }

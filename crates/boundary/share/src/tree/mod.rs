@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use brig_unix::descriptors::pin_beneath;
 use brig_versions::attributes::Owner;
-use brig_versions::recorder::Recorder;
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
@@ -25,7 +24,7 @@ use virtiofsd::soft_idmap::Id;
 
 pub use self::owners::Creation;
 use self::owners::without_set_id;
-pub use self::recording::Change;
+pub use self::recording::{NameChange, Recording, Requester};
 use crate::host::{Descriptors, Status, errno};
 use crate::listing::Snapshot;
 use crate::name::Name;
@@ -41,8 +40,7 @@ pub struct Tree {
     pub nodes: Nodes,
     pub watch: Watch,
     quota: Quota,
-    /// For each share.
-    recorders: Vec<Option<Recorder>>,
+    recording: Option<Recording>,
     edit_state: edits::EditState,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
@@ -53,13 +51,9 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(shares: Vec<Share>, quota: Quota) -> Result<Tree> {
+    pub fn new(shares: Vec<Share>, quota: Quota, recording: Option<Recording>) -> Result<Tree> {
         Ok(Tree {
-            recorders: shares
-                .iter()
-                .map(Share::recorder)
-                .collect::<std::io::Result<_>>()
-                .map_err(errno)?,
+            recording,
             nodes: Nodes::new(shares),
             watch: Watch::new(quota.watches)?,
             quota,

@@ -1,103 +1,236 @@
-//! Tells a share's recorder of each change, so that `undo` can take it back.
+//! Runs each change of a recorded share through the history's recorder, which may refuse it.
 
+use std::collections::HashMap;
 use std::ffi::CStr;
-use std::path::PathBuf;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use brig_versions::recorder::Recorder;
+use brig_versions::history::recorder::{self, Edit, Instruction, Recorder, Refusals, Writer};
+use brig_versions::history::step::Kind;
+use rustix::io::{Errno, Result};
 
-use super::Tree;
+use super::{HandleId, Tree};
+use crate::authors::Authors;
+use crate::control::Question;
 use crate::name::Name;
 use crate::nodes::NodeId;
-use crate::share::Visibility;
+use crate::share::{Share, Visibility};
+use crate::spec::HistorySpec;
 
-/// What a request does to a file.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Change {
-    None,
-    /// Only its times change, for which no content is kept.
-    Times,
-    /// One of many, which end with `Close`.
-    Write,
-    Close,
-    Whole,
+pub type Entry<'a> = (NodeId, &'a CStr);
+
+/// What a request does to the entries of directories.
+#[derive(Clone, Copy)]
+pub enum NameChange<'a> {
+    Create { entry: Entry<'a>, is_open: bool },
+    Link { source: NodeId, entry: Entry<'a> },
+    Remove(Entry<'a>),
+    Rename { from: Entry<'a>, to: Entry<'a>, is_exchange: bool },
+}
+
+impl<'a> NameChange<'a> {
+    pub fn entries(self) -> Vec<Entry<'a>> {
+        match self {
+            NameChange::Create { entry, .. }
+            | NameChange::Link { entry, .. }
+            | NameChange::Remove(entry) => vec![entry],
+            NameChange::Rename { from, to, .. } => vec![from, to],
+        }
+    }
+}
+
+/// Who makes a request. The kernel writes a mapped file back on no thread of the program's.
+#[derive(Clone, Copy)]
+pub struct Requester {
+    pub thread: i32,
+    pub handle: Option<HandleId>,
+}
+
+pub struct Recording {
+    recorder: Recorder,
+    /// The shares that are recorded, in the order of the recorder's trees.
+    shares: Vec<usize>,
+    authors: Authors,
+    /// The author of each handle that has been written through.
+    handles: HashMap<HandleId, Kind>,
+}
+
+impl Recording {
+    /// `steps` is the spec's directory, and `supervisor` takes [`Question`]s.
+    pub fn new(
+        spec: &HistorySpec,
+        steps: OwnedFd,
+        shares: &[Share],
+        supervisor: UnixStream,
+    ) -> io::Result<Recording> {
+        let recorded = shares
+            .iter()
+            .enumerate()
+            .filter_map(|(at, share)| Some((at, share, share.history.clone()?)));
+        let tree = |(at, share, name): (usize, &Share, String)| {
+            Ok((at, recorder::Tree { top: share.pin_root()?, name }))
+        };
+        let (shares, trees) = recorded.map(tree).collect::<io::Result<(Vec<_>, Vec<_>)>>()?;
+        let supervisor = Arc::new(supervisor);
+        let authors = Authors::new(Arc::clone(&supervisor));
+        let link = move |tree: usize, from: &Path, to: &Path| {
+            Question::Link { tree, from: from.into(), to: to.into() }.ask(&supervisor).map(drop)
+        };
+        let recorder =
+            Recorder::new(steps, spec.sandbox.clone(), trees, spec.limit, Box::new(link));
+        Ok(Recording { recorder, shares, authors, handles: HashMap::new() })
+    }
 }
 
 impl Tree {
-    pub fn flush_records(&mut self) {
-        self.recorders.iter_mut().flatten().for_each(Recorder::flush);
+    pub fn instruct_recorder(&mut self, instruction: Instruction) -> Option<Refusals> {
+        self.recording.as_mut()?.recorder.follow(instruction)
     }
 
-    fn recorder(&mut self, id: NodeId) -> Option<&mut Recorder> {
+    pub fn set_present(&mut self, kind: Kind, is_present: bool) {
+        if let Some(Recording { recorder, authors, .. }) = &mut self.recording {
+            recorder.follow(Instruction::EndStep(kind));
+            authors.set_present(kind, is_present);
+        }
+    }
+
+    /// For a change that has found the disk full. Returns whether the history has made some room.
+    pub fn give_way(&mut self) -> bool {
+        self.recording.as_mut().is_some_and(|recording| recording.recorder.give_way())
+    }
+
+    /// The number of the node's share among those that are recorded.
+    fn recorded_tree(&self, id: NodeId) -> Option<usize> {
         let share = self.nodes.get(id).ok()?.share;
-        self.recorders[share].as_mut().filter(|recorder| recorder.is_recording())
+        self.recording.as_ref()?.shares.iter().position(|recorded| *recorded == share)
     }
 
-    /// The path of an entry that the guest may change.
-    fn recorded_path(&self, parent: NodeId, name: &CStr) -> Option<PathBuf> {
-        let is_free = matches!(
-            self.nodes.visibility(parent, name, false),
-            Ok(Visibility::Normal | Visibility::Anchor)
-        );
-        (Name::new(name).is_ok() && is_free).then(|| self.nodes.path(parent, name).ok())?
+    /// The path of an entry, unless the guest may change neither a file nor a directory there.
+    fn recorded_path(&self, (parent, name): Entry<'_>) -> Option<PathBuf> {
+        let is_free = |is_directory: bool| {
+            let visibility = self.nodes.visibility(parent, name, is_directory);
+            matches!(visibility, Ok(Visibility::Normal | Visibility::Anchor))
+        };
+        (Name::new(name).is_ok() && (is_free(false) || is_free(true)))
+            .then(|| self.nodes.path(parent, name).ok())?
     }
 
-    /// Runs a change of these entries. Two are the ends of a rename, which takes along all below them.
+    fn recorded_paths(&self, id: NodeId) -> Vec<PathBuf> {
+        let places = self.nodes.get(id).into_iter().flat_map(|node| node.places());
+        places.filter_map(|(parent, name)| self.recorded_path((*parent, name))).collect()
+    }
+
+    fn is_open_at(&self, (parent, name): Entry<'_>) -> bool {
+        let is_open = |name: Name<'_>| {
+            let node = self.nodes.known((parent, name), &self.status_at(parent, name).ok()?)?;
+            Some(node.open_file().is_some())
+        };
+        Name::new(name).ok().and_then(is_open).unwrap_or(false)
+    }
+
+    /// Lends the recorder out, so that the change which it runs can have the tree.
+    fn with_recorder<T>(
+        &mut self,
+        tree: usize,
+        Requester { thread, handle }: Requester,
+        action: impl FnOnce(&mut Tree, &mut Recorder, Writer) -> T,
+    ) -> T {
+        let mut recording = self.recording.take().expect("the share is recorded");
+        let kind = match handle.filter(|handle| self.handles.contains_key(handle)) {
+            Some(handle) => {
+                *recording.handles.entry(handle).or_insert_with(|| recording.authors.of(thread))
+            }
+            None => recording.authors.of(thread),
+        };
+        let outcome = action(self, &mut recording.recorder, Writer { kind, tree });
+        self.recording = Some(recording);
+        outcome
+    }
+
+    /// A change that is not recorded here is one that the tree refuses.
     pub fn recording_names<T>(
         &mut self,
-        names: &[(NodeId, &CStr)],
-        change: impl FnOnce(&mut Tree) -> T,
-    ) -> T {
-        let (id, share) = (names[0].0, |id: NodeId| self.nodes.get(id).ok().map(|node| node.share));
-        let is_one_share = names.iter().all(|(parent, _)| share(*parent) == share(id));
-        if !is_one_share || self.recorder(id).is_none() {
+        thread: i32,
+        names: NameChange<'_>,
+        change: impl FnOnce(&mut Tree) -> Result<T>,
+    ) -> Result<T> {
+        let entries = names.entries();
+        let tree = self.recorded_tree(entries[0].0);
+        let Some(tree) =
+            tree.filter(|_| entries.iter().all(|(parent, _)| self.recorded_tree(*parent) == tree))
+        else {
             return change(self);
-        }
-        let mut paths: Vec<_> =
-            names.iter().filter_map(|(parent, name)| self.recorded_path(*parent, name)).collect();
-        if let ([from, to], Some(recorder)) = (&paths.clone()[..], self.recorder(id)) {
-            let below = [recorder.below(from), recorder.below(to)].concat();
-            paths.extend(below.iter().flat_map(|inner| [from.join(inner), to.join(inner)]));
-        }
-        self.recording(id, &paths, false, change)
-    }
-
-    /// Runs a change of a file, under each name that it is known by.
-    pub fn recording_node<T>(
-        &mut self,
-        id: NodeId,
-        kind: Change,
-        change: impl FnOnce(&mut Tree) -> T,
-    ) -> T {
-        if kind == Change::None || self.recorder(id).is_none() {
+        };
+        let Some(paths) =
+            entries.iter().map(|entry| self.recorded_path(*entry)).collect::<Option<Vec<_>>>()
+        else {
             return change(self);
-        }
-        let places = self.nodes.get(id).into_iter().flat_map(|node| node.places());
-        let mut paths: Vec<_> =
-            places.filter_map(|(parent, name)| self.recorded_path(*parent, name)).collect();
-        match (kind, self.recorder(id)) {
-            (Change::Times, Some(recorder)) => paths.retain(|path| recorder.has_begun(path)),
-            (Change::Close, Some(recorder)) => {
-                paths.drain(..).for_each(|path| recorder.closed(&path))
+        };
+        self.with_recorder(tree, Requester { thread, handle: None }, |tree, recorder, writer| {
+            match names {
+                NameChange::Create { is_open, .. } => {
+                    recorder.create(writer, &paths[0], is_open, || change(tree))
+                }
+                NameChange::Link { source, .. } => {
+                    let (file, sources) = (tree.nodes.pin(source)?.0, tree.recorded_paths(source));
+                    recorder.link(writer, (&file, sources), &paths[0], || change(tree))
+                }
+                NameChange::Remove(entry) => {
+                    recorder.remove(writer, &paths[0], tree.is_open_at(entry), || change(tree))
+                }
+                NameChange::Rename { is_exchange: true, .. } => {
+                    recorder.exchange(writer, (&paths[0], &paths[1]), || change(tree))
+                }
+                NameChange::Rename { to, .. } => {
+                    recorder.rename(writer, (&paths[0], &paths[1]), tree.is_open_at(to), || {
+                        change(tree)
+                    })
+                }
             }
-            _ => {}
-        }
-        self.recording(id, &paths, kind == Change::Write, change)
+        })
     }
 
-    fn recording<T>(
+    /// Runs an edit of a file, under each name that it is known by.
+    pub fn recording_edit<T, E: From<Errno>>(
         &mut self,
-        id: NodeId,
-        paths: &[PathBuf],
-        is_open: bool,
-        change: impl FnOnce(&mut Tree) -> T,
-    ) -> T {
-        self.recorder(id)
-            .into_iter()
-            .for_each(|recorder| paths.iter().for_each(|path| recorder.before(path)));
-        let changed = change(self);
-        self.recorder(id)
-            .into_iter()
-            .for_each(|recorder| paths.iter().for_each(|path| recorder.after(path, is_open)));
-        changed
+        (id, requester): (NodeId, Requester),
+        edit: &Edit,
+        change: impl FnOnce(&mut Tree) -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
+        let is_share_root = self.nodes.get(id).is_ok_and(|node| node.is_share_root());
+        let Some(tree) = self.recorded_tree(id).filter(|_| !is_share_root) else {
+            return change(self);
+        };
+        let file = match requester.handle.and_then(|handle| self.file(id, handle).ok()) {
+            Some(open) => rustix::io::fcntl_dupfd_cloexec(open, 0)?,
+            None => self.nodes.pin_or_open(id)?.0,
+        };
+        let paths = self.recorded_paths(id);
+        if paths.is_empty() && !self.nodes.get(id)?.places().is_empty() {
+            self.nodes.check_changeable(id)?;
+        }
+        self.with_recorder(tree, requester, |tree, recorder, writer| {
+            recorder.edit(writer, (&file, paths), edit, || change(tree))
+        })
+    }
+
+    /// Closes a handle, and has the recorder complete what was written through it.
+    pub fn release_file(&mut self, id: NodeId, handle: HandleId) {
+        let inode = self
+            .file(id, handle)
+            .ok()
+            .and_then(|file| rustix::fs::fstat(file).ok())
+            .map(|status| status.st_ino);
+        self.release(handle);
+        let Some((tree, inode)) = self.recorded_tree(id).zip(inode) else { return };
+        let is_last = self.nodes.get(id).is_ok_and(|node| node.open_file().is_none());
+        let paths = self.recorded_paths(id);
+        if let Some(Recording { recorder, handles, .. }) = &mut self.recording {
+            handles.remove(&handle);
+            recorder.closed(tree, &paths, is_last.then_some(inode));
+        }
     }
 }

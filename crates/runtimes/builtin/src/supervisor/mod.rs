@@ -8,6 +8,7 @@
 //! Its children are killed when it dies, however it dies.
 
 mod event;
+mod file_server;
 mod gateway;
 mod idle;
 mod links;
@@ -33,6 +34,7 @@ use brig_protocol::{Boot, MAX_HOST_FRAME, RequestKind, ToGuest, read_frame, writ
 use brig_runtime::network::Listening;
 use brig_runtime::requests::Kind;
 use brig_unix::sockets::{at_short_path, connections};
+use brig_versions::history::recorder::Instruction;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::event::Event;
@@ -167,7 +169,10 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
                 processes.note(&cause);
                 return waiting;
             }
-            Some(Event::Halted) => return waiting,
+            Some(Event::Halted) => {
+                router.instruct_history(Instruction::Flush);
+                return waiting;
+            }
             None => {
                 tracing::warn!(
                     "the guest did not halt in {} s, so it is killed",
@@ -234,6 +239,9 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
         Request::Tidy(discards) => {
             router.pass_on_edits(&discards);
             write_frame(&connection, &())
+        }
+        Request::History(instruction) => {
+            write_frame(&connection, &router.instruct_history(instruction))
         }
         Request::IsPaused => write_frame(&connection, &pause.holds()),
         Request::Freeze => match router.sync_guest().and_then(|()| pause.freeze()) {

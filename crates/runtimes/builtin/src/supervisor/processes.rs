@@ -18,6 +18,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::event::Event;
+use super::file_server::Sockets;
 use super::gateway::Gateway;
 use super::login::Login;
 use super::{listen, log};
@@ -37,7 +38,7 @@ pub struct Processes {
     console: Option<UnixStream>,
     pumps: Vec<JoinHandle<()>>,
     pub gateway: Option<Gateway>,
-    pub file_server: Option<UnixStream>,
+    pub file_server: Option<Sockets>,
     pub pause: Pause,
     pub login: Arc<Login>,
 }
@@ -120,12 +121,14 @@ impl Processes {
         let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
         std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
         let mut command = helper(process::FILE_SERVER);
-        let (ours, theirs) = UnixStream::pair()?;
+        let ((ours, theirs), (questions, asking)) = (UnixStream::pair()?, UnixStream::pair()?);
         command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(listener));
-        let child = process::bind_to_parent(&mut command, Vec::new()).spawn()?;
+        command.arg(asking.as_raw_fd().to_string());
+        let child = process::bind_to_parent(&mut command, vec![asking.as_raw_fd()]).spawn()?;
         drop(command);
         self.watch(child, "file server", events);
-        write_frame(self.file_server.insert(ours), &machine.shares)?;
+        write_frame(&ours, &(&machine.shares, &machine.history))?;
+        self.file_server = Some(Sockets::new(machine, ours, questions)?);
         Ok(connection)
     }
 

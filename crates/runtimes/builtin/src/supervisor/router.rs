@@ -7,20 +7,22 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use brig_base::ResultExt;
 use brig_base::sync::locked;
 use brig_overlay::tidy::Discards;
 use brig_protocol::{
-    Edits, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Request, SessionId, ToGuest,
+    Author, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Request, SessionId, ToGuest,
     WINDOW, read_frame, write_frame,
 };
+use brig_share::control::ToServer;
+use brig_versions::history::recorder::{Instruction, Refusals};
 
 use super::event::Event;
+use super::file_server::{FileServer, Sockets};
 
 /// A window of output, one of acknowledgements, and the few messages that need no credit.
 const QUEUE: usize = 2 * WINDOW + 8;
@@ -29,15 +31,16 @@ const CLOCK_PERIOD: Duration = Duration::from_secs(2);
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The file server waits for the answer, and with it every request of the guest's.
+const AUTHOR_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct Router {
     port: Mutex<UnixStream>,
     sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
     next_session: AtomicU64,
     halting: AtomicBool,
     was_used: AtomicBool,
-    /// The socket on which the file server is asked for the host's edits, and the signal that they
-    /// have been sent on.
-    edits: OnceLock<Mutex<(UnixStream, Receiver<()>)>>,
+    file_server: OnceLock<FileServer>,
 }
 
 impl Router {
@@ -48,14 +51,14 @@ impl Router {
         requests: Vec<SyncSender<Request>>,
     ) -> io::Result<Arc<Router>> {
         let reader = BufReader::new(port.try_clone()?);
-        let (sessions, next_session, halting, was_used, edits) = Default::default();
+        let (sessions, next_session, halting, was_used, file_server) = Default::default();
         let router = Arc::new(Router {
             port: Mutex::new(port),
             sessions,
             next_session,
             halting,
             was_used,
-            edits,
+            file_server,
         });
         let listening = Arc::clone(&router);
         thread::spawn(move || events.send(listening.listen(reader, &events, &requests)));
@@ -110,28 +113,24 @@ impl Router {
     }
 
     /// Keeps a guest that is ready up to date with the host's clock and files.
-    pub fn follow_host(self: &Arc<Self>, file_server: UnixStream) -> io::Result<()> {
-        let ((answered, answers), ticking, passing) =
-            (mpsc::channel(), Arc::clone(self), Arc::clone(self));
-        let asking = file_server.try_clone()?;
-        self.edits.get_or_init(|| Mutex::new((asking, answers)));
+    pub fn follow_host(self: &Arc<Self>, sockets: Sockets) -> io::Result<()> {
+        let [ticking, passing, asking] = [self; 3].map(Arc::clone);
+        let author_of = move |thread: i32| match asking.ask(Input::AuthorOf(thread), AUTHOR_TIMEOUT)
+        {
+            Some(Output::Exited(author)) => author,
+            _ => Author::Run as u8,
+        };
+        let file_server = FileServer::start(
+            sockets,
+            move |edits| passing.send(&ToGuest::Edits(edits)),
+            author_of,
+        )?;
+        self.file_server.get_or_init(|| file_server);
         thread::spawn(move || -> io::Result<()> {
             loop {
                 thread::sleep(CLOCK_PERIOD);
                 ticking
                     .send(&ToGuest::Clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))?;
-            }
-        });
-        thread::spawn(move || -> io::Result<()> {
-            loop {
-                let edits: Edits = read_frame(&file_server, MAX_HOST_FRAME)?;
-                let is_answer = edits.is_answer;
-                if edits.is_stale || !edits.edits.is_empty() {
-                    passing.send(&ToGuest::Edits(edits))?;
-                }
-                if is_answer {
-                    answered.send(()).map_err(io::Error::other)?;
-                }
             }
         });
         Ok(())
@@ -140,18 +139,20 @@ impl Router {
     /// Sends the guest the host's edits up to now, so that the command that follows reads what the
     /// host last wrote.
     pub fn pass_on_edits(&self, discards: &Discards) {
-        if let Some((file_server, answers)) = self.edits.get().map(locked).as_deref_mut() {
-            write_frame(file_server, discards)
-                .map(|()| answers.recv())
-                .or_log("ask the file server");
+        if let Some(file_server) = self.file_server.get() {
+            file_server.ask(&ToServer::Edits(discards.clone()));
         }
+    }
+
+    pub fn instruct_history(&self, instruction: Instruction) -> Option<Refusals> {
+        self.file_server.get()?.ask(&ToServer::History(instruction))
     }
 
     /// Has the guest write out what it holds in memory, and the file server complete its records.
     pub fn sync_guest(&self) -> io::Result<()> {
         self.ask(Input::Sync, SYNC_TIMEOUT)
             .ok_or_else(|| io::Error::other("the guest did not write out its files"))?;
-        self.pass_on_edits(&Vec::new());
+        self.instruct_history(Instruction::Flush);
         Ok(())
     }
 
@@ -203,15 +204,36 @@ impl Router {
         })?;
         locked(&self.sessions).insert(id, queue);
         let _session = tracing::debug_span!("session", id).entered();
+        let (mut started, mut sent) = (None, Ok(()));
         // Unbuffered, so that no copy of a secret outlives its frame.
-        while let Ok(input) = read_frame(&client, MAX_HOST_FRAME) {
-            if matches!(input, Input::Start(_) | Input::StartFor(..)) {
-                self.pass_on_edits(&Vec::new());
+        while sent.is_ok()
+            && let Ok(input) = read_frame(&client, MAX_HOST_FRAME)
+        {
+            match (&input, started, self.file_server.get()) {
+                (Input::Start(command) | Input::StartFor(_, command), None, Some(file_server)) => {
+                    started = Some((command.author, command.terminal.is_some()));
+                    file_server.count_session(command.author, true);
+                    self.pass_on_edits(&Vec::new());
+                }
+                // Before the guest has the line, so that all that comes of it is in the next step.
+                (Input::Stdin(bytes), Some((author, true)), Some(file_server))
+                    if submits_a_line(bytes) =>
+                {
+                    file_server.end_step(author)
+                }
+                _ => {}
             }
-            self.send(&ToGuest::Session(id, input))?;
+            sent = self.send(&ToGuest::Session(id, input));
+        }
+        if let Some(((author, _), file_server)) = started.zip(self.file_server.get()) {
+            file_server.count_session(author, false);
         }
         locked(&self.sessions).remove(&id);
         self.was_used.store(true, Ordering::Relaxed);
-        self.send(&ToGuest::Session(id, Input::Hangup))
+        sent.and_then(|()| self.send(&ToGuest::Session(id, Input::Hangup)))
     }
+}
+
+fn submits_a_line(typed: &[u8]) -> bool {
+    brig_screen::input::typed(typed).any(|key| matches!(key, '\r' | '\n'))
 }

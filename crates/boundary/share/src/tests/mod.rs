@@ -1,5 +1,7 @@
 //! The guards, against requests that only a hostile kernel would send.
 
+mod history;
+
 use std::ffi::{CStr, CString};
 use std::fs;
 use std::io::Result;
@@ -70,7 +72,7 @@ impl Fixture {
         let grafted = ShareSpec { name: "grafted".into(), writable: false, grafts, ..share("rw") };
         let shares = [share("rw"), share("ro"), layered, frozen, grafted]
             .map(|spec| Share::open(&spec).unwrap());
-        let server = Server::new(shares.into(), quota).unwrap();
+        let server = Server::new(shares.into(), quota, None).unwrap();
         Fixture { _scratch: scratch, top, server }
     }
 

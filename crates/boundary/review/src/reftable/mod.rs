@@ -1,9 +1,13 @@
 //! The refs and reflogs in git's reftable files, as git's technical document on that format lays
 //! them out.
 
+mod write;
+
 use std::collections::BTreeMap;
 
 use flate2::{Decompress, FlushDecompress, Status};
+
+pub use self::write::Table;
 
 const MAX_NAME: usize = 4096;
 /// The limit on a stack's names and inflated logs, which take far less room in its files.
@@ -11,12 +15,29 @@ const MAX_EXPANDED: usize = 256 << 20;
 /// The size of the footer's own part: five positions and a checksum, after a copy of the header.
 const FOOTER: usize = 44;
 
-/// What a repository's tables say together. Object ids are in hex.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// An object's id, and for a tag also the id of what that leads to.
+    Ids(Vec<Vec<u8>>),
+    Symbolic(Vec<u8>),
+}
+
+impl Value {
+    /// In hex.
+    pub fn id(&self) -> Option<String> {
+        if let Value::Ids(ids) = self { ids.first().map(hex::encode) } else { None }
+    }
+}
+
+/// What a repository's tables say together.
 #[derive(Default)]
 pub struct Stack {
-    refs: BTreeMap<Vec<u8>, String>,
-    /// Log entries, keyed by the ref's name, a NUL, and a number that puts the newest first.
-    logs: BTreeMap<Vec<u8>, String>,
+    refs: BTreeMap<Vec<u8>, Value>,
+    /// Log entries as they are stored, keyed by the ref's name, a NUL, and a number that puts the newest first.
+    logs: BTreeMap<Vec<u8>, Vec<u8>>,
+    id_size: usize,
+    /// The number of the newest change.
+    last_update: u64,
     expanded: usize,
 }
 
@@ -30,6 +51,8 @@ impl Stack {
             _ => return None,
         };
         let (blocks, footer) = table.split_at(table.len().checked_sub(header + FOOTER)?);
+        (self.id_size, self.last_update) =
+            (id_size, self.last_update.max(number(table.get(16..24)?) as u64));
         // The first block's length counts the file's header.
         let (mut origin, mut start) = (0, header);
         while blocks.get(start) == Some(&b'r') {
@@ -57,16 +80,50 @@ impl Stack {
         self.refs.len()
     }
 
-    /// Names and ids. A symbolic ref has none.
+    /// Names, and ids in hex. A symbolic ref has none.
     pub fn refs(&self) -> impl Iterator<Item = (String, String)> {
-        self.refs.iter().map(|(name, id)| (String::from_utf8_lossy(name).into_owned(), id.clone()))
+        self.refs.iter().filter_map(|(name, value)| {
+            Some((String::from_utf8_lossy(name).into_owned(), value.id()?))
+        })
+    }
+
+    pub fn values(&self) -> &BTreeMap<Vec<u8>, Value> {
+        &self.refs
     }
 
     /// The ids that `name` has had, the newest first.
     pub fn log(&self, name: &str) -> impl Iterator<Item = String> {
-        let prefix = format!("{name}\0");
-        let entries = self.logs.iter().filter(move |(key, _)| key.starts_with(prefix.as_bytes()));
-        entries.map(|(_, id)| id.clone())
+        let entries =
+            self.logs.iter().filter(move |(key, _)| Stack::name_in(key) == name.as_bytes());
+        entries.filter_map(|(_, entry)| entry.get(self.id_size..2 * self.id_size).map(hex::encode))
+    }
+
+    pub fn log_entry(&self, key: &[u8]) -> Option<&Vec<u8>> {
+        self.logs.get(key)
+    }
+
+    /// The ref's name in the key of a log entry.
+    pub fn name_in(key: &[u8]) -> &[u8] {
+        key.split(|byte| *byte == 0).next().unwrap_or(key)
+    }
+
+    /// The ids before and after a log entry, but for that of no object.
+    pub fn ids_in(&self, entry: &[u8]) -> impl Iterator<Item = String> {
+        entry
+            .chunks(self.id_size.max(1))
+            .take(2)
+            .filter(|id| id.iter().any(|byte| *byte != 0))
+            .map(hex::encode)
+    }
+
+    /// The log entries to add, and those to delete, that make the logs of `other` this stack's.
+    pub fn log_changes_from<'a>(
+        &'a self,
+        other: &'a Stack,
+    ) -> impl Iterator<Item = (&'a Vec<u8>, Option<&'a Vec<u8>>)> {
+        let added = self.logs.iter().filter(|(key, entry)| other.logs.get(*key) != Some(entry));
+        let deleted = other.logs.keys().filter(|key| !self.logs.contains_key(*key));
+        added.map(|(key, entry)| (key, Some(entry))).chain(deleted.map(|key| (key, None)))
     }
 
     fn add_refs(&mut self, mut rest: &[u8], id_size: usize) -> Option<()> {
@@ -77,10 +134,10 @@ impl Stack {
             match kind {
                 0 => self.refs.remove(&name),
                 ids @ (1 | 2) => {
-                    let id = hex::encode(&rest.split_off(..ids * id_size)?[..id_size]);
-                    self.refs.insert(name.clone(), id)
+                    let ids = rest.split_off(..ids * id_size)?.chunks(id_size).map(Vec::from);
+                    self.refs.insert(name.clone(), Value::Ids(ids.collect()))
                 }
-                3 => skip_text(&mut rest).map(|()| self.refs.remove(&name))?,
+                3 => self.refs.insert(name.clone(), Value::Symbolic(text(&mut rest)?.into())),
                 _ => return None,
             };
         }
@@ -94,13 +151,15 @@ impl Stack {
                 self.logs.remove(&key);
                 continue;
             }
-            self.logs.insert(key.clone(), hex::encode(&rest.split_off(..2 * id_size)?[id_size..]));
+            let entry = rest;
+            rest.split_off(..2 * id_size)?;
             // The author's name and address, the time and its zone, and the message.
-            skip_text(&mut rest)?;
-            skip_text(&mut rest)?;
+            text(&mut rest)?;
+            text(&mut rest)?;
             varint(&mut rest)?;
             rest.split_off(..2)?;
-            skip_text(&mut rest)?;
+            text(&mut rest)?;
+            self.logs.insert(key.clone(), entry[..entry.len() - rest.len()].into());
         }
         Some(())
     }
@@ -125,9 +184,9 @@ fn records(body: &[u8]) -> Option<&[u8]> {
     rest.get(..rest.len().checked_sub(3 * number(count))?)
 }
 
-fn skip_text(rest: &mut &[u8]) -> Option<()> {
+fn text<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = varint(rest)?;
-    rest.split_off(..length).map(drop)
+    rest.split_off(..length)
 }
 
 fn number(bytes: &[u8]) -> usize {
@@ -192,7 +251,9 @@ mod tests {
         let mut stack = Stack::default();
         stack.add(&hex::decode(OLDER).unwrap()).unwrap();
         stack.add_refs(b"\x00\x78refs/heads/main\x00", 20).unwrap();
-        assert!(stack.len() == 2 && stack.refs().all(|(name, _)| name != "refs/heads/main"));
+        assert!(
+            stack.refs().count() == 2 && stack.refs().all(|(name, _)| name != "refs/heads/main")
+        );
     }
 
     proptest! {
@@ -203,7 +264,7 @@ mod tests {
             let (mut table, mut stack) = (hex::decode(OLDER).unwrap(), Stack::default());
             edits.iter().for_each(|(at, byte)| *at.get_mut(&mut table) = *byte);
             stack.add(&table);
-            prop_assert!(stack.refs.values().chain(stack.logs.values()).all(|id| id.len() == 40));
+            prop_assert!(stack.refs().map(|(_, id)| id).chain(stack.log("refs/stash")).all(|id| id.len() == 40));
         }
     }
 }

@@ -1,0 +1,96 @@
+//! What each file of a repository is for, and how it is taken back by itself.
+
+use std::path::{Path, PathBuf};
+
+use brig_versions::content::Content;
+
+use crate::git_index;
+use crate::history::{Area, Segment};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Object,
+    /// With `HEAD`, `packed-refs` and the reftables.
+    Ref,
+    Index,
+    /// Reflogs, `ORIG_HEAD` and the like, which git rewrites as it goes.
+    Bookkeeping,
+    /// Settings and hooks, which are merged as any file is.
+    Setting,
+}
+
+/// Nothing for a path outside a repository's directory.
+pub fn role(area: Area, path: &Path) -> Option<Role> {
+    let names: Vec<_> = path.iter().map(|name| name.to_str().unwrap_or_default()).collect();
+    let inner = if area.is_git() {
+        &names[..]
+    } else {
+        &names[names.iter().position(|name| *name == ".git")? + 1..]
+    };
+    let has = |name: &str| inner.contains(&name);
+    let is_object =
+        |pair: &[&str]| pair[0] == "objects" && (pair[1] == "pack" || pair[1].len() == 2);
+    Some(match inner.last().copied() {
+        _ if inner.iter().find(|name| ["logs", "refs"].contains(name)) == Some(&"logs") => {
+            Role::Bookkeeping
+        }
+        _ if has("refs") || has("reftable") => Role::Ref,
+        _ if inner.windows(2).any(is_object) => Role::Object,
+        Some("HEAD" | "packed-refs") => Role::Ref,
+        Some("index") => Role::Index,
+        None | Some("config" | "config.worktree" | "commondir" | "alternates") => Role::Setting,
+        _ if has("hooks") || has("info") && !has("objects") => Role::Setting,
+        _ => Role::Bookkeeping,
+    })
+}
+
+impl Role {
+    pub fn is_same(self, one: &Content, other: &Content) -> bool {
+        let bytes = |content: &Content| content.bytes().ok().flatten();
+        one.version.is_like(&other.version)
+            || self == Role::Index
+                && bytes(one)
+                    .zip(bytes(other))
+                    .is_some_and(|(one, other)| git_index::stage_the_same(&one, &other))
+    }
+
+    /// Goes back as far as nobody else has written the file, and says whether that is all the way.
+    pub fn take_back(self, now: &Content, segments: &[Segment]) -> (Content, bool) {
+        if self == Role::Object {
+            let lost = segments
+                .iter()
+                .map(|segment| &segment.before)
+                .find(|before| !before.version.is_absent());
+            let is_damaged = now.version.is_absent()
+                || segments.last().is_some_and(|last| self.is_same(now, &last.after));
+            return (lost.filter(|_| is_damaged).unwrap_or(now).clone(), true);
+        }
+        let mut content = now;
+        for Segment { before, after, .. } in segments.iter().rev() {
+            if self.is_same(content, before) {
+                continue;
+            } else if !self.is_same(content, after) {
+                return (content.clone(), false);
+            }
+            content = before;
+        }
+        (content.clone(), true)
+    }
+}
+
+/// The directory of the repository, or of the worktree, that a ref or an index belongs to.
+pub fn top_of(area: Area, path: &Path) -> PathBuf {
+    let holds_refs = |above: &&Path| {
+        ["refs", "reftable"].iter().any(|name| above.ends_with(name))
+            && role(area, above) == Some(Role::Ref)
+    };
+    path.ancestors().filter(holds_refs).last().unwrap_or(path).parent().unwrap_or(path).into()
+}
+
+/// The directory that has the objects and the branches of the repository or worktree at `top`.
+pub fn common_of(top: &Path) -> &Path {
+    top.parent()
+        .filter(|parent| parent.ends_with("worktrees"))
+        .and_then(Path::parent)
+        .unwrap_or(top)
+}

@@ -1,0 +1,62 @@
+//! Takes the guest's changes out of one file, and leaves everyone else's in it.
+
+use brig_base::Context;
+use brig_versions::content::Content;
+
+use crate::history::Segment;
+use crate::merge::{self, Merged};
+
+/// Makes the reverse of each segment's change in `now`, the newest first. Nothing on a conflict.
+pub fn take_back(context: &Context, now: &Content, segments: &[Segment]) -> Option<Content> {
+    // The user has put it back already.
+    let is_guests = segments.last().is_some_and(|last| now.version.is_like(&last.after.version));
+    if !is_guests && now.version.is_like(&segments[0].before.version) {
+        return Some(now.clone());
+    }
+    segments.iter().rev().try_fold(now.clone(), |content, Segment { before, after, .. }| {
+        match merge::three_way(context, after, &content, before) {
+            Merged::Clean(earlier) => Some(earlier),
+            Merged::Conflict(_) => None,
+        }
+    })
+}
+
+/// What the file was as each step began. An undo of that many steps can bring it back.
+pub fn at_each_step(recorded: &[Segment]) -> Vec<Content> {
+    let by_step = recorded.chunk_by(|one, next| one.step == next.step);
+    by_step.map(|segments| segments[0].before.clone()).collect()
+}
+
+/// As `take_back`, but a conflict goes to the older side. It stops at one with an edit of the user's that
+/// is in neither `now` nor a version that is `reachable`, and returns whether it got to the end.
+pub fn force_back(
+    context: &Context,
+    now: &Content,
+    segments: &[Segment],
+    reachable: &[Content],
+) -> (Content, bool) {
+    let can_be_had = |content: &Content| {
+        let own = content.identified();
+        reachable
+            .iter()
+            .chain([now])
+            .any(|other| other.identified().version.has_data_of(&own.version))
+    };
+    let mut content = now.clone();
+    for (at, Segment { before, after, .. }) in segments.iter().enumerate().rev() {
+        let is_in_now = || {
+            segments[at + 1..].iter().all(|later| {
+            matches!(merge::three_way(context, after, now, &later.before), Merged::Clean(both) if both.state() == now.state())
+        })
+        };
+        content = match merge::three_way(context, after, &content, before) {
+            Merged::Clean(earlier) => earlier,
+            Merged::Conflict(_) if can_be_had(&content) || is_in_now() => {
+                // Of a large file, only what was overwritten is known.
+                before.over(&content)
+            }
+            Merged::Conflict(_) => return (content, false),
+        };
+    }
+    (content, true)
+}

@@ -1,0 +1,49 @@
+//! Whose step a change goes to: the run's, or that of the user's `brig cp` or SSH session.
+//!
+//! Only the guest knows, and it may lie. That can at most move a change to another step.
+
+use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brig_versions::history::step::Kind;
+
+use crate::control::Question;
+
+/// How long an answer holds. No thread's number comes round again in that time.
+const MEMORY: Duration = Duration::from_secs(2);
+const MAX_KNOWN: usize = 4096;
+
+pub struct Authors {
+    supervisor: Arc<UnixStream>,
+    /// The user's kinds of session that are going on.
+    present: Vec<Kind>,
+    known: HashMap<i32, (Kind, Instant)>,
+}
+
+impl Authors {
+    pub fn new(supervisor: Arc<UnixStream>) -> Authors {
+        Authors { supervisor, present: Vec::new(), known: HashMap::new() }
+    }
+
+    pub fn set_present(&mut self, kind: Kind, is_present: bool) {
+        self.present.retain(|other| *other != kind);
+        self.present.extend(is_present.then_some(kind));
+        self.known.clear();
+    }
+
+    pub fn of(&mut self, thread: i32) -> Kind {
+        match self.known.get(&thread) {
+            _ if self.present.is_empty() => return Kind::Run,
+            Some((kind, asked)) if asked.elapsed() < MEMORY => return *kind,
+            _ if self.known.len() > MAX_KNOWN => self.known.clear(),
+            _ => {}
+        }
+        let answer = Question::Author(thread).ask(&self.supervisor).ok();
+        let claimed = answer.and_then(|place| Kind::RECORDED.get(usize::from(place)).copied());
+        let kind = claimed.filter(|kind| self.present.contains(kind)).unwrap_or(Kind::Run);
+        self.known.insert(thread, (kind, Instant::now()));
+        kind
+    }
+}

@@ -1,0 +1,112 @@
+//! Puts files into the bins of one step.
+
+use std::fs::File;
+use std::io::Result;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use brig_base::ResultExt;
+use brig_unix::descriptors::path_of;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+use super::record::KeptFile;
+use super::space::{Bin, Worth, room_of};
+use crate::state::{find, open_as_owner};
+use crate::{digest, directory};
+
+pub struct Keeper {
+    pub step: OwnedFd,
+    bins: Vec<(Bin, OwnedFd)>,
+    count: u64,
+}
+
+impl Keeper {
+    pub fn new(step: OwnedFd) -> Keeper {
+        Keeper { step, bins: Vec::new(), count: 0 }
+    }
+
+    fn bin(&mut self, bin: Bin) -> Result<&OwnedFd> {
+        let known = self.bins.iter().position(|(open, _)| *open == bin);
+        if known.is_none() {
+            self.bins
+                .push((bin, directory::make_all(&self.step, bin.name().as_ref(), Mode::RWXU)?));
+        }
+        Ok(&self.bins[known.unwrap_or(self.bins.len() - 1)].1)
+    }
+
+    /// A name that is free, in a bin that exists.
+    pub fn next(&mut self, bin: Bin) -> Result<KeptFile> {
+        self.count += 1;
+        let number = self.count;
+        self.bin(bin).map(|_| KeptFile { bin, number })
+    }
+
+    /// Whether a link keeps the file as it is. Under another name it could still be changed.
+    pub fn is_linkable(file: &OwnedFd) -> Result<bool> {
+        Ok(rustix::fs::fstat(file)?.st_nlink == 1)
+    }
+
+    pub fn link(&mut self, file: &OwnedFd, kept: KeptFile) -> Result<()> {
+        let name = kept.number.to_string();
+        Ok(rustix::fs::linkat(
+            CWD,
+            path_of(file),
+            self.bin(kept.bin)?,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
+    }
+
+    /// Makes the file `kept` of what `fill` writes, in place of any that is there.
+    pub fn write<T>(&mut self, kept: KeptFile, fill: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        const DRAFT: &str = "draft";
+        let bin = self.bin(kept.bin)?;
+        let write = || {
+            let filled = fill(&directory::create_file(bin, DRAFT, Mode::RUSR | Mode::WUSR)?)?;
+            rustix::fs::renameat(bin, DRAFT, bin, kept.number.to_string())?;
+            Ok(filled)
+        };
+        // The disk may be full, and half a copy would keep it so.
+        write().inspect_err(|_| _ = rustix::fs::unlinkat(bin, DRAFT, AtFlags::empty()))
+    }
+
+    /// Copies a range of `from` to the same offset in `kept`.
+    pub fn add_range(&mut self, kept: KeptFile, from: &File, range: Range<u64>) -> Result<()> {
+        let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let to =
+            rustix::fs::openat(self.bin(kept.bin)?, kept.number.to_string(), flags, Mode::empty())?;
+        digest::copy_range(from, &to.into(), range)
+    }
+
+    pub fn find(&self, kept: KeptFile) -> Result<Option<OwnedFd>> {
+        find(&self.step, &kept.path())
+    }
+
+    /// Adds to the recorded size of a bin.
+    pub fn count(&mut self, bin: Bin, bytes: i64) -> Result<()> {
+        Bin::resize(self.bin(bin)?, bytes)
+    }
+
+    /// Returns the room that it took. It may have given way already.
+    pub fn remove(&mut self, kept: KeptFile) -> u64 {
+        let mut remove = || -> Result<u64> {
+            let Some(room) = self.find(kept)?.as_ref().map(room_of).transpose()? else {
+                return Ok(0);
+            };
+            rustix::fs::unlinkat(self.bin(kept.bin)?, kept.number.to_string(), AtFlags::empty())?;
+            self.count(kept.bin, -(room as i64)).map(|()| room)
+        };
+        remove().or_log("remove a kept file").unwrap_or(0)
+    }
+
+    /// Keeps a file that is about to be deleted or replaced: by a link where that is enough, and
+    /// else by a copy.
+    pub fn keep(&mut self, file: &OwnedFd, bin: Bin) -> Result<KeptFile> {
+        let kept = self.next(bin)?;
+        if !Keeper::is_linkable(file)? || self.link(file, kept).is_err() {
+            self.write(kept, |copy| digest::copy(&open_as_owner(file)?, copy))?;
+        }
+        (bin.worth != Worth::Users).then(|| self.count(bin, room_of(file)? as i64)).transpose()?;
+        Ok(kept)
+    }
+}

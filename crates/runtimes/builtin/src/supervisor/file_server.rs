@@ -1,0 +1,151 @@
+//! The supervisor's side of the file server: it passes on instructions, and answers its questions.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use brig_base::ResultExt;
+use brig_base::sync::locked;
+use brig_protocol::{Author, Edits, MAX_HOST_FRAME, read_frame, write_frame};
+use brig_share::control::{FromServer, Question, ToServer};
+use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use brig_versions::directory::split;
+use brig_versions::history::recorder::{Instruction, Refusals};
+use brig_versions::history::step::Kind;
+use rustix::fs::AtFlags;
+
+use crate::machine::Machine;
+
+/// The sockets of a file server that has just been started.
+pub struct Sockets {
+    pub instructions: UnixStream,
+    pub questions: UnixStream,
+    /// The history's steps, and each share that is recorded there.
+    recorded: Option<(OwnedFd, Vec<OwnedFd>)>,
+}
+
+pub struct FileServer {
+    /// The socket for instructions, and their answers.
+    channel: Mutex<(UnixStream, Receiver<Option<Refusals>>)>,
+    /// How many sessions each author has.
+    sessions: Mutex<[usize; Author::ALL.len()]>,
+}
+
+impl Sockets {
+    pub fn new(
+        machine: &Machine,
+        instructions: UnixStream,
+        questions: UnixStream,
+    ) -> io::Result<Sockets> {
+        let open = |steps: &Path| {
+            let shares = machine.shares.iter().filter(|share| share.history.is_some());
+            let trees = shares.map(|share| pin_absolute(&share.path)).collect::<Result<_, _>>()?;
+            io::Result::Ok((std::fs::File::open(steps)?.into(), trees))
+        };
+        let recorded = machine.history.as_ref().map(|history| open(&history.steps)).transpose()?;
+        Ok(Sockets { instructions, questions, recorded })
+    }
+}
+
+impl FileServer {
+    /// `pass_on` sends the host's edits to the guest, and `author_of` asks it about one of its threads.
+    pub fn start(
+        Sockets { instructions, questions, recorded }: Sockets,
+        pass_on: impl Fn(Edits) -> io::Result<()> + Send + 'static,
+        author_of: impl Fn(i32) -> u8 + Send + 'static,
+    ) -> io::Result<FileServer> {
+        let ((answered, answers), reading) = (mpsc::channel(), instructions.try_clone()?);
+        thread::spawn(move || -> io::Result<()> {
+            loop {
+                let answer = match read_frame(&reading, MAX_HOST_FRAME)? {
+                    FromServer::Done(refusals) => Some(refusals),
+                    FromServer::Edits(edits) => {
+                        let answer = edits.is_answer.then_some(None);
+                        (edits.is_stale || !edits.edits.is_empty())
+                            .then(|| pass_on(edits))
+                            .transpose()?;
+                        answer
+                    }
+                };
+                answer.map_or(Ok(()), |answer| answered.send(answer)).map_err(io::Error::other)?;
+            }
+        });
+        if let Some((steps, trees)) = recorded {
+            thread::spawn(move || -> io::Result<()> {
+                loop {
+                    let answer = match read_frame(&questions, MAX_HOST_FRAME)? {
+                        Question::Author(thread) => Ok(author_of(thread)),
+                        Question::Link { tree, from, to } => {
+                            link((trees.get(tree), from.as_ref()), (&steps, to.as_ref()))
+                                .map(|()| 0)
+                        }
+                    };
+                    write_frame(
+                        &questions,
+                        &answer.map_err(|error| error.raw_os_error().unwrap_or(libc::EINVAL)),
+                    )?;
+                }
+            });
+        }
+        Ok(FileServer { channel: Mutex::new((instructions, answers)), sessions: Mutex::default() })
+    }
+
+    pub fn ask(&self, message: &ToServer) -> Option<Refusals> {
+        let (socket, answers) = &*locked(&self.channel);
+        write_frame(socket, message).map(|()| answers.recv().ok()?).or_log("ask the file server")?
+    }
+
+    /// For a line that the user has submitted.
+    pub fn end_step(&self, author: Author) {
+        self.ask(&ToServer::History(Instruction::EndStep(Kind::RECORDED[author as usize])));
+    }
+
+    /// Counts a session that begins or ends. The user's own sessions have a step while any is going on.
+    pub fn count_session(&self, author: Author, begins: bool) {
+        let count = &mut locked(&self.sessions)[author as usize];
+        *count = if begins { *count + 1 } else { *count - 1 };
+        if author != Author::Run && *count == usize::from(begins) {
+            self.ask(&ToServer::Present(Kind::RECORDED[author as usize], begins));
+        }
+    }
+}
+
+/// The file server may be in the guest's hands, so neither path leaves its directory. It can write
+/// both already, and gains nothing by a link between them.
+fn link((tree, from): (Option<&OwnedFd>, &Path), (steps, to): (&OwnedFd, &Path)) -> io::Result<()> {
+    let ((from_parent, from_name), (to_parent, to_name)) = (split(from)?, split(to)?);
+    let source = pin_beneath(tree.ok_or(io::ErrorKind::InvalidInput)?, from_parent)?;
+    let target = pin_beneath(steps, to_parent)?;
+    Ok(rustix::fs::linkat(source, from_name, target, to_name, AtFlags::empty())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use super::*;
+
+    #[test]
+    fn a_link_for_the_history_leaves_neither_the_project_nor_the_steps() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = |name: &str| scratch.path().join(name);
+        for name in ["project", "steps", "outside"] {
+            fs::create_dir(path(name)).unwrap();
+            fs::write(path(name).join("file"), name).unwrap();
+            std::os::unix::fs::symlink(path("outside"), path(name).join("out")).unwrap();
+        }
+        let [project, steps] =
+            ["project", "steps"].map(|name| File::open(path(name)).unwrap().into());
+        let link = |from: &Path, to: &Path| link((Some(&project), from), (&steps, to)).is_ok();
+        for outside in [path("outside"), "../outside".into(), "out".into()] {
+            assert!(!link(&outside.join("file"), "kept".as_ref()));
+            assert!(!link("file".as_ref(), &outside.join("made")));
+        }
+        assert!(link("file".as_ref(), "kept".as_ref()));
+        assert_eq!(fs::read_to_string(path("steps/kept")).unwrap(), "project");
+    }
+}

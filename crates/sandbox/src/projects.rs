@@ -1,0 +1,155 @@
+//! Keeps sessions, their pending changes and their checkpoints with a project that has been moved.
+
+use std::path::{Path, PathBuf};
+
+use brig_base::{Context, Notice, Result, ResultExt};
+use brig_plan::Plan;
+use brig_plan::session::Session;
+use brig_review::Review;
+use brig_runtime::Runtime;
+use brig_runtime::review::DIRECTORY;
+use brig_state::project::Project;
+use brig_state::record::{self, Record};
+use brig_state::{checkpoint, exposure};
+
+/// Looks for projects that have moved to the current directory, to one above it, or to `named`.
+pub fn follow_moves(context: &Context, named: Option<&Path>) -> Result<()> {
+    let mut records = record::readable(context);
+    for record in records.iter_mut().filter(|record| record.project_id.is_none()) {
+        adopt(context, record).or_log("note a sandbox's project");
+    }
+    let (all, named) = (
+        Project::all(context),
+        named.and_then(|named| context.cwd.join(named).canonicalize().ok()),
+    );
+    for directory in named
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(context.cwd.ancestors())
+        .filter(|_| !all.is_empty())
+    {
+        if let Some(project) = Project::find(&all, directory) {
+            move_sessions(context, &project.seen_at(context, directory)?, &records)?;
+        }
+    }
+    Ok(())
+}
+
+/// Looks for the session's project under a new name beside its old one. Returns whether it has moved.
+pub fn follow_rename(context: &Context, session: &Session) -> Result<bool> {
+    Record::load(context, &session.sandbox)
+        .ok()
+        .flatten()
+        .map_or(Ok(false), |record| follow_rename_of(context, &record))
+}
+
+/// As [`follow_rename`], for every session.
+pub fn follow_renames(context: &Context) -> Result<()> {
+    follow_moves(context, None)?;
+    record::readable(context)
+        .iter()
+        .try_for_each(|record| follow_rename_of(context, record).map(drop))
+}
+
+pub(crate) fn follow_rename_of(context: &Context, record: &Record) -> Result<bool> {
+    let Some((project, old)) = of_record(context, record)?.zip(record.project_path()) else {
+        return Ok(false);
+    };
+    if project.is_at(old) {
+        return Ok(false);
+    }
+    let project =
+        project.renamed().map_or(Ok(project.clone()), |path| project.seen_at(context, &path))?;
+    move_sessions(context, &project, &record::readable(context)).map(|()| project.path != *old)
+}
+
+pub(crate) fn of_record(context: &Context, record: &Record) -> Result<Option<Project>> {
+    record.project_id.as_ref().map_or(Ok(None), |id| Project::load(context, id))
+}
+
+/// The id of the plan's project. Only a project session needs one on a runtime that keeps no history.
+pub(crate) fn register(
+    context: &Context,
+    runtime: &dyn Runtime,
+    plan: &Plan,
+) -> Result<Option<String>> {
+    let is_wanted = runtime.reviews().is_some() || plan.record.project_root.is_some();
+    let Some(project) = plan.project.as_ref().filter(|_| is_wanted) else {
+        return Ok(plan.record.project_id.clone());
+    };
+    let known = of_record(context, &plan.record)?;
+    match known.filter(|known| known.is_at(&project.host)) {
+        Some(known) => Ok(Some(known.id)),
+        None => Project::register(context, &project.host).map(|project| Some(project.id)),
+    }
+}
+
+/// Gives an id to a sandbox from before projects had one.
+fn adopt(context: &Context, record: &mut Record) -> Result<()> {
+    let is_wanted = record.runtime == "builtin" || record.project_root.is_some();
+    if let Some(path) = record.project.clone().filter(|path| is_wanted && path.is_dir())
+        && let Some(_lock) = record::try_lock(context, &record.sandbox)
+        && Record::load(context, &record.sandbox)?.as_ref() == Some(record)
+    {
+        record.project_id = Some(Project::register(context, &path)?.id);
+        record.save(context)?;
+    }
+    Ok(())
+}
+
+fn move_sessions(context: &Context, project: &Project, records: &[Record]) -> Result<()> {
+    let is_behind = |record: &Record| {
+        record.project_id.as_ref() == Some(&project.id)
+            && record.project_path().is_some_and(|old| *old != project.path && !project.is_at(old))
+    };
+    for stale in records.iter().filter(|record| is_behind(record)) {
+        let _lock = record::lock(context, &stale.sandbox, || {})?;
+        if let Some(record) = Record::load(context, &stale.sandbox)?.filter(is_behind) {
+            move_session(context, record, &project.path)?;
+        }
+    }
+    Ok(())
+}
+
+/// The record is saved last, so that a move which is cut short is made again.
+fn move_session(context: &Context, mut record: Record, new: &Path) -> Result<()> {
+    let old = record.project_path().cloned().unwrap_or_default();
+    let follow = |path: &mut PathBuf| {
+        if let Ok(rest) = path.strip_prefix(&old) {
+            *path = new.iter().chain(rest).collect();
+        }
+    };
+    for mut saved in checkpoint::list(context, &record.sandbox)?
+        .into_iter()
+        .filter(|saved| saved.project.as_ref() == Some(&old))
+    {
+        saved.project = Some(new.into());
+        move_review(&saved.directory, (&old, new))
+            .and_then(|()| saved.save_in(&saved.directory))?;
+    }
+    move_review(&record::directory(context, &record.sandbox), (&old, new))?;
+    exposure::follow_move(context, &old, new)?;
+    let target = record.target.iter_mut().map(|target| &mut target.file);
+    record.project.iter_mut().chain(&mut record.project_root).chain(target).for_each(follow);
+    (!record.ephemeral).then(|| follow(&mut record.home));
+    record.moved_from.get_or_insert(old.clone());
+    record.save(context)?;
+    let text = format!(
+        "{} follows its project from {} to {}",
+        record.reference(),
+        old.display(),
+        new.display()
+    );
+    context.warn(Notice::new(text));
+    Ok(())
+}
+
+fn move_review(directory: &Path, (old, new): (&Path, &Path)) -> Result<()> {
+    let Some(mut review) =
+        Review::load(directory.join(DIRECTORY))?.filter(|review| review.project == old)
+    else {
+        return Ok(());
+    };
+    review.project = new.into();
+    review.save()
+}
