@@ -20,7 +20,7 @@ def write_batch(name: str, count: int, **keys: str) -> None:
 
 def batch(_assets: Path) -> None:
     def reset() -> None:
-        shell("brig -q batch rm many --force 2>&1 || true; brig rm --all -y")
+        shell("brig -q batch rm many --force 2>&1 || true; brig rm --all -y --purge")
 
     write_batch("many", 20, agent="host")
     shell("brig -q run --snapshot host@warm project -c true")

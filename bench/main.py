@@ -18,7 +18,7 @@ PARTS = [
     starting.commands, starting.start, starting.setup, starting.project, starting.quicksand, starting.kvm, starting.scale,
     running.execute, running.files, running.scp, running.proxy, running.idle,
     sharing.tree, sharing.fsync, sharing.agent, held.echo, held.flood,
-    versions.versions, versions.undo, pull, batches.batch, batches.jobs,
+    versions.versions, versions.undo, versions.history, pull, batches.batch, batches.jobs,
 ]
 
 if __name__ == "__main__":
@@ -34,4 +34,4 @@ if __name__ == "__main__":
             try:
                 part(assets)
             finally:
-                shell("brig rm --all -y")
+                shell("brig rm --all -y --purge")

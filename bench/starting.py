@@ -72,7 +72,7 @@ def setup(assets: Path) -> None:
 
     subprocess.run(run("project"), check=True, stdout=subprocess.DEVNULL)
     new = ["brig", "-q", "run", "host@new", "second", "--image", f"oci:{assets}/debian:base", "-c", "cat file"]
-    theirs, ours = medians([new, run("second")], 7, lambda: shell("brig rm --all -y"))
+    theirs, ours = medians([new, run("second")], 7, lambda: shell("brig rm --all -y --purge"))
     report("new sandbox from a cached set-up", ours, "a plain new one", theirs)
 
 

@@ -1,11 +1,12 @@
 """What review, undo, checkpoints and forks cost, and that they survive being killed."""
+import os
 import random
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import medians, output, report, shell
+from measure import medians, output, peak_megabytes, report, shell
 from running import WORK
 from soak import SEED, kill_during, rounds
 
@@ -43,7 +44,7 @@ def versions(_assets: Path) -> None:
         plain, *others = medians([timed(line, after=f"brig {after} host@{number}") for number, line in enumerate(starts)], 7)
         for flag, taken in zip(flags[1:], others):
             report(f"{what}, {flag}", taken, "a plain one", plain)
-    shell("brig rm --all -y")
+    shell("brig rm --all -y --purge")
 
     for flag in ["", "--snapshot"]:
         for name in ["large", "small"]:
@@ -52,20 +53,49 @@ def versions(_assets: Path) -> None:
             "diff": ("brig diff .", ""),
             "undo": ("brig -q undo . -y", "" if flag else "brig -q undo . -y"),
             "checkpoint create": ("brig checkpoint create . one", "brig checkpoint rm . one"),
-            "fork": ("brig -q fork . copy", "brig discard host@copy; brig rm host@copy"),
+            "fork": ("brig -q fork . copy", "brig discard host@copy; brig rm --purge host@copy"),
         }
         for verb, (line, after) in verbs.items():
             before = "brig discard ." if flag and verb == "undo" else ""
             large, small = medians([timed(*(f"cd {name}; {part}" for part in [line, before, after])) for name in ["large", "small"]], 5)
             report(f"{verb}{flag and ', '}{flag}", large, "with 1,000 files", small, f"; {large / plain:.2f} x a start")
-        shell("brig rm --all -y")
+        shell("brig rm --all -y --purge")
 
 
 def undo(_assets: Path) -> None:
-    shell("brig run host project -d; cd project; brig -q run -d --no-host-tools --no-host-config --no-same-path host@.")
+    shell("brig run host project -d --history off; cd project; brig -q run -d --no-host-tools --no-host-config --no-same-path host@.")
     lines = [["env", "-C", "project", "brig", "-q", "exec", reference, "--", "bash", "-ec", WORK["1,000 files"]] for reference in ["host@.", "host"]]
     ours, plain = medians(lines, 7)
     report("1,000 files, keeping undo", ours, "without", plain)
+
+
+def history(_assets: Path) -> None:
+    """The guest renames or deletes a directory of many files, with a history and with none."""
+    for files in [20_000, 200_000]:
+        name = f"of-{files}"
+        make_project(f"{name}/tree", files)
+        shell(f"cd {name}; rm -rf tree/.git; git init -q; brig -q run -d host@.; brig -q run -d --history off host@off .")
+        os.chdir(name)
+        moves = [["brig", "-q", "exec", reference, "--", "bash", "-ec", "mv tree moved; mv moved tree"] for reference in [".", "host@off"]]
+        ours, plain = medians(moves, 15)
+        report(f"mv of {files:,} files", ours, "with no history", plain)
+        shell("brig -q sh . mv tree moved")
+        after_step(f"mv of {files:,}")
+        plain = timed("brig -q sh host@off rm -r copy", before="cp -a tree copy; sync")()
+        ours = timed("brig -q sh . rm -r tree", before="sync")()
+        report(f"rm -r of {files:,} files", ours, "with no history", plain)
+        after_step(f"rm -r of {files:,}")
+        os.chdir("..")
+        shell(f"brig rm --all -y --purge; rm -r {name}")
+
+
+def after_step(what: str) -> None:
+    shell("brig stop .")
+    for verb, line in [("next start", "run -d host@."), ("diff", "diff ."), ("undo", "undo . -y")]:
+        start = time.perf_counter()
+        peak = peak_megabytes(["brig", "-q", *line.split()])
+        print(f"{f'{verb} after {what}':36} {(time.perf_counter() - start) * 1000:9.1f} ms {peak:6.0f} MB", flush=True)
+    shell("test -f tree/1/1")
 
 
 def killed_verbs(_assets: Path) -> None:
@@ -89,7 +119,8 @@ def killed_verbs(_assets: Path) -> None:
             for ref in $(brig ls -q); do brig -q diff $ref; brig checkpoint ls $ref | cut -d' ' -f1; done""")
 
     def reset(ready: str) -> None:
-        shell(f"rm -rf project fixed .brig; cp -a kept/. .; {ready}")
+        # A project is known by its directory, so that stays.
+        shell(f"find project fixed .brig -mindepth 1 -delete; cp -a kept/. .; {ready}")
 
     expected = []
     for ready, line in lines:
@@ -101,7 +132,7 @@ def killed_verbs(_assets: Path) -> None:
         (ready, line), (span, wanted) = chance.choice(list(zip(lines, expected)))
         reset(ready)
         kill_during(["brig", *line.split()], span * chance.random(), lambda _: None)
-        is_done = subprocess.run(["bash", "-ec", "! ls .brig/sandboxes/*/{restoring,history/steps/*/unfinished} 2>&- | grep -q ."]).returncode == 0
+        is_done = subprocess.run(["bash", "-ec", "! ls .brig/{sandboxes/*/restoring,projects/*/steps/*/*/unfinished} 2>&- | grep -q ."]).returncode == 0
         ran = None if is_done and state() == wanted else subprocess.run(["brig", *line.split()], capture_output=True, text=True)
         # A restore that was killed after its first checkpoint makes another.
         if ran and ran.returncode != 0 or state().replace("before-restore-2\n", "") != wanted:

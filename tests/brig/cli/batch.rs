@@ -45,6 +45,8 @@ fn mistakes_are_named_and_a_cluster_gets_no_host_image_or_rotating_login() {
     run(&world, "--namespace x").fails(2, "needs --kube-context");
     run(&world, "--kube-context ''").fails(2, "needs a value");
     run(&world, "--kube-context c").fails(1, "the image host is on this machine alone");
+    world.batch("agent: host\ncheck: ! grep -q TODO f", &[("a", "private", "")]);
+    run(&world, "").fails(1, "put the whole value in quotes");
     world.batch(
         "agent: claude\nimage: registry.test/a\nmem: 1000\ncpus: 3",
         &[("a", "private", "")],

@@ -4,7 +4,7 @@ use crate::support::{Ran, World, finish};
 /// Every name, mode, content and target.
 const TREE: &str = "find . -printf '%p %M %l\\n' -type f -exec md5sum {} + | sort";
 
-fn run(world: &World, script: &str) -> Ran {
+pub fn run(world: &World, script: &str) -> Ran {
     finish(world.command("env -C demo brig -q sh host@. -ec").arg(script), b"")
 }
 
@@ -78,20 +78,25 @@ fn the_users_own_edits_and_commits_stay() {
         ["undo", "undo", "run"]
     );
     world.in_demo("brig undo . --steps 4").fails(1, "keeps only 3 steps");
-    world.brig("run host demo -c 'rm new'").ok();
-    world.brig("undo host").fails(1, "runs are recorded in a project session");
 }
 
 #[test]
-fn on_a_full_disk_the_agent_goes_on_and_what_cannot_be_undone_is_named() {
+fn on_a_full_disk_a_change_that_cannot_be_kept_fails() {
     let world = with_repository("seq 9 > small; seq 400000 > large");
-    world.in_demo("brig run -d host@.; brig stop .").ok();
-    let history = world.shell("echo .brig/sandboxes/*/history").ok();
-    world.small_disk(history.trim(), "1m");
-    run(&world, "echo new | tee small > large").fails(0, "cannot be undone\nbrig: ↳ large");
-    world.shell(&format!("cat /dev/zero > {}/filler", history.trim())).fails(1, "No space");
+    world.in_demo("brig run -d --history 1G host@.; brig stop .").ok();
+    let history = world.shell("echo .brig/projects/*").ok();
+    let history = history.trim();
+    world.shell(&format!("cp -a {history} kept")).ok();
+    world.small_disk(history, "1m");
+    world.shell(&format!("cp -r kept/* {history}")).ok();
+    run(&world, "echo new > small; mv large moved; rm moved")
+        .fails(1, "the disk that holds brig's state is full");
+    world.shell(&format!("cat /dev/zero > {history}/filler")).fails(1, "No space");
+    run(&world, "rm small").fails(1, "No space");
     assert!(world.in_demo("brig diff . small").ok().contains("+new"));
     world.in_demo("brig undo . -y").fails(1, "No space");
-    assert_eq!(run(&world, "cat small").ok(), "new\n");
-    world.in_demo("brig stop .; rm ~/.brig/sandboxes/*/history/filler; brig undo . -y; git diff --quiet small").ok();
+    assert_eq!(run(&world, "cat small; ls | xargs").ok(), "new\nmoved small\n");
+    world
+        .in_demo(&format!("brig stop .; rm ~/{history}/filler; brig undo . -y; git diff --quiet"))
+        .ok();
 }

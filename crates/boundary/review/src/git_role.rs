@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use brig_versions::content::Content;
 
 use crate::git_index;
-use crate::history::{Area, Segment};
+use crate::history::segment::Segment;
+use crate::history::step::Area;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {

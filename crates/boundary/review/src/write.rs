@@ -20,7 +20,7 @@ use rustix::io::Errno;
 
 use crate::change::Change;
 use crate::git_role::{Role, role};
-use crate::history::Area;
+use crate::history::step::Area;
 
 /// The name under which a file is written, in its own directory.
 pub const DRAFT: &str = ".brig-apply";

@@ -47,3 +47,28 @@ impl Authors {
         kind
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+
+    use super::*;
+
+    #[test]
+    fn a_guest_cannot_name_an_author_who_is_not_there() {
+        let (own, guest) = UnixStream::pair().unwrap();
+        // Each thread claims the author of its own number.
+        std::thread::spawn(move || {
+            while let Ok(Question::Author(thread)) = read_frame(&guest, MAX_HOST_FRAME) {
+                write_frame(&guest, &Ok::<u8, i32>(thread as u8)).unwrap();
+            }
+        });
+        let mut authors = Authors::new(own.into());
+        assert!([0, 1, 2, 9].iter().all(|thread| authors.of(*thread) == Kind::Run));
+        authors.set_present(Kind::RECORDED[1], true);
+        assert!(
+            [0, 1, 2, 9].map(|thread| authors.of(thread))
+                == [Kind::Run, Kind::RECORDED[1], Kind::Run, Kind::Run]
+        );
+    }
+}

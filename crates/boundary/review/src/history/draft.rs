@@ -20,7 +20,8 @@ use brig_versions::store::Store;
 use brig_versions::{digest, directory};
 use rustix::fs::Mode;
 
-use super::{Area, BASES, History, Kind, Step, UNFINISHED};
+use super::step::{Area, BASES, Kind, Step, UNFINISHED};
+use super::store::History;
 use crate::change::Change;
 use crate::write::Method;
 

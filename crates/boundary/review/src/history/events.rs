@@ -18,7 +18,7 @@ use brig_versions::store;
 use brig_versions::version::{Stamp, Version};
 
 use super::segment::{Kept, Segment};
-use super::{Area, Kind, Step, is_inside};
+use super::step::{Area, Kind, Step, is_inside};
 
 const MAX_OPEN: usize = 128;
 

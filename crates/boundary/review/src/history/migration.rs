@@ -11,7 +11,8 @@ use brig_versions::history::step::{self, LOG, StepName};
 use rustix::fs::Mode;
 use serde::Deserialize;
 
-use super::{Area, FILE, History, INCOMPLETE, Kind, STEPS};
+use super::step::{Area, INCOMPLETE, Kind};
+use super::store::{FILE, History, STEPS};
 
 /// Version 1 marked a step that lacked no record.
 const COMPLETE: &str = "complete";

@@ -13,15 +13,14 @@ use brig_versions::state::find;
 use brig_versions::version::Stamp;
 use rustix::fs::{AtFlags, Mode};
 
-use super::{History, Kind, Step};
+use super::step::{Kind, Step};
+use super::store::{History, SCRATCH};
 
 /// Of each sandbox that still exists, this many steps stay past their week, within that size.
 const OLD_STEPS: usize = 20;
 const OLD_BYTES: u64 = 4 << 30;
 /// A sparse file in an old step, whose length is the room that the step takes.
 const SIZE: &str = "size";
-/// Begins the names of temporary directories beside the steps.
-pub const SCRATCH: &str = "scratch-";
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 impl Step {

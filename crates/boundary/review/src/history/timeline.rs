@@ -14,7 +14,7 @@ use brig_versions::version::Stamp;
 
 use super::events::{Event, Logs, Moved, Shape};
 use super::segment::{Segment, Segments};
-use super::{Area, Step};
+use super::step::{Area, Step};
 use crate::change::is_selected;
 
 /// A file or directory that the steps have touched.
@@ -45,7 +45,7 @@ pub struct Layout {
     pub origins: BTreeMap<PathBuf, PathBuf>,
     places: BTreeMap<PathBuf, PathBuf>,
     /// New files that have the name of a directory which is needed again.
-    in_the_way: BTreeSet<PathBuf>,
+    pub in_the_way: BTreeSet<PathBuf>,
 }
 
 /// The changes of one file or directory.

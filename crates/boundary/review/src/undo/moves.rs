@@ -5,11 +5,12 @@ use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use brig_versions::content::Content;
 use brig_versions::directory::list_at;
-use brig_versions::state::{find, kind};
+use brig_versions::state::{State, find, kind};
 
 use super::tree::TreeUndo;
-use crate::change::is_selected;
+use crate::change::{Change, is_selected};
 
 /// Ends the name under which `--force` leaves what had taken the origin of a rename.
 const PUT_ASIDE: &str = ".before-undo";
@@ -43,11 +44,43 @@ impl TreeUndo {
             return Ok(());
         }
         let moves = self.layout.origins.clone();
+        // A file that gives way to a directory must do so before something moves in there.
+        let parents = HashSet::<&Path>::from_iter(
+            moves.values().flat_map(|origin| origin.ancestors().skip(1)),
+        );
+        for edit in self
+            .edits
+            .iter_mut()
+            .filter(|edit| edit.new.state() == State::Directory && parents.contains(&*edit.path))
+        {
+            if let Some(place) =
+                self.layout.locate(&edit.path).filter(|_| edit.old.state().mode().is_some())
+            {
+                self.cleared.push(Change::new(
+                    &place,
+                    std::mem::take(&mut edit.old),
+                    Content::default(),
+                ));
+                self.layout.in_the_way.insert(place);
+            }
+        }
         let going = HashSet::from_iter(
             self.cleared.iter().map(|change| change.path.clone()).chain(moves.keys().cloned()),
         );
         for (place, origin) in &moves {
-            let Some(taken) = self.layout.beside(origin) else { continue };
+            let is_no_directory = |place: &PathBuf| {
+                find(tree, place).is_ok_and(|found| {
+                    found.is_some_and(|found| kind(&found).is_ok_and(|kind| !kind.is_dir()))
+                })
+            };
+            let above = origin.ancestors().skip(1).find_map(|above| {
+                Some((above, self.layout.locate(above).filter(is_no_directory)?))
+            });
+            let Some((needed, taken)) =
+                above.or_else(|| Some((origin, self.layout.beside(origin)?)))
+            else {
+                continue;
+            };
             if moves.contains_key(&taken)
                 || will_be_free(tree, &taken, &going, &|path| moves.contains_key(path))?
             {
@@ -63,7 +96,7 @@ impl TreeUndo {
             while find(tree, &with(&taken, &suffix))?.is_some() {
                 suffix.push("~");
             }
-            self.layout.add(taken, with(origin, &suffix));
+            self.layout.add(taken, with(needed, &suffix));
         }
         self.cleared.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(())

@@ -116,6 +116,23 @@ fn force_stops_once_at_an_edit_of_the_users_that_nothing_else_could_bring_back()
 }
 
 #[test]
+fn a_rename_goes_back_into_a_directory_whose_name_a_file_has_taken() {
+    let project = Project::new("echo 1 > x; echo 2 > a; mkdir d; echo 3 > d/f");
+    project.round_trip(|guest| {
+        guest
+            .remove("a")
+            .and_then(|()| guest.mkdir("a"))
+            .and_then(|()| guest.rename("x", "a/x"))
+            .unwrap()
+    });
+    project.turn(|guest| guest.rename("d/f", "f").unwrap());
+    project.host("rmdir d; echo mine > d");
+    assert!(project.plan(1).refuse_conflicts("undone").is_err());
+    project.run(project.plan_with(1, FORCE));
+    assert_eq!(project.host("cat d/f d.before-undo | xargs"), "3 mine");
+}
+
+#[test]
 fn a_path_in_a_renamed_directory_is_taken_back_by_itself() {
     let project = Project::new("mkdir data; echo 1 | tee data/a data/b > data/c");
     project.turn(|guest| {

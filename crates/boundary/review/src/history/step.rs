@@ -1,0 +1,119 @@
+//! One step of a history, and the trees that it may have changed.
+
+use std::io;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use brig_base::{Result, ResultExt};
+use brig_versions::directory;
+pub use brig_versions::history::step::Kind;
+use brig_versions::history::step::{self, StepName};
+use brig_versions::state::find;
+use brig_versions::version::Stamp;
+
+/// An empty file in a step whose changes have not all been made.
+pub(crate) const UNFINISHED: &str = "unfinished";
+/// An empty file in a step of version 1 that lacks some records.
+pub(super) const INCOMPLETE: &str = "incomplete";
+/// Beside the log of what the guest saw under review: the bases of those paths.
+pub(crate) const BASES: &str = "bases";
+
+/// A tree that steps change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Area {
+    Project,
+    /// A repository that lies outside the project.
+    Git,
+    /// The guest's view of each of those, under review.
+    Pending,
+    PendingGit,
+}
+
+impl Area {
+    pub const ALL: [Area; 4] = [Area::Project, Area::Git, Area::Pending, Area::PendingGit];
+
+    pub fn name(self) -> &'static str {
+        ["project", "git", "pending", "pending-git"][self as usize]
+    }
+
+    pub(crate) fn is_git(self) -> bool {
+        matches!(self, Area::Git | Area::PendingGit)
+    }
+
+    pub(crate) fn is_pending(self) -> bool {
+        matches!(self, Area::Pending | Area::PendingGit)
+    }
+}
+
+#[derive(Clone)]
+pub struct Step {
+    pub(super) name: StepName,
+    pub(crate) steps: Arc<OwnedFd>,
+}
+
+impl Deref for Step {
+    type Target = StepName;
+
+    fn deref(&self) -> &StepName {
+        &self.name
+    }
+}
+
+impl Step {
+    pub(crate) fn open(&self) -> io::Result<OwnedFd> {
+        directory::pin(&self.steps, &self.path())
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        matches!(find(&self.steps, &self.path().join(name)), Ok(Some(_)))
+    }
+
+    /// Whether no record of it was lost.
+    pub fn is_complete(&self) -> bool {
+        !self.has(INCOMPLETE)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        !self.has(UNFINISHED)
+    }
+
+    /// Whether it has a record from `time` on, in microseconds since the epoch.
+    pub(crate) fn was_written_since(&self, time: u64) -> bool {
+        let is_since = |area: &Area| {
+            let log =
+                find(&self.steps, &self.path().join(area.name()).join(step::LOG)).ok().flatten();
+            let modified =
+                log.and_then(|log| Stamp::of(log).ok()).map(|stamp| stamp.modified_time());
+            modified >= Some(SystemTime::UNIX_EPOCH + Duration::from_micros(time))
+        };
+        self.number >= time || Area::ALL.iter().any(is_since)
+    }
+
+    /// Whether it has records of the host's own files.
+    pub fn changes_project(&self) -> bool {
+        self.has(Area::Project.name()) || self.has(Area::Git.name())
+    }
+
+    /// Whether it has changed what is pending in its sandbox's review.
+    pub fn changes_review(&self) -> bool {
+        self.has(Area::Pending.name()) || self.has(Area::PendingGit.name())
+    }
+
+    pub fn mark_finished(&self) -> Result<()> {
+        let mark = || {
+            io::Result::Ok(rustix::fs::unlinkat(
+                self.open()?,
+                UNFINISHED,
+                rustix::fs::AtFlags::empty(),
+            )?)
+        };
+        mark().or_cannot(format_args!("finish the step {}", self.number))
+    }
+}
+
+pub(crate) fn is_inside(path: &Path) -> bool {
+    path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+}
