@@ -22,24 +22,19 @@ pub fn session(context: &Context, line: &Line) -> Result<Session> {
 
 fn session_named(context: &Context, line: &Line, reference: &str) -> Result<Session> {
     if target::is_read_from_project(line) {
-        return target::session(context, line);
+        let session = target::session(context, line)?;
+        return projects::inherit_policies(context, &session).map(|()| session);
     }
     let takes_project =
         line.verb.and_then(|verb| verb.operand(1)).is_some_and(|operand| operand.name == "project");
     let project = line.operands.get(1).filter(|_| takes_project).map(Path::new);
-    let catalog = Catalog::load(context);
-    let find = || {
-        Session::find_here(context, &catalog, reference, line.value(&flags::SESSION_NAME), project)
-    };
-    if reference.ends_with('.') {
-        projects::follow_moves(context, project)?;
-        return find();
-    }
-    let session = find()?;
-    projects::follow_moves(context, project)?;
-    projects::follow_rename(context, &session)?;
-    // Only a target's session holds a path.
-    if session.target.is_some() { find() } else { Ok(session) }
+    projects::find_session(
+        context,
+        &Catalog::load(context),
+        reference,
+        line.value(&flags::SESSION_NAME),
+        project,
+    )
 }
 
 /// The history that the line's ref sees. Its sandbox may have been removed.
@@ -58,8 +53,10 @@ pub fn history<'a>(
                 Err(nothing(typed).note("only a project on the builtin runtime has a history"))
             }),
         },
-        Err(failure) if failure.kind == Kind::NotFound && typed == "." => {
-            ProjectHistory::here(context)?.ok_or_else(|| failure.clone())
+        // With several sessions, the user who means what is pending in one must name that.
+        Err(failure) if [Kind::NotFound, Kind::Usage].contains(&failure.kind) && typed == "." => {
+            let history = ProjectHistory::here(context)?.filter(|history| !history.has_reviews());
+            history.ok_or_else(|| failure.clone())
         }
         Err(failure) if failure.kind == Kind::NotFound => {
             ProjectHistory::of_removed(context, typed, typed)?.ok_or_else(|| failure.clone())

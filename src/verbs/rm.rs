@@ -52,7 +52,10 @@ fn one(context: &Context, line: &Line) -> Result<u8> {
             .ok()
             .filter(|sandbox| sandbox.record.is_some())
             .map_or(typed, |sandbox| sandbox.name());
-        let earlier = if removal.purges { find_removed(context, named)? } else { Vec::new() };
+        let mut earlier = if removal.purges { find_removed(context, named)? } else { Vec::new() };
+        if let Some(present) = sandbox.as_ref().ok().and_then(|sandbox| sandbox.record.as_ref()) {
+            earlier.retain(|removed| removed.record.project_id == present.project_id);
+        }
         match sandbox.and_then(|sandbox| sandbox.remove(removal)) {
             Err(failure) if failure.kind == Kind::NotFound && !earlier.is_empty() => {}
             removed => removed?,
@@ -118,7 +121,18 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
         console::print("no sandboxes to remove")?;
     }
     if line.has(&flags::DRY_RUN) {
-        return Ok(console::errors(inventory.failures));
+        // The table has named each sandbox, and its home goes with it.
+        let on_step = |step: Step<'_>| match step {
+            Step::Removed(_)
+            | Step::DeletedHome(_)
+            | Step::LeftHome { .. }
+            | Step::LeftProject(_) => Ok(()),
+            step => print(step, true),
+        };
+        let failures = with_removal(line, |removal| {
+            inventory.remove_all(context, &Removal { on_step: &on_step, ..*removal })
+        });
+        return Ok(console::errors(failures));
     } else if !rows.is_empty() {
         console::require_consent(
             line,
@@ -141,14 +155,16 @@ fn print(step: Step<'_>, is_dry_run: bool) -> Result<()> {
                 "kept",
                 "keep",
                 format!(
-                    "it for 7 days{home}; `brig rm --undo {}` brings it back",
+                    "{0} for 7 days{home}; `brig rm --undo {0}` brings it back",
                     record.reference()
                 ),
             )
         }
-        Step::DeletedCheckpoint(name) => ("deleted", "delete", format!("the checkpoint {name}")),
-        Step::DeletedGuestDirectory(path) => {
-            ("deleted", "delete", format!("the guest directory {path}"))
+        Step::DeletedCheckpoint { sandbox, name } => {
+            ("deleted", "delete", format!("the checkpoint {name} of {sandbox}"))
+        }
+        Step::DeletedGuestDirectory { sandbox, path } => {
+            ("deleted", "delete", format!("the guest directory {path} of {sandbox}"))
         }
         Step::DeletedLogin(path) => ("deleted", "delete", format!("the login {}", path.display())),
         Step::DeletedRemoved(Removed { record, time, .. }) => (

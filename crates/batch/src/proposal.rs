@@ -15,6 +15,7 @@ use brig_plan::request::Request;
 use brig_plan::session::Session;
 use brig_sandbox::Resolved;
 use brig_sandbox::approval::{self, Program};
+use brig_sandbox::projects;
 use brig_state::record::Record;
 
 use crate::state::{self, Batch, Place};
@@ -39,8 +40,9 @@ impl<'a> Proposal<'a> {
     pub fn new(context: &'a Context, typed: &Path, cluster: Option<Place>) -> Result<Proposal<'a>> {
         let path = PathBuf::from_iter(context.cwd.join(typed).components());
         let (mut file, is_users) = read(context, &path)?;
+        projects::follow_moves(context, None)?;
         let session = match &file.subject {
-            Subject::Agent(agent) => Session::find_here(
+            Subject::Agent(agent) => projects::find_session(
                 context,
                 &Catalog::load(context),
                 &format!("{agent}{SUFFIX}"),
@@ -54,6 +56,7 @@ impl<'a> Proposal<'a> {
                 None,
             )?,
         };
+        projects::inherit_policies(context, &session)?;
         if session.profile().kind() == profile::Kind::Gui {
             return Err(Failure::general(format!(
                 "{} has a window, so it cannot run a task",

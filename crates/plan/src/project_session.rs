@@ -11,6 +11,7 @@ use brig_config::brigfile::worktree;
 use brig_config::profile::{Catalog, Kind, Profile};
 use brig_config::reference::slug;
 use brig_state::record::{self, Record};
+use brig_state::removed::Removed;
 
 use crate::directory::real_path;
 use crate::request::Request;
@@ -47,8 +48,13 @@ impl Session {
             Some(named) => crate::directory::named_project(context, named)?,
             None => implied_project(context, &records, agent)?,
         };
-        let of_agent =
-            || records.iter().filter(|record| record.agent == profile && record.target.is_none());
+        let removed = Removed::records(context);
+        let of_agent = || {
+            let all = records.iter().chain(&removed);
+            all.filter(|record| {
+                record.agent == profile && record.target.is_none() && record.project_root.is_some()
+            })
+        };
         let is_here = |record: &Record| {
             record.project_root.as_ref() == Some(&root) && record.is_of(context, &root)
         };
@@ -56,11 +62,7 @@ impl Session {
             of_agent().find(|record| is_here(record) && !is_fork(record)).and_then(Record::label);
         // A project that has moved away, or that a fresh clone has replaced, keeps its session's name.
         let is_free = |label: &String| {
-            !of_agent().any(|record| {
-                record.label().as_ref() == Some(label)
-                    && record.project_root.is_some()
-                    && !is_here(record)
-            })
+            !of_agent().any(|record| record.label().as_ref() == Some(label) && !is_here(record))
         };
         let label =
             own.or_else(|| labels(&root).find(is_free)).ok_or_else(|| too_many_sessions(&root))?;

@@ -14,6 +14,7 @@ use brig_config::profile::{Agent, Profile};
 use brig_config::reference::{check_name, slug};
 use brig_config::size::HistoryLimit;
 use brig_state::record::{self, Record, TargetRecord};
+use brig_state::removed::Removed;
 
 use crate::directory::real_path;
 use crate::plan::PlannedTarget;
@@ -43,7 +44,8 @@ pub fn sandbox_name(
 ) -> Result<String> {
     let names = Vec::from_iter([target].into_iter().chain(session));
     names.iter().try_for_each(|name| check_name(name)).map_err(Failure::usage)?;
-    let (project, records) = (file.parent().unwrap_or(file), record::readable(context));
+    let project = file.parent().unwrap_or(file);
+    let records = [record::readable(context), Removed::records(context)].concat();
     let is_own = |record: &Record| {
         let is_named = |own: &TargetRecord| {
             (own.file.parent(), &*own.name, own.session.as_deref())

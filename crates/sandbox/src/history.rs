@@ -187,17 +187,16 @@ fn explain(Refusals { count, path, cause }: Refusals, record: &Record) -> Notice
 pub(crate) fn prune(context: &Context, project: &Project) -> Result<()> {
     let mut history = open(context, project)?;
     let (mut needed_from, mut sandboxes) = (u64::MAX, Vec::new());
-    if history.steps()?.first().is_some_and(|oldest| oldest.is_past_its_week())
-        && project.is_at(&project.path)
-    {
+    if history.steps()?.first().is_some_and(|oldest| oldest.is_past_its_week()) {
         sandboxes = record::sandboxes(context)?;
         let removed = Removed::all(context)?.into_iter().map(|removed| removed.directory);
         for directory in
             sandboxes.iter().map(|sandbox| record::directory(context, sandbox)).chain(removed)
         {
-            let of_project = checkpoint::list_in(&directory)?
-                .into_iter()
-                .filter(|saved| saved.project.as_ref() == Some(&project.path));
+            let id = Record::load_in(&directory)?.and_then(|record| record.project_id);
+            let of_project = checkpoint::list_in(&directory)?.into_iter().filter(|saved| {
+                id.as_ref() == Some(&project.id) || saved.project.as_ref() == Some(&project.path)
+            });
             needed_from = of_project.filter_map(|saved| saved.step).fold(needed_from, u64::min);
         }
     }

@@ -3,14 +3,80 @@
 use std::path::{Path, PathBuf};
 
 use brig_base::{Context, Notice, Result, ResultExt};
+use brig_config::policy::Attachments;
+use brig_config::profile::Catalog;
 use brig_plan::Plan;
 use brig_plan::session::Session;
 use brig_review::Review;
 use brig_runtime::Runtime;
 use brig_runtime::review::DIRECTORY;
 use brig_state::project::Project;
-use brig_state::record::{self, Record};
+use brig_state::record::{self, Record, TargetRecord};
+use brig_state::removed::Removed;
 use brig_state::{checkpoint, exposure};
+
+/// As [`Session::find_here`], once its session has followed a project that has moved.
+pub fn find_session(
+    context: &Context,
+    catalog: &Catalog,
+    reference: &str,
+    label: Option<&str>,
+    project: Option<&Path>,
+) -> Result<Session> {
+    follow_moves(context, project)?;
+    let find = || Session::find_here(context, catalog, reference, label, project);
+    let session = find()?;
+    // Only a target's session holds a path.
+    let session = if follow_rename(context, &session)? && session.target.is_some() {
+        find()?
+    } else {
+        session
+    };
+    inherit_policies(context, &session).map(|()| session)
+}
+
+/// Gives a fresh clone's new session the policies of the one that was at its path, so that it does not
+/// start with fewer restrictions.
+pub fn inherit_policies(context: &Context, session: &Session) -> Result<()> {
+    let target = session.target.as_ref().map(|target| &target.record);
+    let path = session.project.as_deref().or(target.and_then(|target| target.file.parent()));
+    if path.is_none() || record::path(context, &session.sandbox).exists() {
+        return Ok(());
+    }
+    let agent = &session.profile().name;
+    let was_here = |record: &&Record| {
+        let names = |target: &TargetRecord| (target.name.clone(), target.session.clone());
+        let places = [record.moved_from.as_ref(), record.project_path()];
+        record.agent == *agent
+            && record.sandbox != session.sandbox
+            && !record.is_fork
+            && record.target.as_ref().map(names) == target.map(names)
+            && (target.is_some() || record.project_root.is_some())
+            && (places.into_iter().flatten().any(|place| Some(&**place) == path)
+                || record.project_id.is_some()
+                    && path.is_some_and(|path| record.is_of(context, path)))
+    };
+    let records = [record::readable(context), Removed::records(context)].concat();
+    for earlier in records.iter().filter(was_here) {
+        let attachments = Attachments::load(context)?;
+        let policies = earlier
+            .label()
+            .map(|label| attachments.list(agent, Some(&label)).to_vec())
+            .unwrap_or_default();
+        if !policies.is_empty() && attachments.list(agent, session.slug.as_deref()).is_empty() {
+            Attachments::update(context, agent, session.slug.as_deref(), |names| {
+                *names = policies
+            })?;
+            let text = format!(
+                "{} gets the policies of {}, which was at its path",
+                session.reference(),
+                earlier.reference()
+            );
+            context.warn(Notice::new(text));
+        }
+    }
+    Ok(())
+}
 
 /// Looks for projects that have moved to the current directory, to one above it, or to `named`.
 pub fn follow_moves(context: &Context, named: Option<&Path>) -> Result<()> {
@@ -78,6 +144,16 @@ pub(crate) fn register(
         return Ok(plan.record.project_id.clone());
     };
     let known = of_record(context, &plan.record)?;
+    if known.as_ref().is_some_and(|known| known.path == project.host && !known.is_at(&project.host))
+        && plan.record.project_root.is_some()
+    {
+        let text = format!(
+            "{} now has the directory that has replaced its project at {}",
+            plan.record.reference(),
+            project.host.display()
+        );
+        context.warn(Notice::new(text).essential());
+    }
     match known.filter(|known| known.is_at(&project.host)) {
         Some(known) => Ok(Some(known.id)),
         None => Project::register(context, &project.host).map(|project| Some(project.id)),

@@ -175,6 +175,11 @@ impl<'a> ProjectHistory<'a> {
         &self.project.path
     }
 
+    /// Whether any of the project's sandboxes is under review.
+    pub fn has_reviews(&self) -> bool {
+        records_of(self.context, &self.project).iter().any(|record| record.review == Some(true))
+    }
+
     /// What has been recorded can be read even if a sandbox has hung.
     fn instruct_all(&self, instruction: Instruction) {
         for record in records_of(self.context, &self.project) {
@@ -253,10 +258,10 @@ impl<'a> ProjectHistory<'a> {
         let (context, history, paths) =
             (self.context, &self.history, relative_to(self.project(), paths)?);
         let steps = match wanted.span {
-            Span::Last | Span::Run => {
+            Span::Last | Span::Run if !wanted.with_users => {
                 history.last_run_to_show(context, &self.steps(false)?, &paths)?
             }
-            Span::Steps(_) => self.select(wanted, &paths)?.steps,
+            _ => self.select(wanted, &paths)?.steps,
         };
         let undo =
             Undo::plan(context, history, None, &steps, Options { paths: &paths, force: false })?;

@@ -104,6 +104,15 @@ impl Removed {
         Ok(all)
     }
 
+    /// The records of those that can be brought back.
+    pub fn records(context: &Context) -> Vec<Record> {
+        let all = Removed::all(context).or_log("read the removed sandboxes").unwrap_or_default();
+        all.into_iter()
+            .filter(|removed| !removed.is_expired())
+            .map(|removed| removed.record)
+            .collect()
+    }
+
     pub fn size(&self) -> u64 {
         self.directory.join(SIZE).metadata().map_or(0, |note| note.len())
     }

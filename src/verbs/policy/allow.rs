@@ -8,7 +8,7 @@ use brig_config::document::{Document, Named};
 use brig_config::policy::{self, Policy, Rule};
 use brig_config::profile::Catalog;
 use brig_egress::{Destination, HOST_NAME, Host, Pattern};
-use brig_plan::session::Session;
+use brig_sandbox::projects;
 use brig_sandbox::{Sandbox, live};
 
 use super::find;
@@ -49,7 +49,7 @@ pub fn allow(context: &Context, line: &Line) -> Result<u8> {
 
 /// The text of a policy that allows what the sandbox reached, and nothing else.
 pub fn learn(context: &Context, name: &str, reference: &str) -> Result<String> {
-    let session = Session::find_here(context, &Catalog::load(context), reference, None, None)?;
+    let session = projects::find_session(context, &Catalog::load(context), reference, None, None)?;
     let mut sandbox = Sandbox::open(context, session, &Default::default())?;
     sandbox.reference = reference.into();
     sandbox.check_exists()?;

@@ -10,9 +10,9 @@ use brig_config::document::{Document, DocumentDirectory, DocumentFile, reads_as_
 use brig_config::policy::{self, Attachments, Policy, Rule};
 use brig_config::profile::{Catalog, Kind, Profile};
 use brig_config::reference::slug;
-use brig_plan::session::Session;
 use brig_plan::target;
 use brig_sandbox::live;
+use brig_sandbox::projects;
 
 pub use self::allow::allow;
 use crate::console::Spinner;
@@ -165,7 +165,7 @@ fn subject(
     {
         return Ok((typed.into(), label.map(Into::into)));
     }
-    let session = Session::find_here(context, catalog, typed, label, None)?;
+    let session = projects::find_session(context, catalog, typed, label, None)?;
     if session.profile().is_from_repository() {
         return Err(Failure::general(format!(
             "{typed} has a profile of its Brigfile's, which takes no attachment"
@@ -226,7 +226,7 @@ pub fn detach(context: &Context, line: &Line) -> Result<u8> {
 
 pub fn check(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
-    let found = Session::find_here(context, &catalog, line.operand(0), None, None);
+    let found = projects::find_session(context, &catalog, line.operand(0), None, None);
     if let Some(session) = found.ok().filter(|session| session.target.is_some()) {
         let names = session.policies(context)?.1.policies;
         let none = names.is_empty().then(|| format!("no policy applies to {}", session.sandbox));

@@ -77,10 +77,14 @@ fn a_history_a_checkpoint_and_a_snapshot_are_read() {
 #[test]
 fn a_projects_history_and_a_removed_sandbox_are_read() {
     let world = unpacked(include_bytes!("../../formats/history.tar.gz"));
-    let look = "cat edited deleted old/file | xargs; git log -1 --format=%s side; git fsck --no-dangling";
+    let look =
+        "cat edited deleted old/file | xargs; git log -1 --format=%s side; git fsck --no-dangling";
     let undone = world.shell(&format!("cd notes; brig undo . --steps 3 -y >&2; {look}")).ok();
     assert_eq!(undone, format!("{}\nside\n", ["1 2 3 4 5 6 7 8 9"; 3].join(" ")));
-    assert_eq!(world.shell("cd notes; brig rm --undo . >&2; brig -q sh . -c 'cat ~/talk'").ok(), "talk\n");
+    assert_eq!(
+        world.shell("cd notes; brig rm --undo . >&2; brig -q sh . -c 'cat ~/talk'").ok(),
+        "talk\n"
+    );
 }
 
 #[test]

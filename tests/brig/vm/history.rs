@@ -93,7 +93,10 @@ fn every_run_is_recorded_and_the_history_outlives_its_sandbox() {
     world.brig("run host@off demo --history off -c 'rm c'").ok();
     assert_eq!(world.shell("brig undo host -y >&2; ls demo").ok(), "a\n");
     assert_eq!(world.shell("brig undo host@once -y >&2; ls demo | xargs").ok(), "a b\n");
-    world.brig("undo host@off -y").fails(1, "--history");
+    world.brig("undo host@off -y").fails(1, "nothing to undo");
+    world.brig("checkpoint create host@off").fails(0, "does not hold the project");
+    // `.` has the steps of all its sessions.
+    assert_eq!(kinds(&world), "undo undo run run");
 
     world.shell("brig sh host rm a b; brig rm --all -y --purge; mv demo moved").ok();
     assert_eq!(world.shell("cd moved; brig undo . -y >&2; ls | xargs").ok(), "a b\n");

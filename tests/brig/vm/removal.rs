@@ -19,6 +19,12 @@ fn a_removed_session_comes_back_with_all_but_its_login() {
     world.write(".config/brig/own.yaml", own);
     let work = "mkdir -p ~/.codex; echo the-login > ~/.codex/auth.json; echo talk > ~/talk; echo root > /opt/root; echo dep > deps/kept";
     world.in_demo(&format!("brig run --guest-dir deps own@. -c '{work}'; brig checkpoint create . one; brig sh . rm a")).ok();
+    assert!(
+        world
+            .brig("rm --all --purge --dry-run")
+            .ok()
+            .contains("would delete the checkpoint one of brig-own-demo")
+    );
     let planned = world.in_demo("brig rm . --dry-run --purge").ok();
     for what in ["the checkpoint one", "the guest directory deps", "the guest home"] {
         assert!(planned.contains(&format!("would delete {what}")), "{planned}");
@@ -27,7 +33,7 @@ fn a_removed_session_comes_back_with_all_but_its_login() {
         world.in_demo("brig rm . --dry-run").ok().matches("would delete the login").count(),
         2
     );
-    assert!(world.in_demo("brig rm .").ok().contains("kept it for 7 days"));
+    assert!(world.in_demo("brig rm .").ok().contains("for 7 days"));
     assert_eq!(
         world.shell("brig ls -q; ls .brig/homes; ! grep -rl --include=auth.json . .brig").ok(),
         ""
@@ -56,6 +62,22 @@ fn a_session_that_has_taken_its_name_is_kept_in_its_place() {
 }
 
 #[test]
+fn a_fresh_clone_gets_the_policies_at_its_path_and_purges_only_its_own() {
+    let world = with_session();
+    world.policy("closed", "{default: deny}");
+    world
+        .shell("mv demo first; cd first; brig policy attach closed host@.; cd; mv first demo")
+        .ok();
+    world.shell("cd demo; brig rm .; cd; mv demo old; git clone -q old demo").ok();
+    assert_eq!(world.in_demo("brig policy check host@.").ok(), "closed\n");
+    run(&world, "test ! -e ~/talk").ok();
+    world.in_demo("brig rm . --purge").ok();
+    let back =
+        format!("cd old; brig rm --undo . >&2; brig policy check host@.; brig -q sh . -c '{LOOK}'");
+    assert_eq!(world.shell(&back).ok(), "closed\ntalk root\n");
+}
+
+#[test]
 fn only_what_holds_work_is_kept_and_only_for_a_week_within_the_limit() {
     let world = with_session();
     world.shell("brig run -d host demo; brig run -d host@saved demo; brig checkpoint create host@saved; brig fork host copy").ok();
@@ -69,7 +91,7 @@ fn only_what_holds_work_is_kept_and_only_for_a_week_within_the_limit() {
     let old = "cd .brig/removed/1/brig-host-copy; mv * $(date -d '-8 days' +%s)000000";
     world.shell(&format!("({old}); brig rm --undo host@copy")).fails(4, "no removed sandbox");
     assert!(!world.path(".brig/removed/1/brig-host-copy").exists());
-    let room = "$(( $(du -sB1 ~/.brig/sandboxes/*demo* | cut -f1) + 200000 ))";
+    let room = "$(( $(du -sB1 ~/.brig/sandboxes/*demo* | cut -f1) + 200000 ))B";
     let said = world.in_demo(&format!("brig stop .; BRIG_REMOVED_LIMIT={room} brig rm .")).ok();
     assert!(said.contains("deleted the host@saved that was removed"), "{said}");
     assert_eq!(kept(), "host@demo\n");

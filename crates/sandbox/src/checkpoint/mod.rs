@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use brig_base::failure::Kind;
 use brig_base::progress::Progress;
-use brig_base::{Failure, Result, ResultExt, files};
+use brig_base::{Failure, Notice, Result, ResultExt, files};
 use brig_config::reference::check_name;
 use brig_plan::Plan;
 use brig_runtime::checkpoints::Checkpoints;
@@ -76,11 +76,27 @@ impl Sandbox<'_> {
         let _lock = lock(self.context, self.name(), progress)?;
         check_not_restoring(self.context, self.name(), &self.reference)?;
         let plan = self.copyable_plan()?;
+        if plan.project.is_some() && !plan.review && !plan.is_recorded() {
+            self.warn_of_no_history("the checkpoint does not hold the project");
+        }
         self.save_checkpoint(
             &plan,
             name.map_or_else(|| self.numbered(""), |name| Ok(name.into()))?,
             progress,
         )
+    }
+
+    fn warn_of_no_history(&self, consequence: &str) {
+        let notice =
+            Notice::new(format!("{consequence}, since `--history off` records no change of it"));
+        self.context.warn(
+            notice
+                .action(format!(
+                    "to have it from now on: brig run -d --history auto {}",
+                    self.reference
+                ))
+                .essential(),
+        );
     }
 
     fn numbered(&self, prefix: &str) -> Result<String> {

@@ -57,6 +57,12 @@ impl Sandbox<'_> {
             ))
             .action(format!("first run: brig run -d {review} {} {project}", self.reference)));
         }
+        if plan.project.is_some()
+            && !plan.review
+            && (checkpoint.step.is_none() || !plan.is_recorded())
+        {
+            self.warn_of_no_history("the project does not go back whole");
+        }
         let is_in_use = attached::is_any(context, self.name());
         let mut prepared = PreparedRestore {
             sandbox: self,

@@ -72,36 +72,53 @@ fn size_of(path: &Path) -> u64 {
     File::open(path).and_then(|top| directory::size(&top.into())).unwrap_or(0)
 }
 
-/// The earlier removed sandboxes that must go for this one to fit. Fails if it cannot.
-pub fn displaced(context: &Context, record: &Record, home: Option<&Path>) -> Result<Vec<Removed>> {
-    let setting = context.var("BRIG_REMOVED_LIMIT").map(|text| brig_config::size::parse(&text));
-    let limit = setting
-        .transpose()
-        .map_err(|cause| Failure::general(format!("BRIG_REMOVED_LIMIT: {cause}")))?
-        .unwrap_or(DEFAULT_LIMIT);
-    let own = size_of(&record::directory(context, &record.sandbox)) + home.map_or(0, size_of);
-    let Some(room) = limit.checked_sub(own) else {
-        let reference = record.reference();
-        return Err(Failure::general(format!(
-            "{reference} takes {}, and brig keeps only {} of removed sandboxes",
-            size(own),
-            size(limit)
-        ))
-        .action(format!("delete it for good: brig rm --purge {reference}"))
-        .action(format!(
-            "or make room: BRIG_REMOVED_LIMIT={}G brig rm {reference}",
-            (own >> 30) + 1
-        )));
-    };
-    let mut earlier = Removed::all(context)?;
-    earlier.retain(|removed| !removed.is_expired());
-    let mut total: u64 = earlier.iter().map(Removed::size).sum();
-    let must_go = |removed: &Removed| {
-        let is_over = total > room;
-        total -= removed.size();
-        is_over
-    };
-    Ok(earlier.into_iter().filter(must_go).collect())
+/// The room for the sandboxes that one command moves aside. None of those gives way for another.
+#[derive(Default)]
+pub struct Room {
+    /// Those that were kept before the command, the oldest first. Read when it is first needed.
+    earlier: Option<Vec<Removed>>,
+    taken: u64,
+}
+
+impl Room {
+    /// Returns the earlier removed sandboxes that must go for this one to fit. Fails if it cannot.
+    pub fn take(
+        &mut self,
+        context: &Context,
+        record: &Record,
+        home: Option<&Path>,
+    ) -> Result<Vec<Removed>> {
+        let setting = context.var("BRIG_REMOVED_LIMIT").map(|text| brig_config::size::parse(&text));
+        let limit = setting
+            .transpose()
+            .map_err(|cause| Failure::general(format!("BRIG_REMOVED_LIMIT: {cause}")))?
+            .unwrap_or(DEFAULT_LIMIT);
+        let own = size_of(&record::directory(context, &record.sandbox)) + home.map_or(0, size_of);
+        let Some(room) = limit.checked_sub(self.taken + own) else {
+            let reference = record.reference();
+            return Err(Failure::general(format!(
+                "{reference} takes {}, and only {} is left for removed sandboxes",
+                size(own),
+                size(limit - self.taken)
+            ))
+            .action(format!("delete it for good: brig rm --purge {reference}"))
+            .action(format!(
+                "or make room: BRIG_REMOVED_LIMIT={}G brig rm {reference}",
+                ((self.taken + own) >> 30) + 1
+            )));
+        };
+        self.taken += own;
+        let earlier = self.earlier.take().map_or_else(|| Removed::all(context), Ok)?;
+        let earlier = self.earlier.insert(earlier);
+        earlier.retain(|removed| !removed.is_expired());
+        let mut total: u64 = earlier.iter().map(Removed::size).sum();
+        let must_go = |removed: &mut Removed| {
+            let is_over = total > room;
+            total -= removed.size();
+            is_over
+        };
+        Ok(earlier.extract_if(.., must_go).collect())
+    }
 }
 
 /// Renames a tree, or copies it to another file system. It can be run again if it is cut short.

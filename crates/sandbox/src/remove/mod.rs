@@ -15,6 +15,7 @@ use brig_state::record::{self, Discarded, Record};
 use brig_state::removed::{self, Fate, Removed};
 use brig_state::{approval, checkpoint, exposure, go_records};
 
+use self::keep::Room;
 pub use self::keep::find as find_removed;
 use crate::inventory::Inventory;
 use crate::resolve::Resolved;
@@ -30,8 +31,14 @@ pub enum Step<'a> {
         record: &'a Record,
         home: Option<&'a Path>,
     },
-    DeletedCheckpoint(&'a str),
-    DeletedGuestDirectory(&'a str),
+    DeletedCheckpoint {
+        sandbox: &'a str,
+        name: &'a str,
+    },
+    DeletedGuestDirectory {
+        sandbox: &'a str,
+        path: &'a str,
+    },
     DeletedLogin(&'a Path),
     /// One that was moved aside earlier.
     DeletedRemoved(&'a Removed),
@@ -102,7 +109,13 @@ impl Sandbox<'_> {
     pub fn remove_regardless(&self, progress: &dyn Progress) -> Result<()> {
         let _lock = lock(self.context, self.name(), progress)?;
         let removal = Removal::silent_purge(progress);
-        removal.run(self.context, self.runtime()?, self.name(), self.record.as_ref())
+        removal.run(
+            self.context,
+            self.runtime()?,
+            self.name(),
+            self.record.as_ref(),
+            &mut Room::default(),
+        )
     }
 
     /// Does what `--rm` asks, or warns of why the sandbox stays.
@@ -142,7 +155,7 @@ impl Sandbox<'_> {
         if runtime.state(sandbox)? != State::Absent {
             // Checked again once nothing can add to the changes.
             (!is_dry_run).then(|| runtime.stop(sandbox).and_then(|()| check())).transpose()?;
-            return removal.run(context, runtime, sandbox, record.as_ref());
+            return removal.run(context, runtime, sandbox, record.as_ref(), &mut Room::default());
         }
         let failure = Failure::not_found(format!("no sandbox for {}", self.reference));
         let Some(record) = record else {
@@ -166,13 +179,20 @@ impl Sandbox<'_> {
 impl Inventory<'_> {
     /// Removes every sandbox, pending changes and all. Returns what failed, the listing included.
     pub fn remove_all(&self, context: &Context, removal: &Removal<'_>) -> Vec<Failure> {
-        let mut failures = self.failures.clone();
+        let (mut failures, mut room) = (self.failures.clone(), Room::default());
         for entry in &self.entries {
             let removed = entry.selection.iter().try_for_each(|selection| {
-                let _lock = lock(context, &entry.sandbox, removal.progress)?;
+                let take_lock = || lock(context, &entry.sandbox, removal.progress);
+                let _lock = (!removal.is_dry_run).then(take_lock).transpose()?;
                 let newest =
                     Record::load(context, &entry.sandbox).ok().flatten().or(entry.record.clone());
-                removal.run(context, selection.runtime()?, &entry.sandbox, newest.as_ref())
+                removal.run(
+                    context,
+                    selection.runtime()?,
+                    &entry.sandbox,
+                    newest.as_ref(),
+                    &mut room,
+                )
             });
             failures.extend(removed.err().filter(|failure| !failures.contains(failure)));
         }
@@ -220,6 +240,7 @@ impl<'a> Removal<'a> {
         runtime: &dyn Runtime,
         sandbox: &str,
         record: Option<&Record>,
+        room: &mut Room,
     ) -> Result<()> {
         let kept = record.filter(|record| {
             !self.purges
@@ -227,7 +248,7 @@ impl<'a> Removal<'a> {
                 && keep::is_worth_keeping(context, record)
         });
         match kept {
-            Some(record) => self.move_aside(context, runtime, record)?,
+            Some(record) => self.move_aside(context, runtime, record, Some(room))?,
             None => self.delete(context, runtime, sandbox, record)?,
         }
         let Some(record) = record else { return Ok(()) };
@@ -260,12 +281,12 @@ impl<'a> Removal<'a> {
                 .or_log("mark the guest home for deletion");
         }
         (self.on_step)(Step::Removed(sandbox))?;
-        checkpoints
-            .iter()
-            .try_for_each(|saved| (self.on_step)(Step::DeletedCheckpoint(&saved.name)))?;
+        checkpoints.iter().try_for_each(|saved| {
+            (self.on_step)(Step::DeletedCheckpoint { sandbox, name: &saved.name })
+        })?;
         directories
             .iter()
-            .try_for_each(|path| (self.on_step)(Step::DeletedGuestDirectory(path)))?;
+            .try_for_each(|path| (self.on_step)(Step::DeletedGuestDirectory { sandbox, path }))?;
         if !self.is_dry_run {
             home.inspect(|home| {
                 self.progress.stage(&format!("deleting the guest home {}", home.display()))
@@ -277,12 +298,20 @@ impl<'a> Removal<'a> {
         home.map_or(Ok(()), |home| (self.on_step)(Step::DeletedHome(home)))
     }
 
-    fn move_aside(&self, context: &Context, runtime: &dyn Runtime, record: &Record) -> Result<()> {
+    fn move_aside(
+        &self,
+        context: &Context,
+        runtime: &dyn Runtime,
+        record: &Record,
+        room: Option<&mut Room>,
+    ) -> Result<()> {
         let (sandbox, home) =
             (&record.sandbox, deletable_home(context, record).map(PathBuf::as_path));
         (!self.is_dry_run).then(|| runtime.stop(sandbox)).transpose()?;
-        let (displaced, logins) =
-            (keep::displaced(context, record, home)?, keep::logins(context, record, home)?);
+        let (displaced, logins) = (
+            room.map_or(Ok(Vec::new()), |room| room.take(context, record, home))?,
+            keep::logins(context, record, home)?,
+        );
         if !self.is_dry_run {
             self.progress.stage(&format!("removing {sandbox}"));
             let hint = format!(
@@ -321,20 +350,15 @@ impl<'a> Removal<'a> {
         let (sandbox, reference) = (&removed.record.sandbox, removed.record.reference());
         let held = lock(context, sandbox, self.progress)?;
         if let Some(present) = Record::load(context, sandbox)? {
-            if attached::is_any(context, sandbox) || present.project_id != removed.record.project_id
-            {
+            if attached::is_any(context, sandbox) {
                 let failure = Failure::general(format!(
-                    "another sandbox has the name {reference}, and is in use or of another project"
+                    "another sandbox has the name {reference}, and is in use"
                 ));
-                return Err(failure.action(format!(
-                    "first end its commands, or run `brig rm --purge {reference}`"
-                )));
+                return Err(failure.action(format!("first run `brig stop {reference}`")));
             }
             let selection = RuntimeSelection::make(context, None, Some(&present))?;
             // No earlier one gives way for it, since that might be the very one that is wanted.
-            let unlimited =
-                context.with_variables(vec![("BRIG_REMOVED_LIMIT".into(), "1000T".into())]);
-            self.move_aside(&unlimited, selection.runtime()?, &present)?;
+            self.move_aside(context, selection.runtime()?, &present, None)?;
         }
         drop(held);
         (!self.is_dry_run)
