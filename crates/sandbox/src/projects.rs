@@ -175,8 +175,15 @@ fn adopt(context: &Context, record: &mut Record) -> Result<()> {
 
 fn move_sessions(context: &Context, project: &Project, records: &[Record]) -> Result<()> {
     let is_behind = |record: &Record| {
+        // An ordinary sandbox was given a path. It keeps that while a directory is there, unless it may
+        // have changes pending.
+        let is_bound =
+            record.project_root.is_some() || record.target.is_some() || record.review == Some(true);
+        let has_left = |old: &PathBuf| {
+            *old != project.path && !project.is_at(old) && (is_bound || !old.exists())
+        };
         record.project_id.as_ref() == Some(&project.id)
-            && record.project_path().is_some_and(|old| *old != project.path && !project.is_at(old))
+            && record.project_path().is_some_and(has_left)
     };
     for stale in records.iter().filter(|record| is_behind(record)) {
         let _lock = record::lock(context, &stale.sandbox, || {})?;

@@ -79,6 +79,8 @@ fn a_projects_history_and_a_removed_sandbox_are_read() {
     let world = unpacked(include_bytes!("../../formats/history.tar.gz"));
     let look =
         "cat edited deleted old/file | xargs; git log -1 --format=%s side; git fsck --no-dangling";
+    // Its name is the time of its removal, which must be within the week.
+    world.shell("cd .brig/removed/1/*; mv * $(date +%s)000000").ok();
     let undone = world.shell(&format!("cd notes; brig undo . --steps 3 -y >&2; {look}")).ok();
     assert_eq!(undone, format!("{}\nside\n", ["1 2 3 4 5 6 7 8 9"; 3].join(" ")));
     assert_eq!(
@@ -118,9 +120,7 @@ fn a_target_its_layers_and_its_approval_are_read() {
     let ran = world.shell("cd shop; brig sh . cat /opt/first deps/lock /opt/own /run/service");
     assert!(!ran.stderr.contains("set-up"), "{ran:?}");
     assert_eq!(ran.ok(), "first\nlocked\nown\nservice\n");
-    // An approval is named for its checkout, which has moved.
-    let moved = "cd shop; mv ../.brig/approvals/* ../.brig/approvals/$(brig plan --target dev | sed -n 's/^SANDBOX *//p').json";
-    world.shell(&format!("{moved}; brig run --target dev")).fails(8, "limits.mem\n    - 512");
+    world.shell("cd shop; brig run --target dev").fails(8, "limits.mem\n    - 512");
 }
 
 #[test]

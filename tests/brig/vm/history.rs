@@ -90,7 +90,7 @@ fn every_run_is_recorded_and_the_history_outlives_its_sandbox() {
     let world = with_repository("echo 0 | tee a b > c");
     world.brig("run host demo -c 'rm a'").ok();
     world.brig("run --rm host@once demo -c 'rm b'").ok();
-    world.brig("run host@off demo --history off -c 'rm c'").ok();
+    world.brig("run --history off host@off demo -c 'rm c'").ok();
     assert_eq!(world.shell("brig undo host -y >&2; ls demo").ok(), "a\n");
     assert_eq!(world.shell("brig undo host@once -y >&2; ls demo | xargs").ok(), "a b\n");
     world.brig("undo host@off -y").fails(1, "nothing to undo");

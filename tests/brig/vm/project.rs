@@ -51,7 +51,7 @@ fn each_project_has_a_session_that_any_of_its_directories_finds() {
     assert_eq!(world.run(passed).fails(0, "not passing ANTHROPIC_API_KEY").stdout, "1\n");
 
     brig_in(&world, "other", "stop .").ok();
-    world.shell("mv other moved").ok();
+    world.shell("mv other demo/moved").ok();
     let listed = world.brig("ls").ok();
     assert!(
         listed.contains(&format!(" {home}/demo  "))

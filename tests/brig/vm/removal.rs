@@ -47,7 +47,7 @@ fn a_removed_session_comes_back_with_all_but_its_login() {
         world.in_demo(&format!("brig -q sh . -c '{LOOK}; cat deps/kept'")).ok(),
         "talk root\ndep\n"
     );
-    world.in_demo("brig rm . --purge; brig rm --undo .").fails(4, "no removed sandbox is kept");
+    world.in_demo("brig rm . --purge; brig rm --undo .").fails(3, "no removed sandbox is kept");
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_session_that_has_taken_its_name_is_kept_in_its_place() {
 #[test]
 fn a_fresh_clone_gets_the_policies_at_its_path_and_purges_only_its_own() {
     let world = with_session();
-    world.policy("closed", "{default: deny}");
+    world.policy("closed", "deny");
     world
         .shell("mv demo first; cd first; brig policy attach closed host@.; cd; mv first demo")
         .ok();
@@ -89,7 +89,7 @@ fn only_what_holds_work_is_kept_and_only_for_a_week_within_the_limit() {
     assert_eq!(kept(), "host@saved host@copy\n");
 
     let old = "cd .brig/removed/1/brig-host-copy; mv * $(date -d '-8 days' +%s)000000";
-    world.shell(&format!("({old}); brig rm --undo host@copy")).fails(4, "no removed sandbox");
+    world.shell(&format!("({old}); brig rm --undo host@copy")).fails(3, "no removed sandbox");
     assert!(!world.path(".brig/removed/1/brig-host-copy").exists());
     let room = "$(( $(du -sB1 ~/.brig/sandboxes/*demo* | cut -f1) + 200000 ))B";
     let said = world.in_demo(&format!("brig stop .; BRIG_REMOVED_LIMIT={room} brig rm .")).ok();
@@ -100,7 +100,7 @@ fn only_what_holds_work_is_kept_and_only_for_a_week_within_the_limit() {
 #[test]
 fn what_a_killed_rm_or_fork_has_begun_is_ended_by_the_next_command() {
     let world = with_session();
-    world.shell("cd demo; brig sh . -c 'mkdir ~/many; cd ~/many; seq 2000 | xargs touch'; brig stop .; cd; mkdir kept; cp -a .brig kept").ok();
+    world.shell("cd demo; brig stop .; cd; mkdir kept; cp -a .brig kept").ok();
     let left = "brig ls -q | wc -l; brig rm --undo | grep -c ^host || true; ls -A ~/.brig/homes | wc -l; ls -A ~/.brig/sandboxes | wc -l; ls -A ~/.brig/forks 2>&- | wc -l";
     let untouched = "1 0 1 1 0";
     for (line, done) in

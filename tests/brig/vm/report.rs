@@ -93,7 +93,7 @@ fn under_review_it_has_the_pending_work_and_elsewhere_says_what_it_lacks() {
     world.guest("touch c1\u{9b}2J").ok();
     assert!(world.brig("report host --json").ok().contains("c1\u{fffd}2J"));
 
-    world.run("TOKEN=tok-5e1f0 brig run --env TOKEN host@plain demo -- -c true").ok();
+    world.run("TOKEN=tok-5e1f0 brig run --history off --env TOKEN host@plain demo -- -c true").ok();
     let text = world.brig("report host@plain").ok();
     assert!(text.contains("not recorded") && text.contains("the guest had TOKEN"), "{text}");
 }

@@ -71,6 +71,10 @@ impl Step {
         matches!(find(&self.steps, &self.path().join(name)), Ok(Some(_)))
     }
 
+    pub(crate) fn takes_back(&self) -> bool {
+        [Kind::Undo, Kind::Restore].contains(&self.kind)
+    }
+
     /// Whether no record of it was lost.
     pub fn is_complete(&self) -> bool {
         !self.has(INCOMPLETE)

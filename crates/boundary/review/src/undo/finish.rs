@@ -22,9 +22,7 @@ use crate::base::update::{NewBases, Rescan};
 use crate::change::Change;
 use crate::changes::tracked;
 use crate::git_role;
-use crate::history::{
-    Area, BASES, Event, History, Kind, Logs, Segment, Segments, Shape, Step, Timeline,
-};
+use crate::history::{Area, BASES, Event, History, Logs, Segment, Segments, Shape, Step, Timeline};
 use crate::review::Review;
 use crate::write::{self, NewModes};
 
@@ -34,8 +32,7 @@ const CLEARED: &str = "cleared";
 impl History {
     /// An `undo` or `restore` that was cut short.
     pub fn unfinished(&self) -> Result<Option<Step>> {
-        let is_unfinished =
-            |step: &Step| [Kind::Undo, Kind::Restore].contains(&step.kind) && !step.is_finished();
+        let is_unfinished = |step: &Step| step.takes_back() && !step.is_finished();
         Ok(self.steps()?.into_iter().rfind(is_unfinished))
     }
 }

@@ -3,7 +3,7 @@
 use brig_base::Context;
 use brig_versions::content::Content;
 
-use crate::history::Segment;
+use crate::history::{Segment, Step};
 use crate::merge::{self, Merged};
 
 /// Makes the reverse of each segment's change in `now`, the newest first. Nothing on a conflict.
@@ -21,10 +21,10 @@ pub fn take_back(context: &Context, now: &Content, segments: &[Segment]) -> Opti
     })
 }
 
-/// What the file was as each step began. An undo of that many steps can bring it back.
-pub fn at_each_step(recorded: &[Segment]) -> Vec<Content> {
-    let by_step = recorded.chunk_by(|one, next| one.step == next.step);
-    by_step.map(|segments| segments[0].before.clone()).collect()
+/// The versions that earlier undos among `steps` have replaced. The user has seen those, and can have them back.
+pub fn undone(recorded: &[Segment], steps: &[Step]) -> Vec<Content> {
+    let of_undos = recorded.iter().filter(|segment| steps[segment.step as usize].takes_back());
+    of_undos.map(|segment| segment.before.clone()).collect()
 }
 
 /// As `take_back`, but a conflict goes to the older side. It stops at one with an edit of the user's that

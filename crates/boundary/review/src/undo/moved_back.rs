@@ -10,7 +10,7 @@ use std::sync::Arc;
 use brig_versions::content::Content;
 
 use super::tree::current;
-use crate::history::{Area, Kind, Segment, Step, Timeline};
+use crate::history::{Area, Segment, Step, Timeline};
 
 /// How many undos in a row a file is followed through. A forged log could lead in a circle.
 const MAX_UNDOS: usize = 200;
@@ -36,8 +36,7 @@ impl<'a> MovedBack<'a> {
 
     /// Gives each of the segments the bytes that have left its step.
     pub fn supply(&mut self, segments: &mut [Segment]) -> Result<()> {
-        let is_undo = |step: &Step| [Kind::Undo, Kind::Restore].contains(&step.kind);
-        if self.index.is_none() && self.steps.iter().any(is_undo) {
+        if self.index.is_none() && self.steps.iter().any(Step::takes_back) {
             let mut timeline = Timeline::read(self.steps, self.area)?;
             timeline.compare_with(self.tree)?;
             self.index = Some(Index { later: timeline.since_restored(), timeline });

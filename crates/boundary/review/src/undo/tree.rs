@@ -12,7 +12,7 @@ use brig_versions::state::find;
 use brig_versions::version::Version;
 
 use super::git::{self, Repositories};
-use super::merge_back::{at_each_step, force_back, take_back};
+use super::merge_back::{force_back, take_back, undone};
 use super::moved_back::MovedBack;
 use super::plan::Options;
 use crate::change::Change;
@@ -70,7 +70,7 @@ impl TreeUndo {
             let now = now.or_cannot(format_args!("read {}", path.display())).map_err(closed)?;
             let role = git_role::role(area, path).filter(|_| !slot.is_in_the_way);
             repositories.note_tables(path, &recorded);
-            let reachable = at_each_step(&recorded);
+            let reachable = undone(&recorded, steps);
             let mut segments = Segment::join(recorded, Some(&now));
             if segments.iter().any(|segment| !segment.before.is_kept()) {
                 let mut again = || -> io::Result<_> {

@@ -34,7 +34,9 @@ impl Project {
         let mut changed =
             Vec::from_iter(after.iter().filter(|(path, file)| before.get(*path) != Some(file)));
         // git writes objects before anything names them.
-        changed.sort_by_key(|(path, _)| !path.starts_with(".git/objects"));
+        changed.sort_by_key(|(path, _)| {
+            !is_directory(&after, path) && !path.starts_with(".git/objects")
+        });
         let made = changed.into_iter().try_for_each(|(path, (mode, bytes))| {
             if before.get(path).is_some_and(|(old, _)| {
                 old & libc::S_IFMT != mode & libc::S_IFMT || mode & libc::S_IFMT == libc::S_IFLNK
