@@ -64,7 +64,7 @@ fn a_session_that_has_taken_its_name_is_kept_in_its_place() {
 #[test]
 fn a_fresh_clone_gets_the_policies_at_its_path_and_purges_only_its_own() {
     let world = with_session();
-    world.policy("closed", "deny");
+    world.policy("closed", "default: deny");
     world
         .shell("mv demo first; cd first; brig policy attach closed host@.; cd; mv first demo")
         .ok();
