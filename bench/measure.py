@@ -68,7 +68,7 @@ def peak_megabytes(command: Sequence[str]) -> float:
                 peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
         except (OSError, IndexError):
             pass
-        time.sleep(0.01)
+        time.sleep(0.001)
     assert process.returncode == 0
     return sum(peaks.values()) / 1000
 
