@@ -63,7 +63,7 @@ def versions(_assets: Path) -> None:
 
 
 def undo(_assets: Path) -> None:
-    shell("brig run host project -d --history off; cd project; brig -q run -d --no-host-tools --no-host-config --no-same-path host@.")
+    shell("brig run --history off host project -d; cd project; brig -q run -d --no-host-tools --no-host-config --no-same-path host@.")
     lines = [["env", "-C", "project", "brig", "-q", "exec", reference, "--", "bash", "-ec", WORK["1,000 files"]] for reference in ["host@.", "host"]]
     ours, plain = medians(lines, 7)
     report("1,000 files, keeping undo", ours, "without", plain)
