@@ -322,6 +322,12 @@ impl<'a> Timeline<'a> {
                     node.segments.splice(..0, earlier.segments);
                     node.is_new = earlier.is_new;
                 }
+            } else if !node.is_new
+                && self.removed.get(&origin).is_some_and(|other| !other.is_new || origin == place)
+            {
+                // The user has made it anew since its removal, and one path takes only one edit.
+                node.segments.extend(self.removed.remove(&origin).unwrap_or_default().segments);
+                node.segments.sort_unstable();
             }
             let is_in_the_way = layout.locate(&origin).as_ref() != Some(&place);
             let is_wanted = is_selected(&origin, paths) || is_selected(&place, paths);

@@ -133,6 +133,16 @@ fn a_rename_goes_back_into_a_directory_whose_name_a_file_has_taken() {
 }
 
 #[test]
+fn a_file_that_the_user_made_anew_between_two_steps_gets_one_edit() {
+    let project = Project::new("echo first > f");
+    project.turn(|guest| guest.remove("f").unwrap());
+    project.host("echo first > f");
+    project.turn(|guest| guest.write("f", "guest").unwrap());
+    project.undo(2);
+    assert_eq!(project.host("cat f"), "first");
+}
+
+#[test]
 fn a_path_in_a_renamed_directory_is_taken_back_by_itself() {
     let project = Project::new("mkdir data; echo 1 | tee data/a data/b > data/c");
     project.turn(|guest| {
