@@ -323,7 +323,8 @@ impl<'a> Timeline<'a> {
                     node.is_new = earlier.is_new;
                 }
             } else if !node.is_new
-                && self.removed.get(&origin).is_some_and(|other| !other.is_new || origin == place)
+                && !node.segments.is_empty()
+                && self.removed.get(&origin).is_some_and(|other| !other.is_new)
             {
                 // The user has made it anew since its removal, and one path takes only one edit.
                 node.segments.extend(self.removed.remove(&origin).unwrap_or_default().segments);

@@ -81,9 +81,10 @@ impl TreeUndo {
             else {
                 continue;
             };
-            if moves.contains_key(&taken)
-                || will_be_free(tree, &taken, &going, &|path| moves.contains_key(path))?
-            {
+            // A file that will be above the origin is in the way even if it is moved there itself.
+            let is_moved = |path: &Path| needed == origin && moves.contains_key(path);
+            let is_staying = needed != origin && moves.contains_key(&taken);
+            if !is_staying && will_be_free(tree, &taken, &going, &is_moved)? {
                 continue;
             } else if !force {
                 self.blocked_moves.push((place.clone(), origin.clone()));
@@ -96,6 +97,7 @@ impl TreeUndo {
             while find(tree, &with(&taken, &suffix))?.is_some() {
                 suffix.push("~");
             }
+            self.layout.remove(&taken);
             self.layout.add(taken, with(needed, &suffix));
         }
         self.cleared.sort_by(|one, other| one.path.cmp(&other.path));

@@ -143,6 +143,17 @@ fn a_file_that_the_user_made_anew_between_two_steps_gets_one_edit() {
 }
 
 #[test]
+fn a_file_and_a_directory_that_both_had_one_name_are_a_conflict() {
+    let project = Project::new("mkdir d; echo 1 > d/f");
+    project.turn(|guest| guest.rename("d/f", "f").unwrap());
+    project.host("rmdir d; echo mine > d");
+    project.turn(|guest| guest.rename("d", "e").unwrap());
+    assert!(project.plan(2).refuse_conflicts("undone").is_err());
+    project.run(project.plan_with(2, FORCE));
+    assert_eq!(project.host("cat d/f d.before-undo | xargs"), "1 mine");
+}
+
+#[test]
 fn a_path_in_a_renamed_directory_is_taken_back_by_itself() {
     let project = Project::new("mkdir data; echo 1 | tee data/a data/b > data/c");
     project.turn(|guest| {

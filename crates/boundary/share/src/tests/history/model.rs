@@ -161,8 +161,9 @@ fn assert_all_can_be_had(project: &Project, mut lines: BTreeSet<String>, trace: 
         for _ in 0..5 {
             let since = project.last_steps(usize::MAX, &[]).counted.len() - steps;
             let undo = project.plan_with(count + since, FORCE);
-            let goes_on = undo.halted().next().is_some() && !undo.is_empty();
-            (!undo.is_empty()).then(|| project.run(undo));
+            let can_run = undo.refuse_conflicts("undone").is_ok() && !undo.is_empty();
+            let goes_on = can_run && undo.halted().next().is_some();
+            can_run.then(|| project.run(undo));
             project.files().values().for_each(|(_, bytes)| found(bytes));
             if !goes_on {
                 break;
