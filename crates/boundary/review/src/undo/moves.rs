@@ -68,6 +68,16 @@ impl TreeUndo {
             self.cleared.iter().map(|change| change.path.clone()).chain(moves.keys().cloned()),
         );
         for (place, origin) in &moves {
+            // The user has used the name again between two renames, and only one can have it back.
+            if self.layout.place_of(origin) != *place
+                && self.layout.origins.get(place) == Some(origin)
+            {
+                match force {
+                    true => self.layout.add(place.clone(), self.name_aside(tree, origin)?),
+                    false => self.blocked_moves.push((place.clone(), origin.clone())),
+                }
+                continue;
+            }
             let is_no_directory = |place: &PathBuf| {
                 find(tree, place).is_ok_and(|found| {
                     found.is_some_and(|found| kind(&found).is_ok_and(|kind| !kind.is_dir()))
@@ -90,18 +100,22 @@ impl TreeUndo {
                 self.blocked_moves.push((place.clone(), origin.clone()));
                 continue;
             }
-            let mut suffix = std::ffi::OsString::from(PUT_ASIDE);
-            let with = |path: &Path, suffix: &std::ffi::OsStr| {
-                PathBuf::from([path.as_os_str(), suffix].join("".as_ref()))
-            };
-            while find(tree, &with(&taken, &suffix))?.is_some() {
-                suffix.push("~");
-            }
+            let aside = self.name_aside(tree, needed)?;
             self.layout.remove(&taken);
-            self.layout.add(taken, with(needed, &suffix));
+            self.layout.add(taken, aside);
         }
         self.cleared.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(())
+    }
+
+    /// A name beside `origin` that nothing has, or will have.
+    fn name_aside(&self, tree: &OwnedFd, origin: &Path) -> Result<PathBuf> {
+        let mut name = origin.to_owned();
+        name.as_mut_os_string().push(PUT_ASIDE);
+        while self.layout.locate(&name).map_or(Ok(None), |place| find(tree, &place))?.is_some() {
+            name.as_mut_os_string().push("~");
+        }
+        Ok(name)
     }
 }
 

@@ -154,6 +154,17 @@ fn a_file_and_a_directory_that_both_had_one_name_are_a_conflict() {
 }
 
 #[test]
+fn two_files_that_were_renamed_from_one_name_are_a_conflict() {
+    let project = Project::new("echo 1 > log");
+    project.turn(|guest| guest.rename("log", "one").unwrap());
+    project.host("echo 2 > log");
+    project.turn(|guest| guest.rename("log", "two").unwrap());
+    assert!(project.plan(2).refuse_conflicts("undone").is_err());
+    project.run(project.plan_with(2, FORCE));
+    assert_eq!(project.host("cat log log.before-undo | sort | xargs"), "1 2");
+}
+
+#[test]
 fn a_path_in_a_renamed_directory_is_taken_back_by_itself() {
     let project = Project::new("mkdir data; echo 1 | tee data/a data/b > data/c");
     project.turn(|guest| {
