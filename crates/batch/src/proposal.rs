@@ -42,7 +42,7 @@ impl<'a> Proposal<'a> {
         let (mut file, is_users) = read(context, &path)?;
         projects::follow_moves(context, None)?;
         let session = match &file.subject {
-            Subject::Agent(agent) => projects::find_session(
+            Subject::Agent(agent) => Session::find_here(
                 context,
                 &Catalog::load(context),
                 &format!("{agent}{SUFFIX}"),
