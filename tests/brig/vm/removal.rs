@@ -92,8 +92,10 @@ fn only_what_holds_work_is_kept_and_only_for_a_week_within_the_limit() {
     world.shell(&format!("({old}); brig rm --undo host@copy")).fails(3, "no removed sandbox");
     assert!(!world.path(".brig/removed/1/brig-host-copy").exists());
     let room = "$(( $(du -sB1 ~/.brig/sandboxes/*demo* | cut -f1) + 200000 ))B";
-    let said = world.in_demo(&format!("brig stop .; BRIG_REMOVED_LIMIT={room} brig rm .")).ok();
-    assert!(said.contains("deleted the host@saved that was removed"), "{said}");
+    let remove = format!("brig stop .; BRIG_REMOVED_LIMIT={room} brig rm .");
+    world.in_demo(&remove).fails(1, "is left for removed sandboxes");
+    assert_eq!(kept(), "host@saved\n");
+    world.in_demo(&format!("brig rm --purge host@saved; {remove}")).ok();
     assert_eq!(kept(), "host@demo\n");
 }
 

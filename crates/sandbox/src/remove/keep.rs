@@ -72,52 +72,42 @@ fn size_of(path: &Path) -> u64 {
     File::open(path).and_then(|top| directory::size(&top.into())).unwrap_or(0)
 }
 
-/// The room for the sandboxes that one command moves aside. None of those gives way for another.
+/// The room for removed sandboxes. None gives way for another before its week is over.
 #[derive(Default)]
 pub struct Room {
-    /// Those that were kept before the command, the oldest first. Read when it is first needed.
-    earlier: Option<Vec<Removed>>,
-    taken: u64,
+    /// Read once and counted on from there, since a dry run moves nothing.
+    taken: Option<u64>,
 }
 
 impl Room {
-    /// Returns the earlier removed sandboxes that must go for this one to fit. Fails if it cannot.
-    pub fn take(
-        &mut self,
-        context: &Context,
-        record: &Record,
-        home: Option<&Path>,
-    ) -> Result<Vec<Removed>> {
+    /// Fails if the sandbox does not fit.
+    pub fn take(&mut self, context: &Context, record: &Record, home: Option<&Path>) -> Result<()> {
         let setting = context.var("BRIG_REMOVED_LIMIT").map(|text| brig_config::size::parse(&text));
         let limit = setting
             .transpose()
             .map_err(|cause| Failure::general(format!("BRIG_REMOVED_LIMIT: {cause}")))?
             .unwrap_or(DEFAULT_LIMIT);
         let own = size_of(&record::directory(context, &record.sandbox)) + home.map_or(0, size_of);
-        let Some(room) = limit.checked_sub(self.taken + own) else {
+        let kept = |all: Vec<Removed>| {
+            all.iter().filter(|removed| !removed.is_expired()).map(Removed::size).sum()
+        };
+        let taken = self.taken.map_or_else(|| Removed::all(context).map(kept), Ok)?;
+        if taken + own > limit {
             let reference = record.reference();
             return Err(Failure::general(format!(
                 "{reference} takes {}, and only {} is left for removed sandboxes",
                 size(own),
-                size(limit - self.taken)
+                size(limit.saturating_sub(taken))
             ))
             .action(format!("delete it for good: brig rm --purge {reference}"))
+            .action("or do that with one that `brig rm --undo` lists")
             .action(format!(
                 "or make room: BRIG_REMOVED_LIMIT={}G brig rm {reference}",
-                ((self.taken + own) >> 30) + 1
+                ((taken + own) >> 30) + 1
             )));
-        };
-        self.taken += own;
-        let earlier = self.earlier.take().map_or_else(|| Removed::all(context), Ok)?;
-        let earlier = self.earlier.insert(earlier);
-        earlier.retain(|removed| !removed.is_expired());
-        let mut total: u64 = earlier.iter().map(Removed::size).sum();
-        let must_go = |removed: &mut Removed| {
-            let is_over = total > room;
-            total -= removed.size();
-            is_over
-        };
-        Ok(earlier.extract_if(.., must_go).collect())
+        }
+        self.taken = Some(taken + own);
+        Ok(())
     }
 }
 

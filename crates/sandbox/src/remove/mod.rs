@@ -308,10 +308,8 @@ impl<'a> Removal<'a> {
         let (sandbox, home) =
             (&record.sandbox, deletable_home(context, record).map(PathBuf::as_path));
         (!self.is_dry_run).then(|| runtime.stop(sandbox)).transpose()?;
-        let (displaced, logins) = (
-            room.map_or(Ok(Vec::new()), |room| room.take(context, record, home))?,
-            keep::logins(context, record, home)?,
-        );
+        room.map_or(Ok(()), |room| room.take(context, record, home))?;
+        let logins = keep::logins(context, record, home)?;
         if !self.is_dry_run {
             self.progress.stage(&format!("removing {sandbox}"));
             let hint = format!(
@@ -328,8 +326,7 @@ impl<'a> Removal<'a> {
         (self.on_step)(Step::MovedAside { record, home })?;
         logins
             .iter()
-            .try_for_each(|(home, name)| (self.on_step)(Step::DeletedLogin(&home.join(name))))?;
-        self.delete_removed(&displaced)
+            .try_for_each(|(home, name)| (self.on_step)(Step::DeletedLogin(&home.join(name))))
     }
 
     /// Deletes sandboxes that were moved aside.
