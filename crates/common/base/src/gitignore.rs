@@ -3,6 +3,15 @@
 pub use ignore::gitignore::Gitignore;
 use ignore::gitignore::GitignoreBuilder;
 
+/// The text of a line that matches just this name or path.
+pub fn escape(path: &str) -> String {
+    let is_special =
+        |(at, c): &(usize, char)| "*?[]{}\\".contains(*c) || *c == ' ' && at + 1 == path.len();
+    path.char_indices()
+        .flat_map(|found| is_special(&found).then_some('\\').into_iter().chain([found.1]))
+        .collect()
+}
+
 /// Compiles patterns that match in any letter case, as the host's filesystem may take any.
 pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
     let mut builder = GitignoreBuilder::new("");
@@ -14,7 +23,7 @@ pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
             || pattern.contains('\n')
         {
             return Err(format!(
-                "the pattern {pattern:?} would hide nothing; write it as a line of .gitignore, such as /.env"
+                "the pattern {pattern:?} could never match; write it as a line of .gitignore, such as /.env"
             ));
         }
         builder.add_line(None, pattern).map_err(|error| error.to_string())?;

@@ -23,6 +23,7 @@ pub mod progress;
 pub mod secret;
 pub mod sync;
 pub mod text;
+pub mod tokens;
 pub mod tool;
 pub mod wildcard;
 mod words;
