@@ -8,6 +8,8 @@ const ESC: u8 = 0x1b;
 const CTRL: u32 = 4;
 const LOCKS: u32 = 64 | 128;
 const RELEASE: u32 = 3;
+/// In xterm's reports of the mouse, the buttons from here on are a move or the wheel.
+const MOUSE_MOVE: u32 = 32;
 const MODIFIER_KEYS: std::ops::RangeInclusive<u32> = 57441..=57454;
 
 #[derive(PartialEq)]
@@ -31,6 +33,17 @@ const PASTE_END: &str = "\x1b[201~";
 /// Whether the user typed any of this.
 pub fn has_keys(input: &[u8]) -> bool {
     tokens(input).any(|(token, _)| token != Token::Report)
+}
+
+/// Whether the user pressed a key or a button. A move of the mouse is neither.
+pub(crate) fn has_press(input: &[u8]) -> bool {
+    let is_move = |bytes: &[u8]| {
+        let button = str::from_utf8(bytes)
+            .ok()
+            .and_then(|text| text.strip_prefix("\x1b[<")?.split(';').next()?.parse::<u32>().ok());
+        button.is_some_and(|button| button >= MOUSE_MOVE)
+    };
+    tokens(input).any(|(token, bytes)| token != Token::Report && !is_move(bytes))
 }
 
 /// The characters that the user typed. Ctrl with a letter gives its control character.

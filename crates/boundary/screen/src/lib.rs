@@ -1,11 +1,15 @@
-//! The terminal of a held command: its screen, kept so that it can be drawn again, and what is typed.
+//! A command's terminal: which of its control sequences pass, its screen, kept so that it can be drawn again,
+//! and what is typed.
 //!
 //! The command's output is hostile. It is parsed in bounded memory and time, and nothing here opens a
-//! file. `sandbox` calls it.
+//! file. `sandbox` and the command line call it.
 #![forbid(unsafe_code)]
 
+mod allowed;
+mod filter;
 pub mod input;
 mod screen;
 mod sequences;
 
+pub use crate::filter::{Filter, KeyPress};
 pub use crate::screen::{Effects, Screen};
