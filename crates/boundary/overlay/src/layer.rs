@@ -78,6 +78,11 @@ impl Layer {
         Ok(Layer { upper, top, host: host.into(), base_directory, base })
     }
 
+    /// Another handle on the same layer.
+    pub fn try_clone(&self) -> Result<Layer> {
+        Layer::over(self.top.try_clone()?, self.base_directory.try_clone()?, self.host.try_clone()?)
+    }
+
     /// Reads the base again, which a command may have replaced.
     pub fn reload(&mut self) -> Result<()> {
         Base::open(&self.base_directory, &self.top).map(|base| self.base = base)
@@ -193,7 +198,7 @@ impl Layer {
         self.make_directory(parent)
     }
 
-    pub(crate) fn make_directory(&self, path: &Path) -> Result<()> {
+    pub fn make_directory(&self, path: &Path) -> Result<()> {
         let name = directory::split(path)?.1;
         self.make(path, |parent| Ok(rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?))
     }
@@ -291,7 +296,8 @@ impl Layer {
         self.white_out(from)
     }
 
-    fn check_replaceable(&self, path: &Path, by_directory: bool) -> Result<()> {
+    /// Fails as `rename` would, for something that is to take the place of what is at `path`.
+    pub fn check_replaceable(&self, path: &Path, by_directory: bool) -> Result<()> {
         match (kind(&self.pin(path)?)?.is_dir(), by_directory) {
             (true, false) => Err(Errno::ISDIR.into()),
             (false, true) => Err(Errno::NOTDIR.into()),
@@ -315,7 +321,8 @@ impl Layer {
         Ok((self.copy_up(parent)?, name))
     }
 
-    fn note_base(&self, path: &Path) -> Result<()> {
+    /// Notes what the host has at `path`, before the layer first covers it.
+    pub fn note_base(&self, path: &Path) -> Result<()> {
         let Some(lower) = self.find_lower(path)?.filter(|_| !self.covers(path)) else {
             return Ok(());
         };

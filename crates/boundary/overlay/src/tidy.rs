@@ -20,14 +20,17 @@ impl Layer {
     /// Drops what was discarded and what no longer differs. A file that `is_open` stays, or the
     /// guest's next write to it would be lost.
     pub fn tidy(&self, discarded: &[OsString], is_open: &dyn Fn(&Stat) -> bool) -> Result<()> {
-        for path in discarded.iter().map(Path::new) {
-            self.uncover_parents(path)?;
-            self.erase(path)?;
-        }
+        self.discard(discarded)?;
         let mut bases = journal::read(&self.top)?;
         self.drop_unchanged("".as_ref(), &bases, is_open)?;
         bases.retain(|path, _| self.covers(path));
         journal::replace(&self.top, &bases)
+    }
+
+    /// Drops the guest's changes at and below each of `paths`.
+    pub fn discard(&self, paths: &[OsString]) -> Result<()> {
+        let discard = |path: &Path| self.uncover_parents(path).and_then(|()| self.erase(path));
+        paths.iter().map(Path::new).try_for_each(discard)
     }
 
     /// Restores the removed directories above `path`, so that one file in them can come back.

@@ -101,16 +101,7 @@ impl Objects {
     fn databases(&self) -> impl Iterator<Item = &gix_odb::Handle> {
         let open = |name: &OsStr| {
             let held = find(&self.top, name.as_ref()).ok()??;
-            let options = Options {
-                slots: Slots::Given(MAX_PACKS),
-                alloc_limit_bytes: Some(4 * MAX_BLOB as usize),
-                current_dir: Some("/".into()),
-                ..Options::default()
-            };
-            Some((
-                gix_odb::at_opts(path_of(&held), gix_hash::Kind::Sha1, None, options).ok()?,
-                held,
-            ))
+            Some((open_database(path_of(&held).as_ref())?, held))
         };
         let all = || {
             directory::list(&self.top)
@@ -121,6 +112,17 @@ impl Objects {
         };
         self.databases.get_or_init(all).iter().map(|(database, _)| database)
     }
+}
+
+/// Opens a directory of git's objects, which may be hostile.
+pub fn open_database(objects: &Path) -> Option<gix_odb::Handle> {
+    let options = Options {
+        slots: Slots::Given(MAX_PACKS),
+        alloc_limit_bytes: Some(4 * MAX_BLOB as usize),
+        current_dir: Some("/".into()),
+        ..Options::default()
+    };
+    gix_odb::at_opts(objects, gix_hash::Kind::Sha1, None, options).ok()
 }
 
 fn copy(from: &OwnedFd, name: &OsStr, to: &OwnedFd) -> Result<()> {

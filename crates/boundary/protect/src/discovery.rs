@@ -1,0 +1,433 @@
+//! Finds the protected paths that no name gives away: bare repositories, the hooks and files that a
+//! repository's config names, and whatever a protected link leads to.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use brig_base::files::read_limited;
+use brig_overlay::layer::Layer;
+use brig_versions::directory::{Listed, list_at};
+use brig_versions::state::{find, kind, reopen};
+
+use crate::git_config::{Config, MAX_SIZE};
+use crate::names::{self, Kind, fold, fold_path};
+use crate::rules::Rules;
+use crate::settings::Settings;
+
+/// The directories of the first walk, the nearest to the top first. Any other is looked at when
+/// something below it changes.
+const MAX_WALKED: usize = 20_000;
+/// The first walk passes over these, which are large and hold other people's files.
+const NOT_WALKED: [&str; 3] = [".git", "node_modules", "site-packages"];
+const MAX_REMEMBERED: usize = 100_000;
+/// Linux's limit, and git's.
+const MAX_LINKS: usize = 40;
+const MAX_INCLUDES: usize = 10;
+/// How soon a change that the host makes to a repository's config counts.
+const PERIOD: Duration = Duration::from_secs(1);
+/// The entries by which git knows a repository's directory.
+pub(crate) const MARKERS: [&str; 5] = ["head", "objects", "refs", "commondir", "worktrees"];
+
+/// The host's directory, or the guest's view of it.
+pub trait Tree {
+    fn find(&self, path: &Path) -> Option<OwnedFd>;
+    /// Empty for what is no directory, or cannot be read.
+    fn entries(&self, path: &Path) -> Listed;
+
+    fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        let file = self.find(path).filter(|file| kind(file).is_ok_and(|kind| kind.is_file()))?;
+        read_limited(reopen(&file).ok()?, MAX_SIZE).ok()
+    }
+}
+
+impl Tree for OwnedFd {
+    fn find(&self, path: &Path) -> Option<OwnedFd> {
+        find(self, path).ok()?
+    }
+
+    fn entries(&self, path: &Path) -> Listed {
+        list_at(self, path).unwrap_or_default()
+    }
+}
+
+impl Tree for Layer {
+    fn find(&self, path: &Path) -> Option<OwnedFd> {
+        self.pin(path).ok()
+    }
+
+    fn entries(&self, path: &Path) -> Listed {
+        self.list(path).unwrap_or_default()
+    }
+}
+
+/// Git needs no `HEAD` in a directory that a worktree's entry leads to.
+pub(crate) fn makes_repository(has: impl Fn(&str) -> bool) -> bool {
+    has("objects") && has("refs") && (has("head") || has("worktrees"))
+        || has("head") && has("commondir")
+}
+
+/// The path in a file such as `commondir`, or after the `gitdir: ` of a `.git`.
+pub(crate) fn written_path<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
+    let mut path = text.strip_prefix(prefix.as_bytes())?;
+    while let [rest @ .., b'\n' | b'\r'] = path {
+        path = rest;
+    }
+    (!path.is_empty() && !path.iter().any(u8::is_ascii_control))
+        .then(|| OsStr::from_bytes(path).as_ref())
+}
+
+/// The rules at some time, with the repositories that they were found from.
+pub(crate) type Checkpoint = (Rules, BTreeMap<PathBuf, BTreeSet<PathBuf>>);
+
+pub struct Discovery {
+    pub rules: Rules,
+    /// Each git directory, with the worktrees that use it.
+    repositories: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+    /// The directories that have been looked at, and those that have been searched for links.
+    inspected: HashSet<PathBuf>,
+    searched: HashSet<PathBuf>,
+    has_walked: bool,
+    /// When the repositories' configs were last read. Nothing if that is due.
+    read_at: Option<Instant>,
+    /// The paths that have become protected since this was last emptied.
+    added: Vec<PathBuf>,
+}
+
+impl Discovery {
+    pub fn new(settings: Settings) -> Discovery {
+        let own = settings.is_git_directory().then(|| (PathBuf::new(), BTreeSet::new()));
+        Discovery {
+            repositories: BTreeMap::from_iter(own),
+            rules: Rules::new(settings),
+            inspected: HashSet::new(),
+            searched: HashSet::new(),
+            has_walked: false,
+            read_at: None,
+            added: Vec::new(),
+        }
+    }
+
+    /// Has a directory looked at again, or all of them.
+    pub fn forget(&mut self, directory: Option<&Path>) {
+        match directory {
+            Some(directory) => drop(self.inspected.remove(directory)),
+            None => self.inspected.clear(),
+        }
+        self.read_at = None;
+    }
+
+    /// Forgets a repository at `path` whose directory has gone, so that an ordinary one can have its name.
+    pub(crate) fn forget_removed(&mut self, tree: &dyn Tree, path: &Path) {
+        if self.repositories.contains_key(path) && tree.find(path).is_none() {
+            self.repositories.remove(path);
+            self.rules.git_directories.remove(&fold_path(path));
+        }
+    }
+
+    /// Makes the rules complete for `path`.
+    pub fn prepare(&mut self, tree: &dyn Tree, path: &Path) {
+        if !std::mem::replace(&mut self.has_walked, true) {
+            self.walk(tree);
+        }
+        let parent = path.parent().unwrap_or(path);
+        for above in parent.ancestors() {
+            self.inspect_once(tree, above);
+        }
+        if self.read_at.is_none_or(|time| time.elapsed() > PERIOD) {
+            self.read_settings(tree);
+        }
+        self.added.clear();
+    }
+
+    pub(crate) fn checkpoint(&mut self) -> Checkpoint {
+        self.added.clear();
+        (self.rules.clone(), self.repositories.clone())
+    }
+
+    pub(crate) fn restore(&mut self, checkpoint: Checkpoint) {
+        (self.rules, self.repositories) = checkpoint;
+    }
+
+    /// The host's files that have become protected since the checkpoint. It fails past `limit` of them.
+    pub(crate) fn newly_protected(
+        &mut self,
+        host: &OwnedFd,
+        (before, _): &Checkpoint,
+        limit: usize,
+    ) -> io::Result<BTreeSet<PathBuf>> {
+        let (mut waiting, mut files) = (Vec::new(), BTreeSet::new());
+        for path in std::mem::take(&mut self.added) {
+            let file_type = find(host, &path)?.as_ref().map(kind).transpose()?;
+            waiting.extend(file_type.map(|file_type| (path, file_type)));
+        }
+        while let Some((path, file_type)) = waiting.pop() {
+            if file_type.is_dir() {
+                waiting.extend(
+                    list_at(host, &path)?.into_iter().map(|(name, kind)| (path.join(name), kind)),
+                );
+            } else if self.rules.kind(&path, file_type).is_some()
+                && before.kind(&path, file_type).is_none()
+            {
+                files.insert(path);
+            }
+            if files.len() > limit {
+                return Err(rustix::io::Errno::PERM.into());
+            }
+        }
+        Ok(files)
+    }
+
+    fn walk(&mut self, tree: &dyn Tree) {
+        let mut waiting = VecDeque::from([PathBuf::new()]);
+        for _ in 0..MAX_WALKED {
+            let Some(directory) = waiting.pop_front() else { return };
+            let entries = self.inspect_once(tree, &directory).into_iter();
+            let below = entries.filter(|(name, kind)| {
+                kind.is_dir() && NOT_WALKED.iter().all(|large| name != large)
+            });
+            waiting.extend(below.map(|(name, _)| directory.join(name)));
+        }
+    }
+
+    /// Returns its entries, unless it has been looked at before.
+    pub(crate) fn inspect_once(&mut self, tree: &dyn Tree, directory: &Path) -> Listed {
+        if self.inspected.contains(directory) {
+            return Listed::new();
+        } else if self.inspected.len() > MAX_REMEMBERED {
+            self.inspected.clear();
+        }
+        self.inspected.insert(directory.into());
+        let (entries, mut markers) = (tree.entries(directory), Vec::new());
+        for (name, file_type) in &entries {
+            let folded = fold(name);
+            if MARKERS.contains(&&*folded) {
+                markers.push(folded);
+            } else if names::is_protected(&folded) && !file_type.is_file() {
+                let path = directory.join(name);
+                let kind = self.rules.kind(&path, *file_type).filter(|kind| kind.is_listed());
+                kind.into_iter().for_each(|kind| self.follow_links(tree, &path, kind));
+            }
+        }
+        if makes_repository(|marker| markers.iter().any(|found| found == marker)) {
+            self.add_repository(tree, directory, None);
+        }
+        self.add_worktree(tree, directory);
+        entries
+    }
+
+    /// Notes the repository of `top`, if that has a `.git`.
+    fn add_worktree(&mut self, tree: &dyn Tree, top: &Path) {
+        let path = top.join(".git");
+        if tree.find(&path).is_some() {
+            let pointer = tree.read(&path).unwrap_or_default();
+            let named = written_path(&pointer, "gitdir: ").map_or(path, |named| top.join(named));
+            self.add_worktree_of(tree, top, &named);
+        }
+    }
+
+    /// Notes that the worktree `top` has the git directory at `named`, which may lie outside the tree.
+    pub(crate) fn add_worktree_of(&mut self, tree: &dyn Tree, top: &Path, named: &Path) {
+        self.protect_users_hooks(tree, top);
+        if let Some(own) = self.resolve(tree, named, Kind::GitSetting) {
+            // With this, no link can take the place of a directory on the way.
+            (own != top.join(".git")).then(|| self.protect(&own.join("config"), Kind::GitSetting));
+            self.add_repository(tree, &own, Some(top));
+        }
+    }
+
+    pub(crate) fn add_repository(&mut self, tree: &dyn Tree, own: &Path, worktree: Option<&Path>) {
+        if !self.rules.is_git_directory(own) {
+            self.rules.git_directories.insert(fold_path(own));
+            self.added.push(own.into());
+        }
+        let is_new = !self.repositories.contains_key(own);
+        let worktrees = self.repositories.entry(own.into()).or_default();
+        if worktree.is_some_and(|top| worktrees.insert(top.into())) || is_new {
+            self.read_repository(tree, own);
+        }
+    }
+
+    fn read_settings(&mut self, tree: &dyn Tree) {
+        self.searched.clear();
+        for own in Vec::from_iter(self.repositories.keys().cloned()) {
+            self.forget_removed(tree, &own);
+        }
+        let settings = self.rules.settings.clone();
+        for (path, kind) in &settings.files {
+            self.protect_through_links(tree, path, *kind);
+        }
+        // A pattern that names one path must not be led round by a link above it.
+        let is_path = |line: &&String| {
+            line.trim_end_matches('/').contains('/') && !line.contains(['!', '*', '?', '[', '\\'])
+        };
+        for line in settings.patterns.iter().filter(is_path) {
+            self.protect_through_links(tree, line.trim_matches('/').as_ref(), Kind::ToolSetting);
+        }
+        for own in Vec::from_iter(self.repositories.keys().cloned()) {
+            self.read_repository(tree, &own);
+        }
+        self.read_at = Some(Instant::now());
+    }
+
+    fn read_repository(&mut self, tree: &dyn Tree, own: &Path) {
+        let named = tree.read(&own.join("commondir")).unwrap_or_default();
+        let common = written_path(&named, "").map(|named| own.join(named));
+        let common = common.and_then(|common| self.resolve(tree, &common, Kind::GitSetting));
+        common.iter().for_each(|common| self.add_repository(tree, common, None));
+        let common = common.as_deref().unwrap_or(own);
+        self.follow_links(tree, &common.join("hooks"), Kind::Hook);
+        // Hooks run at the top of a worktree, and in the directory of a bare repository.
+        let tops = self.repositories.get(own).filter(|tops| !tops.is_empty()).cloned();
+        let tops = tops.unwrap_or_else(|| [own.to_owned()].into());
+        tops.iter().for_each(|top| self.protect_users_hooks(tree, top));
+        for config in [common.join("config"), own.join("config.worktree")] {
+            self.follow_links(tree, &config, Kind::GitSetting);
+            self.read_config(tree, &config, &tops, 0);
+        }
+        let settings = self.rules.settings.clone();
+        for entry in tree.entries(&own.join("worktrees")).keys() {
+            let entry = own.join("worktrees").join(entry);
+            let named = tree.read(&entry.join("gitdir")).unwrap_or_default();
+            let Some(named) = written_path(&named, "") else { continue };
+            let in_guest = settings.resolve_in_guest(&entry, named);
+            let [project, guests] = &settings.project;
+            if !in_guest
+                .is_some_and(|path| path.starts_with(guests) || path == project.join(".git"))
+            {
+                self.rules.other_worktrees.insert(fold_path(&entry));
+            }
+        }
+    }
+
+    /// An include counts whatever its condition, which the guest may bring about.
+    fn read_config(
+        &mut self,
+        tree: &dyn Tree,
+        path: &Path,
+        tops: &BTreeSet<PathBuf>,
+        depth: usize,
+    ) {
+        let real = self.resolve(tree, path, Kind::GitSetting).filter(|_| depth <= MAX_INCLUDES);
+        let config = real.and_then(|real| Config::parse(&tree.read(&real)?));
+        for (key, value) in config.iter().flat_map(Config::entries) {
+            let Some(value) = value.as_deref().filter(|value| !value.is_empty()) else { continue };
+            let named = Path::new(OsStr::from_bytes(value));
+            let named = named
+                .strip_prefix("~")
+                .map_or(named.into(), |rest| self.rules.settings.home.join(rest));
+            match (&*key.section, &*key.name) {
+                ("core", "hookspath") => {
+                    tops.iter().for_each(|top| self.protect_hooks(tree, top, &named))
+                }
+                ("core", "fsmonitor") if value.contains(&b'/') => tops.iter().for_each(|top| {
+                    self.protect_through_links(tree, &top.join(&named), Kind::Hook)
+                }),
+                ("core", "worktree") => {
+                    let top =
+                        self.resolve(tree, &path.with_file_name("").join(named), Kind::GitSetting);
+                    top.into_iter().for_each(|top| self.protect_users_hooks(tree, &top));
+                }
+                ("include" | "includeif", "path") => {
+                    let included = path.with_file_name("").join(named);
+                    self.protect_through_links(tree, &included, Kind::GitSetting);
+                    self.read_config(tree, &included, tops, depth + 1);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Protects the hooks that the user's own config gives every worktree.
+    pub(crate) fn protect_users_hooks(&mut self, tree: &dyn Tree, top: &Path) {
+        for hooks in self.rules.settings.relative_hooks.clone() {
+            self.protect_hooks(tree, top, &hooks);
+        }
+    }
+
+    fn protect_hooks(&mut self, tree: &dyn Tree, top: &Path, named: &Path) {
+        match self.resolve(tree, &top.join(named), Kind::Hook) {
+            // All of the worktree would be protected otherwise.
+            Some(hooks) if top.starts_with(&hooks) => names::git_hooks()
+                .for_each(|name| self.protect_through_links(tree, &hooks.join(name), Kind::Hook)),
+            Some(hooks) if hooks.ends_with(".git/hooks") => {
+                self.follow_links(tree, &hooks, Kind::Hook)
+            }
+            Some(hooks) => self.protect_through_links(tree, &hooks, Kind::Hook),
+            None => {}
+        }
+    }
+
+    fn protect(&mut self, path: &Path, kind: Kind) {
+        if path.file_name().is_some() && !self.rules.found.contains_key(&fold_path(path)) {
+            self.rules.found.insert(fold_path(path), kind);
+            self.added.push(path.into());
+        }
+    }
+
+    /// Protects what `path` leads to, with the links on the way and those inside it.
+    pub(crate) fn protect_through_links(&mut self, tree: &dyn Tree, path: &Path, kind: Kind) {
+        if let Some(real) = self.resolve(tree, path, kind).filter(|real| real.file_name().is_some())
+        {
+            self.protect(&real, kind);
+            self.follow_links(tree, &real, kind);
+        }
+    }
+
+    /// Protects what the links at or below `top` lead to.
+    fn follow_links(&mut self, tree: &dyn Tree, top: &Path, kind: Kind) {
+        let mut waiting = vec![top.to_owned()];
+        while let Some(path) = waiting.pop().filter(|_| self.searched.len() < MAX_REMEMBERED) {
+            if !self.searched.insert(path.clone()) {
+                continue;
+            } else if target_of(tree, &path).is_some() {
+                // One that leads to a directory above itself would protect all that is in that.
+                let real = self.resolve(tree, &path, kind).filter(|real| !path.starts_with(real));
+                real.iter().for_each(|real| self.protect(real, kind));
+                waiting.extend(real);
+                continue;
+            }
+            let entries = tree.entries(&path).into_iter().filter(|(_, found)| !found.is_file());
+            let entries = entries.map(|(name, found)| (path.join(name), found));
+            let counts = |(path, found): &(PathBuf, _)| {
+                self.rules.kind(path, *found).is_some_and(Kind::is_listed)
+            };
+            waiting.extend(entries.filter(counts).map(|(path, _)| path));
+        }
+    }
+
+    /// Resolves a path as the host's kernel would, and protects each link on the way. Nothing if it
+    /// ends outside the tree.
+    fn resolve(&mut self, tree: &dyn Tree, path: &Path, kind: Kind) -> Option<PathBuf> {
+        let top = self.rules.settings.host.clone();
+        let steps = |path: &Path| {
+            Vec::from_iter(path.components().rev().map(|part| part.as_os_str().to_owned()))
+        };
+        let (mut at, mut waiting, mut links) = (top.clone(), steps(path), 0);
+        while let Some(step) = waiting.pop() {
+            match Path::new(&step).components().next()? {
+                Component::CurDir => continue,
+                Component::ParentDir => drop(at.pop()),
+                _ => at.push(step),
+            }
+            let Ok(inside) = at.strip_prefix(&top) else { continue };
+            if let Some(target) = target_of(tree, inside) {
+                self.protect(inside, kind);
+                links += 1;
+                (links <= MAX_LINKS).then_some(())?;
+                waiting.extend(steps(&target));
+                at.pop();
+            }
+        }
+        at.strip_prefix(&top).ok().map(Path::to_owned)
+    }
+}
+
+fn target_of(tree: &dyn Tree, path: &Path) -> Option<PathBuf> {
+    let target = rustix::fs::readlinkat(tree.find(path)?, c"", Vec::new()).ok()?;
+    Some(OsString::from_vec(target.into_bytes()).into())
+}

@@ -1,0 +1,134 @@
+//! The built-in list of protected names, from `protected.txt`.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use brig_base::wildcard;
+use serde::{Deserialize, Serialize};
+
+/// Why a path is protected.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Hook,
+    GitSetting,
+    ToolSetting,
+    /// An agent's own. It stays in the layer, and is not listed.
+    Local,
+    /// A lock, a draft, or another worktree's entry. It is dropped from the layer at the next command.
+    Transient,
+}
+
+impl Kind {
+    pub fn description(self) -> &'static str {
+        match self {
+            Kind::Hook => "a hook",
+            Kind::GitSetting => "a git setting",
+            Kind::ToolSetting | Kind::Local | Kind::Transient => "a tool's setting",
+        }
+    }
+
+    /// Whether a change of it is one that the user is asked about.
+    pub fn is_listed(self) -> bool {
+        !matches!(self, Kind::Local | Kind::Transient)
+    }
+}
+
+struct Entry {
+    /// For an exception, the directory that it is in.
+    parent: Option<&'static str>,
+    pattern: &'static str,
+    /// What comes before the pattern's first `*` and after its last, which rules out most names quickly.
+    ends: Option<(&'static str, &'static str)>,
+    kind: Option<Kind>,
+}
+
+static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    let kinds = [
+        ("hook", Some(Kind::Hook)),
+        ("git-setting", Some(Kind::GitSetting)),
+        ("tool-setting", Some(Kind::ToolSetting)),
+        ("local", Some(Kind::Local)),
+        ("transient", Some(Kind::Transient)),
+        ("live", None),
+    ];
+    let entry = |name: &'static str, kind: Option<Kind>| {
+        let (parent, pattern) = name.split_once('/').map_or((None, name), |(a, b)| (Some(a), b));
+        let ends = pattern.split_once('*').zip(pattern.rsplit_once('*'));
+        Entry { parent, pattern, ends: ends.map(|((start, _), (_, end))| (start, end)), kind }
+    };
+    let of_kind = |(word, kind)| listed(word).map(move |name| entry(name, kind));
+    kinds.into_iter().flat_map(of_kind).collect()
+});
+
+fn listed(kind: &str) -> impl Iterator<Item = &'static str> {
+    let lines = include_str!("../protected.txt").lines().map(str::split_whitespace);
+    lines.filter_map(move |mut words| (words.next() == Some(kind)).then_some(words)).flatten()
+}
+
+/// The files below the user's home that a shell, git or a login runs.
+pub fn in_home() -> impl Iterator<Item = &'static str> {
+    listed("home")
+}
+
+pub(crate) fn git_hooks() -> impl Iterator<Item = &'static str> {
+    listed("git-hook")
+}
+
+/// A name in the one spelling that stands for all that some file system takes for it.
+pub fn fold(name: &OsStr) -> Cow<'_, str> {
+    let name = name.to_string_lossy();
+    if name.is_ascii()
+        && !name.ends_with(['.', ' ', '1'])
+        && !name.bytes().any(|byte| byte.is_ascii_uppercase())
+    {
+        return name;
+    }
+    // HFS+ passes over these, and NTFS over dots and spaces at the end.
+    let is_ignorable = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let folded = name.to_uppercase().to_lowercase().replace(is_ignorable, "");
+    match folded.trim_end_matches(['.', ' ']) {
+        "" => folded.into(),
+        "git~1" => ".git".into(),
+        trimmed => trimmed.to_owned().into(),
+    }
+}
+
+pub(crate) fn fold_path(path: &Path) -> PathBuf {
+    path.iter().map(|name| fold(name).into_owned()).collect()
+}
+
+/// The entry for a folded name. With a `parent`, only the exceptions for that directory count.
+fn entry(parent: Option<&str>, name: &str) -> Option<&'static Entry> {
+    ENTRIES.iter().filter(|entry| entry.parent == parent).find(|entry| match entry.ends {
+        Some((start, end)) => {
+            name.starts_with(start) && name.ends_with(end) && wildcard::matches(entry.pattern, name)
+        }
+        None => entry.pattern == name,
+    })
+}
+
+pub(crate) fn is_protected(folded: &str) -> bool {
+    entry(None, folded).is_some()
+}
+
+/// The kind of the path with these folded names, and the place of the name that makes it so.
+pub(crate) fn kind_of(names: &[Cow<'_, str>]) -> Option<(Kind, usize)> {
+    let mut found = None::<(Kind, usize)>;
+    for (at, name) in names.iter().enumerate() {
+        let decides = match found {
+            None => entry(None, name),
+            Some((_, top)) if top + 1 == at => entry(Some(&*names[top]), name),
+            Some(_) => break,
+        };
+        found = decides.map_or(found, |entry| entry.kind.map(|kind| (kind, at)));
+    }
+    found
+}
+
+/// What the built-in list says of a path.
+pub fn of_path(path: &Path) -> Option<(Kind, usize)> {
+    kind_of(&Vec::from_iter(path.iter().map(fold)))
+}

@@ -1,0 +1,93 @@
+//! What has passed from the layer to the host, which decides what else may.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::Result;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use brig_versions::log::{self, Log};
+use brig_versions::state::State;
+use rustix::fs::AtFlags;
+
+const NAME: &str = "passed";
+/// Past this many paths, a change of another waits for `apply`.
+const MAX_PATHS: usize = 100_000;
+const MAX_REPLACED: usize = 8;
+
+#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+struct History {
+    /// The host's file, if nobody but the guest has had a part in it.
+    guests: Option<State>,
+    /// The user's versions that a pass has replaced, as `git stash` does.
+    replaced: Vec<State>,
+}
+
+pub(crate) struct Passed {
+    paths: HashMap<PathBuf, History>,
+    logged: usize,
+}
+
+impl Passed {
+    pub fn load(top: &OwnedFd) -> Result<Passed> {
+        let (records, _) = log::read::<(OsString, History)>(top, NAME, 0)?;
+        let logged = records.len();
+        let mut paths =
+            HashMap::from_iter(records.into_iter().map(|(path, history)| (path.into(), history)));
+        paths.retain(|_, history| *history != History::default());
+        Ok(Passed { paths, logged })
+    }
+
+    pub fn has_room(&self, path: &Path) -> bool {
+        self.paths.len() < MAX_PATHS || self.paths.contains_key(path)
+    }
+
+    /// Whether the host has nothing at `path`, or only what the guest made. `host` is what it has.
+    pub fn is_guests(&self, path: &Path, host: State) -> bool {
+        host == State::Absent
+            || self.paths.get(path).is_some_and(|history| history.guests == Some(host))
+    }
+
+    pub fn was_users(&self, path: &Path, state: State) -> bool {
+        self.paths.get(path).is_some_and(|history| history.replaced.contains(&state))
+    }
+
+    /// Notes that the host's file at `path` has gone from `old` to `new`. `can_return` says that `old` may pass later.
+    pub fn note(
+        &mut self,
+        top: &OwnedFd,
+        path: &Path,
+        [old, new]: [State; 2],
+        can_return: bool,
+    ) -> Result<()> {
+        let (is_guests, mut history) =
+            (self.is_guests(path, old), self.paths.get(path).cloned().unwrap_or_default());
+        history.guests = Some(new)
+            .filter(|new| is_guests && history.replaced.is_empty() && *new != State::Absent);
+        if can_return && !is_guests && !history.replaced.contains(&old) {
+            history.replaced.insert(0, old);
+            history.replaced.truncate(MAX_REPLACED);
+        }
+        if history == self.paths.get(path).cloned().unwrap_or_default() {
+            return Ok(());
+        }
+        Log::open(top, NAME)?.append(&(path.as_os_str(), &history))?;
+        self.logged += 1;
+        if history == History::default() {
+            self.paths.remove(path)
+        } else {
+            self.paths.insert(path.into(), history)
+        };
+        if self.logged > 2 * self.paths.len() + 1000 { self.rewrite(top) } else { Ok(()) }
+    }
+
+    /// A kill meanwhile loses entries, and the changes that they would have let pass then wait.
+    fn rewrite(&mut self, top: &OwnedFd) -> Result<()> {
+        rustix::fs::unlinkat(top, NAME, AtFlags::empty())?;
+        let log = Log::open(top, NAME)?;
+        self.logged = self.paths.len();
+        self.paths
+            .iter()
+            .try_for_each(|(path, history)| log.append(&(path.as_os_str(), history)).map(drop))
+    }
+}

@@ -1,0 +1,203 @@
+//! The layer of one shared directory, and the rules for what goes there.
+//!
+//! Unlike a review's, it lies over a directory that the guest writes too. So a directory that both have is
+//! the host's, and the layer's only leads to the files that it holds.
+
+use std::collections::HashMap;
+use std::io::{ErrorKind, Result};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use brig_overlay::journal;
+use brig_overlay::layer::Layer;
+use brig_versions::base::CONTENTS;
+use brig_versions::content::{Content, MAX_TEXT};
+use brig_versions::directory::{list_at, split};
+use brig_versions::state::{State, find, kind};
+use brig_versions::store::Store;
+use brig_versions::version::{Stamp, Version};
+use rustix::fs::{FileType, Mode};
+use rustix::io::Errno;
+
+use crate::branches::Branches;
+use crate::discovery::{Discovery, Tree};
+use crate::draft;
+use crate::names::Kind;
+use crate::passed::Passed;
+use crate::rules::Rules;
+use crate::settings::Settings;
+
+pub struct Protection {
+    pub layer: Layer,
+    pub(crate) discovery: Discovery,
+    pub(crate) passed: Passed,
+    /// The bytes of what lay below each of the guest's files, for merging.
+    pub(crate) bases: Store,
+    /// By the top of each worktree, those that have been opened.
+    pub(crate) branches: HashMap<PathBuf, Option<Branches>>,
+    /// The repository of a project that is a worktree.
+    pub git_directory: Option<Arc<OwnedFd>>,
+    /// For each git config, the host's file that the guest's view of it is up to date with.
+    pub(crate) shown_configs: HashMap<PathBuf, Option<Stamp>>,
+    /// The files that the guest has removed since git last wrote an index.
+    pub(crate) removed: Vec<PathBuf>,
+    /// Set while the layer is tidied, if that drops anything but a copy of the host's file.
+    pub(crate) is_view_changed: bool,
+}
+
+pub(crate) fn is_directory(found: &OwnedFd) -> bool {
+    kind(found).is_ok_and(FileType::is_dir)
+}
+
+/// What the guest sees at `path`.
+pub fn view(layer: &Layer, path: &Path) -> Result<OwnedFd> {
+    if !layer.covers(path) {
+        // The host may have a file where the layer has a directory above `path`.
+        return find(&layer.host, path)?.ok_or(Errno::NOENT.into());
+    }
+    let own = layer.pin(path)?;
+    let hosts = is_directory(&own).then(|| layer.pin_host(path).ok()).flatten();
+    Ok(hosts.filter(is_directory).unwrap_or(own))
+}
+
+impl Protection {
+    /// Nothing if no command has written the layer's settings.
+    pub fn open(layer: Layer) -> Result<Option<Protection>> {
+        let Some(settings) = Settings::load(&layer.base_directory)? else { return Ok(None) };
+        Ok(Some(Protection {
+            discovery: Discovery::new(settings),
+            passed: Passed::load(&layer.top)?,
+            bases: Store::open(&layer.top, CONTENTS)?,
+            branches: HashMap::new(),
+            git_directory: None,
+            shown_configs: HashMap::new(),
+            removed: Vec::new(),
+            is_view_changed: false,
+            layer,
+        }))
+    }
+
+    /// Reads the settings again, and takes everything on the host to have changed.
+    pub fn reload(&mut self) -> Result<()> {
+        self.layer.reload()?;
+        let settings = Settings::load(&self.layer.base_directory)?.ok_or(ErrorKind::NotFound)?;
+        self.shown_configs
+            .retain(|_, _| settings.shows_logins == self.discovery.rules.settings.shows_logins);
+        self.discovery.rules.set(settings);
+        self.discovery.forget(None);
+        self.branches.clear();
+        Ok(())
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.discovery.rules
+    }
+
+    /// Why a file of this type is protected at `path`, by all that the host has now.
+    pub fn kind(&mut self, path: &Path, file_type: FileType) -> Option<Kind> {
+        self.discovery.prepare(&*self.layer.host, path);
+        self.rules().kind(path, file_type)
+    }
+
+    /// As [`Protection::kind`], for paths that `apply` could write. So the guest's own repositories
+    /// count too, and each file of a bare one that the host lacks.
+    pub fn kinds<'a>(
+        &mut self,
+        paths: impl Iterator<Item = &'a PathBuf> + Clone,
+    ) -> Vec<Option<Kind>> {
+        paths.clone().for_each(|path| self.discovery.prepare(&*self.layer.host, path));
+        let of_host = self.rules().clone();
+        self.discovery.forget(None);
+        paths.clone().for_each(|path| self.discovery.prepare(&self.layer, path));
+        let is_new =
+            |top: &Path| self.rules().is_git_directory(top) && !of_host.is_git_directory(top);
+        let kind_of = |path: &PathBuf| {
+            let found = Tree::find(&self.layer, path).or_else(|| self.layer.host.find(path));
+            let file_type =
+                found.and_then(|found| kind(&found).ok()).unwrap_or(FileType::RegularFile);
+            let in_new_repository =
+                || path.ancestors().skip(1).any(is_new).then_some(Kind::GitSetting);
+            self.rules().kind(path, file_type).or_else(in_new_repository)
+        };
+        paths.map(kind_of).collect()
+    }
+
+    /// Whether a change at `path` goes to the layer. So does that of an ordinary path, where the host
+    /// still has something in the way.
+    pub fn takes(&mut self, path: &Path, file_type: FileType) -> bool {
+        self.kind(path, file_type).is_some()
+            || self.layer.covers(path)
+            || self.is_below_a_file(path)
+    }
+
+    fn is_below_a_file(&self, path: &Path) -> bool {
+        let is_file =
+            |above: &Path| self.layer.host.find(above).is_some_and(|found| !is_directory(&found));
+        self.has_parent_of(path) && path.ancestors().skip(1).any(is_file)
+    }
+
+    /// Whether the layer has the directory that `path` is in.
+    pub(crate) fn has_parent_of(&self, path: &Path) -> bool {
+        path.parent()
+            .is_some_and(|parent| parent.file_name().is_some() && self.layer.covers(parent))
+    }
+
+    /// Whether the file is the layer's own one at `path`.
+    pub fn holds(&self, path: &Path, file: &OwnedFd) -> bool {
+        let inode = |file: &OwnedFd| {
+            rustix::fs::fstat(file).ok().map(|status| (status.st_dev, status.st_ino))
+        };
+        self.layer.upper.find(path).is_some_and(|own| inode(&own) == inode(file))
+    }
+
+    /// Keeps the bytes of the host's file, before the layer first covers it.
+    pub(crate) fn keep_base(&self, path: &Path) -> Result<()> {
+        let hosts = self.layer.host.find(path).filter(|_| !self.layer.covers(path));
+        let is_small = |file: &OwnedFd| Stamp::of(file).is_ok_and(|stamp| stamp.size <= MAX_TEXT);
+        self.bases.keep(hosts.filter(is_small).as_ref()).map(drop)
+    }
+
+    /// What the guest's file at `path` was made from.
+    pub(crate) fn base(&self, path: &Path) -> Result<Content> {
+        Ok(self.stored(journal::read(&self.layer.top)?.remove(path).unwrap_or_default()))
+    }
+
+    /// A base that the layer's journal names, with its bytes if they were kept.
+    pub fn stored(&self, state: State) -> Content {
+        Content::stored(&self.bases, Version::of_state(state))
+    }
+
+    /// From here on, a file like `content` at `path` is no change of the guest's.
+    pub fn set_base(&self, path: &Path, content: &Content) -> Result<()> {
+        (content.version.stamp.size <= MAX_TEXT)
+            .then(|| content.kept_in(&self.bases))
+            .transpose()?;
+        journal::append(&self.layer.top, path, content.state())
+    }
+
+    /// Puts a copy of `content` in the layer.
+    pub(crate) fn put(&self, path: &Path, content: &Content) -> Result<()> {
+        self.keep_base(path)?;
+        self.layer.note_base(path)?;
+        let ((parent, name), draft) = (self.layer.copy_up_parent(path)?, draft::name());
+        // `brig diff` must be able to read it.
+        draft::write(&self.layer.top, &draft, content, Mode::RUSR)?;
+        let renamed = rustix::fs::renameat(&self.layer.top, &draft, parent, name);
+        Ok(renamed.inspect_err(|_| draft::remove(&self.layer.top, &draft))?)
+    }
+
+    /// Takes out of the layer the directories above `path` that lead to nothing any more.
+    pub(crate) fn prune_above(&self, path: &Path) -> Result<()> {
+        let (parent, _) = split(path)?;
+        let is_spent = parent.file_name().is_some()
+            && find(&self.layer.upper, parent)?.is_some_and(|own| is_directory(&own))
+            && self.layer.host.find(parent).is_some_and(|hosts| is_directory(&hosts))
+            && list_at(&self.layer.upper, parent)?.is_empty();
+        if is_spent {
+            self.layer.erase(parent).and_then(|()| self.prune_above(parent))
+        } else {
+            Ok(())
+        }
+    }
+}
