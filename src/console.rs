@@ -160,9 +160,13 @@ pub fn warn(notice: &Notice) {
     }
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && !UNATTENDED.load(Ordering::Relaxed)
+}
+
 /// Asks a yes-or-no question. Returns nothing when there is no terminal to ask on.
 pub fn confirm(question: &str) -> Option<bool> {
-    (io::stdin().is_terminal() && !UNATTENDED.load(Ordering::Relaxed)).then(|| {
+    can_ask().then(|| {
         without_spinner(|| {
             let mut answer = String::new();
             write!(io::stderr(), "brig: {} [y/N] ", text::printable(question)).is_ok()

@@ -43,7 +43,16 @@ impl Rows {
         self.group("AGENT", plan.agent_mounts.shares.iter().map(mounted));
         self.group(
             "SECRETS",
-            plan.proxy_secrets.then_some("proxied (the guest gets placeholders)"),
+            (plan.proxy_secrets
+                || plan
+                    .credentials
+                    .iter()
+                    .any(|credential| credential.proxy.is_some() && credential.source.is_some()))
+            .then_some(if plan.proxy_secrets {
+                "proxied (the guest gets placeholders)"
+            } else {
+                "proxied where the profile names their hosts"
+            }),
         );
         let login = |login: &Login| {
             format!("the secret {}, proxied to {}", login.secret, login.proxy.hosts.join(", "))
@@ -117,6 +126,7 @@ impl Rows {
         self.group("GUEST DIRS", &plan.guest_dirs);
         self.group("ENV", (!plan.env.is_empty()).then(|| or_none(&plan.env)));
         self.group("HIDE", &plan.hide);
+        self.group("PROTECT", &plan.protect.0);
         self.group("MOUNTS", plan.mounts.iter().map(mounted));
         self.group(
             "GIT",

@@ -138,6 +138,7 @@ pub fn parse(line: &Line) -> Result<Request> {
         guest_dirs: list(line, &flags::GUEST_DIR)?,
         env: line.values(&flags::ENV).map(variable).collect::<Result<_>>()?,
         hide: list(line, &flags::HIDE)?,
+        protect: list(line, &flags::PROTECT)?,
         mounts: list(line, &flags::MOUNT)?,
         idle_stop: parsed(line, &flags::IDLE_STOP, str::parse)?,
         history: parsed(line, &flags::HISTORY, str::parse)?,

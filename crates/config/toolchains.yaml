@@ -47,6 +47,7 @@
   at: [$PYENV_ROOT, ~/.pyenv]
   bin: [shims, bin, versions/*/bin]
   share: [bin, libexec, shims, versions, version, plugins, pyenv.d]
+  blank: [versions/*/conda-meta/history, versions/*/envs/*/conda-meta/history]
   env: {PYENV_ROOT: .}
   forward: [PYENV_VERSION]
 - name: uv
@@ -77,8 +78,7 @@
   bin: [bin, condabin]
   markers: [conda-meta]
   share: [bin, sbin, condabin, lib, libexec, include, share, ssl, etc, go, conda-meta, "*-conda-*", compiler_compat]
-  # These hold the commands that were typed, and the variables that were set.
-  hide: [conda-meta/history, conda-meta/state, etc/conda, etc/jupyter, etc/npmrc]
+  # It holds the commands that were typed, and conda takes a directory without it for no environment.
   blank: [conda-meta/history]
   forward: [CONDA_PREFIX, CONDA_DEFAULT_ENV]
 
@@ -113,14 +113,13 @@
 - name: sdkman
   bin: [candidates/*/*/bin]
   share: [candidates, bin, contrib, libexec, src]
-  hide: [candidates/maven/*/conf/settings.xml, candidates/gradle/*/init.d]
+  hide: [candidates/gradle/*/init.d]
   env: {SDKMAN_DIR: .}
   forward: [JAVA_HOME]
 - name: jdk
   bin: [bin]
   markers: [bin/java, release]
   share: [bin, conf, include, jmods, lib, release]
-  hide: [conf/management]
   forward: [JAVA_HOME]
 
 - name: rbenv
@@ -134,6 +133,7 @@
   bin: [shims, installs/*/*, installs/*/*/*, installs/*/*/*/*]
   share: [installs, shims, plugins]
   hide: [installs/node/*/etc]
+  blank: [installs/python/*/conda-meta/history]
   env: {MISE_DATA_DIR: .}
   forward: [JAVA_HOME, GOROOT]
 - name: asdf
@@ -141,6 +141,7 @@
   bin: [shims, bin]
   share: [installs, shims, plugins, bin, lib, asdf.sh]
   hide: [installs/nodejs/*/etc]
+  blank: [installs/python/*/conda-meta/history]
   env: {ASDF_DATA_DIR: .}
 - name: asdf
   at: ["~"]

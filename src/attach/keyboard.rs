@@ -11,7 +11,7 @@ use brig_sandbox::requests::{Images, Server, dropped_paths};
 use brig_screen::input::{self, Paste};
 
 use super::dialog::Dialogs;
-use super::stdio;
+use super::stdio::Input;
 
 /// How many reads may wait for a guest that takes no input. Until then, a dialog still gets its keys.
 const TYPE_AHEAD: usize = 64;
@@ -26,7 +26,7 @@ struct Pastes {
 /// an editor or a shell. Returns the pastes that have failed, which are told when the screen is ours again.
 pub fn start(
     context: &Context,
-    command: Arc<dyn ProcessInput>,
+    (stdin, command): (Input, Arc<dyn ProcessInput>),
     dialogs: Arc<Dialogs>,
     server: &Server,
     is_agent: bool,
@@ -40,7 +40,7 @@ pub fn start(
     });
     let on_typing = server.on_typing();
     thread::spawn(move || {
-        stdio::read_stdin(|bytes| {
+        stdin.read(|bytes| {
             input::has_keys(bytes).then(&on_typing);
             dialogs.take(bytes) || typed.send(bytes.into()).is_ok()
         });

@@ -16,10 +16,12 @@ use brig_base::{Context, Result, ResultExt};
 use brig_runtime::exec::{Command, Control, Event, Exit, Process, Stream, WindowSize};
 use brig_sandbox::requests::{Server, User};
 use brig_sandbox::{Running, Sandbox};
+use brig_screen::{Filter, KeyPress};
 use brig_state::runs::Run;
 use rustix::io::Errno;
 
 use self::dialog::Dialogs;
+use self::stdio::Input;
 use self::terminal::Terminal;
 
 /// After this long with no event, the runtime looks for a reason, such as a full disk.
@@ -87,19 +89,23 @@ fn join(
     let raw = terminal.as_deref().map(Terminal::raw_until_dropped);
     let dialogs = terminal.as_ref().and_then(Dialogs::on);
     let server = serve(dialogs.clone().map(|dialogs| dialogs as _))?;
+    let keys = KeyPress::default();
+    let (stdin, attached) = Input::open(keys.clone()).or_cannot("read stdin")?;
     let mut process = start(terminal.as_deref())?;
     let (signalled, fed, resized) =
         (Arc::clone(&process.input), Arc::clone(&process.input), terminal.clone());
     thread::spawn(move || signals::forward(signals, signalled, resized.as_deref()));
     let failed_pastes = match dialogs.clone().zip(server.as_ref()) {
-        Some((dialogs, server)) => Some(keyboard::start(context, fed, dialogs, server, is_agent)),
+        Some((dialogs, server)) => {
+            Some(keyboard::start(context, (stdin, fed), dialogs, server, is_agent))
+        }
         None => {
-            thread::spawn(move || stdio::feed(&*fed));
+            thread::spawn(move || stdin.feed(&*fed));
             None
         }
     };
-    let ended = show(context, &mut process, terminal.as_deref(), dialogs.as_deref());
-    drop(server);
+    let ended = show(context, &mut process, terminal.as_deref(), dialogs.as_deref(), &keys);
+    drop((attached, server));
     if !matches!(ended, Ok(Ended { exit: Exit::Status(_) | Exit::NotStarted { .. }, .. })) {
         terminal.iter().for_each(|terminal| terminal.reset_screen());
     }
@@ -117,10 +123,23 @@ fn show(
     process: &mut Process,
     terminal: Option<&Terminal>,
     dialogs: Option<&Dialogs>,
+    keys: &KeyPress,
 ) -> io::Result<Ended> {
+    // What goes to a pipe or a file stays as it is.
+    let mut filters = [
+        (Stream::Stdout, io::stdout().is_terminal()),
+        (Stream::Stderr, io::stderr().is_terminal()),
+        (Stream::Terminal, true),
+    ]
+    .map(|(stream, is_terminal)| (stream, is_terminal.then(|| Filter::new(keys.clone()))));
     let (mut is_mid_line, mut ran_out_of_memory) = (false, false);
     loop {
-        let event = process.events.next(SILENCE);
+        let mut event = process.events.next(SILENCE);
+        if let Some(Event::Output(stream, bytes)) = &mut event
+            && let Some((_, Some(filter))) = filters.iter_mut().find(|(own, _)| own == stream)
+        {
+            *bytes = filter.feed(bytes);
+        }
         let output = if let Some(Event::Output(_, bytes)) = &event { &bytes[..] } else { b"" };
         let _turn = dialogs.map(|dialogs| dialogs.reserve(output));
         match (event, terminal) {

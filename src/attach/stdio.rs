@@ -1,28 +1,57 @@
 //! Unbuffered reads and writes of this process's standard streams.
 
+use std::io::{PipeReader, PipeWriter};
 use std::os::fd::BorrowedFd;
 
 use brig_runtime::exec::{CHUNK, Control, ProcessInput};
+use brig_screen::KeyPress;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, Result};
 
 use super::terminal;
 
-/// Copies stdin to the command, until either ends.
-pub fn feed(input: &dyn ProcessInput) {
-    read_stdin(|bytes| input.write(bytes).is_ok());
-    input.control(Control::CloseStdin);
+/// stdin, for as long as a command is attached.
+pub struct Input {
+    pub keys: KeyPress,
+    /// Its other end is closed when the command has ended. A read that was waiting then would take the
+    /// answer to brig's own question.
+    ended: PipeReader,
 }
 
-/// Gives stdin to `take`, until it ends or that returns false.
-pub fn read_stdin(take: impl Fn(&[u8]) -> bool) {
-    let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; CHUNK]);
-    // Reading the terminal from the background would stop this process.
-    while !terminal::is_background()
-        && let Ok(count @ 1..) =
-            blocking(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]))
-        && take(&buffer[..count])
-    {}
+impl Input {
+    /// Reading goes on until the pipe's end is dropped.
+    pub fn open(keys: KeyPress) -> std::io::Result<(Input, PipeWriter)> {
+        std::io::pipe().map(|(ended, attached)| (Input { keys, ended }, attached))
+    }
+
+    /// Copies stdin to the command, until either ends.
+    pub fn feed(&self, command: &dyn ProcessInput) {
+        self.read(|bytes| command.write(bytes).is_ok());
+        command.control(Control::CloseStdin);
+    }
+
+    /// Gives stdin to `take`, until it ends or that returns false.
+    pub fn read(&self, take: impl Fn(&[u8]) -> bool) {
+        let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; CHUNK]);
+        let is_terminal = rustix::termios::isatty(stdin);
+        let is_attached = || {
+            let mut waits =
+                [PollFd::new(&self.ended, PollFlags::IN), PollFd::new(&stdin, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, None)).is_ok()
+                && waits[0].revents().is_empty()
+        };
+        // Reading the terminal from the background would stop this process.
+        while !terminal::is_background()
+            && (!is_terminal || is_attached())
+            && let Ok(count @ 1..) =
+                blocking(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]))
+        {
+            is_terminal.then(|| self.keys.note(&buffer[..count]));
+            if !take(&buffer[..count]) {
+                break;
+            }
+        }
+    }
 }
 
 pub fn write_all(target: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<()> {

@@ -68,6 +68,7 @@ pub const RUN_LINE: &[&Flag] = &[
     &GUEST_DIR,
     &IDLE_STOP,
     &HISTORY,
+    &PROTECT,
     &ENV,
     &SESSION_NAME,
     &LATE_QUIET,
@@ -178,7 +179,7 @@ pub const NO_SNAPSHOT: Flag =
 pub const HIDE: Flag = valued(
     "--hide",
     "PATTERN",
-    "hide the project's files that this .gitignore line covers; repeatable; the sandbox keeps the list, and `none` empties it",
+    "hide the project's files that this .gitignore line or path covers; it adds to the sandbox's list, and `none` empties that",
 );
 pub const MOUNT: Flag = Flag {
     offer: Offer::Directories,
@@ -227,6 +228,11 @@ pub const HISTORY: Flag = early(valued(
     "--history",
     "SIZE",
     "how much `undo` may keep in copies, such as 20G; `auto`, or `off` for no history; the sandbox keeps it",
+));
+pub const PROTECT: Flag = early(valued(
+    "--protect",
+    "PATTERN",
+    "have changes to these files wait for `apply` too, or with ! not; it adds to the sandbox's list; `none` protects nothing, and `default` empties the list",
 ));
 pub const BACKGROUND: Flag =
     early(switch("--background", "start the command held, print the ref and exit"));

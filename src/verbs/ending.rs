@@ -1,16 +1,17 @@
 //! What brig says when a command has ended, and its own exit code.
 
 use std::io::{self, IsTerminal};
+use std::time::{Duration, SystemTime};
 
 use brig_base::{Context, Failure, Notice, Result};
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_runtime::exec::Exit;
-use brig_sandbox::{RuntimeSelection, pending};
-use brig_state::record::Record;
+use brig_sandbox::{Sandbox, pending};
 use jiff::Timestamp;
 
 use super::network;
+use super::review::protected;
 use super::runs::TIMED_OUT;
 use crate::console;
 
@@ -21,11 +22,10 @@ const NAMED_LINKS: usize = 3;
 pub struct Ending<'a> {
     pub exit: Exit,
     pub ran_out_of_memory: bool,
-    pub sandbox: &'a str,
-    pub reference: &'a str,
-    pub record: Option<&'a Record>,
-    pub selection: &'a RuntimeSelection<'a>,
+    pub sandbox: &'a Sandbox<'a>,
     pub began: Timestamp,
+    /// Its terminal is free for a question.
+    pub may_ask: bool,
 }
 
 impl Ending<'_> {
@@ -35,7 +35,8 @@ impl Ending<'_> {
         context: &Context,
         agents_plan: impl FnOnce() -> Option<Plan>,
     ) -> Result<u8> {
-        let Ending { sandbox, reference, .. } = self;
+        let (sandbox, Sandbox { reference, record, selection, .. }) =
+            (self.sandbox.name(), self.sandbox);
         if self.exit == Exit::Lost {
             let text = format!("the sandbox {sandbox} stopped while the command was running");
             return Err(Failure::general(text).action(format!(
@@ -47,17 +48,23 @@ impl Ending<'_> {
             let action = format!("`brig stop {reference}`, then run it with a larger --mem");
             context.warn(Notice::new(text).action(action));
         }
-        if let Some(record) = self.record {
+        if let Some(record) = record {
             if io::stderr().is_terminal() {
                 pending::remind(context, record);
             }
-            let refused = self.selection.refused_since(sandbox, self.began);
+            let refused = selection.refused_since(sandbox, self.began);
             network::name_refusals(context, record, &refused);
-            network::name_unpublished(context, self.selection, record, reference);
+            network::name_unpublished(context, selection, record, reference);
             name_refused_links(
                 context,
                 reference,
-                self.selection.refused_links_since(sandbox, self.began),
+                selection.refused_links_since(sandbox, self.began),
+            );
+            protected::offer(
+                context,
+                self.sandbox,
+                SystemTime::UNIX_EPOCH + Duration::from_micros(self.began.as_microsecond() as u64),
+                self.may_ask,
             );
         }
         status(context, self.exit, agents_plan)

@@ -40,7 +40,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
 /// Shows a held command until it ends or the user detaches, and returns brig's exit code.
 pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<u8> {
     if attach::view(context, sandbox, run, process)? != Exit::Detached {
-        return conclude(context, sandbox, &run.reload()?);
+        return conclude(context, sandbox, &run.reload()?, true);
     }
     let (name, reference) = (&run.start.name, &sandbox.reference);
     let notice = Notice::new(format!("detached; {name} goes on in {reference}"));
@@ -67,11 +67,11 @@ pub fn wait(context: &Context, line: &Line) -> Result<u8> {
     if line.has(&flags::JSON) {
         console::print_report("Wait", Summary::of(&run))?;
     }
-    conclude(context, &sandbox, &run)
+    conclude(context, &sandbox, &run, false)
 }
 
 /// Says what an attached command would have said at its end.
-fn conclude(context: &Context, sandbox: &Sandbox<'_>, run: &Run) -> Result<u8> {
+fn conclude(context: &Context, sandbox: &Sandbox<'_>, run: &Run, may_ask: bool) -> Result<u8> {
     let reference = &sandbox.reference;
     let Some(end) = &run.end else {
         return Err(Failure::general(format!(
@@ -90,11 +90,9 @@ fn conclude(context: &Context, sandbox: &Sandbox<'_>, run: &Run) -> Result<u8> {
     let ending = Ending {
         exit: brig_sandbox::exit_of(end.outcome.clone()),
         ran_out_of_memory: end.ran_out_of_memory,
-        sandbox: sandbox.name(),
-        reference,
-        record: sandbox.record.as_ref(),
-        selection: &sandbox.selection,
+        sandbox,
         began: run.start.began,
+        may_ask,
     };
     ending.report(context, || run.start.is_agent.then(plan)?)
 }

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use brig_base::json::is_default;
-use brig_base::{Context, Result};
+use brig_base::text::counted;
+use brig_base::{Context, Notice, Result};
 use brig_config::profile::Catalog;
 use brig_plan::plan::RuntimeInfo;
 use brig_sandbox::RuntimeSelection;
 use brig_sandbox::inventory::{Entry, Inventory};
+use brig_sandbox::protected::Pending;
 use brig_state::record::Record;
 use serde::Serialize;
 
@@ -37,6 +39,9 @@ pub struct Listed {
     target: Option<String>,
     #[serde(rename = "targetSession", skip_serializing_if = "is_default")]
     target_session: Option<String>,
+    /// How many changes of protected files wait for `apply`.
+    #[serde(rename = "protectedPending", skip_serializing_if = "is_default")]
+    pub protected_pending: usize,
 }
 
 impl Listed {
@@ -59,6 +64,8 @@ impl Listed {
                     },
                 ),
                 project,
+                protected_pending: Pending::or_warn(context, sandbox)
+                    .map_or(0, |pending| pending.changes.files.len()),
                 running: running.iter().map(Summary::of).collect(),
                 reference: reference.as_ref().map(ToString::to_string),
                 agent: known.map(|record| record.agent.clone()),
@@ -154,6 +161,15 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
             ""
         };
         console::print(console::table(&rows, " ", &[0, 0, 10]) + none)?;
+        for listed in sandboxes.iter().filter(|listed| listed.protected_pending > 0) {
+            let (reference, count) = (
+                listed.reference.as_ref().unwrap_or(&listed.sandbox),
+                counted(listed.protected_pending, "protected file"),
+            );
+            context.warn(Notice::new(format!(
+                "{reference} has {count} pending; `brig diff {reference}` shows them"
+            )));
+        }
     }
     Ok(console::errors(inventory.failures))
 }

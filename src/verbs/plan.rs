@@ -71,9 +71,19 @@ pub fn render(plan: &Plan, approval: Option<&Approval>) -> String {
     if let Some(rules) = &plan.egress {
         let allowed = rules.allow.iter().map(|rule| format!("allow {rule}"));
         let denied = rules.deny.iter().map(|rule| format!("deny {rule}"));
+        let of_target = rules.target_allow.iter().map(|also| {
+            format!(
+                "and only what the Brigfile allows too: {}",
+                or_none(&Vec::from_iter(also.iter().map(ToString::to_string)))
+            )
+        });
         rows.group(
             "EGRESS",
-            [format!("default {}", rules.default)].into_iter().chain(allowed).chain(denied),
+            [format!("default {}", rules.default)]
+                .into_iter()
+                .chain(allowed)
+                .chain(of_target)
+                .chain(denied),
         );
     }
     let none = plan.credentials.is_empty().then(|| "(none)".to_owned());

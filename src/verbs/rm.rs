@@ -1,10 +1,11 @@
 //! `brig rm`.
 
 use brig_base::failure::Kind;
-use brig_base::text::size;
+use brig_base::text::{counted, size};
 use brig_base::{Context, Failure, Result};
 use brig_config::profile::Catalog;
 use brig_sandbox::inventory::Inventory;
+use brig_sandbox::protected::Pending;
 use brig_sandbox::remove::{Removal, Step, find_removed};
 use brig_sandbox::{housekeeping, pending, projects};
 use brig_state::removed::Removed;
@@ -104,6 +105,12 @@ pub fn all(context: &Context, line: &Line) -> Result<u8> {
     for (row, entry) in rows.iter_mut().zip(&inventory.entries) {
         row.extend(
             pending::describe(context, &entry.sandbox)
+                .or_else(|| {
+                    Some(counted(
+                        Pending::of(context, &entry.sandbox).ok()??.changes.files.len(),
+                        "protected file",
+                    ))
+                })
                 .map(|pending| format!("({pending} pending)")),
         );
     }

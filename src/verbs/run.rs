@@ -264,11 +264,9 @@ pub fn attach_and_report(
     let ending = Ending {
         exit: ended.exit,
         ran_out_of_memory: ended.ran_out_of_memory,
-        sandbox: &plan.sandbox,
-        reference: &plan.record.reference().to_string(),
-        record: Some(&plan.record),
-        selection: &running.selection,
+        sandbox: &running.sandbox()?,
         began: started,
+        may_ask: !is_json && attach::full_terminal().is_some(),
     };
     let exit = ending.report(context, || is_agent.then(|| plan.clone()))?;
     Ok((exit, ended.is_mid_line))

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use brig_base::failure::Kind;
-use brig_base::paths::follow;
+use brig_base::paths::{follow, real_prefix};
 use brig_base::{Context, Failure, Result, ResultExt};
 use brig_config::batch::{BatchFile, Subject};
 use brig_config::brigfile::{self, Brigfile};
@@ -95,8 +95,9 @@ impl<'a> Proposal<'a> {
         let of_target = || {
             approval::Proposal::new(context, &session, &Request::default(), Program::Agent(None))
         };
-        let is_trusted =
-            is_users && of_target().is_ok_and(|own| own.is_none_or(|own| own.is_approved()));
+        let is_trusted = is_users
+            && !is_in_a_project(context, &path, &session)
+            && of_target().is_ok_and(|own| own.is_none_or(|own| own.is_approved()));
         let proposal = Proposal {
             context,
             path,
@@ -147,7 +148,7 @@ impl<'a> Proposal<'a> {
         let plan = &self.resolved.plan;
         Record {
             batch: Some(self.file.name.clone()),
-            proxy_secrets: Some(plan.proxy_secrets),
+            proxy_secrets: plan.record.proxy_secrets.or(plan.proxy_secrets.then_some(true)),
             mem: Some(plan.limits.mem),
             cpus: Some(plan.limits.cpus),
             ..plan.record.clone()
@@ -179,6 +180,16 @@ impl<'a> Proposal<'a> {
         Err(Failure::general(format!("the batch {name} {why}"))
             .action(format!("give this one another name, or run `brig batch rm {name}`")))
     }
+}
+
+/// Whoever wrote a repository chose what a file in it runs, and with which of the user's credentials.
+fn is_in_a_project(context: &Context, file: &Path, session: &Session) -> bool {
+    let home = real_prefix(&context.dirs.home);
+    let places = [real_prefix(file), real_prefix(file.parent().unwrap_or(file))];
+    places.iter().any(|place| {
+        session.project.iter().any(|project| place.starts_with(project))
+            || brigfile::worktree(place).is_some_and(|top| !home.starts_with(top))
+    })
 }
 
 /// Also returns whether no guest could have written the file, or a link on the way to it.

@@ -7,7 +7,6 @@ use std::path::Path;
 
 use brig_base::paths::real_prefix;
 use brig_config::mount::MountMode;
-use brig_config::policy::Verdict;
 use brig_config::posture::Posture;
 use brig_config::profile::{Catalog, Kind, Proxy, ValueRef};
 use brig_image::source::Source;
@@ -16,7 +15,7 @@ use crate::Plan;
 use crate::session::Session;
 
 pub fn describe(session: &Session, plan: &Plan) -> Vec<String> {
-    [files(plan), network(session, plan), credentials(session, plan), programs(plan)].concat()
+    [files(plan), network(plan), credentials(session, plan), programs(plan)].concat()
 }
 
 fn files(plan: &Plan) -> Vec<String> {
@@ -48,7 +47,7 @@ fn real_place(place: &str) -> String {
     format!("{}{tag}", real_prefix(path.as_ref()).display())
 }
 
-fn network(session: &Session, plan: &Plan) -> Vec<String> {
+fn network(plan: &Plan) -> Vec<String> {
     let mut lines = Vec::from_iter(
         plan.host_ports.iter().map(|port| format!("connect to port {port} of this machine")),
     );
@@ -64,21 +63,6 @@ fn network(session: &Session, plan: &Plan) -> Vec<String> {
         (plan.posture == Posture::Shared)
             .then(|| "reach your other sandboxes on the shared network".into()),
     );
-    let skipped = plan.target.iter().flat_map(|target| &target.skipped_policies);
-    lines.extend(skipped.map(|name| {
-        format!("connect where your policy {name} forbids, since the file has a profile of its own")
-    }));
-    // Allow rules add up, so a target's would widen a policy of the user's.
-    let of_target = session.target.as_ref().map_or(&[][..], |own| &own.target.policies);
-    let is_closed = plan.egress.as_ref().is_some_and(|rules| rules.default == Verdict::Deny);
-    let users = plan.policies[of_target.len()..].join(", ");
-    let allowed = of_target
-        .iter()
-        .flat_map(|policy| &policy.egress.allow)
-        .filter(|_| is_closed && !users.is_empty());
-    lines.extend(
-        allowed.map(|rule| format!("connect to {rule}, besides what your policy {users} allows")),
-    );
     lines
 }
 
@@ -92,7 +76,7 @@ fn credentials(session: &Session, plan: &Plan) -> Vec<String> {
             ValueRef::Secret(name) => format!("your secret {name}"),
         };
         match proxy {
-            _ if !plan.proxy_secrets => {
+            _ if !plan.bindings.is_proxied(proxy) => {
                 Some(format!("read {what}, and send it to any host that it reaches"))
             }
             proxy => proxy.map(|proxy| sent(what, proxy)),

@@ -87,6 +87,8 @@ fn addition(plan: &Plan) -> Option<String> {
         (plan.host_config.is_some(), "--host-config"),
         (!plan.guest_dirs.is_empty(), "--guest-dir"),
         (!plan.hide.is_empty(), "--hide"),
+        (!plan.protect.0.is_empty() && !plan.protect.is_off(), "--protect"),
+        (plan.filter.also.is_some(), "both your policy and the target's"),
         (!plan.mounts.is_empty(), "--mount"),
         (plan.idle_stop.is_some(), "--idle-stop"),
         (plan.history_limit().is_some(), "--history"),

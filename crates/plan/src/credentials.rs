@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use brig_base::json::is_default;
 use brig_base::secret::Secret;
 use brig_base::{Context, Notice, Result, words};
-use brig_config::profile::{Binding, Profile, Proxy, ValueRef};
+use brig_config::profile::{Binding, Profile, Proxy, Proxying, ValueRef};
 use serde::Serialize;
 
 words!(Delivery { Env = "env", File = "file", Nowhere = "none" });
@@ -57,11 +57,11 @@ pub struct Bindings {
     pub(crate) env: Vec<Binding>,
     pub allow_denied: bool,
     pub(crate) allow_refs: bool,
-    is_proxied: bool,
+    proxying: Proxying,
 }
 
 impl Bindings {
-    pub fn new(context: &Context, profile: &Profile, is_proxied: bool) -> Result<Bindings> {
+    pub fn new(context: &Context, profile: &Profile, proxying: Proxying) -> Result<Bindings> {
         let mut env = profile.env.clone();
         let forward = context
             .setting(&profile.name, "FORWARD_ENV")
@@ -84,9 +84,14 @@ impl Bindings {
         Ok(Bindings {
             env,
             allow_denied,
-            is_proxied,
+            proxying,
             allow_refs: context.switch(&profile.name, "ALLOW_REFS", false)?,
         })
+    }
+
+    /// Whether the guest is kept from the value of a credential with this rule.
+    pub(crate) fn is_proxied(&self, rule: Option<&Proxy>) -> bool {
+        self.proxying == Proxying::Always || self.proxying == Proxying::WithRule && rule.is_some()
     }
 
     /// The variable of this machine that a credential has its value from.
@@ -132,7 +137,7 @@ impl Bindings {
                 variable.withhold("it is on the agent's denylist, as it would be billed; BRIG_ALLOW_DENIED=1 forwards it");
             }
             let proxy = profile.proxy_of(&binding.name);
-            if self.is_proxied && (proxy.is_some() || binding.value.is_none()) {
+            if self.is_proxied(proxy) && (proxy.is_some() || binding.value.is_none()) {
                 variable.send_through(proxy);
             } else {
                 variable.send_directly(proxy);
@@ -141,7 +146,7 @@ impl Bindings {
         }
         for spec in &profile.files {
             let mut file = walk(&spec.path, Delivery::File, &[&spec.source]);
-            if self.is_proxied {
+            if self.is_proxied(spec.proxy.as_ref()) {
                 file.send_through(spec.proxy.as_ref());
             } else {
                 file.send_directly(spec.proxy.as_ref());

@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use brig_base::{Context, Failure, Result};
-use brig_config::profile::Profile;
+use brig_base::{Context, Failure, Notice, Result};
+use brig_config::profile::{Profile, Proxying};
 use brig_egress::Host;
 use brig_state::record::Record;
 use url::Url;
@@ -77,6 +77,32 @@ fn repository(remote: &str) -> Option<(Host, String)> {
     // With an owner alone, each of their repositories would lie below it in the API.
     (path.contains('/') && path.split('/').all(is_plain))
         .then_some((Host::parse(url.host_str()?)?, path.into()))
+}
+
+/// The hosts of `BRIG_GIT_HOSTS`, for which the proxy adds the token too. The sandbox keeps them, so that a
+/// command from another shell does not take the token from an agent.
+pub(crate) fn token_hosts(
+    context: &Context,
+    agent: &str,
+    record: &Record,
+    proxying: Proxying,
+) -> Vec<String> {
+    let Some(listed) = context.value(agent, "GIT_HOSTS").filter(|_| proxying != Proxying::Never)
+    else {
+        return if proxying == Proxying::Never { Vec::new() } else { record.git_hosts.clone() };
+    };
+    let name = |host: &str| {
+        let name = Host::parse(host.split_once(':').map_or(host, |(name, _)| name));
+        if name.is_none() {
+            let notice = Notice::new(format!(
+                "{host} does not get {TOKEN}, which is added only for a host that has a name"
+            ));
+            context
+                .warn(notice.action("to give the guest the token itself, pass --no-proxy-secrets"));
+        }
+        name.map(|name| name.to_string())
+    };
+    listed.split_whitespace().filter_map(name).collect()
 }
 
 #[cfg(test)]

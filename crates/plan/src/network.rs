@@ -4,6 +4,7 @@ use brig_base::{Context, Failure, Result};
 use brig_config::policy::Rules;
 use brig_config::port::{self, Port};
 use brig_config::posture::Posture;
+use brig_config::profile::Profile;
 use brig_egress::Filter;
 use brig_state::record::Record;
 
@@ -29,12 +30,11 @@ pub struct Network {
 impl Network {
     pub fn resolve(
         context: &Context,
-        session: &Session,
+        (session, profile): (&Session, &Profile),
         record: &Record,
         request: &Request,
         status: &RuntimeStatus,
     ) -> Result<Network> {
-        let profile = session.profile();
         let (egress, filter) = session.policies(context)?;
         let named = request
             .network

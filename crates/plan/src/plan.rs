@@ -11,7 +11,7 @@ use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
 use brig_config::port::Port;
 use brig_config::posture::Posture;
-use brig_config::profile::{Login, Profile};
+use brig_config::profile::{Login, Profile, Proxying};
 use brig_config::size::HistoryLimit;
 use brig_egress::Filter;
 use brig_image::source::{Pull, Source};
@@ -116,6 +116,8 @@ pub struct Plan {
     /// Absent for the default.
     #[serde(skip_serializing_if = "is_default")]
     pub history: Option<HistoryLimit>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub protect: Protect,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -127,6 +129,11 @@ pub struct Plan {
     pub filter: Filter,
     #[serde(skip)]
     pub bindings: Bindings,
+    #[serde(skip)]
+    pub proxying: Proxying,
+    /// The scripts in a shared `bin` that stay out, each with what it holds.
+    #[serde(skip)]
+    pub scripts_with_tokens: Vec<(PathBuf, &'static str)>,
     #[serde(skip)]
     pub git_config: bool,
     /// Why commits are not signed, where git on the host would sign them.
@@ -147,9 +154,24 @@ pub struct Plan {
     /// The boot is only to reach the sandbox's files, so `/tmp` stays as the last one left it.
     #[serde(skip)]
     pub keeps_tmp: bool,
+    /// The runtime serves the project itself, and so can keep changes from it.
+    #[serde(skip)]
+    pub can_protect: bool,
     /// The sandbox has no record, and stops when whoever holds its lock has gone.
     #[serde(skip)]
     pub ends_with_lock: bool,
+}
+
+/// The user's changes to the list of protected files, as lines of a `.gitignore`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Protect(pub Vec<String>);
+
+impl Protect {
+    pub(crate) const OFF: &str = "none";
+
+    pub fn is_off(&self) -> bool {
+        self.0 == [Protect::OFF]
+    }
 }
 
 /// What a Brigfile's target has the guest do.
@@ -168,9 +190,6 @@ pub struct PlannedTarget {
     /// Those of the plan's policies that are the file's own.
     #[serde(skip_serializing_if = "is_default")]
     pub policies: Vec<String>,
-    /// The user's for the agent that its profile copies, which do not bind it.
-    #[serde(skip)]
-    pub skipped_policies: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -202,7 +221,8 @@ pub struct Limits {
 impl Plan {
     /// A login is proxied even where the other credentials are not.
     pub fn has_secret_proxy(&self) -> bool {
-        (self.proxy_secrets || self.login.is_some()) && self.posture != Posture::Offline
+        (self.proxying != Proxying::Never || self.login.is_some())
+            && self.posture != Posture::Offline
     }
 
     /// Whether the file server keeps what the guest replaces in the project.
@@ -210,6 +230,15 @@ impl Plan {
         let has_project =
             self.project.is_some() && self.record.project_id.is_some() && !self.ends_with_lock;
         has_project && !self.review && self.history != Some(HistoryLimit::Off)
+    }
+
+    /// Whether changes to protected files wait for `apply` while all others are live.
+    pub fn protects_files(&self) -> bool {
+        self.can_protect
+            && self.project.is_some()
+            && !self.review
+            && !self.protect.is_off()
+            && !self.ends_with_lock
     }
 
     /// In bytes. Nothing for the default.

@@ -8,12 +8,14 @@ use brig_base::digest::Digest;
 use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result};
 use brig_config::brigfile::worktree;
+use brig_config::posture::Posture;
 use brig_config::profile::{Catalog, Kind, Profile};
 use brig_config::reference::slug;
 use brig_state::record::{self, Record};
 use brig_state::removed::Removed;
 
 use crate::directory::real_path;
+use crate::patterns;
 use crate::request::Request;
 use crate::session::Session;
 
@@ -110,13 +112,17 @@ fn holds_home(context: &Context, directory: &Path) -> bool {
     real_prefix(&context.dirs.home).starts_with(directory)
 }
 
-/// The deepest of the sessions' directories that the current one is in.
+/// The deepest of the sessions' directories that the current one is in. None counts that has a repository
+/// between the two: that is a project of its own.
 fn innermost<'a>(
     context: &Context,
     directories: impl Iterator<Item = &'a PathBuf>,
 ) -> Option<&'a PathBuf> {
+    let is_repository = |top: &&Path| top.join(".git").is_file() || top.join(".git/HEAD").exists();
+    let nearest = context.cwd.ancestors().find(is_repository).unwrap_or("/".as_ref());
     directories
-        .filter(|top| context.cwd.starts_with(top) && !holds_home(context, top))
+        .filter(|top| context.cwd.starts_with(top) && top.starts_with(nearest))
+        .filter(|top| !holds_home(context, top) || **top == context.cwd)
         .max_by_key(|top| top.components().count())
 }
 
@@ -136,15 +142,13 @@ fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result
     let known = innermost(context, around.flat_map(|record| &record.project_root));
     let root =
         known.map(PathBuf::as_path).or_else(|| worktree(&context.cwd)).unwrap_or(&context.cwd);
-    if holds_home(context, root) {
+    // In the home itself, the first run asks.
+    if holds_home(context, root) && root != context.cwd {
         let failure = Failure::general(format!(
             "{} would be the project, and it holds all of your home",
             root.display()
         ));
-        return Err(failure.action(match root == context.cwd {
-            true => format!("change to a project's directory, or name one: brig {agent} ./project"),
-            false => format!("to share only the current directory: brig {agent} ."),
-        }));
+        return Err(failure.action(format!("to share only the current directory: brig {agent} .")));
     }
     real_path(context, root, "project")
 }
@@ -179,6 +183,38 @@ fn only_session(context: &Context) -> Result<Record> {
                 .action(format!("name one: {}", refs.join(", "))))
         }
     }
+}
+
+/// The session of this agent whose project has the new one at `root` inside it. Its guest may have made
+/// that repository, so as to be rid of its restrictions.
+pub fn enclosing(context: &Context, agent: &str, root: &Path) -> Option<Record> {
+    let depth = |record: &Record| {
+        let top =
+            record.project_root.as_ref().filter(|top| *top != root && root.starts_with(top))?;
+        (record.agent == agent && record.target.is_none() && !is_fork(record))
+            .then(|| top.components().count())
+    };
+    record::readable(context).into_iter().filter(|record| depth(record).is_some()).max_by_key(depth)
+}
+
+/// What a new session at `root` starts with: the restrictions of the one around it.
+pub(crate) fn inherited(context: &Context, agent: &str, root: &Path) -> Option<Record> {
+    let outer = enclosing(context, agent, root)?;
+    let inner = root.strip_prefix(outer.project_root.as_ref()?).ok()?.to_owned();
+    let below = |lines: Vec<String>| {
+        Some(Vec::from_iter(lines.iter().filter_map(|line| patterns::below(line, &inner))))
+            .filter(|lines| !lines.is_empty())
+    };
+    Some(Record {
+        agent: agent.into(),
+        posture: outer.posture.filter(|posture| *posture == Posture::Offline),
+        review: outer.review.filter(|is_on| *is_on),
+        snapshot: outer.snapshot.filter(|is_on| *is_on),
+        git_scope: outer.git_scope.filter(|is_on| *is_on),
+        hide: outer.hide.and_then(below),
+        protect: outer.protect.and_then(below),
+        ..Record::default()
+    })
 }
 
 /// The request, with the project and the image of a project session at `root`.

@@ -45,6 +45,7 @@ pub struct Request {
     /// Each name of `--env`, with its value if one was given.
     pub env: Vec<(String, Option<String>)>,
     pub hide: Option<Vec<String>>,
+    pub protect: Option<Vec<String>>,
     pub mounts: Option<Vec<String>>,
     pub idle_stop: Option<IdleStop>,
     pub history: Option<HistoryLimit>,

@@ -8,7 +8,7 @@ use brig_base::{Context, Failure, Result};
 use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::posture::Posture;
-use brig_config::profile::Profile;
+use brig_config::profile::{Profile, Proxying};
 use brig_config::size::HistoryLimit;
 use brig_image::source::Source;
 use brig_image::trust::Verify;
@@ -17,7 +17,7 @@ use brig_state::record::{self, Record};
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::mount::Mount;
 use crate::network::{self, Network};
-use crate::plan::{Limits, Plan};
+use crate::plan::{Limits, Plan, Protect};
 use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
 use crate::signer::{Signing, SigningConfig};
@@ -25,7 +25,7 @@ use crate::target::SessionTarget;
 use crate::view::{self, View};
 use crate::{
     git_directory, git_scope, host_agent, host_config, host_tools, image, layout, project_session,
-    workspace,
+    scripts, workspace,
 };
 
 /// That of a project session.
@@ -40,9 +40,13 @@ pub fn resolve(
     store: &mut dyn FnMut(&str) -> Stored<()>,
     has_host_usr: &dyn Fn(&Source) -> bool,
 ) -> Result<Plan> {
-    let profile = session.profile();
+    let profile = &session.restricted_profile(context)?;
     let agent = &profile.name;
-    let blank = Record::default();
+    let new_root =
+        session.project.as_ref().filter(|_| record.is_none() && session.target.is_none());
+    let blank = new_root
+        .and_then(|root| project_session::inherited(context, agent, root))
+        .unwrap_or_default();
     let target = session.target.as_ref();
     let outdated = record.filter(|record| target.is_some_and(|target| !target.made(record)));
     let carried = outdated.map(|record| SessionTarget::carry_over(record, agent));
@@ -91,7 +95,7 @@ pub fn resolve(
     let keeps_root = status.capabilities.as_ref().is_none_or(|able| able.keeps_root);
     let image = image::resolve(context, profile, record, request, keeps_root)?;
 
-    let network = Network::resolve(context, session, record, request, &status)?;
+    let network = Network::resolve(context, (session, profile), record, request, &status)?;
 
     let variable = context
         .setting(agent, "PROXY_SECRETS")
@@ -107,7 +111,9 @@ pub fn resolve(
         .or(record.proxy_secrets)
         // Recorded, so that a session from before this default keeps its own.
         .or((is_new && profile.proxy_secrets.is_none() && is_on(None, None)).then_some(true));
-    let proxy_secrets = asked_proxy.unwrap_or(profile.proxies_secrets());
+    let proxying = profile.proxying(asked_proxy, has_additions);
+    let proxy_secrets = proxying == Proxying::Always;
+    let git_hosts = git_scope::token_hosts(context, agent, record, proxying);
     let scope_refused = (is_scoped && !proxy_secrets).then(|| {
         Failure::general("--git-scope needs --proxy-secrets, which is turned off")
             .action("turn that on, or add --no-git-scope")
@@ -116,15 +122,16 @@ pub fn resolve(
     let asked_review = request.review.or(request.snapshot.filter(|is_on| *is_on)).or(record.review);
     let review = asked_review.unwrap_or(profile.review || profile.snapshot);
     let asked_snapshot = request.snapshot.or(record.snapshot).filter(|_| review);
-    let view = View::resolve(context, profile, record, request)?;
+    let view = View::resolve(context, profile, record, request, project_path)?;
 
     let mut as_planned = profile.clone();
+    as_planned.add_proxy_hosts(git_scope::TOKEN, &git_hosts);
     let login = profile.login.clone().filter(|login| {
         let is_usable = has_additions && network.posture != Posture::Offline;
         request.command.logs_in || is_usable && matches!(store(&login.secret), Stored::Found(()))
     });
     login.iter().for_each(|_| as_planned.prefer_login());
-    let bindings = Bindings::new(context, profile, proxy_secrets)?;
+    let bindings = Bindings::new(context, profile, proxying)?;
     let mut credentials: Vec<_> =
         bindings.trace(context, &as_planned, store).into_iter().map(|t| t.credential).collect();
     credentials.sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
@@ -141,6 +148,8 @@ pub fn resolve(
     let has_host_usr = has_host_usr(&image.source);
     let host_tools = is_on(asked_tools, profile.host_tools)
         .then(|| host_tools::find(context, project.as_ref(), has_host_usr));
+    let scripts_with_tokens =
+        scripts::with_tokens(context, profile, host_tools.as_ref(), has_host_usr);
     let host_config = is_on(asked_config, profile.host_config)
         .then(|| host_config::find(context, &mut as_planned));
     let env = request.env.iter().map(|(name, _)| name.clone());
@@ -210,7 +219,9 @@ pub fn resolve(
         proxy_secrets,
         review,
         snapshot: review && asked_snapshot.unwrap_or(profile.snapshot),
-        hide: view.hide,
+        hide: view.hide.all,
+        protect: Protect(view.protect.all),
+        can_protect: has_additions,
         mounts: view.mounts,
         git_directory,
         docker: asked_docker.unwrap_or(profile.docker),
@@ -223,7 +234,7 @@ pub fn resolve(
         command: request.command,
         keeps_tmp: false,
         ends_with_lock: false,
-        target: target.map(|own| own.planned(context)).transpose()?,
+        target: target.map(SessionTarget::planned),
         history: history.filter(|limit| *limit != HistoryLimit::Auto),
         digest: String::new(),
         record: Record {
@@ -243,7 +254,8 @@ pub fn resolve(
             proxy_secrets: asked_proxy,
             review: asked_review,
             snapshot: asked_snapshot,
-            hide: view.asked_hide,
+            hide: view.hide.asked,
+            protect: view.protect.asked,
             mounts: view.asked_mounts,
             docker: asked_docker,
             project_root: root.cloned(),
@@ -255,6 +267,7 @@ pub fn resolve(
             guest_dirs: asked_dirs,
             idle_stop: asked_idle,
             git_scope: asked_scope,
+            git_hosts,
             git_remotes: git_scope.clone(),
             browser: asked_browser,
             sign: asked_sign,
@@ -270,6 +283,8 @@ pub fn resolve(
             history: request.history.or(record.history),
         },
         bindings,
+        proxying,
+        scripts_with_tokens,
         git_scope,
         browser: is_on(asked_browser, profile.browser),
         login,

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::policy::{self, Rules};
-use brig_config::profile::{Agent, Catalog, Profile};
+use brig_config::posture::Posture;
+use brig_config::profile::{Agent, Catalog, Kind, Profile};
 use brig_config::reference::{Ref, slug};
 use brig_egress::Filter;
 use brig_state::go_records;
@@ -111,7 +112,41 @@ impl Session {
     /// The policies that bind it, merged: to show, if there are any, and to enforce.
     pub fn policies(&self, context: &Context) -> Result<(Option<Rules>, Filter)> {
         let of_target = self.target.as_ref().map_or(&[][..], |own| &own.target.policies);
-        policy::bound(context, self.profile(), self.slug.as_deref(), of_target)
+        let users = self.users_profile(context)?;
+        policy::bound(context, (self.profile(), self.slug.as_deref()), users.as_ref(), of_target)
+    }
+
+    /// For a target, the user's own profile of the agent that it runs, whose restrictions hold there too.
+    /// One that does not load is a failure, since the target would run without them.
+    pub fn users_profile(&self, context: &Context) -> Result<Option<Profile>> {
+        let Some(own) = self.target.as_ref().map(|own| &own.target.profile) else {
+            return Ok(None);
+        };
+        let catalog = Catalog::load_quietly(context);
+        let has_its_program = |name: &&str| {
+            Catalog::built_in(name).is_some_and(|agent| {
+                agent.profile.kind() == Kind::Agent && agent.profile.binary == own.binary
+            })
+        };
+        let named =
+            [own.catalog_name(), own.declared_name()].into_iter().find(|name| catalog.has(name));
+        let name = named.or_else(|| Catalog::built_in_names().into_iter().find(has_its_program));
+        name.map(|name| catalog.find(name)?.usable_profile()).transpose()
+    }
+
+    /// Its profile, with the restrictions of [`Session::users_profile`].
+    pub(crate) fn restricted_profile(&self, context: &Context) -> Result<Profile> {
+        let mut own = self.profile().clone();
+        if let Some(users) = self.users_profile(context)? {
+            // Theirs come last, so that no `!` of the target's takes one back.
+            own.hide.extend(users.hide);
+            (own.review, own.snapshot) =
+                (own.review || users.review, own.snapshot || users.snapshot);
+            own.network =
+                users.network.filter(|posture| *posture == Posture::Offline).or(own.network);
+            (own.protect, own.allow_tokens) = (users.protect, users.allow_tokens);
+        }
+        Ok(own)
     }
 
     pub fn profile(&self) -> &Profile {

@@ -1,6 +1,5 @@
 //! The session of a Brigfile's target: its name, and what the target asks beyond its profile.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use brig_base::digest::Digest;
@@ -8,7 +7,6 @@ use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result};
 use brig_config::brigfile::{Brigfile, Target};
 use brig_config::document::Document;
-use brig_config::policy::Attachments;
 use brig_config::posture::Posture;
 use brig_config::profile::{Agent, Profile};
 use brig_config::reference::{check_name, slug};
@@ -200,6 +198,7 @@ impl SessionTarget {
             snapshot: on(old.snapshot),
             git_scope: on(old.git_scope),
             hide: some(&old.hide),
+            protect: some(&old.protect),
             guest_dirs: some(&old.guest_dirs),
             docker: off(old.docker),
             host_tools: off(old.host_tools),
@@ -212,20 +211,10 @@ impl SessionTarget {
         }
     }
 
-    pub(crate) fn planned(&self, context: &Context) -> Result<PlannedTarget> {
-        let (TargetRecord { name, session, file, .. }, Target { spec, profile, policies }) =
+    pub(crate) fn planned(&self) -> PlannedTarget {
+        let (TargetRecord { name, session, file, .. }, Target { spec, policies, .. }) =
             (self.record.clone(), &self.target);
-        let mut skipped_policies = Vec::new();
-        if profile.is_from_repository() {
-            let attachments = Attachments::load(context)?;
-            let agents = [profile.catalog_name(), profile.declared_name()];
-            skipped_policies.extend(
-                BTreeSet::from_iter(agents.iter().flat_map(|agent| attachments.list(agent, None)))
-                    .into_iter()
-                    .cloned(),
-            );
-        }
-        Ok(PlannedTarget {
+        PlannedTarget {
             name,
             session,
             file,
@@ -233,8 +222,7 @@ impl SessionTarget {
             setup: spec.setup.clone(),
             services: spec.services.clone(),
             policies: policies.iter().map(|policy| policy.name.clone()).collect(),
-            skipped_policies,
-        })
+        }
     }
 
     /// The request, with the target's ports for a new sandbox. It keeps them as it keeps a flag's.

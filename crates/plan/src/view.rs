@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use brig_base::gitignore::matcher;
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result};
 use brig_config::mount::{MountMode, split};
@@ -12,13 +11,18 @@ use brig_state::record::Record;
 use crate::Plan;
 use crate::directory::real_path;
 use crate::mount::{Mount, is_mountable};
+use crate::patterns::{Patterns, Sources};
+use crate::plan::Protect;
 use crate::request::Request;
 
-/// `--hide` and `--mount`: as the sandbox remembers them, and joined with the profile's.
+/// The value of `--protect` that forgets the sandbox's own lines, or its `none`.
+const DEFAULT: &str = "default";
+
+/// `--hide`, `--protect` and `--mount`: as the sandbox remembers them, and joined with the profile's.
 pub(crate) struct View {
-    pub asked_hide: Option<Vec<String>>,
+    pub hide: Patterns,
+    pub protect: Patterns,
     pub asked_mounts: Option<Vec<String>>,
-    pub hide: Vec<String>,
     pub mounts: Vec<Mount>,
     /// Why a run is refused: a remembered mount has gone. `plan` still works.
     pub refused: Option<Failure>,
@@ -30,10 +34,27 @@ impl View {
         profile: &Profile,
         record: &Record,
         request: &Request,
+        project: Option<&Path>,
     ) -> Result<View> {
-        let asked_hide = request.hide.clone().or(record.hide.clone());
-        let hide = joined(&profile.hide, asked_hide.as_ref());
-        matcher(&hide).map_err(|cause| Failure::usage(format!("--hide: {cause}")))?;
+        let sources = Sources {
+            profile: &profile.hide,
+            remembered: record.hide.as_ref(),
+            typed: request.hide.as_ref(),
+        };
+        let hide = Patterns::resolve(context, "--hide", project, sources)?;
+        let resets = request.protect.as_ref().is_some_and(|typed| *typed == [DEFAULT]);
+        let sources = Sources {
+            profile: &profile.protect,
+            remembered: record.protect.as_ref().filter(|_| !resets),
+            typed: request.protect.as_ref().filter(|_| !resets),
+        };
+        let mut protect = Patterns::resolve(context, "--protect", project, sources)?;
+        let is_off = |line: &String| line.eq_ignore_ascii_case(Protect::OFF);
+        if protect.asked.as_ref().map_or(protect.all.iter().any(is_off), Vec::is_empty) {
+            protect.all = vec![Protect::OFF.into()];
+        } else {
+            protect.all.retain(|line| !is_off(line));
+        }
 
         let anchored = |texts: &Vec<String>| {
             texts.iter().map(|text| Ok(written(&mount(context, text)?))).collect::<Result<_>>()
@@ -48,7 +69,7 @@ impl View {
         mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
         mounts.dedup();
 
-        let view = View { asked_hide, asked_mounts, hide, mounts, refused };
+        let view = View { hide, protect, asked_mounts, mounts, refused };
         view.writable().for_each(|mount| context.mark_shared(&mount.host));
         Ok(view)
     }

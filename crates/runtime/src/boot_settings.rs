@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use brig_base::json;
 use brig_config::posture::Posture;
+use brig_config::profile::Proxying;
 use brig_config::size::HistoryLimit;
 use brig_plan::Plan;
 use brig_plan::mount::Mount;
@@ -43,6 +44,7 @@ impl BootSettings {
             plan.mounts.iter().map(|mount| (Directory::of(mount), mount.mode)).collect();
         let additions = [
             ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
+            ("proxying of secrets", json::compact(&(plan.proxying == Proxying::WithRule))),
             ("--git-scope", json::compact(&plan.git_scope)),
             ("--review", json::compact(&plan.review)),
             ("--snapshot", json::compact(&plan.snapshot)),
@@ -51,6 +53,7 @@ impl BootSettings {
             ("--host-config", json::compact(&plan.host_config.is_some())),
             ("--guest-dir", json::compact(&plan.guest_dirs)),
             ("--hide", json::compact(&plan.hide)),
+            ("protection of files", json::compact(&plan.protects_files())),
             ("--mount", json::compact(&mounts)),
             ("--history", json::compact(&(plan.history == Some(HistoryLimit::Off)))),
             ("git directory", json::compact(&plan.git_directory)),

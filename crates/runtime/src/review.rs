@@ -25,11 +25,11 @@ pub trait Reviews {
     -> Result<Option<Refusals>>;
 }
 
-/// The review that the plan asks for.
+/// The review that the plan asks for: of all changes, or else of those to protected files.
 pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
-    let mut review =
-        snapshot_in(directory(context, &plan.sandbox), plan).filter(|_| plan.review)?;
-    review.snapshot = plan.snapshot;
+    let mut review = snapshot_in(directory(context, &plan.sandbox), plan)
+        .filter(|_| plan.review || plan.protects_files())?;
+    (review.snapshot, review.is_partial) = (plan.snapshot, !plan.review);
     Some(review)
 }
 
@@ -41,9 +41,14 @@ pub fn snapshot_in(top: PathBuf, plan: &Plan) -> Option<Review> {
     Some(review)
 }
 
-/// The review that the sandbox has. It is found without the runtime, which a damaged record
-/// would not name.
+/// The review of a sandbox under `--review`.
 pub fn stored(context: &Context, sandbox: &str) -> Result<Option<Review>> {
+    Ok(stored_of_any_kind(context, sandbox)?.filter(|review| !review.is_partial))
+}
+
+/// The review that the sandbox has, which may be partial. It is found without the runtime, which a
+/// damaged record would not name.
+pub fn stored_of_any_kind(context: &Context, sandbox: &str) -> Result<Option<Review>> {
     Review::load(directory(context, sandbox))
 }
 

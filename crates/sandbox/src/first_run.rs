@@ -1,11 +1,143 @@
-//! What a new project session tells its user.
+//! What a sandbox's first run asks its user, and what a new project session tells them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::path::Path;
 
-use brig_base::Notice;
+use brig_base::paths::real_prefix;
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Notice, Result, gitignore};
+use brig_config::brigfile::worktree;
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
+use brig_review::patch::quoted;
 use brig_screen::input::DETACH_KEYS;
+use brig_state::record::Record;
+
+use crate::resolve::Resolved;
+
+/// How far below a directory repositories are looked for, and in how many directories.
+const MAX_DEPTH: usize = 3;
+const MAX_VISITED: usize = 2000;
+const MAX_NAMED: usize = 10;
+/// The ends of the names of `.env` files that hold no values.
+const TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
+
+/// Asks before a sandbox first gets the user's home, or a directory of many projects.
+pub fn confirm_project(
+    context: &Context,
+    resolved: &Resolved<'_>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let (plan, before) = (&resolved.plan, resolved.record.as_ref());
+    let (home, is_session) = (real_prefix(&context.dirs.home), plan.record.project_root.is_some());
+    let project = plan
+        .project
+        .as_ref()
+        .map(|project| &project.host)
+        .filter(|path| before.and_then(Record::project_path) != Some(path));
+    let named_home =
+        Some(&plan.home.host).filter(|path| before.map(|before| &before.home) != Some(path));
+    let action = format!(
+        "change to a project's directory, or name one: brig {} ./project",
+        plan.profile.name
+    );
+    let (text, needs_answer) =
+        match project.into_iter().chain(named_home).find(|path| home.starts_with(path)) {
+            Some(path) => (format!("{} holds all of your home", path.display()), is_session),
+            None => match project
+                .filter(|_| is_session && plan.target.is_none())
+                .filter(|path| holds_repositories(path))
+            {
+                Some(path) => {
+                    (format!("{} is no repository, but holds some", path.display()), false)
+                }
+                None => return Ok(()),
+            },
+        };
+    match progress.confirm(&format!("{text}. Let the sandbox read and change all of it?")) {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::general("nothing was started").action(action)),
+        None if needs_answer => {
+            Err(Failure::general(format!("{text}, and there is no terminal to ask on"))
+                .action(action))
+        }
+        None => {
+            is_session.then(|| {
+                context.warn(Notice::new(format!("{text}, and the sandbox can change them all")))
+            });
+            Ok(())
+        }
+    }
+}
+
+fn holds_repositories(top: &Path) -> bool {
+    let mut waiting = VecDeque::from_iter(worktree(top).is_none().then(|| (top.to_owned(), 0)));
+    for _ in 0..MAX_VISITED {
+        let Some((directory, depth)) = waiting.pop_front() else { break };
+        if directory.join(".git").exists() {
+            return true;
+        }
+        let entries =
+            directory.read_dir().into_iter().flatten().flatten().filter(|_| depth < MAX_DEPTH);
+        let below = entries.filter(|entry| {
+            entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && !entry.file_name().as_encoded_bytes().starts_with(b".")
+        });
+        waiting.extend(below.map(|entry| (entry.path(), depth + 1)));
+    }
+    false
+}
+
+/// Names the ignored `.env` files that a new sandbox could read. Returns the lines for `--hide`, if the user wants them hidden.
+pub fn offer_to_hide(
+    context: &Context,
+    resolved: &Resolved<'_>,
+    progress: &dyn Progress,
+) -> Option<Vec<String>> {
+    let plan = &resolved.plan;
+    let is_first =
+        resolved.record.as_ref().is_none_or(|before| before.project != plan.record.project);
+    let project = plan
+        .project
+        .as_ref()
+        .filter(|_| is_first && plan.can_protect && plan.record.hide != Some(Vec::new()))?;
+    let hidden = gitignore::matcher(&plan.hide).ok()?;
+    let mut found =
+        brig_review::ignored_files(context, &project.host, &[".env", ".env.*", "*.env"]);
+    found.retain(|path| {
+        let is_template =
+            path.extension().is_some_and(|end| TEMPLATES.iter().any(|template| end == *template));
+        !is_template && !hidden.matched_path_or_any_parents(path, false).is_ignore()
+    });
+    let lines = Vec::from_iter(
+        found.iter().filter_map(|path| Some(format!("/{}", gitignore::escape(path.to_str()?)))),
+    );
+    let names =
+        Vec::from_iter(found.iter().take(MAX_NAMED).map(|path| quoted("", path))).join(", ");
+    let text = format!(
+        "the sandbox could read {names}{}, which git ignores",
+        if found.len() > MAX_NAMED { " and more" } else { "" }
+    );
+    let first = shlex::try_quote(lines.first()?).unwrap_or_default();
+    // A target's run has been approved as it is.
+    match plan
+        .target
+        .is_none()
+        .then(|| {
+            progress
+                .confirm(&format!("{text}. Hide {}?", if found.len() == 1 { "it" } else { "them" }))
+        })
+        .flatten()
+    {
+        Some(true) => return Some(lines),
+        Some(false) => {}
+        None => context.warn(Notice::new(text).action(format!(
+            "to hide one: brig run -d --hide {first} {}",
+            plan.record.reference()
+        ))),
+    }
+    None
+}
 
 pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
     let (root, reference) = (plan.record.project_root.as_ref()?, plan.record.reference());
@@ -32,6 +164,10 @@ pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
             "it gets copies of your settings for {} and git, less logins",
             plan.profile.name
         ));
+    }
+    if plan.protects_files() {
+        notice =
+            notice.note("its edits are live, but hooks and tools' settings wait for `brig apply`");
     }
     if plan.proxy_secrets {
         notice =

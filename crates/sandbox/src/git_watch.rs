@@ -1,4 +1,5 @@
-//! Notices when a command leaves something in the project's `.git` that the host's git would run.
+//! Notices when a command leaves something in the project's `.git` that the host's git would run. It serves
+//! where files are not protected: on other runtimes, and under `--protect none`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, Metadata};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use brig_base::files::{optional, read_text};
 use brig_base::{Context, Notice};
 use brig_plan::Plan;
-use brig_review::git_config;
+use brig_protect::everyday::unusual_settings;
 
 const ADVICE: &str = "look at them before you run git there: they can run programs on this machine";
 const MAX_NAMED: usize = 10;
@@ -30,7 +31,9 @@ impl GitWatch {
     /// Notes the hooks and settings as they are now. Nothing where the guest cannot write the
     /// project.
     pub fn start(plan: &Plan) -> Option<GitWatch> {
-        Some(GitWatch::of(&plan.project.as_ref().filter(|_| !plan.review)?.host))
+        Some(GitWatch::of(
+            &plan.project.as_ref().filter(|_| !plan.review && !plan.protects_files())?.host,
+        ))
     }
 
     fn of(project: &Path) -> GitWatch {
@@ -91,7 +94,9 @@ impl GitWatch {
                 continue;
             }
             let old = before.and_then(|(_, text)| text.as_deref());
-            match text.and_then(|text| git_config::risky(context, old, &text)) {
+            match text.and_then(|text| {
+                unusual_settings(old.unwrap_or_default().as_bytes(), text.as_bytes())
+            }) {
                 Some(added) => {
                     found.extend(added.iter().map(|line| format!("{name}: {line:.200}")))
                 }

@@ -1,8 +1,10 @@
 //! Turns a plan into what its guest home must hold.
 
+use std::cell::RefCell;
+use std::fs::File;
 use std::path::Path;
 
-use brig_base::{Context, Result, ResultExt};
+use brig_base::{Context, Notice, Result, ResultExt, tokens};
 use brig_config::profile::{Onboarding, VolumeKind};
 use brig_home::{GitHelper, HomeSetup, StateFile};
 use brig_plan::Plan;
@@ -41,7 +43,24 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
         // Else `git config --global` would write into the copy of the host's settings.
         setup.files.push(".gitconfig".into());
     }
-    setup.apply(&|notice| context.warn(notice))
+    let left_out = RefCell::new(Vec::new());
+    let admits = |path: &Path| {
+        let held = File::open(path).ok().and_then(|file| tokens::find_in_script(&file));
+        let held = held.filter(|_| !profile.allows_tokens_in(context, path));
+        left_out
+            .borrow_mut()
+            .extend(held.map(|held| format!("{}: it holds {held}", path.display())));
+        held.is_none()
+    };
+    setup.apply(&admits, &|notice| context.warn(notice))?;
+    if !left_out.borrow().is_empty() {
+        let notice = left_out
+            .take()
+            .iter()
+            .fold(Notice::new("--skills leaves these on this machine:"), Notice::note);
+        context.warn(notice.action("to let one in, list its path under allowTokens in a profile"));
+    }
+    Ok(())
 }
 
 fn state_file(plan: &Plan, onboarding: &Onboarding) -> StateFile {

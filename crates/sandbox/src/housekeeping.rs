@@ -8,7 +8,7 @@ use brig_state::project::Project;
 use brig_state::record;
 use brig_state::removed::{self, Removed};
 
-use crate::{history, origin, remove};
+use crate::{history, origin, protected, remove};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(24 * 3600);
 
@@ -28,6 +28,7 @@ pub(crate) fn finish_for(context: &Context, sandbox: &str) -> Result<()> {
 
 /// Deletes the removed sandboxes that are past their week and, once a day, the old steps of every project.
 pub fn sweep(context: &Context) {
+    protected::sweep(context);
     let sweep = || {
         for removed in Removed::all(context)?.iter().filter(|removed| removed.is_expired()) {
             record::try_lock(context, &removed.record.sandbox)

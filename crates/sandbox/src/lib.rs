@@ -33,6 +33,7 @@ pub mod pending;
 pub mod ports;
 mod programs;
 pub mod projects;
+pub mod protected;
 mod recording;
 pub mod remove;
 pub mod report;

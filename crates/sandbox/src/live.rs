@@ -153,7 +153,14 @@ fn update_policies(
     let catalog = Catalog::load_quietly(context);
     let profile_of = |record: &Record| Session::profile_of(context, &catalog, record);
     let is_spared = |record: &Record| {
+        let users = record
+            .target
+            .as_ref()
+            .map(|_| Session::of_record(context, &catalog, record)?.users_profile(context));
         profile_of(record).is_ok_and(|profile| !concerns(&profile, record.label().as_deref()))
+            && users.is_none_or(|users| {
+                users.is_ok_and(|users| users.is_none_or(|users| !concerns(&users, None)))
+            })
     };
     for_each_sandbox(context, "rules", |sandbox| {
         if Record::load(context, sandbox)?.is_some_and(|record| is_spared(&record)) {
@@ -185,7 +192,7 @@ fn set_policy(context: &Context, record: &Record, profile: Result<Profile>) -> R
         Some(_) => {
             Session::of_record(context, &Catalog::load_quietly(context), record)?.policies(context)
         }
-        None => policy::bound(context, &profile, reference.label.as_deref(), &[]),
+        None => policy::bound(context, (&profile, reference.label.as_deref()), None, &[]),
     });
     let (filter, text) = match bound {
         Ok((_, filter)) => (filter, format!("the change is in force on {reference}")),

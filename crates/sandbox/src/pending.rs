@@ -7,10 +7,19 @@ use brig_review::Review;
 use brig_runtime::Runtime;
 use brig_state::record::Record;
 
-/// What would be lost with the sandbox. Changes that cannot be read count.
+use crate::protected;
+
+/// What is pending. Changes that cannot be read count.
 pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
+    describe_with(context, sandbox, true)
+}
+
+/// Protected files are set aside when their review ends, so they hold nothing up.
+fn describe_with(context: &Context, sandbox: &str, counts_protected: bool) -> Option<String> {
     let list = |review: Review| {
-        let files = review.changes(context, &[])?.files.len();
+        let changes = review.changes(context, &[])?;
+        let files =
+            changes.files.len() - if counts_protected { 0 } else { changes.protected.len() };
         let parts = [
             (files > 0).then(|| counted(files, "changed file")),
             (!review.new_refs(context)?.is_empty()).then(|| "new commits".into()),
@@ -28,10 +37,19 @@ pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
 }
 
 pub fn check_none(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
-    describe(context, sandbox).map_or(Ok(()), |pending| {
+    describe_with(context, sandbox, false).map_or(Ok(()), |pending| {
         let failure = Failure::general(format!("{reference} has {pending} pending"));
         Err(failure
             .action(format!("first run `brig apply {reference}` or `brig discard {reference}`")))
+    })
+}
+
+/// Whether the layer of protected files is given up for this plan, which needs the sandbox stopped.
+pub(crate) fn ends_partial_review(context: &Context, plan: &Plan) -> bool {
+    let kept = brig_runtime::review::stored_of_any_kind(context, &plan.sandbox).ok().flatten();
+    let wanted = brig_runtime::review::planned(context, plan);
+    kept.is_some_and(|kept| {
+        kept.is_partial && wanted.is_none_or(|wanted| !wanted.has_project_of(&kept))
     })
 }
 
@@ -40,24 +58,28 @@ pub fn check_none(context: &Context, sandbox: &str, reference: &str) -> Result<(
 pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
     let (wanted, kept) = (
         brig_runtime::review::planned(context, plan),
-        brig_runtime::review::stored(context, &plan.sandbox)?,
+        brig_runtime::review::stored_of_any_kind(context, &plan.sandbox)?,
     );
-    if kept == wanted {
-        return Ok(());
-    } else if let Some(kept) =
+    let is_kept = kept == wanted;
+    if let Some(kept) =
         kept.filter(|kept| wanted.as_ref().is_none_or(|wanted| !wanted.has_project_of(kept)))
     {
         let check = || check_none(context, &plan.sandbox, &plan.record.reference().to_string());
         check()?;
-        context.warn(
-            Notice::new(format!("the review of {} ends", plan.sandbox))
-                .note("commands that are attached to it are cut off"),
-        );
+        if !kept.is_partial {
+            context.warn(
+                Notice::new(format!("the review of {} ends", plan.sandbox))
+                    .note("commands that are attached to it are cut off"),
+            );
+        }
         runtime.stop(&plan.sandbox)?;
         check()?;
+        protected::set_aside(context, &plan.sandbox, &kept);
         kept.delete()?;
     }
-    wanted.map_or(Ok(()), |review| review.save())
+    let Some(review) = wanted else { return Ok(()) };
+    (!is_kept).then(|| review.save()).transpose()?;
+    protected::prepare(context, runtime, plan, &review)
 }
 
 /// Runs `boot` while the review's base is taken, which takes about as long in a large project.
@@ -68,7 +90,7 @@ pub fn with_base<T>(
     boot: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let (Some(review), Some(reviews)) =
-        (brig_runtime::review::planned(context, plan), runtime.reviews())
+        (brig_runtime::review::planned(context, plan).filter(|_| plan.review), runtime.reviews())
     else {
         return boot();
     };

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use brig_base::{Context, Notice, Result, ResultExt};
 use brig_config::policy::Attachments;
 use brig_config::profile::Catalog;
-use brig_plan::Plan;
 use brig_plan::session::Session;
+use brig_plan::{Plan, project_session};
 use brig_review::Review;
 use brig_runtime::Runtime;
 use brig_runtime::review::DIRECTORY;
@@ -35,8 +35,8 @@ pub fn find_session(
     inherit_policies(context, &session).map(|()| session)
 }
 
-/// Gives a fresh clone's new session the policies of the one that was at its path, so that it does not
-/// start with fewer restrictions.
+/// Gives a new session the policies of the one that was at its path, as before a fresh clone, or of the one
+/// around it. So it does not start with fewer restrictions.
 pub fn inherit_policies(context: &Context, session: &Session) -> Result<()> {
     let target = session.target.as_ref().map(|target| &target.record);
     let path = session.project.as_deref().or(target.and_then(|target| target.file.parent()));
@@ -57,7 +57,13 @@ pub fn inherit_policies(context: &Context, session: &Session) -> Result<()> {
                     && path.is_some_and(|path| record.is_of(context, path)))
     };
     let records = [record::readable(context), Removed::records(context)].concat();
-    for earlier in records.iter().filter(was_here) {
+    let outer = path
+        .filter(|_| target.is_none())
+        .and_then(|path| project_session::enclosing(context, agent, path));
+    let here = records.iter().filter(was_here).map(|record| (record, "was at its path"));
+    for (earlier, place) in
+        here.chain(outer.iter().map(|record| (record, "has a directory above it")))
+    {
         let attachments = Attachments::load(context)?;
         let policies = earlier
             .label()
@@ -68,7 +74,7 @@ pub fn inherit_policies(context: &Context, session: &Session) -> Result<()> {
                 *names = policies
             })?;
             let text = format!(
-                "{} gets the policies of {}, which was at its path",
+                "{} gets the policies of {}, which {place}",
                 session.reference(),
                 earlier.reference()
             );

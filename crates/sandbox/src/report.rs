@@ -7,12 +7,13 @@ use brig_base::{Failure, Notice, Result};
 use brig_config::size::HistoryLimit;
 use brig_egress::{ProxiedRequest, Traffic};
 use brig_protocol::PLACEHOLDER_PREFIX;
-use brig_review::activity::Activity;
+use brig_review::activity::{Activity, ChangedFile};
 use brig_runtime::State;
 use brig_runtime::requests::Handled;
 use brig_state::runs::Run;
 use jiff::Timestamp;
 
+use crate::protected::Pending;
 use crate::sandbox::Sandbox;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -35,6 +36,8 @@ pub struct Report {
     /// Nothing where changes are not recorded, or cannot be read.
     pub activity: Option<Activity>,
     pub is_under_review: bool,
+    /// The changes of protected files that wait for `apply`, whenever they were made.
+    pub protected: Vec<ChangedFile>,
     /// What was last reached or refused in the period.
     pub traffic: Vec<Traffic>,
     /// The names that it was allowed to look up.
@@ -111,6 +114,8 @@ impl Sandbox<'_> {
             runs,
             activity,
             is_under_review: review.is_some(),
+            protected: Pending::or_warn(self.context, self.name())
+                .map_or(Vec::new(), |pending| ChangedFile::all(&pending.changes)),
             traffic,
             lookups,
             credentials,

@@ -17,6 +17,7 @@ use brig_state::project::Project;
 use brig_state::{checkpoint, record};
 
 use crate::history;
+use crate::protected::Pending;
 use crate::sandbox::{Sandbox, lock};
 
 /// How long the guest's git may be silent while it packs its commits.
@@ -81,29 +82,44 @@ impl Sandbox<'_> {
     /// Each of `paths` is relative to the project, or a full path inside it.
     pub fn review(&self, paths: &[impl AsRef<Path>]) -> Result<Selection<'_>> {
         let reference = &self.reference;
-        let review = brig_runtime::review::stored(self.context, self.name())?.ok_or_else(|| {
-            match self.record {
-                _ if cfg!(not(target_os = "linux")) => Failure::new(
-                    Kind::Unenforceable,
-                    "only the builtin runtime, on Linux, can review changes",
-                ),
-                Some(_) => Failure::general(format!(
-                    "{reference} is not under review, so its edits are in the project already"
-                ))
-                .action(format!("start one with `brig run {reference} --review`")),
-                None => self.not_found(),
-            }
+        let review = brig_runtime::review::stored_of_any_kind(self.context, self.name())?;
+        let has_use = |review: &Review| {
+            !review.is_partial
+                || !paths.is_empty()
+                || Pending::of(self.context, self.name()).map_or(true, |pending| pending.is_some())
+        };
+        let review = review.filter(has_use).ok_or_else(|| match self.record {
+            _ if cfg!(not(target_os = "linux")) => Failure::new(
+                Kind::Unenforceable,
+                "only the builtin runtime, on Linux, can review changes",
+            ),
+            Some(_) => Failure::general(format!(
+                "{reference} is not under review, so its edits are in the project already"
+            ))
+            .action(format!("start one with `brig run {reference} --review`")),
+            None => self.not_found(),
         })?;
         checkpoint::check_not_restoring(self.context, self.name(), reference)?;
-        Ok(Selection { sandbox: self, paths: relative_to(&review.project, paths)?, review })
+        // The protected files of a worktree's repository are shown by their full paths.
+        let outer = review.git_directory.as_deref().filter(|_| review.is_partial);
+        let path = |typed: &Path| match outer.filter(|outer| typed.starts_with(outer)) {
+            Some(outer) => inside(outer, typed).map(|inner| outer.join(inner)),
+            None => inside(&review.project, typed),
+        };
+        let paths = paths.iter().map(|typed| path(typed.as_ref())).collect::<Result<_>>()?;
+        Ok(Selection { sandbox: self, paths, review })
     }
 }
 
 impl Selection<'_> {
+    pub fn changes_if_any(&self) -> Result<Changes> {
+        self.review.changes(self.sandbox.context, &self.paths)
+    }
+
     /// Fails for a named path that has no change, which is most likely a slip.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn changes(&self) -> Result<Changes> {
-        let changes = self.review.changes(self.sandbox.context, &self.paths)?;
+        let changes = self.changes_if_any()?;
         let changed = || {
             changes
                 .files
@@ -147,6 +163,12 @@ impl Selection<'_> {
     /// Merges the host's newer state into the guest's view.
     pub fn sync(&self, markers: bool, progress: &dyn Progress) -> Result<Synced> {
         let _lock = lock(self.sandbox.context, self.sandbox.name(), progress)?;
+        if self.review.is_partial {
+            return Err(Failure::general(format!(
+                "{} is not under review, so it has your edits already",
+                self.sandbox.reference
+            )));
+        }
         let changes = self.changes()?;
         let merged = self.review.sync(self.sandbox.context, &changes, markers);
         let told = self.drop_copies(&[]);
@@ -161,13 +183,11 @@ impl Selection<'_> {
     }
 
     /// A failure only warns, since discarding is how room is made on a full disk.
-    fn record_discard(&self) {
-        let (context, sandbox) = (self.sandbox.context, self.sandbox.name());
-        let recorded = self.history().and_then(|history| {
-            self.review.record_discard(context, (&history, sandbox), &self.paths)
-        });
-        if let Err(failure) = recorded {
-            context.warn(
+    fn record_discard(&self, record: impl FnOnce((&History, &str)) -> Result<()>) {
+        if let Err(failure) =
+            self.history().and_then(|history| record((&history, self.sandbox.name())))
+        {
+            self.sandbox.context.warn(
                 Notice::new("this discard cannot be undone").note(failure.notice.text).essential(),
             );
         }
@@ -188,11 +208,20 @@ impl Selection<'_> {
             return review.delete().map(|()| Discarded::WholeReview);
         }
         apply::clean_up(review)?;
+        if review.is_partial {
+            // What is not listed stays, such as the rules that the agent was given.
+            let changes = self.changes()?;
+            self.record_discard(|history| review.record_partial_discard(history, &changes));
+            self.drop_copies(&Vec::from_iter(
+                changes.files.iter().map(|change| change.path.clone()),
+            ))?;
+            return Ok(Discarded::Files(changes.files.len()));
+        }
         let count = self.changes().map(|changes| changes.files.len() + changes.ignored.len());
         // Discarding everything is the way out for changes that cannot be read.
         let count = if paths.is_empty() { count.unwrap_or(0) } else { count? };
         let everything = [PathBuf::new()];
-        self.record_discard();
+        self.record_discard(|history| review.record_discard(context, history, paths));
         self.drop_copies(if paths.is_empty() { &everything } else { paths })?;
         if paths.is_empty() {
             review

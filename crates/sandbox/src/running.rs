@@ -22,10 +22,10 @@ use crate::git_watch::GitWatch;
 use crate::history::RefWatch;
 use crate::recording::Recorded;
 use crate::remove::Temporary;
-use crate::resolve::Resolved;
+use crate::resolve::{Resolved, recorded_request};
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::Sandbox;
-use crate::{attached, history, housekeeping};
+use crate::{attached, history, housekeeping, protected};
 
 pub struct Running<'a> {
     pub(crate) context: &'a Context,
@@ -184,12 +184,20 @@ impl<'a> Running<'a> {
             Some(review) => {
                 record::try_lock(context, sandbox).map_or(Ok(()), |_lock| review.keep_objects())
             }
-            None => history::end_run(context, self.selection.runtime()?, &self.plan),
+            None => history::end_run(context, self.selection.runtime()?, &self.plan)
+                .and_then(|()| protected::end_run(context, &self.plan)),
         };
         finish().unwrap_or_else(|failure| context.warn(failure.notice));
         watch.refs.into_iter().for_each(RefWatch::finish);
         housekeeping::sweep(context);
         watch.git.into_iter().for_each(|git| git.report(context));
+    }
+
+    /// The sandbox, for a verb that is to work on it while this stays attached.
+    pub fn sandbox(&self) -> Result<Sandbox<'a>> {
+        let request = recorded_request(self.plan.record.clone());
+        let sandbox = Sandbox::open(self.context, self.session.clone(), &request)?;
+        Ok(Sandbox { reference: self.plan.record.reference().to_string(), ..sandbox })
     }
 
     /// Stops counting as attached. The sandbox stays, under `--rm` too: that is for a holder to do.

@@ -4,6 +4,7 @@ use brig_base::failure::Kind;
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
+use brig_config::profile::Proxying;
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_plan::request::{CommandOptions, Request};
@@ -17,6 +18,7 @@ use crate::credentials::ledger::{Ledger, Recipient, Trigger};
 use crate::credentials::{Credentials, login};
 use crate::git_access::GitAccess;
 use crate::host_config::HostConfig;
+use crate::protected::Pending;
 use crate::remove::{self, Temporary};
 use crate::resolve::Resolved;
 use crate::running::Running;
@@ -60,16 +62,21 @@ fn start_locked<'a>(
 ) -> Result<Running<'a>> {
     checkpoint::check_not_restoring(context, &session.sandbox, &session.reference().to_string())?;
     let mut resolved = Resolved::new(context, session, request)?;
-    let runtime = resolved.selection.runtime()?;
-    runtime.check_usable()?;
+    resolved.selection.runtime()?.check_usable()?;
     if resolved.plan.project_refused.is_none() {
         session.check_owner(resolved.record.as_ref())?;
     }
     approval::check(context, session, &resolved)?;
     if resolved.plan.refused.is_none() {
-        resolved.plan.record.project_id = projects::register(context, runtime, &resolved.plan)?;
+        first_run::confirm_project(context, &resolved, progress)?;
+        if let Some(lines) = first_run::offer_to_hide(context, &resolved, progress) {
+            let hide = Some([request.hide.clone().unwrap_or_default(), lines].concat());
+            resolved = Resolved::new(context, session, &Request { hide, ..request.clone() })?;
+        }
+        resolved.plan.record.project_id =
+            projects::register(context, resolved.selection.runtime()?, &resolved.plan)?;
     }
-    let plan = &resolved.plan;
+    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
     let (vault, profile) = (&resolved.vault, Some(&plan.profile));
     // Before anything that can fail: what is no longer allowed goes even if this run does not.
     if let Some(record) = &resolved.record
@@ -79,7 +86,8 @@ fn start_locked<'a>(
         && !plan.command.recreates
     {
         // One that is not proxied keeps its imported login until it restarts.
-        let profile = if plan.proxy_secrets { profile } else { Some(session.profile()) };
+        let profile =
+            if plan.proxying != Proxying::Never { profile } else { Some(session.profile()) };
         withdraw_stale(&Recipient { context, vault, runtime, record, profile })?;
     }
     check_no_credentials_command(context, &plan.profile.name)?;
@@ -120,6 +128,11 @@ fn start_locked<'a>(
     if !plan.command.logs_in {
         recipient.sync_login()?;
         login::warn(context, vault, plan);
+    }
+    if let Some(pending) =
+        Pending::or_warn(context, &plan.sandbox).filter(|_| !plan.command.serves_ssh)
+    {
+        context.warn(pending.notice(&plan.record.reference().to_string()));
     }
     services::start(context, runtime, plan, progress)?;
     let own = variables::of_command(context, plan, request);
@@ -188,6 +201,9 @@ fn bring_up(
         .transpose()?
         .flatten();
     restart.iter().try_for_each(|why| attached::confirm_restart(context, plan, why, progress))?;
+    if let Some(why) = restart.as_ref().filter(|_| pending::ends_partial_review(context, plan)) {
+        stop_to_restart(context, runtime, plan, why, progress)?;
+    }
     pending::prepare(context, runtime, plan)?;
     let mut state = runtime.state(&plan.sandbox)?;
 
@@ -271,6 +287,7 @@ impl Sandbox<'_> {
         plan.refused.clone().map_or(Ok(()), Err)?;
         plan.record.project_id = projects::register(context, runtime, &plan)?;
         history::prepare_boot(context, runtime, &plan)?;
+        pending::prepare(context, runtime, &plan)?;
         home::prepare(context, &plan, &GitAccess::default())?;
         exposure::begin(context, &plan.sandbox, plan.writable_directories(), Some(&plan.record))?;
         Ledger::reset(context, &plan.sandbox)?;
@@ -321,16 +338,26 @@ fn boot_or_update(
         let Some(why) = restart else {
             return runtime.update(plan, &save).map(|()| false);
         };
-        let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
-        context.warn(notice.note("commands that are attached to it are cut off"));
-        progress.stage(&format!("stopping {}", plan.sandbox));
-        runtime.stop(&plan.sandbox)?;
+        stop_to_restart(context, runtime, plan, &why, progress)?;
     }
     exposure::begin(context, &plan.sandbox, plan.writable_directories(), before)?;
     save()?;
     history::prepare_boot(context, runtime, plan)?;
     Ledger::reset(context, &plan.sandbox)?;
     runtime.boot(plan, env, progress).map(|()| true)
+}
+
+fn stop_to_restart(
+    context: &Context,
+    runtime: &dyn Runtime,
+    plan: &Plan,
+    why: &str,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let notice = Notice::new(format!("restarting {}: {why}", plan.sandbox));
+    context.warn(notice.note("commands that are attached to it are cut off"));
+    progress.stage(&format!("stopping {}", plan.sandbox));
+    runtime.stop(&plan.sandbox)
 }
 
 fn confirm_new_image(plan: &Plan, old: &str, progress: &dyn Progress) -> Result<()> {

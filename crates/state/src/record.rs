@@ -112,6 +112,12 @@ pub struct Record {
     pub moved_from: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Option<HistoryLimit>,
+    /// Those of `BRIG_GIT_HOSTS` that the proxy adds `GH_TOKEN` for, as it was last set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git_hosts: Vec<String>,
+    /// The lines of `--protect`. An empty list turns protection off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protect: Option<Vec<String>>,
 }
 
 /// The Brigfile's target that a sandbox was made for.

@@ -56,6 +56,7 @@ pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next]) -> Value {
         "runs": Vec::from_iter(report.runs.iter().map(Summary::of)),
         "review": report.is_under_review,
         "files": Vec::from_iter(activity.files.iter().map(file)),
+        "protectedFiles": Vec::from_iter(report.protected.iter().map(file)),
         "filesComplete": report.activity.is_some() && !activity.may_lack_files,
         "ignoredFiles": activity.ignored,
         "riskyIgnoredFiles": Vec::from_iter(activity.risky_ignored.iter().map(file)),

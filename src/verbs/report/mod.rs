@@ -38,12 +38,12 @@ fn next(report: &Report, reference: &str) -> Vec<Next> {
     let activity = report.activity.as_ref();
     let has_files = activity.is_some_and(|activity| !activity.files.is_empty());
     let has_work = has_files || activity.is_some_and(|activity| !activity.commits.is_empty());
-    let is_reviewed = report.is_under_review;
+    let (is_reviewed, has_protected) = (report.is_under_review, !report.protected.is_empty());
     let all = [
         (is_held_now, "attach", "return to it"),
-        (has_files && is_reviewed, "diff", "see the pending changes"),
-        (has_work && is_reviewed, "apply", "take them"),
-        (has_files && !is_reviewed, "diff", "see what the last run changed"),
+        (has_files && is_reviewed || has_protected, "diff", "see the pending changes"),
+        (has_work && is_reviewed || has_protected, "apply", "take them"),
+        (has_files && !is_reviewed && !has_protected, "diff", "see what the last run changed"),
         (!is_held_now && held().next().is_some(), "logs --output", "read what it wrote"),
         (
             report.traffic.iter().any(|entry| !entry.allowed),

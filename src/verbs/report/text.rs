@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use brig_base::text::{counted, printable};
 use brig_egress::{ProxiedRequest, Traffic, Transport};
-use brig_review::activity::Activity;
+use brig_review::activity::{Activity, ChangedFile};
 use brig_review::patch::quoted;
 use brig_review::risk::Risk;
 use brig_runtime::requests::{Handled, Kind};
@@ -35,6 +35,7 @@ struct Page {
 pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next], shows_all: bool) -> String {
     let mut page = Page { rows: Vec::new(), shows_all, is_cut: report.earlier_runs > 0 };
     page.runs(report);
+    page.protected(&report.protected);
     match &report.activity {
         Some(activity) => {
             page.files(activity, report.is_under_review);
@@ -110,17 +111,29 @@ impl Page {
         ];
         let ignored = ignored[..self.room(ignored.len(), 0)].iter().map(|file| (file, "ignored"));
         let rows = files[..room].iter().map(|file| (file, file.status)).chain(ignored);
-        let rows = rows.map(|(file, status)| {
-            let risk = file.risk.map_or(String::new(), |risk| format!("  ! {}", describe(risk)));
-            let path = quoted("", &file.path);
-            let length = path.chars().count();
-            let cut = length - self.room(length, PATH);
-            let end: String = path.chars().skip(cut).collect();
-            vec![status.into(), format!("{}{end}{risk}", if cut > 0 { "..." } else { "" })]
-        });
-        let rows = Vec::from_iter(rows);
+        let rows = Vec::from_iter(rows.map(|(file, status)| self.file_row(file, status)));
         let summary = Vec::from_iter(parts.into_iter().flatten()).join(", ");
         self.section("FILES", [summary].into_iter().chain(aligned(&rows)));
+    }
+
+    fn protected(&mut self, files: &[ChangedFile]) {
+        let shown = &files[..self.room(files.len(), FILES)];
+        let rows = Vec::from_iter(shown.iter().map(|file| self.file_row(file, file.status)));
+        let summary =
+            format!("{}, which only the sandbox has", counted(files.len(), "protected file"));
+        self.section(
+            "PENDING",
+            (!files.is_empty()).then_some(summary).into_iter().chain(aligned(&rows)),
+        );
+    }
+
+    fn file_row(&mut self, file: &ChangedFile, status: &str) -> Vec<String> {
+        let risk = file.risk.map_or(String::new(), |risk| format!("  ! {}", describe(risk)));
+        let path = quoted("", &file.path);
+        let length = path.chars().count();
+        let cut = length - self.room(length, PATH);
+        let end: String = path.chars().skip(cut).collect();
+        vec![status.into(), format!("{}{end}{risk}", if cut > 0 { "..." } else { "" })]
     }
 
     fn commits(&mut self, activity: &Activity) {

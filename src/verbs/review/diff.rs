@@ -34,6 +34,7 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
         (request::sandbox(context, line, &Default::default()), &line.operands[1..]);
     let wanted = request::wanted_steps(line)?;
     let reviewed = sandbox.as_ref().ok().filter(|_| wanted.span == Span::Last);
+    let mut waiting = Vec::new();
     let (name, project, changes, refs, changes_git) = match reviewed {
         Some(sandbox)
             if sandbox.is_under_review()?
@@ -49,13 +50,24 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
             )
         }
         _ => {
+            let pending = reviewed.and_then(|sandbox| sandbox.review(paths).ok());
+            let pending = pending
+                .map(|selection| selection.changes_if_any())
+                .transpose()?
+                .unwrap_or_default();
+            waiting =
+                Vec::from_iter(pending.files.iter().map(|change| patch::quoted("", &change.path)));
             let history = request::history(context, line, &sandbox)?;
-            let Shown { changes, changes_git, is_taken_back } = history.diff(paths, wanted)?;
+            let shown = history.diff(paths, wanted);
+            // A run that has changed only protected files has no step.
+            let Shown { mut changes, changes_git, is_taken_back } =
+                if waiting.is_empty() { shown? } else { shown.unwrap_or_default() };
             if is_taken_back {
                 let whose =
                     if wanted.span == Span::Last { "the last run's" } else { "those steps'" };
                 context.warn(Notice::new(format!("{whose} changes have been taken back")));
             }
+            changes.append(pending, "".as_ref());
             (
                 history.sandbox.clone().unwrap_or_default(),
                 history.project().into(),
@@ -65,8 +77,11 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
             )
         }
     };
+    let waiting = (!waiting.is_empty())
+        .then(|| format!("not in the project until `brig apply`: {}", summary::first_few(waiting)));
     let remarks = summary::remarks(&changes, !refs.is_empty())
-        .chain(changes_git.then(|| "the run has changed the repository too".into()));
+        .chain(changes_git.then(|| "the run has changed the repository too".into()))
+        .chain(waiting);
     if line.has(&flags::JSON) {
         let commits = refs.iter().flat_map(|new| &new.refs).map(|own| own.id.as_str()).collect();
         let reverted = changes.reverted.iter().map(|path| patch::quoted("", path)).collect();

@@ -1,6 +1,7 @@
 //! `brig apply`, `brig discard` and `brig sync`.
 
 mod diff;
+pub mod protected;
 pub mod summary;
 
 use std::path::Path;
@@ -52,17 +53,29 @@ pub fn apply(context: &Context, line: &Line) -> Result<u8> {
         };
     let sandbox = request::sandbox(context, line, &Default::default())?;
     let selection = sandbox.review(&line.operands[1..])?;
-    let (review, prepared) = (&selection.review, selection.prepare(scope, &Spinner)?);
-    let (changes, files) = (&prepared.changes, summary::describe(&prepared.changes)?);
-    let has_commits = !prepared.refs.is_empty();
+    let (review, mut prepared) = (&selection.review, selection.prepare(scope, &Spinner)?);
+    let (mut files, has_commits) =
+        (summary::describe(&prepared.changes)?, !prepared.refs.is_empty());
     match scope {
         Scope::Commits if prepared.is_empty() => {
             console::tell(line, "the sandbox has no new commits")?
         }
         Scope::Commits => {}
-        _ => console::tell(line, summary::text(&files, summary::remarks(changes, has_commits)))?,
+        _ => console::tell(
+            line,
+            summary::text(&files, summary::remarks(&prepared.changes, has_commits)),
+        )?,
     }
-    if !prepared.is_empty() {
+    let has_agreed =
+        protected::confirm(context, line, &sandbox.reference, &mut prepared)? && !has_commits;
+    let changes = &prepared.changes;
+    if changes.files.len() < files.len() {
+        files = summary::describe(changes)?;
+        if prepared.is_empty() {
+            return Err(Failure::general("nothing was applied"));
+        }
+    }
+    if !prepared.is_empty() && !has_agreed {
         let what =
             if scope == Scope::Commits { "bring the sandbox's commits" } else { "apply this" };
         console::require_consent(

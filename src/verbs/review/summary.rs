@@ -3,6 +3,7 @@
 use brig_base::json::is_default;
 use brig_base::text::{self, counted};
 use brig_base::{Result, ResultExt};
+use brig_review::Kind;
 use brig_review::change::{Change, Changes, Rename};
 use brig_review::patch::{self, Patch};
 use serde::ser::{Error, SerializeSeq};
@@ -34,6 +35,9 @@ pub struct File {
     /// It holds an edit of the host's too.
     #[serde(skip_serializing_if = "is_default")]
     merged: bool,
+    /// Why it could run a program on the host. Outside review, only such a file is still pending.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) protected: Option<Kind>,
     #[serde(skip)]
     pub(super) patches: Vec<Patch>,
 }
@@ -53,6 +57,7 @@ pub fn each(changes: &Changes) -> impl Iterator<Item = Result<File>> {
             removed: 0,
             conflict: rename.is_conflict,
             merged: false,
+            protected: None,
             patches: vec![patch::of_rename(rename)],
         })
     };
@@ -70,6 +75,7 @@ pub fn each(changes: &Changes) -> impl Iterator<Item = Result<File>> {
             removed: patches.iter().map(|patch| patch.removed).sum(),
             conflict: change.is_conflict,
             merged: changes.is_merged(change),
+            protected: changes.protected.get(&change.path).map(|own| own.kind),
             patches,
         })
     };
@@ -102,6 +108,7 @@ fn row(file: &File) -> Vec<String> {
     let marks = [
         (file.new_mode == Some("120000"), "symlink"),
         (file.new_mode == Some("100755"), "executable"),
+        (file.protected.is_some(), file.protected.map_or("", Kind::description)),
         (file.merged, "merged"),
         (file.conflict, "CONFLICT"),
     ];
@@ -172,7 +179,7 @@ pub fn ignored(changes: &Changes) -> Option<String> {
     (!tops.is_empty()).then(|| format!("{count}, {size}, in {}", first_few(tops)))
 }
 
-fn first_few(mut names: Vec<String>) -> String {
+pub fn first_few(mut names: Vec<String>) -> String {
     if names.len() > 5 {
         names.splice(5.., ["...".into()]);
     }

@@ -39,6 +39,7 @@ mod policy;
 mod ports;
 mod profiles;
 mod project;
+mod protected;
 mod proxy;
 mod reach;
 mod removal;

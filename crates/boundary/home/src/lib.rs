@@ -39,12 +39,12 @@ pub struct HomeSetup {
 }
 
 impl HomeSetup {
-    pub fn apply(&self, warn: &dyn Fn(Notice)) -> Result<()> {
+    pub fn apply(&self, admits: skills::Admits<'_>, warn: &dyn Fn(Notice)) -> Result<()> {
         let home = GuestHome::open(&self.path)?;
         self.state_file.iter().try_for_each(|file| file.update(&home, warn))?;
         self.directories.iter().try_for_each(|path| home.directory(path.as_ref()).map(drop))?;
         self.files.iter().try_for_each(|path| home.ensure_file(path))?;
-        skills::copy(&self.skills, &home)?;
+        skills::copy(&self.skills, &home, admits)?;
         self.git_helper.iter().try_for_each(|helper| helper.write(&home))?;
         // A guest's dotfiles may have made its config a link, which is not followed.
         git::set_signing(&home, self.signer.as_deref()).unwrap_or_else(|failure| {

@@ -12,7 +12,10 @@ use rustix::fs::{AtFlags, Mode, OFlags, RawMode};
 
 use crate::handle::{GuestHome, create, descend, draft_name};
 
-pub fn copy(copies: &[(PathBuf, PathBuf)], home: &GuestHome) -> Result<()> {
+/// Whether a regular file of the host's is copied.
+pub type Admits<'a> = &'a dyn Fn(&Path) -> bool;
+
+pub fn copy(copies: &[(PathBuf, PathBuf)], home: &GuestHome, admits: Admits<'_>) -> Result<()> {
     for (source, relative) in copies {
         let target = home.directory(relative)?;
         let copy_absent = || -> io::Result<()> {
@@ -22,7 +25,7 @@ pub fn copy(copies: &[(PathBuf, PathBuf)], home: &GuestHome) -> Result<()> {
                 let draft = draft_name()?;
                 if rustix::fs::statat(&target, child.file_name(), AtFlags::SYMLINK_NOFOLLOW)
                     .is_err()
-                    && copy_entry(&child.path(), &target, draft.as_ref())?
+                    && copy_entry(&child.path(), &target, draft.as_ref(), admits)?
                 {
                     rustix::fs::renameat(&target, &draft, &target, child.file_name())?;
                 }
@@ -35,18 +38,23 @@ pub fn copy(copies: &[(PathBuf, PathBuf)], home: &GuestHome) -> Result<()> {
 }
 
 /// Copies one entry, and returns whether it made anything: special files are skipped.
-fn copy_entry(source: &Path, parent: &OwnedFd, name: &OsStr) -> io::Result<bool> {
+fn copy_entry(
+    source: &Path,
+    parent: &OwnedFd,
+    name: &OsStr,
+    admits: Admits<'_>,
+) -> io::Result<bool> {
     let metadata = source.symlink_metadata()?;
     let mode = (metadata.mode() & 0o777) as RawMode;
     if metadata.is_symlink() {
         rustix::fs::symlinkat(source.read_link()?, parent, name)?;
-    } else if metadata.is_file() {
+    } else if metadata.is_file() && admits(source) {
         create(parent, name, mode, File::open(source)?)?;
     } else if metadata.is_dir() {
         let directory = descend(parent.try_clone()?, name.as_ref())?;
         for child in fs::read_dir(source)? {
             let child = child?;
-            copy_entry(&child.path(), &directory, &child.file_name())?;
+            copy_entry(&child.path(), &directory, &child.file_name(), admits)?;
         }
         let opened =
             rustix::fs::openat(&directory, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;

@@ -12,7 +12,7 @@ use brig_versions::directory::list_at;
 use brig_versions::state::find;
 use brig_versions::version::Version;
 
-use crate::change::Change;
+use crate::change::{Change, Changes};
 use crate::changes::tracked;
 use crate::commit_log::{self, Commit};
 use crate::git_role::{Role, role};
@@ -47,6 +47,18 @@ pub struct ChangedFile {
 }
 
 impl ChangedFile {
+    /// The files of a review.
+    pub fn all(changes: &Changes) -> Vec<ChangedFile> {
+        let risk = |change: &Change| {
+            changes
+                .protected
+                .get(&change.path)
+                .map(|own| own.kind.into())
+                .or_else(|| risk::of_file(change))
+        };
+        changes.files.iter().map(|change| ChangedFile::of(change, risk(change))).collect()
+    }
+
     fn of(change: &Change, risk: Option<Risk>) -> ChangedFile {
         ChangedFile { path: change.path.clone(), status: change.status(), risk }
     }
@@ -70,6 +82,13 @@ impl Activity {
 }
 
 impl History {
+    /// Whether a guest may have changed the project from `time` on, in microseconds since the epoch.
+    pub fn has_guest_change_since(&self, time: u64) -> Result<bool> {
+        let is_since =
+            |step: &Step| Kind::RECORDED.contains(&step.kind) && step.was_written_since(time);
+        Ok(self.dropped >= time || self.steps()?.iter().rev().any(is_since))
+    }
+
     /// What the guest of `sandbox` has done from `since` on, in microseconds since the epoch. A step that
     /// was going on then counts whole.
     pub fn activity(&self, context: &Context, sandbox: &str, since: u64) -> Result<Activity> {
@@ -100,7 +119,7 @@ impl History {
                     None => files.push(change),
                     Some(Role::Object) if change.status() == "added" => objects.push(change.path),
                     Some(Role::Setting) if change.status() != "deleted" => {
-                        if let Some(risk) = risk::of_git_setting(context, &change) {
+                        if let Some(risk) = risk::of_git_setting(&change) {
                             let top = self.git_directory.as_deref().filter(|_| area == Area::Git);
                             change.path = top.unwrap_or("".as_ref()).join(change.path);
                             activity.add(&change, Some(risk));
@@ -171,7 +190,7 @@ impl Review {
     pub fn activity(&self, context: &Context, since: i64) -> Result<Activity> {
         let changes = self.changes(context, &[])?;
         let mut activity = Activity { ignored: changes.ignored.len(), ..Activity::default() };
-        changes.files.iter().for_each(|change| activity.add(change, risk::of_file(change)));
+        activity.files = ChangedFile::all(&changes);
         for repository in self.repositories()? {
             let (upper, top) = (&repository.layer.upper, repository.top.join("objects"));
             let list = || -> io::Result<Vec<PathBuf>> {

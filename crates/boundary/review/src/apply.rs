@@ -67,11 +67,28 @@ pub fn run(
             (Change::new(&change.path, sides.host.clone(), with_mode(new, sides)), sides)
         }));
     }
-    if !applied.is_empty() {
+    let write = |layer: &Layer, areas: [Area; 2], applied: &[(Change, &Sides)]| {
+        if applied.is_empty() {
+            return Ok(());
+        }
         files::make_private_directory(&review.staging())?;
-        let written = record_and_write(&layer, history, &applied);
-        written.and(files::remove_tree(&review.staging()).or_cannot("finish applying"))?;
+        let written = record_and_write((layer, areas), history, applied);
+        written.and(files::remove_tree(&review.staging()).or_cannot("finish applying"))
+    };
+    if review.is_partial {
+        return review.parts()?.iter().try_for_each(|part| {
+            let own = |(change, sides): &(Change, _)| {
+                Some((Change { path: part.inner(&change.path)?.into(), ..change.clone() }, *sides))
+            };
+            let own = Vec::from_iter(applied.iter().filter_map(own));
+            write(&part.protection.layer, part.areas, &own)?;
+            let settle = |(change, sides): &(Change, &Sides)| {
+                part.protection.set_base(&change.path, &sides.own)
+            };
+            own.iter().try_for_each(settle).or_cannot("finish applying")
+        });
     }
+    write(&layer, [Area::Project, Area::Pending], &applied)?;
 
     let mut bases = update::settle(&layer, changes).or_cannot("finish applying")?;
     for (change, sides) in &applied {
@@ -97,7 +114,7 @@ fn with_mode(new: &Content, Sides { host, own, .. }: &Sides) -> Content {
 }
 
 fn record_and_write(
-    layer: &Layer,
+    (layer, [of_host, pending]): (&Layer, [Area; 2]),
     (history, sandbox): (&History, &str),
     applied: &[(Change, &Sides)],
 ) -> Result<()> {
@@ -106,7 +123,7 @@ fn record_and_write(
         (directories(layer, applied).or_cannot("look at the project")?, Vec::new());
     for (change, Sides { base, own, .. }) in applied {
         let path = &change.path;
-        match draft.record_pending(Area::Pending, path, [own, own], [base, own]) {
+        match draft.record_pending(pending, path, [own, own], [base, own]) {
             Err(error)
                 if error.kind() == io::ErrorKind::InvalidData
                     && Content::at(&layer.host, path)
@@ -134,9 +151,7 @@ fn record_and_write(
         "look again, and move away what is in their place",
     )?;
     let staged = edits.iter().map(|edit| {
-        draft
-            .record_copies(Area::Project, edit)
-            .or_cannot(format_args!("copy {}", edit.path.display()))
+        draft.record_copies(of_host, edit).or_cannot(format_args!("copy {}", edit.path.display()))
     });
     let staged: Vec<_> = staged.collect::<Result<_>>()?;
     let step = history.add(draft)?;

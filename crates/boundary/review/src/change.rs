@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use brig_base::{Failure, Result};
+use brig_protect::Kind;
 use brig_versions::content::Content;
 use brig_versions::state::State;
 
@@ -42,8 +44,19 @@ pub struct Changes {
     /// Where the guest's file lacks an edit of the host's that it had read. The edit stays, since the
     /// file may have been written from an older copy.
     pub stale: Vec<PathBuf>,
+    /// Those of the files that could run a program on the host.
+    pub protected: BTreeMap<PathBuf, Protected>,
+    /// When the guest made the newest of a partial review's changes.
+    pub(crate) last_changed: Option<SystemTime>,
     /// Of every path that the guest has touched, but for the ignored ones.
     pub(crate) sides: BTreeMap<PathBuf, Sides>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Protected {
+    pub kind: Kind,
+    /// The user has named it, or a protected directory that it is in.
+    pub is_named: bool,
 }
 
 /// The three versions of a merge.
@@ -95,6 +108,42 @@ impl Changes {
             }
         }
         self.stale.retain(|path| !named.contains(path));
+    }
+
+    /// Adds the files of `other`, each below `top`. Where both have a path, it is listed twice.
+    pub fn append(&mut self, other: Changes, top: &Path) {
+        self.files.extend(
+            other.files.into_iter().map(|change| Change { path: top.join(change.path), ..change }),
+        );
+        self.files.sort_by(|one, other| one.path.cmp(&other.path));
+        self.last_changed = self.last_changed.max(other.last_changed);
+        self.sides.extend(other.sides.into_iter().map(|(path, sides)| (top.join(path), sides)));
+        self.protected.extend(other.protected.into_iter().map(|(path, own)| (top.join(path), own)));
+    }
+
+    pub fn only_protected(mut self) -> Changes {
+        self.files.retain(|change| self.protected.contains_key(&change.path));
+        self
+    }
+
+    pub fn unnamed_protected(&self) -> impl Iterator<Item = (&Path, Kind)> {
+        self.protected
+            .iter()
+            .filter(|(_, own)| !own.is_named)
+            .map(|(path, own)| (&**path, own.kind))
+    }
+
+    /// Takes those off the list, so that they stay pending.
+    pub fn leave_out_unnamed_protected(&mut self) {
+        for (path, _) in self.protected.extract_if(.., |_, own| !own.is_named) {
+            self.sides.remove(&path);
+        }
+        self.files.retain(|change| self.sides.contains_key(&change.path));
+    }
+
+    /// Whether the guest has made any of its pending changes from `time` on.
+    pub fn has_any_since(&self, time: SystemTime) -> bool {
+        self.last_changed.is_some_and(|last| last >= time)
     }
 
     /// Whether the conflict at `path` can be written with git's markers.

@@ -23,6 +23,9 @@ impl Review {
     /// The changes at or under `paths`, or all if there are none.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn changes(&self, context: &Context, paths: &[PathBuf]) -> Result<Changes> {
+        if self.is_partial {
+            return self.partial_changes(context, paths);
+        }
         let layer = self.layer()?;
         let mut touched = touched(&layer, &is_git).or_cannot("list the sandbox's changes")?;
         touched.retain(|path| is_selected(path, paths));
@@ -58,6 +61,13 @@ impl Review {
             };
             let (mut sides, is_special) =
                 compare().or_cannot(format_args!("compare {}", path.display()))?;
+            // The file server has only taken the logins out of a bare repository's config.
+            if path.ends_with("config")
+                && sides.own.state() == ancestors.replaced(&path)
+                && !sides.own.version.is_absent()
+            {
+                continue;
+            }
             let is_reverted = sides.own.state() == sides.base.state()
                 && sides.own.state() != sides.host.state()
                 && (sides.own.version.is_absent()
@@ -93,13 +103,11 @@ impl Review {
             changes.sides.insert(path, sides);
         }
         follow_renames(&mut changes);
-        let clean: Vec<_> =
-            changes.files.iter().filter(|change| !change.is_conflict).cloned().collect();
-        let blocked = write::blocked(&layer.host, &clean).or_cannot("look at the project")?;
-        changes
-            .files
-            .iter_mut()
-            .for_each(|change| change.is_conflict |= blocked.contains(&change.path));
+        mark_blocked(&layer, &mut changes).or_cannot("look at the project")?;
+        (!changes.files.is_empty())
+            .then(|| self.mark_protected(layer.try_clone()?, &mut changes, paths))
+            .transpose()
+            .or_cannot("look at the project")?;
         Ok(changes)
     }
 
@@ -124,6 +132,17 @@ impl Review {
         (patch::distance(&blob, &own) <= patch::distance(&base, &own))
             .then(|| Content::of_bytes(blob, &sides.own.version))
     }
+}
+
+/// Makes a conflict of each change that something of the host's is in the way of.
+pub(crate) fn mark_blocked(layer: &Layer, changes: &mut Changes) -> io::Result<()> {
+    let clean = Vec::from_iter(changes.files.iter().filter(|change| !change.is_conflict).cloned());
+    let blocked = write::blocked(&layer.host, &clean)?;
+    changes
+        .files
+        .iter_mut()
+        .for_each(|change| change.is_conflict |= blocked.contains(&change.path));
+    Ok(())
 }
 
 /// Nothing for what git does not track.

@@ -10,7 +10,7 @@ use brig_versions::history::space::Worth;
 
 use crate::base::ancestor::Ancestors;
 use crate::base::update::{NewBases, Rescan};
-use crate::change::is_selected;
+use crate::change::{Changes, Sides, is_selected};
 use crate::changes::{touched, tracked};
 use crate::history::{Area, Draft, History, Kind};
 use crate::repository::is_in_git;
@@ -46,6 +46,24 @@ impl Review {
             }
         }
         if is_empty { Ok(()) } else { history.add(draft)?.mark_finished() }
+    }
+
+    /// As [`Review::record_discard`], for the `changes` of a partial review.
+    pub fn record_partial_discard(
+        &self,
+        (history, sandbox): (&History, &str),
+        changes: &Changes,
+    ) -> Result<()> {
+        let mut draft = history.draft(sandbox, Kind::Discard)?;
+        for part in self.parts()? {
+            for (path, Sides { own, base, .. }) in
+                changes.sides.iter().filter_map(|(path, sides)| Some((part.inner(path)?, sides)))
+            {
+                let recorded = draft.record_dropped(part.areas[1], path, [own, base], Worth::Users);
+                recorded.or_cannot(format_args!("keep {}", path.display()))?;
+            }
+        }
+        history.add(draft)?.mark_finished()
     }
 
     /// After all changes were dropped, a review with no fixed view begins anew.

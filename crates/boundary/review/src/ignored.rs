@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use brig_base::Context;
+use brig_base::{Context, wildcard};
 use brig_overlay::layer::Layer;
 use brig_unix::descriptors::pin_beneath;
 use brig_versions::state::{State, kind};
@@ -56,6 +56,20 @@ pub(crate) fn ignored<'a>(
         }
     }
     ignored
+}
+
+/// The files of `project` with one of these names that git ignores, but for those in an ignored directory.
+pub fn ignored_files(context: &Context, project: &Path, names: &[&str]) -> Vec<PathBuf> {
+    let arguments =
+        ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+    let mut found =
+        Git::at(context, project).map(|git| git.paths(&arguments, b"")).unwrap_or_default();
+    let is_named = |name: &str| names.iter().any(|pattern| wildcard::matches(pattern, name));
+    found.retain(|path| {
+        path.file_name().is_some_and(|name| is_named(&name.to_string_lossy()))
+            && project.join(path).is_file()
+    });
+    found
 }
 
 impl Review {

@@ -8,13 +8,13 @@
 pub mod activity;
 pub mod apply;
 mod base;
+pub mod branch_tips;
 pub mod change;
 mod changes;
 pub mod commit_log;
 pub mod commits;
 mod discard;
 mod git;
-pub mod git_config;
 mod git_index;
 mod git_role;
 pub mod history;
@@ -22,6 +22,7 @@ mod ignored;
 pub mod lfs;
 mod merge;
 pub mod patch;
+mod protected;
 pub mod refs;
 mod reftable;
 mod repository;
@@ -34,4 +35,7 @@ mod transfer;
 pub mod undo;
 mod write;
 
+pub use brig_protect::Kind;
+
+pub use crate::ignored::ignored_files;
 pub use crate::review::Review;

@@ -38,6 +38,9 @@ impl Repository {
 impl Review {
     /// The project's own comes first.
     pub(crate) fn repositories(&self) -> Result<Vec<Repository>> {
+        if self.is_partial {
+            return Ok(Vec::new());
+        }
         let ((layer, top), project) = (self.repository_layer()?, Rc::new(self.layer()?));
         let own = Repository {
             layer: layer.into(),
@@ -58,6 +61,9 @@ impl Review {
 
     /// Describes each kind of git work in the guest that `apply` does not bring.
     pub fn untransferable(&self, context: &Context) -> Result<Vec<String>> {
+        if self.is_partial {
+            return Ok(Vec::new());
+        }
         let layer = self.layer()?;
         let mut new = inner_repositories(&layer).or_cannot("read the sandbox's repositories")?;
         new.retain(|top| !is_on_host(&layer, top));

@@ -24,6 +24,9 @@ pub struct Review {
     /// The `--hide` patterns. No copy is kept of what they cover.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hide: Vec<String>,
+    /// Only the changes of protected files go to its layers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_partial: bool,
     #[serde(skip)]
     pub(crate) top: PathBuf,
 }
@@ -31,12 +34,21 @@ pub struct Review {
 impl Review {
     /// A review that is kept in the directory `top`, once it is saved.
     pub fn new(top: PathBuf, project: PathBuf, git_directory: Option<PathBuf>) -> Review {
-        Review { version: VERSION, project, git_directory, snapshot: false, hide: Vec::new(), top }
+        Review {
+            version: VERSION,
+            project,
+            git_directory,
+            snapshot: false,
+            hide: Vec::new(),
+            is_partial: false,
+            top,
+        }
     }
 
-    /// Whether both review one project, whatever their settings.
+    /// Whether both review the same files of one project, whatever their settings.
     pub fn has_project_of(&self, other: &Review) -> bool {
         (&self.project, &self.git_directory) == (&other.project, &other.git_directory)
+            && self.is_partial == other.is_partial
     }
 
     /// Whether a file of a review's directory is only ever replaced whole, so that a copy may be a link.
@@ -80,13 +92,27 @@ impl Review {
     /// What to drop from each layer for these `paths` of the project. The empty path also covers
     /// all that the guest did to the repository.
     pub fn discards(&self, paths: &[PathBuf]) -> Discards {
-        let named: Vec<std::ffi::OsString> = paths.iter().map(Into::into).collect();
-        let whole = named.iter().filter(|path| path.is_empty()).cloned().collect();
-        vec![(self.project_layer(), named), (self.git_layer(), whole)]
+        let in_project = paths.iter().filter(|path| path.is_relative()).map(Into::into).collect();
+        let in_git = |path: &PathBuf| match path.strip_prefix(self.git_directory.as_ref()?) {
+            Ok(inner) => Some(inner.into()),
+            Err(_) => path.as_os_str().is_empty().then(Default::default),
+        };
+        vec![
+            (self.project_layer(), in_project),
+            (self.git_layer(), paths.iter().filter_map(in_git).collect()),
+        ]
     }
 
     /// Drops changes from a stopped sandbox's layers, as the file server does for a running one.
     pub fn tidy(&self, discards: &Discards) -> Result<()> {
+        if self.is_partial {
+            return self.parts()?.iter_mut().zip(discards).try_for_each(|(part, (_, paths))| {
+                part.protection
+                    .tidy(paths, &|_| false)
+                    .map(drop)
+                    .or_cannot("drop the sandbox's changes")
+            });
+        }
         for ((directory, paths), lower) in
             discards.iter().zip([Some(&self.project), self.git_directory.as_ref()])
         {

@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 use std::sync::LazyLock;
 
-use brig_base::Context;
 use brig_base::gitignore::{self, Gitignore};
+use brig_protect::everyday::unusual_settings;
+use brig_protect::{Kind, names};
 use brig_versions::content::Content;
 use brig_versions::state::State;
 
 use crate::change::Change;
-use crate::git_config;
 
 /// The most pressing first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -26,19 +26,19 @@ pub enum Risk {
     Executable,
 }
 
-/// Lines of a `.gitignore`, which match at any depth and in any letter case.
-const NAMES: [(Risk, &str); 5] = [
-    (
-        Risk::Hook,
-        ".husky .githooks .pre-commit-config.yaml lefthook*.y*ml .lefthook* .lintstagedrc*",
-    ),
-    (Risk::GitSetting, ".gitmodules"),
-    (
-        Risk::ToolSetting,
-        ".vscode *.code-workspace .idea .zed .devcontainer .devcontainer.json .nvim.lua .nvimrc .exrc \
-         .dir-locals.el .envrc mise.toml .mise.toml mise.*.toml .claude .mcp.json .codex .gemini .cursor \
-         .opencode opencode.json* .aider.conf.yml Brigfile*",
-    ),
+impl From<Kind> for Risk {
+    fn from(kind: Kind) -> Risk {
+        match kind {
+            Kind::Hook => Risk::Hook,
+            Kind::GitSetting => Risk::GitSetting,
+            Kind::ToolSetting | Kind::Local | Kind::Transient => Risk::ToolSetting,
+        }
+    }
+}
+
+/// Lines of a `.gitignore`, which match at any depth and in any letter case. These run only on the user's
+/// own command, so they are not among the protected files.
+const NAMES: [(Risk, &str); 2] = [
     (
         Risk::Ci,
         ".github/workflows .github/actions .gitlab-ci.yml .gitlab/ci .circleci .buildkite .travis.yml \
@@ -80,7 +80,8 @@ pub(crate) fn of_file(Change { path, old, new, .. }: &Change) -> Option<Risk> {
         State::Link { .. } if !new.text().ok().flatten().is_some_and(is_inside) => {
             Some(Risk::OutsideLink)
         }
-        _ => by_name(&ANYWHERE, path)
+        _ => (names::of_path(path).map(|(kind, _)| kind.into()))
+            .or_else(|| by_name(&ANYWHERE, path))
             .filter(|risk| {
                 *risk != Risk::BuildScript
                     || !path.ends_with("package.json")
@@ -93,20 +94,19 @@ pub(crate) fn of_file(Change { path, old, new, .. }: &Change) -> Option<Risk> {
 /// Installed packages and build output are full of scripts and executables, so of the files that git
 /// ignores only those at the project's top are listed with the rest.
 pub(crate) fn is_at_top(path: &Path) -> bool {
-    path.iter().count() == 1 || by_name(&AT_TOP, path).is_some()
+    path.iter().count() == 1
+        || by_name(&AT_TOP, path).is_some()
+        || names::of_path(path).is_some_and(|(_, at)| at == 0)
 }
 
 /// For a hook or a setting in a repository's directory.
-pub(crate) fn of_git_setting(
-    context: &Context,
-    Change { path, old, new, .. }: &Change,
-) -> Option<Risk> {
-    let text = |content: &Content| String::from_utf8(content.text().ok()??).ok();
+pub(crate) fn of_git_setting(Change { path, old, new, .. }: &Change) -> Option<Risk> {
+    let text = |content: &Content| content.text().ok().flatten();
     if path.iter().any(|name| name == "hooks") {
         return path.extension().is_none_or(|end| end != "sample").then_some(Risk::Hook);
     } else if path.ends_with("config") || path.ends_with("config.worktree") {
         let added =
-            text(new).and_then(|new| git_config::risky(context, text(old).as_deref(), &new));
+            text(new).and_then(|new| unusual_settings(&text(old).unwrap_or_default(), &new));
         return added.is_none_or(|added| !added.is_empty()).then_some(Risk::GitSetting);
     }
     let is_everyday = ["info/exclude", "info/refs"].iter().any(|name| path.ends_with(name))

@@ -12,7 +12,7 @@ use std::time::Duration;
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use brig_versions::attributes::Owner;
 use brig_versions::history::recorder::Edit;
-use rustix::fs::{AtFlags, FallocateFlags, FileType, RenameFlags, SeekFrom};
+use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 use virtiofsd::filesystem::{
     Context, Entry, Extensions, FileSystem, FsOptions, GetxattrReply, ListxattrReply, OpenOptions,
@@ -27,7 +27,7 @@ use crate::listing::Listing;
 use crate::name::Name;
 use crate::quota::Quota;
 use crate::share::Share;
-use crate::tree::{Creation, NameChange, Recording, Requester, Tree};
+use crate::tree::{Creation, NameChange, Recording, Requester, Route, Tree};
 
 #[derive(Clone)]
 pub struct Server(Arc<Mutex<Tree>>);
@@ -46,14 +46,28 @@ impl Server {
         &self,
         context: &Context,
         names: NameChange<'_>,
-        change: impl Fn(&mut Tree) -> rustix::io::Result<T>,
+        change: impl Fn(&mut Tree, Route) -> rustix::io::Result<T>,
     ) -> Result<T> {
-        let (mut tree, entries) = (self.tree(), names.entries());
-        let mut changed = tree.recording_names(context.pid, names, &change);
+        let (tree, entries) = (&mut *self.tree(), names.entries());
+        let attempt = |tree: &mut Tree| {
+            let route = tree.route(context.pid, names)?;
+            let unlinking = tree.prepare_unlink(names, route)?;
+            let changed = match route {
+                Route::Usual => {
+                    tree.recording_names(context.pid, names, |tree| change(tree, route))
+                }
+                Route::Protected { .. } => change(tree, route),
+            };
+            changed.inspect(|_| tree.count_unlink(unlinking))
+        };
+        let mut changed = attempt(tree);
         while changed.as_ref().err() == Some(&Errno::NOSPC) && tree.give_way() {
-            changed = tree.recording_names(context.pid, names, &change);
+            changed = attempt(tree);
         }
-        tree.watch.gather(|parent, name| changed.is_ok() && entries.contains(&(parent, name)));
+        if let (NameChange::Rename { to: (_, name), .. }, Ok(_)) = (names, &changed) {
+            tree.settle_removals(name, context.pid);
+        }
+        tree.gather_events(|_, parent, name| changed.is_ok() && entries.contains(&(parent, name)));
         Ok(changed?)
     }
 
@@ -67,15 +81,19 @@ impl Server {
     ) -> rustix::io::Result<T> {
         let tree = &mut *self.tree();
         let mut attempt = |tree: &mut Tree| match &edit {
-            Some(edit) => tree.recording_edit((node, requester), edit, &mut change),
+            Some(edit) => tree
+                .prepare_edit(node, requester)
+                .and_then(|()| tree.recording_edit((node, requester), edit, &mut change)),
             None => change(tree),
         };
         let mut changed = attempt(tree);
         while changed.as_ref().err() == Some(&Errno::NOSPC) && tree.give_way() {
             changed = attempt(tree);
         }
-        tree.watch
-            .gather(|parent, name| tree.nodes.get(node).is_ok_and(|node| node.is_at(parent, name)));
+        tree.settle(node, requester.thread);
+        tree.gather_events(|nodes, parent, name| {
+            nodes.get(node).is_ok_and(|node| node.is_at(parent, name))
+        });
         changed
     }
 
@@ -93,14 +111,19 @@ impl Server {
         parent: u64,
         name: &CStr,
         (kind, mode): (FileType, u32),
-        make: impl Fn(&OwnedFd, &CStr) -> rustix::io::Result<()>,
+        make: impl Fn(&OwnedFd, &CStr, Mode) -> rustix::io::Result<()>,
     ) -> Result<Entry> {
         match group(&context) {
             CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?, context.pid)?),
             _ => {
-                let names = NameChange::Create { entry: (parent, name), is_open: false };
-                self.on_names(&context, names, |tree| {
-                    tree.make(parent, Name::new(name)?, kind, creation(&context, mode), &make)
+                let names = NameChange::Create { entry: (parent, name), kind, is_open: false };
+                self.on_names(&context, names, |tree, route| {
+                    tree.make(
+                        (parent, Name::new(name)?),
+                        route,
+                        (kind, creation(&context, mode)),
+                        &make,
+                    )
                 })
             }
         }
@@ -110,8 +133,8 @@ impl Server {
         match group(&context) {
             REMOVING_GROUP if flags.is_empty() => Ok(()),
             REMOVING_GROUP => Ok(self.tree().check_gone(parent, Name::new(name)?)?),
-            _ => self.on_names(&context, NameChange::Remove((parent, name)), |tree| {
-                tree.remove(parent, Name::new(name)?, flags)
+            _ => self.on_names(&context, NameChange::Remove((parent, name)), |tree, route| {
+                tree.remove((parent, Name::new(name)?), route, flags)
             }),
         }
     }
@@ -252,7 +275,7 @@ impl FileSystem for Server {
         if brig_overlay::layer::Layer::reserves(to.to_bytes()) {
             return Err(Errno::PERM.into());
         }
-        let make = |directory: &_, name: &CStr| rustix::fs::symlinkat(to, directory, name);
+        let make = |directory: &_, name: &CStr, _| rustix::fs::symlinkat(to, directory, name);
         self.make(context, parent, name, (FileType::Symlink, 0o777), make)
     }
 
@@ -270,8 +293,8 @@ impl FileSystem for Server {
         if !matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket) {
             return Err(Errno::PERM.into());
         }
-        let safe = self.tree().nodes.share_of(parent)?.safe_mode(mode, kind);
-        let make = |directory: &_, name: &CStr| rustix::fs::mknodat(directory, name, kind, safe, 0);
+        let make =
+            |directory: &_, name: &CStr, safe| rustix::fs::mknodat(directory, name, kind, safe, 0);
         self.make(context, parent, name, (kind, mode), make)
     }
 
@@ -284,8 +307,7 @@ impl FileSystem for Server {
         _umask: u32,
         _: Extensions,
     ) -> Result<Entry> {
-        let safe = self.tree().nodes.share_of(parent)?.safe_mode(mode, FileType::Directory);
-        let make = |directory: &_, name: &CStr| rustix::fs::mkdirat(directory, name, safe);
+        let make = |directory: &_, name: &CStr, safe| rustix::fs::mkdirat(directory, name, safe);
         self.make(context, parent, name, (FileType::Directory, mode), make)
     }
 
@@ -307,17 +329,18 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<()> {
         let flags = RenameFlags::from_bits_retain(flags);
-        let is_exchange = flags.contains(RenameFlags::EXCHANGE);
         self.on_names(
             &context,
-            NameChange::Rename { from: (from, old), to: (to, new), is_exchange },
-            |tree| tree.rename((from, Name::new(old)?), (to, Name::new(new)?), flags),
+            NameChange::Rename { from: (from, old), to: (to, new), flags },
+            |tree, route| tree.rename((from, Name::new(old)?), (to, Name::new(new)?), route, flags),
         )
     }
 
     fn link(&self, context: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
         let names = NameChange::Link { source: node, entry: (parent, name) };
-        self.on_names(&context, names, |tree| tree.link(node, parent, Name::new(name)?))
+        self.on_names(&context, names, |tree, route| {
+            tree.link(node, (parent, Name::new(name)?), route)
+        })
     }
 
     fn open(
@@ -346,9 +369,13 @@ impl FileSystem for Server {
         _umask: u32,
         _: Extensions,
     ) -> Result<(Entry, Option<u64>, OpenOptions)> {
-        let names = NameChange::Create { entry: (parent, name), is_open: true };
-        let (entry, handle) = self.on_names(&context, names, |tree| {
-            tree.create(parent, Name::new(name)?, creation(&context, mode), flags)
+        let names = NameChange::Create {
+            entry: (parent, name),
+            kind: FileType::RegularFile,
+            is_open: true,
+        };
+        let (entry, handle) = self.on_names(&context, names, |tree, route| {
+            tree.create((parent, Name::new(name)?), route, creation(&context, mode), flags)
         })?;
         Ok((entry, Some(handle), OpenOptions::NOFLUSH))
     }

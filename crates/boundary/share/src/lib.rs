@@ -6,7 +6,8 @@
 //! - a name is one path component ([`name`]);
 //! - a node is reached from its share's held directory, through no symlink, and must still be the
 //!   file that was looked up ([`nodes`]);
-//! - a read-only share refuses every change, and hidden directories do not exist ([`share`]).
+//! - a read-only share refuses every change, and hidden directories do not exist ([`share`]);
+//! - a change of a protected file goes to a layer, and one of a file with another name outside goes to a copy ([`tree`]).
 //!
 //! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
 #![cfg(target_os = "linux")]
@@ -16,12 +17,14 @@ pub mod control;
 mod device;
 mod fuse;
 mod host;
+mod links;
 mod listing;
 mod name;
 mod nodes;
 mod notifier;
 mod quota;
 mod retries;
+mod selection;
 mod share;
 mod spec;
 #[cfg(test)]

@@ -63,10 +63,11 @@ impl Listing {
         while let Some(entry) = batch.next() {
             reached = Some(entry.offset);
             // A mount point is listed under the inode that it covers, so ask about each directory.
-            let may_be_hidden = matches!(entry.type_ as u8, libc::DT_DIR | libc::DT_UNKNOWN)
-                && !matches!(entry.name.to_bytes(), b"." | b"..");
-            let status = may_be_hidden.then(|| Status::at(directory, entry.name).ok()).flatten();
             let is_dots = matches!(entry.name.to_bytes(), b"." | b"..");
+            let may_be_hidden = !is_dots
+                && (share.only_public
+                    || matches!(entry.type_ as u8, libc::DT_DIR | libc::DT_UNKNOWN));
+            let status = may_be_hidden.then(|| Status::at(directory, entry.name).ok()).flatten();
             if status.is_some_and(|status| share.hides(&status))
                 || !is_dots
                     && nodes.visibility(

@@ -14,6 +14,7 @@ use std::sync::{Arc, Weak};
 use rustix::io::{Errno, Result};
 
 use crate::host::{Identity, Status, Version};
+use crate::links;
 use crate::name::Name;
 use crate::share::{Share, Visibility};
 use crate::watch::Pending;
@@ -33,6 +34,11 @@ pub struct Node {
     pub identity: Option<Identity>,
     /// It is known to be a layer's own file, and not the host's.
     pub is_copied_up: bool,
+    /// It has been found to be neither a protected file of the host's nor one with a name outside the share.
+    /// Only then may it be changed when it has lost its name.
+    pub may_change: bool,
+    /// It is a protected file, and has been changed since that was last passed on.
+    pub is_edited: bool,
     /// Parents and names, the latest last.
     places: Vec<(NodeId, CString)>,
     lookups: u64,
@@ -51,6 +57,8 @@ impl Node {
             share,
             identity,
             is_copied_up: false,
+            may_change: false,
+            is_edited: false,
             places,
             lookups: 0,
             open,
@@ -81,7 +89,11 @@ impl Node {
     }
 
     pub fn open_file(&self) -> Option<Arc<File>> {
-        self.open.iter().find_map(Weak::upgrade)
+        self.open_files().next()
+    }
+
+    pub fn open_files(&self) -> impl Iterator<Item = Arc<File>> {
+        self.open.iter().filter_map(Weak::upgrade)
     }
 
     fn add_place(&mut self, parent: NodeId, name: Name<'_>, only: bool) {
@@ -139,8 +151,11 @@ impl Nodes {
         status: &Status,
     ) -> Result<(usize, Identity)> {
         let (share, identity) = (self.get(parent)?.share, status.identity());
-        let Some(layer) = self.shares[share].layer() else { return Ok((share, identity)) };
-        let (own, hosts) = ((share, identity), (share, identity.in_layer(parent, name.as_c_str())));
+        let (own, layer) = ((share, identity), self.shares[share].layer());
+        let hosts = (share, identity.in_layer(parent, name.as_c_str()));
+        let Some(layer) = layer else {
+            return Ok(if self.is_apart((parent, name), status, hosts)? { hosts } else { own });
+        };
         // What is known counts first, since the name may have been removed by now.
         let is_own = !status.kind().is_dir()
             && !self.by_identity.contains_key(&hosts)
@@ -149,9 +164,44 @@ impl Nodes {
         Ok(if is_own { own } else { hosts })
     }
 
+    /// Whether this name of a file has a node of its own, since a write would part it from its other names.
+    fn is_apart(
+        &self,
+        (parent, name): (NodeId, Name<'_>),
+        status: &Status,
+        key: (usize, Identity),
+    ) -> Result<bool> {
+        let share = &self.shares[key.0];
+        if !share.writable || !status.kind().is_file() {
+            return Ok(false);
+        }
+        let common =
+            self.by_identity.get(&(key.0, status.identity())).and_then(|id| self.by_id.get(id));
+        Ok(self.by_identity.contains_key(&key)
+            || status.0.stx_nlink > 1
+                && !common.is_some_and(|node| node.is_at(parent, name.as_c_str()))
+                && share
+                    .pin(&self.path(parent, name.as_c_str())?)
+                    .is_ok_and(|file| links::has_others(file, status)))
+    }
+
+    /// The node that stands for the file under all its names.
+    pub fn of_file(&self, share: usize, status: &Status) -> Option<NodeId> {
+        self.by_identity.get(&(share, status.identity())).copied()
+    }
+
     /// The node of the file at `place`, if the guest has looked it up.
-    pub fn known(&self, place: (NodeId, Name<'_>), status: &Status) -> Option<&Node> {
-        self.by_id.get(self.by_identity.get(&self.key(place, status).ok()?)?)
+    pub fn known(&self, place: (NodeId, Name<'_>), status: &Status) -> Option<NodeId> {
+        self.by_identity.get(&self.key(place, status).ok()?).copied()
+    }
+
+    /// Has the node stand for another file, which has taken its place under its one name.
+    pub fn replace(&mut self, id: NodeId, status: &Status) -> Result<()> {
+        let node = self.get_mut(id)?;
+        let (share, old) = (node.share, node.identity.replace(status.identity()));
+        self.by_identity.remove(&(share, old.ok_or(Errno::INVAL)?));
+        self.by_identity.insert((share, status.identity()), id);
+        Ok(())
     }
 
     /// Has the node stand for the file that `status` describes, under its latest name.
@@ -248,9 +298,19 @@ impl Nodes {
         from: (NodeId, Name<'_>),
         to: Option<(NodeId, Name<'_>)>,
     ) -> Result<()> {
-        let key = self.key(from, status)?;
-        let Some(&id) = self.by_identity.get(&key) else { return Ok(()) };
+        self.known(from, status).map_or(Ok(()), |id| self.move_node(id, status, from, to))
+    }
+
+    /// As [`Nodes::moved`], for a node that is known. `status` is of the file that it stands for now.
+    pub fn move_node(
+        &mut self,
+        id: NodeId,
+        status: &Status,
+        from: (NodeId, Name<'_>),
+        to: Option<(NodeId, Name<'_>)>,
+    ) -> Result<()> {
         let node = self.get_mut(id)?;
+        let key = (node.share, node.identity.ok_or(Errno::INVAL)?);
         node.remove_place(from.0, from.1);
         match to {
             Some((parent, name)) => {
@@ -275,9 +335,19 @@ impl Nodes {
         if node.is_share_root() {
             return share.pin_root().and_then(with_status);
         }
-        let mut failure = Errno::STALE;
+        self.locate(id).map(|(file, status, _)| (file, status))
+    }
+
+    /// As [`Nodes::pin`] for any node but a share's root, with the path that leads to it.
+    pub fn locate(&self, id: NodeId) -> Result<(OwnedFd, Status, PathBuf)> {
+        let (node, mut failure) = (self.get(id)?, Errno::STALE);
+        let walk = |(parent, name): &(NodeId, CString)| {
+            let path = self.path(*parent, name)?;
+            let file = self.shares[node.share].pin(&path)?;
+            Status::of(&file).map(|status| (file, status, path))
+        };
         for place in node.places.iter().rev() {
-            match self.walk(share, place).and_then(with_status) {
+            match walk(place) {
                 Ok(found) if node.identity.is_some_and(|identity| identity.is_of(&found.1)) => {
                     return Ok(found);
                 }
@@ -352,9 +422,5 @@ impl Nodes {
         }
         names.reverse();
         Ok(names)
-    }
-
-    fn walk(&self, share: &Share, place: &(NodeId, CString)) -> Result<OwnedFd> {
-        share.pin(&self.path(place.0, &place.1)?)
     }
 }

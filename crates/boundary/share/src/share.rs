@@ -16,7 +16,7 @@ use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
 use crate::host::{Inode, Status, errno};
-use crate::spec::{Graft, Selection, ShareSpec};
+use crate::spec::{Graft, ShareSpec};
 
 pub struct Share {
     pub name: CString,
@@ -25,6 +25,9 @@ pub struct Share {
     pub is_fixed: bool,
     /// The layer that takes the guest's changes, with its directory.
     pub layer: Option<(PathBuf, Layer)>,
+    /// The same, for only the changes to protected files.
+    pub protected: Option<(PathBuf, Layer)>,
+    pub only_public: bool,
     /// Its name in the history.
     pub history: Option<String>,
     /// The deepest first.
@@ -97,6 +100,8 @@ impl Share {
         Ok(Share {
             grafts,
             layer: spec.layer.as_ref().map(open_layer).transpose()?,
+            protected: spec.protected.as_ref().map(open_layer).transpose()?,
+            only_public: spec.only_public,
             history: spec.history.clone(),
             top,
             patterns,
@@ -121,7 +126,7 @@ impl Share {
         for (_, directory) in &mut self.grafts {
             *directory = confinement.admit(directory.try_clone()?, Access::Read)?;
         }
-        if let Some((_, layer)) = &mut self.layer {
+        for (_, layer) in self.layer.iter_mut().chain(&mut self.protected) {
             *layer = Layer::over(
                 confinement.admit(layer.top.try_clone()?, Access::Change)?,
                 confinement.admit(layer.base_directory.try_clone()?, Access::Read)?,
@@ -143,25 +148,23 @@ impl Share {
         self.layer.as_ref().map(|(_, layer)| layer)
     }
 
+    pub fn protected(&self) -> Option<&Layer> {
+        self.protected.as_ref().map(|(_, layer)| layer)
+    }
+
     /// What the guest would find at `path`, if nothing were hidden.
     pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
         let Some((graft, top, below)) = self.graft_of(path) else {
-            return match self.layer() {
-                Some(layer) => layer.pin(path).map_err(errno),
-                None => pin_beneath(self.pin_root()?, path),
+            return match (self.layer(), self.protected()) {
+                (Some(layer), _) => layer.pin(path).map_err(errno),
+                (_, Some(layer)) => brig_protect::view(layer, path).map_err(errno),
+                _ => pin_beneath(self.pin_root()?, path),
             };
         };
         if below.as_os_str().is_empty() {
             return rustix::io::fcntl_dupfd_cloexec(top, 0);
         }
-        let found = pin_beneath(top, below)?;
-        let status = Status::of(&found)?;
-        let is_selected = match graft.selection {
-            Selection::All => true,
-            Selection::Public => status.is_public(),
-            Selection::Programs => !status.kind().is_dir() && status.mode() & 0o111 != 0,
-        };
-        if is_selected { Ok(found) } else { Err(Errno::NOENT) }
+        graft.selection.pin(top, below)
     }
 
     fn graft_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Graft, &'a OwnedFd, &'a Path)> {
@@ -177,7 +180,7 @@ impl Share {
 
     /// The names in a directory, hidden ones among them.
     pub fn list(&self, path: &Path) -> Result<BTreeSet<OsString>> {
-        let listed = match self.layer().filter(|_| !self.is_grafted(path)) {
+        let listed = match self.layer().or(self.protected()).filter(|_| !self.is_grafted(path)) {
             Some(layer) => layer.list(path),
             None => brig_versions::directory::list(&self.pin(path)?),
         };
@@ -191,6 +194,20 @@ impl Share {
         self.layer.is_some() || !self.grafts.is_empty()
     }
 
+    /// Whether the layer of protected files adds an entry to the host's directory, or takes one from it.
+    pub fn differs_in(&self, directory: &Path) -> bool {
+        self.protected().is_some_and(|layer| {
+            let is_hosts_too = |name: &OsString| {
+                layer
+                    .pin_host(&directory.join(name))
+                    .is_ok_and(|found| Status::of(found).is_ok_and(|found| found.kind().is_dir()))
+            };
+            let own =
+                brig_versions::directory::list_at(&layer.upper, directory).unwrap_or_default();
+            own.iter().any(|(name, kind)| !kind.is_dir() || !is_hosts_too(name))
+        })
+    }
+
     /// A directory may not carry what is hidden or frozen out from under its rule.
     pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
         if self
@@ -202,7 +219,7 @@ impl Share {
         } else if self.patterns.is_empty() && self.layer.is_none() {
             return Ok(());
         }
-        let listed = self.layer().map_or_else(
+        let listed = self.layer().or(self.protected()).map_or_else(
             || brig_versions::directory::list(&self.pin(from)?),
             |layer| layer.list(from),
         );
@@ -222,16 +239,16 @@ impl Share {
         Ok(())
     }
 
-    /// The mode to give a host file. It must not become set-id to the host's user, and in a layer it
-    /// must not be closed to `brig diff`.
-    pub fn safe_mode(&self, mode: u32, kind: FileType) -> Mode {
+    /// The mode to give a host file. It must not become set-id to the host's user. In a layer it must not
+    /// be closed to `brig diff`, nor elsewhere if it `stays_open`.
+    pub fn safe_mode(&self, mode: u32, kind: FileType, stays_open: bool) -> Mode {
         let (dropped, kept) = if kind.is_dir() {
             (Mode::SUID, Mode::RWXU)
         } else {
             (Mode::SUID | Mode::SGID, if kind.is_file() { Mode::RUSR } else { Mode::empty() })
         };
         (Mode::from_raw_mode(mode) - dropped)
-            | if self.layer.is_some() { kept } else { Mode::empty() }
+            | if self.layer.is_some() || stays_open { kept } else { Mode::empty() }
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -239,7 +256,7 @@ impl Share {
     }
 
     pub fn hides(&self, status: &Status) -> bool {
-        self.hidden.contains(&status.inode())
+        self.hidden.contains(&status.inode()) || self.only_public && !status.is_public()
     }
 
     /// `path` gives the entry's path below the share. It is asked only when the name could matter.

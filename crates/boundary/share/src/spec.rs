@@ -21,6 +21,10 @@ pub struct ShareSpec {
     pub frozen_patterns: Option<Patterns>,
     /// Where the guest's changes go, in place of `path`.
     pub layer: Option<PathBuf>,
+    /// Where its changes to protected files go.
+    pub protected: Option<PathBuf>,
+    /// The guest gets only what every user of the host may read.
+    pub only_public: bool,
     /// Its name in the history, if what the guest replaces in it is kept there.
     pub history: Option<String>,
     pub grafts: Vec<Graft>,
@@ -45,13 +49,17 @@ pub struct Graft {
 }
 
 /// What the guest gets of a graft.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Selection {
     All,
     /// What every user of the host may read.
     Public,
-    /// The programs and links at its top.
-    Programs,
+    /// As `Public`, for apt's lists, each of which is named after its address. That may hold a token.
+    PackageLists,
+    /// The programs and links at its top, but for a script that holds a token and is not among these names.
+    Programs {
+        allowed: Vec<PathBuf>,
+    },
 }
 
 /// Lines of a `.gitignore` that stands in `top`.

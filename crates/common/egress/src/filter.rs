@@ -19,6 +19,9 @@ pub struct Filter {
     pub is_sealed: bool,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// A target's rules, which a destination must pass apart from the user's.
+    #[serde(default)]
+    pub also: Option<Box<Filter>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,6 +156,14 @@ impl Filter {
 
     /// Judges a destination. A DNS query has no address yet, and a bare address has no name.
     pub fn judge(&self, name: Option<&Host>, address: Option<IpAddr>) -> Ruling {
+        let own = self.judge_alone(name, address);
+        match self.also.as_ref().filter(|_| own.allowed).map(|also| also.judge(name, address)) {
+            Some(other) if other.allowed => Ruling { by_name: own.by_name || other.by_name, ..own },
+            other => other.unwrap_or(own),
+        }
+    }
+
+    fn judge_alone(&self, name: Option<&Host>, address: Option<IpAddr>) -> Ruling {
         if self.is_sealed {
             return Ruling::refuse("a bound policy does not load", None);
         }

@@ -4,6 +4,8 @@ mod amend;
 mod attachments;
 mod schema;
 
+use std::collections::BTreeSet;
+
 use brig_base::{Context, Failure, Result};
 use brig_egress::Filter;
 use serde::Serialize;
@@ -31,32 +33,52 @@ pub struct Rules {
     pub default: Verdict,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// Where both a target's policies and the user's deny by default: the target's `allow`, which a destination
+    /// must pass too.
+    #[serde(rename = "targetAllow", default, skip_serializing_if = "Option::is_none")]
+    pub target_allow: Option<Vec<Rule>>,
 }
 
-/// The policies bound to a session, merged: to show, if there are any, and to enforce. `of_target`
-/// are those that its Brigfile gives it.
+/// The policies bound to a session, merged: to show, if there are any, and to enforce. For a target, `users` is
+/// the user's own profile of its agent, and `of_target` are the policies that its Brigfile gives it.
 pub fn bound(
     context: &Context,
-    profile: &Profile,
-    slug: Option<&str>,
+    (profile, slug): (&Profile, Option<&str>),
+    users: Option<&Profile>,
     of_target: &[Policy],
 ) -> Result<(Option<Rules>, Filter)> {
-    let (mut names, mut all) =
-        (Attachments::load(context)?.bound(profile, slug), of_target.to_vec());
-    names.sort();
+    let attachments = Attachments::load(context)?;
+    let mut names = BTreeSet::from_iter(attachments.bound(profile, slug));
+    names.extend(users.iter().flat_map(|users| attachments.bound(users, None)));
+    let mut of_user = Vec::new();
     if !names.is_empty() {
         let directory = load(context);
         for name in &names {
-            all.push(directory.get(name).ok_or_else(|| not_loaded(name, profile))?.value.clone());
+            of_user
+                .push(directory.get(name).ok_or_else(|| not_loaded(name, profile))?.value.clone());
             directory.check_loaded(&[name])?;
         }
-    } else if all.is_empty() {
+    } else if of_target.is_empty() {
         return Ok((None, Filter::default()));
     }
+    let (mut rules, mut filter) = merged(&[of_target, &of_user].concat())?;
+    // Among the policies of one owner, what any allows is allowed. Neither owner may widen the other's.
+    let closed = [&of_user[..], of_target].map(merged).into_iter().collect::<Result<Vec<_>>>()?;
+    let mut closed = closed.into_iter().filter(|(rules, _)| rules.default == Verdict::Deny);
+    if let Some((own_rules, own)) = closed.next() {
+        (rules.allow, filter.allow, filter.closed_by) = (own_rules.allow, own.allow, own.closed_by);
+    }
+    (rules.target_allow, filter.also) =
+        closed.next().map(|(rules, filter)| (rules.allow, Box::new(filter))).unzip();
+    Ok((Some(rules), filter))
+}
+
+fn merged(all: &[Policy]) -> Result<(Rules, Filter)> {
     let policies = all.iter().map(|policy| policy.name.clone()).collect();
-    let mut filter = Filter::default();
-    let mut rules = Rules { default: Verdict::Allow, allow: Vec::new(), deny: Vec::new() };
-    for Policy { name, egress, .. } in &all {
+    let mut filter = Filter { policies, ..Filter::default() };
+    let mut rules =
+        Rules { default: Verdict::Allow, allow: Vec::new(), deny: Vec::new(), target_allow: None };
+    for Policy { name, egress, .. } in all {
         if egress.default > rules.default {
             (rules.default, filter.closed_by) = (egress.default, Some(name.clone()));
         }
@@ -75,7 +97,7 @@ pub fn bound(
         shown.sort();
         shown.dedup();
     }
-    Ok((Some(rules), Filter { policies, ..filter }))
+    Ok((rules, filter))
 }
 
 pub fn not_loaded(name: &str, profile: &Profile) -> Failure {

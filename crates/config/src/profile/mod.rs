@@ -10,10 +10,15 @@ mod validate;
 
 pub use catalog::{ALIASES, Agent, Catalog};
 pub use login::Login;
-pub use proxy::{Allow, Proxy, Refresh};
+pub use proxy::{Allow, Proxy, Proxying, Refresh};
 pub use repository::from_repository;
 pub use schema::*;
 pub use validate::check_variable;
+
+use std::path::Path;
+
+use brig_base::Context;
+use brig_base::paths::real_prefix;
 
 use crate::document::{Document, Named, Problem};
 
@@ -33,6 +38,18 @@ impl Named for Profile {
 }
 
 impl Profile {
+    /// Whether `allowTokens` lists this path, or a directory above it.
+    pub fn allows_tokens_in(&self, context: &Context, path: &Path) -> bool {
+        self.allow_tokens
+            .iter()
+            .filter(|listed| !listed.is_empty())
+            .map(|listed| context.expand_home(listed))
+            .any(|listed| {
+                path.starts_with(&listed)
+                    || listed.is_absolute() && path.starts_with(real_prefix(&listed))
+            })
+    }
+
     /// One that has nothing but a name, and cannot run.
     pub fn named(name: &str) -> Profile {
         Profile { name: name.into(), ..Profile::default() }
@@ -67,12 +84,41 @@ impl Profile {
         bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
     }
 
-    /// Whether secrets are proxied where no flag says. Only the proxy can keep to an `allow`.
-    pub fn proxies_secrets(&self) -> bool {
+    /// Whether all secrets are proxied where no flag says. Only the proxy can keep to an `allow`.
+    fn proxies_secrets(&self) -> bool {
+        self.proxy_secrets.unwrap_or_else(|| self.proxy_rules().any(|proxy| proxy.allow.is_some()))
+    }
+
+    /// `asked` is what a flag or a variable has said, and `has_proxy` whether the runtime has one.
+    pub fn proxying(&self, asked: Option<bool>, has_proxy: bool) -> Proxying {
+        let has_rule = || self.proxy_rules().next().is_some() || self.login.is_some();
+        match asked.unwrap_or(self.proxies_secrets()) {
+            true => Proxying::Always,
+            false if has_proxy && asked.or(self.proxy_secrets).is_none() && has_rule() => {
+                Proxying::WithRule
+            }
+            false => Proxying::Never,
+        }
+    }
+
+    fn proxy_rules(&self) -> impl Iterator<Item = &Proxy> {
         let of_env = self.env.iter().filter_map(|binding| binding.proxy.as_ref());
         let of_files = self.files.iter().filter_map(|file| file.proxy.as_ref());
-        let mut all = of_env.chain(of_files).chain(self.proxies.values());
-        self.proxy_secrets.unwrap_or_else(|| all.any(|proxy| proxy.allow.is_some()))
+        of_env.chain(of_files).chain(self.proxies.values())
+    }
+
+    /// Has the proxy add a variable's value for these hosts too.
+    pub fn add_proxy_hosts(&mut self, variable: &str, hosts: &[String]) {
+        let bound = self
+            .env
+            .iter_mut()
+            .filter(|binding| binding.name == variable)
+            .filter_map(|binding| binding.proxy.as_mut());
+        for proxy in bound.chain(self.proxies.get_mut(variable)) {
+            let new =
+                Vec::from_iter(hosts.iter().filter(|host| !proxy.hosts.contains(host)).cloned());
+            proxy.hosts.extend(new);
+        }
     }
 
     /// The secrets whose file is that of `brig login`.

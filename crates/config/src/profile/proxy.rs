@@ -13,6 +13,16 @@ keys_in_any_case!(Proxy, Allow, Refresh);
 const RESERVED_HEADERS: [&str; 6] =
     ["host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"];
 
+/// Which credentials a guest gets as placeholders.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Proxying {
+    Never,
+    /// Those that have a `proxy`. It gets the values of the others.
+    WithRule,
+    /// `--proxy-secrets`: one that has no `proxy` is withheld.
+    Always,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self")]
 #[schemars(!remote, deny_unknown_fields)]

@@ -8,7 +8,8 @@ use crate::document::{Invalid, Outline, invalid, require};
 use crate::posture::Posture;
 
 /// Each key that is refused, and what to do in its place.
-const REFUSED: [(&[&str], &str); 4] = [
+const REFUSED: [(&[&str], &str); 5] = [
+    (&["protect", "allowTokens"], "each user sets that in a profile of their own"),
     (&["runtimeBin", "hypervisor"], "the user chooses the runtime"),
     (
         &["hostConfigDir", "projectPaths", "configFiles", "safeKeys"],

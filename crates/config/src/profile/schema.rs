@@ -160,6 +160,14 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub safe_keys: BTreeMap<String, Vec<String>>,
+    /// Lines of a `.gitignore` that add to the protected files or take from them, or `none`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub protect: Vec<String>,
+    /// The files and directories that the guest gets even if they hold a token.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub allow_tokens: Vec<String>,
     /// The profile that this one differs from.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub extends: Option<String>,

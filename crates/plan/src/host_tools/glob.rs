@@ -37,6 +37,5 @@ pub fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
 
 /// A path as a `.gitignore` line that means only itself.
 pub fn escape(path: &Path) -> String {
-    let escaped = |c: char| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]);
-    path.to_string_lossy().trim_end_matches('/').chars().flat_map(escaped).collect()
+    brig_base::gitignore::escape(path.to_string_lossy().trim_end_matches('/'))
 }

@@ -20,9 +20,11 @@ use serde::Serialize;
 
 use crate::mount::{Mount, is_mountable};
 
-/// Files of logins, which tools also read from inside an installation.
-const LOGINS: [&str; 7] =
-    [".npmrc", "npmrc", ".condarc", "condarc.d", "pip.conf", ".pypirc", ".netrc"];
+/// Files of logins and variables, which tools also read from inside an installation. They are hidden at any
+/// depth, since one installer may hold another's, as pyenv does conda.
+const LOGINS: &str = ".npmrc npmrc .condarc condarc.d pip.conf .pypirc .netrc **/conda-meta/state \
+    **/conda-meta/history **/etc/conda **/etc/jupyter **/conf/settings.xml **/conf/settings-security.xml \
+    **/conf/management **/init.d/*.gradle **/init.d/*.gradle.kts";
 /// Installers that need root leave their links here.
 const SYSTEM_LINKS: &str = "/usr/local/bin";
 const MAX_SHARES: usize = 512;
@@ -81,7 +83,7 @@ pub fn find(context: &Context, project: Option<&Mount>, has_host_usr: bool) -> H
     let private =
         [&*context.dirs.home].into_iter().chain(context.dirs.own()).map(real_prefix).collect();
     let (added, forwarded, mut tools) = (BTreeSet::new(), BTreeSet::new(), HostTools::default());
-    tools.hide.extend(LOGINS.map(String::from));
+    tools.hide.extend(LOGINS.split_whitespace().map(String::from));
     let mut finder =
         Finder { context, layouts: Layout::all(context), private, added, forwarded, tools };
     let entries: Vec<_> = std::env::split_paths(context.raw("PATH").unwrap_or_default()).collect();
@@ -172,7 +174,9 @@ impl Finder<'_> {
                 .hide
                 .insert(format!("{}/{rest}", glob::escape(&real_prefix(&real.join(first)))));
         }
-        self.tools.blank.extend(layout.blank.iter().map(|path| real.join(path)));
+        self.tools
+            .blank
+            .extend(layout.blank.iter().flat_map(|pattern| glob::expand(&real, pattern)));
         for (name, path) in layout.env {
             let value: PathBuf = real.join(path).components().collect();
             self.tools.variables.entry(name).or_insert(value.display().to_string());

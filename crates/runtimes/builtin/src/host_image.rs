@@ -32,23 +32,28 @@ pub fn path_variable() -> String {
     format!("{}:{DEFAULT_PATH}", HOST_PROGRAMS)
 }
 
-pub fn shares(context: &Context, snapshot: &Snapshot) -> [ShareSpec; 2] {
+pub fn shares(context: &Context, plan: &Plan, snapshot: &Snapshot) -> [ShareSpec; 2] {
     let private = ["/usr/etc", "/usr/local/etc", "/usr/home"].map(Path::new);
     let hidden = private.into_iter().chain(context.dirs.own()).chain([context.dirs.home.as_path()]);
-    let hidden = hidden.map(Path::to_owned).collect();
+    let scripts = plan.scripts_with_tokens.iter().map(|(path, _)| path.as_path());
+    let hidden = hidden.chain(scripts).map(Path::to_owned).collect();
     let grafts = snapshot
         .grafts
         .iter()
         .map(|host| Graft {
             path: host.iter().skip(1).collect(),
             host: host.clone(),
-            selection: Selection::Public,
+            selection: if host.ends_with("apt/lists") {
+                Selection::PackageLists
+            } else {
+                Selection::Public
+            },
         })
         .collect();
     let fixed =
         |name: &str| ShareSpec { name: name.into(), is_fixed: true, ..ShareSpec::default() };
     [
-        ShareSpec { path: "/usr".into(), hidden, ..fixed(USR_SHARE) },
+        ShareSpec { path: "/usr".into(), hidden, only_public: true, ..fixed(USR_SHARE) },
         ShareSpec { path: snapshot.root(), grafts, ..fixed(HOST_FILES_SHARE) },
     ]
 }

@@ -86,7 +86,7 @@ impl Machine {
         let snapshot = booted.over_host.then(|| Snapshot::obtain(context)).transpose()?;
         if let Some(snapshot) = &snapshot {
             booted.packages = Some(snapshot.packages.clone());
-            shares.extend(host_image::shares(context, snapshot));
+            shares.extend(host_image::shares(context, plan, snapshot));
             skeleton.extend(host_image::skeleton(plan, snapshot, booted.has_host_cas)?);
         } else {
             skeleton.extend(skeleton::keep_path(&booted.environment));

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use brig_base::digest::Digest;
-use brig_base::{Context, Result, ResultExt, files};
+use brig_base::{Context, Result, ResultExt, files, gitignore};
 use brig_config::mount::MountMode;
 use brig_config::profile::VolumeKind;
 use brig_plan::Plan;
@@ -66,6 +66,13 @@ pub fn of(
         mount(MountSource::Root, target);
     }
     let review = brig_runtime::review::planned(context, plan);
+    let with_layer = |layer: fn(&Review) -> PathBuf, spec: ShareSpec| match &review {
+        // Its settings and hooks need not be read-only, since changes to them go to the layer.
+        Some(review) if review.is_partial => {
+            ShareSpec { protected: Some(layer(review)), frozen_patterns: None, ..spec }
+        }
+        review => ShareSpec { layer: review.as_ref().map(layer), ..spec },
+    };
     let history = |area: Area| plan.is_recorded().then(|| area.name().to_owned());
     if let Some(project) = &plan.project {
         let mut grafts = Vec::new();
@@ -80,18 +87,22 @@ pub fn of(
             grafts.push(Graft { path: path.into(), host, selection: Selection::All });
             mount(MountSource::Disk { name }, format!("{}/{path}", project.guest));
         }
-        let layer = review.as_ref().map(Review::project_layer);
         let history = history(Area::Project);
         mount(
-            share(ShareSpec { layer, history, grafts, ..writable(&project.host) }),
+            share(with_layer(
+                Review::project_layer,
+                ShareSpec { history, grafts, ..writable(&project.host) },
+            )),
             project.guest.clone(),
         );
     }
     if let Some(git) = git {
-        let layer = review.as_ref().map(Review::git_layer);
         let history = history(Area::Git);
         mount(
-            share(ShareSpec { layer, history, ..writable(&git.mount.host) }),
+            share(with_layer(
+                Review::git_layer,
+                ShareSpec { history, ..writable(&git.mount.host) },
+            )),
             git.mount.guest.clone(),
         );
     }
@@ -129,9 +140,16 @@ pub fn of(
     mount(share(fixed(&kernel.modules)), format!("/lib/modules/{}", kernel.version));
     if let Some(tools) = plan.host_tools.as_ref().filter(|tools| !tools.shares.is_empty()) {
         let top = placeholders.join(TOOLS_SHARE);
-        let grafts = place_tools(tools, &top).or_cannot(format_args!("write {}", top.display()))?;
-        let hidden_patterns =
-            Some(Patterns { top: top.clone(), lines: tools.hide.iter().cloned().collect() });
+        let grafts = place_tools(context, plan, tools, &top)
+            .or_cannot(format_args!("write {}", top.display()))?;
+        let scripts = plan
+            .scripts_with_tokens
+            .iter()
+            .map(|(path, _)| gitignore::escape(&path.to_string_lossy()));
+        let hidden_patterns = Some(Patterns {
+            top: top.clone(),
+            lines: tools.hide.iter().cloned().chain(scripts).collect(),
+        });
         shares.push(ShareSpec { name: TOOLS_SHARE.into(), grafts, hidden_patterns, ..fixed(&top) });
     }
     // Each lies on those above it, and at one place the later lies on top.
@@ -160,7 +178,12 @@ fn kept(plan: &Plan, path: &str) -> Kept {
 }
 
 /// Makes a tree with a placeholder at each toolchain's path. It is a layer of the guest's root.
-fn place_tools(tools: &HostTools, top: &Path) -> io::Result<Vec<Graft>> {
+fn place_tools(
+    context: &Context,
+    plan: &Plan,
+    tools: &HostTools,
+    top: &Path,
+) -> io::Result<Vec<Graft>> {
     let place = |host: &Path| {
         let path: PathBuf = host.iter().skip(1).collect();
         top.join(&path).parent().map_or(Ok(()), fs::create_dir_all).map(|()| path)
@@ -173,7 +196,24 @@ fn place_tools(tools: &HostTools, top: &Path) -> io::Result<Vec<Graft>> {
         } else {
             fs::write(top.join(&path), "")
         }?;
-        let selection = if share.only_programs { Selection::Programs } else { Selection::All };
+        let allowed = || {
+            let entries = share
+                .path
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(|_| !plan.profile.allow_tokens.is_empty());
+            entries
+                .filter(|entry| plan.profile.allows_tokens_in(context, &entry.path()))
+                .map(|entry| entry.file_name().into())
+                .collect()
+        };
+        let selection = if share.only_programs {
+            Selection::Programs { allowed: allowed() }
+        } else {
+            Selection::All
+        };
         grafts.push(Graft { path, host: share.path.clone(), selection });
     }
     // Each link's own directory is a real one, so nothing is made through another link.

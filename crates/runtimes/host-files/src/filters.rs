@@ -1,5 +1,7 @@
 //! Takes what may be private out of the few edited files that must come all the same.
 
+use brig_base::tokens;
+
 /// The properties of `java.security` that choose providers and algorithms.
 const JAVA_KEYS: [&str; 12] = [
     "crypto.policy",
@@ -15,20 +17,13 @@ const JAVA_KEYS: [&str; 12] = [
     "security.provider.",
     "ssl.",
 ];
-/// A private key in PEM or OpenPGP's armor, and the object ids that mark one in JKS and PKCS #12.
-const KEY_MARKS: [&[u8]; 5] = [
-    b"PRIVATE KEY-----",
-    b"PRIVATE KEY BLOCK-----",
-    b"BEGIN OpenVPN Static key",
-    b"\x2b\x06\x01\x04\x01\x2a\x02\x11\x01\x01",
-    b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x02",
-];
-/// How a binary OpenPGP secret key begins.
-const SECRET_KEY_PACKETS: [u8; 3] = [0x94, 0x95, 0xc5];
 
-pub fn holds_a_key(bytes: &[u8]) -> bool {
-    bytes.first().is_some_and(|first| SECRET_KEY_PACKETS.contains(first))
-        || KEY_MARKS.iter().any(|mark| memchr::memmem::find(bytes, mark).is_some())
+/// Whether apt's sources, as [`apt`] has left them, still have a token.
+pub fn apt_has_token(text: &str) -> bool {
+    let paths =
+        text.split_whitespace().filter_map(|word| word.split_once("://")?.1.split_once('/'));
+    tokens::find(text.as_bytes()).is_some()
+        || tokens::is_in_path(paths.flat_map(|(_, path)| path.split('/')))
 }
 
 /// apt's sources, mirror lists or preferences, less comments, and each address's login and query.

@@ -5,7 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use brig_base::files;
+use brig_base::{files, tokens};
 use brig_protocol::CA_BUNDLES;
 
 use crate::accounts::Accounts;
@@ -80,6 +80,8 @@ pub struct Selection {
     pub items: BTreeMap<PathBuf, (Item, &'static str)>,
     /// The files that a package shipped and that stay out, having been edited or holding a key.
     pub left_out: Vec<PathBuf>,
+    /// Those of apt's sources that stay out for a token in an address's path.
+    pub with_tokens: Vec<PathBuf>,
     pub grafts: Vec<PathBuf>,
 }
 
@@ -142,7 +144,14 @@ impl Selector<'_> {
         } else if let Ok(target) = within(self.root, path).read_link() {
             self.links.push((path.into(), target));
         } else if let Some(bytes) = status.is_file().then(|| read(self.root, path)).flatten() {
-            match self.judge(path, bytes).filter(|(bytes, _)| !filters::holds_a_key(bytes)) {
+            match self.judge(path, bytes).filter(|(bytes, _)| !tokens::holds_a_key(bytes)) {
+                Some((bytes, _))
+                    if is_in(path, &APT_SOURCES)
+                        && filters::apt_has_token(&String::from_utf8_lossy(&bytes)) =>
+                {
+                    self.selection.left_out.push(path.into());
+                    self.selection.with_tokens.push(path.into());
+                }
                 Some((bytes, why)) => {
                     self.add(path, Item::File { mode: status.mode() & 0o755, bytes }, why)
                 }
@@ -224,7 +233,7 @@ impl Selector<'_> {
         for path in CA_BUNDLES.into_iter().chain(["/etc/os-release"]) {
             let is_open = within(self.root, path).metadata().is_ok_and(|status| is_public(&status));
             if let Some(bytes) = read(self.root, path.as_ref())
-                .filter(|bytes| is_open && !filters::holds_a_key(bytes))
+                .filter(|bytes| is_open && !tokens::holds_a_key(bytes))
             {
                 self.add(path, Item::File { mode: 0o644, bytes }, "generated");
             }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use brig_base::digest::Digest;
-use brig_base::{Context, Result, ResultExt, files, json};
+use brig_base::{Context, Notice, Result, ResultExt, files, json};
 use brig_versions::attributes::{Owner, where_possible};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use crate::packages::{self, Packages, within};
 use crate::select::{APT_SOURCES, GENERATED, Item, LINK_DIRECTORIES, Selection, select};
 
 /// Of `snapshot.json`, and of the rule. Another version is made again.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FILE: &str = "snapshot.json";
 /// Far longer than from [`Snapshot::obtain`] to the supervisor's [`hold`].
 const SPARED: Duration = Duration::from_secs(3600);
@@ -49,6 +49,13 @@ impl Snapshot {
         remove_unused(&store);
         let packages = read_packages(context);
         let selection = select("/".as_ref(), &packages, rustix::process::getuid().as_raw());
+        for path in selection.with_tokens.iter().map(|path| path.display()) {
+            let notice = Notice::new(format!(
+                "{path} stays on this machine, since an address in it holds a token"
+            ));
+            context
+                .warn(notice.action(format!("to give it to a sandbox: brig cp {path} REF:{path}")));
+        }
         let (packages, grafts) = (packages.fingerprint(), selection.grafts.clone());
         let snapshot = Snapshot { version: VERSION, packages, grafts, directory };
         files::remove_tree(&snapshot.directory)

@@ -75,7 +75,7 @@ impl Sandbox<'_> {
         };
         if let Some(history) = prepared.history()? {
             if let Some(step) = history.unfinished()? {
-                let review = brig_runtime::review::stored(context, &step.sandbox)?;
+                let review = brig_runtime::review::stored_of_any_kind(context, &step.sandbox)?;
                 step.finish(context, &history, review.as_ref())
                     .and_then(|_| step.mark_finished())?;
             }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use brig_base::digest::Digest;
 use brig_base::secret::Secret;
 use brig_base::{Context, Notice, Result, files, json};
-use brig_config::profile::{Catalog, Profile, Proxy};
+use brig_config::profile::{Catalog, Profile, Proxy, Proxying};
 use brig_config::reference::Ref;
 use brig_plan::credentials::{Credential, Delivery, Origin, State, Value};
+use brig_plan::git_scope;
 use brig_plan::session::Session;
 use brig_runtime::Runtime;
 use brig_runtime::network::Grant;
@@ -93,13 +94,20 @@ pub fn with_recipient<T: Default>(
     }
     // One that is not proxied keeps its imported login until it restarts, since it can have no other.
     if let Some(profile) = &mut profile
-        && record.proxy_secrets.unwrap_or(profile.proxies_secrets())
+        && proxying(record, profile) != Proxying::Never
         && let (Some(login), Ok(Some(store))) = (&profile.login, vault.store())
         && store.has(&login.secret) == Ok(true)
     {
         profile.prefer_login();
     }
+    profile
+        .iter_mut()
+        .for_each(|profile| profile.add_proxy_hosts(git_scope::TOKEN, &record.git_hosts));
     action(&Recipient { context, vault, runtime, record, profile: profile.as_ref() })
+}
+
+fn proxying(record: &Record, profile: &Profile) -> Proxying {
+    profile.proxying(record.proxy_secrets, record.runtime == "builtin")
 }
 
 /// A running sandbox, and where its credentials come from.
@@ -258,8 +266,9 @@ impl Recipient<'_, '_> {
         (!value.expose().is_empty()).then_some((credential, value))
     }
 
+    /// Whether `--proxy-secrets` keeps every value from the guest.
     fn is_proxied(&self) -> bool {
-        self.record.proxy_secrets.or(self.profile.map(Profile::proxies_secrets)).unwrap_or(false)
+        self.profile.is_some_and(|profile| proxying(self.record, profile) == Proxying::Always)
     }
 
     /// Sends the new values, and revokes each placeholder of `replaced` that has none.
@@ -310,7 +319,8 @@ impl Recipient<'_, '_> {
     fn ledger(&self) -> Ledger {
         let assumed = |profile| {
             bindings_of(profile).map(move |mut credential| {
-                credential.proxy = credential.proxy.filter(|_| self.is_proxied());
+                credential.proxy =
+                    credential.proxy.filter(|_| proxying(self.record, profile) != Proxying::Never);
                 Entry::of(profile, &credential)
             })
         };

@@ -12,7 +12,7 @@ use brig_base::failure::Kind;
 use brig_base::json::is_default;
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Notice, Result};
-use brig_config::profile::{FileSpec, Profile, SecretSpec};
+use brig_config::profile::{FileSpec, Profile, Proxying, SecretSpec};
 use brig_plan::Plan;
 use brig_plan::credentials::{Credential, Delivery, State, Stored, Value, is_structural};
 use brig_protocol::PLACEHOLDER_PREFIX;
@@ -107,7 +107,9 @@ impl Credentials {
                     && file.proxy.as_ref().is_some_and(|proxy| proxy.refresh.is_some())
             };
             expiry_notice(profile, spec, provenance)
-                .filter(|_| !plan.proxy_secrets || !profile.files.iter().any(is_renewed))
+                .filter(|_| {
+                    plan.proxying == Proxying::Never || !profile.files.iter().any(is_renewed)
+                })
                 .into_iter()
                 .for_each(|notice| context.warn(notice));
             let (name, expired) = (spec.name.clone(), provenance.has_expired());

@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use brig_base::{Context, Result, ResultExt};
-use brig_config::profile::FileSpec;
+use brig_config::profile::{FileSpec, Proxying};
 use brig_plan::Plan;
 use brig_secrets::Vault;
 use brig_state::record::{self, Record};
@@ -23,7 +23,7 @@ impl Refresher {
     pub(crate) fn start(context: &Context, plan: &Plan) -> Option<Refresher> {
         let is_refreshed =
             |file: &FileSpec| file.proxy.as_ref().is_some_and(|proxy| proxy.refresh.is_some());
-        if !plan.proxy_secrets || !plan.profile.files.iter().any(is_refreshed) {
+        if plan.proxying == Proxying::Never || !plan.profile.files.iter().any(is_refreshed) {
             return None;
         }
         // A warning now would land in the middle of the agent's screen.

@@ -1,12 +1,14 @@
-//! Keeps the keys of a settings file that a profile's `safeKeys` lists.
+//! Keeps the keys of a settings file that a profile's `safeKeys` lists, less those that hold a token.
 
-use brig_base::wildcard;
+use brig_base::{tokens, wildcard};
 use serde_json::Value;
 
 /// Stands for the project's path, as a key.
 const PROJECT: &str = "$PROJECT";
 /// A server or a hook is of no use without these, and some agents refuse the whole file.
 const ESSENTIAL: [&str; 4] = ["args", "command", "httpUrl", "url"];
+/// What the keys and values of the rules that restrict an agent begin with.
+const DENIALS: [&str; 4] = ["deny", "ask", "exclude", "disabled"];
 
 /// What is left of one of the profile's rules, at some depth.
 #[derive(Clone, Copy)]
@@ -14,15 +16,24 @@ struct Rule<'a> {
     keys: &'a [&'a str],
     /// The patterns of which the value must match one, with `|` between.
     values: Option<&'a str>,
+    /// As the profile has it.
+    written: &'a str,
 }
 
 struct Filter<'a> {
     project: Option<&'a str>,
+    is_asked_for: &'a dyn Fn(&str) -> bool,
     dropped: Vec<String>,
 }
 
-/// The safe part of `value`, and the names of the keys that were dropped.
-pub fn safe_part(value: &Value, safe: &[String], project: Option<&str>) -> (Value, Vec<String>) {
+/// The safe part of `value`, and the names of the keys that were dropped. `is_asked_for` says which of the
+/// rules let a token pass.
+pub fn safe_part(
+    value: &Value,
+    safe: &[String],
+    is_asked_for: &dyn Fn(&str) -> bool,
+    project: Option<&str>,
+) -> (Value, Vec<String>) {
     let split = |rule: &'_ String| {
         rule.split('=').next().unwrap_or_default().split('.').map(String::from).collect()
     };
@@ -32,19 +43,31 @@ pub fn safe_part(value: &Value, safe: &[String], project: Option<&str>) -> (Valu
     let rules: Vec<_> = safe
         .iter()
         .zip(&keys)
-        .map(|(rule, keys)| Rule { keys, values: rule.split_once('=').map(|(_, values)| values) })
+        .map(|(rule, keys)| Rule {
+            keys,
+            values: rule.split_once('=').map(|(_, values)| values),
+            written: rule,
+        })
         .collect();
-    let mut filter = Filter { project, dropped: Vec::new() };
+    let mut filter = Filter { project, is_asked_for, dropped: Vec::new() };
     let kept = filter.keep(value, &rules, "").unwrap_or(Value::Object(Default::default()));
     (kept, filter.dropped)
 }
 
 impl Filter<'_> {
     fn keep(&mut self, value: &Value, rules: &[Rule<'_>], name: &str) -> Option<Value> {
-        if rules.iter().any(|rule| {
+        let takes_whole = |rule: &&Rule<'_>| {
             rule.keys.is_empty() && rule.values.is_none_or(|values| fits(value, values))
-        }) {
+        };
+        let whole = Vec::from_iter(rules.iter().filter(takes_whole));
+        let last = name.rsplit('.').next().unwrap_or_default();
+        if !whole.is_empty()
+            && (!has_token(last, value)
+                || whole.iter().any(|rule| (self.is_asked_for)(rule.written)))
+        {
             return Some(value.clone());
+        } else if let Some(rule) = whole.first() {
+            return self.without_tokens(value, rule, name);
         }
         let children: Vec<(String, &Value)> = match value {
             _ if rules.iter().all(|rule| rule.keys.is_empty()) => {
@@ -96,6 +119,52 @@ impl Filter<'_> {
             _ => Some(Value::Object(kept.into_iter().collect())),
         }
     }
+
+    /// What is left of a value that `rule` takes whole, and that holds a token. A rule that restricts gets a
+    /// wildcard in the token's place, and so covers all that it did.
+    fn without_tokens(&mut self, value: &Value, rule: &Rule<'_>, name: &str) -> Option<Value> {
+        let restricts = |word: &str| DENIALS.iter().any(|start| word.starts_with(start));
+        match value {
+            Value::String(text) if name.split('.').any(restricts) => {
+                Some(tokens::masked(text, "*").into())
+            }
+            Value::Array(_) if ESSENTIAL.iter().any(|key| name.ends_with(key)) => None,
+            Value::Array(_) => {
+                self.keep(value, &[Rule { keys: &["*"], values: None, ..*rule }], name)
+            }
+            Value::Object(fields) => {
+                let mut clean = serde_json::Map::new();
+                for (key, field) in fields {
+                    let masked = tokens::masked(key, "*");
+                    match masked == *key || field.as_str().is_some_and(restricts) {
+                        true => drop(clean.insert(masked, field.clone())),
+                        false => self.dropped.push(format!("{name}.{masked} (a token)")),
+                    }
+                }
+                self.keep(&clean.into(), &[Rule { keys: &["*"], values: None, ..*rule }], name)
+            }
+            _ => {
+                self.dropped.push(format!("{name} (a token)"));
+                None
+            }
+        }
+    }
+}
+
+/// `key` is the value's own, which may say that it is a secret.
+fn has_token(key: &str, value: &Value) -> bool {
+    match value {
+        Value::String(text) => tokens::find(format!("{key}: {text}").as_bytes()).is_some(),
+        Value::Array(items) => {
+            // An option and its value are two items.
+            let words = Vec::from_iter(items.iter().filter_map(Value::as_str)).join(" ");
+            tokens::find(words.as_bytes()).is_some() || items.iter().any(|item| has_token("", item))
+        }
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(key, field)| tokens::find(key.as_bytes()).is_some() || has_token(key, field)),
+        _ => false,
+    }
 }
 
 /// Whether text, or a list's words with spaces between, matches. A `*` takes no space, `=`, `:`,
@@ -135,6 +204,7 @@ mod tests {
         let (kept, dropped) = safe_part(
             &value,
             &Catalog::built_in(agent).unwrap().profile.safe_keys[path],
+            &|_| false,
             Some("/a.b"),
         );
         assert!(!kept.to_string().contains("TOKEN"), "{kept}");

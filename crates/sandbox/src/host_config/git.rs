@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use brig_base::paths::real_prefix;
-use brig_base::{tool, wildcard};
+use brig_base::{files, tokens, tool, wildcard};
 use brig_home::Content;
 
 use super::HostConfig;
@@ -35,7 +35,7 @@ const HANDLED: [&str; 9] = [
     "gpg.format",
     "gpg.program",
 ];
-/// An alias with one of these may carry a login.
+/// An alias with one of these may carry a login in a form that the check for tokens does not know.
 const SUSPECT: [&str; 6] = ["://", "token", "bearer", "password", "secret", "authorization"];
 
 impl HostConfig<'_> {
@@ -52,7 +52,9 @@ impl HostConfig<'_> {
             // What lies between can be an address with a login.
             let short = format!("{section}.{name}");
             let is_suspect = section == "alias"
-                && SUSPECT.iter().any(|mark| value.to_lowercase().contains(mark));
+                && SUSPECT.iter().any(|mark| value.to_lowercase().contains(mark))
+                || tokens::find(value.as_bytes()).is_some();
+            let is_suspect = is_suspect && !self.is_allowed(file.as_ref());
             if key == "core.excludesfile" && !self.context.guest_writes(&real_prefix(file.as_ref()))
             {
                 ignore = home.join(self.context.expand_home(&value));
@@ -79,6 +81,21 @@ impl HostConfig<'_> {
         }
         if !dropped.is_empty() {
             self.leave_out(Path::new("git"), Vec::from_iter(dropped).join(", "));
+        }
+    }
+
+    /// The file server takes them out of the guest's view of each config, and only the project's own is named.
+    pub(super) fn name_git_logins(&mut self) {
+        let (plan, name) = (self.plan, Path::new(".git/config"));
+        let own = plan.git_directory.as_ref().map(|git| git.mount.host.join("config"));
+        let config = own.or_else(|| Some(plan.project.as_ref()?.host.join(name)));
+        let is_hidden = plan.can_protect && !plan.protect.is_off() && !self.is_allowed(name);
+        if is_hidden
+            && config
+                .and_then(|path| files::read_text(&path))
+                .is_some_and(|text| tokens::find(text.as_bytes()).is_some())
+        {
+            self.leave_out(name, "its logins");
         }
     }
 

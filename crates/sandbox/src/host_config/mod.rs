@@ -3,6 +3,7 @@
 
 mod filter;
 mod git;
+mod links;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,12 +11,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use brig_base::paths::{follow, real_prefix};
-use brig_base::{Context, Notice, Result, ResultExt, files, json, wildcard};
+use brig_base::{Context, Notice, Result, ResultExt, files, json, tokens, wildcard};
+use brig_config::profile::Catalog;
 use brig_home::{Content, Given};
 use brig_plan::Plan;
 use brig_state::record;
 use brig_unix::descriptors::{path_of, pin_absolute};
 use serde::{Deserialize, Serialize};
+
+use self::links::Places;
 
 const VERSION: u32 = 1;
 pub(crate) const FILE: &str = "host-config.json";
@@ -24,17 +28,10 @@ const MAX_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 16;
 const MAX_NAMED: usize = 12;
 /// What is left out of a directory that is copied whole.
-const PRIVATE: [&str; 9] = [
-    ".git",
-    ".env",
-    ".env.*",
-    ".netrc",
-    ".npmrc",
-    "*.pem",
-    "*.key",
-    "*credentials*.json",
-    "auth.json",
-];
+const PRIVATE: &str = ".git .env .env.* .netrc .npmrc .pypirc .git-credentials *.pem *.key id_rsa id_ecdsa id_ed25519 \
+    *credentials*.json auth.json *token.json .token client_secret*.json";
+/// The files of an agent's rules, which would lose their denials if they stayed out.
+const RULES: [&str; 2] = ["**/rules/**.rules", "**/policies/**.toml"];
 
 /// What a sandbox was last given, which tells the guest's changes from the host's.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -51,15 +48,23 @@ pub struct HostConfig<'a> {
     /// By their paths in the guest home.
     files: BTreeMap<String, Content>,
     bytes: usize,
+    places: Places,
     /// A line for each file that is left out, or that has keys which are.
     pub left_out: Vec<String>,
 }
 
 impl<'a> HostConfig<'a> {
-    /// Empty without `--host-config`.
+    /// Without `--host-config` it has no files, and only names what other shares lack.
     pub fn read(context: &'a Context, plan: &'a Plan) -> HostConfig<'a> {
-        let mut config =
-            HostConfig { context, plan, files: BTreeMap::new(), bytes: 0, left_out: Vec::new() };
+        let places = Places::of(context, plan.host_config.as_deref().unwrap_or_default());
+        let mut config = HostConfig {
+            context,
+            plan,
+            files: BTreeMap::new(),
+            bytes: 0,
+            places,
+            left_out: Vec::new(),
+        };
         if let Some(copies) = &plan.host_config {
             for copy in copies {
                 let path = Path::new(&copy.guest)
@@ -69,6 +74,10 @@ impl<'a> HostConfig<'a> {
             }
             config.add_git();
         }
+        for (path, held) in &plan.scripts_with_tokens {
+            config.leave_out(path, format_args!("it holds {held}"));
+        }
+        config.name_git_logins();
         config
     }
 
@@ -85,7 +94,7 @@ impl<'a> HostConfig<'a> {
         let last = files::read_versioned::<Delivered>(&path, VERSION)
             .or_cannot(format_args!("read {}", path.display()));
         let last = last.map_err(|failure| failure.action("upgrade brig, or delete that file"))?;
-        if last.is_none() && self.plan.host_config.is_none() {
+        if last.is_none() && self.plan.host_config.is_none() && self.left_out.is_empty() {
             return Ok(());
         }
         let last = last.unwrap_or_default();
@@ -95,11 +104,18 @@ impl<'a> HostConfig<'a> {
             })?;
         if self.left_out.iter().any(|line| !last.left_out.contains(line)) {
             let notice = Notice::new("these of your settings stay on this machine:");
-            let notice = self.left_out.iter().take(MAX_NAMED).fold(notice, Notice::note);
-            self.context
-                .warn(notice.action(
-                    "to copy a key that is no secret, list it under safeKeys in a profile",
-                ));
+            // The new ones first, so that none is pushed off the list.
+            let (old, new): (Vec<_>, Vec<_>) =
+                self.left_out.iter().partition(|line| last.left_out.contains(line));
+            let more = (self.left_out.len() > MAX_NAMED)
+                .then(|| format!("`brig info {}` names the rest", self.plan.record.reference()));
+            let notice =
+                new.into_iter().chain(old).take(MAX_NAMED).chain(&more).fold(notice, Notice::note);
+            self.context.warn(
+                notice
+                    .action("to copy a key that is no secret, list it under safeKeys in a profile")
+                    .action("to let a file in with its token, or through its link, list its path under allowTokens there"),
+            );
         }
         let now = Delivered { version: VERSION, files, left_out: self.left_out };
         if now == last {
@@ -129,6 +145,8 @@ impl<'a> HostConfig<'a> {
         let real = real.map_err(|error| error.to_string())?;
         if is_planted {
             return Err("a sandbox could have made a link on the way to it".into());
+        } else if !above.is_empty() && !self.places.hold(&real) && !self.is_allowed(host) {
+            return Err("it is a link that leads out of your settings and dotfiles".into());
         } else if self.files.len() >= MAX_FILES || above.len() > MAX_DEPTH {
             return Err(format!("the limit is {MAX_FILES} files, {MAX_DEPTH} directories deep"));
         }
@@ -147,7 +165,9 @@ impl<'a> HostConfig<'a> {
             names.sort();
             let above = [above, &[real]].concat();
             for name in names {
-                match PRIVATE.iter().any(|pattern| wildcard::matches(pattern, &name)) {
+                let is_private =
+                    PRIVATE.split_whitespace().any(|pattern| wildcard::matches(pattern, &name));
+                match is_private && (name == ".git" || !self.is_allowed(&host.join(&name))) {
                     true if name == ".git" => {}
                     true => {
                         self.leave_out(&host.join(name), "a file of that name may hold a login")
@@ -163,12 +183,31 @@ impl<'a> HostConfig<'a> {
             let content = match self.plan.profile.safe_keys.get(&path) {
                 Some(safe) => Content::Settings(self.settings(host, &path, &bytes, safe)?),
                 None => {
+                    let bytes = self.checked(host, &path, bytes)?;
                     Content::File { bytes, is_executable: status.permissions().mode() & 0o100 != 0 }
                 }
             };
             self.files.insert(path, content);
         }
         Ok(())
+    }
+
+    fn is_allowed(&self, host: &Path) -> bool {
+        self.plan.profile.allows_tokens_in(self.context, host)
+    }
+
+    /// Fails for a file that holds a token. One of rules only loses that.
+    fn checked(&mut self, host: &Path, path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, String> {
+        let Some(held) = tokens::find(&bytes).filter(|_| !self.is_allowed(host)) else {
+            return Ok(bytes);
+        };
+        let is_rules = RULES.iter().any(|pattern| wildcard::matches(pattern, path));
+        let masked = tokens::masked(&String::from_utf8_lossy(&bytes), "REDACTED").into_bytes();
+        if !is_rules || tokens::find(&masked).is_some() {
+            return Err(format!("it holds {held}"));
+        }
+        self.leave_out(host, "the tokens in its rules");
+        Ok(masked)
     }
 
     fn settings(
@@ -184,8 +223,21 @@ impl<'a> HostConfig<'a> {
             .as_ref()
             .filter(|_| self.plan.same_path)
             .map(|project| &*project.guest);
-        let (mut kept, mut dropped) =
-            filter::safe_part(&brig_home::parse_settings(path, bytes)?, safe, project);
+        // A key that the user has listed is one that they asked for, whatever it holds.
+        let built_in = std::cell::LazyCell::new(|| {
+            let agents = Catalog::built_in_names().into_iter().filter_map(Catalog::built_in);
+            Vec::from_iter(
+                agents.filter_map(|mut agent| agent.profile.safe_keys.remove(path)).flatten(),
+            )
+        });
+        let is_asked_for =
+            |rule: &str| self.is_allowed(host) || !built_in.iter().any(|own| own == rule);
+        let (mut kept, mut dropped) = filter::safe_part(
+            &brig_home::parse_settings(path, bytes)?,
+            safe,
+            &is_asked_for,
+            project,
+        );
         // A state file is mostly logins and history, which nobody would expect.
         if self.plan.profile.onboarding.as_ref().is_some_and(|state| state.file == path) {
             dropped.retain(|key| key.contains("mcpServers."));

@@ -21,7 +21,7 @@ use crate::inventory::Inventory;
 use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::{Sandbox, lock};
-use crate::{attached, history, pending};
+use crate::{attached, history, pending, protected};
 
 /// What a removal has just done, or in a dry run would do.
 pub enum Step<'a> {
@@ -276,6 +276,13 @@ impl<'a> Removal<'a> {
         let home = record.and_then(|record| deletable_home(context, record));
         if !self.is_dry_run {
             self.progress.stage(&format!("removing {sandbox}"));
+            runtime.stop(sandbox)?;
+            let review = brig_runtime::review::stored_of_any_kind(context, sandbox)
+                .or_log("read the review");
+            review
+                .flatten()
+                .iter()
+                .for_each(|review| protected::set_aside(context, sandbox, review));
             begin(context, runtime, sandbox, record, Fate::Deleted)?;
             home.map_or(Ok(()), |home| Discarded::of(context, home).mark())
                 .or_log("mark the guest home for deletion");
@@ -309,6 +316,7 @@ impl<'a> Removal<'a> {
             (&record.sandbox, deletable_home(context, record).map(PathBuf::as_path));
         (!self.is_dry_run).then(|| runtime.stop(sandbox)).transpose()?;
         room.map_or(Ok(()), |room| room.take(context, record, home))?;
+        protected::name_removed(context, record);
         let logins = keep::logins(context, record, home)?;
         if !self.is_dry_run {
             self.progress.stage(&format!("removing {sandbox}"));

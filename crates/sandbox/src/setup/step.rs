@@ -13,7 +13,7 @@ use brig_config::brigfile::Step;
 use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::posture::Posture;
-use brig_config::profile::Profile;
+use brig_config::profile::{Profile, Proxying};
 use brig_plan::Plan;
 use brig_plan::host_tools::HostTools;
 use brig_plan::layout::SETUP_PROJECT;
@@ -60,6 +60,7 @@ pub fn template(plan: &Plan) -> Plan {
         sign: None,
         unsigned: None,
         proxy_secrets: false,
+        proxying: Proxying::Never,
         review: false,
         snapshot: false,
         same_path: false,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use brig_runtime::exec::{
     CHUNK, Control, Event, Exit, Process, ProcessEvents, ProcessInput, Stream,
 };
+use brig_screen::{Filter, KeyPress};
 use russh::server::{ChannelOpenHandle, Msg};
 use russh::{ChannelOpenFailure, ChannelWriteHalf};
 use rustix::process::Signal;
@@ -48,12 +49,14 @@ pub struct Joined {
     input: Option<mpsc::Sender<Vec<u8>>>,
     backlog: Arc<Backlog>,
     open: watch::Sender<()>,
+    /// Present if it has a terminal.
+    keys: Option<KeyPress>,
 }
 
 impl Joined {
     /// `opening` is a forwarded connection's, which is confirmed when the guest has connected.
     pub fn new(
-        process: Process,
+        (process, has_terminal): (Process, bool),
         channel: ChannelWriteHalf<Msg>,
         opening: Option<ChannelOpenHandle>,
         backlog: &Arc<Backlog>,
@@ -76,17 +79,26 @@ impl Joined {
             }
             stdin.control(Control::CloseStdin);
         });
+        let keys = has_terminal.then(KeyPress::default);
         let output = Output {
+            filter: keys.clone().map(Filter::new),
             events: process.events,
             process: Arc::clone(&process.input),
             channel,
             opening,
         };
         thread::spawn(move || tasks.block_on(output.send_until(closed)));
-        Joined { process: process.input, input: Some(input), backlog: Arc::clone(backlog), open }
+        Joined {
+            process: process.input,
+            input: Some(input),
+            backlog: Arc::clone(backlog),
+            open,
+            keys,
+        }
     }
 
     pub fn write(&self, bytes: &[u8]) {
+        self.keys.iter().for_each(|keys| keys.note(bytes));
         if let Some(input) = &self.input {
             self.backlog.bytes.fetch_add(bytes.len(), Ordering::Relaxed);
             input.send(bytes.into()).expect("that thread ends only with the queue");
@@ -107,6 +119,7 @@ impl Joined {
 }
 
 struct Output {
+    filter: Option<Filter>,
     events: Box<dyn ProcessEvents>,
     process: Arc<dyn ProcessInput>,
     channel: ChannelWriteHalf<Msg>,
@@ -126,7 +139,11 @@ impl Output {
     async fn send(&mut self) -> Result<(), russh::Error> {
         let is_session = self.opening.is_none();
         let (status, message) = loop {
-            match self.events.next(SILENCE) {
+            let mut event = self.events.next(SILENCE);
+            if let (Some(Event::Output(_, bytes)), Some(filter)) = (&mut event, &mut self.filter) {
+                *bytes = filter.feed(bytes);
+            }
+            match event {
                 Some(Event::Output(Stream::Stderr, _)) if !is_session => {}
                 Some(Event::Output(Stream::Stderr, bytes)) => {
                     self.channel.extended_data_bytes(1, bytes).await?

@@ -62,10 +62,12 @@ impl Handler {
             return session.channel_failure(id);
         };
         session.channel_success(id)?;
+        let has_terminal = terminal.is_some();
         match self.start(job(terminal)).await {
-            Ok(process) => {
-                drop(self.joined.insert(id, Joined::new(process, channel, None, &self.backlog)))
-            }
+            Ok(process) => drop(
+                self.joined
+                    .insert(id, Joined::new((process, has_terminal), channel, None, &self.backlog)),
+            ),
             Err(failure) => {
                 session.extended_data(id, 1, format!("brig: {}\n", failure.notice))?;
                 session.exit_status_request(id, failure.kind as u32)?;
@@ -90,7 +92,7 @@ impl Handler {
                 self.joined.retain(|_, joined| !joined.has_ended());
                 self.joined.insert(
                     channel.id(),
-                    Joined::new(process, channel.split().1, Some(reply), &self.backlog),
+                    Joined::new((process, false), channel.split().1, Some(reply), &self.backlog),
                 );
             }
             Err(_) => reply.reject(ChannelOpenFailure::ConnectFailed).await,

@@ -52,6 +52,7 @@ pub enum Span {
 }
 
 /// What some steps have changed, less what has been taken back since.
+#[derive(Default)]
 pub struct Shown {
     pub changes: Changes,
     pub changes_git: bool,

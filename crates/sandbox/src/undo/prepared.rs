@@ -25,6 +25,7 @@ pub struct PreparedUndo<'a> {
     /// The sandbox whose step it will be.
     pub sandbox: String,
     review: Option<Review>,
+    paths: Vec<PathBuf>,
     /// What it takes back, the oldest first.
     pub steps: Vec<Step>,
     /// An undo that was cut short. This one only finishes that.
@@ -60,7 +61,7 @@ impl ProjectHistory<'_> {
     }
 
     fn review_of(&self, sandbox: &str) -> Result<Option<Review>> {
-        Ok(brig_runtime::review::stored(self.context, sandbox)?
+        Ok(brig_runtime::review::stored_of_any_kind(self.context, sandbox)?
             .filter(|review| review.project == self.project.path))
     }
 
@@ -138,6 +139,7 @@ impl ProjectHistory<'_> {
             source: self,
             sandbox,
             review,
+            paths,
             steps: selection.counted,
             unfinished,
             undo,
@@ -205,7 +207,17 @@ pub fn shortfall(undo: &Undo, steps: &[Step]) -> Option<Failure> {
 
 impl PreparedUndo<'_> {
     pub fn run(self) -> Result<MadeUndo> {
-        let PreparedUndo { source, sandbox, review, unfinished, undo, changes, locks, .. } = self;
+        let PreparedUndo {
+            source,
+            sandbox,
+            review,
+            paths,
+            steps,
+            unfinished,
+            undo,
+            changes,
+            locks,
+        } = self;
         let (context, history) = (source.context, &source.history);
         drop(changes);
         source.instruct_all(Instruction::EndSteps);
@@ -213,12 +225,16 @@ impl PreparedUndo<'_> {
         let skipped = step.finish(context, history, review.as_ref())?;
         source.instruct_all(Instruction::EndSteps);
         if let Some(review) = review {
+            // The guest must see the files that come back, and the protected ones that went with them.
+            let takes_back_guest =
+                review.is_partial && steps.iter().any(|step| Kind::RECORDED.contains(&step.kind));
+            let removals = if takes_back_guest { review.removals(&paths)? } else { Vec::new() };
             let selection =
                 RuntimeSelection::make(context, None, Record::load(context, &sandbox)?.as_ref())?;
             selection
                 .runtime()?
                 .reviews()
-                .map_or(Ok(()), |reviews| reviews.discard(&sandbox, &review, &[]))?;
+                .map_or(Ok(()), |reviews| reviews.discard(&sandbox, &review, &removals))?;
         }
         ObjectKeeper::from(&sandbox, step.number).keep(context, history).or_log("save commits");
         Ok(MadeUndo { step, skipped, _locks: locks })

@@ -36,7 +36,7 @@ pub struct Undo {
 }
 
 impl Review {
-    pub(super) fn layer_of(&self, area: Area) -> Result<Option<Layer>> {
+    pub(crate) fn layer_of(&self, area: Area) -> Result<Option<Layer>> {
         if area.is_git() { self.outer_layer() } else { self.layer().map(Some) }
     }
 }

@@ -192,7 +192,7 @@ fn a_frozen_file_that_is_held_open_stays_so_wherever_the_host_moves_it() {
     }
     for node in [hook, own] {
         let truncating = [0; 2].map(|_| errno(open(node, libc::O_WRONLY | libc::O_TRUNC)));
-        assert_eq!(truncating, [libc::ESTALE, libc::EROFS]);
+        assert_eq!(truncating, [libc::EROFS; 2]);
         for valid in [SetattrValid::MODE, SetattrValid::SIZE] {
             assert_eq!(
                 errno(server.setattr(guest(), node, SetattrIn::default(), None, valid)),

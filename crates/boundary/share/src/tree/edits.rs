@@ -1,7 +1,7 @@
 //! The host's edits: what the guest is told of them, and the answers when it repeats them.
 
-use std::collections::HashMap;
-use std::ffi::CString;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, CString};
 use std::time::{Duration, Instant};
 
 use brig_protocol::{Action, Edit, Edits};
@@ -13,7 +13,7 @@ use virtiofsd::fuse::Attr;
 use super::Tree;
 use crate::host::Status;
 use crate::name::Name;
-use crate::nodes::NodeId;
+use crate::nodes::{NodeId, Nodes};
 
 const FIXED_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Bounds the harm of what inotify does not report, such as a new hard link from outside.
@@ -44,6 +44,18 @@ impl Tree {
             self.edit_state.last_unwatched = Some(Instant::now());
             UNWATCHED_TIMEOUT
         })
+    }
+
+    /// Drops the events of the request in hand: those of the entries that it names, and of any that it has
+    /// written besides.
+    pub fn gather_events(&mut self, is_named: impl Fn(&Nodes, NodeId, &CStr) -> bool) {
+        let (nodes, written) = (&self.nodes, HashSet::<_>::from_iter(self.also_written.drain(..)));
+        let is_written = |parent, name: &CStr| {
+            nodes.path(parent, name).is_ok_and(|path| written.contains(&path))
+        };
+        self.watch.gather(|parent, name| {
+            is_named(nodes, parent, name) || !written.is_empty() && is_written(parent, name)
+        });
     }
 
     /// Takes the host's edits. An answer is for a command that is about to start, which must find

@@ -9,7 +9,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, OpenOptions};
 
-use super::{Creation, HandleId, Tree};
+use super::{Creation, HandleId, Requester, Route, Tree};
 use crate::host::Status;
 use crate::listing::{Listing, Snapshot};
 use crate::name::Name;
@@ -23,6 +23,12 @@ impl Tree {
     pub fn open(&mut self, id: NodeId, thread: i32, flags: u32) -> Result<(HandleId, OpenOptions)> {
         self.check_room()?;
         let flags = OFlags::from_bits_retain(flags) & OPEN_FLAGS;
+        if let Some((parent, name)) = self.nodes.get(id)?.places().last() {
+            self.show_config(*parent, name)?;
+        }
+        is_writing(flags)
+            .then(|| self.prepare_edit(id, Requester { thread, handle: None }))
+            .transpose()?;
         let retry = self.retries.take(thread).filter(|retry| retry.node == id);
         // On the retry the path has been looked up again, so a nameless file is really meant:
         // it is being opened through /proc/self/fd.
@@ -53,16 +59,16 @@ impl Tree {
 
     pub fn create(
         &mut self,
-        parent: NodeId,
-        name: Name<'_>,
+        (parent, name): (NodeId, Name<'_>),
+        route: Route,
         creation: Creation,
         flags: u32,
     ) -> Result<(Entry, HandleId)> {
         self.check_room()?;
         let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = share.safe_mode(creation.mode, FileType::RegularFile);
-        let file = match self.place(parent, name, false, |directory, name| {
+        let mode = share.safe_mode(creation.mode, FileType::RegularFile, route != Route::Usual);
+        let file = match self.place((parent, name), route, false, |directory, name| {
             rustix::fs::openat(directory, name, exclusive, mode)
         }) {
             // The host made it meanwhile. The guest's kernel will look again, and open that.
@@ -70,9 +76,8 @@ impl Tree {
             created => created?,
         };
         let entry = self.adopt_new(parent, name, &file, creation)?;
-        self.nodes.get_mut(entry.inode)?.is_copied_up = true;
         let handle = self.add_handle(entry.inode, file)?;
-        Ok((entry, handle))
+        self.note_made(entry.inode, route).map(|()| (entry, handle))
     }
 
     pub fn open_directory(&mut self, id: NodeId) -> Result<(HandleId, OpenOptions)> {
@@ -81,7 +86,9 @@ impl Tree {
         let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut options = OpenOptions::empty();
         let share = self.nodes.share_of(id)?;
-        if self.watch.sees_all_in(id) && share.is_watchable() || share.is_fixed {
+        if share.differs_in(&self.nodes.path_of(id)?) {
+            self.nodes.get_mut(id)?.cached = None;
+        } else if self.watch.sees_all_in(id) && share.is_watchable() || share.is_fixed {
             let is_unchanged =
                 self.nodes.get_mut(id)?.cached.replace(status.version()) == Some(status.version());
             options = OpenOptions::CACHE_DIR;
@@ -97,9 +104,15 @@ impl Tree {
         offset: u64,
         size: u32,
     ) -> io::Result<Listing> {
-        let directory = self.file(id, handle)?;
-        if !self.nodes.share_of(id)?.is_composed() {
-            return Listing::read(&self.nodes, id, directory, offset, size);
+        let directory = self.shared_file(id, handle)?;
+        let share = self.nodes.share_of(id)?;
+        let differs = match offset {
+            0 => self.nodes.path_of(id).is_ok_and(|path| share.differs_in(&path)),
+            _ => self.snapshots.contains_key(&handle),
+        };
+        if !share.is_composed() && !differs {
+            self.snapshots.remove(&handle);
+            return Listing::read(&self.nodes, id, &directory, offset, size);
         } else if offset == 0 || !self.snapshots.contains_key(&handle) {
             self.snapshots.remove(&handle);
             // Only the others count, so that one directory of any size can be listed.
@@ -149,6 +162,24 @@ impl Tree {
     pub fn release(&mut self, handle: HandleId) {
         self.handles.remove(&handle);
         self.snapshots.remove(&handle);
+    }
+
+    /// Opens `to` for each of the node's handles, in place of the file that it has.
+    pub(super) fn move_handles(&mut self, id: NodeId, to: &OwnedFd) -> Result<()> {
+        let node = self.nodes.get_mut(id)?;
+        for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
+            let flags = rustix::fs::fcntl_getfl(&**file)? & OFlags::ACCMODE;
+            let reopened =
+                self.descriptors.as_root(&[to], || self.descriptors.reopen(to, flags))?;
+            *file = Arc::new(File::from(reopened));
+            node.note_open(file);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_being_written(&self, id: NodeId) -> bool {
+        let is_writer = |file: &File| rustix::fs::fcntl_getfl(file).is_ok_and(is_writing);
+        self.nodes.get(id).is_ok_and(|node| node.open_files().any(|file| is_writer(&file)))
     }
 
     /// Checks the quota of handles. It is checked first, since an open may create or truncate.

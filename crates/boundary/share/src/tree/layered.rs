@@ -1,16 +1,15 @@
 //! What differs for a share whose changes go to a layer.
 
 use std::ffi::CStr;
-use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::path::Path;
 
 use brig_base::ResultExt;
 use brig_overlay::tidy::Discards;
-use rustix::fs::{OFlags, Stat};
+use rustix::fs::Stat;
 use rustix::io::Result;
 
-use super::Tree;
+use super::{Route, Tree};
 use crate::host::{Status, errno};
 use crate::name::Name;
 use crate::nodes::NodeId;
@@ -58,16 +57,7 @@ impl Tree {
         if status.kind().is_file() {
             self.nodes.follow(id, &status)?;
             self.nodes.get_mut(id)?.cached = Some(status.version());
-            self.move_readers(id, &fixed)?;
-        }
-        Ok(())
-    }
-
-    fn move_readers(&mut self, id: NodeId, to: &OwnedFd) -> Result<()> {
-        let node = self.nodes.get_mut(id)?;
-        for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
-            *file = Arc::new(File::from(self.descriptors.reopen(to, OFlags::RDONLY)?));
-            node.note_open(file);
+            self.move_handles(id, &fixed)?;
         }
         Ok(())
     }
@@ -89,7 +79,7 @@ impl Tree {
             node.reported =
                 node.reported.filter(|known| *known == before.version()).map(|_| status.version());
             // Those who are reading it must see what is written to it.
-            self.move_readers(id, &copy)?;
+            self.move_handles(id, &copy)?;
         }
         Ok(())
     }
@@ -97,8 +87,8 @@ impl Tree {
     /// Runs `make` on the directory where the guest's new entry belongs.
     pub(super) fn place<T>(
         &self,
-        parent: NodeId,
-        name: Name<'_>,
+        (parent, name): (NodeId, Name<'_>),
+        route: Route,
         is_directory: bool,
         make: impl Fn(&OwnedFd, &CStr) -> Result<T>,
     ) -> Result<T> {
@@ -106,7 +96,8 @@ impl Tree {
         let make = |directory: &OwnedFd| {
             self.descriptors.as_root(&[directory], || make(directory, name.as_c_str()))
         };
-        match self.nodes.share_of(parent)?.layer() {
+        let share = self.nodes.share_of(parent)?;
+        match share.layer().or(share.protected().filter(|_| route != Route::Usual)) {
             Some(layer) => layer
                 .make(&self.nodes.path(parent, name.as_c_str())?, |upper| Ok(make(upper)?))
                 .map_err(errno),
@@ -114,7 +105,28 @@ impl Tree {
         }
     }
 
+    /// Returns the status of the layer's copy of what is moved.
+    pub(super) fn rename_in_layer(
+        &mut self,
+        from: (NodeId, Name<'_>),
+        moved: &Status,
+        (old, new): (&Path, &Path),
+    ) -> Result<Status> {
+        if let Some(protection) =
+            self.protections.get(&self.nodes.get(from.0)?.share).filter(|_| moved.kind().is_dir())
+        {
+            protection.borrow_mut().show_configs_below(old).map_err(errno)?;
+        }
+        let id = self.nodes.remember(from.0, from.1, moved)?;
+        let copied = self.prepare_change(id);
+        self.forget(id, 1);
+        let copy = copied.and_then(|()| self.status_at(from.0, from.1))?;
+        let layer = self.nodes.share_of(from.0)?.layer();
+        layer.map_or(Ok(()), |layer| layer.rename(old, new)).map_err(errno).map(|()| copy)
+    }
+
     pub fn tidy_layers(&mut self, discards: &Discards) {
+        self.tidy_protected(discards);
         let is_open = |file: &Stat| {
             self.handles.values().any(|(_, open)| {
                 Status::of(open).is_ok_and(|open| open.inode() == (file.st_dev, file.st_ino))

@@ -3,20 +3,25 @@
 mod edits;
 mod handles;
 mod layered;
+mod moves;
 mod owners;
+mod parting;
+mod protected;
 mod recording;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brig_protect::Protection;
 use brig_unix::descriptors::pin_beneath;
-use brig_versions::attributes::Owner;
-use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timespec, Timestamps};
+use rustix::fs::{FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
@@ -24,6 +29,7 @@ use virtiofsd::soft_idmap::Id;
 
 pub use self::owners::Creation;
 use self::owners::without_set_id;
+pub use self::protected::Route;
 pub use self::recording::{NameChange, Recording, Requester};
 use crate::host::{Descriptors, Status, errno};
 use crate::listing::Snapshot;
@@ -41,6 +47,10 @@ pub struct Tree {
     pub watch: Watch,
     quota: Quota,
     recording: Option<Recording>,
+    /// By share. A lookup may have to bring the view of a git config up to date.
+    protections: HashMap<usize, RefCell<Protection>>,
+    /// The host's entries that the request in hand has changed beside those that it names.
+    also_written: Vec<PathBuf>,
     edit_state: edits::EditState,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
@@ -54,6 +64,8 @@ impl Tree {
     pub fn new(shares: Vec<Share>, quota: Quota, recording: Option<Recording>) -> Result<Tree> {
         Ok(Tree {
             recording,
+            protections: protected::open(&shares).map_err(errno)?,
+            also_written: Vec::new(),
             nodes: Nodes::new(shares),
             watch: Watch::new(quota.watches)?,
             quota,
@@ -113,7 +125,8 @@ impl Tree {
 
     fn pin_at(&self, parent: NodeId, name: Name<'_>) -> Result<OwnedFd> {
         let (share, directory) = (self.nodes.share_of(parent)?, self.nodes.pin(parent)?.0);
-        match share.is_composed() {
+        self.show_config(parent, name.as_c_str())?;
+        match share.is_composed() || share.protected.is_some() {
             true => share.pin(&self.nodes.path(parent, name.as_c_str())?),
             false => pin_beneath(directory, OsStr::from_bytes(name.as_c_str().to_bytes()).as_ref()),
         }
@@ -142,7 +155,8 @@ impl Tree {
         let path = self.nodes.path(parent, name.as_c_str())?;
         let share = self.nodes.share_of(parent)?;
         let is_covered = share.is_grafted(&path)
-            || share.layer().is_some_and(|layer| layer.covers(&path) || layer.is_fixed(&path));
+            || share.layer().is_some_and(|layer| layer.covers(&path) || layer.is_fixed(&path))
+            || !self.protected_follows_host(parent, &path)?;
         Ok(!is_covered
             && self.nodes.visibility(parent, name.as_c_str(), is_directory)? != Visibility::Hidden)
     }
@@ -181,6 +195,9 @@ impl Tree {
         valid: SetattrValid,
     ) -> Result<(Attr, Duration)> {
         self.nodes.share_of(id)?.check_writable()?;
+        if self.is_protected_directory(id) {
+            return self.attributes(id, handle);
+        }
         let (pinned, status) = self.nodes.pin_or_open(id)?;
         let old_owner = self.owner(id, pinned, &status);
         let (mut owner, old_mode) = (old_owner, old_owner.mode(status.mode()));
@@ -227,124 +244,21 @@ impl Tree {
         self.attributes(id, handle)
     }
 
-    /// Makes `name` with `make`, and looks it up.
+    /// Makes `name` with `make`, which gets the mode to give it, and looks it up.
     pub fn make(
         &mut self,
-        parent: NodeId,
-        name: Name<'_>,
-        kind: FileType,
-        creation: Creation,
-        make: impl Fn(&OwnedFd, &CStr) -> Result<()>,
+        (parent, name): (NodeId, Name<'_>),
+        route: Route,
+        (kind, creation): (FileType, Creation),
+        make: impl Fn(&OwnedFd, &CStr, Mode) -> Result<()>,
     ) -> Result<Entry> {
-        self.place(parent, name, kind.is_dir(), make)?;
-        self.adopt_new(parent, name, &self.pin_at(parent, name)?, creation)
-    }
-
-    pub fn link(&mut self, id: NodeId, parent: NodeId, name: Name<'_>) -> Result<Entry> {
-        // Else a file of a read-only share would gain a name in a writable one.
-        self.check_same_share(id, parent)?;
-        self.prepare_change(id)?;
-        let (pinned, status) = self.nodes.pin(id)?;
-        self.place(parent, name, false, |directory, name| {
-            self.descriptors.link(&pinned, directory, name)
+        let mode =
+            self.nodes.share_of(parent)?.safe_mode(creation.mode, kind, route != Route::Usual);
+        self.place((parent, name), route, kind.is_dir(), |directory, name| {
+            make(directory, name, mode)
         })?;
-        if !status.takes_attributes() {
-            self.record_entry((parent, name), self.owner(id, &pinned, &status));
-        }
-        self.adopt(parent, name, &pinned, Status::of(&pinned)?)
-    }
-
-    pub fn remove(&mut self, parent: NodeId, name: Name<'_>, flags: AtFlags) -> Result<()> {
-        let directory = self.directory_for(parent, name, false)?;
-        let status = self.movable(parent, name)?.ok_or(Errno::NOENT)?;
-        match self.nodes.share_of(parent)?.layer() {
-            Some(layer) => layer
-                .remove(&self.nodes.path(parent, name.as_c_str())?, flags == AtFlags::REMOVEDIR)
-                .map_err(errno)?,
-            None => self.descriptors.as_root(&[&directory], || {
-                rustix::fs::unlinkat(&directory, name.as_c_str(), flags)
-            })?,
-        }
-        if !status.takes_attributes() {
-            self.record_entry((parent, name), Owner::default());
-        }
-        self.nodes.moved(&status, (parent, name), None)
-    }
-
-    pub fn rename(
-        &mut self,
-        from: (NodeId, Name<'_>),
-        to: (NodeId, Name<'_>),
-        flags: RenameFlags,
-    ) -> Result<()> {
-        self.check_same_share(from.0, to.0)?;
-        if !(RenameFlags::EXCHANGE | RenameFlags::NOREPLACE).contains(flags) {
-            return Err(Errno::INVAL);
-        }
-        let source = self.directory_for(from.0, from.1, false)?;
-        let target = self.directory_for(to.0, to.1, false)?;
-        let mut moved = self.movable(from.0, from.1)?.ok_or(Errno::NOENT)?;
-        let replaced = self.movable(to.0, to.1)?;
-        let (old, new) =
-            (self.nodes.path(from.0, from.1.as_c_str())?, self.nodes.path(to.0, to.1.as_c_str())?);
-        let exchanged = replaced.filter(|_| flags.contains(RenameFlags::EXCHANGE));
-        for (status, place, leaves, takes) in
-            [(Some(moved), to, &old, &new), (exchanged, from, &new, &old)]
-        {
-            if status.is_some_and(|status| status.kind().is_dir()) {
-                self.check_free(place.0, place.1, true)?;
-                self.nodes.share_of(place.0)?.check_contents_movable(leaves, takes)?;
-            }
-        }
-        if self.nodes.share_of(from.0)?.layer.is_none() {
-            // A directory that moves has its `..` written.
-            let moving = [(Some(moved), from), (exchanged, to)]
-                .into_iter()
-                .filter(|(status, _)| status.is_some_and(|status| status.kind().is_dir()));
-            let moving: Vec<_> = moving
-                .map(|(_, (parent, name))| self.pin_at(parent, name))
-                .collect::<Result<_>>()?;
-            self.descriptors.as_root(
-                &[&source, &target].into_iter().chain(&moving).collect::<Vec<_>>(),
-                || {
-                    rustix::fs::renameat_with(
-                        &source,
-                        from.1.as_c_str(),
-                        &target,
-                        to.1.as_c_str(),
-                        flags,
-                    )
-                },
-            )?;
-        } else if flags.contains(RenameFlags::EXCHANGE)
-            || flags.contains(RenameFlags::NOREPLACE) && replaced.is_some()
-        {
-            return Err(if flags == RenameFlags::NOREPLACE { Errno::EXIST } else { Errno::INVAL });
-        } else {
-            let id = self.nodes.remember(from.0, from.1, &moved)?;
-            let copied = self.prepare_change(id);
-            self.forget(id, 1);
-            moved = copied.and_then(|()| self.status_at(from.0, from.1))?;
-            self.nodes
-                .share_of(from.0)?
-                .layer()
-                .map_or(Ok(()), |layer| layer.rename(&old, &new))
-                .map_err(errno)?;
-        }
-        // Two names of one file: the rename did nothing.
-        if replaced.is_some_and(|replaced| replaced.identity() == moved.identity()) {
-            return Ok(());
-        }
-        if [Some(moved), replaced].iter().flatten().any(|status| !status.takes_attributes()) {
-            let [first, second] = [from, to]
-                .map(|(parent, name)| self.entry_owner(parent, name.as_c_str().to_bytes()));
-            self.record_entry(from, exchanged.map_or(Owner::default(), |_| second));
-            self.record_entry(to, first);
-        }
-        if let Some(replaced) = replaced {
-            self.nodes.moved(&replaced, to, exchanged.map(|_| from))?;
-        }
-        self.nodes.moved(&moved, from, Some(to))
+        let entry = self.adopt_new(parent, name, &self.pin_at(parent, name)?, creation)?;
+        self.note_made(entry.inode, route).map(|()| entry)
     }
 
     /// Pins `parent`, if the guest may change its entry `name`.

@@ -58,7 +58,8 @@ impl Tree {
         owner: Owner,
         mode: u32,
     ) -> Result<()> {
-        let safe = self.nodes.share_of(id)?.safe_mode(mode, status.kind());
+        let safe =
+            self.nodes.share_of(id)?.safe_mode(mode, status.kind(), self.stays_open(id, status));
         // A directory keeps a set-group-id bit that the host gave it, and gains none.
         let mut host_mode = safe - (Mode::SGID - status.permissions());
         if status.takes_attributes() {
@@ -149,6 +150,9 @@ impl Tree {
         self.nodes.check_changeable(id)?;
         attributes::check_name(name)?;
         let flags = XattrFlags::from_bits(flags).ok_or(Errno::INVAL)?;
+        if self.is_protected_directory(id) {
+            return Ok(());
+        }
         self.prepare_change(id)?;
         attributes::set(self.nodes.pin_or_open(id)?.0, name, value, flags)
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use brig_versions::history::recorder::{self, Edit, Instruction, Recorder, Refusals, Writer};
 use brig_versions::history::step::Kind;
+use rustix::fs::{FileType, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::{HandleId, Tree};
@@ -25,10 +26,10 @@ pub type Entry<'a> = (NodeId, &'a CStr);
 /// What a request does to the entries of directories.
 #[derive(Clone, Copy)]
 pub enum NameChange<'a> {
-    Create { entry: Entry<'a>, is_open: bool },
+    Create { entry: Entry<'a>, kind: FileType, is_open: bool },
     Link { source: NodeId, entry: Entry<'a> },
     Remove(Entry<'a>),
-    Rename { from: Entry<'a>, to: Entry<'a>, is_exchange: bool },
+    Rename { from: Entry<'a>, to: Entry<'a>, flags: RenameFlags },
 }
 
 impl<'a> NameChange<'a> {
@@ -103,7 +104,7 @@ impl Tree {
     }
 
     /// The number of the node's share among those that are recorded.
-    fn recorded_tree(&self, id: NodeId) -> Option<usize> {
+    pub(super) fn recorded_tree(&self, id: NodeId) -> Option<usize> {
         let share = self.nodes.get(id).ok()?.share;
         self.recording.as_ref()?.shares.iter().position(|recorded| *recorded == share)
     }
@@ -125,14 +126,14 @@ impl Tree {
 
     fn is_open_at(&self, (parent, name): Entry<'_>) -> bool {
         let is_open = |name: Name<'_>| {
-            let node = self.nodes.known((parent, name), &self.status_at(parent, name).ok()?)?;
-            Some(node.open_file().is_some())
+            let id = self.nodes.known((parent, name), &self.status_at(parent, name).ok()?)?;
+            Some(self.nodes.get(id).ok()?.open_file().is_some())
         };
         Name::new(name).ok().and_then(is_open).unwrap_or(false)
     }
 
     /// Lends the recorder out, so that the change which it runs can have the tree.
-    fn with_recorder<T>(
+    pub(super) fn with_recorder<T>(
         &mut self,
         tree: usize,
         Requester { thread, handle }: Requester,
@@ -181,7 +182,7 @@ impl Tree {
                 NameChange::Remove(entry) => {
                     recorder.remove(writer, &paths[0], tree.is_open_at(entry), || change(tree))
                 }
-                NameChange::Rename { is_exchange: true, .. } => {
+                NameChange::Rename { flags, .. } if flags.contains(RenameFlags::EXCHANGE) => {
                     recorder.exchange(writer, (&paths[0], &paths[1]), || change(tree))
                 }
                 NameChange::Rename { to, .. } => {
@@ -200,8 +201,9 @@ impl Tree {
         edit: &Edit,
         change: impl FnOnce(&mut Tree) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        let is_share_root = self.nodes.get(id).is_ok_and(|node| node.is_share_root());
-        let Some(tree) = self.recorded_tree(id).filter(|_| !is_share_root) else {
+        let is_left_out =
+            self.nodes.get(id).is_ok_and(|node| node.is_share_root() || node.is_copied_up);
+        let Some(tree) = self.recorded_tree(id).filter(|_| !is_left_out) else {
             return change(self);
         };
         let file = match requester.handle.and_then(|handle| self.file(id, handle).ok()) {

@@ -49,7 +49,7 @@ fn name_of(path: &Path) -> CString {
 }
 
 impl Guest {
-    fn entry(&self, path: &Path) -> Result<Entry> {
+    pub fn entry(&self, path: &Path) -> Result<Entry> {
         let top = self.0.lookup(guest(), ROOT_ID, c"project")?;
         path.iter().try_fold(top, |parent, name| {
             match self.0.lookup(guest(), parent.inode, &name_of(name.as_ref()))? {
@@ -207,6 +207,32 @@ impl Guest {
         self.0.rename(guest(), source, &old, target, &new, flags)
     }
 
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {
+        let open = self.reopen(self.node(path)?, libc::O_RDONLY)?;
+        let text = std::io::read_to_string(self.0.tree().file(open.node, open.handle)?);
+        self.close(open);
+        text
+    }
+
+    pub fn target(&self, link: &Path) -> Result<Vec<u8>> {
+        self.0.readlink(guest(), self.node(link)?)
+    }
+
+    /// The names in a directory, sorted.
+    pub fn list(&self, path: &Path) -> Result<Vec<String>> {
+        let node = self.node(path)?;
+        let handle = self.0.opendir(guest(), node, 0)?.0.unwrap();
+        let (mut listing, mut names) =
+            (self.0.readdir(guest(), node, handle, 1 << 20, 0)?, Vec::new());
+        while let Some(listed) = listing.next() {
+            names.push(listed.name.to_str().unwrap().to_owned());
+        }
+        self.0.releasedir(guest(), node, 0, handle)?;
+        names.retain(|name| name != "." && name != "..");
+        names.sort();
+        Ok(names)
+    }
+
     /// As `rm -r`. The empty path stands for all that the project holds.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, entry) = (path.as_ref(), self.entry(path.as_ref())?);
@@ -215,18 +241,7 @@ impl Guest {
                 .place(path)
                 .and_then(|(parent, name)| self.0.unlink(guest(), parent, &name));
         }
-        let handle = self.0.opendir(guest(), entry.inode, 0)?.0.unwrap();
-        let (mut listing, mut names) =
-            (self.0.readdir(guest(), entry.inode, handle, 1 << 20, 0)?, Vec::new());
-        while let Some(listed) = listing.next() {
-            names.push(listed.name.to_str().unwrap().to_owned());
-        }
-        self.0.releasedir(guest(), entry.inode, 0, handle)?;
-        names.sort();
-        names
-            .iter()
-            .filter(|name| ![".", ".."].contains(&name.as_str()))
-            .try_for_each(|name| self.remove(path.join(name)))?;
+        self.list(path)?.iter().try_for_each(|name| self.remove(path.join(name)))?;
         path.parent().map_or(Ok(()), |_| {
             self.place(path).and_then(|(parent, name)| self.0.rmdir(guest(), parent, &name))
         })

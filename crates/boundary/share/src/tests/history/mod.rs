@@ -5,6 +5,8 @@ mod files;
 mod git;
 mod guest;
 mod model;
+mod protected;
+mod protected_model;
 mod room;
 
 use std::collections::BTreeMap;
@@ -60,10 +62,15 @@ fn files_in(top: &Path) -> Files {
 }
 
 fn boot(top: &Path, state: &Path, limit: Option<u64>) -> Guest {
+    boot_with(top, state, limit, None)
+}
+
+fn boot_with(top: &Path, state: &Path, limit: Option<u64>, protected: Option<PathBuf>) -> Guest {
     let spec = ShareSpec {
         name: "project".into(),
         path: top.into(),
         writable: true,
+        protected,
         history: Some("project".into()),
         ..ShareSpec::default()
     };

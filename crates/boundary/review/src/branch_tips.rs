@@ -1,0 +1,113 @@
+//! Where a project's branches have been, and whether the user or a guest put them there.
+//!
+//! A protected file that is as a branch of the user's has it passes to the host. A guest can commit and
+//! move branches too, so a commit is the user's only if it first shows after a time in which no guest has
+//! changed the project.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use brig_base::{Context, Result, ResultExt, files, json};
+use brig_overlay::repository::is_id;
+use brig_protect::branches::Tip;
+use brig_protect::git_config::Config;
+use serde::{Deserialize, Serialize};
+
+use crate::git::Git;
+
+const VERSION: u32 = 1;
+const FILE: &str = "branches.json";
+/// Past this many, the oldest that no branch is at any more are forgotten.
+const MAX_TIPS: usize = 5000;
+const MAX_REPOSITORIES: usize = 32;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct BranchTips {
+    version: u32,
+    /// When the branches were last looked at, in microseconds since the epoch.
+    pub seen: u64,
+    /// The oldest first.
+    pub tips: Vec<Tip>,
+}
+
+impl BranchTips {
+    /// `top` is the project's directory in brig's state. Nothing before the first look.
+    pub fn load(top: &Path) -> Result<Option<BranchTips>> {
+        let path = top.join(FILE);
+        let loaded = files::read_versioned(&path, VERSION)
+            .or_cannot(format_args!("read {}", path.display()));
+        loaded.map_err(|failure| failure.action("upgrade brig, or delete that file"))
+    }
+
+    /// Adds where the branches are now. `is_quiet` says whether no guest has changed the project since a time.
+    pub fn update(
+        context: &Context,
+        top: &Path,
+        project: &Path,
+        is_quiet: impl FnOnce(u64) -> Result<bool>,
+    ) -> Result<Vec<Tip>> {
+        let (last, now) =
+            (BranchTips::load(top)?, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let current = Vec::from_iter(
+            repositories(project).flat_map(|repository| tips_of(context, project, repository)),
+        );
+        // Asked afterwards, so that it covers whatever has moved the branches.
+        let is_users = last.as_ref().map_or(Ok(true), |last| is_quiet(last.seen))?;
+        let (is_first, mut tips) = (last.is_none(), last.unwrap_or_default().tips);
+        let key = |tip: &Tip| (tip.repository.clone(), tip.commit.clone());
+        let (mut known, count) = (HashSet::<_>::from_iter(tips.iter().map(key)), tips.len());
+        for (repository, commit) in
+            current.iter().filter(|tip| known.insert((*tip).clone())).cloned()
+        {
+            tips.push(Tip { repository, commit, is_users });
+        }
+        if is_users && !is_first && tips.len() == count {
+            return Ok(tips);
+        }
+        let (current, mut excess) =
+            (HashSet::<_>::from_iter(current), tips.len().saturating_sub(MAX_TIPS));
+        tips.retain(|tip| {
+            excess == 0 || current.contains(&key(tip)) || {
+                excess -= 1;
+                false
+            }
+        });
+        let updated = BranchTips { version: VERSION, seen: now.as_micros() as u64, tips };
+        files::replace(&top.join(FILE), json::compact(&updated).as_bytes(), 0o600)
+            .map(|()| updated.tips)
+    }
+}
+
+/// The tops of the project's own worktree, of its submodules, and of the repositories directly in it.
+fn repositories(project: &Path) -> impl Iterator<Item = PathBuf> {
+    let modules = files::read_text(&project.join(".gitmodules"))
+        .and_then(|text| Config::parse(text.as_bytes()));
+    let paths = modules.iter().flat_map(Config::entries).filter(|(key, _)| key.name == "path");
+    let paths =
+        paths.filter_map(|(_, path)| Some(PathBuf::from(str::from_utf8(path.as_ref()?).ok()?)));
+    let children =
+        project.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name().into());
+    let all = std::collections::BTreeSet::from_iter(paths.chain(children).chain([PathBuf::new()]));
+    let is_one = move |top: &PathBuf| {
+        let whole = project.join(top);
+        whole.join(".git").exists()
+            && top.to_str().is_some()
+            && whole.canonicalize().is_ok_and(|real| real == whole && real.starts_with(project))
+    };
+    all.into_iter().filter(is_one).take(MAX_REPOSITORIES)
+}
+
+fn tips_of(context: &Context, project: &Path, repository: PathBuf) -> Vec<(PathBuf, String)> {
+    let top = project.join(&repository);
+    // It fails for a `HEAD` with no commit, and has printed the others by then.
+    let listed = Git::at(context, &top)
+        .and_then(|git| git.output(&["rev-parse", "--branches", "--remotes", "HEAD"], b"").ok());
+    let listed = String::from_utf8(listed.map(|output| output.stdout).unwrap_or_default())
+        .unwrap_or_default();
+    listed
+        .lines()
+        .filter(|line| is_id(line))
+        .map(|commit| (repository.clone(), commit.into()))
+        .collect()
+}

@@ -1,0 +1,38 @@
+//! The part of a graft that a guest gets.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use brig_base::tokens;
+use brig_unix::descriptors::pin_beneath;
+use brig_versions::state::reopen;
+use rustix::io::{Errno, Result};
+
+use crate::host::Status;
+use crate::spec::Selection;
+
+impl Selection {
+    /// Pins `path` below `top`, if it is selected. The directories above it were when the guest looked them up.
+    pub(crate) fn pin(&self, top: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+        let found = pin_beneath(top, path)?;
+        let status = Status::of(&found)?;
+        let is_selected = match self {
+            Selection::All => true,
+            Selection::Public => status.is_public(),
+            Selection::PackageLists => {
+                status.is_public() && !tokens::is_in_path(path.to_string_lossy().split('_').skip(1))
+            }
+            Selection::Programs { allowed } => {
+                // A command names those that are there at the start. This is for one that is written later.
+                let has_token =
+                    || reopen(&found).is_ok_and(|file| tokens::find_in_script(&file).is_some());
+                let is_checked =
+                    status.kind().is_file() && !allowed.iter().any(|name| name == path);
+                !status.kind().is_dir()
+                    && status.mode() & 0o111 != 0
+                    && !(is_checked && has_token())
+            }
+        };
+        if is_selected { Ok(found) } else { Err(Errno::NOENT) }
+    }
+}

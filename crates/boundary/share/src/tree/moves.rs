@@ -1,0 +1,149 @@
+//! The requests that give a file another name, or take one from it.
+
+use brig_versions::attributes::Owner;
+use rustix::fs::{AtFlags, RenameFlags};
+use rustix::io::{Errno, Result};
+use virtiofsd::filesystem::Entry;
+
+use super::{Route, Tree};
+use crate::host::{Status, errno};
+use crate::name::Name;
+use crate::nodes::NodeId;
+
+type Place<'a> = (NodeId, Name<'a>);
+
+impl Tree {
+    pub fn link(&mut self, id: NodeId, (parent, name): Place<'_>, route: Route) -> Result<Entry> {
+        // Else a file of a read-only share would gain a name in a writable one.
+        self.check_same_share(id, parent)?;
+        if let Route::Protected { thread } = route {
+            return self.link_by_copy(id, (parent, name), thread);
+        }
+        self.prepare_change(id)?;
+        let (pinned, status) = self.nodes.pin(id)?;
+        self.place((parent, name), route, false, |directory, name| {
+            self.descriptors.link(&pinned, directory, name)
+        })?;
+        self.count_link(id, &pinned, &status);
+        if !status.takes_attributes() {
+            self.record_entry((parent, name), self.owner(id, &pinned, &status));
+        }
+        self.adopt(parent, name, &pinned, Status::of(&pinned)?)
+    }
+
+    pub fn remove(
+        &mut self,
+        place @ (parent, name): Place<'_>,
+        route: Route,
+        flags: AtFlags,
+    ) -> Result<()> {
+        let directory = self.directory_for(parent, name, false)?;
+        let status = self.movable(parent, name)?.ok_or(Errno::NOENT)?;
+        let (path, is_directory) =
+            (self.nodes.path(parent, name.as_c_str())?, flags == AtFlags::REMOVEDIR);
+        match (self.nodes.share_of(parent)?.layer(), route) {
+            (Some(layer), _) => layer.remove(&path, is_directory).map_err(errno)?,
+            (_, Route::Protected { thread }) => {
+                self.with_request(parent, thread, |request| request.remove(&path, is_directory))?
+            }
+            _ => self.descriptors.as_root(&[&directory], || {
+                rustix::fs::unlinkat(&directory, name.as_c_str(), flags)
+            })?,
+        }
+        if !status.takes_attributes() {
+            self.record_entry(place, Owner::default());
+        }
+        self.nodes.moved(&status, place, None)
+    }
+
+    /// Fails for a rename that the guest may not make. Returns what it moves, and what that replaces.
+    pub(super) fn check_rename(
+        &self,
+        from: Place<'_>,
+        to: Place<'_>,
+        flags: RenameFlags,
+    ) -> Result<(Status, Option<Status>)> {
+        self.check_same_share(from.0, to.0)?;
+        if !(RenameFlags::EXCHANGE | RenameFlags::NOREPLACE).contains(flags) {
+            return Err(Errno::INVAL);
+        }
+        self.directory_for(from.0, from.1, false).and(self.directory_for(to.0, to.1, false))?;
+        let moved = self.movable(from.0, from.1)?.ok_or(Errno::NOENT)?;
+        Ok((moved, self.movable(to.0, to.1)?))
+    }
+
+    pub fn rename(
+        &mut self,
+        from: Place<'_>,
+        to: Place<'_>,
+        route: Route,
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let (mut moved, replaced) = self.check_rename(from, to, flags)?;
+        let (old, new) =
+            (self.nodes.path(from.0, from.1.as_c_str())?, self.nodes.path(to.0, to.1.as_c_str())?);
+        let exchanged = replaced.filter(|_| flags.contains(RenameFlags::EXCHANGE));
+        for (status, place, leaves, takes) in
+            [(Some(moved), to, &old, &new), (exchanged, from, &new, &old)]
+        {
+            if status.is_some_and(|status| status.kind().is_dir()) {
+                self.check_free(place.0, place.1, true)?;
+                self.nodes.share_of(place.0)?.check_contents_movable(leaves, takes)?;
+            }
+        }
+        // Two names of one file: the rename does nothing.
+        let is_same_file = |moved: &Status| {
+            replaced.is_some_and(|replaced| replaced.identity() == moved.identity())
+        };
+        let [mut moved_node, replaced_node] = [(from, Some(moved)), (to, replaced)]
+            .map(|(place, status)| self.nodes.known(place, &status?));
+        if self.nodes.share_of(from.0)?.layer.is_none() && route == Route::Usual {
+            self.rename_on_host([(from, Some(moved)), (to, exchanged)], flags)?;
+        } else if flags.contains(RenameFlags::EXCHANGE)
+            || flags.contains(RenameFlags::NOREPLACE) && replaced.is_some()
+        {
+            return Err(if flags == RenameFlags::NOREPLACE { Errno::EXIST } else { Errno::INVAL });
+        } else if let Route::Protected { thread } = route {
+            self.with_request(from.0, thread, |request| request.rename(&old, &new))?;
+            moved = Status::of(self.nodes.share_of(to.0)?.pin(&new)?)?;
+        } else {
+            moved = self.rename_in_layer(from, &moved, (&old, &new))?;
+            moved_node = self.nodes.known(from, &moved);
+        }
+        if is_same_file(&moved) {
+            return Ok(());
+        }
+        if [Some(moved), replaced].iter().flatten().any(|status| !status.takes_attributes()) {
+            let [first, second] = [from, to]
+                .map(|(parent, name)| self.entry_owner(parent, name.as_c_str().to_bytes()));
+            self.record_entry(from, exchanged.map_or(Owner::default(), |_| second));
+            self.record_entry(to, first);
+        }
+        if let Some((id, replaced)) =
+            replaced_node.zip(replaced).filter(|_| replaced_node != moved_node)
+        {
+            self.nodes.move_node(id, &replaced, to, exchanged.map(|_| from))?;
+        }
+        moved_node.map_or(Ok(()), |id| self.nodes.move_node(id, &moved, from, Some(to)))
+    }
+
+    /// Each place comes with what leaves it.
+    fn rename_on_host(
+        &self,
+        places: [(Place<'_>, Option<Status>); 2],
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let [((from, old), _), ((to, new), _)] = places;
+        let (source, target) = (self.nodes.pin(from)?.0, self.nodes.pin(to)?.0);
+        // A directory that moves has its `..` written.
+        let moving = places
+            .into_iter()
+            .filter(|(_, status)| status.is_some_and(|status| status.kind().is_dir()));
+        let moving: Vec<_> =
+            moving.map(|((parent, name), _)| self.pin_at(parent, name)).collect::<Result<_>>()?;
+        self.descriptors
+            .as_root(&Vec::from_iter([&source, &target].into_iter().chain(&moving)), || {
+                rustix::fs::renameat_with(&source, old.as_c_str(), &target, new.as_c_str(), flags)
+            })
+    }
+}

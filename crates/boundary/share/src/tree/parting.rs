@@ -1,0 +1,158 @@
+//! Parts a file from the hard links that the guest did not make, before any change.
+//!
+//! uv and pnpm link each package's files from a cache, which other projects run too.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use brig_base::ResultExt;
+use brig_protect::draft;
+use brig_versions::directory::{self, split};
+use brig_versions::state::reopen;
+use brig_versions::{attributes, digest};
+use rustix::fs::{Mode, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::{NameChange, Requester, Route, Tree};
+use crate::host::{Status, errno};
+use crate::links;
+use crate::name::Name;
+use crate::nodes::NodeId;
+
+/// A file with several names that is about to lose one, and how many of the guest's own it will have then.
+pub struct Unlinking(OwnedFd, Status, u32);
+
+impl Tree {
+    /// Every change of a file outside a review comes through here first. Afterwards the node is neither
+    /// a protected file of the host's, nor one with a name that the guest did not make.
+    pub fn prepare_edit(&mut self, id: NodeId, requester: Requester) -> Result<()> {
+        let (node, share) = (self.nodes.get(id)?, self.nodes.share_of(id)?);
+        if !share.writable || share.layer.is_some() || node.is_share_root() {
+            return Ok(());
+        }
+        let open = requester
+            .handle
+            .filter(|_| node.may_change)
+            .and_then(|handle| self.file(id, handle).ok());
+        let is_ready =
+            open.map(Status::of).transpose()?.is_some_and(|status| status.0.stx_nlink <= 1);
+        if !is_ready {
+            self.nodes.check_changeable(id)?;
+            match self.nodes.locate(id) {
+                Ok((file, status, path)) => {
+                    let is_in_layer =
+                        self.protect_edit(id, requester.thread, (&file, &status), &path)?;
+                    if !is_in_layer && links::has_others(&file, &status) {
+                        self.part(id, (&file, &status), &path).map_err(errno)?;
+                    }
+                    let node = self.nodes.get_mut(id)?;
+                    (node.is_copied_up, node.may_change) = (is_in_layer, !status.kind().is_dir());
+                }
+                // It may be a protected file that the guest has removed, or the cache's last name of one.
+                Err(error) => {
+                    let (file, status) = self.nodes.pin_or_open(id)?;
+                    if status.0.stx_nlink > 0
+                        && (!node.may_change || links::has_others(file, &status))
+                    {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        let node = self.nodes.get_mut(id)?;
+        node.is_edited = node.is_copied_up;
+        Ok(())
+    }
+
+    /// Puts a copy in the file's place. The history has no record of that, since nothing is lost.
+    fn part(
+        &mut self,
+        id: NodeId,
+        (file, status): (&OwnedFd, &Status),
+        path: &Path,
+    ) -> std::io::Result<()> {
+        let ((above, name), draft) = (split(path)?, draft::name());
+        let directory = self.nodes.share_of(id)?.pin(above)?;
+        let replace = || {
+            let (original, copy) = (
+                reopen(file)?,
+                directory::create_file(&directory, &draft, Mode::RUSR | Mode::WUSR)?,
+            );
+            digest::copy(&original, &copy)?;
+            attributes::copy(file, &copy)?;
+            rustix::fs::fchmod(&copy, status.permissions() - Mode::SUID - Mode::SGID)?;
+            copy.set_modified(original.metadata()?.modified()?)?;
+            if Status::at(&directory, &std::ffi::CString::new(name.as_encoded_bytes())?)?.version()
+                != status.version()
+            {
+                return Err(Errno::STALE.into());
+            }
+            std::io::Result::Ok(rustix::fs::renameat(&directory, &draft, &directory, name)?)
+        };
+        let replace =
+            || replace().map_err(errno).inspect_err(|_| draft::remove(&directory, &draft));
+        self.descriptors.as_root(&[&directory], replace)?;
+        self.also_written.extend([path.to_owned(), above.join(&draft)]);
+        Ok(self.replace_file(id, status, &self.nodes.share_of(id)?.pin(path)?)?)
+    }
+
+    /// Has the node and its handles stand for `new`, a copy of the file that `old` describes.
+    pub(super) fn replace_file(&mut self, id: NodeId, old: &Status, new: &OwnedFd) -> Result<()> {
+        self.move_handles(id, new)?;
+        let status = Status::of(new)?;
+        self.nodes.replace(id, &status)?;
+        let node = self.nodes.get_mut(id)?;
+        node.reported =
+            node.reported.filter(|known| *known == old.version()).map(|_| status.version());
+        // A directory that the host now has is watched from here on.
+        self.watch.remove(id);
+        self.keep_watch(id, &status)
+    }
+
+    /// Records a link that the guest has made to the file, which `before` describes as it was.
+    pub(super) fn count_link(&self, id: NodeId, file: &OwnedFd, before: &Status) {
+        if before.kind().is_file()
+            && self.nodes.share_of(id).is_ok_and(|share| share.layer.is_none())
+        {
+            // Without the record, the file is parted at its next change.
+            let record = || links::record(file, before, before.0.stx_nlink + 1);
+            self.descriptors.as_root(&[file], record).or_log("record a hard link");
+        }
+    }
+
+    /// Notes whether a file that loses its name by this change may still be changed through a handle. It comes
+    /// before the history gives that file a name of its own.
+    pub fn prepare_unlink(
+        &mut self,
+        names: NameChange<'_>,
+        route: Route,
+    ) -> Result<Option<Unlinking>> {
+        let (parent, name) = match names {
+            NameChange::Remove(entry) => entry,
+            NameChange::Rename { to, flags, .. } if !flags.contains(RenameFlags::EXCHANGE) => to,
+            _ => return Ok(None),
+        };
+        let place = (parent, Name::new(name)?);
+        let Ok(file) = self.pin_at(parent, place.1) else { return Ok(None) };
+        let status = &Status::of(&file)?;
+        let is_linked = status.kind().is_file()
+            && status.0.stx_nlink > 1
+            && self.nodes.share_of(place.0)?.layer.is_none();
+        let has_others = links::has_others(&file, status);
+        if let Some(id) = self.nodes.known(place, status) {
+            let node = self.nodes.get_mut(id)?;
+            node.may_change = !has_others && (route == Route::Usual || node.may_change);
+        }
+        let left = if has_others { 0 } else { status.0.stx_nlink.saturating_sub(1) };
+        Ok(is_linked.then_some(Unlinking(file, *status, left)))
+    }
+
+    pub fn count_unlink(&self, unlinking: Option<Unlinking>) {
+        if let Some(Unlinking(file, status, names)) =
+            unlinking.filter(|Unlinking(file, ..)| links::is_recorded(file))
+        {
+            let record = || links::record(&file, &status, names);
+            self.descriptors.as_root(&[&file], record).or_log("record a hard link");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The lists of `--hide` and `--protect`: lines of a `.gitignore`, which may be typed as paths.
+
+use std::path::{Component, Path};
+
+use brig_base::gitignore::{escape, matcher};
+use brig_base::paths::{normal, real_prefix};
+use brig_base::{Context, Failure, Result};
+
+pub(crate) struct Patterns {
+    /// What the sandbox remembers. An empty list says `none`.
+    pub asked: Option<Vec<String>>,
+    /// With the profile's.
+    pub all: Vec<String>,
+}
+
+/// The three sources of a list.
+pub(crate) struct Sources<'a> {
+    pub profile: &'a [String],
+    pub remembered: Option<&'a Vec<String>>,
+    pub typed: Option<&'a Vec<String>>,
+}
+
+impl Patterns {
+    /// What is typed adds to what is remembered, unless it is `none`.
+    pub fn resolve(
+        context: &Context,
+        flag: &str,
+        project: Option<&Path>,
+        sources: Sources<'_>,
+    ) -> Result<Patterns> {
+        let usage = |cause: String| Failure::usage(format!("{flag}: {cause}"));
+        let mut asked = sources.remembered.cloned();
+        asked.iter_mut().filter(|_| sources.typed.is_some_and(Vec::is_empty)).for_each(Vec::clear);
+        if let Some(typed) = sources.typed {
+            let lines = typed
+                .iter()
+                .map(|text| lines_of(context, project, text))
+                .collect::<Result<Vec<_>, _>>();
+            let (lines, asked) = (lines.map_err(usage)?.concat(), asked.get_or_insert_default());
+            // The same flags again must not change the list, or they would restart the sandbox.
+            let is_known = !lines.is_empty()
+                && asked.windows(lines.len()).rposition(|known| known == lines).is_some_and(|at| {
+                    asked[at + lines.len()..]
+                        .iter()
+                        .all(|later| later.starts_with('!') == lines[0].starts_with('!'))
+                        || at + lines.len() == asked.len()
+                });
+            if !is_known {
+                asked.retain(|old| !lines.contains(old));
+                asked.extend(lines);
+            }
+        }
+        // A profile may have a full path too, and so may the record of an older release.
+        let anchored = |line: String| {
+            project.and_then(|project| in_project(project, line.as_ref())).unwrap_or(line)
+        };
+        let all = Vec::from_iter(
+            crate::view::joined(sources.profile, asked.as_ref()).into_iter().map(anchored),
+        );
+        matcher(&all).map_err(usage)?;
+        Ok(Patterns { asked, all })
+    }
+}
+
+/// A line for the top of a project, as it reads from the directory `inner` of that. Nothing if it matches nothing there.
+pub(crate) fn below(line: &str, inner: &Path) -> Option<String> {
+    let (sign, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern));
+    if !pattern.trim_end_matches('/').contains('/') {
+        return Some(line.into());
+    }
+    let mut rest = pattern.trim_start_matches('/');
+    for name in inner {
+        let (first, after) = rest.split_once('/').unwrap_or((rest, ""));
+        if first == "**" || rest.is_empty() {
+            break;
+        }
+        matcher(&[first.into()]).ok()?.matched(name, true).is_ignore().then_some(())?;
+        rest = after;
+    }
+    Some(format!("{sign}/{}", if rest.is_empty() { "*" } else { rest }))
+}
+
+/// The line that matches just this full path, if that is below the project.
+fn in_project(project: &Path, path: &Path) -> Option<String> {
+    let real = real_prefix(path.parent().filter(|_| path.is_absolute())?).join(path.file_name()?);
+    let inner = real.strip_prefix(project).ok().filter(|inner| inner.file_name().is_some())?;
+    let is_pattern = real.symlink_metadata().is_err() && inner.to_str()?.contains(['*', '?']);
+    Some(format!("/{}", if is_pattern { inner.to_str()?.into() } else { escape(inner.to_str()?) }))
+}
+
+/// The lines for one value of the flag. It has two where it names both a file of the current directory and another from the project's top.
+fn lines_of(context: &Context, project: Option<&Path>, typed: &str) -> Result<Vec<String>, String> {
+    let (sign, text) = typed.strip_prefix('!').map_or(("", typed), |text| ("!", text));
+    let path = normal(&context.cwd.join(context.expand_home(text)));
+    let as_path =
+        project.and_then(|project| in_project(project, &path)).map(|line| format!("{sign}{line}"));
+    let outside = || match project {
+        Some(project) => format!(
+            "{typed} is not below the project {}, so it could never match",
+            project.display()
+        ),
+        None => format!("{typed} is a path, and this run has no project"),
+    };
+    let exists = |path: &Path| path.symlink_metadata().is_ok();
+    let at_top = project.map(|project| project.join(text.trim_start_matches('/')));
+    let first = Path::new(text).components().next();
+    if matches!(first, Some(Component::CurDir | Component::ParentDir)) || text.starts_with("~/") {
+        return as_path.map(|line| vec![line]).ok_or_else(outside);
+    } else if first == Some(Component::RootDir) {
+        let is_hosts =
+            path.parent().is_some_and(|parent| parent.parent().is_some() && parent.exists());
+        return match as_path {
+            Some(line) => Ok(vec![line]),
+            None if is_hosts
+                && !at_top.as_ref().is_some_and(|top| top.parent().is_some_and(exists)) =>
+            {
+                Err(outside())
+            }
+            None => checked(typed, at_top.as_deref()),
+        };
+    }
+    let is_found_by_name = !text.trim_end_matches('/').contains('/') && escape(text) == text;
+    match as_path.filter(|_| exists(&path) && !is_found_by_name) {
+        Some(line) if at_top.as_ref().is_some_and(|top| *top == path) && escape(text) == text => {
+            checked(typed, at_top.as_deref()).or(Ok(vec![line]))
+        }
+        Some(line) if at_top.as_ref().is_some_and(|top| *top != path && exists(top)) => {
+            Ok(vec![typed.into(), line])
+        }
+        Some(line) => Ok(vec![line]),
+        None => checked(typed, at_top.as_deref()),
+    }
+}
+
+/// Refuses a line that no path of a project could match. `at_top` is the file that it names there.
+fn checked(line: &str, at_top: Option<&Path>) -> Result<Vec<String>, String> {
+    let inner = line.trim_start_matches('!').trim_matches('/');
+    if inner.split('/').any(|name| ["", ".", ".."].contains(&name)) {
+        return Err(format!(
+            "{line:?} could never match; write a line of .gitignore, such as /.env, or a path in the project"
+        ));
+    } else if line.ends_with('/')
+        && at_top.is_some_and(|path| {
+            path.components().as_path().symlink_metadata().is_ok_and(|found| !found.is_dir())
+        })
+    {
+        return Err(format!(
+            "{line:?} matches only a directory, and {inner} is none; leave out the last /"
+        ));
+    }
+    Ok(vec![line.into()])
+}

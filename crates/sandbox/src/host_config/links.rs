@@ -1,0 +1,57 @@
+//! Which links among the user's settings are followed.
+//!
+//! The user made those at the top, as into a repository of dotfiles. One inside a skill came with the
+//! skill, and could lead to anything of theirs.
+
+use std::path::{Path, PathBuf};
+
+use brig_base::Context;
+use brig_base::paths::real_prefix;
+use brig_config::brigfile::worktree;
+use brig_plan::mount::Mount;
+
+const SKILL: &str = "SKILL.md";
+/// Home Manager links each file into a directory of its own there.
+const NIX_STORE: &str = "/nix/store";
+
+/// The real directories and files that a link may lead into.
+pub struct Places(Vec<PathBuf>);
+
+impl Places {
+    pub fn of(context: &Context, copies: &[Mount]) -> Places {
+        let (home, mut places) = (real_prefix(&context.dirs.home), Vec::new());
+        for copy in copies {
+            let entries =
+                copy.host.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            let is_users = |entry: &PathBuf| {
+                entry.is_symlink()
+                    && (!copy.host.ends_with("skills") || entry.join(SKILL).is_file())
+            };
+            for top in entries.filter(is_users).chain([copy.host.clone()]) {
+                let real = real_prefix(&top);
+                let is_linked = top.is_symlink() || top.parent().is_some_and(Path::is_symlink);
+                places.extend(
+                    is_linked.then(|| dotfiles(&home, &real)).flatten().map(Path::to_owned),
+                );
+                places.push(real);
+            }
+        }
+        places.retain(|place| !home.starts_with(place));
+        Places(places)
+    }
+
+    pub fn hold(&self, real: &Path) -> bool {
+        self.0.iter().any(|place| real.starts_with(place))
+    }
+}
+
+/// The repository of dotfiles that a file is in.
+fn dotfiles<'a>(home: &Path, real: &'a Path) -> Option<&'a Path> {
+    let is_named_so = |above: &&Path| {
+        *above == Path::new(NIX_STORE)
+            || above.file_name().is_some_and(|name| name.to_string_lossy().contains("dotfiles"))
+    };
+    worktree(real)
+        .filter(|top| !home.starts_with(top))
+        .or_else(|| real.ancestors().find(is_named_so))
+}
