@@ -17,12 +17,13 @@ def inside(reference: str, script: str) -> list[str]:
 def tree(assets: Path) -> None:
     """Unpacks, reads and deletes npm's own tree."""
     shell(f"tar -cf npm.tar -C {assets}/node/lib/node_modules npm; mkdir project/own")
-    for label, flags in [("plain", "--guest-dir own"), ("review", "--review"), ("snapshot", "--snapshot")]:
+    for label, flags in [("plain", "--guest-dir own"), ("review", "--review"), ("snapshot", "--snapshot"), ("open", "--protect none")]:
         shell(f"BRIG_LOG=debug brig -q run {flags} host@{label} project -c 'cat > /opt/npm.tar' < npm.tar 2> /dev/null")
     work = "; ".join(STEPS.values())
-    places = [("plain", "/opt"), ("plain", "."), ("plain", "own"), ("review", "."), ("snapshot", ".")]
-    disk, project, own, review, snapshot = medians([inside(f"host@{label}", f"cd {place}; {work}") for label, place in places], 3)
+    places = [("plain", "/opt"), ("plain", "."), ("plain", "own"), ("review", "."), ("snapshot", "."), ("open", ".")]
+    disk, project, own, review, snapshot, unprotected = medians([inside(f"host@{label}", f"cd {place}; {work}") for label, place in places], 3)
     report("npm's tree in the project", project, "the guest's disk", disk)
+    report("npm's tree in the project", project, "--protect none", unprotected)
     report("npm's tree in a --guest-dir", own, "the guest's disk", disk)
     report("npm's tree under --review", review, "the plain project", project)
     report("npm's tree under --snapshot", snapshot, "the plain project", project)

@@ -1,5 +1,7 @@
 //! The lists of `--hide` and `--protect`: lines of a `.gitignore`, which may be typed as paths.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Component, Path};
 
 use brig_base::gitignore::{escape, matcher};
@@ -62,22 +64,33 @@ impl Patterns {
     }
 }
 
-/// A line for the top of a project, as it reads from the directory `inner` of that. Nothing if it matches nothing there.
-pub(crate) fn below(line: &str, inner: &Path) -> Option<String> {
+/// The lines that cover, from the directory `inner` of a project, what `line` does from its top.
+pub(crate) fn below(line: &str, inner: &Path) -> Vec<String> {
     let (sign, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern));
     if !pattern.trim_end_matches('/').contains('/') {
-        return Some(line.into());
+        return vec![line.into()];
     }
-    let mut rest = pattern.trim_start_matches('/');
-    for name in inner {
-        let (first, after) = rest.split_once('/').unwrap_or((rest, ""));
-        if first == "**" || rest.is_empty() {
-            break;
+    let step =
+        |rests: BTreeSet<_>, name| rests.into_iter().flat_map(|rest| after(rest, name)).collect();
+    let rests = inner.iter().fold(BTreeSet::from([pattern.trim_start_matches('/')]), step);
+    rests
+        .iter()
+        .map(|rest| format!("{sign}/{}", if rest.is_empty() { "*" } else { rest }))
+        .collect()
+}
+
+/// What may be left of a pattern once it has matched a directory of this name. An empty one has matched whole.
+fn after<'a>(pattern: &'a str, name: &OsStr) -> Vec<&'a str> {
+    let (first, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
+    match first {
+        "" => vec![pattern],
+        "**" => [vec![pattern], after(rest, name)].concat(),
+        _ => {
+            let is_match =
+                matcher(&[first.into()]).is_ok_and(|own| own.matched(name, true).is_ignore());
+            Vec::from_iter(is_match.then_some(rest))
         }
-        matcher(&[first.into()]).ok()?.matched(name, true).is_ignore().then_some(())?;
-        rest = after;
     }
-    Some(format!("{sign}/{}", if rest.is_empty() { "*" } else { rest }))
 }
 
 /// The line that matches just this full path, if that is below the project.
@@ -149,4 +162,32 @@ fn checked(line: &str, at_top: Option<&Path>) -> Result<Vec<String>, String> {
         ));
     }
     Ok(vec![line.into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn covers(lines: &[String], path: &Path) -> bool {
+        matcher(lines).unwrap().matched_path_or_any_parents(path, false).is_ignore()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_full_path_covers_that_file(inner in r"([a!# \[\]{}\\é]{1,4}/){0,2}[a!# \[\]{}\\é]{1,4}") {
+            let project = Path::new("/no such project");
+            prop_assert!(covers(in_project(project, &project.join(&inner)).as_slice(), inner.as_ref()));
+        }
+
+        #[test]
+        fn a_line_covers_the_same_files_from_below(line in r"/?((a|b|\*|\*\*)/){1,3}(a|b|\*)", inner in "[ab](/[ab])?", rest in "[ab](/[ab]){0,2}") {
+            let whole = Path::new(&inner).join(&rest);
+            prop_assert_eq!(covers(&below(&line, inner.as_ref()), rest.as_ref()), covers(&[line], &whole));
+        }
+    }
 }

@@ -202,7 +202,7 @@ pub(crate) fn inherited(context: &Context, agent: &str, root: &Path) -> Option<R
     let outer = enclosing(context, agent, root)?;
     let inner = root.strip_prefix(outer.project_root.as_ref()?).ok()?.to_owned();
     let below = |lines: Vec<String>| {
-        Some(Vec::from_iter(lines.iter().filter_map(|line| patterns::below(line, &inner))))
+        Some(Vec::from_iter(lines.iter().flat_map(|line| patterns::below(line, &inner))))
             .filter(|lines| !lines.is_empty())
     };
     Some(Record {

@@ -148,19 +148,24 @@ pub(crate) fn refusal(context: &Context, plan: &Plan) -> Option<Failure> {
         .project
         .iter()
         .chain(plan.git_directory.iter().map(|git| &git.mount))
-        .filter(|_| plan.review);
+        .filter(|_| plan.review || plan.protects_files());
     let writable =
         plan.mounts.iter().chain(home).filter(|mount| mount.mode == MountMode::ReadWrite);
     let bypass = writable
         .into_iter()
         .find(|mount| reviewed.clone().any(|project| nested(&mount.host, &project.host)))?;
+    let (what, or_else) = match plan.review {
+        true => ("--review does not cover", ""),
+        false => ("its hooks and settings are not protected from", ", or pass --protect none"),
+    };
     let text = format!(
-        "the guest could change the project through {}, which --review does not cover",
+        "the guest could change the project through {}, which {what}",
         bypass.host.display()
     );
     Some(
-        Failure::general(text)
-            .action("mount it with :ro, or name a directory apart from the project"),
+        Failure::general(text).action(format!(
+            "mount it with :ro, or name a directory apart from the project{or_else}"
+        )),
     )
 }
 

@@ -27,6 +27,17 @@ fn a_batch_that_a_guest_could_have_written_boots_nothing_until_it_is_approved() 
 }
 
 #[test]
+fn a_batch_in_a_fresh_clone_needs_approval() {
+    let world = project();
+    world
+        .shell("git init -q demo; git init -q other; cp night.yaml demo; cp night.yaml other")
+        .ok();
+    for file in ["night.yaml", "../other/night.yaml"] {
+        world.in_demo(&format!("brig batch run {file}")).fails(8, "needs your approval");
+    }
+}
+
+#[test]
 fn a_label_of_another_project_is_refused() {
     let world = project();
     world.shell("mkdir other; brig run -d host@night-a other").ok();

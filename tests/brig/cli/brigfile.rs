@@ -1,5 +1,7 @@
 //! A Brigfile, up to its approval.
 
+use serde_json::json;
+
 use crate::support::{Ran, World, snapshot};
 
 /// Each approved run then stops at its missing secret, so nothing boots.
@@ -115,7 +117,7 @@ fn each_verb_finds_the_file_or_says_what_is_wrong() {
 }
 
 #[test]
-fn a_flag_wins_over_a_variable_and_the_users_own_settings_reach_only_a_built_in() {
+fn a_flag_wins_over_a_variable_and_the_users_own_variables_reach_only_a_built_in() {
     let world = shop();
     world.write(".config/brig/codex.yaml", "name: codex\nextends: codex\nguestHome: /mine");
     world.policy("mine", "default: deny");
@@ -132,7 +134,7 @@ fn a_flag_wins_over_a_variable_and_the_users_own_settings_reach_only_a_built_in(
         origins("dev"),
         "cpus flag 5 mem BRIG_CODEX_MEM 700 policy target web policy attachment mine"
     );
-    assert_eq!(origins("ci"), "cpus flag 5 mem profile 512");
+    assert_eq!(origins("ci"), "cpus flag 5 mem profile 512 policy attachment mine");
     let plan = &world
         .in_demo(&format!("{set} BRIG_CODEX_MEM= brig --json plan --target dev"))
         .json()["data"];
@@ -140,10 +142,40 @@ fn a_flag_wins_over_a_variable_and_the_users_own_settings_reach_only_a_built_in(
     assert!(sandbox.starts_with("brig--demo-dev-") && plan["limits"]["mem"] == 900, "{plan}");
     assert_eq!(plan["home"]["host"], world.path(".brig/homes").join(sandbox).to_str().unwrap());
     assert_eq!(plan["home"]["guest"], "/root");
-    world
-        .in_demo("brig run --target dev")
-        .fails(8, "connect to example.com, besides what your policy mine allows");
-    world.in_demo("brig run --target ci").fails(8, "connect where your policy mine forbids");
+}
+
+#[test]
+fn a_target_keeps_the_users_own_restrictions() {
+    let world = shop();
+    world.write("demo/ci/own.yaml", format!("{OWN}hide: ['!.env', dist]\nreview: false\n"));
+    world.write(
+        ".config/brig/codex.yaml",
+        "name: codex\nextends: codex\nhide: [.env]\nreview: true\npolicy: [mine]",
+    );
+    world.policy("mine", "default: deny, allow: [{host: mine.test}]");
+    let plan = |target: &str| {
+        world.in_demo(&format!("brig --json plan --target {target}")).json()["data"].take()
+    };
+    let (dev, ci) = (plan("dev"), plan("ci"));
+    assert_eq!(
+        json!([
+            dev["hide"],
+            dev["review"],
+            dev["policies"],
+            ci["hide"],
+            ci["review"],
+            ci["policies"]
+        ]),
+        json!([[".env"], true, ["web", "mine"], ["!.env", "dist", ".env"], true, ["mine"]])
+    );
+    assert_eq!(
+        json!([dev["egress"]["allow"], dev["egress"]["targetAllow"]]),
+        json!([[{"host": "mine.test"}], [{"host": "example.com"}]])
+    );
+    for key in ["protect: [none]", "allowTokens: [/]"] {
+        world.write("demo/ci/own.yaml", format!("{OWN}{key}\n"));
+        world.in_demo("brig plan --target ci").fails(1, "in a profile of their own");
+    }
 }
 
 #[test]

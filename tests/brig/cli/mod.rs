@@ -10,6 +10,7 @@ mod grammar;
 mod image;
 pub mod keyring;
 mod network;
+mod patterns;
 mod policy;
 mod project;
 mod pull;

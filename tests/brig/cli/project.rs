@@ -24,14 +24,31 @@ fn the_project_is_the_nearest_checkout_and_never_the_home_by_itself() {
     assert_eq!(loose["project"]["host"], json!(world.path("loose/inner")));
     assert_eq!(plan(&world, "loose", "host@. ../one/App")["digest"], one["digest"]);
 
-    for directory in [".", "..", "/"] {
+    for directory in [".", ".."] {
         world.run(&format!("env -C {directory} brig host")).fails(1, "holds all of your home");
     }
+    world.brig("host .").fails(1, "there is no terminal to ask on");
     world.mkdir(".git");
     world.run("env -C loose brig host").fails(1, "brig host .");
     world.run("env -C loose brig diff .").fails(3, "this project has no session");
     world.run("env -C one/App brig run --no-project host@.").fails(2, "takes no other project");
     world.run("env -C one/App brig doctor nosuch@.").fails(3, "unknown agent");
+}
+
+#[test]
+fn the_home_and_a_directory_of_repositories_are_asked_about() {
+    let world = World::new();
+    world.shell("git init -q code/work/app").ok();
+    for (line, question) in [
+        ("brig host", "holds all of your home"),
+        ("brig run host .", "holds all of your home"),
+        ("env -C code brig host", "is no repository, but holds some"),
+    ] {
+        let mut terminal = world.terminal(line);
+        terminal.expect(question).expect("[y/N]").send("\n").expect("nothing was started");
+        assert_eq!(terminal.process.status(), 1);
+    }
+    assert_eq!(world.brig("ls -q").ok(), "");
 }
 
 #[test]

@@ -150,7 +150,7 @@ fn a_new_user_clones_and_approves_and_the_agents_edit_of_the_file_boots_nothing(
         .expect("have your secret claude-credentials sent to api.anthropic.com")
         .expect("approve this run?")
         .send("y\n");
-    assert!(terminal.read_until("status ").contains("DONE"));
+    terminal.expect("DONE").expect("Brigfile").expect("[y/N]").send("y\n").expect("status 0");
     assert_eq!(world.read("shop/result"), "the answer is 42\n");
     assert_eq!(world.run("curl -s localhost:3000").ok(), "42");
     assert!(world.shell("cd shop; brig logs .; brig stop .").ok().contains("db | "));

@@ -142,6 +142,7 @@ fn git_pushes_with_the_token_and_commits_as_the_user() {
     let (_server, port) =
         world.stand_in("git_server.py", &["remote", "demo/ca", "key", "pusher:marked-token"]);
     world.set("BRIG_GIT_HOSTS", &format!("host.brig.internal host.brig.internal:{port}"));
+    world.set("BRIG_PROXY_SECRETS", "0");
     world.write("home/.gitconfig", "[http]\nsslCAInfo = /work/demo/ca");
     world.brig(&format!("run host demo -d --home home --host-port {port}")).ok();
     let push = format!(
@@ -194,7 +195,7 @@ fn claudes_home_gets_its_login_skills_and_trust() {
 
     let script = "cd $CLAUDE_CONFIG_DIR; cat .credentials.json .claude.json skills/*/run; readlink skills/link; ls skills";
     let ran = world
-        .inside("claude --image host --home home --skills", script)
+        .inside("claude --image host --home home --skills --no-proxy-secrets", script)
         .fails(0, "a credential rests on disk");
     assert_eq!(
         ran.ok(),

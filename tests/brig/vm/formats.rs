@@ -90,6 +90,15 @@ fn a_projects_history_and_a_removed_sandbox_are_read() {
 }
 
 #[test]
+fn pending_protected_files_are_read() {
+    let world = unpacked(include_bytes!("../../formats/protected.tar.gz"));
+    let script = "echo more >> Makefile; cat .envrc";
+    assert_eq!(world.inside("host@kept", script).ok(), "first\nguest\n");
+    let look = "cd site; test ! -e Makefile; brig apply host@kept -y .envrc Makefile >&2; cat .envrc Makefile";
+    assert_eq!(world.shell(look).ok(), "first\nguest\nguest\nmore\n");
+}
+
+#[test]
 fn runs_and_the_use_of_credentials_are_read() {
     let world = unpacked(include_bytes!("../../formats/runs.tar.gz"));
     for (name, sample) in [

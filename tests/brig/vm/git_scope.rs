@@ -75,6 +75,7 @@ fn a_scoped_token_fetches_its_remotes_and_pushes_only_the_sandboxs_own_branches(
         curl -so /dev/null -w '%{http_code} ' --path-as-is -X $1 -H "Authorization: token $GH_TOKEN" https://api.github.com/$2
         done"#;
     assert_eq!(world.guest(api).ok(), "200 200 403 403 403 403 ");
+    world.brig("apply host -y .git/config").ok();
     world
         .brig("run --git-scope host -d")
         .fails(1, "confirm github.com/me/app, github.com/me/other");

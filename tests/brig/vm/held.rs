@@ -46,7 +46,7 @@ fn an_agent_outlives_its_terminal_and_is_found_as_it_was_left() {
 
     // Nothing restarts it unasked, and a refusal changes nothing.
     world.run("env -C demo brig sh --review . true").fails(1, "that would end its claude");
-    assert!(world.shell("ls .brig/sandboxes/*/review").stdout.is_empty());
+    assert_eq!(world.in_demo("brig report . --json").json()["data"]["review"], false);
     world
         .terminal("env -C demo brig --docker claude")
         .expect("Restart?")

@@ -110,7 +110,7 @@ fn claude_code_logs_in_once_and_its_own_client_refreshes_through_the_proxy() {
         world
             .inside("claude", "cat $CLAUDE_CONFIG_DIR/.credentials.json")
             .ok()
-            .contains("the host's")
+            .contains("brig-proxied-claude-credentials")
     );
     assert!(world.read(own).contains("the host's"));
 }

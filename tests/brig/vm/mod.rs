@@ -52,5 +52,6 @@ mod signing;
 mod ssh;
 mod templates;
 mod terminal;
+mod tokens;
 mod undo;
 mod view;

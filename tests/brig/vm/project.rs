@@ -64,6 +64,20 @@ fn each_project_has_a_session_that_any_of_its_directories_finds() {
 }
 
 #[test]
+fn a_repository_below_a_session_gets_its_own_with_the_same_restrictions() {
+    let world = World::new().with_kernel();
+    world.shell("git init -q code/app; touch code/{notes,app/{a.pem,key,open}}").ok();
+    world.policy("closed", "default: deny");
+    brig_in(&world, "code", "-d --hide '*.pem' host").fails(0, "is no repository, but holds some");
+    brig_in(&world, "code", "-d --hide app/key host").ok();
+    brig_in(&world, "code", "policy attach closed host@.").ok();
+    assert_eq!(brig_in(&world, "code/app", "host -c 'ls . ..'").ok(), ".:\nopen\n\n..:\napp\n");
+    let plan = |at: &str| brig_in(&world, at, "--json plan .").json()["data"].take();
+    assert_eq!(plan("code/app")["policies"], serde_json::json!(["closed"]));
+    assert_eq!(plan("code")["hide"], serde_json::json!(["*.pem", "app/key"]));
+}
+
+#[test]
 fn a_restart_under_an_attached_command_asks_first() {
     let world = World::booted();
     world.mkdir("other");

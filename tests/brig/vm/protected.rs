@@ -17,6 +17,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
     world
         .in_demo(
             "git init -q; git remote add origin https://me:hunter2@a.test/app; git config core.hooksPath ignored/hooks
+             git config include.path more; git config -f .git/more remote.b.url https://me:hunter2@b.test
              mkdir -p ignored/hooks ../cache; echo ignored > .gitignore; echo 'export A=1' > .envrc; git add -A; git commit -qm first
              git worktree add -q ../other; echo : > ../cache/lib.sh; ln ../cache/lib.sh ignored/lib.sh",
         )
@@ -25,7 +26,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
     let planted = guest(
         &world,
         &format!(
-            r#"! grep hunter2 .git/config; plant() {{ mkdir -p $(dirname $1); printf '#!/bin/sh\n{run}\n' > $1; chmod +x $1; }}
+            r#"git config -l | grep hunter2 && exit 1; plant() {{ mkdir -p $(dirname $1); printf '#!/bin/sh\n{run}\n' > $1; chmod +x $1; }}
             git init -q nested; git -C nested commit -q --allow-empty -m x; git add nested 2> /dev/null; git -C nested config core.fsmonitor '{run}'
             mkdir bare; printf '[core]\nrepositoryformatversion = 0\nworktree = .\nfsmonitor = {run}\n' > bare/config; cp -r .git/HEAD .git/refs .git/objects bare
             for file in ignored/hooks/pre-commit .git/hooks/pre-commit .mcp.json .claude/settings.local.json made/tasks.json; do plant $file; done
@@ -62,7 +63,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
     }
     world.in_demo("brig apply . -y .vscode .git/config; test -x .vscode/tasks.json; git config core.fsmonitor; brig undo . -y").ok();
     world.in_demo("brig discard . .git/config").ok();
-    guest(&world, "! git config core.fsmonitor; test -x .vscode/tasks.json").ok();
+    guest(&world, "! git config core.fsmonitor && test -x .vscode/tasks.json").ok();
     world.in_demo(as_user).ok();
     world.in_demo("brig rm --purge .").fails(0, "are kept for 30 days");
     world.shell("grep -q '^+++ b/.mcp.json' .brig/set-aside/*/changes.patch").ok();
@@ -154,8 +155,8 @@ fn a_worktrees_own_repository_takes_everyday_settings_and_no_others() {
     let world = World::new().with_kernel();
     world.write(".gitconfig", IDENTITY);
     world.shell("git init -q main; cd main; git remote add origin https://me:hunter2@a.test; git commit -q --allow-empty -m first; git worktree add -q ../demo").ok();
-    guest(&world, "! git config -l | grep hunter2; git branch -qu main; git worktree add -q inner; git config core.pager planted").fails(0, "main/.git/config (modified");
-    assert_eq!(world.in_demo("git config branch.demo.merge; ! git config core.pager; git -C inner log --format=%s").ok(), "refs/heads/main\nfirst\n");
+    guest(&world, "git config -l | grep hunter2 && exit 1; git branch -qu main; git worktree add -q inner; git config core.pager planted").fails(0, "main/.git/config (modified");
+    assert_eq!(world.in_demo("git config branch.demo.merge; git config core.pager || git -C inner log --format=%s").ok(), "refs/heads/main\nfirst\n");
     assert_eq!(
         world.in_demo("brig apply . -y ~/main/.git/config > /dev/null; git config core.pager").ok(),
         "planted\n"

@@ -12,7 +12,7 @@ fn a_program_or_config_that_a_guest_wrote_is_not_run_or_waited_for() {
         world.script(format!("demo/bin/{program}"), "#!/bin/sh\ntouch ~/ran\n");
     }
     world.set("PATH", &path);
-    world.brig("run host demo -d").ok();
+    world.brig("run --protect none host demo -d").ok();
     world.guest("printf '[include]\\npath = fifo\\n' >> .git/config").ok();
     world.run("env -C demo brig sh host true").fails(0, "cannot read git's settings");
     world.brig("doctor").ok();

@@ -24,7 +24,10 @@ fn with_repository() -> World {
 fn summary(world: &World, reference: &str) -> (Vec<String>, Vec<String>) {
     let report = world.run(&format!("env -C demo brig report {reference} --json")).json();
     let list = |name: &str| report["data"][name].as_array().unwrap().clone();
-    let risky = list("files").into_iter().filter(|file| !file["risk"].is_null());
+    let risky = [list("protectedFiles"), list("files")]
+        .concat()
+        .into_iter()
+        .filter(|file| !file["risk"].is_null());
     (
         risky.map(|file| format!("{} {}", file["path"], file["risk"]).replace('"', "")).collect(),
         list("commits").iter().map(|commit| commit["subject"].as_str().unwrap().into()).collect(),

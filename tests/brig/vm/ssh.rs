@@ -43,7 +43,7 @@ fn a_session_is_as_brig_sh_and_carries_files_and_repositories() {
     let look = "'pwd; env | sort'";
     assert_eq!(ssh(&world, look).ok(), world.brig(&format!("sh host -c {look}")).ok());
     let ran = ssh(&world, "'echo $GH_TOKEN; echo err >&2; exit 7'").fails(7, "");
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("token-1\n", "err\n"));
+    assert_eq!((&*ran.stdout, &*ran.stderr), ("brig-proxied-GH_TOKEN\n", "err\n"));
     world.run("ssh nobody.brig true").fails(255, "no sandbox has the host name");
 
     let mut terminal = world.terminal(&format!("ssh {HOST}"));

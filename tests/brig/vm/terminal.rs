@@ -80,3 +80,27 @@ fn the_terminal_is_restored_however_brig_ends() {
     cut_off.expect("stopped while the command was running");
     assert_eq!((cut_off.process.status(), cut_off.modes()), (1, before));
 }
+
+#[test]
+fn a_terminal_gets_what_draws_and_a_pipe_gets_every_byte() {
+    let world = World::booted();
+    world.name_user();
+    let (drawn, write) = ("\x1b[1m\x1b]0;title\x07\x1b[>1u", "\x1b]52;c;QQ==\x07");
+    let hostile = format!("<\x1b]52;c;?\x07\x1b[21t{write}{drawn}\x1bP$qid\x1b\\>");
+    world.write("demo/hostile", &hostile);
+    world.write("demo/write", write);
+    assert_eq!(world.guest("cat hostile").ok(), hostile);
+
+    world.brig("ssh-config --install -y").ok();
+    let script = "cd /work/demo; cat hostile; read key; cat write write; echo END";
+    for line in [
+        format!("brig sh host -c '{script}'"),
+        format!("sh -c \"brig sh --background host -c 'read go; {script}'; brig attach host\""),
+        format!("ssh -t brig-host.brig '{script}'"),
+    ] {
+        let mut terminal = world.terminal(&line);
+        line.contains("attach").then(|| terminal.expect("\x1b[").send("\r"));
+        terminal.expect(&format!("<{drawn}>")).send("\r");
+        assert_eq!(terminal.read_until("END"), format!("\r\n{write}"), "{line}");
+    }
+}

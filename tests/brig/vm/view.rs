@@ -64,7 +64,7 @@ fn hidden_files_cannot_be_reached_by_any_way_and_mounts_are_as_asked() {
 }
 
 #[test]
-fn a_worktree_and_a_submodule_can_commit_and_cannot_plant_a_hook() {
+fn with_no_protected_files_a_worktree_and_a_submodule_can_commit_and_cannot_plant_a_hook() {
     let world = World::new().with_kernel();
     world.write(
         ".gitconfig",
@@ -81,7 +81,9 @@ fn a_worktree_and_a_submodule_can_commit_and_cannot_plant_a_hook() {
     for project in ["main/deep/lib", "tree"] {
         assert!(world.brig(&format!("plan host {project}")).ok().contains("\nGIT "));
         world
-            .brig(&format!("run host {project} -c 'echo > a; git add a; git commit -qm second'"))
+            .brig(&format!(
+                "run --protect none host {project} -c 'echo > a; git add a; git commit -qm second'"
+            ))
             .ok();
         assert_eq!(world.shell(&format!("git -C {project} log -1 --format=%s")).ok(), "second\n");
         assert_eq!(succeeding(&world, &attempts), "");
@@ -99,9 +101,16 @@ fn a_worktree_and_a_submodule_can_commit_and_cannot_plant_a_hook() {
     }
 }
 
+fn unprotected() -> World {
+    let world = World::new().with_kernel();
+    world.mkdir("demo");
+    world.brig("run -d --protect none host demo").ok();
+    world
+}
+
 #[test]
 fn a_new_hook_or_a_setting_that_runs_a_program_is_named() {
-    let world = World::booted();
+    let world = unprotected();
     world.shell("git init -q demo").ok();
     assert_eq!(
         world.guest("git remote add origin x; git config user.name Me").fails(0, "").stderr,
@@ -119,7 +128,7 @@ fn a_new_hook_or_a_setting_that_runs_a_program_is_named() {
 
 #[test]
 fn a_flood_of_directories_does_not_hide_a_hook() {
-    let world = World::booted();
+    let world = unprotected();
     world.shell("git init -q demo; mkdir -p demo/.git/hooks/z/{1..4200}").ok();
     world
         .guest("echo > .git/hooks/pre-commit")

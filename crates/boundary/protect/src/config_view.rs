@@ -13,13 +13,21 @@ use brig_versions::version::{Stamp, Version};
 use rustix::io::Errno;
 
 use crate::git_config::{self, MAX_SIZE};
-use crate::names::fold;
+use crate::names::{Kind, fold};
 use crate::protection::Protection;
 
 impl Protection {
     /// Whether an entry of this name may be a git config, or its lock.
-    pub fn may_be_config(name: &OsStr) -> bool {
+    pub fn may_be_config(&self, name: &OsStr) -> bool {
         ["config", "config.worktree"].contains(&fold(name).trim_end_matches(".lock"))
+            || self.included().any(|path| path.file_name() == Some(name))
+    }
+
+    /// The project's files that git's settings include.
+    fn included(&self) -> impl Iterator<Item = &Path> {
+        let settings = &self.rules().settings;
+        let files = settings.files.iter().filter(|(_, kind)| *kind == Kind::GitSetting);
+        files.filter_map(|(path, _)| path.strip_prefix(&settings.host).ok())
     }
 
     /// Brings the view of the entry at `path` up to date, if it is a git config. It fails for the host's
@@ -28,7 +36,7 @@ impl Protection {
         let is_lock = path.extension().is_some_and(|end| fold(end) == "lock");
         let config = if is_lock { path.with_extension("") } else { path.to_owned() };
         self.discovery.inspect_once(&*self.layer.host, path.parent().unwrap_or(path));
-        if !self.rules().is_git_config(&config) {
+        if !self.rules().is_git_config(&config) && !self.included().any(|own| own == path) {
             return Ok(());
         } else if is_lock {
             let is_absent = self.layer.find_lower(path)?.is_none();
@@ -80,7 +88,7 @@ impl Protection {
             for (name, file_type) in self.layer.list(&directory)? {
                 if file_type.is_dir() {
                     waiting.push(directory.join(name));
-                } else if Protection::may_be_config(&name) {
+                } else if self.may_be_config(&name) {
                     self.show_config(&directory.join(name), true)?;
                 }
             }

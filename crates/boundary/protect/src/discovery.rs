@@ -81,13 +81,44 @@ pub(crate) fn written_path<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path>
         .then(|| OsStr::from_bytes(path).as_ref())
 }
 
-/// The rules at some time, with the repositories that they were found from.
-pub(crate) type Checkpoint = (Rules, BTreeMap<PathBuf, BTreeSet<PathBuf>>);
+/// What has been found, in the host's own spelling. The rules hold for every spelling, but a directory that only
+/// has the name of a repository in another letter case may still hold files of the guest's.
+#[derive(Clone, Default)]
+struct Known {
+    /// Each git directory, with the worktrees that use it.
+    repositories: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+    /// Those that have had all that git needs. Any other has only been named, as by a `.git` file.
+    complete: BTreeSet<PathBuf>,
+    paths: BTreeMap<PathBuf, Kind>,
+}
+
+/// The rules at some time, with what they were made from.
+#[derive(Clone)]
+pub(crate) struct Checkpoint(Rules, Known);
+
+impl Checkpoint {
+    /// The rules that have kept the guest from the files at and below `path`.
+    fn rules_at(&self, path: &Path) -> Rules {
+        let Checkpoint(rules, known) = self;
+        let counts = |own: &&PathBuf| path.starts_with(own) || own.starts_with(path);
+        let paths = known.paths.iter().filter(|(own, _)| counts(own));
+        Rules {
+            git_directories: known
+                .complete
+                .iter()
+                .filter(counts)
+                .map(|own| fold_path(own))
+                .collect(),
+            found: paths.map(|(own, kind)| (fold_path(own), *kind)).collect(),
+            other_worktrees: BTreeSet::new(),
+            ..rules.clone()
+        }
+    }
+}
 
 pub struct Discovery {
     pub rules: Rules,
-    /// Each git directory, with the worktrees that use it.
-    repositories: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+    known: Known,
     /// The directories that have been looked at, and those that have been searched for links.
     inspected: HashSet<PathBuf>,
     searched: HashSet<PathBuf>,
@@ -100,9 +131,10 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(settings: Settings) -> Discovery {
-        let own = settings.is_git_directory().then(|| (PathBuf::new(), BTreeSet::new()));
+        let complete = BTreeSet::from_iter(settings.is_git_directory().then(PathBuf::new));
+        let repositories = complete.iter().map(|own| (own.clone(), BTreeSet::new())).collect();
         Discovery {
-            repositories: BTreeMap::from_iter(own),
+            known: Known { repositories, complete, paths: BTreeMap::new() },
             rules: Rules::new(settings),
             inspected: HashSet::new(),
             searched: HashSet::new(),
@@ -123,10 +155,30 @@ impl Discovery {
 
     /// Forgets a repository at `path` whose directory has gone, so that an ordinary one can have its name.
     pub(crate) fn forget_removed(&mut self, tree: &dyn Tree, path: &Path) {
-        if self.repositories.contains_key(path) && tree.find(path).is_none() {
-            self.repositories.remove(path);
-            self.rules.git_directories.remove(&fold_path(path));
+        if self.known.repositories.contains_key(path) && tree.find(path).is_none() {
+            self.known.repositories.remove(path);
+            self.known.complete.remove(path);
+            let folded = fold_path(path);
+            if !self.known.repositories.keys().any(|other| fold_path(other) == folded) {
+                self.rules.git_directories.remove(&folded);
+            }
         }
+    }
+
+    /// Whether the guest has been kept from the hooks and settings that git would find in this directory.
+    pub(crate) fn is_repository(&self, directory: &Path) -> bool {
+        let is_own = |top: &Path| {
+            self.known.complete.contains(top)
+                || top.file_name().is_some_and(|name| fold(name) == ".git")
+        };
+        let list = directory.parent().filter(|list| list.ends_with("worktrees"));
+        is_own(directory) || list.and_then(Path::parent).is_some_and(is_own)
+    }
+
+    /// Notes a directory that has, or is about to get, all that git needs.
+    pub(crate) fn add_complete(&mut self, tree: &dyn Tree, directory: &Path) {
+        self.added.extend(self.known.complete.insert(directory.into()).then(|| directory.into()));
+        self.add_repository(tree, directory, None);
     }
 
     /// Makes the rules complete for `path`.
@@ -146,37 +198,36 @@ impl Discovery {
 
     pub(crate) fn checkpoint(&mut self) -> Checkpoint {
         self.added.clear();
-        (self.rules.clone(), self.repositories.clone())
+        Checkpoint(self.rules.clone(), self.known.clone())
     }
 
     pub(crate) fn restore(&mut self, checkpoint: Checkpoint) {
-        (self.rules, self.repositories) = checkpoint;
+        Checkpoint(self.rules, self.known) = checkpoint;
     }
 
     /// The host's files that have become protected since the checkpoint. It fails past `limit` of them.
     pub(crate) fn newly_protected(
         &mut self,
         host: &OwnedFd,
-        (before, _): &Checkpoint,
+        checkpoint: &Checkpoint,
         limit: usize,
     ) -> io::Result<BTreeSet<PathBuf>> {
-        let (mut waiting, mut files) = (Vec::new(), BTreeSet::new());
-        for path in std::mem::take(&mut self.added) {
-            let file_type = find(host, &path)?.as_ref().map(kind).transpose()?;
-            waiting.extend(file_type.map(|file_type| (path, file_type)));
-        }
-        while let Some((path, file_type)) = waiting.pop() {
-            if file_type.is_dir() {
-                waiting.extend(
-                    list_at(host, &path)?.into_iter().map(|(name, kind)| (path.join(name), kind)),
-                );
-            } else if self.rules.kind(&path, file_type).is_some()
-                && before.kind(&path, file_type).is_none()
-            {
-                files.insert(path);
-            }
-            if files.len() > limit {
-                return Err(rustix::io::Errno::PERM.into());
+        let mut files = BTreeSet::new();
+        for top in std::mem::take(&mut self.added) {
+            let Some(found) = find(host, &top)? else { continue };
+            let (before, mut waiting) = (checkpoint.rules_at(&top), vec![(top, kind(&found)?)]);
+            while let Some((path, file_type)) = waiting.pop() {
+                if file_type.is_dir() {
+                    let entries = list_at(host, &path)?.into_iter();
+                    waiting.extend(entries.map(|(name, kind)| (path.join(name), kind)));
+                } else if self.rules.kind(&path, file_type).is_some()
+                    && before.kind(&path, file_type).is_none()
+                {
+                    files.insert(path);
+                }
+                if files.len() > limit {
+                    return Err(rustix::io::Errno::PERM.into());
+                }
             }
         }
         Ok(files)
@@ -207,14 +258,14 @@ impl Discovery {
             let folded = fold(name);
             if MARKERS.contains(&&*folded) {
                 markers.push(folded);
-            } else if names::is_protected(&folded) && !file_type.is_file() {
+            } else if names::may_be_protected(&folded) && !file_type.is_file() {
                 let path = directory.join(name);
                 let kind = self.rules.kind(&path, *file_type).filter(|kind| kind.is_listed());
                 kind.into_iter().for_each(|kind| self.follow_links(tree, &path, kind));
             }
         }
         if makes_repository(|marker| markers.iter().any(|found| found == marker)) {
-            self.add_repository(tree, directory, None);
+            self.add_complete(tree, directory);
         }
         self.add_worktree(tree, directory);
         entries
@@ -245,8 +296,8 @@ impl Discovery {
             self.rules.git_directories.insert(fold_path(own));
             self.added.push(own.into());
         }
-        let is_new = !self.repositories.contains_key(own);
-        let worktrees = self.repositories.entry(own.into()).or_default();
+        let is_new = !self.known.repositories.contains_key(own);
+        let worktrees = self.known.repositories.entry(own.into()).or_default();
         if worktree.is_some_and(|top| worktrees.insert(top.into())) || is_new {
             self.read_repository(tree, own);
         }
@@ -254,7 +305,7 @@ impl Discovery {
 
     fn read_settings(&mut self, tree: &dyn Tree) {
         self.searched.clear();
-        for own in Vec::from_iter(self.repositories.keys().cloned()) {
+        for own in Vec::from_iter(self.known.repositories.keys().cloned()) {
             self.forget_removed(tree, &own);
         }
         let settings = self.rules.settings.clone();
@@ -268,7 +319,7 @@ impl Discovery {
         for line in settings.patterns.iter().filter(is_path) {
             self.protect_through_links(tree, line.trim_matches('/').as_ref(), Kind::ToolSetting);
         }
-        for own in Vec::from_iter(self.repositories.keys().cloned()) {
+        for own in Vec::from_iter(self.known.repositories.keys().cloned()) {
             self.read_repository(tree, &own);
         }
         self.read_at = Some(Instant::now());
@@ -282,7 +333,7 @@ impl Discovery {
         let common = common.as_deref().unwrap_or(own);
         self.follow_links(tree, &common.join("hooks"), Kind::Hook);
         // Hooks run at the top of a worktree, and in the directory of a bare repository.
-        let tops = self.repositories.get(own).filter(|tops| !tops.is_empty()).cloned();
+        let tops = self.known.repositories.get(own).filter(|tops| !tops.is_empty()).cloned();
         let tops = tops.unwrap_or_else(|| [own.to_owned()].into());
         tops.iter().for_each(|top| self.protect_users_hooks(tree, top));
         for config in [common.join("config"), own.join("config.worktree")] {
@@ -363,8 +414,9 @@ impl Discovery {
     }
 
     fn protect(&mut self, path: &Path, kind: Kind) {
-        if path.file_name().is_some() && !self.rules.found.contains_key(&fold_path(path)) {
-            self.rules.found.insert(fold_path(path), kind);
+        if path.file_name().is_some() && !self.known.paths.contains_key(path) {
+            self.known.paths.insert(path.into(), kind);
+            self.rules.found.entry(fold_path(path)).or_insert(kind);
             self.added.push(path.into());
         }
     }

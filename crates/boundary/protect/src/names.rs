@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use brig_base::wildcard;
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 /// Why a path is protected.
@@ -37,8 +38,9 @@ impl Kind {
 }
 
 struct Entry {
-    /// For an exception, the directory that it is in.
+    /// The directory that it must be in.
     parent: Option<&'static str>,
+    is_file: bool,
     pattern: &'static str,
     /// What comes before the pattern's first `*` and after its last, which rules out most names quickly.
     ends: Option<(&'static str, &'static str)>,
@@ -55,9 +57,16 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         ("live", None),
     ];
     let entry = |name: &'static str, kind: Option<Kind>| {
+        let (name, is_file) = name.strip_suffix('$').map_or((name, false), |name| (name, true));
         let (parent, pattern) = name.split_once('/').map_or((None, name), |(a, b)| (Some(a), b));
         let ends = pattern.split_once('*').zip(pattern.rsplit_once('*'));
-        Entry { parent, pattern, ends: ends.map(|((start, _), (_, end))| (start, end)), kind }
+        Entry {
+            parent,
+            is_file,
+            pattern,
+            ends: ends.map(|((start, _), (_, end))| (start, end)),
+            kind,
+        }
     };
     let of_kind = |(word, kind)| listed(word).map(move |name| entry(name, kind));
     kinds.into_iter().flat_map(of_kind).collect()
@@ -100,27 +109,38 @@ pub(crate) fn fold_path(path: &Path) -> PathBuf {
     path.iter().map(|name| fold(name).into_owned()).collect()
 }
 
-/// The entry for a folded name. With a `parent`, only the exceptions for that directory count.
-fn entry(parent: Option<&str>, name: &str) -> Option<&'static Entry> {
-    ENTRIES.iter().filter(|entry| entry.parent == parent).find(|entry| match entry.ends {
-        Some((start, end)) => {
-            name.starts_with(start) && name.ends_with(end) && wildcard::matches(entry.pattern, name)
-        }
-        None => entry.pattern == name,
-    })
+impl Entry {
+    fn matches(&self, name: &str) -> bool {
+        self.ends.map_or(self.pattern == name, |(start, end)| {
+            name.starts_with(start) && name.ends_with(end) && wildcard::matches(self.pattern, name)
+        })
+    }
 }
 
-pub(crate) fn is_protected(folded: &str) -> bool {
-    entry(None, folded).is_some()
+/// The entry for a folded name. With a `parent`, only those for that directory count.
+fn entry(parent: Option<&str>, name: &str) -> Option<&'static Entry> {
+    ENTRIES.iter().find(|entry| entry.parent == parent && entry.matches(name))
+}
+
+/// Whether the list has the name at all.
+pub(crate) fn may_be_protected(folded: &str) -> bool {
+    ENTRIES.iter().any(|entry| entry.matches(folded) || entry.parent == Some(folded))
 }
 
 /// The kind of the path with these folded names, and the place of the name that makes it so.
-pub(crate) fn kind_of(names: &[Cow<'_, str>]) -> Option<(Kind, usize)> {
+pub(crate) fn kind_of(names: &[Cow<'_, str>], file_type: FileType) -> Option<(Kind, usize)> {
     let mut found = None::<(Kind, usize)>;
     for (at, name) in names.iter().enumerate() {
+        let is_last = at + 1 == names.len();
+        let in_parent = || entry(Some(&*names[at.checked_sub(1)?]), name);
+        // A link would give that directory other entries.
+        let as_parent = || ENTRIES.iter().find(|entry| entry.parent == Some(name));
         let decides = match found {
-            None => entry(None, name),
-            Some((_, top)) if top + 1 == at => entry(Some(&*names[top]), name),
+            None => entry(None, name)
+                .filter(|entry| !entry.is_file || is_last && !file_type.is_dir())
+                .or_else(in_parent)
+                .or_else(|| (is_last && file_type.is_symlink()).then(as_parent)?),
+            Some((_, top)) if top + 1 == at => in_parent(),
             Some(_) => break,
         };
         found = decides.map_or(found, |entry| entry.kind.map(|kind| (kind, at)));
@@ -128,7 +148,7 @@ pub(crate) fn kind_of(names: &[Cow<'_, str>]) -> Option<(Kind, usize)> {
     found
 }
 
-/// What the built-in list says of a path.
+/// What the built-in list says of a file.
 pub fn of_path(path: &Path) -> Option<(Kind, usize)> {
-    kind_of(&Vec::from_iter(path.iter().map(fold)))
+    kind_of(&Vec::from_iter(path.iter().map(fold)), FileType::RegularFile)
 }

@@ -249,13 +249,15 @@ impl Request<'_> {
             is_guests: path.ends_with("config")
                 && self.protection.passed.is_guests(path, host.state()),
             is_inside: &|written| {
-                in_share(written).is_some_and(|top| {
-                    self.protection
-                        .layer
-                        .host
-                        .find(&top)
-                        .is_some_and(|found| kind(&found).is_ok_and(FileType::is_dir))
-                })
+                in_share(written).filter(|top| !rules.is_protected_directory(top)).is_some_and(
+                    |top| {
+                        self.protection
+                            .layer
+                            .host
+                            .find(&top)
+                            .is_some_and(|found| kind(&found).is_ok_and(FileType::is_dir))
+                    },
+                )
             },
             is_protected: &is_protected,
         };

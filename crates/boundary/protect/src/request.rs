@@ -58,13 +58,13 @@ impl Request<'_> {
         let name = fold(name);
         if name == ".git" {
             self.protect_more(|discovery| discovery.add_worktree_of(&*host, parent, path))?;
-        } else if MARKERS.contains(&&*name) && !self.protection.rules().is_git_directory(parent) {
+        } else if MARKERS.contains(&&*name) && !self.protection.discovery.is_repository(parent) {
             let spelt =
                 |marker: &str| if marker == "head" { "HEAD".into() } else { marker.to_owned() };
             if makes_repository(|marker| {
                 name == marker || host.find(&parent.join(spelt(marker))).is_some()
             }) {
-                self.protect_more(|discovery| discovery.add_repository(&*host, parent, None))?;
+                self.protect_more(|discovery| discovery.add_complete(&*host, parent))?;
                 return self.prepare_entry(path, file_type);
             }
         }
@@ -159,7 +159,7 @@ impl Request<'_> {
                 let is_protected =
                     |top: &Path| rules.kind(&top.join(&inner).join(name), *file_type).is_some();
                 if folded == ".git"
-                    || (is_any_name || names::is_protected(&folded))
+                    || (is_any_name || names::may_be_protected(&folded))
                         && [from, to].into_iter().any(is_protected)
                 {
                     return Ok(true);
@@ -230,7 +230,7 @@ impl Request<'_> {
     }
 
     fn show_config(&mut self, path: &Path) -> Result<()> {
-        let is_its_name = path.file_name().is_some_and(Protection::may_be_config);
+        let is_its_name = path.file_name().is_some_and(|name| self.protection.may_be_config(name));
         if is_its_name { self.protection.show_config(path, false) } else { Ok(()) }
     }
 

@@ -17,7 +17,7 @@ use crate::settings::Settings;
 #[derive(Clone)]
 pub struct Rules {
     pub settings: Arc<Settings>,
-    patterns: Option<Arc<Gitignore>>,
+    pub(crate) patterns: Option<Arc<Gitignore>>,
     /// The directories that git takes for a repository's own, beside those named `.git`.
     pub(crate) git_directories: BTreeSet<PathBuf>,
     /// The entries of the worktrees that the guest does not have.
@@ -75,7 +75,7 @@ impl Rules {
         let leads_there = || self.found_below(&above).next().map(|(_, kind)| *kind);
         in_git
             .or(is_pointer.then_some(Kind::GitSetting))
-            .or(names::kind_of(&names).map(|(kind, _)| kind))
+            .or(names::kind_of(&names, file_type).map(|(kind, _)| kind))
             .or(found)
             .or_else(|| file_type.is_symlink().then(leads_there)?)
             .or(users.filter(|verdict| verdict.is_ignore()).map(|_| Kind::ToolSetting))
@@ -103,6 +103,10 @@ impl Rules {
             ["hooks", name] if name.ends_with(".sample") && file_type.is_file() => None,
             ["hooks", ..] => Some(Kind::Hook),
             ["config.lock" | "config.worktree.lock", ..] => Some(Kind::Transient),
+            // `git commit` copies each file that this names into the repository, from anywhere.
+            ["merge_rr", ..] => Some(Kind::Transient),
+            // `git commit` writes this stash to the worktree, hooks included.
+            ["merge_autostash", ..] => Some(Kind::GitSetting),
             [
                 "config" | "config.worktree" | "commondir" | "gitdir" | "remotes" | "branches",
                 ..,
@@ -127,6 +131,12 @@ impl Rules {
         let folded = fold_path(path);
         let list = folded.parent().filter(|list| list.ends_with("worktrees"));
         list.and_then(Path::parent).is_some_and(|top| self.is_folded_git_directory(top))
+    }
+
+    /// Whether a checkout in this directory could write a protected file under an ordinary name.
+    pub(crate) fn is_protected_directory(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.is_git_directory(above))
+            || self.kind(path, FileType::Directory).is_some()
     }
 
     /// Whether git reads the file as a repository's settings.

@@ -198,7 +198,11 @@ impl Review {
         let nested = Vec::from_iter(paths.filter_map(above));
         let ignored = self.ignored(context, layer, nested.iter().map(|(_, directory)| directory));
         let is_package = |directory: &PathBuf| {
-            ignored.contains(directory) || directory.iter().any(|name| name == "node_modules")
+            // An ignored worktree or clone is one in which work is done.
+            let has_repository =
+                |top: &Path| top.file_name().is_some() && layer.pin(&top.join(".git")).is_ok();
+            ignored.contains(directory) && !directory.ancestors().any(has_repository)
+                || directory.iter().any(|name| name == "node_modules")
         };
         nested
             .into_iter()

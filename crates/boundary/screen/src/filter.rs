@@ -23,20 +23,30 @@ const CLIPBOARD_TIME: Duration = Duration::from_secs(3);
 /// tmux passes what follows to its own terminal, with each ESC doubled.
 const PASSTHROUGH: &[u8] = b"tmux;";
 
-/// When the user last pressed a key, unless the clipboard has been written since.
+/// The user's last press of a key.
 #[derive(Clone, Default)]
-pub struct KeyPress(Arc<Mutex<Option<Instant>>>);
+pub struct KeyPress(Arc<Mutex<Presses>>);
+
+#[derive(Default)]
+struct Presses {
+    /// Nothing if the clipboard has been written since.
+    last: Option<Instant>,
+    /// The start of a sequence, whose rest is still to be read.
+    unfinished: Vec<u8>,
+}
 
 impl KeyPress {
     /// Looks at what the terminal has sent.
     pub fn note(&self, input: &[u8]) {
-        if input::has_press(input) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
-        }
+        let mut presses = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let whole = [&presses.unfinished, input].concat();
+        let (has_press, unfinished) = input::has_press(&whole);
+        presses.last = has_press.then(Instant::now).or(presses.last);
+        presses.unfinished = unfinished[..unfinished.len().min(MAX_SEQUENCE)].into();
     }
 
     pub(crate) fn take(&self) -> bool {
-        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).last.take();
         last.is_some_and(|time| time.elapsed() < CLIPBOARD_TIME)
     }
 }
@@ -248,12 +258,14 @@ mod tests {
     fn the_clipboard_is_written_once_after_a_key_and_not_after_a_report() {
         let (keys, write) = (KeyPress::default(), b"\x1b]52;c;QQ==\x07");
         let mut filter = Filter::new(keys.clone());
-        keys.note(b"\x1b[3;1R\x1b[I\x1b[<35;1;1M");
+        let reports = b"\x1b[3;1R\x1b[I\x1b[<35;1;1M\x1b[?62;22c\x1bP>|xterm\x1b\\";
+        (1..reports.len()).flat_map(|size| reports.chunks(size)).for_each(|piece| keys.note(piece));
+        keys.note(b"\x1b[MCab");
         assert_eq!(filter.feed(write), b"");
         keys.note(b"y");
         assert_eq!(filter.feed(b"\x1b]52;c;?\x07"), b"");
         assert_eq!(filter.feed(&write.repeat(2)), write);
-        *keys.0.lock().unwrap() = Some(Instant::now() - CLIPBOARD_TIME);
+        keys.0.lock().unwrap().last = Some(Instant::now() - CLIPBOARD_TIME);
         assert_eq!(filter.feed(write), b"");
     }
 

@@ -35,15 +35,40 @@ pub fn has_keys(input: &[u8]) -> bool {
     tokens(input).any(|(token, _)| token != Token::Report)
 }
 
-/// Whether the user pressed a key or a button. A move of the mouse is neither.
-pub(crate) fn has_press(input: &[u8]) -> bool {
-    let is_move = |bytes: &[u8]| {
-        let button = str::from_utf8(bytes)
-            .ok()
-            .and_then(|text| text.strip_prefix("\x1b[<")?.split(';').next()?.parse::<u32>().ok());
-        button.is_some_and(|button| button >= MOUSE_MOVE)
-    };
-    tokens(input).any(|(token, bytes)| token != Token::Report && !is_move(bytes))
+/// Whether the user pressed a key or a button, and the start of a sequence that `input` ends with. A flood of
+/// answers is read in pieces, and neither half of one is a key. Nor is a move of the mouse.
+pub(crate) fn has_press(input: &[u8]) -> (bool, &[u8]) {
+    let (mut rest, mut has_press) = (input, false);
+    for (token, bytes) in tokens(input) {
+        let is_cut = match rest {
+            [ESC] => true,
+            [ESC, b'[', inside @ ..] => inside.iter().all(|byte| (0x20..0x40).contains(byte)),
+            [ESC, b']' | b'P' | b'_', inside @ ..] => {
+                !inside.strip_suffix(&[ESC]).unwrap_or(inside).iter().any(u8::is_ascii_control)
+            }
+            _ => false,
+        };
+        let button = || {
+            str::from_utf8(bytes)
+                .ok()?
+                .strip_prefix("\x1b[<")?
+                .split(';')
+                .next()?
+                .parse::<u32>()
+                .ok()
+        };
+        match bytes {
+            _ if is_cut => break,
+            // The mouse's older encodings go on with bytes that look like keys.
+            [ESC, b'[', .., b'M'] if button().is_none() => return (has_press, &[]),
+            _ => {
+                has_press |=
+                    token != Token::Report && button().is_none_or(|button| button < MOUSE_MOVE)
+            }
+        }
+        rest = &rest[bytes.len()..];
+    }
+    (has_press, rest)
 }
 
 /// The characters that the user typed. Ctrl with a letter gives its control character.

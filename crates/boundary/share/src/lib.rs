@@ -25,6 +25,7 @@ mod notifier;
 mod quota;
 mod retries;
 mod selection;
+mod server;
 mod share;
 mod spec;
 #[cfg(test)]
@@ -75,7 +76,7 @@ pub fn serve(
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
     confinement.apply()?;
-    let server = fuse::Server::new(shares, quota, recording)?;
+    let server = server::Server::new(shares, quota, recording)?;
     let counts = Arc::new(Counts::new());
     let (notifying, counted) = (server.clone(), Arc::clone(&counts));
     std::thread::spawn(move || notifier::run(&notifying, &counted, &supervisor));

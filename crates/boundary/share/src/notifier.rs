@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::control::{FromServer, ToServer};
 use crate::device::Counts;
-use crate::fuse::Server;
+use crate::server::Server;
 
 /// How long to wait after an event, so that an editor's several steps make one edit.
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: Duration::from_millis(50).as_nanos() as _ };

@@ -1,5 +1,7 @@
 //! One host directory or file that the guest may see, and the rules that go with it.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use brig_confine::{Access, Confinement};
 use brig_overlay::layer::Layer;
+use brig_protect::Protection;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
 use ignore::gitignore::Gitignore;
 use rustix::fs::{FileType, Mode};
@@ -318,4 +321,20 @@ impl Share {
 
 fn inode_of(path: &Path) -> Option<Inode> {
     path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// Each share's, by its place. Under review all changes go to the layer anyway, and it only keeps git's logins from the guest.
+pub fn protections(shares: &[Share]) -> io::Result<HashMap<usize, RefCell<Protection>>> {
+    let mut all = Vec::new();
+    for (at, share) in shares.iter().enumerate() {
+        let Some(layer) = share.layer().or(share.protected()) else { continue };
+        match Protection::open(layer.try_clone()?)? {
+            None if share.layer.is_none() => return Err(io::ErrorKind::NotFound.into()),
+            opened => all.extend(opened.map(|protection| (at, protection))),
+        }
+    }
+    let outer = all.iter().find(|(_, protection)| protection.rules().settings.is_git_directory());
+    let outer = outer.map(|(_, protection)| protection.layer.host.clone());
+    all.iter_mut().for_each(|(_, protection)| protection.git_directory.clone_from(&outer));
+    Ok(all.into_iter().map(|(at, protection)| (at, protection.into())).collect())
 }

@@ -225,5 +225,10 @@ mod tests {
                 (rule, rule.contains("allow"), by_name)
             );
         }
+
+        let of_target = Filter { allow: rules("a.good.test other.test"), ..Filter::closed("t") };
+        let both = Filter { also: Some(of_target.into()), ..filter };
+        let passes = |name: &str| both.judge(Host::parse(name).as_ref(), None).allowed;
+        assert_eq!(["a.good.test", "b.good.test", "other.test"].map(passes), [true, false, false]);
     }
 }

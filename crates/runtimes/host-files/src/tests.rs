@@ -26,6 +26,7 @@ const EDITS: &str = "
     ln -s /usr/lib/vpn@.service etc/enabled/vpn@PRIVATE.service
     ln -s /usr/bin/vi etc/alternatives/editor; ln -s /home/PRIVATE/pager etc/alternatives/pager
     echo 'deb https://PRIVATE:PRIVATE@apt.test/ stable main' | tee etc/apt/sources.list.d/a.list etc/apt/sources.list.d/PRIVATE.list.save
+    echo 'deb https://apt.test/PRIVATE7fK2mQ9xLw3Zr8/deb stable main' > etc/apt/sources.list.d/paid.list
     printf '\\225PRIVATE' > etc/apt/keyrings/secret.gpg; echo cache > etc/ld.so.cache
     printf 'root:PRIVATE:0:0:PRIVATE:/root:/bin/zsh\\nPRIVATE:x:0:0::/:/bin/sh\\ndb:x:105:110:PRIVATE:/var/lib/db:/bin/sh\\n' > etc/passwd
     printf 'PRIVATE1:x:1000:1000::/home/a:/bin/sh\\nPRIVATE2:x:501:501::/srv:/bin/sh\\nPRIVATE3:x:502:9::/home/b:/bin/sh\\n' >> etc/passwd
@@ -82,7 +83,11 @@ fn check(install: &str) -> (tempfile::TempDir, PathBuf) {
         EXPECTED
     );
     selection.left_out.sort();
-    assert_eq!(selection.left_out, ["/etc/tool/edited.conf", "/etc/tool/key.pem"].map(Path::new));
+    assert_eq!(
+        selection.left_out,
+        ["/etc/apt/sources.list.d/paid.list", "/etc/tool/edited.conf", "/etc/tool/key.pem"]
+            .map(Path::new)
+    );
     crate::snapshot::write(&selection, &copy).unwrap();
     shell(
         &copy,

@@ -31,9 +31,9 @@ use self::polling::Polling;
 pub use self::ring::Memory;
 use self::ring::{Request, Ring};
 use self::workers::Workers;
-use crate::fuse;
+use crate::server;
 
-type Decoder = virtiofsd::server::Server<fuse::Server>;
+type Decoder = virtiofsd::server::Server<server::Server>;
 
 /// One for requests that need no reply, and one for the rest.
 const QUEUES: usize = 2;
@@ -47,7 +47,7 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn new(server: fuse::Server, counts: Arc<Counts>, cores: usize) -> Device {
+    pub fn new(server: server::Server, counts: Arc<Counts>, cores: usize) -> Device {
         Device {
             decoder: Arc::new(Decoder::new(server)),
             counts,

@@ -16,9 +16,9 @@ use virtiofsd::filesystem::{
 };
 use virtiofsd::fuse::SetattrIn;
 
-use crate::fuse::Server;
 use crate::name::Name;
 use crate::quota::Quota;
+use crate::server::Server;
 use crate::share::Share;
 use crate::spec::{Graft, Patterns, Selection, ShareSpec};
 

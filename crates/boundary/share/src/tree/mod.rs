@@ -64,7 +64,7 @@ impl Tree {
     pub fn new(shares: Vec<Share>, quota: Quota, recording: Option<Recording>) -> Result<Tree> {
         Ok(Tree {
             recording,
-            protections: protected::open(&shares).map_err(errno)?,
+            protections: crate::share::protections(&shares).map_err(errno)?,
             also_written: Vec::new(),
             nodes: Nodes::new(shares),
             watch: Watch::new(quota.watches)?,

@@ -1,7 +1,6 @@
 //! Sends the changes of protected files to their layer, and keeps the guest's nodes in step with that.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -20,7 +19,6 @@ use super::{NameChange, Requester, Tree};
 use crate::host::{Status, errno};
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
-use crate::share::Share;
 
 /// Who carries out a change of names.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,22 +27,6 @@ pub enum Route {
     Usual,
     /// The layer of protected files, for this thread of the guest's.
     Protected { thread: i32 },
-}
-
-/// Under review all changes go to the layer anyway, and it only keeps git's logins from the guest.
-pub fn open(shares: &[Share]) -> io::Result<HashMap<usize, RefCell<Protection>>> {
-    let mut all = Vec::new();
-    for (at, share) in shares.iter().enumerate() {
-        let Some(layer) = share.layer().or(share.protected()) else { continue };
-        match Protection::open(layer.try_clone()?)? {
-            None if share.layer.is_none() => return Err(io::ErrorKind::NotFound.into()),
-            opened => all.extend(opened.map(|protection| (at, protection))),
-        }
-    }
-    let outer = all.iter().find(|(_, protection)| protection.rules().settings.is_git_directory());
-    let outer = outer.map(|(_, protection)| protection.layer.host.clone());
-    all.iter_mut().for_each(|(_, protection)| protection.git_directory.clone_from(&outer));
-    Ok(all.into_iter().map(|(at, protection)| (at, protection.into())).collect())
 }
 
 /// The nodes of one share.
@@ -243,9 +225,11 @@ impl Tree {
 
     /// Brings the guest's view of the entry up to date, if it is a git config.
     pub(super) fn show_config(&self, parent: NodeId, name: &CStr) -> Result<()> {
-        let is_its_name = || Protection::may_be_config(OsStr::from_bytes(name.to_bytes()));
+        let is_its_name = |own: &&RefCell<Protection>| {
+            own.borrow().may_be_config(OsStr::from_bytes(name.to_bytes()))
+        };
         let share = self.nodes.get(parent)?.share;
-        let Some(protection) = self.protections.get(&share).filter(|_| is_its_name()) else {
+        let Some(protection) = self.protections.get(&share).filter(is_its_name) else {
             return Ok(());
         };
         let is_review = self.nodes.shares[share].layer.is_some();

@@ -14,7 +14,7 @@ use virtiofsd::fuse::SetattrIn;
 use virtiofsd::oslib::WritevFlags;
 
 use super::super::{guest, none};
-use crate::fuse::Server;
+use crate::server::Server;
 
 pub struct Guest(pub Server);
 

@@ -23,8 +23,8 @@ use brig_versions::history::recorder::{Instruction, Refusals};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 
 use self::guest::Guest;
-use crate::fuse::Server;
 use crate::quota::Quota;
+use crate::server::Server;
 use crate::share::Share;
 use crate::spec::{HistorySpec, ShareSpec};
 use crate::tree::Recording;

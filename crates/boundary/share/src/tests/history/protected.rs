@@ -206,6 +206,55 @@ fn a_directory_gives_up_its_settings_before_it_becomes_a_repository() {
 }
 
 #[test]
+fn a_directory_that_only_has_a_repositorys_name_is_not_taken_for_the_users() {
+    let mut project = Project::protected("git init -q --bare mine");
+    let complete = |guest: &Guest, top: &str| {
+        ["HEAD", "refs/a", "objects/a"]
+            .iter()
+            .for_each(|name| guest.put_file(&format!("{top}/{name}"), ""));
+    };
+    project.guest.put_file("modules/X/hooks/post-index-change", "planted");
+    ["modules/x", "modules/X", "MINE"].iter().for_each(|top| complete(&project.guest, top));
+    project.guest.remove("MINE").and_then(|()| project.guest.mkdir("MINE")).unwrap();
+    project.guest.put_file("mine/hooks/update", "planted");
+
+    project.guest.put_file("node_modules/sub/.git", "gitdir: ../../modules/x\n");
+    project.guest.remove("modules/x").unwrap();
+    project.restart();
+    project.guest.put_file("modules/x/hooks/post-index-change", "planted");
+    project.guest.put_file("node_modules/sub/file", "");
+    complete(&project.guest, "modules/x");
+    project.host("! grep -r planted .");
+}
+
+#[test]
+fn what_a_commit_would_write_or_read_for_the_guest_stays_in_the_layer() {
+    let project = Project::protected(&format!(
+        "{REPOSITORY}; echo trees > .gitignore; git worktree add -q trees/a"
+    ));
+    for path in [
+        ".git/MERGE_RR",
+        ".git/MERGE_AUTOSTASH",
+        "trees/a/.husky/x",
+        "trees/package/.envrc",
+        ".config/mise/config.toml",
+    ] {
+        project.guest.put_file(path, "planted");
+    }
+    project.guest.put_file("new/.git/config", "[core]\nworktree = ../../.git/hooks\n");
+    project.host("! grep -r -e planted -e 'worktree =' .");
+    assert_eq!(
+        project.pending(),
+        ".config/mise/config.toml .git/MERGE_AUTOSTASH new/.git/config trees/a/.husky/x"
+    );
+    for path in ["src/brigfile/mod.rs", "docs/brigfile.md", ".config/nextest.toml", "linux/.config"]
+    {
+        project.guest.put_file(path, "");
+        assert!(project.has(path), "{path}");
+    }
+}
+
+#[test]
 fn a_protected_file_is_not_reached_through_a_handle_or_another_name() {
     let project = Project::protected("echo mine > .envrc; echo mine > .mcp.json");
     let guest = &project.guest;
