@@ -46,6 +46,8 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
     let left_out = RefCell::new(Vec::new());
     let admits = |path: &Path| {
         let held = File::open(path).ok().and_then(|file| tokens::find_in_script(&file));
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let held = held.or(crate::host_config::is_private(&name).then_some("a login, by its name"));
         let held = held.filter(|_| !profile.allows_tokens_in(context, path));
         left_out
             .borrow_mut()

@@ -168,7 +168,7 @@ impl Pending {
 
     pub fn notice(&self, reference: &str) -> Notice {
         let count = counted(self.changes.files.len(), "protected file");
-        with_names(Notice::new(format!("{reference} has changed {count}, which only the sandbox has so far")), &self.changes)
+        with_names(Notice::new(format!("the sandbox has changed {count}, in its own view only")), &self.changes)
             .action(format!("`brig diff {reference}` shows the changes, `brig apply {reference}` takes them, and `brig discard {reference}` drops them"))
     }
 

@@ -63,7 +63,7 @@ fn an_agent_outlives_its_terminal_and_is_found_as_it_was_left() {
     assert_eq!((second.process.status(), second.modes()), (0, modes));
 
     let mut waiting = world.start("env -C demo brig wait .");
-    third.send("touch .git/config.worktree; mkdir .git/hooks; touch .git/HEAD .git/hooks/pre-push; exit 9\r").expect("hooks/pre-push\r\n").expect("look at them");
+    third.send("touch .git/config.worktree; mkdir .git/hooks; touch .git/HEAD .git/hooks/pre-push; exit 9\r").expect("new file mode").expect("[y/N]").send("\r");
     assert_eq!((third.process.status(), waiting.status()), (9, 9));
     world.run("env -C demo brig wait .").fails(9, "pre-push");
     world.terminal("env -C demo brig attach .").expect("claude has ended").expect("exit 9");

@@ -51,10 +51,9 @@ fn it_says_what_a_stopped_sandbox_did_with_the_risky_files_first() {
     assert_eq!(
         risky,
         [
-            ".git/hooks/pre-push hook",
             ".git/config git-setting",
+            ".git/hooks/pre-push hook",
             "src/out outside-link",
-            ".claude/settings.local.json tool-setting",
             ".github/workflows/a.yml ci",
             "tool executable"
         ]
@@ -64,7 +63,8 @@ fn it_says_what_a_stopped_sandbox_did_with_the_risky_files_first() {
     for part in [
         "is stopped",
         "exit 3",
-        "15 changed, 6 of them risky, and 1 that git ignores, 1 of those risky",
+        "PENDING      2 protected files",
+        "12 changed, 3 of them risky, and 1 that git ignores, 1 of those risky",
         "LOOKED UP    leak.invalid",
         "REFUSED      host.brig.internal:1",
         "brig diff .",

@@ -95,11 +95,16 @@ fn a_terminal_gets_what_draws_and_a_pipe_gets_every_byte() {
     let script = "cd /work/demo; cat hostile; read key; cat write write; echo END";
     for line in [
         format!("brig sh host -c '{script}'"),
-        format!("sh -c \"brig sh --background host -c 'read go; {script}'; brig attach host\""),
+        format!(
+            "sh -c \"brig sh --background host -c 'until [ -e go ]; do sleep .1; done; {script}'; brig attach host\""
+        ),
         format!("ssh -t brig-host.brig '{script}'"),
     ] {
         let mut terminal = world.terminal(&line);
-        line.contains("attach").then(|| terminal.expect("\x1b[").send("\r"));
+        if line.contains("attach") {
+            terminal.expect("\x1b[?2004l");
+            world.write("demo/go", "");
+        }
         terminal.expect(&format!("<{drawn}>")).send("\r");
         assert_eq!(terminal.read_until("END"), format!("\r\n{write}"), "{line}");
     }

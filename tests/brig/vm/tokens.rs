@@ -31,6 +31,7 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
     world.link("../../shared.md", "dotfiles/skills/ship/shared.md");
     world.link("../../../diary", "dotfiles/skills/ship/diary.md");
     world.write(".claude/plugins/one/start.sh", &call);
+    world.write(".claude/plugins/one/token.json", "marked\n");
     world.write(".gitconfig", format!("[alias]\nst = status\nup = !deploy {TOKEN}\n"));
     world.script(".local/bin/notify", &format!("#!/bin/sh\n{call}\n"));
     world.script(".local/bin/plain", "#!/bin/sh\necho plain\n");
@@ -47,7 +48,7 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
         world.home.display()
     );
     let shown = "plain; git remote get-url origin; git config alias.st; cd $CLAUDE_CONFIG_DIR; cat skills/ship/*; grep -o -e 'make[ a-z]*' -e 'Bearer [*]' settings.json | sort";
-    let first = guest(&world, "--skills", &format!("{search}; {shown}"));
+    let first = guest(&world, "", &format!("{search}; {shown}"));
     for named in [
         "permissions.allow.0 (a token)",
         "hooks.Stop.0",
@@ -55,7 +56,6 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
         "notes: it holds a private key",
         "token.json",
         "diary.md: it is a link that leads out",
-        "start.sh: it holds a token",
         "alias.up",
         "notify: it holds a token",
         "backup: it holds a token",
@@ -75,7 +75,10 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
         "name: claude-code\nextends: claude-code\nallowTokens: [~/.claude/skills/ship/run.sh, ~/.local/bin/notify, .git/config]\n",
     );
     world.in_demo("brig stop .").ok();
-    assert_eq!(guest(&world, "", &search).ok(), "config notify run.sh\n");
+    assert_eq!(
+        guest(&world, "--skills", &search).fails(0, "start.sh: it holds a token").ok(),
+        "config notify run.sh\n"
+    );
 }
 
 #[test]

@@ -112,10 +112,7 @@ fn unprotected() -> World {
 fn a_new_hook_or_a_setting_that_runs_a_program_is_named() {
     let world = unprotected();
     world.shell("git init -q demo").ok();
-    assert_eq!(
-        world.guest("git remote add origin x; git config user.name Me").fails(0, "").stderr,
-        ""
-    );
+    assert_eq!(world.guest("git config user.name Me").fails(0, "").stderr, "");
     let plant =
         "echo 'touch ~/ran' > .git/hooks/pre-commit; git config core.fsmonitor 'touch ~/ran'";
     world

@@ -33,6 +33,10 @@ const PRIVATE: &str = ".git .env .env.* .netrc .npmrc .pypirc .git-credentials *
 /// The files of an agent's rules, which would lose their denials if they stayed out.
 const RULES: [&str; 2] = ["**/rules/**.rules", "**/policies/**.toml"];
 
+pub(crate) fn is_private(name: &str) -> bool {
+    PRIVATE.split_whitespace().any(|pattern| wildcard::matches(pattern, name))
+}
+
 /// What a sandbox was last given, which tells the guest's changes from the host's.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -165,9 +169,7 @@ impl<'a> HostConfig<'a> {
             names.sort();
             let above = [above, &[real]].concat();
             for name in names {
-                let is_private =
-                    PRIVATE.split_whitespace().any(|pattern| wildcard::matches(pattern, &name));
-                match is_private && (name == ".git" || !self.is_allowed(&host.join(&name))) {
+                match is_private(&name) && (name == ".git" || !self.is_allowed(&host.join(&name))) {
                     true if name == ".git" => {}
                     true => {
                         self.leave_out(&host.join(name), "a file of that name may hold a login")
