@@ -75,7 +75,7 @@ fn claude_code_does_a_days_git_work_with_no_question_asked() {
     world.write(".gitconfig", IDENTITY);
     world
         .in_demo(
-            "git init -q; mkdir .vscode; echo 1 | tee a > .vscode/settings.json; git add -A; git commit -qm first; git init -q --bare served.git
+            "git init -q; mkdir .vscode; echo 1 | tee a > .vscode/settings.json; git add -A; git commit -qm first; git clone -q . ../linked; git init -q --bare served.git
              git switch -qc feature; mkdir .husky; echo 2 | tee .husky/x > .vscode/settings.json; git add .husky .vscode; git commit -qm feature
              git switch -q main; git remote add origin $PWD/served.git; printf 'served.git\\n.claude\\n' > .git/info/exclude; echo mine > .vscode/settings.json",
         )

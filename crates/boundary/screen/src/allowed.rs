@@ -15,8 +15,8 @@ const MODES: &[u32] = &[
     1007, 1015, 1016, 1034, 1035, 1036, 1039, 1047, 1048, 1049, 1070, 2004, 2026, 2027, 2031, 2048,
     7727, 8452, 9001,
 ];
-/// Insertion, and a newline's carriage return.
-const ANSI_MODES: &[u32] = &[4, 20];
+/// Insertion, the direction of text, and a newline's carriage return.
+const ANSI_MODES: &[u32] = &[4, 8, 20];
 /// The sizes of the window, and the stack of titles. Others move the window, or report its title.
 const WINDOW_OPERATIONS: [u32; 5] = [14, 16, 18, 22, 23];
 /// Of a title, a link or a notification.

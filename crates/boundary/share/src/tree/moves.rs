@@ -7,6 +7,7 @@ use virtiofsd::filesystem::Entry;
 
 use super::{Route, Tree};
 use crate::host::{Status, errno};
+use crate::links;
 use crate::name::Name;
 use crate::nodes::NodeId;
 
@@ -21,10 +22,12 @@ impl Tree {
         }
         self.prepare_change(id)?;
         let (pinned, status) = self.nodes.pin(id)?;
+        // A link parts nothing, since `git clone` checks that it has the source's inode.
+        let names = if links::has_others(&pinned, &status) { 0 } else { status.0.stx_nlink + 1 };
         self.place((parent, name), route, false, |directory, name| {
             self.descriptors.link(&pinned, directory, name)
         })?;
-        self.count_link(id, &pinned, &status);
+        self.count_link(id, (&pinned, &status), names);
         if !status.takes_attributes() {
             self.record_entry((parent, name), self.owner(id, &pinned, &status));
         }

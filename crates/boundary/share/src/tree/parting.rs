@@ -109,13 +109,14 @@ impl Tree {
         self.keep_watch(id, &status)
     }
 
-    /// Records a link that the guest has made to the file, which `before` describes as it was.
-    pub(super) fn count_link(&self, id: NodeId, file: &OwnedFd, before: &Status) {
-        if before.kind().is_file()
+    /// Records how many `names` the guest has given the file by now. With none, some are the host's.
+    pub(super) fn count_link(&self, id: NodeId, (file, status): (&OwnedFd, &Status), names: u32) {
+        if status.kind().is_file()
             && self.nodes.share_of(id).is_ok_and(|share| share.layer.is_none())
+            && (names > 0 || links::is_recorded(file))
         {
             // Without the record, the file is parted at its next change.
-            let record = || links::record(file, before, before.0.stx_nlink + 1);
+            let record = || links::record(file, status, names);
             self.descriptors.as_root(&[file], record).or_log("record a hard link");
         }
     }

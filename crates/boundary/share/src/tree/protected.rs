@@ -139,9 +139,6 @@ impl Tree {
                         && !request.is_plain_rename(&new, &source)?),
             })?
         };
-        if let (NameChange::Link { source, .. }, false) = (names, is_protected) {
-            self.prepare_edit(source, Requester { thread, handle: None })?;
-        }
         Ok(if is_protected { Route::Protected { thread } } else { Route::Usual })
     }
 

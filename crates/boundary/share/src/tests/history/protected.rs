@@ -397,6 +397,10 @@ fn a_file_is_parted_from_the_links_that_the_guest_did_not_make() {
         .and_then(|()| guest.set_time("c", (1, 0)))
         .and_then(|()| guest.truncate("d", 0))
         .unwrap();
+    let inode = guest.entry("e".as_ref()).unwrap().attr.ino;
+    guest.link("e", "third").unwrap();
+    assert_eq!(guest.entry("third".as_ref()).unwrap().attr.ino, inode);
+    guest.write("third", "third").and_then(|()| guest.write("e", "")).unwrap();
     guest.link("e", "own").and_then(|()| guest.write("own", "both")).unwrap();
     let reading = guest.open("f", libc::O_RDONLY).unwrap();
     guest.remove("f").unwrap();
