@@ -18,6 +18,7 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
     let hook = |command: &str| json!({"hooks": [{"type": "command", "command": command}]});
     let settings = json!({
         "permissions": {"allow": [format!("Bash({call})"), "Bash(make)"], "deny": [format!("Bash({call})")]},
+        "statusLine": {"type": "command", "command": call},
         "hooks": {"Stop": [hook(&call), hook("make lint")]},
     });
     world.write(".claude/settings.json", settings.to_string());
@@ -35,23 +36,33 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
     world.write(".gitconfig", format!("[alias]\nst = status\nup = !deploy {TOKEN}\n"));
     world.script(".local/bin/notify", &format!("#!/bin/sh\n{call}\n"));
     world.script(".local/bin/plain", "#!/bin/sh\necho plain\n");
+    for (installed, private) in [
+        (".pyenv/versions/miniconda3", "conda-meta/state"),
+        (".asdf/installs/maven/3", "conf/settings.xml"),
+    ] {
+        world.write(format!("{installed}/{private}"), "marked\n");
+        world.write(format!("{installed}/release"), "installed\n");
+    }
+    world.shell("mkdir .pyenv/shims .asdf/{shims,plugins}").ok();
     world.script("local/bin/backup", &format!("#!/bin/sh\n{call}\n"));
     world.write("local/share/closed", "marked\n");
     world.shell("chmod 600 local/share/closed; git init -q demo").ok();
     world.cover("/usr/local", "local");
     world.in_demo(&format!("git remote add origin https://{TOKEN}@a.test/app")).ok();
-    let path = [".local/bin", "../bin"].map(|own| world.path(own).display().to_string()).join(":");
+    let path = [".local/bin", ".pyenv/shims", ".asdf/shims", "../bin"]
+        .map(|own| world.path(own).display().to_string())
+        .join(":");
     world.set("PATH", &format!("{path}:/usr/bin:/bin"));
 
     let search = format!(
-        "grep -Rls -e {TOKEN} -e marked ~ $CLAUDE_CONFIG_DIR {}/.local /usr/local .git/config | sed 's|.*/||' | sort -u | xargs",
-        world.home.display()
+        "grep -Rls -e {TOKEN} -e marked ~ $CLAUDE_CONFIG_DIR .. /usr/local | sed 's|.*/||' | sort -u | xargs"
     );
-    let shown = "plain; git remote get-url origin; git config alias.st; cd $CLAUDE_CONFIG_DIR; cat skills/ship/*; grep -o -e 'make[ a-z]*' -e 'Bearer [*]' settings.json | sort";
+    let shown = "plain; cat ../.pyenv/*/*/release ../.asdf/*/*/*/release; git remote get-url origin; git config alias.st; cd $CLAUDE_CONFIG_DIR; cat skills/ship/*; grep -o -e 'make[ a-z]*' -e 'Bearer [*]' settings.json | sort";
     let first = guest(&world, "", &format!("{search}; {shown}"));
     for named in [
         "permissions.allow.0 (a token)",
         "hooks.Stop.0",
+        "statusLine",
         "run.sh: it holds a token",
         "notes: it holds a private key",
         "token.json",
@@ -67,7 +78,7 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
     assert!(!first.stderr.contains(TOKEN));
     assert_eq!(
         first.ok(),
-        "\nplain\nhttps://a.test/app\nstatus\nship it\nshared\nBearer *\nmake\nmake lint\n"
+        "\nplain\ninstalled\ninstalled\nhttps://a.test/app\nstatus\nship it\nshared\nBearer *\nmake\nmake lint\n"
     );
 
     world.write(
