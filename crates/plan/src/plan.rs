@@ -241,6 +241,13 @@ impl Plan {
             && !self.ends_with_lock
     }
 
+    /// Whether the guest reads the project's git configs as they are, with their logins.
+    pub fn shows_git_logins(&self, context: &brig_base::Context) -> bool {
+        !self.can_protect
+            || self.protect.is_off()
+            || self.profile.allows_tokens_in(context, ".git/config".as_ref())
+    }
+
     /// In bytes. Nothing for the default.
     pub fn history_limit(&self) -> Option<u64> {
         if let Some(HistoryLimit::Bytes(bytes)) = self.history { Some(bytes) } else { None }

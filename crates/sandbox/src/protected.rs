@@ -56,7 +56,6 @@ pub(crate) fn prepare(
     });
     // With no tips, more waits for `apply`. A full disk must not keep the user from their work.
     let tips = tips.map_err(|failure| context.warn(failure.notice)).unwrap_or_default();
-    let is_off = plan.protect.is_off();
     let written = review.write_settings(&Settings {
         version: settings::VERSION,
         host: project.host.clone(),
@@ -64,10 +63,10 @@ pub(crate) fn prepare(
         project: [project.host.clone(), project.guest.clone().into()],
         git_directory: plan.git_directory.as_ref().map(|git| git.mount.guest.clone().into()),
         home: context.dirs.home.clone(),
-        patterns: if is_off { vec!["!*".into()] } else { plan.protect.0.clone() },
+        patterns: if plan.protect.is_off() { vec!["!*".into()] } else { plan.protect.0.clone() },
         relative_hooks,
         files,
-        shows_logins: is_off || plan.profile.allows_tokens_in(context, Path::new(".git/config")),
+        shows_logins: plan.shows_git_logins(context),
         tips: tips.unwrap_or_default(),
     });
     match written {

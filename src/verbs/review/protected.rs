@@ -62,7 +62,7 @@ fn ask_and_apply(sandbox: &Sandbox<'_>) -> Result<bool> {
 
 /// The patches of the protected files, as far as a question has room for them.
 fn patches(changes: &Changes, reference: &str) -> Result<String> {
-    let (mut lines, mut is_cut) = (Vec::new(), false);
+    let mut lines = Vec::new();
     for file in summary::each(changes)
         .filter(|file| file.as_ref().map_or(true, |file| file.protected.is_some()))
     {
@@ -73,7 +73,7 @@ fn patches(changes: &Changes, reference: &str) -> Result<String> {
             break;
         }
     }
-    is_cut |=
+    let is_cut =
         lines.len() > MAX_LINES || lines.iter().any(|line| line.chars().count() > MAX_COLUMNS);
     let shown = lines
         .iter()

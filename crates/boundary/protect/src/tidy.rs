@@ -24,7 +24,7 @@ const LOCK_TIME: Duration = Duration::from_secs(60);
 pub type IsOpen<'a> = &'a dyn Fn(&OwnedFd) -> bool;
 
 impl Protection {
-    /// Also drops the changes at the `discarded` paths. Returns whether the guest sees anything else for it.
+    /// Also drops the changes at the `discarded` paths. Returns whether the guest's view of any file has changed.
     pub fn tidy(&mut self, discarded: &[OsString], is_open: IsOpen<'_>) -> Result<bool> {
         self.reload()?;
         self.layer.discard(discarded)?;

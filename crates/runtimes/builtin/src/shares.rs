@@ -196,21 +196,8 @@ fn place_tools(
         } else {
             fs::write(top.join(&path), "")
         }?;
-        let allowed = || {
-            let entries = share
-                .path
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter(|_| !plan.profile.allow_tokens.is_empty());
-            entries
-                .filter(|entry| plan.profile.allows_tokens_in(context, &entry.path()))
-                .map(|entry| entry.file_name().into())
-                .collect()
-        };
         let selection = if share.only_programs {
-            Selection::Programs { allowed: allowed() }
+            Selection::Programs { allowed: allowed_with_tokens(context, plan, &share.path) }
         } else {
             Selection::All
         };
@@ -221,6 +208,18 @@ fn place_tools(
         std::os::unix::fs::symlink(target, top.join(place(link)?))
     })?;
     Ok(grafts)
+}
+
+/// The names in a `bin` that `allowTokens` lets in.
+fn allowed_with_tokens(context: &Context, plan: &Plan, bin: &Path) -> Vec<PathBuf> {
+    if plan.profile.allow_tokens.is_empty() {
+        return Vec::new();
+    }
+    let entries = bin.read_dir().into_iter().flatten().flatten();
+    entries
+        .filter(|entry| plan.profile.allows_tokens_in(context, &entry.path()))
+        .map(|entry| entry.file_name().into())
+        .collect()
 }
 
 /// The directories of the root that hold tools, and that another mount would cover.

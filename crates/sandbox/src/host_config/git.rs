@@ -89,8 +89,7 @@ impl HostConfig<'_> {
         let (plan, name) = (self.plan, Path::new(".git/config"));
         let own = plan.git_directory.as_ref().map(|git| git.mount.host.join("config"));
         let config = own.or_else(|| Some(plan.project.as_ref()?.host.join(name)));
-        let is_hidden = plan.can_protect && !plan.protect.is_off() && !self.is_allowed(name);
-        if is_hidden
+        if !plan.shows_git_logins(self.context)
             && config
                 .and_then(|path| files::read_text(&path))
                 .is_some_and(|text| tokens::find(text.as_bytes()).is_some())
