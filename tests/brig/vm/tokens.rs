@@ -34,7 +34,8 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
     world.write(".claude/plugins/one/start.sh", &call);
     world.write(".claude/plugins/one/token.json", "marked\n");
     world.write(".gitconfig", format!("[alias]\nst = status\nup = !deploy {TOKEN}\n"));
-    world.script(".local/bin/notify", &format!("#!/bin/sh\n{call}\n"));
+    let comments = "# a long script\n".repeat(70_000);
+    world.script(".local/bin/notify", &format!("#!/bin/sh\n{comments}{call}\n"));
     world.script(".local/bin/plain", "#!/bin/sh\necho plain\n");
     for (installed, private) in [
         (".pyenv/versions/miniconda3", "conda-meta/state"),

@@ -19,10 +19,8 @@ use crate::names::{self, Kind, fold, fold_path};
 use crate::rules::Rules;
 use crate::settings::Settings;
 
-/// The directories of the first walk, the nearest to the top first. Any other is looked at when
-/// something below it changes.
-const MAX_WALKED: usize = 20_000;
-/// The first walk passes over these, which are large and hold other people's files.
+/// The first walk passes over these, which are large and hold other people's files. A directory in one is
+/// looked at when something below it changes.
 const NOT_WALKED: [&str; 3] = [".git", "node_modules", "site-packages"];
 const MAX_REMEMBERED: usize = 100_000;
 /// Linux's limit, and git's.
@@ -235,8 +233,7 @@ impl Discovery {
 
     fn walk(&mut self, tree: &dyn Tree) {
         let mut waiting = VecDeque::from([PathBuf::new()]);
-        for _ in 0..MAX_WALKED {
-            let Some(directory) = waiting.pop_front() else { return };
+        while let Some(directory) = waiting.pop_front() {
             let entries = self.inspect_once(tree, &directory).into_iter();
             let below = entries.filter(|(name, kind)| {
                 kind.is_dir() && NOT_WALKED.iter().all(|large| name != large)
@@ -433,7 +430,7 @@ impl Discovery {
     /// Protects what the links at or below `top` lead to.
     fn follow_links(&mut self, tree: &dyn Tree, top: &Path, kind: Kind) {
         let mut waiting = vec![top.to_owned()];
-        while let Some(path) = waiting.pop().filter(|_| self.searched.len() < MAX_REMEMBERED) {
+        while let Some(path) = waiting.pop() {
             if !self.searched.insert(path.clone()) {
                 continue;
             } else if target_of(tree, &path).is_some() {

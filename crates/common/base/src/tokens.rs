@@ -37,7 +37,8 @@ const SECRET_NAMES: &str = "token secret password passwd passphrase apikey acces
 const PLACEHOLDERS: &str = "example your xxx placeholder changeme redacted ...";
 const MIN_VALUE: usize = 8;
 const MIN_RANDOM: usize = 16;
-const MAX_SCRIPT: u64 = 1 << 20;
+/// How much of a script is checked at a time, with the rest of its last line.
+const PIECE: u64 = 1 << 20;
 
 /// Says what kind of secret the bytes hold, as in "a private key".
 pub fn find(bytes: &[u8]) -> Option<&'static str> {
@@ -47,13 +48,17 @@ pub fn find(bytes: &[u8]) -> Option<&'static str> {
     tokens(&String::from_utf8_lossy(bytes)).next().map(|_| "a token")
 }
 
-/// As [`find`], for a program. A compiled one is not looked into, nor is more than the start of a large one.
+/// As [`find`], for a program. A compiled one is not looked into.
 pub fn find_in_script(file: &File) -> Option<&'static str> {
-    let (mut reader, mut bytes) =
-        (BufReader::with_capacity(512, file.take(MAX_SCRIPT)), Vec::new());
-    let is_text = reader.fill_buf().is_ok_and(|start| !start.contains(&0));
-    is_text.then(|| reader.read_to_end(&mut bytes).ok())??;
-    find(&bytes)
+    let mut reader = BufReader::with_capacity(512, file);
+    reader.fill_buf().is_ok_and(|start| !start.contains(&0)).then_some(())?;
+    let next_piece = || {
+        let mut piece = Vec::new();
+        reader.by_ref().take(PIECE).read_to_end(&mut piece).ok()?;
+        reader.read_until(b'\n', &mut piece).ok()?;
+        (!piece.is_empty()).then_some(piece)
+    };
+    std::iter::from_fn(next_piece).find_map(|piece| find(&piece))
 }
 
 /// The text with `mask` in each token's place.

@@ -183,6 +183,15 @@ fn hooks_are_protected_wherever_a_config_or_a_link_puts_them() {
 }
 
 #[test]
+fn a_flood_of_directories_does_not_hide_where_a_link_leads() {
+    let project = Project::protected(
+        "mkdir -p a/b/c; ln -s ../../../env a/b/c/.envrc; seq 21000 | xargs mkdir",
+    );
+    project.guest.put_file("env", "planted");
+    assert!(!project.has("env"));
+}
+
+#[test]
 fn a_directory_gives_up_its_settings_before_it_becomes_a_repository() {
     let project = Project::protected("");
     let guest = &project.guest;
