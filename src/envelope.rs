@@ -124,6 +124,13 @@ impl Rows {
             );
         }
         self.group("GUEST DIRS", &plan.guest_dirs);
+        self.group("LIVE DIRS", &plan.live_dirs);
+        self.group(
+            "STORES",
+            plan.dependencies
+                .shared_stores()
+                .map(|store| format!("{}, what this project uses of it", store.path.display())),
+        );
         self.group("ENV", (!plan.env.is_empty()).then(|| or_none(&plan.env)));
         self.group("HIDE", &plan.hide);
         self.group("PROTECT", &plan.protect.0);

@@ -139,6 +139,7 @@ pub fn parse(line: &Line) -> Result<Request> {
         env: line.values(&flags::ENV).map(variable).collect::<Result<_>>()?,
         hide: list(line, &flags::HIDE)?,
         protect: list(line, &flags::PROTECT)?,
+        live_dirs: list(line, &flags::LIVE_DIR)?,
         mounts: list(line, &flags::MOUNT)?,
         idle_stop: parsed(line, &flags::IDLE_STOP, str::parse)?,
         history: parsed(line, &flags::HISTORY, str::parse)?,

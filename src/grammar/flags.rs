@@ -66,6 +66,7 @@ pub const RUN_LINE: &[&Flag] = &[
     &HOST_CONFIG,
     &NO_HOST_CONFIG,
     &GUEST_DIR,
+    &LIVE_DIR,
     &IDLE_STOP,
     &HISTORY,
     &PROTECT,
@@ -212,6 +213,14 @@ pub const GUEST_DIR: Flag = early(Flag {
         "--guest-dir",
         "PATH",
         "keep this directory of the project on the guest's disk; repeatable; the sandbox keeps the list, and `none` empties it",
+    )
+});
+pub const LIVE_DIR: Flag = early(Flag {
+    offer: Offer::Directories,
+    ..valued(
+        "--live-dir",
+        "PATTERN",
+        "let the guest of a project session write your own node_modules, target or the like; `*` means all; it adds to the sandbox's list, and `none` empties it",
     )
 });
 pub const ENV: Flag = early(valued(

@@ -10,9 +10,9 @@ use brig_runtime::exec::Exit;
 use brig_sandbox::{Sandbox, pending};
 use jiff::Timestamp;
 
-use super::network;
 use super::review::protected;
 use super::runs::TIMED_OUT;
+use super::{dependencies, network};
 use crate::console;
 
 pub const NOT_FOUND: u8 = 127;
@@ -60,12 +60,10 @@ impl Ending<'_> {
                 reference,
                 selection.refused_links_since(sandbox, self.began),
             );
-            protected::offer(
-                context,
-                self.sandbox,
-                SystemTime::UNIX_EPOCH + Duration::from_micros(self.began.as_microsecond() as u64),
-                self.may_ask,
-            );
+            let began =
+                SystemTime::UNIX_EPOCH + Duration::from_micros(self.began.as_microsecond() as u64);
+            dependencies::tell(context, self.sandbox, began);
+            protected::offer(context, self.sandbox, began, self.may_ask);
         }
         status(context, self.exit, agents_plan)
     }

@@ -12,8 +12,10 @@ use brig_plan::mount::Mount;
 use brig_plan::plan::{Image, RuntimeInfo};
 use brig_plan::resolve::argv_exposed;
 use brig_plan::signer::Signer;
+use brig_review::patch::quoted;
 use brig_sandbox::Resolved;
 use brig_sandbox::credentials::{Credentials, Login, Named};
+use brig_sandbox::dependencies;
 use brig_sandbox::git_access::GitAccess;
 use brig_sandbox::host_config::HostConfig;
 use serde::Serialize;
@@ -72,6 +74,11 @@ struct Info<'a> {
     config_left_out: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     guest_dirs: &'a [String],
+    #[serde(skip_serializing_if = "is_default")]
+    live_dirs: &'a [String],
+    /// The installs and builds that are the guest's own.
+    #[serde(skip_serializing_if = "is_default")]
+    dependencies: Vec<OwnDirectory>,
     #[serde(skip_serializing_if = "is_default")]
     snapshot: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -184,6 +191,11 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         host_config: plan.host_config.as_deref(),
         config_left_out: HostConfig::read(context, plan).left_out,
         guest_dirs: &plan.guest_dirs,
+        live_dirs: &plan.live_dirs,
+        dependencies: dependencies::own(context, &plan.record)?
+            .into_iter()
+            .map(|own| OwnDirectory { path: quoted("", &own.path), diverged: own.has_diverged })
+            .collect(),
         snapshot: plan.snapshot,
         idle_stop: plan.idle_stop,
         git_scope: &plan.git_scope,
@@ -198,6 +210,12 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
     let remarks = remarks(plan, &session.agent, &info).join("\n").replace('\n', "\nbrig: ");
     console::print(format!("{}brig: {remarks}", envelope::render(plan, &credentials))).map(|()| 0)
+}
+
+#[derive(PartialEq, Serialize)]
+struct OwnDirectory {
+    path: String,
+    diverged: bool,
 }
 
 fn list_host_files(line: &Line, resolved: &Resolved<'_>) -> Result<()> {
@@ -258,6 +276,12 @@ fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {
         None => "commit identity: not forwarded (BRIG_GIT_IDENTITY=0)".into(),
     });
     lines.extend(info.config_left_out.iter().map(|line| format!("not copied from {line}")));
+    lines.extend(info.dependencies.iter().map(|OwnDirectory { path, diverged }| {
+        format!(
+            "the guest has its own {path}{}",
+            if *diverged { ", and yours has changed since" } else { "" }
+        )
+    }));
     lines.extend(plan.refused.iter().map(|failure| format!("a run would be refused: {failure}")));
     lines
 }

@@ -6,6 +6,7 @@ pub mod batch;
 pub mod brigfile;
 pub mod checkpoint;
 pub mod cp;
+mod dependencies;
 pub mod doctor;
 pub mod ending;
 pub mod held;

@@ -9,6 +9,7 @@ pub mod document;
 
 pub mod batch;
 pub mod brigfile;
+pub mod dependencies;
 pub mod duration;
 pub mod mount;
 pub mod place;

@@ -4,12 +4,21 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 
 use crate::errors::ResultExt;
 
 const TRASH: &str = "trash";
 
 pub struct Disk(pub File);
+
+fn delete_later(path: PathBuf) {
+    std::thread::spawn(move || {
+        fs::remove_dir_all(path).unwrap_or_else(|error| {
+            eprintln!("brig-init: cannot delete an old directory: {error}")
+        });
+    });
+}
 
 impl Disk {
     /// A path that leads to `name` on the disk, from any of root's processes.
@@ -32,22 +41,33 @@ impl Disk {
     }
 
     /// Takes a directory away at once, and deletes what it holds while the guest runs.
-    pub fn empty(&self, name: &str) -> io::Result<()> {
+    pub fn delete(&self, name: &str) -> io::Result<()> {
         let (path, trash) = (self.path(name), self.path(TRASH));
-        if fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_some()) {
-            // On a full disk there may be no room to set it aside.
-            fs::create_dir_all(&trash)
-                .and_then(|()| fs::rename(&path, format!("{trash}/{}", fs::metadata(&path)?.ino())))
-                .or_else(|_| fs::remove_dir_all(&path))?;
-        }
-        if fs::exists(&trash)? {
-            std::thread::spawn(move || {
-                fs::remove_dir_all(trash).unwrap_or_else(|error| {
-                    eprintln!("brig-init: cannot delete the old /tmp: {error}")
-                });
-            });
+        if fs::remove_dir(&path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+            let aside = format!("{trash}/{}", fs::metadata(&path)?.ino());
+            match fs::create_dir_all(&trash).and_then(|()| fs::rename(&path, &aside)) {
+                Ok(()) => delete_later(aside.into()),
+                // On a full disk there may be no room to set it aside.
+                Err(_) => fs::remove_dir_all(&path)?,
+            }
         }
         Ok(())
+    }
+
+    /// Goes on with what the last boot had not finished deleting.
+    pub fn empty_trash(&self) {
+        fs::read_dir(self.path(TRASH))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|entry| delete_later(entry.path()));
+    }
+
+    /// As [`Disk::delete`], but one that is empty stays.
+    pub fn empty(&self, name: &str) -> io::Result<()> {
+        let has_entries =
+            fs::read_dir(self.path(name)).is_ok_and(|mut entries| entries.next().is_some());
+        if has_entries { self.delete(name) } else { Ok(()) }
     }
 
     pub fn sync(&self) {

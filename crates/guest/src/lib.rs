@@ -12,6 +12,7 @@ mod children;
 mod clock;
 mod connect;
 mod copy;
+mod dependencies;
 mod disk;
 mod docker;
 mod errors;
@@ -151,11 +152,15 @@ fn serve() -> io::Result<()> {
                 ))?;
             }
             ToGuest::Session(id, Input::Idle) => session::answer(id, &port, idle::is_idle),
-            ToGuest::Session(id, Input::Sync) => session::answer(id, &port, || {
-                kept_volume::save_all();
-                rustix::fs::sync();
-                true
-            }),
+            ToGuest::Session(id, Input::Sync) => {
+                let dependencies = root.dependencies.clone();
+                session::answer(id, &port, move || {
+                    dependencies.iter().for_each(dependencies::Queue::settle);
+                    kept_volume::save_all();
+                    rustix::fs::sync();
+                    true
+                })
+            }
             ToGuest::Session(id, Input::Ping) => {
                 port.send(&FromGuest::Session(id, Output::InputTaken))?;
             }
@@ -167,6 +172,7 @@ fn serve() -> io::Result<()> {
             }
             ToGuest::Halt => {
                 children.end_all(HALT_GRACE);
+                root.dependencies.iter().for_each(dependencies::Queue::settle);
                 kept_volume::save_all();
                 root.disk.sync();
                 println!("brig-init: halted");
@@ -177,6 +183,9 @@ fn serve() -> io::Result<()> {
                 .follow(host)
                 .unwrap_or_else(|error| eprintln!("brig-init: cannot set the clock: {error}")),
             ToGuest::Answer(kind, answer) => answers.deliver(kind, answer),
+            ToGuest::Dependencies(order) => {
+                root.dependencies.as_ref().map_or((), |queue| queue.add(order))
+            }
             ToGuest::Boot(_) => {}
         }
     }

@@ -1,7 +1,9 @@
 //! Repeats the host's edits, so that watchers fire and caches follow. See [`brig_protocol::Edits`].
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
@@ -9,6 +11,7 @@ use brig_protocol::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING
 use rustix::fs::{
     AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT,
 };
+use rustix::io::Errno;
 use rustix::mount::FsPickFlags;
 
 /// Beyond this many waiting batches, dropping the caches is quicker than mending them.
@@ -28,13 +31,15 @@ struct Counts {
 
 impl Replay {
     /// Starts the thread. Each of `shares` is a mount of its own with nothing mounted inside, where
-    /// an edit would be real.
-    pub fn start(shares: HashMap<String, OwnedFd>) -> Replay {
+    /// an edit would be real. `store_layers` are the mounts through which the host's stores are seen, from the top down.
+    pub fn start(shares: HashMap<String, OwnedFd>, store_layers: Vec<OwnedFd>) -> Replay {
         let (queue, batches) = mpsc::channel();
         let replay = Replay { queue, counts: Arc::default() };
         let own = replay.clone();
         std::thread::spawn(move || {
-            for (number, Edits { edits, is_stale, .. }) in batches.into_iter().enumerate() {
+            for (number, Edits { edits, is_stale, are_stores_stale, .. }) in
+                batches.into_iter().enumerate()
+            {
                 let is_behind = own.counts().added > number + MAX_BACKLOG;
                 for edit in edits.iter().filter(|_| !is_behind) {
                     // The host may have changed the name again since, and then a later edit follows.
@@ -46,6 +51,7 @@ impl Replay {
                     .values()
                     .take(usize::from(is_stale || is_behind))
                     .for_each(forget_cached_names);
+                store_layers.iter().filter(|_| are_stores_stale).for_each(forget_cached_names);
                 own.counts().done += 1;
                 own.counts.1.notify_all();
             }
@@ -87,7 +93,15 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
     };
     match *action {
         Action::Removed { is_directory: true } => {
-            rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR)
+            let remove = || rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR);
+            remove().or_else(|error| match error {
+                // A dependency directory is a mount.
+                Errno::BUSY => {
+                    crate::dependencies::detach(&directory, OsStr::from_bytes(name));
+                    remove()
+                }
+                _ => Err(error),
+            })
         }
         Action::Removed { .. } => rustix::fs::unlinkat(&directory, name, AtFlags::empty()),
         Action::Created { mode } => match FileType::from_raw_mode(mode) {
@@ -105,10 +119,11 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
     }
 }
 
+/// Returns the group before.
 #[allow(unsafe_code)]
-fn act_as(group: u32) {
+pub fn act_as(group: u32) -> u32 {
     // SAFETY: it takes a number, and changes only this thread.
-    unsafe { libc::setfsgid(group) };
+    unsafe { libc::setfsgid(group) as u32 }
 }
 
 /// Reconfiguring a filesystem, even with no change, drops its unused dentries.

@@ -12,18 +12,19 @@ use brig_protocol::{
     Boot, Command, Entry, HOST_FILES_SHARE, INIT, MODULES_DIR, Mount, MountSource, REQUESTS_DIR,
     SHARES_TAG, TOOLS_SHARE, USR_SHARE,
 };
-use rustix::fs::{CWD, FileType};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::disk::Disk;
 use crate::errors::{ResultExt, retry_until_present};
 use crate::kept_volume::Volume;
 use crate::replay::Replay;
-use crate::{accounts, archive, requests, trust};
+use crate::{accounts, archive, dependencies, requests, trust};
 
 const DISK: &str = "/disk";
 const IMAGE: &str = "/image";
 const SHARES: &str = "/shares";
+const OVERLAYS: &str = "/overlays";
 const SKELETON: &str = "/skeleton";
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILESYSTEMS: [(&str, &str); 3] =
@@ -33,6 +34,7 @@ pub struct Root {
     pub disk: Disk,
     image: Option<File>,
     over_host: bool,
+    pub dependencies: Option<dependencies::Queue>,
 }
 
 impl Root {
@@ -90,11 +92,26 @@ impl Root {
                 followed.extend(detach_share(spec)?.map(|copy| (name.clone(), copy)));
             }
         }
-        let requests = detach(requests::DIRECTORY)?;
+        let requests = clone_mount(requests::DIRECTORY)?;
+        let open_outside = |_| {
+            fs::create_dir(OVERLAYS)?;
+            let (disk, shares) = (Disk(disk.0.try_clone()?), HashMap::new());
+            io::Result::Ok(dependencies::Handles {
+                disk,
+                device: pin(SHARES)?,
+                overlays: pin(OVERLAYS)?,
+                shares,
+            })
+        };
+        let mut handles = boot.dependencies.as_ref().map(open_outside).transpose()?;
+        let store_layers = [NEW_ROOT.to_owned(), format!("{SHARES}/{TOOLS_SHARE}/.")].into_iter();
+        let store_layers = store_layers.filter(|_| boot.has_tools && handles.is_some()).map(pin);
+        let store_layers = store_layers.collect::<io::Result<_>>()?;
         switch_root().or_cannot("switch to the new root")?;
         mount_scratch_filesystems()?;
         fs::create_dir_all(REQUESTS_DIR)?;
         place(&requests, REQUESTS_DIR)?;
+        disk.empty_trash();
         if !boot.keeps_tmp {
             disk.empty("tmp").or_cannot("empty /tmp")?;
         }
@@ -105,9 +122,27 @@ impl Root {
         }
         trust::publish(&boot.certificates).or_cannot("add the host's CAs")?;
         for (spec, tree) in boot.mounts.iter().zip(trees) {
-            attach(spec, tree.as_ref(), &disk).or_cannot(format_args!("mount {}", spec.target))?;
+            attach(spec, tree.as_ref()).or_cannot(format_args!("mount {}", spec.target))?;
+            if let (MountSource::Share { name, .. }, Some(handles)) = (&spec.source, &mut handles) {
+                handles.shares.extend(tree.map(|tree| (name.clone(), tree)));
+            }
         }
-        Ok((Root { disk, image, over_host: boot.over_host }, Replay::start(followed)))
+        // Its thread is started first, since no filter must hold it up.
+        let replay = Replay::start(followed, store_layers);
+        let dependencies = boot
+            .dependencies
+            .as_ref()
+            .zip(handles)
+            .map(|(settings, handles)| dependencies::start(settings, handles));
+        Ok((
+            Root {
+                disk,
+                image,
+                over_host: boot.over_host,
+                dependencies: dependencies.transpose()?,
+            },
+            replay,
+        ))
     }
 
     /// The command that archives the root. The layers lie outside it, so it reaches them through
@@ -219,24 +254,30 @@ fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
     let source = match &spec.source {
         MountSource::Share { name, .. } => format!("{SHARES}/{name}"),
         MountSource::Root => format!("{NEW_ROOT}{}", spec.target),
-        MountSource::Tmpfs { .. } | MountSource::Disk { .. } => return Ok(None),
+        MountSource::Tmpfs { .. } => return Ok(None),
     };
-    detach(&source).map(Some).or_cannot(format_args!("open the share for {}", spec.target))
+    clone_mount(&source).map(Some).or_cannot(format_args!("open the share for {}", spec.target))
 }
 
-fn detach(path: &str) -> io::Result<OwnedFd> {
+pub fn clone_mount(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(rustix::mount::open_tree(CWD, path, flags)?)
+    Ok(rustix::mount::open_tree(CWD, path.as_ref(), flags)?)
+}
+
+/// Holds the file with no request to its file system. A link at the end is not followed.
+pub fn pin(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(
+        path.as_ref(),
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?)
 }
 
 fn is_directory(tree: &OwnedFd) -> bool {
     rustix::fs::fstat(tree).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }
 
-fn attach(spec: &Mount, tree: Option<&OwnedFd>, disk: &Disk) -> io::Result<()> {
-    if let MountSource::Disk { name } = &spec.source {
-        return disk.bind(&format!("dirs/{name}"), 0o755, &spec.target);
-    }
+fn attach(spec: &Mount, tree: Option<&OwnedFd>) -> io::Result<()> {
     if let MountSource::Tmpfs { size, kept } = &spec.source {
         let kept = kept.as_ref().map(|kept| Volume::open(kept, &spec.target)).transpose()?;
         let options = CString::new(format!("size={size},mode=0700"))?;

@@ -92,7 +92,9 @@ pub fn start(
         let handle = Handle(mailbox.clone());
         std::thread::Builder::new().spawn(move || {
             replay.catch_up();
-            if let Err(failure) = run(command, limit, &thread_client, &children, mailbox, &inbox) {
+            if let Err(failure) =
+                run(command, limit, &thread_client, (&children, &replay), mailbox, &inbox)
+            {
                 thread_client.send(failure);
             }
         })?;
@@ -109,7 +111,7 @@ fn run(
     mut command: Box<Command>,
     limit: Option<Duration>,
     client: &Client,
-    children: &Children,
+    (children, replay): (&Children, &Replay),
     mailbox: Mailbox,
     inbox: &Receiver<Event>,
 ) -> Result<(), Output> {
@@ -142,6 +144,7 @@ fn run(
 
     let mut session = Session {
         client,
+        replay,
         leader,
         has_terminal,
         stdin: Some(stdin),
@@ -174,6 +177,7 @@ impl Client {
 
 struct Session<'a> {
     client: &'a Client,
+    replay: &'a Replay,
     leader: Pid,
     has_terminal: bool,
     stdin: Option<File>,
@@ -222,7 +226,11 @@ impl Session<'_> {
 
     fn apply(&mut self, input: Input) {
         match input {
-            Input::Stdin(bytes) => self.pending_input.push_back(io::Cursor::new(bytes.into_vec())),
+            Input::Stdin(bytes) => {
+                // A line that is typed is a command too, and must find what the host has just installed.
+                (self.has_terminal && bytes.contains(&b'\r')).then(|| self.replay.catch_up());
+                self.pending_input.push_back(io::Cursor::new(bytes.into_vec()))
+            }
             Input::StdinEnd => self.input_ended = !self.has_terminal,
             // A command with no terminal has no size to change.
             Input::Resize(size) => drop(self.stdin.as_ref().map(|file| launch::resize(file, size))),

@@ -9,6 +9,7 @@ mod access;
 pub mod approval;
 pub mod capabilities;
 pub mod credentials;
+pub mod dependencies;
 pub mod directory;
 pub mod git_config;
 pub mod git_directory;

@@ -1,4 +1,4 @@
-//! The lists of `--hide` and `--protect`: lines of a `.gitignore`, which may be typed as paths.
+//! The lists of `--hide`, `--protect` and `--live-dir`: lines of a `.gitignore`, which may be typed as paths.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;

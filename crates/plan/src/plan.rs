@@ -21,6 +21,7 @@ use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
 
 use crate::credentials::{Bindings, Credential};
+use crate::dependencies::Dependencies;
 use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
 use crate::host_tools::HostTools;
@@ -118,6 +119,14 @@ pub struct Plan {
     pub history: Option<HistoryLimit>,
     #[serde(skip_serializing_if = "is_default")]
     pub protect: Protect,
+    #[serde(skip_serializing_if = "is_default")]
+    pub live_dirs: Vec<String>,
+    #[serde(
+        rename = "stores",
+        skip_serializing_if = "shares_no_store",
+        serialize_with = "stores_of"
+    )]
+    pub dependencies: Dependencies,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
@@ -299,4 +308,12 @@ fn shares_nothing(agent: &HostAgent) -> bool {
 
 fn shares_of<S: Serializer>(agent: &HostAgent, to: S) -> Result<S::Ok, S::Error> {
     agent.shares.serialize(to)
+}
+
+fn shares_no_store(dependencies: &Dependencies) -> bool {
+    dependencies.shared_stores().next().is_none()
+}
+
+fn stores_of<S: Serializer>(dependencies: &Dependencies, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(dependencies.shared_stores())
 }

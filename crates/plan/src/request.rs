@@ -46,6 +46,7 @@ pub struct Request {
     pub env: Vec<(String, Option<String>)>,
     pub hide: Option<Vec<String>>,
     pub protect: Option<Vec<String>>,
+    pub live_dirs: Option<Vec<String>>,
     pub mounts: Option<Vec<String>>,
     pub idle_stop: Option<IdleStop>,
     pub history: Option<HistoryLimit>,

@@ -15,6 +15,7 @@ use brig_image::trust::Verify;
 use brig_state::record::{self, Record};
 
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
+use crate::dependencies::Dependencies;
 use crate::mount::Mount;
 use crate::network::{self, Network};
 use crate::plan::{Limits, Plan, Protect};
@@ -148,6 +149,9 @@ pub fn resolve(
     let has_host_usr = has_host_usr(&image.source);
     let host_tools = is_on(asked_tools, profile.host_tools)
         .then(|| host_tools::find(context, project.as_ref(), has_host_usr));
+    let dependencies = project_path.filter(|_| is_on(None, None)).map(|project| {
+        Dependencies::resolve(context, project, &view.live_dirs.all, host_tools.is_some())
+    });
     let scripts_with_tokens =
         scripts::with_tokens(context, profile, host_tools.as_ref(), has_host_usr);
     let host_config = is_on(asked_config, profile.host_config)
@@ -221,6 +225,8 @@ pub fn resolve(
         snapshot: review && asked_snapshot.unwrap_or(profile.snapshot),
         hide: view.hide.all,
         protect: Protect(view.protect.all),
+        live_dirs: view.live_dirs.all,
+        dependencies: dependencies.unwrap_or_default(),
         can_protect: has_additions,
         mounts: view.mounts,
         git_directory,
@@ -256,6 +262,7 @@ pub fn resolve(
             snapshot: asked_snapshot,
             hide: view.hide.asked,
             protect: view.protect.asked,
+            live_dirs: view.live_dirs.asked,
             mounts: view.asked_mounts,
             docker: asked_docker,
             project_root: root.cloned(),

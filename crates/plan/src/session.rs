@@ -145,6 +145,7 @@ impl Session {
             own.network =
                 users.network.filter(|posture| *posture == Posture::Offline).or(own.network);
             (own.protect, own.allow_tokens) = (users.protect, users.allow_tokens);
+            own.live_dirs = users.live_dirs;
         }
         Ok(own)
     }

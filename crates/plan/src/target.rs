@@ -200,6 +200,7 @@ impl SessionTarget {
             hide: some(&old.hide),
             protect: some(&old.protect),
             guest_dirs: some(&old.guest_dirs),
+            live_dirs: None,
             docker: off(old.docker),
             host_tools: off(old.host_tools),
             host_config: off(old.host_config),

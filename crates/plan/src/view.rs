@@ -18,10 +18,11 @@ use crate::request::Request;
 /// The value of `--protect` that forgets the sandbox's own lines, or its `none`.
 const DEFAULT: &str = "default";
 
-/// `--hide`, `--protect` and `--mount`: as the sandbox remembers them, and joined with the profile's.
+/// `--hide`, `--protect`, `--live-dir` and `--mount`: as the sandbox remembers them, and joined with the profile's.
 pub(crate) struct View {
     pub hide: Patterns,
     pub protect: Patterns,
+    pub live_dirs: Patterns,
     pub asked_mounts: Option<Vec<String>>,
     pub mounts: Vec<Mount>,
     /// Why a run is refused: a remembered mount has gone. `plan` still works.
@@ -56,6 +57,13 @@ impl View {
             protect.all.retain(|line| !is_off(line));
         }
 
+        let sources = Sources {
+            profile: &profile.live_dirs,
+            remembered: record.live_dirs.as_ref(),
+            typed: request.live_dirs.as_ref(),
+        };
+        let live_dirs = Patterns::resolve(context, "--live-dir", project, sources)?;
+
         let anchored = |texts: &Vec<String>| {
             texts.iter().map(|text| Ok(written(&mount(context, text)?))).collect::<Result<_>>()
         };
@@ -69,7 +77,7 @@ impl View {
         mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
         mounts.dedup();
 
-        let view = View { hide, protect, asked_mounts, mounts, refused };
+        let view = View { hide, protect, live_dirs, asked_mounts, mounts, refused };
         view.writable().for_each(|mount| context.mark_shared(&mount.host));
         Ok(view)
     }

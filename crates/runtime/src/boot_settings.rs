@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use brig_base::digest::Digest;
 use brig_base::json;
 use brig_config::posture::Posture;
 use brig_config::profile::Proxying;
@@ -52,6 +53,12 @@ impl BootSettings {
             ("--host-tools", json::compact(&plan.host_tools.is_some())),
             ("--host-config", json::compact(&plan.host_config.is_some())),
             ("--guest-dir", json::compact(&plan.guest_dirs)),
+            (
+                "list of dependency directories",
+                json::compact(
+                    &plan.dependencies.settings.as_ref().map(|all| Digest::of(json::compact(all))),
+                ),
+            ),
             ("--hide", json::compact(&plan.hide)),
             ("protection of files", json::compact(&plan.protects_files())),
             ("--mount", json::compact(&mounts)),

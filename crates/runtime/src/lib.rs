@@ -7,6 +7,7 @@
 
 pub mod boot_settings;
 pub mod checkpoints;
+pub mod dependencies;
 pub mod exec;
 pub mod files;
 pub mod handover;

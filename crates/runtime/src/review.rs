@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use brig_base::{Context, Result};
+use brig_dependencies::request::{News, Request};
 use brig_plan::Plan;
 use brig_review::Review;
 use brig_state::record;
@@ -23,6 +24,9 @@ pub trait Reviews {
     /// Passes an instruction to the recorder of a running sandbox. A stopped one needs none.
     fn instruct_history(&self, sandbox: &str, instruction: Instruction)
     -> Result<Option<Refusals>>;
+
+    /// Passes a request to the file server of a running sandbox.
+    fn ask_about_dependencies(&self, sandbox: &str, request: Request) -> Result<News>;
 }
 
 /// The review that the plan asks for: of all changes, or else of those to protected files.

@@ -13,6 +13,7 @@ mod attached;
 pub mod checkpoint;
 mod copy;
 pub mod credentials;
+pub mod dependencies;
 mod first_run;
 pub mod git_access;
 pub mod git_scope;

@@ -68,10 +68,11 @@ pub struct Synced {
     pub merged: Vec<PathBuf>,
 }
 
-pub enum Discarded {
-    Files(usize),
-    /// The project has been deleted, so the review was too.
-    WholeReview,
+pub struct Discarded {
+    /// Nothing if the whole review went, since its project is gone.
+    pub files: Option<usize>,
+    /// The sandbox's own dependency directories that went.
+    pub dependencies: Vec<PathBuf>,
 }
 
 impl Sandbox<'_> {
@@ -108,6 +109,20 @@ impl Sandbox<'_> {
         };
         let paths = paths.iter().map(|typed| path(typed.as_ref())).collect::<Result<_>>()?;
         Ok(Selection { sandbox: self, paths, review })
+    }
+
+    /// With no paths and no review, it drops only the protected files that wait.
+    pub fn discard(
+        &self,
+        paths: &[impl AsRef<Path>],
+        progress: &dyn Progress,
+    ) -> Result<Discarded> {
+        let has_dependencies = !paths.is_empty() || self.is_under_review()?;
+        let dropped =
+            has_dependencies.then(|| self.discard_dependencies(paths, progress)).transpose()?;
+        let (dependencies, is_all) = dropped.unwrap_or_default();
+        let files = if is_all { Some(0) } else { self.review(paths)?.discard(progress)? };
+        Ok(Discarded { files, dependencies })
     }
 }
 
@@ -199,13 +214,13 @@ impl Selection<'_> {
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
-    pub fn discard(&self, progress: &dyn Progress) -> Result<Discarded> {
+    fn discard(&self, progress: &dyn Progress) -> Result<Option<usize>> {
         let Selection { sandbox, review, paths } = self;
         let context = sandbox.context;
         let _lock = lock(context, sandbox.name(), progress)?;
         if !review.project.is_dir() && paths.is_empty() {
             sandbox.runtime()?.stop(sandbox.name())?;
-            return review.delete().map(|()| Discarded::WholeReview);
+            return review.delete().map(|()| None);
         }
         apply::clean_up(review)?;
         if review.is_partial {
@@ -215,7 +230,7 @@ impl Selection<'_> {
             self.drop_copies(&Vec::from_iter(
                 changes.files.iter().map(|change| change.path.clone()),
             ))?;
-            return Ok(Discarded::Files(changes.files.len()));
+            return Ok(Some(changes.files.len()));
         }
         let count = self.changes().map(|changes| changes.files.len() + changes.ignored.len());
         // Discarding everything is the way out for changes that cannot be read.
@@ -240,7 +255,7 @@ impl Selection<'_> {
                 Err(Failure::general(format!("{} is still changed", left.path.display()))
                     .action("stop the sandbox, and discard again"))
             }
-            None => Ok(Discarded::Files(count)),
+            None => Ok(Some(count)),
         }
     }
 

@@ -118,6 +118,9 @@ pub struct Record {
     /// The lines of `--protect`. An empty list turns protection off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protect: Option<Vec<String>>,
+    /// The lines of `--live-dir`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub live_dirs: Option<Vec<String>>,
 }
 
 /// The Brigfile's target that a sandbox was made for.

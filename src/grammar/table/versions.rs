@@ -32,7 +32,7 @@ pub const VERBS: &[Verb] = &[
         name: "discard",
         usage: &["<ref> [paths...]"],
         summary: "drop those changes",
-        details: "With no paths, the sandbox's commits and ignored files go too.",
+        details: "With no paths, the sandbox's commits and ignored files go too. A path such as node_modules drops the sandbox's own, also with no review, so that it has yours again.",
         operands: &[SESSION, PATHS],
         ..REPORT
     },

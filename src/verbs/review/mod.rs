@@ -183,17 +183,24 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
     struct Report<'a> {
         sandbox: &'a str,
         files: usize,
+        #[serde(skip_serializing_if = "is_default")]
+        dependencies: Vec<String>,
     }
-    let sandbox = request::sandbox(context, line, &Default::default())?;
-    let (files, what) = match sandbox.review(&line.operands[1..])?.discard(&Spinner)? {
-        Discarded::Files(count) => (count, counted(count, "file")),
-        Discarded::WholeReview => (0, "a project that is gone".into()),
+    let (sandbox, paths) =
+        (request::sandbox(context, line, &Default::default())?, &line.operands[1..]);
+    let Discarded { files, dependencies } = sandbox.discard(paths, &Spinner)?;
+    let dependencies = Vec::from_iter(dependencies.iter().map(|path| quoted("", path)));
+    let what = match files {
+        None => vec!["a project that is gone".into()],
+        Some(0) if !dependencies.is_empty() => dependencies.clone(),
+        Some(count) => [vec![counted(count, "file")], dependencies.clone()].concat(),
     };
+    let report = Report { sandbox: sandbox.name(), files: files.unwrap_or(0), dependencies };
     console::conclude(
         line,
-        format!("discarded the changes to {what}"),
+        format!("discarded the changes to {}", what.join(", ")),
         "Discard",
-        Report { sandbox: sandbox.name(), files },
+        report,
     )
 }
 

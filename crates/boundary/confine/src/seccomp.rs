@@ -52,6 +52,10 @@ const SHARES: &[c_long] = &[
     SYS_mknodat, SYS_openat2, SYS_symlinkat, SYS_syncfs, SYS_utimensat,
     SYS_getxattr, SYS_listxattr, SYS_removexattr, SYS_setxattr,
 ];
+#[cfg(target_arch = "x86_64")]
+const SHARES_BY_OLDER_NAMES: &[c_long] = &[SYS_rmdir];
+#[cfg(target_arch = "aarch64")]
+const SHARES_BY_OLDER_NAMES: &[c_long] = &[];
 /// The timers are for the modules that the system's resolver loads.
 #[rustfmt::skip]
 const NETWORK: &[c_long] = &[
@@ -63,7 +67,7 @@ const NETWORK: &[c_long] = &[
 type Case = (c_long, Vec<(u8, SeccompCmpOp, u64)>);
 
 pub fn file_server() -> io::Result<BpfProgram> {
-    only(&[FILES, FILES_BY_OLDER_NAMES, SHARES])
+    only(&[FILES, FILES_BY_OLDER_NAMES, SHARES, SHARES_BY_OLDER_NAMES])
 }
 
 pub fn gateway() -> io::Result<BpfProgram> {

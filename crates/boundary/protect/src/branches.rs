@@ -76,6 +76,11 @@ impl Branches {
         self.trees.iter().filter_map(of_tip).collect()
     }
 
+    /// Whether a branch of the user's has anything at `path`.
+    pub fn has_path(&self, path: &Path) -> bool {
+        self.at(path).iter().any(|(entry, is_users)| entry.is_some() && *is_users)
+    }
+
     /// Whether a branch of the user's had this at `path` before any of the guest's did.
     pub fn has(&self, path: &Path, content: &Content) -> bool {
         let kind = match content.state() {

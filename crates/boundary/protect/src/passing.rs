@@ -16,7 +16,6 @@ use brig_versions::state::{State, find, kind};
 use brig_versions::version::Version;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
-use crate::branches::Branches;
 use crate::discovery::{Tree, written_path};
 use crate::everyday::Repository;
 use crate::git_config::{Config, Key, MAX_KEYS, MAX_SIZE};
@@ -133,32 +132,7 @@ impl Request<'_> {
 
     /// A worktree or a clone that the guest has made is compared with each of the user's repositories.
     fn is_on_a_branch(&mut self, path: &Path, content: &Content) -> bool {
-        let protection = &mut *self.protection;
-        let (settings, layer) = (protection.discovery.rules.settings.clone(), &protection.layer);
-        let top = path.ancestors().skip(1).find(|top| layer.pin(&top.join(".git")).is_ok());
-        let top = top.unwrap_or("".as_ref());
-        let mut known = Vec::from_iter(settings.tips.iter().map(|tip| &tip.repository));
-        known.sort();
-        known.dedup();
-        if known.iter().any(|known| *known == top) {
-            known.retain(|known| *known == top);
-        }
-        let open = |top: &PathBuf| {
-            let own = top.join(".git");
-            let pointer = layer.host.read(&own).unwrap_or_default();
-            let own = written_path(&pointer, "gitdir: ")
-                .map_or(own, |named| brig_base::paths::normal(&top.join(named)));
-            let objects = match &protection.git_directory {
-                Some(outer) if top.file_name().is_none() => outer.find("objects".as_ref()),
-                _ => layer.host.find(&own.join("objects")),
-            };
-            Branches::open(objects?, settings.tips.iter().filter(|tip| tip.repository == *top))
-        };
-        let inner = path.strip_prefix(top).unwrap_or(path);
-        known.into_iter().any(|known| {
-            let branches = protection.branches.entry(known.clone()).or_insert_with(|| open(known));
-            branches.as_ref().is_some_and(|branches| branches.has(inner, content))
-        })
+        self.protection.any_branches(path, |branches, inner| branches.has(inner, content))
     }
 
     /// Whether it is one of the three files that tie a worktree or a submodule in the project to its repository.

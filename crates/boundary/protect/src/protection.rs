@@ -21,7 +21,7 @@ use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
 use crate::branches::Branches;
-use crate::discovery::{Discovery, Tree};
+use crate::discovery::{Discovery, Tree, written_path};
 use crate::draft;
 use crate::names::Kind;
 use crate::passed::Passed;
@@ -149,6 +149,43 @@ impl Protection {
             rustix::fs::fstat(file).ok().map(|status| (status.st_dev, status.st_ino))
         };
         self.layer.upper.find(path).is_some_and(|own| inode(&own) == inode(file))
+    }
+
+    pub fn is_committed_by_user(&mut self, path: &Path) -> bool {
+        self.any_branches(path, Branches::has_path)
+    }
+
+    /// Whether `holds` does for the branches of the repository that `path` is in, and the path from its top.
+    pub(crate) fn any_branches(
+        &mut self,
+        path: &Path,
+        holds: impl Fn(&Branches, &Path) -> bool,
+    ) -> bool {
+        let (settings, layer) = (self.discovery.rules.settings.clone(), &self.layer);
+        let top = path.ancestors().skip(1).find(|top| layer.pin(&top.join(".git")).is_ok());
+        let top = top.unwrap_or("".as_ref());
+        let mut known = Vec::from_iter(settings.tips.iter().map(|tip| &tip.repository));
+        known.sort();
+        known.dedup();
+        if known.iter().any(|known| *known == top) {
+            known.retain(|known| *known == top);
+        }
+        let open = |top: &PathBuf| {
+            let own = top.join(".git");
+            let pointer = layer.host.read(&own).unwrap_or_default();
+            let own = written_path(&pointer, "gitdir: ")
+                .map_or(own, |named| brig_base::paths::normal(&top.join(named)));
+            let objects = match &self.git_directory {
+                Some(outer) if top.file_name().is_none() => outer.find("objects".as_ref()),
+                _ => layer.host.find(&own.join("objects")),
+            };
+            Branches::open(objects?, settings.tips.iter().filter(|tip| tip.repository == *top))
+        };
+        let inner = path.strip_prefix(top).unwrap_or(path);
+        known.into_iter().any(|known| {
+            let branches = self.branches.entry(known.clone()).or_insert_with(|| open(known));
+            branches.as_ref().is_some_and(|branches| holds(branches, inner))
+        })
     }
 
     /// Keeps the bytes of the host's file, before the layer first covers it.

@@ -8,6 +8,7 @@ use std::io::Result;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
+use brig_protocol::dependencies::{DETACHING_GROUP, INSTALLS_SHARE};
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use brig_versions::attributes::Owner;
 use brig_versions::history::recorder::Edit;
@@ -23,6 +24,7 @@ use virtiofsd::soft_idmap::Id;
 
 use crate::host::errno;
 use crate::listing::Listing;
+use crate::mounting::INSTALLS_ROOT;
 use crate::name::Name;
 use crate::server::Server;
 use crate::tree::{Creation, NameChange, Requester};
@@ -38,16 +40,17 @@ impl Server {
     ) -> Result<Entry> {
         match group(&context) {
             CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?, context.pid)?),
+            DETACHING_GROUP => Err(Errno::EXIST.into()),
             _ => {
                 let names = NameChange::Create { entry: (parent, name), kind, is_open: false };
-                self.on_names(&context, names, |tree, route| {
+                Ok(self.tree().change_names(context.pid, names, |tree, route| {
                     tree.make(
                         (parent, Name::new(name)?),
                         route,
                         (kind, creation(&context, mode)),
                         &make,
                     )
-                })
+                })?)
             }
         }
     }
@@ -56,9 +59,11 @@ impl Server {
         match group(&context) {
             REMOVING_GROUP if flags.is_empty() => Ok(()),
             REMOVING_GROUP => Ok(self.tree().check_gone(parent, Name::new(name)?)?),
-            _ => self.on_names(&context, NameChange::Remove((parent, name)), |tree, route| {
-                tree.remove((parent, Name::new(name)?), route, flags)
-            }),
+            _ => Ok(self.tree().change_names(
+                context.pid,
+                NameChange::Remove((parent, name)),
+                |tree, route| tree.remove((parent, Name::new(name)?), route, flags),
+            )?),
         }
     }
 }
@@ -100,10 +105,13 @@ impl FileSystem for Server {
     }
 
     fn lookup(&self, context: Context, parent: u64, name: &CStr) -> Result<Entry> {
+        if parent == ROOT_ID && name.to_bytes() == INSTALLS_SHARE.as_bytes() {
+            return self.mounting.installs.entry(INSTALLS_ROOT);
+        }
         let (mut tree, name) = (self.tree(), Name::new(name)?);
         Ok(match group(&context) {
             REMOVING_GROUP => tree.lookup_removed(parent, name),
-            CREATING_GROUP => Err(Errno::NOENT),
+            CREATING_GROUP | DETACHING_GROUP => Err(Errno::NOENT),
             _ => match tree.lookup(parent, name, context.pid) {
                 Err(Errno::NOENT) if parent != ROOT_ID => tree.negative_entry(parent),
                 found => found,
@@ -121,7 +129,15 @@ impl FileSystem for Server {
         node: u64,
         handle: Option<u64>,
     ) -> Result<(Attr, Duration)> {
-        let attributes = self.tree().attributes(node, handle);
+        let mut tree = self.tree();
+        // The kernel then walks the path again, and finds the mount.
+        if !(REMOVING_GROUP..=DETACHING_GROUP).contains(&group(&context))
+            && tree.order_mount(node, context.pid)?
+        {
+            return Err(Errno::STALE.into());
+        }
+        let attributes = tree.attributes(node, handle);
+        drop(tree);
         self.answer(&context, node, attributes)
     }
 
@@ -148,13 +164,13 @@ impl FileSystem for Server {
         flags: u32,
         _: SetxattrFlags,
     ) -> Result<()> {
-        Ok(self.on_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
+        Ok(self.tree().change_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
             tree.set_attribute(node, name.to_bytes(), Some(value), flags)
         })?)
     }
 
     fn removexattr(&self, context: Context, node: u64, name: &CStr) -> Result<()> {
-        Ok(self.on_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
+        Ok(self.tree().change_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
             tree.set_attribute(node, name.to_bytes(), None, 0)
         })?)
     }
@@ -176,7 +192,7 @@ impl FileSystem for Server {
         };
         Ok(match group(&context) {
             WRITING_GROUP => self.tree().attributes(node, handle),
-            _ => self.on_node((node, by(&context, handle)), Some(edit), |tree| {
+            _ => self.tree().change_node((node, by(&context, handle)), Some(edit), |tree| {
                 tree.change(node, handle, &wanted, valid)
             }),
         }?)
@@ -252,18 +268,14 @@ impl FileSystem for Server {
         flags: u32,
     ) -> Result<()> {
         let flags = RenameFlags::from_bits_retain(flags);
-        self.on_names(
-            &context,
-            NameChange::Rename { from: (from, old), to: (to, new), flags },
-            |tree, route| tree.rename((from, Name::new(old)?), (to, Name::new(new)?), route, flags),
-        )
+        Ok(self.tree().move_entry(context.pid, (from, old), (to, new), flags)?)
     }
 
     fn link(&self, context: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
         let names = NameChange::Link { source: node, entry: (parent, name) };
-        self.on_names(&context, names, |tree, route| {
+        Ok(self.tree().change_names(context.pid, names, |tree, route| {
             tree.link(node, (parent, Name::new(name)?), route)
-        })
+        })?)
     }
 
     fn open(
@@ -275,8 +287,9 @@ impl FileSystem for Server {
     ) -> Result<(Option<u64>, OpenOptions)> {
         let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
         let edit = (flags & libc::O_TRUNC as u32 != 0).then_some(Edit::Write(0..u64::MAX));
-        let opened = self
-            .on_node((node, by(&context, None)), edit, |tree| tree.open(node, context.pid, flags));
+        let opened = self.tree().change_node((node, by(&context, None)), edit, |tree| {
+            tree.open(node, context.pid, flags)
+        });
         let (handle, options) = self.answer(&context, node, opened)?;
         Ok((Some(handle), options))
     }
@@ -297,7 +310,7 @@ impl FileSystem for Server {
             kind: FileType::RegularFile,
             is_open: true,
         };
-        let (entry, handle) = self.on_names(&context, names, |tree, route| {
+        let (entry, handle) = self.tree().change_names(context.pid, names, |tree, route| {
             tree.create((parent, Name::new(name)?), route, creation(&context, mode), flags)
         })?;
         Ok((entry, Some(handle), OpenOptions::NOFLUSH))
@@ -343,7 +356,7 @@ impl FileSystem for Server {
         flags.set(WritevFlags::RWF_SYNC, has(libc::O_DIRECT | libc::O_SYNC));
         let start = if has(libc::O_APPEND) { u64::MAX } else { offset };
         let edit = Edit::Write(start..start.saturating_add(size.into()));
-        Ok(self.on_node((node, by(&context, Some(handle))), Some(edit), |tree| {
+        Ok(self.tree().change_node((node, by(&context, Some(handle))), Some(edit), |tree| {
             kill_priv.then(|| tree.drop_set_id(node, handle)).transpose()?;
             tree.write(node, handle, |file| {
                 from.write_to_file_at(file, size as usize, offset, Some(flags)).map_err(errno)
@@ -374,7 +387,9 @@ impl FileSystem for Server {
             _ => at..u64::MAX,
         };
         let (edit, requester) = (Edit::Write(overwritten), by(&context, Some(handle)));
-        Ok(self.on_node((node, requester), Some(edit), |tree| tree.write(node, handle, allocate))?)
+        Ok(self.tree().change_node((node, requester), Some(edit), |tree| {
+            tree.write(node, handle, allocate)
+        })?)
     }
 
     fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
@@ -396,7 +411,7 @@ impl FileSystem for Server {
         _flock_release: bool,
         _lock_owner: Option<u64>,
     ) -> Result<()> {
-        Ok(self.on_node((node, by(&context, Some(handle))), None, |tree| {
+        Ok(self.tree().change_node((node, by(&context, Some(handle))), None, |tree| {
             tree.release_file(node, handle);
             Ok(())
         })?)

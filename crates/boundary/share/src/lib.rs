@@ -7,7 +7,8 @@
 //! - a node is reached from its share's held directory, through no symlink, and must still be the
 //!   file that was looked up ([`nodes`]);
 //! - a read-only share refuses every change, and hidden directories do not exist ([`share`]);
-//! - a change of a protected file goes to a layer, and one of a file with another name outside goes to a copy ([`tree`]).
+//! - a change of a protected file goes to a layer, and one of a file with another name outside goes to a copy ([`tree`]);
+//! - no node leads into a dependency directory of the host's, whose snapshot is served read-only ([`mounting`]).
 //!
 //! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
 #![cfg(target_os = "linux")]
@@ -16,9 +17,11 @@ mod authors;
 pub mod control;
 mod device;
 mod fuse;
+mod hiding;
 mod host;
 mod links;
 mod listing;
+mod mounting;
 mod name;
 mod nodes;
 mod notifier;
@@ -43,10 +46,13 @@ use brig_unix::descriptors;
 use vhost_user_backend::VhostUserDaemon;
 use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
+use crate::control::FromServer;
 use crate::device::{Counts, Device};
+use crate::mounting::Queues;
+use crate::notifier::Replies;
 use crate::quota::Quota;
 use crate::share::Share;
-pub use crate::spec::{Graft, HistorySpec, Patterns, Selection, ShareSpec};
+pub use crate::spec::{DependencySpec, Graft, HistorySpec, Patterns, Selection, ShareSpec};
 use crate::tree::Recording;
 
 /// Serves the one QEMU that connects to `listener`, until it leaves. The supervisor gives its
@@ -76,10 +82,16 @@ pub fn serve(
     // The guest has applied its own.
     rustix::process::umask(rustix::fs::Mode::empty());
     confinement.apply()?;
-    let server = server::Server::new(shares, quota, recording)?;
-    let counts = Arc::new(Counts::new());
-    let (notifying, counted) = (server.clone(), Arc::clone(&counts));
-    std::thread::spawn(move || notifier::run(&notifying, &counted, &supervisor));
+    let (server, Queues { orders, jobs }) = server::Server::new(shares, quota, recording)?;
+    let (counts, replies) =
+        (Arc::new(Counts::new()), Arc::new(Replies::new(supervisor.try_clone()?)));
+    let (notifying, counted, ordering, mounting) =
+        (server.clone(), Arc::clone(&counts), Arc::clone(&replies), server.clone());
+    std::thread::spawn(move || notifier::run(&notifying, &counted, &supervisor, &replies));
+    std::thread::spawn(move || {
+        orders.into_iter().try_for_each(|order| ordering.send(&FromServer::Order(order)))
+    });
+    std::thread::spawn(move || jobs.into_iter().for_each(|job| mounting.mount_when_ready(job)));
 
     let failed = |error: &dyn std::fmt::Display| io::Error::other(error.to_string());
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());

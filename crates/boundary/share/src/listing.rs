@@ -9,9 +9,9 @@ use rustix::fs::FileType;
 use virtiofsd::filesystem::{DirEntry, DirectoryIterator};
 use virtiofsd::read_dir::ReadDir;
 
+use crate::hiding::Visibility;
 use crate::host::Status;
 use crate::nodes::{NodeId, Nodes};
-use crate::share::Visibility;
 
 const SMALLEST_ENTRY: usize = 32;
 const MAX_BATCH: usize = 1 << 20;

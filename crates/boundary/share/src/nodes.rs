@@ -10,13 +10,16 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
+use brig_overlay::layer::Layer;
 use rustix::io::{Errno, Result};
 
+use crate::hiding::Visibility;
 use crate::host::{Identity, Status, Version};
 use crate::links;
 use crate::name::Name;
-use crate::share::{Share, Visibility};
+use crate::share::Share;
 use crate::watch::Pending;
 
 pub type NodeId = u64;
@@ -39,6 +42,10 @@ pub struct Node {
     pub may_change: bool,
     /// It is a protected file, and has been changed since that was last passed on.
     pub is_edited: bool,
+    /// It is the guest's own dependency directory, or lies in one.
+    pub is_local: bool,
+    /// When a directory was last found to be none of those.
+    pub found_ordinary: Option<Instant>,
     /// Parents and names, the latest last.
     places: Vec<(NodeId, CString)>,
     lookups: u64,
@@ -59,6 +66,8 @@ impl Node {
             is_copied_up: false,
             may_change: false,
             is_edited: false,
+            is_local: false,
+            found_ordinary: None,
             places,
             lookups: 0,
             open,
@@ -69,6 +78,10 @@ impl Node {
 
     pub fn is_share_root(&self) -> bool {
         self.identity.is_none()
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.identity.is_some_and(|identity| identity.format() == libc::S_IFDIR)
     }
 
     pub fn parent(&self) -> Option<NodeId> {
@@ -145,6 +158,22 @@ impl Nodes {
         Ok(&self.shares[self.get(id)?.share])
     }
 
+    pub fn is_local(&self, id: NodeId) -> bool {
+        self.get(id).is_ok_and(|node| node.is_local)
+    }
+
+    fn is_local_at(&self, parent: NodeId, name: Name<'_>) -> Result<bool> {
+        let share = self.share_of(parent)?;
+        let has_entries = share.table.as_ref().is_some_and(|table| !table.entries.is_empty());
+        Ok(self.is_local(parent)
+            || has_entries && share.is_local(&self.path(parent, name.as_c_str())?))
+    }
+
+    /// The review's layer that takes the node's changes.
+    pub fn layer_of(&self, id: NodeId) -> Result<Option<&Layer>> {
+        Ok(self.share_of(id)?.layer().filter(|_| !self.is_local(id)))
+    }
+
     fn key(
         &self,
         (parent, name): (NodeId, Name<'_>),
@@ -152,6 +181,9 @@ impl Nodes {
     ) -> Result<(usize, Identity)> {
         let (share, identity) = (self.get(parent)?.share, status.identity());
         let (own, layer) = ((share, identity), self.shares[share].layer());
+        if self.is_local_at(parent, name)? {
+            return Ok(own);
+        }
         let hosts = (share, identity.in_layer(parent, name.as_c_str()));
         let Some(layer) = layer else {
             return Ok(if self.is_apart((parent, name), status, hosts)? { hosts } else { own });
@@ -217,6 +249,24 @@ impl Nodes {
         Ok(())
     }
 
+    /// Has the node stand for the file at `place`, and have no other name.
+    pub fn retarget(
+        &mut self,
+        id: NodeId,
+        place: (NodeId, Name<'_>),
+        status: &Status,
+    ) -> Result<()> {
+        let (key, is_local) = (self.key(place, status)?, self.is_local_at(place.0, place.1)?);
+        let node = self.get_mut(id)?;
+        let old = (key.0, node.identity.ok_or(Errno::INVAL)?);
+        (node.identity, node.is_local, node.cached, node.reported) =
+            (Some(key.1), is_local, None, None);
+        node.add_place(place.0, place.1, true);
+        (self.by_identity.get(&old) == Some(&id)).then(|| self.by_identity.remove(&old));
+        self.by_identity.insert(key, id);
+        Ok(())
+    }
+
     /// Counts one lookup of the file found at `name` in `parent`.
     pub fn remember(&mut self, parent: NodeId, name: Name<'_>, status: &Status) -> Result<NodeId> {
         let key = self.key((parent, name), status)?;
@@ -225,7 +275,8 @@ impl Nodes {
                 return Err(Errno::NFILE);
             }
             self.by_identity.insert(key, self.next);
-            self.by_id.insert(self.next, Node::new(key.0, Some(key.1)));
+            let is_local = self.is_local_at(parent, name)?;
+            self.by_id.insert(self.next, Node { is_local, ..Node::new(key.0, Some(key.1)) });
             self.next += 1;
         }
         let id = self.by_identity[&key];
@@ -379,7 +430,7 @@ impl Nodes {
     pub fn check_changeable(&self, id: NodeId) -> Result<()> {
         let (node, share) = (self.get(id)?, self.share_of(id)?);
         share.check_writable()?;
-        if !share.has_frozen() {
+        if !share.hiding.has_frozen() {
             return Ok(());
         }
         // The host has moved a file that the guest holds open, perhaps to where it is frozen.

@@ -7,6 +7,8 @@ pub struct Quota {
     pub open: usize,
     /// Names in the open directories of layers, which are kept whole.
     pub listed: usize,
+    /// Files of the host's installs that are held open. Past that, they are copied.
+    pub held: usize,
 }
 
 impl Quota {
@@ -15,6 +17,8 @@ impl Quota {
             std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
         // The rest is for the user's editor, and other sandboxes.
         let watches = limit.trim().parse().unwrap_or(8192) / 4;
-        Quota { watches, open: 131_072, listed: 1_000_000 }
+        let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+        let held = files.unwrap_or(u64::MAX).min(1 << 20) as usize / 2;
+        Quota { watches, open: 131_072, listed: 1_000_000, held }
     }
 }

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use brig_base::tokens;
+use brig_dependencies::stores::References;
 use brig_unix::descriptors::pin_beneath;
 use brig_versions::state::reopen;
 use rustix::io::{Errno, Result};
@@ -13,11 +14,22 @@ use crate::spec::Selection;
 
 impl Selection {
     /// Pins `path` below `top`, if it is selected. The directories above it were when the guest looked them up.
-    pub(crate) fn pin(&self, top: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+    pub(crate) fn pin(
+        &self,
+        top: &OwnedFd,
+        path: &Path,
+        references: Option<&References>,
+    ) -> Result<OwnedFd> {
+        if let Some(substitute) = references.and_then(|references| references.substitute(path)) {
+            return rustix::io::fcntl_dupfd_cloexec(substitute, 0);
+        }
         let found = pin_beneath(top, path)?;
         let status = Status::of(&found)?;
         let is_selected = match self {
             Selection::All => true,
+            Selection::Referred(..) => {
+                references.is_some_and(|references| references.allows(path, status.kind().is_dir()))
+            }
             Selection::Public => status.is_public(),
             Selection::PackageLists => {
                 status.is_public() && !tokens::is_in_path(path.to_string_lossy().split('_').skip(1))

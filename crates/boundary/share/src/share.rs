@@ -1,29 +1,30 @@
 //! One host directory or file that the guest may see, and the rules that go with it.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::collections::HashMap;
-use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use brig_confine::{Access, Confinement};
+use brig_dependencies::stores::References;
+use brig_dependencies::table::Table;
 use brig_overlay::layer::Layer;
 use brig_protect::Protection;
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
-use ignore::gitignore::Gitignore;
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
+use crate::hiding::{Hiding, Visibility};
 use crate::host::{Inode, Status, errno};
-use crate::spec::{Graft, ShareSpec};
+use crate::spec::{DependencySpec, Graft, Selection, ShareSpec};
 
 pub struct Share {
     pub name: CString,
-    base: OwnedFd,
+    pub base: OwnedFd,
     pub writable: bool,
     pub is_fixed: bool,
     /// The layer that takes the guest's changes, with its directory.
@@ -35,27 +36,19 @@ pub struct Share {
     pub history: Option<String>,
     /// The deepest first.
     grafts: Vec<(Graft, OwnedFd)>,
-    top: PathBuf,
-    patterns: Vec<(Visibility, PathBuf, Gitignore)>,
+    /// By its graft's path, what the guest sees of a store.
+    pub references: HashMap<PathBuf, References>,
+    pub top: PathBuf,
+    pub guest_top: Option<PathBuf>,
+    /// With the directories of its table and its verdicts, until the tree has opened them.
+    pub dependencies: Option<(DependencySpec, [OwnedFd; 2])>,
+    /// What the guest has in place of the host's dependency directories.
+    pub table: Option<Table>,
+    pub hiding: Hiding,
     member: Option<PathBuf>,
     device: u64,
     /// Keeps apart the inode numbers of shares, which have one device in the guest.
     pub inode_salt: u64,
-    /// The hidden directories by inode, so that they stay hidden when the host renames a parent.
-    hidden: HashSet<Inode>,
-    /// The hidden directories by path, so that the guest cannot make one that is absent.
-    reserved: Vec<PathBuf>,
-    /// What leads to a hidden directory. Moving it aside would let the guest plant its own there.
-    anchored: HashSet<Inode>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Visibility {
-    Normal,
-    /// On the way to something hidden. The guest may make it, but only as an empty directory.
-    Anchor,
-    Frozen,
-    Hidden,
 }
 
 impl Share {
@@ -68,31 +61,6 @@ impl Share {
             io::Error::other(format!("cannot share {}: {cause}", spec.path.display()))
         })?;
         let top: PathBuf = [&spec.path].into_iter().chain(&spec.member).collect();
-        let (mut hidden, mut reserved, mut anchored) = (HashSet::new(), Vec::new(), HashSet::new());
-        for path in &spec.hidden {
-            let real = path.canonicalize();
-            let spellings = || [path].into_iter().chain(&real);
-            let below = spellings().filter_map(|path| path.strip_prefix(&top).ok());
-            reserved.extend(below.filter(|path| path.file_name().is_some()).map(Path::to_owned));
-            hidden.extend(real.iter().filter_map(|real| inode_of(real)));
-            anchored.extend(spellings().flat_map(|path| path.ancestors()).filter_map(inode_of));
-        }
-        let mut patterns = Vec::new();
-        for (visibility, given) in [
-            (Visibility::Hidden, &spec.hidden_patterns),
-            (Visibility::Frozen, &spec.frozen_patterns),
-        ] {
-            if let Some(given) = given
-                .as_ref()
-                .filter(|given| given.top.starts_with(&top) || top.starts_with(&given.top))
-            {
-                patterns.push((
-                    visibility,
-                    given.top.clone(),
-                    brig_base::gitignore::matcher(&given.lines).map_err(io::Error::other)?,
-                ));
-            }
-        }
         let open_layer = |directory: &PathBuf| {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
@@ -100,14 +68,21 @@ impl Share {
         let pinned = |graft: &Graft| Some((graft.clone(), pin_absolute(&graft.host).ok()?));
         let mut grafts: Vec<_> = spec.grafts.iter().filter_map(pinned).collect();
         grafts.sort_by(|(one, _), (other, _)| other.path.cmp(&one.path));
+        let pin_both = |own: &DependencySpec| {
+            io::Result::Ok((own.clone(), [pin_absolute(&own.table)?, pin_absolute(&own.verdicts)?]))
+        };
         Ok(Share {
+            hiding: Hiding::new(spec, &top)?,
+            guest_top: spec.guest_path.clone(),
+            dependencies: spec.dependencies.as_ref().map(pin_both).transpose()?,
+            table: None,
+            references: HashMap::new(),
             grafts,
             layer: spec.layer.as_ref().map(open_layer).transpose()?,
             protected: spec.protected.as_ref().map(open_layer).transpose()?,
             only_public: spec.only_public,
             history: spec.history.clone(),
             top,
-            patterns,
             name: CString::new(spec.name.as_str())?,
             device: Status::of(&base)?.inode().0,
             inode_salt: 0,
@@ -115,9 +90,6 @@ impl Share {
             writable: spec.writable,
             is_fixed: spec.is_fixed,
             member: spec.member.clone(),
-            hidden,
-            reserved,
-            anchored,
         })
     }
 
@@ -128,6 +100,9 @@ impl Share {
         self.base = confinement.admit(self.base, access)?;
         for (_, directory) in &mut self.grafts {
             *directory = confinement.admit(directory.try_clone()?, Access::Read)?;
+        }
+        for directory in self.dependencies.iter_mut().flat_map(|(_, directories)| directories) {
+            *directory = confinement.admit(directory.try_clone()?, Access::Change)?;
         }
         for (_, layer) in self.layer.iter_mut().chain(&mut self.protected) {
             *layer = Layer::over(
@@ -157,6 +132,17 @@ impl Share {
 
     /// What the guest would find at `path`, if nothing were hidden.
     pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
+        let local = self.table.as_ref().and_then(|table| table.pin(path));
+        local.unwrap_or_else(|| self.pin_underlying(path))
+    }
+
+    /// Whether the table of dependency directories says what is at `path`.
+    pub fn is_local(&self, path: &Path) -> bool {
+        self.table.as_ref().is_some_and(|table| table.decides(path))
+    }
+
+    /// As [`Share::pin`], if the guest had no dependency directories of its own.
+    pub fn pin_underlying(&self, path: &Path) -> Result<OwnedFd> {
         let Some((graft, top, below)) = self.graft_of(path) else {
             return match (self.layer(), self.protected()) {
                 (Some(layer), _) => layer.pin(path).map_err(errno),
@@ -167,7 +153,12 @@ impl Share {
         if below.as_os_str().is_empty() {
             return rustix::io::fcntl_dupfd_cloexec(top, 0);
         }
-        graft.selection.pin(top, below)
+        graft.selection.pin(top, below, self.references.get(&graft.path))
+    }
+
+    /// The grafts that are package managers' stores.
+    pub fn stores(&self) -> impl Iterator<Item = &(Graft, OwnedFd)> {
+        self.grafts.iter().filter(|(graft, _)| matches!(graft.selection, Selection::Referred(..)))
     }
 
     fn graft_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Graft, &'a OwnedFd, &'a Path)> {
@@ -183,9 +174,27 @@ impl Share {
 
     /// The names in a directory, hidden ones among them.
     pub fn list(&self, path: &Path) -> Result<BTreeSet<OsString>> {
+        if self.is_local(path) {
+            return Ok(brig_versions::directory::list(&self.pin(path)?)
+                .map_err(errno)?
+                .into_keys()
+                .collect());
+        }
+        let mut names = self.list_underlying(path)?;
+        for (name, exists) in self.table.iter().flat_map(|table| table.names_in(path)) {
+            if exists {
+                names.insert(name)
+            } else {
+                names.remove(&name)
+            };
+        }
+        Ok(names)
+    }
+
+    pub fn list_underlying(&self, path: &Path) -> Result<BTreeSet<OsString>> {
         let listed = match self.layer().or(self.protected()).filter(|_| !self.is_grafted(path)) {
             Some(layer) => layer.list(path),
-            None => brig_versions::directory::list(&self.pin(path)?),
+            None => brig_versions::directory::list(&self.pin_underlying(path)?),
         };
         let grafted = self.grafts.iter().filter(|(graft, _)| graft.path.parent() == Some(path));
         let grafted = grafted.filter_map(|(graft, _)| graft.path.file_name()).map(Into::into);
@@ -211,15 +220,21 @@ impl Share {
         })
     }
 
+    /// Whether the table of dependency directories adds an entry to the directory, takes one from it, or gives one another type.
+    pub fn table_differs_in(&self, directory: &Path) -> bool {
+        let kind =
+            |found: Result<OwnedFd>| found.and_then(Status::of).ok().map(|status| status.kind());
+        let mut paths = self
+            .table
+            .iter()
+            .flat_map(|table| table.names_in(directory))
+            .map(|(name, _)| directory.join(name));
+        paths.any(|path| kind(self.pin(&path)) != kind(self.pin_underlying(&path)))
+    }
+
     /// A directory may not carry what is hidden or frozen out from under its rule.
     pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
-        if self
-            .grafts
-            .iter()
-            .any(|(graft, _)| graft.path.starts_with(from) || graft.path.starts_with(to))
-        {
-            return Err(Errno::BUSY);
-        } else if self.patterns.is_empty() && self.layer.is_none() {
+        if !self.hiding.has_patterns() && self.layer.is_none() || self.is_local(from) {
             return Ok(());
         }
         let listed = self.layer().or(self.protected()).map_or_else(
@@ -228,11 +243,14 @@ impl Share {
         );
         for (name, kind) in listed.map_err(errno)? {
             let (from, to) = (from.join(&name), to.join(&name));
-            let (before, after) =
-                (self.visibility_of(&from, kind.is_dir()), self.visibility_of(&to, kind.is_dir()));
+            let (before, after) = (
+                self.hiding.visibility(&from, kind.is_dir()),
+                self.hiding.visibility(&to, kind.is_dir()),
+            );
             // In a layer it would be copied, which only what the guest can read may be.
             let is_copied = self.layer.is_some()
-                && (before == Visibility::Hidden || self.hides(&Status::of(self.pin(&from)?)?));
+                && (before == Visibility::Hidden
+                    || self.hides(&Status::of(self.pin_underlying(&from)?)?));
             if before != after || is_copied {
                 return Err(Errno::BUSY);
             } else if kind.is_dir() {
@@ -259,7 +277,7 @@ impl Share {
     }
 
     pub fn hides(&self, status: &Status) -> bool {
-        self.hidden.contains(&status.inode()) || self.only_public && !status.is_public()
+        self.hiding.hides_inode(status.inode()) || self.only_public && !status.is_public()
     }
 
     /// `path` gives the entry's path below the share. It is asked only when the name could matter.
@@ -270,41 +288,15 @@ impl Share {
         path: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Visibility> {
         let name = OsStr::from_bytes(name.to_bytes());
-        let has_rules = !self.patterns.is_empty() || self.writable && !self.grafts.is_empty();
-        if !has_rules && !self.reserved.iter().flatten().any(|part| part == name) {
+        if !self.hiding.may_concern(name) {
             return Ok(Visibility::Normal);
         }
-        Ok(self.visibility_of(&path()?, is_directory))
-    }
-
-    pub fn has_frozen(&self) -> bool {
-        self.patterns.iter().any(|(visibility, ..)| *visibility == Visibility::Frozen)
-    }
-
-    fn visibility_of(&self, path: &Path, is_directory: bool) -> Visibility {
-        let whole = self.top.join(path);
-        let matches = |(_, top, matcher): &&(Visibility, PathBuf, Gitignore)| {
-            let below = whole.strip_prefix(top).ok().filter(|below| below.file_name().is_some());
-            below.is_some_and(|below| {
-                matcher.matched_path_or_any_parents(below, is_directory).is_ignore()
-            })
-        };
-        match self.patterns.iter().find(matches) {
-            _ if self.reserved.iter().any(|reserved| path.starts_with(reserved)) => {
-                Visibility::Hidden
-            }
-            _ if self.writable && self.is_grafted(path) => Visibility::Frozen,
-            Some((visibility, ..)) => *visibility,
-            None if self.reserved.iter().any(|reserved| reserved.starts_with(path)) => {
-                Visibility::Anchor
-            }
-            None => Visibility::Normal,
-        }
+        Ok(self.hiding.visibility(&path()?, is_directory))
     }
 
     /// Whether the file may be removed, renamed or replaced, or have its mode changed.
     pub fn check_movable(&self, status: &Status) -> Result<()> {
-        if self.anchored.contains(&status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
+        if self.hiding.is_anchored(status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
     }
 
     /// Whether inotify reports all changes. It does not where a directory may be another one from
@@ -317,10 +309,6 @@ impl Share {
     pub fn guest_inode(&self, (device, inode): Inode) -> u64 {
         inode ^ ((device ^ self.device) << 44) ^ self.inode_salt
     }
-}
-
-fn inode_of(path: &Path) -> Option<Inode> {
-    path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 /// Each share's, by its place. Under review all changes go to the layer anyway, and it only keeps git's logins from the guest.

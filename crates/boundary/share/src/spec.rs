@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use brig_dependencies::rules::Settings;
+use brig_dependencies::stores::Manager;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +30,22 @@ pub struct ShareSpec {
     /// Its name in the history, if what the guest replaces in it is kept there.
     pub history: Option<String>,
     pub grafts: Vec<Graft>,
+    /// Where the guest has it, if a `.git` file that the guest writes can name it.
+    pub guest_path: Option<PathBuf>,
+    pub dependencies: Option<DependencySpec>,
+}
+
+/// The directories of a share that are the guest's own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DependencySpec {
+    pub settings: Settings,
+    /// Each `--guest-dir`, with its name on the guest's disk.
+    pub guest_dirs: Vec<(PathBuf, String)>,
+    /// The directories of the sandbox's table, and of the verdicts that it shares with others.
+    pub table: PathBuf,
+    pub verdicts: PathBuf,
+    /// The other such share is the guest home.
+    pub is_project: bool,
 }
 
 /// Where the file server keeps what the guest replaces.
@@ -60,6 +78,8 @@ pub enum Selection {
     Programs {
         allowed: Vec<PathBuf>,
     },
+    /// What the project's installs refer to in this manager's store, which it has at this path.
+    Referred(Manager, PathBuf),
 }
 
 /// Lines of a `.gitignore` that stands in `top`.

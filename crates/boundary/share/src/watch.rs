@@ -12,7 +12,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::nodes::NodeId;
 
-const EVENTS: WatchFlags = WatchFlags::CREATE
+pub const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
     .union(WatchFlags::MODIFY)
@@ -37,6 +37,11 @@ pub struct Watch {
     by_node: HashMap<NodeId, (i32, bool)>,
     pending: Pending,
     pub has_lost_events: bool,
+}
+
+/// Whether inotify reports every change in the directory.
+pub fn is_local(directory: &OwnedFd) -> bool {
+    rustix::fs::fstatfs(directory).is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)))
 }
 
 impl Watch {
@@ -66,6 +71,13 @@ impl Watch {
         std::mem::take(&mut self.pending)
     }
 
+    /// Adds an event that the kernel has not reported.
+    pub fn add_event(&mut self, place: (NodeId, CString), events: ReadFlags) {
+        *self.pending.entry(place).or_insert(ReadFlags::empty()) |= events;
+        // It fails only when a wake-up is pending already.
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
+    }
+
     pub fn has(&self, id: NodeId) -> bool {
         self.by_node.contains_key(&id)
     }
@@ -79,8 +91,7 @@ impl Watch {
             return;
         };
         if let Ok(descriptor) = inotify::add_watch(inotify, path_of(directory), EVENTS) {
-            let is_local = rustix::fs::fstatfs(directory)
-                .is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)));
+            let is_local = is_local(directory);
             self.by_descriptor.entry(descriptor).or_default().push(id);
             self.by_node.insert(id, (descriptor, is_local));
         }

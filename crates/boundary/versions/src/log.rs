@@ -37,6 +37,10 @@ impl Log {
         self.0.set_modified(std::time::SystemTime::now())
     }
 
+    pub fn sync(&self) -> Result<()> {
+        self.0.sync_data()
+    }
+
     /// Returns the record's size. Each is in postcard and COBS, between two zero bytes.
     pub fn append(&self, record: &impl Serialize) -> Result<usize> {
         let bytes = [vec![0], postcard::to_stdvec_cobs(record).map_err(io::Error::other)?].concat();

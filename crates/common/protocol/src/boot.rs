@@ -29,6 +29,8 @@ pub struct Boot {
     pub interface: Option<Interface>,
     /// The variables of `dockerd`, if it is to start on first use.
     pub docker: Option<Vec<(String, String)>>,
+    /// Absent if no share has dependency directories.
+    pub dependencies: Option<crate::dependencies::Dependencies>,
 }
 
 /// Paths are absolute in the guest. Parent directories are made as needed.
@@ -58,10 +60,6 @@ pub enum MountSource {
     },
     /// What the root has at the target, which an earlier mount covers.
     Root,
-    /// A directory of the sandbox's disk.
-    Disk {
-        name: String,
-    },
 }
 
 /// What outlives a stop of a tmpfs that has `keep`.

@@ -20,6 +20,14 @@ pub struct Edits {
     pub is_stale: bool,
     /// Nothing that the host has done up to now is still to come.
     pub is_answer: bool,
+    /// A package manager's store, which lies below the root, shows more than it did.
+    pub are_stores_stale: bool,
+}
+
+impl Edits {
+    pub fn is_empty(&self) -> bool {
+        self.edits.is_empty() && !self.is_stale && !self.are_stores_stale
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@
 //! unacknowledged, so a reader that stalls holds up its own session and no other.
 
 mod boot;
+pub mod dependencies;
 mod edits;
 mod frame;
 pub mod login;
@@ -101,6 +102,7 @@ pub enum ToGuest {
     /// The host's time, since the epoch.
     Clock(std::time::Duration),
     Answer(RequestKind, Answer),
+    Dependencies(dependencies::Order),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use crate::posture::Posture;
 
 /// Each key that is refused, and what to do in its place.
 const REFUSED: [(&[&str], &str); 5] = [
-    (&["protect", "allowTokens"], "each user sets that in a profile of their own"),
+    (&["protect", "liveDirs", "allowTokens"], "each user sets that in a profile of their own"),
     (&["runtimeBin", "hypervisor"], "the user chooses the runtime"),
     (
         &["hostConfigDir", "projectPaths", "configFiles", "safeKeys"],

@@ -164,6 +164,10 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub protect: Vec<String>,
+    /// Lines of a `.gitignore`, for the dependency directories that stay the host's.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub live_dirs: Vec<String>,
     /// The files and directories that the guest gets even if they hold a token.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]

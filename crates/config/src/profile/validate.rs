@@ -34,6 +34,7 @@ pub fn normalise(profile: &mut Profile) -> Checked {
     check_env(profile)?;
     profile.proxies.values().try_for_each(|proxy| proxy.check("proxies", false))?;
     gitignore::matcher(&profile.hide).map_err(|cause| invalid("hide", cause))?;
+    gitignore::matcher(&profile.live_dirs).map_err(|cause| invalid("liveDirs", cause))?;
     gitignore::matcher(&profile.protect).map_err(|cause| invalid("protect", cause))?;
     let is_anchored = |mount: &String| mount.starts_with(['/', '~']);
     require(

@@ -48,6 +48,13 @@ pub struct Booted {
     pub takes_logins: bool,
 }
 
+/// The paths of the toolchains and the stores that the plan shares.
+pub fn tools_of(plan: &Plan) -> impl Iterator<Item = PathBuf> {
+    let toolchains =
+        plan.host_tools.iter().flat_map(|tools| &tools.shares).map(|share| share.path.clone());
+    toolchains.chain(plan.dependencies.shared_stores().map(|store| store.path.clone()))
+}
+
 impl Booted {
     /// What depends on the plan and the image. [`Machine::describe`](crate::machine::Machine::describe) adds the rest.
     pub fn of(
@@ -78,12 +85,7 @@ impl Booted {
             takes_logins: plan.has_secret_proxy(),
             time_zone: TimeZone::default(),
             terminal: None,
-            tools: plan
-                .host_tools
-                .iter()
-                .flat_map(|tools| &tools.shares)
-                .map(|share| share.path.clone())
-                .collect(),
+            tools: tools_of(plan).collect(),
         }
     }
 

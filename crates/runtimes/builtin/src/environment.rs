@@ -84,8 +84,12 @@ pub fn of_command(
             .push(("TERM", terminal::name(context, booted.terminal.as_deref(), booted.over_host)));
         of_user.extend(context.var("COLORTERM").map(|value| ("COLORTERM", value)));
     }
+    // From inside a dependency directory, git would not find the project's repository.
+    let has_mounts = plan.dependencies.settings.is_some() || !plan.guest_dirs.is_empty();
     with_requests(with_tools(of_machine(booted), plan), plan, booted)
         .into_iter()
+        .chain(plan.dependencies.variables())
+        .chain(has_mounts.then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into())))
         .chain(of_user.into_iter().map(|(name, value)| (name.into(), value)))
         .collect()
 }

@@ -12,6 +12,7 @@ use brig_base::digest::Digest;
 use brig_base::progress::Progress;
 use brig_base::{Failure, Notice, Result, ResultExt};
 use brig_config::port::Port;
+use brig_dependencies::request as dependencies;
 use brig_egress::{CredentialUse, Filter, ProxiedRequest, Traffic};
 use brig_gateway::Change;
 use brig_host_files::Snapshot;
@@ -170,8 +171,7 @@ impl Images for Builtin<'_> {
     }
 
     fn missing_tool(&self, plan: &Plan) -> Option<PathBuf> {
-        let (wanted, booted) = (plan.host_tools.as_ref()?, self.booted(&plan.sandbox).ok()?);
-        let mut paths = wanted.shares.iter().map(|share| share.path.clone());
+        let (mut paths, booted) = (booted::tools_of(plan), self.booted(&plan.sandbox).ok()?);
         paths.find(|path| !booted.tools.iter().any(|shared| path.starts_with(shared)))
     }
 
@@ -243,6 +243,16 @@ impl Reviews for Builtin<'_> {
             State::Running => self.client(sandbox).ask(&Request::History(instruction)),
             _ => Ok(None),
         }
+    }
+
+    fn ask_about_dependencies(
+        &self,
+        sandbox: &str,
+        request: dependencies::Request,
+    ) -> Result<dependencies::News> {
+        let answer: dependencies::Answer =
+            self.client(sandbox).ask(&Request::Dependencies(request))?;
+        answer.or_cannot("change the sandbox's dependency directories")
     }
 }
 

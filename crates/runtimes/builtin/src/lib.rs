@@ -12,6 +12,7 @@ mod cache;
 mod checks;
 mod client;
 mod credential_use;
+mod dependencies;
 mod disk;
 mod environment;
 mod features;

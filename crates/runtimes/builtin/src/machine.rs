@@ -76,6 +76,7 @@ impl Machine {
         let hostname: String = plan.sandbox.chars().take(MAX_HOSTNAME).collect();
         let network = Network::prepare(context, plan, &directory)?;
         let (mut shares, mounts) = crate::shares::of(context, plan, kernel, &directory)?;
+        crate::dependencies::configure_pnpm(plan)?;
         let interface = network.as_ref().map(Network::interface);
         let mut certificates =
             if network.is_some() { trust::certificates(context) } else { Vec::new() };
@@ -113,6 +114,7 @@ impl Machine {
             has_tools: !booted.tools.is_empty(),
             keeps_tmp: plan.keeps_tmp,
             docker: plan.docker.then(|| environment::of_machine(booted)),
+            dependencies: crate::dependencies::for_guest(&shares, &mounts),
             has_image: image.is_some(),
             skeleton,
             mounts,

@@ -55,6 +55,8 @@ pub enum Request {
     Paste(String, ByteBuf),
     /// Answered with an `Option<Refusals>`.
     History(brig_versions::history::recorder::Instruction),
+    /// Answered with its `Answer`.
+    Dependencies(brig_dependencies::request::Request),
 }
 
 /// What a plan lets pass between the guest and the user's desktop. It can change while the guest runs.

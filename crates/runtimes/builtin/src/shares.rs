@@ -5,7 +5,6 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use brig_base::digest::Digest;
 use brig_base::{Context, Result, ResultExt, files, gitignore};
 use brig_config::mount::MountMode;
 use brig_config::profile::VolumeKind;
@@ -17,6 +16,7 @@ use brig_review::history::{Area, History};
 use brig_share::{Graft, HistorySpec, Patterns, Selection, ShareSpec};
 
 use crate::kernel::Kernel;
+use crate::{booted, dependencies};
 
 /// Holds the empty files and directories that stand where something else is served or mounted.
 const PLACEHOLDERS: &str = "placeholders";
@@ -75,23 +75,13 @@ pub fn of(
     };
     let history = |area: Area| plan.is_recorded().then(|| area.name().to_owned());
     if let Some(project) = &plan.project {
-        let mut grafts = Vec::new();
-        for path in &plan.guest_dirs {
-            // A target's disk may come from the set-up of another checkout.
-            let first_project = plan.record.moved_from.as_ref().unwrap_or(&project.host);
-            let place = if plan.target.is_some() { path.into() } else { first_project.join(path) };
-            let name = Digest::of(place.as_os_str().as_encoded_bytes()).hex()[..24].to_owned();
-            // The host's own directory is out of reach, and its removal does not undo the mount.
-            let host = placeholders.join(&name);
-            files::make_private_directory(&host)?;
-            grafts.push(Graft { path: path.into(), host, selection: Selection::All });
-            mount(MountSource::Disk { name }, format!("{}/{path}", project.guest));
-        }
+        let (guest_path, dependencies) =
+            (Some(project.guest.clone().into()), dependencies::of_project(context, plan)?);
         let history = history(Area::Project);
         mount(
             share(with_layer(
                 Review::project_layer,
-                ShareSpec { history, grafts, ..writable(&project.host) },
+                ShareSpec { history, guest_path, dependencies, ..writable(&project.host) },
             )),
             project.guest.clone(),
         );
@@ -101,7 +91,11 @@ pub fn of(
         mount(
             share(with_layer(
                 Review::git_layer,
-                ShareSpec { history, ..writable(&git.mount.host) },
+                ShareSpec {
+                    history,
+                    guest_path: Some(git.mount.guest.clone().into()),
+                    ..writable(&git.mount.host)
+                },
             )),
             git.mount.guest.clone(),
         );
@@ -138,7 +132,9 @@ pub fn of(
         mount(share(fixed(&agent.host)), agent.guest.clone());
     }
     mount(share(fixed(&kernel.modules)), format!("/lib/modules/{}", kernel.version));
-    if let Some(tools) = plan.host_tools.as_ref().filter(|tools| !tools.shares.is_empty()) {
+    if let Some(tools) =
+        plan.host_tools.as_ref().filter(|_| booted::tools_of(plan).next().is_some())
+    {
         let top = placeholders.join(TOOLS_SHARE);
         let grafts = place_tools(context, plan, tools, &top)
             .or_cannot(format_args!("write {}", top.display()))?;
@@ -152,6 +148,8 @@ pub fn of(
         });
         shares.push(ShareSpec { name: TOOLS_SHARE.into(), grafts, hidden_patterns, ..fixed(&top) });
     }
+    // The home is the first share.
+    shares[0].dependencies = dependencies::of_home(context, plan, &mounts)?;
     // Each lies on those above it, and at one place the later lies on top.
     mounts.sort_by_key(|mount| Path::new(&mount.target).components().count());
     Ok((shares, mounts))
@@ -203,6 +201,18 @@ fn place_tools(
         };
         grafts.push(Graft { path, host: share.path.clone(), selection });
     }
+    for (store, real) in
+        plan.dependencies.stores.iter().filter_map(|store| Some((store, store.shared.as_ref()?)))
+    {
+        let is_behind_link = tools.links.keys().any(|link| store.path.starts_with(link));
+        let path = place(if is_behind_link { real } else { &store.path })?;
+        fs::create_dir_all(top.join(&path))?;
+        grafts.push(Graft {
+            path,
+            host: real.clone(),
+            selection: Selection::Referred(store.manager, store.path.clone()),
+        });
+    }
     // Each link's own directory is a real one, so nothing is made through another link.
     tools.links.iter().try_for_each(|(link, target)| {
         std::os::unix::fs::symlink(target, top.join(place(link)?))
@@ -227,13 +237,15 @@ fn covered(plan: &Plan, tools: &HostTools) -> BTreeSet<String> {
     let below = |path: &Path, top: &str| {
         Some(Path::new(top).join(path.strip_prefix(top).ok()?.iter().next()?).to_str()?.to_owned())
     };
-    tools
-        .shares
-        .iter()
-        .filter_map(|share| {
-            [&*plan.home.guest, "/tmp", "/var/tmp"]
-                .into_iter()
-                .find_map(|top| below(&share.path, top))
-        })
-        .collect()
+    let tops = [&*plan.home.guest, "/tmp", "/var/tmp"];
+    let top_of = |path: &Path| tops.into_iter().find_map(|top| below(path, top));
+    let mut covered =
+        BTreeSet::from_iter(tools.shares.iter().filter_map(|share| top_of(&share.path)));
+    // A store lies in a directory such as `.cache`, of which the rest is the guest's.
+    let stores = plan
+        .dependencies
+        .shared_stores()
+        .filter(|store| top_of(&store.path).is_some_and(|top| !covered.contains(&top)));
+    covered.extend(Vec::from_iter(stores.map(|store| store.path.display().to_string())));
+    covered
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result, ResultExt, files};
+use brig_dependencies::table::Table;
 use brig_plan::Plan;
 use brig_review::Review;
 use brig_runtime::State;
@@ -62,7 +63,7 @@ impl Sandbox<'_> {
         replace_tree(&plan.home.host, home, &|_| false)
     }
 
-    /// Makes the root, the review and the copied settings in the directory `to` those of `from`.
+    /// Makes the root, the review, the dependency directories and the copied settings in the directory `to` those of `from`.
     #[tracing::instrument(level = "debug", skip_all)]
     pub(super) fn replace_state(&self, from: &Path, to: &Path) -> Result<()> {
         for name in self
@@ -88,6 +89,8 @@ impl Sandbox<'_> {
             };
             copy().or_cannot(format_args!("write {}", target.display()))?;
         }
+        let [old, new] = [from, to].map(|top| top.join(brig_runtime::dependencies::DIRECTORY));
+        replace_tree(&old, &new, &Table::is_immutable)?;
         let [from, to] = [from, to].map(|top| top.join(brig_runtime::review::DIRECTORY));
         if from.exists() { replace_tree(&from, &to, &Review::is_immutable) } else { Ok(()) }
     }

@@ -49,6 +49,8 @@ pub fn template(plan: &Plan) -> Plan {
         idle_stop: Some(IdleStop(Some(ABANDONED))),
         ends_with_lock: true,
         host_tools: tools,
+        // A step sees nothing that the host has installed, and only `guestDirs` of what it installs is kept.
+        dependencies: plan.dependencies.only_places(),
         agent_mounts: Default::default(),
         has_host_agent: false,
         ports: Vec::new(),

@@ -15,6 +15,7 @@ use brig_versions::history::recorder::Instruction;
 
 use super::{ProjectHistory, Span, Wanted};
 use crate::checkpoint::BEFORE_RESTORE;
+use crate::dependencies;
 use crate::review::relative_to;
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::lock;
@@ -224,11 +225,28 @@ impl PreparedUndo<'_> {
         let step = unfinished.map_or_else(|| undo.record(history, &sandbox, Kind::Undo), Ok)?;
         let skipped = step.finish(context, history, review.as_ref())?;
         source.instruct_all(Instruction::EndSteps);
+        let takes_back_guest = steps.iter().any(|step| Kind::RECORDED.contains(&step.kind));
+        if let Some(record) = Record::load(context, &sandbox)
+            .ok()
+            .flatten()
+            .filter(|_| takes_back_guest && paths.is_empty())
+        {
+            let restore = || {
+                dependencies::restore_removed(
+                    context,
+                    RuntimeSelection::make(context, None, Some(&record))?.runtime()?,
+                    &record,
+                )
+            };
+            restore().unwrap_or_else(|failure| context.warn(failure.notice));
+        }
         if let Some(review) = review {
             // The guest must see the files that come back, and the protected ones that went with them.
-            let takes_back_guest =
-                review.is_partial && steps.iter().any(|step| Kind::RECORDED.contains(&step.kind));
-            let removals = if takes_back_guest { review.removals(&paths)? } else { Vec::new() };
+            let removals = if takes_back_guest && review.is_partial {
+                review.removals(&paths)?
+            } else {
+                Vec::new()
+            };
             let selection =
                 RuntimeSelection::make(context, None, Record::load(context, &sandbox)?.as_ref())?;
             selection

@@ -1,7 +1,7 @@
 //! The vhost-user device: takes requests from the guest's queues, and returns their replies.
 //!
 //! One thread serves them in order, since a hand-over costs more than most of them do. Only a sync,
-//! which waits for the host's disk, goes to a worker.
+//! which waits for the host's disk, goes to a worker, and a reply that waits for a mount.
 
 mod counts;
 mod polling;
@@ -20,7 +20,9 @@ use vhost_user_backend::{VhostUserBackend, VringT};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtiofsd::descriptor_utils::{Reader, Writer};
+use virtiofsd::filesystem::FileSystem;
 use virtiofsd::fuse::{InHeader, Opcode};
+use virtiofsd::server::Server as Decoder;
 use vmm_sys_util::epoll::EventSet;
 use vmm_sys_util::event::{
     EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
@@ -31,25 +33,31 @@ use self::polling::Polling;
 pub use self::ring::Memory;
 use self::ring::{Request, Ring};
 use self::workers::Workers;
-use crate::server;
-
-type Decoder = virtiofsd::server::Server<server::Server>;
+use crate::mounting::{INSTALLS_ROOT, Service};
+use crate::server::Server;
 
 /// One for requests that need no reply, and one for the rest.
 const QUEUES: usize = 2;
 const QUEUE_SIZE: usize = 1024;
 
 pub struct Device {
-    decoder: Arc<Decoder>,
+    server: Server,
+    decoder: Arc<Decoder<Server>>,
+    installs: Decoder<Service>,
     counts: Arc<Counts>,
     workers: Mutex<Workers>,
+    /// Apart from the others, so that a sync is never held up behind the guest.
+    waiters: Mutex<Workers>,
     polling: Mutex<Polling>,
 }
 
 impl Device {
-    pub fn new(server: server::Server, counts: Arc<Counts>, cores: usize) -> Device {
+    pub fn new(server: Server, counts: Arc<Counts>, cores: usize) -> Device {
         Device {
-            decoder: Arc::new(Decoder::new(server)),
+            decoder: Arc::new(Decoder::new(server.clone())),
+            installs: Decoder::new(Service(server.clone())),
+            server,
+            waiters: Mutex::default(),
             counts,
             workers: Mutex::default(),
             polling: Mutex::new(Polling::new(cores)),
@@ -65,11 +73,22 @@ impl Device {
             .and_then(|mut request| request.read_obj::<InHeader>().ok());
         let opcode = header.and_then(|header| Opcode::try_from(header.opcode).ok());
         opcode.inspect(|opcode| self.counts.add(*opcode));
-        if matches!(opcode, Some(Opcode::Fsync | Opcode::Fsyncdir)) {
+        if header.is_some_and(|header| header.nodeid >= INSTALLS_ROOT) {
+            answer(&self.installs, request)?;
+        } else if matches!(opcode, Some(Opcode::Fsync | Opcode::Fsyncdir)) {
             let decoder = Arc::clone(&self.decoder);
             locked(&self.workers).run(Box::new(move || or_exit(answer(&decoder, request))))?;
         } else {
-            answer(&self.decoder, request)?;
+            let length = decode(&self.decoder, &request)?;
+            let Some(ticket) = self.server.tree().awaited.take() else {
+                return request.reply(length).map(|()| true);
+            };
+            let mounting = Arc::clone(&self.server.mounting);
+            locked(&self.waiters).run(Box::new(move || {
+                // A guest that is being paused cannot carry the order out, and the pause waits for this reply.
+                mounting.orders.wait(ticket, || request.is_live());
+                or_exit(request.reply(length))
+            }))?;
         }
         Ok(true)
     }
@@ -103,13 +122,19 @@ impl Device {
     }
 }
 
-fn answer(decoder: &Decoder, request: Request) -> io::Result<()> {
+fn answer(decoder: &Decoder<impl FileSystem + Sync>, request: Request) -> io::Result<()> {
+    let length = decode(decoder, &request)?;
+    request.reply(length)
+}
+
+/// Carries the request out, and returns the length of the reply that it has written.
+fn decode(decoder: &Decoder<impl FileSystem + Sync>, request: &Request) -> io::Result<u32> {
     let chain = &request.chain;
     let reader = Reader::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
     let writer = Writer::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
     let length =
         decoder.handle_message(reader, writer, None::<&mut ()>).map_err(io::Error::other)?;
-    request.reply(length.try_into().map_err(io::Error::other)?)
+    length.try_into().map_err(io::Error::other)
 }
 
 /// A request that cannot be decoded has no reply, and would hang the guest. Ending here halts it.

@@ -52,6 +52,10 @@ impl Ring {
 }
 
 impl Request {
+    pub fn is_live(&self) -> bool {
+        self.ring.is_live()
+    }
+
     pub fn reply(self, length: u32) -> io::Result<()> {
         let mut state = self.ring.get_mut();
         state.add_used(self.chain.head_index(), length).map_err(io::Error::other)?;

@@ -72,7 +72,7 @@ impl Fixture {
         let grafted = ShareSpec { name: "grafted".into(), writable: false, grafts, ..share("rw") };
         let shares = [share("rw"), share("ro"), layered, frozen, grafted]
             .map(|spec| Share::open(&spec).unwrap());
-        let server = Server::new(shares.into(), quota, None).unwrap();
+        let server = Server::new(shares.into(), quota, None).unwrap().0;
         Fixture { _scratch: scratch, top, server }
     }
 

@@ -76,7 +76,12 @@ impl Tree {
             let is_held = |since: Instant| since.elapsed() < 2 * UNWATCHED_TIMEOUT;
             is_stale |= self.edit_state.last_unwatched.take().is_some_and(is_held);
         }
-        Edits { edits, is_stale, is_answer }
+        Edits {
+            edits,
+            is_stale,
+            is_answer,
+            are_stores_stale: std::mem::take(&mut self.sources.have_grown),
+        }
     }
 
     fn describe(
@@ -86,7 +91,8 @@ impl Tree {
         known: Vec<NodeId>,
     ) -> Result<Vec<Edit>> {
         let entry = Name::new(&name)?;
-        if !self.follows_host(parent, entry, events.contains(ReadFlags::ISDIR))? {
+        let is_announced = self.announced.remove(&(parent, name.clone()));
+        if !is_announced && !self.follows_host(parent, entry, events.contains(ReadFlags::ISDIR))? {
             return Ok(Vec::new());
         }
         self.nodes.get_mut(parent)?.cached = None;

@@ -1,5 +1,6 @@
 //! The files and directories that the guest has open.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -68,9 +69,15 @@ impl Tree {
         let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = share.safe_mode(creation.mode, FileType::RegularFile, route != Route::Usual);
-        let file = match self.place((parent, name), route, false, |directory, name| {
-            rustix::fs::openat(directory, name, exclusive, mode)
-        }) {
+        let open =
+            |directory: &OwnedFd, name: &CStr| rustix::fs::openat(directory, name, exclusive, mode);
+        let opened = match route {
+            Route::Local(kind) => self
+                .place_locally((parent, name), (kind, false), open)
+                .and_then(|file| file.ok_or(Errno::EXIST)),
+            _ => self.place((parent, name), route, false, open),
+        };
+        let file = match opened {
             // The host made it meanwhile. The guest's kernel will look again, and open that.
             Err(Errno::EXIST) if !asked.contains(OFlags::EXCL) => return Err(Errno::STALE),
             created => created?,
@@ -82,6 +89,7 @@ impl Tree {
 
     pub fn open_directory(&mut self, id: NodeId) -> Result<(HandleId, OpenOptions)> {
         self.check_room()?;
+        self.prepare_stores(id);
         let (pinned, status) = self.nodes.pin(id)?;
         let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut options = OpenOptions::empty();
@@ -107,7 +115,10 @@ impl Tree {
         let directory = self.shared_file(id, handle)?;
         let share = self.nodes.share_of(id)?;
         let differs = match offset {
-            0 => self.nodes.path_of(id).is_ok_and(|path| share.differs_in(&path)),
+            0 => self
+                .nodes
+                .path_of(id)
+                .is_ok_and(|path| share.differs_in(&path) || share.table_differs_in(&path)),
             _ => self.snapshots.contains_key(&handle),
         };
         if !share.is_composed() && !differs {

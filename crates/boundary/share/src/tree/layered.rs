@@ -13,7 +13,6 @@ use super::{Route, Tree};
 use crate::host::{Status, errno};
 use crate::name::Name;
 use crate::nodes::NodeId;
-use crate::share::Share;
 
 impl Tree {
     /// Every change of a file itself comes through here first. Afterwards the node is not the host's.
@@ -25,18 +24,14 @@ impl Tree {
     /// A failure refuses nothing, or a full disk would keep the guest from reading. It can only
     /// make `apply` see a conflict where there is none.
     pub(super) fn note_read(&self, id: NodeId) {
-        if let (Ok(Some(layer)), Ok(path)) =
-            (self.nodes.share_of(id).map(Share::layer), self.nodes.path_of(id))
-        {
+        if let (Ok(Some(layer)), Ok(path)) = (self.nodes.layer_of(id), self.nodes.path_of(id)) {
             layer.note_read(&path).or_log("keep what the guest reads");
         }
     }
 
     /// Under a snapshot, moves an open file to its fixed version once the host has written to it.
     pub fn keep_fixed(&mut self, id: NodeId) -> Result<()> {
-        let (Ok(node), Ok(Some(layer))) =
-            (self.nodes.get(id), self.nodes.share_of(id).map(Share::layer))
-        else {
+        let (Ok(node), Ok(Some(layer))) = (self.nodes.get(id), self.nodes.layer_of(id)) else {
             return Ok(());
         };
         let (Some(open), Ok(path)) =
@@ -65,7 +60,7 @@ impl Tree {
     /// As [`Tree::prepare_change`], for a change that keeps nothing of the content.
     pub(super) fn prepare_overwrite(&mut self, id: NodeId) -> Result<()> {
         self.nodes.check_changeable(id)?;
-        let Some(layer) = self.nodes.share_of(id)?.layer() else { return Ok(()) };
+        let Some(layer) = self.nodes.layer_of(id)? else { return Ok(()) };
         let before = match self.nodes.pin(id) {
             Err(_) if self.nodes.get(id)?.is_copied_up => return Ok(()),
             found => found?.1,
@@ -97,7 +92,8 @@ impl Tree {
             self.descriptors.as_root(&[directory], || make(directory, name.as_c_str()))
         };
         let share = self.nodes.share_of(parent)?;
-        match share.layer().or(share.protected().filter(|_| route != Route::Usual)) {
+        let protected = share.protected().filter(|_| matches!(route, Route::Protected { .. }));
+        match self.nodes.layer_of(parent)?.or(protected) {
             Some(layer) => layer
                 .make(&self.nodes.path(parent, name.as_c_str())?, |upper| Ok(make(upper)?))
                 .map_err(errno),

@@ -1,5 +1,7 @@
 //! What each request does to the host's files.
 
+mod changes;
+mod dependencies;
 mod edits;
 mod handles;
 mod layered;
@@ -10,14 +12,14 @@ mod protected;
 mod recording;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::ffi::{CStr, OsStr};
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brig_protect::Protection;
 use brig_unix::descriptors::pin_beneath;
@@ -27,17 +29,21 @@ use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 use virtiofsd::soft_idmap::Id;
 
+pub use self::dependencies::Install;
+use self::dependencies::{Dependencies, Sources};
 pub use self::owners::Creation;
 use self::owners::without_set_id;
 pub use self::protected::Route;
 pub use self::recording::{NameChange, Recording, Requester};
-use crate::host::{Descriptors, Status, errno};
+use crate::hiding::Visibility;
+use crate::host::{Descriptors, Status};
 use crate::listing::Snapshot;
+use crate::mounting::Mounting;
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 use crate::quota::Quota;
 use crate::retries::Retries;
-use crate::share::{Share, Visibility};
+use crate::share::Share;
 use crate::watch::Watch;
 
 pub type HandleId = u64;
@@ -51,6 +57,15 @@ pub struct Tree {
     protections: HashMap<usize, RefCell<Protection>>,
     /// The host's entries that the request in hand has changed beside those that it names.
     also_written: Vec<PathBuf>,
+    /// By share, for those that have dependency directories.
+    dependencies: HashMap<usize, Dependencies>,
+    sources: Sources,
+    mounting: Arc<Mounting>,
+    /// The ticket of an order that PID 1 must carry out before the request in hand gets its reply.
+    pub awaited: Option<u64>,
+    /// The entries whose events come from a change of a table, and not from the host.
+    announced: HashSet<(NodeId, CString)>,
+    command_began: Instant,
     edit_state: edits::EditState,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
@@ -61,10 +76,21 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(shares: Vec<Share>, quota: Quota, recording: Option<Recording>) -> Result<Tree> {
-        Ok(Tree {
+    pub fn new(
+        shares: Vec<Share>,
+        quota: Quota,
+        recording: Option<Recording>,
+        mounting: Arc<Mounting>,
+    ) -> std::io::Result<Tree> {
+        let mut tree = Tree {
+            dependencies: HashMap::new(),
+            sources: Sources::default(),
+            mounting,
+            awaited: None,
+            announced: HashSet::new(),
+            command_began: Instant::now(),
             recording,
-            protections: crate::share::protections(&shares).map_err(errno)?,
+            protections: crate::share::protections(&shares)?,
             also_written: Vec::new(),
             nodes: Nodes::new(shares),
             watch: Watch::new(quota.watches)?,
@@ -75,7 +101,8 @@ impl Tree {
             snapshots: HashMap::new(),
             next_handle: 1,
             retries: Retries::default(),
-        })
+        };
+        tree.open_dependencies().map(|()| tree)
     }
 
     pub fn lookup(&mut self, parent: NodeId, name: Name<'_>, thread: i32) -> Result<Entry> {
@@ -93,8 +120,16 @@ impl Tree {
             }
             return Ok(entry);
         }
-        let pinned = self.pin_at(parent, name)?;
-        let status = Status::of(&pinned)?;
+        self.prepare_stores(parent);
+        let mut pinned = self.pin_at(parent, name)?;
+        let mut status = Status::of(&pinned)?;
+        if self.dependencies.contains_key(&self.nodes.get(parent)?.share) {
+            self.check_visible(parent, name, &status)?;
+        }
+        if self.claim_entry((parent, name), (&pinned, &status))? {
+            pinned = self.pin_at(parent, name)?;
+            status = Status::of(&pinned)?;
+        }
         let entry = self.adopt(parent, name, &pinned, status)?;
         if let Some(retry) = self.retries.of(thread).filter(|_| status.kind().is_file()) {
             let held = Arc::new(File::from(pinned));
@@ -126,7 +161,7 @@ impl Tree {
     fn pin_at(&self, parent: NodeId, name: Name<'_>) -> Result<OwnedFd> {
         let (share, directory) = (self.nodes.share_of(parent)?, self.nodes.pin(parent)?.0);
         self.show_config(parent, name.as_c_str())?;
-        match share.is_composed() || share.protected.is_some() {
+        match share.is_composed() || share.protected.is_some() || share.table.is_some() {
             true => share.pin(&self.nodes.path(parent, name.as_c_str())?),
             false => pin_beneath(directory, OsStr::from_bytes(name.as_c_str().to_bytes()).as_ref()),
         }
@@ -155,6 +190,7 @@ impl Tree {
         let path = self.nodes.path(parent, name.as_c_str())?;
         let share = self.nodes.share_of(parent)?;
         let is_covered = share.is_grafted(&path)
+            || share.is_local(&path)
             || share.layer().is_some_and(|layer| layer.covers(&path) || layer.is_fixed(&path))
             || !self.protected_follows_host(parent, &path)?;
         Ok(!is_covered
@@ -164,7 +200,7 @@ impl Tree {
     fn keep_watch(&mut self, id: NodeId, status: &Status) -> Result<()> {
         let share = self.nodes.share_of(id)?;
         if status.kind().is_dir() && !share.is_fixed && !self.watch.has(id) {
-            let of_host = match share.layer() {
+            let of_host = match self.nodes.layer_of(id)? {
                 Some(layer) => layer.pin_host(&self.nodes.path_of(id)?).ok(),
                 None => self.nodes.pin(id).ok().map(|(directory, _)| directory),
             };
@@ -254,9 +290,15 @@ impl Tree {
     ) -> Result<Entry> {
         let mode =
             self.nodes.share_of(parent)?.safe_mode(creation.mode, kind, route != Route::Usual);
-        self.place((parent, name), route, kind.is_dir(), |directory, name| {
-            make(directory, name, mode)
-        })?;
+        let make = |directory: &OwnedFd, name: &CStr| make(directory, name, mode);
+        if let Route::Local(own) = route {
+            // The host's own directory is shown again, and stays as it is.
+            if self.place_locally((parent, name), (own, kind.is_dir()), make)?.is_none() {
+                return self.lookup(parent, name, 0);
+            }
+        } else {
+            self.place((parent, name), route, kind.is_dir(), make)?;
+        }
         let entry = self.adopt_new(parent, name, &self.pin_at(parent, name)?, creation)?;
         self.note_made(entry.inode, route).map(|()| entry)
     }
@@ -264,6 +306,7 @@ impl Tree {
     /// Pins `parent`, if the guest may change its entry `name`.
     fn directory_for(&self, parent: NodeId, name: Name<'_>, is_mkdir: bool) -> Result<OwnedFd> {
         self.nodes.share_of(parent)?.check_writable()?;
+        self.check_served(parent)?;
         if !is_mkdir || self.nodes.visibility(parent, name.as_c_str(), true)? != Visibility::Anchor
         {
             self.check_free(parent, name, is_mkdir)?;
@@ -345,8 +388,11 @@ impl Tree {
             blksize: host.stx_blksize,
             ..Attr::default()
         };
-        let attr_timeout =
-            if is_mounted_file && !share.is_fixed { Duration::ZERO } else { cache_timeout };
+        let attr_timeout = if is_mounted_file && !share.is_fixed || self.is_mount_point(id) {
+            Duration::ZERO
+        } else {
+            cache_timeout
+        };
         Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: cache_timeout })
     }
 }

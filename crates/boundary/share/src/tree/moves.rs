@@ -44,7 +44,10 @@ impl Tree {
         let status = self.movable(parent, name)?.ok_or(Errno::NOENT)?;
         let (path, is_directory) =
             (self.nodes.path(parent, name.as_c_str())?, flags == AtFlags::REMOVEDIR);
-        match (self.nodes.share_of(parent)?.layer(), route) {
+        match (self.nodes.layer_of(parent)?, route) {
+            (_, Route::Local(_)) if !self.nodes.is_local(parent) => {
+                self.remove_locally(self.nodes.get(parent)?.share, &path, is_directory)?
+            }
             (Some(layer), _) => layer.remove(&path, is_directory).map_err(errno)?,
             (_, Route::Protected { thread }) => {
                 self.with_request(parent, thread, |request| request.remove(&path, is_directory))?
@@ -100,7 +103,7 @@ impl Tree {
         };
         let [mut moved_node, replaced_node] = [(from, Some(moved)), (to, replaced)]
             .map(|(place, status)| self.nodes.known(place, &status?));
-        if self.nodes.share_of(from.0)?.layer.is_none() && route == Route::Usual {
+        if self.nodes.layer_of(from.0)?.is_none() && !matches!(route, Route::Protected { .. }) {
             self.rename_on_host([(from, Some(moved)), (to, exchanged)], flags)?;
         } else if flags.contains(RenameFlags::EXCHANGE)
             || flags.contains(RenameFlags::NOREPLACE) && replaced.is_some()

@@ -26,8 +26,10 @@ impl Tree {
     /// Every change of a file outside a review comes through here first. Afterwards the node is neither
     /// a protected file of the host's, nor one with a name that the guest did not make.
     pub fn prepare_edit(&mut self, id: NodeId, requester: Requester) -> Result<()> {
+        // A write through a handle has been prepared for when that was opened.
+        requester.handle.is_none().then(|| self.prepare_file(id)).transpose()?;
         let (node, share) = (self.nodes.get(id)?, self.nodes.share_of(id)?);
-        if !share.writable || share.layer.is_some() || node.is_share_root() {
+        if !share.writable || share.layer.is_some() || node.is_share_root() || node.is_local {
             return Ok(());
         }
         let open = requester

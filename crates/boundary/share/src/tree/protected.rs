@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use brig_base::ResultExt;
+use brig_dependencies::rules::Kind;
 use brig_overlay::tidy::Discards;
 use brig_protect::{OpenFiles, Protection, Request};
 use brig_versions::history::recorder::{Recorder, Writer};
@@ -27,6 +28,8 @@ pub enum Route {
     Usual,
     /// The layer of protected files, for this thread of the guest's.
     Protected { thread: i32 },
+    /// The table of dependency directories. A new entry of it gets this kind.
+    Local(Kind),
 }
 
 /// The nodes of one share.
@@ -62,7 +65,7 @@ impl Tree {
 
     /// The protection of the node's share, unless that is under review.
     fn protection(&self, id: NodeId) -> Option<&RefCell<Protection>> {
-        let share = self.nodes.get(id).ok()?.share;
+        let share = self.nodes.get(id).ok().filter(|node| !node.is_local)?.share;
         self.protections.get(&share).filter(|_| self.nodes.shares[share].protected.is_some())
     }
 
@@ -184,7 +187,7 @@ impl Tree {
     pub(super) fn note_made(&mut self, id: NodeId, route: Route) -> Result<()> {
         let is_in_layer = route != Route::Usual || self.nodes.share_of(id)?.layer.is_some();
         let node = self.nodes.get_mut(id)?;
-        let is_directory = node.identity.is_some_and(|identity| identity.format() == libc::S_IFDIR);
+        let is_directory = node.is_directory();
         (node.is_copied_up, node.may_change) = (is_in_layer && !is_directory, !is_directory);
         if let Route::Protected { thread } = route {
             node.is_edited = true;
@@ -226,7 +229,12 @@ impl Tree {
             own.borrow().may_be_config(OsStr::from_bytes(name.to_bytes()))
         };
         let share = self.nodes.get(parent)?.share;
-        let Some(protection) = self.protections.get(&share).filter(is_its_name) else {
+        let Some(protection) = self
+            .protections
+            .get(&share)
+            .filter(|_| !self.nodes.is_local(parent))
+            .filter(is_its_name)
+        else {
             return Ok(());
         };
         let is_review = self.nodes.shares[share].layer.is_some();
@@ -241,9 +249,7 @@ impl Tree {
         let is_hosts_directory = |(file, status, path): &(OwnedFd, Status, std::path::PathBuf)| {
             status.kind().is_dir() && !protection.borrow().holds(path, file)
         };
-        let is_directory = self.nodes.get(id).is_ok_and(|node| {
-            node.identity.is_some_and(|identity| identity.format() == libc::S_IFDIR)
-        });
+        let is_directory = self.nodes.get(id).is_ok_and(|node| node.is_directory());
         let found =
             is_directory.then(|| self.nodes.locate(id).ok()).flatten().filter(is_hosts_directory);
         found.is_some_and(|(.., path)| protection.borrow_mut().kind(&path, file_type).is_some())
@@ -258,7 +264,7 @@ impl Tree {
     /// Whether the file must stay open to its owner. A closed directory on the way to git's settings or
     /// hooks would hide them from the rules, and those are the places where no link may be made.
     pub(super) fn stays_open(&self, id: NodeId, status: &Status) -> bool {
-        self.nodes.get(id).is_ok_and(|node| node.is_copied_up)
+        self.nodes.get(id).is_ok_and(|node| node.is_copied_up || node.is_local)
             || status.kind().is_dir() && self.is_protected_as(id, FileType::Symlink)
     }
 

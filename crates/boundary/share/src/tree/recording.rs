@@ -15,10 +15,11 @@ use rustix::io::{Errno, Result};
 
 use super::{HandleId, Tree};
 use crate::authors::Authors;
-use crate::control::Question;
+use crate::control::{Question, Store};
+use crate::hiding::Visibility;
 use crate::name::Name;
 use crate::nodes::NodeId;
-use crate::share::{Share, Visibility};
+use crate::share::Share;
 use crate::spec::HistorySpec;
 
 pub type Entry<'a> = (NodeId, &'a CStr);
@@ -55,6 +56,7 @@ pub struct Recording {
     /// The shares that are recorded, in the order of the recorder's trees.
     shares: Vec<usize>,
     authors: Authors,
+    supervisor: Arc<UnixStream>,
     /// The author of each handle that has been written through.
     handles: HashMap<HandleId, Kind>,
 }
@@ -76,13 +78,19 @@ impl Recording {
         };
         let (shares, trees) = recorded.map(tree).collect::<io::Result<(Vec<_>, Vec<_>)>>()?;
         let supervisor = Arc::new(supervisor);
-        let authors = Authors::new(Arc::clone(&supervisor));
+        let (authors, asked) = (Authors::new(Arc::clone(&supervisor)), Arc::clone(&supervisor));
         let link = move |tree: usize, from: &Path, to: &Path| {
-            Question::Link { tree, from: from.into(), to: to.into() }.ask(&supervisor).map(drop)
+            Question::Link { tree, from: from.into(), store: Store::Steps, to: to.into() }
+                .ask(&asked)
+                .map(drop)
         };
         let recorder =
             Recorder::new(steps, spec.sandbox.clone(), trees, spec.limit, Box::new(link));
-        Ok(Recording { recorder, shares, authors, handles: HashMap::new() })
+        Ok(Recording { recorder, shares, authors, supervisor, handles: HashMap::new() })
+    }
+
+    pub fn supervisor(&self) -> Arc<UnixStream> {
+        Arc::clone(&self.supervisor)
     }
 }
 
@@ -105,7 +113,10 @@ impl Tree {
 
     /// The number of the node's share among those that are recorded.
     pub(super) fn recorded_tree(&self, id: NodeId) -> Option<usize> {
-        let share = self.nodes.get(id).ok()?.share;
+        self.recorded_share(self.nodes.get(id).ok().filter(|node| !node.is_local)?.share)
+    }
+
+    pub fn recorded_share(&self, share: usize) -> Option<usize> {
         self.recording.as_ref()?.shares.iter().position(|recorded| *recorded == share)
     }
 

@@ -10,8 +10,10 @@ use std::thread;
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
-use brig_protocol::{Author, Edits, MAX_HOST_FRAME, read_frame, write_frame};
-use brig_share::control::{FromServer, Question, ToServer};
+use brig_dependencies::request::{Answer, Request};
+use brig_protocol::{Author, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
+use brig_share::ShareSpec;
+use brig_share::control::{FromServer, Question, Store, ToServer};
 use brig_unix::descriptors::{pin_absolute, pin_beneath};
 use brig_versions::directory::split;
 use brig_versions::history::recorder::{Instruction, Refusals};
@@ -25,12 +27,18 @@ pub struct Sockets {
     pub instructions: UnixStream,
     pub questions: UnixStream,
     /// The history's steps, and each share that is recorded there.
-    recorded: Option<(OwnedFd, Vec<OwnedFd>)>,
+    recorded: Option<(OwnedFd, Vec<Recorded>)>,
+}
+
+struct Recorded {
+    top: OwnedFd,
+    /// The directory of its table of dependency directories.
+    table: Option<OwnedFd>,
 }
 
 pub struct FileServer {
     /// The socket for instructions, and their answers.
-    channel: Mutex<(UnixStream, Receiver<Option<Refusals>>)>,
+    channel: Mutex<(UnixStream, Receiver<FromServer>)>,
     /// How many sessions each author has.
     sessions: Mutex<[usize; Author::ALL.len()]>,
 }
@@ -43,7 +51,12 @@ impl Sockets {
     ) -> io::Result<Sockets> {
         let open = |steps: &Path| {
             let shares = machine.shares.iter().filter(|share| share.history.is_some());
-            let trees = shares.map(|share| pin_absolute(&share.path)).collect::<Result<_, _>>()?;
+            let pin = |share: &ShareSpec| {
+                let table =
+                    share.dependencies.as_ref().map(|own| pin_absolute(&own.table)).transpose()?;
+                io::Result::Ok(Recorded { top: pin_absolute(&share.path)?, table })
+            };
+            let trees = shares.map(pin).collect::<Result<_, _>>()?;
             io::Result::Ok((std::fs::File::open(steps)?.into(), trees))
         };
         let recorded = machine.history.as_ref().map(|history| open(&history.steps)).transpose()?;
@@ -52,26 +65,29 @@ impl Sockets {
 }
 
 impl FileServer {
-    /// `pass_on` sends the host's edits to the guest, and `author_of` asks it about one of its threads.
+    /// `pass_on` sends the host's edits and the server's orders to the guest, and `author_of` asks it about one of its threads.
     pub fn start(
         Sockets { instructions, questions, recorded }: Sockets,
-        pass_on: impl Fn(Edits) -> io::Result<()> + Send + 'static,
+        pass_on: impl Fn(ToGuest) -> io::Result<()> + Send + 'static,
         author_of: impl Fn(i32) -> u8 + Send + 'static,
     ) -> io::Result<FileServer> {
         let ((answered, answers), reading) = (mpsc::channel(), instructions.try_clone()?);
         thread::spawn(move || -> io::Result<()> {
             loop {
                 let answer = match read_frame(&reading, MAX_HOST_FRAME)? {
-                    FromServer::Done(refusals) => Some(refusals),
+                    FromServer::Order(order) => {
+                        pass_on(ToGuest::Dependencies(order)).map(|()| None)?
+                    }
                     FromServer::Edits(edits) => {
-                        let answer = edits.is_answer.then_some(None);
-                        (edits.is_stale || !edits.edits.is_empty())
-                            .then(|| pass_on(edits))
-                            .transpose()?;
+                        let answer = edits.is_answer.then_some(FromServer::Done(None));
+                        (!edits.is_empty()).then(|| pass_on(ToGuest::Edits(edits))).transpose()?;
                         answer
                     }
+                    answer => Some(answer),
                 };
-                answer.map_or(Ok(()), |answer| answered.send(answer)).map_err(io::Error::other)?;
+                answer
+                    .map_or(Ok(()), |answer| answered.send(answer))
+                    .map_err(|_| io::ErrorKind::BrokenPipe)?;
             }
         });
         if let Some((steps, trees)) = recorded {
@@ -79,8 +95,13 @@ impl FileServer {
                 loop {
                     let answer = match read_frame(&questions, MAX_HOST_FRAME)? {
                         Question::Author(thread) => Ok(author_of(thread)),
-                        Question::Link { tree, from, to } => {
-                            link((trees.get(tree), from.as_ref()), (&steps, to.as_ref()))
+                        Question::Link { tree, from, store, to } => {
+                            let tree = trees.get(tree);
+                            let store = match store {
+                                Store::Steps => Some(&steps),
+                                Store::Dependencies => tree.and_then(|tree| tree.table.as_ref()),
+                            };
+                            link((tree.map(|tree| &tree.top), from.as_ref()), (store, to.as_ref()))
                                 .map(|()| 0)
                         }
                     };
@@ -94,9 +115,21 @@ impl FileServer {
         Ok(FileServer { channel: Mutex::new((instructions, answers)), sessions: Mutex::default() })
     }
 
-    pub fn ask(&self, message: &ToServer) -> Option<Refusals> {
+    fn exchange(&self, message: &ToServer) -> Option<FromServer> {
         let (socket, answers) = &*locked(&self.channel);
-        write_frame(socket, message).map(|()| answers.recv().ok()?).or_log("ask the file server")?
+        write_frame(socket, message).map(|()| answers.recv().ok()).or_log("ask the file server")?
+    }
+
+    pub fn ask(&self, message: &ToServer) -> Option<Refusals> {
+        if let FromServer::Done(refusals) = self.exchange(message)? { refusals } else { None }
+    }
+
+    pub fn ask_about_dependencies(&self, request: Request) -> Option<Answer> {
+        if let FromServer::Dependencies(answer) = self.exchange(&ToServer::Dependencies(request))? {
+            Some(answer)
+        } else {
+            None
+        }
     }
 
     /// For a line that the user has submitted.
@@ -116,10 +149,13 @@ impl FileServer {
 
 /// The file server may be in the guest's hands, so neither path leaves its directory. It can write
 /// both already, and gains nothing by a link between them.
-fn link((tree, from): (Option<&OwnedFd>, &Path), (steps, to): (&OwnedFd, &Path)) -> io::Result<()> {
+fn link(
+    (tree, from): (Option<&OwnedFd>, &Path),
+    (store, to): (Option<&OwnedFd>, &Path),
+) -> io::Result<()> {
     let ((from_parent, from_name), (to_parent, to_name)) = (split(from)?, split(to)?);
     let source = pin_beneath(tree.ok_or(io::ErrorKind::InvalidInput)?, from_parent)?;
-    let target = pin_beneath(steps, to_parent)?;
+    let target = pin_beneath(store.ok_or(io::ErrorKind::InvalidInput)?, to_parent)?;
     Ok(rustix::fs::linkat(source, from_name, target, to_name, AtFlags::empty())?)
 }
 
@@ -140,7 +176,8 @@ mod tests {
         }
         let [project, steps] =
             ["project", "steps"].map(|name| File::open(path(name)).unwrap().into());
-        let link = |from: &Path, to: &Path| link((Some(&project), from), (&steps, to)).is_ok();
+        let link =
+            |from: &Path, to: &Path| link((Some(&project), from), (Some(&steps), to)).is_ok();
         for outside in [path("outside"), "../outside".into(), "out".into()] {
             assert!(!link(&outside.join("file"), "kept".as_ref()));
             assert!(!link("file".as_ref(), &outside.join("made")));

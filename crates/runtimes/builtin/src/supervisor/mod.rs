@@ -34,7 +34,6 @@ use brig_protocol::{Boot, MAX_HOST_FRAME, RequestKind, ToGuest, read_frame, writ
 use brig_runtime::network::Listening;
 use brig_runtime::requests::Kind;
 use brig_unix::sockets::{at_short_path, connections};
-use brig_versions::history::recorder::Instruction;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::event::Event;
@@ -170,7 +169,7 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
                 return waiting;
             }
             Some(Event::Halted) => {
-                router.instruct_history(Instruction::Flush);
+                router.flush();
                 return waiting;
             }
             None => {
@@ -242,6 +241,9 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
         }
         Request::History(instruction) => {
             write_frame(&connection, &router.instruct_history(instruction))
+        }
+        Request::Dependencies(request) => {
+            write_frame(&connection, &router.ask_about_dependencies(request))
         }
         Request::IsPaused => write_frame(&connection, &pause.holds()),
         Request::Freeze => match router.sync_guest().and_then(|()| pause.freeze()) {

@@ -13,6 +13,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use brig_base::sync::locked;
+use brig_dependencies::request as dependencies;
 use brig_overlay::tidy::Discards;
 use brig_protocol::{
     Author, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Request, SessionId, ToGuest,
@@ -120,11 +121,8 @@ impl Router {
             Some(Output::Exited(author)) => author,
             _ => Author::Run as u8,
         };
-        let file_server = FileServer::start(
-            sockets,
-            move |edits| passing.send(&ToGuest::Edits(edits)),
-            author_of,
-        )?;
+        let file_server =
+            FileServer::start(sockets, move |message| passing.send(&message), author_of)?;
         self.file_server.get_or_init(|| file_server);
         thread::spawn(move || -> io::Result<()> {
             loop {
@@ -152,8 +150,21 @@ impl Router {
     pub fn sync_guest(&self) -> io::Result<()> {
         self.ask(Input::Sync, SYNC_TIMEOUT)
             .ok_or_else(|| io::Error::other("the guest did not write out its files"))?;
-        self.instruct_history(Instruction::Flush);
+        self.flush();
         Ok(())
+    }
+
+    /// Has the file server write out its records and snapshots.
+    pub fn flush(&self) {
+        self.instruct_history(Instruction::Flush);
+        // It tells the next command of a snapshot that it could not store.
+        let _ = self.ask_about_dependencies(dependencies::Request::Store);
+    }
+
+    pub fn ask_about_dependencies(&self, request: dependencies::Request) -> dependencies::Answer {
+        let answer =
+            self.file_server.get().and_then(|server| server.ask_about_dependencies(request));
+        answer.unwrap_or_else(|| Err("the file server has ended".into()))
     }
 
     /// Asks PID 1 a question that has one answer.

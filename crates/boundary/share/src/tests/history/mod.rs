@@ -82,7 +82,7 @@ fn boot_with(top: &Path, state: &Path, limit: Option<u64>, protected: Option<Pat
         &shares,
         UnixStream::pair().unwrap().0,
     );
-    Guest(Server::new(shares, Quota::of_host(), Some(recording.unwrap())).unwrap())
+    Guest(Server::new(shares, Quota::of_host(), Some(recording.unwrap())).unwrap().0)
 }
 
 impl Project {

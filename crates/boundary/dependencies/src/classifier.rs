@@ -1,0 +1,201 @@
+//! Decides whether a path is a dependency directory.
+//!
+//! The guest can place and remove markers, and write git's index. Neither may open the host's directory to it,
+//! nor make one of the user's disappear. So what a directory was found to be before that goes on counting.
+
+use std::ffi::OsStr;
+use std::io::Result;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use brig_versions::directory::{self, split};
+use brig_versions::state::kind;
+use brig_versions::version::Stamp;
+use rustix::fs::{AtFlags, FileType};
+
+use crate::rules::{Kind, Rule, Rules, is_named};
+use crate::tracked::Indexes;
+use crate::verdicts::{Key, Verdict, Verdicts};
+
+/// A shared directory, as it would be with no dependency directories.
+pub trait Project {
+    /// Where the host has it.
+    fn top(&self) -> &Path;
+    /// A full path may lead to a repository that lies outside the project.
+    fn find(&self, path: &Path) -> Option<OwnedFd>;
+    /// Whether a commit of the user's has this path. Nothing where that is not known.
+    fn is_committed_by_user(&self, path: &Path) -> Option<bool>;
+}
+
+pub struct Classifier {
+    pub rules: Rules,
+    verdicts: Verdicts,
+    indexes: Indexes,
+}
+
+fn has_marker_beside(project: &dyn Project, rule: &Rule, path: &Path) -> bool {
+    rule.beside.is_empty()
+        || rule.beside.iter().any(|name| project.find(&path.with_file_name(name)).is_some())
+}
+
+impl Classifier {
+    /// `verdicts` is a directory that all sandboxes of the project have.
+    pub fn new(rules: Rules, verdicts: OwnedFd) -> Classifier {
+        Classifier { rules, verdicts: Verdicts::new(verdicts), indexes: Indexes::default() }
+    }
+
+    /// The kind of the host's `file`, which is at `path`. A link with a directory's name counts as that.
+    pub fn existing(
+        &mut self,
+        project: &dyn Project,
+        path: &Path,
+        (file, file_type): (&OwnedFd, FileType),
+    ) -> Result<Option<Kind>> {
+        let spelt = self.spelling(project, path, file);
+        let has_inside = |rule: &&Rule| {
+            let holds =
+                |name: &String| rustix::fs::statat(file, name, AtFlags::SYMLINK_NOFOLLOW).is_ok();
+            rule.inside.is_empty() || file_type.is_dir() && rule.inside.iter().any(holds)
+        };
+        let as_directory = self.rules.naming(&spelt, true).filter(|_| !file_type.is_file());
+        let as_file = self.rules.naming(&spelt, false).filter(|_| !file_type.is_dir());
+        let candidates = Vec::from_iter(as_directory.chain(as_file).filter(has_inside));
+        if candidates.is_empty() || self.rules.is_live(&spelt) {
+            return Ok(None);
+        }
+        let key = Key::of(file, &spelt)?;
+        let known = self.verdicts.get(key)?;
+        let holds = |rule: &&Rule| match known {
+            Some(Verdict::Dependency | Verdict::WasTracked) => true,
+            Some(Verdict::Unmarked) => rule.inside.is_empty() && rule.beside.is_empty(),
+            _ => has_marker_beside(project, rule, path),
+        };
+        let Some(rule) = candidates.into_iter().find(holds) else { return Ok(None) };
+        let is_tracked = match (known, self.indexes.tracks(project, &spelt)) {
+            (Some(Verdict::Dependency | Verdict::WasTracked), in_index @ true)
+            | (Some(Verdict::Tracked), in_index @ false) => {
+                project.is_committed_by_user(&spelt).unwrap_or(in_index)
+            }
+            (_, in_index) => in_index,
+        };
+        let verdict = match known {
+            _ if is_tracked => Verdict::Tracked,
+            None | Some(Verdict::Dependency) => Verdict::Dependency,
+            Some(_) => Verdict::WasTracked,
+        };
+        self.verdicts.set(key, verdict)?;
+        Ok((!is_tracked).then_some(rule.kind))
+    }
+
+    /// The kind of a file of this type that the guest is about to make, where the host has none.
+    pub fn new_entry(
+        &mut self,
+        project: &dyn Project,
+        path: &Path,
+        file_type: FileType,
+    ) -> Option<Kind> {
+        let as_directory =
+            self.rules.naming(path, true).filter(|_| file_type.is_dir() || file_type.is_symlink());
+        let mut rules =
+            as_directory.chain(self.rules.naming(path, false).filter(|_| !file_type.is_dir()));
+        let rule =
+            rules.find(|rule| rule.inside.is_empty() && has_marker_beside(project, rule, path))?;
+        (!self.rules.is_live(path) && !self.indexes.tracks(project, path)).then_some(rule.kind)
+    }
+
+    /// The kind that `directory` would have with this marker in it.
+    pub fn with_marker(
+        &mut self,
+        project: &dyn Project,
+        directory: &Path,
+        marker: &OsStr,
+    ) -> Option<Kind> {
+        let is_its_marker = |rule: &&Rule| rule.inside.iter().any(|name| marker == &**name);
+        let mut rules = self.rules.naming(directory, true).filter(is_its_marker);
+        let rule = rules.find(|rule| has_marker_beside(project, rule, directory))?;
+        let is_free = directory.file_name().is_some() && !self.rules.is_live(directory);
+        (is_free && !self.indexes.tracks(project, directory)).then_some(rule.kind)
+    }
+
+    /// Call it before the guest makes, moves or removes the file at `path`, which may be a marker or git's index.
+    /// With `arrives`, it is to be there afterwards.
+    pub fn before_change(
+        &mut self,
+        project: &dyn Project,
+        path: &Path,
+        arrives: bool,
+    ) -> Result<()> {
+        let (parent, name) = split(path)?;
+        let beside = self.rules.marked_beside(name).map(|name| parent.join(name));
+        let around = (self.rules.marks_inside(name) && parent.file_name().is_some())
+            .then(|| parent.to_owned());
+        let marked = Vec::from_iter(beside.chain(around));
+        let could_mislead = !marked.is_empty() || is_named(name, "index");
+        for marked in marked {
+            let Some(file) = project.find(&marked) else { continue };
+            let is_ordinary = self.existing(project, &marked, (&file, kind(&file)?))?.is_none();
+            let is_new = arrives && project.find(path).is_none();
+            if is_ordinary && is_new && !self.rules.is_live(&marked) {
+                self.verdicts.set(Key::of(&file, &marked)?, Verdict::Unmarked)?;
+            }
+        }
+        if could_mislead { self.verdicts.save() } else { Ok(()) }
+    }
+
+    /// Classifies all that lies below `top`, and returns the dependency directories and files among it.
+    pub fn walk(&mut self, project: &dyn Project, top: &Path) -> Result<Vec<PathBuf>> {
+        let names = Vec::from_iter(self.rules.last_names().map(str::to_owned));
+        let has_name = |path: &Path| {
+            path.file_name().is_some_and(|own| names.iter().any(|name| own == &**name))
+        };
+        let (mut found, mut waiting) = (Vec::new(), vec![top.to_owned()]);
+        while let Some(path) = waiting.pop() {
+            let Some(file) = project.find(&path) else { continue };
+            let file_type = kind(&file)?;
+            if path != top && self.existing(project, &path, (&file, file_type))?.is_some() {
+                found.push(path);
+            } else if file_type.is_dir() {
+                // The guest can put nothing in a directory that cannot be read.
+                for (name, file_type) in directory::list(&file).unwrap_or_default() {
+                    let inner = path.join(&name);
+                    waiting.extend(
+                        (file_type.is_dir() && name != ".git" || has_name(&inner)).then_some(inner),
+                    );
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the host's `file` at `path` is an install that no guest of a project session has written.
+    pub fn is_users_install(
+        &mut self,
+        project: &dyn Project,
+        path: &Path,
+        file: &OwnedFd,
+    ) -> Result<bool> {
+        let is_install = self.existing(project, path, (file, kind(file)?))? == Some(Kind::Install);
+        Ok(is_install && self.verdicts.get(Key::of(file, path)?)? == Some(Verdict::Dependency))
+    }
+
+    pub fn is_tracked(&mut self, project: &dyn Project, path: &Path) -> bool {
+        self.indexes.tracks(project, path)
+    }
+
+    /// Reads the index of the git directory `git`, and those read before. The number that it returns stays the
+    /// same for as long as they all have the same paths.
+    pub fn read_indexes(&mut self, project: &dyn Project, git: &Path) -> u64 {
+        self.indexes.read_all(project, git)
+    }
+
+    /// `path` with its last name as a rule spells it, where the host's file system takes the one for the other.
+    fn spelling(&self, project: &dyn Project, path: &Path, file: &OwnedFd) -> PathBuf {
+        let own = path.file_name().unwrap_or_default();
+        let inode = |file: &OwnedFd| Stamp::of(file).ok().map(|stamp| stamp.inode);
+        let others = self.rules.last_names().filter(|name| own != *name && is_named(own, name));
+        let mut others = others.map(|name| path.with_file_name(name));
+        let same = others
+            .find(|other| project.find(other).is_some_and(|other| inode(&other) == inode(file)));
+        same.unwrap_or_else(|| path.to_owned())
+    }
+}

@@ -1,0 +1,303 @@
+//! Serves the snapshots of the host's installs, read-only, as the lower layers of the guest's overlays.
+//!
+//! A node's number is made of a mark, its snapshot's slot and its place in the listing, so no table of nodes is kept.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::io::Result;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use brig_base::sync::locked;
+use brig_dependencies::snapshot::Snapshot;
+use brig_protocol::dependencies::REPORT_ATTRIBUTE;
+use brig_protocol::{MAX_GUEST_FRAME, read_frame};
+use rustix::io::Errno;
+use virtiofsd::filesystem::{
+    Context, DirEntry, DirectoryIterator, Entry, FileSystem, GetxattrReply, ListxattrReply,
+    OpenOptions, ROOT_ID, SerializableFileSystem, SetxattrFlags, ZeroCopyWriter,
+};
+use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr};
+
+use crate::server::Server;
+
+/// The directory that has each snapshot by its slot. Every node from this number on is served here.
+pub const ROOT: u64 = 1 << 63;
+const FOR_GOOD: Duration = Duration::from_secs(365 * 24 * 3600);
+
+struct Slot {
+    /// Nothing once it is no longer mounted. It then lasts until its last file is closed.
+    object: Option<String>,
+    snapshot: Arc<Snapshot>,
+    open: u64,
+}
+
+#[derive(Default)]
+pub struct Installs {
+    /// With the last slot that was given out.
+    slots: Mutex<(HashMap<u32, Slot>, u32)>,
+}
+
+fn split(node: u64) -> (u32, usize) {
+    (((node & !ROOT) >> 32) as u32, node as u32 as usize)
+}
+
+fn beside(node: u64, at: usize) -> u64 {
+    node >> 32 << 32 | at as u64
+}
+
+impl Installs {
+    pub fn add(&self, object: &str, snapshot: Arc<Snapshot>) -> u32 {
+        let (slots, last) = &mut *locked(&self.slots);
+        *last += 1;
+        slots.insert(*last, Slot { object: Some(object.into()), snapshot, open: 0 });
+        *last
+    }
+
+    pub fn slot_of(&self, object: &str) -> Option<u32> {
+        let slots = &locked(&self.slots).0;
+        slots
+            .iter()
+            .find(|(_, slot)| slot.object.as_deref() == Some(object))
+            .map(|(number, _)| *number)
+    }
+
+    /// `snapshot` has the same listing as the one that it replaces.
+    pub fn replace(&self, object: &str, snapshot: Arc<Snapshot>) {
+        let slots = &mut locked(&self.slots).0;
+        slots
+            .values_mut()
+            .filter(|slot| slot.object.as_deref() == Some(object))
+            .for_each(|slot| slot.snapshot = snapshot.clone());
+    }
+
+    pub fn unstored(&self) -> Vec<(String, Arc<Snapshot>)> {
+        let slots = &locked(&self.slots).0;
+        let unstored = slots.values().filter(|slot| !slot.snapshot.is_stored());
+        unstored.filter_map(|slot| Some((slot.object.clone()?, slot.snapshot.clone()))).collect()
+    }
+
+    pub fn retire(&self, is_gone: impl Fn(&str) -> bool) {
+        locked(&self.slots).0.retain(|_, slot| {
+            slot.object.take_if(|object| is_gone(object));
+            slot.object.is_some() || slot.open > 0
+        });
+    }
+
+    fn count_open(&self, node: u64, change: i64) -> Result<()> {
+        let slots = &mut locked(&self.slots).0;
+        let slot = slots.get_mut(&split(node).0).ok_or(Errno::STALE)?;
+        slot.open = slot.open.saturating_add_signed(change);
+        (slot.object.is_none() && slot.open == 0).then(|| slots.remove(&split(node).0));
+        Ok(())
+    }
+
+    /// The snapshot of a node, and the node's place in it. The guest may have made the number up.
+    fn find(&self, node: u64) -> Result<(Arc<Snapshot>, usize)> {
+        let (slot, at) = split(node);
+        let snapshot = locked(&self.slots).0.get(&slot).ok_or(Errno::STALE)?.snapshot.clone();
+        let is_visible = snapshot.listing.nodes.get(at).is_some_and(|node| !node.is_hidden);
+        if is_visible { Ok((snapshot, at)) } else { Err(Errno::STALE.into()) }
+    }
+
+    pub fn entry(&self, node: u64) -> Result<Entry> {
+        let mut attr =
+            Attr { ino: node & !ROOT | 1 << 62, nlink: 1, blksize: 4096, ..Attr::default() };
+        if node == ROOT {
+            // A superblock of its own keeps its cache when the project's is dropped.
+            (attr.mode, attr.flags) = (libc::S_IFDIR | 0o555, ATTR_SUBMOUNT);
+        } else {
+            let (snapshot, at) = self.find(node)?;
+            let stamp = snapshot.listing.nodes[at].stamp;
+            (attr.mode, attr.size, attr.blocks) =
+                (stamp.mode & !0o6000, stamp.size, stamp.size.div_ceil(512));
+            (attr.mtime, attr.mtimensec) = (stamp.modified.0 as u64, stamp.modified.1);
+            (attr.ctime, attr.ctimensec) = (stamp.changed.0 as u64, stamp.changed.1);
+            (attr.atime, attr.atimensec) = (attr.mtime, attr.mtimensec);
+        }
+        Ok(Entry {
+            inode: node,
+            generation: 0,
+            attr,
+            attr_timeout: FOR_GOOD,
+            entry_timeout: FOR_GOOD,
+        })
+    }
+}
+
+/// A directory from some offset on. The first two offsets are `.` and `..`.
+pub struct Entries {
+    snapshot: Arc<Snapshot>,
+    directory: u64,
+    offset: usize,
+}
+
+impl DirectoryIterator for Entries {
+    fn next(&mut self) -> Option<DirEntry<'_>> {
+        let (listing, own) = (&self.snapshot.listing, split(self.directory).1);
+        let (at, name) = loop {
+            self.offset = self.offset.checked_add(1)?;
+            match self.offset {
+                1 => break (own, c"."),
+                2 => break (listing.nodes[own].parent as usize, c".."),
+                _ => {}
+            }
+            let at = listing.children(own).nth(self.offset - 3)?;
+            if !listing.nodes[at].is_hidden {
+                break (at, &*listing.nodes[at].name);
+            }
+        };
+        let (ino, type_) =
+            (beside(self.directory, at) & !ROOT | 1 << 62, listing.nodes[at].stamp.mode >> 12);
+        Some(DirEntry { ino, offset: self.offset as u64, type_, name })
+    }
+}
+
+/// The file system of the nodes from [`ROOT`] on. It has no request that changes a file.
+///
+/// A request that is answered with ENOSYS is never sent again, for any share. So each that an honest kernel
+/// makes of a lower layer, and that the tree serves, is served here too.
+pub struct Service(pub Server);
+
+impl SerializableFileSystem for Service {}
+
+impl FileSystem for Service {
+    type Inode = u64;
+    type Handle = u64;
+    type DirIter = Entries;
+
+    fn lookup(&self, _: Context, parent: u64, name: &CStr) -> Result<Entry> {
+        let installs = &self.0.mounting.installs;
+        if parent == ROOT {
+            let slot =
+                name.to_str().ok().and_then(|name| name.parse::<u32>().ok()).ok_or(Errno::NOENT)?;
+            return installs.entry(ROOT | u64::from(slot) << 32);
+        }
+        let (snapshot, at) = installs.find(parent)?;
+        match snapshot.listing.find(at, name) {
+            Some(found) => installs.entry(beside(parent, found)),
+            None => installs.entry(parent).map(|entry| Entry { inode: 0, ..entry }),
+        }
+    }
+
+    fn getattr(&self, _: Context, node: u64, _: Option<u64>) -> Result<(Attr, Duration)> {
+        self.0.mounting.installs.entry(node).map(|entry| (entry.attr, entry.attr_timeout))
+    }
+
+    fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
+        let (snapshot, at) = self.0.mounting.installs.find(node)?;
+        Ok(snapshot.listing.nodes[at].target.as_ref().ok_or(Errno::INVAL)?.to_bytes().into())
+    }
+
+    fn open(
+        &self,
+        _: Context,
+        node: u64,
+        _: bool,
+        flags: u32,
+    ) -> Result<(Option<u64>, OpenOptions)> {
+        if flags as i32 & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY {
+            return Err(Errno::ROFS.into());
+        }
+        self.0
+            .mounting
+            .installs
+            .count_open(node, 1)
+            .map(|()| (Some(0), OpenOptions::KEEP_CACHE | OpenOptions::NOFLUSH))
+    }
+
+    fn release(
+        &self,
+        _: Context,
+        node: u64,
+        _: u32,
+        _: u64,
+        _: bool,
+        _: bool,
+        _: Option<u64>,
+    ) -> Result<()> {
+        self.0.mounting.installs.count_open(node, -1)
+    }
+
+    fn read<W: ZeroCopyWriter>(
+        &self,
+        _: Context,
+        node: u64,
+        _: u64,
+        mut to: W,
+        size: u32,
+        offset: u64,
+        _: Option<u64>,
+        _: u32,
+    ) -> Result<usize> {
+        let (snapshot, at) = self.0.mounting.installs.find(node)?;
+        // In the pack, another file's bytes follow.
+        match snapshot.listing.nodes[at].stamp.size.saturating_sub(offset).min(size.into()) {
+            0 => Ok(0),
+            size => snapshot.read(at, |file, start| {
+                to.read_from_file_at(file, size as usize, start + offset, None)
+            }),
+        }
+    }
+
+    fn lseek(&self, _: Context, node: u64, _: u64, offset: u64, whence: u32) -> Result<u64> {
+        let size = self.0.mounting.installs.entry(node)?.attr.size;
+        match whence as i32 {
+            _ if offset >= size => Err(Errno::NXIO.into()),
+            libc::SEEK_DATA => Ok(offset),
+            libc::SEEK_HOLE => Ok(size),
+            _ => Err(Errno::INVAL.into()),
+        }
+    }
+
+    fn fsync(&self, _: Context, _: u64, _: bool, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn fsyncdir(&self, _: Context, _: u64, _: bool, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn statfs(&self, context: Context, _: u64) -> Result<libc::statvfs64> {
+        self.0.statfs(context, ROOT_ID + 1)
+    }
+
+    fn opendir(&self, _: Context, _: u64, _: u32) -> Result<(Option<u64>, OpenOptions)> {
+        Ok((Some(0), OpenOptions::KEEP_CACHE | OpenOptions::CACHE_DIR))
+    }
+
+    fn readdir(&self, _: Context, directory: u64, _: u64, _: u32, offset: u64) -> Result<Entries> {
+        Ok(Entries {
+            snapshot: self.0.mounting.installs.find(directory)?.0,
+            directory,
+            offset: offset as usize,
+        })
+    }
+
+    fn releasedir(&self, _: Context, _: u64, _: u32, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn getxattr(&self, _: Context, _: u64, _: &CStr, _: u32) -> Result<GetxattrReply> {
+        Err(Errno::NODATA.into())
+    }
+
+    fn listxattr(&self, _: Context, _: u64, size: u32) -> Result<ListxattrReply> {
+        Ok(if size == 0 { ListxattrReply::Count(0) } else { ListxattrReply::Names(Vec::new()) })
+    }
+
+    fn setxattr(
+        &self,
+        _: Context,
+        node: u64,
+        name: &CStr,
+        value: &[u8],
+        _: u32,
+        _: SetxattrFlags,
+    ) -> Result<()> {
+        if node != ROOT || name.to_bytes() != REPORT_ATTRIBUTE.as_bytes() {
+            return Err(Errno::ROFS.into());
+        }
+        self.0.take_report(read_frame(value, MAX_GUEST_FRAME).map_err(|_| Errno::INVAL)?)
+    }
+}

@@ -1,0 +1,170 @@
+//! Orders the mount of an entry when a program first touches it, and takes PID 1's reports.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use brig_dependencies::rules::Kind;
+use brig_dependencies::table::{self, Entry};
+use brig_protocol::dependencies::{Mounting, Place, Report, Task};
+use brig_versions::directory;
+use rustix::io::Result;
+
+use crate::nodes::NodeId;
+use crate::tree::Tree;
+
+impl Tree {
+    /// The entry of a local directory that PID 1 has to mount, with its share and path.
+    fn to_mount(&self, id: NodeId) -> Option<(usize, PathBuf, &Entry)> {
+        let node = self.nodes.get(id).ok().filter(|node| node.is_local && node.is_directory())?;
+        let path = self.nodes.path_of(id).ok()?;
+        let entry = self.table(node.share).entries.get(&path)?;
+        let is_served = entry.kind == Kind::Cache && !entry.needs_disk()
+            || self.dependencies[&node.share].in_use.contains(entry.object.as_ref()?);
+        (!is_served).then_some((node.share, path, entry))
+    }
+
+    /// The guest must not remember the attributes of such a directory, since asking for them is what mounts it.
+    pub(in crate::tree) fn is_mount_point(&self, id: NodeId) -> bool {
+        self.to_mount(id).is_some()
+    }
+
+    fn place_for_guest(&self, share: usize, path: &Path) -> Place {
+        let name = self.nodes.shares[share].name.to_string_lossy();
+        Place { share: name.into(), path: path.as_os_str().as_bytes().to_vec().into() }
+    }
+
+    /// Has PID 1 mount the directory for this thread, if it is one of those. Returns whether the request must wait for that.
+    pub fn order_mount(&mut self, id: NodeId, thread: i32) -> Result<bool> {
+        let Some((share, path, entry)) = self.to_mount(id) else { return Ok(false) };
+        let (entry, inode) =
+            (entry.clone(), self.nodes.shares[share].guest_inode(self.nodes.pin(id)?.1.inode()));
+        let object = entry.object.clone().unwrap_or_default();
+        let is_moving = self
+            .state(share)
+            .moving
+            .take_if(|moving| *moving == (object.clone(), thread))
+            .is_some();
+        // What is written through a handle would be lost under the mount.
+        if is_moving || !entry.needs_disk() && self.is_open_below(share, &path) {
+            return Ok(false);
+        }
+        let fixed =
+            self.dependencies[&share].guest_dirs.get(&path).filter(|_| entry.is_asked_for).cloned();
+        let directory = entry.disk.or(fixed).unwrap_or_else(|| object.clone());
+        let mounting = Mounting {
+            thread,
+            place: self.place_for_guest(share, &path),
+            inode,
+            directory,
+            lower: None,
+        };
+        let ticket = match entry.origin {
+            Some(_) => self.mounting.mount_install(object.clone(), mounting)?,
+            None => self.mounting.orders.ask(Task::Mount(mounting))?,
+        };
+        let (orders, state) = (self.mounting.orders.clone(), self.state(share));
+        state.empty.remove(&object);
+        state.mounting.retain(|_, ticket| orders.is_pending(*ticket));
+        state.mounting.insert(object, ticket);
+        self.awaited = Some(ticket);
+        Ok(true)
+    }
+
+    /// Called when the guest has renamed a file to this name, as git does its index. What git now tracks is
+    /// no dependency directory, so it goes to the host before git goes on.
+    pub(in crate::tree) fn export_tracked(
+        &mut self,
+        (parent, name): (NodeId, &CStr),
+    ) -> Result<()> {
+        let Some(share) =
+            self.project_share().filter(|_| name == c"index" && !self.nodes.is_local(parent))
+        else {
+            return Ok(());
+        };
+        let is_guests =
+            |entry: &Entry| entry.object.is_some() && entry.host.is_none() && !entry.is_asked_for;
+        if !self.table(share).entries.values().any(is_guests) {
+            return Ok(());
+        }
+        let git = self.nodes.share_of(parent)?.top.join(self.nodes.path_of(parent)?);
+        let generation =
+            self.classify(share, |classifier, project| classifier.read_indexes(project, &git));
+        if self.state(share).exported_at.replace(generation) == Some(generation) {
+            return Ok(());
+        }
+        for (path, _) in self.nodes.shares[share]
+            .table
+            .iter()
+            .flat_map(|table| &table.entries)
+            .filter(|(_, entry)| is_guests(entry))
+        {
+            if self.classify(share, |classifier, project| {
+                classifier.is_tracked(project, path) && project.find(path).is_none()
+            }) {
+                self.awaited = Some(
+                    self.mounting.orders.ask(Task::Export(self.place_for_guest(share, path)))?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether an install has become the guest's own, and so needs its snapshot stored.
+    pub fn take_report(&mut self, report: Report) -> io::Result<bool> {
+        let name = match &report {
+            Report::Done(ticket) => {
+                self.mounting.orders.finish(*ticket);
+                return Ok(false);
+            }
+            Report::Deleted(name) => {
+                for share in Vec::from_iter(self.dependencies.keys().copied()) {
+                    let was_ordered = self.state(share).deleting.remove(name);
+                    was_ordered
+                        .then(|| self.table_mut(share).set_garbage(name.clone(), false))
+                        .transpose()?;
+                }
+                return Ok(false);
+            }
+            Report::Filled(name)
+            | Report::InUse(name)
+            | Report::Changed(name)
+            | Report::Empty(name)
+            | Report::Moving(name, _) => name.clone(),
+        };
+        let of_guest_dir = || {
+            self.dependencies.iter().find_map(|(share, state)| {
+                Some((
+                    *share,
+                    state.guest_dirs.iter().find(|(_, fixed)| **fixed == name)?.0.clone(),
+                ))
+            })
+        };
+        let (share, path) =
+            self.find_object(&name).or_else(of_guest_dir).ok_or(io::ErrorKind::NotFound)?;
+        let entry = self.table(share).entries.get(&path).cloned().unwrap_or_default();
+        let object = entry.object.clone().ok_or(io::ErrorKind::NotFound)?;
+        match report {
+            Report::Filled(_) if entry.disk.is_none() => {
+                let table = self.table_mut(share);
+                let served = directory::pin(&table.objects, object.as_ref())?;
+                table.update(&path, |entry| entry.disk = Some(name))?;
+                directory::list(&served)?.keys().for_each(|name| table::delete(&served, name));
+            }
+            Report::InUse(_) if !entry.needs_disk() => {
+                drop(self.state(share).in_use.insert(object))
+            }
+            Report::Empty(_) => drop(self.state(share).empty.insert(object)),
+            Report::Moving(_, thread) => self.state(share).moving = Some((object, thread)),
+            Report::Changed(_) if !entry.is_changed => {
+                return self
+                    .table_mut(share)
+                    .update(&path, |entry| entry.is_changed = true)
+                    .map(|()| true);
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+}

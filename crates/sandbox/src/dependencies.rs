@@ -1,0 +1,151 @@
+//! A sandbox's own dependency directories: what a user is told of them, and dropping them.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use brig_base::progress::Progress;
+use brig_base::{Context, Failure, Result, ResultExt, files};
+pub use brig_dependencies::request::News;
+use brig_dependencies::request::Request;
+use brig_dependencies::rules::Kind;
+use brig_dependencies::table::{Contents, Divergence, Table};
+use brig_runtime::dependencies::table_directory;
+use brig_runtime::{Runtime, State};
+use brig_state::record::Record;
+
+use crate::review::relative_to;
+use crate::sandbox::{Sandbox, lock};
+
+/// An install or a build of the guest's own.
+pub struct Own {
+    /// Below the project's top.
+    pub path: PathBuf,
+    /// The host's has changed since.
+    pub has_diverged: bool,
+}
+
+fn open(context: &Context, record: &Record) -> Result<Option<OwnedFd>> {
+    let path = table_directory(context, &record.sandbox, record);
+    Ok(files::optional(File::open(&path))
+        .or_cannot(format_args!("read {}", path.display()))?
+        .map(Into::into))
+}
+
+fn contents(context: &Context, record: &Record) -> Result<Contents> {
+    let read = |top: OwnedFd| {
+        Contents::read(&top).or_cannot(format_args!("read what {} has installed", record.sandbox))
+    };
+    open(context, record)?.map_or(Ok(Contents::default()), read)
+}
+
+/// A running sandbox may have changed an install in the last few seconds that is not listed yet.
+pub fn own(context: &Context, record: &Record) -> Result<Vec<Own>> {
+    let entries = contents(context, record)?.entries.into_iter();
+    let listed = entries
+        .filter(|(_, entry)| entry.is_guests() && entry.kind != Kind::Cache && !entry.is_asked_for);
+    Ok(listed
+        .map(|(path, entry)| Own { path, has_diverged: entry.news != Divergence::None })
+        .collect())
+}
+
+/// Has the file server of a running sandbox act, and else `offline` on its table. The caller holds its lock.
+fn change(
+    context: &Context,
+    (runtime, record): (&dyn Runtime, &Record),
+    request: Request,
+    offline: impl FnOnce(&mut Table) -> std::io::Result<()>,
+) -> Result<()> {
+    let Some((top, reviews)) = open(context, record)?.zip(runtime.reviews()) else { return Ok(()) };
+    match runtime.state(&record.sandbox)? {
+        State::Running => reviews.ask_about_dependencies(&record.sandbox, request).map(drop),
+        _ => Table::open(top)
+            .and_then(|mut table| offline(&mut table))
+            .or_cannot("drop the sandbox's dependency directories"),
+    }
+}
+
+/// For `undo`, after which the guest must not lack what the host has had all along.
+pub(crate) fn restore_removed(
+    context: &Context,
+    runtime: &dyn Runtime,
+    record: &Record,
+) -> Result<()> {
+    if contents(context, record)?.removed().is_empty() {
+        return Ok(());
+    }
+    change(context, (runtime, record), Request::RestoreRemoved, |table| {
+        table.removed().iter().try_for_each(|path| table.discard(path).map(drop))
+    })
+}
+
+impl Sandbox<'_> {
+    /// What to say at the end of a run that began at `since`. A stopped sandbox keeps it for the next.
+    pub fn dependency_news(&self, since: SystemTime) -> News {
+        let has_table = self
+            .record
+            .as_ref()
+            .is_some_and(|record| table_directory(self.context, self.name(), record).exists());
+        let reviews = self.runtime().ok().and_then(Runtime::reviews).filter(|_| has_table);
+        reviews
+            .and_then(|reviews| {
+                reviews.ask_about_dependencies(self.name(), Request::TakeNews(since)).ok()
+            })
+            .unwrap_or_default()
+    }
+
+    /// Drops the guest's dependency directories at and below these paths, or all of them. Returns those that were its
+    /// own, and whether the paths name nothing else.
+    pub(crate) fn discard_dependencies(
+        &self,
+        typed: &[impl AsRef<Path>],
+        progress: &dyn Progress,
+    ) -> Result<(Vec<PathBuf>, bool)> {
+        let Some((record, project)) =
+            self.record.as_ref().and_then(|record| Some((record, record.project.as_ref()?)))
+        else {
+            return Ok((Vec::new(), false));
+        };
+        // A full path may be that of a worktree's repository, which has none.
+        let inside = typed
+            .iter()
+            .filter(|path| path.as_ref().is_relative() || path.as_ref().starts_with(project));
+        let paths = if typed.is_empty() {
+            vec![PathBuf::new()]
+        } else {
+            relative_to(project, &Vec::from_iter(inside))?
+        };
+        let _lock = lock(self.context, self.name(), progress)?;
+        brig_state::checkpoint::check_not_restoring(self.context, self.name(), &self.reference)?;
+        let known = contents(self.context, record)?;
+        if let Some((path, top)) = paths
+            .iter()
+            .find_map(|path| Some((path, known.top_of(path).filter(|top| top != path)?)))
+        {
+            let text = format!(
+                "{} is in {}, which can only be dropped whole",
+                path.display(),
+                top.display()
+            );
+            return Err(Failure::general(text).action("name that directory"));
+        }
+        let dropped = Vec::from_iter(paths.iter().flat_map(|path| known.discarded_by(path)));
+        let is_all = paths.len() == typed.len() && paths.iter().all(|path| dropped.contains(path));
+        if !dropped.is_empty() || paths.iter().any(|path| known.masked_below(path).next().is_some())
+        {
+            let request = Request::Discard(paths.iter().map(Into::into).collect());
+            change(self.context, (self.runtime()?, record), request, |table| {
+                paths.iter().try_for_each(|path| table.discard(path).map(drop))
+            })?;
+        }
+        let is_named = |path: &PathBuf| {
+            paths.contains(path)
+                || known
+                    .entries
+                    .get(path)
+                    .is_some_and(|entry| entry.is_guests() && entry.kind != Kind::Cache)
+        };
+        Ok((dropped.iter().filter(|path| is_named(path)).cloned().collect(), is_all))
+    }
+}
