@@ -6,6 +6,8 @@ AGENTS=(@anthropic-ai/claude-code@2.1.358 "$CODEX")
 PNPM_AGENTS=(@google/gemini-cli@0.72.0 "$CODEX")
 PNPM=pnpm@12.30.1
 PG=pg@8.16.3
+MANAGERS=(pnpm@10.34.11 @yarnpkg/cli-dist@4.19.0 bun@1.5.0)
+PLAYWRIGHT=playwright-core@1.66.1
 UV=uv==0.12.21
 RATTLER=py-rattler==0.30.0
 KUBERNETES=1.34
@@ -75,14 +77,22 @@ fetch_agents_with_pnpm() {
     echo "$PNPM ${PNPM_AGENTS[*]}" >"$top/pinned"
 }
 
-# Node's client for PostgreSQL, which the tests serve again from a package server of their own.
-fetch_postgres_client() {
-    local top=$BRIG_TEST_ASSETS/pg
+# Installs the npm packages after $1 in that directory of the assets.
+fetch_from_npm() {
+    local top=$BRIG_TEST_ASSETS/$1
+    shift
     open_assets
-    [[ $(cat "$top/pinned" 2>/dev/null) != "$PG" ]] || return 0
+    [[ $(cat "$top/pinned" 2>/dev/null) != "$*" ]] || return 0
     mkdir -p "$top"
-    (cd "$top" && npm install --no-audit --no-fund --loglevel error --prefix . "$PG")
-    echo "$PG" >"$top/pinned"
+    (cd "$top" && npm install --no-audit --no-fund --loglevel error --prefix . "$@")
+    echo "$*" >"$top/pinned"
+}
+
+# The other package managers, and packages that the tests serve again from a package server of their own.
+fetch_npm_packages() {
+    fetch_from_npm managers "${MANAGERS[@]}"
+    fetch_from_npm pg "$PG"
+    fetch_from_npm playwright "$PLAYWRIGHT"
 }
 
 # Fetches the guest kernel with the brig at $1, leaving the user's own directories alone.

@@ -36,6 +36,15 @@ pub fn tell(context: &Context, sandbox: &Sandbox<'_>, began: SystemTime) {
             for_shell(path.as_ref())
         )));
     }
+    if !news.not_exported.is_empty() {
+        let text = format!(
+            "git tracks {} now, but it could not be moved out of {reference}",
+            named(news.not_exported.iter().map(|path| &**path))
+        );
+        context.warn(Notice::new(text).action(format!(
+            "`brig logs {reference}` says why; `git restore` gives you what was staged"
+        )));
+    }
     if !news.diverged.is_empty() {
         let paths = || news.diverged.iter().map(|path| &**path);
         let words = Vec::from_iter(paths().map(|path| for_shell(path.as_ref()))).join(" ");

@@ -194,7 +194,11 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         live_dirs: &plan.live_dirs,
         dependencies: dependencies::own(context, &plan.record)?
             .into_iter()
-            .map(|own| OwnDirectory { path: quoted("", &own.path), diverged: own.has_diverged })
+            .map(|own| OwnDirectory {
+                path: quoted("", &own.path),
+                removed: own.is_removed,
+                diverged: own.has_diverged,
+            })
             .collect(),
         snapshot: plan.snapshot,
         idle_stop: plan.idle_stop,
@@ -215,6 +219,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 #[derive(PartialEq, Serialize)]
 struct OwnDirectory {
     path: String,
+    removed: bool,
     diverged: bool,
 }
 
@@ -276,9 +281,10 @@ fn remarks(plan: &Plan, agent: &Agent, info: &Info<'_>) -> Vec<String> {
         None => "commit identity: not forwarded (BRIG_GIT_IDENTITY=0)".into(),
     });
     lines.extend(info.config_left_out.iter().map(|line| format!("not copied from {line}")));
-    lines.extend(info.dependencies.iter().map(|OwnDirectory { path, diverged }| {
+    lines.extend(info.dependencies.iter().map(|OwnDirectory { path, removed, diverged }| {
         format!(
-            "the guest has its own {path}{}",
+            "the guest has {} {path}{}",
+            if *removed { "removed its" } else { "its own" },
             if *diverged { ", and yours has changed since" } else { "" }
         )
     }));

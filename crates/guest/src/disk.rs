@@ -13,11 +13,10 @@ const TRASH: &str = "trash";
 pub struct Disk(pub File);
 
 fn delete_later(path: PathBuf) {
-    std::thread::spawn(move || {
-        fs::remove_dir_all(path).unwrap_or_else(|error| {
-            eprintln!("brig-init: cannot delete an old directory: {error}")
-        });
-    });
+    let complain = |error| eprintln!("brig-init: cannot delete an old directory: {error}");
+    let started = std::thread::Builder::new()
+        .spawn(move || fs::remove_dir_all(path).unwrap_or_else(complain));
+    started.map_or_else(complain, drop);
 }
 
 impl Disk {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Result, ResultExt, files};
@@ -14,6 +14,7 @@ use brig_dependencies::table::{Contents, Divergence, Table};
 use brig_runtime::dependencies::table_directory;
 use brig_runtime::{Runtime, State};
 use brig_state::record::Record;
+use brig_state::runs::Run;
 
 use crate::review::relative_to;
 use crate::sandbox::{Sandbox, lock};
@@ -22,6 +23,7 @@ use crate::sandbox::{Sandbox, lock};
 pub struct Own {
     /// Below the project's top.
     pub path: PathBuf,
+    pub is_removed: bool,
     /// The host's has changed since.
     pub has_diverged: bool,
 }
@@ -46,7 +48,11 @@ pub fn own(context: &Context, record: &Record) -> Result<Vec<Own>> {
     let listed = entries
         .filter(|(_, entry)| entry.is_guests() && entry.kind != Kind::Cache && !entry.is_asked_for);
     Ok(listed
-        .map(|(path, entry)| Own { path, has_diverged: entry.news != Divergence::None })
+        .map(|(path, entry)| Own {
+            path,
+            is_removed: entry.object.is_none(),
+            has_diverged: entry.news != Divergence::None,
+        })
         .collect())
 }
 
@@ -66,17 +72,23 @@ fn change(
     }
 }
 
-/// For `undo`, after which the guest must not lack what the host has had all along.
+/// For `undo`, after which the guest must not lack what the host has had all along. It goes back
+/// to the start of the run that made the `first_change`, since the history has no record of such a removal.
 pub(crate) fn restore_removed(
     context: &Context,
     runtime: &dyn Runtime,
     record: &Record,
+    first_change: SystemTime,
 ) -> Result<()> {
-    if contents(context, record)?.removed().is_empty() {
+    let starts = Run::all(context, &record.sandbox)?.into_iter().map(|run| {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(run.start.began.as_microsecond() as u64)
+    });
+    let since = starts.filter(|began| *began <= first_change).max().unwrap_or(first_change);
+    if contents(context, record)?.removed(since).is_empty() {
         return Ok(());
     }
-    change(context, (runtime, record), Request::RestoreRemoved, |table| {
-        table.removed().iter().try_for_each(|path| table.discard(path).map(drop))
+    change(context, (runtime, record), Request::RestoreRemoved(since), |table| {
+        table.removed(since).iter().try_for_each(|path| table.discard(path).map(drop))
     })
 }
 
@@ -96,16 +108,16 @@ impl Sandbox<'_> {
     }
 
     /// Drops the guest's dependency directories at and below these paths, or all of them. Returns those that were its
-    /// own, and whether the paths name nothing else.
+    /// own, and for each path whether anything went there.
     pub(crate) fn discard_dependencies(
         &self,
         typed: &[impl AsRef<Path>],
         progress: &dyn Progress,
-    ) -> Result<(Vec<PathBuf>, bool)> {
+    ) -> Result<(Vec<PathBuf>, Vec<bool>)> {
         let Some((record, project)) =
             self.record.as_ref().and_then(|record| Some((record, record.project.as_ref()?)))
         else {
-            return Ok((Vec::new(), false));
+            return Ok(Default::default());
         };
         // A full path may be that of a worktree's repository, which has none.
         let inside = typed
@@ -131,7 +143,11 @@ impl Sandbox<'_> {
             return Err(Failure::general(text).action("name that directory"));
         }
         let dropped = Vec::from_iter(paths.iter().flat_map(|path| known.discarded_by(path)));
-        let is_all = paths.len() == typed.len() && paths.iter().all(|path| dropped.contains(path));
+        let has_dropped = |typed: &Path| {
+            relative_to(project, &[typed])
+                .is_ok_and(|path| !known.discarded_by(&path[0]).is_empty())
+        };
+        let were_dropped = typed.iter().map(|typed| has_dropped(typed.as_ref())).collect();
         if !dropped.is_empty() || paths.iter().any(|path| known.masked_below(path).next().is_some())
         {
             let request = Request::Discard(paths.iter().map(Into::into).collect());
@@ -146,6 +162,6 @@ impl Sandbox<'_> {
                     .get(path)
                     .is_some_and(|entry| entry.is_guests() && entry.kind != Kind::Cache)
         };
-        Ok((dropped.iter().filter(|path| is_named(path)).cloned().collect(), is_all))
+        Ok((dropped.iter().filter(|path| is_named(path)).cloned().collect(), were_dropped))
     }
 }

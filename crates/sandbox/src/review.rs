@@ -120,8 +120,23 @@ impl Sandbox<'_> {
         let has_dependencies = !paths.is_empty() || self.is_under_review()?;
         let dropped =
             has_dependencies.then(|| self.discard_dependencies(paths, progress)).transpose()?;
-        let (dependencies, is_all) = dropped.unwrap_or_default();
-        let files = if is_all { Some(0) } else { self.review(paths)?.discard(progress)? };
+        let (dependencies, were_dropped) = dropped.unwrap_or_default();
+        let is_pending = |path: &Path| {
+            let changes = self.review(&[path]).and_then(|selection| selection.changes_if_any());
+            changes.is_ok_and(|changes| changes.files.len() + changes.ignored.len() > 0)
+        };
+        // A path at which something has gone needs no pending change as well.
+        let rest = paths
+            .iter()
+            .map(AsRef::as_ref)
+            .enumerate()
+            .filter(|(at, path)| were_dropped.get(*at) != Some(&true) || is_pending(path));
+        let rest = Vec::from_iter(rest.map(|(_, path)| path));
+        let files = if rest.is_empty() && !paths.is_empty() {
+            Some(0)
+        } else {
+            self.review(&rest)?.discard(progress)?
+        };
         Ok(Discarded { files, dependencies })
     }
 }

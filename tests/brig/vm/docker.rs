@@ -46,7 +46,7 @@ fn compose_runs_two_services_under_the_sandboxs_policy() {
     world.write("demo/compose.yaml", COMPOSE);
     world.write("demo/build/Dockerfile", "FROM registry.test:5000/box\nRUN grep -c BEGIN $NODE_EXTRA_CA_CERTS > /dev/null && echo trusted > /made\n");
 
-    world.brig("run --docker host demo -d --publish 8080").ok();
+    world.brig("run --docker --guest-dir deps host demo -d --publish 8080").ok();
     assert_eq!(world.guest("pgrep -c dockerd || true").ok(), "0\n");
     let ran = world.guest(
         "docker info -f '{{.Driver}}'; docker build -q -t built build >&2
@@ -58,6 +58,16 @@ fn compose_runs_two_services_under_the_sandboxs_policy() {
     std::io::Write::write_all(&mut web, b"GET / HTTP/1.0\r\n\r\n").unwrap();
     web.read_to_string(&mut page).unwrap();
     assert!(page.ends_with("from the project\n"), "{page}");
+
+    // A container is the first to touch a directory of the guest's own, and replaces it.
+    let inside = "cd /app; touch deps/old; rm -r deps; mkdir deps; echo made > deps/new";
+    assert_eq!(
+        world
+            .guest(&format!("docker run --rm -v $PWD:/app built sh -ec '{inside}'; cat deps/*"))
+            .ok(),
+        "made\n"
+    );
+    assert!(!world.path("demo/deps").exists());
 
     world.brig("stop host").ok();
     assert_eq!(world.guest("docker images --format '{{.Repository}}' built").ok(), "built\n");

@@ -70,28 +70,36 @@ fn what_works_from_usr_on_the_host_works_in_the_guest() {
     assert_eq!(world.run("TZ=Asia/Tokyo brig sh host date +%z").ok(), "+0900\n");
 }
 
-#[test]
-fn maven_builds_offline() {
-    let world = World::new().with_kernel();
-    let plugin = |name: &str| {
-        let versions =
-            fs::read_dir(format!("/usr/share/maven-repo/org/apache/maven/plugins/{name}"));
-        let version = versions.expect(name).flatten().map(|entry| entry.file_name()).max().unwrap();
-        format!(
-            "<plugin><artifactId>{name}</artifactId><version>{}</version></plugin>",
-            version.display()
-        )
-    };
-    let plugins = ["maven-resources-plugin", "maven-compiler-plugin"].map(plugin).concat();
-    world.write("demo/pom.xml", format!(
+impl World {
+    /// A project in `demo` that builds with what Debian has.
+    pub fn maven_project(&self) {
+        let plugin = |name: &str| {
+            let versions =
+                fs::read_dir(format!("/usr/share/maven-repo/org/apache/maven/plugins/{name}"));
+            let version =
+                versions.expect(name).flatten().map(|entry| entry.file_name()).max().unwrap();
+            format!(
+                "<plugin><artifactId>{name}</artifactId><version>{}</version></plugin>",
+                version.display()
+            )
+        };
+        let plugins = ["maven-resources-plugin", "maven-compiler-plugin"].map(plugin).concat();
+        self.write("demo/pom.xml", format!(
         "<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>demo</artifactId><version>1</version>
         <properties><maven.compiler.release>17</maven.compiler.release></properties><build><plugins>{plugins}</plugins></build></project>"
     ));
-    world.write(
-        "demo/src/main/java/Main.java",
-        "class Main { public static void main(String[] words) throws Exception {
+        self.write(
+            "demo/src/main/java/Main.java",
+            "class Main { public static void main(String[] words) throws Exception {
             System.out.println(javax.net.ssl.SSLContext.getDefault().getProvider().getName()); } }",
-    );
+        );
+    }
+}
+
+#[test]
+fn maven_builds_offline() {
+    let world = World::new().with_kernel();
+    world.maven_project();
     // The first compiler alone is much the quicker under emulation.
     let script = "export JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1
         mvn -q -B -o -Dmaven.repo.local=/usr/share/maven-repo compile >&2; java -cp target/classes Main";

@@ -8,10 +8,10 @@ use crate::support::{World, asset, finish};
 
 const TOKEN: &str = "planted-8b2f";
 const PYTHON: &str = ".local/share/uv/python/cpython-3.12.0-linux-x86_64-gnu";
-const NODE: &str = ".nvm/versions/node/v22.0.0";
+pub const NODE: &str = ".nvm/versions/node/v22.0.0";
 
 /// Hard links, where they can be made, since these are gigabytes.
-fn install(world: &World, from: &Path, to: &str) {
+pub fn install(world: &World, from: &Path, to: &str) {
     world.mkdir(Path::new(to).parent().unwrap());
     let copy =
         |options: &str| finish(Command::new("cp").arg(options).arg(from).arg(world.path(to)), b"");
@@ -20,7 +20,7 @@ fn install(world: &World, from: &Path, to: &str) {
     }
 }
 
-fn with_toolchains() -> World {
+pub fn with_toolchains() -> World {
     let mut world = World::new().with_kernel();
     let output =
         |script: &str| finish(Command::new("sh").args(["-c", script]), b"").ok().trim().to_owned();

@@ -182,13 +182,17 @@ fn guest_dirs_are_the_guests_own(flags: &str) {
         .shell("rm -r demo/node_modules; mkdir demo/node_modules; touch demo/node_modules/again")
         .ok();
     assert_eq!(world.guest("ls node_modules").ok(), "guest\n");
-    // Under the mount, the host's own is still out of reach.
-    world.guest("umount node_modules web/target; ! mv web moved; ! ls node_modules/again; touch node_modules/x").fails(1, "Read-only");
+    // Under the mount, the host's own is still out of reach. This group is served what lies there.
+    let script = "umount node_modules; setpriv --regid 4294967044 --clear-groups sh -c '! ls node_modules/again && touch node_modules/x'";
+    world.guest(script).fails(1, "Read-only");
+    world.guest("mv node_modules old; mkdir node_modules; mv web site; mv site web; rmdir node_modules; mv old node_modules").ok();
     world.brig("stop host").ok();
     assert_eq!(
         world.guest("echo node_modules/* web/target/*").ok(),
         "node_modules/guest web/target/guest\n"
     );
+    world.guest("rm -rf node_modules web; test -z \"$(ls)\"").ok();
+    assert_eq!(world.shell("ls demo/node_modules").ok(), "again\n");
     world.brig("rm host").ok();
 }
 

@@ -71,7 +71,9 @@ impl Classifier {
             _ => has_marker_beside(project, rule, path),
         };
         let Some(rule) = candidates.into_iter().find(holds) else { return Ok(None) };
-        let is_tracked = match (known, self.indexes.tracks(project, &spelt)) {
+        // A guest may have staged a file there before the user installed afresh.
+        let at_path = self.verdicts.get(Key::of_path(&spelt))?;
+        let is_tracked = match (known.or(at_path), self.indexes.tracks(project, &spelt)) {
             (Some(Verdict::Dependency | Verdict::WasTracked), in_index @ true)
             | (Some(Verdict::Tracked), in_index @ false) => {
                 project.is_committed_by_user(&spelt).unwrap_or(in_index)
@@ -84,6 +86,9 @@ impl Classifier {
             Some(_) => Verdict::WasTracked,
         };
         self.verdicts.set(key, verdict)?;
+        (!is_tracked)
+            .then(|| self.verdicts.set(Key::of_path(&spelt), Verdict::Dependency))
+            .transpose()?;
         Ok((!is_tracked).then_some(rule.kind))
     }
 
@@ -101,6 +106,57 @@ impl Classifier {
         let rule =
             rules.find(|rule| rule.inside.is_empty() && has_marker_beside(project, rule, path))?;
         (!self.rules.is_live(path) && !self.indexes.tracks(project, path)).then_some(rule.kind)
+    }
+
+    /// Call it when the guest has put `file` at `path` on the host, as it may where git tracks that.
+    pub fn after_placing(
+        &mut self,
+        project: &dyn Project,
+        path: &Path,
+        (file, file_type): (&OwnedFd, FileType),
+    ) -> Result<()> {
+        let is_named = self
+            .rules
+            .naming(path, !file_type.is_file())
+            .chain(self.rules.naming(path, false))
+            .any(|rule| rule.inside.is_empty());
+        if is_named && self.indexes.tracks(project, path) {
+            self.verdicts.set(Key::of(file, path)?, Verdict::Tracked)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether the rename of this ordinary directory would take a dependency directory from under its rule, or put
+    /// another directory under one. `found` is what [`Classifier::walk`] has found in it.
+    pub fn would_change_by(
+        &self,
+        project: &dyn Project,
+        (old, new): (&Path, &Path),
+        found: &[PathBuf],
+    ) -> bool {
+        let count = |path: &Path| {
+            self.rules.naming(path, true).count() + self.rules.naming(path, false).count()
+        };
+        let is_freed = |path: &PathBuf| {
+            let moved = new.join(path.strip_prefix(old).unwrap_or(path));
+            self.rules.is_live(&moved) || count(&moved) < count(path)
+        };
+        let names = self
+            .rules
+            .settings
+            .rules
+            .iter()
+            .flat_map(|rule| rule.directories.iter().chain(&rule.files));
+        let mut parts = names.flat_map(|name| {
+            name.match_indices('/').map(move |(at, _)| (&name[..at], &name[at + 1..]))
+        });
+        found.iter().any(is_freed)
+            || parts.any(|(start, rest)| {
+                new.ends_with(start)
+                    && !old.ends_with(start)
+                    && project.find(&old.join(rest)).is_some()
+            })
     }
 
     /// The kind that `directory` would have with this marker in it.

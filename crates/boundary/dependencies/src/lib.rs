@@ -18,3 +18,5 @@ pub mod stores;
 pub mod table;
 mod tracked;
 mod verdicts;
+
+pub use crate::verdicts::Key;

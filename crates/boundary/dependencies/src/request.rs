@@ -13,8 +13,8 @@ pub enum Request {
     TakeNews(SystemTime),
     /// Drops what the guest has at and below these paths of the project.
     Discard(Vec<OsString>),
-    /// Shows the guest again the host's directories that it has removed.
-    RestoreRemoved,
+    /// Shows the guest again the host's directories that it has removed from this time on.
+    RestoreRemoved(SystemTime),
 }
 
 /// Paths are below the project's top.
@@ -26,6 +26,8 @@ pub struct News {
     pub lock_files: Vec<(OsString, String)>,
     /// The installs that could not be given to the guest, or kept for it, each with the cause.
     pub failures: Vec<(OsString, String)>,
+    /// What git tracks now, and could not be moved to the host.
+    pub not_exported: Vec<OsString>,
 }
 
 pub type Answer = Result<News, String>;

@@ -19,6 +19,7 @@ use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::Key;
 use crate::rules::Kind;
 
 const VERSION: u32 = 1;
@@ -49,6 +50,9 @@ pub struct Entry {
     pub news: Divergence,
     /// It is a `--guest-dir`.
     pub is_asked_for: bool,
+    pub removed_at: Option<SystemTime>,
+    /// The directory that it is in, by which it is found again when the host has renamed that.
+    pub parent: Option<Key>,
 }
 
 impl Entry {
@@ -210,13 +214,10 @@ impl Contents {
         self.top_of(path).is_some() || self.masked.contains(path)
     }
 
-    /// The paths of the host's directories and files that the guest has removed.
-    pub fn removed(&self) -> Vec<PathBuf> {
-        self.entries
-            .iter()
-            .filter(|(_, entry)| entry.object.is_none())
-            .map(|(path, _)| path.clone())
-            .collect()
+    /// The paths of the host's directories and files that the guest has removed from this time on.
+    pub fn removed(&self, since: SystemTime) -> Vec<PathBuf> {
+        let removed = self.entries.iter().filter(|(_, entry)| entry.removed_at >= Some(since));
+        removed.map(|(path, _)| path.clone()).collect()
     }
 
     /// The entries that go when `top` is discarded, dormant ones among them. A `--guest-dir` goes only by its own path.
@@ -308,7 +309,14 @@ impl Table {
     /// Adds an entry, and makes those dormant that it takes the place of.
     pub fn cover(&mut self, path: &Path, entry: Entry) -> Result<()> {
         let covered = Vec::from_iter(self.below(path).map(|(inner, _)| inner.clone()));
-        covered.iter().try_for_each(|inner| self.set_dormant(inner, true))?;
+        for inner in covered {
+            // The disk keeps a `--guest-dir` under its fixed name.
+            if self.entries[&inner].is_asked_for {
+                self.set(&inner, None)
+            } else {
+                self.set_dormant(&inner, true)
+            }?;
+        }
         self.set(path, Some(entry))
     }
 

@@ -3,6 +3,7 @@
 //! All sandboxes of a project add to one log, so a later one is not misled by what an earlier guest did.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -32,7 +33,7 @@ pub enum Verdict {
 }
 
 /// An inode's number and time of birth, which a rename keeps. Where files have no such time, its name stands in.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key(u64, u64);
 
 impl Key {
@@ -40,12 +41,18 @@ impl Key {
         let status = std::fs::metadata(path_of(file))?;
         let born =
             status.created().ok().and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let of_name = || {
-            let digest = digest::of_bytes(path.file_name().unwrap_or_default().as_bytes());
-            u64::from_le_bytes(digest.as_chunks().0[0])
-        };
+        let of_name = || hash(path.file_name().unwrap_or_default());
         Ok(Key(status.ino(), born.map_or_else(of_name, |born| born.as_nanos() as u64)))
     }
+
+    /// Stands for whatever is at the path. No file has this inode.
+    pub(crate) fn of_path(path: &Path) -> Key {
+        Key(0, hash(path.as_os_str()))
+    }
+}
+
+fn hash(text: &OsStr) -> u64 {
+    u64::from_le_bytes(digest::of_bytes(text.as_bytes()).as_chunks().0[0])
 }
 
 pub struct Verdicts {

@@ -8,7 +8,7 @@ use std::io::Result;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use brig_protocol::dependencies::{DETACHING_GROUP, INSTALLS_SHARE};
+use brig_protocol::dependencies::{DETACHING_GROUP, INSTALLS_SHARE, MOUNTING_GROUP};
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use brig_versions::attributes::Owner;
 use brig_versions::history::recorder::Edit;
@@ -78,7 +78,8 @@ fn by(context: &Context, handle: Option<u64>) -> Requester {
 }
 
 fn creation(context: &Context, mode: u32) -> Creation {
-    Creation { owner: Owner::new(context.uid.into_inner(), context.gid.into_inner()), mode }
+    let group = if group(context) == MOUNTING_GROUP { 0 } else { group(context) };
+    Creation { owner: Owner::new(context.uid.into_inner(), group), mode }
 }
 
 /// The bytes, or their number if the guest has asked for only that.

@@ -234,11 +234,11 @@ impl Share {
 
     /// A directory may not carry what is hidden or frozen out from under its rule.
     pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
-        if !self.hiding.has_patterns() && self.layer.is_none() || self.is_local(from) {
+        if !self.hiding.has_patterns() && self.layer.is_none() {
             return Ok(());
         }
         let listed = self.layer().or(self.protected()).map_or_else(
-            || brig_versions::directory::list(&self.pin(from)?),
+            || brig_versions::directory::list(&self.pin_underlying(from)?),
             |layer| layer.list(from),
         );
         for (name, kind) in listed.map_err(errno)? {

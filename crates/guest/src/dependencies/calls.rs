@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::Metadata;
 use std::io;
-use std::os::fd::AsFd;
+
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -49,8 +49,8 @@ fn resolve(thread: i32, Argument { directory, path }: &Argument) -> Option<PathB
     Some(Path::new(&format!("/proc/{thread}/{start}")).join(path.strip_prefix("/").unwrap_or(path)))
 }
 
-/// The mount and the inode of the directory that `path` is in.
-fn parent_of(path: &Path) -> Option<(u64, u64)> {
+/// The mount, the inode and the device of the directory that `path` is in.
+fn parent_of(path: &Path) -> Option<(u64, u64, u64)> {
     let status = rustix::fs::statx(
         CWD,
         path.parent()?.join("."),
@@ -58,7 +58,11 @@ fn parent_of(path: &Path) -> Option<(u64, u64)> {
         StatxFlags::MNT_ID,
     )
     .ok()?;
-    Some((status.stx_mnt_id, status.stx_ino))
+    Some((
+        status.stx_mnt_id,
+        status.stx_ino,
+        rustix::fs::makedev(status.stx_dev_major, status.stx_dev_minor),
+    ))
 }
 
 /// The user and group as which the thread reaches files. Nothing for one in a sandbox of its own, whose limits
@@ -172,7 +176,7 @@ impl Handler {
         let (old, new) = (resolve(thread, from)?, resolve(thread, to)?);
         let (source, target) = (parent_of(&old)?, parent_of(&new)?);
         let is_taken = || flags == libc::RENAME_NOREPLACE && new.symlink_metadata().is_ok();
-        let [moves_mount, replaces_mount] = [from, to].map(|argument| self.may_be_mount(argument));
+
         if flags & !libc::RENAME_NOREPLACE != 0
             || (source, old.file_name()) == (target, new.file_name())
         {
@@ -186,11 +190,14 @@ impl Handler {
             } else {
                 as_user(user, || self.move_across(&old, &new))
             });
-        } else if !(moves_mount || replaces_mount) || is_taken() {
+        } else if source.2 != self.directories.device || is_taken() {
             return None;
         }
         let is_directory = old.symlink_metadata().ok()?.is_dir();
-        let prepared = if replaces_mount && is_directory {
+        if self.may_be_mount(from) {
+            self.directories.state().names.extend(to.path.file_name().map(Into::into));
+        }
+        let prepared = if self.may_be_mount(to) && is_directory {
             self.directories.prepare_removal(&new)
         } else {
             Ok(())
@@ -206,8 +213,8 @@ impl Handler {
     /// Whether the two mounts would be one file system if there were no dependency directories.
     fn is_project_and_ours(&self, thread: i32, ids: [u64; 2]) -> bool {
         let (mounts, handles) = (mountinfo::of_thread(thread), &self.directories.handles);
-        let [disk, device] = [handles.disk.0.as_fd(), handles.device.as_fd()]
-            .map(|file| rustix::fs::fstat(file).map_or(0, |status| status.st_dev));
+        let (disk, device) =
+            (handles.disk.0.metadata().map_or(0, |disk| disk.dev()), self.directories.device);
         let is_ours = |mount: &mountinfo::Mount| {
             mount.source == Path::new(SOURCE)
                 || mount.device == disk && mount.root.starts_with(Path::new("/").join(DIRECTORIES))

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
 
 /// The value of `AUDIT_ARCH_*`. The calls of another ABI, as of a 32-bit program, are let through.
@@ -21,19 +21,24 @@ const SEND: libc::Ioctl = 0xc018_2101_u32 as _;
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
 const SMALLEST_PAGE: u64 = 4096;
 
-/// Each call, with the argument and the flag in it that it must have.
-const STOPPED: &[(c_long, Option<(u32, i32)>)] = &[
-    (libc::SYS_openat, Some((2, libc::O_PATH))),
-    (libc::SYS_unlinkat, Some((2, libc::AT_REMOVEDIR))),
+/// The argument that has a call's flags, the flags that count, and those of them that it must have.
+type Flags = (u32, i32, i32);
+
+const STOPPED: &[(c_long, Option<Flags>)] = &[
+    (libc::SYS_openat, Some((2, PIN_DIRECTORY, PIN_DIRECTORY))),
+    // `lchmod` opens each file with `O_NOFOLLOW` too, and `tar` calls that for each directory.
+    (libc::SYS_openat, Some((2, libc::O_PATH | libc::O_NOFOLLOW, libc::O_PATH))),
+    (libc::SYS_unlinkat, Some((2, libc::AT_REMOVEDIR, libc::AT_REMOVEDIR))),
     (libc::SYS_renameat2, None),
     (RENAMEAT, None),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_open, Some((1, libc::O_PATH))),
+    (libc::SYS_open, Some((1, libc::O_PATH, libc::O_PATH))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_rmdir, None),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_rename, None),
 ];
+const PIN_DIRECTORY: i32 = libc::O_PATH | libc::O_DIRECTORY;
 #[cfg(target_arch = "x86_64")]
 const RENAMEAT: c_long = libc::SYS_renameat;
 #[cfg(target_arch = "aarch64")]
@@ -71,11 +76,12 @@ fn program() -> Vec<sock_filter> {
         vec![load(4), step(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 1, 0), allow, load(0)];
     for (number, flag) in STOPPED {
         let verdict = match flag {
-            Some((at, flag)) => vec![
+            Some((at, counted, wanted)) => vec![
                 load(16 + 8 * at),
-                step(BPF_JMP | BPF_JSET | BPF_K, *flag as u32, 0, 1),
+                step(BPF_ALU | BPF_AND | BPF_K, *counted as u32, 0, 0),
+                step(BPF_JMP | BPF_JEQ | BPF_K, *wanted as u32, 0, 1),
                 stop,
-                allow,
+                load(0),
             ],
             None => vec![stop],
         };

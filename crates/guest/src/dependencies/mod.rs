@@ -48,6 +48,8 @@ pub struct Handles {
 
 struct Directories {
     handles: Handles,
+    /// The number of the file server's device.
+    device: u64,
     ignored: Vec<String>,
     installs_root: OnceLock<File>,
     state: Mutex<State>,
@@ -95,6 +97,7 @@ pub fn start(settings: &Dependencies, handles: Handles) -> io::Result<Queue> {
         State { names: settings.names.iter().map(Into::into).collect(), ..State::default() };
     let ignored = settings.ignored.clone();
     let directories = Arc::new(Directories {
+        device: rustix::fs::fstat(&handles.device)?.st_dev,
         handles,
         ignored,
         installs_root: OnceLock::new(),
@@ -110,9 +113,14 @@ pub fn start(settings: &Dependencies, handles: Handles) -> io::Result<Queue> {
             .for_each(|(ticket, place)| exporting.finish(ticket, exporting.export(&place)))
     });
     calls::start(directories)?;
-    settings.parents.iter().try_for_each(|parent| {
-        fs::create_dir_all(parent).or_cannot(format_args!("create {parent}"))
-    })?;
+    // No order can be taken yet, so none must be caused. One inside a dependency directory is on the disk anyway.
+    act_as(MOUNTING_GROUP);
+    let made = settings.parents.iter().try_for_each(|parent| match fs::create_dir_all(parent) {
+        Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => Ok(()),
+        made => made.or_cannot(format_args!("create {parent}")),
+    });
+    act_as(0);
+    made?;
     Ok(Queue(queue))
 }
 
@@ -205,8 +213,19 @@ impl Directories {
     fn export(&self, place: &Place) -> io::Result<()> {
         let path = self.path_in_root(place)?;
         let aside = trees::name_beside(&path);
-        self.prepare_move(&path, None)?;
-        fs::rename(&path, &aside)?;
-        trees::move_across(&aside, &path, &|directory: &Path| self.prepare_removal(directory))
+        let rename = |from: &Path, to: &Path| {
+            self.prepare_move(from, None).and_then(|()| fs::rename(from, to))
+        };
+        rename(&path, &aside).or_cannot("move it aside")?;
+        let moved =
+            trees::move_across(&aside, &path, &|directory: &Path| self.prepare_removal(directory));
+        // With nothing under its name, the copy has failed and the original is whole.
+        moved.or_cannot("move it to the host").or_else(|error| {
+            path.symlink_metadata()
+                .is_err()
+                .then(|| rename(&aside, &path))
+                .transpose()
+                .and(Err(error))
+        })
     }
 }

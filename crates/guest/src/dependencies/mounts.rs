@@ -31,12 +31,12 @@ struct Target {
     is_read_only: bool,
 }
 
-/// The device and the inode, with no question to the file server.
+/// The device and the inode. A directory gets another inode when the file server takes it over, so that is asked.
 fn identity(file: impl AsFd) -> io::Result<(u64, u64)> {
     let status = rustix::fs::statx(
         file,
         "",
-        AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC,
+        AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC,
         StatxFlags::INO,
     )?;
     Ok((rustix::fs::makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino))
@@ -96,7 +96,12 @@ fn attach(tree: &OwnedFd, target: &OwnedFd, namespace: Option<&File>) -> io::Res
         )?;
         attach()
     };
-    Ok(std::thread::scope(|scope| scope.spawn(inside).join().expect("panics abort"))?)
+    std::thread::scope(|scope| {
+        Ok(std::thread::Builder::new()
+            .spawn_scoped(scope, inside)?
+            .join()
+            .expect("panics abort")?)
+    })
 }
 
 impl Directories {
@@ -143,7 +148,7 @@ impl Directories {
         thread: i32,
         is_elsewhere: bool,
     ) -> io::Result<Vec<Target>> {
-        let device = identity(&self.handles.device)?.0;
+        let device = self.device;
         let target = |path: PathBuf, is_read_only| {
             let directory = pin(&path)
                 .ok()
@@ -244,8 +249,7 @@ impl Directories {
         let found = path.symlink_metadata().ok().filter(fs::Metadata::is_dir)?;
         let name = self.state().mounted.get(&(found.dev(), found.ino())).cloned()?;
         // A bind mount that the user has made of it is theirs to unmount.
-        (path.parent()?.metadata().ok()?.dev() == identity(&self.handles.device).ok()?.0)
-            .then_some(name)
+        (path.parent()?.metadata().ok()?.dev() == self.device).then_some(name)
     }
 
     fn unmount(&self, path: &Path) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
@@ -225,24 +226,24 @@ impl PreparedUndo<'_> {
         let step = unfinished.map_or_else(|| undo.record(history, &sandbox, Kind::Undo), Ok)?;
         let skipped = step.finish(context, history, review.as_ref())?;
         source.instruct_all(Instruction::EndSteps);
-        let takes_back_guest = steps.iter().any(|step| Kind::RECORDED.contains(&step.kind));
-        if let Some(record) = Record::load(context, &sandbox)
-            .ok()
-            .flatten()
-            .filter(|_| takes_back_guest && paths.is_empty())
-        {
+        let of_guest = steps.iter().filter(|step| Kind::RECORDED.contains(&step.kind));
+        let began =
+            of_guest.map(|step| SystemTime::UNIX_EPOCH + Duration::from_micros(step.number)).min();
+        let record = Record::load(context, &sandbox).ok().flatten().filter(|_| paths.is_empty());
+        if let Some((record, began)) = record.zip(began) {
             let restore = || {
                 dependencies::restore_removed(
                     context,
                     RuntimeSelection::make(context, None, Some(&record))?.runtime()?,
                     &record,
+                    began,
                 )
             };
             restore().unwrap_or_else(|failure| context.warn(failure.notice));
         }
         if let Some(review) = review {
             // The guest must see the files that come back, and the protected ones that went with them.
-            let removals = if takes_back_guest && review.is_partial {
+            let removals = if began.is_some() && review.is_partial {
                 review.removals(&paths)?
             } else {
                 Vec::new()

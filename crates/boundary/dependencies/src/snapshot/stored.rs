@@ -15,8 +15,8 @@ use brig_versions::{digest, directory};
 use rustix::fs::{AtFlags, Mode};
 use serde::{Deserialize, Serialize};
 
-use super::Listing;
 use super::contents::{Descriptors, Snapshot, Source, copy_bytes};
+use super::{Listing, Node};
 use crate::table::{self, Table};
 
 /// The number is the version of the format.
@@ -36,13 +36,13 @@ enum Place {
 
 impl Snapshot {
     /// Writes it to the directory `name` in `parent`. `link` gives the host's file at the first path a further name,
-    /// the second, below `parent`.
+    /// the second, below `parent`. Returns how many files the host had changed before they could be held.
     pub fn store(
         &self,
         parent: &OwnedFd,
         name: &str,
         link: &dyn Fn(&Path, &Path) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let draft = Table::new_name()?;
         let write = || {
             let top = directory::make_all(parent, draft.as_ref(), Mode::RWXU)?;
@@ -73,13 +73,19 @@ impl Snapshot {
                     Place::Copied
                 });
             }
+            let is_lost = |(node, place): &(&Node, &Place)| {
+                node.stamp.kind().is_file()
+                    && node.stamp.mode & 0o400 != 0
+                    && matches!(place, Place::None)
+            };
+            let lost = self.listing.nodes.iter().zip(&places).filter(is_lost).count();
             let listing =
                 postcard::to_stdvec(&(&self.listing, places)).map_err(io::Error::other)?;
             let mut file = directory::create_file(&top, LISTING, Mode::RUSR)?;
             pack.sync_data()
                 .and_then(|()| file.write_all(&listing))
                 .and_then(|()| file.sync_data())?;
-            Ok(rustix::fs::renameat(parent, &draft, parent, name)?)
+            Ok(rustix::fs::renameat(parent, &draft, parent, name).map(|()| lost)?)
         };
         write().inspect_err(|_| table::delete(parent, &draft))
     }

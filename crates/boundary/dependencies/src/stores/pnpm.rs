@@ -65,8 +65,10 @@ pub(super) fn contents(
         let mut files = Vec::new();
         let database =
             find(store, &version.join(INDEX)).ok().flatten().filter(|_| !packages.is_empty());
+        let has_log =
+            find(store, &version.join(format!("{INDEX}-wal"))).is_ok_and(|log| log.is_some());
         let index = database.and_then(|file| {
-            filter_database(&file, &packages, &mut files).or_log("read pnpm's index")
+            filter_database((&file, has_log), &packages, &mut files).or_log("read pnpm's index")
         });
         for index in json_indexes(store, &version, &packages) {
             files.extend(
@@ -113,13 +115,14 @@ fn json_indexes(store: &OwnedFd, version: &Path, packages: &BTreeSet<&str>) -> V
 
 /// A database with the same tables, and only the rows of these packages. Their files' hashes are added to `files`.
 fn filter_database(
-    file: &OwnedFd,
+    (file, has_log): (&OwnedFd, bool),
     packages: &BTreeSet<&str>,
     files: &mut Vec<String>,
 ) -> rusqlite::Result<Vec<u8>> {
-    // It takes no lock and makes no journal. pnpm has written its own back by the time that it exits.
+    // pnpm leaves its newest rows in the write-ahead log. Where there is none, SQLite must not try to make one.
+    let options = if has_log { "readonly_shm=1" } else { "immutable=1" };
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-    let whole = Connection::open_with_flags(format!("file:{}?immutable=1", path_of(file)), flags)?;
+    let whole = Connection::open_with_flags(format!("file:{}?{options}", path_of(file)), flags)?;
     let mut part = Connection::open_in_memory()?;
     let mut tables = whole.prepare(
         "SELECT sql FROM sqlite_master WHERE type = 'table' AND name LIKE 'package_index%'",

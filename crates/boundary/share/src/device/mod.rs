@@ -8,7 +8,7 @@ mod polling;
 mod ring;
 mod workers;
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -21,7 +21,7 @@ use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtiofsd::descriptor_utils::{Reader, Writer};
 use virtiofsd::filesystem::FileSystem;
-use virtiofsd::fuse::{InHeader, Opcode};
+use virtiofsd::fuse::{InHeader, Opcode, OutHeader, ReadIn};
 use virtiofsd::server::Server as Decoder;
 use vmm_sys_util::epoll::EventSet;
 use vmm_sys_util::event::{
@@ -73,7 +73,10 @@ impl Device {
             .and_then(|mut request| request.read_obj::<InHeader>().ok());
         let opcode = header.and_then(|header| Opcode::try_from(header.opcode).ok());
         opcode.inspect(|opcode| self.counts.add(*opcode));
-        if header.is_some_and(|header| header.nodeid >= INSTALLS_ROOT) {
+        let is_for_install = header.is_some_and(|header| header.nodeid >= INSTALLS_ROOT);
+        if is_for_install && matches!(opcode, Some(Opcode::Read)) {
+            self.read_install(request)?;
+        } else if is_for_install {
             answer(&self.installs, request)?;
         } else if matches!(opcode, Some(Opcode::Fsync | Opcode::Fsyncdir)) {
             let decoder = Arc::clone(&self.decoder);
@@ -91,6 +94,22 @@ impl Device {
             }))?;
         }
         Ok(true)
+    }
+
+    fn read_install(&self, request: Request) -> io::Result<()> {
+        let chain = &request.chain;
+        let mut reader = Reader::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
+        let mut writer = Writer::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
+        let (header, wanted) = (reader.read_obj::<InHeader>()?, reader.read_obj::<ReadIn>()?);
+        let (bytes, error) =
+            match self.server.mounting.installs.read(header.nodeid, wanted.offset, wanted.size) {
+                Ok(bytes) => (bytes, 0),
+                Err(error) => (Vec::new(), -error.raw_os_error().unwrap_or(libc::EIO)),
+            };
+        let len = (size_of::<OutHeader>() + bytes.len()) as u32;
+        writer.write_obj(OutHeader { len, error, unique: header.unique })?;
+        writer.write_all(&bytes)?;
+        request.reply(len)
     }
 
     fn serve(&self, vrings: &[Ring]) -> io::Result<()> {

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::io::Result;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use brig_protocol::{MAX_GUEST_FRAME, read_frame};
 use rustix::io::Errno;
 use virtiofsd::filesystem::{
     Context, DirEntry, DirectoryIterator, Entry, FileSystem, GetxattrReply, ListxattrReply,
-    OpenOptions, ROOT_ID, SerializableFileSystem, SetxattrFlags, ZeroCopyWriter,
+    OpenOptions, ROOT_ID, SerializableFileSystem, SetxattrFlags,
 };
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr};
 
@@ -23,6 +24,8 @@ use crate::server::Server;
 
 /// The directory that has each snapshot by its slot. Every node from this number on is served here.
 pub const ROOT: u64 = 1 << 63;
+/// Far above what a kernel asks for at once.
+const MAX_READ: u32 = 16 << 20;
 const FOR_GOOD: Duration = Duration::from_secs(365 * 24 * 3600);
 
 struct Slot {
@@ -98,6 +101,26 @@ impl Installs {
         let snapshot = locked(&self.slots).0.get(&slot).ok_or(Errno::STALE)?.snapshot.clone();
         let is_visible = snapshot.listing.nodes.get(at).is_some_and(|node| !node.is_hidden);
         if is_visible { Ok((snapshot, at)) } else { Err(Errno::STALE.into()) }
+    }
+
+    /// The decoder cannot serve this request: it fills the guest's buffers to their end, and in a pack another
+    /// file's bytes follow.
+    pub fn read(&self, node: u64, offset: u64, size: u32) -> Result<Vec<u8>> {
+        let (snapshot, at) = self.find(node)?;
+        if size > MAX_READ {
+            return Err(Errno::INVAL.into());
+        }
+        let mut bytes = vec![
+            0;
+            snapshot.listing.nodes[at].stamp.size.saturating_sub(offset).min(size.into())
+                as usize
+        ];
+        (!bytes.is_empty())
+            .then(|| {
+                snapshot.read(at, |file, start| file.read_exact_at(&mut bytes, start + offset))
+            })
+            .transpose()?;
+        Ok(bytes)
     }
 
     pub fn entry(&self, node: u64) -> Result<Entry> {
@@ -217,27 +240,6 @@ impl FileSystem for Service {
         _: Option<u64>,
     ) -> Result<()> {
         self.0.mounting.installs.count_open(node, -1)
-    }
-
-    fn read<W: ZeroCopyWriter>(
-        &self,
-        _: Context,
-        node: u64,
-        _: u64,
-        mut to: W,
-        size: u32,
-        offset: u64,
-        _: Option<u64>,
-        _: u32,
-    ) -> Result<usize> {
-        let (snapshot, at) = self.0.mounting.installs.find(node)?;
-        // In the pack, another file's bytes follow.
-        match snapshot.listing.nodes[at].stamp.size.saturating_sub(offset).min(size.into()) {
-            0 => Ok(0),
-            size => snapshot.read(at, |file, start| {
-                to.read_from_file_at(file, size as usize, start + offset, None)
-            }),
-        }
     }
 
     fn lseek(&self, _: Context, node: u64, _: u64, offset: u64, whence: u32) -> Result<u64> {

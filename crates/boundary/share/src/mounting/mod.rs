@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
+use brig_base::text::counted;
 use brig_dependencies::request::{Answer, News, Request};
 use brig_dependencies::snapshot::{Descriptors, Listing, QUIET, Scan, Snapshot};
 use brig_dependencies::table::{Divergence, Table};
@@ -212,7 +213,15 @@ impl Server {
                     .map(drop)
             };
             let store = || {
-                snapshot.store(&snapshots, &object, &link)?;
+                if let lost @ 1.. = snapshot.store(&snapshots, &object, &link)? {
+                    self.note_failure(
+                        &object,
+                        format!(
+                            "the guest cannot read {}, which you changed while it had them",
+                            counted(lost, "file")
+                        ),
+                    );
+                }
                 let stored = load_stored(&install, &snapshots, &object)?;
                 Result::Ok(
                     stored.map(|stored| self.mounting.installs.replace(&object, stored.into())),
@@ -289,7 +298,7 @@ impl Server {
             Request::Discard(paths) => {
                 self.tree().discard(&Vec::from_iter(paths.into_iter().map(PathBuf::from)))
             }
-            Request::RestoreRemoved => self.tree().restore_removed(),
+            Request::RestoreRemoved(since) => self.tree().restore_removed(since),
         };
         done.map(|()| News::default()).map_err(|error| error.to_string())
     }

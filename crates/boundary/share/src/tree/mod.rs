@@ -131,6 +131,7 @@ impl Tree {
             status = Status::of(&pinned)?;
         }
         let entry = self.adopt(parent, name, &pinned, status)?;
+        self.note_lookup(entry.inode, thread);
         if let Some(retry) = self.retries.of(thread).filter(|_| status.kind().is_file()) {
             let held = Arc::new(File::from(pinned));
             self.nodes.get_mut(entry.inode)?.note_open(&held);
@@ -155,6 +156,7 @@ impl Tree {
         self.nodes.forget(id, lookups);
         if self.nodes.get(id).is_err() {
             self.watch.remove(id);
+            self.dependencies.values_mut().for_each(|state| state.forget(id));
         }
     }
 

@@ -92,7 +92,8 @@ impl Tree {
         for (status, place, leaves, takes) in
             [(Some(moved), to, &old, &new), (exchanged, from, &new, &old)]
         {
-            if status.is_some_and(|status| status.kind().is_dir()) {
+            if status.is_some_and(|status| status.kind().is_dir()) && !self.nodes.is_local(place.0)
+            {
                 self.check_free(place.0, place.1, true)?;
                 self.nodes.share_of(place.0)?.check_contents_movable(leaves, takes)?;
             }

@@ -1,6 +1,7 @@
 //! The history, with no VM. The tests send the file server the requests that a guest's kernel would, and
 //! then undo them as `brig undo` does.
 
+mod dependencies;
 mod files;
 mod git;
 mod guest;
@@ -23,6 +24,7 @@ use brig_versions::history::recorder::{Instruction, Refusals};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 
 use self::guest::Guest;
+use crate::mounting::Queues;
 use crate::quota::Quota;
 use crate::server::Server;
 use crate::share::Share;
@@ -66,15 +68,29 @@ fn boot(top: &Path, state: &Path, limit: Option<u64>) -> Guest {
 }
 
 fn boot_with(top: &Path, state: &Path, limit: Option<u64>, protected: Option<PathBuf>) -> Guest {
-    let spec = ShareSpec {
+    Guest(boot_share(&[share_of(top, protected)], state, limit, Quota::of_host()).0)
+}
+
+fn share_of(top: &Path, protected: Option<PathBuf>) -> ShareSpec {
+    ShareSpec {
         name: "project".into(),
         path: top.into(),
+        guest_path: Some(top.into()),
         writable: true,
         protected,
         history: Some("project".into()),
         ..ShareSpec::default()
-    };
-    let (shares, steps) = (vec![Share::open(&spec).unwrap()], History::steps_directory(state));
+    }
+}
+
+fn boot_share(
+    specs: &[ShareSpec],
+    state: &Path,
+    limit: Option<u64>,
+    quota: Quota,
+) -> (Server, Queues) {
+    let shares = Vec::from_iter(specs.iter().map(|spec| Share::open(spec).unwrap()));
+    let steps = History::steps_directory(state);
     let history = HistorySpec { steps: steps.clone(), sandbox: SANDBOX.into(), limit };
     let recording = Recording::new(
         &history,
@@ -82,7 +98,7 @@ fn boot_with(top: &Path, state: &Path, limit: Option<u64>, protected: Option<Pat
         &shares,
         UnixStream::pair().unwrap().0,
     );
-    Guest(Server::new(shares, Quota::of_host(), Some(recording.unwrap())).unwrap().0)
+    Server::new(shares, quota, Some(recording.unwrap())).unwrap()
 }
 
 impl Project {

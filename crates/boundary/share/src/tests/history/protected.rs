@@ -25,7 +25,7 @@ impl Project {
         project
     }
 
-    fn review(&self) -> Review {
+    pub(super) fn review(&self) -> Review {
         let mut review = Review::new(self.state.join("review"), self.top.clone(), None);
         review.is_partial = true;
         review

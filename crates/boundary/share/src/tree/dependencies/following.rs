@@ -1,5 +1,6 @@
 //! Brings a share's table up to date with the host, before a command, and answers a command's requests.
 
+use std::collections::BTreeSet;
 use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -104,7 +105,14 @@ impl Tree {
             .is_some_and(|object| self.mounting.installs.slot_of(object).is_some());
         let Ok(file) = self.nodes.shares[share].pin_underlying(path) else {
             let has_data = entry.object.is_some() && entry.is_guests();
+            let parent = path
+                .parent()
+                .filter(|parent| self.nodes.shares[share].pin_underlying(parent).is_err());
             return match has_data {
+                true if parent.is_some() => {
+                    self.state(share).missing.extend(entry.parent.zip(parent.map(Path::to_owned)));
+                    Ok(None)
+                }
                 true => {
                     self.table_mut(share).update(path, |entry| entry.host = None).map(|()| None)
                 }
@@ -182,8 +190,8 @@ impl Tree {
         Ok(())
     }
 
-    pub fn restore_removed(&mut self) -> Result<()> {
-        let removed = self.project_share().map(|share| self.table(share).removed());
+    pub fn restore_removed(&mut self, since: SystemTime) -> Result<()> {
+        let removed = self.project_share().map(|share| self.table(share).removed(since));
         self.discard(&removed.unwrap_or_default())
     }
 
@@ -196,6 +204,13 @@ impl Tree {
         let Some(share) = self.project_share() else { return Ok(News::default()) };
         let failures = self.state(share).failures.drain().map(|(path, cause)| (path.into(), cause));
         let mut news = News { failures: failures.collect(), ..News::default() };
+        let exported = BTreeSet::from_iter(std::mem::take(&mut self.state(share).exported));
+        news.not_exported.extend(
+            exported
+                .into_iter()
+                .filter(|path| self.table(share).entries.contains_key(path))
+                .map(Into::into),
+        );
         let untold =
             self.table(share).entries.iter().filter(|(_, entry)| entry.news == Divergence::Untold);
         for path in Vec::from_iter(untold.map(|(path, _)| path.clone())) {

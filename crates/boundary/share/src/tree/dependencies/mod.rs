@@ -18,6 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use brig_dependencies::Key;
 use brig_dependencies::classifier::{Classifier, Project};
 use brig_dependencies::rules::{Kind, Rules};
 use brig_dependencies::snapshot::fingerprint_of;
@@ -53,14 +54,26 @@ pub struct Dependencies {
     /// The objects that PID 1 has found empty, and those that it cannot mount in this boot.
     empty: HashSet<String>,
     in_use: HashSet<String>,
-    /// The object that a thread is about to move.
-    moving: Option<(String, i32)>,
+    /// The directories that have become entries by a rename, and that the guest's kernel has not looked up since.
+    absorbed: HashSet<NodeId>,
+    /// The object that a thread must find unmounted once, as when it is about to move it.
+    exempt: Option<(String, i32)>,
     /// The garbage that PID 1 has been told of.
     deleting: HashSet<String>,
     /// The generations of git's indexes at which the host's directories, and the guest's, were last checked.
     checked_at: Option<u64>,
     exported_at: Option<u64>,
     failures: HashMap<PathBuf, String>,
+    /// The entries that PID 1 has been told to move to the host.
+    exported: Vec<PathBuf>,
+    /// The directories that hold entries and are no longer at these paths.
+    missing: HashMap<Key, PathBuf>,
+}
+
+impl Dependencies {
+    pub fn forget(&mut self, id: NodeId) {
+        self.absorbed.remove(&id);
+    }
 }
 
 /// A share with no regard to its table.
@@ -136,11 +149,14 @@ impl Tree {
                 mounting: HashMap::new(),
                 empty: HashSet::new(),
                 in_use: HashSet::new(),
-                moving: None,
+                absorbed: HashSet::new(),
+                exempt: None,
                 deleting: HashSet::new(),
                 checked_at: None,
                 exported_at: None,
                 failures: HashMap::new(),
+                exported: Vec::new(),
+                missing: HashMap::new(),
             };
             self.dependencies.insert(share, dependencies);
             self.collect_garbage(share);
@@ -200,6 +216,11 @@ impl Tree {
             return brig_dependencies::boot::add_guest_dir(self.table_mut(share), path, disk)
                 .map(|()| true);
         }
+        if status.kind().is_dir() && !self.dependencies[&share].missing.is_empty() {
+            let old =
+                self.state(share).missing.remove(&Key::of(file, path)?).filter(|old| old != path);
+            old.map_or(Ok(()), |old| self.move_entries_below(share, &old, path))?;
+        }
         let kind = self.classify(share, |classifier, project| {
             classifier.existing(project, path, (file, status.kind()))
         })?;
@@ -207,12 +228,14 @@ impl Tree {
         let own = &self.nodes.shares[share];
         let is_pending = || own.layer().or(own.protected()).is_some_and(|layer| layer.covers(path));
         let Some(kind) = kind.filter(|_| !is_pending()) else { return Ok(false) };
+        let parent = self.parent_key(share, path);
         let (table, object) = (self.table_mut(share), Table::new_name()?);
         table.check_room()?;
         let is_directory = status.kind().is_dir();
         let entry = Entry {
             kind,
             object: Some(object.clone()),
+            parent,
             origin: (is_directory && kind == Kind::Install)
                 .then(|| Origin { path: path.into(), fingerprint: None }),
             host: Some(if is_directory { UNKNOWN } else { fingerprint_of(&Stamp::of(file)?) }),
@@ -222,6 +245,11 @@ impl Tree {
             .and_then(|()| table.cover(path, entry))
             .inspect_err(|_| table::delete(&table.objects, &object))?;
         Ok(true)
+    }
+
+    fn parent_key(&self, share: usize, path: &Path) -> Option<Key> {
+        let parent = path.parent()?;
+        Key::of(&self.nodes.shares[share].pin_underlying(parent).ok()?, parent).ok()
     }
 
     fn claim_path(&mut self, share: usize, path: &Path) -> Result<bool> {
@@ -273,17 +301,22 @@ impl Tree {
 
     /// Has PID 1 delete the directories that the table has given up, and lets go of their snapshots.
     pub fn collect_garbage(&mut self, share: usize) {
+        self.order_deletions(share).then(|| self.retire_snapshots());
+    }
+
+    /// Returns whether there were any.
+    fn order_deletions(&mut self, share: usize) -> bool {
         let garbage = self.table(share).garbage.iter();
         let new = Vec::from_iter(
             garbage.filter(|name| !self.dependencies[&share].deleting.contains(*name)).cloned(),
         );
-        if !new.is_empty() {
-            self.mounting.installs.retire(|object| self.find_object(object).is_none());
-        }
-        for name in new {
-            self.state(share).deleting.insert(name.clone());
-            self.mounting.orders.send(Task::Delete(name));
-        }
+        self.state(share).deleting.extend(new.clone());
+        new.iter().for_each(|name| self.mounting.orders.send(Task::Delete(name.clone())));
+        !new.is_empty()
+    }
+
+    fn retire_snapshots(&self) {
+        self.mounting.installs.retire(|object| self.find_object(object).is_none());
     }
 
     /// The share and the path of the entry that has this name for its object, or on the guest's disk.

@@ -9,7 +9,7 @@ use brig_dependencies::rules::Kind;
 use brig_dependencies::table::{self, Entry};
 use brig_protocol::dependencies::{Mounting, Place, Report, Task};
 use brig_versions::directory;
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use crate::nodes::NodeId;
 use crate::tree::Tree;
@@ -30,6 +30,17 @@ impl Tree {
         self.to_mount(id).is_some()
     }
 
+    /// The kernel walks a path twice at most. It spends the first walk on finding that what it knew of an absorbed
+    /// directory is stale, so the second must not be spent on a mount.
+    pub(in crate::tree) fn note_lookup(&mut self, id: NodeId, thread: i32) {
+        let Some(share) = self.share_with_table(id) else { return };
+        if !self.dependencies[&share].absorbed.is_empty() && self.state(share).absorbed.remove(&id)
+        {
+            self.state(share).exempt =
+                self.to_mount(id).and_then(|(.., entry)| Some((entry.object.clone()?, thread)));
+        }
+    }
+
     fn place_for_guest(&self, share: usize, path: &Path) -> Place {
         let name = self.nodes.shares[share].name.to_string_lossy();
         Place { share: name.into(), path: path.as_os_str().as_bytes().to_vec().into() }
@@ -41,13 +52,17 @@ impl Tree {
         let (entry, inode) =
             (entry.clone(), self.nodes.shares[share].guest_inode(self.nodes.pin(id)?.1.inode()));
         let object = entry.object.clone().unwrap_or_default();
-        let is_moving = self
+        let is_exempt = self
             .state(share)
-            .moving
-            .take_if(|moving| *moving == (object.clone(), thread))
+            .exempt
+            .take_if(|exempt| *exempt == (object.clone(), thread))
             .is_some();
         // What is written through a handle would be lost under the mount.
-        if is_moving || !entry.needs_disk() && self.is_open_below(share, &path) {
+        let is_open = || {
+            self.nodes.get(id).is_ok_and(|node| node.open_file().is_some())
+                || self.is_open_below(share, &path)
+        };
+        if is_exempt || !entry.needs_disk() && is_open() {
             return Ok(false);
         }
         let fixed =
@@ -94,6 +109,7 @@ impl Tree {
         if self.state(share).exported_at.replace(generation) == Some(generation) {
             return Ok(());
         }
+        let mut exported = Vec::new();
         for (path, _) in self.nodes.shares[share]
             .table
             .iter()
@@ -106,8 +122,10 @@ impl Tree {
                 self.awaited = Some(
                     self.mounting.orders.ask(Task::Export(self.place_for_guest(share, path)))?,
                 );
+                exported.push(path.clone());
             }
         }
+        self.state(share).exported.extend(exported);
         Ok(())
     }
 
@@ -141,10 +159,9 @@ impl Tree {
                 ))
             })
         };
-        let (share, path) =
-            self.find_object(&name).or_else(of_guest_dir).ok_or(io::ErrorKind::NotFound)?;
+        let (share, path) = self.find_object(&name).or_else(of_guest_dir).ok_or(Errno::NOENT)?;
         let entry = self.table(share).entries.get(&path).cloned().unwrap_or_default();
-        let object = entry.object.clone().ok_or(io::ErrorKind::NotFound)?;
+        let object = entry.object.clone().ok_or(Errno::NOENT)?;
         match report {
             Report::Filled(_) if entry.disk.is_none() => {
                 let table = self.table_mut(share);
@@ -153,10 +170,10 @@ impl Tree {
                 directory::list(&served)?.keys().for_each(|name| table::delete(&served, name));
             }
             Report::InUse(_) if !entry.needs_disk() => {
-                drop(self.state(share).in_use.insert(object))
+                self.state(share).in_use.insert(object);
             }
-            Report::Empty(_) => drop(self.state(share).empty.insert(object)),
-            Report::Moving(_, thread) => self.state(share).moving = Some((object, thread)),
+            Report::Empty(_) => _ = self.state(share).empty.insert(object),
+            Report::Moving(_, thread) => self.state(share).exempt = Some((object, thread)),
             Report::Changed(_) if !entry.is_changed => {
                 return self
                     .table_mut(share)

@@ -101,6 +101,7 @@ impl Tree {
             self.put_entry(share, &new, Entry { kind: kind.unwrap_or(entry.kind), ..entry })?;
         } else if let Some(kind) = kind {
             self.absorb(thread, from, to, kind)?;
+            self.state(share).absorbed.extend(node.filter(|_| is_directory));
         } else if is_directory
             && (is_in_the_way || self.would_carry_hosts(thread, share, (from, to))?)
         {
@@ -110,12 +111,12 @@ impl Tree {
         } else {
             return Ok(false);
         }
-        self.state(share).moving = None;
+        self.state(share).exempt = None;
         node.map_or(Ok(()), |id| self.retarget(id, to)).map(|()| true)
     }
 
-    /// Whether the rename of this directory would copy a dependency directory of the host's, or take one from under
-    /// a `--guest-dir`. Only the host's kernel can move one as it is.
+    /// Whether the rename of this directory would copy a dependency directory of the host's, or change which
+    /// directories are such. Only the host's kernel can move one as it is.
     fn would_carry_hosts(
         &mut self,
         thread: i32,
@@ -131,12 +132,15 @@ impl Tree {
         {
             return Ok(true);
         }
+        let found = self
+            .classify(share, |classifier, project| classifier.walk(project, &old))
+            .map_err(errno)?;
         let names = NameChange::Rename { from, to, flags: RenameFlags::empty() };
-        if self.nodes.shares[share].layer.is_none() && self.route(thread, names)? == Route::Usual {
-            return Ok(false);
-        }
-        let found = self.classify(share, |classifier, project| classifier.walk(project, &old));
-        Ok(!found.map_err(errno)?.is_empty())
+        Ok(self.classify(share, |classifier, project| {
+            classifier.would_change_by(project, (&old, &new), &found)
+        }) || !found.is_empty()
+            && (self.nodes.shares[share].layer.is_some()
+                || self.route(thread, names)? != Route::Usual))
     }
 
     /// Moves each entry of a directory to a new one. A failure may leave some of them moved.

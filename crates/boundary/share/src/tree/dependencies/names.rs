@@ -28,6 +28,7 @@ impl Tree {
         names: NameChange<'_>,
     ) -> Result<()> {
         let entries = names.entries();
+        self.walk_once(entries[0].0)?;
         for (at, (parent, name)) in entries.iter().copied().enumerate() {
             let Some(share) =
                 self.share_with_table(parent).filter(|_| !self.nodes.is_local(parent))
@@ -50,6 +51,7 @@ impl Tree {
 
     /// As [`Tree::prepare_names`], for a change of a file itself.
     pub(in crate::tree) fn prepare_file(&mut self, id: NodeId) -> Result<()> {
+        self.walk_once(id)?;
         let Some(share) = self.share_with_table(id) else { return Ok(()) };
         let (Some(parent), Ok(path)) = (self.nodes.get(id)?.parent(), self.nodes.path_of(id))
         else {
@@ -67,14 +69,22 @@ impl Tree {
         }
     }
 
-    fn prepare_ordinary(&mut self, share: usize, directory: NodeId, path: &Path) -> Result<()> {
-        let state = &self.dependencies[&share];
-        // Any change could be one to git's index, or to what leads to it. Under review none reaches the host.
-        if !state.has_walked && state.is_project && self.nodes.shares[share].layer.is_none() {
+    /// Classifies the whole project before the first change of it, or of its repository, since that could be one to
+    /// git's index. Under review no change reaches the host.
+    fn walk_once(&mut self, changed: NodeId) -> Result<()> {
+        let own = self.nodes.share_of(changed)?;
+        let is_due = |share: &usize| {
+            !self.dependencies[share].has_walked && own.guest_top.is_some() && own.layer.is_none()
+        };
+        if let Some(share) = self.project_share().filter(is_due) {
             self.classify(share, |classifier, project| classifier.walk(project, "".as_ref()))
                 .map_err(errno)?;
             self.state(share).has_walked = true;
         }
+        Ok(())
+    }
+
+    fn prepare_ordinary(&mut self, share: usize, directory: NodeId, path: &Path) -> Result<()> {
         self.note_lock_file(share, path);
         self.check_still_ordinary(share, directory)
     }
@@ -238,9 +248,14 @@ impl Tree {
         self.table_mut(share)
             .replace(path, Some(Entry { object: None, disk: None, origin: None, ..old }))
             .map_err(errno)?;
-        self.collect_garbage(share);
+        // A `--guest-dir` may get the name on the disk that the old one had.
+        let has_replaced = self.order_deletions(share);
         self.fit_disk_name(share, path, &mut entry)?;
-        self.table_mut(share).set(path, Some(entry)).map_err(errno)
+        entry.parent = self.parent_key(share, path);
+        let table = self.table_mut(share);
+        table.set(path, None).and_then(|()| table.cover(path, entry)).map_err(errno)?;
+        has_replaced.then(|| self.retire_snapshots());
+        Ok(())
     }
 
     /// Takes the entry from `path`, and returns it. The host's, if it has one there, stays out of sight.
@@ -251,8 +266,14 @@ impl Tree {
         keeps_data: bool,
     ) -> Result<Entry> {
         let entry = self.table(share).entries.get(path).cloned().ok_or(Errno::NOENT)?;
-        let removed =
-            Entry { object: None, disk: None, origin: None, is_changed: true, ..entry.clone() };
+        let removed = Entry {
+            object: None,
+            disk: None,
+            origin: None,
+            is_changed: true,
+            removed_at: Some(SystemTime::now()),
+            ..entry.clone()
+        };
         let left = self.nodes.shares[share].pin_underlying(path).is_ok().then_some(removed);
         let table = self.table_mut(share);
         if keeps_data { table.set(path, left) } else { table.replace(path, left) }
@@ -314,11 +335,10 @@ impl Tree {
         let path = self.nodes.path(parent, name)?;
         let status = self.status_at(parent, Name::new(name)?);
         if let Ok(status) = status {
-            // One that git tracks is noted as such now, while it is.
             self.classify(share, |classifier, project| {
                 project
                     .find(&path)
-                    .map(|file| classifier.existing(project, &path, (&file, status.kind())))
+                    .map(|file| classifier.after_placing(project, &path, (&file, status.kind())))
                     .transpose()
             })
             .map_err(errno)?;
