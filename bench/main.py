@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import batches
+import dependencies
 import held
 import running
 import sharing
@@ -18,6 +19,7 @@ PARTS = [
     starting.commands, starting.start, starting.setup, starting.project, starting.quicksand, starting.kvm, starting.scale,
     running.execute, running.files, running.scp, running.proxy, running.idle,
     sharing.tree, sharing.fsync, sharing.agent, held.echo, held.flood,
+    dependencies.modules, dependencies.monorepo, dependencies.installs, dependencies.suite, dependencies.cargo, dependencies.sources, dependencies.nested,
     versions.versions, versions.undo, versions.history, pull, batches.batch, batches.jobs,
 ]
 

@@ -174,6 +174,16 @@ fetch_rattler() {
 }
 
 # From PyPI, where it is one program as its own installer gives it.
+# For Debian's Python, with all that they depend on.
+fetch_wheels() {
+    local top=$BRIG_TEST_ASSETS/wheels
+    fetch_rattler
+    [[ $(cat "$top/pinned" 2>/dev/null) != "$*" ]] || return 0
+    rm -rf "$top"
+    "$BRIG_TEST_ASSETS/rattler/bin/pip" download --quiet --only-binary :all: --dest "$top" "$@"
+    echo "$*" >"$top/pinned"
+}
+
 fetch_uv() {
     fetch_rattler
     [[ ! -x $BRIG_TEST_ASSETS/uv/bin/uv ]] || return 0

@@ -16,6 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for task in BatchFile::load(&document).into_iter().flat_map(|file| file.tasks) {
         assert_eq!(brig_config::reference::slug(&task.name), task.name);
     }
+    brig_config::dependencies::Description::load(&document).ok();
     if let Ok(policy) = Policy::load(&document) {
         assert_eq!(Policy::load(&Document::new(json::indented(&policy).into())), Ok(policy));
         policy::with_allowed(&document, &Rule::for_target("example.com").unwrap());

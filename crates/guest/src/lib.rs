@@ -16,6 +16,8 @@ mod dependencies;
 mod disk;
 mod docker;
 mod errors;
+mod groups;
+mod handles;
 mod idle;
 mod job;
 mod kept_volume;

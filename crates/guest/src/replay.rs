@@ -14,6 +14,8 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::mount::FsPickFlags;
 
+use crate::groups::{act_as, detach};
+
 /// Beyond this many waiting batches, dropping the caches is quicker than mending them.
 const MAX_BACKLOG: usize = 8;
 
@@ -97,7 +99,7 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
             remove().or_else(|error| match error {
                 // A dependency directory is a mount.
                 Errno::BUSY => {
-                    crate::dependencies::detach(&directory, OsStr::from_bytes(name));
+                    detach(&directory, OsStr::from_bytes(name));
                     remove()
                 }
                 _ => Err(error),
@@ -117,13 +119,6 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
                 .and_then(|()| rustix::fs::openat(&directory, name, flags, Mode::empty()).map(drop))
         }
     }
-}
-
-/// Returns the group before.
-#[allow(unsafe_code)]
-pub fn act_as(group: u32) -> u32 {
-    // SAFETY: it takes a number, and changes only this thread.
-    unsafe { libc::setfsgid(group) as u32 }
 }
 
 /// Reconfiguring a filesystem, even with no change, drops its unused dentries.

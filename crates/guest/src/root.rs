@@ -12,11 +12,12 @@ use brig_protocol::{
     Boot, Command, Entry, HOST_FILES_SHARE, INIT, MODULES_DIR, Mount, MountSource, REQUESTS_DIR,
     SHARES_TAG, TOOLS_SHARE, USR_SHARE,
 };
-use rustix::fs::{CWD, FileType, Mode, OFlags};
-use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::fs::{CWD, FileType};
+use rustix::mount::{MountFlags, MoveMountFlags};
 
 use crate::disk::Disk;
 use crate::errors::{ResultExt, retry_until_present};
+use crate::handles::{clone_mount, pin};
 use crate::kept_volume::Volume;
 use crate::replay::Replay;
 use crate::{accounts, archive, dependencies, requests, trust};
@@ -257,20 +258,6 @@ fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
         MountSource::Tmpfs { .. } => return Ok(None),
     };
     clone_mount(&source).map(Some).or_cannot(format_args!("open the share for {}", spec.target))
-}
-
-pub fn clone_mount(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(rustix::mount::open_tree(CWD, path.as_ref(), flags)?)
-}
-
-/// Holds the file with no request to its file system. A link at the end is not followed.
-pub fn pin(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(
-        path.as_ref(),
-        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)
 }
 
 fn is_directory(tree: &OwnedFd) -> bool {

@@ -9,9 +9,15 @@ use brig_state::record::{self, Record};
 /// Its name in a sandbox's directory. In a project's, one of this name has the verdicts.
 pub const DIRECTORY: &str = "dependencies";
 
-/// Each project that the sandbox has had has a table of its own.
+/// An ordinary sandbox can be given another project, so it has a table for each.
 pub fn table_directory(context: &Context, sandbox: &str, record: &Record) -> PathBuf {
-    let first = record.moved_from.as_ref().or(record.project.as_ref());
-    let digest = Digest::of(first.map_or(&[][..], |path| path.as_os_str().as_encoded_bytes()));
-    record::directory(context, sandbox).join(DIRECTORY).join(&digest.hex()[..24])
+    let first = record
+        .moved_from
+        .as_ref()
+        .or(record.project.as_ref())
+        .filter(|_| record.project_root.is_none());
+    let name = first.map_or("project".into(), |path| {
+        Digest::of(path.as_os_str().as_encoded_bytes()).hex()[..24].to_owned()
+    });
+    record::directory(context, sandbox).join(DIRECTORY).join(name)
 }

@@ -33,12 +33,12 @@ fn tools_cannot_tell(flags: &str) {
         rename node_modules/a node_modules/moved; rename node_modules/moved target/a; rename target/a dist/a; cat dist/a/lib/index.js
         mkdir -p new/deep/node_modules fresh; echo 3 > fresh/file; rename fresh new/deep/node_modules; rename new newer; cat newer/deep/node_modules/file
         python3 -m venv --without-pip tools; python3 -m venv --clear --without-pip tools; tools/bin/python -c 'print(4)'
-        stat -fc %T target/. tools/. newer/deep/node_modules/. | uniq
+        stat -fc %T target tools newer/deep/node_modules | uniq
         mv web site; cat site/node_modules/c; mv site web; rm -r web; mkdir web; ls -A web | wc -l; (cd target; git log --format=%s)"#;
     assert_eq!(world.session(script).ok(), "1\n0\nnot empty\n2\n1\n3\n4\next2/ext3\n1\n0\nfirst\n");
     world.in_demo("brig stop .").ok();
     let script = "cat node_modules/b target/new newer/deep/node_modules/file; git clean -fdxq -e dist; ls | xargs";
-    assert_eq!(world.session(script).ok(), "2\nbuilt\n3\nCargo.toml dist pkg\n");
+    assert_eq!(world.session(script).ok(), "2\nbuilt\n3\nCargo.toml dist pkg web\n");
     if !flags.is_empty() {
         assert!(!world.in_demo("brig diff .").ok().contains("node_modules"));
         world.in_demo("brig apply . -y").ok();

@@ -8,13 +8,14 @@ use std::path::Path;
 use crate::support::images::file;
 use crate::support::{World, eventually};
 
-const PAGES: [&str; 14] = [
+const PAGES: [&str; 15] = [
     "README.md",
     // `cluster.rs` uses its Role.
     "docs/batches.md",
     "docs/brigd.md",
     // A test in `cli/brigfile.rs` loads its example.
     "docs/brigfile.md",
+    "docs/dependencies.md",
     "docs/images.md",
     "docs/logins.md",
     "docs/network.md",
@@ -98,6 +99,14 @@ fn the_page_on_review() {
     let said = run(&world, "docs/review.md");
     assert!(said.ends_with("agent  sees /mnt/data /work/demo /work/lib\n"), "{said}");
     assert_eq!(world.read("code/demo/src/file"), "edit\n");
+}
+
+#[test]
+fn the_page_on_dependencies() {
+    let world = reader();
+    world.shell("cd code/demo; brig claude").ok();
+    assert!(run(&world, "docs/dependencies.md").contains("discarded the changes to node_modules"));
+    assert!(!world.path("code/demo/node_modules").exists());
 }
 
 #[test]

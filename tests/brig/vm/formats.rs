@@ -167,3 +167,11 @@ fn a_stored_login_is_read() {
     let file = ran.fails(0, "the login has ended").stdout;
     assert!(file.ends_with(r#"login-refresh","expiresAt":1798798140000}}"#), "{file}");
 }
+
+#[test]
+fn a_sessions_own_dependency_directories_are_read() {
+    let world = unpacked(include_bytes!("../../formats/dependencies.tar.gz"));
+    let script = "ls; cat node_modules/a/small {node_modules,target,__pycache__}/own .pnp.cjs $YARN_GLOBAL_FOLDER/cache/*; wc -c < node_modules/a/large";
+    let expected = "Cargo.toml __pycache__ node_modules target host guest guest guest a.zip/ guest archive 1048576\n";
+    assert_eq!(world.shell(&format!("cd tool; brig sh . -c '{script}' | xargs")).ok(), expected);
+}

@@ -103,7 +103,7 @@ fn of_node<'a>(install: &'a str, add: &'a str, advice: &'a str) -> Case<'a> {
 fn npm_installs_on_both_sides() {
     let (world, _registry) = with_registry();
     world.goes_through(of_node("npm install postgres-array", "npm install split2", "npm install"));
-    world.session("rm -rf node_modules && npm ci; test -d node_modules/split2; test $(stat -fc %T ~/.npm/.) = ext2/ext3").ok();
+    world.session("rm -rf node_modules && npm ci; test -d node_modules/split2; test $(stat -fc %T ~/.npm) = ext2/ext3").ok();
 }
 
 #[test]

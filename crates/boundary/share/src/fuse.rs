@@ -55,6 +55,17 @@ impl Server {
         }
     }
 
+    /// Fails for a dependency directory that is yet to be mounted. The reply waits for the mount, which the kernel
+    /// finds when it then walks the path again.
+    fn await_mount(&self, context: &Context, node: u64) -> Result<()> {
+        let is_inits = (REMOVING_GROUP..=DETACHING_GROUP).contains(&group(context));
+        if !is_inits && self.tree().order_mount(node, context.pid)? {
+            Err(Errno::STALE.into())
+        } else {
+            Ok(())
+        }
+    }
+
     fn remove(&self, context: Context, parent: u64, name: &CStr, flags: AtFlags) -> Result<()> {
         match group(&context) {
             REMOVING_GROUP if flags.is_empty() => Ok(()),
@@ -130,15 +141,8 @@ impl FileSystem for Server {
         node: u64,
         handle: Option<u64>,
     ) -> Result<(Attr, Duration)> {
-        let mut tree = self.tree();
-        // The kernel then walks the path again, and finds the mount.
-        if !(REMOVING_GROUP..=DETACHING_GROUP).contains(&group(&context))
-            && tree.order_mount(node, context.pid)?
-        {
-            return Err(Errno::STALE.into());
-        }
-        let attributes = tree.attributes(node, handle);
-        drop(tree);
+        self.await_mount(&context, node)?;
+        let attributes = self.tree().attributes(node, handle);
         self.answer(&context, node, attributes)
     }
 
@@ -419,7 +423,8 @@ impl FileSystem for Server {
     }
 
     #[allow(unsafe_code)]
-    fn statfs(&self, _: Context, node: u64) -> Result<libc::statvfs64> {
+    fn statfs(&self, context: Context, node: u64) -> Result<libc::statvfs64> {
+        self.await_mount(&context, node)?;
         let (file, _) = self.tree().nodes.pin_or_open(node)?;
         let mut usage = std::mem::MaybeUninit::uninit();
         // SAFETY: `usage` has room for the result, and is read only after the call has filled it.

@@ -8,17 +8,19 @@
 //!   file that was looked up ([`nodes`]);
 //! - a read-only share refuses every change, and hidden directories do not exist ([`share`]);
 //! - a change of a protected file goes to a layer, and one of a file with another name outside goes to a copy ([`tree`]);
-//! - no node leads into a dependency directory of the host's, whose snapshot is served read-only ([`mounting`]).
+//! - no node leads into a dependency directory of the host's, whose snapshot is served read-only ([`install_service`]).
 //!
 //! A node holds no descriptor, so a tree of any size is served with as many as the guest has open.
 #![cfg(target_os = "linux")]
 
 mod authors;
 pub mod control;
+mod dependency_state;
 mod device;
 mod fuse;
 mod hiding;
 mod host;
+mod install_service;
 mod links;
 mod listing;
 mod mounting;
@@ -30,6 +32,7 @@ mod retries;
 mod selection;
 mod server;
 mod share;
+mod snapshots;
 mod spec;
 #[cfg(test)]
 mod tests;

@@ -20,7 +20,7 @@ use super::filter::{Argument, Call, Listener, Notification};
 use super::mounts::{DIRECTORIES, SOURCE};
 use super::{Directories, mountinfo, trees};
 use crate::errors::ResultExt;
-use crate::replay::act_as;
+use crate::groups::act_as;
 
 struct Handler {
     directories: Arc<Directories>,

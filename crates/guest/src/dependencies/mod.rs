@@ -27,10 +27,9 @@ use brig_protocol::dependencies::{
 use brig_protocol::write_frame;
 use rustix::fs::XattrFlags;
 
-pub use self::mounts::detach;
 use crate::disk::Disk;
 use crate::errors::ResultExt;
-use crate::replay::act_as;
+use crate::groups::act_as;
 
 /// How soon the host learns that an install has been changed, and stores its snapshot.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);

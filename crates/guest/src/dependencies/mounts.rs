@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_protocol::dependencies::{DETACHING_GROUP, INSTALLS_SHARE, Mounting, Report};
+use brig_protocol::dependencies::{INSTALLS_SHARE, Mounting, Report};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MoveMountFlags, UnmountFlags};
@@ -16,8 +16,8 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::{Directories, mountinfo, path_of, trees};
 use crate::errors::ResultExt;
-use crate::replay::act_as;
-use crate::root::{clone_mount, pin};
+use crate::groups::detach;
+use crate::handles::{clone_mount, pin};
 
 /// On the disk. An install's directory there is its overlay's upper layer.
 pub const DIRECTORIES: &str = "dirs";
@@ -40,16 +40,6 @@ fn identity(file: impl AsFd) -> io::Result<(u64, u64)> {
         StatxFlags::INO,
     )?;
     Ok((rustix::fs::makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino))
-}
-
-/// Drops every mount on the entry, in every namespace. `umount` would reach only one, and none that a sandbox
-/// inside the guest has locked. To make a name, the kernel always asks the server for it, and on being told that
-/// there is none it forgets the old one, with its mounts.
-pub fn detach(parent: impl AsFd, name: &OsStr) {
-    let group = act_as(DETACHING_GROUP);
-    // The server makes nothing for this group.
-    let _ = rustix::fs::mkdirat(parent, name, Mode::empty());
-    act_as(group);
 }
 
 fn is_anyones_working_directory(directory: &OwnedFd) -> io::Result<bool> {

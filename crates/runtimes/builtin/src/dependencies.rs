@@ -99,6 +99,16 @@ pub fn configure_pnpm(plan: &Plan) -> Result<()> {
     else {
         return Ok(());
     };
+    // A session can come to use pnpm at any time. A set-up step has as little as it needs.
+    let has_lock_file = || {
+        plan.record.project.as_ref().is_some_and(|project| project.join("pnpm-lock.yaml").exists())
+    };
+    if plan.ends_with_lock
+        && !plan.setup().iter().any(|step| step.run.contains("pnpm"))
+        && !has_lock_file()
+    {
+        return Ok(());
+    }
     let (home, path) = (brig_home::GuestHome::open(&plan.home.host)?, json::compact(&store.path));
     // Up to pnpm 10 it reads the first, and from 11 on the second.
     for (name, line) in

@@ -33,7 +33,8 @@ use self::polling::Polling;
 pub use self::ring::Memory;
 use self::ring::{Request, Ring};
 use self::workers::Workers;
-use crate::mounting::{INSTALLS_ROOT, Service};
+use crate::install_service::Service;
+use crate::mounting::INSTALLS_ROOT;
 use crate::server::Server;
 
 /// One for requests that need no reply, and one for the rest.

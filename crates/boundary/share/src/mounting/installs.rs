@@ -1,4 +1,4 @@
-//! Serves the snapshots of the host's installs, read-only, as the lower layers of the guest's overlays.
+//! The snapshots of the host's installs, which are the lower layers of the guest's overlays.
 //!
 //! A node's number is made of a mark, its snapshot's slot and its place in the listing, so no table of nodes is kept.
 
@@ -11,16 +11,9 @@ use std::time::Duration;
 
 use brig_base::sync::locked;
 use brig_dependencies::snapshot::Snapshot;
-use brig_protocol::dependencies::REPORT_ATTRIBUTE;
-use brig_protocol::{MAX_GUEST_FRAME, read_frame};
 use rustix::io::Errno;
-use virtiofsd::filesystem::{
-    Context, DirEntry, DirectoryIterator, Entry, FileSystem, GetxattrReply, ListxattrReply,
-    OpenOptions, ROOT_ID, SerializableFileSystem, SetxattrFlags,
-};
+use virtiofsd::filesystem::{DirEntry, DirectoryIterator, Entry};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr};
-
-use crate::server::Server;
 
 /// The directory that has each snapshot by its slot. Every node from this number on is served here.
 pub const ROOT: u64 = 1 << 63;
@@ -87,7 +80,7 @@ impl Installs {
         });
     }
 
-    fn count_open(&self, node: u64, change: i64) -> Result<()> {
+    pub fn count_open(&self, node: u64, change: i64) -> Result<()> {
         let slots = &mut locked(&self.slots).0;
         let slot = slots.get_mut(&split(node).0).ok_or(Errno::STALE)?;
         slot.open = slot.open.saturating_add_signed(change);
@@ -96,7 +89,7 @@ impl Installs {
     }
 
     /// The snapshot of a node, and the node's place in it. The guest may have made the number up.
-    fn find(&self, node: u64) -> Result<(Arc<Snapshot>, usize)> {
+    pub fn find(&self, node: u64) -> Result<(Arc<Snapshot>, usize)> {
         let (slot, at) = split(node);
         let snapshot = locked(&self.slots).0.get(&slot).ok_or(Errno::STALE)?.snapshot.clone();
         let is_visible = snapshot.listing.nodes.get(at).is_some_and(|node| !node.is_hidden);
@@ -121,6 +114,23 @@ impl Installs {
             })
             .transpose()?;
         Ok(bytes)
+    }
+
+    pub fn lookup(&self, parent: u64, name: &CStr) -> Result<Entry> {
+        if parent == ROOT {
+            let slot =
+                name.to_str().ok().and_then(|name| name.parse::<u32>().ok()).ok_or(Errno::NOENT)?;
+            return self.entry(ROOT | u64::from(slot) << 32);
+        }
+        let (snapshot, at) = self.find(parent)?;
+        match snapshot.listing.find(at, name) {
+            Some(found) => self.entry(beside(parent, found)),
+            None => self.entry(parent).map(|entry| Entry { inode: 0, ..entry }),
+        }
+    }
+
+    pub fn entries(&self, directory: u64, offset: u64) -> Result<Entries> {
+        Ok(Entries { snapshot: self.find(directory)?.0, directory, offset: offset as usize })
     }
 
     pub fn entry(&self, node: u64) -> Result<Entry> {
@@ -173,133 +183,5 @@ impl DirectoryIterator for Entries {
         let (ino, type_) =
             (beside(self.directory, at) & !ROOT | 1 << 62, listing.nodes[at].stamp.mode >> 12);
         Some(DirEntry { ino, offset: self.offset as u64, type_, name })
-    }
-}
-
-/// The file system of the nodes from [`ROOT`] on. It has no request that changes a file.
-///
-/// A request that is answered with ENOSYS is never sent again, for any share. So each that an honest kernel
-/// makes of a lower layer, and that the tree serves, is served here too.
-pub struct Service(pub Server);
-
-impl SerializableFileSystem for Service {}
-
-impl FileSystem for Service {
-    type Inode = u64;
-    type Handle = u64;
-    type DirIter = Entries;
-
-    fn lookup(&self, _: Context, parent: u64, name: &CStr) -> Result<Entry> {
-        let installs = &self.0.mounting.installs;
-        if parent == ROOT {
-            let slot =
-                name.to_str().ok().and_then(|name| name.parse::<u32>().ok()).ok_or(Errno::NOENT)?;
-            return installs.entry(ROOT | u64::from(slot) << 32);
-        }
-        let (snapshot, at) = installs.find(parent)?;
-        match snapshot.listing.find(at, name) {
-            Some(found) => installs.entry(beside(parent, found)),
-            None => installs.entry(parent).map(|entry| Entry { inode: 0, ..entry }),
-        }
-    }
-
-    fn getattr(&self, _: Context, node: u64, _: Option<u64>) -> Result<(Attr, Duration)> {
-        self.0.mounting.installs.entry(node).map(|entry| (entry.attr, entry.attr_timeout))
-    }
-
-    fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
-        let (snapshot, at) = self.0.mounting.installs.find(node)?;
-        Ok(snapshot.listing.nodes[at].target.as_ref().ok_or(Errno::INVAL)?.to_bytes().into())
-    }
-
-    fn open(
-        &self,
-        _: Context,
-        node: u64,
-        _: bool,
-        flags: u32,
-    ) -> Result<(Option<u64>, OpenOptions)> {
-        if flags as i32 & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY {
-            return Err(Errno::ROFS.into());
-        }
-        self.0
-            .mounting
-            .installs
-            .count_open(node, 1)
-            .map(|()| (Some(0), OpenOptions::KEEP_CACHE | OpenOptions::NOFLUSH))
-    }
-
-    fn release(
-        &self,
-        _: Context,
-        node: u64,
-        _: u32,
-        _: u64,
-        _: bool,
-        _: bool,
-        _: Option<u64>,
-    ) -> Result<()> {
-        self.0.mounting.installs.count_open(node, -1)
-    }
-
-    fn lseek(&self, _: Context, node: u64, _: u64, offset: u64, whence: u32) -> Result<u64> {
-        let size = self.0.mounting.installs.entry(node)?.attr.size;
-        match whence as i32 {
-            _ if offset >= size => Err(Errno::NXIO.into()),
-            libc::SEEK_DATA => Ok(offset),
-            libc::SEEK_HOLE => Ok(size),
-            _ => Err(Errno::INVAL.into()),
-        }
-    }
-
-    fn fsync(&self, _: Context, _: u64, _: bool, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    fn fsyncdir(&self, _: Context, _: u64, _: bool, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    fn statfs(&self, context: Context, _: u64) -> Result<libc::statvfs64> {
-        self.0.statfs(context, ROOT_ID + 1)
-    }
-
-    fn opendir(&self, _: Context, _: u64, _: u32) -> Result<(Option<u64>, OpenOptions)> {
-        Ok((Some(0), OpenOptions::KEEP_CACHE | OpenOptions::CACHE_DIR))
-    }
-
-    fn readdir(&self, _: Context, directory: u64, _: u64, _: u32, offset: u64) -> Result<Entries> {
-        Ok(Entries {
-            snapshot: self.0.mounting.installs.find(directory)?.0,
-            directory,
-            offset: offset as usize,
-        })
-    }
-
-    fn releasedir(&self, _: Context, _: u64, _: u32, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    fn getxattr(&self, _: Context, _: u64, _: &CStr, _: u32) -> Result<GetxattrReply> {
-        Err(Errno::NODATA.into())
-    }
-
-    fn listxattr(&self, _: Context, _: u64, size: u32) -> Result<ListxattrReply> {
-        Ok(if size == 0 { ListxattrReply::Count(0) } else { ListxattrReply::Names(Vec::new()) })
-    }
-
-    fn setxattr(
-        &self,
-        _: Context,
-        node: u64,
-        name: &CStr,
-        value: &[u8],
-        _: u32,
-        _: SetxattrFlags,
-    ) -> Result<()> {
-        if node != ROOT || name.to_bytes() != REPORT_ATTRIBUTE.as_bytes() {
-            return Err(Errno::ROFS.into());
-        }
-        self.0.take_report(read_frame(value, MAX_GUEST_FRAME).map_err(|_| Errno::INVAL)?)
     }
 }

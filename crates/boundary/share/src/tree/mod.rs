@@ -29,12 +29,11 @@ use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 use virtiofsd::soft_idmap::Id;
 
-pub use self::dependencies::Install;
-use self::dependencies::{Dependencies, Sources};
 pub use self::owners::Creation;
 use self::owners::without_set_id;
 pub use self::protected::Route;
 pub use self::recording::{NameChange, Recording, Requester};
+use crate::dependency_state::{Dependencies, Sources};
 use crate::hiding::Visibility;
 use crate::host::{Descriptors, Status};
 use crate::listing::Snapshot;

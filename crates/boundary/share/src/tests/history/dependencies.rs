@@ -13,7 +13,8 @@ use virtiofsd::filesystem::{FileSystem, SetxattrFlags};
 
 use super::super::{errno, guest};
 use super::{Guest, Project, boot_share, share_of};
-use crate::mounting::{INSTALLS_ROOT, Queues, Service};
+use crate::install_service::Service;
+use crate::mounting::{INSTALLS_ROOT, Queues};
 use crate::quota::Quota;
 use crate::spec::{DependencySpec, Graft, Patterns, Selection, ShareSpec};
 

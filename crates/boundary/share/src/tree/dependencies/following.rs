@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::Result;
-use std::os::fd::OwnedFd;
+
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
@@ -14,18 +14,8 @@ use brig_dependencies::table::{Divergence, Entry, Fingerprint, LockChange, UNKNO
 use brig_versions::state::{self, find};
 use brig_versions::version::Stamp;
 
-use crate::hiding::Hiding;
+use crate::mounting::Install;
 use crate::tree::Tree;
-
-/// An entry, with all that is needed to scan the host's directory while the tree serves requests.
-pub struct Install {
-    pub share: usize,
-    pub entry: Entry,
-    /// The host's directory and its path, which is not the entry's if the guest has moved that.
-    pub source: (PathBuf, Option<OwnedFd>),
-    pub hiding: Hiding,
-    pub ignored: Vec<String>,
-}
 
 impl Tree {
     /// `source` is the path of the host's directory that is of interest.

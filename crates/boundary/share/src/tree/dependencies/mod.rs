@@ -9,8 +9,7 @@ mod moves;
 mod names;
 mod stores;
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -30,51 +29,14 @@ use rustix::fs::inotify::ReadFlags;
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
-pub use self::following::Install;
-pub use self::stores::Sources;
 use super::Tree;
-use crate::host::{Identity, Status, errno};
+use crate::dependency_state::Dependencies;
+use crate::host::{Status, errno};
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 
 /// How soon a marker that the host has added to a directory keeps the guest from writing there.
 const RECHECK: Duration = Duration::from_secs(1);
-
-/// What the server knows of one share's dependency directories, beside its table.
-pub struct Dependencies {
-    classifier: RefCell<Classifier>,
-    /// Each `--guest-dir`, with its fixed name on the guest's disk.
-    guest_dirs: HashMap<PathBuf, String>,
-    is_project: bool,
-    has_walked: bool,
-    /// What the guest has made most recently.
-    made: VecDeque<Identity>,
-    /// By object: the ticket of its latest mount.
-    mounting: HashMap<String, u64>,
-    /// The objects that PID 1 has found empty, and those that it cannot mount in this boot.
-    empty: HashSet<String>,
-    in_use: HashSet<String>,
-    /// The directories that have become entries by a rename, and that the guest's kernel has not looked up since.
-    absorbed: HashSet<NodeId>,
-    /// The object that a thread must find unmounted once, as when it is about to move it.
-    exempt: Option<(String, i32)>,
-    /// The garbage that PID 1 has been told of.
-    deleting: HashSet<String>,
-    /// The generations of git's indexes at which the host's directories, and the guest's, were last checked.
-    checked_at: Option<u64>,
-    exported_at: Option<u64>,
-    failures: HashMap<PathBuf, String>,
-    /// The entries that PID 1 has been told to move to the host.
-    exported: Vec<PathBuf>,
-    /// The directories that hold entries and are no longer at these paths.
-    missing: HashMap<Key, PathBuf>,
-}
-
-impl Dependencies {
-    pub fn forget(&mut self, id: NodeId) {
-        self.absorbed.remove(&id);
-    }
-}
 
 /// A share with no regard to its table.
 struct Underlying<'a>(&'a Tree, usize);
@@ -140,24 +102,8 @@ impl Tree {
             let guest_dirs = HashMap::from_iter(spec.guest_dirs);
             brig_dependencies::boot::adjust(&mut table, &rules, &guest_dirs)?;
             self.nodes.shares[share].table = Some(table);
-            let dependencies = Dependencies {
-                classifier: Classifier::new(rules, verdicts).into(),
-                guest_dirs,
-                is_project: spec.is_project,
-                has_walked: false,
-                made: VecDeque::new(),
-                mounting: HashMap::new(),
-                empty: HashSet::new(),
-                in_use: HashSet::new(),
-                absorbed: HashSet::new(),
-                exempt: None,
-                deleting: HashSet::new(),
-                checked_at: None,
-                exported_at: None,
-                failures: HashMap::new(),
-                exported: Vec::new(),
-                missing: HashMap::new(),
-            };
+            let dependencies =
+                Dependencies::new(Classifier::new(rules, verdicts), guest_dirs, spec.is_project);
             self.dependencies.insert(share, dependencies);
             self.collect_garbage(share);
         }

@@ -1,6 +1,5 @@
 //! Keeps what the guest sees of the host's package stores in step with the host's installs.
 
-use std::collections::BTreeSet;
 use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -14,17 +13,6 @@ use brig_versions::version::Stamp;
 use crate::nodes::NodeId;
 use crate::spec::Selection;
 use crate::tree::Tree;
-
-/// What the stores' references were last made from.
-#[derive(Default)]
-pub struct Sources {
-    /// Nothing until the guest first looks into a store.
-    paths: Option<BTreeSet<PathBuf>>,
-    /// For each store, its own stamp and those of the sources' records.
-    stamps: Vec<Vec<Option<Stamp>>>,
-    /// The guest may remember that a store lacks what it has now.
-    pub have_grown: bool,
-}
 
 impl Tree {
     /// Call it before the guest learns what the directory holds.
