@@ -9,7 +9,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use brig_protocol::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT,
+    AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, Timespec, Timestamps, UTIME_NOW,
+    UTIME_OMIT,
 };
 use rustix::io::Errno;
 use rustix::mount::FsPickFlags;
@@ -86,7 +87,7 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
     act_as(match action {
         Action::Removed { .. } => REMOVING_GROUP,
         Action::Created { .. } => CREATING_GROUP,
-        Action::Written | Action::Touched => WRITING_GROUP,
+        Action::Written | Action::Touched | Action::Outdated => WRITING_GROUP,
     });
     let touch = |access: i64| {
         let time = |tv_nsec: i64| Timespec { tv_sec: 0, tv_nsec };
@@ -113,6 +114,10 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
         },
         // Setting one time counts as IN_MODIFY, and both as IN_ATTRIB.
         Action::Touched => touch(UTIME_NOW),
+        Action::Outdated => {
+            let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
+            rustix::fs::statx(&directory, name, flags, StatxFlags::BASIC_STATS).map(drop)
+        }
         Action::Written => {
             let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             touch(UTIME_OMIT)

@@ -62,6 +62,17 @@ fn the_next_command_reads_what_the_host_last_wrote() {
 }
 
 #[test]
+fn a_write_through_a_link_from_outside_shows_with_no_open() {
+    let world = World::booted();
+    world.write("demo/file", "old");
+    let script = "stat -c %s file; until [ $(stat -c %s file) = 6 ]; do sleep 2; done";
+    let mut waiting = world.start(&format!("brig sh host -c '{script}'"));
+    assert_eq!(waiting.first_line(), "3");
+    world.shell("ln demo/file outside; printf longer > outside; rm outside").ok();
+    assert_eq!(waiting.status(), 0);
+}
+
+#[test]
 fn the_host_gets_every_byte_of_many_writers_and_git_stays_sound() {
     let world = World::booted();
     world

@@ -46,7 +46,8 @@ pub fn run(
     loop {
         let mut waits = vec![PollFd::new(&supervisor, PollFlags::IN)];
         waits.extend(wakeups.iter().map(|wakeup| PollFd::new(wakeup, PollFlags::IN)));
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, None))?;
+        let patience = server.tree().until_next_check().try_into().map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, Some(&patience)))?;
         let is_asked = rustix::event::poll(&mut waits[..1], Some(&PAUSE)) == Ok(1);
         let reply = match is_asked.then(|| read_frame(supervisor, MAX_HOST_FRAME)).transpose()? {
             Some(ToServer::History(instruction)) => {

@@ -9,6 +9,8 @@ pub struct Quota {
     pub listed: usize,
     /// Files of the host's installs that are held open. Past that, they are copied.
     pub held: usize,
+    /// Files that the server checks each minute. Past that, the guest asks for them itself.
+    pub leased: usize,
 }
 
 impl Quota {
@@ -19,6 +21,6 @@ impl Quota {
         let watches = limit.trim().parse().unwrap_or(8192) / 4;
         let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
         let held = files.unwrap_or(u64::MAX).min(1 << 20) as usize / 2;
-        Quota { watches, open: 131_072, listed: 1_000_000, held }
+        Quota { watches, open: 131_072, listed: 1_000_000, held, leased: 100_000 }
     }
 }

@@ -41,8 +41,14 @@ pub struct Edit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
-    Removed { is_directory: bool },
-    Created { mode: u32 },
+    Removed {
+        is_directory: bool,
+    },
+    Created {
+        mode: u32,
+    },
     Written,
     Touched,
+    /// It has changed in a way that raises no event on the host, and so raises none in the guest.
+    Outdated,
 }

@@ -70,7 +70,8 @@ impl Drop for Request {
     fn drop(&mut self) {
         let (count, changed) = &*self.ring.unanswered;
         *locked(count) -= 1;
-        changed.notify_all();
+        // Waking is a system call, and only a queue that stops has a waiter.
+        (!self.ring.is_live()).then(|| changed.notify_all());
     }
 }
 

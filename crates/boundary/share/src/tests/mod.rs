@@ -7,7 +7,9 @@ use std::fs;
 use std::io::Result;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
+use brig_protocol::Action;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use virtiofsd::filesystem::{
@@ -359,6 +361,35 @@ fn an_open_after_a_host_write_is_sent_back_once() {
     fs::write(fixture.top.join("rw/file"), "longer than it was").unwrap();
     assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), libc::ESTALE);
     assert_eq!(errno(fixture.server.open(guest(), file, false, 0)), 0);
+}
+
+#[test]
+fn a_change_that_inotify_misses_reaches_the_guest_within_a_minute() {
+    let fixture = Fixture::within(Quota { leased: 2, ..Quota::of_host() });
+    let at = |path: &str| fixture.top.join(path);
+    let timeout = |path: &str| {
+        fixture.server.getattr(guest(), fixture.find(path).unwrap(), None).unwrap().1.as_secs()
+    };
+    fs::write(at("rw/third"), "").unwrap();
+    let timeouts = ["rw/sub", "rw/file", "rw/sub/file", "rw/third", "rw/file"].map(timeout);
+    assert_eq!(timeouts, [60, 900, 900, 60, 900]);
+    fs::hard_link(at("rw/sub/file"), at("outside/link")).unwrap();
+    fs::write(at("outside/link"), "through another name").unwrap();
+    fs::remove_file(at("outside/link")).unwrap();
+
+    let after = |seconds: u64| {
+        let edits =
+            fixture.server.tree().check_leases(Instant::now() + Duration::from_secs(seconds));
+        Vec::from_iter(
+            edits.iter().map(|edit| ([&edit.directory[..], &edit.name].concat(), edit.action)),
+        )
+    };
+    assert_eq!(after(30), []);
+    assert_eq!(after(60), [(b"sub/.file".to_vec(), Action::Outdated)]);
+    timeout("rw/sub/file");
+    assert_eq!(after(120), []);
+    // The leases have ended, which makes room.
+    assert_eq!((after(1000), timeout("rw/third")), (vec![], 900));
 }
 
 #[test]

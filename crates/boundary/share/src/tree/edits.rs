@@ -17,7 +17,7 @@ use crate::nodes::{NodeId, Nodes};
 
 const FIXED_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Bounds the harm of what inotify does not report, such as a new hard link from outside.
-const WATCHED_TIMEOUT: Duration = Duration::from_secs(60);
+pub const WATCHED_TIMEOUT: Duration = Duration::from_secs(60);
 const UNWATCHED_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REMOVED: usize = 8192;
 
@@ -66,7 +66,7 @@ impl Tree {
         if self.edit_state.removed.len() > MAX_REMOVED {
             self.edit_state.removed.clear();
         }
-        let mut edits = Vec::new();
+        let mut edits = self.check_leases(Instant::now());
         for (place, events) in pending {
             let known = former.remove(&place).unwrap_or_default();
             edits.extend(self.describe(place, events, known).unwrap_or_default());
@@ -120,15 +120,16 @@ impl Tree {
                 has_content.then_some(Action::Written).or((!is_new).then_some(Action::Touched)),
             );
         }
-        let (share, path) =
-            (self.nodes.share_of(parent)?.name.to_string_lossy(), self.nodes.path(parent, c".")?);
-        let edit = |action: Action| Edit {
-            share: share.to_string(),
-            directory: path.as_os_str().as_encoded_bytes().to_vec().into(),
-            name: name.as_bytes().to_vec().into(),
+        actions.into_iter().map(|action| self.edit_of((parent, &name), action)).collect()
+    }
+
+    pub(super) fn edit_of(&self, (parent, name): (NodeId, &CStr), action: Action) -> Result<Edit> {
+        Ok(Edit {
+            share: self.nodes.share_of(parent)?.name.to_string_lossy().into(),
+            directory: self.nodes.path(parent, c".")?.into_os_string().into_encoded_bytes().into(),
+            name: name.to_bytes().to_vec().into(),
             action,
-        };
-        Ok(actions.into_iter().map(edit).collect())
+        })
     }
 
     /// Looks up a name that the host has removed, as its old node, so that a watch on the file

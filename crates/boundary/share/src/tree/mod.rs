@@ -5,6 +5,7 @@ mod dependencies;
 mod edits;
 mod handles;
 mod layered;
+mod leases;
 mod moves;
 mod owners;
 mod parting;
@@ -66,6 +67,7 @@ pub struct Tree {
     announced: HashSet<(NodeId, CString)>,
     command_began: Instant,
     edit_state: edits::EditState,
+    leases: leases::Leases,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
     /// The entries of each open directory in a layer, which come from two places.
@@ -95,6 +97,7 @@ impl Tree {
             watch: Watch::new(quota.watches)?,
             quota,
             edit_state: edits::EditState::default(),
+            leases: leases::Leases::default(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
             snapshots: HashMap::new(),
@@ -363,8 +366,11 @@ impl Tree {
             node.parent().unwrap_or(id),
             node.identity.and_then(|identity| identity.stable_inode()),
         );
-        let cache_timeout =
-            self.cache_timeout(parent, !status.kind().is_dir() && status.0.stx_nlink != 1)?;
+        let has_other_names = !status.kind().is_dir() && status.0.stx_nlink != 1;
+        let cache_timeout = match self.cache_timeout(parent, has_other_names)? {
+            edits::WATCHED_TIMEOUT if status.kind().is_file() => self.lease(id),
+            timeout => timeout,
+        };
         let share = self.nodes.share_of(id)?;
         let host = &status.0;
         let attr = Attr {

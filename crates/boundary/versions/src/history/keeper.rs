@@ -10,19 +10,27 @@ use brig_unix::descriptors::path_of;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use super::record::KeptFile;
-use super::space::{Bin, Worth, room_of};
+use super::space::{Bin, Size, Worth, room_of};
 use crate::state::{find, open_as_owner};
 use crate::{digest, directory};
 
 pub struct Keeper {
     pub step: OwnedFd,
     bins: Vec<(Bin, OwnedFd)>,
+    sizes: Vec<(Bin, Size)>,
     count: u64,
+}
+
+fn write_new<T>(bin: &OwnedFd, name: &str, fill: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+    let written =
+        directory::create_file(bin, name, Mode::RUSR | Mode::WUSR).and_then(|file| fill(&file));
+    // The disk may be full, and half a copy would keep it so.
+    written.inspect_err(|_| _ = rustix::fs::unlinkat(bin, name, AtFlags::empty()))
 }
 
 impl Keeper {
     pub fn new(step: OwnedFd) -> Keeper {
-        Keeper { step, bins: Vec::new(), count: 0 }
+        Keeper { step, bins: Vec::new(), sizes: Vec::new(), count: 0 }
     }
 
     fn bin(&mut self, bin: Bin) -> Result<&OwnedFd> {
@@ -57,17 +65,23 @@ impl Keeper {
         )?)
     }
 
-    /// Makes the file `kept` of what `fill` writes, in place of any that is there.
+    /// Makes the file `kept` of what `fill` writes. No record may name it until this has returned.
     pub fn write<T>(&mut self, kept: KeptFile, fill: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        write_new(self.bin(kept.bin)?, &kept.number.to_string(), fill)
+    }
+
+    /// As [`Keeper::write`], for a file that a record names, and that must therefore be whole at all times.
+    pub fn replace(
+        &mut self,
+        kept: KeptFile,
+        fill: impl FnOnce(&File) -> Result<()>,
+    ) -> Result<()> {
         const DRAFT: &str = "draft";
         let bin = self.bin(kept.bin)?;
-        let write = || {
-            let filled = fill(&directory::create_file(bin, DRAFT, Mode::RUSR | Mode::WUSR)?)?;
-            rustix::fs::renameat(bin, DRAFT, bin, kept.number.to_string())?;
-            Ok(filled)
-        };
-        // The disk may be full, and half a copy would keep it so.
-        write().inspect_err(|_| _ = rustix::fs::unlinkat(bin, DRAFT, AtFlags::empty()))
+        write_new(bin, DRAFT, |draft| {
+            fill(draft)?;
+            Ok(rustix::fs::renameat(bin, DRAFT, bin, kept.number.to_string())?)
+        })
     }
 
     /// Copies a range of `from` to the same offset in `kept`.
@@ -82,9 +96,19 @@ impl Keeper {
         find(&self.step, &kept.path())
     }
 
+    /// Once this has succeeded, counting needs no room on the disk.
+    pub(super) fn size(&mut self, bin: Bin) -> Result<&Size> {
+        let known = self.sizes.iter().position(|(open, _)| *open == bin);
+        if known.is_none() {
+            let size = Size::open(self.bin(bin)?)?;
+            self.sizes.push((bin, size));
+        }
+        Ok(&self.sizes[known.unwrap_or(self.sizes.len() - 1)].1)
+    }
+
     /// Adds to the recorded size of a bin.
     pub fn count(&mut self, bin: Bin, bytes: i64) -> Result<()> {
-        Bin::resize(self.bin(bin)?, bytes)
+        self.size(bin)?.add(bytes)
     }
 
     /// Returns the room that it took. It may have given way already.

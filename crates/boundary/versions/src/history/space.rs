@@ -58,18 +58,24 @@ impl Bin {
         names[self.worth as usize]
     }
 
-    /// Adds to the recorded size of the bin at `directory`.
-    pub(super) fn resize(directory: &OwnedFd, by: i64) -> Result<()> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        let size =
-            rustix::fs::openat(directory, SIZE, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
-        let size = File::from(size?);
-        size.set_len(size.metadata()?.len().saturating_add_signed(by))
-    }
-
     fn size(self, steps: &OwnedFd, step: &StepName) -> u64 {
         let found = find(steps, &step.path().join(self.name()).join(SIZE)).ok().flatten();
         found.and_then(|size| Stamp::of(size).ok()).map_or(0, |size| size.size)
+    }
+}
+
+/// The recorded size of a bin.
+pub(super) struct Size(File);
+
+impl Size {
+    pub fn open(bin: &OwnedFd) -> Result<Size> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let file = rustix::fs::openat(bin, SIZE, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
+        Ok(Size(file?.into()))
+    }
+
+    pub fn add(&self, bytes: i64) -> Result<()> {
+        self.0.set_len(self.0.metadata()?.len().saturating_add_signed(bytes))
     }
 }
 
@@ -211,9 +217,9 @@ fn empty(steps: &OwnedFd, path: &Path, from_size: u64, wanted: u64) -> Result<u6
             freed += room;
         }
         if freed >= wanted {
-            return Bin::resize(&bin, -(freed as i64)).map(|()| freed);
+            return Size::open(&bin)?.add(-(freed as i64)).map(|()| freed);
         }
     }
     // An undo takes files out of a bin, so one that is empty now may have been counted too high.
-    Bin::resize(&bin, if from_size == 0 { i64::MIN } else { -(freed as i64) }).map(|()| freed)
+    Size::open(&bin)?.add(if from_size == 0 { i64::MIN } else { -(freed as i64) }).map(|()| freed)
 }

@@ -184,7 +184,7 @@ impl Recorder {
                 break over_limit();
             }
             let keeper = &mut self.step(writer.kind).keeper;
-            match keeper.count(bin, 0).and_then(|()| write(keeper)) {
+            match keeper.size(bin).map(drop).and_then(|()| write(keeper)) {
                 Ok(written) => {
                     keeper.count(bin, room as i64)?;
                     self.space.count(bin, room as i64);
@@ -279,7 +279,7 @@ impl Recorder {
             // The history has this very file, so a copy takes its place there.
             let mut keeper = Keeper::new(directory::pin(&self.steps, &step)?);
             let detach = |_: &mut Keeper| {
-                keeper.write(kept, |copy| digest::copy(&open_as_owner(file)?, copy))
+                keeper.replace(kept, |copy| digest::copy(&open_as_owner(file)?, copy))
             };
             if self.within_limit(writer, kept.bin.worth, room_of(file)?, detach)?.is_none() {
                 keeper.remove(kept);
