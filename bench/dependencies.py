@@ -2,6 +2,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,7 +83,7 @@ def installs(assets: Path) -> None:
     with registry(assets) as port:
         url, wanted = f"http://host.brig.internal:{port}", " ".join(wheel.name.split("-")[0] for wheel in (assets / "wheels").glob("*.whl"))
         shell(f"""cp {assets}/web-app/package.json project; cd project; printf 'registry={url}/\\naudit=false\\nupdate-notifier=false\\n' > .npmrc
-            printf '[project]\\nname = "app"\\nversion = "1"\\nrequires-python = ">=3.11"\\n[[tool.uv.index]]\\nurl = "{url}/simple"\\ndefault = true\\n' > pyproject.toml""")
+            printf '[project]\\nname = "app"\\nversion = "1"\\nrequires-python = ">=3.11"\\n[tool.uv]\\nenvironments = ["sys_platform == \\047linux\\047"]\\n[[tool.uv.index]]\\nurl = "{url}/simple"\\ndefault = true\\n' > pyproject.toml""")
         start_session(f"--host-port {port}")
         lock = f"npm install -s --package-lock-only; pnpm install -s --lockfile-only; uv add -q --no-sync {wanted}; cp *lock* pyproject.toml /opt/copy"
         subprocess.run(session(lock), check=True)
@@ -114,13 +115,18 @@ def cargo(_assets: Path) -> None:
     compare("cargo build, again", "cargo build -q", before="touch src/main.rs")
 
 
-def sources(_assets: Path) -> None:
-    """15,000 files, of which a far commit has 3,000 otherwise."""
-    shell(f"""cd project; git init -q -b main; for n in {{1..150}}; do mkdir $n; (cd $n; for m in {{1..100}}; do seq $n $((n + m)) > $m; done); done
-        git add .; {COMMIT}; git checkout -qb far; for file in {{1..30}}/*; do echo far >> $file; done; git add .; {COMMIT}; git gc -q""")
+def sources(assets: Path) -> None:
+    """Go's own 15,000 sources, of which a far commit has 3,000 otherwise."""
+    shell(f"""cd project; git init -q -b main; cp -r {assets}/go/go/{{src,test}} .; git add -f .; {COMMIT}; git checkout -qb far
+        git ls-files '*.go' | sed -n 1~3p | head -3000 | while read -r file; do echo // far >> "$file"; done; git add -u; {COMMIT}; git gc -q""")
     start_session()
+    search = "rg -c 'func main' ."
     compare("git checkout, there and back", "git checkout -q main; git checkout -q far")
-    compare("rg over 15,000 files", "rg -c far . || true", 5)
+    compare("rg over 15,000 files", search, 5)
+    for name, script in [("rg", search), ("git status", "git status -s")]:
+        time.sleep(61)
+        ours, disk = medians([session(script), session(f"cd /opt/copy; {script}")], 1)
+        report(f"{name} after a minute's pause", ours, "the guest's disk", disk)
 
 
 def nested(assets: Path) -> None:
@@ -145,6 +151,6 @@ def nested(assets: Path) -> None:
         began, ended = map(float, inside(line).split()[-2:])
         return ended - began
 
-    msb = "../msb/bin/msb run -m 512M -c 1 -v /opt/work/project:/project ../rootfs -- /bin/sh /project/work /project"
+    msb = "../msb/bin/msb run -m 512M -c 1 -v /opt/work/project:/project /opt/work/rootfs -- /bin/sh /project/work /project"
     ours, theirs = medians([lambda: timed("../brig -q exec host@. -- ./busybox sh work ."), lambda: timed(msb)], 3)
     report("a part of npm's tree, nested KVM", ours, "msb's shared folder", theirs)

@@ -216,6 +216,8 @@ fn uv_installs_on_both_sides() {
         test_added: "uv run python -c 'import second'",
         advice: "uv sync",
     });
+    let said = world.session("rm -r .venv; uv sync 2>&1").ok();
+    assert!(said.contains("Installed 2") && !said.contains("warning"), "{said}");
 }
 
 #[test]

@@ -84,12 +84,16 @@ pub fn of_command(
             .push(("TERM", terminal::name(context, booted.terminal.as_deref(), booted.over_host)));
         of_user.extend(context.var("COLORTERM").map(|value| ("COLORTERM", value)));
     }
-    // From inside a dependency directory, git would not find the project's repository.
     let has_mounts = plan.dependencies.settings.is_some() || !plan.guest_dirs.is_empty();
+    // A dependency directory is a mount. From inside one git would not find the repository, and uv would warn
+    // that it cannot link files into it.
+    let across_mounts = [("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"), ("UV_LINK_MODE", "copy")];
+    of_user.extend(
+        across_mounts.iter().filter(|_| has_mounts).map(|(name, value)| (*name, value.to_string())),
+    );
     with_requests(with_tools(of_machine(booted), plan), plan, booted)
         .into_iter()
         .chain(plan.dependencies.variables())
-        .chain(has_mounts.then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into())))
         .chain(of_user.into_iter().map(|(name, value)| (name.into(), value)))
         .collect()
 }
