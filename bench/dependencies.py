@@ -89,8 +89,12 @@ def installs(assets: Path) -> None:
         subprocess.run(session(lock), check=True)
         # On the guest's disk the cache is beside the project, so that hard links work there.
         cache = "$([ $PWD = /opt/copy ] && echo /opt/cache || echo ~/.cache/uv)"
-        for name, script in [("npm ci", f"npm ci -s --cache {cache}/x"), ("pnpm install", f"pnpm install -s --frozen-lockfile --store-dir {cache}/x"), ("uv sync", f"uv sync -q --cache-dir {cache}/x")]:
-            compare(name, script, before=f"rm -rf node_modules .venv {cache}/x; mkdir -p {cache}")
+        for name, script, runs in [
+            ("npm ci", f"npm ci -s --cache {cache}/x", 3),
+            ("pnpm install", f"pnpm install -s --frozen-lockfile --store-dir {cache}/x", 5),
+            ("uv sync", f"[ $PWD != /opt/copy ] || unset UV_LINK_MODE; uv sync -q --cache-dir {cache}/x", 9),
+        ]:
+            compare(name, script, runs, f"rm -rf node_modules .venv {cache}/x; mkdir -p {cache}")
 
 
 def suite(assets: Path) -> None:
@@ -100,8 +104,8 @@ def suite(assets: Path) -> None:
             uv venv -q -p /usr/bin/python3; uv pip install -q --compile-bytecode --index-url http://127.0.0.1:{port}/simple pytest flask
             printf 'import flask\\ndef test_routes():\\n    assert flask.Flask("a").test_client().get("/").status_code == 404\\n' > test/test_app.py""")
     start_session()
-    compare("mocha on the host's node_modules", "node_modules/.bin/mocha")
-    compare("pytest on the host's venv", ".venv/bin/python -m pytest -q")
+    compare("mocha on the host's node_modules", "node_modules/.bin/mocha", 7)
+    compare("pytest on the host's venv", ".venv/bin/python -m pytest -q", 9)
 
 
 def cargo(_assets: Path) -> None:

@@ -97,8 +97,11 @@ fn trimmed(paths: &[String]) -> Vec<String> {
 }
 
 /// The settings for a project and for the guest home. The user's rules come first, and replace the built-in ones of their name.
-pub fn load(context: &Context) -> [Settings; 2] {
+/// One that does not load is an error, since the guest would write the host's directories that it names.
+pub fn load(context: &Context) -> brig_base::Result<[Settings; 2]> {
     let own = DocumentDirectory::<Description>::load(&context.dirs.config.join("dependencies"), "");
+    own.check_loaded(&[])?;
+    own.broken.iter().try_for_each(|file| own.check_loaded(&[&file.name]))?;
     own.problems.iter().for_each(|problem| context.warn(problem.clone()));
     let kept = Vec::from_iter(
         built_in().into_iter().filter(|description| own.get(&description.name).is_none()),
@@ -122,7 +125,7 @@ pub fn load(context: &Context) -> [Settings; 2] {
     }
     let home =
         Settings { rules: vec![home], ignored: project.ignored.clone(), ..Settings::default() };
-    [project, home]
+    Ok([project, home])
 }
 
 fn built_in() -> Vec<Description> {

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use brig_base::Context;
 use brig_base::files::read_limited;
 use brig_base::paths::real_prefix;
+use brig_base::{Context, Result};
 use brig_config::place;
 use brig_dependencies::rules::Settings;
 use brig_dependencies::stores::Manager;
@@ -43,11 +43,11 @@ impl Dependencies {
         project: &Path,
         live: &[String],
         has_tools: bool,
-    ) -> Dependencies {
+    ) -> Result<Dependencies> {
         if live.last().is_some_and(|line| line == ALL) {
-            return Dependencies::default();
+            return Ok(Dependencies::default());
         }
-        let [own, home] = brig_config::dependencies::load(context);
+        let [own, home] = brig_config::dependencies::load(context)?;
         let store = |(manager, path): (Manager, Option<PathBuf>)| {
             let path = path.filter(|path| {
                 path.is_absolute()
@@ -77,7 +77,7 @@ impl Dependencies {
             ),
         ];
         let settings = Some([Settings { live: live.into(), ..own }, home]);
-        Dependencies { settings, stores: places.into_iter().filter_map(store).collect() }
+        Ok(Dependencies { settings, stores: places.into_iter().filter_map(store).collect() })
     }
 
     /// The stores are at the host's paths, but empty, and no rule holds.

@@ -152,6 +152,7 @@ pub fn resolve(
     let dependencies = project_path.filter(|_| is_on(None, None)).map(|project| {
         Dependencies::resolve(context, project, &view.live_dirs.all, host_tools.is_some())
     });
+    let dependencies = dependencies.transpose()?;
     let scripts_with_tokens =
         scripts::with_tokens(context, profile, host_tools.as_ref(), has_host_usr);
     let host_config = is_on(asked_config, profile.host_config)

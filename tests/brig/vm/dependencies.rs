@@ -159,6 +159,10 @@ fn what_git_tracks_is_the_hosts_and_so_is_a_live_directory() {
     );
     world.session("mkdir out pkg/out; touch out/a pkg/out/a").ok();
     assert_eq!(world.in_demo("find . -path '*/out/a'").ok(), "./pkg/out/a\n");
+
+    world.write(".config/brig/dependencies/mine.yaml", "name: mine\nkind: output\n");
+    world.session("true").fails(1, "mine.yaml does not load: line 2: kind is");
+    world.in_demo("brig stop .; brig rm .").ok();
 }
 
 #[test]
