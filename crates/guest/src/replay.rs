@@ -9,8 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use brig_protocol::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, Timespec, Timestamps, UTIME_NOW,
-    UTIME_OMIT,
+    AtFlags, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT,
 };
 use rustix::io::Errno;
 use rustix::mount::FsPickFlags;
@@ -44,7 +43,10 @@ impl Replay {
                 batches.into_iter().enumerate()
             {
                 let is_behind = own.counts().added > number + MAX_BACKLOG;
-                for edit in edits.iter().filter(|_| !is_behind) {
+                // Dropping the caches misses the files that are open, and leaves those to the server's checks.
+                for edit in
+                    edits.iter().filter(|edit| !is_behind || edit.action == Action::Outdated)
+                {
                     // The host may have changed the name again since, and then a later edit follows.
                     let _ = shares.get(&edit.share).map(|share| repeat(share, edit));
                     act_as(0);
@@ -114,10 +116,8 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
         },
         // Setting one time counts as IN_MODIFY, and both as IN_ATTRIB.
         Action::Touched => touch(UTIME_NOW),
-        Action::Outdated => {
-            let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
-            rustix::fs::statx(&directory, name, flags, StatxFlags::BASIC_STATS).map(drop)
-        }
+        // Before it makes a name the kernel always looks it up, and the server makes nothing for this group.
+        Action::Outdated => rustix::fs::mkdirat(&directory, name, Mode::empty()),
         Action::Written => {
             let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             touch(UTIME_OMIT)

@@ -152,7 +152,8 @@ pub fn resolve(
     let dependencies = project_path.filter(|_| is_on(None, None)).map(|project| {
         Dependencies::resolve(context, project, &view.live_dirs.all, host_tools.is_some())
     });
-    let dependencies = dependencies.transpose()?;
+    let rules_refused = dependencies.as_ref().and_then(|found| found.as_ref().err().cloned());
+    let dependencies = dependencies.and_then(Result::ok);
     let scripts_with_tokens =
         scripts::with_tokens(context, profile, host_tools.as_ref(), has_host_usr);
     let host_config = is_on(asked_config, profile.host_config)
@@ -320,6 +321,7 @@ pub fn resolve(
         .or(beyond_runtime)
         .or(path_refused)
         .or(scope_refused)
+        .or(rules_refused)
         .or(signing.refused)
         .or(view.refused)
         .or_else(|| view::refusal(context, &plan))

@@ -162,7 +162,8 @@ fn what_git_tracks_is_the_hosts_and_so_is_a_live_directory() {
 
     world.write(".config/brig/dependencies/mine.yaml", "name: mine\nkind: output\n");
     world.session("true").fails(1, "mine.yaml does not load: line 2: kind is");
-    world.in_demo("brig stop .; brig rm .").ok();
+    assert!(world.in_demo("brig plan .").ok().contains("REFUSED"));
+    world.in_demo("brig info .; brig stop .; brig rm .").ok();
 }
 
 #[test]

@@ -62,14 +62,19 @@ fn the_next_command_reads_what_the_host_last_wrote() {
 }
 
 #[test]
-fn a_write_through_a_link_from_outside_shows_with_no_open() {
+fn open_files_follow_the_changes_that_inotify_has_not_reported() {
     let world = World::booted();
-    world.write("demo/file", "old");
-    let script = "stat -c %s file; until [ $(stat -c %s file) = 6 ]; do sleep 2; done";
+    world.shell("cd demo; echo old | tee linked replaced gone").ok();
+    let script = "exec 3<linked 4<replaced 5<gone; echo open
+        until [ $(stat --printf %s linked replaced) = 77 ] && [ ! -e gone ]; do sleep 2; done";
     let mut waiting = world.start(&format!("brig sh host -c '{script}'"));
-    assert_eq!(waiting.first_line(), "3");
-    world.shell("ln demo/file outside; printf longer > outside; rm outside").ok();
+    assert_eq!(waiting.first_line(), "open");
+    // The server takes only so many events at once.
+    let server = world.processes("__share")[0];
+    world.shell(&format!("kill -STOP {server}; cd demo; touch $(seq 600); echo longer > new; mv new replaced; rm gone
+        ln linked ../outside; echo longer > ../outside; rm ../outside; kill -CONT {server}")).ok();
     assert_eq!(waiting.status(), 0);
+    assert!(!world.path("demo/gone").exists());
 }
 
 #[test]

@@ -40,7 +40,7 @@ impl Server {
     ) -> Result<Entry> {
         match group(&context) {
             CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?, context.pid)?),
-            DETACHING_GROUP => Err(Errno::EXIST.into()),
+            WRITING_GROUP | DETACHING_GROUP => Err(Errno::EXIST.into()),
             _ => {
                 let names = NameChange::Create { entry: (parent, name), kind, is_open: false };
                 Ok(self.tree().change_names(context.pid, names, |tree, route| {

@@ -48,6 +48,9 @@ pub struct Node {
     pub found_ordinary: Option<Instant>,
     /// Parents and names, the latest last.
     places: Vec<(NodeId, CString)>,
+    pub leased_until: Option<Instant>,
+    /// The names that the host has taken from a leased file since its last check. The guest may still have them.
+    pub former_places: Vec<(NodeId, CString)>,
     lookups: u64,
     /// An open file stays reachable after its last name has gone.
     open: Vec<Weak<File>>,
@@ -69,6 +72,8 @@ impl Node {
             is_local: false,
             found_ordinary: None,
             places,
+            leased_until: None,
+            former_places: Vec::new(),
             lookups: 0,
             open,
             reported: None,
@@ -112,11 +117,17 @@ impl Node {
     fn add_place(&mut self, parent: NodeId, name: Name<'_>, only: bool) {
         self.remove_place(parent, name);
         if only {
-            self.places.clear();
+            std::mem::take(&mut self.places).into_iter().for_each(|place| self.note_former(place));
         } else if self.places.len() == MAX_PLACES {
             self.places.remove(0);
         }
         self.places.push((parent, name.as_c_str().to_owned()));
+    }
+
+    fn note_former(&mut self, place: (NodeId, CString)) {
+        if self.leased_until.is_some() && self.former_places.len() < MAX_PLACES {
+            self.former_places.push(place);
+        }
     }
 
     fn remove_place(&mut self, parent: NodeId, name: Name<'_>) {
@@ -319,6 +330,7 @@ impl Nodes {
         let identity =
             node.identity.filter(|identity| !now.is_some_and(|now| identity.is_of(now)))?;
         node.remove_place(place.0, place.1);
+        node.note_former((place.0, place.1.as_c_str().to_owned()));
         // The guest will take this directory for dead, so under a new name it needs a new node.
         if identity.format() == libc::S_IFDIR
             && self.by_identity.get(&(node.share, identity)) == Some(&id)

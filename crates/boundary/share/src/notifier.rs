@@ -4,11 +4,11 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
-use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
+use brig_protocol::{Edits, MAX_HOST_FRAME, read_frame, write_frame};
 use brig_versions::history::recorder::Instruction;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -46,8 +46,14 @@ pub fn run(
     loop {
         let mut waits = vec![PollFd::new(&supervisor, PollFlags::IN)];
         waits.extend(wakeups.iter().map(|wakeup| PollFd::new(wakeup, PollFlags::IN)));
-        let patience = server.tree().until_next_check().try_into().map_err(io::Error::other)?;
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, Some(&patience)))?;
+        let outdated =
+            Edits { edits: server.tree().check_leases(Instant::now()), ..Edits::default() };
+        (!outdated.is_empty()).then(|| replies.send(&FromServer::Edits(outdated))).transpose()?;
+        let patience =
+            Timespec::try_from(server.tree().until_next_check()).unwrap_or(PAUSE).max(PAUSE);
+        if rustix::io::retry_on_intr(|| rustix::event::poll(&mut waits, Some(&patience)))? == 0 {
+            continue;
+        }
         let is_asked = rustix::event::poll(&mut waits[..1], Some(&PAUSE)) == Ok(1);
         let reply = match is_asked.then(|| read_frame(supervisor, MAX_HOST_FRAME)).transpose()? {
             Some(ToServer::History(instruction)) => {

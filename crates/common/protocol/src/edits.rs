@@ -49,6 +49,6 @@ pub enum Action {
     },
     Written,
     Touched,
-    /// It has changed in a way that raises no event on the host, and so raises none in the guest.
+    /// The guest may have missed a change of it. It looks the name up again, and raises no event.
     Outdated,
 }

@@ -388,6 +388,9 @@ fn a_change_that_inotify_misses_reaches_the_guest_within_a_minute() {
     assert_eq!(after(60), [(b"sub/.file".to_vec(), Action::Outdated)]);
     timeout("rw/sub/file");
     assert_eq!(after(120), []);
+    fs::rename(at("rw/file"), at("rw/moved")).unwrap();
+    timeout("rw/moved");
+    assert_eq!(after(180), [(b".file".to_vec(), Action::Outdated)]);
     // The leases have ended, which makes room.
     assert_eq!((after(1000), timeout("rw/third")), (vec![], 900));
 }

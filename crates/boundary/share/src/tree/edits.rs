@@ -66,7 +66,7 @@ impl Tree {
         if self.edit_state.removed.len() > MAX_REMOVED {
             self.edit_state.removed.clear();
         }
-        let mut edits = self.check_leases(Instant::now());
+        let mut edits = Vec::new();
         for (place, events) in pending {
             let known = former.remove(&place).unwrap_or_default();
             edits.extend(self.describe(place, events, known).unwrap_or_default());

@@ -67,7 +67,7 @@ pub struct Tree {
     announced: HashSet<(NodeId, CString)>,
     command_began: Instant,
     edit_state: edits::EditState,
-    leases: leases::Leases,
+    checks: leases::Checks,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
     /// The entries of each open directory in a layer, which come from two places.
@@ -97,7 +97,7 @@ impl Tree {
             watch: Watch::new(quota.watches)?,
             quota,
             edit_state: edits::EditState::default(),
-            leases: leases::Leases::default(),
+            checks: leases::Checks::new(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
             snapshots: HashMap::new(),
@@ -368,7 +368,7 @@ impl Tree {
         );
         let has_other_names = !status.kind().is_dir() && status.0.stx_nlink != 1;
         let cache_timeout = match self.cache_timeout(parent, has_other_names)? {
-            edits::WATCHED_TIMEOUT if status.kind().is_file() => self.lease(id),
+            edits::WATCHED_TIMEOUT if status.kind().is_file() => self.lease(id)?,
             timeout => timeout,
         };
         let share = self.nodes.share_of(id)?;
