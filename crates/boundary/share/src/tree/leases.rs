@@ -3,7 +3,6 @@
 //! The server looks at each such file in the guest's stead. That costs it a `stat`, where it would cost the
 //! guest's next `git status` or search a request.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use brig_protocol::{Action, Edit};
@@ -19,9 +18,6 @@ const LEASE: Duration = Duration::from_secs(15 * 60);
 const CHECKS_AT_ONCE: usize = 512;
 /// PID 1 has repeated this many before the next come.
 const EDITS_AT_ONCE: usize = 64;
-
-/// Each leased node once, by the time of its next check.
-pub type Checks = VecDeque<(Instant, NodeId)>;
 
 impl Tree {
     /// Returns how long the guest may remember a regular file whose changes inotify reports.

@@ -13,7 +13,7 @@ mod protected;
 mod recording;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -67,7 +67,8 @@ pub struct Tree {
     announced: HashSet<(NodeId, CString)>,
     command_began: Instant,
     edit_state: edits::EditState,
-    checks: leases::Checks,
+    /// Each leased node once, by the time of its next check.
+    checks: VecDeque<(Instant, NodeId)>,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
     /// The entries of each open directory in a layer, which come from two places.
@@ -97,7 +98,7 @@ impl Tree {
             watch: Watch::new(quota.watches)?,
             quota,
             edit_state: edits::EditState::default(),
-            checks: leases::Checks::new(),
+            checks: VecDeque::new(),
             descriptors: Descriptors::open()?,
             handles: HashMap::new(),
             snapshots: HashMap::new(),
