@@ -48,8 +48,9 @@ pub struct Node {
     pub found_ordinary: Option<Instant>,
     /// Parents and names, the latest last.
     places: Vec<(NodeId, CString)>,
+    /// Until when the guest may remember a regular file without asking.
     pub leased_until: Option<Instant>,
-    /// The names that the host has taken from a leased file since its last check. The guest may still have them.
+    /// The names that have left `places` since a leased file's last check. The guest may still have them.
     pub former_places: Vec<(NodeId, CString)>,
     lookups: u64,
     /// An open file stays reachable after its last name has gone.
@@ -116,16 +117,19 @@ impl Node {
 
     fn add_place(&mut self, parent: NodeId, name: Name<'_>, only: bool) {
         self.remove_place(parent, name);
-        if only {
-            std::mem::take(&mut self.places).into_iter().for_each(|place| self.note_former(place));
-        } else if self.places.len() == MAX_PLACES {
-            self.places.remove(0);
+        while self.places.len() >= if only { 1 } else { MAX_PLACES } {
+            let oldest = self.places.remove(0);
+            self.note_former(oldest);
         }
         self.places.push((parent, name.as_c_str().to_owned()));
     }
 
+    pub fn has_room_for_former_place(&self) -> bool {
+        self.former_places.len() < MAX_PLACES
+    }
+
     fn note_former(&mut self, place: (NodeId, CString)) {
-        if self.leased_until.is_some() && self.former_places.len() < MAX_PLACES {
+        if self.leased_until.is_some() && self.has_room_for_former_place() {
             self.former_places.push(place);
         }
     }

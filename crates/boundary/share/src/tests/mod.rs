@@ -396,6 +396,22 @@ fn a_change_that_inotify_misses_reaches_the_guest_within_a_minute() {
 }
 
 #[test]
+fn no_name_is_leased_that_the_server_could_not_check() {
+    let fixture = Fixture::new();
+    let name = |number: usize| format!("rw/{number}");
+    fs::write(fixture.top.join(name(0)), "").unwrap();
+    let timeouts = Vec::from_iter((0..10).map(|number| {
+        let node = fixture.find(&name(number)).unwrap();
+        let timeout = fixture.server.getattr(guest(), node, None).unwrap().1.as_secs();
+        fs::rename(fixture.top.join(name(number)), fixture.top.join(name(number + 1))).unwrap();
+        timeout
+    }));
+    assert_eq!(timeouts, [900, 900, 900, 900, 900, 900, 900, 900, 60, 60]);
+    let edits = fixture.server.tree().check_leases(Instant::now() + Duration::from_secs(60));
+    assert_eq!(edits.iter().map(|edit| edit.name[0] as char).collect::<String>(), "012345679");
+}
+
+#[test]
 fn a_share_behind_a_symlink_is_refused() {
     let fixture = Fixture::new();
     symlink("outside", fixture.top.join("link")).unwrap();

@@ -23,10 +23,11 @@ impl Tree {
     /// Returns how long the guest may remember a regular file whose changes inotify reports.
     pub(super) fn lease(&mut self, id: NodeId) -> Result<Duration> {
         let (node, now) = (self.nodes.get_mut(id)?, Instant::now());
-        if node.leased_until.is_none() {
-            if self.checks.len() >= self.quota.leased {
-                return Ok(WATCHED_TIMEOUT);
-            }
+        let is_new = node.leased_until.is_none();
+        // What could not be checked here is left to the guest.
+        if is_new && self.checks.len() >= self.quota.leased || !node.has_room_for_former_place() {
+            return Ok(WATCHED_TIMEOUT);
+        } else if is_new {
             self.checks.push_back((now + WATCHED_TIMEOUT, id));
         }
         node.leased_until = Some(now + LEASE);
