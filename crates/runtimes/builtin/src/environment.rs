@@ -88,12 +88,11 @@ pub fn of_command(
     // A dependency directory is a mount. From inside one git would not find the repository, and uv would warn
     // that it cannot link files into it.
     let across_mounts = [("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"), ("UV_LINK_MODE", "copy")];
-    of_user.extend(
-        across_mounts.iter().filter(|_| has_mounts).map(|(name, value)| (*name, value.to_string())),
-    );
+    let across_mounts = across_mounts.into_iter().filter(|_| has_mounts);
     with_requests(with_tools(of_machine(booted), plan), plan, booted)
         .into_iter()
         .chain(plan.dependencies.variables())
+        .chain(across_mounts.map(|(name, value)| (name.into(), value.into())))
         .chain(of_user.into_iter().map(|(name, value)| (name.into(), value)))
         .collect()
 }
