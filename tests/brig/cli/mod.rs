@@ -9,6 +9,7 @@ mod documents;
 mod grammar;
 mod image;
 pub mod keyring;
+mod layers;
 mod network;
 mod patterns;
 mod policy;
