@@ -5,13 +5,25 @@ use std::path::Path;
 use std::process::Command;
 
 use brig_base::{Context, Failure, Result, ResultExt, files};
-use brig_config::document::{Document, Named};
+use brig_config::document::{Document, Named, Problem};
 
 /// Opens `text` in the user's editor. It replaces `path` only if it loads and `accept` agrees.
 pub fn edit<T: Named>(
     context: &Context,
     path: &Path,
     text: &[u8],
+    accept: impl FnOnce(&T) -> Result<()>,
+) -> Result<()> {
+    edit_with(context, path, text, T::NOUN, T::load, accept)
+}
+
+/// As [`edit`], for a document that has no name. `noun` says what it is.
+pub fn edit_with<T>(
+    context: &Context,
+    path: &Path,
+    text: &[u8],
+    noun: &str,
+    load: fn(&Document) -> Result<T, Problem>,
     accept: impl FnOnce(&T) -> Result<()>,
 ) -> Result<()> {
     let before = fs::read(path).ok();
@@ -26,8 +38,8 @@ pub fn edit<T: Named>(
         open_editor(context, &scratch)?;
         let edited = Document::read(&scratch).or_cannot("read the edited copy")?;
         let invalid =
-            |problem| Failure::general(format!("the edited {} is not valid: {problem}", T::NOUN));
-        accept(&T::load(&edited).map_err(invalid)?)?;
+            |problem| Failure::general(format!("the edited {noun} is not valid: {problem}"));
+        accept(&load(&edited).map_err(invalid)?)?;
         if fs::read(path).ok() != before {
             return Err(Failure::general(format!(
                 "{} changed while it was being edited",

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use brig_config::profile::Login;
-use brig_egress::HOST_NAME;
+use brig_config::settings::{self, Source};
 use brig_image::trust::TrustPolicy;
 use brig_plan::Plan;
 use brig_plan::mount::Mount;
@@ -38,17 +38,15 @@ impl Rows {
 
     /// What `builtin` adds to the reference's rows.
     pub fn additions(&mut self, plan: &Plan) {
-        let host_port = |port: &u16| format!("127.0.0.1:{port} (as {HOST_NAME}:{port})");
-        self.group("HOST PORTS", plan.host_ports.iter().map(host_port));
         self.group("AGENT", plan.agent_mounts.shares.iter().map(mounted));
         self.group(
             "SECRETS",
-            (plan.proxy_secrets
+            (plan.settings.proxy_secrets
                 || plan
                     .credentials
                     .iter()
                     .any(|credential| credential.proxy.is_some() && credential.source.is_some()))
-            .then_some(if plan.proxy_secrets {
+            .then_some(if plan.settings.proxy_secrets {
                 "proxied (the guest gets placeholders)"
             } else {
                 "proxied where the profile names their hosts"
@@ -60,45 +58,10 @@ impl Rows {
         self.group("LOGIN", plan.login.iter().map(login));
         let scoped = |remote: &String| format!("{remote} (fetch, new branches and pull requests)");
         self.group("GIT SCOPE", plan.git_scope.iter().map(scoped));
-        self.group(
-            "BROWSER",
-            plan.browser.then_some("links open on the host, when you agree to each"),
-        );
-        self.group(
-            "CLIPBOARD",
-            plan.clipboard.then_some("the agent gets the images that you paste or drop"),
-        );
-        self.group(
-            "AUTO-PUBLISH",
-            plan.auto_publish.then_some("the guest's ports above 1023, on this machine's loopback"),
-        );
         let signed = |Signer { name, email, program, .. }: &Signer| {
             format!("commits of {name} <{email}>, on the host by {program}")
         };
         self.group("SIGN", plan.sign.iter().map(signed));
-        self.group(
-            "REVIEW",
-            plan.review.then_some("edits stay out of the project until `brig apply`"),
-        );
-        self.group(
-            "SNAPSHOT",
-            plan.snapshot.then_some("your edits stay out of the sandbox until `brig sync`"),
-        );
-        self.group(
-            "HISTORY",
-            plan.history.map(|limit| match plan.history_limit() {
-                Some(_) => format!("`undo` keeps up to {limit} in copies"),
-                None => "off, so nothing can be undone".into(),
-            }),
-        );
-        self.group(
-            "IDLE",
-            plan.idle_stop.map(|time| format!("it stops after {time} with nothing running")),
-        );
-        self.group(
-            "DOCKER",
-            plan.docker.then_some("an engine in the sandbox, which starts on first use"),
-        );
         if let Some(tools) = &plan.host_tools {
             let shared = tools.shares.iter().map(|share| {
                 let part = if share.only_programs { ", its programs only" } else { "" };
@@ -123,8 +86,6 @@ impl Rows {
                 copied.chain(["git's aliases, ignore file and harmless settings".into()]),
             );
         }
-        self.group("GUEST DIRS", &plan.guest_dirs);
-        self.group("LIVE DIRS", &plan.live_dirs);
         self.group(
             "STORES",
             plan.dependencies
@@ -132,14 +93,23 @@ impl Rows {
                 .map(|store| format!("{}, what this project uses of it", store.path.display())),
         );
         self.group("ENV", (!plan.env.is_empty()).then(|| or_none(&plan.env)));
-        self.group("HIDE", &plan.hide);
-        self.group("PROTECT", &plan.protect.0);
+        for (label, lines) in settings::ALL.iter().filter_map(|setting| setting.row(&plan.settings))
+        {
+            self.group(label, lines);
+        }
         self.group("MOUNTS", plan.mounts.iter().map(mounted));
         self.group(
             "GIT",
             plan.git_directory
                 .iter()
                 .map(|git| mounted(&git.mount) + ", but for its hooks and config"),
+        );
+        let restricted = settings::ALL
+            .iter()
+            .filter(|setting| *setting.source(&plan.sources) == Source::Restriction);
+        self.group(
+            "RESTRICTED",
+            restricted.map(|setting| format!("{}, by this machine's administrator", setting.key())),
         );
         plan.target.iter().for_each(|target| self.target(target));
     }
@@ -206,7 +176,7 @@ pub fn render(plan: &Plan, credentials: &Credentials) -> String {
     rows.row("NETWORK", &plan.network);
     rows.group(
         "PORTS",
-        plan.ports.iter().map(|port| {
+        plan.settings.publish.iter().map(|port| {
             let remark = if port.host.ip().is_loopback() {
                 ""
             } else {
@@ -216,7 +186,7 @@ pub fn render(plan: &Plan, credentials: &Credentials) -> String {
         }),
     );
     let policy = |rules: &brig_config::policy::Rules| {
-        format!("{} (egress default: {})", or_none(&plan.policies), rules.default)
+        format!("{} (egress default: {})", or_none(&plan.filter.policies), rules.default)
     };
     rows.group("POLICY", plan.egress.iter().map(policy));
     rows.additions(plan);

@@ -22,7 +22,10 @@ pub fn run_line(bytes: &[u8]) {
     if let Ok(reference) = Ref::parse(line.operand(0)) {
         assert_eq!(reference.to_string(), line.operand(0));
     }
-    for port in request::parse(&line).map(|request| request.publish).unwrap_or_default() {
+    for port in request::parse(&line)
+        .map(|request| request.settings.publish.unwrap_or_default())
+        .unwrap_or_default()
+    {
         assert_eq!(port.to_string().parse(), Ok(port));
     }
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use brig_base::failure::Kind;
 use brig_base::{Context, Failure, Result};
-use brig_config::posture::Posture;
+use brig_config::duration;
 use brig_config::profile::Catalog;
-use brig_config::{duration, port};
+use brig_config::settings::Layer;
 use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
 use brig_sandbox::undo::{ProjectHistory, Span, Wanted};
@@ -104,45 +104,16 @@ pub fn parse(line: &Line) -> Result<Request> {
             "--no-project and the project {project:?} cannot both be given"
         )));
     }
-    either(line, &flags::SNAPSHOT, &flags::NO_REVIEW)?;
-    let publish = line.values(&flags::PUBLISH).map(str::parse).collect::<Result<_, _>>();
     Ok(Request {
         project: line.operands.get(1).map(Into::into),
         no_project,
-        image: line.value(&flags::IMAGE).map(Into::into),
         home: line.value(&flags::HOME).map(Into::into),
         recorded_home: false,
-        mem: positive(line, &flags::MEM)?,
-        cpus: positive(line, &flags::CPUS)?,
-        skills: line.has(&flags::SKILLS),
-        network: posture(line)?,
-        publish: publish.map_err(Failure::usage)?,
-        host_ports: host_ports(line)?,
-        proxy_secrets: either(line, &flags::PROXY_SECRETS, &flags::NO_PROXY_SECRETS)?,
-        git_scope: either(line, &flags::GIT_SCOPE, &flags::NO_GIT_SCOPE)?.or(either(
-            line,
-            &flags::GIT_REMOTE,
-            &flags::NO_GIT_SCOPE,
-        )?),
+        settings: Layer::of_flags(&|flag| line.values(flag).map(Into::into).collect())?,
+        recorded: Layer::default(),
+        purpose: None,
         git_remotes: line.values(&flags::GIT_REMOTE).map(Into::into).collect(),
-        browser: either(line, &flags::BROWSER, &flags::NO_BROWSER)?,
-        sign: either(line, &flags::SIGN, &flags::NO_SIGN)?,
-        clipboard: either(line, &flags::CLIPBOARD, &flags::NO_CLIPBOARD)?,
-        auto_publish: either(line, &flags::AUTO_PUBLISH, &flags::NO_AUTO_PUBLISH)?,
-        review: either(line, &flags::REVIEW, &flags::NO_REVIEW)?,
-        snapshot: either(line, &flags::SNAPSHOT, &flags::NO_SNAPSHOT)?,
-        docker: either(line, &flags::DOCKER, &flags::NO_DOCKER)?,
-        same_path: either(line, &flags::SAME_PATH, &flags::NO_SAME_PATH)?,
-        host_tools: either(line, &flags::HOST_TOOLS, &flags::NO_HOST_TOOLS)?,
-        host_config: either(line, &flags::HOST_CONFIG, &flags::NO_HOST_CONFIG)?,
-        guest_dirs: list(line, &flags::GUEST_DIR)?,
         env: line.values(&flags::ENV).map(variable).collect::<Result<_>>()?,
-        hide: list(line, &flags::HIDE)?,
-        protect: list(line, &flags::PROTECT)?,
-        live_dirs: list(line, &flags::LIVE_DIR)?,
-        mounts: list(line, &flags::MOUNT)?,
-        idle_stop: parsed(line, &flags::IDLE_STOP, str::parse)?,
-        history: parsed(line, &flags::HISTORY, str::parse)?,
         command: CommandOptions {
             background: line.has(&flags::BACKGROUND),
             timeout: parsed(line, &flags::TIMEOUT, duration::parse)?,
@@ -172,55 +143,4 @@ fn variable(text: &str) -> Result<(String, Option<String>)> {
         return Err(Failure::usage("--env takes NAME or NAME=VALUE, with no space in the name"));
     }
     Ok((name.into(), value.map(Into::into)))
-}
-
-fn positive(line: &Line, flag: &Flag) -> Result<Option<u32>> {
-    let parse = |text: &str| {
-        text.parse().ok().filter(|number| *number > 0).ok_or_else(|| {
-            Failure::general(format!("{} takes a positive whole number, not {text:?}", flag.name))
-                .action("if the flag is the agent's, put it after --")
-        })
-    };
-    line.value(flag).map(parse).transpose()
-}
-
-fn posture(line: &Line) -> Result<Option<Posture>> {
-    match parsed(line, &flags::NETWORK, str::parse)? {
-        named if !line.has(&flags::OFFLINE) => Ok(named),
-        None | Some(Posture::Offline) => Ok(Some(Posture::Offline)),
-        Some(other) => {
-            Err(Failure::usage(format!("--offline and --network {other} cannot both be given")))
-        }
-    }
-}
-
-fn either(line: &Line, on: &Flag, off: &Flag) -> Result<Option<bool>> {
-    match (line.has(on), line.has(off)) {
-        (true, true) => {
-            Err(Failure::usage(format!("{} and {} cannot both be given", on.name, off.name)))
-        }
-        (is_on, is_off) => Ok((is_on || is_off).then_some(is_on)),
-    }
-}
-
-/// The values of a list flag: nothing if it is absent, and an empty list for `none`.
-fn list(line: &Line, flag: &Flag) -> Result<Option<Vec<String>>> {
-    let words: Vec<String> = line.values(flag).map(Into::into).collect();
-    match (words.iter().any(|word| word.eq_ignore_ascii_case("none")), words.len()) {
-        (_, 0) => Ok(None),
-        (true, 1) => Ok(Some(Vec::new())),
-        (true, _) => {
-            Err(Failure::usage(format!("{} none cannot go with another value", flag.name)))
-        }
-        (false, _) => Ok(Some(words)),
-    }
-}
-
-fn host_ports(line: &Line) -> Result<Option<Vec<u16>>> {
-    let parse =
-        |words: Vec<String>| words.iter().map(|word| port::number(word)).collect::<Result<_, _>>();
-    list(line, &flags::HOST_PORT)?
-        .map(parse)
-        .transpose()
-        .map_err(|cause| Failure::usage(format!("--host-port: {cause}")))
 }

@@ -6,6 +6,7 @@ use brig_base::{Context, Failure, Result};
 use brig_config::document::DocumentDirectory;
 use brig_config::policy::{ATTACHMENTS, Policy};
 use brig_config::profile::{ALIASES, Catalog};
+use brig_config::settings::{self, Place};
 use brig_state::go_records;
 use brig_state::record::{self, Record};
 
@@ -100,6 +101,9 @@ fn complete(context: &Context, before: &[OsString], current: &str) -> Reply {
             );
         }
         None if wants_flag => return flag_names(verb, &line, current),
+        None if verb.name == last && !table::subverbs(last).is_empty() => {
+            return names(table::subverbs(last));
+        }
         None if verb.name == "help" => {
             return names(
                 line.operands.first().map_or_else(table::commands, |noun| table::subverbs(noun)),
@@ -157,6 +161,11 @@ fn candidates(context: &Context, offer: Offer) -> Reply {
         Offer::Words(words) => return names(words.iter().copied()),
         Offer::Nothing | Offer::Targets => Vec::new(),
         Offer::Batches => brig_batch::Batch::names(context).unwrap_or_default(),
+        Offer::ConfigKeys => {
+            let in_config =
+                settings::ALL.iter().filter(|setting| setting.is_allowed_in(Place::Config));
+            return names(in_config.map(|setting| setting.key()));
+        }
         Offer::Agents => agents(),
         Offer::Sessions => sessions(),
         Offer::AgentsAndSessions => [agents(), sessions()].concat(),

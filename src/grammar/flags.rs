@@ -1,79 +1,18 @@
-//! Every flag.
+//! Every flag but those of the settings, which `brig_config::settings` declares.
 
-use brig_config::posture::Posture;
+use brig_config::flag::{early, switch, valued};
+use brig_config::settings;
 
 use super::{Flag, Offer};
 
-const fn switch(name: &'static str, help: &'static str) -> Flag {
-    Flag {
-        name,
-        short: None,
-        unlisted: None,
-        retired: &[],
-        successor: None,
-        value: None,
-        offer: Offer::Nothing,
-        before_ref: false,
-        help,
-    }
-}
-
-const fn valued(name: &'static str, placeholder: &'static str, help: &'static str) -> Flag {
-    Flag { value: Some(placeholder), ..switch(name, help) }
-}
-
-const fn early(flag: Flag) -> Flag {
-    Flag { before_ref: true, ..flag }
-}
-
 pub const GLOBAL: &[&Flag] = &[&VERBOSE, &QUIET, &JSON];
-pub const RUN_LINE: &[&Flag] = &[
-    &IMAGE,
-    &HOME,
-    &MEM,
-    &CPUS,
-    &DETACH,
-    &SKILLS,
-    &NETWORK,
-    &OFFLINE,
-    &PUBLISH,
-    &HOST_PORT,
-    &PROXY_SECRETS,
-    &NO_PROXY_SECRETS,
-    &GIT_SCOPE,
-    &NO_GIT_SCOPE,
-    &GIT_REMOTE,
-    &BROWSER,
-    &NO_BROWSER,
-    &SIGN,
-    &NO_SIGN,
-    &CLIPBOARD,
-    &NO_CLIPBOARD,
-    &AUTO_PUBLISH,
-    &NO_AUTO_PUBLISH,
-    &REVIEW,
-    &NO_REVIEW,
-    &SNAPSHOT,
-    &NO_SNAPSHOT,
-    &HIDE,
-    &MOUNT,
-    &DOCKER,
-    &NO_DOCKER,
-    &SAME_PATH,
-    &NO_SAME_PATH,
-    &HOST_TOOLS,
-    &NO_HOST_TOOLS,
-    &HOST_CONFIG,
-    &NO_HOST_CONFIG,
-    &GUEST_DIR,
-    &LIVE_DIR,
-    &IDLE_STOP,
-    &HISTORY,
-    &PROTECT,
-    &ENV,
-    &SESSION_NAME,
-    &LATE_QUIET,
-];
+
+/// The flags that every verb with a run line takes.
+pub fn run_line() -> impl Iterator<Item = &'static Flag> {
+    let of_settings =
+        settings::ALL.iter().flat_map(|setting| setting.flags()).map(|each| &each.flag);
+    of_settings.chain([&HOME, &DETACH, &ENV, &SESSION_NAME, &LATE_QUIET])
+}
 
 /// Those that name a Brigfile's target in place of a ref.
 pub const OF_TARGET: &[&Flag] = &[&TARGET, &SESSION_OF_TARGET, &BRIGFILE];
@@ -86,162 +25,29 @@ pub const QUIET: Flag =
     Flag { short: Some("-q"), ..switch("--quiet", "hide warnings and progress, never errors") };
 pub const JSON: Flag = switch("--json", "print JSON");
 
-pub const IMAGE: Flag = Flag {
-    retired: &["-t"],
-    ..valued(
-        "--image",
-        "IMAGE",
-        "the image to boot: a registry's, host (this machine's own /usr), local:<name>, oci:<dir>[:tag], oci-archive:<file> or docker-archive:<file>",
-    )
-};
+pub const IMAGE: Flag = settings::IMAGE.flags[0].flag;
 pub const HOME: Flag = Flag {
     retired: &["-w", "--workspace"],
     offer: Offer::Directories,
     ..valued("--home", "PATH", "the host directory to mount as the guest home")
 };
-pub const MEM: Flag =
-    Flag { unlisted: Some("--memory"), retired: &["-m"], ..valued("--mem", "MB", "guest memory") };
-pub const CPUS: Flag = valued("--cpus", "N", "guest vCPUs");
+pub const MEM: Flag = settings::MEM.flags[0].flag;
+pub const CPUS: Flag = settings::CPUS.flags[0].flag;
 pub const NO_PROJECT: Flag = switch("--no-project", "mount no project, not even the last one");
 pub const DETACH: Flag = Flag {
     short: Some("-d"),
     ..switch("--detach", "start the sandbox, print its name and exit (run only)")
 };
-pub const SKILLS: Flag = switch("--skills", "copy your own skills and plugins into the guest home");
-pub const NETWORK: Flag = Flag {
-    offer: Offer::Words(Posture::WORDS),
-    ..valued("--network", "MODE", "shared, isolated or offline; the sandbox keeps it")
-};
-pub const OFFLINE: Flag = switch("--offline", "the same as --network offline");
-pub const PUBLISH: Flag = valued(
-    "--publish",
-    "PORT",
-    "open a guest port on the host: 3000, 8080:80, 0.0.0.0:8080:80 or 5353:53/udp; repeatable",
-);
-pub const HOST_PORT: Flag = valued(
-    "--host-port",
-    "N",
-    "open the host's loopback port N to the guest, as host.brig.internal:N; repeatable; the sandbox keeps the list, and `none` empties it",
-);
-pub const PROXY_SECRETS: Flag = switch(
-    "--proxy-secrets",
-    "give the guest placeholders, and put the credentials in its requests on the host; the sandbox keeps it",
-);
-pub const NO_PROXY_SECRETS: Flag =
-    switch("--no-proxy-secrets", "give the guest the credentials again");
-pub const GIT_SCOPE: Flag = early(switch(
-    "--git-scope",
-    "keep GH_TOKEN to this project's remotes, which you confirm, and to new branches; the sandbox keeps it",
-));
-pub const NO_GIT_SCOPE: Flag =
-    early(switch("--no-git-scope", "let GH_TOKEN do all that it permits again"));
-pub const GIT_REMOTE: Flag = early(valued(
-    "--git-remote",
-    "URL",
-    "--git-scope for this repository, with no question; repeatable",
-));
-pub const BROWSER: Flag = early(switch(
-    "--browser",
-    "open the guest's links in your browser, when you agree to each; the sandbox keeps it",
-));
-pub const NO_BROWSER: Flag = early(switch("--no-browser", "open none of them"));
+pub const NETWORK: Flag = settings::NETWORK.flags[0].flag;
+pub const GIT_REMOTE: Flag = settings::GIT_SCOPE.flags[1].flag;
 pub const PRINT_LINK: Flag =
     switch("--no-browser", "print the link or the device code, as on a server");
-pub const SIGN: Flag = early(switch(
-    "--sign",
-    "sign the guest's commits on the host, with your SSH or GPG key; the sandbox keeps it",
-));
-pub const NO_SIGN: Flag =
-    early(switch("--no-sign", "leave them unsigned, even where the repository demands signing"));
-pub const CLIPBOARD: Flag = early(switch(
-    "--clipboard",
-    "give the agent an image that you paste with Ctrl-V, or drop on its terminal; the sandbox keeps it",
-));
-pub const NO_CLIPBOARD: Flag = early(switch("--no-clipboard", "give it none"));
-pub const AUTO_PUBLISH: Flag = early(switch(
-    "--auto-publish",
-    "open each free port above 1023 on the host's loopback while the guest listens on it; the sandbox keeps it",
-));
-pub const NO_AUTO_PUBLISH: Flag =
-    early(switch("--no-auto-publish", "close those, and open only what is published"));
 pub const INSTALL: Flag =
     switch("--install", "save it, and add one Include for it to ~/.ssh/config, after asking");
-pub const REVIEW: Flag = switch(
-    "--review",
-    "keep the guest's edits out of the project until `brig apply`; the sandbox keeps it",
-);
-pub const NO_REVIEW: Flag = switch("--no-review", "let the guest edit the project again");
-pub const SNAPSHOT: Flag = early(switch(
-    "--snapshot",
-    "--review on a fixed view, which your later edits reach only by `brig sync`; the sandbox keeps it",
-));
-pub const NO_SNAPSHOT: Flag =
-    early(switch("--no-snapshot", "let your edits show in the review again"));
-pub const HIDE: Flag = valued(
-    "--hide",
-    "PATTERN",
-    "hide the project's files that this .gitignore line or path covers; it adds to the sandbox's list, and `none` empties that",
-);
-pub const MOUNT: Flag = Flag {
-    offer: Offer::Directories,
-    ..valued(
-        "--mount",
-        "HOST[:GUEST][:ro]",
-        "share another directory or a file, by default at /work/<basename>; repeatable; the sandbox keeps the list, and `none` empties it",
-    )
-};
-pub const DOCKER: Flag =
-    early(switch("--docker", "give the agent a Docker engine of its own; the sandbox keeps it"));
-pub const NO_DOCKER: Flag =
-    early(switch("--no-docker", "take that engine away, and keep its images"));
-pub const SAME_PATH: Flag =
-    early(switch("--same-path", "mount the project at its host path; the sandbox keeps it"));
-pub const NO_SAME_PATH: Flag = early(switch("--no-same-path", "mount it at /work/<basename>"));
-pub const HOST_TOOLS: Flag = early(switch(
-    "--host-tools",
-    "share the toolchains that your PATH leads to; the sandbox keeps it",
-));
-pub const NO_HOST_TOOLS: Flag = early(switch("--no-host-tools", "share none of them"));
-pub const HOST_CONFIG: Flag = early(switch(
-    "--host-config",
-    "copy the agent's and git's settings at each run, less logins; the sandbox keeps it",
-));
-pub const NO_HOST_CONFIG: Flag = early(switch("--no-host-config", "take those copies back"));
-pub const GUEST_DIR: Flag = early(Flag {
-    offer: Offer::Directories,
-    ..valued(
-        "--guest-dir",
-        "PATH",
-        "keep this directory of the project on the guest's disk; repeatable; the sandbox keeps the list, and `none` empties it",
-    )
-});
-pub const LIVE_DIR: Flag = early(Flag {
-    offer: Offer::Directories,
-    ..valued(
-        "--live-dir",
-        "PATTERN",
-        "let the guest of a project session write your own node_modules, target or the like; `*` means all; it adds to the sandbox's list, and `none` empties it",
-    )
-});
 pub const ENV: Flag = early(valued(
     "--env",
     "NAME[=VALUE]",
     "set a variable for this command, by default to your own value; repeatable",
-));
-pub const IDLE_STOP: Flag = early(valued(
-    "--idle-stop",
-    "TIME",
-    "stop the sandbox when nothing has run in it for this long, or `off`; the sandbox keeps it",
-));
-pub const HISTORY: Flag = early(valued(
-    "--history",
-    "SIZE",
-    "how much `undo` may keep in copies, such as 20G; `auto`, or `off` for no history; the sandbox keeps it",
-));
-pub const PROTECT: Flag = early(valued(
-    "--protect",
-    "PATTERN",
-    "have changes to these files wait for `apply` too, or with ! not; it adds to the sandbox's list; `none` protects nothing, and `default` empties the list",
 ));
 pub const BACKGROUND: Flag =
     early(switch("--background", "start the command held, print the ref and exit"));
@@ -272,6 +78,8 @@ pub const APPROVE: Flag = early(valued(
 ));
 pub const RECREATE: Flag =
     early(switch("--recreate", "make the target's sandbox anew, and keep its home"));
+pub const ORIGINS: Flag =
+    switch("--origins", "also say which layer each setting's value comes from");
 pub const SCHEMA: Flag = switch("--schema", "print the JSON Schema of a Brigfile, for editors");
 pub const SESSION_NAME: Flag =
     Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };

@@ -45,8 +45,8 @@ In place of a ref:\n{}\n\
          `brig help <command>` says more.\n",
         columns(commands.collect()),
         flag_list(flags::GLOBAL.iter().copied()),
-        flag_list(flags::RUN_LINE.iter().copied().filter(|flag| !flag.before_ref)),
-        flag_list(flags::RUN_LINE.iter().copied().filter(|flag| flag.before_ref)),
+        flag_list(flags::run_line().filter(|flag| !flag.before_ref)),
+        flag_list(flags::run_line().filter(|flag| flag.before_ref)),
         flag_list(flags::OF_TARGET.iter().copied()),
     )
 }

@@ -179,7 +179,12 @@ impl Line {
                 return Err(failure.suggest(subverb, table::subverbs(noun.name)));
             }
         } else {
-            self.verb = table::verb(&self.topic).filter(|_| !first.contains(' '));
+            // A verb may have subverbs too, as `config` has.
+            let subverbs = table::subverbs(&self.topic);
+            let subverb = words.next_if(|word| subverbs.iter().any(|subverb| *word == subverb));
+            let name = subverb
+                .map_or(self.topic.clone(), |subverb| format!("{first} {}", subverb.display()));
+            self.verb = table::verb(&name).filter(|_| !first.contains(' '));
         }
         let verb = self.verb.ok_or_else(|| unknown_command(first))?;
         self.topic = verb.name.into();

@@ -5,52 +5,8 @@ pub mod help;
 mod line;
 pub mod table;
 
+pub use brig_config::flag::{Flag, Offer};
 pub use line::Line;
-
-/// What completion offers for a flag's value or an operand.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Offer {
-    Nothing,
-    Words(&'static [&'static str]),
-    Directories,
-    Files,
-    Agents,
-    AgentFiles,
-    Sessions,
-    AgentsAndSessions,
-    Policies,
-    Targets,
-    Batches,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Flag {
-    pub name: &'static str,
-    pub short: Option<&'static str>,
-    /// A current spelling that help leaves out.
-    pub unlisted: Option<&'static str>,
-    /// Spellings that still work, with a notice.
-    pub retired: &'static [&'static str],
-    /// What took the place of a flag that is retired as a whole.
-    pub successor: Option<&'static str>,
-    /// The placeholder of its value.
-    pub value: Option<&'static str>,
-    pub offer: Offer,
-    /// It is read only before the ref. After it, released brigs gave this word to the agent.
-    pub before_ref: bool,
-    pub help: &'static str,
-}
-
-impl Flag {
-    pub fn listed_spellings(&self) -> impl Iterator<Item = &'static str> {
-        self.short.into_iter().chain([self.name]).filter(|_| self.successor.is_none())
-    }
-
-    pub fn is_spelt(&self, word: &str) -> bool {
-        [Some(self.name), self.short, self.unlisted].contains(&Some(word))
-            || self.retired.contains(&word)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
@@ -79,7 +35,7 @@ pub struct Verb {
     pub details: &'static str,
     pub operands: &'static [Operand],
     pub flags: &'static [&'static Flag],
-    /// It takes [`flags::RUN_LINE`] too.
+    /// It takes [`flags::run_line`] too.
     pub run_line: bool,
     /// The words after its operands are the guest's.
     pub has_tail: bool,
@@ -91,9 +47,9 @@ pub struct Verb {
 
 impl Verb {
     pub fn all_flags(&self) -> impl Iterator<Item = &'static Flag> {
-        let shared = if self.run_line { flags::RUN_LINE } else { &[] };
+        let shared = flags::run_line().filter(|_| self.run_line);
         let of_target = if self.ref_position().is_some() { flags::OF_TARGET } else { &[] };
-        self.flags.iter().chain(shared).chain(of_target).copied()
+        self.flags.iter().copied().chain(shared).chain(of_target.iter().copied())
     }
 
     /// Which operand is the ref, or for `cp` may begin with it.

@@ -1,9 +1,9 @@
 //! `brig target ls` and `brig config`.
 
-use brig_base::json::{self, is_default};
+use brig_base::json::is_default;
 use brig_base::{Context, Result};
 use brig_config::brigfile::{Brigfile, json_schema};
-use brig_plan::origins::{self, Setting};
+use brig_plan::origins;
 use brig_sandbox::Resolved;
 use serde::Serialize;
 use serde_json::json;
@@ -86,18 +86,10 @@ pub fn config(context: &Context, line: &Line) -> Result<u8> {
 }
 
 fn of_target(context: &Context, line: &Line, file: &Brigfile) -> Result<u8> {
-    let (session, request) = (target::session(context, line)?, request::parse(line)?);
-    let Resolved { plan, record, .. } = Resolved::new(context, &session, &request)?;
-    let settings = origins::settings(context, &session, record.as_ref(), &request, &plan);
-    let mut rows = vec![["SETTING", "ORIGIN", "VALUE"].map(String::from).to_vec()];
-    rows.extend(settings.iter().map(|Setting { name, value, origin }| {
-        vec![
-            name.to_string(),
-            origin.clone(),
-            value.as_str().map_or_else(|| json::plain(value), Into::into),
-        ]
-    }));
+    let session = target::session(context, line)?;
+    let Resolved { plan, .. } = Resolved::new(context, &session, &request::parse(line)?)?;
+    let settings = origins::of_plan(context, &session, &plan)?;
     let name = plan.target.map(|target| target.name);
     let report = json!({"file": file.path, "project": file.project(), "target": name, "sandbox": plan.sandbox, "settings": settings});
-    console::conclude(line, console::table(&rows, "  ", &[]), "TargetConfig", report)
+    console::conclude(line, super::plan::origins_table(&settings), "TargetConfig", report)
 }

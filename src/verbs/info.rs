@@ -7,11 +7,8 @@ use brig_base::{Context, Result};
 use brig_config::profile::{Agent, Catalog};
 use brig_image::trust::Verify;
 use brig_plan::Plan;
-use brig_plan::host_tools::HostTools;
-use brig_plan::mount::Mount;
 use brig_plan::plan::{Image, RuntimeInfo};
 use brig_plan::resolve::argv_exposed;
-use brig_plan::signer::Signer;
 use brig_review::patch::quoted;
 use brig_sandbox::Resolved;
 use brig_sandbox::credentials::{Credentials, Login, Named};
@@ -52,49 +49,15 @@ struct Info<'a> {
     identity: Option<Identity<'a>>,
     #[serde(skip_serializing_if = "is_default")]
     project_refused: Option<&'a str>,
-    #[serde(skip_serializing_if = "is_default")]
-    host_ports: &'a [u16],
-    #[serde(skip_serializing_if = "is_default")]
-    proxy_secrets: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    review: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    hide: &'a [String],
-    #[serde(skip_serializing_if = "is_default")]
-    mounts: &'a [Mount],
-    #[serde(skip_serializing_if = "is_default")]
-    docker: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    same_path: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    host_tools: Option<&'a HostTools>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    host_config: Option<&'a [Mount]>,
+    #[serde(flatten)]
+    settings: serde_json::Map<String, serde_json::Value>,
     #[serde(skip_serializing_if = "is_default")]
     config_left_out: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    guest_dirs: &'a [String],
-    #[serde(skip_serializing_if = "is_default")]
-    live_dirs: &'a [String],
     /// The installs and builds that are the guest's own.
     #[serde(skip_serializing_if = "is_default")]
     dependencies: Vec<OwnDirectory>,
-    #[serde(skip_serializing_if = "is_default")]
-    snapshot: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    idle_stop: Option<brig_config::duration::IdleStop>,
-    #[serde(skip_serializing_if = "is_default")]
-    git_scope: &'a [String],
-    #[serde(skip_serializing_if = "is_default")]
-    browser: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sign: Option<&'a Signer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     login: Option<&'a brig_config::profile::Login>,
-    #[serde(skip_serializing_if = "is_default")]
-    clipboard: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    auto_publish: bool,
 }
 
 #[derive(Serialize)]
@@ -180,18 +143,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
             email: who.email.as_deref(),
         }),
         project_refused: plan.project_refused.as_deref(),
-        host_ports: &plan.host_ports,
-        proxy_secrets: plan.proxy_secrets,
-        review: plan.review,
-        hide: &plan.hide,
-        mounts: &plan.mounts,
-        docker: plan.docker,
-        same_path: plan.same_path,
-        host_tools: plan.host_tools.as_ref(),
-        host_config: plan.host_config.as_deref(),
+        settings: plan.setting_fields(),
         config_left_out: HostConfig::read(context, plan).left_out,
-        guest_dirs: &plan.guest_dirs,
-        live_dirs: &plan.live_dirs,
         dependencies: dependencies::own(context, &plan.record)?
             .into_iter()
             .map(|own| OwnDirectory {
@@ -200,14 +153,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
                 diverged: own.has_diverged,
             })
             .collect(),
-        snapshot: plan.snapshot,
-        idle_stop: plan.idle_stop,
-        git_scope: &plan.git_scope,
-        browser: plan.browser,
-        sign: plan.sign.as_ref(),
         login: plan.login.as_ref(),
-        clipboard: plan.clipboard,
-        auto_publish: plan.auto_publish,
     };
     if line.has(&flags::JSON) {
         return console::print_report("Info", info).map(|()| 0);

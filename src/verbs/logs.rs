@@ -162,7 +162,7 @@ fn choose<'a>(
     let session = &sandbox.session;
     let is_open = || session.policies(context).is_ok_and(|(rules, _)| rules.is_none());
     if line.has(&flags::GATEWAY)
-        && sandbox.record.is_some_and(|record| record.posture == Some(Posture::Shared))
+        && sandbox.record.is_some_and(|record| record.settings.network == Some(Posture::Shared))
         && is_open()
     {
         let failure = Failure::not_found(format!(

@@ -5,6 +5,7 @@ mod approval;
 pub mod batch;
 pub mod brigfile;
 pub mod checkpoint;
+pub mod config;
 pub mod cp;
 mod dependencies;
 pub mod doctor;

@@ -1,11 +1,12 @@
 //! `brig plan`.
 
 use brig_base::digest::Digest;
-use brig_base::{Context, Result};
+use brig_base::{Context, Result, json};
 use brig_config::profile::{Allow, Proxy};
 use brig_plan::Plan;
 use brig_plan::approval::Approval;
 use brig_plan::credentials::{Credential, Origin, State};
+use brig_plan::origins;
 use brig_sandbox::Resolved;
 use serde::Serialize;
 
@@ -21,19 +22,37 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         plan: &'a Plan,
         #[serde(skip_serializing_if = "Option::is_none")]
         approval: Option<Digest>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        origins: Option<Vec<origins::Origin>>,
     }
 
-    let (request, session) = (request::parse(line)?, request::session(context, line)?);
+    let request = request::parse(line)?;
+    let session = request::session(context, line)?;
     let plan = &Resolved::new(context, &session, &request)?.plan;
     let approval = Approval::of(&session, plan, typed_arguments(line).as_deref());
-    match line.has(&flags::JSON) {
-        true => console::print_report(
-            "Plan",
-            Report { plan, approval: approval.map(|approval| approval.digest()) },
-        )?,
-        false => console::print(render(plan, approval.as_ref()))?,
-    }
-    Ok(0)
+    let origins =
+        line.has(&flags::ORIGINS).then(|| origins::of_plan(context, &session, plan)).transpose()?;
+    let mut text = render(plan, approval.as_ref());
+    text.extend(origins.iter().map(|origins| format!("\n{}", origins_table(origins))));
+    console::conclude(
+        line,
+        text,
+        "Plan",
+        Report { plan, approval: approval.map(|approval| approval.digest()), origins },
+    )
+}
+
+/// A row for each setting, with the layer that its value comes from.
+pub fn origins_table(origins: &[origins::Origin]) -> String {
+    let mut rows = vec![["SETTING", "ORIGIN", "VALUE"].map(String::from).to_vec()];
+    rows.extend(origins.iter().map(|origins::Origin { name, value, origin }| {
+        vec![
+            name.to_string(),
+            origin.clone(),
+            value.as_str().map_or_else(|| json::plain(value), Into::into),
+        ]
+    }));
+    console::table(&rows, "  ", &[])
 }
 
 /// The words after `--`, which take the place of a target's `args`.
@@ -62,12 +81,15 @@ pub fn render(plan: &Plan, approval: Option<&Approval>) -> String {
     rows.row("IMAGE", envelope::image(plan));
     rows.row("VERIFY", envelope::verification(plan));
     rows.row("NETWORK", &plan.network);
-    rows.group("PORTS", &plan.ports);
+    rows.group("PORTS", &plan.settings.publish);
     let of_file = plan.target.as_ref().map_or(0, |target| target.policies.len());
     let labelled = |(index, name): (usize, &String)| {
         format!("{name}{}", if index < of_file { " (the Brigfile's)" } else { "" })
     };
-    rows.row("POLICY", or_none(&Vec::from_iter(plan.policies.iter().enumerate().map(labelled))));
+    rows.row(
+        "POLICY",
+        or_none(&Vec::from_iter(plan.filter.policies.iter().enumerate().map(labelled))),
+    );
     if let Some(rules) = &plan.egress {
         let allowed = rules.allow.iter().map(|rule| format!("allow {rule}"));
         let denied = rules.deny.iter().map(|rule| format!("deny {rule}"));
@@ -89,7 +111,7 @@ pub fn render(plan: &Plan, approval: Option<&Approval>) -> String {
     let none = plan.credentials.is_empty().then(|| "(none)".to_owned());
     rows.group("CREDENTIALS", plan.credentials.iter().map(credential).chain(none));
     rows.group("ARGV", (!plan.argv_exposed.is_empty()).then(|| or_none(&plan.argv_exposed)));
-    rows.row("LIMITS", format!("{} MB, {} vCPUs", plan.limits.mem, plan.limits.cpus));
+    rows.row("LIMITS", format!("{} MB, {} vCPUs", plan.settings.mem, plan.settings.cpus));
     rows.additions(plan);
     rows.group("COMMAND", approval.map(Approval::command));
     rows.row("DIGEST", &plan.digest);

@@ -99,7 +99,7 @@ fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
             context,
             session.profile().catalog_name(),
             None,
-            request.browser != Some(false),
+            request.settings.browser != Some(false),
         )?;
     }
     let running = start(context, line, session, true)?;

@@ -22,7 +22,7 @@ pub fn default_jobs(plan: &Plan) -> Result<usize> {
     let available = available.map_err(|failure| failure.action("give --jobs"))?;
     // Inside a container, this is its limit.
     let limit = fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
-    Ok(fitting(&available, &limit, plan.limits.mem))
+    Ok(fitting(&available, &limit, plan.settings.mem))
 }
 
 fn fitting(meminfo: &str, limit: &str, mem: u32) -> usize {

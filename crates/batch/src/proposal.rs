@@ -9,6 +9,7 @@ use brig_config::batch::{BatchFile, Subject};
 use brig_config::brigfile::{self, Brigfile};
 use brig_config::document::Document;
 use brig_config::profile::{self, Catalog};
+use brig_config::settings::{Layer, Purpose};
 use brig_plan::approval::{Approval, Change};
 use brig_plan::project_session::SUFFIX;
 use brig_plan::request::Request;
@@ -75,15 +76,14 @@ impl<'a> Proposal<'a> {
         let earlier = Batch::load(context, &file.name)?;
         let cluster = cluster.or_else(|| earlier.as_ref()?.cluster.clone());
         let request = Request {
-            image: file.image.clone(),
-            mem: file.mem,
-            cpus: file.cpus,
-            snapshot: Some(true),
-            // Nobody is there to agree to these.
-            browser: Some(false),
-            clipboard: Some(false),
-            auto_publish: Some(false),
-            proxy_secrets: cluster.is_some().then_some(true),
+            purpose: Some(Purpose::Batch),
+            settings: Layer {
+                image: file.image.clone(),
+                mem: file.mem,
+                cpus: file.cpus,
+                proxy_secrets: cluster.is_some().then_some(true),
+                ..Layer::default()
+            },
             recorded_home: true,
             ..Request::default()
         };
@@ -148,9 +148,16 @@ impl<'a> Proposal<'a> {
         let plan = &self.resolved.plan;
         Record {
             batch: Some(self.file.name.clone()),
-            proxy_secrets: plan.record.proxy_secrets.or(plan.proxy_secrets.then_some(true)),
-            mem: Some(plan.limits.mem),
-            cpus: Some(plan.limits.cpus),
+            settings: Layer {
+                proxy_secrets: plan
+                    .record
+                    .settings
+                    .proxy_secrets
+                    .or(plan.settings.proxy_secrets.then_some(true)),
+                mem: Some(plan.settings.mem),
+                cpus: Some(plan.settings.cpus),
+                ..plan.record.settings.clone()
+            },
             ..plan.record.clone()
         }
     }

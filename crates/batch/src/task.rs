@@ -11,6 +11,7 @@ use std::time::Duration;
 use brig_base::progress::{Progress, Silent};
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Kind;
+use brig_config::settings::Layer;
 use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
 use brig_review::patch;
@@ -86,7 +87,8 @@ impl TaskRun<'_> {
             Some(agent) => (agent, runs.check.filter(counts)),
             None => {
                 // It may have been stopped to give it more.
-                (record.mem, record.cpus) = (self.origin.record.mem, self.origin.record.cpus);
+                record.settings.mem = self.origin.record.settings.mem;
+                record.settings.cpus = self.origin.record.settings.cpus;
                 let running = self.start(session, &record)?;
                 let last = Run::all(context, &session.sandbox)?.last().map_or(0, |run| run.number);
                 batch.update_task(task, |record| record.after_run = Some(last))?;
@@ -130,8 +132,11 @@ impl TaskRun<'_> {
     fn start(&self, session: &Session, record: &Record) -> Result<Running<'_>> {
         let timeout = Some(Duration::from_secs(self.entry.task.timeout_seconds));
         let request = Request {
-            mem: record.mem,
-            cpus: record.cpus,
+            settings: Layer {
+                mem: record.settings.mem,
+                cpus: record.settings.cpus,
+                ..Layer::default()
+            },
             command: CommandOptions { timeout, needs_services: true, ..CommandOptions::default() },
             ..brig_sandbox::recorded_request(record.clone())
         };

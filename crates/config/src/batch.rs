@@ -6,9 +6,9 @@ use std::time::Duration;
 use brig_base::json::{API_VERSION, is_default};
 use serde::{Deserialize, Serialize};
 
+use crate::document::values::blank_as_absent;
 use crate::document::values::{length, length_as_text, positive};
 use crate::document::{Document, Invalid, Problem, check_text, require};
-use crate::profile::blank_as_absent;
 use crate::reference::slug;
 
 const MAX_TASKS: usize = 5000;

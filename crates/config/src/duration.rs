@@ -31,7 +31,7 @@ pub fn format(length: Duration) -> String {
 }
 
 /// How long a sandbox may be idle before it stops, or `off`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct IdleStop(pub Option<Duration>);
 
 impl FromStr for IdleStop {

@@ -1,4 +1,4 @@
-//! What users write: profiles, policies, Brigfiles, batches, refs, ports and mounts, and the reading of YAML and JSON.
+//! What users write: settings, profiles, policies, Brigfiles, batches, refs, ports and mounts, and the reading of YAML and JSON.
 //!
 //! A Brigfile or a batch's file may be a project's, and so hostile. The other files are the user's own and are trusted, but may be
 //! saved in any way. Nothing here knows of a sandbox. `state`, `plan` and the crates above them call it.
@@ -11,6 +11,7 @@ pub mod batch;
 pub mod brigfile;
 pub mod dependencies;
 pub mod duration;
+pub mod flag;
 pub mod mount;
 pub mod place;
 pub mod policy;
@@ -18,5 +19,6 @@ pub mod port;
 pub mod posture;
 pub mod profile;
 pub mod reference;
+pub mod settings;
 pub mod size;
 pub mod toolchain;

@@ -3,7 +3,11 @@
 use brig_base::words;
 use brig_egress::Filter;
 
-words!(Posture { Shared = "shared", Isolated = "isolated", Offline = "offline" });
+words!(
+    /// The variants are in order, from the most open to the most closed.
+    #[derive(Default)]
+    Posture { Shared = "shared", #[default] Isolated = "isolated", Offline = "offline" }
+);
 
 impl Posture {
     /// The posture under a policy, which is never shared: other sandboxes would be a way round it.

@@ -12,9 +12,10 @@ pub fn parse(text: &str) -> Result<u64, String> {
 }
 
 /// How much the history of a sandbox's project may keep in copies.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum HistoryLimit {
     /// A share of the free disk.
+    #[default]
     Auto,
     /// The sandbox's changes are not recorded.
     Off,

@@ -7,15 +7,23 @@ use std::path::Path;
 
 use brig_base::paths::real_prefix;
 use brig_config::mount::MountMode;
-use brig_config::posture::Posture;
 use brig_config::profile::{Catalog, Kind, Proxy, ValueRef};
+use brig_config::settings::Section;
 use brig_image::source::Source;
 
 use crate::Plan;
 use crate::session::Session;
 
 pub fn describe(session: &Session, plan: &Plan) -> Vec<String> {
-    [files(plan), network(plan), credentials(session, plan), programs(plan)].concat()
+    let declared = |section: Section| plan.settings.approval(section);
+    [
+        files(plan),
+        declared(Section::Network),
+        credentials(session, plan),
+        program(plan),
+        declared(Section::Programs),
+    ]
+    .concat()
 }
 
 fn files(plan: &Plan) -> Vec<String> {
@@ -47,30 +55,11 @@ fn real_place(place: &str) -> String {
     format!("{}{tag}", real_prefix(path.as_ref()).display())
 }
 
-fn network(plan: &Plan) -> Vec<String> {
-    let mut lines = Vec::from_iter(
-        plan.host_ports.iter().map(|port| format!("connect to port {port} of this machine")),
-    );
-    let open = plan.ports.iter().filter(|port| !port.host.ip().is_loopback());
-    lines.extend(open.map(|port| {
-        format!("be reached from other machines, at {}{}", port.host, port.protocol_suffix())
-    }));
-    lines.extend(
-        plan.auto_publish
-            .then(|| "open any free port above 1023 on this machine's loopback".into()),
-    );
-    lines.extend(
-        (plan.posture == Posture::Shared)
-            .then(|| "reach your other sandboxes on the shared network".into()),
-    );
-    lines
-}
-
 fn credentials(session: &Session, plan: &Plan) -> Vec<String> {
     let profile = session.profile();
     let sent =
         |what: String, proxy: &Proxy| format!("have {what} sent to {}", proxy.hosts.join(", "));
-    let given = |link: &ValueRef, proxy: Option<&Proxy>| {
+    let line = |link: &ValueRef, proxy: Option<&Proxy>| {
         let what = match link {
             ValueRef::Env(name) => format!("your variable {name}"),
             ValueRef::Secret(name) => format!("your secret {name}"),
@@ -88,7 +77,7 @@ fn credentials(session: &Session, plan: &Plan) -> Vec<String> {
         });
     let files = profile.files.iter().map(|file| (&file.source, file.proxy.as_ref()));
     let mut lines =
-        Vec::from_iter(variables.chain(files).filter_map(|(link, proxy)| given(link, proxy)));
+        Vec::from_iter(variables.chain(files).filter_map(|(link, proxy)| line(link, proxy)));
     lines.extend(
         profile
             .login
@@ -98,27 +87,13 @@ fn credentials(session: &Session, plan: &Plan) -> Vec<String> {
     lines
 }
 
-fn programs(plan: &Plan) -> Vec<String> {
+fn program(plan: &Plan) -> Vec<String> {
     let binary = plan
         .profile
         .binary
-        .as_ref()
+        .iter()
         .filter(|_| plan.profile.kind() == Kind::Agent || plan.has_host_usr);
-    let others = [
-        (plan.host_tools.is_some(), "read the toolchains that your PATH leads to"),
-        (
-            plan.host_config.is_some(),
-            "get copies of your settings for the agent and git, less logins",
-        ),
-        (!plan.skills.is_empty(), "get copies of your skills and plugins"),
-        (plan.sign.is_some(), "have its commits signed with your key"),
-        (plan.browser, "open links in your browser, when you agree to each"),
-        (plan.clipboard, "get the images that you paste or drop"),
-    ];
-    let others = others.into_iter().filter(|(is_on, _)| *is_on).map(|(_, line)| line.into());
     binary
         .map(|name| format!("read the program {name} as it is installed on this machine"))
-        .into_iter()
-        .chain(others)
         .collect()
 }

@@ -52,9 +52,7 @@ impl Approval {
         let mut terms = Terms::from([(ACCESS.into(), access::describe(session, plan))]);
         let words = plan.profile.binary.iter().chain(arguments.unwrap_or(&own.target.spec.args));
         terms.insert(COMMAND.into(), vec![json::plain(&Vec::from_iter(words))]);
-        let Ok(Value::Object(mut fields)) = serde_json::to_value(plan) else {
-            unreachable!("a plan is a struct with text keys")
-        };
+        let mut fields = plan.fields();
         fields.retain(|key, _| !UNSTEADY.contains(&&**key));
         fields.insert("args".into(), own.target.spec.args.clone().into());
         let settings = serde_json::json!({

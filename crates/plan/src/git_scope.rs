@@ -24,7 +24,7 @@ pub(crate) fn resolve(
     request: &Request,
     project: Option<&Path>,
 ) -> Result<Vec<String>> {
-    if request.git_scope.is_none() && !record.git_remotes.is_empty() {
+    if request.settings.git_scope.is_none() && !record.git_remotes.is_empty() {
         return Ok(record.git_remotes.clone());
     }
     let proxy = profile.proxy_of(TOKEN).ok_or_else(|| {

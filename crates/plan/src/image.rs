@@ -2,15 +2,16 @@
 
 use brig_base::{Context, Failure, Result};
 use brig_config::profile::Profile;
+use brig_config::settings::{self, Layer, Layers};
 use brig_image::source::{Pull, Source};
 use brig_state::record::Record;
 
 use crate::plan::Image;
-use crate::request::Request;
+use crate::project_session::suits_host_image;
 
-/// An agent with no published image needs `--image` until it has a sandbox.
-pub fn check_published(profile: &Profile, request: &Request, record: &Record) -> Result<()> {
-    if !profile.unpublished || request.image.is_some() || record.image.is_some() {
+/// An agent with no published image needs one to be named, until it has a sandbox.
+pub fn check_published(profile: &Profile, is_named: bool) -> Result<()> {
+    if !profile.unpublished || is_named {
         return Ok(());
     }
     Err(Failure::general(format!("{} has no published image", profile.name)).action(
@@ -18,24 +19,38 @@ pub fn check_published(profile: &Profile, request: &Request, record: &Record) ->
     ))
 }
 
-pub(crate) fn resolve(
+/// Gives a project session the `host` image in place of a built-in profile's, unless the user has chosen one.
+pub(crate) fn choose_default(
     context: &Context,
     profile: &Profile,
     record: &Record,
-    request: &Request,
-    keeps_root: bool,
-) -> Result<Image> {
-    let agent = &profile.name;
+    layers: &mut Layers,
+) -> Result<()> {
+    use settings::Source::{Default, Overrides, UserConfig};
+    let in_file = |(source, layer): &(settings::Source, Layer)| {
+        matches!(source, UserConfig | Overrides) && layer.image.is_some()
+    };
+    let is_named = [&layers.flags, &layers.recorded, &record.settings]
+        .iter()
+        .any(|layer| layer.image.is_some())
+        || layers.files.iter().any(in_file);
+    let has_variable = layers.variables.iter().any(|(_, layer)| layer.image.is_some());
+    let is_on_host = layers.session.is_project
+        && layers.session.has_additions
+        && !is_named
+        && !has_variable
+        && suits_host_image(context, profile);
+    layers.files.extend(
+        is_on_host.then(|| (Default, Layer { image: Some("host".into()), ..Layer::default() })),
+    );
+    check_published(profile, is_named || is_on_host)
+}
 
-    let image = request
-        .image
-        .clone()
-        .or_else(|| context.value(agent, "IMAGE"))
-        .or_else(|| record.image.clone().filter(|_| keeps_root || profile.unpublished));
+pub(crate) fn resolve(context: &Context, agent: &str, typed: &str) -> Result<Image> {
     let pull = context.parsed(agent, "PULL")?.unwrap_or(Pull::Missing);
-    let typed = image.unwrap_or_else(|| profile.image.clone());
-    let source = Source::parse(context, &typed)?;
+    let source = Source::parse(context, typed)?;
     // A relative path would mean another image in another directory.
-    let reference = if matches!(source, Source::Files(..)) { source.to_string() } else { typed };
+    let reference =
+        if matches!(source, Source::Files(..)) { source.to_string() } else { typed.into() };
     Ok(Image { reference, pull, source })
 }

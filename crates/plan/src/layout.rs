@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use brig_base::{Failure, Result};
+use brig_config::settings::is_project_directory;
 
 use crate::mount::{Mount, is_mountable};
 
@@ -37,9 +38,7 @@ pub(crate) fn guest_dirs(typed: &[String], project: Option<&Mount>) -> Result<Ve
         let path =
             project.and_then(|project| path.strip_prefix(&project.host).ok()).unwrap_or(path);
         let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-        let is_inside =
-            path.components().all(|part| matches!(part, Component::Normal(name) if name != ".git"));
-        match is_inside && path.file_name().is_some() && !typed.contains('\0') {
+        match is_project_directory(&path.to_string_lossy()) {
             true => Ok(path),
             false => Err(Failure::usage(format!(
                 "--guest-dir: {typed:?} is not a directory inside the project"

@@ -1,21 +1,17 @@
-//! The network's part of a plan: its posture, policies and ports.
+//! The network's part of a plan: its posture under its policies.
 
 use brig_base::{Context, Failure, Result};
 use brig_config::policy::Rules;
-use brig_config::port::{self, Port};
 use brig_config::posture::Posture;
-use brig_config::profile::Profile;
+use brig_config::settings::{Merged, Source};
 use brig_egress::Filter;
-use brig_state::record::Record;
 
-use crate::capabilities::Capabilities;
 use crate::plan::Plan;
-use crate::request::{Request, RuntimeStatus};
+use crate::request::RuntimeStatus;
 use crate::session::Session;
 
 pub struct Network {
-    /// The posture that was asked for, before a policy narrows it.
-    pub asked: Posture,
+    /// The posture that was asked for, as a policy narrows it.
     pub posture: Posture,
     /// The sandbox's posture, while it runs.
     now: Option<Posture>,
@@ -23,42 +19,31 @@ pub struct Network {
     pub unknown: Option<Failure>,
     pub egress: Option<Rules>,
     pub filter: Filter,
-    pub ports: Vec<Port>,
-    pub host_ports: Vec<u16>,
 }
 
 impl Network {
     pub fn resolve(
         context: &Context,
-        (session, profile): (&Session, &Profile),
-        record: &Record,
-        request: &Request,
+        session: &Session,
+        merged: &Merged,
         status: &RuntimeStatus,
     ) -> Result<Network> {
         let (egress, filter) = session.policies(context)?;
-        let named = request
-            .network
-            .map_or_else(|| context.parsed(&profile.name, "NETWORK"), |flag| Ok(Some(flag)))?;
         let booted = status.booted.clone().and_then(Result::ok);
-        let known = named.or(record.posture).or(booted);
-        let fallback = status.capabilities.as_ref().map(Capabilities::default_posture);
-        let asked = known.or(profile.network).or(fallback).unwrap_or(Posture::Isolated);
-
-        let mut ports = record.ports.clone();
-        port::merge(&mut ports, &request.publish).map_err(Failure::usage)?;
-        let mut host_ports =
-            request.host_ports.clone().unwrap_or_else(|| record.host_ports.clone());
-        host_ports.sort_unstable();
-        host_ports.dedup();
+        let is_known = matches!(
+            merged.sources.network,
+            Source::Sandbox
+                | Source::Variable(_)
+                | Source::Flag
+                | Source::Purpose
+                | Source::Restriction
+        );
         Ok(Network {
-            asked,
-            posture: asked.under(&filter),
+            posture: merged.values.network.under(&filter),
             now: booted.filter(|_| status.is_running).map(|booted| booted.under(&filter)),
-            unknown: status.booted.clone().and_then(Result::err).filter(|_| known.is_none()),
+            unknown: status.booted.clone().and_then(Result::err).filter(|_| !is_known),
             egress,
             filter,
-            ports,
-            host_ports,
         })
     }
 
@@ -79,8 +64,8 @@ impl Network {
 
 pub fn offline_refusal(plan: &Plan) -> Option<Failure> {
     let refuse = |what: String| Failure::general(format!("an offline sandbox cannot {what}"));
-    match (plan.ports.first(), plan.host_ports.first()) {
-        _ if plan.posture != Posture::Offline => None,
+    match (plan.settings.publish.first(), plan.settings.host_ports.first()) {
+        _ if plan.settings.network != Posture::Offline => None,
         (Some(port), _) => Some(refuse(format!("publish the port {port}")).action(format!(
             "drop --publish, or close it with `brig network unpublish {} --all`",
             plan.record.reference()

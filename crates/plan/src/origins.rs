@@ -1,110 +1,67 @@
-//! Where each of a target's settings comes from, for `brig config`.
+//! Where each of a plan's settings comes from, for `brig plan --origins` and `brig config --target`.
 
-use brig_base::Context;
-use brig_state::record::Record;
+use brig_base::{Context, Result};
+use brig_config::settings::{self, AnySetting, ConfigFiles, Source};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Plan;
-use crate::request::Request;
 use crate::session::Session;
-use crate::view::written as written_mount;
+use crate::target::SessionTarget;
+use crate::{Plan, layers};
 
+/// One setting of a plan, and the layer that gave it its value.
 #[derive(Serialize)]
-pub struct Setting {
+pub struct Origin {
     pub name: &'static str,
     pub value: Value,
-    /// `flag`, a variable's name, `overrides`, `target`, `profile`, `attachment`, `sandbox` or `default`.
+    /// The word of a [`Source`], or `attachment` for a policy.
     pub origin: String,
 }
 
-/// `record` is the sandbox's, which may have kept a flag. Nothing for a session that is no target's.
-pub fn settings(
-    context: &Context,
-    session: &Session,
-    record: Option<&Record>,
-    request: &Request,
-    plan: &Plan,
-) -> Vec<Setting> {
-    let Some(own) = &session.target else { return Vec::new() };
-    let (spec, profile) = (&own.target.spec, &own.target.profile);
-    let effective = json!(session.profile());
-    let written = [
-        ("overrides", json!(spec.overrides)),
-        ("target", json!(spec)),
-        ("profile", json!(profile)),
-    ];
-    let kept = json!(record.filter(|record| own.made(record)));
-    let is_set = |value: &Value| !value.is_null() && *value != json!([]) && *value != json!({});
-    let setting = |name: &'static str, value: Value, is_flag: bool, variable: Option<&str>| {
-        let variable = variable.and_then(|key| context.setting(&profile.name, key));
+/// Every setting but the empty lists, then the policies, and what a target has beyond its settings.
+pub fn of_plan(context: &Context, session: &Session, plan: &Plan) -> Result<Vec<Origin>> {
+    let target = session.target.as_ref().map(SessionTarget::anchored);
+    let mut files =
+        layers::of_files(&ConfigFiles::load(context)?, session.profile(), target.as_ref(), None);
+    files.extend(target.iter().map(|target| (Source::Target, target.spec.settings.clone())));
+    let origin = |setting: &&dyn AnySetting| {
+        let value = setting.value(&plan.settings);
         let in_file =
-            written.iter().find(|(_, keys)| is_set(&keys[name])).map(|(origin, _)| *origin);
-        let is_as_written = effective[name] == value || written[1].1[name] == value;
-        let key = match name {
-            "network" => "posture",
-            "publish" => "ports",
-            other => other,
+            files.iter().rev().find_map(|(source, layer)| Some((source, setting.written(layer)?)));
+        let source = match (setting.source(&plan.sources), in_file) {
+            // A sandbox remembers its image, network and ports whichever layer gave them.
+            (Source::Sandbox, Some((source, written))) if written == value => source,
+            (source, _) => source,
         };
-        let origin = match (variable, in_file) {
-            _ if is_flag => "flag".into(),
-            (Some(variable), _) => variable.name,
-            (_, Some(origin)) if is_as_written => origin.into(),
-            _ if is_set(&kept[key]) => "sandbox".into(),
-            // A project session has the `host` image in place of a built-in's.
-            (_, Some(origin)) if name != "image" => origin.into(),
-            _ => "default".into(),
-        };
-        Setting { name, value, origin }
+        Origin { name: setting.key(), value, origin: source.to_string() }
     };
-    let mut all = vec![
-        Setting { name: "profile", value: json!(profile.declared_name()), origin: "target".into() },
-        setting("image", json!(plan.image.reference), request.image.is_some(), Some("IMAGE")),
-        setting("cpus", json!(plan.limits.cpus), request.cpus.is_some(), Some("CPUS")),
-        setting("mem", json!(plan.limits.mem), request.mem.is_some(), Some("MEM")),
-        setting("network", json!(plan.record.posture), request.network.is_some(), Some("NETWORK")),
-        setting("proxySecrets", json!(plan.proxy_secrets), false, Some("PROXY_SECRETS")),
-        setting(
-            "idleStop",
-            plan.idle_stop.map_or(json!("off"), |time| json!(time)),
-            false,
-            Some("IDLE_STOP"),
-        ),
-    ];
-    for (index, name) in plan.policies.iter().enumerate() {
-        let origin = match index {
-            _ if index < spec.policies.len() => "target",
-            _ if index < own.target.policies.len() => "profile",
+    let mut all = Vec::from_iter(settings::ALL.iter().map(origin));
+    for (index, name) in plan.filter.policies.iter().enumerate() {
+        let origin = match &target {
+            Some(target) if index < target.spec.policies.len() => "target",
+            Some(target) if index < target.policies.len() => "profile",
+            _ if session.profile().policy.contains(name) => "profile",
             _ => "attachment",
         };
-        all.push(Setting { name: "policy", value: json!(name), origin: origin.into() });
+        all.push(Origin { name: "policy", value: json!(name), origin: origin.into() });
     }
-    let switches = [
-        ("review", plan.review),
-        ("snapshot", plan.snapshot),
-        ("docker", plan.docker),
-        ("gitScope", !plan.git_scope.is_empty()),
-        ("samePath", plan.same_path),
-        ("hostTools", plan.host_tools.is_some()),
-        ("hostConfig", plan.host_config.is_some()),
-        ("browser", plan.browser),
-        ("sign", plan.sign.is_some()),
-        ("clipboard", plan.clipboard),
-        ("autoPublish", plan.auto_publish),
-    ];
-    all.extend(switches.map(|(name, is_on)| setting(name, json!(is_on), false, None)));
-    let lists = [
-        ("publish", json!(plan.ports)),
-        ("hostPorts", json!(plan.host_ports)),
-        ("guestDirs", json!(plan.guest_dirs)),
-        ("hide", json!(plan.hide)),
-        ("mounts", json!(Vec::from_iter(plan.mounts.iter().map(written_mount)))),
-        ("args", json!(spec.args)),
-        ("env", json!(spec.env)),
-        ("setup", json!(spec.setup)),
-        ("services", json!(spec.services)),
-    ];
-    let used = lists.into_iter().filter(|(_, value)| is_set(value));
-    all.extend(used.map(|(name, value)| setting(name, value, false, None)));
-    all
+    if let Some(target) = &target {
+        let of_target = |(name, value)| Origin { name, value, origin: Source::Target.to_string() };
+        let spec = &target.spec;
+        all.insert(0, of_target(("profile", json!(target.profile.declared_name()))));
+        all.extend(
+            [
+                ("args", json!(spec.args)),
+                ("env", json!(spec.env)),
+                ("setup", json!(spec.setup)),
+                ("services", json!(spec.services)),
+            ]
+            .map(of_target),
+        );
+    }
+    all.retain(|each| {
+        each.origin == Source::Restriction.to_string()
+            || each.value != json!([]) && each.value != json!({})
+    });
+    Ok(all)
 }

@@ -8,60 +8,26 @@ use brig_base::gitignore::{escape, matcher};
 use brig_base::paths::{normal, real_prefix};
 use brig_base::{Context, Failure, Result};
 
-pub(crate) struct Patterns {
-    /// What the sandbox remembers. An empty list says `none`.
-    pub asked: Option<Vec<String>>,
-    /// With the profile's.
-    pub all: Vec<String>,
+/// The lines for the values of a flag.
+pub(crate) fn of_flag(
+    context: &Context,
+    flag: &str,
+    project: Option<&Path>,
+    typed: &[String],
+) -> Result<Vec<String>> {
+    let lines: Result<Vec<_>, _> =
+        typed.iter().map(|text| lines_of(context, project, text)).collect();
+    lines.map(|lines| lines.concat()).map_err(|cause| Failure::usage(format!("{flag}: {cause}")))
 }
 
-/// The three sources of a list.
-pub(crate) struct Sources<'a> {
-    pub profile: &'a [String],
-    pub remembered: Option<&'a Vec<String>>,
-    pub typed: Option<&'a Vec<String>>,
-}
-
-impl Patterns {
-    /// What is typed adds to what is remembered, unless it is `none`.
-    pub fn resolve(
-        context: &Context,
-        flag: &str,
-        project: Option<&Path>,
-        sources: Sources<'_>,
-    ) -> Result<Patterns> {
-        let usage = |cause: String| Failure::usage(format!("{flag}: {cause}"));
-        let mut asked = sources.remembered.cloned();
-        asked.iter_mut().filter(|_| sources.typed.is_some_and(Vec::is_empty)).for_each(Vec::clear);
-        if let Some(typed) = sources.typed {
-            let lines = typed
-                .iter()
-                .map(|text| lines_of(context, project, text))
-                .collect::<Result<Vec<_>, _>>();
-            let (lines, asked) = (lines.map_err(usage)?.concat(), asked.get_or_insert_default());
-            // The same flags again must not change the list, or they would restart the sandbox.
-            let is_known = !lines.is_empty()
-                && asked.windows(lines.len()).rposition(|known| known == lines).is_some_and(|at| {
-                    asked[at + lines.len()..]
-                        .iter()
-                        .all(|later| later.starts_with('!') == lines[0].starts_with('!'))
-                        || at + lines.len() == asked.len()
-                });
-            if !is_known {
-                asked.retain(|old| !lines.contains(old));
-                asked.extend(lines);
-            }
+/// Turns each full path among `lines` into a line of the project, since a profile or a record may have one.
+pub(crate) fn anchor(flag: &str, project: Option<&Path>, lines: &mut [String]) -> Result<()> {
+    for line in lines.iter_mut() {
+        if let Some(anchored) = project.and_then(|project| in_project(project, line.as_ref())) {
+            *line = anchored;
         }
-        // A profile may have a full path too, and so may the record of an older release.
-        let anchored = |line: String| {
-            project.and_then(|project| in_project(project, line.as_ref())).unwrap_or(line)
-        };
-        let all = Vec::from_iter(
-            crate::view::joined(sources.profile, asked.as_ref()).into_iter().map(anchored),
-        );
-        matcher(&all).map_err(usage)?;
-        Ok(Patterns { asked, all })
     }
+    matcher(lines).map(drop).map_err(|cause| Failure::usage(format!("{flag}: {cause}")))
 }
 
 /// The lines that cover, from the directory `inner` of a project, what `line` does from its top.

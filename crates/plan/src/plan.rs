@@ -3,22 +3,20 @@
 use std::path::PathBuf;
 
 use brig_base::Failure;
-use brig_base::digest::Digest;
-use brig_base::json::{self, is_default};
+use brig_base::json::is_default;
 use brig_config::brigfile::{Service, Step};
-use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
-use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_config::profile::{Login, Profile, Proxying};
+use brig_config::settings::{self, Overruled, Purpose, Sources, Values};
 use brig_config::size::HistoryLimit;
 use brig_egress::Filter;
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
 use brig_state::record::Record;
 use indexmap::IndexMap;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::credentials::{Bindings, Credential};
 use crate::dependencies::Dependencies;
@@ -29,158 +27,72 @@ use crate::mount::Mount;
 use crate::request::CommandOptions;
 use crate::signer::Signer;
 
-/// The permissions of one run. The order of the fields is part of the digest, and of the contract.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
+/// The permissions of one run. [`crate::json`] gives it the form that `brig plan --json` prints.
+#[derive(Clone, Debug)]
 pub struct Plan {
-    #[serde(skip_serializing_if = "is_default")]
     pub session: Option<String>,
-    #[serde(serialize_with = "name_of")]
     pub profile: Profile,
     pub sandbox: String,
-    #[serde(skip_serializing_if = "is_default", serialize_with = "reason_of")]
     pub refused: Option<Failure>,
+    /// The settings as they take effect. The fields after `overruled` have what those lead to on this host.
+    pub settings: Values,
+    pub sources: Sources,
+    pub overruled: Vec<Overruled>,
     pub runtime: RuntimeInfo,
     pub isolation: String,
     pub home: Mount,
-    #[serde(skip_serializing_if = "is_default")]
     pub project: Option<Mount>,
-    #[serde(skip_serializing_if = "is_default")]
     pub project_refused: Option<String>,
     pub skills: Vec<Mount>,
     pub image: Image,
     pub verify: Verify,
+    /// The posture as a sentence.
     pub network: String,
-    /// As `posture`, or `unknown` where that refuses the run.
-    #[serde(rename = "posture")]
+    /// The posture, or `unknown` where that refuses the run.
     pub posture_word: String,
-    pub ports: Vec<Port>,
-    pub policies: Vec<String>,
-    pub no_policy: bool,
-    #[serde(skip_serializing_if = "is_default")]
     pub egress: Option<Rules>,
     pub credentials: Vec<Credential>,
-    #[serde(skip_serializing_if = "is_default")]
     pub argv_exposed: Vec<String>,
-    pub limits: Limits,
-    #[serde(skip_serializing_if = "is_default")]
-    pub host_ports: Vec<u16>,
-    #[serde(skip_serializing_if = "shares_nothing", serialize_with = "shares_of")]
     pub agent_mounts: HostAgent,
-    #[serde(skip_serializing_if = "is_default")]
-    pub proxy_secrets: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub review: bool,
-    /// The `--hide` patterns, in order, since a later one can undo an earlier one.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hide: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
     pub mounts: Vec<Mount>,
-    #[serde(skip_serializing_if = "is_default")]
     pub git_directory: Option<GitDirectory>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub docker: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub same_path: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host_tools: Option<HostTools>,
     /// What `--host-config` copies, beside git's settings.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host_config: Option<Vec<Mount>>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub guest_dirs: Vec<String>,
-    /// The review is of a fixed view.
-    #[serde(skip_serializing_if = "is_default")]
-    pub snapshot: bool,
     /// The names of `--env`, less those on the denylist.
-    #[serde(skip_serializing_if = "is_default")]
     pub env: Vec<String>,
-    /// Absent for a sandbox that never stops by itself.
-    #[serde(skip_serializing_if = "is_default")]
-    pub idle_stop: Option<IdleStop>,
     /// The repositories that `GH_TOKEN` is kept to.
-    #[serde(skip_serializing_if = "is_default")]
     pub git_scope: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub browser: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sign: Option<Signer>,
     /// The login of `brig login`, where one is stored or is being made.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub clipboard: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub auto_publish: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<PlannedTarget>,
-    /// Absent for the default.
-    #[serde(skip_serializing_if = "is_default")]
-    pub history: Option<HistoryLimit>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub protect: Protect,
-    #[serde(skip_serializing_if = "is_default")]
-    pub live_dirs: Vec<String>,
-    #[serde(
-        rename = "stores",
-        skip_serializing_if = "shares_no_store",
-        serialize_with = "stores_of"
-    )]
     pub dependencies: Dependencies,
     pub digest: String,
 
     /// What the session remembers once this run has booted.
-    #[serde(skip)]
     pub record: Record,
-    #[serde(skip)]
-    pub posture: Posture,
-    #[serde(skip)]
     pub filter: Filter,
-    #[serde(skip)]
     pub bindings: Bindings,
-    #[serde(skip)]
     pub proxying: Proxying,
     /// The scripts in a shared `bin` that stay out, each with what it holds.
-    #[serde(skip)]
     pub scripts_with_tokens: Vec<(PathBuf, &'static str)>,
-    #[serde(skip)]
     pub git_config: bool,
     /// Why commits are not signed, where git on the host would sign them.
-    #[serde(skip)]
     pub unsigned: Option<Failure>,
-    #[serde(skip)]
     pub trust_workspace: bool,
-    #[serde(skip)]
     pub has_host_usr: bool,
     /// The agent is the host's: so is the guest's `/usr`, or its image was found to lack one.
-    #[serde(skip)]
     pub has_host_agent: bool,
     /// Where commands start, in the guest.
-    #[serde(skip)]
     pub directory: String,
-    #[serde(skip)]
     pub command: CommandOptions,
     /// The boot is only to reach the sandbox's files, so `/tmp` stays as the last one left it.
-    #[serde(skip)]
     pub keeps_tmp: bool,
     /// The runtime serves the project itself, and so can keep changes from it.
-    #[serde(skip)]
     pub can_protect: bool,
     /// The sandbox has no record, and stops when whoever holds its lock has gone.
-    #[serde(skip)]
     pub ends_with_lock: bool,
-}
-
-/// The user's changes to the list of protected files, as lines of a `.gitignore`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Protect(pub Vec<String>);
-
-impl Protect {
-    pub(crate) const OFF: &str = "none";
-
-    pub fn is_off(&self) -> bool {
-        self.0 == [Protect::OFF]
-    }
 }
 
 /// What a Brigfile's target has the guest do.
@@ -231,35 +143,35 @@ impl Plan {
     /// A login is proxied even where the other credentials are not.
     pub fn has_secret_proxy(&self) -> bool {
         (self.proxying != Proxying::Never || self.login.is_some())
-            && self.posture != Posture::Offline
+            && self.settings.network != Posture::Offline
     }
 
     /// Whether the file server keeps what the guest replaces in the project.
     pub fn is_recorded(&self) -> bool {
         let has_project =
             self.project.is_some() && self.record.project_id.is_some() && !self.ends_with_lock;
-        has_project && !self.review && self.history != Some(HistoryLimit::Off)
+        has_project && !self.settings.review && self.settings.history != HistoryLimit::Off
     }
 
     /// Whether changes to protected files wait for `apply` while all others are live.
     pub fn protects_files(&self) -> bool {
         self.can_protect
             && self.project.is_some()
-            && !self.review
-            && !self.protect.is_off()
+            && !self.settings.review
+            && !self.is_protection_off()
             && !self.ends_with_lock
     }
 
     /// Whether the guest reads the project's git configs as they are, with their logins.
     pub fn shows_git_logins(&self, context: &brig_base::Context) -> bool {
         !self.can_protect
-            || self.protect.is_off()
+            || self.is_protection_off()
             || self.profile.allows_tokens_in(context, ".git/config".as_ref())
     }
 
     /// In bytes. Nothing for the default.
     pub fn history_limit(&self) -> Option<u64> {
-        if let Some(HistoryLimit::Bytes(bytes)) = self.history { Some(bytes) } else { None }
+        if let HistoryLimit::Bytes(bytes) = self.settings.history { Some(bytes) } else { None }
     }
 
     pub fn setup(&self) -> &[Step] {
@@ -287,33 +199,26 @@ impl Plan {
             .collect()
     }
 
-    pub(crate) fn sealed(mut self) -> Plan {
-        self.digest.clear();
-        self.digest = Digest::of(json::compact(&self)).to_string();
-        self
+    /// The guest's memory and vCPUs.
+    pub fn limits(&self) -> Limits {
+        Limits { mem: self.settings.mem, cpus: self.settings.cpus }
     }
-}
 
-fn name_of<S: Serializer>(profile: &Profile, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(profile.declared_name())
-}
+    /// Whether the user has turned the protection of files off.
+    pub fn is_protection_off(&self) -> bool {
+        settings::protects_nothing(&self.settings.protect)
+    }
 
-fn reason_of<S: Serializer>(refused: &Option<Failure>, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_map(refused.iter().map(|failure| ("reason", failure.to_string())))
-}
-
-fn shares_nothing(agent: &HostAgent) -> bool {
-    agent.shares.is_empty()
-}
-
-fn shares_of<S: Serializer>(agent: &HostAgent, to: S) -> Result<S::Ok, S::Error> {
-    agent.shares.serialize(to)
-}
-
-fn shares_no_store(dependencies: &Dependencies) -> bool {
-    dependencies.shared_stores().next().is_none()
-}
-
-fn stores_of<S: Serializer>(dependencies: &Dependencies, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(dependencies.shared_stores())
+    /// The plan with the settings of a sandbox of this purpose, and without what only the others led to.
+    pub fn dedicated(&self, purpose: Purpose) -> Plan {
+        let mut plan = Plan { settings: self.settings.dedicated(purpose), ..self.clone() };
+        let settings = &plan.settings;
+        plan.skills.retain(|_| settings.skills);
+        plan.mounts.retain(|_| !settings.mounts.is_empty());
+        plan.git_scope.retain(|_| settings.git_scope);
+        plan.host_tools.take_if(|_| !settings.host_tools);
+        plan.host_config.take_if(|_| !settings.host_config);
+        plan.sign.take_if(|_| !settings.sign);
+        plan
+    }
 }

@@ -8,9 +8,9 @@ use brig_base::digest::Digest;
 use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result};
 use brig_config::brigfile::worktree;
-use brig_config::posture::Posture;
 use brig_config::profile::{Catalog, Kind, Profile};
 use brig_config::reference::slug;
+use brig_config::settings::Layer;
 use brig_state::record::{self, Record};
 use brig_state::removed::Removed;
 
@@ -205,27 +205,23 @@ pub(crate) fn inherited(context: &Context, agent: &str, root: &Path) -> Option<R
         Some(Vec::from_iter(lines.iter().flat_map(|line| patterns::below(line, &inner))))
             .filter(|lines| !lines.is_empty())
     };
-    Some(Record {
-        agent: agent.into(),
-        posture: outer.posture.filter(|posture| *posture == Posture::Offline),
-        review: outer.review.filter(|is_on| *is_on),
-        snapshot: outer.snapshot.filter(|is_on| *is_on),
-        git_scope: outer.git_scope.filter(|is_on| *is_on),
-        hide: outer.hide.and_then(below),
-        protect: outer.protect.and_then(below),
-        ..Record::default()
-    })
+    let strict = outer.settings.strict_part();
+    let settings = Layer {
+        hide: strict.hide.clone().and_then(below),
+        protect: strict.protect.clone().and_then(below),
+        ..strict
+    };
+    Some(Record { agent: agent.into(), settings, ..Record::default() })
 }
 
-/// The request, with the project and the image of a project session at `root`.
-pub(crate) fn complete(
+/// Refuses any project but `root` for the project session there.
+pub(crate) fn check_project(
     context: &Context,
     session: &Session,
     record: &Record,
     request: &Request,
     root: &Path,
-    has_additions: bool,
-) -> Result<Request> {
+) -> Result<()> {
     let named = request
         .project
         .as_ref()
@@ -246,18 +242,7 @@ pub(crate) fn complete(
         ))
         .action(format!("for another, run `brig {}` there", session.profile().name)));
     }
-    let profile = session.profile();
-    let has_image = request.image.is_some()
-        || record.image.is_some()
-        || session.target.as_ref().is_some_and(|own| own.target.spec.overrides.image.is_some())
-        || context.value(&profile.name, "IMAGE").is_some();
-    let on_host =
-        (has_additions && !has_image && suits_host_image(context, profile)).then(|| "host".into());
-    Ok(Request {
-        project: root.is_dir().then(|| root.into()),
-        image: request.image.clone().or(on_host),
-        ..request.clone()
-    })
+    Ok(())
 }
 
 /// Whether the agent is installed here, and the user has not chosen an image in a profile.

@@ -4,10 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use brig_base::Result;
-use brig_config::duration::IdleStop;
-use brig_config::port::Port;
 use brig_config::posture::Posture;
-use brig_config::size::HistoryLimit;
+use brig_config::settings::{Layer, Purpose};
 
 use crate::capabilities::Capabilities;
 use crate::plan::RuntimeInfo;
@@ -17,39 +15,19 @@ use crate::plan::RuntimeInfo;
 pub struct Request {
     pub project: Option<PathBuf>,
     pub no_project: bool,
-    pub image: Option<String>,
     pub home: Option<PathBuf>,
     /// Use the home in the record, whatever `BRIG_WORKSPACE` says.
     pub recorded_home: bool,
-    pub mem: Option<u32>,
-    pub cpus: Option<u32>,
-    pub skills: bool,
-    pub network: Option<Posture>,
-    pub publish: Vec<Port>,
-    pub host_ports: Option<Vec<u16>>,
-    pub proxy_secrets: Option<bool>,
-    pub git_scope: Option<bool>,
+    /// The settings of the flags.
+    pub settings: Layer,
+    /// Settings of the sandbox's record that hold whatever the variables say now.
+    pub recorded: Layer,
+    /// Set for a sandbox that brig makes for a job of its own.
+    pub purpose: Option<Purpose>,
     /// The remotes of `--git-remote`, which need no confirming.
     pub git_remotes: Vec<String>,
-    pub browser: Option<bool>,
-    pub sign: Option<bool>,
-    pub clipboard: Option<bool>,
-    pub auto_publish: Option<bool>,
-    pub review: Option<bool>,
-    pub snapshot: Option<bool>,
-    pub docker: Option<bool>,
-    pub same_path: Option<bool>,
-    pub host_tools: Option<bool>,
-    pub host_config: Option<bool>,
-    pub guest_dirs: Option<Vec<String>>,
     /// Each name of `--env`, with its value if one was given.
     pub env: Vec<(String, Option<String>)>,
-    pub hide: Option<Vec<String>>,
-    pub protect: Option<Vec<String>>,
-    pub live_dirs: Option<Vec<String>>,
-    pub mounts: Option<Vec<String>>,
-    pub idle_stop: Option<IdleStop>,
-    pub history: Option<HistoryLimit>,
     pub command: CommandOptions,
 }
 

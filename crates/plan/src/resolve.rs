@@ -1,337 +1,319 @@
-//! Builds the [`Plan`]. A flag wins over a variable, that over the record, and that over the profile.
+//! Builds the [`Plan`]: probes the host, merges the settings, looks up what they lead to, and validates the result.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result};
-use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
 use brig_config::posture::Posture;
-use brig_config::profile::{Profile, Proxying};
-use brig_config::size::HistoryLimit;
-use brig_image::source::Source;
+use brig_config::profile::{Login, Profile, Proxying};
+use brig_config::settings::{Merged, Source, Values};
 use brig_image::trust::Verify;
 use brig_state::record::{self, Record};
 
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::dependencies::Dependencies;
 use crate::mount::Mount;
-use crate::network::{self, Network};
-use crate::plan::{Limits, Plan, Protect};
+use crate::network::Network;
+use crate::plan::Plan;
+use crate::probe::Probe;
 use crate::request::{Request, RuntimeStatus};
 use crate::session::Session;
 use crate::signer::{Signing, SigningConfig};
 use crate::target::SessionTarget;
-use crate::view::{self, View};
+use crate::validate::{self, Faults};
 use crate::{
-    git_directory, git_scope, host_agent, host_config, host_tools, image, layout, project_session,
-    scripts, workspace,
+    git_directory, git_scope, host_agent, host_config, host_tools, image, layout, scripts, view,
+    workspace,
 };
 
-/// That of a project session.
-const DEFAULT_IDLE_STOP: IdleStop = IdleStop(Some(Duration::from_secs(30 * 60)));
-
+/// The plan of one run. `store` says whether a secret is stored, and `has_host_usr` whether an image has the host's `/usr`.
 pub fn resolve(
     context: &Context,
     session: &Session,
     record: Option<&Record>,
     request: &Request,
-    mut status: RuntimeStatus,
+    status: RuntimeStatus,
     store: &mut dyn FnMut(&str) -> Stored<()>,
-    has_host_usr: &dyn Fn(&Source) -> bool,
+    has_host_usr: &dyn Fn(&brig_image::source::Source) -> bool,
 ) -> Result<Plan> {
-    let profile = &session.restricted_profile(context)?;
-    let agent = &profile.name;
-    let new_root =
-        session.project.as_ref().filter(|_| record.is_none() && session.target.is_none());
-    let blank = new_root
-        .and_then(|root| project_session::inherited(context, agent, root))
-        .unwrap_or_default();
-    let target = session.target.as_ref();
-    let outdated = record.filter(|record| target.is_some_and(|target| !target.made(record)));
-    let carried = outdated.map(|record| SessionTarget::carry_over(record, agent));
-    status.booted.take_if(|_| carried.is_some());
-    let record =
-        carried.as_ref().or(record).filter(|record| record.agent == *agent).unwrap_or(&blank);
-    let has_additions = status.capabilities.as_ref().is_none_or(|able| able.additions);
-    let root = session.project.as_ref().or(record.project_root.as_ref());
-    let is_new = record.runtime.is_empty();
-    let request = &target.map_or(request.clone(), |target| target.complete(request, record));
-    let complete = |root: &PathBuf| {
-        project_session::complete(context, session, record, request, root, has_additions)
-    };
-    let request = &root.map_or(Ok(request.clone()), complete)?;
-    image::check_published(profile, request, record)?;
-    let is_on = |asked: Option<bool>, of_profile: Option<bool>| {
-        asked.or(of_profile).unwrap_or(root.is_some() && has_additions)
-    };
-    let [asked_path, asked_tools, asked_config] = [
-        request.same_path.or(record.same_path),
-        request.host_tools.or(record.host_tools),
-        request.host_config.or(record.host_config),
-    ];
-
-    let (home, ephemeral) =
-        workspace::home(context, session, record, request, status.booted.is_some())?;
-    let home = Mount { host: home, guest: profile.guest_home.clone(), mode: MountMode::ReadWrite };
-    let (mut project, project_refused) = workspace::project(context, record, request)?;
-    let placed = project
-        .as_ref()
-        .filter(|_| is_on(asked_path, profile.same_path))
-        .map(|project| layout::check_same_path(&project.host, &home));
-    let same_path = placed == Some(Ok(()));
-    // As a default it gives way, and only the flag or the profile is refused.
-    let path_refused =
-        placed.and_then(Result::err).filter(|_| asked_path.or(profile.same_path).is_some());
-    if let Some(project) = project.as_mut().filter(|_| same_path) {
-        project.guest = utf8(&project.host)?.into();
-    }
-    project.iter().for_each(|project| context.mark_shared(&project.host));
-    let asked_dirs =
-        request.guest_dirs.as_ref().map(|typed| layout::guest_dirs(typed, project.as_ref()));
-    let asked_dirs = asked_dirs.transpose()?.or(record.guest_dirs.clone());
-    let guest_dirs =
-        layout::guest_dirs(&view::joined(&profile.guest_dirs, asked_dirs.as_ref()), None)?;
-    let keeps_root = status.capabilities.as_ref().is_none_or(|able| able.keeps_root);
-    let image = image::resolve(context, profile, record, request, keeps_root)?;
-
-    let network = Network::resolve(context, (session, profile), record, request, &status)?;
-
-    let variable = context
-        .setting(agent, "PROXY_SECRETS")
-        .map(|_| context.switch(agent, "PROXY_SECRETS", false));
-    let asked_scope = request.git_scope.or(record.git_scope);
-    let is_scoped = asked_scope.unwrap_or(profile.git_scope);
-    let project_path = project.as_ref().map(|project| project.host.as_path());
-    let git_scope =
-        is_scoped.then(|| git_scope::resolve(context, profile, record, request, project_path));
-    let git_scope = git_scope.transpose()?.unwrap_or_default();
-    let asked_proxy = (request.proxy_secrets.or(variable.transpose()?))
-        .or(is_scoped.then_some(true))
-        .or(record.proxy_secrets)
-        // Recorded, so that a session from before this default keeps its own.
-        .or((is_new && profile.proxy_secrets.is_none() && is_on(None, None)).then_some(true));
-    let proxying = profile.proxying(asked_proxy, has_additions);
-    let proxy_secrets = proxying == Proxying::Always;
-    let git_hosts = git_scope::token_hosts(context, agent, record, proxying);
-    let scope_refused = (is_scoped && !proxy_secrets).then(|| {
-        Failure::general("--git-scope needs --proxy-secrets, which is turned off")
-            .action("turn that on, or add --no-git-scope")
-    });
-    // `--snapshot` is a kind of review, so it begins one, and `--no-review` ends it.
-    let asked_review = request.review.or(request.snapshot.filter(|is_on| *is_on)).or(record.review);
-    let review = asked_review.unwrap_or(profile.review || profile.snapshot);
-    let asked_snapshot = request.snapshot.or(record.snapshot).filter(|_| review);
-    let view = View::resolve(context, profile, record, request, project_path)?;
-
-    let mut as_planned = profile.clone();
-    as_planned.add_proxy_hosts(git_scope::TOKEN, &git_hosts);
-    let login = profile.login.clone().filter(|login| {
-        let is_usable = has_additions && network.posture != Posture::Offline;
-        request.command.logs_in || is_usable && matches!(store(&login.secret), Stored::Found(()))
-    });
-    login.iter().for_each(|_| as_planned.prefer_login());
-    let bindings = Bindings::new(context, profile, proxying)?;
-    let mut credentials: Vec<_> =
-        bindings.trace(context, &as_planned, store).into_iter().map(|t| t.credential).collect();
-    credentials.sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
-    let writable: Vec<&Path> = project
-        .iter()
-        .chain([&home])
-        .chain(view.writable())
-        .map(|mount| mount.host.as_path())
-        .collect();
-    let git_directory = project
-        .as_ref()
-        .filter(|_| has_additions)
-        .and_then(|project| git_directory::find(context, project, &writable));
-    let has_host_usr = has_host_usr(&image.source);
-    let host_tools = is_on(asked_tools, profile.host_tools)
-        .then(|| host_tools::find(context, project.as_ref(), has_host_usr));
-    let dependencies = project_path.filter(|_| is_on(None, None)).map(|project| {
-        Dependencies::resolve(context, project, &view.live_dirs.all, host_tools.is_some())
-    });
-    let rules_refused = dependencies.as_ref().and_then(|found| found.as_ref().err().cloned());
-    let dependencies = dependencies.and_then(Result::ok);
-    let scripts_with_tokens =
-        scripts::with_tokens(context, profile, host_tools.as_ref(), has_host_usr);
-    let host_config = is_on(asked_config, profile.host_config)
-        .then(|| host_config::find(context, &mut as_planned));
-    let env = request.env.iter().map(|(name, _)| name.clone());
-    let env = env.filter(|name| bindings.allow_denied || !profile.deny.contains(name)).collect();
-    let (asked_mem, asked_cpus) = (request.mem.or(record.mem), request.cpus.or(record.cpus));
-    let lacks_agent = record.image_without_agent.as_ref() == Some(&image.reference);
-    let has_host_agent = has_host_usr || lacks_agent;
-    let (agent_mounts, agent_refused) = match has_host_agent {
-        true => host_agent::resolve(context, profile, has_host_usr, host_tools.as_ref(), &writable),
-        false => Default::default(),
-    };
-    let asked_docker = request.docker.or(record.docker);
-    let asked_idle = request.idle_stop.or(record.idle_stop);
-    // The variable is for all of the user's sandboxes, so a runtime that cannot stop one passes it over.
-    let idle_variable = context.parsed(agent, "IDLE_STOP")?.filter(|_| has_additions);
-    let idle_stop =
-        (request.idle_stop.or(idle_variable).or(record.idle_stop).or(profile.idle_stop))
-            .or(is_on(None, None).then_some(DEFAULT_IDLE_STOP));
-
-    let history_variable = context.parsed(agent, "HISTORY")?.filter(|_| has_additions);
-    let history = request.history.or(history_variable).or(record.history);
-    let has_same_project =
-        project_path.or(root.map(PathBuf::as_path)) == record.project_path().map(PathBuf::as_path);
-
-    let (asked_browser, asked_sign) =
-        (request.browser.or(record.browser), request.sign.or(record.sign));
-    let asked_clipboard = request.clipboard.or(record.clipboard);
-    let asked_auto_publish = request.auto_publish.or(record.auto_publish);
-    let minds_signing =
-        is_on(asked_sign, profile.sign) || asked_sign.or(profile.sign).is_some() && has_additions;
-    let signing = minds_signing.then(|| {
-        Signing::resolve(&SigningConfig::read(context, project_path), profile, record, request.sign)
-    });
-    let signing = signing.unwrap_or_default();
-
-    let mut plan = Plan {
-        session: session.name.clone(),
-        profile: as_planned,
-        sandbox: session.sandbox.clone(),
-        refused: None,
-        isolation: status.isolation,
-        project_refused: project_refused.as_ref().map(Failure::to_string),
-        skills: skills(context, profile, request)?,
-        verify: Verify::read(context, agent)?,
-        network: network.sentence(),
-        posture_word: network.word(),
-        posture: network.posture,
-        no_policy: !network.filter.is_bound(),
-        policies: network.filter.policies.clone(),
-        filter: network.filter,
-        egress: network.egress,
-        argv_exposed: argv_exposed(context, &credentials),
-        credentials,
-        limits: Limits {
-            mem: request
-                .mem
-                .or_else(|| context.number(agent, "MEM"))
-                .or(record.mem)
-                .unwrap_or(profile.mem),
-            cpus: request
-                .cpus
-                .or_else(|| context.number(agent, "CPUS"))
-                .or(record.cpus)
-                .unwrap_or(profile.cpus),
-        },
-        agent_mounts,
-        proxy_secrets,
-        review,
-        snapshot: review && asked_snapshot.unwrap_or(profile.snapshot),
-        hide: view.hide.all,
-        protect: Protect(view.protect.all),
-        live_dirs: view.live_dirs.all,
-        dependencies: dependencies.unwrap_or_default(),
-        can_protect: has_additions,
-        mounts: view.mounts,
-        git_directory,
-        docker: asked_docker.unwrap_or(profile.docker),
-        same_path,
-        host_tools,
-        host_config,
-        guest_dirs: if project.is_some() { guest_dirs } else { Vec::new() },
-        env,
-        idle_stop: idle_stop.filter(|stop| stop.0.is_some()),
-        command: request.command,
-        keeps_tmp: false,
-        ends_with_lock: false,
-        target: target.map(SessionTarget::planned),
-        history: history.filter(|limit| *limit != HistoryLimit::Auto),
-        digest: String::new(),
-        record: Record {
-            version: record::VERSION,
-            runtime: status.runtime.kind.clone().unwrap_or_default(),
-            sandbox: session.sandbox.clone(),
-            agent: agent.clone(),
-            session: session.name.clone(),
-            home: home.host.clone(),
-            ephemeral,
-            earlier_home: record.made_home(context).filter(|_| !ephemeral).cloned(),
-            project: project.as_ref().map(|project| project.host.clone()),
-            image: Some(image.reference.clone()),
-            posture: Some(network.asked),
-            ports: network.ports.clone(),
-            host_ports: network.host_ports.clone(),
-            proxy_secrets: asked_proxy,
-            review: asked_review,
-            snapshot: asked_snapshot,
-            hide: view.hide.asked,
-            protect: view.protect.asked,
-            live_dirs: view.live_dirs.asked,
-            mounts: view.asked_mounts,
-            docker: asked_docker,
-            project_root: root.cloned(),
-            mem: root.and(asked_mem),
-            cpus: root.and(asked_cpus),
-            same_path: asked_path,
-            host_tools: asked_tools,
-            host_config: asked_config,
-            guest_dirs: asked_dirs,
-            idle_stop: asked_idle,
-            git_scope: asked_scope,
-            git_hosts,
-            git_remotes: git_scope.clone(),
-            browser: asked_browser,
-            sign: asked_sign,
-            signing: signing.found,
-            clipboard: asked_clipboard,
-            auto_publish: asked_auto_publish,
-            image_without_agent: lacks_agent.then(|| image.reference.clone()),
-            target: target.map(|target| target.record.clone()),
-            batch: record.batch.clone(),
-            is_fork: record.is_fork,
-            project_id: record.project_id.clone().filter(|_| has_same_project),
-            moved_from: record.moved_from.clone().filter(|_| has_same_project),
-            history: request.history.or(record.history),
-        },
-        bindings,
-        proxying,
-        scripts_with_tokens,
-        git_scope,
-        browser: is_on(asked_browser, profile.browser),
-        login,
-        clipboard: is_on(asked_clipboard, profile.clipboard),
-        auto_publish: asked_auto_publish.unwrap_or(profile.auto_publish),
-        sign: signing.signer,
-        unsigned: signing.withheld,
-        git_config: context.switch(agent, "GIT_CONFIG", is_scoped)?,
-        trust_workspace: context.switch(agent, "TRUST_WORKSPACE", true)?,
-        has_host_usr,
-        has_host_agent,
-        directory: workspace::start_directory(context, &home, project.as_ref(), root.is_some()),
-        runtime: status.runtime,
-        home,
-        project,
-        image,
-        ports: network.ports,
-        host_ports: network.host_ports,
-    };
-    let beyond_runtime = status.capabilities.and_then(|able| able.refusal(&plan));
-    plan.refused = (session.agent.refused.clone())
-        .or(project_refused)
-        .or(network.unknown)
-        .or_else(|| network::offline_refusal(&plan))
-        .or(beyond_runtime)
-        .or(path_refused)
-        .or(scope_refused)
-        .or(rules_refused)
-        .or(signing.refused)
-        .or(view.refused)
-        .or_else(|| view::refusal(context, &plan))
-        .or(agent_refused);
+    let probe = Probe::new(context, session, record, request, status)?;
+    let merged = probe.layers.merge()?;
+    let mut lookup =
+        Lookup { context, session, request, probe: &probe, merged, faults: Faults::default() };
+    let mut plan = lookup.plan(store, has_host_usr)?;
+    plan.refused =
+        validate::refusal(context, &plan, probe.status.capabilities.as_ref(), lookup.faults);
     Ok(plan.sealed())
 }
 
-fn skills(context: &Context, profile: &Profile, request: &Request) -> Result<Vec<Mount>> {
-    let wanted = context.switch(&profile.name, "SKILLS", false)? || request.skills;
-    let Some(config) = profile.host_config_dir.as_ref().filter(|_| wanted) else {
+/// Looks up on the host what the merged settings lead to. A setting that leads to nothing is turned off.
+struct Lookup<'a> {
+    context: &'a Context,
+    session: &'a Session,
+    request: &'a Request,
+    probe: &'a Probe,
+    merged: Merged,
+    faults: Faults,
+}
+
+/// A plan's credentials, and how they reach the guest.
+struct Secrets {
+    /// The profile, with the hosts of `BRIG_GIT_HOSTS` and without what a login takes the place of.
+    profile: Profile,
+    proxying: Proxying,
+    git_scope: Vec<String>,
+    git_hosts: Vec<String>,
+    login: Option<Login>,
+    bindings: Bindings,
+    credentials: Vec<Credential>,
+}
+
+impl Lookup<'_> {
+    fn plan(
+        &mut self,
+        store: &mut dyn FnMut(&str) -> Stored<()>,
+        has_host_usr: &dyn Fn(&brig_image::source::Source) -> bool,
+    ) -> Result<Plan> {
+        let Lookup { context, session, request, probe, .. } = *self;
+        let Probe { profile, home, status, .. } = probe;
+        let project = self.project()?;
+        let top = project.as_ref().map(|project| project.host.as_path());
+        view::anchor_lists(&mut self.merged.values, top)?;
+        let image = image::resolve(context, &profile.name, &self.merged.values.image)?;
+        let has_host_usr = has_host_usr(&image.source);
+        let network = Network::resolve(context, session, &self.merged, status)?;
+        let faults = [&session.agent.refused, &probe.project_refused, &network.unknown];
+        self.faults.of_session.extend(faults.into_iter().flatten().cloned());
+        let mounts = view::mounts(context, &self.merged.values.mounts);
+        let mut secrets = self.secrets(top, network.posture, store)?;
+
+        let shared = project.iter().chain([home]).chain(mounts.iter().flatten());
+        let writable = Vec::from_iter(
+            shared
+                .filter(|mount| mount.mode == MountMode::ReadWrite)
+                .map(|mount| mount.host.as_path()),
+        );
+        let git_directory = project
+            .as_ref()
+            .filter(|_| probe.has_additions())
+            .and_then(|project| git_directory::find(context, project, &writable));
+        let host_tools = self
+            .merged
+            .values
+            .host_tools
+            .then(|| host_tools::find(context, project.as_ref(), has_host_usr));
+        let host_config = self
+            .merged
+            .values
+            .host_config
+            .then(|| host_config::find(context, &mut secrets.profile));
+        let dependencies = self.dependencies(top);
+        let lacks_agent = probe.record.image_without_agent.as_ref() == Some(&image.reference);
+        let has_host_agent = has_host_usr || lacks_agent;
+        let agent_mounts;
+        (agent_mounts, self.faults.of_agent) = match has_host_agent {
+            true => {
+                host_agent::resolve(context, profile, has_host_usr, host_tools.as_ref(), &writable)
+            }
+            false => Default::default(),
+        };
+        let signing = self.signing(top);
+        let mounts = self.or_fault(mounts);
+        let skills = skills(context, profile, self.merged.values.skills)?;
+        self.merged.remembered.image = Some(image.reference.clone());
+        let is_forwarded =
+            |name: &String| secrets.bindings.allow_denied || !profile.deny.contains(name);
+
+        Ok(Plan {
+            session: session.name.clone(),
+            sandbox: session.sandbox.clone(),
+            refused: None,
+            settings: Values {
+                image: image.reference.clone(),
+                network: network.posture,
+                mounts: mounts.iter().map(view::written).collect(),
+                skills: !skills.is_empty(),
+                ..self.merged.values.clone()
+            },
+            sources: self.merged.sources.clone(),
+            overruled: self.merged.overruled.clone(),
+            record: Record {
+                git_hosts: secrets.git_hosts,
+                git_remotes: secrets.git_scope.clone(),
+                signing: signing.found,
+                image_without_agent: lacks_agent.then(|| image.reference.clone()),
+                ..self.record(top)
+            },
+            runtime: status.runtime.clone(),
+            isolation: status.isolation.clone(),
+            project_refused: probe.project_refused.as_ref().map(Failure::to_string),
+            verify: Verify::read(context, &profile.name)?,
+            network: network.sentence(),
+            posture_word: network.word(),
+            filter: network.filter,
+            egress: network.egress,
+            env: request.env.iter().map(|(name, _)| name.clone()).filter(is_forwarded).collect(),
+            argv_exposed: argv_exposed(context, &secrets.credentials),
+            credentials: secrets.credentials,
+            profile: secrets.profile,
+            bindings: secrets.bindings,
+            proxying: secrets.proxying,
+            git_scope: secrets.git_scope,
+            login: secrets.login,
+            sign: signing.signer,
+            unsigned: signing.withheld,
+            scripts_with_tokens: scripts::with_tokens(
+                context,
+                profile,
+                host_tools.as_ref(),
+                has_host_usr,
+            ),
+            git_config: context.switch(
+                &profile.name,
+                "GIT_CONFIG",
+                self.merged.values.git_scope,
+            )?,
+            trust_workspace: context.switch(&profile.name, "TRUST_WORKSPACE", true)?,
+            directory: workspace::start_directory(
+                context,
+                home,
+                project.as_ref(),
+                probe.root.is_some(),
+            ),
+            target: session.target.as_ref().map(SessionTarget::planned),
+            can_protect: probe.has_additions(),
+            command: request.command,
+            keeps_tmp: false,
+            ends_with_lock: false,
+            digest: String::new(),
+            home: home.clone(),
+            project,
+            image,
+            skills,
+            mounts,
+            agent_mounts,
+            git_directory,
+            host_tools,
+            host_config,
+            dependencies,
+            has_host_usr,
+            has_host_agent,
+        })
+    }
+
+    /// Notes a failure as a reason to refuse the run, so that `plan` still works.
+    fn or_fault<T: Default>(&mut self, found: Result<T>) -> T {
+        found.map_err(|failure| self.faults.of_settings.push(failure)).unwrap_or_default()
+    }
+
+    /// The project, at its host path if the settings ask for that and the guest has room there.
+    fn project(&mut self) -> Result<Option<Mount>> {
+        let is_wanted = std::mem::take(&mut self.merged.values.same_path);
+        let Some(mut project) = self.probe.project.clone() else { return Ok(None) };
+        match is_wanted.then(|| layout::check_same_path(&project.host, &self.probe.home)) {
+            Some(Ok(())) => {
+                self.merged.values.same_path = true;
+                project.guest = utf8(&project.host)?.into();
+            }
+            // As a default it gives way, and is refused only where someone asked for it.
+            Some(Err(failure)) if self.merged.sources.same_path != Source::Default => {
+                self.faults.of_settings.push(failure)
+            }
+            _ => {}
+        }
+        Ok(Some(project))
+    }
+
+    fn secrets(
+        &mut self,
+        project: Option<&Path>,
+        posture: Posture,
+        store: &mut dyn FnMut(&str) -> Stored<()>,
+    ) -> Result<Secrets> {
+        let Lookup { context, request, probe, .. } = *self;
+        let is_scoped = self.merged.values.git_scope;
+        let git_scope = is_scoped
+            .then(|| git_scope::resolve(context, &probe.profile, &probe.record, request, project));
+        let git_scope = git_scope.transpose()?.unwrap_or_default();
+        let proxying = probe.profile.proxying(self.merged.asked_proxy(), probe.has_additions());
+        self.merged.values.proxy_secrets = proxying == Proxying::Always;
+        if is_scoped && proxying != Proxying::Always {
+            let failure =
+                Failure::general("--git-scope needs --proxy-secrets, which is turned off");
+            self.faults.of_settings.push(failure.action("turn that on, or add --no-git-scope"));
+        }
+
+        let mut profile = probe.profile.clone();
+        let git_hosts = git_scope::token_hosts(context, &profile.name, &probe.record, proxying);
+        profile.add_proxy_hosts(git_scope::TOKEN, &git_hosts);
+        let login = profile.login.clone().filter(|login| {
+            let is_usable = probe.has_additions() && posture != Posture::Offline;
+            request.command.logs_in
+                || is_usable && matches!(store(&login.secret), Stored::Found(()))
+        });
+        login.iter().for_each(|_| profile.prefer_login());
+        let bindings = Bindings::new(context, &probe.profile, proxying)?;
+        let mut credentials = Vec::from_iter(
+            bindings.trace(context, &profile, store).into_iter().map(|traced| traced.credential),
+        );
+        credentials
+            .sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
+        Ok(Secrets { profile, proxying, git_scope, git_hosts, login, bindings, credentials })
+    }
+
+    /// Only a project session keeps the guest's installs apart from the user's.
+    fn dependencies(&mut self, project: Option<&Path>) -> Dependencies {
+        let Values { live_dirs, host_tools, .. } = &self.merged.values;
+        let project = project.filter(|_| self.probe.root.is_some() && self.probe.has_additions());
+        let found = project
+            .map(|project| Dependencies::resolve(self.context, project, live_dirs, *host_tools));
+        self.or_fault(found.transpose()).unwrap_or_default()
+    }
+
+    fn signing(&mut self, project: Option<&Path>) -> Signing {
+        let Probe { profile, record, .. } = self.probe;
+        let asked =
+            Some(self.merged.values.sign).filter(|_| self.merged.sources.sign != Source::Default);
+        // Where it is turned off, git's settings are read too, so that the user can be told of unsigned commits.
+        if !self.merged.values.sign && (asked.is_none() || !self.probe.has_additions()) {
+            return Signing::default();
+        }
+        let config = SigningConfig::read(self.context, project);
+        let signing = Signing::resolve(&config, profile, record, asked, self.request.settings.sign);
+        self.merged.values.sign = signing.signer.is_some() || signing.refused.is_some();
+        self.faults.of_settings.extend(signing.refused.clone());
+        signing
+    }
+
+    /// What the session remembers once this run has booted.
+    fn record(&self, project: Option<&Path>) -> Record {
+        let Lookup { context, session, probe, .. } = *self;
+        let before = &probe.record;
+        let has_same_project =
+            project.or(probe.root.as_deref()) == before.project_path().map(PathBuf::as_path);
+        Record {
+            version: record::VERSION,
+            runtime: probe.status.runtime.kind.clone().unwrap_or_default(),
+            sandbox: session.sandbox.clone(),
+            agent: probe.profile.name.clone(),
+            session: session.name.clone(),
+            home: probe.home.host.clone(),
+            ephemeral: probe.is_ephemeral,
+            earlier_home: before.made_home(context).filter(|_| !probe.is_ephemeral).cloned(),
+            project: project.map(Into::into),
+            project_root: probe.root.clone(),
+            settings: self.merged.remembered.clone(),
+            target: session.target.as_ref().map(|target| target.record.clone()),
+            project_id: before.project_id.clone().filter(|_| has_same_project),
+            moved_from: before.moved_from.clone().filter(|_| has_same_project),
+            ..before.clone()
+        }
+    }
+}
+
+fn skills(context: &Context, profile: &Profile, is_wanted: bool) -> Result<Vec<Mount>> {
+    let Some(config) = profile.host_config_dir.as_ref().filter(|_| is_wanted) else {
         return Ok(Vec::new());
     };
     let config = context.cwd.join(context.expand_home(config));

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::policy::{self, Rules};
-use brig_config::posture::Posture;
 use brig_config::profile::{Agent, Catalog, Kind, Profile};
 use brig_config::reference::{Ref, slug};
 use brig_egress::Filter;
@@ -132,22 +131,6 @@ impl Session {
             [own.catalog_name(), own.declared_name()].into_iter().find(|name| catalog.has(name));
         let name = named.or_else(|| Catalog::built_in_names().into_iter().find(has_its_program));
         name.map(|name| catalog.find(name)?.usable_profile()).transpose()
-    }
-
-    /// Its profile, with the restrictions of [`Session::users_profile`].
-    pub(crate) fn restricted_profile(&self, context: &Context) -> Result<Profile> {
-        let mut own = self.profile().clone();
-        if let Some(users) = self.users_profile(context)? {
-            // Theirs come last, so that no `!` of the target's takes one back.
-            own.hide.extend(users.hide);
-            (own.review, own.snapshot) =
-                (own.review || users.review, own.snapshot || users.snapshot);
-            own.network =
-                users.network.filter(|posture| *posture == Posture::Offline).or(own.network);
-            (own.protect, own.allow_tokens) = (users.protect, users.allow_tokens);
-            own.live_dirs = users.live_dirs;
-        }
-        Ok(own)
     }
 
     pub fn profile(&self) -> &Profile {

@@ -145,11 +145,12 @@ pub(crate) struct Signing {
 }
 
 impl Signing {
-    /// Where no flag or profile says, git's settings decide.
+    /// `asked` is what any layer says, and `flag` what the flags do. Where none says, git's settings decide.
     pub fn resolve(
         config: &SigningConfig<'_>,
         profile: &Profile,
         record: &Record,
+        asked: Option<bool>,
         flag: Option<bool>,
     ) -> Signing {
         let known = record.signing.as_ref().filter(|_| flag != Some(true));
@@ -162,7 +163,6 @@ impl Signing {
             config.user_signs() || record.runtime.is_empty() && config.project_signs() && has_key;
         // Another shell's settings must not leave a running agent's commits unsigned.
         let goes_on = was_on && (config.project_signs() || signer.is_err());
-        let asked = flag.or(record.sign).or(profile.sign);
         let is_on = asked.unwrap_or(goes_on || begins && has_identity && signer.is_ok());
         let files = known.map_or_else(|| config.files(), |known| known.files.clone());
         let signing =

@@ -10,14 +10,13 @@ use brig_config::document::Document;
 use brig_config::posture::Posture;
 use brig_config::profile::{Agent, Profile};
 use brig_config::reference::{check_name, slug};
-use brig_config::size::HistoryLimit;
+use brig_config::settings::Layers;
 use brig_state::record::{self, Record, TargetRecord};
 use brig_state::removed::Removed;
 
 use crate::directory::real_path;
 use crate::plan::PlannedTarget;
 use crate::project_session::{successive_keys, too_many_sessions};
-use crate::request::Request;
 use crate::session::Session;
 
 /// Begins the name of each target's sandbox. No agent's name begins with a dash.
@@ -143,15 +142,20 @@ impl Session {
 }
 
 impl SessionTarget {
-    fn stored(record: &TargetRecord) -> Result<SessionTarget> {
+    /// The target as its sandbox's record has it.
+    pub(crate) fn stored(record: &TargetRecord) -> Result<SessionTarget> {
         let file = Brigfile::from_documents(&record.file, &record.documents)?;
         let target = file.target(Some(&record.name))?.1.clone();
         Ok(SessionTarget { target, record: record.clone(), is_from_project: false })
     }
 
+    /// The target, with its relative paths starting from the project.
+    pub(crate) fn anchored(&self) -> Target {
+        self.target.anchored(self.record.file.parent().unwrap_or(&self.record.file))
+    }
+
     fn into_session(self, sandbox: String) -> Session {
-        let profile =
-            self.target.effective_profile(self.record.file.parent().unwrap_or(&self.record.file));
+        let profile = self.anchored().session_profile();
         let agent =
             Agent { profile, document: Document::new(Vec::new()), file: None, refused: None };
         let name = sandbox.strip_prefix(PREFIX).map(String::from);
@@ -170,44 +174,17 @@ impl SessionTarget {
     /// What a session keeps when its configuration changes: its home, and the flags that restrict it.
     /// One that loosens it would cancel what the file has since added.
     pub(crate) fn carry_over(old: &Record, agent: &str) -> Record {
-        let (on, off) = (
-            |kept: Option<bool>| kept.filter(|is_on| *is_on),
-            |kept: Option<bool>| kept.filter(|is_on| !is_on),
-        );
-        let some = |list: &Option<Vec<String>>| list.clone().filter(|list| !list.is_empty());
+        let mut settings = old.settings.only(|setting| setting.is_carried(&old.settings));
+        // A sandbox remembers its network from any layer, and one that the old file chose goes with it.
         let made_for = old.target.as_ref().and_then(|target| SessionTarget::stored(target).ok());
-        let by_file =
-            made_for.and_then(|own| own.target.spec.network.or(own.target.profile.network));
+        let by_file = made_for
+            .and_then(|own| own.target.spec.settings.network.or(own.target.profile.network));
+        settings.network.take_if(|posture| Some(*posture) == by_file);
         Record {
             runtime: String::new(),
             agent: agent.into(),
-            image: None,
             image_without_agent: None,
-            posture: old
-                .posture
-                .filter(|posture| *posture == Posture::Offline && by_file != old.posture),
-            ports: Vec::new(),
-            host_ports: Vec::new(),
-            proxy_secrets: None,
-            mem: None,
-            cpus: None,
-            idle_stop: None,
-            history: old.history.filter(|limit| *limit != HistoryLimit::Off),
-            mounts: None,
-            review: on(old.review),
-            snapshot: on(old.snapshot),
-            git_scope: on(old.git_scope),
-            hide: some(&old.hide),
-            protect: some(&old.protect),
-            guest_dirs: some(&old.guest_dirs),
-            live_dirs: None,
-            docker: off(old.docker),
-            host_tools: off(old.host_tools),
-            host_config: off(old.host_config),
-            browser: off(old.browser),
-            sign: off(old.sign),
-            clipboard: off(old.clipboard),
-            auto_publish: off(old.auto_publish),
+            settings,
             ..old.clone()
         }
     }
@@ -226,22 +203,26 @@ impl SessionTarget {
         }
     }
 
-    /// The request, with the target's ports for a new sandbox. It keeps them as it keeps a flag's.
-    pub(crate) fn complete(&self, request: &Request, record: &Record) -> Request {
-        let (spec, mut request) =
-            (&self.target.spec, Request { recorded_home: true, ..request.clone() });
-        if record.runtime.is_empty() && request.network.or(record.posture) != Some(Posture::Offline)
+    /// Has a new sandbox remember the target's ports, unless it is asked to be offline.
+    pub(crate) fn give_ports(&self, layers: &mut Layers) {
+        let Layers { session, flags, recorded, remembered, .. } = layers;
+        if !session.is_new
+            || flags.network.or(recorded.network).or(remembered.network) == Some(Posture::Offline)
         {
-            // A host port can lead to only one sandbox, so a further session gets none.
-            let mut ports =
-                if self.record.session.is_none() { spec.publish.clone() } else { Vec::new() };
-            ports.retain(|port| {
-                !request.publish.iter().any(|own| own.guest == port.guest || own.overlaps(port))
-            });
-            request.publish.extend(ports);
-            request.host_ports.get_or_insert_with(|| spec.host_ports.clone());
+            return;
         }
-        request
+        let of_target = &self.target.spec.settings;
+        let typed = flags.publish.as_deref().unwrap_or_default();
+        let ports = remembered.publish.get_or_insert_default();
+        // A host port can lead to only one sandbox, so a further session gets none.
+        for port in of_target.publish.iter().flatten().filter(|_| self.record.session.is_none()) {
+            if !typed.iter().any(|own| own.guest == port.guest || own.overlaps(port)) {
+                ports.retain(|own| !own.overlaps(port));
+                ports.push(*port);
+            }
+        }
+        ports.sort_by_key(ToString::to_string);
+        remembered.host_ports.clone_from(&of_target.host_ports);
     }
 }
 

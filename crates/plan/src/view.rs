@@ -5,94 +5,66 @@ use std::path::{Path, PathBuf};
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result};
 use brig_config::mount::{MountMode, split};
-use brig_config::profile::Profile;
-use brig_state::record::Record;
+use brig_config::settings::{self, Layer, Values};
 
-use crate::Plan;
 use crate::directory::real_path;
 use crate::mount::{Mount, is_mountable};
-use crate::patterns::{Patterns, Sources};
-use crate::plan::Protect;
-use crate::request::Request;
+use crate::{Plan, layout, patterns};
 
-/// The value of `--protect` that forgets the sandbox's own lines, or its `none`.
-const DEFAULT: &str = "default";
-
-/// `--hide`, `--protect`, `--live-dir` and `--mount`: as the sandbox remembers them, and joined with the profile's.
-pub(crate) struct View {
-    pub hide: Patterns,
-    pub protect: Patterns,
-    pub live_dirs: Patterns,
-    pub asked_mounts: Option<Vec<String>>,
-    pub mounts: Vec<Mount>,
-    /// Why a run is refused: a remembered mount has gone. `plan` still works.
-    pub refused: Option<Failure>,
-}
-
-impl View {
-    pub fn resolve(
-        context: &Context,
-        profile: &Profile,
-        record: &Record,
-        request: &Request,
-        project: Option<&Path>,
-    ) -> Result<View> {
-        let sources = Sources {
-            profile: &profile.hide,
-            remembered: record.hide.as_ref(),
-            typed: request.hide.as_ref(),
-        };
-        let hide = Patterns::resolve(context, "--hide", project, sources)?;
-        let resets = request.protect.as_ref().is_some_and(|typed| *typed == [DEFAULT]);
-        let sources = Sources {
-            profile: &profile.protect,
-            remembered: record.protect.as_ref().filter(|_| !resets),
-            typed: request.protect.as_ref().filter(|_| !resets),
-        };
-        let mut protect = Patterns::resolve(context, "--protect", project, sources)?;
-        let is_off = |line: &String| line.eq_ignore_ascii_case(Protect::OFF);
-        if protect.asked.as_ref().map_or(protect.all.iter().any(is_off), Vec::is_empty) {
-            protect.all = vec![Protect::OFF.into()];
+/// The flags' settings, with each path as text that means the same from any directory.
+pub(crate) fn anchor_flags(
+    context: &Context,
+    flags: &Layer,
+    project: Option<&Mount>,
+) -> Result<Layer> {
+    let top = project.map(|project| project.host.as_path());
+    let lines = |flag: &str, typed: &Option<Vec<String>>| {
+        typed.as_ref().map(|typed| patterns::of_flag(context, flag, top, typed)).transpose()
+    };
+    let mounts = |texts: &Vec<String>| {
+        texts.iter().map(|text| Ok(written(&mount(context, text)?))).collect::<Result<_>>()
+    };
+    let forgets_protect = flags.protect.as_ref().is_some_and(|typed| *typed == [settings::DEFAULT]);
+    Ok(Layer {
+        guest_dirs: flags
+            .guest_dirs
+            .as_ref()
+            .map(|typed| layout::guest_dirs(typed, project))
+            .transpose()?,
+        hide: lines("--hide", &flags.hide)?,
+        protect: if forgets_protect {
+            flags.protect.clone()
         } else {
-            protect.all.retain(|line| !is_off(line));
-        }
-
-        let sources = Sources {
-            profile: &profile.live_dirs,
-            remembered: record.live_dirs.as_ref(),
-            typed: request.live_dirs.as_ref(),
-        };
-        let live_dirs = Patterns::resolve(context, "--live-dir", project, sources)?;
-
-        let anchored = |texts: &Vec<String>| {
-            texts.iter().map(|text| Ok(written(&mount(context, text)?))).collect::<Result<_>>()
-        };
-        let asked_mounts =
-            request.mounts.as_ref().map(anchored).transpose()?.or(record.mounts.clone());
-        let mounts: Result<Vec<_>> = joined(&profile.mounts, asked_mounts.as_ref())
-            .iter()
-            .map(|text| mount(context, text))
-            .collect();
-        let (refused, mut mounts) = (mounts.clone().err(), mounts.unwrap_or_default());
-        mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
-        mounts.dedup();
-
-        let view = View { hide, protect, live_dirs, asked_mounts, mounts, refused };
-        view.writable().for_each(|mount| context.mark_shared(&mount.host));
-        Ok(view)
-    }
-
-    pub fn writable(&self) -> impl Iterator<Item = &Mount> {
-        self.mounts.iter().filter(|mount| mount.mode == MountMode::ReadWrite)
-    }
+            lines("--protect", &flags.protect)?
+        },
+        live_dirs: lines("--live-dir", &flags.live_dirs)?,
+        mounts: flags.mounts.as_ref().map(mounts).transpose()?,
+        ..flags.clone()
+    })
 }
 
-/// The profile's list and the flags', unless those said `none`.
-pub(crate) fn joined(of_profile: &[String], of_flags: Option<&Vec<String>>) -> Vec<String> {
-    match of_flags {
-        Some(none) if none.is_empty() => Vec::new(),
-        _ => of_profile.iter().chain(of_flags.into_iter().flatten()).cloned().collect(),
+/// Brings the merged lists of the project's files into the form that the runtime gets.
+pub(crate) fn anchor_lists(values: &mut Values, project: Option<&Path>) -> Result<()> {
+    if settings::protects_nothing(&values.protect) {
+        values.protect = vec![settings::NONE.into()];
     }
+    patterns::anchor("--hide", project, &mut values.hide)?;
+    patterns::anchor("--protect", project, &mut values.protect)?;
+    patterns::anchor("--live-dir", project, &mut values.live_dirs)?;
+    values.guest_dirs = layout::guest_dirs(&values.guest_dirs, None)?;
+    values.guest_dirs.retain(|_| project.is_some());
+    Ok(())
+}
+
+/// The mounts of these texts. One that has gone is a failure, which refuses a run and not `plan`.
+pub(crate) fn mounts(context: &Context, texts: &[String]) -> Result<Vec<Mount>> {
+    let mut mounts: Vec<_> =
+        texts.iter().map(|text| mount(context, text)).collect::<Result<_>>()?;
+    mounts.sort_by(|one, other| one.guest.cmp(&other.guest));
+    mounts.dedup();
+    let writable = mounts.iter().filter(|mount| mount.mode == MountMode::ReadWrite);
+    writable.for_each(|mount| context.mark_shared(&mount.host));
+    Ok(mounts)
 }
 
 fn mount(context: &Context, text: &str) -> Result<Mount> {
@@ -156,13 +128,13 @@ pub(crate) fn refusal(context: &Context, plan: &Plan) -> Option<Failure> {
         .project
         .iter()
         .chain(plan.git_directory.iter().map(|git| &git.mount))
-        .filter(|_| plan.review || plan.protects_files());
+        .filter(|_| plan.settings.review || plan.protects_files());
     let writable =
         plan.mounts.iter().chain(home).filter(|mount| mount.mode == MountMode::ReadWrite);
     let bypass = writable
         .into_iter()
         .find(|mount| reviewed.clone().any(|project| nested(&mount.host, &project.host)))?;
-    let (what, or_else) = match plan.review {
+    let (what, or_else) = match plan.settings.review {
         true => ("--review does not cover", ""),
         false => ("its hooks and settings are not protected from", ", or pass --protect none"),
     };

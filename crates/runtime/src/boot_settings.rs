@@ -8,7 +8,7 @@ use brig_base::digest::Digest;
 use brig_base::json;
 use brig_config::posture::Posture;
 use brig_config::profile::Proxying;
-use brig_config::size::HistoryLimit;
+use brig_config::settings;
 use brig_plan::Plan;
 use brig_plan::mount::Mount;
 use serde::{Deserialize, Serialize};
@@ -43,33 +43,31 @@ impl BootSettings {
     pub fn of(plan: &Plan) -> BootSettings {
         let mounts: Vec<_> =
             plan.mounts.iter().map(|mount| (Directory::of(mount), mount.mode)).collect();
-        let additions = [
-            ("--proxy-secrets", json::compact(&plan.proxy_secrets)),
+        let declared = settings::ALL.iter().filter_map(|setting| {
+            // The network has a field of its own, since a policy can tighten it with no boot.
+            let value =
+                setting.fixed_at_boot(&plan.settings).filter(|_| setting.key() != "network")?;
+            Some((setting.flags()[0].flag.name, json::compact(&value)))
+        });
+        // What the settings lead to on the host. An entry here takes the place of a declared one.
+        let found = [
             ("proxying of secrets", json::compact(&(plan.proxying == Proxying::WithRule))),
             ("--git-scope", json::compact(&plan.git_scope)),
-            ("--review", json::compact(&plan.review)),
-            ("--snapshot", json::compact(&plan.snapshot)),
-            ("--docker", json::compact(&plan.docker)),
-            ("--host-tools", json::compact(&plan.host_tools.is_some())),
-            ("--host-config", json::compact(&plan.host_config.is_some())),
-            ("--guest-dir", json::compact(&plan.guest_dirs)),
             (
                 "list of dependency directories",
                 json::compact(
                     &plan.dependencies.settings.as_ref().map(|all| Digest::of(json::compact(all))),
                 ),
             ),
-            ("--hide", json::compact(&plan.hide)),
             ("protection of files", json::compact(&plan.protects_files())),
             ("--mount", json::compact(&mounts)),
-            ("--history", json::compact(&(plan.history == Some(HistoryLimit::Off)))),
             ("git directory", json::compact(&plan.git_directory)),
         ];
         let used =
-            additions.into_iter().filter(|(_, value)| !["false", "[]", "null"].contains(&&**value));
+            declared.chain(found).filter(|(_, value)| !["false", "[]", "null"].contains(&&**value));
         BootSettings {
             additions: used.map(|(name, value)| (name.to_owned(), value)).collect(),
-            posture: plan.record.posture.unwrap_or(plan.posture),
+            posture: plan.record.settings.network.unwrap_or(plan.settings.network),
             home: Directory::of(&plan.home),
             project: plan.project.as_ref().map(Directory::of),
         }
@@ -89,7 +87,7 @@ impl BootSettings {
     pub fn drift(&self, plan: &Plan) -> Option<String> {
         let wanted = BootSettings::of(plan);
         if self.posture != wanted.posture {
-            Some(format!("its network changes from {} to {}", self.posture, plan.posture))
+            Some(format!("its network changes from {} to {}", self.posture, plan.settings.network))
         } else if self.home != wanted.home {
             Some("its guest home has changed".into())
         } else if self.project != wanted.project {

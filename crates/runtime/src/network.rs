@@ -16,7 +16,7 @@ pub trait Ports {
     /// Opens exactly `ports` on a running sandbox. For any other, checks that `new` could be opened.
     fn publish(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()>;
 
-    /// The TCP ports on which a running guest listens, and those of them that `--auto-publish` has opened.
+    /// The TCP ports on which a running guest listens, and those of them that are open on the host for that reason alone.
     fn listening(&self, _sandbox: &str) -> Listening {
         Listening::default()
     }

@@ -32,8 +32,8 @@ pub trait Reviews {
 /// The review that the plan asks for: of all changes, or else of those to protected files.
 pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
     let mut review = snapshot_in(directory(context, &plan.sandbox), plan)
-        .filter(|_| plan.review || plan.protects_files())?;
-    (review.snapshot, review.is_partial) = (plan.snapshot, !plan.review);
+        .filter(|_| plan.settings.review || plan.protects_files())?;
+    (review.snapshot, review.is_partial) = (plan.settings.snapshot, !plan.settings.review);
     Some(review)
 }
 
@@ -41,7 +41,7 @@ pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
 pub fn snapshot_in(top: PathBuf, plan: &Plan) -> Option<Review> {
     let git_directory = plan.git_directory.as_ref().map(|git| git.mount.host.clone());
     let mut review = Review::new(top, plan.project.as_ref()?.host.clone(), git_directory);
-    (review.snapshot, review.hide) = (true, plan.hide.clone());
+    (review.snapshot, review.hide) = (true, plan.settings.hide.clone());
     Some(review)
 }
 

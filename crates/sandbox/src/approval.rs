@@ -63,10 +63,9 @@ impl Proposal {
         plan.refused.clone().map_or(Ok(()), Err)?;
         let changes = approval::load(context, &plan.sandbox)?
             .map(|earlier| approval.changes(&earlier, runs_agent));
-        let is_another = resolved
-            .record
-            .as_ref()
-            .is_some_and(|record| !own.made(record) || record.image != plan.record.image);
+        let is_another = resolved.record.as_ref().is_some_and(|record| {
+            !own.made(record) || record.settings.image != plan.record.settings.image
+        });
         let is_outdated =
             is_another && !plan.command.recreates && runtime.state(&plan.sandbox)? != State::Absent;
         let outdated = is_outdated.then(|| {

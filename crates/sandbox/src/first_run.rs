@@ -7,6 +7,7 @@ use brig_base::paths::real_prefix;
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, gitignore};
 use brig_config::brigfile::worktree;
+use brig_config::settings::{Overruled, Source};
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use brig_review::patch::quoted;
@@ -97,11 +98,10 @@ pub fn offer_to_hide(
     let plan = &resolved.plan;
     let is_first =
         resolved.record.as_ref().is_none_or(|before| before.project != plan.record.project);
-    let project = plan
-        .project
-        .as_ref()
-        .filter(|_| is_first && plan.can_protect && plan.record.hide != Some(Vec::new()))?;
-    let hidden = gitignore::matcher(&plan.hide).ok()?;
+    let project = plan.project.as_ref().filter(|_| {
+        is_first && plan.can_protect && plan.record.settings.hide != Some(Vec::new())
+    })?;
+    let hidden = gitignore::matcher(&plan.settings.hide).ok()?;
     let mut found =
         brig_review::ignored_files(context, &project.host, &[".env", ".env.*", "*.env"]);
     found.retain(|path| {
@@ -139,13 +139,31 @@ pub fn offer_to_hide(
     None
 }
 
+/// Names what the user or the project asked for, and an administrator's restriction has overruled.
+pub fn restrictions(context: &Context, plan: &Plan) -> Option<Notice> {
+    let is_chosen = |source: &Source| {
+        !matches!(
+            source,
+            Source::Default | Source::SystemConfig | Source::BuiltInProfile | Source::Purpose
+        )
+    };
+    let mut overruled = plan.overruled.iter().filter(|each| is_chosen(&each.source)).peekable();
+    overruled.peek()?;
+    let notice =
+        Notice::new(format!("{} restricts this sandbox", context.dirs.system_config.display()));
+    Some(overruled.fold(notice, |notice, Overruled { key, source, limit }| {
+        notice.note(format!("`{key}: {limit}` takes the place of the value from: {source}"))
+    }))
+}
+
+/// What a new project session tells its user of itself.
 pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
     let (root, reference) = (plan.record.project_root.as_ref()?, plan.record.reference());
     let mut notice = Notice::new(format!("{reference} is a new session for {}", root.display()));
     let place = plan
         .project
         .as_ref()
-        .filter(|_| !plan.same_path)
+        .filter(|_| !plan.settings.same_path)
         .map_or("the same path", |project| &project.guest);
     notice = notice.note(format!("it has that project, at {place}"));
     let toolchains: BTreeSet<_> = plan
@@ -169,7 +187,7 @@ pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
         notice =
             notice.note("its edits are live, but hooks and tools' settings wait for `brig apply`");
     }
-    if plan.proxy_secrets {
+    if plan.settings.proxy_secrets {
         notice =
             notice.note("it gets placeholders for your credentials, which stay on this machine");
     }

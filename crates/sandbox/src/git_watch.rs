@@ -32,7 +32,11 @@ impl GitWatch {
     /// project.
     pub fn start(plan: &Plan) -> Option<GitWatch> {
         Some(GitWatch::of(
-            &plan.project.as_ref().filter(|_| !plan.review && !plan.protects_files())?.host,
+            &plan
+                .project
+                .as_ref()
+                .filter(|_| !plan.settings.review && !plan.protects_files())?
+                .host,
         ))
     }
 

@@ -55,7 +55,9 @@ pub fn users(context: &Context) -> Result<Users> {
 
 /// The image that a new sandbox of this agent boots.
 pub fn of_agent(context: &Context, profile: &Profile) -> Result<Source> {
-    Source::parse(context, &context.value(&profile.name, "IMAGE").unwrap_or(profile.image.clone()))
+    let of_files =
+        brig_plan::layers::of_record(context, profile, &Default::default())?.values.image;
+    Source::parse(context, &context.value(&profile.name, "IMAGE").unwrap_or(of_files))
 }
 
 /// Fetches the current guest kernel, and returns its version.

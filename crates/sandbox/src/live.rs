@@ -130,7 +130,7 @@ fn carry(recipient: &Recipient<'_, '_>, change: Change<'_>) -> Result<()> {
     let refreshed = recipient.refresh(trigger);
     let login = (!matches!(change, Change::Secret(_))).then(|| recipient.sync_login());
     refreshed?.iter().for_each(|outcome| context.warn(outcome.notice(&reference)));
-    let is_online = recipient.record.posture != Some(Posture::Offline);
+    let is_online = recipient.record.settings.network != Some(Posture::Offline);
     match (change, login.transpose()?) {
         (Change::Login, Some(Outcome::Changed)) => {
             context.warn(Notice::new(format!("the change is in force on {reference}")))

@@ -2,13 +2,11 @@
 //!
 //! A new login is stored only from here. A guest that had seen a project could plant an account.
 
-use std::time::Duration;
-
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
-use brig_config::duration::IdleStop;
 use brig_config::posture::Posture;
 use brig_config::profile::{self, Catalog, Profile};
+use brig_config::settings::{ConfigFiles, LOGIN_IDLE_STOP, Layer, Purpose};
 use brig_plan::credentials::State;
 use brig_plan::project_session::suits_host_image;
 use brig_plan::request::{CommandOptions, Request};
@@ -27,10 +25,7 @@ use crate::sandbox::{Sandbox, lock};
 
 const LABEL: &str = "brig-login";
 /// These would give the sandbox something of another's.
-const SHARING_SETTINGS: [&str; 5] =
-    ["WORKSPACE", "FORWARD_ENV", "SKILLS", "GIT_CONFIG", "GIT_HOSTS"];
-/// A sandbox that a killed `brig login` leaves stops by itself.
-const IDLE: IdleStop = IdleStop(Some(Duration::from_secs(60)));
+const SHARING_SETTINGS: [&str; 4] = ["WORKSPACE", "FORWARD_ENV", "GIT_CONFIG", "GIT_HOSTS"];
 
 pub fn spec(profile: &Profile) -> Result<&profile::Login> {
     profile.login.as_ref().ok_or_else(|| {
@@ -57,29 +52,27 @@ pub fn start<'a>(
     let catalog = Catalog::load(context);
     let name = catalog.find(agent)?.profile.name;
     let mut session = Session::find(context, &catalog, &format!("{name}@{LABEL}"), None)?;
-    let has_browser = wants_browser && browser::find(context).is_some();
+    let has_browser = wants_browser
+        && ConfigFiles::load(context)?.restrictions.browser != Some(false)
+        && browser::find(context).is_some();
     let arguments = spec(session.profile())?.arguments(has_browser);
     Vault::new(context).required()?;
     remove_leftover(context, &session, progress)?;
 
     let profile = &mut session.agent.profile;
     profile.env.retain(|binding| binding.value.is_some());
-    (profile.secrets, profile.files, profile.mounts) = Default::default();
+    profile.secrets.clear();
+    profile.files.clear();
     let is_on_host = context.value(&name, "IMAGE").is_none() && suits_host_image(context, profile);
     let command = Command::new(profile.binary.iter().chain(&arguments));
-    let off = Some(false);
     let request = Request {
         no_project: true,
-        image: image.or(is_on_host.then_some("host")).map(Into::into),
-        network: Some(Posture::Isolated),
-        browser: Some(has_browser),
-        git_scope: off,
-        sign: off,
-        review: off,
-        docker: off,
-        auto_publish: off,
-        host_config: off,
-        idle_stop: Some(IDLE),
+        purpose: Some(Purpose::Login),
+        settings: Layer {
+            image: image.or(is_on_host.then_some("host")).map(Into::into),
+            browser: Some(has_browser),
+            ..Layer::default()
+        },
         command: CommandOptions { remove: true, logs_in: true, ..CommandOptions::default() },
         ..Request::default()
     };
@@ -95,13 +88,14 @@ pub fn start<'a>(
 
 fn remove_leftover(context: &Context, session: &Session, progress: &dyn Progress) -> Result<()> {
     let _lock = lock(context, &session.sandbox, progress)?;
-    let is_ours = |record: &Record| record.idle_stop == Some(IDLE) && record.project.is_none();
+    let is_ours = |record: &Record| {
+        record.settings.idle_stop == Some(LOGIN_IDLE_STOP) && record.project.is_none()
+    };
     if attached::is_any(context, &session.sandbox) {
         return Err(Failure::general("another `brig login` is under way for this agent")
             .action("finish it, or end it"));
     } else if session.record(context)?.as_ref().is_some_and(is_ours) {
-        let request = Request { image: Some("host".into()), ..Request::default() };
-        Sandbox::open(context, session.clone(), &request)?.remove_unused(progress);
+        Sandbox::open(context, session.clone(), &Request::default())?.remove_unused(progress);
     }
     Ok(())
 }
@@ -178,7 +172,7 @@ pub fn is_wanted(
         .chain(&plan.env);
     if plan.login.is_some()
         || plan.refused.is_some()
-        || plan.posture == Posture::Offline
+        || plan.settings.network == Posture::Offline
         || !capabilities.additions
         || given.any(is_key)
     {

@@ -8,6 +8,7 @@ use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::policy::Attachments;
 use brig_config::profile::Catalog;
+use brig_config::settings::Layer;
 use brig_plan::session::Session;
 use brig_review::Review;
 use brig_runtime::review::DIRECTORY;
@@ -108,11 +109,14 @@ impl<'a> Origin<'a> {
             home: home.clone(),
             ephemeral: true,
             earlier_home: None,
-            // A host port can lead to only one sandbox.
-            ports: Vec::new(),
             is_fork: true,
-            review: Some(true),
-            snapshot: Some(true),
+            settings: Layer {
+                // A host port can lead to only one sandbox.
+                publish: None,
+                review: Some(true),
+                snapshot: Some(true),
+                ..self.record.settings.clone()
+            },
             target: session.target.as_ref().map(|target| target.record.clone()),
             ..self.record.clone()
         };

@@ -89,9 +89,10 @@ pub fn with_base<T>(
     plan: &Plan,
     boot: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let (Some(review), Some(reviews)) =
-        (brig_runtime::review::planned(context, plan).filter(|_| plan.review), runtime.reviews())
-    else {
+    let (Some(review), Some(reviews)) = (
+        brig_runtime::review::planned(context, plan).filter(|_| plan.settings.review),
+        runtime.reviews(),
+    ) else {
         return boot();
     };
     let (booted, is_new) = std::thread::scope(|scope| {

@@ -4,6 +4,8 @@ use brig_base::progress::Progress;
 use brig_base::{Failure, Result, ResultExt};
 use brig_config::port::{self, Port, Protocol};
 use brig_config::posture::Posture;
+use brig_config::settings::ConfigFiles;
+use brig_plan::validate;
 use brig_runtime::network::Listening;
 use brig_state::record::{self, Record};
 
@@ -18,18 +20,19 @@ pub struct Published {
     pub port: Port,
     /// Absent where the runtime cannot be asked.
     pub is_open: Option<bool>,
-    /// `--auto-publish` has opened it.
+    /// It is open only because the guest listens on it.
     pub is_automatic: bool,
 }
 
 impl RuntimeSelection<'_> {
     /// The ports on which the guest listens, and which nothing on the host leads to.
     pub fn unpublished(&self, record: &Record) -> Vec<u16> {
-        let runtime = self.runtime().ok().filter(|_| record.posture != Some(Posture::Offline));
+        let runtime =
+            self.runtime().ok().filter(|_| record.settings.network != Some(Posture::Offline));
         let Listening { mut ports, automatic } =
             runtime.map(|runtime| runtime.ports().listening(&record.sandbox)).unwrap_or_default();
         let is_published = |guest: u16| {
-            record.ports.iter().any(|port| (port.guest, port.protocol) == (guest, Protocol::Tcp))
+            record.ports().iter().any(|port| (port.guest, port.protocol) == (guest, Protocol::Tcp))
         };
         ports.retain(|port| {
             *port < FIRST_EPHEMERAL && !automatic.contains(port) && !is_published(*port)
@@ -41,7 +44,7 @@ impl RuntimeSelection<'_> {
 impl Sandbox<'_> {
     /// Sorted by host port.
     pub fn ports(&self) -> Result<Vec<Published>> {
-        let ports = self.session.record(self.context)?.unwrap_or_default().ports;
+        let ports = self.session.record(self.context)?.unwrap_or_default().ports().to_vec();
         let open =
             self.runtime().ok().and_then(|runtime| runtime.ports().published(self.name(), &ports));
         let automatic =
@@ -64,9 +67,16 @@ impl Sandbox<'_> {
     }
 
     pub fn publish(&self, new: &[Port], progress: &dyn Progress) -> Result<()> {
-        self.change_ports(new, progress, |record| {
-            let posture = record.posture.or(self.session.profile().network);
-            if let (Some(Posture::Offline), Some(port)) = (posture, new.first()) {
+        self.change_ports(new, progress, |ports| {
+            let Resolved { mut plan, capabilities, .. } =
+                Resolved::from_record(self.context, &self.session)?;
+            if let Some(none) = ConfigFiles::load(self.context)?.restrictions.publish {
+                return Err(validate::restricted(
+                    self.context,
+                    "publish",
+                    &serde_json::json!(none),
+                ));
+            } else if let (Posture::Offline, Some(port)) = (plan.settings.network, new.first()) {
                 let failure =
                     Failure::general(format!("an offline sandbox cannot publish the port {port}"));
                 return Err(failure.action(format!(
@@ -74,10 +84,8 @@ impl Sandbox<'_> {
                     self.session.reference()
                 )));
             }
-            port::merge(&mut record.ports, new).map_err(Failure::usage)?;
-            let Resolved { mut plan, capabilities, .. } =
-                Resolved::from_record(self.context, &self.session)?;
-            plan.ports.clone_from(&record.ports);
+            port::merge(ports, new).map_err(Failure::usage)?;
+            plan.settings.publish.clone_from(ports);
             capabilities.refusal(&plan).filter(|_| plan.runtime.available).map_or(Ok(()), Err)
         })
     }
@@ -86,10 +94,10 @@ impl Sandbox<'_> {
     pub fn unpublish(&self, named: &[String], progress: &dyn Progress) -> Result<()> {
         let reference = self.session.reference();
         let automatic = self.runtime()?.ports().listening(self.name()).automatic;
-        self.change_ports(&[], progress, |record| {
-            record.ports.retain(|_| !named.is_empty());
+        self.change_ports(&[], progress, |ports| {
+            ports.retain(|_| !named.is_empty());
             named.iter().try_for_each(|text| {
-                match port::withdraw(&mut record.ports, text).map_err(Failure::usage)? {
+                match port::withdraw(ports, text).map_err(Failure::usage)? {
                     true => Ok(()),
                     false if automatic.iter().any(|port| port.to_string() == *text) => {
                         Err(Failure::general(format!(
@@ -110,7 +118,7 @@ impl Sandbox<'_> {
         &self,
         new: &[Port],
         progress: &dyn Progress,
-        edit: impl FnOnce(&mut Record) -> Result<()>,
+        edit: impl FnOnce(&mut Vec<Port>) -> Result<()>,
     ) -> Result<()> {
         let (ports, session) = (self.runtime()?.ports(), &self.session);
         let _lock = lock(self.context, self.name(), progress)?;
@@ -121,12 +129,12 @@ impl Sandbox<'_> {
             session: session.name.clone(),
             ..Record::default()
         });
-        let before = record.ports.clone();
-        edit(&mut record)?;
-        if record.ports == before {
+        let before = record.ports().to_vec();
+        edit(record.settings.publish.get_or_insert_default())?;
+        if record.ports() == before {
             return Ok(());
         }
-        ports.publish(self.name(), &record.ports, new)?;
+        ports.publish(self.name(), record.ports(), new)?;
         record.save(self.context).inspect_err(|_| {
             ports.publish(self.name(), &before, &[]).or_log("put the ports back");
         })

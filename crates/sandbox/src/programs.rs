@@ -34,7 +34,7 @@ pub fn host_agent_notice(plan: &Plan) -> Notice {
 
 /// Only a warning, since the engine is installed from inside the sandbox.
 pub fn check_docker(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
-    if let Some(images) = runtime.images().filter(|_| plan.docker)
+    if let Some(images) = runtime.images().filter(|_| plan.settings.docker)
         && !images.has_program(plan, "dockerd")?
     {
         context.warn(Notice::new(brig_runtime::images::NO_DOCKERD).essential());

@@ -183,8 +183,9 @@ fn move_sessions(context: &Context, project: &Project, records: &[Record]) -> Re
     let is_behind = |record: &Record| {
         // An ordinary sandbox was given a path. It keeps that while a directory is there, unless it may
         // have changes pending.
-        let is_bound =
-            record.project_root.is_some() || record.target.is_some() || record.review == Some(true);
+        let is_bound = record.project_root.is_some()
+            || record.target.is_some()
+            || record.settings.review == Some(true);
         let has_left = |old: &PathBuf| {
             *old != project.path && !project.is_at(old) && (is_bound || !old.exists())
         };

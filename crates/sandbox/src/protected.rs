@@ -63,7 +63,11 @@ pub(crate) fn prepare(
         project: [project.host.clone(), project.guest.clone().into()],
         git_directory: plan.git_directory.as_ref().map(|git| git.mount.guest.clone().into()),
         home: context.dirs.home.clone(),
-        patterns: if plan.protect.is_off() { vec!["!*".into()] } else { plan.protect.0.clone() },
+        patterns: if plan.is_protection_off() {
+            vec!["!*".into()]
+        } else {
+            plan.settings.protect.clone()
+        },
         relative_hooks,
         files,
         shows_logins: plan.shows_git_logins(context),
@@ -120,7 +124,7 @@ fn note_branches(context: &Context, record: &Record) -> Result<Vec<Tip>> {
 /// Whether no guest has changed the record's project since a time. One with no history may have.
 fn is_quiet(context: &Context, record: &Record, since: u64) -> Result<bool> {
     let is_unrecorded = |other: &Record| {
-        other.project_id == record.project_id && other.history == Some(HistoryLimit::Off)
+        other.project_id == record.project_id && other.settings.history == Some(HistoryLimit::Off)
     };
     let has_changed = history::of_record(context, record)?
         .map_or(Ok(true), |history| history.has_guest_change_since(since))?;

@@ -126,8 +126,10 @@ impl Sandbox<'_> {
 
 impl Sandbox<'_> {
     fn activity_since(&self, since: Timestamp) -> Result<Option<Activity>> {
-        let is_recorded =
-            self.record.as_ref().is_some_and(|record| record.history != Some(HistoryLimit::Off));
+        let is_recorded = self
+            .record
+            .as_ref()
+            .is_some_and(|record| record.settings.history != Some(HistoryLimit::Off));
         let source = self.project_history()?.filter(|_| is_recorded);
         source
             .map(|source| {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use brig_base::{Context, Failure, Result};
+use brig_config::settings::Layer;
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
@@ -88,11 +89,7 @@ impl<'a> Resolved<'a> {
 
 /// Asks for the image, home and posture that a sandbox has.
 pub fn recorded_request(record: Record) -> Request {
-    Request {
-        image: record.image,
-        network: record.posture,
-        proxy_secrets: record.proxy_secrets,
-        recorded_home: true,
-        ..Request::default()
-    }
+    let Layer { image, network, proxy_secrets, .. } = record.settings;
+    let recorded = Layer { image, network, proxy_secrets, ..Layer::default() };
+    Request { recorded, recorded_home: true, ..Request::default() }
 }

@@ -30,7 +30,11 @@ impl<'a> Sandbox<'a> {
     pub fn open(context: &'a Context, session: Session, request: &Request) -> Result<Sandbox<'a>> {
         let record = match session.record(context) {
             Ok(record) => {
-                check_published(session.profile(), request, &record.clone().unwrap_or_default())?;
+                let remembered = record.iter().map(|record| &record.settings);
+                let is_named = remembered
+                    .chain([&request.settings, &request.recorded])
+                    .any(|layer| layer.image.is_some());
+                check_published(session.profile(), is_named)?;
                 record
             }
             Err(failure) => {

@@ -70,8 +70,9 @@ fn start_locked<'a>(
     if resolved.plan.refused.is_none() {
         first_run::confirm_project(context, &resolved, progress)?;
         if let Some(lines) = first_run::offer_to_hide(context, &resolved, progress) {
-            let hide = Some([request.hide.clone().unwrap_or_default(), lines].concat());
-            resolved = Resolved::new(context, session, &Request { hide, ..request.clone() })?;
+            let mut hiding = request.clone();
+            hiding.settings.hide.get_or_insert_default().extend(lines);
+            resolved = Resolved::new(context, session, &hiding)?;
         }
         resolved.plan.record.project_id =
             projects::register(context, resolved.selection.runtime()?, &resolved.plan)?;
@@ -98,6 +99,9 @@ fn start_locked<'a>(
     let git = GitAccess::resolve(context, plan)?;
     git.signing_notice(plan).into_iter().for_each(|notice| context.warn(notice));
     on_plan(plan, &credentials);
+    if !resolved.is_running {
+        first_run::restrictions(context, plan).into_iter().for_each(|notice| context.warn(notice));
+    }
     runtime.check_enforceable(plan)?;
     credentials.substitute(context, vault, &plan.profile);
     let mut env = variables::of_sandbox(context, plan, &credentials, &git);
@@ -111,7 +115,7 @@ fn start_locked<'a>(
     if has_booted && programs::needs_host_agent(context, runtime, plan)? {
         context.warn(programs::host_agent_notice(plan));
         runtime.stop(&plan.sandbox)?;
-        Record { image_without_agent: plan.record.image.clone(), ..plan.record.clone() }
+        Record { image_without_agent: plan.record.settings.image.clone(), ..plan.record.clone() }
             .save(context)?;
         let command = CommandOptions { recreates: false, ..request.command };
         return start_locked(
@@ -208,7 +212,7 @@ fn bring_up(
     let mut state = runtime.state(&plan.sandbox)?;
 
     let is_another = |old: &&String| Source::parse(context, old).as_ref() != Ok(&plan.image.source);
-    let old_image = before.and_then(|before| before.image.as_ref()).filter(is_another);
+    let old_image = before.and_then(|before| before.settings.image.as_ref()).filter(is_another);
     let old_image =
         old_image.filter(|_| state != State::Absent && resolved.capabilities.keeps_root);
     if let Some(old) = old_image.filter(|_| !plan.command.recreates) {

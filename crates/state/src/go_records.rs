@@ -12,6 +12,7 @@ use brig_base::{Context, Notice, Result, ResultExt, files, json};
 use brig_config::port::{Port, Protocol};
 use brig_config::posture::Posture;
 use brig_config::reference::Ref;
+use brig_config::settings::Layer;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -93,8 +94,11 @@ pub fn record(
         sandbox: sandbox.into(),
         agent: agent.into(),
         session: slug.map(|slug| claim.unwrap_or_else(|| slug.into())),
-        posture,
-        ports: ports.into_iter().flatten().map(port).collect(),
+        settings: Layer {
+            network: posture,
+            publish: ports.map(|ports| ports.into_iter().map(port).collect()),
+            ..Layer::default()
+        },
         ..Record::default()
     };
     if let Some(Indexed { home, project, ephemeral, .. }) = indexed {

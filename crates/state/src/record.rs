@@ -7,11 +7,8 @@ use std::path::{Path, PathBuf};
 use brig_base::json::{self, is_default};
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::brigfile::Documents;
-use brig_config::duration::IdleStop;
-use brig_config::port::Port;
-use brig_config::posture::Posture;
 use brig_config::reference::{Ref, slug};
-use brig_config::size::HistoryLimit;
+use brig_config::settings::Layer;
 use serde::{Deserialize, Serialize};
 
 use crate::project::Project;
@@ -22,7 +19,7 @@ pub(crate) const FILE: &str = "record.json";
 /// A sandbox's record. An unknown field is an error: a newer brig wrote it, and it may be one that
 /// restricts the guest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct Record {
     pub version: u32,
     pub runtime: String,
@@ -39,64 +36,17 @@ pub struct Record {
     pub earlier_home: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<PathBuf>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub image: Option<String>,
-    /// As asked for, before a policy tightened it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub posture: Option<Posture>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub ports: Vec<Port>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub host_ports: Vec<u16>,
-    /// This and the next four are absent until a flag or variable sets them.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub proxy_secrets: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub review: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub hide: Option<Vec<String>>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub mounts: Option<Vec<String>>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub docker: Option<bool>,
     /// An image that was found to lack the agent, so that it gets the host's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_without_agent: Option<String>,
     /// The directory of a project session. It stays when that directory has gone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub project_root: Option<PathBuf>,
-    /// Only a project session keeps these two.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub mem: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub cpus: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub same_path: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub host_tools: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub host_config: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub guest_dirs: Option<Vec<String>>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub snapshot: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub idle_stop: Option<IdleStop>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub git_scope: Option<bool>,
     /// The repositories that the user has confirmed for `--git-scope`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_remotes: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub browser: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub sign: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub signing: Option<Signing>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub clipboard: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub auto_publish: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<TargetRecord>,
     /// The batch that made it for one of its tasks.
@@ -110,17 +60,42 @@ pub struct Record {
     /// Where the project first was, if it has moved. The names of the session and its directories come from that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved_from: Option<PathBuf>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub history: Option<HistoryLimit>,
     /// Those of `BRIG_GIT_HOSTS` that the proxy adds `GH_TOKEN` for, as it was last set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_hosts: Vec<String>,
-    /// The lines of `--protect`. An empty list turns protection off.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub protect: Option<Vec<String>>,
-    /// The lines of `--live-dir`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub live_dirs: Option<Vec<String>>,
+    /// The settings that the sandbox remembers. Its network is as it was asked for, before a policy tightened it.
+    #[serde(flatten, with = "stored_settings")]
+    pub settings: Layer,
+}
+
+/// The settings' keys in a record. They take every key that is not the record's own, and so refuse an unknown one.
+mod stored_settings {
+    use brig_config::settings::Layer;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+    use serde_json::{Map, Value, json};
+
+    /// The keys that a record spells otherwise: each setting's, and then the record's.
+    const RENAMED: [(&str, &str); 2] = [("network", "posture"), ("publish", "ports")];
+
+    pub fn serialize<S: Serializer>(settings: &Layer, to: S) -> Result<S::Ok, S::Error> {
+        let stored = |key: String| {
+            RENAMED
+                .iter()
+                .find(|(own, _)| *own == key)
+                .map_or(key, |(_, stored)| stored.to_string())
+        };
+        let Value::Object(fields) = json!(settings) else { unreachable!("a layer is a struct") };
+        to.collect_map(fields.into_iter().map(|(key, value)| (stored(key), value)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Layer, D::Error> {
+        let mut fields = Map::deserialize(from)?;
+        for (own, stored) in RENAMED {
+            let value = fields.remove(stored);
+            fields.extend(value.map(|value| (own.to_owned(), value)));
+        }
+        serde_json::from_value(fields.into()).map_err(de::Error::custom)
+    }
 }
 
 /// The Brigfile's target that a sandbox was made for.
@@ -198,9 +173,14 @@ impl Record {
         (home.file_name().is_some() && parent == Some(context.dirs.homes())).then_some(home)
     }
 
+    /// The ports that it publishes.
+    pub fn ports(&self) -> &[brig_config::port::Port] {
+        self.settings.publish.as_deref().unwrap_or_default()
+    }
+
     /// The host's side of each `--mount`.
     pub fn mounted(&self) -> impl Iterator<Item = PathBuf> {
-        self.mounts.iter().flatten().map(|text| brig_config::mount::split(text).0.into())
+        self.settings.mounts.iter().flatten().map(|text| brig_config::mount::split(text).0.into())
     }
 
     /// A project or named home inside `home`, which deleting it would take along.

@@ -1,8 +1,8 @@
-//! The verbs for a project's Brigfile.
+//! The verbs for a project's Brigfile, and for the user's config.
 
 use super::parts::*;
-use crate::grammar::Verb;
 use crate::grammar::flags::*;
+use crate::grammar::{Need, Offer, Operand, Verb};
 
 pub const VERBS: &[Verb] = &[
     Verb {
@@ -24,8 +24,8 @@ pub const VERBS: &[Verb] = &[
     Verb {
         name: "config",
         usage: &["[--target NAME]", "--schema"],
-        summary: "show the Brigfile, or one target with the origin of each value",
-        details: "A flag wins over a variable, that over the target, and that over its profile.",
+        summary: "show the Brigfile or one target, or change your defaults",
+        details: "With --target it gives the origin of each value. `brig config set`, `unset` and `edit` change your own defaults.",
         flags: &[
             &TARGET,
             &SESSION_OF_TARGET,
@@ -39,4 +39,33 @@ pub const VERBS: &[Verb] = &[
         ],
         ..REPORT
     },
+    Verb {
+        name: "config set",
+        usage: &["<key> <value>..."],
+        summary: "set a default for every agent and target",
+        details: "Writes ~/.config/brig/config, and keeps its comments. The keys are those of a profile, as in `mem 8G` \
+              or `review true`. A list takes a word for each item.",
+        operands: &[
+            KEY,
+            operand("value", Need::Required, Offer::Nothing),
+            operand("value", Need::Any, Offer::Nothing),
+        ],
+        ..PLAIN
+    },
+    Verb {
+        name: "config unset",
+        usage: &["<key>"],
+        summary: "remove one of your defaults",
+        operands: &[KEY],
+        ..PLAIN
+    },
+    Verb {
+        name: "config edit",
+        usage: &[""],
+        summary: "open your defaults in your editor",
+        details: "A new file lists every key. The file is replaced only if your edit loads.",
+        ..PLAIN
+    },
 ];
+
+const KEY: Operand = operand("key", Need::Required, Offer::ConfigKeys);

@@ -160,6 +160,7 @@ pub const VERBS: &[Verb] = &[
         summary: "print what a run would be allowed, with a digest",
         details: "Reads the line as run does. Starts nothing, opens no secret and writes no file. A run that \
                   would be refused shows a REFUSED row, and plan still exits 0.",
+        flags: &[&NO_PROJECT, &JSON, &BACKGROUND, &TIMEOUT, &REMOVE, &APPROVE, &RECREATE, &ORIGINS],
         ..RUN
     },
 ];

@@ -87,8 +87,13 @@ struct Fixes {
 
 impl Fixes {
     fn of(record: &Record) -> Fixes {
-        let open: String =
-            record.host_ports.iter().map(|port| format!("--host-port {port} ")).collect();
+        let open: String = record
+            .settings
+            .host_ports
+            .iter()
+            .flatten()
+            .map(|port| format!("--host-port {port} "))
+            .collect();
         let file = record
             .target
             .as_ref()

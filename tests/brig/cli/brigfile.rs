@@ -132,9 +132,9 @@ fn a_flag_wins_over_a_variable_and_the_users_own_variables_reach_only_a_built_in
     };
     assert_eq!(
         origins("dev"),
-        "cpus flag 5 mem BRIG_CODEX_MEM 700 policy target web policy attachment mine"
+        "mem BRIG_CODEX_MEM 700 cpus flag 5 policy target web policy attachment mine"
     );
-    assert_eq!(origins("ci"), "cpus flag 5 mem profile 512 policy attachment mine");
+    assert_eq!(origins("ci"), "mem profile 512 cpus flag 5 policy attachment mine");
     let plan = &world
         .in_demo(&format!("{set} BRIG_CODEX_MEM= brig --json plan --target dev"))
         .json()["data"];

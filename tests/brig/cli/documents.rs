@@ -140,7 +140,7 @@ fn a_file_that_does_not_load_refuses_the_runs_that_it_would_restrict() {
         assert!(said.contains(&format!("{name} does not load: line {line}")), "{said}");
         assert!(world.brig("plan host --json").json()["data"]["refused"].is_object());
         assert!(world.brig("plan ubuntu --json").json()["data"]["refused"].is_null());
-        assert_eq!(world.brig("ls -q").fails(0, "").stderr, "");
+        assert_eq!(world.brig("ls -q").succeeds_with("").stderr, "");
         std::fs::remove_file(path).unwrap();
     }
     world.link("unmounted/host.yaml", ".config/brig/host.yaml");

@@ -125,7 +125,7 @@ fn flags_stand_anywhere_before_the_agents_first_word() {
         "--help is the agent's"
     );
     assert_eq!(
-        world.brig("plan claude demo word --mem 9").fails(0, "--mem is a brig flag").stdout,
+        world.brig("plan claude demo word --mem 9").succeeds_with("--mem is a brig flag").stdout,
         world.brig("plan claude demo").ok()
     );
 }

@@ -78,7 +78,7 @@ fn a_locked_keyring_is_said_to_be_locked_and_loses_nothing() {
         "it reads no value"
     );
     world.brig("run mine").fails(6, "gh-token: the keyring is locked");
-    world.brig("info claude").fails(0, "gh-token: the keyring is locked");
+    world.brig("info claude").succeeds_with("gh-token: the keyring is locked");
     drop(locked);
 
     let _unlocked = keyring(&world, Some("password"));
@@ -94,7 +94,7 @@ fn no_bus_no_service_and_no_collection_all_mean_no_store() {
             .fails(6, "no secret store")
             .fails(6, "BRIG_SECRET_STORE=file");
         assert!(world.brig("doctor").ok().contains("--  secrets"));
-        assert_eq!(world.brig("info claude").fails(0, "").stderr, "");
+        assert_eq!(world.brig("info claude").succeeds_with("").stderr, "");
     };
     check();
     let _bus = bus(&world);

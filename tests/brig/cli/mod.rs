@@ -4,6 +4,7 @@ mod agent;
 pub mod batch;
 mod brigfile;
 mod completion;
+mod config;
 mod doctor;
 mod documents;
 mod grammar;

@@ -58,13 +58,13 @@ fn attachments_keep_their_comments_and_mode_and_are_never_read_as_empty() {
     let text = world.read(path);
     assert!(text.starts_with("# why\n# whose\n") && text.matches("corp").count() == 13, "{text}");
     assert_eq!(world.shell(&format!("stat -c %a {path}")).ok(), "600\n");
-    world.brig("policy check host -n old").fails(0, "\"Old\" bind nothing");
+    world.brig("policy check host -n old").succeeds_with("\"Old\" bind nothing");
 
     world.write(path, "profile: {host: [corp]}\n");
     world.brig("run host").fails(1, "line 1: unknown key \"profile\"");
     world.brig("policy attach corp codex").fails(1, "attachments.yaml");
     world.brig("policy allow corp a.test").fails(1, "still have their old rules");
-    assert!(world.brig("policy ls").fails(0, "attachments.yaml").stdout.starts_with("corp"));
+    assert!(world.brig("policy ls").succeeds_with("attachments.yaml").stdout.starts_with("corp"));
     assert_eq!(world.read(path), "profile: {host: [corp]}\n");
     world.write(path, "# nothing yet\n");
     world.brig("policy check host").ok();

@@ -334,7 +334,7 @@ fn a_new_version_fetches_only_its_new_layers_until_they_are_pruned() {
         .shell("for layer in .cache/brig/images/layers/*/*; do printf damage 1<> $layer; done")
         .ok();
     assert_eq!(["four", "five"].map(fetches_after), [2, 2]);
-    world.brig("image prune").fails(0, "of downloaded layers");
+    world.brig("image prune").succeeds_with("of downloaded layers");
     assert_eq!(fetches_after("six"), 3);
 }
 

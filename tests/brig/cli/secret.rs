@@ -152,8 +152,8 @@ env: [{name: TOKEN, ref: secrets.token}]\n",
     world.brig("secret import mine token").ok();
     let info = world
         .brig("info mine --json")
-        .fails(0, "expired 2h ago")
-        .fails(0, "brig secret import mine token")
+        .succeeds_with("expired 2h ago")
+        .succeeds_with("brig secret import mine token")
         .json();
     assert_eq!(
         info["data"]["guestLogin"],
@@ -190,5 +190,5 @@ env: [{name: A, refs: [env.A, secrets.first]}, {name: B, ref: secrets.second}, {
     ));
     transcript.check("missing-secrets");
     // On a host with no store at all, optional secrets are no news.
-    assert_eq!(world.run("BRIG_SECRET_STORE= brig info claude").fails(0, "").stderr, "");
+    assert_eq!(world.run("BRIG_SECRET_STORE= brig info claude").succeeds_with("").stderr, "");
 }

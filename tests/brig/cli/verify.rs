@@ -43,17 +43,18 @@ fn each_mode_meets_each_outcome() {
         "no layer was fetched"
     );
     for name in ["signed", "old-format"] {
-        pull("BRIG_VERIFY=strict", name).fails(0, &format!("{name}:latest is verified at sha256:"));
+        pull("BRIG_VERIFY=strict", name)
+            .succeeds_with(&format!("{name}:latest is verified at sha256:"));
     }
-    assert_eq!(world.brig("-q image pull localhost:5000/signed").fails(0, "").stderr, "");
+    assert_eq!(world.brig("-q image pull localhost:5000/signed").succeeds_with("").stderr, "");
     world
         .run("BRIG_VERIFY=off brig -q image pull localhost:5000/signed")
-        .fails(0, "is not verified");
+        .succeeds_with("is not verified");
     for (setting, why) in [
         ("BRIG_VERIFY_REGISTRY=registry.test/", "outside registry.test/"),
         ("BRIG_COSIGN_BIN=./nosuch", "cosign is not installed"),
     ] {
-        pull(setting, "signed").fails(0, why);
+        pull(setting, "signed").succeeds_with(why);
         pull(&format!("BRIG_VERIFY=require {setting}"), "signed").fails(5, why);
     }
     // A success with another cosign, or another key under the same name, proves nothing.
@@ -73,7 +74,7 @@ fn each_mode_meets_each_outcome() {
     world.run("BRIG_VERIFY=require brig image pull registry.test/signed").ok();
 
     pull("BRIG_VERIFY=require", "nosuch").fails(5, "has no image");
-    pull("BRIG_VERIFY=0", "unsigned").fails(0, "BRIG_VERIFY is off");
+    pull("BRIG_VERIFY=0", "unsigned").succeeds_with("BRIG_VERIFY is off");
     for image in ["host", "oci:img:signed", "local:any"] {
         world
             .run(&format!("BRIG_HOST_VERIFY=require brig run host --image {image}"))
@@ -114,8 +115,8 @@ fn an_expired_login_does_not_block_a_public_image() {
     world.write(".docker/config.json", r#"{"auths": {"localhost:5001": {"auth": "bWU6b2xk"}}}"#);
     world
         .run("BRIG_VERIFY=require brig image pull localhost:5001/signed")
-        .fails(0, "localhost:5001 refused your login, so brig went on without it")
-        .fails(0, "brig: pulling localhost:5001/signed");
+        .succeeds_with("localhost:5001 refused your login, so brig went on without it")
+        .succeeds_with("brig: pulling localhost:5001/signed");
     world.brig("image pull localhost:5001/private").fails(1, "refused your login for");
 }
 

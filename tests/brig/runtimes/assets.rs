@@ -56,8 +56,8 @@ fn the_boot_bundle_is_fetched_checked_and_renewed() {
         boot(&engine, "BRIG_VERIFY_REGISTRY=other/").fails(5, "did not verify");
         engine.shell(&format!("rm forged; ! test -e {directory}")).ok();
         boot(&engine, "BRIG_VERIFY=require")
-            .fails(0, "registry.test/box:1 is verified at sha256:")
-            .fails(0, "pulling registry.test/box:1");
+            .succeeds_with("registry.test/box:1 is verified at sha256:")
+            .succeeds_with("pulling registry.test/box:1");
         let run = engine.calls(" run ");
         assert!(
             run.contains(&format!(
@@ -73,13 +73,16 @@ fn the_boot_bundle_is_fetched_checked_and_renewed() {
 
         engine.write(format!("{directory}/{KERNEL}"), "changed");
         boot(&engine, "").fails(5, "is not the file in");
-        boot(&engine, &format!("BRIG_BOOT_ASSETS={directory}")).fails(0, "is not the file in");
+        boot(&engine, &format!("BRIG_BOOT_ASSETS={directory}")).succeeds_with("is not the file in");
         boot(&engine, &format!("BRIG_BOOT_ASSETS={directory} BRIG_VERIFY=require"))
             .fails(5, "is not the file in");
         boot(&engine, "BRIG_BOOT_ASSETS=demo").fails(1, "is missing");
         publish(&engine, "second");
         assert!(
-            !boot(&engine, "").fails(0, "pulling ghcr.io/").stderr.contains("pulling registry")
+            !boot(&engine, "")
+                .succeeds_with("pulling ghcr.io/")
+                .stderr
+                .contains("pulling registry")
         );
         assert_eq!(engine.read(format!("{directory}/{KERNEL}")), "second\n");
     });
@@ -95,7 +98,7 @@ fn the_runtime_bundle_is_checked_along_its_chain() {
             "mkdir bundle; echo x | tee bundle/{KERNEL} > bundle/container-initrd; {sums}"
         ))
         .ok();
-    boot(&engine, "").fails(0, "its signature is missing");
+    boot(&engine, "").succeeds_with("its signature is missing");
     boot(&engine, "BRIG_VERIFY=require").fails(5, "its signature is missing");
     engine
         .shell("cd bundle; sha256sum SHA256SUMS > checksums.txt; touch checksums.txt.{pem,sig}")
@@ -116,7 +119,7 @@ fn an_older_hull_is_given_no_comma_and_is_known_to_boot_the_tag() {
     let (mut engine, _registry) = with_bundle("hull");
     engine.agent("box", "kind: shell\ngenericBoot: true\nforward: [LIST]\n");
     engine.write("../engine/old", "");
-    engine.brig("-q run box -d").fails(0, "hull 0.1.0-rc9 boots the tag registry.test/box:1");
+    engine.brig("-q run box -d").succeeds_with("hull 0.1.0-rc9 boots the tag registry.test/box:1");
     assert!(engine.calls(" run ").ends_with(" registry.test/box:1\n"));
 
     engine.world.set("LIST", "a,HOME");

@@ -72,7 +72,7 @@ fn under_default_deny_only_allowed_names_and_networks_are_reached() {
     let mut bystander = engine.start("sleep 999");
     std::fs::write(engine.path(".brig/egress/brig-box.lock"), bystander.0.id().to_string())
         .unwrap();
-    engine.brig("run box -d").fails(0, "its egress resolver is not running");
+    engine.brig("run box -d").succeeds_with("its egress resolver is not running");
     assert!(bystander.0.try_wait().unwrap().is_none());
     assert_eq!(reached(&engine, "192.0.2.3 192.0.2.4"), "192.0.2.4 ");
     engine.brig("stop box").ok();
@@ -93,6 +93,6 @@ fn under_default_allow_denied_names_close_their_addresses_and_no_nft_is_exit_7()
     engine.script("../bin/nft", "#!/bin/sh\necho 'Operation not permitted' >&2; exit 1\n");
     engine.brig("sh box true").fails(7, "Operation not permitted");
     engine.shell("rm ../bin/nft; brig policy detach work box").ok();
-    engine.brig("run box -d").fails(0, "its egress rules have changed");
+    engine.brig("run box -d").succeeds_with("its egress rules have changed");
     assert_eq!(reached(&engine, "192.0.2.3 169.254.7.7"), "192.0.2.3 169.254.7.7 ");
 }

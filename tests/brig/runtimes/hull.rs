@@ -39,7 +39,7 @@ fn hvi_gets_gateways_with_addresses_rules_and_ports() {
     crate::support::signal(own[0], rustix::process::Signal::KILL);
     engine
         .brig("run box@a-label-so-long-that-its-gateway-cannot-have-it-in-the-name-of-a-socket -d")
-        .fails(0, "its gateway is not running");
+        .succeeds_with("its gateway is not running");
 
     // A sandbox of another state directory, which hull's listing here does not have.
     let other = "DOCKER_CONTEXT=other BRIG_STATE_DIR=other brig";

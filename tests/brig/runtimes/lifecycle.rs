@@ -58,21 +58,23 @@ fn suite(world: &World, kind: &str, image: &str) {
         agent.first_line()
     };
     next_line(b"");
-    world.feed("brig secret update login", "newer\n\n").fails(0, "login is renewed in box");
+    world.feed("brig secret update login", "newer\n\n").succeeds_with("login is renewed in box");
     assert_eq!(next_line(b"\n"), "newer");
-    world.brig("secret delete login -y").fails(0, "login is withdrawn from box");
+    world.brig("secret delete login -y").succeeds_with("login is withdrawn from box");
     assert_eq!(next_line(b"\n"), "left:");
     assert_eq!(agent.status(), 0);
 
     world.shell("git init -q demo").ok();
-    world.inside("box", "echo > .git/hooks/pre-push").fails(0, "↳ .git/hooks/pre-push");
+    world.inside("box", "echo > .git/hooks/pre-push").succeeds_with("↳ .git/hooks/pre-push");
     world.mkdir("other");
-    world.brig("run box other -d").fails(0, "its project has changed");
+    world.brig("run box other -d").succeeds_with("its project has changed");
     assert_eq!(
         world.inside("box", "pwd; ls /brig/tool; cat /brig/tool/notes").ok(),
         "/work/other\nkept\nnotes\nb\n"
     );
-    world.brig("run box -d --offline").fails(0, "its network changes from isolated to offline");
+    world
+        .brig("run box -d --offline")
+        .succeeds_with("its network changes from isolated to offline");
     assert_eq!(world.brig("plan box --json").json()["data"]["posture"], "offline");
 
     let running = listed()["sandboxes"][0]["state"].clone();

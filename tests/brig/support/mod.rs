@@ -53,6 +53,13 @@ impl Ran {
         self.stdout
     }
 
+    /// Checks that the command succeeded, and said this on stderr.
+    #[track_caller]
+    pub fn succeeds_with(self, saying: &str) -> Ran {
+        self.fails(0, saying)
+    }
+
+    /// Checks that the command ended with this status, and said this on stderr.
     #[track_caller]
     pub fn fails(self, status: i32, saying: &str) -> Ran {
         assert!(
@@ -256,6 +263,21 @@ impl World {
     pub fn cover(&self, target: &str, with: impl AsRef<Path>) {
         rustix::mount::mount_bind(self.path(with), target)
             .unwrap_or_else(|error| panic!("{target}: {error}"));
+    }
+
+    /// Gives the test's namespace an `/etc` that has `brig/config`, and copies of the little else that a command needs.
+    /// Nothing of the machine's is ever mounted below the test's directory, which is deleted with all that it holds.
+    pub fn system_config(&self, text: &str) {
+        if !self.top.join("etc").exists() {
+            for name in ["passwd", "group", "hosts", "resolv.conf", "ld.so.cache"] {
+                self.write(
+                    format!("../etc/{name}"),
+                    fs::read(Path::new("/etc").join(name)).unwrap(),
+                );
+            }
+            self.cover("/etc", "../etc");
+        }
+        self.write("../etc/brig/config", text);
     }
 
     /// Runs a script on the host, in the project `demo`.

@@ -179,7 +179,7 @@ fn codex_edits_the_project_with_a_key_that_never_enters_the_guest() {
             "CODEX_API_KEY={KEY} BRIG_FORWARD_ENV=CODEX_API_KEY brig run codex demo --image host \
              --proxy-secrets exec --dangerously-bypass-approvals-and-sandbox go"
         ))
-        .fails(0, "forwarding CODEX_API_KEY, whose use is billed");
+        .succeeds_with("forwarding CODEX_API_KEY, whose use is billed");
     assert_eq!(world.read("demo/edit.txt"), "brig-codex unseen\n");
     assert_never_entered(&world);
     // Only its own files are shared, and its own sandbox can start.

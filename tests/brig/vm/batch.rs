@@ -131,7 +131,7 @@ fn a_batch_goes_on_after_a_kill_a_reboot_and_a_stop_and_repeats_no_finished_task
     assert_eq!(plan["data"]["limits"]["mem"], 700);
     world
         .shell(&format!("sed -i '/name: a,/d' night.yaml; {RUN}"))
-        .fails(0, "also has 1 earlier task");
+        .succeeds_with("also has 1 earlier task");
     for task in ["a", "c"] {
         assert!(world.brig(&format!("diff host@night-{task}")).ok().ends_with("@@\n+old\n"));
     }

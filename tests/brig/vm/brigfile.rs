@@ -27,7 +27,9 @@ services:
         failed.stdout.is_empty() && failed.stderr.contains("needed: No such file"),
         "{failed:?}"
     );
-    world.in_demo("brig sh --target dev touch needed").fails(0, "the service after is not ready");
+    world
+        .in_demo("brig sh --target dev touch needed")
+        .succeeds_with("the service after is not ready");
     assert_eq!(world.in_demo("brig run").ok(), "up\nup\n");
     assert_eq!(world.in_demo("brig logs --target dev | grep -c '^slow | serving'").ok(), "1\n");
 

@@ -199,7 +199,7 @@ fn a_task_that_cannot_start_on_a_cluster_says_why_and_stop_or_time_deletes_the_s
     drop(run);
     world.shell(r#"admin patch $(admin get jobs -l app.kubernetes.io/component=store -o name) -p '{"spec": {"activeDeadlineSeconds": 1}}'"#).ok();
     cluster.wait_until_empty();
-    world.brig("batch status night").fails(0, "has expired");
+    world.brig("batch status night").succeeds_with("has expired");
 
     // The node has no /dev/kvm, and a pod does not fall back on emulation.
     world.run(r#"admin patch node node --subresource status -p '{"status": {"allocatable": {"a.test/kvm": "9"}}}'"#).ok();

@@ -13,7 +13,7 @@ fn files_and_trees_go_both_ways_as_with_cp() {
     world.guest("echo left > /tmp/left").ok();
     world.brig("stop host").ok();
 
-    let warned = world.brig("cp host:/opt/tree back").fails(0, "back/out -> /etc");
+    let warned = world.brig("cp host:/opt/tree back").succeeds_with("back/out -> /etc");
     assert!(warned.stderr.contains("1 special file") && !warned.stderr.contains("back/link"));
     world.shell("rm back/out && diff -r --no-dereference tree back && test -x 'back/a b'").ok();
     world.brig("cp host:/tmp/left left").ok();

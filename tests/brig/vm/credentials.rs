@@ -113,7 +113,7 @@ fn each_command_gets_the_current_values_and_files_rest_only_in_memory() {
     world.feed("brig secret update by-file", "second").ok();
     assert_eq!(show().ok(), "two second\n");
     world.brig("secret delete by-file -y").ok();
-    assert_eq!(show().fails(0, "○ by-file").ok(), "two\n");
+    assert_eq!(show().succeeds_with("○ by-file").ok(), "two\n");
 
     // A login that the agent made itself is not brig's to take back.
     world.inside("mine", "echo own > ~/.tool/sub/login").ok();
@@ -170,7 +170,7 @@ fn git_pushes_with_the_token_and_commits_as_the_user() {
         "BRIG_GIT_IDENTITY=no BRIG_GIT_NAME=N BRIG_GIT_EMAIL=E BRIG_GIT_CONFIG=1 BRIG_GIT_HOSTS=other.test {identity}"
     );
     assert_eq!(
-        world.run(&overridden).fails(0, "no git user is known").ok(),
+        world.run(&overridden).succeeds_with("no git user is known").ok(),
         "N E x-access-token\n"
     );
 
@@ -196,7 +196,7 @@ fn claudes_home_gets_its_login_skills_and_trust() {
     let script = "cd $CLAUDE_CONFIG_DIR; cat .credentials.json .claude.json skills/*/run; readlink skills/link; ls skills";
     let ran = world
         .inside("claude --image host --home home --skills --no-proxy-secrets", script)
-        .fails(0, "a credential rests on disk");
+        .succeeds_with("a credential rests on disk");
     assert_eq!(
         ran.ok(),
         "{\"claudeAiOauth\": {\"accessToken\": \"t\"}}{\"moved\":1,\"projects\":{\"/root\":{\"hasTrustDialogAccepted\":true}}}\n\
@@ -213,6 +213,6 @@ fn claudes_home_gets_its_login_skills_and_trust() {
     world.run("env -C home/repo/sub brig sh claude true").ok();
     assert!(world.read(state).contains("\"/root/repo\":"));
     world.write(state, "{ not json");
-    world.brig("sh claude true").fails(0, "left as it is");
+    world.brig("sh claude true").succeeds_with("left as it is");
     assert_eq!(world.read(state), "{ not json");
 }

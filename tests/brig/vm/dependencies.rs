@@ -106,7 +106,7 @@ fn the_guest_follows_the_host_until_it_has_changed_its_own() {
     world.session("echo own > node_modules/own").ok();
     world.in_demo("brig stop .").ok();
     install(4);
-    let ran = world.session(read).fails(0, "to give it yours: brig discard");
+    let ran = world.session(read).succeeds_with("to give it yours: brig discard");
     assert_eq!(ran.stdout, "3 3\n");
     let again = world.session(read);
     assert_eq!((&*again.stdout, &*again.stderr), ("3 3\n", ""));

@@ -52,7 +52,10 @@ fn compose_runs_two_services_under_the_sandboxs_policy() {
         "docker info -f '{{.Driver}}'; docker build -q -t built build >&2
         docker-compose --progress quiet run -T client; docker run --rm built sh -c 'cat $SSL_CERT_FILE' > bundle",
     );
-    assert_eq!(ran.fails(0, "other.test").stdout, "overlay2\nfrom the project\ntrusted\nrefused\n");
+    assert_eq!(
+        ran.succeeds_with("other.test").stdout,
+        "overlay2\nfrom the project\ntrusted\nrefused\n"
+    );
     assert!(world.read("demo/bundle").contains(&world.read("ca.crt")));
     let (mut page, mut web) = (String::new(), TcpStream::connect("127.0.0.1:8080").unwrap());
     std::io::Write::write_all(&mut web, b"GET / HTTP/1.0\r\n\r\n").unwrap();
@@ -79,12 +82,12 @@ fn with_no_engine_the_error_says_how_to_get_one() {
     world.debian_image("");
     world
         .brig("run --docker host demo --image oci:img:base -d")
-        .fails(0, "apt-get install docker.io");
+        .succeeds_with("apt-get install docker.io");
     let ask = "curl -s --unix-socket /var/run/docker.sock http://docker/info";
     assert!(world.guest(ask).ok().contains("apt-get install docker.io"));
     world
         .brig("sh --no-docker host test ! -e /run/docker.sock")
-        .fails(0, "its --docker has changed");
+        .succeeds_with("its --docker has changed");
     // After the ref it is the command's, as it was before there was such a flag.
     assert_eq!(world.brig("sh host echo --docker").ok(), "--docker\n");
 }

@@ -87,7 +87,7 @@ fn the_readme_then_the_pages_on_ports_and_uninstalling() {
         said.contains("attached work") && said.contains("+edit") && said.contains("applied 1 file"),
         "{said}"
     );
-    world.brig("policy create empty --from claude").fails(0, "has reached nothing yet");
+    world.brig("policy create empty --from claude").succeeds_with("has reached nothing yet");
     assert!(run(&world, "docs/network.md").contains("5353"));
     run(&world, "docs/troubleshooting.md");
     assert_eq!(world.processes("").len(), 0);

@@ -120,7 +120,7 @@ fn a_full_disk_a_closed_state_a_lost_project_and_an_upgrade_cost_no_sandbox() {
     assert_eq!(world.processes("__supervisor"), supervisor);
 
     world.shell("rmdir demo").ok();
-    world.brig("sh host true").fails(0, "is gone, so none is mounted");
+    world.brig("sh host true").succeeds_with("is gone, so none is mounted");
     world.shell("mkdir demo; echo again > demo/file").ok();
     assert_eq!(world.brig("run host demo -c 'cat file'").ok(), "again\n");
 

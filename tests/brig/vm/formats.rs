@@ -18,7 +18,7 @@ fn a_stored_ledger_and_the_exposures_are_read() {
     assert_eq!(world.read(".brig/exposures.json"), exposures);
     world.write(path, ledger);
     world.shell("sed -i '/^env:/,$d' .config/brig/kept.yaml").ok();
-    world.brig("sh kept@one true").fails(0, "TOKEN is withdrawn");
+    world.brig("sh kept@one true").succeeds_with("TOKEN is withdrawn");
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_stored_login_is_read() {
     world.set("BRIG_SECRET_STORE", "file");
     world.feed("brig secret create claude-login", include_str!("../../formats/login.json")).ok();
     let ran = world.brig("sh claude --image host cat /brig/claude/.credentials.json");
-    let file = ran.fails(0, "the login has ended").stdout;
+    let file = ran.succeeds_with("the login has ended").stdout;
     assert!(file.ends_with(r#"login-refresh","expiresAt":1798798140000}}"#), "{file}");
 }
 

@@ -94,7 +94,7 @@ fn every_run_is_recorded_and_the_history_outlives_its_sandbox() {
     assert_eq!(world.shell("brig undo host -y >&2; ls demo").ok(), "a\n");
     assert_eq!(world.shell("brig undo host@once -y >&2; ls demo | xargs").ok(), "a b\n");
     world.brig("undo host@off -y").fails(1, "nothing to undo");
-    world.brig("checkpoint create host@off").fails(0, "does not hold the project");
+    world.brig("checkpoint create host@off").succeeds_with("does not hold the project");
     // `.` has the steps of all its sessions.
     assert_eq!(kinds(&world), "undo undo run run");
 

@@ -151,11 +151,11 @@ fn apt_installs_a_service_in_the_sandbox_alone() {
     let users = fs::read_to_string("/etc/passwd").unwrap()
         + "later:x:998998:1::/:/bin/false\nadded:x:777:1::/:/bin/false\n";
     world.cover("/etc/passwd", world.write("passwd", users));
-    world.guest("true").fails(0, "packages have changed since brig-host started");
+    world.guest("true").succeeds_with("packages have changed since brig-host started");
     world.brig("stop host").ok();
     let after = world
         .guest("id -un tool added; dpkg-query -W tool")
-        .fails(0, "packages have changed since brig-host last ran");
+        .succeeds_with("packages have changed since brig-host last ran");
     assert_eq!(after.stdout, "tool\nadded\ntool\t1\n");
     assert_eq!(world.guest("true").stderr, "");
 }

@@ -86,7 +86,7 @@ fn claude_runs_from_its_profiles_own_image() {
     world.push("base", "ghcr.io/brig-sh/claude-code-stock:root", "");
 
     world.set("SSL_CERT_FILE", "ca.crt");
-    let ran = world.brig("run claude demo -- --version").fails(0, "cosign is not installed");
+    let ran = world.brig("run claude demo -- --version").succeeds_with("cosign is not installed");
     assert!(ran.stdout.contains("(Claude Code)"), "{}", ran.stdout);
     assert!(world.inside("claude", "cat /etc/debian_version").ok().starts_with("12."));
 }
@@ -115,7 +115,7 @@ fn a_sandbox_keeps_the_digest_that_was_verified() {
     // With the cache gone, that very digest is pulled again.
     world.shell("brig stop host; rm -r .cache").ok();
     let again = world.run("BRIG_VERIFY=off BRIG_PULL=always brig sh host cat /tag /root-file");
-    assert_eq!(again.fails(0, "keeps the image that it was made from").ok(), "signedkept\n");
+    assert_eq!(again.succeeds_with("keeps the image that it was made from").ok(), "signedkept\n");
     world.shell("skopeo copy -q --dest-tls-verify=false oci:img:signed docker://localhost:5000/signed; brig image pull localhost:5000/signed; brig image prune").ok();
 
     drop(registry);

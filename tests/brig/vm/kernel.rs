@@ -54,7 +54,7 @@ fn a_kernel_in_several_packages_is_fetched_whole_and_a_zboot_one_boots() {
     assert!(!boot_line(&no_apt).contains("kernel update"));
     world.run(&format!("{no_apt} brig kernel update")).fails(4, "no apt");
 
-    world.guest("true").fails(0, "downloading the guest kernel");
+    world.guest("true").succeeds_with("downloading the guest kernel");
     assert!(boot_line("").contains("assets present"));
 }
 

@@ -44,8 +44,11 @@ fn a_program_drives_a_whole_life_cycle() {
     let context = &Context::new(world.variables(), cwd, Box::new(drop), exposures).unwrap();
     let (catalog, stages) = (Catalog::load(context), Stages::default());
     let session = Session::find(context, &catalog, "host", None).unwrap();
-    let request =
-        Request { project: Some(world.path("demo")), review: Some(true), ..Request::default() };
+    let request = Request {
+        project: Some(world.path("demo")),
+        settings: brig_config::settings::Layer { review: Some(true), ..Default::default() },
+        ..Request::default()
+    };
     let states = || -> Vec<String> {
         let entries = Inventory::take(context, &catalog).unwrap().entries;
         entries.into_iter().map(|entry| entry.state).collect()

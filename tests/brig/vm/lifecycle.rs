@@ -75,7 +75,7 @@ fn logs_give_the_console_without_its_escapes() {
             && steps.stderr.contains("time.busy"),
         "{steps:?}"
     );
-    world.run("BRIG_LOG=loud brig ls").fails(0, "BRIG_LOG: \"loud\" is not one of");
+    world.run("BRIG_LOG=loud brig ls").succeeds_with("BRIG_LOG: \"loud\" is not one of");
 
     let mut following = world.start("brig logs host --follow");
     assert!(following.first_line().contains("brig-host is up"));

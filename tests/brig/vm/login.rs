@@ -102,7 +102,7 @@ fn claude_code_logs_in_once_and_its_own_client_refreshes_through_the_proxy() {
     assert!(
         world
             .brig("logout claude")
-            .fails(0, "in force on claude")
+            .succeeds_with("in force on claude")
             .stdout
             .contains("imported claude-credentials")
     );
@@ -253,7 +253,7 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
     assert_eq!(
         world
             .shell("echo value | brig secret create other; brig sh box@one true")
-            .fails(0, "")
+            .succeeds_with("")
             .stderr,
         ""
     );
@@ -270,10 +270,13 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
     signal(world.processes("__supervisor")[0], Signal::KILL);
     tool.0.status();
     world.shell("rm hold").ok();
-    world.brig("sh box@one true").fails(0, "was cut off").fails(0, "run `brig login box`");
+    world
+        .brig("sh box@one true")
+        .succeeds_with("was cut off")
+        .succeeds_with("run `brig login box`");
     let ran = world
         .inside("box@one", "bash tool.sh use; bash tool.sh refresh")
-        .fails(0, "the login has ended");
+        .succeeds_with("the login has ended");
     assert!(
         ran.stdout.contains("invalid_grant") && ran.stdout.contains("`brig login box`"),
         "{}",
@@ -289,7 +292,7 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
     assert!(
         world
             .inside("box@one", "cat ~/login.json")
-            .fails(0, "keeps the login that was made in it")
+            .succeeds_with("keeps the login that was made in it")
             .stdout
             .contains("genuine")
     );
@@ -299,10 +302,10 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
 fn a_first_run_with_no_terminal_or_no_keyring_says_how_to_log_in_and_goes_on() {
     let world = with_agents();
     let first = |variables: &str| world.in_demo(&format!("{variables} brig --rm codex --version"));
-    first("").fails(0, "no keyring").fails(0, "BRIG_SECRET_STORE=file");
+    first("").succeeds_with("no keyring").succeeds_with("BRIG_SECRET_STORE=file");
     assert!(
         first("BRIG_SECRET_STORE=file")
-            .fails(0, "`brig login codex` logs in once")
+            .succeeds_with("`brig login codex` logs in once")
             .stdout
             .starts_with("codex-cli")
     );

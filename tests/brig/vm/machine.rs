@@ -67,7 +67,7 @@ fn an_image_without_the_agent_gets_the_hosts() {
     assert_eq!(
         world
             .brig("run tool demo")
-            .fails(0, "has no tool, so the sandbox gets this machine's")
+            .succeeds_with("has no tool, so the sandbox gets this machine's")
             .stdout,
         "the host tool\n"
     );

@@ -12,7 +12,7 @@ fn a_review_reverts_nothing_of_the_users_and_outlives_their_pruning() {
     world.guest("echo guest >> a; git commit -qam guest; cp e /tmp/e").ok();
     world.in_demo("sed -i s/5/fix/ b; git commit -qa --amend -m amended; git reflog expire --expire=now --all; git gc -q --prune=now; sed -i 1ihost e").ok();
     world.guest("git fsck 2>&1; git checkout -- .; echo guest >> /tmp/e; cat /tmp/e > e").ok();
-    let shown = world.brig("diff host").fails(0, "only took back your own edits: b");
+    let shown = world.brig("diff host").succeeds_with("only took back your own edits: b");
     assert!(
         !shown.stdout.lines().any(|line| line.starts_with('-') && !line.starts_with("---")),
         "{}",
@@ -86,7 +86,7 @@ fn commits_and_their_lfs_objects_arrive_alone_so_that_git_can_merge_them() {
     let world = under_review("git lfs install --local; git lfs track '*.bin'; echo 1 > a");
     world.guest("seq 999 > large.bin; echo 2 > a; git add .; git commit -qm guest").ok();
     world.in_demo("echo > mine; git add mine; git commit -qm mine").ok();
-    world.brig("apply host --commits -y").fails(0, "git merge brig/host/main");
+    world.brig("apply host --commits -y").succeeds_with("git merge brig/host/main");
     let merge = "git status --short; git merge -q --no-edit brig/host/main; git lfs fsck > /dev/null; tail -qn1 a large.bin";
     assert_eq!(world.in_demo(merge).ok(), "2\n999\n");
     world.guest("echo 3 > a").ok();

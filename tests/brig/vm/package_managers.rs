@@ -80,7 +80,7 @@ impl World {
         self.in_demo(&format!("{}; {}", case.install, case.test)).ok();
         let before = listing();
         self.session(case.test).ok();
-        self.session(&[case.add, case.test, case.test_added].join("; ")).fails(0, case.advice);
+        self.session(&[case.add, case.test, case.test_added].join("; ")).succeeds_with(case.advice);
         assert_eq!(listing(), before);
         self.in_demo(&[case.advice, case.test, case.test_added].join("\n")).ok();
         self.in_demo("brig stop .").ok();

@@ -54,7 +54,10 @@ fn under_default_deny_only_an_allowed_name_is_a_way_out() {
             .guest(&format!("curl -sS {REMOTE_ADDRESS}/leak"))
             .fails(7, &format!("→ brig policy allow base {REMOTE_ADDRESS}"));
         assert_eq!(
-            world.guest("curl -sS a.good.test/page https://a.good.test/page").fails(0, "").ok(),
+            world
+                .guest("curl -sS a.good.test/page https://a.good.test/page")
+                .succeeds_with("")
+                .ok(),
             "page\npage\n"
         );
         world.brig("stop host").ok();
@@ -92,7 +95,7 @@ fn under_default_deny_only_an_allowed_name_is_a_way_out() {
     assert_eq!(
         world
             .guest("exec 3<>/dev/udp/a.good.test/7; echo back >&3; head -1 <&3")
-            .fails(0, "")
+            .succeeds_with("")
             .stderr,
         ""
     );
@@ -126,7 +129,7 @@ fn a_change_reaches_the_running_sandbox_and_closes_what_it_refuses() {
     assert!(named());
 
     world.policy("p", "default: deny, allow: [{host: a.good.test}]");
-    world.brig("policy attach p host").fails(0, "in force on host");
+    world.brig("policy attach p host").succeeds_with("in force on host");
     assert!(named() && !bare());
     world.run("EDITOR='sed -i s/a.good/b.good/' brig policy edit p").ok();
     assert!(!named());
@@ -144,7 +147,7 @@ fn a_change_reaches_the_running_sandbox_and_closes_what_it_refuses() {
     world.run(command).ok();
     stdin.write_all(b"\n").unwrap();
     assert_eq!(lines.next().unwrap().unwrap(), "page");
-    world.brig("policy rm p --force").fails(0, "nothing leaves host now");
+    world.brig("policy rm p --force").succeeds_with("nothing leaves host now");
     stdin.write_all(b"\n").unwrap();
     assert_eq!(waiting.status(), 6);
     world.brig("policy detach p host").ok();

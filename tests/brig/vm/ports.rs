@@ -95,8 +95,8 @@ fn a_port_appears_while_the_guest_listens_unless_it_is_low_taken_or_past_the_cap
     private.first_line();
     world
         .guest("true")
-        .fails(0, "listens on 999, 3000, 3001\n")
-        .fails(0, "brig network publish host 8999:999 3000 3001");
+        .succeeds_with("listens on 999, 3000, 3001\n")
+        .succeeds_with("brig network publish host 8999:999 3000 3001");
     assert_eq!(answer(3000), None);
     drop(private);
     eventually("its end", || (world.guest("pgrep -f 'serve.py 4[0]'").status != 0).then_some(()));

@@ -22,7 +22,7 @@ fn each_project_has_a_session_that_any_of_its_directories_finds() {
     let home = world.home.display();
     let first =
         brig_in(&world, "demo/sub", "--cpus 1 --env GIVEN=given-4c7 claude /review -d --json -- .")
-            .fails(0, "is a new session for");
+            .succeeds_with("is a new session for");
     assert_eq!(first.stdout, format!("{home}/demo/sub /review -d --json -- .\n"));
     let mut agent = world.start(
         "env -C demo brig claude -c 'mkdir sub/.git; echo ${GIVEN-unset}; read line; echo $line'",
@@ -48,7 +48,7 @@ fn each_project_has_a_session_that_any_of_its_directories_finds() {
     world.shell("grep -rq given-4c7 .brig --exclude root.ext4").fails(1, "");
 
     let passed = "KEPT=1 ANTHROPIC_API_KEY=paid env -C demo brig --env KEPT --env ANTHROPIC_API_KEY claude -c 'echo $KEPT $ANTHROPIC_API_KEY'";
-    assert_eq!(world.run(passed).fails(0, "not passing ANTHROPIC_API_KEY").stdout, "1\n");
+    assert_eq!(world.run(passed).succeeds_with("not passing ANTHROPIC_API_KEY").stdout, "1\n");
 
     brig_in(&world, "other", "stop .").ok();
     world.shell("mv other demo/moved").ok();
@@ -68,7 +68,8 @@ fn a_repository_below_a_session_gets_its_own_with_the_same_restrictions() {
     let world = World::new().with_kernel();
     world.shell("git init -q code/app; touch code/{notes,app/{a.pem,key,open}}").ok();
     world.policy("closed", "default: deny");
-    brig_in(&world, "code", "-d --hide '*.pem' host").fails(0, "is no repository, but holds some");
+    brig_in(&world, "code", "-d --hide '*.pem' host")
+        .succeeds_with("is no repository, but holds some");
     brig_in(&world, "code", "-d --hide app/key host").ok();
     brig_in(&world, "code", "policy attach closed host@.").ok();
     assert_eq!(brig_in(&world, "code/app", "host -c 'ls . ..'").ok(), ".:\nopen\n\n..:\napp\n");

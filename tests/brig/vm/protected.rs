@@ -36,8 +36,8 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
         ),
     );
     planted
-        .fails(0, ".git/config (modified, a git setting)")
-        .fails(0, "`git status` here shows them as reverted\nbrig: ↳ .envrc");
+        .succeeds_with(".git/config (modified, a git setting)")
+        .succeeds_with("`git status` here shows them as reverted\nbrig: ↳ .envrc");
     let as_user = "git status; git -C nested status; git -C bare status || true; git -C ../other status; git commit -q --allow-empty -m mine
         . ./.envrc; . ../cache/lib.sh; test ! -e ~/marker; test ! -e .vscode -a ! -e .mcp.json -a ! -e .claude";
     world.in_demo(&format!("touch go; until [ -e done ]; do sleep .1; done; {as_user}")).ok();
@@ -46,7 +46,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
         "https://me:hunter2@a.test/app\nlive\n"
     );
 
-    world.brig("ls").fails(0, "has 10 protected files pending");
+    world.brig("ls").succeeds_with("has 10 protected files pending");
     let report = world.in_demo("brig report . --json").json()["data"]["protectedFiles"].to_string();
     assert!(
         report.contains(r#"{"path":"ignored/hooks/post-commit","status":"added","risk":"hook"}"#),
@@ -54,7 +54,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
     );
     let diff = world.in_demo("brig stop . > /dev/null; brig diff .").ok();
     assert!(diff.contains("+\turl = https://b.test/app") && diff.contains("+live"), "{diff}");
-    guest(&world, "test -x .vscode/tasks.json").fails(0, "has changed 10 protected files");
+    guest(&world, "test -x .vscode/tasks.json").succeeds_with("has changed 10 protected files");
 
     for unnamed in ["", "."] {
         world
@@ -65,7 +65,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
     world.in_demo("brig discard . .git/config").ok();
     guest(&world, "! git config core.fsmonitor && test -x .vscode/tasks.json").ok();
     world.in_demo(as_user).ok();
-    world.in_demo("brig rm --purge .").fails(0, "are kept for 30 days");
+    world.in_demo("brig rm --purge .").succeeds_with("are kept for 30 days");
     world.shell("grep -q '^+++ b/.mcp.json' .brig/set-aside/*/changes.patch").ok();
 }
 
@@ -132,21 +132,21 @@ fn a_run_on_a_terminal_asks_and_what_is_left_holds_nothing_up() {
     world.guest("rm .envrc; echo a > a").ok();
     world.brig("undo host -y").ok();
     assert_eq!(world.guest("cat .envrc; echo third > .envrc").ok(), "second\n");
-    world.brig("run -d host other").fails(0, "are kept for 30 days");
+    world.brig("run -d host other").succeeds_with("are kept for 30 days");
     world
         .brig("run --rm host@once demo -c 'echo fourth > .envrc'")
-        .fails(0, ".envrc (modified, a tool's setting)");
+        .succeeds_with(".envrc (modified, a tool's setting)");
     assert_eq!(
         (world.brig("ls -q").ok(), world.read("demo/.envrc")),
         ("host\n".into(), "second\n".into())
     );
 
     world.brig("run --review host demo -c 'echo fifth | tee a > .envrc'").ok();
-    world.brig("apply host -y").fails(0, ".envrc (a tool's setting)");
+    world.brig("apply host -y").succeeds_with(".envrc (a tool's setting)");
     assert_eq!(world.in_demo("cat a .envrc").ok(), "fifth\nsecond\n");
     world
         .brig("run --no-review --protect none host -c 'echo sixth > .envrc'")
-        .fails(0, "are kept for 30 days");
+        .succeeds_with("are kept for 30 days");
     assert_eq!(world.read("demo/.envrc"), "sixth\n");
 }
 
@@ -155,7 +155,7 @@ fn a_worktrees_own_repository_takes_everyday_settings_and_no_others() {
     let world = World::new().with_kernel();
     world.write(".gitconfig", IDENTITY);
     world.shell("git init -q main; cd main; git remote add origin https://me:hunter2@a.test; git commit -q --allow-empty -m first; git worktree add -q ../demo").ok();
-    guest(&world, "git config -l | grep hunter2 && exit 1; git branch -qu main; git worktree add -q inner; git config core.pager planted").fails(0, "main/.git/config (modified");
+    guest(&world, "git config -l | grep hunter2 && exit 1; git branch -qu main; git worktree add -q inner; git config core.pager planted").succeeds_with("main/.git/config (modified");
     assert_eq!(world.in_demo("git config branch.demo.merge; git config core.pager || git -C inner log --format=%s").ok(), "refs/heads/main\nfirst\n");
     assert_eq!(
         world.in_demo("brig apply . -y ~/main/.git/config > /dev/null; git config core.pager").ok(),

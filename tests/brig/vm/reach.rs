@@ -14,7 +14,7 @@ fn a_program_or_config_that_a_guest_wrote_is_not_run_or_waited_for() {
     world.set("PATH", &path);
     world.brig("run --protect none host demo -d").ok();
     world.guest("printf '[include]\\npath = fifo\\n' >> .git/config").ok();
-    world.run("env -C demo brig sh host true").fails(0, "cannot read git's settings");
+    world.run("env -C demo brig sh host true").succeeds_with("cannot read git's settings");
     world.brig("doctor").ok();
     assert!(!world.path("ran").exists());
 
@@ -39,7 +39,7 @@ fn what_a_guest_wrote_is_not_run_without_its_record_or_after_rm() {
     world.brig("run host demo -d").ok();
     world.guest(&format!("echo '{}' > bin/git; chmod +x bin/git", own("planted"))).ok();
     let runs_it = || {
-        let said = world.brig("info ubuntu").fails(0, "").stderr;
+        let said = world.brig("info ubuntu").succeeds_with("").stderr;
         let has_run = std::fs::remove_file(world.path("ran")).is_ok();
         assert_eq!(has_run, !said.contains("a sandbox could have written it"), "{said}");
         has_run

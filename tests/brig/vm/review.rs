@@ -96,7 +96,7 @@ fn commits_arrive_as_a_branch_and_a_malformed_one_does_not() {
     world.guest("echo 2 > a; git commit -qam second; git checkout -qb side; git commit -q --allow-empty -m third; git gc -q").ok();
     world.brig("stop host").ok();
     world.brig("rm host").fails(1, "1 changed file and new commits");
-    world.brig("apply host -y").fails(0, "git reset brig/host/");
+    world.brig("apply host -y").succeeds_with("git reset brig/host/");
     assert_eq!(
         world
             .shell("cd demo; git fsck; git branch --format='%(refname:short) %(subject)'; cat a")
@@ -199,7 +199,7 @@ fn whatever_only_the_guests_repository_holds_arrives_and_replaces_nothing() {
         git gc -q; git init -q inner; git -C inner commit -q --allow-empty -m inner
         git init -q build/dep; git -C build/dep commit -q --allow-empty -m ignored",
     ).ok();
-    world.brig("apply host -y").fails(0, "commits in the repository inner,");
+    world.brig("apply host -y").succeeds_with("commits in the repository inner,");
     let refs = on_host(
         "git fsck --no-dangling; git for-each-ref --format='%(refname) %(subject)' | sed -E 's/[0-9a-f]{7,}/ID/g'",
     );

@@ -34,7 +34,9 @@ fn rm_removes_only_what_its_run_made_and_never_pending_work() {
     assert!(world.path("demo/made").exists() && !world.path(".brig/homes/brig-host").exists());
     assert_eq!(world.brig("ls -q").ok(), "");
 
-    world.brig("run --rm --review host demo -- touch pending").fails(0, "1 changed file pending");
+    world
+        .brig("run --rm --review host demo -- touch pending")
+        .succeeds_with("1 changed file pending");
     world.brig("sh --rm host true").fails(1, "removes only what its own run makes");
     assert!(world.brig("diff host --stat").ok().contains("pending"));
     // It is not remembered: the sandbox outlasts a later run that leaves nothing pending.

@@ -55,7 +55,7 @@ fn a_value_reaches_its_host_in_its_header_and_never_comes_back() {
     world.set("TOKEN", TOKEN);
     let ran = world
         .run("OTHER=x brig run box demo -c 'echo $TOKEN $OTHER'")
-        .fails(0, "not forwarding OTHER");
+        .succeeds_with("not forwarding OTHER");
     assert_eq!(ran.stdout, format!("{PLACEHOLDER}\n"));
     assert!(
         world.brig("plan box").ok().contains("proxied to api.test, wrong.test in Authorization")
@@ -109,7 +109,11 @@ link.recv(999); link.send(b"\x81\x80mask"); print(link.recv(999))"#));
     world.brig("policy attach closed box").ok();
     world.inside("box", "curl -sS https://api.test/").fails(6, "");
     assert_eq!(
-        world.brig("sh box --no-proxy-secrets printenv TOKEN").fails(0, "restarting").stdout.trim(),
+        world
+            .brig("sh box --no-proxy-secrets printenv TOKEN")
+            .succeeds_with("restarting")
+            .stdout
+            .trim(),
         TOKEN
     );
 }
@@ -206,12 +210,12 @@ print(link.recv(999)[:12], flush=True); link.recv(1)"#);
     assert_eq!(sent(), "first-value from-shell");
     let mut socket = world.start("brig sh box /usr/bin/python3 -I socket.py");
     assert!(socket.first_line().contains("101"));
-    world.feed("brig secret update key", "second-value").fails(0, "STORED is renewed in box");
+    world.feed("brig secret update key", "second-value").succeeds_with("STORED is renewed in box");
     world.run("BRIG_SECRET_STORE= brig sh box true").fails(6, "key");
     assert_eq!(sent(), "second-value from-shell");
     assert!(socket.0.try_wait().unwrap().is_none());
 
-    world.brig("secret delete key -y").fails(0, "STORED is withdrawn from box");
+    world.brig("secret delete key -y").succeeds_with("STORED is withdrawn from box");
     assert_eq!(sent(), "brig-proxied-STORED from-shell");
     assert_eq!(socket.status(), 0);
     world.feed("brig secret create key", "third-value").ok();
@@ -227,7 +231,7 @@ print(link.recv(999)[:12], flush=True); link.recv(1)"#);
     world.feed("brig secret create key", "fourth-value").ok();
 
     bind(&stored);
-    world.brig("sh box true").fails(0, "TOKEN is withdrawn from box");
+    world.brig("sh box true").succeeds_with("TOKEN is withdrawn from box");
     assert_eq!(sent(), "fourth-value brig-proxied-TOKEN");
     world.shell("sed s/api.test/other.test/ .config/brig/box.yaml | brig agent import -").ok();
     assert_eq!(sent(), "brig-proxied-STORED brig-proxied-TOKEN");

@@ -50,7 +50,7 @@ fn a_step_runs_once_with_only_its_inputs_and_no_agent_changes_what_others_get() 
     checkout("one", "1");
     world
         .start_target("one", "")
-        .fails(0, "step 2 of 2 wrote conf/new, stray, which no sandbox gets");
+        .succeeds_with("step 2 of 2 wrote conf/new, stray, which no sandbox gets");
     assert_eq!(steps_run(&requests), "/first/second");
     assert_eq!(inside("one", seen).ok(), expected("1"));
     assert_eq!(
@@ -65,7 +65,7 @@ fn a_step_runs_once_with_only_its_inputs_and_no_agent_changes_what_others_get() 
     assert_eq!((steps_run(&requests), inside("two", seen).ok()), ("".into(), expected("1")));
 
     world.write("one/conf/lock", "2");
-    world.shell("cd one; brig run -d").fails(0, "set-up step 2 or its inputs have changed");
+    world.shell("cd one; brig run -d").succeeds_with("set-up step 2 or its inputs have changed");
     world.shell("cd one; brig run -d --recreate").ok();
     assert_eq!(steps_run(&requests), "/second");
     assert_eq!(inside("one", &format!("{seen}; cat ~/kept")).ok(), expected("2") + "poison\n");
@@ -78,7 +78,7 @@ fn a_step_runs_once_with_only_its_inputs_and_no_agent_changes_what_others_get() 
         assert_eq!(steps_run(&requests), "/first/second");
     }
 
-    world.brig("image prune").fails(0, "of cached set-up steps");
+    world.brig("image prune").succeeds_with("of cached set-up steps");
     assert!(!world.path(".brig/setup/1").exists());
     let copies = "cd one; brig checkpoint create --target dev; brig fork --target dev try >&2; brig sh . -c 'rm deps/second'
         brig checkpoint restore --target dev 1 -y >&2; brig cp --target dev :deps/second out; cat out

@@ -22,7 +22,7 @@ fn make_ssh_key(world: &World, passphrase: &str) {
 
 fn verify(world: &World, commit: &str) {
     let settings = "-c gpg.ssh.program=ssh-keygen -c gpg.program=gpg";
-    world.in_demo(&format!("git {settings} verify-commit {commit}")).fails(0, "Good");
+    world.in_demo(&format!("git {settings} verify-commit {commit}")).succeeds_with("Good");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn the_host_signs_the_users_commits_with_their_agent_and_nothing_else() {
     };
     guest(&format!("{settings}; {COMMIT} one; git tag -a -m note v0; test -z \"$SSH_AUTH_SOCK\""))
         .ok();
-    guest(&format!("{COMMIT} two")).fails(0, "committed and signed as me@example.test");
+    guest(&format!("{COMMIT} two")).succeeds_with("committed and signed as me@example.test");
     ["HEAD", "HEAD~"].into_iter().for_each(|commit| verify(&world, commit));
     assert!(!world.path("ran").exists());
 
@@ -66,7 +66,7 @@ fn the_host_signs_the_users_commits_with_their_agent_and_nothing_else() {
     verify(&world, "HEAD");
     let signer = guest("git config gpg.program").ok();
     world.in_demo("git config commit.gpgsign true").ok();
-    world.in_demo(&format!("brig sh --no-sign . {COMMIT} plain")).fails(0, "are unsigned");
+    world.in_demo(&format!("brig sh --no-sign . {COMMIT} plain")).succeeds_with("are unsigned");
     assert_eq!(world.in_demo("git log -1 --format=%s%G?").ok(), "plainN\n");
     guest(&format!("git cat-file commit HEAD | {} -bsau x", signer.trim()))
         .fails(1, "--sign lets it");

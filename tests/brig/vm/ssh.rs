@@ -72,7 +72,8 @@ fn a_session_is_as_brig_sh_and_carries_files_and_repositories() {
         git clone -q {HOST}:/opt/r clone; git -C clone log | grep -q made"
     )).ok();
     let batch = "mkdir d\nput tree/deep/* d/one\nrename d/one d/two\nln -s two d/link\nchmod 600 d/two\nput tree/deep/* d/gone\nrm d/gone\nls -l d\n-get missing\n";
-    let listed = world.feed(&format!("sftp -q -b - {HOST}"), batch).fails(0, "not found").stdout;
+    let listed =
+        world.feed(&format!("sftp -q -b - {HOST}"), batch).succeeds_with("not found").stdout;
     let link = listed.lines().find(|line| line.starts_with("lrwxrwxrwx 1 "));
     assert_eq!(link.map(|line| line.split(' ').count()), Some(9), "{listed}");
     assert_eq!(
@@ -116,7 +117,7 @@ fn forwards_reach_the_guests_loopback_and_nothing_leads_back() {
     let forwarded = world.run(&format!(
         "DISPLAY=:9 ssh -A -Y {HOST} 'echo ${{SSH_AUTH_SOCK-none}} ${{DISPLAY-none}}'"
     ));
-    assert_eq!(forwarded.fails(0, "X11 forwarding request failed").stdout, "none none\n");
+    assert_eq!(forwarded.succeeds_with("X11 forwarding request failed").stdout, "none none\n");
 }
 
 /// OpenSSH's client sends no signals, and those of editors do.

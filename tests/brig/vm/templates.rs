@@ -34,7 +34,10 @@ fn each_restore_is_a_guest_of_its_own_and_a_damaged_template_is_made_again() {
 fn with_no_room_for_a_template_a_start_boots_cold_and_says_so() {
     let world = World::new().with_kernel_alone();
     world.small_disk(".cache/brig/templates", "50m");
-    world.brig("run host demo -d").fails(0, "booted cold").fails(0, "it needs 200.0 MiB free");
+    world
+        .brig("run host demo -d")
+        .succeeds_with("booted cold")
+        .succeeds_with("it needs 200.0 MiB free");
     assert_eq!(world.shell("ls .cache/brig/templates | cut -d. -f2").ok(), "lock\n");
 }
 

@@ -88,7 +88,7 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
     );
     world.in_demo("brig stop .").ok();
     assert_eq!(
-        guest(&world, "--skills", &search).fails(0, "start.sh: it holds a token").ok(),
+        guest(&world, "--skills", &search).succeeds_with("start.sh: it holds a token").ok(),
         "config notify run.sh\n"
     );
 }
@@ -109,7 +109,7 @@ fn a_first_run_names_ignored_env_files_and_offers_to_hide_them() {
     let again = world.in_demo(&format!("brig host {list}"));
     assert!(!again.stderr.contains("could read"), "{again:?}");
     assert_eq!(again.ok(), "seen: .env.example end\n");
-    world.brig("run host demo true").fails(0, "brig run -d --hide /.env host");
+    world.brig("run host demo true").succeeds_with("brig run -d --hide /.env host");
 }
 
 #[test]

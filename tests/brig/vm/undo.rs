@@ -58,7 +58,7 @@ fn the_users_own_edits_and_commits_stay() {
         "{shown}"
     );
     world.in_demo("brig undo . -y").fails(1, "↳ clash\n");
-    world.in_demo("brig undo . -y --force").fails(0, "↳ .git/refs/heads/side");
+    world.in_demo("brig undo . -y --force").succeeds_with("↳ .git/refs/heads/side");
     let look = format!(
         "grep -r '^[a-z]' both clash during theirs | xargs; git for-each-ref --format='%(refname:short) %(subject)' | xargs; git status --short | xargs; git cat-file -t {commit}"
     );

@@ -43,7 +43,7 @@ fn hidden_files_cannot_be_reached_by_any_way_and_mounts_are_as_asked() {
     world.write("data/set", "fresh");
     assert_eq!(world.guest("cat /work/data/set").ok(), "fresh");
 
-    world.brig("run host -d --review").fails(0, "restarting");
+    world.brig("run host -d --review").succeeds_with("restarting");
     assert_eq!(succeeding(&world, &attempts), "");
     world.link("data", "link");
     world
@@ -97,7 +97,7 @@ fn with_no_protected_files_a_worktree_and_a_submodule_can_commit_and_cannot_plan
 
     for elsewhere in ["private/.git", "main/.git/worktrees/other"] {
         world.write("tree/.git", format!("gitdir: {}", world.path(elsewhere).display()));
-        assert!(!world.brig("plan host").fails(0, "is not shared").stdout.contains("\nGIT "));
+        assert!(!world.brig("plan host").succeeds_with("is not shared").stdout.contains("\nGIT "));
     }
 }
 
@@ -112,13 +112,13 @@ fn unprotected() -> World {
 fn a_new_hook_or_a_setting_that_runs_a_program_is_named() {
     let world = unprotected();
     world.shell("git init -q demo").ok();
-    assert_eq!(world.guest("git config user.name Me").fails(0, "").stderr, "");
+    assert_eq!(world.guest("git config user.name Me").succeeds_with("").stderr, "");
     let plant =
         "echo 'touch ~/ran' > .git/hooks/pre-commit; git config core.fsmonitor 'touch ~/ran'";
     world
         .guest(plant)
-        .fails(0, "↳ .git/hooks/pre-commit")
-        .fails(0, "↳ .git/config: core.fsmonitor = touch");
+        .succeeds_with("↳ .git/hooks/pre-commit")
+        .succeeds_with("↳ .git/config: core.fsmonitor = touch");
     world.shell("cd demo; brig run host --review -c 'echo > a'; brig apply host -y").ok();
     assert!(!world.path("ran").exists());
 }
@@ -129,8 +129,8 @@ fn a_flood_of_directories_does_not_hide_a_hook() {
     world.shell("git init -q demo; mkdir -p demo/.git/hooks/z/{1..4200}").ok();
     world
         .guest("echo > .git/hooks/pre-commit")
-        .fails(0, "↳ .git/hooks/pre-commit")
-        .fails(0, "cannot check all of git's hooks");
+        .succeeds_with("↳ .git/hooks/pre-commit")
+        .succeeds_with("cannot check all of git's hooks");
     world.shell("cd demo/.git/hooks; mv z/* .").ok();
-    world.guest("echo > .git/hooks/pre-push").fails(0, "they have over 4096 entries");
+    world.guest("echo > .git/hooks/pre-push").succeeds_with("they have over 4096 entries");
 }

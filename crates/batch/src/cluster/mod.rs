@@ -58,7 +58,7 @@ pub fn manifests(proposal: &Proposal<'_>) -> Result<Vec<Value>> {
     let (names, settings) =
         (&Names::new(&proposal.file.name, "00000000"), &Settings::read(proposal.context)?);
     let mut manifests =
-        Manifests { names, settings, limits: proposal.resolved.plan.limits, owner: None };
+        Manifests { names, settings, limits: proposal.resolved.plan.limits(), owner: None };
     let mut all = vec![manifests.store_job()];
     manifests.owner = Some("00000000-0000-0000-0000-000000000000".into());
     all.extend(manifests.shared(Secret::new(""), &SecretData::new()));

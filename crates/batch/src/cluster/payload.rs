@@ -7,6 +7,7 @@ use brig_base::progress::Progress;
 use brig_base::{Failure, Notice, Result, ResultExt, files, json};
 use brig_config::policy;
 use brig_config::profile::Profile;
+use brig_config::settings::{Layer, Merged};
 use brig_image::Library;
 use brig_image::source::{Remote, Source};
 use brig_plan::Plan;
@@ -63,7 +64,7 @@ impl Payload {
                 .try_for_each(|path| files::make_private_directory(path))?;
             let snapshot = Review::load(batch.snapshot())?
                 .ok_or_else(|| Failure::general("the batch's snapshot is gone"))?;
-            snapshot.export(context, &plan.hide, &work)?;
+            snapshot.export(context, &plan.settings.hide, &work)?;
             HostConfig::read(context, plan).copy_to(&top.join(HOME))?;
 
             let write =
@@ -72,7 +73,7 @@ impl Payload {
                 policy::load(context),
                 plan.target.as_ref().map_or(0, |target| target.policies.len()),
             );
-            let policies = plan.policies[of_target..].to_vec();
+            let policies = plan.filter.policies[of_target..].to_vec();
             for name in &policies {
                 let file =
                     stored.get(name).ok_or_else(|| policy::not_loaded(name, &plan.profile))?;
@@ -89,19 +90,20 @@ impl Payload {
                 CERTIFICATES,
                 gateway.map(|gateway| gateway.trusted_certificates()).unwrap_or_default(),
             )?;
-            let record = Record {
-                image: Some(image.to_string()),
-                image_without_agent: None,
-                host_ports: Vec::new(),
-                mounts: None,
-                same_path: Some(false),
-                host_tools: Some(false),
-                host_config: Some(false),
-                sign: Some(false),
-                signing: None,
-                ..proposal.origin()
+            let origin = proposal.origin();
+            let merged = Merged {
+                values: plan.settings.clone(),
+                sources: plan.sources.clone(),
+                remembered: origin.settings.clone(),
+                ..Merged::default()
             };
-            let (name, hide) = (batch.name.clone(), plan.hide.clone());
+            let record = Record {
+                settings: Layer { image: Some(image.to_string()), ..merged.for_cluster() },
+                image_without_agent: None,
+                signing: None,
+                ..origin
+            };
+            let (name, hide) = (batch.name.clone(), plan.settings.hide.clone());
             write(
                 DESCRIPTION,
                 json::indented(&Description {
@@ -117,21 +119,22 @@ impl Payload {
         };
         let archive = batch.delete("outgoing").and_then(|()| fill());
         batch.delete("outgoing")?;
-        Ok(Payload { settings, limits: plan.limits, credentials, archive: archive? })
+        Ok(Payload { settings, limits: plan.limits(), credentials, archive: archive? })
     }
 }
 
 /// Without what names this machine's files.
 fn in_pod(profile: &Profile) -> Profile {
     let mut profile = profile.clone();
-    (profile.runtime_bin, profile.mounts) = (None, Vec::new());
+    profile.runtime_bin = None;
+    profile.settings.mounts = None;
     profile
 }
 
 fn warn_of_what_stays(proposal: &Proposal<'_>) {
     let plan = &proposal.resolved.plan;
     let parts = [
-        (!plan.host_ports.is_empty(), "this machine's ports"),
+        (!plan.settings.host_ports.is_empty(), "this machine's ports"),
         (!plan.mounts.is_empty(), "the mounts"),
         (plan.host_tools.as_ref().is_some_and(|tools| !tools.shares.is_empty()), "your toolchains"),
         (plan.sign.is_some(), "signed commits"),

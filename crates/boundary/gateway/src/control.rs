@@ -23,7 +23,7 @@ pub enum Change {
     SaveTraffic,
     /// More hosts whose connections go through the secret proxy.
     Granted(Vec<String>),
-    /// As `Publish`, for ports of the loopback that no record keeps: a link's callback, and those of `--auto-publish`.
+    /// As `Publish`, for ports of the loopback that no record keeps: a link's callback, and those that are open while the guest listens.
     Temporary(Vec<u16>),
 }
 

@@ -120,6 +120,7 @@ impl Context {
             cache: xdg("XDG_CACHE_HOME", ".cache"),
             data: xdg("XDG_DATA_HOME", ".local/share"),
             config,
+            system_config: "/etc/brig/config".into(),
             home,
         };
         dirs.own().into_iter().try_for_each(|path| utf8(path).map(drop))?;

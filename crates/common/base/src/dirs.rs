@@ -15,6 +15,8 @@ pub struct Dirs {
     /// Where the shared sandboxes' gateways meet.
     pub switch: PathBuf,
     pub config: PathBuf,
+    /// The administrator's file of defaults and restrictions. No variable moves it.
+    pub system_config: PathBuf,
     pub profiles: PathBuf,
     pub policies: PathBuf,
     pub cache: PathBuf,
@@ -34,7 +36,10 @@ impl Dirs {
         let defaults = [".brig", ".config/brig", ".cache/brig", ".local/share/brig"];
         let mut named: Vec<_> = self.own().map(Path::to_owned).into();
         named.extend(defaults.map(|path| self.home.join(path)));
-        named.extend([self.gateway.clone(), self.switch.clone()]);
+        named.extend([self.gateway.clone(), self.switch.clone(), self.user_config()]);
+        named.extend(
+            self.system_config.parent().filter(|directory| directory.exists()).map(Path::to_owned),
+        );
         let shelves = [&self.profiles, &self.policies].into_iter().flat_map(std::fs::read_dir);
         named.extend(shelves.flatten().flatten().map(|e| e.path()).filter(|p| p.is_symlink()));
 
@@ -53,6 +58,11 @@ impl Dirs {
             concealed.push(path);
         }
         Ok(concealed)
+    }
+
+    /// The user's file of defaults.
+    pub fn user_config(&self) -> PathBuf {
+        self.config.join("config")
     }
 
     pub fn homes(&self) -> PathBuf {

@@ -17,14 +17,15 @@ use std::path::{Path, PathBuf};
 use brig_base::{Failure, Result, files};
 use indexmap::IndexMap;
 pub use location::{NAME, locate, read_below, worktree};
-pub use schema::{Overrides, Service, Step, TargetSpec, json_schema};
 use schema::{PolicySource, ProfileSource, Spec};
+pub use schema::{Service, Step, TargetSpec, json_schema};
 pub use starter::Starter;
 pub use target::Target;
 
 use crate::document::{Document, Invalid, Named, Outline, Problem, check_text, invalid};
 use crate::policy::Policy;
 use crate::profile::{ALIASES, Catalog, Kind, Profile, from_repository};
+use crate::settings::{self, Place};
 
 /// Of a Brigfile and the files that it names, together.
 const MAX_TOTAL: usize = 4 << 20;
@@ -157,7 +158,10 @@ fn with_field(document: &Document, Problem { line, mut cause }: Problem) -> Prob
     let is_in = |key: &str| field.get(2).is_some_and(|own| own.eq_ignore_ascii_case(key));
     if (is_in("setup") || is_in("services")) && cause.starts_with("a mapping") {
         cause += "; write each as {run: <command>}";
-    } else if ["cpus", "mem", "image"].iter().any(|key| is_in(key)) {
+    } else if settings::ALL
+        .iter()
+        .any(|setting| setting.is_allowed_in(Place::Overrides) && is_in(setting.key()))
+    {
         cause = "cpus, mem and image go under overrides".into();
     }
     if !field.is_empty() {

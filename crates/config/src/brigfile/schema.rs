@@ -2,23 +2,19 @@
 
 use std::time::Duration;
 
-use brig_base::context::Switch;
 use brig_base::json::{API_VERSION, is_default};
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::document::json_schema::Scalar;
-use crate::document::values::{length, length_as_text, positive};
-use crate::duration::IdleStop;
+use crate::document::values::{blank_as_absent, length, length_as_text};
 use crate::policy::InlinePolicy;
-use crate::port::Port;
-use crate::posture::Posture;
-use crate::profile::{Profile, blank_as_absent};
+use crate::profile::Profile;
+use crate::settings::{self, Layer, Place};
 
-keys_in_any_case!(Spec, ProfileSource, PolicySource, TargetSpec, Overrides, Step, Service);
+keys_in_any_case!(Spec, ProfileSource, PolicySource, Step, Service);
 
 /// A project's sandboxes.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -70,14 +66,17 @@ pub(super) struct PolicySource {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", rename_all = "camelCase", default)]
-#[schemars(!remote, deny_unknown_fields, extend("required" = ["profile"]))]
+#[schemars(!remote, deny_unknown_fields, extend("required" = ["profile"]), transform = add_settings)]
 pub struct TargetSpec {
     /// An alias of profiles.
     #[serde(skip_serializing_if = "is_default")]
     pub profile: String,
     /// Aliases of policies.
     pub policies: Vec<String>,
-    pub overrides: Overrides,
+    /// These take the place of the profile's.
+    #[serde(deserialize_with = "settings::overrides")]
+    #[schemars(schema_with = "overrides_schema")]
+    pub overrides: Layer,
     /// The agent's arguments. Words after -- take their place.
     #[schemars(with = "Vec<Scalar>")]
     pub args: Vec<String>,
@@ -88,72 +87,33 @@ pub struct TargetSpec {
     /// Variables of the set-up, the services and every command.
     #[schemars(with = "IndexMap<String, Scalar>")]
     pub env: IndexMap<String, String>,
-    /// Guest ports to open on the host: 3000, 8080:80, 0.0.0.0:8080:80 or 5353:53/udp.
-    #[schemars(with = "Vec<Scalar>")]
-    pub publish: Vec<Port>,
-    /// Ports of the host's loopback, which the guest reaches at host.brig.internal.
-    pub host_ports: Vec<u16>,
-    /// Directories of the project to keep on the guest's disk.
-    pub guest_dirs: Vec<String>,
-    /// Lines of a .gitignore, for the files that the guest does not see.
-    pub hide: Vec<String>,
-    /// HOST[:GUEST][:ro]. A relative path starts from the project.
-    pub mounts: Vec<String>,
-    #[serde(deserialize_with = "blank_as_absent")]
-    pub network: Option<Posture>,
-    /// A time such as 30m, or off.
-    #[schemars(with = "Option<Scalar>")]
-    pub idle_stop: Option<IdleStop>,
-    /// Keep the guest's edits out of the project until `brig apply`.
-    #[serde(deserialize_with = "switch")]
-    pub review: Option<bool>,
-    /// Review on a fixed view of the project.
-    #[serde(deserialize_with = "switch")]
-    pub snapshot: Option<bool>,
-    /// Give the agent a Docker engine of its own.
-    #[serde(deserialize_with = "switch")]
-    pub docker: Option<bool>,
-    /// Give the guest placeholders for credentials.
-    #[serde(deserialize_with = "switch")]
-    pub proxy_secrets: Option<bool>,
-    /// Keep GH_TOKEN to this project's remotes, and to new branches.
-    #[serde(deserialize_with = "switch")]
-    pub git_scope: Option<bool>,
-    /// Mount the project at its host path.
-    #[serde(deserialize_with = "switch")]
-    pub same_path: Option<bool>,
-    /// Share the toolchains on the user's PATH.
-    #[serde(deserialize_with = "switch")]
-    pub host_tools: Option<bool>,
-    /// Copy the user's settings for the agent and git.
-    #[serde(deserialize_with = "switch")]
-    pub host_config: Option<bool>,
-    /// Open the guest's links on the host, after asking.
-    #[serde(deserialize_with = "switch")]
-    pub browser: Option<bool>,
-    /// Sign the guest's commits on the host.
-    #[serde(deserialize_with = "switch")]
-    pub sign: Option<bool>,
-    /// Give the agent the images that the user pastes.
-    #[serde(deserialize_with = "switch")]
-    pub clipboard: Option<bool>,
-    /// Open the guest's ports on the host's loopback.
-    #[serde(deserialize_with = "switch")]
-    pub auto_publish: Option<bool>,
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(skip)]
+    pub settings: Layer,
 }
 
-/// These take the place of the profile's.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(remote = "Self", default)]
-#[schemars(!remote, deny_unknown_fields)]
-pub struct Overrides {
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "positive")]
-    pub cpus: Option<u32>,
-    /// In MB.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "positive")]
-    pub mem: Option<u32>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
-    pub image: Option<String>,
+impl Serialize for TargetSpec {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        TargetSpec::serialize(self, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for TargetSpec {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<TargetSpec, D::Error> {
+        let (spec, settings) =
+            settings::with_settings(from, Place::Target, |keys| TargetSpec::deserialize(keys))?;
+        Ok(TargetSpec { settings, ..spec })
+    }
+}
+
+fn add_settings(schema: &mut Schema) {
+    settings::add_to_schema(schema, Place::Target);
+}
+
+fn overrides_schema(_: &mut SchemaGenerator) -> Schema {
+    let mut schema = schemars::json_schema!({"type": "object", "additionalProperties": false});
+    settings::add_to_schema(&mut schema, Place::Overrides);
+    schema
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -190,12 +150,4 @@ pub struct Service {
 /// In draft 7, which most editors know.
 pub fn json_schema() -> serde_json::Value {
     SchemaSettings::draft07().into_generator().into_root_schema_for::<Spec>().into()
-}
-
-fn switch<'de, D: Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
-    let parse = |text: String| match text.parse() {
-        Ok(switch) => Ok(Switch::On == switch),
-        Err(_) => Err(Error::custom(format!("{text:?} is neither true nor false"))),
-    };
-    blank_as_absent(from)?.map(parse).transpose()
 }

@@ -22,44 +22,29 @@ impl Target {
         (&spec, &self.profile, &self.policies) == (&other.spec, &other.profile, &other.policies)
     }
 
-    /// The profile with the target's settings. `project` anchors their paths.
-    pub fn effective_profile(&self, project: &Path) -> Profile {
-        let (spec, own) = (&self.spec, self.profile.clone());
-        let anchored = |path: &str| match path.starts_with(['/', '~']) {
+    /// The same target, with each relative path of the host starting from `project`.
+    pub fn anchored(&self, project: &Path) -> Target {
+        let anchor = |path: &str| match path.starts_with(['/', '~']) {
             true => path.to_owned(),
             false => format!("{}/{path}", project.display()),
         };
-        let image = spec.overrides.image.as_ref().unwrap_or(&own.image);
-        let image = match image.split_once(':') {
-            Some((format @ ("oci" | "oci-archive" | "docker-archive"), path)) => {
-                format!("{format}:{}", anchored(path))
+        let mut target = self.clone();
+        for image in target.spec.overrides.image.iter_mut().chain([&mut target.profile.image]) {
+            if let Some((format @ ("oci" | "oci-archive" | "docker-archive"), path)) =
+                image.split_once(':')
+            {
+                *image = format!("{format}:{}", anchor(path));
             }
-            _ => image.clone(),
-        };
-        Profile {
-            image,
-            unpublished: own.unpublished && spec.overrides.image.is_none(),
-            cpus: spec.overrides.cpus.unwrap_or(own.cpus),
-            mem: spec.overrides.mem.unwrap_or(own.mem),
-            policy: Vec::new(),
-            guest_dirs: [&*own.guest_dirs, &spec.guest_dirs].concat(),
-            hide: [&*own.hide, &spec.hide].concat(),
-            mounts: own.mounts.iter().chain(&spec.mounts).map(|text| anchored(text)).collect(),
-            network: spec.network.or(own.network),
-            idle_stop: spec.idle_stop.or(own.idle_stop),
-            review: spec.review.unwrap_or(own.review),
-            snapshot: spec.snapshot.unwrap_or(own.snapshot && spec.review != Some(false)),
-            docker: spec.docker.unwrap_or(own.docker),
-            proxy_secrets: spec.proxy_secrets.or(own.proxy_secrets),
-            git_scope: spec.git_scope.unwrap_or(own.git_scope),
-            same_path: spec.same_path.or(own.same_path),
-            host_tools: spec.host_tools.or(own.host_tools),
-            host_config: spec.host_config.or(own.host_config),
-            browser: spec.browser.or(own.browser),
-            sign: spec.sign.or(own.sign),
-            clipboard: spec.clipboard.or(own.clipboard),
-            auto_publish: spec.auto_publish.unwrap_or(own.auto_publish),
-            ..own
         }
+        target.spec.settings.mounts.iter_mut().flatten().for_each(|mount| *mount = anchor(mount));
+        target
+    }
+
+    /// The profile of the target's sessions. Its policies are among the target's own.
+    pub fn session_profile(&self) -> Profile {
+        let mut profile = self.profile.clone();
+        profile.policy.clear();
+        profile.unpublished &= self.spec.overrides.image.is_none();
+        profile
     }
 }

@@ -56,13 +56,16 @@ fn with_profile(keys: &str) -> Result<Brigfile> {
 fn a_target_has_its_profile_with_its_settings_and_its_policies_in_order() {
     let file = load(WHOLE).unwrap();
     let (name, target) = file.target(None).unwrap();
-    let profile = target.effective_profile(file.project());
+    let Target { profile, spec, .. } = target.anchored(file.project());
     assert_eq!(
-        (name, &*profile.name, profile.mem, profile.cpus),
-        ("dev", "brigfile:own.v2", 700, 3)
+        (name, &*profile.name, profile.mem, spec.overrides.cpus),
+        ("dev", "brigfile:own.v2", 700, Some(3))
     );
-    assert_eq!((&*profile.image, profile.review), ("oci:/p/images/base", true));
-    assert_eq!(profile.mounts, ["/p/data", "~/notes:ro"]);
+    assert_eq!(
+        (spec.overrides.image.as_deref(), spec.settings.review),
+        (Some("oci:/p/images/base"), Some(true))
+    );
+    assert_eq!(spec.settings.mounts.unwrap(), ["/p/data", "~/notes:ro"]);
     assert_eq!(
         Vec::from_iter(target.policies.iter().map(|policy| &policy.name)),
         ["closed", "open"]

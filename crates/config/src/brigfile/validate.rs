@@ -2,15 +2,14 @@
 
 use std::path::{Component, Path};
 
-use brig_base::gitignore;
 use brig_base::json::API_VERSION;
 
 use super::schema::{Spec, TargetSpec};
 use crate::document::{Invalid, check_text, invalid, require};
+use crate::port;
 use crate::posture::Posture;
 use crate::profile::check_variable;
 use crate::reference::check_name;
-use crate::{mount, port};
 
 type Checked = Result<(), Invalid>;
 
@@ -56,33 +55,24 @@ pub(super) fn check(spec: &Spec) -> Checked {
 
 pub(super) fn check_target(target: &TargetSpec) -> Checked {
     check_text(target, "", &['\n', '\t'])?;
-    let image = target.overrides.image.as_deref().unwrap_or_default();
-    require(!image.starts_with('-'), "overrides.image", "an image cannot start with -")?;
+    let settings = &target.settings;
     require(
-        target.network != Some(Posture::Shared),
+        settings.network != Some(Posture::Shared),
         "network",
         "a Brigfile may not ask for the shared network; write isolated or offline",
     )?;
-    port::merge(&mut Vec::new(), &target.publish).map_err(|cause| invalid("publish", cause))?;
-    require(!target.host_ports.contains(&0), "hostPorts", "0 is not a port")?;
-    gitignore::matcher(&target.hide).map_err(|cause| invalid("hide", cause))?;
     // These are shown on one line, among others that they could pass for.
-    for (key, texts) in [("mounts", &target.mounts), ("guestDirs", &target.guest_dirs)] {
-        check_text(texts, key, &[])?;
+    check_text(&settings.mounts, "mounts", &[])?;
+    check_text(&settings.guest_dirs, "guestDirs", &[])?;
+    check_text(&target.overrides.image, "overrides.image", &[])?;
+    for (index, path) in settings.guest_dirs.iter().flatten().enumerate() {
+        check_below(path, &format!("guestDirs.{index}"))?;
     }
-    check_text(&image, "overrides.image", &[])?;
-    let has_host = |text: &String| !mount::split(text).0.is_empty();
-    require(target.mounts.iter().all(has_host), "mounts", "write each as HOST[:GUEST][:ro]")?;
-    for (index, path) in target.guest_dirs.iter().enumerate() {
-        let at = &format!("guestDirs.{index}");
-        check_below(path, at)?;
-        require(
-            Path::new(path).file_name().is_some()
-                && !Path::new(path).iter().any(|name| name == ".git"),
-            at,
-            "name a directory inside the project, such as node_modules",
-        )?;
-    }
+    // A target that `brig init` puts together has not been through the parser, which checks these too.
+    let image = target.overrides.image.as_deref().unwrap_or_default();
+    require(!image.starts_with('-'), "overrides.image", "an image cannot start with -")?;
+    let ports = settings.publish.as_deref().unwrap_or_default();
+    port::merge(&mut Vec::new(), ports).map_err(|cause| invalid("publish", cause))?;
     for (name, value) in &target.env {
         let at = &format!("env.{name}");
         check_variable(name, at)?;

@@ -14,7 +14,7 @@ macro_rules! keys_in_any_case {
     ($($name:ident),+) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-                $name::deserialize($crate::document::keys::AnyCase(from))
+                $name::deserialize($crate::document::keys::AnyCase(from, ()))
             }
         }
 
@@ -28,9 +28,31 @@ macro_rules! keys_in_any_case {
 
 type Fields = &'static [&'static str];
 
-pub struct AnyCase<D>(pub D);
+/// The keys that a mapping may have beyond the fields of its struct.
+pub trait MoreKeys {
+    fn keys(&self) -> Vec<&'static str>;
+    /// Takes the value of `key`, which is next in `map`.
+    fn read<'de, M: MapAccess<'de>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error>;
+}
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for AnyCase<D> {
+impl MoreKeys for () {
+    fn keys(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    fn read<'de, M: MapAccess<'de>>(&mut self, _: &str, _: &mut M) -> Result<(), M::Error> {
+        Ok(())
+    }
+}
+
+/// A message that names its line as the parser's own do.
+pub fn at_line(cause: &str, line: u64) -> String {
+    format!("{cause}{AT_LINE}{line}")
+}
+
+pub struct AnyCase<D, K>(pub D, pub K);
+
+impl<'de, D: Deserializer<'de>, K: MoreKeys> Deserializer<'de> for AnyCase<D, K> {
     type Error = D::Error;
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -39,7 +61,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for AnyCase<D> {
         fields: Fields,
         inner: V,
     ) -> Result<V::Value, D::Error> {
-        self.0.deserialize_map(Folding { fields, seen: 0, inner })
+        self.0.deserialize_map(Folding { fields, more: self.1, seen: Vec::new(), inner })
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -53,14 +75,14 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for AnyCase<D> {
 }
 
 /// Wraps first the struct's visitor, then the map that it reads.
-struct Folding<T> {
+struct Folding<T, K> {
     fields: Fields,
-    /// A bit for each field.
-    seen: u64,
+    more: K,
+    seen: Vec<&'static str>,
     inner: T,
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Folding<V> {
+impl<'de, V: Visitor<'de>, K: MoreKeys> Visitor<'de> for Folding<V, K> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -68,33 +90,51 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Folding<V> {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, inner: M) -> Result<V::Value, M::Error> {
-        self.inner.visit_map(Folding { fields: self.fields, seen: 0, inner })
+        self.inner.visit_map(Folding {
+            fields: self.fields,
+            more: self.more,
+            seen: self.seen,
+            inner,
+        })
     }
 }
 
-impl<'de, M: MapAccess<'de>> MapAccess<'de> for Folding<M> {
+impl<M, K: MoreKeys> Folding<M, K> {
+    /// The proper spelling of a key that has not been seen yet.
+    fn recognise(&mut self, typed: &str) -> Result<&'static str, String> {
+        let mut known = self.fields.to_vec();
+        known.extend(self.more.keys().into_iter().filter(|key| !self.fields.contains(key)));
+        match known.iter().find(|key| key.eq_ignore_ascii_case(typed)) {
+            Some(key) if self.seen.contains(key) => Err(format!("the key {key} is given twice")),
+            Some(key) => {
+                self.seen.push(key);
+                Ok(key)
+            }
+            None => Err(match closest(typed, known.iter().copied()) {
+                Some(near) => format!("unknown key {typed:?}; did you mean {near:?}?"),
+                None => format!("unknown key {typed:?}; the keys here are {}", known.join(", ")),
+            }),
+        }
+    }
+}
+
+impl<'de, M: MapAccess<'de>, K: MoreKeys> MapAccess<'de> for Folding<M, K> {
     type Error = M::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(
+    fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
-        seed: K,
-    ) -> Result<Option<K::Value>, M::Error> {
-        let Some(key) = self.inner.next_key::<Spanned<String>>()? else { return Ok(None) };
-        let (line, key) = (key.referenced.line(), key.value);
-        let cause = match self.fields.iter().position(|field| field.eq_ignore_ascii_case(&key)) {
-            Some(index) if self.seen & 1 << index == 0 => {
-                self.seen |= 1 << index;
-                return seed.deserialize(self.fields[index].into_deserializer()).map(Some);
+        seed: S,
+    ) -> Result<Option<S::Value>, M::Error> {
+        while let Some(typed) = self.inner.next_key::<Spanned<String>>()? {
+            let key = self
+                .recognise(&typed.value)
+                .map_err(|cause| de::Error::custom(at_line(&cause, typed.referenced.line())))?;
+            if self.fields.contains(&key) {
+                return seed.deserialize(key.into_deserializer()).map(Some);
             }
-            Some(index) => format!("the key {} is given twice", self.fields[index]),
-            None => match closest(&key, self.fields.iter().copied()) {
-                Some(near) => format!("unknown key {key:?}; did you mean {near:?}?"),
-                None => {
-                    format!("unknown key {key:?}; the keys here are {}", self.fields.join(", "))
-                }
-            },
-        };
-        Err(de::Error::custom(format!("{cause}{AT_LINE}{line}")))
+            self.more.read(key, &mut self.inner)?;
+        }
+        Ok(None)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, M::Error> {

@@ -188,6 +188,16 @@ impl Document {
     }
 }
 
+/// A text as YAML writes it: bare if that reads back the same in a list, which is the stricter place.
+pub(crate) fn scalar(text: &str) -> String {
+    let read = Document::new(format!("[{text}]").into()).parse::<Vec<serde_json::Value>>();
+    if read.is_ok_and(|items| items == [text]) {
+        text.into()
+    } else {
+        brig_base::json::plain(&text)
+    }
+}
+
 /// Whether YAML takes the bare word for a string, and not for a number, boolean or null.
 pub fn reads_as_text(word: &str) -> bool {
     Document::new(word.into()).parse::<serde_json::Value>().is_ok_and(|value| value.is_string())

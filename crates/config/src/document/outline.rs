@@ -5,9 +5,9 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
-/// The children of a mapping or list, by key or index. A scalar has none.
+/// The children of a mapping or list, by key or index, and the line of each key. A scalar has none.
 #[derive(Default)]
-pub struct Outline(Vec<(String, Spanned<Outline>)>);
+pub struct Outline(Vec<(String, Spanned<Outline>)>, Vec<u64>);
 
 impl Outline {
     /// The place of a path such as `env.2.name`, or of as much of it as exists.
@@ -42,6 +42,11 @@ impl Outline {
 
     pub fn children(&self) -> impl Iterator<Item = (&str, &Outline)> {
         self.0.iter().map(|(key, child)| (&**key, &child.value))
+    }
+
+    /// The keys of a mapping, each with its line.
+    pub fn key_lines(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().map(|(key, _)| &**key).zip(self.1.iter().copied())
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -91,8 +96,9 @@ impl<'de> Visitor<'de> for Outline {
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Outline, M::Error> {
-        while let Some(entry) = map.next_entry()? {
-            self.0.push(entry);
+        while let Some((key, child)) = map.next_entry::<Spanned<String>, _>()? {
+            self.1.push(key.referenced.line());
+            self.0.push((key.value, child));
         }
         Ok(self)
     }

@@ -2,6 +2,7 @@
 //! A number or a boolean may be quoted.
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
@@ -9,7 +10,6 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, Visitor};
 use serde::{Serialize, Serializer};
 
 use crate::duration;
-use crate::profile::blank_as_absent;
 
 /// Wraps first a field's seed, then the deserializer that it reads.
 pub struct Lenient<T>(pub T);
@@ -117,4 +117,12 @@ pub fn length<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D:
 
 pub fn length_as_text<S: Serializer>(length: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
     length.map(duration::format).serialize(to)
+}
+
+/// Reads a value from its text, unless that is empty.
+pub fn blank_as_absent<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    let text = Option::<String>::deserialize(from)?.filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(Error::custom)).transpose()
 }

@@ -12,8 +12,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::ATTACHMENTS;
+use crate::document::values::blank_as_absent;
 use crate::document::{Document, Invalid, Named, Outline, Problem, invalid, require};
-use crate::profile::blank_as_absent;
 use crate::reference;
 
 words!(

@@ -10,7 +10,7 @@ use brig_base::{Context, Failure, Notice, Result};
 use super::Profile;
 use super::extend::extend;
 use crate::document::{Document, DocumentDirectory, Named};
-use crate::reference;
+use crate::{reference, settings};
 
 macro_rules! built_in {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../../profiles/", $name, ".yaml")))),+] };
@@ -82,7 +82,8 @@ impl Catalog {
     pub fn built_in(name: &str) -> Option<Agent> {
         let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
         let document = Document::new(text.as_bytes().to_vec());
-        let profile = Profile::load(&document).expect("a test loads every built-in profile");
+        let mut profile = Profile::load(&document).expect("a test loads every built-in profile");
+        profile.built_in_keys = settings::ALL.iter().map(|setting| setting.key()).collect();
         Some(Agent { profile, document, file: None, refused: None })
     }
 
@@ -244,7 +245,7 @@ mod tests {
             let profile = Catalog::built_in(name).unwrap().profile;
             assert_eq!(profile.name, name);
             let json = Document::new(brig_base::json::indented(&profile).into());
-            assert_eq!(Profile::load(&json), Ok(profile));
+            assert_eq!(Profile::load(&json), Ok(Profile { built_in_keys: Vec::new(), ..profile }));
         }
     }
 }

@@ -38,6 +38,8 @@ pub fn extend(parent: &Profile, child: &Profile, written: &Outline) -> Result<Pr
     // The lines of the merged lists are not the document's.
     validate::normalise(&mut profile)
         .map_err(|invalid| Problem { line: None, cause: invalid.cause })?;
+    profile.built_in_keys =
+        parent.built_in_keys.iter().copied().filter(|key| !written.has(key)).collect();
     Ok(profile)
 }
 

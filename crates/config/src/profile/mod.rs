@@ -21,6 +21,7 @@ use brig_base::Context;
 use brig_base::paths::real_prefix;
 
 use crate::document::{Document, Named, Problem};
+use crate::settings::Layer;
 
 impl Named for Profile {
     const NOUN: &str = "profile";
@@ -84,21 +85,30 @@ impl Profile {
         bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
     }
 
-    /// Whether all secrets are proxied where no flag says. Only the proxy can keep to an `allow`.
-    fn proxies_secrets(&self) -> bool {
-        self.proxy_secrets.unwrap_or_else(|| self.proxy_rules().any(|proxy| proxy.allow.is_some()))
+    /// `asked` is what the settings say of `proxySecrets`, and `has_proxy` whether the runtime has one.
+    pub fn proxying(&self, asked: Option<bool>, has_proxy: bool) -> Proxying {
+        let has_rule = self.proxy_rules().next().is_some() || self.login.is_some();
+        match asked {
+            Some(true) => Proxying::Always,
+            // Only the proxy can keep to an `allow`.
+            None if self.proxy_rules().any(|proxy| proxy.allow.is_some()) => Proxying::Always,
+            None if has_proxy && has_rule => Proxying::WithRule,
+            _ => Proxying::Never,
+        }
     }
 
-    /// `asked` is what a flag or a variable has said, and `has_proxy` whether the runtime has one.
-    pub fn proxying(&self, asked: Option<bool>, has_proxy: bool) -> Proxying {
-        let has_rule = || self.proxy_rules().next().is_some() || self.login.is_some();
-        match asked.unwrap_or(self.proxies_secrets()) {
-            true => Proxying::Always,
-            false if has_proxy && asked.or(self.proxy_secrets).is_none() && has_rule() => {
-                Proxying::WithRule
-            }
-            false => Proxying::Never,
-        }
+    /// Its settings in two layers: those that it has from a built-in profile, and its own. The user's config lies between them.
+    pub fn layers(&self) -> [Layer; 2] {
+        let all = Layer {
+            image: Some(self.image.clone()),
+            mem: Some(self.mem),
+            cpus: Some(self.cpus),
+            network: self.network,
+            ..self.settings.clone()
+        };
+        [true, false].map(|is_built_in| {
+            all.only(|setting| self.built_in_keys.contains(&setting.key()) == is_built_in)
+        })
     }
 
     fn proxy_rules(&self) -> impl Iterator<Item = &Proxy> {

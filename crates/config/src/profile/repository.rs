@@ -6,10 +6,11 @@ use super::schema::REPOSITORY_PREFIX;
 use super::{Catalog, Profile, ValueRef, VolumeKind, validate};
 use crate::document::{Invalid, Outline, invalid, require};
 use crate::posture::Posture;
+use crate::settings::{self, Place};
 
 /// Each key that is refused, and what to do in its place.
 const REFUSED: [(&[&str], &str); 5] = [
-    (&["protect", "liveDirs", "allowTokens"], "each user sets that in a profile of their own"),
+    (&["allowTokens"], USERS_OWN),
     (&["runtimeBin", "hypervisor"], "the user chooses the runtime"),
     (
         &["hostConfigDir", "projectPaths", "configFiles", "safeKeys"],
@@ -20,6 +21,7 @@ const REFUSED: [(&[&str], &str); 5] = [
 ];
 const SECRET_SOURCES: [&str; 8] =
     ["sources", "from", "service", "path", "var", "hint", "field", "expiryField"];
+const USERS_OWN: &str = "each user sets that in a profile of their own";
 const STORE_IT: &str = "each user stores the secret with `brig secret create`";
 
 /// Checks and completes a profile as it was parsed. `written` is the outline of its text.
@@ -50,6 +52,11 @@ fn refuse_if(is_there: bool, at: &str, what: &str, instead: &str) -> Result<(), 
 }
 
 fn check_keys(written: &Outline) -> Result<(), Invalid> {
+    for setting in
+        settings::ALL.iter().filter(|setting| !setting.is_allowed_in(Place::RepositoryProfile))
+    {
+        refuse_if(written.has(setting.key()), setting.key(), setting.key(), USERS_OWN)?;
+    }
     for (keys, instead) in REFUSED {
         keys.iter().try_for_each(|key| refuse_if(written.has(key), key, key, instead))?;
     }

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{Login, Proxy};
 use crate::document::json_schema::{Scalar, TextOr};
 use crate::document::keys::AnyCase;
+use crate::document::values::blank_as_absent;
 use crate::posture::Posture;
+use crate::settings::{self, Layer, Place};
 
 /// Begins the name of a Brigfile's own profile. No user's profile, attachment or variable can be named so.
 pub(super) const REPOSITORY_PREFIX: &str = "brigfile:";
@@ -28,11 +30,11 @@ words!(VolumeKind { Tmpfs = "tmpfs", Hostmount = "hostmount", Volume = "volume" 
 words!(SourceKind { Keychain = "keychain", File = "file", Env = "env" });
 
 schema_of_words!(Kind, RootfsType, VolumeKind, Posture);
-keys_in_any_case!(ConfigFiles, Profile, Binding, Source, FileSpec, Volume, Onboarding);
+keys_in_any_case!(ConfigFiles, Binding, Source, FileSpec, Volume, Onboarding);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", rename_all = "camelCase", default)]
-#[schemars(!remote, deny_unknown_fields)]
+#[schemars(!remote, deny_unknown_fields, transform = add_settings)]
 pub struct Profile {
     pub name: String,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
@@ -69,6 +71,7 @@ pub struct Profile {
     pub(crate) gui: bool,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub gui_title: Option<String>,
+    #[serde(deserialize_with = "memory")]
     pub mem: u32,
     pub cpus: u32,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
@@ -99,29 +102,20 @@ pub struct Profile {
     pub reserved: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub policy: Vec<String>,
-    /// On in a new project session, unless it is false.
-    #[serde(skip_serializing_if = "is_default")]
-    pub proxy_secrets: Option<bool>,
+    /// Its settings, but for the four that the reference gives a place among these fields. See [`Profile::layers`].
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(skip)]
+    pub settings: Layer,
+    /// The keys of the settings that it has from a built-in profile.
+    #[serde(skip)]
+    pub(super) built_in_keys: Vec<&'static str>,
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub login: Option<Login>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub git_scope: bool,
     /// The proxy settings of variables that only `BRIG_FORWARD_ENV` binds.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub proxies: BTreeMap<String, Proxy>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub review: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub snapshot: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(with = "Option<Scalar>")]
-    pub idle_stop: Option<crate::duration::IdleStop>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub hide: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub mounts: Vec<String>,
     /// Variables that are forwarded with a warning, since their use is paid for.
     #[serde(skip_serializing_if = "is_default")]
     pub billed: Vec<String>,
@@ -135,39 +129,12 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub session_flag: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub docker: bool,
-    /// This and the next five are on in a project session, unless they are false.
-    #[serde(skip_serializing_if = "is_default")]
-    pub same_path: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub host_tools: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub host_config: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub browser: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub sign: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub clipboard: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub auto_publish: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub guest_dirs: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub config_files: Vec<ConfigFiles>,
     /// For each file that can hold a token, by its path in the guest home: the keys to copy.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub safe_keys: BTreeMap<String, Vec<String>>,
-    /// Lines of a `.gitignore` that add to the protected files or take from them, or `none`.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(skip)]
-    pub protect: Vec<String>,
-    /// Lines of a `.gitignore`, for the dependency directories that stay the host's.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(skip)]
-    pub live_dirs: Vec<String>,
     /// The files and directories that the guest gets even if they hold a token.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
@@ -175,6 +142,30 @@ pub struct Profile {
     /// The profile that this one differs from.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub extends: Option<String>,
+}
+
+impl Serialize for Profile {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Profile::serialize(self, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Profile {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Profile, D::Error> {
+        let (profile, settings) =
+            settings::with_settings(from, Place::Profile, |keys| Profile::deserialize(keys))?;
+        Ok(Profile { settings, ..profile })
+    }
+}
+
+fn add_settings(schema: &mut schemars::Schema) {
+    settings::add_to_schema(schema, Place::RepositoryProfile);
+}
+
+/// A number of MB, or a size with its unit. Validation refuses the zero that stands for a blank.
+fn memory<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let text = Option::<String>::deserialize(from)?.unwrap_or("0".into());
+    text.replace('_', "").parse().or_else(|_| settings::megabytes(&text)).map_err(de::Error::custom)
 }
 
 /// What `--host-config` copies from one directory.
@@ -334,7 +325,7 @@ impl<'de> Deserialize<'de> for SecretSpec {
             }
 
             fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<SecretSpec, M::Error> {
-                SecretSpec::deserialize(AnyCase(MapAccessDeserializer::new(map)))
+                SecretSpec::deserialize(AnyCase(MapAccessDeserializer::new(map), ()))
             }
         }
 
@@ -426,13 +417,6 @@ pub struct Onboarding {
     pub seed: serde_json::Map<String, serde_json::Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub trust_key: Vec<String>,
-}
-
-pub(crate) fn blank_as_absent<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
-    let text = Option::<String>::deserialize(from)?.filter(|text| !text.is_empty());
-    text.map(|text| text.parse().map_err(de::Error::custom)).transpose()
 }
 
 fn quoted_mode<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use brig_base::{gitignore, secret};
+use brig_base::secret;
 
 use super::{
     Binding, Kind, Profile, SecretSpec, Source, SourceKind, Volume, VolumeKind, suffix_under,
@@ -33,15 +33,6 @@ pub fn normalise(profile: &mut Profile) -> Checked {
     fold_forward(profile)?;
     check_env(profile)?;
     profile.proxies.values().try_for_each(|proxy| proxy.check("proxies", false))?;
-    gitignore::matcher(&profile.hide).map_err(|cause| invalid("hide", cause))?;
-    gitignore::matcher(&profile.live_dirs).map_err(|cause| invalid("liveDirs", cause))?;
-    gitignore::matcher(&profile.protect).map_err(|cause| invalid("protect", cause))?;
-    let is_anchored = |mount: &String| mount.starts_with(['/', '~']);
-    require(
-        profile.mounts.iter().all(is_anchored),
-        "mounts",
-        "a mount's host path must begin with / or ~",
-    )?;
     check_login(profile)?;
     check_volumes(profile)?;
     check_files(profile)?;

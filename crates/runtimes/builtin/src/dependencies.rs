@@ -25,8 +25,10 @@ fn made(path: PathBuf) -> Result<PathBuf> {
 
 pub fn of_project(context: &Context, plan: &Plan) -> Result<Option<DependencySpec>> {
     let settings = plan.dependencies.settings.clone().map(|[project, _]| project);
-    let Some(project) =
-        plan.project.as_ref().filter(|_| settings.is_some() || !plan.guest_dirs.is_empty())
+    let Some(project) = plan
+        .project
+        .as_ref()
+        .filter(|_| settings.is_some() || !plan.settings.guest_dirs.is_empty())
     else {
         return Ok(None);
     };
@@ -43,7 +45,7 @@ pub fn of_project(context: &Context, plan: &Plan) -> Result<Option<DependencySpe
         .transpose()?;
     Ok(Some(DependencySpec {
         settings: settings.unwrap_or_default(),
-        guest_dirs: plan.guest_dirs.iter().map(disk_name).collect(),
+        guest_dirs: plan.settings.guest_dirs.iter().map(disk_name).collect(),
         verdicts: verdicts.unwrap_or_else(|| table.clone()),
         table,
         is_project: true,

@@ -46,7 +46,7 @@ fn with_requests(
     booted: &Booted,
 ) -> Vec<(String, String)> {
     let can_ask = booted.revision >= CREDENTIALS_REVISION;
-    if plan.browser && can_ask {
+    if plan.settings.browser && can_ask {
         let path = format!("{REQUESTS_DIR}/{OPENER_BIN}:{}", path_in(&variables));
         variables.extend(["PATH", TOOLS_PATH].map(|name| (name.into(), path.clone())));
         variables.push(("BROWSER".into(), format!("{REQUESTS_DIR}/{OPENER}")));
@@ -84,7 +84,7 @@ pub fn of_command(
             .push(("TERM", terminal::name(context, booted.terminal.as_deref(), booted.over_host)));
         of_user.extend(context.var("COLORTERM").map(|value| ("COLORTERM", value)));
     }
-    let has_mounts = plan.dependencies.settings.is_some() || !plan.guest_dirs.is_empty();
+    let has_mounts = plan.dependencies.settings.is_some() || !plan.settings.guest_dirs.is_empty();
     // A dependency directory is a mount. From inside one git would not find the repository, and uv would warn
     // that it cannot link files into it.
     let across_mounts = [("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"), ("UV_LINK_MODE", "copy")];

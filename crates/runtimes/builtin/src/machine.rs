@@ -69,7 +69,7 @@ impl Machine {
         booted: &mut Booted,
         directory: PathBuf,
     ) -> Result<Machine> {
-        if let mem @ ..MIN_MEMORY = plan.limits.mem {
+        if let mem @ ..MIN_MEMORY = plan.settings.mem {
             return Err(Failure::general(format!("no guest boots in {mem} MB of memory"))
                 .action(format!("mem is in MB: for {mem} GB, give {}", mem * 1024)));
         }
@@ -113,7 +113,7 @@ impl Machine {
             over_host: booted.over_host,
             has_tools: !booted.tools.is_empty(),
             keeps_tmp: plan.keeps_tmp,
-            docker: plan.docker.then(|| environment::of_machine(booted)),
+            docker: plan.settings.docker.then(|| environment::of_machine(booted)),
             dependencies: crate::dependencies::for_guest(&shares, &mounts),
             has_image: image.is_some(),
             skeleton,
@@ -131,8 +131,8 @@ impl Machine {
             host_files: snapshot.map(|snapshot| snapshot.directory),
             image: image.map(|image| image.disk.clone()),
             template: None,
-            mem: plan.limits.mem,
-            cpus: plan.limits.cpus,
+            mem: plan.settings.mem,
+            cpus: plan.settings.cpus,
             shares,
             history: crate::shares::history(context, plan)?,
             network,
@@ -140,7 +140,7 @@ impl Machine {
             allowed: Allowed::of(plan),
             ready_timeout: context.ready_timeout(&plan.profile.name),
             idle: Idle {
-                limit: plan.idle_stop.and_then(|stop| stop.0),
+                limit: plan.settings.idle_stop.0,
                 record: (!plan.ends_with_lock).then(|| record::path(context, &plan.sandbox)),
                 lock: record::lock_path(context, &plan.sandbox),
                 attached: record::attached_path(context, &plan.sandbox),

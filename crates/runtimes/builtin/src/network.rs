@@ -27,10 +27,10 @@ pub struct Network {
 impl Network {
     /// Prepares the network. Nothing for an offline sandbox, which has no network device at all.
     pub fn prepare(context: &Context, plan: &Plan, directory: &Path) -> Result<Option<Network>> {
-        if plan.posture == Posture::Offline {
+        if plan.settings.network == Posture::Offline {
             return Ok(None);
         }
-        check_free(&plan.ports).map_err(|failure| {
+        check_free(&plan.settings.publish).map_err(|failure| {
             failure.action(format!(
                 "if the sandbox remembers it: brig network unpublish {} <port>",
                 plan.record.reference()
@@ -39,7 +39,7 @@ impl Network {
         let traffic = traffic_directory(directory);
         files::make_private_directory(&traffic)?;
         // It joins even under a policy, which only cuts it off, so that `detach` needs no reboot.
-        let switch_port = (plan.record.posture == Some(Posture::Shared)).then(|| {
+        let switch_port = (plan.record.settings.network == Some(Posture::Shared)).then(|| {
             files::make_private_directory(&context.dirs.switch)?;
             // Its real path, since the gateway may not see where a link leads.
             SwitchPort::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
@@ -96,8 +96,8 @@ pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
     })?;
     let mut changes = vec![
         Change::Policy(plan.filter.clone()),
-        publish(&plan.ports),
-        Change::HostPorts(plan.host_ports.clone()),
+        publish(&plan.settings.publish),
+        Change::HostPorts(plan.settings.host_ports.clone()),
     ];
     // A script with a bare environment must not cut a running agent off from its proxy.
     changes.extend(proxies.is_set().then_some(Change::Proxies(proxies)));

@@ -69,12 +69,12 @@ pub struct Allowed {
 impl Allowed {
     pub fn of(plan: &Plan) -> Allowed {
         let kinds = [
-            (plan.browser, Kind::Link),
+            (plan.settings.browser, Kind::Link),
             (plan.sign.is_some(), Kind::Signature),
-            (plan.clipboard, Kind::Image),
+            (plan.settings.clipboard, Kind::Image),
         ];
         let kinds = kinds.into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind)).collect();
-        Allowed { kinds, auto_publish: plan.auto_publish }
+        Allowed { kinds, auto_publish: plan.settings.auto_publish }
     }
 }
 

@@ -154,8 +154,7 @@ impl Runtime for Builtin<'_> {
         {
             self.context.warn(host_image::changed_while_running(plan));
         }
-        self.client(&plan.sandbox)
-            .open(&Request::IdleStop(plan.idle_stop.and_then(|stop| stop.0)))?;
+        self.client(&plan.sandbox).open(&Request::IdleStop(plan.settings.idle_stop.0))?;
         let allowed = Allowed::of(plan);
         if self.booted(&plan.sandbox)?.revision >= CREDENTIALS_REVISION {
             self.client(&plan.sandbox)
@@ -168,7 +167,7 @@ impl Runtime for Builtin<'_> {
             self.context
                 .warn(notice.action(format!("`brig stop {}` mends that", plan.record.reference())));
         }
-        if plan.posture == Posture::Offline {
+        if plan.settings.network == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
         // The policy holds even for a guest that has hung.

@@ -38,13 +38,15 @@ pub fn of(
         .chain([&plan.home])
         .chain(git.map(|git| &git.mount))
         .chain(&plan.mounts);
-    let project = plan.project.as_ref().filter(|_| !plan.hide.is_empty());
+    let project = plan.project.as_ref().filter(|_| !plan.settings.hide.is_empty());
     let common = ShareSpec {
         hidden: context
             .dirs
             .concealed(&given.map(|mount| mount.host.as_path()).collect::<Vec<_>>())?,
-        hidden_patterns: project
-            .map(|project| Patterns { top: project.host.clone(), lines: plan.hide.clone() }),
+        hidden_patterns: project.map(|project| Patterns {
+            top: project.host.clone(),
+            lines: plan.settings.hide.clone(),
+        }),
         frozen_patterns: git
             .map(|git| Patterns { top: git.mount.host.clone(), lines: git.frozen.clone() }),
         ..ShareSpec::default()

@@ -32,7 +32,7 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     entries.extend(expected_project.map(|(expected, project)| link(expected, &project.guest)));
     let blank = plan.host_tools.iter().flat_map(|tools| &tools.blank);
     entries.extend(blank.filter_map(|path| Some(file(path.to_str()?, ""))));
-    if let Some(project) = plan.project.as_ref().filter(|_| plan.same_path) {
+    if let Some(project) = plan.project.as_ref().filter(|_| plan.settings.same_path) {
         let usual = usual_place(&project.host);
         let mut taken = plan
             .mounts

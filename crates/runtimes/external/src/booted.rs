@@ -37,7 +37,7 @@ impl Booted {
             engine: program.engine(),
             settings: BootSettings::of(plan),
             filter: plan.filter.clone(),
-            ports: plan.ports.clone(),
+            ports: plan.settings.publish.clone(),
             files: Vec::new(),
         }
     }
@@ -61,7 +61,8 @@ impl Booted {
         if !self.is_ready {
             return Some("its last boot did not finish".into());
         }
-        let has_other_rules = plan.posture != Posture::Offline && self.filter != plan.filter;
+        let has_other_rules =
+            plan.settings.network != Posture::Offline && self.filter != plan.filter;
         self.settings
             .drift(plan)
             .or_else(|| has_other_rules.then(|| "its egress rules have changed".into()))

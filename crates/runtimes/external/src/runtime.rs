@@ -69,7 +69,7 @@ impl<'a> External<'a> {
             &plan.sandbox,
         )?;
         let (posture, project) =
-            known.map(|known| (known.posture, known.project)).unwrap_or_default();
+            known.map(|known| (known.settings.network, known.project)).unwrap_or_default();
         let posture = self.driver.posture(&plan.sandbox).ok().or(posture);
         Ok(posture.map(|posture| BootSettings::assumed(plan, posture, project.as_deref())))
     }
@@ -142,12 +142,14 @@ impl Runtime for External<'_> {
     }
 
     fn check_enforceable(&self, plan: &Plan) -> Result<()> {
-        if plan.no_policy || plan.posture == Posture::Offline {
+        if !plan.filter.is_bound() || plan.settings.network == Posture::Offline {
             return Ok(());
         }
         self.driver.probe_egress().map_err(|cause| {
-            let what =
-                format!("confirm that it enforces the egress policy {}", plan.policies.join(", "));
+            let what = format!(
+                "confirm that it enforces the egress policy {}",
+                plan.filter.policies.join(", ")
+            );
             let mut failure = self
                 .driver
                 .capabilities()

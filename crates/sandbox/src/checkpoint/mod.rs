@@ -76,7 +76,7 @@ impl Sandbox<'_> {
         let _lock = lock(self.context, self.name(), progress)?;
         check_not_restoring(self.context, self.name(), &self.reference)?;
         let plan = self.copyable_plan()?;
-        if plan.project.is_some() && !plan.review && !plan.is_recorded() {
+        if plan.project.is_some() && !plan.settings.review && !plan.is_recorded() {
             self.warn_of_no_history("the checkpoint does not hold the project");
         }
         self.save_checkpoint(
@@ -138,9 +138,9 @@ impl Sandbox<'_> {
                 version: VERSION,
                 created: Timestamp::now().as_millisecond(),
                 project: plan.record.project.clone(),
-                review: plan.review && plan.project.is_some(),
+                review: plan.settings.review && plan.project.is_some(),
                 step,
-                image: plan.record.image.clone(),
+                image: plan.record.settings.image.clone(),
                 image_without_agent: plan.record.image_without_agent.clone(),
                 size: copy::finish(&draft).or_cannot("write the checkpoint")?,
                 name,

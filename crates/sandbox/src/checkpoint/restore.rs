@@ -45,7 +45,7 @@ impl Sandbox<'_> {
         let checkpoint = self.checkpoints()?.into_iter().find(|checkpoint| checkpoint.name == name);
         let checkpoint = checkpoint.ok_or_else(|| self.no_checkpoint(name))?;
         if (&checkpoint.project, checkpoint.review)
-            != (&plan.record.project, plan.review && plan.project.is_some())
+            != (&plan.record.project, plan.settings.review && plan.project.is_some())
         {
             let project = checkpoint
                 .project
@@ -58,7 +58,7 @@ impl Sandbox<'_> {
             .action(format!("first run: brig run -d {review} {} {project}", self.reference)));
         }
         if plan.project.is_some()
-            && !plan.review
+            && !plan.settings.review
             && (checkpoint.step.is_none() || !plan.is_recorded())
         {
             self.warn_of_no_history("the project does not go back whole");
@@ -147,7 +147,10 @@ impl PreparedRestore<'_> {
 
         progress.stage(&format!("restoring {name}"));
         let record = Record {
-            image: checkpoint.image.clone(),
+            settings: brig_config::settings::Layer {
+                image: checkpoint.image.clone(),
+                ..plan.record.settings.clone()
+            },
             image_without_agent: checkpoint.image_without_agent.clone(),
             ..plan.record.clone()
         };

@@ -10,6 +10,7 @@ use brig_config::profile::{Catalog, Profile, Proxy, Proxying};
 use brig_config::reference::Ref;
 use brig_plan::credentials::{Credential, Delivery, Origin, State, Value};
 use brig_plan::git_scope;
+use brig_plan::layers;
 use brig_plan::session::Session;
 use brig_runtime::Runtime;
 use brig_runtime::network::Grant;
@@ -94,7 +95,7 @@ pub fn with_recipient<T: Default>(
     }
     // One that is not proxied keeps its imported login until it restarts, since it can have no other.
     if let Some(profile) = &mut profile
-        && proxying(record, profile) != Proxying::Never
+        && proxying(context, record, profile) != Proxying::Never
         && let (Some(login), Ok(Some(store))) = (&profile.login, vault.store())
         && store.has(&login.secret) == Ok(true)
     {
@@ -106,8 +107,11 @@ pub fn with_recipient<T: Default>(
     action(&Recipient { context, vault, runtime, record, profile: profile.as_ref() })
 }
 
-fn proxying(record: &Record, profile: &Profile) -> Proxying {
-    profile.proxying(record.proxy_secrets, record.runtime == "builtin")
+/// If a config does not load, the secrets count as proxied, so that the guest gets no value by mistake.
+fn proxying(context: &Context, record: &Record, profile: &Profile) -> Proxying {
+    let asked = layers::of_record(context, profile, record)
+        .map_or(Some(true), |merged| merged.asked_proxy());
+    profile.proxying(asked, record.runtime == "builtin")
 }
 
 /// A running sandbox, and where its credentials come from.
@@ -268,7 +272,8 @@ impl Recipient<'_, '_> {
 
     /// Whether `--proxy-secrets` keeps every value from the guest.
     fn is_proxied(&self) -> bool {
-        self.profile.is_some_and(|profile| proxying(self.record, profile) == Proxying::Always)
+        self.profile
+            .is_some_and(|profile| proxying(self.context, self.record, profile) == Proxying::Always)
     }
 
     /// Sends the new values, and revokes each placeholder of `replaced` that has none.
@@ -319,8 +324,9 @@ impl Recipient<'_, '_> {
     fn ledger(&self) -> Ledger {
         let assumed = |profile| {
             bindings_of(profile).map(move |mut credential| {
-                credential.proxy =
-                    credential.proxy.filter(|_| proxying(self.record, profile) != Proxying::Never);
+                credential.proxy = credential
+                    .proxy
+                    .filter(|_| proxying(self.context, self.record, profile) != Proxying::Never);
                 Entry::of(profile, &credential)
             })
         };

@@ -74,7 +74,7 @@ impl Credentials {
             let credential = traced.credential;
             if let (State::Withheld, Some(reason)) = (credential.state, &credential.reason) {
                 let notice = Notice::new(format!("not forwarding {}: {reason}", credential.name));
-                context.warn(match plan.proxy_secrets && credential.proxy.is_none() {
+                context.warn(match plan.settings.proxy_secrets && credential.proxy.is_none() {
                     true => notice
                         .action("or give the guest the values themselves, with --no-proxy-secrets"),
                     false => notice,
@@ -94,7 +94,7 @@ impl Credentials {
             vault,
             profile,
             &reads,
-            plan.record.project_root.is_some() && plan.proxy_secrets,
+            plan.record.project_root.is_some() && plan.settings.proxy_secrets,
         )?;
         // A project session is run many times a day, so it says this once.
         if plan.record.project_root.is_none() || Record::load(context, &plan.sandbox)?.is_none() {

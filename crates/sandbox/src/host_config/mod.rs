@@ -223,7 +223,7 @@ impl<'a> HostConfig<'a> {
             .plan
             .project
             .as_ref()
-            .filter(|_| self.plan.same_path)
+            .filter(|_| self.plan.settings.same_path)
             .map(|project| &*project.guest);
         // A key that the user has listed is one that they asked for, whatever it holds.
         let built_in = std::cell::LazyCell::new(|| {

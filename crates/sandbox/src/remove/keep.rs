@@ -35,11 +35,12 @@ pub fn is_worth_keeping(context: &Context, record: &Record) -> bool {
 
 pub fn guest_directories(context: &Context, record: &Record) -> Vec<String> {
     let profile = Session::profile_of(context, &Catalog::load_quietly(context), record);
-    profile
-        .into_iter()
-        .flat_map(|profile| profile.guest_dirs)
-        .chain(record.guest_dirs.clone().unwrap_or_default())
-        .collect()
+    // The remembered list is added on its own, since its `none` leaves what the others had on the disk.
+    let unflagged = Record { settings: Default::default(), ..record.clone() };
+    let of_files =
+        profile.and_then(|profile| brig_plan::layers::of_record(context, &profile, &unflagged));
+    let of_files = of_files.into_iter().flat_map(|merged| merged.values.guest_dirs);
+    of_files.chain(record.settings.guest_dirs.clone().unwrap_or_default()).collect()
 }
 
 /// The login files that its profile names, in the home that is kept and in each checkpoint's.

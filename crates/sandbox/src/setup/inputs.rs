@@ -38,8 +38,8 @@ impl Project {
             .clone()
             .ok_or_else(|| Failure::general("the project is gone, so its set-up cannot run"))?;
         let mut left_out = context.dirs.concealed(&[&top])?;
-        left_out.extend(plan.guest_dirs.iter().map(|path| top.join(path)));
-        Ok(Project { top, left_out, hide: matcher(&plan.hide).map_err(Failure::general)? })
+        left_out.extend(plan.settings.guest_dirs.iter().map(|path| top.join(path)));
+        Ok(Project { top, left_out, hide: matcher(&plan.settings.hide).map_err(Failure::general)? })
     }
 
     /// The digest of what `patterns` name. It is copied to the directory `to`, if one is given.

@@ -3,38 +3,44 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Notice, Result, files, json};
 use brig_config::brigfile::Step;
-use brig_config::duration::IdleStop;
 use brig_config::mount::MountMode;
-use brig_config::posture::Posture;
 use brig_config::profile::{Profile, Proxying};
+use brig_config::settings::Purpose;
 use brig_plan::Plan;
 use brig_plan::host_tools::HostTools;
 use brig_plan::layout::SETUP_PROJECT;
 use brig_plan::mount::Mount;
-use brig_plan::plan::Limits;
 use brig_runtime::Runtime;
 use brig_runtime::exec::Command;
 
 use crate::output::{Tail, visible_lines};
 use crate::variables;
 
-/// A step that a small guest starved could still exit 0, and be cached for everyone.
-const MIN_MEMORY: u32 = 2048;
-/// How soon the sandbox stops when brig has been killed.
-const ABANDONED: Duration = Duration::from_secs(2);
 /// What programs leave in a home and never miss.
 const CACHES: [&str; 3] = [".cache", ".npm", ".config"];
 /// These choose no toolchain, and only some of a user's shells have them on PATH.
 const NO_TOOLCHAINS: [&str; 6] =
     ["/bin", "/sbin", "/usr/sbin", "/usr/local/sbin", "/usr/games", "/usr/local/games"];
 const MAX_NAMED: usize = 5;
+/// The settings that have a place of their own in a step's key, or that no step's result depends on.
+/// Any other that is on in a step's sandbox is added to the key.
+const ACCOUNTED_FOR: [&str; 9] = [
+    "image",
+    "network",
+    "hostPorts",
+    "hostTools",
+    "guestDirs",
+    "docker",
+    "mem",
+    "cpus",
+    "idleStop",
+];
 
 /// The plan of every step of `plan`, but for its sandbox's name and directories.
 pub fn template(plan: &Plan) -> Plan {
@@ -43,33 +49,18 @@ pub fn template(plan: &Plan) -> Plan {
     profile.guest_home.clone_from(&plan.profile.guest_home);
     Plan {
         profile,
-        posture: if plan.posture == Posture::Offline { plan.posture } else { Posture::Isolated },
-        limits: Limits { mem: plan.limits.mem.max(MIN_MEMORY), ..plan.limits },
         directory: SETUP_PROJECT.into(),
-        idle_stop: Some(IdleStop(Some(ABANDONED))),
         ends_with_lock: true,
         host_tools: tools,
         // A step sees nothing that the host has installed, and only `guestDirs` of what it installs is kept.
         dependencies: plan.dependencies.only_places(),
         agent_mounts: Default::default(),
         has_host_agent: false,
-        ports: Vec::new(),
-        mounts: Vec::new(),
-        hide: Vec::new(),
-        git_scope: Vec::new(),
         git_directory: None,
         login: None,
-        sign: None,
         unsigned: None,
-        proxy_secrets: false,
         proxying: Proxying::Never,
-        review: false,
-        snapshot: false,
-        same_path: false,
-        browser: false,
-        clipboard: false,
-        auto_publish: false,
-        ..plan.clone()
+        ..plan.dedicated(Purpose::Setup)
     }
 }
 
@@ -101,18 +92,22 @@ pub fn key(
 ) -> Digest {
     let tools =
         template.host_tools.as_ref().map(|tools| (&tools.shares, &tools.path, &tools.variables));
-    let network = (template.posture, &template.egress, &template.host_ports);
-    Digest::of(json::compact(&(
+    let settings = &template.settings;
+    let network = (settings.network, &template.egress, &settings.host_ports);
+    let seen = (
         before,
         &step.run,
         inputs,
         env,
         network,
         tools,
-        &template.guest_dirs,
-        template.docker,
+        &settings.guest_dirs,
+        settings.docker,
         &template.home.guest,
-    )))
+    );
+    let further = settings.in_use().filter(|setting| !ACCOUNTED_FOR.contains(&setting.key()));
+    let further = further.map(|setting| json::compact(&(setting.key(), setting.value(settings))));
+    Digest::of(json::compact(&seen) + &String::from_iter(further))
 }
 
 /// The sandbox of one step.

@@ -156,7 +156,9 @@ impl<'a> ProjectHistory<'a> {
 
     /// Whether any of the project's sandboxes is under review.
     pub fn has_reviews(&self) -> bool {
-        records_of(self.context, &self.project).iter().any(|record| record.review == Some(true))
+        records_of(self.context, &self.project)
+            .iter()
+            .any(|record| record.settings.review == Some(true))
     }
 
     /// What has been recorded can be read even if a sandbox has hung.

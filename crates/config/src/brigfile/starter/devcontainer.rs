@@ -95,7 +95,8 @@ fn add(
         "containerEnv" | "remoteEnv" => drop(target.env.insert(label.into(), text(value)?)),
         "forwardPorts" | "appPort" => {
             let port = text(value)?.parse().map_err(|_| "it is not a port of this container")?;
-            target.publish.extend((!target.publish.contains(&port)).then_some(port));
+            let ports = target.settings.publish.get_or_insert_default();
+            ports.extend((!ports.contains(&port)).then_some(port));
         }
         _ if CREATE.contains(&key) => {
             let run = text(value)?;

@@ -192,7 +192,8 @@ impl Manager {
         if !self.run.is_empty() && !target.setup.iter().any(installs) {
             target.setup.insert(0, Step { run: self.run.into(), inputs: self.inputs(top) });
         }
-        target.guest_dirs.extend(self.guest_dirs.iter().map(|name| name.to_string()));
+        let guest_dirs = target.settings.guest_dirs.get_or_insert_default();
+        guest_dirs.extend(self.guest_dirs.iter().map(|name| name.to_string()));
         // Each member of a workspace may get packages of its own.
         let members = self.inputs(top).into_iter().filter(|input| input.ends_with("/package.json"));
         let places = members
@@ -200,8 +201,7 @@ impl Manager {
             .map(|manifest| manifest.with_file_name("node_modules"));
         let places =
             places.filter_map(|place| Some(place.strip_prefix(top).ok()?.to_str()?.to_owned()));
-        target
-            .guest_dirs
+        guest_dirs
             .extend(places.filter(|place| check_text(place, "", &[]).is_ok()).take(MAX_INPUTS));
         for (name, value) in self.env {
             target.env.entry(name.to_string()).or_insert(value.to_string());

@@ -5,11 +5,10 @@ mod lock_files;
 
 use std::path::Path;
 
-use brig_base::json::{self, API_VERSION};
-use serde_json::Value;
+use brig_base::json::API_VERSION;
 
 use super::schema::TargetSpec;
-use crate::document::Document;
+use crate::document::scalar;
 
 pub struct Starter {
     pub text: String,
@@ -68,14 +67,14 @@ fn render(target: &TargetSpec) -> String {
             format!("      {name}:\n        run: {}\n", scalar(&service.run))
         }));
     }
-    let ports = target.publish.iter().map(|port| {
+    let ports = target.settings.publish.iter().flatten().map(|port| {
         match port.host.port() == port.guest && port.host.ip().is_loopback() {
             true => format!("{}{}", port.guest, port.protocol_suffix()),
             false => port.to_string(),
         }
     });
-    text += &list("    guestDirs", &target.guest_dirs);
-    if !target.publish.is_empty() {
+    text += &list("    guestDirs", target.settings.guest_dirs.as_deref().unwrap_or_default());
+    if target.settings.publish.is_some() {
         text += &format!("    publish: [{}]\n", Vec::from_iter(ports).join(", "));
     }
     text
@@ -84,12 +83,6 @@ fn render(target: &TargetSpec) -> String {
 fn list(key: &str, items: &[String]) -> String {
     let quoted = Vec::from_iter(items.iter().map(|item| scalar(item)));
     if items.is_empty() { String::new() } else { format!("{key}: [{}]\n", quoted.join(", ")) }
-}
-
-/// Bare if YAML reads it back the same in a list, which is the stricter place.
-fn scalar(text: &str) -> String {
-    let read = Document::new(format!("[{text}]").into()).parse::<Vec<Value>>();
-    if read.is_ok_and(|items| items == [text]) { text.into() } else { json::plain(&text) }
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ pub struct Settings {
     pub filter: Filter,
     pub proxies: Proxies,
     pub published: Vec<Forward>,
-    /// The ports of `--auto-publish`.
+    /// The ports that are open while the guest listens on them.
     pub automatic: Vec<u16>,
 }
 

@@ -58,6 +58,6 @@ fn is_idle(idle: &Idle, router: &Router) -> bool {
     let Some(record) = &idle.record else { return true };
     let record = files::read_versioned::<Record>(record, record::VERSION);
     !files::is_locked(&idle.attached)
-        && matches!(record, Ok(Some(record)) if record.ports.is_empty())
+        && matches!(record, Ok(Some(record)) if record.ports().is_empty())
         && router.ask(Input::Idle, ANSWER_TIMEOUT) == Some(Output::Exited(0))
 }

@@ -57,7 +57,7 @@ impl<'a> Container<'a> {
 
     fn join_network(&self, command: &mut Command, plan: &Plan) -> Result<()> {
         let name = &plan.sandbox;
-        match plan.posture {
+        match plan.settings.network {
             Posture::Shared => return Ok(()),
             Posture::Offline => command.args(["--network", "none"]),
             Posture::Isolated => match self.program.ask(&["network", "create", name]) {
@@ -67,7 +67,7 @@ impl<'a> Container<'a> {
                 _ => command.args(["--network", name]),
             },
         };
-        match plan.posture == Posture::Isolated && !plan.no_policy {
+        match plan.settings.network == Posture::Isolated && plan.filter.is_bound() {
             true => egress::start(&self.program, plan)
                 .map(|resolver| each(command, "--dns", [resolver.to_string()])),
             // One that a killed command left would close this boot's network.
@@ -196,10 +196,10 @@ impl Driver for Container<'_> {
     }
 
     fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String> {
-        if booted.is_some_and(|booted| booted.ports != plan.ports) {
+        if booted.is_some_and(|booted| booted.ports != plan.settings.publish) {
             return Some("its published ports have changed".into());
         }
-        let is_policed = !plan.no_policy && plan.posture != Posture::Offline;
+        let is_policed = plan.filter.is_bound() && plan.settings.network != Posture::Offline;
         (is_policed && !egress::is_running(&self.program, &plan.sandbox))
             .then(|| "its egress resolver is not running".into())
     }
@@ -225,16 +225,19 @@ impl Driver for Container<'_> {
         command.args(["run", "--detach", "--name", &plan.sandbox, "--runtime", &self.shim]);
         command.args([
             "--memory",
-            &format!("{}m", plan.limits.mem),
+            &format!("{}m", plan.settings.mem),
             "--cpus",
-            &plan.limits.cpus.to_string(),
+            &plan.settings.cpus.to_string(),
         ]);
         command.args(["--pull", &plan.image.pull.to_string()]);
         self.join_network(&mut command, plan)?;
         each(
             &mut command,
             "--publish",
-            plan.ports.iter().map(|port| format!("{}:{}/{}", port.host, port.guest, port.protocol)),
+            plan.settings
+                .publish
+                .iter()
+                .map(|port| format!("{}:{}/{}", port.host, port.guest, port.protocol)),
         );
         each(&mut command, "--annotation", &launch.annotations);
         each(&mut command, "--annotation", profile.generic_boot.then_some(HYPERVISOR));

@@ -60,7 +60,7 @@ impl Gateway {
 
     pub fn start(program: &Program<'_>, plan: &Plan) -> Result<Gateway> {
         let (directory, sandbox) = (&program.context.dirs.gateway, &plan.sandbox);
-        let (file, other, range, full) = match plan.posture {
+        let (file, other, range, full) = match plan.settings.network {
             Posture::Isolated => {
                 (OWN_NETWORKS, SHARED_HOSTS, 0..=63, "all 64 isolated networks are taken")
             }

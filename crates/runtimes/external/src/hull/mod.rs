@@ -47,7 +47,7 @@ impl<'a> Hull<'a> {
     }
 
     fn has_gateway(&self, plan: &Plan) -> bool {
-        self.backend() == "hvi" && plan.posture != Posture::Offline
+        self.backend() == "hvi" && plan.settings.network != Posture::Offline
     }
 
     fn macos_floor(&self) -> Option<Failure> {
@@ -196,14 +196,15 @@ impl Driver for Hull<'_> {
     fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String> {
         // The backend is that of the next boot. The running one may have had no gateway.
         let Some(gateway) = Gateway::of(&self.program, &plan.sandbox).ok().flatten() else {
-            let needs_one = self.has_gateway(plan) && (!plan.no_policy || !plan.ports.is_empty());
+            let needs_one = self.has_gateway(plan)
+                && (plan.filter.is_bound() || !plan.settings.publish.is_empty());
             return needs_one.then(|| "it has no gateway".into());
         };
-        if plan.posture != Posture::Offline && !gateway.is_up() {
+        if plan.settings.network != Posture::Offline && !gateway.is_up() {
             return Some("its gateway is not running".into());
         }
         let is_unconfirmed =
-            booted.is_none() && !plan.no_policy && plan.posture != Posture::Offline;
+            booted.is_none() && plan.filter.is_bound() && plan.settings.network != Posture::Offline;
         is_unconfirmed.then(|| "its egress rules are not known".into())
     }
 
@@ -221,13 +222,16 @@ impl Driver for Hull<'_> {
         let (profile, mut command) = (&plan.profile, self.program.command());
         let setting = |key: &str| self.program.context.value(&profile.name, key);
         command.args(["run", "--detach", "--name", &plan.sandbox, "--hypervisor", self.backend()]);
-        command.args(["--net", if plan.posture == Posture::Offline { "none" } else { "shared" }]);
+        command.args([
+            "--net",
+            if plan.settings.network == Posture::Offline { "none" } else { "shared" },
+        ]);
         command.args(["--pull", &plan.image.pull.to_string()]);
         command.args([
             "--mem",
-            &plan.limits.mem.to_string(),
+            &plan.settings.mem.to_string(),
             "--cpus",
-            &plan.limits.cpus.to_string(),
+            &plan.settings.cpus.to_string(),
         ]);
         each(
             &mut command,
@@ -238,7 +242,7 @@ impl Driver for Hull<'_> {
         self.close_network(&plan.sandbox)?;
         if self.has_gateway(plan) {
             let gateway = Gateway::start(&self.program, plan)?;
-            forwards::set(&gateway, &plan.ports)?;
+            forwards::set(&gateway, &plan.settings.publish)?;
             command
                 .arg("--gateway-sock")
                 .arg(&gateway.socket)
@@ -260,7 +264,11 @@ impl Driver for Hull<'_> {
     }
 
     fn open_ports_of(&self, plan: &Plan) -> Result<()> {
-        if plan.ports.is_empty() { Ok(()) } else { self.set_ports(&plan.sandbox, &plan.ports) }
+        if plan.settings.publish.is_empty() {
+            Ok(())
+        } else {
+            self.set_ports(&plan.sandbox, &plan.settings.publish)
+        }
     }
 
     fn set_ports(&self, sandbox: &str, ports: &[Port]) -> Result<()> {
