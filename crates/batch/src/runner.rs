@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::cluster;
 use crate::local;
 use crate::proposal::Proposal;
-use crate::state::{self, Batch, Entry, VERSION};
+use crate::state::{self, Batch, Entry};
 use crate::status::{Observer, Row, State};
 
 /// A batch that no other command runs while this is held.
@@ -40,7 +40,6 @@ impl<'a, 'c> Runner<'a, 'c> {
         earlier.iter().try_for_each(|batch| proposal.check_continues(batch))?;
         let is_resumed = earlier.is_some();
         let mut batch = earlier.unwrap_or(Batch {
-            version: VERSION,
             name: name.clone(),
             project: proposal.project(),
             created: Timestamp::now(),

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brig_base::json::{self, is_default};
+use brig_base::Format;
+use brig_base::json::is_default;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::batch::{Task, check_name};
 use brig_plan::session::Session;
@@ -14,7 +15,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const FORMAT: Format = Format { version: 1, advice: "mend that file" };
 const FILE: &str = "batch.json";
 /// The record that each task's is made after.
 const ORIGIN: &str = "record.json";
@@ -23,7 +24,6 @@ const STOPPED: &str = "stopped";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Batch {
-    pub(crate) version: u32,
     pub name: String,
     pub project: PathBuf,
     /// When the snapshot was taken.
@@ -69,7 +69,6 @@ impl Entry {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TaskRecord {
-    version: u32,
     /// The number of the session's last run before the agent's. It is noted first, so that no crash
     /// leaves an agent running unknown.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -134,7 +133,7 @@ pub(crate) fn try_lock(context: &Context, name: &str) -> Result<Option<File>> {
 impl Batch {
     pub(crate) fn load(context: &Context, name: &str) -> Result<Option<Batch>> {
         let directory = directory(context, name)?;
-        Ok(read::<Batch>(directory.join(FILE), VERSION)?.map(|batch| Batch { directory, ..batch }))
+        Ok(FORMAT.read::<Batch>(&directory.join(FILE))?.map(|batch| Batch { directory, ..batch }))
     }
 
     pub fn open(context: &Context, name: &str) -> Result<Batch> {
@@ -158,12 +157,12 @@ impl Batch {
     }
 
     pub(crate) fn save(&self, origin: &Record) -> Result<()> {
-        self.write(ORIGIN, origin).and_then(|()| self.write(FILE, self))
+        record::FORMAT.write(&self.directory.join(ORIGIN), origin).and_then(|()| self.write(FILE, self))
     }
 
     pub(crate) fn origin(&self) -> Result<Record> {
         let path = self.directory.join(ORIGIN);
-        read(path.clone(), record::VERSION)?
+        record::FORMAT.read(&path)?
             .ok_or_else(|| Failure::general(format!("{} is gone", path.display())))
     }
 
@@ -209,7 +208,7 @@ impl Batch {
     ) -> Result<()> {
         let mut record = self.task_record(task)?.unwrap_or_default();
         change(&mut record);
-        self.write(&format!("tasks/{}.json", task.name), &TaskRecord { version: VERSION, ..record })
+        self.write(&format!("tasks/{}.json", task.name), &record)
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -229,11 +228,11 @@ impl Batch {
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        read(self.directory.join(name), VERSION)
+        FORMAT.read(&self.directory.join(name))
     }
 
     pub(crate) fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        files::replace(&self.directory.join(name), (json::indented(value) + "\n").as_bytes(), 0o600)
+        FORMAT.write(&self.directory.join(name), value)
     }
 
     pub(crate) fn delete(&self, name: &str) -> Result<()> {
@@ -245,10 +244,4 @@ impl Batch {
     pub(crate) fn forget(&self) -> Result<()> {
         self.delete(FILE).and_then(|()| self.delete(""))
     }
-}
-
-fn read<T: DeserializeOwned>(path: PathBuf, version: u32) -> Result<Option<T>> {
-    let read =
-        files::read_versioned(&path, version).or_cannot(format_args!("read {}", path.display()));
-    read.map_err(|failure| failure.action("upgrade brig, or mend that file"))
 }

@@ -9,7 +9,7 @@ use brig_config::posture::Posture;
 use brig_config::profile::{Login, Profile, Proxying};
 use brig_config::settings::{Merged, Source, Values};
 use brig_image::trust::Verify;
-use brig_state::record::{self, Record};
+use brig_state::record::Record;
 
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::dependencies::Dependencies;
@@ -293,7 +293,6 @@ impl Lookup<'_> {
         let has_same_project =
             project.or(probe.root.as_deref()) == before.project_path().map(PathBuf::as_path);
         Record {
-            version: record::VERSION,
             runtime: probe.status.runtime.kind.clone().unwrap_or_default(),
             sandbox: session.sandbox.clone(),
             agent: probe.profile.name.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use brig_base::digest::Digest;
 use brig_base::json;
@@ -71,17 +71,6 @@ impl BootSettings {
             home: Directory::of(&plan.home),
             project: plan.project.as_ref().map(Directory::of),
         }
-    }
-
-    /// For a sandbox that another program booted, of which only this much is known.
-    pub fn assumed(plan: &Plan, posture: Posture, project: Option<&Path>) -> BootSettings {
-        let mut settings = BootSettings { posture, ..BootSettings::of(plan) };
-        if project != plan.record.project.as_deref() {
-            let host = project.map(Path::to_owned);
-            settings.project =
-                host.map(|host| Directory { host, guest: String::new(), inode: None });
-        }
-        settings
     }
 
     pub fn drift(&self, plan: &Plan) -> Option<String> {

@@ -18,9 +18,6 @@ pub trait Reviews {
     /// Drops the changes at `paths`, and every copy that no longer differs from the host's file.
     fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()>;
 
-    /// Whether a sandbox that runs was started by this version of brig, and so takes its requests.
-    fn is_of_this_version(&self, sandbox: &str) -> bool;
-
     /// Passes an instruction to the recorder of a running sandbox. A stopped one needs none.
     fn instruct_history(&self, sandbox: &str, instruction: Instruction)
     -> Result<Option<Refusals>>;

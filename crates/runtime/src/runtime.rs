@@ -46,6 +46,10 @@ pub trait Runtime {
     /// Whether a recorded sandbox that is not listed is sure to have been removed behind brig's back.
     fn was_removed(&self, sandbox: &str) -> bool;
 
+    /// Whether the sandbox runs, and another program or another version of brig started it. Such a one
+    /// can be listed, stopped and removed, and must be restarted for anything else.
+    fn is_foreign(&self, sandbox: &str) -> Result<bool>;
+
     /// How the running sandbox differs from `plan`, where only a new boot can close the gap.
     fn drift(&self, plan: &Plan) -> Result<Option<String>>;
 

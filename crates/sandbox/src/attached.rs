@@ -4,7 +4,6 @@ use std::fs::File;
 
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Result, files};
-use brig_plan::Plan;
 use brig_state::record::{self, Record};
 use brig_state::runs::Run;
 
@@ -31,23 +30,28 @@ fn run_path(context: &Context, sandbox: &str) -> std::path::PathBuf {
     context.dirs.state.join("in-run").join(sandbox)
 }
 
+/// The reason to restart a sandbox that runs another protocol.
+pub const FOREIGN: &str = "another version of brig started it";
+
 /// Asks before a restart cuts off another command. With nobody to ask, it refuses if one is held.
 pub fn confirm_restart(
     context: &Context,
-    plan: &Plan,
+    record: &Record,
     why: &str,
     progress: &dyn Progress,
 ) -> Result<()> {
-    if !is_any(context, &plan.sandbox) {
+    // The Go brig's commands leave no sign that they are attached.
+    let may_be_in_use = why == FOREIGN && !record::attached_path(context, &record.sandbox).exists();
+    if !is_any(context, &record.sandbox) && !may_be_in_use {
         return Ok(());
     }
     let is_free =
-        |label: &String| !record::directory(context, &format!("{}-{label}", plan.sandbox)).exists();
+        |label: &String| !record::directory(context, &format!("{}-{label}", record.sandbox)).exists();
     let number = (2..).map(|number: u32| number.to_string()).find(is_free).unwrap_or_default();
     let label =
-        plan.record.reference().label.map_or(number.clone(), |label| format!("{label}-{number}"));
-    let second = Record { session: Some(label), ..plan.record.clone() }.reference();
-    let second = if plan.target.is_some() {
+        record.reference().label.map_or(number.clone(), |label| format!("{label}-{number}"));
+    let second = Record { session: Some(label), ..record.clone() }.reference();
+    let second = if record.target.is_some() {
         "--target and a new --session".into()
     } else {
         format!("the ref {second}")
@@ -55,20 +59,20 @@ pub fn confirm_restart(
     let offer = format!("for a second session beside it, run this again with {second}");
     let question = format!(
         "{} must restart, since {why}. That ends the commands that run in it; {offer}. Restart?",
-        plan.sandbox
+        record.sandbox
     );
     match progress.confirm(&question) {
         Some(true) => Ok(()),
         Some(false) => Err(Failure::general("nothing was changed").action(offer)),
         None => {
-            let runs = Run::held_now(context, &plan.sandbox)?;
+            let runs = Run::held_now(context, &record.sandbox)?;
             let Some(held) = runs.first() else {
                 return Ok(());
             };
-            let (name, reference) = (&held.start.name, plan.record.reference());
+            let (name, reference) = (&held.start.name, record.reference());
             Err(Failure::general(format!(
                 "{} must restart, since {why}, and that would end its {name}",
-                plan.sandbox
+                record.sandbox
             ))
             .action(format!("first run `brig wait {reference}` or `brig stop {reference}`"))
             .action(offer))

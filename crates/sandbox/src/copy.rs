@@ -20,7 +20,7 @@ use brig_runtime::exec::{CHUNK, Control, ProcessInput};
 use brig_runtime::files::Files;
 
 use crate::attached;
-use crate::sandbox::{Sandbox, lock};
+use crate::sandbox::Sandbox;
 
 /// The guest says nothing for as long as it lists or writes a tree.
 const SILENCE: Duration = Duration::from_secs(24 * 3600);
@@ -97,7 +97,7 @@ impl Sandbox<'_> {
         let runtime = self.runtime()?;
         let files = runtime.files().ok_or_else(|| runtime.cannot("copy files"))?;
         self.check_exists()?;
-        let mut locked = Some(lock(self.context, self.name(), progress)?);
+        let mut locked = Some(self.lock(progress)?);
         let was_running = self.state()? == State::Running;
         self.while_running(progress, |plan| {
             // A long copy keeps no other command waiting, unless the sandbox runs only for it.

@@ -17,7 +17,7 @@ use brig_state::record::Record;
 use brig_state::runs::Run;
 
 use crate::review::relative_to;
-use crate::sandbox::{Sandbox, lock};
+use crate::sandbox::Sandbox;
 
 /// An install or a build of the guest's own.
 pub struct Own {
@@ -128,7 +128,7 @@ impl Sandbox<'_> {
         } else {
             relative_to(project, &Vec::from_iter(inside))?
         };
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = self.lock(progress)?;
         brig_state::checkpoint::check_not_restoring(self.context, self.name(), &self.reference)?;
         let known = contents(self.context, record)?;
         if let Some((path, top)) = paths

@@ -40,7 +40,8 @@ pub(crate) fn migrate(context: &Context, runtime: &dyn Runtime, record: &Record)
     let path = record.project.as_ref().filter(|_| record.moved_from.as_ref() == Some(&old.project));
     let path = path.unwrap_or(&old.project);
     if runtime.state(&record.sandbox)? == State::Running {
-        return Err(started_by_older(record));
+        let failure = Failure::general(format!("another version of brig started {}", record.sandbox));
+        return Err(failure.action(format!("run `brig stop {}`, and try again", record.reference())));
     } else if !path.is_dir() {
         return Ok(());
     }
@@ -50,11 +51,6 @@ pub(crate) fn migrate(context: &Context, runtime: &dyn Runtime, record: &Record)
         saved.save_in(&saved.directory)?;
     }
     old.move_to(&mut history)
-}
-
-pub(crate) fn started_by_older(record: &Record) -> Failure {
-    Failure::general(format!("another version of brig started {}", record.sandbox))
-        .action(format!("run `brig stop {}`, and try again", record.reference()))
 }
 
 /// Readies the history for a sandbox that is about to boot. The caller holds the lock.

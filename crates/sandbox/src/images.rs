@@ -13,7 +13,7 @@ use brig_state::record::{self, Record};
 use brig_state::removed::Removed;
 
 use crate::runtimes::RuntimeSelection;
-use crate::sandbox::{Sandbox, lock};
+use crate::sandbox::Sandbox;
 
 /// The refs of the sandboxes whose root, or one of whose checkpoints, is based on each image.
 pub type Users = HashMap<Digest, Vec<String>>;
@@ -79,7 +79,7 @@ impl Sandbox<'_> {
         progress: &dyn Progress,
     ) -> Result<Digest> {
         let runtime = self.runtime()?;
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = self.lock(progress)?;
         if Library::new(self.context).find(image)?.is_some() && !replaces {
             return Err(
                 Failure::general(format!("{image} exists")).action("pass --force to replace it")

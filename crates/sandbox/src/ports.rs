@@ -7,11 +7,11 @@ use brig_config::posture::Posture;
 use brig_config::settings::ConfigFiles;
 use brig_plan::validate;
 use brig_runtime::network::Listening;
-use brig_state::record::{self, Record};
+use brig_state::record::Record;
 
 use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
-use crate::sandbox::{Sandbox, lock};
+use crate::sandbox::Sandbox;
 
 /// From here up the kernel chooses a port. Codex, for one, keeps such a port open for itself.
 const FIRST_EPHEMERAL: u16 = 32768;
@@ -121,9 +121,8 @@ impl Sandbox<'_> {
         edit: impl FnOnce(&mut Vec<Port>) -> Result<()>,
     ) -> Result<()> {
         let (ports, session) = (self.runtime()?.ports(), &self.session);
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = self.lock(progress)?;
         let mut record = session.record(self.context)?.unwrap_or_else(|| Record {
-            version: record::VERSION,
             sandbox: session.sandbox.clone(),
             agent: session.profile().name.clone(),
             session: session.name.clone(),

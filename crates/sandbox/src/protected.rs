@@ -11,7 +11,7 @@ use brig_base::{Context, Notice, Result, ResultExt, files};
 use brig_config::size::HistoryLimit;
 use brig_plan::{Plan, git_config};
 use brig_protect::branches::Tip;
-use brig_protect::settings::{self, Settings};
+use brig_protect::settings::Settings;
 use brig_protect::{Kind, names};
 use brig_review::Review;
 use brig_review::branch_tips::BranchTips;
@@ -57,7 +57,6 @@ pub(crate) fn prepare(
     // With no tips, more waits for `apply`. A full disk must not keep the user from their work.
     let tips = tips.map_err(|failure| context.warn(failure.notice)).unwrap_or_default();
     let written = review.write_settings(&Settings {
-        version: settings::VERSION,
         host: project.host.clone(),
         guest: project.guest.clone().into(),
         project: [project.host.clone(), project.guest.clone().into()],

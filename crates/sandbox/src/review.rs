@@ -232,7 +232,7 @@ impl Selection<'_> {
     fn discard(&self, progress: &dyn Progress) -> Result<Option<usize>> {
         let Selection { sandbox, review, paths } = self;
         let context = sandbox.context;
-        let _lock = lock(context, sandbox.name(), progress)?;
+        let _lock = sandbox.lock(progress)?;
         if !review.project.is_dir() && paths.is_empty() {
             sandbox.runtime()?.stop(sandbox.name())?;
             return review.delete().map(|()| None);

@@ -13,7 +13,7 @@ use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
 use brig_secrets::Vault;
 use brig_state::record;
-use brig_state::runs::{self, Run, RunWriter, Start};
+use brig_state::runs::{Run, RunWriter, Start};
 use jiff::Timestamp;
 use rustix::io::FdFlags;
 
@@ -139,7 +139,6 @@ impl<'a> Running<'a> {
             .as_deref()
             .map_or(program.unwrap_or_default().to_string_lossy(), Into::into);
         let start = Start {
-            version: runs::VERSION,
             began: Timestamp::now(),
             name: name.into_owned(),
             is_agent: self.is_agent(command),

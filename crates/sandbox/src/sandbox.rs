@@ -83,6 +83,23 @@ impl<'a> Sandbox<'a> {
         runtime.stop(self.name())
     }
 
+    /// Takes the sandbox's lock, for work that talks to the sandbox if it runs.
+    pub(crate) fn lock(&self, progress: &dyn Progress) -> Result<File> {
+        let lock = lock(self.context, self.name(), progress)?;
+        self.stop_if_foreign(progress).map(|()| lock)
+    }
+
+    /// Stops a sandbox that runs another protocol, after asking if something runs in it. The caller holds the lock.
+    pub(crate) fn stop_if_foreign(&self, progress: &dyn Progress) -> Result<()> {
+        let Some((runtime, record)) = self.runtime().ok().zip(self.record.as_ref()) else { return Ok(()) };
+        if runtime.is_foreign(self.name())? {
+            attached::confirm_restart(self.context, record, attached::FOREIGN, progress)?;
+            self.context.warn(Notice::new(format!("stopping {}: {}", self.name(), attached::FOREIGN)));
+            runtime.stop(self.name())?;
+        }
+        Ok(())
+    }
+
     /// Leaves it running if a command is attached.
     pub fn stop_unless_in_use(&self, progress: &dyn Progress) -> Result<()> {
         let _lock = lock(self.context, self.name(), progress)?;

@@ -63,6 +63,7 @@ fn start_locked<'a>(
     checkpoint::check_not_restoring(context, &session.sandbox, &session.reference().to_string())?;
     let mut resolved = Resolved::new(context, session, request)?;
     resolved.selection.runtime()?.check_usable()?;
+    let is_foreign = resolved.selection.runtime()?.is_foreign(&session.sandbox)?;
     if resolved.plan.project_refused.is_none() {
         session.check_owner(resolved.record.as_ref())?;
     }
@@ -82,6 +83,7 @@ fn start_locked<'a>(
     // Before anything that can fail: what is no longer allowed goes even if this run does not.
     if let Some(record) = &resolved.record
         && resolved.is_running
+        && !is_foreign
         && record.agent == plan.profile.name
         && session.agent.refused.is_none()
         && !plan.command.recreates
@@ -204,7 +206,7 @@ fn bring_up(
         .then(|| reason_to_restart(context, runtime, plan))
         .transpose()?
         .flatten();
-    restart.iter().try_for_each(|why| attached::confirm_restart(context, plan, why, progress))?;
+    restart.iter().try_for_each(|why| attached::confirm_restart(context, &plan.record, why, progress))?;
     if let Some(why) = restart.as_ref().filter(|_| pending::ends_partial_review(context, plan)) {
         stop_to_restart(context, runtime, plan, why, progress)?;
     }
@@ -265,13 +267,6 @@ fn bring_up(
 }
 
 impl Sandbox<'_> {
-    /// Refuses a running sandbox that speaks another protocol.
-    pub(crate) fn check_version(&self, record: &Record) -> Result<()> {
-        let is_ours =
-            self.runtime()?.reviews().is_none_or(|reviews| reviews.is_of_this_version(self.name()));
-        if is_ours { Ok(()) } else { Err(history::started_by_older(record)) }
-    }
-
     /// Runs `action` with the sandbox running. A stopped one is booted from its record, with no
     /// credentials, and stopped again. The caller holds the lock.
     pub(crate) fn while_running<T>(
@@ -286,7 +281,7 @@ impl Sandbox<'_> {
         if !capabilities.keeps_root {
             return Err(capabilities.cannot(Kind::Unenforceable, "keep a sandbox's root"));
         } else if runtime.state(&plan.sandbox)? == State::Running {
-            return self.check_version(&plan.record).and_then(|()| action(&plan));
+            return action(&plan);
         }
         plan.refused.clone().map_or(Ok(()), Err)?;
         plan.record.project_id = projects::register(context, runtime, &plan)?;
@@ -310,6 +305,8 @@ fn reason_to_restart(
 ) -> Result<Option<String>> {
     if plan.command.recreates {
         return Ok(Some("--recreate makes it anew".into()));
+    } else if runtime.is_foreign(&plan.sandbox)? {
+        return Ok(Some(attached::FOREIGN.into()));
     } else if let Some(why) = runtime.drift(plan)? {
         return Ok(Some(why));
     }

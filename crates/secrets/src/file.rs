@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use brig_base::{Format, FormatError};
 use brig_base::secret::Secret;
 use brig_base::{Result, ResultExt, files};
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ use zeroize::Zeroizing;
 use crate::provenance::Provenance;
 use crate::store::{Item, Listed, Store, damaged, unusable};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "restore that file" };
 
 pub struct FileStore {
     path: PathBuf,
@@ -26,7 +27,6 @@ pub struct FileStore {
 /// The file's contents. `V` is [`IgnoredAny`] where no value is wanted.
 #[derive(Serialize, Deserialize)]
 struct Contents<V> {
-    version: u32,
     secrets: BTreeMap<String, Entry<V>>,
 }
 
@@ -65,16 +65,13 @@ impl FileStore {
         let Some(bytes) =
             files::optional(fs::read(&self.path)).map_err(|error| refuse(error.to_string()))?
         else {
-            return Ok(Contents { version: VERSION, secrets: BTreeMap::new() });
+            return Ok(Contents { secrets: BTreeMap::new() });
         };
         let bytes = Zeroizing::new(bytes);
-        match files::version_of(&bytes).map_err(broken)? {
-            VERSION => serde_json::from_slice(&bytes).map_err(broken),
-            other => {
-                Err(refuse(format!("it has format version {other}, and this brig reads {VERSION}"))
-                    .action("upgrade brig"))
-            }
-        }
+        FORMAT.parse(&bytes).map_err(|error| match error {
+            FormatError::Damaged(error) => broken(error),
+            other => refuse(other.to_string()).action("upgrade brig"),
+        })
     }
 
     fn change(&self, change: impl FnOnce(&mut BTreeMap<String, Entry<Encoded>>)) -> Result<()> {
@@ -83,7 +80,7 @@ impl FileStore {
         // Made large enough at once: a buffer that grew would leave copies behind.
         let room: usize = contents.secrets.values().map(|entry| entry.value.len() + 1024).sum();
         let mut bytes = Zeroizing::new(Vec::with_capacity(room + 1024));
-        serde_json::to_writer_pretty(&mut *bytes, &contents).or_cannot("write the secret store")?;
+        serde_json::to_writer_pretty(&mut *bytes, &FORMAT.versioned(&contents)).or_cannot("write the secret store")?;
         bytes.push(b'\n');
         files::replace(&self.path, &bytes, 0o600)
     }

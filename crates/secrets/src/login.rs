@@ -1,5 +1,6 @@
 //! The login of `brig login`. A refresh token works once, so the store is its one holder.
 
+use brig_base::Format;
 use brig_base::secret::Secret;
 use brig_base::{Failure, Notice, Result, files, json};
 use brig_config::profile;
@@ -11,7 +12,7 @@ use zeroize::Zeroizing;
 
 use crate::{Item, Provenance, Store, Vault, value};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "log in again" };
 const PROVENANCE: &str = "login";
 /// In seconds. Agents refresh five minutes before the end, and are then given a new token.
 const MARGIN: i64 = 10 * 60;
@@ -21,7 +22,6 @@ const USUAL_LIFETIME: i64 = 60 * 60;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Login {
-    version: u32,
     pub access_token: Zeroizing<String>,
     pub refresh_token: Zeroizing<String>,
     pub client_id: Option<String>,
@@ -57,7 +57,6 @@ impl Login {
         let (access_token, refresh_token, reply) = Default::default();
         let client_id = tokens.client_id.clone();
         let mut login = Login {
-            version: VERSION,
             access_token,
             refresh_token,
             client_id,
@@ -87,13 +86,13 @@ impl Login {
         };
         store
             .read(name)?
-            .map(|item| files::parse_versioned(item.value.expose(), VERSION).map_err(unreadable))
+            .map(|item| FORMAT.parse(item.value.expose()).map_err(unreadable))
             .transpose()
     }
 
     /// The caller holds the store's lock.
     pub fn write(&self, store: &dyn Store, name: &str) -> Result<()> {
-        let value = Secret::new(json::compact(self));
+        let value = Secret::new(json::compact(&FORMAT.versioned(self)));
         if value.expose().len() > value::MAX_SIZE {
             return Err(Failure::general(format!("the login is over {} bytes", value::MAX_SIZE)));
         }

@@ -3,19 +3,19 @@
 
 use std::path::PathBuf;
 
+use brig_base::Format;
 use brig_base::digest::Digest;
 use brig_base::{Context, Result, ResultExt, files, json};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file and approve again" };
 
 /// Each subject of an approval, with its lines.
 pub type Terms = IndexMap<String, Vec<String>>;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    version: u32,
     terms: Terms,
 }
 
@@ -25,16 +25,14 @@ pub fn digest(terms: &Terms) -> Digest {
 
 pub fn load(context: &Context, sandbox: &str) -> Result<Option<Terms>> {
     let path = path(context, sandbox);
-    let stored = files::read_versioned::<Stored>(&path, VERSION);
+    let stored = FORMAT.read::<Stored>(&path);
     let stored = stored.or_cannot(format_args!("read the approval {}", path.display()));
-    Ok(stored
-        .map_err(|failure| failure.action("upgrade brig, or delete that file and approve again"))?
+    Ok(stored?
         .map(|stored| stored.terms))
 }
 
 pub fn save(context: &Context, sandbox: &str, terms: &Terms) -> Result<()> {
-    let text = json::indented(&Stored { version: VERSION, terms: terms.clone() }) + "\n";
-    files::replace(&path(context, sandbox), text.as_bytes(), 0o600)
+    FORMAT.write(&path(context, sandbox), &Stored { terms: terms.clone() })
 }
 
 pub fn forget(context: &Context, sandbox: &str) -> Result<()> {

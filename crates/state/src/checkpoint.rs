@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use brig_base::json::{self, is_default};
+use brig_base::Format;
+use brig_base::json::is_default;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use serde::{Deserialize, Serialize};
 
 use crate::record;
 
-pub const VERSION: u32 = 1;
+pub const FORMAT: Format = Format { version: 1, advice: "remove that checkpoint" };
 const DIRECTORY: &str = "checkpoints";
 const FILE: &str = "checkpoint.json";
 /// Where a checkpoint is put together. No checkpoint's name begins with a dot.
@@ -19,7 +20,6 @@ pub const DRAFT: &str = ".draft";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
-    pub version: u32,
     /// In milliseconds since the epoch.
     pub created: i64,
     pub project: Option<PathBuf>,
@@ -41,7 +41,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn save_in(&self, directory: &Path) -> Result<()> {
-        files::replace(&directory.join(FILE), json::indented(self).as_bytes(), 0o600)
+        FORMAT.write(&directory.join(FILE), self)
     }
 }
 
@@ -65,13 +65,7 @@ pub fn list_in(sandbox: &Path) -> Result<Vec<Checkpoint>> {
     {
         let (name, path) =
             (entry.file_name().to_string_lossy().into_owned(), entry.path().join(FILE));
-        let read = (name != DRAFT)
-            .then(|| files::read_versioned::<Checkpoint>(&path, VERSION))
-            .transpose();
-        let read = read.or_cannot(format_args!("read {}", path.display()));
-        let found = read
-            .map_err(|failure| failure.action("upgrade brig, or remove that checkpoint"))?
-            .flatten();
+        let found = (name != DRAFT).then(|| FORMAT.read::<Checkpoint>(&path)).transpose()?.flatten();
         all.extend(found.map(|found| Checkpoint { name, directory: entry.path(), ..found }));
     }
     all.sort_by_key(|checkpoint| checkpoint.created);

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use brig_base::Format;
 use brig_base::exposure::{ANYWHERE, Exposures, Period, micros};
-use brig_base::{Context, Notice, Result, ResultExt, files, json};
+use brig_base::{Context, Notice, Result, files};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{self, Record};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "check the programs in your projects and delete that file" };
 /// Past this many periods, those of one directory are joined and vanished directories forgotten.
 const MAX_PERIODS: usize = 2000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct History {
-    version: u32,
     periods: Vec<Period>,
 }
 
@@ -66,7 +66,7 @@ pub fn load(context: &Context) -> Exposures {
         context.warn(failure.notice.note("until then, brig runs no program that you can write"));
         let period =
             Period { sandbox: String::new(), directory: ANYWHERE.into(), from: 0, until: None };
-        (History { version: VERSION, periods: vec![period] }, Vec::new())
+        (History { periods: vec![period] }, Vec::new())
     });
     all.close(|period| !period.sandbox.is_empty() && !sandboxes.contains(&period.sandbox));
     for sandbox in &sandboxes {
@@ -142,18 +142,16 @@ fn update(context: &Context, change: impl FnOnce(&mut History)) -> Result<()> {
     if all == before {
         Ok(())
     } else {
-        files::replace(&path(context), json::indented(&all).as_bytes(), 0o600)
+        FORMAT.write(&path(context), &all)
     }
 }
 
 fn read(context: &Context) -> Result<History> {
     let path = path(context);
     let stored =
-        files::read_versioned(&path, VERSION).or_cannot(format_args!("read {}", path.display()));
-    let action = "upgrade brig; or check the programs in your projects, and delete that file";
-    Ok(stored
-        .map_err(|failure| failure.action(action))?
-        .unwrap_or(History { version: VERSION, periods: Vec::new() }))
+        FORMAT.read(&path);
+    Ok(stored?
+        .unwrap_or(History { periods: Vec::new() }))
 }
 
 fn path(context: &Context) -> PathBuf {
@@ -177,7 +175,6 @@ mod tests {
             until,
         };
         let mut all = History {
-            version: VERSION,
             periods: vec![
                 period("/usr", 7, None),
                 period("/usr", 5, Some(6)),

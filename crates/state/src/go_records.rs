@@ -16,7 +16,7 @@ use brig_config::settings::Layer;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::record::{self, Record};
+use crate::record::Record;
 
 const SESSIONS: &str = "sessions.json";
 const CLAIMS: &str = "slug-claims.json";
@@ -90,7 +90,6 @@ pub fn record(
         protocol: port.protocol.unwrap_or(Protocol::Tcp),
     };
     let mut record = Record {
-        version: record::VERSION,
         sandbox: sandbox.into(),
         agent: agent.into(),
         session: slug.map(|slug| claim.unwrap_or_else(|| slug.into())),

@@ -9,19 +9,19 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use brig_base::json::{self, is_default};
+use brig_base::Format;
+use brig_base::json::is_default;
 use brig_base::{Context, Result, ResultExt, files};
 use rustix::fs::XattrFlags;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "mend that file" };
 const FILE: &str = "project.json";
 /// Its value is the project's id.
 const ATTRIBUTE: &str = "user.brig.project";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Project {
-    version: u32,
     /// Where it was last seen.
     pub path: PathBuf,
     #[serde(flatten)]
@@ -66,11 +66,7 @@ pub fn directory(context: &Context, id: &str) -> PathBuf {
 impl Project {
     pub fn load(context: &Context, id: &str) -> Result<Option<Project>> {
         let path = directory(context, id).join(FILE);
-        let project = files::read_versioned::<Project>(&path, VERSION)
-            .or_cannot(format_args!("read {}", path.display()));
-        let project =
-            project.map_err(|failure| failure.action("upgrade brig, or mend that file"))?;
-        Ok(project.map(|project| Project { id: id.into(), ..project }))
+        Ok(FORMAT.read::<Project>(&path)?.map(|project| Project { id: id.into(), ..project }))
     }
 
     /// Those that can be read. One that cannot is an error only to the sandboxes that have it.
@@ -140,7 +136,7 @@ impl Project {
         let identity = Identity::of(directory)
             .ok_or("it is no directory")
             .or_cannot(format_args!("open {}", directory.display()))?;
-        let project = Project { version: VERSION, path: directory.into(), identity, id };
+        let project = Project { path: directory.into(), identity, id };
         project.save(context).map(|()| project)
     }
 
@@ -160,11 +156,7 @@ impl Project {
 
     fn save(&self, context: &Context) -> Result<()> {
         brig_base::paths::utf8(&self.path)?;
-        files::replace(
-            &directory(context, &self.id).join(FILE),
-            json::indented(self).as_bytes(),
-            0o600,
-        )
+        FORMAT.write(&directory(context, &self.id).join(FILE), self)
     }
 
     /// Deletes all that is kept of it.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use brig_base::json::{self, is_default};
+use brig_base::Format;
+use brig_base::json::is_default;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::brigfile::Documents;
 use brig_config::reference::{Ref, slug};
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::project::Project;
 
-pub const VERSION: u32 = 1;
+pub const FORMAT: Format = Format { version: 1, advice: "mend the file; or remove the sandbox with `brig rm`, which then keeps its home" };
 pub(crate) const FILE: &str = "record.json";
 
 /// A sandbox's record. An unknown field is an error: a newer brig wrote it, and it may be one that
@@ -21,7 +22,6 @@ pub(crate) const FILE: &str = "record.json";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    pub version: u32,
     pub runtime: String,
     pub sandbox: String,
     pub agent: String,
@@ -90,6 +90,8 @@ mod stored_settings {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Layer, D::Error> {
         let mut fields = Map::deserialize(from)?;
+        // A record inside another file may have a version of its own.
+        fields.remove("version");
         for (own, stored) in RENAMED {
             let value = fields.remove(stored);
             fields.extend(value.map(|value| (own.to_owned(), value)));
@@ -128,9 +130,7 @@ impl Record {
     /// For a directory that was a sandbox's.
     pub fn load_in(directory: &Path) -> Result<Option<Record>> {
         let path = directory.join(FILE);
-        files::read_versioned(&path, VERSION).or_cannot(format_args!("read the record {}", path.display())).map_err(|failure| {
-            failure.action("upgrade brig or mend the file; or remove the sandbox with `brig rm`, which then keeps its home")
-        })
+        FORMAT.read(&path)
     }
 
     pub fn save(&self, context: &Context) -> Result<()> {
@@ -139,7 +139,7 @@ impl Record {
 
     /// For a directory that is to become the sandbox's.
     pub fn save_in(&self, directory: &Path) -> Result<()> {
-        files::replace(&directory.join(FILE), (json::indented(self) + "\n").as_bytes(), 0o600)
+        FORMAT.write(&directory.join(FILE), self)
     }
 
     /// A target's ref is its sandbox's name, since its profile may change and need not be the user's.

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use brig_base::Format;
 use brig_base::json::{self, is_default};
 use brig_base::{Context, Notice, Result, ResultExt, files};
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record;
 
-pub const VERSION: u32 = 1;
+pub const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const MAX_RECORDS: usize = 100;
 /// The newest held runs keep their record and output, however many others follow.
 const MAX_OUTPUTS: usize = 10;
@@ -28,7 +29,6 @@ pub const CHECK: &str = "batch check";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
-    pub version: u32,
     pub began: Timestamp,
     /// The program alone, since its arguments may hold a secret.
     pub name: String,
@@ -94,7 +94,7 @@ impl Run {
         let create = || -> io::Result<(Run, RunWriter)> {
             let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
             draft.as_file().lock()?;
-            draft.write_all((json::compact(start) + "\n").as_bytes())?;
+            draft.write_all((json::compact(&FORMAT.versioned(start)) + "\n").as_bytes())?;
             let (file, mut number) = (draft.reopen()?, prune(&directory)?);
             loop {
                 number += 1;
@@ -162,7 +162,7 @@ impl Run {
         let mut lines =
             bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
         let Some(first) = lines.next() else { return Ok(None) };
-        let start = files::parse_versioned(first, VERSION)?;
+        let start = FORMAT.parse(first)?;
         let end = lines.next().map(serde_json::from_slice).transpose()?;
         Ok(Some(Run {
             number,
@@ -212,7 +212,7 @@ pub fn write_ended(
     output: &[u8],
 ) -> Result<()> {
     let (directory, lines) =
-        (sandbox.join(DIRECTORY), format!("{}\n{}\n", json::compact(start), json::compact(end)));
+        (sandbox.join(DIRECTORY), format!("{}\n{}\n", json::compact(&FORMAT.versioned(start)), json::compact(end)));
     files::replace(&path(&directory, number, OUTPUT), output, 0o600)?;
     files::replace(&path(&directory, number, RECORD), lines.as_bytes(), 0o600)
 }
@@ -277,7 +277,6 @@ mod tests {
     fn begin(context: &Context) -> (Run, RunWriter) {
         let (name, plan, credentials) = Default::default();
         let start = Start {
-            version: VERSION,
             began: Timestamp::now(),
             name,
             is_agent: true,

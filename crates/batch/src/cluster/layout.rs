@@ -33,7 +33,6 @@ pub const UNPACKED: &str = "/scratch/batch";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Assignment {
-    pub version: u32,
     pub task: Task,
     pub store: SocketAddr,
     pub access: Access,
@@ -70,7 +69,6 @@ pub const WORK: &str = "work";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Description {
-    pub version: u32,
     pub name: String,
     /// The project's name in [`WORK`].
     pub directory: PathBuf,

@@ -22,7 +22,7 @@ use super::layout::{
 use super::settings::Settings;
 use super::{credentials, result};
 use crate::proposal::Proposal;
-use crate::state::{Batch, VERSION};
+use crate::state::{Batch, FORMAT};
 
 pub struct Payload {
     pub settings: Settings,
@@ -106,14 +106,13 @@ impl Payload {
             let (name, hide) = (batch.name.clone(), plan.settings.hide.clone());
             write(
                 DESCRIPTION,
-                json::indented(&Description {
-                    version: VERSION,
+                json::indented(&FORMAT.versioned(&Description {
                     name,
                     directory,
                     hide,
                     policies,
                     record,
-                }),
+                })),
             )?;
             result::archive(&top).or_cannot("pack the project")
         };

@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 
 use super::layout::*;
 use super::{credentials, result};
-use crate::state::{self, Batch, Entry, VERSION};
+use crate::state::{self, Batch, Entry, FORMAT};
 use crate::status::Observer;
 use crate::task::TaskRun;
 
@@ -92,7 +92,7 @@ pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let read = fs::read(path)
-        .and_then(|bytes| files::parse_versioned(&bytes, VERSION))
+        .and_then(|bytes| Ok(FORMAT.parse(&bytes)?))
         .or_cannot("read the batch");
     read.map_err(|failure| {
         failure
@@ -142,11 +142,7 @@ fn close_networks(
     }
     let egress = Egress { default: Verdict::Allow, allow: Vec::new(), deny: deny.collect() };
     let policy = Policy { api_version: API_VERSION.into(), name: name.clone(), desc: None, egress };
-    files::replace(
-        &context.dirs.policies.join(format!("{name}.json")),
-        json::indented(&policy).as_bytes(),
-        0o600,
-    )?;
+    files::replace(&context.dirs.policies.join(format!("{name}.json")), json::indented(&policy).as_bytes(), 0o600)?;
     let names = description.policies.iter().cloned().chain([name]).collect();
     Attachments::update(context, &description.record.agent, None, |bound| *bound = names).map(drop)
 }
@@ -166,7 +162,6 @@ fn run(
         Record { project: Some(project.clone()), project_root: Some(project.clone()), ..record },
     )?;
     let mut batch = Batch {
-        version: VERSION,
         directory: state::directory(context, &name)?,
         name,
         project: project.clone(),

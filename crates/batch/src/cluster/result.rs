@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::kubectl::Kubectl;
 use super::layout::{KEPT, ROLE};
-use crate::state::{Batch, Entry, Finished, VERSION};
+use crate::state::{Batch, Entry, Finished, FORMAT};
 use crate::status::Runs;
 use crate::task::conclude;
 
@@ -29,7 +29,6 @@ const MAX_FILE: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Summary {
-    version: u32,
     agent: (Start, End),
     check: Option<(Start, End)>,
     #[serde(default)]
@@ -64,12 +63,11 @@ pub fn pack(context: &Context, batch: &Batch, entry: &Entry, top: &Path) -> Resu
             .map(|(run, outcome)| ran(run, outcome, "check.log"))
             .transpose()?;
         let summary = Summary {
-            version: VERSION,
             agent: ran(agent, finished.agent.clone(), "agent.log")?,
             check,
             lacks_commits,
         };
-        fs::write(top.join(SUMMARY), json::plain(&summary))?;
+        fs::write(top.join(SUMMARY), json::plain(&FORMAT.versioned(&summary)))?;
         for path in &records {
             files::optional(fs::copy(
                 own.join(path),
@@ -185,7 +183,7 @@ fn unpack(archive: &Path, top: &Path) -> io::Result<Summary> {
         File::open(top.join(SUMMARY))?,
         1 << 16,
     )?)?);
-    let summary: Summary = files::parse_versioned(json::plain(&cleaned).as_bytes(), VERSION)?;
+    let summary: Summary = FORMAT.parse(json::plain(&cleaned).as_bytes())?;
     let has_ended =
         |(_, end): &(Start, End)| matches!(end.outcome, Outcome::Exited(_) | Outcome::TimedOut);
     let have_ended = summary.check.iter().chain([&summary.agent]).all(has_ended);
@@ -211,7 +209,7 @@ fn import_records(
         .chain(summary.check.iter().map(|run| (run, "check.log", Some(CHECK))));
     for (((start, end), log, name), number) in runs.zip(1..) {
         let name = name.map_or_else(|| format!("{:.32}", start.name), Into::into);
-        let start = Start { version: runs::VERSION, name, is_held: true, ..start.clone() };
+        let start = Start { name, is_held: true, ..start.clone() };
         // A warning would be shown as brig's own words.
         let end = End { warnings: Vec::new(), ..end.clone() };
         runs::write_ended(

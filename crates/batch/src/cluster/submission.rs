@@ -16,7 +16,7 @@ use super::manifests::{Manifests, Names};
 use super::payload::Payload;
 use super::view::Standing;
 use super::watch::Source;
-use crate::state::{Batch, Entry, Place, VERSION};
+use crate::state::{Batch, Entry, Place, FORMAT};
 
 const FILE: &str = "submission.json";
 const TASKS_AT_ONCE: usize = 50;
@@ -27,7 +27,6 @@ const QUIET: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Submission {
-    version: u32,
     id: String,
     destination: Destination,
     keys: Keys,
@@ -49,7 +48,6 @@ impl Submission {
         entries: &[&Entry],
     ) -> Result<Submission> {
         let submission = Submission {
-            version: VERSION,
             id: format!("{:08x}", getrandom::u32().or_cannot("name the batch")?),
             destination: Kubectl::new(context, place)?.destination,
             keys: Keys::generate().or_cannot("make the store's keys")?,
@@ -151,13 +149,12 @@ impl Submission {
                 let (access, networks) =
                     (self.keys.access(&task.name), payload.settings.networks.clone());
                 let assignment = Assignment {
-                    version: VERSION,
                     task: task.clone(),
                     store: address,
                     access,
                     networks,
                 };
-                manifests.task(task, Secret::new(json::plain(&assignment)))
+                manifests.task(task, Secret::new(json::plain(&FORMAT.versioned(&assignment))))
             });
             kubectl.create(&Vec::from_iter(objects), "submit the tasks")?;
         }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use brig_base::Format;
 use brig_base::ResultExt;
 use brig_egress::{Destination, Ruling, Traffic};
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::setup::Setup;
 
 pub const FILE: &str = "traffic.json";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 /// The limit for each verdict, so that a flood of refusals cannot crowd out what was reached.
 const MAX_DESTINATIONS: usize = 4096;
 const SAVE_DELAY: Duration = Duration::from_secs(1);
@@ -24,7 +25,6 @@ const MAX_SHARED_LOG: u64 = 4 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Saved {
-    version: u32,
     traffic: Vec<Traffic>,
     /// When each name was last looked up, of those that the policy allows.
     #[serde(default)]
@@ -61,13 +61,7 @@ fn now() -> u64 {
 }
 
 fn load(directory: &Path) -> io::Result<Saved> {
-    match fs::read(directory.join(FILE)).map(|bytes| serde_json::from_slice(&bytes)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Saved::default()),
-        Ok(Ok(saved @ Saved { version: VERSION, .. })) => Ok(saved),
-        other => {
-            Err(other.err().unwrap_or(io::Error::other("it is damaged, or from a newer brig")))
-        }
-    }
+    FORMAT.read(&directory.join(FILE)).map(Option::unwrap_or_default).map_err(io::Error::other)
 }
 
 impl TrafficLog {
@@ -87,7 +81,7 @@ impl TrafficLog {
             index: traffic.iter().enumerate().map(|(at, entry)| (key(entry), Entry(at))).collect(),
             sizes: [false, true]
                 .map(|allowed| traffic.iter().filter(|entry| entry.allowed == allowed).count()),
-            saved: Saved { version: VERSION, traffic, lookups },
+            saved: Saved { traffic, lookups },
             due: None,
             logged: HashMap::new(),
             refusals: Box::new(refusals),
@@ -189,7 +183,7 @@ impl TrafficLog {
     pub fn save(&mut self) {
         let draft = self.directory.join("draft");
         let write = || {
-            fs::write(&draft, serde_json::to_vec(&self.saved)?)?;
+            fs::write(&draft, serde_json::to_vec(&FORMAT.versioned(&self.saved))?)?;
             fs::rename(&draft, self.directory.join(FILE))
         };
         if let Some(Err(error)) = self.due.map(|_| write()) {

@@ -3,18 +3,18 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use brig_base::Format;
 use brig_base::digest::Digest;
-use brig_base::{Context, Failure, Result, ResultExt, files, json};
+use brig_base::{Context, Failure, Result, ResultExt, files};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const WORK: &str = "work";
 const LAYERS: &str = "layers";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
-    version: u32,
     pub id: Digest,
     pub size: u64,
     /// When it came to this machine, in RFC 3339.
@@ -36,11 +36,7 @@ pub struct Name {
 
 impl Stored {
     pub(crate) fn write(&self) -> Result<()> {
-        files::replace(
-            &self.disk.with_extension("json"),
-            (json::indented(self) + "\n").as_bytes(),
-            0o600,
-        )
+        FORMAT.write(&self.disk.with_extension("json"), self)
     }
 
     pub(crate) fn delete(&self) -> Result<()> {
@@ -65,10 +61,7 @@ impl ImageStore {
     /// Finds an image by id. One whose disk is missing or cut short counts as absent.
     pub fn get(&self, id: &Digest) -> Result<Option<Stored>> {
         let path = self.0.join(format!("{}.json", id.hex()));
-        let stored = files::read_versioned::<Stored>(&path, VERSION)
-            .or_cannot(format_args!("read {}", path.display()));
-        let stored =
-            stored.map_err(|failure| failure.action("upgrade brig, or delete that file"))?;
+        let stored = FORMAT.read::<Stored>(&path)?;
         let stored =
             stored.map(|stored| Stored { disk: path.with_extension("squashfs"), ..stored });
         Ok(stored
@@ -127,7 +120,6 @@ impl ImageStore {
         let size = keep().or_cannot(format_args!("write {}", disk.display()))?;
         let (id, added) = (id.clone(), format!("{:.0}", jiff::Timestamp::now()));
         let stored = Stored {
-            version: VERSION,
             id,
             size,
             added,

@@ -4,7 +4,7 @@ use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
-use brig_base::files;
+use brig_base::Format;
 use brig_base::paths::normal;
 use brig_unix::descriptors::path_of;
 use serde::{Deserialize, Serialize};
@@ -12,14 +12,13 @@ use serde::{Deserialize, Serialize};
 use crate::branches::Tip;
 use crate::names::Kind;
 
-pub const VERSION: u32 = 1;
+pub const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 /// In a layer's base directory, which the file server can only read.
 pub const FILE: &str = "protection.json";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
-    pub version: u32,
     /// The shared directory, on the host and in the guest.
     pub host: PathBuf,
     pub guest: PathBuf,
@@ -42,7 +41,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(base_directory: &OwnedFd) -> Result<Option<Settings>> {
-        files::read_versioned(&Path::new(&path_of(base_directory)).join(FILE), VERSION)
+        FORMAT.read(&Path::new(&path_of(base_directory)).join(FILE)).map_err(std::io::Error::other)
     }
 
     /// Whether the shared directory is a repository's own, with the project elsewhere.

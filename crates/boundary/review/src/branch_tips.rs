@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use brig_base::{Context, Result, ResultExt, files, json};
+use brig_base::Format;
+use brig_base::{Context, Result, files};
 use brig_overlay::repository::is_id;
 use brig_protect::branches::Tip;
 use brig_protect::git_config::Config;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::git::Git;
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const FILE: &str = "branches.json";
 /// Past this many, the oldest that no branch is at any more are forgotten.
 const MAX_TIPS: usize = 5000;
@@ -24,7 +25,6 @@ const MAX_REPOSITORIES: usize = 32;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct BranchTips {
-    version: u32,
     /// When the branches were last looked at, in microseconds since the epoch.
     pub seen: u64,
     /// The oldest first.
@@ -35,9 +35,7 @@ impl BranchTips {
     /// `top` is the project's directory in brig's state. Nothing before the first look.
     pub fn load(top: &Path) -> Result<Option<BranchTips>> {
         let path = top.join(FILE);
-        let loaded = files::read_versioned(&path, VERSION)
-            .or_cannot(format_args!("read {}", path.display()));
-        loaded.map_err(|failure| failure.action("upgrade brig, or delete that file"))
+        FORMAT.read(&path)
     }
 
     /// Adds where the branches are now. `is_quiet` says whether no guest has changed the project since a time.
@@ -73,8 +71,8 @@ impl BranchTips {
                 false
             }
         });
-        let updated = BranchTips { version: VERSION, seen: now.as_micros() as u64, tips };
-        files::replace(&top.join(FILE), json::compact(&updated).as_bytes(), 0o600)
+        let updated = BranchTips { seen: now.as_micros() as u64, tips };
+        FORMAT.write(&top.join(FILE), &updated)
             .map(|()| updated.tips)
     }
 }

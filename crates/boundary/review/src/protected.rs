@@ -63,7 +63,7 @@ impl Review {
         for (layer, settings) in [(self.project_layer(), settings.clone())].into_iter().chain(outer)
         {
             let (path, text) =
-                (base_directory(&layer).join(settings::FILE), json::indented(&settings));
+                (base_directory(&layer).join(settings::FILE), json::indented(&settings::FORMAT.versioned(&settings)));
             if std::fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
                 files::replace(&path, text.as_bytes(), 0o600)?;
             }

@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use brig_base::json::{self, is_default};
+use brig_base::Format;
+use brig_base::json::is_default;
 use brig_base::{Result, ResultExt, files};
 use brig_overlay::layer::Layer;
 use brig_overlay::tidy::Discards;
 use brig_versions::base::{CONTENTS, SERVED};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "mend that file" };
 const FILE: &str = "review.json";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Review {
-    version: u32,
     pub project: PathBuf,
     /// The repository of a worktree or a submodule, which has a layer of its own.
     pub git_directory: Option<PathBuf>,
@@ -35,7 +35,6 @@ impl Review {
     /// A review that is kept in the directory `top`, once it is saved.
     pub fn new(top: PathBuf, project: PathBuf, git_directory: Option<PathBuf>) -> Review {
         Review {
-            version: VERSION,
             project,
             git_directory,
             snapshot: false,
@@ -60,15 +59,12 @@ impl Review {
 
     pub fn load(top: PathBuf) -> Result<Option<Review>> {
         let path = top.join(FILE);
-        let review = files::read_versioned(&path, VERSION)
-            .or_cannot(format_args!("read {}", path.display()));
-        Ok(review
-            .map_err(|failure| failure.action("upgrade brig, or mend that file"))?
+        Ok(FORMAT.read(&path)?
             .map(|review| Review { top, ..review }))
     }
 
     pub fn save(&self) -> Result<()> {
-        files::replace(&self.top.join(FILE), json::indented(self).as_bytes(), 0o600)
+        FORMAT.write(&self.top.join(FILE), self)
     }
 
     /// Deletes the review and its changes. No guest may be running on it.

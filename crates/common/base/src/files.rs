@@ -8,8 +8,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Dir, DirEntry, FileType, Mode, OFlags};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use crate::{Result, ResultExt};
 
@@ -58,29 +56,6 @@ pub fn read_text(path: &Path) -> Option<String> {
     let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
     file.metadata().ok().filter(fs::Metadata::is_file)?;
     String::from_utf8(read_limited(file, MAX_TEXT).ok()?).ok()
-}
-
-/// The version of a file in one of our JSON formats. It is read first, since a newer format may
-/// have any shape.
-pub fn version_of(json: &[u8]) -> serde_json::Result<u32> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    serde_json::from_slice(json).map(|Versioned { version }| version)
-}
-
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, readable: u32) -> io::Result<Option<T>> {
-    optional(fs::read(path))?.map(|bytes| parse_versioned(&bytes, readable)).transpose()
-}
-
-pub fn parse_versioned<T: DeserializeOwned>(json: &[u8], readable: u32) -> io::Result<T> {
-    match version_of(json)? {
-        version if version == readable => Ok(serde_json::from_slice(json)?),
-        other => Err(io::Error::other(format!(
-            "it has format version {other}, and this brig reads {readable}"
-        ))),
-    }
 }
 
 /// Replaces the file whole or not at all. An existing file keeps its mode, and a symlink, as

@@ -13,6 +13,7 @@ pub mod dirs;
 pub mod exposure;
 pub mod failure;
 pub mod files;
+mod format;
 pub mod gitignore;
 pub mod json;
 pub mod logging;
@@ -30,3 +31,4 @@ mod words;
 
 pub use context::Context;
 pub use failure::{Cause, Failure, Notice, Result, ResultExt};
+pub use format::{Format, FormatError};

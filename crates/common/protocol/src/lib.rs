@@ -28,15 +28,9 @@ pub use session::{
 
 use serde::{Deserialize, Serialize};
 
-/// Changes when a command could no longer talk to a sandbox that an older brig booted.
-pub const VERSION: u32 = 3;
-/// Grows when PID 1 or the supervisor learns a message. An older PID 1 cannot read it, and would end
-/// its sandbox.
-pub const REVISION: u32 = CREDENTIALS_REVISION;
-/// The revision that brought time limits, copying and looking for a program.
-pub const COMMANDS_REVISION: u32 = 1;
-/// The revision that brought `allow`, logins, requests from the guest, SSH and pasting.
-pub const CREDENTIALS_REVISION: u32 = 2;
+/// Changes with any message to PID 1 or the supervisor. A sandbox that runs another version can only
+/// be listed, stopped and removed.
+pub const VERSION: u32 = 4;
 
 /// How each placeholder of the secret proxy begins.
 pub const PLACEHOLDER_PREFIX: &str = "brig-proxied-";

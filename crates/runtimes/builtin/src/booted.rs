@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use brig_base::digest::Digest;
-use brig_base::{Failure, Result, files, json};
+use brig_base::{Format, Result};
 use brig_image::Stored;
 use brig_plan::Plan;
 use brig_protocol::HOST_PROGRAMS;
 use brig_runtime::boot_settings::BootSettings;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::accelerator::Accelerator;
@@ -17,6 +18,8 @@ use crate::skeleton::DEFAULT_PATH;
 use crate::time_zone::TimeZone;
 
 pub const FILE: &str = "booted.json";
+/// The file's version is the protocol's, so that a command knows whether it can talk to the sandbox.
+const FORMAT: Format = Format { version: brig_protocol::VERSION, advice: "stop that sandbox" };
 
 #[derive(Serialize, Deserialize)]
 pub struct Booted {
@@ -30,21 +33,13 @@ pub struct Booted {
     pub over_host: bool,
     programs: Vec<String>,
     /// The fingerprint of the host's packages, for a guest that has them.
-    #[serde(default)]
     pub packages: Option<Digest>,
-    #[serde(default)]
     pub time_zone: TimeZone,
     /// The `TERM` whose description the guest was given.
-    #[serde(default)]
     pub terminal: Option<String>,
     /// The paths that `--host-tools` shared.
-    #[serde(default)]
     pub tools: Vec<PathBuf>,
-    /// What its PID 1 knows of the protocol.
-    #[serde(default)]
-    pub revision: u32,
-    /// It has a secret proxy that knows of logins.
-    #[serde(default)]
+    /// It has a secret proxy, which a login needs.
     pub takes_logins: bool,
 }
 
@@ -81,7 +76,6 @@ impl Booted {
             settings: BootSettings::of(plan),
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
             packages: None,
-            revision: brig_protocol::REVISION,
             takes_logins: plan.has_secret_proxy(),
             time_zone: TimeZone::default(),
             terminal: None,
@@ -90,23 +84,16 @@ impl Booted {
     }
 
     pub fn load(directory: &Path) -> Option<Booted> {
-        serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()
+        FORMAT.read(&directory.join(FILE)).ok()?
     }
 
     pub fn save(&self, directory: &Path) -> Result<()> {
-        files::replace(&directory.join(FILE), json::indented(self).as_bytes(), 0o600)
+        FORMAT.write(&directory.join(FILE), self)
     }
 
-    /// Refuses `what` in a sandbox whose PID 1 does not know it.
-    pub fn check_revision(&self, plan: &Plan, needed: u32, what: &str) -> Result<()> {
-        if self.revision >= needed {
-            return Ok(());
-        }
-        Err(Failure::general(format!(
-            "an older brig started {}, so it cannot {what}",
-            plan.sandbox
-        ))
-        .action(format!("run `brig stop {}`, and try again", plan.record.reference())))
+    /// Whether the last boot in `directory` was with another protocol.
+    pub fn is_foreign(directory: &Path) -> bool {
+        FORMAT.read::<IgnoredAny>(&directory.join(FILE)).is_err()
     }
 
     pub fn drift(&self, plan: &Plan) -> Option<String> {

@@ -53,7 +53,8 @@ impl<'a> Builtin<'a> {
     }
 
     pub(crate) fn booted(&self, sandbox: &str) -> Result<Booted> {
-        Booted::load(&self.directory(sandbox)).ok_or_else(client::has_stopped)
+        let directory = self.directory(sandbox);
+        Booted::load(&directory).ok_or_else(if Booted::is_foreign(&directory) { client::is_foreign } else { client::has_stopped })
     }
 
     pub(crate) fn directory(&self, sandbox: &str) -> PathBuf {

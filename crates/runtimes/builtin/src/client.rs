@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, Signal};
 use serde::de::DeserializeOwned;
 
+use crate::booted::Booted;
 use crate::logs::{CONSOLE_LOG, SUPERVISOR_LOG};
 use crate::machine::Machine;
 use crate::request::{HALT_TIMEOUT, Request, SOCKET};
@@ -26,6 +27,11 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn has_stopped() -> Failure {
     Failure::general("the sandbox has stopped").action("run the command again")
+}
+
+/// The failure of any request to a sandbox that runs another protocol.
+pub fn is_foreign() -> Failure {
+    Failure::general("another version of brig started the sandbox").action("stop it with `brig stop`, and try again")
 }
 
 pub struct Client {
@@ -60,6 +66,9 @@ impl Client {
 
     pub fn open(&self, request: &Request) -> Result<UnixStream> {
         let stream = self.connect()?.ok_or_else(has_stopped)?;
+        if Booted::is_foreign(&self.directory) {
+            return Err(is_foreign());
+        }
         write_frame(&stream, request).or_cannot("reach the sandbox")?;
         Ok(stream)
     }
@@ -122,7 +131,7 @@ impl Client {
             .set_read_timeout(Some(2 * REPLY_TIMEOUT))
             .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
         let reply: Result<(), String> =
-            reply.unwrap_or(Err("it has hung, or an older brig started it".into()));
+            reply.unwrap_or(Err("it has hung".into()));
         reply
             .or_cannot("freeze the sandbox")
             .map(|()| stream)

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use brig_base::{Result, ResultExt, files, json};
+use brig_base::Format;
+use brig_base::{Result, ResultExt};
 use brig_egress::{CredentialUse, ProxiedRequest};
 use brig_protocol::{MAX_HOST_FRAME, read_frame};
 use brig_proxy::{Branch, Event};
@@ -20,32 +21,26 @@ pub const REQUESTS: &str = "proxied-requests.jsonl";
 /// The hosts are kept apart from the requests, a flood of which would push them out.
 pub const HOSTS: &str = "credential-use.json";
 const BRANCHES: &str = "branches.json";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const MAX_USES: usize = 1000;
 /// The file of hosts is written whole, so not for each request.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Hosts {
-    version: u32,
     /// The latest last.
     uses: Vec<CredentialUse>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Branches {
-    version: u32,
     branches: BTreeSet<Branch>,
 }
 
 fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    let stored = files::read_versioned(path, VERSION);
-    Ok(stored.or_cannot(format_args!("read {}", path.display()))?.unwrap_or_default())
+    Ok(FORMAT.read(path).or_cannot(format_args!("read {}", path.display()))?.unwrap_or_default())
 }
 
-fn write(path: &Path, stored: &impl Serialize) -> Result<()> {
-    files::replace(path, json::indented(stored).as_bytes(), 0o600)
-}
 
 pub fn hosts(directory: &Path) -> Result<Vec<CredentialUse>> {
     read(&directory.join(HOSTS)).map(|Hosts { uses, .. }| uses)
@@ -74,7 +69,7 @@ pub fn start(directory: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
                     }
                 }
                 Event::Branches(branches) => {
-                    write(&directory.join(BRANCHES), &Branches { version: VERSION, branches })
+                    FORMAT.write(&directory.join(BRANCHES), &Branches { branches })
                         .or_log("record the sandbox's branches");
                 }
             }
@@ -95,5 +90,5 @@ fn add_host(
         last: jiff::Timestamp::now().as_millisecond() as u64,
     });
     uses.drain(..uses.len().saturating_sub(MAX_USES));
-    write(&directory.join(HOSTS), &Hosts { version: VERSION, uses })
+    FORMAT.write(&directory.join(HOSTS), &Hosts { uses })
 }

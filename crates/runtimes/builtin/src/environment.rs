@@ -3,7 +3,7 @@
 use brig_base::Context;
 use brig_plan::Plan;
 use brig_protocol::{
-    CREDENTIALS_REVISION, HOST_PROGRAMS, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER,
+    HOST_PROGRAMS, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER,
 };
 
 use crate::booted::Booted;
@@ -43,17 +43,15 @@ fn path_in(variables: &[(String, String)]) -> String {
 fn with_requests(
     mut variables: Vec<(String, String)>,
     plan: &Plan,
-    booted: &Booted,
 ) -> Vec<(String, String)> {
-    let can_ask = booted.revision >= CREDENTIALS_REVISION;
-    if plan.settings.browser && can_ask {
+    if plan.settings.browser {
         let path = format!("{REQUESTS_DIR}/{OPENER_BIN}:{}", path_in(&variables));
         variables.extend(["PATH", TOOLS_PATH].map(|name| (name.into(), path.clone())));
         variables.push(("BROWSER".into(), format!("{REQUESTS_DIR}/{OPENER}")));
     }
     // These outrank the repository's own settings.
     let settings = match plan.sign.is_some() {
-        true if can_ask => format!("'gpg.format=openpgp' 'gpg.program={REQUESTS_DIR}/{SIGNER}'"),
+        true => format!("'gpg.format=openpgp' 'gpg.program={REQUESTS_DIR}/{SIGNER}'"),
         false if plan.unsigned.is_none() => return variables,
         _ => "'commit.gpgsign=false'".into(),
     };
@@ -89,7 +87,7 @@ pub fn of_command(
     // that it cannot link files into it.
     let across_mounts = [("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"), ("UV_LINK_MODE", "copy")];
     let across_mounts = across_mounts.into_iter().filter(|_| has_mounts);
-    with_requests(with_tools(of_machine(booted), plan), plan, booted)
+    with_requests(with_tools(of_machine(booted), plan), plan)
         .into_iter()
         .chain(plan.dependencies.variables())
         .chain(across_mounts.map(|(name, value)| (name.into(), value.into())))

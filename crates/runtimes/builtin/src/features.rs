@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Failure, Notice, Result, ResultExt};
+use brig_base::{Failure, Result, ResultExt};
 use brig_config::port::Port;
 use brig_dependencies::request as dependencies;
 use brig_egress::{CredentialUse, Filter, ProxiedRequest, Traffic};
@@ -19,7 +19,7 @@ use brig_host_files::Snapshot;
 use brig_image::source::Source;
 use brig_plan::Plan;
 use brig_protocol::{
-    COMMANDS_REVISION, CONNECT, CREDENTIALS_REVISION, INIT, Input, PACK, SERVICE, SFTP, UNPACK,
+    CONNECT, INIT, Input, PACK, SERVICE, SFTP, UNPACK,
 };
 use brig_review::Review;
 use brig_runtime::checkpoints::Checkpoints;
@@ -52,7 +52,7 @@ impl Ports for Builtin<'_> {
     }
 
     fn listening(&self, sandbox: &str) -> Listening {
-        // One that has stopped, or that an older brig started, gives no answer.
+        // A sandbox that has stopped gives no answer.
         self.client(sandbox).ask(&Request::Listening).unwrap_or_default()
     }
 
@@ -81,12 +81,6 @@ impl Gateway for Builtin<'_> {
     }
 
     fn credential_use(&self, sandbox: &str) -> Result<Vec<CredentialUse>> {
-        if Booted::load(&self.directory(sandbox)).is_some_and(|booted| booted.revision == 0) {
-            let text = format!(
-                "an older brig started {sandbox}, and did not record its use of credentials"
-            );
-            self.context.warn(Notice::new(text).essential());
-        }
         credential_use::hosts(&self.directory(sandbox))
     }
 
@@ -110,27 +104,17 @@ impl Gateway for Builtin<'_> {
     }
 
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
-        let grants = grants.iter().map(network::grant);
-        let request = if self.booted(sandbox)?.revision >= CREDENTIALS_REVISION {
-            Request::Grant(grants.collect())
-        } else if grants.clone().all(|grant| grant.allow.is_empty()) {
-            Request::GrantWithoutRules(grants.map(Into::into).collect())
-        } else {
-            let text = format!("an older brig started {sandbox}, so it cannot keep to `allow`");
-            return Err(Failure::general(text));
-        };
+        let request = Request::Grant(grants.iter().map(network::grant).collect());
         self.client(sandbox).change(&request, "give the sandbox its credentials")
     }
 }
 
 impl Files for Builtin<'_> {
     fn pack(&self, plan: &Plan, path: &Path) -> Result<Process> {
-        self.booted(&plan.sandbox)?.check_revision(plan, COMMANDS_REVISION, "copy files")?;
         self.spawn(plan, Command::new([INIT.as_ref(), PACK.as_ref(), path]))
     }
 
     fn unpack(&self, plan: &Plan, path: &Path, name: Option<&OsStr>) -> Result<Process> {
-        self.booted(&plan.sandbox)?.check_revision(plan, COMMANDS_REVISION, "copy files")?;
         let words = [INIT.as_ref(), UNPACK.as_ref(), path.as_os_str()];
         self.spawn(
             plan,
@@ -139,12 +123,10 @@ impl Files for Builtin<'_> {
     }
 
     fn sftp(&self, plan: &Plan) -> Result<Process> {
-        self.booted(&plan.sandbox)?.check_revision(plan, CREDENTIALS_REVISION, "serve SFTP")?;
         self.spawn(plan, Command { author: Author::Ssh, ..Command::new([INIT, SFTP]) })
     }
 
     fn connect(&self, plan: &Plan, places: &[String]) -> Result<Process> {
-        self.booted(&plan.sandbox)?.check_revision(plan, CREDENTIALS_REVISION, "forward a port")?;
         let words = [INIT, CONNECT].into_iter().chain(places.iter().map(String::as_str));
         self.spawn(plan, Command { author: Author::Ssh, ..Command::new(words) })
     }
@@ -179,7 +161,6 @@ impl Images for Builtin<'_> {
         // A profile may set its own PATH.
         let own = plan.profile.env.iter().filter(|binding| binding.name == "PATH");
         let booted = self.booted(&plan.sandbox)?;
-        booted.check_revision(plan, COMMANDS_REVISION, "look for a program")?;
         let mut variables = environment::of_command(self.context, plan, &booted, false);
         variables
             .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));
@@ -228,10 +209,6 @@ impl Reviews for Builtin<'_> {
             State::Running => self.client(sandbox).ask(&Request::Tidy(discards)),
             _ => review.tidy(&discards),
         }
-    }
-
-    fn is_of_this_version(&self, sandbox: &str) -> bool {
-        self.client(sandbox).ping().is_none_or(|version| version == brig_protocol::VERSION)
     }
 
     fn instruct_history(

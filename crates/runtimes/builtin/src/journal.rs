@@ -4,18 +4,18 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use brig_base::Format;
 use brig_base::capped_log::CappedLog;
 use brig_base::{Result, ResultExt, files};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const MAX_SIZE: u64 = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Line<T> {
-    version: u32,
     time: Timestamp,
     #[serde(flatten)]
     event: T,
@@ -23,7 +23,7 @@ struct Line<T> {
 
 pub fn append(path: &Path, event: &impl Serialize) -> io::Result<()> {
     let line =
-        serde_json::to_string(&Line { version: VERSION, time: Timestamp::now(), event })? + "\n";
+        serde_json::to_string(&FORMAT.versioned(&Line { time: Timestamp::now(), event }))? + "\n";
     CappedLog::open(path, MAX_SIZE)?.append(line.as_bytes())
 }
 
@@ -36,8 +36,8 @@ pub fn read<T: DeserializeOwned>(path: &Path, since: Timestamp) -> Result<Vec<(T
     let read = || -> io::Result<Vec<Line<T>>> {
         let bytes = files::optional(std::fs::read(path))?.unwrap_or_default();
         let whole =
-            bytes.split(|byte| *byte == b'\n').filter(|line| files::version_of(line).is_ok());
-        whole.map(|line| files::parse_versioned(line, VERSION)).collect()
+            bytes.split(|byte| *byte == b'\n').filter(|line| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok());
+        whole.map(|line| Ok(FORMAT.parse(line)?)).collect()
     };
     let lines = read().or_cannot(format_args!("read {}", path.display()))?;
     Ok(lines

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use brig_base::sync::locked;
 use brig_base::{Result, ResultExt};
-use brig_protocol::{Answer, CREDENTIALS_REVISION, MAX_HOST_FRAME, read_frame, write_frame};
+use brig_protocol::{Answer, MAX_HOST_FRAME, read_frame, write_frame};
 use brig_runtime::requests::{Handled, Listener, Prompt, Requests};
 use jiff::Timestamp;
 
@@ -27,9 +27,6 @@ struct Connection {
 
 impl Requests for Builtin<'_> {
     fn listen(&self, sandbox: &str, has_terminal: bool) -> Result<Option<Arc<dyn Listener>>> {
-        if self.booted(sandbox)?.revision < CREDENTIALS_REVISION {
-            return Ok(None);
-        }
         let client = self.client(sandbox);
         let stream = client.open(&Request::Listen { has_terminal })?;
         read_frame::<()>(&stream, 0).or_cannot("take the sandbox's requests")?;

@@ -4,7 +4,7 @@ use brig_base::secret::Secret;
 use brig_base::{Failure, Result};
 use brig_config::profile::{Login, Profile};
 use brig_protocol::login::Tokens;
-use brig_protocol::{CREDENTIALS_REVISION, LoginFile, PLACEHOLDER_PREFIX};
+use brig_protocol::{LoginFile, PLACEHOLDER_PREFIX};
 use brig_proxy::Endpoint;
 use brig_runtime::logins::{Logins, Outcome};
 use brig_runtime::network::Grant;
@@ -43,9 +43,6 @@ impl Logins for Builtin<'_> {
     }
 
     fn withdraw(&self, sandbox: &str, profile: Option<&Profile>, store: &str) -> Result<Outcome> {
-        if self.booted(sandbox)?.revision < CREDENTIALS_REVISION {
-            return Ok(Outcome::Unchanged);
-        }
         let file = profile.and_then(|profile| Some(login_file(profile, profile.login.as_ref()?)));
         self.change_login(sandbox, LoginChange::Withdraw { store: store.into(), file })
     }

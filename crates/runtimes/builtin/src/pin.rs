@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use brig_base::{Result, ResultExt, files, json};
+use brig_base::Format;
+use brig_base::Result;
 use brig_image::Pin;
 use brig_image::source::Source;
 use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "image.json";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "`brig rm` that sandbox" };
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
-    version: u32,
     reference: String,
     #[serde(flatten)]
     pin: Pin,
@@ -22,10 +22,7 @@ struct Saved {
 /// than `source`.
 pub fn load(directory: &Path, source: Option<&Source>) -> Result<Option<Pin>> {
     let path = directory.join(FILE);
-    let saved = files::read_versioned::<Saved>(&path, VERSION)
-        .or_cannot(format_args!("read {}", path.display()));
-    let saved =
-        saved.map_err(|failure| failure.action("upgrade brig, or `brig rm` that sandbox"))?;
+    let saved = FORMAT.read::<Saved>(&path)?;
     let is_meant =
         |saved: &Saved| source.is_none_or(|source| source.to_string() == saved.reference);
     Ok(saved.filter(is_meant).map(|saved| saved.pin))
@@ -35,6 +32,6 @@ pub fn save(directory: &Path, source: &Source, pin: Pin) -> Result<()> {
     if load(directory, Some(source))?.as_ref() == Some(&pin) {
         return Ok(());
     }
-    let saved = Saved { version: VERSION, reference: source.to_string(), pin };
-    files::replace(&directory.join(FILE), json::indented(&saved).as_bytes(), 0o600)
+    let saved = Saved { reference: source.to_string(), pin };
+    FORMAT.write(&directory.join(FILE), &saved)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brig_gateway::Change;
 use brig_plan::Plan;
-use brig_protocol::{Answer, ByteBuf, LoginFile, Sensitive};
+use brig_protocol::{Answer, ByteBuf, LoginFile};
 use brig_proxy::{Endpoint, Grant};
 use brig_runtime::requests::{Kind, Prompt};
 use serde::{Deserialize, Serialize};
@@ -25,11 +25,9 @@ pub enum Request {
     Network(Vec<Change>),
     /// Followed by one session's `Input`, and answered with its `Output`.
     Session,
-    /// As `Grant`, from and to a brig that does not know `allow`.
-    GrantWithoutRules(Vec<GrantWithoutRules>),
     /// Answered when it is done.
     Tidy(brig_overlay::tidy::Discards),
-    /// Answered with a `bool`. A supervisor that does not know it closes the connection.
+    /// Answered with a `bool`.
     IsPaused,
     /// Answered as `Network` is, once the guest stands still. It goes on when the connection closes.
     Freeze,
@@ -112,19 +110,4 @@ pub enum FromListener {
     Answer(Answer),
     /// The user has typed.
     Active,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct GrantWithoutRules(String, Sensitive, Vec<String>, String);
-
-impl From<Grant> for GrantWithoutRules {
-    fn from(Grant { placeholder, value, hosts, header, .. }: Grant) -> GrantWithoutRules {
-        GrantWithoutRules(placeholder, value, hosts, header)
-    }
-}
-
-impl From<GrantWithoutRules> for Grant {
-    fn from(GrantWithoutRules(placeholder, value, hosts, header): GrantWithoutRules) -> Grant {
-        Grant { placeholder, value, hosts, header, allow: Vec::new() }
-    }
 }

@@ -12,7 +12,7 @@ use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
-use brig_protocol::{COMMANDS_REVISION, CREDENTIALS_REVISION, Input};
+use brig_protocol::Input;
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::files::Files;
@@ -96,13 +96,13 @@ impl Runtime for Builtin<'_> {
         Ok(record::sandboxes(self.context)?.into_iter().filter_map(listed).collect())
     }
 
+    fn is_foreign(&self, sandbox: &str) -> Result<bool> {
+        Ok(Booted::is_foreign(&self.directory(sandbox)) && self.state(sandbox)? == State::Running)
+    }
+
     fn drift(&self, plan: &Plan) -> Result<Option<String>> {
-        let booted = Booted::load(&self.directory(&plan.sandbox));
-        Ok(match (self.client(&plan.sandbox).ping(), booted) {
-            (Some(brig_protocol::VERSION), Some(booted)) => booted.drift(plan),
-            (None, _) => Some("it has stopped answering".into()),
-            _ => Some("another version of brig started it".into()),
-        })
+        let booted = self.client(&plan.sandbox).ping().and_then(|_| Booted::load(&self.directory(&plan.sandbox)));
+        Ok(booted.map_or(Some("it has stopped answering".into()), |booted| booted.drift(plan)))
     }
 
     fn stop(&self, sandbox: &str) -> Result<()> {
@@ -155,18 +155,7 @@ impl Runtime for Builtin<'_> {
             self.context.warn(host_image::changed_while_running(plan));
         }
         self.client(&plan.sandbox).open(&Request::IdleStop(plan.settings.idle_stop.0))?;
-        let allowed = Allowed::of(plan);
-        if self.booted(&plan.sandbox)?.revision >= CREDENTIALS_REVISION {
-            self.client(&plan.sandbox)
-                .change::<()>(&Request::Allow(allowed), "set what the sandbox may ask for")?;
-        } else if !allowed.kinds.is_empty() || allowed.auto_publish {
-            let notice = Notice::new(format!(
-                "an older brig started {}, so it lacks --browser, --sign, --clipboard and --auto-publish",
-                plan.sandbox
-            ));
-            self.context
-                .warn(notice.action(format!("`brig stop {}` mends that", plan.record.reference())));
-        }
+        self.client(&plan.sandbox).change::<()>(&Request::Allow(Allowed::of(plan)), "set what the sandbox may ask for")?;
         if plan.settings.network == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
@@ -197,9 +186,7 @@ impl Runtime for Builtin<'_> {
         let (timeout, message) =
             (command.timeout, session::message(&plan.directory, defaults, command));
         let start = match timeout {
-            Some(limit) => booted
-                .check_revision(plan, COMMANDS_REVISION, "time a command")
-                .map(|()| Input::StartFor(limit, message))?,
+            Some(limit) => Input::StartFor(limit, message),
             None => Input::Start(message),
         };
         session::open(self.client(&plan.sandbox), &start)

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use brig_base::{Result, ResultExt, files, json};
+use brig_base::Format;
+use brig_base::{Result, ResultExt, files};
 use brig_config::port::Port;
 use brig_config::posture::Posture;
 use brig_egress::Filter;
@@ -13,11 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::program::Program;
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 
 #[derive(Serialize, Deserialize)]
 pub struct Booted {
-    pub version: u32,
     /// False until its volumes are mounted.
     pub is_ready: bool,
     pub engine: String,
@@ -32,7 +32,6 @@ pub struct Booted {
 impl Booted {
     pub fn of(program: &Program<'_>, plan: &Plan) -> Booted {
         Booted {
-            version: VERSION,
             is_ready: false,
             engine: program.engine(),
             settings: BootSettings::of(plan),
@@ -43,13 +42,11 @@ impl Booted {
     }
 
     pub fn load(program: &Program<'_>, sandbox: &str) -> Option<Booted> {
-        let booted: Booted =
-            serde_json::from_slice(&std::fs::read(path(program, sandbox)).ok()?).ok()?;
-        (booted.version == VERSION).then_some(booted)
+        FORMAT.read(&path(program, sandbox)).ok()?
     }
 
     pub fn save(&self, program: &Program<'_>, sandbox: &str) -> Result<()> {
-        files::replace(&path(program, sandbox), json::indented(self).as_bytes(), 0o600)
+        FORMAT.write(&path(program, sandbox), self)
     }
 
     pub fn forget(program: &Program<'_>, sandbox: &str) -> Result<()> {

@@ -42,7 +42,7 @@ pub trait Driver {
     fn is_running(&self, sandbox: &str) -> Result<bool>;
     fn posture(&self, sandbox: &str) -> Result<Posture>;
     /// Why the running sandbox's network cannot serve the plan.
-    fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String>;
+    fn drift(&self, plan: &Plan, booted: &Booted) -> Option<String>;
 
     /// Makes the sandbox's network, and returns the command that boots onto it.
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command>;

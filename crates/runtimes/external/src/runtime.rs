@@ -15,12 +15,10 @@ use brig_image::source::Pull;
 use brig_plan::Plan;
 use brig_plan::plan::RuntimeInfo;
 use brig_plan::request::RuntimeStatus;
-use brig_runtime::boot_settings::BootSettings;
 use brig_runtime::exec::{Command, Process};
 use brig_runtime::handover::Handover;
 use brig_runtime::network::Ports;
 use brig_runtime::{Log, LogSource, Runtime, SecretFile, State};
-use brig_state::go_records;
 
 use crate::booted::Booted;
 use crate::container::Container;
@@ -57,21 +55,6 @@ impl<'a> External<'a> {
 
     fn holds(&self, sandbox: &str) -> Result<bool> {
         Ok(self.driver.list()?.iter().any(|(name, _)| name == sandbox))
-    }
-
-    /// What can be learnt of a sandbox that the Go brig booted.
-    fn assumed_settings(&self, plan: &Plan) -> Result<Option<BootSettings>> {
-        let label = plan.record.reference().label;
-        let known = go_records::record(
-            self.program.context,
-            &plan.profile.name,
-            label.as_deref(),
-            &plan.sandbox,
-        )?;
-        let (posture, project) =
-            known.map(|known| (known.settings.network, known.project)).unwrap_or_default();
-        let posture = self.driver.posture(&plan.sandbox).ok().or(posture);
-        Ok(posture.map(|posture| BootSettings::assumed(plan, posture, project.as_deref())))
     }
 
     fn start(&self, plan: &Plan, launch: &Launch<'_>, progress: &dyn Progress) -> Result<()> {
@@ -189,15 +172,15 @@ impl Runtime for External<'_> {
             .is_some_and(|booted| booted.is_ready && booted.engine == self.program.engine())
     }
 
+    fn is_foreign(&self, sandbox: &str) -> Result<bool> {
+        Ok(Booted::load(&self.program, sandbox).is_none() && self.state(sandbox)? == State::Running)
+    }
+
     fn drift(&self, plan: &Plan) -> Result<Option<String>> {
-        let booted = Booted::load(&self.program, &plan.sandbox);
-        let differs = match &booted {
-            Some(booted) => booted.drift(plan),
-            None => self
-                .assumed_settings(plan)?
-                .map_or(Some("its network is not known".into()), |settings| settings.drift(plan)),
+        let Some(booted) = Booted::load(&self.program, &plan.sandbox) else {
+            return Ok(Some("what it was started with is not known".into()));
         };
-        match differs.or_else(|| self.driver.drift(plan, booted.as_ref())) {
+        match booted.drift(plan).or_else(|| self.driver.drift(plan, &booted)) {
             None => Ok((!self.guest(&plan.sandbox).has_home_of(plan)?)
                 .then(|| "its guest home has changed".into())),
             why => Ok(why),

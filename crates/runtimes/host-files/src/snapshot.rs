@@ -6,8 +6,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use brig_base::Format;
 use brig_base::digest::Digest;
-use brig_base::{Context, Notice, Result, ResultExt, files, json};
+use brig_base::{Context, Notice, Result, ResultExt, files};
 use brig_versions::attributes::{Owner, where_possible};
 use serde::{Deserialize, Serialize};
 
@@ -15,14 +16,13 @@ use crate::packages::{self, Packages, within};
 use crate::select::{APT_SOURCES, GENERATED, Item, LINK_DIRECTORIES, Selection, select};
 
 /// Of `snapshot.json`, and of the rule. Another version is made again.
-const VERSION: u32 = 2;
+const FORMAT: Format = Format { version: 2, advice: "delete that file" };
 const FILE: &str = "snapshot.json";
 /// Far longer than from [`Snapshot::obtain`] to the supervisor's [`hold`].
 const SPARED: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
-    version: u32,
     /// Changes when a package is installed, upgraded or removed.
     pub packages: Digest,
     /// The host's directories that belong in it, each at its own path.
@@ -57,15 +57,11 @@ impl Snapshot {
                 .warn(notice.action(format!("to give it to a sandbox: brig cp {path} REF:{path}")));
         }
         let (packages, grafts) = (packages.fingerprint(), selection.grafts.clone());
-        let snapshot = Snapshot { version: VERSION, packages, grafts, directory };
+        let snapshot = Snapshot { packages, grafts, directory };
         files::remove_tree(&snapshot.directory)
             .and_then(|()| write(&selection, &snapshot.root()))
             .or_cannot(format_args!("write {}", snapshot.directory.display()))?;
-        files::replace(
-            &snapshot.directory.join(FILE),
-            json::indented(&snapshot).as_bytes(),
-            0o600,
-        )?;
+        FORMAT.write(&snapshot.directory.join(FILE), &snapshot)?;
         Ok(snapshot)
     }
 
@@ -90,7 +86,7 @@ impl Snapshot {
     }
 
     fn load(directory: &Path) -> Option<Snapshot> {
-        let snapshot = files::read_versioned(&directory.join(FILE), VERSION).ok()??;
+        let snapshot = FORMAT.read(&directory.join(FILE)).ok()??;
         File::open(directory).and_then(|used| used.set_modified(SystemTime::now())).ok()?;
         Some(Snapshot { directory: directory.into(), ..snapshot })
     }
@@ -127,7 +123,7 @@ fn stamp() -> Digest {
     };
     Digest::of(format!(
         "{:?}",
-        (VERSION, env!("CARGO_PKG_VERSION"), paths.map(changed).collect::<Vec<_>>())
+        (FORMAT.version, env!("CARGO_PKG_VERSION"), paths.map(changed).collect::<Vec<_>>())
     ))
 }
 

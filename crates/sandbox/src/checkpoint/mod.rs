@@ -14,14 +14,14 @@ use brig_base::{Failure, Notice, Result, ResultExt, files};
 use brig_config::reference::check_name;
 use brig_plan::Plan;
 use brig_runtime::checkpoints::Checkpoints;
-use brig_state::checkpoint::{Checkpoint, DRAFT, VERSION, check_not_restoring, directory, list};
+use brig_state::checkpoint::{Checkpoint, DRAFT, check_not_restoring, directory, list};
 use brig_versions::history::recorder::Instruction;
 use jiff::Timestamp;
 
 pub use self::restore::PreparedRestore;
 use crate::history;
 use crate::resolve::Resolved;
-use crate::sandbox::{Sandbox, lock};
+use crate::sandbox::Sandbox;
 
 /// Begins the name of the checkpoint that a restore makes first.
 pub(crate) const BEFORE_RESTORE: &str = "before-restore-";
@@ -41,7 +41,6 @@ impl Sandbox<'_> {
         self.roots()?;
         self.check_exists()?;
         let plan = Resolved::from_record(self.context, &self.session)?.plan;
-        self.check_version(&plan.record)?;
         history::migrate(self.context, self.runtime()?, &plan.record)?;
         copy::check_home(self.context, &plan).map(|()| plan)
     }
@@ -73,7 +72,7 @@ impl Sandbox<'_> {
         name: Option<&str>,
         progress: &dyn Progress,
     ) -> Result<Checkpoint> {
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = self.lock(progress)?;
         check_not_restoring(self.context, self.name(), &self.reference)?;
         let plan = self.copyable_plan()?;
         if plan.project.is_some() && !plan.settings.review && !plan.is_recorded() {
@@ -135,7 +134,6 @@ impl Sandbox<'_> {
                     .and_then(|()| self.mark_in_history(plan))
             })?;
             let checkpoint = Checkpoint {
-                version: VERSION,
                 created: Timestamp::now().as_millisecond(),
                 project: plan.record.project.clone(),
                 review: plan.settings.review && plan.project.is_some(),
@@ -167,7 +165,7 @@ impl Sandbox<'_> {
     }
 
     pub fn remove_checkpoint(&self, name: &str, progress: &dyn Progress) -> Result<()> {
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = self.lock(progress)?;
         check_not_restoring(self.context, self.name(), &self.reference)?;
         self.roots()?;
         let target = self.checkpoint_directory(name)?;

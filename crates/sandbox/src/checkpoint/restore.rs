@@ -16,7 +16,7 @@ use brig_versions::history::recorder::Instruction;
 
 use super::{BEFORE_RESTORE, HOME, copy};
 use crate::resolve::recorded_request;
-use crate::sandbox::{Sandbox, lock};
+use crate::sandbox::Sandbox;
 use crate::{attached, history};
 
 /// A restore that has no conflict. The sandbox is locked until this is dropped.
@@ -40,7 +40,7 @@ impl Sandbox<'_> {
         force: bool,
         progress: &dyn Progress,
     ) -> Result<PreparedRestore<'_>> {
-        let (context, lock) = (self.context, lock(self.context, self.name(), progress)?);
+        let (context, lock) = (self.context, self.lock(progress)?);
         let plan = self.copyable_plan()?;
         let checkpoint = self.checkpoints()?.into_iter().find(|checkpoint| checkpoint.name == name);
         let checkpoint = checkpoint.ok_or_else(|| self.no_checkpoint(name))?;

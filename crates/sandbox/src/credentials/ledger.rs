@@ -3,9 +3,10 @@
 
 use std::path::PathBuf;
 
+use brig_base::Format;
 use brig_base::digest::Digest;
 use brig_base::secret::Secret;
-use brig_base::{Context, Notice, Result, files, json};
+use brig_base::{Context, Notice, Result, json};
 use brig_config::profile::{Catalog, Profile, Proxy, Proxying};
 use brig_config::reference::Ref;
 use brig_plan::credentials::{Credential, Delivery, Origin, State, Value};
@@ -22,11 +23,10 @@ use super::{Credentials, placeholder};
 use crate::held::client::send_masks;
 use crate::runtimes::RuntimeSelection;
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    version: u32,
     entries: Vec<Entry>,
 }
 
@@ -128,19 +128,19 @@ impl Ledger {
     /// Reads the ledger. Nothing for a sandbox that an older release booted, or if the file cannot
     /// be read.
     fn load(context: &Context, sandbox: &str) -> Option<Ledger> {
-        files::read_versioned(&path(context, sandbox), VERSION).ok()?
+        FORMAT.read(&path(context, sandbox)).ok()?
     }
 
     /// Empties the ledger of a sandbox that is about to boot, and so holds nothing.
     pub fn reset(context: &Context, sandbox: &str) -> Result<()> {
-        Ledger { version: VERSION, entries: Vec::new() }.save(context, sandbox)
+        Ledger { entries: Vec::new() }.save(context, sandbox)
     }
 
     fn save(&self, context: &Context, sandbox: &str) -> Result<()> {
         if Ledger::load(context, sandbox).as_ref() == Some(self) {
             return Ok(());
         }
-        files::replace(&path(context, sandbox), json::indented(self).as_bytes(), 0o600)
+        FORMAT.write(&path(context, sandbox), self)
     }
 
     /// The proxied logins that are due to be refreshed at `now`.
@@ -331,7 +331,6 @@ impl Recipient<'_, '_> {
             })
         };
         Ledger::load(self.context, &self.record.sandbox).unwrap_or_else(|| Ledger {
-            version: VERSION,
             entries: self.profile.into_iter().flat_map(assumed).collect(),
         })
     }

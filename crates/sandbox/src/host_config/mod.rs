@@ -10,8 +10,9 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use brig_base::Format;
 use brig_base::paths::{follow, real_prefix};
-use brig_base::{Context, Notice, Result, ResultExt, files, json, tokens, wildcard};
+use brig_base::{Context, Notice, Result, files, tokens, wildcard};
 use brig_config::profile::Catalog;
 use brig_home::{Content, Given};
 use brig_plan::Plan;
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use self::links::Places;
 
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 pub(crate) const FILE: &str = "host-config.json";
 const MAX_FILES: usize = 10_000;
 const MAX_BYTES: usize = 128 << 20;
@@ -41,7 +42,6 @@ pub(crate) fn is_private(name: &str) -> bool {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Delivered {
-    version: u32,
     files: BTreeMap<String, Given>,
     left_out: Vec<String>,
 }
@@ -95,9 +95,7 @@ impl<'a> HostConfig<'a> {
     #[tracing::instrument(name = "host config", level = "debug", skip_all)]
     pub(crate) fn deliver(self) -> Result<()> {
         let path = record::directory(self.context, &self.plan.sandbox).join(FILE);
-        let last = files::read_versioned::<Delivered>(&path, VERSION)
-            .or_cannot(format_args!("read {}", path.display()));
-        let last = last.map_err(|failure| failure.action("upgrade brig, or delete that file"))?;
+        let last = FORMAT.read::<Delivered>(&path)?;
         if last.is_none() && self.plan.host_config.is_none() && self.left_out.is_empty() {
             return Ok(());
         }
@@ -121,11 +119,11 @@ impl<'a> HostConfig<'a> {
                     .action("to let a file in with its token, or through its link, list its path under allowTokens there"),
             );
         }
-        let now = Delivered { version: VERSION, files, left_out: self.left_out };
+        let now = Delivered { files, left_out: self.left_out };
         if now == last {
             Ok(())
         } else {
-            files::replace(&path, json::indented(&now).as_bytes(), 0o600)
+            FORMAT.write(&path, &now)
         }
     }
 

@@ -10,9 +10,10 @@ mod step;
 use std::fs::File;
 use std::path::PathBuf;
 
+use brig_base::Format;
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Context, Failure, Notice, Result, ResultExt, files, json};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
 use brig_config::brigfile::Step;
 use brig_plan::Plan;
 use brig_runtime::Runtime;
@@ -26,12 +27,11 @@ use self::step::StepSandbox;
 
 /// In a sandbox's directory: the steps that its root was set up by.
 pub(crate) const FILE: &str = "setup.json";
-const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const KEY_LENGTH: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Applied {
-    version: u32,
     /// Each of a command and its inputs.
     steps: Vec<Digest>,
 }
@@ -111,8 +111,7 @@ impl<'a> Setup<'a> {
             .zip(&self.inputs)
             .map(|(step, inputs)| digest(step, inputs))
             .collect();
-        let applied = json::indented(&Applied { version: VERSION, steps }) + "\n";
-        files::replace(&applied_path(context, plan), applied.as_bytes(), 0o600)?;
+        FORMAT.write(&applied_path(context, plan), &Applied { steps })?;
         self.layers.create_root(plan, &self.stack)
     }
 }
@@ -130,7 +129,7 @@ pub(crate) fn warn_if_outdated(context: &Context, plan: &Plan) {
     let Some(target) = plan.target.as_ref().filter(|target| !target.setup.is_empty()) else {
         return;
     };
-    let applied = files::read_versioned::<Applied>(&applied_path(context, plan), VERSION);
+    let applied = FORMAT.read::<Applied>(&applied_path(context, plan));
     let applied = applied.or_log("read what the sandbox was set up from").flatten();
     let (applied, project) =
         (applied.map(|applied| applied.steps).unwrap_or_default(), Project::of(context, plan));

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use super::step::{Area, INCOMPLETE, Kind};
 use super::store::{FILE, History, STEPS};
 
+const FIRST_FORMAT: brig_base::Format = brig_base::Format { version: 1, advice: "mend that file" };
 /// Version 1 marked a step that lacked no record.
 const COMPLETE: &str = "complete";
 
@@ -36,7 +37,7 @@ impl SandboxHistory {
     pub fn load(directory: &Path, sandbox: &str) -> Result<Option<SandboxHistory>> {
         let top = directory.join("history");
         let read = || -> io::Result<_> {
-            let Some(old) = files::read_versioned::<SandboxHistory>(&top.join(FILE), 1)? else {
+            let Some(old) = FIRST_FORMAT.read::<SandboxHistory>(&top.join(FILE)).map_err(std::io::Error::other)? else {
                 return Ok(None);
             };
             let entries =

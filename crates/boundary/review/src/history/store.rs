@@ -6,7 +6,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use brig_base::json::{self, is_default};
+use brig_base::Format;
+use brig_base::json::is_default;
 use brig_base::{Result, ResultExt, files};
 use brig_unix::descriptors::pin_absolute;
 use brig_versions::history::step;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::step::{Area, Step};
 
-const VERSION: u32 = 2;
+const FORMAT: Format = Format { version: 2, advice: "mend that file" };
 pub(super) const FILE: &str = "history.json";
 pub(super) const STEPS: &str = "steps";
 /// Begins the names of temporary directories beside the steps.
@@ -23,7 +24,6 @@ pub(super) const SCRATCH: &str = "scratch-";
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Stored {
-    version: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     git_directory: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -75,7 +75,7 @@ impl History {
         let mut stored = before.clone();
         change(&mut stored);
         if stored != before || !path.exists() {
-            files::replace(&path, json::indented(&stored).as_bytes(), 0o600)?;
+            FORMAT.write(&path, &stored)?;
         }
         (self.git_directory, self.dropped) = (stored.git_directory, stored.dropped);
         Ok(())
@@ -120,8 +120,5 @@ impl History {
 
 fn read(top: &Path) -> Result<Stored> {
     let path = top.join(FILE);
-    let stored =
-        files::read_versioned(&path, VERSION).or_cannot(format_args!("read {}", path.display()));
-    let stored = stored.map_err(|failure| failure.action("upgrade brig, or mend that file"))?;
-    Ok(stored.unwrap_or(Stored { version: VERSION, git_directory: None, dropped: 0 }))
+    Ok(FORMAT.read(&path)?.unwrap_or(Stored { git_directory: None, dropped: 0 }))
 }

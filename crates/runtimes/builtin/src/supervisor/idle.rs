@@ -56,7 +56,7 @@ fn wait(mut idle: Idle, router: &Router, limits: &Receiver<Option<Duration>>) ->
 /// What cannot be told counts as use.
 fn is_idle(idle: &Idle, router: &Router) -> bool {
     let Some(record) = &idle.record else { return true };
-    let record = files::read_versioned::<Record>(record, record::VERSION);
+    let record = record::FORMAT.read::<Record>(record);
     !files::is_locked(&idle.attached)
         && matches!(record, Ok(Some(record)) if record.ports().is_empty())
         && router.ask(Input::Idle, ANSWER_TIMEOUT) == Some(Output::Exited(0))

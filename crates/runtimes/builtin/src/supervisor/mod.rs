@@ -231,10 +231,6 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
             reply(gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)))
         }
         Request::Grant(grants) => reply(gateway.map_or(Ok(()), |gateway| gateway.grant(grants))),
-        Request::GrantWithoutRules(grants) => {
-            let grants = Vec::from_iter(grants.into_iter().map(Into::into));
-            reply(gateway.map_or(Ok(()), |gateway| gateway.grant(grants)))
-        }
         Request::Tidy(discards) => {
             router.pass_on_edits(&discards);
             write_frame(&connection, &())

@@ -195,8 +195,8 @@ impl Driver for Container<'_> {
         }
     }
 
-    fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String> {
-        if booted.is_some_and(|booted| booted.ports != plan.settings.publish) {
+    fn drift(&self, plan: &Plan, booted: &Booted) -> Option<String> {
+        if booted.ports != plan.settings.publish {
             return Some("its published ports have changed".into());
         }
         let is_policed = plan.filter.is_bound() && plan.settings.network != Posture::Offline;

@@ -193,19 +193,14 @@ impl Driver for Hull<'_> {
         output::posture(&output).ok_or_else(|| self.program.unexpected("inspect", &output))
     }
 
-    fn drift(&self, plan: &Plan, booted: Option<&Booted>) -> Option<String> {
+    fn drift(&self, plan: &Plan, _: &Booted) -> Option<String> {
         // The backend is that of the next boot. The running one may have had no gateway.
         let Some(gateway) = Gateway::of(&self.program, &plan.sandbox).ok().flatten() else {
             let needs_one = self.has_gateway(plan)
                 && (plan.filter.is_bound() || !plan.settings.publish.is_empty());
             return needs_one.then(|| "it has no gateway".into());
         };
-        if plan.settings.network != Posture::Offline && !gateway.is_up() {
-            return Some("its gateway is not running".into());
-        }
-        let is_unconfirmed =
-            booted.is_none() && plan.filter.is_bound() && plan.settings.network != Posture::Offline;
-        is_unconfirmed.then(|| "its egress rules are not known".into())
+        (plan.settings.network != Posture::Offline && !gateway.is_up()).then(|| "its gateway is not running".into())
     }
 
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command> {

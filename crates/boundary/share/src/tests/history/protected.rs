@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brig_protect::settings::{self, Settings};
+use brig_protect::settings::Settings;
 use brig_review::branch_tips::BranchTips;
 use brig_review::change::Changes;
 use brig_review::{Review, apply};
@@ -41,12 +41,11 @@ impl Project {
         let is_quiet =
             |since| self.history.has_guest_change_since(since).map(|has_changed| !has_changed);
         let tips = BranchTips::update(&self.context, &self.state, &self.top, is_quiet).unwrap();
-        let (version, top) = (settings::VERSION, self.top.clone());
+        let top = self.top.clone();
         let project = [top.clone(), top.clone()];
         self.review()
             .write_settings(&Settings {
-                version,
-                host: top.clone(),
+                    host: top.clone(),
                 guest: top,
                 project,
                 tips,
