@@ -12,6 +12,7 @@ use brig_base::sync::locked;
 use brig_base::{Failure, Notice, Result, ResultExt, text};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use crate::grammar::{Line, flags};
 
@@ -110,7 +111,7 @@ pub fn local_time(time: jiff::Timestamp) -> String {
 /// Pads each column to its widest cell, or to its entry in `at_least`.
 pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
     let width = |column: usize| {
-        let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
+        let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width());
         cells.chain(at_least.get(column).copied()).max().unwrap_or(0)
     };
     let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
@@ -118,7 +119,7 @@ pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
         // `format!` panics at a width above 65,535, which a guest's path can have.
         let mut cells = row.clone();
         for (cell, width) in cells.iter_mut().zip(&widths).rev().skip(1) {
-            cell.push_str(&" ".repeat(width - cell.chars().count()));
+            cell.push_str(&" ".repeat(width - cell.width()));
         }
         format!("{}\n", cells.join(gap).trim_end())
     };

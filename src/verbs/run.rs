@@ -307,18 +307,8 @@ fn report(line: &Line, outcome: Outcome<'_>) -> Result<()> {
 }
 
 fn signal_name(status: u8) -> Option<&'static str> {
-    Some(match status.checked_sub(128)? {
-        1 => "SIGHUP",
-        2 => "SIGINT",
-        3 => "SIGQUIT",
-        4 => "SIGILL",
-        6 => "SIGABRT",
-        8 => "SIGFPE",
-        9 => "SIGKILL",
-        11 => "SIGSEGV",
-        13 => "SIGPIPE",
-        14 => "SIGALRM",
-        15 => "SIGTERM",
-        _ => return None,
-    })
+    // The status is a Linux guest's, and these signals have the same numbers on macOS.
+    let is_portable =
+        |number: &u8| cfg!(target_os = "linux") || ![7, 10, 12].contains(number) && *number < 16;
+    signal_hook::low_level::signal_name(status.checked_sub(128).filter(is_portable)?.into())
 }

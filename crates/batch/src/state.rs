@@ -157,12 +157,15 @@ impl Batch {
     }
 
     pub(crate) fn save(&self, origin: &Record) -> Result<()> {
-        record::FORMAT.write(&self.directory.join(ORIGIN), origin).and_then(|()| self.write(FILE, self))
+        record::FORMAT
+            .write(&self.directory.join(ORIGIN), origin)
+            .and_then(|()| self.write(FILE, self))
     }
 
     pub(crate) fn origin(&self) -> Result<Record> {
         let path = self.directory.join(ORIGIN);
-        record::FORMAT.read(&path)?
+        record::FORMAT
+            .read(&path)?
             .ok_or_else(|| Failure::general(format!("{} is gone", path.display())))
     }
 

@@ -11,7 +11,6 @@ use brig_egress::Host;
 use brig_state::record::Record;
 use url::Url;
 
-use crate::git_config;
 use crate::request::Request;
 
 pub const TOKEN: &str = "GH_TOKEN";
@@ -49,7 +48,7 @@ pub(crate) fn resolve(
         })?);
     }
     if let Some(project) = project.filter(|_| found.is_empty()) {
-        let remotes = git_config::read(context, project, r"^remote\..*\.(push)?url$")?;
+        let remotes = brig_base::git::config(context, project, r"^remote\..*\.(push)?url$")?;
         found.extend(remotes.iter().filter_map(|remote| in_reach(&remote.value)));
     }
     if found.is_empty() {

@@ -11,7 +11,6 @@ pub mod capabilities;
 pub mod credentials;
 pub mod dependencies;
 pub mod directory;
-pub mod git_config;
 pub mod git_directory;
 pub mod git_scope;
 pub mod host_agent;

@@ -5,13 +5,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use brig_base::git::ConfigEntry;
 use brig_base::paths::real_prefix;
 use brig_base::{Context, Failure, Result, words};
 use brig_config::profile::Profile;
 use brig_state::record::{self, Record};
 use serde::Serialize;
-
-use crate::git_config::{self, Setting};
 
 const KEYS: &str =
     r"^(user\.(name|email|signingkey)|committer\.(name|email)|commit\.gpgsign|gpg\..*)$";
@@ -34,18 +33,18 @@ pub struct Signer {
 /// What git's settings say of signing, in one project.
 pub struct SigningConfig<'a> {
     context: &'a Context,
-    settings: Vec<Setting>,
+    settings: Vec<ConfigEntry>,
 }
 
 impl SigningConfig<'_> {
     /// The project counts for the user's `includeIf`. One whose config does not load is passed over.
     pub fn read<'a>(context: &'a Context, project: Option<&Path>) -> SigningConfig<'a> {
-        let read = |directory: &Path| git_config::read(context, directory, KEYS).ok();
+        let read = |directory: &Path| brig_base::git::config(context, directory, KEYS).ok();
         let settings = project.and_then(read).or_else(|| read("/".as_ref())).unwrap_or_default();
         SigningConfig { context, settings }
     }
 
-    fn last(&self, keys: &[&str], is_wanted: fn(&Setting) -> bool) -> Option<&str> {
+    fn last(&self, keys: &[&str], is_wanted: fn(&ConfigEntry) -> bool) -> Option<&str> {
         let found = self
             .settings
             .iter()
@@ -53,13 +52,13 @@ impl SigningConfig<'_> {
         found.map(|setting| &*setting.value).filter(|value| !value.is_empty())
     }
 
-    fn signs(&self, is_wanted: fn(&Setting) -> bool) -> bool {
+    fn signs(&self, is_wanted: fn(&ConfigEntry) -> bool) -> bool {
         let is_true = |value: &str| !["false", "no", "off", "0"].contains(&&*value.to_lowercase());
         self.last(&["commit.gpgsign"], is_wanted).is_some_and(is_true)
     }
 
     fn user_signs(&self) -> bool {
-        self.signs(|setting| setting.is_users)
+        self.signs(|setting| setting.is_users())
     }
 
     /// Whether git on the host would sign a commit in the project.
@@ -70,7 +69,7 @@ impl SigningConfig<'_> {
     fn files(&self) -> BTreeSet<PathBuf> {
         self.settings
             .iter()
-            .filter(|setting| setting.is_users)
+            .filter(|setting| setting.is_users())
             .map(|setting| setting.file.clone())
             .collect()
     }
@@ -81,7 +80,7 @@ impl SigningConfig<'_> {
             Failure::general(format!("the host cannot sign commits: {why}"))
                 .action(format!("{action}, or use --no-sign"))
         };
-        let mut of_user = self.settings.iter().filter(|setting| setting.is_users);
+        let mut of_user = self.settings.iter().filter(|setting| setting.is_users());
         if let Some(written) =
             of_user.find(|setting| self.context.guest_writes(&real_prefix(&setting.file)))
         {
@@ -100,7 +99,7 @@ impl SigningConfig<'_> {
                 "see what `brig plan --sign` would sign with, and accept that with --sign",
             ));
         }
-        let own = |keys: &[&str]| self.last(keys, |setting| setting.is_users).map(String::from);
+        let own = |keys: &[&str]| self.last(keys, |setting| setting.is_users()).map(String::from);
         let required = |keys: [&str; 2]| {
             own(&keys[..1]).or_else(|| own(&keys[1..])).ok_or_else(|| {
                 cannot(

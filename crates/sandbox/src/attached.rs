@@ -45,8 +45,9 @@ pub fn confirm_restart(
     if !is_any(context, &record.sandbox) && !may_be_in_use {
         return Ok(());
     }
-    let is_free =
-        |label: &String| !record::directory(context, &format!("{}-{label}", record.sandbox)).exists();
+    let is_free = |label: &String| {
+        !record::directory(context, &format!("{}-{label}", record.sandbox)).exists()
+    };
     let number = (2..).map(|number: u32| number.to_string()).find(is_free).unwrap_or_default();
     let label =
         record.reference().label.map_or(number.clone(), |label| format!("{label}-{number}"));

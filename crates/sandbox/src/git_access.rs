@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use brig_base::{Context, Failure, Notice, Result};
 use brig_config::document::Document;
-use brig_plan::{Plan, git_config};
+use brig_plan::Plan;
 
 const FALLBACK_USER: &str = "x-access-token";
 
@@ -104,7 +104,8 @@ fn check_host(host: &str) -> Result<String> {
 
 /// The host's git settings, as the invoking directory sees them.
 fn host_config(context: &Context) -> HashMap<String, String> {
-    let settings = git_config::read(context, ".".as_ref(), r"^(user\.(name|email)|github\.user)$");
+    let settings =
+        brig_base::git::config(context, ".".as_ref(), r"^(user\.(name|email)|github\.user)$");
     let settings = settings.map_err(|failure| context.warn(failure.notice)).unwrap_or_default();
     settings.into_iter().map(|setting| (setting.key, setting.value)).collect()
 }

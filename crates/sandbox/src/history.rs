@@ -40,8 +40,11 @@ pub(crate) fn migrate(context: &Context, runtime: &dyn Runtime, record: &Record)
     let path = record.project.as_ref().filter(|_| record.moved_from.as_ref() == Some(&old.project));
     let path = path.unwrap_or(&old.project);
     if runtime.state(&record.sandbox)? == State::Running {
-        let failure = Failure::general(format!("another version of brig started {}", record.sandbox));
-        return Err(failure.action(format!("run `brig stop {}`, and try again", record.reference())));
+        let failure =
+            Failure::general(format!("another version of brig started {}", record.sandbox));
+        return Err(
+            failure.action(format!("run `brig stop {}`, and try again", record.reference()))
+        );
     } else if !path.is_dir() {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use brig_base::paths::{follow, real_prefix};
 use brig_base::text::counted;
 use brig_base::{Context, Notice, Result, ResultExt, files};
 use brig_config::size::HistoryLimit;
-use brig_plan::{Plan, git_config};
+use brig_plan::Plan;
 use brig_protect::branches::Tip;
 use brig_protect::settings::Settings;
 use brig_protect::{Kind, names};
@@ -85,7 +85,7 @@ fn files_of_host(context: &Context, project: &Path) -> (Vec<PathBuf>, Vec<(PathB
     let mut files =
         Vec::from_iter(names::in_home().map(|name| (home.join(name), Kind::ToolSetting)));
     let settings =
-        git_config::read(context, project, r"^(core\.hookspath|include(if\..*)?\.path)$");
+        brig_base::git::config(context, project, r"^(core\.hookspath|include(if\..*)?\.path)$");
     for setting in settings.or_log("read git's settings").unwrap_or_default() {
         let (origin, named) = (project.join(&setting.file), context.expand_home(&setting.value));
         match &*setting.key {

@@ -91,10 +91,16 @@ impl<'a> Sandbox<'a> {
 
     /// Stops a sandbox that runs another protocol, after asking if something runs in it. The caller holds the lock.
     pub(crate) fn stop_if_foreign(&self, progress: &dyn Progress) -> Result<()> {
-        let Some((runtime, record)) = self.runtime().ok().zip(self.record.as_ref()) else { return Ok(()) };
+        let Some((runtime, record)) = self.runtime().ok().zip(self.record.as_ref()) else {
+            return Ok(());
+        };
         if runtime.is_foreign(self.name())? {
             attached::confirm_restart(self.context, record, attached::FOREIGN, progress)?;
-            self.context.warn(Notice::new(format!("stopping {}: {}", self.name(), attached::FOREIGN)));
+            self.context.warn(Notice::new(format!(
+                "stopping {}: {}",
+                self.name(),
+                attached::FOREIGN
+            )));
             runtime.stop(self.name())?;
         }
         Ok(())

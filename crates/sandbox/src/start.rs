@@ -206,7 +206,9 @@ fn bring_up(
         .then(|| reason_to_restart(context, runtime, plan))
         .transpose()?
         .flatten();
-    restart.iter().try_for_each(|why| attached::confirm_restart(context, &plan.record, why, progress))?;
+    restart
+        .iter()
+        .try_for_each(|why| attached::confirm_restart(context, &plan.record, why, progress))?;
     if let Some(why) = restart.as_ref().filter(|_| pending::ends_partial_review(context, plan)) {
         stop_to_restart(context, runtime, plan, why, progress)?;
     }

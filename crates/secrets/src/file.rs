@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brig_base::{Format, FormatError};
 use brig_base::secret::Secret;
+use brig_base::{Format, FormatError};
 use brig_base::{Result, ResultExt, files};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -80,7 +80,8 @@ impl FileStore {
         // Made large enough at once: a buffer that grew would leave copies behind.
         let room: usize = contents.secrets.values().map(|entry| entry.value.len() + 1024).sum();
         let mut bytes = Zeroizing::new(Vec::with_capacity(room + 1024));
-        serde_json::to_writer_pretty(&mut *bytes, &FORMAT.versioned(&contents)).or_cannot("write the secret store")?;
+        serde_json::to_writer_pretty(&mut *bytes, &FORMAT.versioned(&contents))
+            .or_cannot("write the secret store")?;
         bytes.push(b'\n');
         files::replace(&self.path, &bytes, 0o600)
     }

@@ -27,8 +27,7 @@ pub fn load(context: &Context, sandbox: &str) -> Result<Option<Terms>> {
     let path = path(context, sandbox);
     let stored = FORMAT.read::<Stored>(&path);
     let stored = stored.or_cannot(format_args!("read the approval {}", path.display()));
-    Ok(stored?
-        .map(|stored| stored.terms))
+    Ok(stored?.map(|stored| stored.terms))
 }
 
 pub fn save(context: &Context, sandbox: &str, terms: &Terms) -> Result<()> {

@@ -65,7 +65,8 @@ pub fn list_in(sandbox: &Path) -> Result<Vec<Checkpoint>> {
     {
         let (name, path) =
             (entry.file_name().to_string_lossy().into_owned(), entry.path().join(FILE));
-        let found = (name != DRAFT).then(|| FORMAT.read::<Checkpoint>(&path)).transpose()?.flatten();
+        let found =
+            (name != DRAFT).then(|| FORMAT.read::<Checkpoint>(&path)).transpose()?.flatten();
         all.extend(found.map(|found| Checkpoint { name, directory: entry.path(), ..found }));
     }
     all.sort_by_key(|checkpoint| checkpoint.created);

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{self, Record};
 
-const FORMAT: Format = Format { version: 1, advice: "check the programs in your projects and delete that file" };
+const FORMAT: Format =
+    Format { version: 1, advice: "check the programs in your projects and delete that file" };
 /// Past this many periods, those of one directory are joined and vanished directories forgotten.
 const MAX_PERIODS: usize = 2000;
 
@@ -139,19 +140,13 @@ fn update(context: &Context, change: impl FnOnce(&mut History)) -> Result<()> {
     if all.periods.len() > MAX_PERIODS {
         all.compact();
     }
-    if all == before {
-        Ok(())
-    } else {
-        FORMAT.write(&path(context), &all)
-    }
+    if all == before { Ok(()) } else { FORMAT.write(&path(context), &all) }
 }
 
 fn read(context: &Context) -> Result<History> {
     let path = path(context);
-    let stored =
-        FORMAT.read(&path);
-    Ok(stored?
-        .unwrap_or(History { periods: Vec::new() }))
+    let stored = FORMAT.read(&path);
+    Ok(stored?.unwrap_or(History { periods: Vec::new() }))
 }
 
 fn path(context: &Context) -> PathBuf {

@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::project::Project;
 
-pub const FORMAT: Format = Format { version: 1, advice: "mend the file; or remove the sandbox with `brig rm`, which then keeps its home" };
+pub const FORMAT: Format = Format {
+    version: 1,
+    advice: "mend the file; or remove the sandbox with `brig rm`, which then keeps its home",
+};
 pub(crate) const FILE: &str = "record.json";
 
 /// A sandbox's record. An unknown field is an error: a newer brig wrote it, and it may be one that

@@ -211,8 +211,10 @@ pub fn write_ended(
     (start, end): (&Start, &End),
     output: &[u8],
 ) -> Result<()> {
-    let (directory, lines) =
-        (sandbox.join(DIRECTORY), format!("{}\n{}\n", json::compact(&FORMAT.versioned(start)), json::compact(end)));
+    let (directory, lines) = (
+        sandbox.join(DIRECTORY),
+        format!("{}\n{}\n", json::compact(&FORMAT.versioned(start)), json::compact(end)),
+    );
     files::replace(&path(&directory, number, OUTPUT), output, 0o600)?;
     files::replace(&path(&directory, number, RECORD), lines.as_bytes(), 0o600)
 }

@@ -73,8 +73,8 @@ fn patches(changes: &Changes, reference: &str) -> Result<String> {
             break;
         }
     }
-    let is_cut =
-        lines.len() > MAX_LINES || lines.iter().any(|line| line.chars().count() > MAX_COLUMNS);
+    let is_cut = lines.len() > MAX_LINES
+        || lines.iter().any(|line| unicode_width::UnicodeWidthStr::width(&**line) > MAX_COLUMNS);
     let shown = lines
         .iter()
         .take(MAX_LINES)

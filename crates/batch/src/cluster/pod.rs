@@ -91,9 +91,8 @@ pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let read = fs::read(path)
-        .and_then(|bytes| Ok(FORMAT.parse(&bytes)?))
-        .or_cannot("read the batch");
+    let read =
+        fs::read(path).and_then(|bytes| Ok(FORMAT.parse(&bytes)?)).or_cannot("read the batch");
     read.map_err(|failure| {
         failure
             .with_kind(Kind::Runtime)
@@ -142,7 +141,11 @@ fn close_networks(
     }
     let egress = Egress { default: Verdict::Allow, allow: Vec::new(), deny: deny.collect() };
     let policy = Policy { api_version: API_VERSION.into(), name: name.clone(), desc: None, egress };
-    files::replace(&context.dirs.policies.join(format!("{name}.json")), json::indented(&policy).as_bytes(), 0o600)?;
+    files::replace(
+        &context.dirs.policies.join(format!("{name}.json")),
+        json::indented(&policy).as_bytes(),
+        0o600,
+    )?;
     let names = description.policies.iter().cloned().chain([name]).collect();
     Attachments::update(context, &description.record.agent, None, |bound| *bound = names).map(drop)
 }

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::kubectl::Kubectl;
 use super::layout::{KEPT, ROLE};
-use crate::state::{Batch, Entry, Finished, FORMAT};
+use crate::state::{Batch, Entry, FORMAT, Finished};
 use crate::status::Runs;
 use crate::task::conclude;
 

@@ -16,7 +16,7 @@ use super::manifests::{Manifests, Names};
 use super::payload::Payload;
 use super::view::Standing;
 use super::watch::Source;
-use crate::state::{Batch, Entry, Place, FORMAT};
+use crate::state::{Batch, Entry, FORMAT, Place};
 
 const FILE: &str = "submission.json";
 const TASKS_AT_ONCE: usize = 50;
@@ -148,12 +148,8 @@ impl Submission {
             let objects = some.iter().flat_map(|Entry { task, .. }| {
                 let (access, networks) =
                     (self.keys.access(&task.name), payload.settings.networks.clone());
-                let assignment = Assignment {
-                    task: task.clone(),
-                    store: address,
-                    access,
-                    networks,
-                };
+                let assignment =
+                    Assignment { task: task.clone(), store: address, access, networks };
                 manifests.task(task, Secret::new(json::plain(&FORMAT.versioned(&assignment))))
             });
             kubectl.create(&Vec::from_iter(objects), "submit the tasks")?;

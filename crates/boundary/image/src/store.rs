@@ -119,15 +119,7 @@ impl ImageStore {
         };
         let size = keep().or_cannot(format_args!("write {}", disk.display()))?;
         let (id, added) = (id.clone(), format!("{:.0}", jiff::Timestamp::now()));
-        let stored = Stored {
-            id,
-            size,
-            added,
-            environment,
-            over_host,
-            names: Vec::new(),
-            disk,
-        };
+        let stored = Stored { id, size, added, environment, over_host, names: Vec::new(), disk };
         stored.write().map(|()| stored)
     }
 

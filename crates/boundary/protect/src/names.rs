@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use brig_base::wildcard;
+use brig_base::glob;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +112,7 @@ pub(crate) fn fold_path(path: &Path) -> PathBuf {
 impl Entry {
     fn matches(&self, name: &str) -> bool {
         self.ends.map_or(self.pattern == name, |(start, end)| {
-            name.starts_with(start) && name.ends_with(end) && wildcard::matches(self.pattern, name)
+            name.starts_with(start) && name.ends_with(end) && glob::matches(self.pattern, name)
         })
     }
 }

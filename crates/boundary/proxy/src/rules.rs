@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use brig_base::wildcard;
+use brig_base::glob;
 use serde::{Deserialize, Serialize};
 
 use crate::target::Target;
@@ -18,7 +18,7 @@ impl Rule {
     fn covers(&self, Target { method, path }: &Target) -> bool {
         let patterns = [&*self.path].into_iter().chain(self.path.strip_suffix("/**"));
         (self.methods.is_empty() || self.methods.contains(method))
-            && patterns.into_iter().any(|pattern| wildcard::matches(pattern, path))
+            && patterns.into_iter().any(|pattern| glob::matches(pattern, path))
     }
 }
 

@@ -15,7 +15,7 @@ use brig_protect::branches::Tip;
 use brig_protect::git_config::Config;
 use serde::{Deserialize, Serialize};
 
-use crate::git::Git;
+use brig_base::git::Git;
 
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const FILE: &str = "branches.json";
@@ -72,8 +72,7 @@ impl BranchTips {
             }
         });
         let updated = BranchTips { seen: now.as_micros() as u64, tips };
-        FORMAT.write(&top.join(FILE), &updated)
-            .map(|()| updated.tips)
+        FORMAT.write(&top.join(FILE), &updated).map(|()| updated.tips)
     }
 }
 

@@ -13,11 +13,11 @@ use brig_versions::state::{State, kind};
 
 use crate::base::ancestor::Ancestors;
 use crate::change::{Change, Changes, Sides, is_selected};
-use crate::git::Git;
 use crate::ignored::unignore_moved;
 use crate::merge::{self, Merged};
 use crate::review::Review;
 use crate::{patch, write};
+use brig_base::git::Git;
 
 impl Review {
     /// The changes at or under `paths`, or all if there are none.

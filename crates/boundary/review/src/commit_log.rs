@@ -8,6 +8,7 @@ use std::path::Path;
 use brig_overlay::repository::is_id;
 use brig_versions::state::{kind, reopen};
 use flate2::read::ZlibDecoder;
+use gix_object::CommitRefIter;
 use serde::Serialize;
 
 /// What is read of one object, before and after it is inflated.
@@ -19,7 +20,7 @@ pub struct Commit {
     pub id: String,
     pub subject: String,
     pub author: String,
-    /// The author's line, which an amended or rebased commit keeps.
+    /// The author's address and time, which an amended or rebased commit keeps.
     #[serde(skip)]
     origin: String,
     /// When the file was written, by the host's clock.
@@ -40,21 +41,25 @@ impl Commit {
         Some(Commit { written: (status.st_ctime as _, status.st_ctime_nsec as _), ..commit })
     }
 
+    /// `object` may be cut short, and is read no further than its header if it is no commit.
     fn parse(id: String, mut object: impl BufRead) -> Option<Commit> {
-        let mut header = Vec::new();
-        object.by_ref().take(32).read_until(0, &mut header).ok()?;
-        header.starts_with(b"commit ").then_some(())?;
-        let mut lines = object.split(b'\n').map_while(Result::ok).map(|line| {
-            String::from_utf8_lossy(&line).chars().take(MAX_CHARACTERS).collect::<String>()
-        });
-        let headers: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
-        let origin = headers.iter().find_map(|line| line.strip_prefix("author "))?.to_owned();
-        let author = origin.split(" <").next().unwrap_or_default().to_owned();
+        let mut bytes = Vec::new();
+        object.by_ref().take(32).read_until(0, &mut bytes).ok()?;
+        let (gix_object::Kind::Commit, ..) = gix_object::decode::loose_header(&bytes).ok()? else {
+            return None;
+        };
+        bytes.clear();
+        // An object over the limit ends in an error, after the part that counts.
+        let _ = object.read_to_end(&mut bytes);
+        let commit = CommitRefIter::from_bytes(&bytes, gix_hash::Kind::from_hex_len(id.len())?);
+        let text =
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().take(MAX_CHARACTERS).collect();
+        let author = commit.author().ok()?;
         Some(Commit {
             id,
-            subject: lines.next().unwrap_or_default(),
-            author,
-            origin,
+            subject: text(commit.message().ok()?.split(|byte| *byte == b'\n').next()?),
+            author: text(author.name),
+            origin: text(&[author.email, author.time.as_bytes()].concat()),
             written: (0, 0),
         })
     }
@@ -80,18 +85,19 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
-        #[test]
-        fn a_subject_is_found_behind_a_signature_and_other_objects_give_none(
-            subject in "[^\n]{1,300}",
-            noise in prop::collection::vec(any::<u8>(), 0..200),
-        ) {
-            let text = format!("commit 9\0tree 0\nauthor A B <a@b> 1 +0000\ngpgsig x\n \n y\n\n{subject}\n");
-            let commit = Commit::parse(String::new(), &[text.as_bytes(), &noise].concat()[..]).unwrap();
-            prop_assert_eq!(commit.author, "A B");
-            prop_assert_eq!(commit.subject, subject.chars().take(200).collect::<String>());
-            prop_assert_eq!(Commit::parse(String::new(), &[b"blob ", &noise[..], text.as_bytes()].concat()[..]), None);
+            #[test]
+            fn a_subject_is_found_behind_a_signature_and_other_objects_give_none(
+                subject in "[^\n]{1,300}",
+                noise in prop::collection::vec(any::<u8>(), 0..200),
+            ) {
+                let id = "0".repeat(40);
+    let text = format!("commit 9\0tree {id}\nauthor A B <a@b> 1 +0000\ncommitter C <c@d> 2 +0000\ngpgsig x\n \n y\n\n{subject}\n");
+                let commit = Commit::parse(id.clone(), &[text.as_bytes(), &noise].concat()[..]).unwrap();
+                prop_assert_eq!(commit.author, "A B");
+                prop_assert_eq!(commit.subject, subject.chars().take(200).collect::<String>());
+                prop_assert_eq!(Commit::parse(id.clone(), &[b"blob ", &noise[..], text.as_bytes()].concat()[..]), None);
+            }
         }
-    }
 }

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use brig_base::{Context, Failure, Result, ResultExt, tool};
 
-use crate::git::Git;
 use crate::refs::{HEAD, Ref, STASH, guest_refs};
 use crate::repository::Repository;
 use crate::review::Review;
+use brig_base::git::Git;
 
 /// The most refs that one `apply` brings. The rest stay pending.
 pub const MAX_IMPORTED: usize = 1000;

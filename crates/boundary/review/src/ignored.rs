@@ -5,14 +5,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use brig_base::{Context, wildcard};
+use brig_base::{Context, glob};
 use brig_overlay::layer::Layer;
 use brig_unix::descriptors::pin_beneath;
 use brig_versions::state::{State, kind};
 use rustix::fs::FileType;
 
-use crate::git::Git;
 use crate::review::Review;
+use brig_base::git::Git;
 
 /// The paths in `project`, which is held as `host`, that the host's git ignores. None outside a
 /// repository, or without git.
@@ -64,7 +64,7 @@ pub fn ignored_files(context: &Context, project: &Path, names: &[&str]) -> Vec<P
         ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
     let mut found =
         Git::at(context, project).map(|git| git.paths(&arguments, b"")).unwrap_or_default();
-    let is_named = |name: &str| names.iter().any(|pattern| wildcard::matches(pattern, name));
+    let is_named = |name: &str| names.iter().any(|pattern| glob::matches(pattern, name));
     found.retain(|path| {
         path.file_name().is_some_and(|name| is_named(&name.to_string_lossy()))
             && project.join(path).is_file()

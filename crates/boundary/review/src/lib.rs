@@ -14,7 +14,6 @@ mod changes;
 pub mod commit_log;
 pub mod commits;
 mod discard;
-mod git;
 mod git_index;
 mod git_role;
 pub mod history;

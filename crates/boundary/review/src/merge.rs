@@ -7,7 +7,7 @@ use brig_base::{Context, ResultExt};
 use brig_versions::content::Content;
 use brig_versions::version::Version;
 
-use crate::git::Git;
+use brig_base::git::Git;
 
 pub enum Merged {
     Clean(Content),

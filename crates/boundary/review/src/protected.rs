@@ -15,10 +15,10 @@ use rustix::fs::FileType;
 
 use crate::change::{Change, Changes, Protected, Sides, is_selected};
 use crate::changes::{mark_blocked, touched, tracked};
-use crate::git::Git;
 use crate::history::Area;
 use crate::merge::{self, Merged};
 use crate::review::Review;
+use brig_base::git::Git;
 
 /// Claude Code writes these keys of this file whenever the user allows something.
 const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
@@ -62,8 +62,10 @@ impl Review {
         });
         for (layer, settings) in [(self.project_layer(), settings.clone())].into_iter().chain(outer)
         {
-            let (path, text) =
-                (base_directory(&layer).join(settings::FILE), json::indented(&settings::FORMAT.versioned(&settings)));
+            let (path, text) = (
+                base_directory(&layer).join(settings::FILE),
+                json::indented(&settings::FORMAT.versioned(&settings)),
+            );
             if std::fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
                 files::replace(&path, text.as_bytes(), 0o600)?;
             }

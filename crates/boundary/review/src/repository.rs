@@ -9,9 +9,9 @@ use brig_base::{Context, Result, ResultExt};
 use brig_overlay::layer::Layer;
 use brig_versions::directory::list_at;
 
-use crate::git::Git;
 use crate::patch;
 use crate::review::Review;
+use brig_base::git::Git;
 
 pub struct Repository {
     pub layer: Rc<Layer>,

@@ -34,14 +34,7 @@ pub struct Review {
 impl Review {
     /// A review that is kept in the directory `top`, once it is saved.
     pub fn new(top: PathBuf, project: PathBuf, git_directory: Option<PathBuf>) -> Review {
-        Review {
-            project,
-            git_directory,
-            snapshot: false,
-            hide: Vec::new(),
-            is_partial: false,
-            top,
-        }
+        Review { project, git_directory, snapshot: false, hide: Vec::new(), is_partial: false, top }
     }
 
     /// Whether both review the same files of one project, whatever their settings.
@@ -59,8 +52,7 @@ impl Review {
 
     pub fn load(top: PathBuf) -> Result<Option<Review>> {
         let path = top.join(FILE);
-        Ok(FORMAT.read(&path)?
-            .map(|review| Review { top, ..review }))
+        Ok(FORMAT.read(&path)?.map(|review| Review { top, ..review }))
     }
 
     pub fn save(&self) -> Result<()> {

@@ -6,9 +6,10 @@ use std::fs::File;
 use std::io::{ErrorKind, Result};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use brig_unix::descriptors::{path_of, pin_beneath};
+use brig_unix::tree::Listing;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -73,27 +74,31 @@ pub fn chmod(top: &OwnedFd, path: &Path, mode: Mode) -> Result<()> {
 }
 
 /// Makes a new file, in place of any that a killed process has left under that name.
-pub fn create_file(directory: &OwnedFd, name: impl AsRef<Path>, mode: Mode) -> Result<File> {
+pub fn create_file(
+    directory: impl std::os::fd::AsFd,
+    name: impl AsRef<Path>,
+    mode: Mode,
+) -> Result<File> {
     // Most often there is none. If one stays, creating the file fails.
-    let _ = rustix::fs::unlinkat(directory, name.as_ref(), AtFlags::empty());
+    let _ = rustix::fs::unlinkat(&directory, name.as_ref(), AtFlags::empty());
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(directory, name.as_ref(), flags, mode)?.into())
 }
 
 /// The room that all below `top` takes on the disk, but for the files that have another link too.
 pub fn size(top: &OwnedFd) -> Result<u64> {
-    let (mut waiting, mut size) = (vec![PathBuf::new()], 0);
-    while let Some(path) = waiting.pop() {
-        // One that cannot be read counts as empty.
-        for (name, kind) in list_at(top, &path).unwrap_or_default() {
-            let status =
-                find(top, &path.join(&name)).ok().flatten().map(rustix::fs::fstat).transpose()?;
-            size += status
-                .filter(|status| kind.is_dir() || status.st_nlink == 1)
-                .map_or(0, |status| status.st_blocks as u64 * 512);
-            waiting.extend(kind.is_dir().then(|| path.join(name)));
-        }
-    }
+    let mut size = 0;
+    // A directory that cannot be read counts as empty.
+    let Ok(listing) = Listing::all(top, ()) else { return Ok(0) };
+    listing.walk(|entry, ()| {
+        let is_directory = entry.kind().is_dir();
+        size += if is_directory || entry.status.st_nlink == 1 {
+            entry.status.st_blocks as u64 * 512
+        } else {
+            0
+        };
+        Ok(is_directory.then(|| entry.enter(()).ok()).flatten())
+    })?;
     Ok(size)
 }
 

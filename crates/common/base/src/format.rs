@@ -7,7 +7,9 @@ use std::path::Path;
 use std::{fmt, fs, io};
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor,
+};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Result, ResultExt, files, json};
@@ -29,7 +31,8 @@ pub enum FormatError {
 impl Format {
     /// Reads the file, if there is one.
     pub fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
-        let read = files::optional(fs::read(path)).and_then(|bytes| Ok(bytes.map(|bytes| self.parse(&bytes)).transpose()?));
+        let read = files::optional(fs::read(path))
+            .and_then(|bytes| Ok(bytes.map(|bytes| self.parse(&bytes)).transpose()?));
         let read = read.or_cannot(format_args!("read {}", path.display()));
         read.map_err(|failure| failure.action(format!("upgrade brig, or {}", self.advice)))
     }
@@ -50,7 +53,9 @@ impl Format {
                 let mut from = serde_json::Deserializer::from_slice(json);
                 from.deserialize_map(WithoutVersion(PhantomData::<T>)).map_err(FormatError::Damaged)
             }
-            Header { version } => Err(FormatError::OtherVersion { found: version, readable: self.version }),
+            Header { version } => {
+                Err(FormatError::OtherVersion { found: version, readable: self.version })
+            }
         }
     }
 
@@ -104,9 +109,14 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for WithoutVersion<PhantomData<T>> {
 impl<'de, M: MapAccess<'de>> MapAccess<'de> for WithoutVersion<M> {
     type Error = M::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, M::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, M::Error> {
         match self.0.next_key::<String>()? {
-            Some(key) if key == "version" => self.0.next_value().and_then(|IgnoredAny| self.next_key_seed(seed)),
+            Some(key) if key == "version" => {
+                self.0.next_value().and_then(|IgnoredAny| self.next_key_seed(seed))
+            }
             key => key.map(|key| seed.deserialize(key.into_deserializer())).transpose(),
         }
     }
@@ -134,14 +144,22 @@ mod tests {
         let path = directory.path().join("file");
         assert_eq!(FORMAT.read::<Saved>(&path), Ok(None));
         FORMAT.write(&path, &Saved { name: "a".into() }).unwrap();
-        assert_eq!(fs::read_to_string(&path).unwrap(), "{\n  \"version\": 2,\n  \"name\": \"a\"\n}\n");
+        assert_eq!(
+            fs::read_to_string(&path).unwrap(),
+            "{\n  \"version\": 2,\n  \"name\": \"a\"\n}\n"
+        );
         assert_eq!(FORMAT.read(&path), Ok(Some(Saved { name: "a".into() })));
     }
 
     #[test]
     fn another_version_and_an_unknown_key_are_refused() {
         let cause = |json: &str| FORMAT.parse::<Saved>(json.as_bytes()).unwrap_err().to_string();
-        assert_eq!(cause(r#"{"name": [], "version": 3}"#), "it has format version 3, and this brig reads 2");
-        assert!(cause(r#"{"version": 2, "name": "a", "more": 1}"#).contains("unknown field `more`"));
+        assert_eq!(
+            cause(r#"{"name": [], "version": 3}"#),
+            "it has format version 3, and this brig reads 2"
+        );
+        assert!(
+            cause(r#"{"version": 2, "name": "a", "more": 1}"#).contains("unknown field `more`")
+        );
     }
 }

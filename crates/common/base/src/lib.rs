@@ -14,7 +14,9 @@ pub mod exposure;
 pub mod failure;
 pub mod files;
 mod format;
+pub mod git;
 pub mod gitignore;
+pub mod glob;
 pub mod json;
 pub mod logging;
 pub mod mask;
@@ -26,7 +28,6 @@ pub mod sync;
 pub mod text;
 pub mod tokens;
 pub mod tool;
-pub mod wildcard;
 mod words;
 
 pub use context::Context;

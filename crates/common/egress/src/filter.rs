@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::glob::Glob;
 use crate::{Host, address};
+use brig_base::glob::Glob;
 
 /// The rules that the gateway enforces. The default lets everything through, and stands for no
 /// policy.

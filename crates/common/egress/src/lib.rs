@@ -6,7 +6,6 @@
 
 pub mod address;
 mod filter;
-mod glob;
 mod host;
 mod proxy;
 mod traffic;

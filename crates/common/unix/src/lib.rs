@@ -1,4 +1,4 @@
-//! The system calls that several crates make alike: opening paths safely, passing descriptors, and
+//! The system calls that several crates make alike: opening paths safely, walking trees, passing descriptors, and
 //! starting helper processes.
 //!
 //! It knows nothing of sandboxes, and follows no link that a caller does not ask for. The boundary
@@ -9,3 +9,4 @@ pub mod descriptors;
 pub mod process;
 pub mod pty;
 pub mod sockets;
+pub mod tree;

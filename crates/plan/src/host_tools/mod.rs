@@ -3,7 +3,6 @@
 //! A directory is shared only as a part of a known [`Layout`]. Nothing that a guest could have
 //! written is followed, or taken for an installation.
 
-mod glob;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use brig_base::Context;
+use brig_base::glob;
 use brig_base::paths::{follow, real_prefix};
 use brig_config::place;
 use brig_config::toolchain::Layout;
@@ -125,10 +125,10 @@ impl Finder<'_> {
             let places: Vec<_> = place::expand(self.context, &layout.at).collect();
             for bin in &layout.bin {
                 if layout.at.is_empty() {
-                    found.extend(glob::strip(&real, bin).map(|top| (index, top)));
+                    found.extend(strip(&real, bin).map(|top| (index, top)));
                 }
                 // The place or its `bin` may be a link, as into a repository of dotfiles.
-                let tops = [directory, &real].map(|directory| glob::strip(directory, bin));
+                let tops = [directory, &real].map(|directory| strip(directory, bin));
                 let is_top = |place: &&PathBuf| {
                     tops.iter().flatten().any(|top| top == *place || *top == real_prefix(place))
                 };
@@ -170,9 +170,7 @@ impl Finder<'_> {
                 .split_once('/')
                 .filter(|(first, _)| !first.contains('*'))
                 .unwrap_or(("", pattern));
-            self.tools
-                .hide
-                .insert(format!("{}/{rest}", glob::escape(&real_prefix(&real.join(first)))));
+            self.tools.hide.insert(format!("{}/{rest}", escape(&real_prefix(&real.join(first)))));
         }
         self.tools
             .blank
@@ -298,4 +296,13 @@ impl Finder<'_> {
         self.tools.variables.extend(variables);
         HostTools { path, left_out, ..self.tools }
     }
+}
+
+fn strip(path: &Path, pattern: &str) -> Option<PathBuf> {
+    glob::strip_suffix(path, pattern).map(Path::to_owned)
+}
+
+/// A path as a `.gitignore` line that means only itself.
+fn escape(path: &Path) -> String {
+    brig_base::gitignore::escape(path.to_string_lossy().trim_end_matches('/'))
 }

@@ -54,7 +54,11 @@ impl<'a> Builtin<'a> {
 
     pub(crate) fn booted(&self, sandbox: &str) -> Result<Booted> {
         let directory = self.directory(sandbox);
-        Booted::load(&directory).ok_or_else(if Booted::is_foreign(&directory) { client::is_foreign } else { client::has_stopped })
+        Booted::load(&directory).ok_or_else(if Booted::is_foreign(&directory) {
+            client::is_foreign
+        } else {
+            client::has_stopped
+        })
     }
 
     pub(crate) fn directory(&self, sandbox: &str) -> PathBuf {

@@ -31,7 +31,8 @@ pub fn has_stopped() -> Failure {
 
 /// The failure of any request to a sandbox that runs another protocol.
 pub fn is_foreign() -> Failure {
-    Failure::general("another version of brig started the sandbox").action("stop it with `brig stop`, and try again")
+    Failure::general("another version of brig started the sandbox")
+        .action("stop it with `brig stop`, and try again")
 }
 
 pub struct Client {
@@ -130,8 +131,7 @@ impl Client {
         let reply = stream
             .set_read_timeout(Some(2 * REPLY_TIMEOUT))
             .and_then(|()| read_frame(&stream, MAX_HOST_FRAME));
-        let reply: Result<(), String> =
-            reply.unwrap_or(Err("it has hung".into()));
+        let reply: Result<(), String> = reply.unwrap_or(Err("it has hung".into()));
         reply
             .or_cannot("freeze the sandbox")
             .map(|()| stream)

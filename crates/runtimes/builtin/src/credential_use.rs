@@ -41,7 +41,6 @@ fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
     Ok(FORMAT.read(path).or_cannot(format_args!("read {}", path.display()))?.unwrap_or_default())
 }
 
-
 pub fn hosts(directory: &Path) -> Result<Vec<CredentialUse>> {
     read(&directory.join(HOSTS)).map(|Hosts { uses, .. }| uses)
 }
@@ -69,7 +68,8 @@ pub fn start(directory: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
                     }
                 }
                 Event::Branches(branches) => {
-                    FORMAT.write(&directory.join(BRANCHES), &Branches { branches })
+                    FORMAT
+                        .write(&directory.join(BRANCHES), &Branches { branches })
                         .or_log("record the sandbox's branches");
                 }
             }

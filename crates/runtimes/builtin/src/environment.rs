@@ -2,9 +2,7 @@
 
 use brig_base::Context;
 use brig_plan::Plan;
-use brig_protocol::{
-    HOST_PROGRAMS, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER,
-};
+use brig_protocol::{HOST_PROGRAMS, OPENER, OPENER_BIN, REQUESTS_DIR, SIGNER};
 
 use crate::booted::Booted;
 use crate::skeleton::{DEFAULT_PATH, TOOLS_PATH};
@@ -40,10 +38,7 @@ fn path_in(variables: &[(String, String)]) -> String {
 }
 
 /// Leads the guest's programs to the host's browser and key.
-fn with_requests(
-    mut variables: Vec<(String, String)>,
-    plan: &Plan,
-) -> Vec<(String, String)> {
+fn with_requests(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(String, String)> {
     if plan.settings.browser {
         let path = format!("{REQUESTS_DIR}/{OPENER_BIN}:{}", path_in(&variables));
         variables.extend(["PATH", TOOLS_PATH].map(|name| (name.into(), path.clone())));

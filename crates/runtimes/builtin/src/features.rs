@@ -18,9 +18,7 @@ use brig_gateway::Change;
 use brig_host_files::Snapshot;
 use brig_image::source::Source;
 use brig_plan::Plan;
-use brig_protocol::{
-    CONNECT, INIT, Input, PACK, SERVICE, SFTP, UNPACK,
-};
+use brig_protocol::{CONNECT, INIT, Input, PACK, SERVICE, SFTP, UNPACK};
 use brig_review::Review;
 use brig_runtime::checkpoints::Checkpoints;
 use brig_runtime::exec::{Author, Command, Event, Exit, Process};

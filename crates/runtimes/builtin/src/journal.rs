@@ -35,8 +35,9 @@ pub fn read<T: DeserializeOwned>(path: &Path, since: Timestamp) -> Result<Vec<(T
     }
     let read = || -> io::Result<Vec<Line<T>>> {
         let bytes = files::optional(std::fs::read(path))?.unwrap_or_default();
-        let whole =
-            bytes.split(|byte| *byte == b'\n').filter(|line| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok());
+        let whole = bytes
+            .split(|byte| *byte == b'\n')
+            .filter(|line| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok());
         whole.map(|line| Ok(FORMAT.parse(line)?)).collect()
     };
     let lines = read().or_cannot(format_args!("read {}", path.display()))?;

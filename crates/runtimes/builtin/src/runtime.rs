@@ -101,7 +101,10 @@ impl Runtime for Builtin<'_> {
     }
 
     fn drift(&self, plan: &Plan) -> Result<Option<String>> {
-        let booted = self.client(&plan.sandbox).ping().and_then(|_| Booted::load(&self.directory(&plan.sandbox)));
+        let booted = self
+            .client(&plan.sandbox)
+            .ping()
+            .and_then(|_| Booted::load(&self.directory(&plan.sandbox)));
         Ok(booted.map_or(Some("it has stopped answering".into()), |booted| booted.drift(plan)))
     }
 
@@ -155,7 +158,8 @@ impl Runtime for Builtin<'_> {
             self.context.warn(host_image::changed_while_running(plan));
         }
         self.client(&plan.sandbox).open(&Request::IdleStop(plan.settings.idle_stop.0))?;
-        self.client(&plan.sandbox).change::<()>(&Request::Allow(Allowed::of(plan)), "set what the sandbox may ask for")?;
+        self.client(&plan.sandbox)
+            .change::<()>(&Request::Allow(Allowed::of(plan)), "set what the sandbox may ask for")?;
         if plan.settings.network == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }

@@ -22,7 +22,7 @@ impl Sandbox<'_> {
         let mut names = [self.name(), &fork.sandbox];
         names.sort();
         let _locks = [lock(context, names[0], progress)?, lock(context, names[1], progress)?];
-self.stop_if_foreign(progress)?;
+        self.stop_if_foreign(progress)?;
         check_not_restoring(context, self.name(), &self.reference)?;
         let plan = self.copyable_plan()?;
         let origin = Origin::new(context, Record { batch: None, ..plan.record.clone() })?;

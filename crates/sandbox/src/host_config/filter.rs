@@ -1,6 +1,6 @@
 //! Keeps the keys of a settings file that a profile's `safeKeys` lists, less those that hold a token.
 
-use brig_base::{tokens, wildcard};
+use brig_base::{glob, tokens};
 use serde_json::Value;
 
 /// Stands for the project's path, as a key.
@@ -92,7 +92,7 @@ impl Filter<'_> {
             let leads_here = |rule: &&Rule<'_>| match rule.keys.first() {
                 Some(&PROJECT) => self.project == Some(&key),
                 first => {
-                    first.is_some_and(|pattern| *pattern == "*" || wildcard::matches(pattern, &key))
+                    first.is_some_and(|pattern| *pattern == "*" || glob::matches(pattern, &key))
                 }
             };
             let below: Vec<_> = rules
@@ -178,7 +178,9 @@ fn fits(value: &Value, patterns: &str) -> bool {
         .collect();
     let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     words.is_some_and(|words| {
-        patterns.split('|').any(|pattern| wildcard::matches_with(pattern, &words.join(" "), plain))
+        patterns
+            .split('|')
+            .any(|pattern| glob::Glob::of_stars(pattern).matches_with(&words.join(" "), plain))
     })
 }
 

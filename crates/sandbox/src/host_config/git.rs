@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 
+use brig_base::git::{self, ConfigEntry};
 use brig_base::paths::real_prefix;
-use brig_base::{files, tokens, tool, wildcard};
+use brig_base::{files, glob, tokens};
 use brig_home::Content;
 
 use super::HostConfig;
@@ -14,7 +13,6 @@ use super::HostConfig;
 /// git reads these before `~/.gitconfig`, which stays the guest's own.
 const CONFIG: &str = ".config/git/config";
 const IGNORE: &str = ".config/git/ignore";
-const TIMEOUT: Duration = Duration::from_secs(5);
 /// None of these names a program, a path, a server or a key.
 const HARMLESS: &str = "advice.* alias.* apply.whitespace blame.coloring blame.date branch.autosetupmerge \
     branch.autosetuprebase branch.sort checkout.defaultremote color.* column.* commit.cleanup commit.verbose \
@@ -44,7 +42,7 @@ impl HostConfig<'_> {
         let mut ignore =
             self.context.path("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git/ignore");
         let (mut text, mut dropped) = (String::new(), BTreeSet::new());
-        for (file, key, value) in self.global_settings() {
+        for ConfigEntry { file, key, value, .. } in self.global_settings() {
             let (section, name) = (
                 key.split('.').next().unwrap_or_default(),
                 key.rsplit('.').next().unwrap_or_default(),
@@ -54,12 +52,10 @@ impl HostConfig<'_> {
             let is_suspect = section == "alias"
                 && SUSPECT.iter().any(|mark| value.to_lowercase().contains(mark))
                 || tokens::find(value.as_bytes()).is_some();
-            let is_suspect = is_suspect && !self.is_allowed(file.as_ref());
-            if key == "core.excludesfile" && !self.context.guest_writes(&real_prefix(file.as_ref()))
-            {
+            let is_suspect = is_suspect && !self.is_allowed(&file);
+            if key == "core.excludesfile" && !self.context.guest_writes(&real_prefix(&file)) {
                 ignore = home.join(self.context.expand_home(&value));
-            } else if HARMLESS.split(' ').any(|pattern| wildcard::matches(pattern, &key))
-                && !is_suspect
+            } else if HARMLESS.split(' ').any(|pattern| glob::matches(pattern, &key)) && !is_suspect
             {
                 let between = key[section.len()..key.len() - name.len()].trim_matches('.');
                 let between = if between.is_empty() {
@@ -98,29 +94,14 @@ impl HostConfig<'_> {
         }
     }
 
-    /// Each setting's file, key and value. It runs outside any repository, which a guest can write.
-    fn global_settings(&mut self) -> Vec<(String, String, String)> {
-        let Some(git) = self.context.which("git") else { return Vec::new() };
-        let mut command = Command::new(git);
-        command
-            .args(["config", "--list", "--show-origin", "-z"])
-            .current_dir("/")
-            .env_clear()
-            .env("GIT_CONFIG_NOSYSTEM", "1");
-        for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"] {
-            command.envs(self.context.raw(name).map(|value| (name, value)));
-        }
-        let listed =
-            tool::run(&mut command, "git config", b"", TIMEOUT).unwrap_or_else(|failure| {
-                self.leave_out(Path::new("git"), failure.notice.text);
-                String::new()
-            });
-        let fields: Vec<_> = listed.split('\0').collect();
-        let setting = |[origin, entry]: &[&str; 2]| {
-            let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-            (origin.trim_start_matches("file:").to_owned(), key.to_owned(), value.to_owned())
-        };
-        fields.as_chunks().0.iter().map(setting).collect()
+    /// The user's own settings. git runs outside any repository, which a guest can write.
+    fn global_settings(&mut self) -> Vec<ConfigEntry> {
+        let mut entries = git::config(self.context, "/".as_ref(), ".").unwrap_or_else(|failure| {
+            self.leave_out(Path::new("git"), failure.notice.text);
+            Vec::new()
+        });
+        entries.retain(|entry| entry.scope == "global");
+        entries
     }
 }
 

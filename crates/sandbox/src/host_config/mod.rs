@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use brig_base::Format;
 use brig_base::paths::{follow, real_prefix};
-use brig_base::{Context, Notice, Result, files, tokens, wildcard};
+use brig_base::{Context, Notice, Result, files, glob, tokens};
 use brig_config::profile::Catalog;
 use brig_home::{Content, Given};
 use brig_plan::Plan;
@@ -35,7 +35,7 @@ const PRIVATE: &str = ".git .env .env.* .netrc .npmrc .pypirc .git-credentials *
 const RULES: [&str; 2] = ["**/rules/**.rules", "**/policies/**.toml"];
 
 pub(crate) fn is_private(name: &str) -> bool {
-    PRIVATE.split_whitespace().any(|pattern| wildcard::matches(pattern, name))
+    PRIVATE.split_whitespace().any(|pattern| glob::matches(pattern, name))
 }
 
 /// What a sandbox was last given, which tells the guest's changes from the host's.
@@ -120,11 +120,7 @@ impl<'a> HostConfig<'a> {
             );
         }
         let now = Delivered { files, left_out: self.left_out };
-        if now == last {
-            Ok(())
-        } else {
-            FORMAT.write(&path, &now)
-        }
+        if now == last { Ok(()) } else { FORMAT.write(&path, &now) }
     }
 
     fn leave_out(&mut self, host: &Path, why: impl std::fmt::Display) {
@@ -201,7 +197,7 @@ impl<'a> HostConfig<'a> {
         let Some(held) = tokens::find(&bytes).filter(|_| !self.is_allowed(host)) else {
             return Ok(bytes);
         };
-        let is_rules = RULES.iter().any(|pattern| wildcard::matches(pattern, path));
+        let is_rules = RULES.iter().any(|pattern| glob::matches(pattern, path));
         let masked = tokens::masked(&String::from_utf8_lossy(&bytes), "REDACTED").into_bytes();
         if !is_rules || tokens::find(&masked).is_some() {
             return Err(format!("it holds {held}"));

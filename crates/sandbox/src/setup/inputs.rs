@@ -1,11 +1,10 @@
 //! The files of the project that a set-up step names. A guest may be changing them, so they are
 //! reached from held directories, and no link is followed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -14,9 +13,10 @@ use brig_base::digest::Digest;
 use brig_base::gitignore::{Gitignore, matcher};
 use brig_base::{Context, Failure, Result, ResultExt, files, text};
 use brig_plan::Plan;
+use brig_unix::tree::{Entry, Listing};
 use cap_std::fs::Dir;
 use globset::{Glob, GlobMatcher};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 
 const MAX_NAMES: usize = 500_000;
 const MAX_BYTES: usize = 1 << 30;
@@ -52,7 +52,7 @@ impl Project {
                 let parts = pattern.split('/').filter(|part| !["", "."].contains(part));
                 let parts = parts.map(|part| Glob::new(part).map(|glob| glob.compile_matcher()));
                 let parts: Vec<_> = parts.collect::<Result<_, _>>().map_err(io::Error::other)?;
-                walk.visit(&open(CWD, self.top.as_ref(), OFlags::DIRECTORY)?, "".as_ref(), &parts)
+                walk.take_matching(&parts)
             };
             if !read().or_cannot(format_args!("read the set-up's input {pattern}"))? {
                 let failure =
@@ -84,61 +84,55 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Takes what matches `parts` in the directory at `path`: with none left, all of it. Returns
-    /// whether anything matched.
-    fn visit(
-        &mut self,
-        directory: &OwnedFd,
-        path: &Path,
-        parts: &[GlobMatcher],
-    ) -> io::Result<bool> {
-        let (first, rest) =
-            parts.split_first().map_or((None, parts), |(first, rest)| (Some(first), rest));
-        let is_any_depth = first.is_some_and(|first| first.glob().glob() == ANY_DEPTH);
-        self.names += 1;
-        if self.names > MAX_NAMES || path.components().count().max(parts.len()) > MAX_DEPTH {
-            return Err(io::Error::other(format!(
-                "the limits are {MAX_NAMES} names and {MAX_DEPTH} levels; name less"
-            )));
-        } else if is_any_depth && rest.is_empty() {
-            return self.visit(directory, path, rest);
-        }
-        let mut has_matched =
-            parts.is_empty() || is_any_depth && self.visit(directory, path, rest)?;
-        for entry in rustix::fs::Dir::read_from(directory)? {
-            let entry = entry?;
+    /// Takes what matches the pattern of these `parts`, and all below it. Returns whether anything matched.
+    fn take_matching(&mut self, parts: &[GlobMatcher]) -> io::Result<bool> {
+        let is_any_depth =
+            |at: usize| parts.get(at).is_some_and(|part| part.glob().glob() == ANY_DEPTH);
+        // A place is how many parts a directory has matched. `**` may match no name at all.
+        let with_skips = |mut places: BTreeSet<usize>| {
+            for at in (0..parts.len()).filter(|at| is_any_depth(*at)) {
+                places.extend(places.contains(&at).then_some(at + 1));
+            }
+            places
+        };
+        let first = with_skips([0].into());
+        let mut has_matched = first.contains(&parts.len());
+        let top = rustix::fs::open(
+            &self.project.top,
+            OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        Listing::all(top, first)?.walk(|entry, places| {
             self.names += 1;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let is_named =
-                first.is_none_or(|first| first.is_match(name) || name == first.glob().glob());
-            if !is_named || name == "." || name == ".." {
-                continue;
+            if self.names > MAX_NAMES || entry.depth.max(parts.len()) > MAX_DEPTH {
+                return Err(io::Error::other(format!(
+                    "the limits are {MAX_NAMES} names and {MAX_DEPTH} levels; name less"
+                )));
             }
-            let (path, status) =
-                (path.join(name), rustix::fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?);
-            let kind = FileType::from_raw_mode(status.st_mode);
-            if !self.project.has(&path, kind.is_dir()) || !kind.is_dir() && !rest.is_empty() {
-                continue;
-            } else if rest.is_empty() {
-                self.take(directory, name, &path, kind)?;
-                has_matched = true;
+            let is_directory = entry.kind().is_dir();
+            let next = |at: &usize| match parts.get(*at) {
+                None => Some(*at),
+                Some(_) if is_any_depth(*at) => is_directory.then_some(*at),
+                Some(part) => (part.is_match(entry.name) || entry.name == part.glob().glob())
+                    .then_some(at + 1),
+            };
+            let places = BTreeSet::from_iter(places.iter().filter_map(next));
+            if places.is_empty() || !self.project.has(entry.path, is_directory) {
+                return Ok(None);
             }
-            if kind.is_dir() {
-                let below = if is_any_depth { parts } else { rest };
-                has_matched |=
-                    self.visit(&open(directory, name, OFlags::DIRECTORY)?, &path, below)?;
+            if places.contains(&parts.len()) {
+                self.take(entry)?;
             }
-        }
+            let places = if is_directory { with_skips(places) } else { places };
+            has_matched |= places.contains(&parts.len());
+            is_directory.then(|| entry.enter(places)).transpose()
+        })?;
         Ok(has_matched)
     }
 
-    fn take(
-        &mut self,
-        directory: &OwnedFd,
-        name: &OsStr,
-        path: &Path,
-        kind: FileType,
-    ) -> io::Result<()> {
+    fn take(&mut self, entry: &Entry<'_>) -> io::Result<()> {
+        let path = entry.path;
+        let kind = entry.kind();
         if self.found.contains_key(path) {
             return Ok(());
         }
@@ -147,14 +141,14 @@ impl Walk<'_> {
         let content = match kind {
             FileType::Directory => "directory".into(),
             FileType::Symlink => {
-                let target = rustix::fs::readlinkat(directory, name, Vec::new())?;
+                let target = rustix::fs::readlinkat(entry.parent, entry.name, Vec::new())?;
                 self.to.iter().try_for_each(|to| {
                     to.symlink_contents(OsStr::from_bytes(target.as_bytes()), path)
                 })?;
                 format!("link {}", Digest::of(target.as_bytes()))
             }
             FileType::RegularFile => {
-                let file = File::from(open(directory, name, OFlags::NONBLOCK)?);
+                let file = entry.open()?;
                 let (metadata, room) = (file.metadata()?, MAX_BYTES - self.bytes);
                 if metadata.len() > room as u64 {
                     return Err(io::Error::other(format!(
@@ -176,15 +170,6 @@ impl Walk<'_> {
         self.found.insert(path.into(), content);
         Ok(())
     }
-}
-
-fn open(directory: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::openat(
-        directory,
-        name,
-        flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
-use brig_base::{Context, Failure, Notice, Result, files, json};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files, json};
 use brig_config::brigfile::Step;
 use brig_config::mount::MountMode;
 use brig_config::profile::{Profile, Proxying};
@@ -18,6 +18,7 @@ use brig_plan::layout::SETUP_PROJECT;
 use brig_plan::mount::Mount;
 use brig_runtime::Runtime;
 use brig_runtime::exec::Command;
+use brig_unix::tree::Listing;
 
 use crate::output::{Tail, visible_lines};
 use crate::variables;
@@ -182,19 +183,24 @@ impl StepSandbox<'_> {
 
     /// What is in its project and at the top of its home, both of which are thrown away.
     fn names(&self, enters: &dyn Fn(&Path) -> bool) -> BTreeSet<PathBuf> {
-        let list = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
-        let in_home = list(self.plan.home.host.clone()).map(|entry| entry.file_name());
+        let in_home = fs::read_dir(&self.plan.home.host)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
         let kept = in_home.filter(|name| !CACHES.iter().any(|cache| name == cache));
-        let (mut names, mut waiting) =
-            (BTreeSet::from_iter(kept.map(|name| Path::new("~").join(name))), vec![PathBuf::new()]);
-        while let Some((parent, project)) = waiting.pop().zip(self.plan.project.as_ref()) {
-            for entry in list(project.host.join(&parent)) {
-                let path = parent.join(entry.file_name());
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) && enters(&path) {
-                    waiting.push(path.clone());
-                }
-                names.insert(path);
-            }
+        let mut names = BTreeSet::from_iter(kept.map(|name| Path::new("~").join(name)));
+        for project in self.plan.project.iter() {
+            let listing = fs::File::open(&project.host).and_then(|top| Listing::all(top, ()));
+            let walk = |listing: Listing<()>| {
+                listing.walk(|entry, ()| {
+                    names.insert(entry.path.to_owned());
+                    Ok((entry.kind().is_dir() && enters(entry.path))
+                        .then(|| entry.enter(()).ok())
+                        .flatten())
+                })
+            };
+            listing.and_then(walk).or_log("list what a step has written");
         }
         names
     }

@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Dir, FileType, OFlags};
+use brig_unix::tree::Listing;
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::{Copied, TOP, at, place};
@@ -28,7 +29,23 @@ impl Source {
     pub fn open(path: &Path) -> io::Result<Source> {
         let (parent, name) = place::find(path)?;
         let mut entries = Vec::new();
-        list(&parent, name, (path, 0), &mut entries, &mut Copied::default())?;
+        let mut total = Copied::default();
+        Listing::one(&parent, name, ()).map_err(at(path))?.walk(|entry, ()| {
+            let kind = entry.kind();
+            if entry.depth == 0 && !kind.is_file() && !kind.is_dir() {
+                return Err(io::Error::other(format!(
+                    "{} is no file or directory",
+                    path.display()
+                )));
+            }
+            total.add(
+                entry.depth,
+                if kind.is_file() { entry.status.st_size.unsigned_abs() } else { 0 },
+            )?;
+            entries.push((entry.depth, entry.name.into()));
+            let shown = || PathBuf::from_iter(path.iter().chain(entry.path.iter().skip(1)));
+            kind.is_dir().then(|| entry.enter(()).map_err(at(&shown()))).transpose()
+        })?;
         Ok(Source { parent, path: path.into(), entries })
     }
 
@@ -72,35 +89,6 @@ impl Source {
         }
         ManuallyDrop::into_inner(writer).finish().map(|()| copied)
     }
-}
-
-fn list(
-    directory: &OwnedFd,
-    name: &OsStr,
-    (shown, depth): (&Path, usize),
-    entries: &mut Vec<(usize, OsString)>,
-    total: &mut Copied,
-) -> io::Result<()> {
-    let (kind, status) = match place::status(directory, name) {
-        Err(Errno::NOENT) if depth > 0 => return Ok(()),
-        found => found.map_err(at(shown))?,
-    };
-    if depth == 0 && !kind.is_file() && !kind.is_dir() {
-        return Err(io::Error::other(format!("{} is no file or directory", shown.display())));
-    }
-    total.add(depth, if kind.is_file() { status.st_size.unsigned_abs() } else { 0 })?;
-    entries.push((depth, name.into()));
-    if kind.is_dir() {
-        let opened = place::open(directory, name, OFlags::DIRECTORY).map_err(at(shown))?;
-        for entry in Dir::read_from(&opened).map_err(at(shown))? {
-            let entry = entry.map_err(at(shown))?;
-            let child = OsStr::from_bytes(entry.file_name().to_bytes());
-            if child != "." && child != ".." {
-                list(&opened, child, (&shown.join(child), depth + 1), entries, total)?;
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Returns its size.

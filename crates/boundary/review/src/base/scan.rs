@@ -22,9 +22,9 @@ use brig_versions::store::Store;
 use brig_versions::version::{Stamp, Version};
 use rustix::fs::AtFlags;
 
-use crate::git::Git;
 use crate::git_index;
 use crate::review::Review;
+use brig_base::git::Git;
 
 const MAX_ENTRIES: usize = 500_000;
 /// The most that a snapshot copies of what git does not hold.

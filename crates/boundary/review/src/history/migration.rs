@@ -37,7 +37,10 @@ impl SandboxHistory {
     pub fn load(directory: &Path, sandbox: &str) -> Result<Option<SandboxHistory>> {
         let top = directory.join("history");
         let read = || -> io::Result<_> {
-            let Some(old) = FIRST_FORMAT.read::<SandboxHistory>(&top.join(FILE)).map_err(std::io::Error::other)? else {
+            let Some(old) = FIRST_FORMAT
+                .read::<SandboxHistory>(&top.join(FILE))
+                .map_err(std::io::Error::other)?
+            else {
                 return Ok(None);
             };
             let entries =
@@ -72,7 +75,7 @@ impl SandboxHistory {
                 old.join(area.name()).join(LOG).metadata().is_ok_and(|log| log.len() > 0)
             };
             if !old.join(COMPLETE).exists() {
-                directory::create_file(&File::open(old)?.into(), INCOMPLETE, Mode::RUSR)?;
+                directory::create_file(File::open(old)?, INCOMPLETE, Mode::RUSR)?;
             } else if name.kind == Kind::Run && !Area::ALL.iter().any(has_records) {
                 return Ok(());
             }

@@ -12,10 +12,10 @@ use brig_base::Context;
 use brig_overlay::layer::Layer;
 
 use crate::change::{Change, Changes};
-use crate::git::Git;
 use crate::history::History;
 use crate::undo::{Options, Selection, Undo};
 use crate::{Review, apply, patch, refs};
+use brig_base::git::Git;
 
 const SANDBOX: &str = "brig-test";
 

@@ -14,9 +14,9 @@ use brig_overlay::repository::is_id;
 use brig_versions::base::OBJECTS;
 use brig_versions::manifest::Entry;
 
-use crate::git::Git;
 use crate::refs::{HEAD, packed_refs};
 use crate::review::Review;
+use brig_base::git::Git;
 
 const KINDS: [&str; 3] = ["refs/heads/", "refs/remotes/", "refs/tags/"];
 

@@ -10,9 +10,9 @@ use brig_versions::directory;
 use brig_versions::manifest::Entry;
 use rustix::fs::Mode;
 
-use crate::git::Git;
 use crate::repository::is_in_git;
 use crate::review::Review;
+use brig_base::git::Git;
 
 impl Review {
     /// Fills the empty directory `to`. What is ignored, or that `hide` covers, is left out.

@@ -120,15 +120,9 @@ pub fn left_out(top: &Path) -> Vec<String> {
     nested.chain(itself).collect()
 }
 
-/// The paths that exist for a pattern with at most one `*`, which stands for a directory.
+/// The paths that exist for a pattern.
 fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
-    let paths = match pattern.split_once("/*/") {
-        Some((parent, name)) => {
-            directories(&top.join(parent)).map(|below| below.join(name)).collect()
-        }
-        None => vec![top.join(pattern)],
-    };
-    paths.into_iter().filter(|path| path.exists()).collect()
+    brig_base::glob::expand(top, pattern).into_iter().filter(|path| path.exists()).collect()
 }
 
 pub fn directories(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {

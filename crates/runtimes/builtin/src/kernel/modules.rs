@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use brig_base::{Result, ResultExt, files};
+use brig_unix::tree::Listing;
 use object::{Object, ObjectSection};
 
 pub struct Module {
@@ -52,17 +53,13 @@ impl Module {
 
 /// The files of the modules in `top`, which is `lib/modules/<version>`, by name.
 pub fn find_all(top: &Path) -> io::Result<HashMap<String, PathBuf>> {
-    let (mut modules, mut pending) = (HashMap::new(), vec![top.join("kernel")]);
-    while let Some(directory) = pending.pop() {
-        for entry in files::optional(fs::read_dir(directory))?.into_iter().flatten() {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                pending.push(entry.path());
-            } else if let Some(name) = name_of(&entry.path()) {
-                modules.insert(name, entry.path());
-            }
-        }
-    }
+    let top = top.join("kernel");
+    let mut modules = HashMap::new();
+    let Some(directory) = files::optional(fs::File::open(&top))? else { return Ok(modules) };
+    Listing::all(directory, ())?.walk(|entry, ()| {
+        modules.extend(name_of(entry.path).map(|name| (name, top.join(entry.path))));
+        entry.kind().is_dir().then(|| entry.enter(())).transpose()
+    })?;
     Ok(modules)
 }
 

@@ -200,7 +200,8 @@ impl Driver for Hull<'_> {
                 && (plan.filter.is_bound() || !plan.settings.publish.is_empty());
             return needs_one.then(|| "it has no gateway".into());
         };
-        (plan.settings.network != Posture::Offline && !gateway.is_up()).then(|| "its gateway is not running".into())
+        (plan.settings.network != Posture::Offline && !gateway.is_up())
+            .then(|| "its gateway is not running".into())
     }
 
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command> {

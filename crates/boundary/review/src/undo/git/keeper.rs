@@ -20,10 +20,10 @@ use brig_versions::state::find;
 use rustix::fs::Mode;
 
 use super::objects::{NEEDS, PACKS, ids_in, is_saved_in, saved_indexes};
-use crate::git::Git;
 use crate::git_role::{Role, common_of, role, top_of};
 use crate::history::{Area, History, Kind, Step, recorded_content, stored_content};
 use crate::reftable::Stack;
+use brig_base::git::Git;
 
 /// Follows the steps of one sandbox as they grow.
 pub struct ObjectKeeper {

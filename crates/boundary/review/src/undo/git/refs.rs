@@ -10,6 +10,7 @@ use super::present::{Edits, Present, new_file, text};
 use crate::change::Change;
 use crate::git_role::common_of;
 use crate::history::{Segments, is_inside};
+use crate::refs::packed_refs;
 
 pub const PACKED: &str = "packed-refs";
 
@@ -23,9 +24,10 @@ pub fn move_packed_refs(
     left: &mut BTreeSet<PathBuf>,
 ) {
     let parse = |text: String| -> BTreeMap<PathBuf, String> {
-        let lines = text.lines().filter_map(|line| line.split_once(' '));
-        let refs = lines.filter(|(_, name)| name.starts_with("refs/") && is_inside(name.as_ref()));
-        refs.map(|(id, name)| (top.join(name), id.into())).collect()
+        packed_refs(&text)
+            .filter(|(name, _)| is_inside(name.as_ref()))
+            .map(|(name, id)| (top.join(name), id))
+            .collect()
     };
     let packed = top.join(PACKED);
     let (now, [before, after]) = match segments.get(&packed).map(Vec::as_slice) {

@@ -44,13 +44,7 @@ impl Project {
         let top = self.top.clone();
         let project = [top.clone(), top.clone()];
         self.review()
-            .write_settings(&Settings {
-                    host: top.clone(),
-                guest: top,
-                project,
-                tips,
-                ..settings
-            })
+            .write_settings(&Settings { host: top.clone(), guest: top, project, tips, ..settings })
             .unwrap();
         self.guest.0.tree().tidy_layers(&Vec::new());
     }

@@ -1,4 +1,5 @@
-//! The host's git, on the host's repository. It runs no hook, fsmonitor or transport.
+//! The one way in which brig runs the host's git. A guest may have written the repository's config,
+//! so git runs no hook, fsmonitor or transport.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -8,10 +9,63 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
-use brig_base::{Context, Result, ResultExt, tool};
+use crate::{Context, Failure, Result, ResultExt, tool};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
+/// Short, since a guest can make the project's config include a FIFO.
+const CONFIG_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One of git's settings, and where it comes from.
+pub struct ConfigEntry {
+    pub key: String,
+    pub value: String,
+    pub file: PathBuf,
+    /// As `git config --show-scope` names it: `system`, `global`, `local` and so on.
+    pub scope: String,
+}
+
+impl ConfigEntry {
+    /// Whether it is in the system's config or the user's, and not in a repository's.
+    pub fn is_users(&self) -> bool {
+        matches!(&*self.scope, "system" | "global")
+    }
+}
+
+/// The settings whose keys match `pattern`, as `directory` sees them. They are in git's order, where
+/// the last counts. A host with no git has none.
+pub fn config(context: &Context, directory: &Path, pattern: &str) -> Result<Vec<ConfigEntry>> {
+    let Some(git) = Git::at(context, directory) else { return Ok(Vec::new()) };
+    let mut command =
+        git.command(&["config", "-z", "--show-scope", "--show-origin", "--get-regexp", pattern]);
+    let unreadable = |cause: String| {
+        Failure::general(format!("cannot read git's settings: {cause}"))
+            .action("look at this repository's .git/config, which a sandbox can write")
+    };
+    let output = tool::output_within(&mut command, b"", CONFIG_TIMEOUT);
+    let output = output.map_err(|error| unreadable(error.to_string()))?;
+    // git exits 1 when no key matches.
+    if !matches!(output.status.code(), Some(0 | 1)) {
+        return Err(unreadable(tool::last_lines(&output).pop().unwrap_or_default()));
+    }
+    let text = String::from_utf8_lossy(&output.stdout);
+    let entry = |[scope, origin, entry]: &[&str; 3]| {
+        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        let file = origin.trim_start_matches("file:").into();
+        ConfigEntry { key: key.into(), value: value.into(), file, scope: scope.to_string() }
+    };
+    let is_ours = |entry: &ConfigEntry| {
+        entry.scope == "command" && ["core.fsmonitor", "core.hookspath"].contains(&&*entry.key)
+    };
+    Ok(Vec::from_iter(text.split('\0'))
+        .as_chunks()
+        .0
+        .iter()
+        .map(entry)
+        .filter(|entry| !is_ours(entry))
+        .collect())
+}
+
+/// The host's git, in one directory.
 pub struct Git<'a> {
     program: PathBuf,
     context: &'a Context,
@@ -21,21 +75,26 @@ pub struct Git<'a> {
 }
 
 impl<'a> Git<'a> {
+    /// Nothing on a host that has no git.
     pub fn at(context: &'a Context, project: &'a Path) -> Option<Git<'a>> {
         Some(Git { program: context.which("git")?, context, project, is_repository: false })
     }
 
+    /// As [`Git::at`], in a repository's own directory.
     pub fn of_repository(context: &'a Context, repository: &'a Path) -> Option<Git<'a>> {
         Git::at(context, repository).map(|git| Git { is_repository: true, ..git })
     }
 
+    /// Of the user's variables, the command gets only those that lead to their config.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command
             .env_clear()
             .env("HOME", &self.context.dirs.home)
             .env("PATH", self.context.safe_path());
-        command.envs(self.context.raw("XDG_CONFIG_HOME").map(|path| ("XDG_CONFIG_HOME", path)));
+        let names_config =
+            |name: &OsStr| name == "XDG_CONFIG_HOME" || name.as_bytes().starts_with(b"GIT_CONFIG_");
+        command.envs(self.context.variables().into_iter().filter(|(name, _)| names_config(name)));
         command.envs(self.is_repository.then_some(("GIT_DIR", ".")));
         // An older git ignores the first, and would fetch a missing object by a command of the config.
         command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
