@@ -41,7 +41,7 @@ fn session_named(context: &Context, line: &Line, reference: &str) -> Result<Sess
 pub fn history<'a>(
     context: &'a Context,
     line: &Line,
-    sandbox: &'a Result<Sandbox<'a>>,
+    sandbox: &'a Result<Sandbox>,
 ) -> Result<ProjectHistory<'a>> {
     let (typed, nothing) = (line.operand(0), |reference: &str| {
         Failure::general(format!("{reference} has nothing to undo"))
@@ -82,16 +82,16 @@ pub fn wanted_steps(line: &Line) -> Result<Wanted> {
 }
 
 /// The sandbox of a verb that boots nothing.
-pub fn sandbox<'a>(context: &'a Context, line: &Line, request: &Request) -> Result<Sandbox<'a>> {
+pub fn sandbox(context: &Context, line: &Line, request: &Request) -> Result<Sandbox> {
     sandbox_named(context, line, line.operand(0), request)
 }
 
-pub fn sandbox_named<'a>(
-    context: &'a Context,
+pub fn sandbox_named(
+    context: &Context,
     line: &Line,
     reference: &str,
     request: &Request,
-) -> Result<Sandbox<'a>> {
+) -> Result<Sandbox> {
     let mut sandbox = Sandbox::open(context, session_named(context, line, reference)?, request)?;
     sandbox.reference = reference.into();
     Ok(sandbox)

@@ -52,7 +52,7 @@ pub fn full_terminal() -> Option<WindowSize> {
 /// Runs the command to its end.
 pub fn run(
     context: &Context,
-    running: &Running<'_>,
+    running: &Running,
     mut command: Command,
     afterwards: Afterwards,
 ) -> Result<Ended> {
@@ -72,7 +72,7 @@ pub fn run(
 }
 
 /// Shows a held command until it ends or the user detaches.
-pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<Exit> {
+pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -> Result<Exit> {
     // One that has just stopped is reported by the command's events.
     let serve = |user| Ok(sandbox.serve_requests(user).or_log("take requests").flatten());
     join(context, run.start.is_agent, serve, |_| Ok(process)).map(|ended| ended.exit)

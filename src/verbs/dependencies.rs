@@ -24,7 +24,7 @@ fn named<'a>(paths: impl ExactSizeIterator<Item = &'a OsStr>) -> String {
     if more == 0 { names } else { format!("{names} and {more} more") }
 }
 
-pub fn tell(context: &Context, sandbox: &Sandbox<'_>, began: SystemTime) {
+pub fn tell(context: &Context, sandbox: &Sandbox, began: SystemTime) {
     let (news, reference) = (sandbox.dependency_news(began), &sandbox.reference);
     let Some(project) = sandbox.record.as_ref().and_then(|record| record.project.as_ref()) else {
         return;

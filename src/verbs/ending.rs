@@ -22,7 +22,7 @@ const NAMED_LINKS: usize = 3;
 pub struct Ending<'a> {
     pub exit: Exit,
     pub ran_out_of_memory: bool,
-    pub sandbox: &'a Sandbox<'a>,
+    pub sandbox: &'a Sandbox,
     pub began: Timestamp,
     /// Its terminal is free for a question.
     pub may_ask: bool,

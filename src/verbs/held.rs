@@ -38,7 +38,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
 }
 
 /// Shows a held command until it ends or the user detaches, and returns brig's exit code.
-pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Process) -> Result<u8> {
+pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -> Result<u8> {
     if attach::view(context, sandbox, run, process)? != Exit::Detached {
         return conclude(context, sandbox, &run.reload()?, true);
     }
@@ -51,7 +51,7 @@ pub fn view(context: &Context, sandbox: &Sandbox<'_>, run: &Run, process: Proces
     Ok(0)
 }
 
-pub fn how_to_return(sandbox: &Sandbox<'_>, run: &Run) -> String {
+pub fn how_to_return(sandbox: &Sandbox, run: &Run) -> String {
     let reference = &sandbox.reference;
     let is_newest =
         sandbox.find_run(None, |run| run.is_alive).is_ok_and(|newest| newest.number == run.number);
@@ -71,7 +71,7 @@ pub fn wait(context: &Context, line: &Line) -> Result<u8> {
 }
 
 /// Says what an attached command would have said at its end.
-fn conclude(context: &Context, sandbox: &Sandbox<'_>, run: &Run, may_ask: bool) -> Result<u8> {
+fn conclude(context: &Context, sandbox: &Sandbox, run: &Run, may_ask: bool) -> Result<u8> {
     let reference = &sandbox.reference;
     let Some(end) = &run.end else {
         return Err(Failure::general(format!(

@@ -169,7 +169,7 @@ struct OwnDirectory {
     diverged: bool,
 }
 
-fn list_host_files(line: &Line, resolved: &Resolved<'_>) -> Result<()> {
+fn list_host_files(line: &Line, resolved: &Resolved) -> Result<()> {
     let file = |(path, reason): (PathBuf, _)| HostFile { path: path.display().to_string(), reason };
     let files: Vec<_> = resolved.host_files()?.into_iter().map(file).collect();
     if line.has(&flags::JSON) {

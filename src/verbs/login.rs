@@ -1,8 +1,10 @@
 //! `brig login` and `brig logout`.
 
-use brig_base::{Context, Failure, Result, json};
+use brig_base::{Context, Result, json};
 use brig_config::profile::Catalog;
 use brig_sandbox::{live, login};
+use brig_sandbox::Running;
+use brig_sandbox::exec::Command;
 use brig_secrets::Vault;
 use serde_json::json;
 
@@ -12,8 +14,9 @@ use crate::grammar::{Line, flags};
 
 pub fn login(context: &Context, line: &Line) -> Result<u8> {
     let agent = Catalog::load(context).find(line.operand(0))?.profile.name;
-    let (secret, status) =
-        log_in(context, &agent, line.value(&flags::IMAGE), !line.has(&flags::PRINT_LINK))?;
+    let wants_browser = !line.has(&flags::PRINT_LINK);
+    let (secret, unreached) = login::log_in(context, &agent, line.value(&flags::IMAGE), wants_browser, &Spinner, &run_login)?;
+    let status = console::errors(unreached);
     if line.has(&flags::JSON) {
         // On a line of its own, after what the agent has printed.
         let report = console::report("Login", json!({"agent": agent, "secret": secret}));
@@ -24,29 +27,9 @@ pub fn login(context: &Context, line: &Line) -> Result<u8> {
     Ok(status)
 }
 
-/// Returns the login's name in the store, and the status of carrying it to the running sandboxes.
-pub fn log_in(
-    context: &Context,
-    agent: &str,
-    image: Option<&str>,
-    wants_browser: bool,
-) -> Result<(String, u8)> {
-    let apart = login::context(context);
-    let (running, command) = login::start(&apart, agent, image, wants_browser, &Spinner)?;
-    let stored =
-        run::attach_and_report(&apart, &running, command, false).and_then(|(exit, _)| match exit {
-            0 => running.store_login(),
-            _ => Err(Failure::general(format!(
-                "the agent's login ended with {exit}, so nothing was stored"
-            ))
-            .action(format!(
-                "if the browser is on another machine, run `brig login {agent} --no-browser`"
-            ))),
-        });
-    running.leave(&Spinner);
-    let secret = stored?;
-    let failures = live::after_secret(context, &Vault::new(context), &secret, &Spinner)?;
-    Ok((secret, console::errors(failures)))
+/// Runs the agent's login command on this terminal.
+pub fn run_login(running: &Running, command: Command) -> Result<u8> {
+    run::attach_and_report(running.context(), running, command, false).map(|(exit, _)| exit)
 }
 
 pub fn logout(context: &Context, line: &Line) -> Result<u8> {

@@ -143,11 +143,11 @@ fn print_file(
 }
 
 /// The runtime, sandbox and log that the line names. The shared network's log has no sandbox.
-fn choose<'a>(
-    context: &'a Context,
+fn choose(
+    context: &Context,
     line: &Line,
     tail: Option<usize>,
-) -> Result<(RuntimeSelection<'a>, Option<String>, Log)> {
+) -> Result<(RuntimeSelection, Option<String>, Log)> {
     let log = match (line.operands.first(), line.has(&flags::GATEWAY)) {
         (None, false) => return Err(line.missing_subject()),
         (None, true) => {

@@ -45,9 +45,9 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn all(context: &Context, inventory: &Inventory<'_>, catalog: &Catalog) -> Vec<Listed> {
+    pub fn all(context: &Context, inventory: &Inventory, catalog: &Catalog) -> Vec<Listed> {
         let agents = catalog.names();
-        let listed = |Entry { sandbox, state, record, running, .. }: &Entry<'_>| {
+        let listed = |Entry { sandbox, state, record, running, .. }: &Entry| {
             let target = record.as_ref().and_then(|record| record.target.as_ref());
             let known = record
                 .as_ref()

@@ -8,16 +8,16 @@ use brig_base::json::{self, is_default};
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
 use brig_config::profile::Kind;
-use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
-use brig_runtime::exec::{Command, Exit, Process, WindowSize};
-use brig_sandbox::held::BACKGROUND_SIZE;
-use brig_sandbox::{Running, Sandbox, shell};
+use brig_runtime::exec::{Command, Exit};
+use brig_sandbox::agent::{self, Frontend, Launched};
+use brig_sandbox::credentials::Credentials;
+use brig_sandbox::{Plan, Running, Sandbox, shell};
 use brig_state::runs::Run;
 use serde::Serialize;
 
 use super::ending::{self, Ending};
-use super::{approval, held, login, plan};
+use super::{approval, held, login};
 use crate::attach::{self, Afterwards};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
@@ -47,7 +47,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         return create(context, line);
     }
     let session = named_session(context, line, true)?;
-    let (profile, arguments) = (session.profile(), arguments(line, &session));
+    let profile = session.profile();
+let arguments = agent::arguments_or_targets(&session, typed_words(line));
     match profile.kind() {
         Kind::Shell => run_shell(context, line, &session, &arguments, true),
         Kind::Gui if !arguments.is_empty() => {
@@ -58,62 +59,18 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
 }
 
-/// Those that were typed, else the target's.
-fn arguments(line: &Line, session: &Session) -> Vec<OsString> {
-    match session.target.as_ref().filter(|_| plan::typed_arguments(line).is_none()) {
-        Some(own) => own.target.spec.args.iter().map(Into::into).collect(),
-        None => line.tail.clone(),
-    }
+/// The words for the agent, unless none were typed. A bare `--` counts as an empty list.
+fn typed_words(line: &Line) -> Option<&[OsString]> {
+    (!line.tail.is_empty() || line.flags_ended).then_some(&line.tail)
 }
 
 fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
-    let (request, size) = (request::parse(line)?, attach::full_terminal());
-    let is_bare = line.tail.is_empty()
-        && !line.flags_ended
-        && request.env.is_empty()
-        && request.command == CommandOptions::default();
-    let held_agent = || -> Result<Option<(Run, WindowSize)>> {
-        let Some(size) =
-            size.filter(|_| is_bare && (session.project.is_some() || session.target.is_some()))
-        else {
-            return Ok(None);
-        };
-        let held = Run::held_now(context, &session.sandbox)?;
-        Ok(held.into_iter().rfind(|run| run.start.is_agent).map(|run| (run, size)))
-    };
-    let view = |sandbox: Sandbox<'_>, run: &Run, process: Process| {
-        conclude(line, held::view(context, &sandbox, run, process)?, false)
-    };
-    let return_to = |sandbox: Sandbox<'_>, (run, size): (Run, WindowSize)| {
-        view(sandbox, &run, brig_sandbox::held::attach(&run, size)?)
-    };
-    // With no setting to change, nothing may come between the user and their agent.
-    if (Request { project: None, ..request.clone() }) == Request::default()
-        && let Some(held) = held_agent()?
-    {
-        return return_to(Sandbox::open(context, session.clone(), &request)?, held);
-    }
-    if brig_sandbox::login::is_wanted(context, session, &request, &Spinner)? {
-        // Not in the run's own image, which may be the project's and could plant an account.
-        login::log_in(
-            context,
-            session.profile().catalog_name(),
-            None,
-            request.settings.browser != Some(false),
-        )?;
-    }
-    let running = start(context, line, session, true)?;
-    if let Some(held) = held_agent()? {
-        return return_to(running.into_sandbox(), held);
-    }
-    let command = running.agent_command(&arguments(line, session));
-    if let Some(size) = size.filter(|_| running.holds_its_agent() && !request.command.background) {
-        match running.hold(command.clone(), size) {
-            Ok((run, process)) => return view(running.into_sandbox(), &run, process),
-            Err(failure) => context.warn(failure.notice.note("so it ends with this terminal")),
-        }
-    }
-    run_command(context, line, running, command)
+    let frontend = Frontend { progress: &Spinner, terminal: attach::full_terminal(), on_plan: &show_plan, run_login: &login::run_login };
+    follow(context, line, agent::launch(context, session, &request::parse(line)?, typed_words(line), &frontend)?)
+}
+
+fn show_plan(plan: &Plan, credentials: &Credentials) {
+    Spinner.detail(&envelope::render(plan, credentials));
 }
 
 pub fn create(context: &Context, line: &Line) -> Result<u8> {
@@ -148,17 +105,15 @@ fn named_session(context: &Context, line: &Line, runs_agent: bool) -> Result<Ses
     Ok(session)
 }
 
-fn start<'a>(
-    context: &'a Context,
+fn start(
+    context: &Context,
     line: &Line,
     session: &Session,
     needs_services: bool,
-) -> Result<Running<'a>> {
-    let (spinner, mut request) = (Spinner, request::parse(line)?);
+) -> Result<Running> {
+    let mut request = request::parse(line)?;
     request.command.needs_services = needs_services;
-    brig_sandbox::start(context, session, &request, &spinner, &|plan, credentials| {
-        spinner.detail(&envelope::render(plan, credentials));
-    })
+    brig_sandbox::start(context, session, &request, &Spinner, &show_plan)
 }
 
 fn run_shell(
@@ -188,58 +143,41 @@ fn detach(context: &Context, line: &Line, session: &Session, stage: &'static str
     Ok(0)
 }
 
-fn run_command(
-    context: &Context,
-    line: &Line,
-    running: Running<'_>,
-    command: Command,
-) -> Result<u8> {
-    if running.plan.command.background {
-        return run_in_background(context, line, running, command);
-    }
-    let ended = attach_and_report(context, &running, command, line.has(&flags::JSON));
-    let exit = ended.and_then(|(exit, is_mid_line)| conclude(line, exit, is_mid_line));
-    running.leave(&Spinner);
-    exit
+fn run_command(context: &Context, line: &Line, running: Running, command: Command) -> Result<u8> {
+    follow(context, line, running.launch_command(command, attach::full_terminal(), &Spinner)?)
 }
 
-fn run_in_background(
-    context: &Context,
-    line: &Line,
-    running: Running<'_>,
-    command: Command,
-) -> Result<u8> {
-    if !io::stdin().is_terminal()
-        && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|waiting| waiting > 0)
-    {
-        context.warn(
-            Notice::new("a command in the background does not get brig's stdin")
-                .action("put that input in a file of the project"),
-        );
-    }
-    let size = attach::full_terminal().unwrap_or(BACKGROUND_SIZE);
-    let hold = || match running.is_agent(&command) && !running.has_agent()? {
-        true => Ok(None),
-        false => running.hold_in_background(command.clone(), size).map(Some),
-    };
-    let run = match hold() {
-        Ok(Some(run)) => run,
-        failed => {
-            let plan = running.plan.clone();
+/// Shows the user a command that has been launched, and returns brig's exit code.
+fn follow(context: &Context, line: &Line, launched: Launched) -> Result<u8> {
+    match launched {
+        Launched::Held { sandbox, run, process } => conclude(line, held::view(context, &sandbox, &run, process)?, false),
+        Launched::InBackground { sandbox, run } => tell_of_background(context, line, &sandbox, &run),
+        Launched::Direct { running, command } => {
+            let ended = attach_and_report(context, &running, command, line.has(&flags::JSON));
+            let exit = ended.and_then(|(exit, is_mid_line)| conclude(line, exit, is_mid_line));
             running.leave(&Spinner);
-            failed?;
+            exit
+        }
+        Launched::NotInstalled { plan, command } => {
             let cause = format!("{}: command not found in the sandbox", command.argv[0].display());
             let exit = Exit::NotStarted { status: ending::NOT_FOUND, cause };
-            return conclude(line, ending::status(context, exit, || Some(plan))?, false);
+            conclude(line, ending::status(context, exit, || Some(*plan))?, false)
         }
-    };
-    let sandbox = running.into_sandbox();
+    }
+}
+
+fn tell_of_background(context: &Context, line: &Line, sandbox: &Sandbox, run: &Run) -> Result<u8> {
+    if !io::stdin().is_terminal() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|waiting| waiting > 0) {
+        context.warn(
+            Notice::new("a command in the background does not get brig's stdin").action("put that input in a file of the project"),
+        );
+    }
     if line.has(&flags::JSON) {
         report(line, Outcome { stage: "background", run: Some(run.number), ..Outcome::default() })?;
         return Ok(0);
     } else if io::stderr().is_terminal() {
         let notice = Notice::new(format!("{} runs in the background", run.start.name));
-        context.warn(notice.action(held::how_to_return(&sandbox, &run)));
+        context.warn(notice.action(held::how_to_return(sandbox, run)));
     }
     console::print(&sandbox.reference).map(|()| 0)
 }
@@ -247,7 +185,7 @@ fn run_in_background(
 /// Returns brig's exit code, and whether stdout ends in the middle of a line.
 pub fn attach_and_report(
     context: &Context,
-    running: &Running<'_>,
+    running: &Running,
     command: Command,
     is_json: bool,
 ) -> Result<(u8, bool)> {

@@ -83,12 +83,12 @@ fn stop_here(context: &Context, batch: &Batch, progress: &dyn Progress) -> Resul
     }
 }
 
-fn sandbox<'a>(
-    context: &'a Context,
+fn sandbox(
+    context: &Context,
     catalog: &Catalog,
     batch: &Batch,
     entry: &Entry,
-) -> Result<Option<Sandbox<'a>>> {
+) -> Result<Option<Sandbox>> {
     let open = |record| {
         Sandbox::open(context, Session::of_record(context, catalog, &record)?, &Request::default())
     };

@@ -28,7 +28,7 @@ pub struct Proposal<'a> {
     /// The project's own session, which need not exist. Each task's is made after it.
     pub session: Session,
     pub request: Request,
-    pub resolved: Resolved<'a>,
+    pub resolved: Resolved,
     pub cluster: Option<Place>,
     pub approval: Approval,
     /// How it differs from what was approved last. Absent if nothing was.

@@ -129,7 +129,7 @@ impl TaskRun<'_> {
     }
 
     /// By the record, whatever the variables say now.
-    fn start(&self, session: &Session, record: &Record) -> Result<Running<'_>> {
+    fn start(&self, session: &Session, record: &Record) -> Result<Running> {
         let timeout = Some(Duration::from_secs(self.entry.task.timeout_seconds));
         let request = Request {
             settings: Layer {
@@ -158,7 +158,7 @@ impl TaskRun<'_> {
         }
     }
 
-    fn agent_command(&self, session: &Session, running: &Running<'_>) -> Result<Command> {
+    fn agent_command(&self, session: &Session, running: &Running) -> Result<Command> {
         let arguments = Vec::from_iter(self.entry.task.args.iter().map(OsString::from));
         match session.profile().kind() {
             Kind::Shell => shell::command(self.context, &arguments),

@@ -23,7 +23,7 @@ use crate::requests::Requests;
 use crate::review::Reviews;
 use crate::services::Services;
 
-pub trait Runtime {
+pub trait Runtime: Send + Sync {
     fn info(&self) -> RuntimeInfo;
 
     /// What a plan for this sandbox needs to know of the runtime. Starts nothing.

@@ -47,7 +47,7 @@ impl Proposal {
     fn of(
         context: &Context,
         session: &Session,
-        resolved: &Resolved<'_>,
+        resolved: &Resolved,
         program: Program<'_>,
     ) -> Result<Option<Proposal>> {
         let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
@@ -86,7 +86,7 @@ impl Proposal {
 }
 
 /// Refuses the plan that is about to boot, unless it is the one that was approved.
-pub(crate) fn check(context: &Context, session: &Session, resolved: &Resolved<'_>) -> Result<()> {
+pub(crate) fn check(context: &Context, session: &Session, resolved: &Resolved) -> Result<()> {
     match Proposal::of(context, session, resolved, Program::Other)? {
         Some(proposal) if !proposal.is_approved() => {
             Err(Failure::new(Kind::Unapproved, "the plan has changed since it was approved")

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use brig_base::failure::Reason;
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Result, files};
 use brig_state::record::{self, Record};
@@ -64,7 +65,7 @@ pub fn confirm_restart(
     );
     match progress.confirm(&question) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was changed").action(offer)),
+        Some(false) => Err(Failure::general("nothing was changed").because(Reason::Declined).action(offer)),
         None => {
             let runs = Run::held_now(context, &record.sandbox)?;
             let Some(held) = runs.first() else {
@@ -75,7 +76,7 @@ pub fn confirm_restart(
                 "{} must restart, since {why}, and that would end its {name}",
                 record.sandbox
             ))
-            .action(format!("first run `brig wait {reference}` or `brig stop {reference}`"))
+            .because(Reason::InUse).action(format!("first run `brig wait {reference}` or `brig stop {reference}`"))
             .action(offer))
         }
     }

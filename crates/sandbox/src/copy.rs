@@ -26,7 +26,7 @@ use crate::sandbox::Sandbox;
 const SILENCE: Duration = Duration::from_secs(24 * 3600);
 const MAX_NAMED: usize = 10;
 
-impl Sandbox<'_> {
+impl Sandbox {
     pub fn copy_out(&self, from: &Path, to: &Path, progress: &dyn Progress) -> Result<()> {
         let what = format!("copy {}:{}", self.reference, from.display());
         let target = Target::open(to, last_name(from)).or_cannot(&what)?;
@@ -101,7 +101,7 @@ impl Sandbox<'_> {
         let was_running = self.state()? == State::Running;
         self.while_running(progress, |plan| {
             // A long copy keeps no other command waiting, unless the sandbox runs only for it.
-            let _attached = attached::join(self.context, self.name())?;
+            let _attached = attached::join(&self.context, self.name())?;
             locked.take_if(|_| was_running);
             progress.stage("copying");
             action(files, plan)

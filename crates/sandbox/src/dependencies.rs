@@ -92,13 +92,13 @@ pub(crate) fn restore_removed(
     })
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// What to say at the end of a run that began at `since`. A stopped sandbox keeps it for the next.
     pub fn dependency_news(&self, since: SystemTime) -> News {
         let has_table = self
             .record
             .as_ref()
-            .is_some_and(|record| table_directory(self.context, self.name(), record).exists());
+            .is_some_and(|record| table_directory(&self.context, self.name(), record).exists());
         let reviews = self.runtime().ok().and_then(Runtime::reviews).filter(|_| has_table);
         reviews
             .and_then(|reviews| {
@@ -129,8 +129,8 @@ impl Sandbox<'_> {
             relative_to(project, &Vec::from_iter(inside))?
         };
         let _lock = self.lock(progress)?;
-        brig_state::checkpoint::check_not_restoring(self.context, self.name(), &self.reference)?;
-        let known = contents(self.context, record)?;
+        brig_state::checkpoint::check_not_restoring(&self.context, self.name(), &self.reference)?;
+        let known = contents(&self.context, record)?;
         if let Some((path, top)) = paths
             .iter()
             .find_map(|path| Some((path, known.top_of(path).filter(|top| top != path)?)))
@@ -151,7 +151,7 @@ impl Sandbox<'_> {
         if !dropped.is_empty() || paths.iter().any(|path| known.masked_below(path).next().is_some())
         {
             let request = Request::Discard(paths.iter().map(Into::into).collect());
-            change(self.context, (self.runtime()?, record), request, |table| {
+            change(&self.context, (self.runtime()?, record), request, |table| {
                 paths.iter().try_for_each(|path| table.discard(path).map(drop))
             })?;
         }

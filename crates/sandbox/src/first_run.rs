@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 
+use brig_base::failure::Reason;
 use brig_base::paths::real_prefix;
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, gitignore};
@@ -26,7 +27,7 @@ const TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
 /// Asks before a sandbox first gets the user's home, or a directory of many projects.
 pub fn confirm_project(
     context: &Context,
-    resolved: &Resolved<'_>,
+    resolved: &Resolved,
     progress: &dyn Progress,
 ) -> Result<()> {
     let (plan, before) = (&resolved.plan, resolved.record.as_ref());
@@ -57,9 +58,9 @@ pub fn confirm_project(
         };
     match progress.confirm(&format!("{text}. Let the sandbox read and change all of it?")) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was started").action(action)),
+        Some(false) => Err(Failure::general("nothing was started").because(Reason::Declined).action(action)),
         None if needs_answer => {
-            Err(Failure::general(format!("{text}, and there is no terminal to ask on"))
+            Err(Failure::general(format!("{text}, and there is no terminal to ask on")).because(Reason::NeedsAnswer)
                 .action(action))
         }
         None => {
@@ -92,7 +93,7 @@ fn holds_repositories(top: &Path) -> bool {
 /// Names the ignored `.env` files that a new sandbox could read. Returns the lines for `--hide`, if the user wants them hidden.
 pub fn offer_to_hide(
     context: &Context,
-    resolved: &Resolved<'_>,
+    resolved: &Resolved,
     progress: &dyn Progress,
 ) -> Option<Vec<String>> {
     let plan = &resolved.plan;

@@ -1,5 +1,6 @@
 //! The user's consent to the repositories of `--git-scope`.
 
+use brig_base::failure::Reason;
 use brig_base::progress::Progress;
 use brig_base::{Failure, Result};
 use brig_plan::git_scope::TOKEN;
@@ -8,7 +9,7 @@ use brig_plan::request::Request;
 use crate::resolve::Resolved;
 
 /// Asks about repositories that came from the project's config, which a guest can write.
-pub fn confirm(resolved: &Resolved<'_>, request: &Request, progress: &dyn Progress) -> Result<()> {
+pub fn confirm(resolved: &Resolved, request: &Request, progress: &dyn Progress) -> Result<()> {
     let wanted = &resolved.plan.git_scope;
     let is_confirmed = |repository: &String| {
         resolved.record.as_ref().is_some_and(|record| record.git_remotes.contains(repository))
@@ -22,9 +23,9 @@ pub fn confirm(resolved: &Resolved<'_>, request: &Request, progress: &dyn Progre
     let named = Vec::from_iter(wanted.iter().map(|remote| format!("--git-remote {remote}")));
     match progress.confirm(&question) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was changed")
+        Some(false) => Err(Failure::general("nothing was changed").because(Reason::Declined)
             .action("to choose the repositories, name each with --git-remote URL")),
-        None => Err(Failure::general(format!("--git-scope needs you to confirm {list}"))
+        None => Err(Failure::general(format!("--git-scope needs you to confirm {list}")).because(Reason::NeedsAnswer)
             .action(format!("run this on a terminal, or with {}", named.join(" ")))),
     }
 }

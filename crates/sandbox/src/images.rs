@@ -70,7 +70,7 @@ pub fn update_kernel(context: &Context, progress: &dyn Progress) -> Result<Strin
         .update_kernel(progress)
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// Keeps the sandbox's root as `image`, and returns its id.
     pub fn save_image(
         &self,
@@ -80,7 +80,7 @@ impl Sandbox<'_> {
     ) -> Result<Digest> {
         let runtime = self.runtime()?;
         let _lock = self.lock(progress)?;
-        if Library::new(self.context).find(image)?.is_some() && !replaces {
+        if Library::new(&self.context).find(image)?.is_some() && !replaces {
             return Err(
                 Failure::general(format!("{image} exists")).action("pass --force to replace it")
             );

@@ -11,37 +11,37 @@ use brig_state::runs::Run;
 
 use crate::runtimes::RuntimeSelection;
 
-pub struct Entry<'a> {
+pub struct Entry {
     pub sandbox: String,
     pub state: String,
     pub record: Option<Record>,
     /// The commands that run in it, the oldest first.
     pub running: Vec<Run>,
     /// Absent where the agent's `runtimeBin` names nothing.
-    pub selection: Option<Rc<RuntimeSelection<'a>>>,
+    pub selection: Option<Rc<RuntimeSelection>>,
 }
 
 #[derive(Default)]
-pub struct Inventory<'a> {
+pub struct Inventory {
     /// Sorted by sandbox.
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<Entry>,
     /// Recorded, and not held by their runtime.
-    pub missing: Vec<Entry<'a>>,
+    pub missing: Vec<Entry>,
     /// Of the runtimes that could not be asked.
     pub failures: Vec<Failure>,
     /// Each runtime that answered.
-    pub answered: Vec<Rc<RuntimeSelection<'a>>>,
-    asked: HashMap<(String, Option<String>), Rc<Listing<'a>>>,
+    pub answered: Vec<Rc<RuntimeSelection>>,
+    asked: HashMap<(String, Option<String>), Rc<Listing>>,
 }
 
-struct Listing<'a> {
-    selection: Option<Rc<RuntimeSelection<'a>>>,
+struct Listing {
+    selection: Option<Rc<RuntimeSelection>>,
     states: Option<BTreeMap<String, String>>,
 }
 
-impl<'a> Inventory<'a> {
+impl Inventory {
     /// Lists the sandboxes, and changes nothing.
-    pub fn take(context: &'a Context, catalog: &Catalog) -> Result<Inventory<'a>> {
+    pub fn take(context: &Context, catalog: &Catalog) -> Result<Inventory> {
         RuntimeSelection::make(context, None, None)?;
         let (mut inventory, mut claimed) = (Inventory::default(), Vec::new());
         let own_program = |agent: &str| {
@@ -105,10 +105,10 @@ impl<'a> Inventory<'a> {
     /// Lists one runtime's sandboxes. Each program is asked once.
     fn ask(
         &mut self,
-        context: &'a Context,
+        context: &Context,
         profile: Option<&Profile>,
         record: Option<&Record>,
-    ) -> Rc<Listing<'a>> {
+    ) -> Rc<Listing> {
         let kind = record.map(|record| record.runtime.clone()).unwrap_or_default();
         let key = (kind, profile.and_then(|profile| profile.runtime_bin.clone()));
         if let Some(known) = self.asked.get(&key) {

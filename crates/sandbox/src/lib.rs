@@ -4,10 +4,14 @@
 //! It trusts the user's settings and brig's own state, and leaves a guest's bytes to the crates in
 //! `boundary/`. The command line, brigd and `batch` call it. It never prints, reads stdin or exits: warnings
 //! go to the `Context`, stages and questions to a `Progress`, and a command's streams to the caller.
+//!
+//! A client needs no other crate. It makes a [`context()`], finds a [`Sandbox`] and calls that;
+//! `tests/brig/vm/library.rs` is an example.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
+pub mod agent;
 pub mod approval;
 mod attached;
 pub mod checkpoint;
@@ -60,3 +64,24 @@ pub use crate::running::{Running, Watch};
 pub use crate::runtimes::RuntimeSelection;
 pub use crate::sandbox::Sandbox;
 pub use crate::start::start;
+
+pub use brig_base::failure::{Hint, Kind, Reason};
+pub use brig_base::progress::{Progress, Silent};
+pub use brig_base::{Context, Failure, Notice, Result};
+pub use brig_config::profile::Catalog;
+pub use brig_config::settings;
+pub use brig_plan::Plan;
+pub use brig_plan::request::{CommandOptions, Request};
+pub use brig_plan::session::Session;
+pub use brig_runtime::{State, exec};
+pub use brig_state::runs::Run;
+pub use brig_unix::process::set_helper_program;
+
+/// The context of a client that has these variables and this directory. `warnings` gets what the user should be told.
+pub fn context(
+    variables: impl IntoIterator<Item = (std::ffi::OsString, std::ffi::OsString)>,
+    directory: std::path::PathBuf,
+    warnings: impl Fn(Notice) + Send + Sync + 'static,
+) -> Result<Context> {
+    Context::new(variables, directory, Box::new(warnings), brig_state::exposure::load)
+}

@@ -31,7 +31,7 @@ enum Change<'a> {
 /// The caller must not hold the store's lock, which refreshing a login takes.
 pub fn after_secret(
     context: &Context,
-    vault: &Vault<'_>,
+    vault: &Vault,
     name: &str,
     progress: &dyn Progress,
 ) -> Result<Vec<Failure>> {
@@ -109,7 +109,7 @@ fn for_each_sandbox(
 
 fn update_credentials<'a>(
     context: &Context,
-    vault: &Vault<'_>,
+    vault: &Vault,
     change_of: &dyn Fn(&Record) -> Option<Change<'a>>,
     progress: &dyn Progress,
 ) -> Result<Vec<Failure>> {
@@ -122,7 +122,7 @@ fn update_credentials<'a>(
     })
 }
 
-fn carry(recipient: &Recipient<'_, '_>, change: Change<'_>) -> Result<()> {
+fn carry(recipient: &Recipient<'_>, change: Change<'_>) -> Result<()> {
     let (context, reference) = (recipient.context, recipient.record.reference());
     let trigger =
         if let Change::Secret(name) = change { Trigger::Secret(name) } else { Trigger::Check };

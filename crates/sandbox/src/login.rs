@@ -36,19 +36,31 @@ pub fn spec(profile: &Profile) -> Result<&profile::Login> {
     })
 }
 
-/// The context in which [`start`] is called.
-pub fn context(context: &Context) -> Context {
-    context.without_settings(&SHARING_SETTINGS)
+/// Runs the agent's login command for the user, and returns its exit status.
+pub type RunLogin<'a> = &'a dyn Fn(&Running, Command) -> Result<u8>;
+
+/// Logs in, and stores the login. Returns its name in the store, and a failure for each running
+/// sandbox that it did not reach.
+pub fn log_in(context: &Context, agent: &str, image: Option<&str>, wants_browser: bool, progress: &dyn Progress, run: RunLogin<'_>) -> Result<(String, Vec<Failure>)> {
+    let (running, command) = start(&context.without_settings(&SHARING_SETTINGS), agent, image, wants_browser, progress)?;
+    let stored = run(&running, command).and_then(|exit| match exit {
+        0 => running.store_login(),
+        _ => Err(Failure::general(format!("the agent's login ended with {exit}, so nothing was stored"))
+            .action(format!("if the browser is on another machine, run `brig login {agent} --no-browser`"))),
+    });
+    running.leave(progress);
+    let secret = stored?;
+    crate::live::after_secret(context, &Vault::new(context), &secret, progress).map(|unreached| (secret, unreached))
 }
 
 /// Boots the sandbox, and returns it with the agent's login command. [`Running::leave`] removes it.
-pub fn start<'a>(
-    context: &'a Context,
+fn start(
+    context: &Context,
     agent: &str,
     image: Option<&str>,
     wants_browser: bool,
     progress: &dyn Progress,
-) -> Result<(Running<'a>, Command)> {
+) -> Result<(Running, Command)> {
     let catalog = Catalog::load(context);
     let name = catalog.find(agent)?.profile.name;
     let mut session = Session::find(context, &catalog, &format!("{name}@{LABEL}"), None)?;
@@ -100,7 +112,7 @@ fn remove_leftover(context: &Context, session: &Session, progress: &dyn Progress
     Ok(())
 }
 
-impl Running<'_> {
+impl Running {
     fn captured(&self) -> Result<Option<brig_protocol::login::Tokens>> {
         let runtime = self.selection.runtime()?;
         runtime
@@ -110,8 +122,8 @@ impl Running<'_> {
     }
 
     /// Stores what the login command has got, and returns its name in the store.
-    pub fn store_login(&self) -> Result<String> {
-        let (profile, vault) = (&self.plan.profile, Vault::new(self.context));
+    fn store_login(&self) -> Result<String> {
+        let (profile, vault) = (&self.plan.profile, Vault::new(&self.context));
         let spec = spec(profile)?;
         let tokens = self.captured()?.ok_or_else(|| {
             Failure::general(format!(
@@ -139,21 +151,33 @@ impl Running<'_> {
 }
 
 /// Deletes the stored login, and returns whether there was one.
-pub fn delete(vault: &Vault<'_>, name: &str) -> Result<bool> {
+pub fn delete(vault: &Vault, name: &str) -> Result<bool> {
     let (_lock, store) = (vault.lock()?, vault.required()?);
     Ok(store.has(name)? && store.delete(name).map(|()| true)?)
 }
 
 /// The stored secrets that the login takes the place of.
-pub fn imported<'a>(vault: &Vault<'_>, profile: &'a Profile) -> Vec<&'a str> {
+pub fn imported<'a>(vault: &Vault, profile: &'a Profile) -> Vec<&'a str> {
     let is_stored =
         |name: &&str| matches!(vault.store(), Ok(Some(store)) if store.has(name) == Ok(true));
     profile.replaced_by_login().filter(is_stored).collect()
 }
 
+/// Offers to log in before a project session's first run, if the agent would have no login and no key.
+pub fn offer(context: &Context, session: &Session, request: &Request, progress: &dyn Progress, run: RunLogin<'_>) -> Result<()> {
+    if is_wanted(context, session, request, progress)? {
+        // Not in the run's own image, which may be the project's and could plant an account.
+        let agent = session.profile().catalog_name();
+        let wants_browser = request.settings.browser != Some(false);
+        let (_, unreached) = log_in(context, agent, None, wants_browser, progress, run)?;
+        unreached.into_iter().for_each(|failure| context.warn(failure.notice.essential()));
+    }
+    Ok(())
+}
+
 /// Whether to run `brig login` before a project session's first run. It asks, if the agent would
 /// have no login and no key.
-pub fn is_wanted(
+fn is_wanted(
     context: &Context,
     session: &Session,
     request: &Request,

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use brig_base::progress::{Progress, TICK};
 use brig_base::text::printable;
 use brig_runtime::exec::{Control, Event, Exit, Process};
 
@@ -17,12 +18,14 @@ impl Tail {
         &mut self,
         mut process: Process,
         limit: Option<Duration>,
+        progress: &dyn Progress,
         on_output: &dyn Fn(&str),
     ) -> Result<(), String> {
         process.input.control(Control::CloseStdin);
         let (began, mut memory) = (Instant::now(), "");
         while limit.is_none_or(|limit| began.elapsed() < limit) {
-            match process.events.next(Duration::from_secs(1)) {
+            progress.check_cancelled().map_err(|failure| failure.notice.text)?;
+            match process.events.next(TICK) {
                 Some(Event::Output(_, bytes)) => {
                     on_output(&String::from_utf8_lossy(&bytes));
                     self.0.extend(bytes);

@@ -24,7 +24,7 @@ pub struct Published {
     pub is_automatic: bool,
 }
 
-impl RuntimeSelection<'_> {
+impl RuntimeSelection {
     /// The ports on which the guest listens, and which nothing on the host leads to.
     pub fn unpublished(&self, record: &Record) -> Vec<u16> {
         let runtime =
@@ -41,10 +41,10 @@ impl RuntimeSelection<'_> {
     }
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// Sorted by host port.
     pub fn ports(&self) -> Result<Vec<Published>> {
-        let ports = self.session.record(self.context)?.unwrap_or_default().ports().to_vec();
+        let ports = self.session.record(&self.context)?.unwrap_or_default().ports().to_vec();
         let open =
             self.runtime().ok().and_then(|runtime| runtime.ports().published(self.name(), &ports));
         let automatic =
@@ -69,10 +69,10 @@ impl Sandbox<'_> {
     pub fn publish(&self, new: &[Port], progress: &dyn Progress) -> Result<()> {
         self.change_ports(new, progress, |ports| {
             let Resolved { mut plan, capabilities, .. } =
-                Resolved::from_record(self.context, &self.session)?;
-            if let Some(none) = ConfigFiles::load(self.context)?.restrictions.publish {
+                Resolved::from_record(&self.context, &self.session)?;
+            if let Some(none) = ConfigFiles::load(&self.context)?.restrictions.publish {
                 return Err(validate::restricted(
-                    self.context,
+                    &self.context,
                     "publish",
                     &serde_json::json!(none),
                 ));
@@ -122,7 +122,7 @@ impl Sandbox<'_> {
     ) -> Result<()> {
         let (ports, session) = (self.runtime()?.ports(), &self.session);
         let _lock = self.lock(progress)?;
-        let mut record = session.record(self.context)?.unwrap_or_else(|| Record {
+        let mut record = session.record(&self.context)?.unwrap_or_else(|| Record {
             sandbox: session.sandbox.clone(),
             agent: session.profile().name.clone(),
             session: session.name.clone(),
@@ -134,7 +134,7 @@ impl Sandbox<'_> {
             return Ok(());
         }
         ports.publish(self.name(), record.ports(), new)?;
-        record.save(self.context).inspect_err(|_| {
+        record.save(&self.context).inspect_err(|_| {
             ports.publish(self.name(), &before, &[]).or_log("put the ports back");
         })
     }

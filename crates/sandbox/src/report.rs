@@ -58,12 +58,12 @@ pub struct Credential {
     pub requests: Vec<(Timestamp, ProxiedRequest)>,
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     pub fn report(&self, period: Period) -> Result<Report> {
         let runtime = self.runtime()?;
         let gateway = runtime.gateway().ok_or_else(|| runtime.cannot("tell what a sandbox did"))?;
         self.check_exists()?;
-        let mut runs = Run::all(self.context, self.name())?;
+        let mut runs = Run::all(&self.context, self.name())?;
         let (count, cutoff) = (runs.len(), period.start(runs.last()));
         runs.retain(|run| {
             run.is_alive || run.end.as_ref().map_or(run.start.began, |end| end.ended) >= cutoff
@@ -97,9 +97,9 @@ impl Sandbox<'_> {
         let requests = runtime
             .requests()
             .map_or(Ok(Vec::new()), |requests| requests.handled(self.name(), since))?;
-        let review = brig_runtime::review::stored(self.context, self.name())?;
+        let review = brig_runtime::review::stored(&self.context, self.name())?;
         let activity = match &review {
-            Some(review) => review.activity(self.context, since.as_second()).map(Some),
+            Some(review) => review.activity(&self.context, since.as_second()).map(Some),
             None => self.activity_since(since),
         };
         // The rest is worth having, as when the project has been moved.
@@ -114,7 +114,7 @@ impl Sandbox<'_> {
             runs,
             activity,
             is_under_review: review.is_some(),
-            protected: Pending::or_warn(self.context, self.name())
+            protected: Pending::or_warn(&self.context, self.name())
                 .map_or(Vec::new(), |pending| ChangedFile::all(&pending.changes)),
             traffic,
             lookups,
@@ -124,7 +124,7 @@ impl Sandbox<'_> {
     }
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     fn activity_since(&self, since: Timestamp) -> Result<Option<Activity>> {
         let is_recorded = self
             .record
@@ -133,7 +133,7 @@ impl Sandbox<'_> {
         let source = self.project_history()?.filter(|_| is_recorded);
         source
             .map(|source| {
-                source.history.activity(self.context, self.name(), since.as_microsecond() as u64)
+                source.history.activity(&self.context, self.name(), since.as_microsecond() as u64)
             })
             .transpose()
     }

@@ -18,19 +18,19 @@ use brig_state::record::Record;
 use crate::runtimes::RuntimeSelection;
 
 /// A plan, and what it was resolved from.
-pub struct Resolved<'a> {
+pub struct Resolved {
     pub record: Option<Record>,
-    pub selection: RuntimeSelection<'a>,
+    pub selection: RuntimeSelection,
     pub capabilities: Capabilities,
     pub is_running: bool,
-    pub vault: Vault<'a>,
+    pub vault: Vault,
     pub plan: Plan,
 }
 
-impl<'a> Resolved<'a> {
+impl Resolved {
     /// Starts nothing, and reads no secret's value.
     #[tracing::instrument(name = "resolve", level = "debug", skip_all)]
-    pub fn new(context: &'a Context, session: &Session, request: &Request) -> Result<Resolved<'a>> {
+    pub fn new(context: &Context, session: &Session, request: &Request) -> Result<Resolved> {
         let record = session.record(context)?;
         let named_home = context.value(&session.profile().name, "WORKSPACE").map(Into::into);
         for directory in [&request.project, &request.home, &named_home].into_iter().flatten() {
@@ -78,7 +78,7 @@ impl<'a> Resolved<'a> {
     }
 
     /// Resolves with the image, home and posture that the sandbox has, whatever the variables say now.
-    pub fn from_record(context: &'a Context, session: &Session) -> Result<Resolved<'a>> {
+    pub fn from_record(context: &Context, session: &Session) -> Result<Resolved> {
         Resolved::new(
             context,
             session,

@@ -25,7 +25,7 @@ const PACK_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A sandbox's review, narrowed to some paths or whole.
 pub struct Selection<'a> {
-    sandbox: &'a Sandbox<'a>,
+    sandbox: &'a Sandbox,
     pub review: Review,
     /// Relative to the project. Empty for the whole review.
     paths: Vec<PathBuf>,
@@ -75,19 +75,19 @@ pub struct Discarded {
     pub dependencies: Vec<PathBuf>,
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     pub fn is_under_review(&self) -> Result<bool> {
-        Ok(brig_runtime::review::stored(self.context, self.name())?.is_some())
+        Ok(brig_runtime::review::stored(&self.context, self.name())?.is_some())
     }
 
     /// Each of `paths` is relative to the project, or a full path inside it.
     pub fn review(&self, paths: &[impl AsRef<Path>]) -> Result<Selection<'_>> {
         let reference = &self.reference;
-        let review = brig_runtime::review::stored_of_any_kind(self.context, self.name())?;
+        let review = brig_runtime::review::stored_of_any_kind(&self.context, self.name())?;
         let has_use = |review: &Review| {
             !review.is_partial
                 || !paths.is_empty()
-                || Pending::of(self.context, self.name()).map_or(true, |pending| pending.is_some())
+                || Pending::of(&self.context, self.name()).map_or(true, |pending| pending.is_some())
         };
         let review = review.filter(has_use).ok_or_else(|| match self.record {
             _ if cfg!(not(target_os = "linux")) => Failure::new(
@@ -100,7 +100,7 @@ impl Sandbox<'_> {
             .action(format!("start one with `brig run {reference} --review`")),
             None => self.not_found(),
         })?;
-        checkpoint::check_not_restoring(self.context, self.name(), reference)?;
+        checkpoint::check_not_restoring(&self.context, self.name(), reference)?;
         // The protected files of a worktree's repository are shown by their full paths.
         let outer = review.git_directory.as_deref().filter(|_| review.is_partial);
         let path = |typed: &Path| match outer.filter(|outer| typed.starts_with(outer)) {
@@ -143,7 +143,7 @@ impl Sandbox<'_> {
 
 impl Selection<'_> {
     pub fn changes_if_any(&self) -> Result<Changes> {
-        self.review.changes(self.sandbox.context, &self.paths)
+        self.review.changes(&self.sandbox.context, &self.paths)
     }
 
     /// Fails for a named path that has no change, which is most likely a slip.
@@ -170,7 +170,7 @@ impl Selection<'_> {
     /// The refs that only the guest has. None when paths are named, since a commit belongs to no one path.
     pub fn new_refs(&self) -> Result<Vec<NewRefs>> {
         if self.paths.is_empty() {
-            self.review.new_refs(self.sandbox.context)
+            self.review.new_refs(&self.sandbox.context)
         } else {
             Ok(Vec::new())
         }
@@ -178,7 +178,7 @@ impl Selection<'_> {
 
     /// Works out what would be applied, so that the caller can show it and ask. Fails on a conflict.
     pub fn prepare(&self, scope: Scope, progress: &dyn Progress) -> Result<Prepared<'_>> {
-        let _lock = lock(self.sandbox.context, self.sandbox.name(), progress)?;
+        let _lock = lock(&self.sandbox.context, self.sandbox.name(), progress)?;
         let mut changes =
             if scope == Scope::Commits { Changes::default() } else { self.changes()? };
         match scope {
@@ -192,7 +192,7 @@ impl Selection<'_> {
 
     /// Merges the host's newer state into the guest's view.
     pub fn sync(&self, markers: bool, progress: &dyn Progress) -> Result<Synced> {
-        let _lock = lock(self.sandbox.context, self.sandbox.name(), progress)?;
+        let _lock = lock(&self.sandbox.context, self.sandbox.name(), progress)?;
         if self.review.is_partial {
             return Err(Failure::general(format!(
                 "{} is not under review, so it has your edits already",
@@ -200,13 +200,13 @@ impl Selection<'_> {
             )));
         }
         let changes = self.changes()?;
-        let merged = self.review.sync(self.sandbox.context, &changes, markers);
+        let merged = self.review.sync(&self.sandbox.context, &changes, markers);
         let told = self.drop_copies(&[]);
         merged.and_then(|merged| told.map(|()| Synced { changes, merged }))
     }
 
     fn history(&self) -> Result<History> {
-        let context = self.sandbox.context;
+        let context = &self.sandbox.context;
         let mut history =
             history::open(context, &Project::register(context, &self.review.project)?)?;
         history.note_git_directory(self.review.git_directory.as_deref()).map(|()| history)
@@ -224,14 +224,14 @@ impl Selection<'_> {
     }
 
     fn prune_history(&self) -> Result<()> {
-        let context = self.sandbox.context;
+        let context = &self.sandbox.context;
         history::prune(context, &Project::register(context, &self.review.project)?)
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
     fn discard(&self, progress: &dyn Progress) -> Result<Option<usize>> {
         let Selection { sandbox, review, paths } = self;
-        let context = sandbox.context;
+        let context = &sandbox.context;
         let _lock = sandbox.lock(progress)?;
         if !review.project.is_dir() && paths.is_empty() {
             sandbox.runtime()?.stop(sandbox.name())?;
@@ -286,7 +286,7 @@ impl Selection<'_> {
 
     /// The guest's own git makes the pack, so a stopped sandbox is started for that.
     fn fetch_commits(&self, all: &[NewRefs], progress: &dyn Progress) -> Result<Vec<Imported>> {
-        let (sandbox, context) = (self.sandbox, self.sandbox.context);
+        let (sandbox, context) = (self.sandbox, &self.sandbox.context);
         let only_files = |failure: Failure| {
             failure.action("to apply the files without the commits, name the path `.`")
         };
@@ -339,7 +339,7 @@ impl Prepared<'_> {
             Scope::Commits => Ok(()),
             _ => selection.history().and_then(|history| {
                 apply::run(
-                    sandbox.context,
+                    &sandbox.context,
                     review,
                     (&history, sandbox.name()),
                     &self.changes,
@@ -352,7 +352,7 @@ impl Prepared<'_> {
 
     /// Warns of what only the sandbox still has, and lets the guest see the host's files again.
     pub fn finish(self) -> Result<()> {
-        let context = self.selection.sandbox.context;
+        let context = &self.selection.sandbox.context;
         for left in self.selection.review.untransferable(context)? {
             let notice =
                 Notice::new(format!("the sandbox has {left}, which `apply` does not bring"));

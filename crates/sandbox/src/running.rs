@@ -27,10 +27,11 @@ use crate::runtimes::RuntimeSelection;
 use crate::sandbox::Sandbox;
 use crate::{attached, history, housekeeping, protected};
 
-pub struct Running<'a> {
-    pub(crate) context: &'a Context,
+/// A started sandbox, with the credentials that its commands get. While it lives, a restart asks first.
+pub struct Running {
+    pub(crate) context: Context,
     pub(crate) session: Session,
-    pub selection: RuntimeSelection<'a>,
+    pub selection: RuntimeSelection,
     /// The variables that every command gets, credentials among them.
     pub(crate) env: Vec<(String, Secret)>,
     /// The names of the credentials that the guest has as they are.
@@ -61,19 +62,19 @@ impl Watch {
     }
 }
 
-impl<'a> Running<'a> {
+impl Running {
     /// For a process that takes over from one that is still attached.
     pub(crate) fn rejoin(
-        context: &'a Context,
+        context: &Context,
         session: Session,
         remove: bool,
-    ) -> Result<Running<'a>> {
+    ) -> Result<Running> {
         let Resolved { plan, selection, .. } = Resolved::from_record(context, &session)?;
         let attached = attached::join(context, &plan.sandbox)?;
         let temporary = remove.then(|| Temporary::of(context, &plan.sandbox)).transpose()?;
         let (env, exposed, masks) = Default::default();
         Ok(Running {
-            context,
+            context: context.clone(),
             session,
             selection,
             env,
@@ -85,6 +86,11 @@ impl<'a> Running<'a> {
             can_hold: false,
             temporary,
         })
+    }
+
+    /// The context that it was started in.
+    pub fn context(&self) -> &Context {
+        &self.context
     }
 
     /// The command that starts the profile's agent with `arguments`.
@@ -146,7 +152,7 @@ impl<'a> Running<'a> {
             plan: self.plan.digest.clone(),
             credentials: self.exposed.clone(),
         };
-        Run::begin(self.context, &self.plan.sandbox, &start)
+        Run::begin(&self.context, &self.plan.sandbox, &start)
     }
 
     /// The host program that runs `command` on the caller's own streams, if the runtime is such a program.
@@ -169,15 +175,15 @@ impl<'a> Running<'a> {
     pub fn watch(&self) -> Watch {
         Watch {
             git: GitWatch::start(&self.plan),
-            refresher: Refresher::start(self.context, &self.plan),
-            refs: RefWatch::start(self.context, &self.plan),
+            refresher: Refresher::start(&self.context, &self.plan),
+            refs: RefWatch::start(&self.context, &self.plan),
         }
     }
 
     /// Completes what is kept of the project when a command has ended, and warns of what it lacks.
     pub fn finish_command(&self, watch: Watch) {
         drop(watch.refresher);
-        let (context, sandbox) = (self.context, &self.plan.sandbox);
+        let (context, sandbox) = (&self.context, &self.plan.sandbox);
         login::warn(context, &Vault::new(context), &self.plan);
         let finish = || match brig_runtime::review::stored(context, sandbox)? {
             Some(review) => {
@@ -193,14 +199,14 @@ impl<'a> Running<'a> {
     }
 
     /// The sandbox, for a verb that is to work on it while this stays attached.
-    pub fn sandbox(&self) -> Result<Sandbox<'a>> {
+    pub fn sandbox(&self) -> Result<Sandbox> {
         let request = recorded_request(self.plan.record.clone());
-        let sandbox = Sandbox::open(self.context, self.session.clone(), &request)?;
+        let sandbox = Sandbox::open(&self.context, self.session.clone(), &request)?;
         Ok(Sandbox { reference: self.plan.record.reference().to_string(), ..sandbox })
     }
 
     /// Stops counting as attached. The sandbox stays, under `--rm` too: that is for a holder to do.
-    pub fn into_sandbox(self) -> Sandbox<'a> {
+    pub fn into_sandbox(self) -> Sandbox {
         let reference = self.plan.record.reference().to_string();
         Sandbox {
             context: self.context,

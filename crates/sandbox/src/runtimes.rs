@@ -18,16 +18,16 @@ const KINDS: [&str; 4] = [BUILTIN, HULL, NERDCTL, DOCKER];
 const URUNC_SHIM: &str = "containerd-shim-urunc-v2";
 
 /// The runtime, or why there is none. Reports go on without one; verbs that act need it.
-pub struct RuntimeSelection<'a>(Result<Box<dyn Runtime + 'a>>);
+pub struct RuntimeSelection(Result<Box<dyn Runtime>>);
 
-impl<'a> RuntimeSelection<'a> {
+impl RuntimeSelection {
     /// Fails for a setting that names no runtime or no program. A sandbox stays with the runtime
     /// that its record names.
     pub fn make(
-        context: &'a Context,
+        context: &Context,
         profile: Option<&Profile>,
         record: Option<&Record>,
-    ) -> Result<RuntimeSelection<'a>> {
+    ) -> Result<RuntimeSelection> {
         let named = context.var("BRIG_RUNTIME").map(|kind| kind.trim().to_ascii_lowercase());
         if let Some(kind) = named.as_ref().filter(|kind| !KINDS.contains(&kind.as_str())) {
             return Err(Failure::runtime(format!(
@@ -115,12 +115,12 @@ fn falls_back_to_docker(context: &Context) -> bool {
     falls_back
 }
 
-fn construct<'a>(
-    context: &'a Context,
+fn construct(
+    context: &Context,
     kind: &str,
     program: Option<PathBuf>,
     profile: Option<&Profile>,
-) -> Option<Box<dyn Runtime + 'a>> {
+) -> Option<Box<dyn Runtime>> {
     match kind {
         #[cfg(target_os = "linux")]
         BUILTIN => Some(Box::new(brig_builtin::Builtin::new(context, program))),

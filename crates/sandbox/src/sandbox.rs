@@ -1,9 +1,13 @@
-//! A session's sandbox, for everything that needs no new plan.
+//! The handle of one sandbox.
 
 use std::fs::File;
+use std::sync::mpsc;
+use std::thread;
 
-use brig_base::progress::Progress;
-use brig_base::{Context, Failure, Notice, Result};
+use brig_base::progress::{Progress, TICK};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
+use brig_config::profile::Catalog;
+use brig_plan::Plan;
 use brig_egress::Traffic;
 use brig_plan::image::check_published;
 use brig_plan::request::Request;
@@ -12,22 +16,24 @@ use brig_runtime::{Runtime, State};
 use brig_state::record::{self, Record};
 
 use crate::attached;
+use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
 
-pub struct Sandbox<'a> {
-    pub(crate) context: &'a Context,
+/// A session's sandbox, which need not exist or run. It borrows nothing, and can cross threads.
+pub struct Sandbox {
+    pub(crate) context: Context,
     pub session: Session,
     /// Absent if it has none, or one that cannot be read.
     pub record: Option<Record>,
-    pub selection: RuntimeSelection<'a>,
+    pub selection: RuntimeSelection,
     /// The ref as the user gave it, for messages.
     pub reference: String,
 }
 
-impl<'a> Sandbox<'a> {
+impl Sandbox {
     /// The sandbox need not exist. A record that cannot be read stops a run, but must not stand in
     /// the way of ending one, so here it is a warning.
-    pub fn open(context: &'a Context, session: Session, request: &Request) -> Result<Sandbox<'a>> {
+    pub fn open(context: &Context, session: Session, request: &Request) -> Result<Sandbox> {
         let record = match session.record(context) {
             Ok(record) => {
                 let remembered = record.iter().map(|record| &record.settings);
@@ -50,9 +56,27 @@ impl<'a> Sandbox<'a> {
             return Err(failure.note(format!("{} belongs to {owner}", session.sandbox)));
         }
         let selection = RuntimeSelection::make(context, Some(session.profile()), record.as_ref())?;
-        Ok(Sandbox { context, session, record, selection, reference: reference.to_string() })
+        Ok(Sandbox { context: context.clone(), session, record, selection, reference: reference.to_string() })
     }
 
+    /// The sandbox of a ref as users type it: `claude`, `claude@label`, `claude@.` or `.`.
+    pub fn find(context: &Context, reference: &str) -> Result<Sandbox> {
+        let session = crate::projects::find_session(context, &Catalog::load(context), reference, None, None)?;
+        Sandbox::open(context, session, &Request::default())
+    }
+
+    /// A handle with the record as it is now. A program that keeps a handle for long takes one for each piece of work.
+    pub fn reload(&self) -> Result<Sandbox> {
+        let sandbox = Sandbox::open(&self.context.refreshed(), self.session.clone(), &Request::default())?;
+        Ok(Sandbox { reference: self.reference.clone(), ..sandbox })
+    }
+
+    /// What a start with this request would be allowed.
+    pub fn plan(&self, request: &Request) -> Result<Plan> {
+        Resolved::new(&self.context, &self.session, request).map(|resolved| resolved.plan)
+    }
+
+    /// The sandbox's name, as `brig ls` shows it.
     pub fn name(&self) -> &str {
         &self.session.sandbox
     }
@@ -78,14 +102,14 @@ impl<'a> Sandbox<'a> {
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn stop(&self, progress: &dyn Progress) -> Result<()> {
         let runtime = self.runtime()?;
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = lock(&self.context, self.name(), progress)?;
         progress.stage(&format!("stopping {}", self.name()));
         runtime.stop(self.name())
     }
 
     /// Takes the sandbox's lock, for work that talks to the sandbox if it runs.
     pub(crate) fn lock(&self, progress: &dyn Progress) -> Result<File> {
-        let lock = lock(self.context, self.name(), progress)?;
+        let lock = lock(&self.context, self.name(), progress)?;
         self.stop_if_foreign(progress).map(|()| lock)
     }
 
@@ -95,7 +119,7 @@ impl<'a> Sandbox<'a> {
             return Ok(());
         };
         if runtime.is_foreign(self.name())? {
-            attached::confirm_restart(self.context, record, attached::FOREIGN, progress)?;
+            attached::confirm_restart(&self.context, record, attached::FOREIGN, progress)?;
             self.context.warn(Notice::new(format!(
                 "stopping {}: {}",
                 self.name(),
@@ -108,8 +132,8 @@ impl<'a> Sandbox<'a> {
 
     /// Leaves it running if a command is attached.
     pub fn stop_unless_in_use(&self, progress: &dyn Progress) -> Result<()> {
-        let _lock = lock(self.context, self.name(), progress)?;
-        if attached::is_any(self.context, self.name()) {
+        let _lock = lock(&self.context, self.name(), progress)?;
+        if attached::is_any(&self.context, self.name()) {
             Ok(())
         } else {
             self.runtime()?.stop(self.name())
@@ -129,7 +153,20 @@ impl<'a> Sandbox<'a> {
 /// Takes the lock that whoever changes a sandbox holds.
 #[tracing::instrument(level = "debug", skip_all)]
 pub(crate) fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) -> Result<File> {
-    record::lock(context, sandbox, || {
-        progress.stage(&format!("waiting for another command on {sandbox}"))
-    })
+    let path = record::lock_path(context, sandbox);
+    if let Some(lock) = files::try_lock(&path) {
+        return Ok(lock);
+    } else if !files::is_locked(&path) {
+        return files::lock(&path, || {});
+    }
+    progress.stage(&format!("waiting for another command on {sandbox}"));
+    // On a thread, so that the wait can be given up. A lock that nobody receives is dropped.
+    let (sender, taken) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(files::lock(&path, || {})).is_ok()).or_cannot("wait for the sandbox")?;
+    loop {
+        progress.check_cancelled()?;
+        if let Ok(lock) = taken.recv_timeout(TICK) {
+            return lock;
+        }
+    }
 }

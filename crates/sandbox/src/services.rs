@@ -34,8 +34,9 @@ pub fn start(
         let patience = timeout + context.ready_timeout(&plan.profile.name);
         let mut tail = Tail::default();
         if let Err(cause) =
-            tail.follow(services.start_service(plan, service)?, Some(patience), &|_| ())
+            tail.follow(services.start_service(plan, service)?, Some(patience), progress, &|_| ())
         {
+progress.check_cancelled()?;
             let mut lines = tail.lines().into_iter();
             let failure = Failure::general(format!(
                 "the service {name} is not ready: {}",

@@ -1,5 +1,6 @@
 //! From a session and a request to a sandbox that takes commands.
 
+use brig_base::failure::Reason;
 use brig_base::failure::Kind;
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
@@ -38,7 +39,7 @@ pub fn start<'a>(
     request: &Request,
     progress: &dyn Progress,
     on_plan: &dyn Fn(&Plan, &Credentials),
-) -> Result<Running<'a>> {
+) -> Result<Running> {
     let _lock = lock(context, &session.sandbox, progress)?;
     housekeeping::finish_for(context, &session.sandbox)?;
     if !request.command.remove {
@@ -59,7 +60,7 @@ fn start_locked<'a>(
     request: &Request,
     progress: &dyn Progress,
     on_plan: &dyn Fn(&Plan, &Credentials),
-) -> Result<Running<'a>> {
+) -> Result<Running> {
     checkpoint::check_not_restoring(context, &session.sandbox, &session.reference().to_string())?;
     let mut resolved = Resolved::new(context, session, request)?;
     resolved.selection.runtime()?.check_usable()?;
@@ -112,6 +113,7 @@ fn start_locked<'a>(
             .into_iter()
             .for_each(|notice| context.warn(notice));
     }
+    progress.check_cancelled()?;
     let has_booted = bring_up(context, &resolved, &git, &env, progress)?;
     // Only the guest can tell what its root holds, and a share cannot be added while it runs.
     if has_booted && programs::needs_host_agent(context, runtime, plan)? {
@@ -152,7 +154,7 @@ fn start_locked<'a>(
     env.extend(own);
     Ok(Running {
         _in_run: history::begin_run(context, runtime, plan)?,
-        context,
+        context: context.clone(),
         session: session.clone(),
         env,
         exposed,
@@ -169,7 +171,7 @@ fn start_locked<'a>(
     })
 }
 
-fn withdraw_stale(recipient: &Recipient<'_, '_>) -> Result<()> {
+fn withdraw_stale(recipient: &Recipient<'_>) -> Result<()> {
     let reference = recipient.record.reference();
     let outcomes = recipient
         .refresh(Trigger::Check)
@@ -192,7 +194,7 @@ fn check_no_credentials_command(context: &Context, agent: &str) -> Result<()> {
 /// what it made.
 fn bring_up(
     context: &Context,
-    resolved: &Resolved<'_>,
+    resolved: &Resolved,
     git: &GitAccess,
     env: &[(String, Secret)],
     progress: &dyn Progress,
@@ -268,7 +270,12 @@ fn bring_up(
     })
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
+    /// Boots the sandbox unless it is running as planned. [`Progress::is_cancelled`] gives the start up.
+    pub fn start(&self, request: &Request, progress: &dyn Progress) -> Result<Running> {
+        start(&self.context.refreshed(), &self.session, request, progress, &|_, _| ())
+    }
+
     /// Runs `action` with the sandbox running. A stopped one is booted from its record, with no
     /// credentials, and stopped again. The caller holds the lock.
     pub(crate) fn while_running<T>(
@@ -276,7 +283,7 @@ impl Sandbox<'_> {
         progress: &dyn Progress,
         action: impl FnOnce(&Plan) -> Result<T>,
     ) -> Result<T> {
-        let (context, runtime) = (self.context, self.runtime()?);
+        let (context, runtime) = (&self.context, self.runtime()?);
         let Resolved { mut plan, capabilities, .. } =
             Resolved::from_record(context, &self.session)?;
         checkpoint::check_not_restoring(context, self.name(), &self.reference)?;
@@ -327,7 +334,7 @@ fn reason_to_restart(
 #[tracing::instrument(level = "debug", skip_all, fields(state = state.word()))]
 fn boot_or_update(
     context: &Context,
-    resolved: &Resolved<'_>,
+    resolved: &Resolved,
     env: &[(String, Secret)],
     before: Option<&Record>,
     state: State,
@@ -370,8 +377,8 @@ fn confirm_new_image(plan: &Plan, old: &str, progress: &dyn Progress) -> Result<
     );
     match progress.confirm(&format!("{change}. Its home and project stay. Go on?")) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was changed")),
-        None => Err(Failure::general(change)
+        Some(false) => Err(Failure::general("nothing was changed").because(Reason::Declined)),
+        None => Err(Failure::general(change).because(Reason::NeedsAnswer)
             .action("run this on a terminal, which keeps its home")
             .action(format!(
                 "or first `brig rm {}`, which also deletes a home that brig made",

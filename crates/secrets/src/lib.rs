@@ -14,7 +14,7 @@ mod provenance;
 mod store;
 pub mod value;
 
-use std::cell::LazyCell;
+use std::sync::OnceLock;
 use std::fs::File;
 use std::path::PathBuf;
 
@@ -31,20 +31,20 @@ pub const STORE_VARIABLES: [&str; 5] =
 type Opened = Result<Option<Box<dyn Store>>>;
 
 /// The host's store, opened when it is first needed.
-pub struct Vault<'a> {
-    context: &'a Context,
-    store: LazyCell<Opened, Box<dyn FnOnce() -> Opened + 'a>>,
+pub struct Vault {
+    context: Context,
+    store: OnceLock<Opened>,
 }
 
-impl<'a> Vault<'a> {
-    pub fn new(context: &'a Context) -> Vault<'a> {
-        Vault { context, store: LazyCell::new(Box::new(move || open(context))) }
+impl Vault {
+    pub fn new(context: &Context) -> Vault {
+        Vault { context: context.clone(), store: OnceLock::new() }
     }
 
     /// The store: nothing on a host that has none, and a failure when there is one and it does not
     /// open.
     pub fn store(&self) -> Result<Option<&dyn Store>> {
-        self.store.as_ref().map(Option::as_deref).map_err(Failure::clone)
+        self.store.get_or_init(|| open(&self.context)).as_ref().map(Option::as_deref).map_err(Failure::clone)
     }
 
     pub fn required(&self) -> Result<&dyn Store> {

@@ -151,7 +151,7 @@ impl Login {
 }
 
 /// What the user must know of a stored login.
-pub fn warning(vault: &Vault<'_>, name: &str, agent: &str) -> Result<Option<Notice>> {
+pub fn warning(vault: &Vault, name: &str, agent: &str) -> Result<Option<Notice>> {
     let look = || Ok(Login::read(vault.required()?, name)?.and_then(|login| login.warning(agent)));
     // While the lock is taken, a refresh is under way and has not been cut off.
     if look()?.is_none() || files::is_locked(&vault.refresh_lock(name)) {
@@ -178,7 +178,7 @@ pub enum Refreshed {
 
 /// Has `spend` use the refresh token, unless another sandbox has just done so. All take turns.
 pub fn refresh(
-    vault: &Vault<'_>,
+    vault: &Vault,
     name: &str,
     rejected: Option<&[u8]>,
     spend: impl FnOnce(&Login) -> ToStore,

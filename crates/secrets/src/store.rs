@@ -26,7 +26,7 @@ pub struct Listed {
 }
 
 /// A secret store. Writers hold [`crate::Vault::lock`]. Only `read` and the writes may raise a prompt.
-pub trait Store {
+pub trait Store: Send + Sync {
     fn kind(&self) -> String;
     /// Every secret, in any order.
     fn list(&self) -> Result<Vec<Listed>>;

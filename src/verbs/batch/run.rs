@@ -37,9 +37,9 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     proposal.approve()?;
     let (session, name) = (&proposal.session, &proposal.file.name);
     if proposal.cluster.is_none()
-        && brig_sandbox::login::is_wanted(context, session, &proposal.request, &Spinner)?
+        
     {
-        login::log_in(context, session.profile().catalog_name(), None, true)?;
+        brig_sandbox::login::offer(context, session, &proposal.request, &Spinner, &login::run_login)?;
     }
 
     let runner = Runner::begin(&proposal, &Spinner)?;

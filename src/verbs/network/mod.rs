@@ -22,7 +22,7 @@ const NAMED_PORTS: usize = 8;
 /// Names the guest's servers that the host cannot reach, and the line that publishes them.
 pub fn name_unpublished(
     context: &Context,
-    selection: &RuntimeSelection<'_>,
+    selection: &RuntimeSelection,
     record: &Record,
     reference: &str,
 ) {
@@ -68,7 +68,7 @@ pub fn unpublish(context: &Context, line: &Line) -> Result<u8> {
     show(line, &sandbox)
 }
 
-fn show(line: &Line, sandbox: &Sandbox<'_>) -> Result<u8> {
+fn show(line: &Line, sandbox: &Sandbox) -> Result<u8> {
     #[derive(Serialize)]
     struct Ports<'a> {
         sandbox: &'a str,

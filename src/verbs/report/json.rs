@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Next;
 use crate::verbs::runs::Summary;
 
-pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next]) -> Value {
+pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next]) -> Value {
     let destinations = report.traffic.iter().map(|entry| {
         let mut row = json!(entry.destination);
         row["verdict"] = if entry.allowed { "allowed" } else { "refused" }.into();

@@ -32,7 +32,7 @@ struct Page {
     is_cut: bool,
 }
 
-pub fn of(sandbox: &Sandbox<'_>, report: &Report, next: &[Next], shows_all: bool) -> String {
+pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next], shows_all: bool) -> String {
     let mut page = Page { rows: Vec::new(), shows_all, is_cut: report.earlier_runs > 0 };
     page.runs(report);
     page.protected(&report.protected);

@@ -21,7 +21,7 @@ const RISK: &str = "can run programs on this machine";
 
 /// Shows the changes that a command has left pending, and asks whether to apply them. They are only
 /// named if they are older than the command, or nobody is there.
-pub fn offer(context: &Context, sandbox: &Sandbox<'_>, began: SystemTime, may_ask: bool) {
+pub fn offer(context: &Context, sandbox: &Sandbox, began: SystemTime, may_ask: bool) {
     let Some(pending) = Pending::or_warn(context, sandbox.name()) else { return };
     if may_ask && pending.changes.has_any_since(began) {
         match ask_and_apply(sandbox) {
@@ -34,7 +34,7 @@ pub fn offer(context: &Context, sandbox: &Sandbox<'_>, began: SystemTime, may_as
     pending.committed_notice(context).into_iter().for_each(|notice| context.warn(notice));
 }
 
-fn ask_and_apply(sandbox: &Sandbox<'_>) -> Result<bool> {
+fn ask_and_apply(sandbox: &Sandbox) -> Result<bool> {
     let selection = sandbox.review(&[""; 0])?;
     let prepared = selection.prepare(Scope::Clean, &Spinner)?;
     let (count, changes) = (counted(prepared.changes.files.len(), "file"), &prepared.changes);

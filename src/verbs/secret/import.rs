@@ -109,7 +109,7 @@ fn select<'a>(profile: &'a Profile, line: &Line) -> Result<Vec<&'a SecretSpec>> 
 
 fn import_one(
     context: &Context,
-    vault: &Vault<'_>,
+    vault: &Vault,
     spec: &SecretSpec,
     line: &Line,
 ) -> Result<String> {

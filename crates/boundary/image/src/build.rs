@@ -66,7 +66,8 @@ pub fn from_layers(
         }
     }
     let show = |done: u64| {
-        progress.stage(&format!("pulling {name}: {} of {}", text::size(done), text::size(total)))
+        progress.stage(&format!("pulling {name}: {} of {}", text::size(done), text::size(total)));
+        progress.check_cancelled()
     };
     let mut tree = Tree::default();
     for listing in fetch_all(image, &paths, config.unpacked_digests(), &show)? {
@@ -135,7 +136,7 @@ fn fetch_all(
     image: &Resolved,
     paths: &[PathBuf],
     unpacked: &[Digest],
-    show: &dyn Fn(u64),
+    show: &dyn Fn(u64) -> Result<()>,
 ) -> Result<Vec<Listing>> {
     let done: Vec<_> = paths.iter().map(|_| AtomicU64::new(0)).collect();
     let (next, cancelled, budget) =
@@ -158,7 +159,8 @@ fn fetch_all(
             scope.spawn(move || indexes.all(|index| report.send((index, fetch(index))).is_ok()));
         }
         loop {
-            show(done.iter().map(|done| done.load(Ordering::Relaxed)).sum());
+            let shown = show(done.iter().map(|done| done.load(Ordering::Relaxed)).sum());
+            shown.inspect_err(|_| cancelled.store(true, Ordering::Relaxed))?;
             match reports.recv_timeout(TICK) {
                 Ok((index, Ok(listing))) => listings[index] = listing,
                 Ok((_, Err(failure))) => {

@@ -69,17 +69,17 @@ impl Image {
     }
 }
 
-pub struct Library<'a> {
-    context: &'a Context,
+pub struct Library {
+    context: Context,
     cached: ImageStore,
     /// The saved images. They cannot be fetched again, so they are not in the cache.
     saved: ImageStore,
 }
 
-impl<'a> Library<'a> {
-    pub fn new(context: &'a Context) -> Library<'a> {
+impl Library {
+    pub fn new(context: &Context) -> Library {
         let store = |top: &std::path::Path| ImageStore::new(top.join("images"));
-        Library { context, cached: store(&context.dirs.cache), saved: store(&context.dirs.data) }
+        Library { context: context.clone(), cached: store(&context.dirs.cache), saved: store(&context.dirs.data) }
     }
 
     /// The verified image for a boot; nothing for `host`. An existing sandbox passes its `pin`.
@@ -91,7 +91,7 @@ impl<'a> Library<'a> {
         pin: Option<&Pin>,
         progress: &dyn Progress,
     ) -> Result<Option<Image>> {
-        let (verifier, unverified) = Verifier::for_image(self.context, verify, source)?;
+        let (verifier, unverified) = Verifier::for_image(&self.context, verify, source)?;
         if *source == Source::Host {
             return Ok(None);
         }
@@ -116,9 +116,9 @@ impl<'a> Library<'a> {
         progress: &dyn Progress,
     ) -> Result<Remote> {
         let source = Source::Registry(remote.clone());
-        let (verifier, unverified) = Verifier::for_image(self.context, verify, &source)?;
+        let (verifier, unverified) = Verifier::for_image(&self.context, verify, &source)?;
         progress.stage(&format!("looking up {remote}"));
-        let digest = Registry::resolve(self.context, remote)?.digest;
+        let digest = Registry::resolve(&self.context, remote)?.digest;
         verifier.iter().try_for_each(|verifier| verifier.admit(&digest, progress))?;
         unverified.into_iter().for_each(|notice| self.context.warn(notice));
         Ok(remote.at(&digest))
@@ -181,7 +181,7 @@ impl<'a> Library<'a> {
             }
             (Source::Registry(remote), known) if known.is_none() || pull == Pull::Always => {
                 progress.stage(&format!("looking up {remote}"));
-                let resolved = Registry::resolve(self.context, remote);
+                let resolved = Registry::resolve(&self.context, remote);
                 resolved.map_err(|failure| {
                     verifier.map_or(failure.clone(), |v| v.unresolved(failure))
                 })?
@@ -198,7 +198,7 @@ impl<'a> Library<'a> {
             _ => None,
         };
         let stored = build::from_layers(
-            self.context,
+            &self.context,
             &self.cached,
             &resolved,
             kept.as_deref(),
@@ -221,7 +221,7 @@ impl<'a> Library<'a> {
             let digest = stored.names.iter().find(matches)?.digest.clone();
             Some((stored, digest))
         };
-        Ok(self.store(source).list(self.context)?.into_iter().find_map(named))
+        Ok(self.store(source).list(&self.context)?.into_iter().find_map(named))
     }
 
     /// Whether the image is `host`, or was saved from it.
@@ -244,12 +244,12 @@ impl<'a> Library<'a> {
     ) -> Result<Stored> {
         let _hold = self.hold(progress)?;
         let stored =
-            build::from_root(self.context, &self.saved, environment, over_host, produce, progress)?;
+            build::from_root(&self.context, &self.saved, environment, over_host, produce, progress)?;
         self.saved.name(&stored.id, &source.to_string(), &stored.id)
     }
 
     pub fn list(&self) -> Result<Vec<Stored>> {
-        Ok([self.cached.list(self.context)?, self.saved.list(self.context)?].concat())
+        Ok([self.cached.list(&self.context)?, self.saved.list(&self.context)?].concat())
     }
 
     /// Waits until no image is being fetched or booted for the first time.
@@ -260,7 +260,7 @@ impl<'a> Library<'a> {
 
     /// The `image` line of `brig doctor`.
     pub fn check(&self, source: &Source, verify: &Verify) -> Check {
-        let (verifier, remote) = match (Verifier::new(self.context, verify, source), source) {
+        let (verifier, remote) = match (Verifier::new(&self.context, verify, source), source) {
             (Ok(verifier), Source::Registry(remote)) => (verifier.fresh(true), remote),
             (Err(why), _) if verify.mode == VerifyMode::Require => {
                 return Check::failed(
@@ -273,7 +273,7 @@ impl<'a> Library<'a> {
         };
         // The registry is asked first, so that its being down is not taken for a bad signature.
         let cached = self.find(source).ok().flatten().map(|(_, digest)| digest);
-        let digest = Registry::resolve(self.context, remote)
+        let digest = Registry::resolve(&self.context, remote)
             .map(|resolved| cached.unwrap_or(resolved.digest));
         match digest.map(|digest| (verifier.check(&digest), digest)) {
             Ok((Ok(()), digest)) => Check::ok("image", format!("{remote} is verified at {digest}")),
@@ -297,7 +297,7 @@ impl<'a> Library<'a> {
 }
 
 pub struct Removal<'a> {
-    library: &'a Library<'a>,
+    library: &'a Library,
     _lock: File,
 }
 

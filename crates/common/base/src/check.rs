@@ -39,7 +39,7 @@ impl Check {
 
     /// A failure's text is the finding, and its details are the fix.
     pub fn from_notice(name: &'static str, notice: &Notice) -> Check {
-        let details = notice.details.iter().filter_map(|line| Some(line.split_once(' ')?.1));
+        let details = notice.hints.iter().map(|hint| hint.text());
         Check::failed(name, &notice.text, details.collect::<Vec<_>>().join("; "))
     }
 }

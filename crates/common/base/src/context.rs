@@ -15,14 +15,16 @@ use crate::{Failure, Notice, Result, words};
 /// Reads what guests could write from the stored state, which this crate does not know.
 pub type LoadExposures = fn(&Context) -> Exposures;
 
+/// A clone shares all that the original has learnt of what guests can write.
+#[derive(Clone)]
 pub struct Context {
-    variables: HashMap<OsString, OsString>,
+    variables: Arc<HashMap<OsString, OsString>>,
     pub dirs: Dirs,
     /// Empty when the directory has been deleted.
     pub cwd: PathBuf,
     warnings: Arc<dyn Fn(Notice) + Send + Sync>,
-    shared: Mutex<Vec<PathBuf>>,
-    exposures: OnceLock<Exposures>,
+    shared: Arc<Mutex<Vec<PathBuf>>>,
+    exposures: Arc<OnceLock<Exposures>>,
     load_exposures: LoadExposures,
 }
 
@@ -47,15 +49,10 @@ impl Context {
         warnings: Box<dyn Fn(Notice) + Send + Sync>,
         load_exposures: LoadExposures,
     ) -> Result<Context> {
-        let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        let (dirs, shared, exposures) = Default::default();
+        let variables = Arc::new(variables.into_iter().filter(|(_, value)| !value.is_empty()).collect());
         let mut context = Context {
             variables,
-            dirs,
-            cwd,
-            warnings: warnings.into(),
-            shared,
-            exposures,
+dirs: Dirs::default(), cwd, warnings: warnings.into(), shared: Arc::default(), exposures: Arc::default(),
             load_exposures,
         };
         context.dirs = context.find_dirs()?;
@@ -66,32 +63,29 @@ impl Context {
     pub fn without_warnings(&self) -> Context {
         Context {
             warnings: Arc::new(|notice| tracing::warn!("{notice}")),
-            ..self.without_settings(&[])
+            ..self.refreshed()
         }
     }
 
     /// A copy in which these [settings](Context::setting) are unset, for every agent.
     pub fn without_settings(&self, keys: &[&str]) -> Context {
-        let mut variables = self.variables.clone();
-        variables.retain(|name, _| {
+        let mut context = self.refreshed();
+        Arc::make_mut(&mut context.variables).retain(|name, _| {
             let name = name.to_string_lossy();
             !name.starts_with("BRIG_") || !keys.iter().any(|key| name.ends_with(&format!("_{key}")))
         });
-        Context {
-            variables,
-            dirs: self.dirs.clone(),
-            cwd: self.cwd.clone(),
-            warnings: Arc::clone(&self.warnings),
-            shared: Mutex::new(self.shared().clone()),
-            exposures: OnceLock::new(),
-            load_exposures: self.load_exposures,
-        }
+        context
+    }
+
+    /// A copy that reads again what guests can write, which other commands may have changed.
+    pub fn refreshed(&self) -> Context {
+        Context { shared: Arc::new(Mutex::new(self.shared().clone())), exposures: Arc::default(), ..self.clone() }
     }
 
     /// A copy that also has these variables, none of which moves a directory.
     pub fn with_variables(&self, more: Vec<(OsString, OsString)>) -> Context {
-        let mut context = self.without_settings(&[]);
-        context.variables.extend(more);
+        let mut context = self.refreshed();
+        Arc::make_mut(&mut context.variables).extend(more);
         context
     }
 
@@ -128,7 +122,7 @@ impl Context {
     }
 
     pub fn variables(&self) -> Vec<(OsString, OsString)> {
-        self.variables.clone().into_iter().collect()
+        HashMap::clone(&self.variables).into_iter().collect()
     }
 
     /// Reads a variable. An empty one counts as unset.

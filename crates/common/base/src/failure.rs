@@ -12,15 +12,59 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
     pub text: String,
-    /// Further lines, each opening with its mark.
-    pub details: Vec<String>,
+    #[serde(rename = "details")]
+    pub hints: Vec<Hint>,
     /// Shown even under `-q`.
     pub is_essential: bool,
 }
 
+/// A further line of a notice.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hint {
+    /// More about what happened.
+    Note(String),
+    /// What the user can do next.
+    Action(String),
+    /// Something that was looked for and not found.
+    Missing(String),
+}
+
+impl Hint {
+    pub fn text(&self) -> &str {
+        let (Hint::Note(text) | Hint::Action(text) | Hint::Missing(text)) = self;
+        text
+    }
+}
+
+/// As a terminal shows it, and as a run's record keeps it.
+impl Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Hint::Note(text) => write!(f, "↳ {text}"),
+            Hint::Action(text) => write!(f, "→ {text}"),
+            Hint::Missing(text) => write!(f, "○ {text}"),
+        }
+    }
+}
+
+impl std::str::FromStr for Hint {
+    type Err = std::convert::Infallible;
+
+    fn from_str(line: &str) -> Result<Hint, Self::Err> {
+        Ok(match line.split_once(' ') {
+            Some(("→", text)) => Hint::Action(text.into()),
+            Some(("○", text)) => Hint::Missing(text.into()),
+            Some(("↳", text)) => Hint::Note(text.into()),
+            _ => Hint::Note(line.into()),
+        })
+    }
+}
+
+crate::as_text!(Hint);
+
 impl Notice {
     pub fn new(text: impl Into<String>) -> Notice {
-        Notice { text: text.into(), details: Vec::new(), is_essential: false }
+        Notice { text: text.into(), hints: Vec::new(), is_essential: false }
     }
 
     pub fn essential(self) -> Notice {
@@ -28,19 +72,19 @@ impl Notice {
     }
 
     pub fn note(self, text: impl Display) -> Notice {
-        self.detail('↳', text)
+        self.with(Hint::Note(text.to_string()))
     }
 
     pub fn action(self, text: impl Display) -> Notice {
-        self.detail('→', text)
+        self.with(Hint::Action(text.to_string()))
     }
 
     pub fn missing(self, text: impl Display) -> Notice {
-        self.detail('○', text)
+        self.with(Hint::Missing(text.to_string()))
     }
 
-    fn detail(mut self, mark: char, text: impl Display) -> Notice {
-        self.details.push(format!("{mark} {text}"));
+    fn with(mut self, hint: Hint) -> Notice {
+self.hints.push(hint);
         self
     }
 }
@@ -48,7 +92,7 @@ impl Notice {
 impl Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)?;
-        self.details.iter().try_for_each(|detail| write!(f, "\n{detail}"))
+        self.hints.iter().try_for_each(|hint| write!(f, "\n{hint}"))
     }
 }
 
@@ -65,9 +109,31 @@ pub enum Kind {
     Unapproved = 8,
 }
 
+/// Why something failed, where a program can do more about that than show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The caller gave the work up.
+    Cancelled,
+    /// A question had to be answered, and [`Progress::confirm`](crate::progress::Progress::confirm) had nobody to ask.
+    NeedsAnswer,
+    /// The user answered a question with no.
+    Declined,
+    /// The sandbox would have to restart, and a command is held in it.
+    InUse,
+    /// The sandbox has changes that must first be applied or discarded.
+    PendingChanges,
+    /// An administrator's restriction forbids it.
+    Restricted,
+    /// The sandbox is not running.
+    Stopped,
+    /// Another version of brig started the sandbox.
+    OtherProtocol,
+}
+
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: Kind,
+    pub reason: Option<Reason>,
     pub notice: Notice,
     /// The error that this one reports. The notice already says what a user needs of it.
     cause: Option<Arc<dyn Error + Send + Sync>>,
@@ -75,7 +141,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(kind: Kind, text: impl Into<String>) -> Failure {
-        Failure { kind, notice: Notice::new(text), cause: None }
+        Failure { kind, reason: None, notice: Notice::new(text), cause: None }
+    }
+
+    pub fn because(self, reason: Reason) -> Failure {
+        Failure { reason: Some(reason), ..self }
     }
 
     pub fn with_kind(self, kind: Kind) -> Failure {
@@ -131,7 +201,7 @@ impl Display for Failure {
 
 impl From<Notice> for Failure {
     fn from(notice: Notice) -> Failure {
-        Failure { kind: Kind::General, notice, cause: None }
+        Failure { kind: Kind::General, reason: None, notice, cause: None }
     }
 }
 
@@ -151,7 +221,7 @@ impl Error for Failure {
 pub type Cause = Box<dyn Error + Send + Sync>;
 
 pub trait ResultExt<T, E> {
-    /// Turns an error into "cannot `what`: error", and keeps it as the cause. A [`Failure`] keeps its kind.
+    /// Turns an error into "cannot `what`: error", and keeps it as the cause. A [`Failure`] keeps its kind and reason.
     fn or_cannot(self, what: impl Display) -> Result<T>
     where
         E: Into<Cause>;
@@ -169,9 +239,9 @@ impl<T, E> ResultExt<T, E> for Result<T, E> {
     {
         self.map_err(|cause| {
             let cause = cause.into();
-            let kind =
-                cause.downcast_ref::<Failure>().map_or(Kind::General, |failure| failure.kind);
-            Failure::new(kind, format!("cannot {what}: {cause}")).caused_by(cause)
+            let inner = cause.downcast_ref::<Failure>();
+            let (kind, reason) = inner.map_or((Kind::General, None), |failure| (failure.kind, failure.reason));
+            Failure { reason, ..Failure::new(kind, format!("cannot {what}: {cause}")) }.caused_by(cause)
         })
     }
 

@@ -2,6 +2,7 @@
 
 use brig_base::progress::Progress;
 use brig_base::{Notice, Result, files};
+use brig_base::sync::locked;
 use brig_plan::Plan;
 
 use crate::accelerator::Accelerator;
@@ -11,15 +12,16 @@ use crate::machine::Machine;
 use crate::template::Template;
 use crate::{disk, host_image, kernel, pin};
 
-impl Builtin<'_> {
+impl Builtin {
     pub(crate) fn start(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
         let (qemu, directory) = (self.qemu.clone()?, self.directory(&plan.sandbox));
-        let accelerator = Accelerator::choose(self.context)?;
-        let image = match self.fetched.take() {
+        let accelerator = Accelerator::choose(&self.context)?;
+        let fetched = locked(&self.fetched).take();
+let image = match fetched {
             None => self.image(plan, pin::load(&directory, Some(&plan.image.source))?, progress)?,
             fetched => fetched,
         };
-        let kernel = kernel::obtain(self.context, progress)?;
+        let kernel = kernel::obtain(&self.context, progress)?;
         if accelerator == Accelerator::Emulation {
             let notice =
                 Notice::new("this sandbox runs under emulation, which is much slower than KVM");
@@ -29,14 +31,14 @@ impl Builtin<'_> {
         image
             .iter()
             .try_for_each(|image| pin::save(&directory, &plan.image.source, image.pin()))?;
-        disk::create_if_absent(self.context, &directory)?;
+        disk::create_if_absent(&self.context, &directory)?;
         // From here the pin keeps the image from being removed.
         let image = image.map(|image| image.stored.clone());
         // The first time, this copies from /etc and unpacks the kernel's modules.
         progress.stage(&format!("preparing {}", plan.sandbox));
         let mut booted = Booted::of(plan, accelerator, &kernel, image.as_ref());
         let mut machine = Machine::describe(
-            self.context,
+            &self.context,
             plan,
             &kernel,
             image.as_ref(),
@@ -44,28 +46,28 @@ impl Builtin<'_> {
             &mut booted,
             directory.clone(),
         )?;
-        let last_packages = Booted::load(&directory).and_then(|last| last.packages);
+        let last_packages = Booted::last_packages(&directory);
         if last_packages.is_some() && last_packages != booted.packages {
             self.context.warn(host_image::changed_while_stopped(plan));
         }
         booted.save(&directory)?;
         let is_cold = self.context.switch(&plan.profile.name, "COLD_BOOT", false)?;
         let template =
-            if is_cold { Ok(None) } else { Template::obtain(self.context, &machine, progress) };
+            if is_cold { Ok(None) } else { Template::obtain(&self.context, &machine, progress) };
         progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
         let client = self.client(&plan.sandbox);
         // Only a cold boot that works shows that the fault was the template's.
         let template = match template {
-            Ok(None) => return client.launch(&machine),
+            Ok(None) => return client.launch(&machine, progress),
             Ok(Some(template)) => template,
             Err(unsaved) => {
-                return client.launch(&machine).map(|()| self.context.warn(unsaved.give_up()));
+                return client.launch(&machine, progress).map(|()| self.context.warn(unsaved.give_up()));
             }
         };
         machine.template = Some(template.path.clone());
-        client.launch(&machine).or_else(|_| {
+        client.launch(&machine, progress).or_else(|_| {
             machine.template = None;
-            client.launch(&machine).map(|()| template.discard())
+            client.launch(&machine, progress).map(|()| template.discard())
         })
     }
 }

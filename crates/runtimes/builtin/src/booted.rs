@@ -91,6 +91,12 @@ impl Booted {
         FORMAT.write(&directory.join(FILE), self)
     }
 
+    /// The `packages` of the last boot in `directory`, whichever protocol that had.
+    pub fn last_packages(directory: &Path) -> Option<Digest> {
+        let last: serde_json::Value = serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()?;
+        Digest::deserialize(&last["packages"]).ok()
+    }
+
     /// Whether the last boot in `directory` was with another protocol.
     pub fn is_foreign(directory: &Path) -> bool {
         FORMAT.read::<IgnoredAny>(&directory.join(FILE)).is_err()

@@ -1,6 +1,6 @@
 //! The runtime's own state, which its traits share.
 
-use std::cell::Cell;
+use std::sync::Mutex;
 use std::path::PathBuf;
 
 use brig_base::progress::Progress;
@@ -19,19 +19,19 @@ pub const KIND: &str = "builtin";
 /// What this runtime keeps, in a sandbox's directory.
 pub const DIRECTORY: &str = "vm";
 
-pub struct Builtin<'a> {
-    pub(crate) context: &'a Context,
+pub struct Builtin {
+    pub(crate) context: Context,
     pub(crate) qemu: Result<PathBuf>,
-    pub(crate) library: Library<'a>,
+    pub(crate) library: Library,
     /// The image that was resolved and verified, cached for the boot.
-    pub(crate) fetched: Cell<Option<Image>>,
+    pub(crate) fetched: Mutex<Option<Image>>,
 }
 
-impl<'a> Builtin<'a> {
+impl Builtin {
     /// `named` is a QEMU that the user chose, in place of the one on PATH.
-    pub fn new(context: &'a Context, named: Option<PathBuf>) -> Builtin<'a> {
+    pub fn new(context: &Context, named: Option<PathBuf>) -> Builtin {
         let qemu = named.map_or_else(|| qemu::find(context), Ok);
-        Builtin { context, qemu, library: Library::new(context), fetched: Cell::new(None) }
+        Builtin { context: context.clone(), qemu, library: Library::new(context), fetched: Mutex::default() }
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
@@ -41,7 +41,7 @@ impl<'a> Builtin<'a> {
         pin: Option<Pin>,
         progress: &dyn Progress,
     ) -> Result<Option<Image>> {
-        prefetch::beside(self.context, progress, |progress| {
+        prefetch::beside(&self.context, progress, |progress| {
             self.library.obtain(
                 &plan.image.source,
                 plan.image.pull,
@@ -62,7 +62,7 @@ impl<'a> Builtin<'a> {
     }
 
     pub(crate) fn directory(&self, sandbox: &str) -> PathBuf {
-        record::directory(self.context, sandbox).join(DIRECTORY)
+        record::directory(&self.context, sandbox).join(DIRECTORY)
     }
 
     pub(crate) fn client(&self, sandbox: &str) -> Client {

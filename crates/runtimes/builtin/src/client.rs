@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use brig_base::failure::Reason;
+use brig_base::progress::{Progress, TICK};
 use brig_base::{Failure, Notice, Result, ResultExt, text};
 use brig_gateway::Change;
 use brig_protocol::{Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, read_frame, write_frame};
@@ -26,13 +28,13 @@ const CONSOLE_LINES: usize = 15;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn has_stopped() -> Failure {
-    Failure::general("the sandbox has stopped").action("run the command again")
+    Failure::general("the sandbox has stopped").action("run the command again").because(Reason::Stopped)
 }
 
 /// The failure of any request to a sandbox that runs another protocol.
 pub fn is_foreign() -> Failure {
     Failure::general("another version of brig started the sandbox")
-        .action("stop it with `brig stop`, and try again")
+        .action("stop it with `brig stop`, and try again").because(Reason::OtherProtocol)
 }
 
 pub struct Client {
@@ -172,7 +174,8 @@ impl Client {
     /// Starts a supervisor, and waits for the boot. If this process ends first, the supervisor sees
     /// its socket close and gives up.
     #[tracing::instrument(name = "boot", level = "debug", skip_all)]
-    pub fn launch(&self, machine: &Machine) -> Result<()> {
+    pub fn launch(&self, machine: &Machine, progress: &dyn Progress) -> Result<()> {
+progress.check_cancelled()?;
         let start = || -> io::Result<Result<(), String>> {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = helper(process::SUPERVISOR);
@@ -184,6 +187,12 @@ impl Client {
             let mut supervisor = detach(&mut command).spawn()?;
             drop(command);
             write_frame(&ours, machine)?;
+            let tick = TICK.try_into().ok();
+            while rustix::io::retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&ours, PollFlags::IN)], tick.as_ref()))? == 0 {
+                if progress.is_cancelled() {
+                    ours.shutdown(std::net::Shutdown::Both)?;
+                }
+            }
             let outcome = read_frame(&ours, MAX_HOST_FRAME)
                 .unwrap_or_else(|_| Err("its supervisor was killed".to_owned()));
             if outcome.is_err() {
@@ -197,6 +206,7 @@ impl Client {
         let Err(cause) = start().or_cannot("start the sandbox's supervisor")? else {
             return Ok(());
         };
+        progress.check_cancelled()?;
         // Asked only now, as it costs a process.
         qemu::version(&machine.qemu)?;
         Err(self.with_console(Failure::general(format!(

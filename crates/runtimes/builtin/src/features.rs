@@ -41,7 +41,7 @@ use crate::{disk, environment, journal, kernel, network, pin, session, trust};
 /// How long the guest may be silent while it archives its root.
 const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(300);
 
-impl Ports for Builtin<'_> {
+impl Ports for Builtin {
     fn publish(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()> {
         match self.state(sandbox)? {
             State::Running => self.client(sandbox).change_network(vec![network::publish(ports)]),
@@ -59,7 +59,7 @@ impl Ports for Builtin<'_> {
     }
 }
 
-impl Gateway for Builtin<'_> {
+impl Gateway for Builtin {
     fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()> {
         self.client(sandbox).change_network(vec![Change::Policy(filter.clone())])
     }
@@ -98,7 +98,7 @@ impl Gateway for Builtin<'_> {
 
     fn trusted_certificates(&self) -> String {
         let roots = trust::roots().into_iter().map(|root| trust::pem(&root));
-        String::from_iter(BTreeSet::from_iter(roots.chain(trust::certificates(self.context))))
+        String::from_iter(BTreeSet::from_iter(roots.chain(trust::certificates(&self.context))))
     }
 
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
@@ -107,7 +107,7 @@ impl Gateway for Builtin<'_> {
     }
 }
 
-impl Files for Builtin<'_> {
+impl Files for Builtin {
     fn pack(&self, plan: &Plan, path: &Path) -> Result<Process> {
         self.spawn(plan, Command::new([INIT.as_ref(), PACK.as_ref(), path]))
     }
@@ -130,7 +130,7 @@ impl Files for Builtin<'_> {
     }
 }
 
-impl Services for Builtin<'_> {
+impl Services for Builtin {
     fn start_service(&self, plan: &Plan, service: Service<'_>) -> Result<Process> {
         let seconds = service.timeout.as_secs().to_string();
         let words =
@@ -139,7 +139,7 @@ impl Services for Builtin<'_> {
     }
 }
 
-impl Images for Builtin<'_> {
+impl Images for Builtin {
     fn has_host_usr(&self, sandbox: &str, image: &Source) -> bool {
         let pin = matches!(image, Source::Saved(_))
             .then(|| pin::load(&self.directory(sandbox), Some(image)));
@@ -147,7 +147,7 @@ impl Images for Builtin<'_> {
     }
 
     fn host_files(&self) -> Vec<(PathBuf, &'static str)> {
-        Snapshot::listing(self.context)
+        Snapshot::listing(&self.context)
     }
 
     fn missing_tool(&self, plan: &Plan) -> Option<PathBuf> {
@@ -159,7 +159,7 @@ impl Images for Builtin<'_> {
         // A profile may set its own PATH.
         let own = plan.profile.env.iter().filter(|binding| binding.name == "PATH");
         let booted = self.booted(&plan.sandbox)?;
-        let mut variables = environment::of_command(self.context, plan, &booted, false);
+        let mut variables = environment::of_command(&self.context, plan, &booted, false);
         variables
             .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));
         let find = Input::Find(session::message(&plan.directory, variables, Command::new([name])));
@@ -173,7 +173,7 @@ impl Images for Builtin<'_> {
     }
 
     fn fetch(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
-        self.image(plan, None, progress).map(|image| self.fetched.set(image))
+        self.image(plan, None, progress).map(|image| *brig_base::sync::locked(&self.fetched) = image)
     }
 
     fn image_of(&self, sandbox: &str) -> Result<Option<Digest>> {
@@ -194,12 +194,12 @@ impl Images for Builtin<'_> {
             let running = self.state(sandbox).is_ok_and(|state| state == State::Running);
             Booted::load(&self.directory(sandbox)).filter(|_| running).map(|booted| booted.kernel)
         };
-        let in_use: Vec<_> = record::sandboxes(self.context)?.iter().filter_map(in_use).collect();
-        kernel::update(self.context, progress, &in_use).map(|kernel| kernel.version)
+        let in_use: Vec<_> = record::sandboxes(&self.context)?.iter().filter_map(in_use).collect();
+        kernel::update(&self.context, progress, &in_use).map(|kernel| kernel.version)
     }
 }
 
-impl Reviews for Builtin<'_> {
+impl Reviews for Builtin {
     fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()> {
         let discards = review.discards(paths);
         match self.state(sandbox)? {
@@ -231,7 +231,7 @@ impl Reviews for Builtin<'_> {
     }
 }
 
-impl Checkpoints for Builtin<'_> {
+impl Checkpoints for Builtin {
     fn root_files(&self) -> Vec<PathBuf> {
         [disk::FILE, disk::OVERLAY, disk::LOWER, pin::FILE, booted::FILE]
             .map(|name| Path::new(DIRECTORY).join(name))

@@ -15,14 +15,14 @@ use brig_runtime::layers::{Base, Layers, Stack};
 use crate::builtin::Builtin;
 use crate::{disk, pin};
 
-impl Layers for Builtin<'_> {
+impl Layers for Builtin {
     fn base(&self, plan: &Plan, progress: &dyn Progress) -> Result<Base> {
         let image = self.image(plan, None, progress)?;
         let is_over_host = image.as_ref().is_none_or(|image| image.stored.over_host);
-        let packages = is_over_host.then(|| Snapshot::obtain(self.context)).transpose()?;
+        let packages = is_over_host.then(|| Snapshot::obtain(&self.context)).transpose()?;
         let pin = image.as_ref().map(|image| image.pin());
         let parts = pin.iter().map(|pin| &pin.id).chain(packages.iter().map(|host| &host.packages));
-        self.fetched.set(image);
+        *brig_base::sync::locked(&self.fetched) = image;
         Ok(Base { id: Digest::of(String::from_iter(parts.map(Digest::hex))), pin })
     }
 

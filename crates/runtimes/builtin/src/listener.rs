@@ -25,7 +25,7 @@ struct Connection {
     writing: Mutex<()>,
 }
 
-impl Requests for Builtin<'_> {
+impl Requests for Builtin {
     fn listen(&self, sandbox: &str, has_terminal: bool) -> Result<Option<Arc<dyn Listener>>> {
         let client = self.client(sandbox);
         let stream = client.open(&Request::Listen { has_terminal })?;

@@ -14,7 +14,7 @@ use crate::builtin::Builtin;
 use crate::network;
 use crate::request::{LoginChange, LoginSource, Request};
 
-impl Logins for Builtin<'_> {
+impl Logins for Builtin {
     fn give(
         &self,
         sandbox: &str,
@@ -54,7 +54,7 @@ impl Logins for Builtin<'_> {
     }
 }
 
-impl Builtin<'_> {
+impl Builtin {
     fn change_login(&self, sandbox: &str, change: LoginChange) -> Result<Outcome> {
         self.client(sandbox).change(&Request::Login(change.into()), "change the sandbox's login")
     }

@@ -34,7 +34,7 @@ use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
 use crate::request::{Allowed, Request};
 use crate::{checks, environment, host_image, network, session};
 
-impl Runtime for Builtin<'_> {
+impl Runtime for Builtin {
     fn info(&self) -> RuntimeInfo {
         let bin = self.qemu.clone().ok();
         RuntimeInfo { kind: Some(KIND.into()), available: bin.is_some(), bin, backend: None }
@@ -45,7 +45,7 @@ impl Runtime for Builtin<'_> {
         let booted = running.then(|| Booted::load(&self.directory(sandbox))).flatten();
         let accelerator = match &booted {
             Some(booted) => booted.accelerator,
-            None => Accelerator::choose(self.context)?,
+            None => Accelerator::choose(&self.context)?,
         };
         let isolation = match self.qemu {
             Ok(_) => format!("microVM ({KIND}, QEMU with {accelerator})"),
@@ -78,7 +78,7 @@ impl Runtime for Builtin<'_> {
     }
 
     fn doctor(&self) -> Vec<Check> {
-        checks::all(self.context, &self.qemu)
+        checks::all(&self.context, &self.qemu)
     }
 
     fn state(&self, sandbox: &str) -> Result<State> {
@@ -93,7 +93,7 @@ impl Runtime for Builtin<'_> {
             Ok(State::Absent) => None,
             state => Some((sandbox, state.map_or("unknown", State::word).to_owned())),
         };
-        Ok(record::sandboxes(self.context)?.into_iter().filter_map(listed).collect())
+        Ok(record::sandboxes(&self.context)?.into_iter().filter_map(listed).collect())
     }
 
     fn is_foreign(&self, sandbox: &str) -> Result<bool> {
@@ -151,7 +151,7 @@ impl Runtime for Builtin<'_> {
     fn update(&self, plan: &Plan, record: &dyn Fn() -> Result<()>) -> Result<()> {
         if let Some(booted_with) =
             Booted::load(&self.directory(&plan.sandbox)).and_then(|booted| booted.packages)
-            && Snapshot::obtain(self.context)
+            && Snapshot::obtain(&self.context)
                 .or_log("look at the host's packages")
                 .is_some_and(|now| now.packages != booted_with)
         {
@@ -167,7 +167,7 @@ impl Runtime for Builtin<'_> {
         self.set_policy(&plan.sandbox, &plan.filter)?;
         self.check_responsive(plan)?;
         record()?;
-        self.client(&plan.sandbox).change_network(network::changes(self.context, plan)?)
+        self.client(&plan.sandbox).change_network(network::changes(&self.context, plan)?)
     }
 
     fn deliver(&self, sandbox: &str, files: &[SecretFile]) -> Result<()> {
@@ -186,7 +186,7 @@ impl Runtime for Builtin<'_> {
     fn spawn(&self, plan: &Plan, command: Command) -> Result<Process> {
         let booted = self.booted(&plan.sandbox)?;
         let defaults =
-            environment::of_command(self.context, plan, &booted, command.terminal.is_some());
+            environment::of_command(&self.context, plan, &booted, command.terminal.is_some());
         let (timeout, message) =
             (command.timeout, session::message(&plan.directory, defaults, command));
         let start = match timeout {
@@ -246,7 +246,7 @@ impl Runtime for Builtin<'_> {
     }
 }
 
-impl Builtin<'_> {
+impl Builtin {
     fn check_responsive(&self, plan: &Plan) -> Result<()> {
         let (client, timeout) =
             (self.client(&plan.sandbox), self.context.ready_timeout(&plan.profile.name));

@@ -30,7 +30,7 @@ pub struct Booted {
 }
 
 impl Booted {
-    pub fn of(program: &Program<'_>, plan: &Plan) -> Booted {
+    pub fn of(program: &Program, plan: &Plan) -> Booted {
         Booted {
             is_ready: false,
             engine: program.engine(),
@@ -41,15 +41,15 @@ impl Booted {
         }
     }
 
-    pub fn load(program: &Program<'_>, sandbox: &str) -> Option<Booted> {
+    pub fn load(program: &Program, sandbox: &str) -> Option<Booted> {
         FORMAT.read(&path(program, sandbox)).ok()?
     }
 
-    pub fn save(&self, program: &Program<'_>, sandbox: &str) -> Result<()> {
+    pub fn save(&self, program: &Program, sandbox: &str) -> Result<()> {
         FORMAT.write(&path(program, sandbox), self)
     }
 
-    pub fn forget(program: &Program<'_>, sandbox: &str) -> Result<()> {
+    pub fn forget(program: &Program, sandbox: &str) -> Result<()> {
         let path = path(program, sandbox);
         files::remove_tree(&path).or_cannot(format_args!("remove {}", path.display()))
     }
@@ -66,6 +66,6 @@ impl Booted {
     }
 }
 
-fn path(program: &Program<'_>, sandbox: &str) -> PathBuf {
-    record::directory(program.context, sandbox).join("booted.json")
+fn path(program: &Program, sandbox: &str) -> PathBuf {
+    record::directory(&program.context, sandbox).join("booted.json")
 }

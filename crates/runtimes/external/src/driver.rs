@@ -22,7 +22,7 @@ pub struct Launch<'a> {
     pub env: &'a [(String, Secret)],
 }
 
-pub trait Driver {
+pub trait Driver: Send + Sync {
     fn dialect(&self) -> Dialect;
     fn named_backend(&self) -> Option<String>;
     fn isolation(&self) -> String;

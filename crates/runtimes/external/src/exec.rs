@@ -25,7 +25,7 @@ const QUEUED_EVENTS: usize = 16;
 const POLL: Duration = Duration::from_millis(2);
 
 pub fn prepare(
-    program: &Program<'_>,
+    program: &Program,
     dialect: &Dialect,
     plan: &Plan,
     command: &Command,

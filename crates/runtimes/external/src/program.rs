@@ -29,13 +29,13 @@ const ENGINE_VARIABLES: [&str; 5] = [
 ];
 
 #[derive(Clone)]
-pub struct Program<'a> {
-    pub context: &'a Context,
+pub struct Program {
+    pub context: Context,
     pub kind: String,
     pub bin: PathBuf,
 }
 
-impl Program<'_> {
+impl Program {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.bin);
         command.env("PATH", self.context.safe_path());

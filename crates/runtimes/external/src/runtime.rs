@@ -29,19 +29,19 @@ use crate::hull::Hull;
 use crate::kinds::HULL;
 use crate::program::{self, Program};
 
-pub struct External<'a> {
-    program: Program<'a>,
-    driver: Box<dyn Driver + 'a>,
+pub struct External {
+    program: Program,
+    driver: Box<dyn Driver>,
 }
 
-impl<'a> External<'a> {
+impl External {
     pub fn new(
-        context: &'a Context,
+        context: &Context,
         kind: &str,
         bin: PathBuf,
         profile: Option<&Profile>,
-    ) -> External<'a> {
-        let program = Program { context, kind: kind.into(), bin };
+    ) -> External {
+        let program = Program { context: context.clone(), kind: kind.into(), bin };
         let driver: Box<dyn Driver> = match kind {
             HULL => Box::new(Hull::new(program.clone(), profile)),
             _ => Box::new(Container::new(program.clone())),
@@ -73,7 +73,7 @@ impl<'a> External<'a> {
     /// Warns if a share holds brig's own files. Only `builtin` serves the files itself, and so can
     /// hide some.
     fn warn_of_own_files(&self, plan: &Plan) {
-        let context = self.program.context;
+        let context = &self.program.context;
         let shares = || plan.project.iter().chain([&plan.home]);
         let is_shared = |own: &&std::path::Path| shares().any(|share| own.starts_with(&share.host));
         if let Some(own) = context.dirs.own().into_iter().find(is_shared) {
@@ -87,7 +87,7 @@ impl<'a> External<'a> {
     }
 }
 
-impl Runtime for External<'_> {
+impl Runtime for External {
     fn info(&self) -> RuntimeInfo {
         let Program { kind, bin, .. } = self.program.clone();
         RuntimeInfo {
@@ -138,7 +138,7 @@ impl Runtime for External<'_> {
                 .capabilities()
                 .cannot(Kind::Unenforceable, &what)
                 .note(cause.notice.text);
-            failure.notice.details.extend(cause.notice.details);
+            failure.notice.hints.extend(cause.notice.hints);
             failure
         })
     }
@@ -197,7 +197,7 @@ impl Runtime for External<'_> {
             let mut command = self.driver.assets_download(reference, directory)?;
             match self.program.run_long(&mut command, "pull", progress) {
                 Err(refusal) if anonymous::was_refused(&refusal.to_string()) => {
-                    let command = anonymous::without_login(self.program.context, &mut command)?;
+                    let command = anonymous::without_login(&self.program.context, &mut command)?;
                     self.program.run_long(command, "pull", progress).map_err(|_| refusal)
                 }
                 pulled => pulled,
@@ -311,7 +311,7 @@ impl Runtime for External<'_> {
     }
 }
 
-impl Ports for External<'_> {
+impl Ports for External {
     fn publish(&self, sandbox: &str, ports: &[Port], _: &[Port]) -> Result<()> {
         if self.driver.is_running(sandbox)? {
             self.driver.set_ports(sandbox, ports)

@@ -50,7 +50,7 @@ pub fn finish(top: &Path) -> io::Result<u64> {
     directory::sync(&top).and_then(|()| directory::size(&top))
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     pub(super) fn while_frozen<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
         let _frozen = (self.state()? == State::Running)
             .then(|| self.roots()?.freeze(self.name()))
@@ -59,7 +59,7 @@ impl Sandbox<'_> {
     }
 
     pub(super) fn copy_state(&self, plan: &Plan, to: &Path, home: &Path) -> Result<()> {
-        self.replace_state(&record::directory(self.context, self.name()), to)?;
+        self.replace_state(&record::directory(&self.context, self.name()), to)?;
         replace_tree(&plan.home.host, home, &|_| false)
     }
 

@@ -9,10 +9,10 @@ use brig_state::record::Record;
 use crate::origin::Origin;
 use crate::sandbox::{Sandbox, lock};
 
-impl Sandbox<'_> {
+impl Sandbox {
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn fork(&self, label: &str, progress: &dyn Progress) -> Result<Record> {
-        let context = self.context;
+        let context = &self.context;
         let fork = Origin::new(context, self.copyable_plan()?.record)?.session(label)?;
         if fork.sandbox == self.name() {
             let failure = Failure::general(format!("{} exists already", fork.reference()));

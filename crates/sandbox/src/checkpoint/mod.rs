@@ -28,7 +28,7 @@ pub(crate) const BEFORE_RESTORE: &str = "before-restore-";
 pub(crate) const HOME: &str = "home";
 const MAX_NAME: usize = 100;
 
-impl Sandbox<'_> {
+impl Sandbox {
     fn roots(&self) -> Result<&dyn Checkpoints> {
         let runtime = self.runtime()?;
         runtime
@@ -40,15 +40,15 @@ impl Sandbox<'_> {
     fn copyable_plan(&self) -> Result<Plan> {
         self.roots()?;
         self.check_exists()?;
-        let plan = Resolved::from_record(self.context, &self.session)?.plan;
-        history::migrate(self.context, self.runtime()?, &plan.record)?;
-        copy::check_home(self.context, &plan).map(|()| plan)
+        let plan = Resolved::from_record(&self.context, &self.session)?.plan;
+        history::migrate(&self.context, self.runtime()?, &plan.record)?;
+        copy::check_home(&self.context, &plan).map(|()| plan)
     }
 
     pub fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
         self.roots()?;
         self.check_exists()?;
-        list(self.context, self.name())
+        list(&self.context, self.name())
     }
 
     fn checkpoint_directory(&self, name: &str) -> Result<PathBuf> {
@@ -58,7 +58,7 @@ impl Sandbox<'_> {
                 "a checkpoint's name has at most {MAX_NAME} characters"
             )));
         }
-        Ok(directory(self.context, self.name()).join(name))
+        Ok(directory(&self.context, self.name()).join(name))
     }
 
     fn no_checkpoint(&self, name: &str) -> Failure {
@@ -73,7 +73,7 @@ impl Sandbox<'_> {
         progress: &dyn Progress,
     ) -> Result<Checkpoint> {
         let _lock = self.lock(progress)?;
-        check_not_restoring(self.context, self.name(), &self.reference)?;
+        check_not_restoring(&self.context, self.name(), &self.reference)?;
         let plan = self.copyable_plan()?;
         if plan.project.is_some() && !plan.settings.review && !plan.is_recorded() {
             self.warn_of_no_history("the checkpoint does not hold the project");
@@ -155,7 +155,7 @@ impl Sandbox<'_> {
     /// Returns the number from which on the history's steps come after this moment.
     fn mark_in_history(&self, plan: &Plan) -> Result<Option<u64>> {
         let Some(history) =
-            history::of_record(self.context, &plan.record)?.filter(|_| plan.is_recorded())
+            history::of_record(&self.context, &plan.record)?.filter(|_| plan.is_recorded())
         else {
             return Ok(None);
         };
@@ -166,7 +166,7 @@ impl Sandbox<'_> {
 
     pub fn remove_checkpoint(&self, name: &str, progress: &dyn Progress) -> Result<()> {
         let _lock = self.lock(progress)?;
-        check_not_restoring(self.context, self.name(), &self.reference)?;
+        check_not_restoring(&self.context, self.name(), &self.reference)?;
         self.roots()?;
         let target = self.checkpoint_directory(name)?;
         let draft = target.with_file_name(DRAFT);

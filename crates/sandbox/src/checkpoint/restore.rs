@@ -21,7 +21,7 @@ use crate::{attached, history};
 
 /// A restore that has no conflict. The sandbox is locked until this is dropped.
 pub struct PreparedRestore<'a> {
-    sandbox: &'a Sandbox<'a>,
+    sandbox: &'a Sandbox,
     plan: Plan,
     checkpoint: Checkpoint,
     force: bool,
@@ -32,7 +32,7 @@ pub struct PreparedRestore<'a> {
     lock: File,
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// Works out what a restore would do, so that the caller can show it and ask. Fails on a conflict.
     pub fn prepare_restore(
         &self,
@@ -40,7 +40,7 @@ impl Sandbox<'_> {
         force: bool,
         progress: &dyn Progress,
     ) -> Result<PreparedRestore<'_>> {
-        let (context, lock) = (self.context, self.lock(progress)?);
+        let (context, lock) = (&self.context, self.lock(progress)?);
         let plan = self.copyable_plan()?;
         let checkpoint = self.checkpoints()?.into_iter().find(|checkpoint| checkpoint.name == name);
         let checkpoint = checkpoint.ok_or_else(|| self.no_checkpoint(name))?;
@@ -93,7 +93,7 @@ impl PreparedRestore<'_> {
         history::instruct(sandbox.runtime()?, sandbox.name(), Instruction::Flush)
             .or_log("complete the history");
         let history =
-            history::of_record(sandbox.context, record)?.filter(|history| history.dropped < first);
+            history::of_record(&sandbox.context, record)?.filter(|history| history.dropped < first);
         let history = history.ok_or_else(|| {
             Failure::general(format!(
                 "the project's state at {} is no longer kept",
@@ -110,7 +110,7 @@ impl PreparedRestore<'_> {
             step.sandbox == self.sandbox.name() && Some(step.number) >= self.checkpoint.step
         });
         crate::undo::plan(
-            self.sandbox.context,
+            &self.sandbox.context,
             history,
             None,
             &steps,
@@ -127,7 +127,7 @@ impl PreparedRestore<'_> {
         on_saved: &mut dyn FnMut(Checkpoint) -> Result<()>,
     ) -> Result<()> {
         let (sandbox, plan, checkpoint) = (self.sandbox, &self.plan, &self.checkpoint);
-        let (context, runtime, name) = (sandbox.context, sandbox.runtime()?, sandbox.name());
+        let (context, runtime, name) = (&sandbox.context, sandbox.runtime()?, sandbox.name());
         let (was_running, marker) =
             (sandbox.state()? == State::Running, restore_marker(context, name));
         progress.stage(&format!("stopping {name}"));

@@ -40,7 +40,7 @@ impl Login {
     pub fn open(
         &mut self,
         context: &Context,
-        vault: &Vault<'_>,
+        vault: &Vault,
         stored: &Secret,
     ) -> Option<(Secret, Grant)> {
         let mut file: Value = serde_json::from_slice(stored.expose()).ok()?;
@@ -69,7 +69,7 @@ impl Login {
     }
 
     /// A refresh token works once, so all sandboxes take turns, and each looks again first.
-    fn renew(&self, context: &Context, vault: &Vault<'_>, refresh: &Refresh) -> Result<Value> {
+    fn renew(&self, context: &Context, vault: &Vault, refresh: &Refresh) -> Result<Value> {
         let (_lock, store) = (vault.lock()?, vault.required()?);
         let mut item =
             store.read(&self.secret)?.ok_or_else(|| Failure::general("it has been deleted"))?;

@@ -83,9 +83,9 @@ impl Outcome {
 /// Calls `action` if the sandbox is running. The caller holds its lock.
 pub fn with_recipient<T: Default>(
     context: &Context,
-    vault: &Vault<'_>,
+    vault: &Vault,
     record: &Record,
-    action: impl FnOnce(&Recipient<'_, '_>) -> Result<T>,
+    action: impl FnOnce(&Recipient<'_>) -> Result<T>,
 ) -> Result<T> {
     let mut profile = Session::profile_of(context, &Catalog::load_quietly(context), record).ok();
     let selection = RuntimeSelection::make(context, profile.as_ref(), Some(record))?;
@@ -115,9 +115,9 @@ fn proxying(context: &Context, record: &Record, profile: &Profile) -> Proxying {
 }
 
 /// A running sandbox, and where its credentials come from.
-pub struct Recipient<'a, 'c> {
+pub struct Recipient<'a> {
     pub context: &'a Context,
-    pub vault: &'a Vault<'c>,
+    pub vault: &'a Vault,
     pub runtime: &'a dyn Runtime,
     pub record: &'a Record,
     /// Absent if it does not load, and then nothing counts as bound.
@@ -168,7 +168,7 @@ impl Ledger {
     }
 }
 
-impl Recipient<'_, '_> {
+impl Recipient<'_> {
     /// Gives what a command has opened. What that lacks is left as it is: another shell may have
     /// the variable, or the store.
     #[tracing::instrument(name = "deliver", level = "debug", skip_all)]

@@ -9,7 +9,7 @@ use brig_secrets::login::{self, Login};
 
 use super::ledger::Recipient;
 
-impl Recipient<'_, '_> {
+impl Recipient<'_> {
     /// Gives the login if one is stored, and else takes it back.
     #[tracing::instrument(name = "login", level = "debug", skip_all)]
     pub fn sync_login(&self) -> Result<Outcome> {
@@ -64,7 +64,7 @@ impl Recipient<'_, '_> {
 }
 
 /// Says so if the plan's login has ended, or may have.
-pub fn warn(context: &Context, vault: &Vault<'_>, plan: &Plan) {
+pub fn warn(context: &Context, vault: &Vault, plan: &Plan) {
     if let Some(spec) = plan.login.as_ref().filter(|_| !plan.command.logs_in) {
         // One that cannot be read has been named when it was to be given.
         let found = login::warning(vault, &spec.secret, plan.profile.catalog_name())

@@ -57,7 +57,7 @@ type Reads = BTreeMap<String, Result<Option<Item>>>;
 
 impl Credentials {
     #[tracing::instrument(name = "credentials", level = "debug", skip_all)]
-    pub fn open(context: &Context, vault: &Vault<'_>, plan: &Plan) -> Result<Credentials> {
+    pub fn open(context: &Context, vault: &Vault, plan: &Plan) -> Result<Credentials> {
         let (profile, mut reads) = (&plan.profile, Reads::new());
         let read = |name: &str| vault.store()?.map_or(Ok(None), |store| store.read(name));
         let traced = plan.bindings.trace(context, profile, &mut |name| match reads
@@ -156,7 +156,7 @@ impl Credentials {
     /// Fails with every required secret that has no value. The notice names the optional ones.
     fn check_missing(
         &self,
-        vault: &Vault<'_>,
+        vault: &Vault,
         profile: &Profile,
         reads: &Reads,
         offers_login: bool,
@@ -195,7 +195,7 @@ impl Credentials {
     }
 
     /// Puts placeholders in place of the proxied values. `info` does not, since it may refresh a login.
-    pub fn substitute(&mut self, context: &Context, vault: &Vault<'_>, profile: &Profile) {
+    pub fn substitute(&mut self, context: &Context, vault: &Vault, profile: &Profile) {
         for credential in &self.entries {
             let Some(proxy) = credential.proxy.clone() else { continue };
             let (is_file, path) =
@@ -270,7 +270,7 @@ fn describe_missing(
     let notice = match read {
         Some(Err(failure)) => {
             let mut notice = notice.missing(format!("{name}: {}", failure.notice.text));
-            notice.details.extend(failure.notice.details.iter().take(1).cloned());
+            notice.hints.extend(failure.notice.hints.iter().take(1).cloned());
             return notice;
         }
         Some(Ok(Some(_))) => {

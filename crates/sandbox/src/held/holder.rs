@@ -85,8 +85,8 @@ fn hold() -> Result<(), brig_base::Cause> {
     Ok(())
 }
 
-struct Held<'a> {
-    running: Running<'a>,
+struct Held {
+    running: Running,
     watch: Watch,
     requests: Option<Server>,
     run: Run,
@@ -95,8 +95,8 @@ struct Held<'a> {
     log: OutputLog,
 }
 
-impl Held<'_> {
-    fn start(context: &Context, job: Job) -> Result<Held<'_>> {
+impl Held {
+    fn start(context: &Context, job: Job) -> Result<Held> {
         let session =
             Session::find(context, &Catalog::load(context), &job.agent, job.session.as_deref())?;
         let mut running = Running::rejoin(context, session, job.remove)?;

@@ -17,7 +17,7 @@ use super::client;
 use super::messages::{Job, ROLE, sensitive};
 use crate::running::Running;
 
-impl Running<'_> {
+impl Running {
     /// Whether the sandbox holds its agent when that is started on a terminal.
     pub fn holds_its_agent(&self) -> bool {
         self.plan.record.project_root.is_some() && self.can_hold
@@ -40,7 +40,7 @@ impl Running<'_> {
         size: WindowSize,
         is_attached: bool,
     ) -> Result<(Run, UnixStream)> {
-        let (context, plan) = (self.context, &self.plan);
+        let (context, plan) = (&self.context, &self.plan);
         let LogSource::File(log) = self.selection.runtime()?.log(&plan.sandbox, Log::Supervisor)?
         else {
             return Err(self.selection.runtime()?.cannot("hold a command"));

@@ -28,14 +28,14 @@ use crate::sandbox::Sandbox;
 /// The terminal of a command that starts with nobody attached.
 pub const BACKGROUND_SIZE: WindowSize = WindowSize { rows: 40, columns: 120 };
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// The run of that number. With none, the newest that `is_wanted`, else the newest held one.
     pub fn find_run(&self, number: Option<u64>, is_wanted: impl Fn(&Run) -> bool) -> Result<Run> {
         let reference = &self.reference;
         let found = match number {
-            Some(number) => Run::load(self.context, self.name(), number)?,
+            Some(number) => Run::load(&self.context, self.name(), number)?,
             None => {
-                let held = Run::all(self.context, self.name())?
+                let held = Run::all(&self.context, self.name())?
                     .into_iter()
                     .filter(|run| run.start.is_held);
                 held.max_by_key(|run| (is_wanted(run), run.number))

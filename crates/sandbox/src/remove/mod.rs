@@ -76,7 +76,7 @@ impl Temporary {
 }
 
 /// Refuses `--rm` where it would delete what this run did not make.
-pub(crate) fn check_new(resolved: &Resolved<'_>, context: &Context) -> Result<()> {
+pub(crate) fn check_new(resolved: &Resolved, context: &Context) -> Result<()> {
     let (plan, reference) = (&resolved.plan, resolved.plan.record.reference());
     let made_home = plan.record.made_home(context);
     made_home.iter().try_for_each(|home| Discarded::of(context, home).sweep(home))?;
@@ -96,21 +96,21 @@ pub(crate) fn check_new(resolved: &Resolved<'_>, context: &Context) -> Result<()
         }))
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// Refuses while a review has changes pending.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn remove(&self, removal: &Removal<'_>) -> Result<()> {
-        let take_lock = || lock(self.context, self.name(), removal.progress);
+        let take_lock = || lock(&self.context, self.name(), removal.progress);
         let _lock = (!removal.is_dry_run).then(take_lock).transpose()?;
         self.remove_locked(removal)
     }
 
     /// Removes whatever there is of it, pending changes and all.
     pub fn remove_regardless(&self, progress: &dyn Progress) -> Result<()> {
-        let _lock = lock(self.context, self.name(), progress)?;
+        let _lock = lock(&self.context, self.name(), progress)?;
         let removal = Removal::silent_purge(progress);
         removal.run(
-            self.context,
+            &self.context,
             self.runtime()?,
             self.name(),
             self.record.as_ref(),
@@ -120,7 +120,7 @@ impl Sandbox<'_> {
 
     /// Does what `--rm` asks, or warns of why the sandbox stays.
     pub(crate) fn remove_temporary(&self, temporary: &Temporary, progress: &dyn Progress) {
-        match lock(self.context, self.name(), progress) {
+        match lock(&self.context, self.name(), progress) {
             Ok(_lock) if temporary.is_there() => self.remove_unused(progress),
             Ok(_) => {}
             Err(failure) => self.context.warn(failure.notice),
@@ -130,7 +130,7 @@ impl Sandbox<'_> {
     /// The caller holds the lock.
     pub(crate) fn remove_unused(&self, progress: &dyn Progress) {
         let remove = || {
-            if attached::is_any(self.context, self.name()) {
+            if attached::is_any(&self.context, self.name()) {
                 return Err(Failure::general("another command runs in it"));
             }
             self.runtime()?.stop(self.name())?;
@@ -146,7 +146,7 @@ impl Sandbox<'_> {
 
     fn remove_locked(&self, removal: &Removal<'_>) -> Result<()> {
         let (context, runtime, sandbox, is_dry_run) =
-            (self.context, self.runtime()?, self.name(), removal.is_dry_run);
+            (&self.context, self.runtime()?, self.name(), removal.is_dry_run);
         // A command that held the lock may have changed the record.
         (!is_dry_run).then(|| finish(context, sandbox)).transpose()?;
         let record = self.session.record(context).unwrap_or_else(|_| self.record.clone());
@@ -176,7 +176,7 @@ impl Sandbox<'_> {
     }
 }
 
-impl Inventory<'_> {
+impl Inventory {
     /// Removes every sandbox, pending changes and all. Returns what failed, the listing included.
     pub fn remove_all(&self, context: &Context, removal: &Removal<'_>) -> Vec<Failure> {
         let (mut failures, mut room) = (self.failures.clone(), Room::default());

@@ -98,20 +98,20 @@ impl Drop for Server {
     }
 }
 
-impl Running<'_> {
+impl Running {
     /// With no `user`, nothing is asked. It listens whatever the plan has, since a later command can change that.
     pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
         let login = self.plan.login.iter().filter(|_| self.plan.command.logs_in);
         let pages = login.flat_map(|login| login.pages.clone()).collect();
-        Server::start(self.context, self.selection.runtime()?, &self.plan.record, pages, user)
+        Server::start(&self.context, self.selection.runtime()?, &self.plan.record, pages, user)
     }
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// For a terminal that is attached to a held command.
     pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
         self.record.as_ref().map_or(Ok(None), |record| {
-            Server::start(self.context, self.runtime()?, record, Vec::new(), user)
+            Server::start(&self.context, self.runtime()?, record, Vec::new(), user)
         })
     }
 }

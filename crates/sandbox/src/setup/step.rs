@@ -154,12 +154,13 @@ impl StepSandbox<'_> {
             .runtime
             .spawn(plan, Command { env, ..Command::new(["/bin/sh", "-ec", "--", &step.run]) })?;
         let mut tail = Tail::default();
-        let ran = tail.follow(process, None, &|text| {
+        let ran = tail.follow(process, None, progress, &|text| {
             progress.detail(text);
             visible_lines(text)
                 .last()
                 .inspect(|line| progress.stage(&format!("{}: {line:.50}", self.title)));
         });
+        progress.check_cancelled()?;
         if let Err(cause) = ran {
             let failure = Failure::general(format!("{heading}: {cause}"));
             return Err(self.with_advice(tail.lines().iter().fold(failure, Failure::note)));

@@ -53,7 +53,7 @@ pub fn session(context: &Context, host: &str) -> Result<Session> {
     Ok(Session { sandbox: record.sandbox, ..session })
 }
 
-impl Running<'_> {
+impl Running {
     /// Returns when the client has left. `shell` makes the command for a script, or for none.
     pub fn serve_ssh(
         &self,

@@ -60,24 +60,24 @@ pub struct Shown {
     pub is_taken_back: bool,
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// The history that its ref sees. The sandbox may have been removed.
     pub fn project_history(&self) -> Result<Option<ProjectHistory<'_>>> {
         let project = match &self.record {
-            Some(record) => projects::of_record(self.context, record)?,
+            Some(record) => projects::of_record(&self.context, record)?,
             None => self
                 .session
                 .project
                 .as_ref()
-                .and_then(|root| Project::find(&Project::all(self.context), root).cloned()),
+                .and_then(|root| Project::find(&Project::all(&self.context), root).cloned()),
         };
         match project {
             Some(project) => {
-                ProjectHistory::open(self.context, project, Some(self.name()), &self.reference)
+                ProjectHistory::open(&self.context, project, Some(self.name()), &self.reference)
                     .map(Some)
             }
             None if self.record.is_none() => {
-                ProjectHistory::of_removed(self.context, self.name(), &self.reference)
+                ProjectHistory::of_removed(&self.context, self.name(), &self.reference)
             }
             None => Ok(None),
         }
@@ -164,7 +164,7 @@ impl<'a> ProjectHistory<'a> {
     /// What has been recorded can be read even if a sandbox has hung.
     fn instruct_all(&self, instruction: Instruction) {
         for record in records_of(self.context, &self.project) {
-            let instruct = |selection: RuntimeSelection<'_>| {
+            let instruct = |selection: RuntimeSelection| {
                 history::instruct(selection.runtime()?, &record.sandbox, instruction)
             };
             RuntimeSelection::make(self.context, None, Some(&record))

@@ -204,7 +204,7 @@ pub fn shortfall(undo: &Undo, steps: &[Step]) -> Option<Failure> {
         .filter(|(_, names)| !names.is_empty())
         .flat_map(|(heading, names)| [heading.to_owned()].into_iter().chain(names));
     let failure = lines.fold(Failure::general("not all of it can be taken back"), Failure::note);
-    (!failure.notice.details.is_empty()).then_some(failure)
+    (!failure.notice.hints.is_empty()).then_some(failure)
 }
 
 impl PreparedUndo<'_> {

@@ -51,6 +51,10 @@ impl Progress for Watched<'_> {
         self.progress.detail(text);
     }
 
+    fn is_cancelled(&self) -> bool {
+        self.progress.is_cancelled()
+    }
+
     fn confirm(&self, question: &str) -> Option<bool> {
         self.progress.confirm(question)
     }

@@ -10,28 +10,28 @@ use serde_json::Value;
 
 use crate::program::Program;
 
-pub fn probe(program: &Program<'_>) -> Result<()> {
-    Firewall::new(program.context, "").probe()
+pub fn probe(program: &Program) -> Result<()> {
+    Firewall::new(&program.context, "").probe()
 }
 
 /// Returns the resolver's address.
-pub fn start(program: &Program<'_>, plan: &Plan) -> Result<Ipv4Addr> {
+pub fn start(program: &Program, plan: &Plan) -> Result<Ipv4Addr> {
     let output = program.ask(&["network", "inspect", "--mode", "native", &plan.sandbox])?;
     let bridge = bridge(&output).ok_or_else(|| program.unexpected("network inspect", &output))?;
     let address = bridge.address;
-    Firewall::new(program.context, &plan.sandbox).start(bridge, &plan.filter).map(|()| address)
+    Firewall::new(&program.context, &plan.sandbox).start(bridge, &plan.filter).map(|()| address)
 }
 
-pub fn is_running(program: &Program<'_>, sandbox: &str) -> bool {
-    Firewall::new(program.context, sandbox).is_running()
+pub fn is_running(program: &Program, sandbox: &str) -> bool {
+    Firewall::new(&program.context, sandbox).is_running()
 }
 
-pub fn stop(program: &Program<'_>, sandbox: &str) -> Result<()> {
-    Firewall::new(program.context, sandbox).stop()
+pub fn stop(program: &Program, sandbox: &str) -> Result<()> {
+    Firewall::new(&program.context, sandbox).stop()
 }
 
-pub fn log(program: &Program<'_>, sandbox: &str) -> Option<PathBuf> {
-    Some(Firewall::new(program.context, sandbox).log()).filter(|log| log.exists())
+pub fn log(program: &Program, sandbox: &str) -> Option<PathBuf> {
+    Some(Firewall::new(&program.context, sandbox).log()).filter(|log| log.exists())
 }
 
 fn bridge(output: &str) -> Option<Bridge> {

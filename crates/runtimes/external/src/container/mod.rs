@@ -28,13 +28,13 @@ use crate::program::{self, Program};
 const URUNC: &str = "io.containerd.urunc.v2";
 const HYPERVISOR: &str = "com.urunc.unikernel.hypervisor=cloud-hypervisor";
 
-pub struct Container<'a> {
-    program: Program<'a>,
+pub struct Container {
+    program: Program,
     shim: String,
 }
 
-impl<'a> Container<'a> {
-    pub fn new(program: Program<'a>) -> Container<'a> {
+impl Container {
+    pub fn new(program: Program) -> Container {
         let shim = program
             .context
             .var("BRIG_CONTAINERD_RUNTIME")
@@ -76,7 +76,7 @@ impl<'a> Container<'a> {
     }
 }
 
-impl Driver for Container<'_> {
+impl Driver for Container {
     fn dialect(&self) -> Dialect {
         Dialect {
             exec: &["exec", "-i"],
@@ -124,7 +124,7 @@ impl Driver for Container<'_> {
     }
 
     fn assets(&self) -> BootAssets<'_> {
-        BootAssets::new(self.program.context, || self.program.context.dirs.data.join("assets"))
+        BootAssets::new(&self.program.context, || self.program.context.dirs.data.join("assets"))
     }
 
     fn assets_download(&self, reference: &str, directory: &Path) -> Result<Command> {
@@ -147,7 +147,7 @@ impl Driver for Container<'_> {
             )
             .ok()
         };
-        brig_image::verify(self.program.context, &plan.verify, &plan.image.source, &local, progress)
+        brig_image::verify(&self.program.context, &plan.verify, &plan.image.source, &local, progress)
     }
 
     fn lacks_image(&self, image: &str) -> bool {

@@ -8,22 +8,22 @@ use brig_plan::Plan;
 
 use crate::program::Program;
 
-pub fn probe(_: &Program<'_>) -> Result<()> {
+pub fn probe(_: &Program) -> Result<()> {
     Err(Failure::general("that takes nftables, on Linux"))
 }
 
-pub fn start(program: &Program<'_>, _: &Plan) -> Result<Ipv4Addr> {
+pub fn start(program: &Program, _: &Plan) -> Result<Ipv4Addr> {
     probe(program).map(|()| Ipv4Addr::UNSPECIFIED)
 }
 
-pub fn is_running(_: &Program<'_>, _: &str) -> bool {
+pub fn is_running(_: &Program, _: &str) -> bool {
     false
 }
 
-pub fn stop(_: &Program<'_>, _: &str) -> Result<()> {
+pub fn stop(_: &Program, _: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn log(_: &Program<'_>, _: &str) -> Option<PathBuf> {
+pub fn log(_: &Program, _: &str) -> Option<PathBuf> {
     None
 }

@@ -21,7 +21,7 @@ const SECRET_FILE: &str = include_str!("secret_file.sh");
 const TAKE_BACK: &str = include_str!("take_back.sh");
 
 pub struct Guest<'a> {
-    pub program: &'a Program<'a>,
+    pub program: &'a Program,
     pub driver: &'a dyn Driver,
     pub sandbox: &'a str,
 }

@@ -37,7 +37,7 @@ pub struct Gateway {
 
 impl Gateway {
     /// The gateway that the sandbox has an address on.
-    pub fn of(program: &Program<'_>, sandbox: &str) -> Result<Option<Gateway>> {
+    pub fn of(program: &Program, sandbox: &str) -> Result<Option<Gateway>> {
         let allocated = |file: &str| {
             go_records::allocated(&program.context.dirs.gateway.join(file)).remove(sandbox)
         };
@@ -52,13 +52,13 @@ impl Gateway {
             _ => return Ok(None),
         };
         Ok(Some(Gateway {
-            socket: socket(program.context, is_own.then_some(sandbox))?,
+            socket: socket(&program.context, is_own.then_some(sandbox))?,
             guest,
             is_own,
         }))
     }
 
-    pub fn start(program: &Program<'_>, plan: &Plan) -> Result<Gateway> {
+    pub fn start(program: &Program, plan: &Plan) -> Result<Gateway> {
         let (directory, sandbox) = (&program.context.dirs.gateway, &plan.sandbox);
         let (file, other, range, full) = match plan.settings.network {
             Posture::Isolated => {
@@ -70,7 +70,7 @@ impl Gateway {
         go_records::allocate(&directory.join(file), sandbox, range)?.ok_or_else(full)?;
         go_records::deallocate(&directory.join(other), sandbox)?;
         let gateway = Gateway::of(program, sandbox)?.ok_or_else(full)?;
-        let _lock = lock(program.context)?;
+        let _lock = lock(&program.context)?;
         if gateway.is_own || !gateway.is_up() {
             gateway.stop()?;
             gateway.spawn(program, &plan.filter)?;
@@ -90,7 +90,7 @@ impl Gateway {
         stop(&self.socket)
     }
 
-    fn spawn(&self, program: &Program<'_>, filter: &Filter) -> Result<()> {
+    fn spawn(&self, program: &Program, filter: &Filter) -> Result<()> {
         let (subnet, rules, log) =
             (self.guest.trunc(), rules(filter)?, self.socket.with_extension("log"));
         let mut command = program.command();

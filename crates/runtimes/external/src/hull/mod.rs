@@ -27,13 +27,13 @@ use crate::program::{self, BRIEF, Program};
 const HVI_NEEDS_MACOS: u32 = 15;
 const PROBE: Duration = Duration::from_secs(30);
 
-pub struct Hull<'a> {
-    program: Program<'a>,
+pub struct Hull {
+    program: Program,
     named_backend: Option<String>,
 }
 
-impl<'a> Hull<'a> {
-    pub fn new(program: Program<'a>, profile: Option<&Profile>) -> Hull<'a> {
+impl Hull {
+    pub fn new(program: Program, profile: Option<&Profile>) -> Hull {
         let set = program.context.value(profile.map_or("", |profile| &profile.name), "HYPERVISOR");
         let of_profile = || Some(profile?.hypervisor?.to_string());
         Hull {
@@ -69,7 +69,7 @@ impl<'a> Hull<'a> {
     }
 }
 
-impl Driver for Hull<'_> {
+impl Driver for Hull {
     fn dialect(&self) -> Dialect {
         Dialect {
             exec: &["exec"],
@@ -126,7 +126,7 @@ impl Driver for Hull<'_> {
     }
 
     fn assets(&self) -> BootAssets<'_> {
-        BootAssets::new(self.program.context, || {
+        BootAssets::new(&self.program.context, || {
             let output =
                 self.program.ask(&["assets", "dir"]).map(|output| PathBuf::from(output.trim()));
             output
@@ -147,7 +147,7 @@ impl Driver for Hull<'_> {
 
     fn verify(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>> {
         let exact = brig_image::verify(
-            self.program.context,
+            &self.program.context,
             &plan.verify,
             &plan.image.source,
             &|| None,
@@ -293,14 +293,14 @@ impl Driver for Hull<'_> {
     }
 
     fn free_network(&self, sandbox: &str) -> Result<()> {
-        gateway::free_address(self.program.context, sandbox)
+        gateway::free_address(&self.program.context, sandbox)
     }
 
     fn prune(&self) -> Result<()> {
-        gateway::stop_shared_if_idle(self.program.context)
+        gateway::stop_shared_if_idle(&self.program.context)
     }
 
     fn gateway_log(&self, sandbox: Option<&str>) -> Result<PathBuf> {
-        Ok(gateway::socket(self.program.context, sandbox)?.with_extension("log"))
+        Ok(gateway::socket(&self.program.context, sandbox)?.with_extension("log"))
     }
 }
