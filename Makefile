@@ -1,4 +1,4 @@
-.PHONY: bench build cluster-test demo dist fuzz guards image soak test
+.PHONY: bench build cluster-test demo dist fuzz guards image soak test test-all
 
 bench:
 	scripts/bench
@@ -29,3 +29,6 @@ soak:
 
 test:
 	scripts/test
+
+test-all: test
+	scripts/test --outside

@@ -2,9 +2,9 @@
 
 use brig_base::{Context, Result, json};
 use brig_config::profile::Catalog;
-use brig_sandbox::{live, login};
 use brig_sandbox::Running;
 use brig_sandbox::exec::Command;
+use brig_sandbox::{live, login};
 use brig_secrets::Vault;
 use serde_json::json;
 
@@ -15,7 +15,14 @@ use crate::grammar::{Line, flags};
 pub fn login(context: &Context, line: &Line) -> Result<u8> {
     let agent = Catalog::load(context).find(line.operand(0))?.profile.name;
     let wants_browser = !line.has(&flags::PRINT_LINK);
-    let (secret, unreached) = login::log_in(context, &agent, line.value(&flags::IMAGE), wants_browser, &Spinner, &run_login)?;
+    let (secret, unreached) = login::log_in(
+        context,
+        &agent,
+        line.value(&flags::IMAGE),
+        wants_browser,
+        &Spinner,
+        &run_login,
+    )?;
     let status = console::errors(unreached);
     if line.has(&flags::JSON) {
         // On a line of its own, after what the agent has printed.

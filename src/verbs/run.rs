@@ -48,7 +48,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
     let session = named_session(context, line, true)?;
     let profile = session.profile();
-let arguments = agent::arguments_or_targets(&session, typed_words(line));
+    let arguments = agent::arguments_or_targets(&session, typed_words(line));
     match profile.kind() {
         Kind::Shell => run_shell(context, line, &session, &arguments, true),
         Kind::Gui if !arguments.is_empty() => {
@@ -65,8 +65,17 @@ fn typed_words(line: &Line) -> Option<&[OsString]> {
 }
 
 fn run_agent(context: &Context, line: &Line, session: &Session) -> Result<u8> {
-    let frontend = Frontend { progress: &Spinner, terminal: attach::full_terminal(), on_plan: &show_plan, run_login: &login::run_login };
-    follow(context, line, agent::launch(context, session, &request::parse(line)?, typed_words(line), &frontend)?)
+    let frontend = Frontend {
+        progress: &Spinner,
+        terminal: attach::full_terminal(),
+        on_plan: &show_plan,
+        run_login: &login::run_login,
+    };
+    follow(
+        context,
+        line,
+        agent::launch(context, session, &request::parse(line)?, typed_words(line), &frontend)?,
+    )
 }
 
 fn show_plan(plan: &Plan, credentials: &Credentials) {
@@ -150,8 +159,12 @@ fn run_command(context: &Context, line: &Line, running: Running, command: Comman
 /// Shows the user a command that has been launched, and returns brig's exit code.
 fn follow(context: &Context, line: &Line, launched: Launched) -> Result<u8> {
     match launched {
-        Launched::Held { sandbox, run, process } => conclude(line, held::view(context, &sandbox, &run, process)?, false),
-        Launched::InBackground { sandbox, run } => tell_of_background(context, line, &sandbox, &run),
+        Launched::Held { sandbox, run, process } => {
+            conclude(line, held::view(context, &sandbox, &run, process)?, false)
+        }
+        Launched::InBackground { sandbox, run } => {
+            tell_of_background(context, line, &sandbox, &run)
+        }
         Launched::Direct { running, command } => {
             let ended = attach_and_report(context, &running, command, line.has(&flags::JSON));
             let exit = ended.and_then(|(exit, is_mid_line)| conclude(line, exit, is_mid_line));
@@ -167,9 +180,12 @@ fn follow(context: &Context, line: &Line, launched: Launched) -> Result<u8> {
 }
 
 fn tell_of_background(context: &Context, line: &Line, sandbox: &Sandbox, run: &Run) -> Result<u8> {
-    if !io::stdin().is_terminal() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|waiting| waiting > 0) {
+    if !io::stdin().is_terminal()
+        && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|waiting| waiting > 0)
+    {
         context.warn(
-            Notice::new("a command in the background does not get brig's stdin").action("put that input in a file of the project"),
+            Notice::new("a command in the background does not get brig's stdin")
+                .action("put that input in a file of the project"),
         );
     }
     if line.has(&flags::JSON) {

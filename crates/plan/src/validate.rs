@@ -45,5 +45,6 @@ pub fn restricted(context: &Context, key: &str, limit: &serde_json::Value) -> Fa
     Failure::general(format!(
         "this asks for more than {path} allows, which has the restriction `{key}: {limit}`"
     ))
-    .because(brig_base::failure::Reason::Restricted).action("ask for less, or ask this machine's administrator")
+    .because(brig_base::failure::Reason::Restricted)
+    .action("ask for less, or ask this machine's administrator")
 }

@@ -41,11 +41,21 @@ pub enum Launched {
 
 /// Starts the sandbox and its agent, or returns to the agent that it holds. With no `arguments`, a
 /// target's agent gets the target's.
-pub fn launch(context: &Context, session: &Session, request: &Request, arguments: Option<&[OsString]>, frontend: &Frontend<'_>) -> Result<Launched> {
-    let is_bare = arguments.is_none() && request.env.is_empty() && request.command == CommandOptions::default();
+pub fn launch(
+    context: &Context,
+    session: &Session,
+    request: &Request,
+    arguments: Option<&[OsString]>,
+    frontend: &Frontend<'_>,
+) -> Result<Launched> {
+    let is_bare = arguments.is_none()
+        && request.env.is_empty()
+        && request.command == CommandOptions::default();
     let has_one_agent = session.project.is_some() || session.target.is_some();
     let held_agent = || -> Result<Option<(Run, WindowSize)>> {
-        let Some(size) = frontend.terminal.filter(|_| is_bare && has_one_agent) else { return Ok(None) };
+        let Some(size) = frontend.terminal.filter(|_| is_bare && has_one_agent) else {
+            return Ok(None);
+        };
         let held = Run::held_now(context, &session.sandbox)?;
         Ok(held.into_iter().rfind(|run| run.start.is_agent).map(|run| (run, size)))
     };
@@ -59,15 +69,22 @@ pub fn launch(context: &Context, session: &Session, request: &Request, arguments
         return return_to(Sandbox::open(context, session.clone(), request)?, held);
     }
     login::offer(context, session, request, frontend.progress, frontend.run_login)?;
-    let with_services = Request { command: CommandOptions { needs_services: true, ..request.command }, ..request.clone() };
+    let with_services = Request {
+        command: CommandOptions { needs_services: true, ..request.command },
+        ..request.clone()
+    };
     let running = start(context, session, &with_services, frontend.progress, frontend.on_plan)?;
     if let Some(held) = held_agent()? {
         return return_to(running.into_sandbox(), held);
     }
     let command = running.agent_command(&arguments_or_targets(session, arguments));
-    if let Some(size) = frontend.terminal.filter(|_| running.holds_its_agent() && !request.command.background) {
+    if let Some(size) =
+        frontend.terminal.filter(|_| running.holds_its_agent() && !request.command.background)
+    {
         match running.hold(command.clone(), size) {
-            Ok((run, process)) => return Ok(Launched::Held { sandbox: running.into_sandbox(), run, process }),
+            Ok((run, process)) => {
+                return Ok(Launched::Held { sandbox: running.into_sandbox(), run, process });
+            }
             Err(failure) => context.warn(failure.notice.note("so it ends with this terminal")),
         }
     }
@@ -82,20 +99,32 @@ pub fn arguments_or_targets(session: &Session, typed: Option<&[OsString]>) -> Ve
 
 impl Sandbox {
     /// See [`launch`].
-    pub fn launch_agent(&self, request: &Request, arguments: Option<&[OsString]>, frontend: &Frontend<'_>) -> Result<Launched> {
+    pub fn launch_agent(
+        &self,
+        request: &Request,
+        arguments: Option<&[OsString]>,
+        frontend: &Frontend<'_>,
+    ) -> Result<Launched> {
         launch(&self.context.refreshed(), &self.session, request, arguments, frontend)
     }
 }
 
 impl Running {
     /// Has the sandbox hold `command` if the request asked for the background. Any other is left to the caller.
-    pub fn launch_command(self, command: Command, terminal: Option<WindowSize>, progress: &dyn Progress) -> Result<Launched> {
+    pub fn launch_command(
+        self,
+        command: Command,
+        terminal: Option<WindowSize>,
+        progress: &dyn Progress,
+    ) -> Result<Launched> {
         if !self.plan.command.background {
             return Ok(Launched::Direct { running: Box::new(self), command });
         }
         let hold = || match self.is_agent(&command) && !self.has_agent()? {
             true => Ok(None),
-            false => self.hold_in_background(command.clone(), terminal.unwrap_or(BACKGROUND_SIZE)).map(Some),
+            false => self
+                .hold_in_background(command.clone(), terminal.unwrap_or(BACKGROUND_SIZE))
+                .map(Some),
         };
         match hold() {
             Ok(Some(run)) => Ok(Launched::InBackground { sandbox: self.into_sandbox(), run }),

@@ -65,7 +65,9 @@ pub fn confirm_restart(
     );
     match progress.confirm(&question) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was changed").because(Reason::Declined).action(offer)),
+        Some(false) => {
+            Err(Failure::general("nothing was changed").because(Reason::Declined).action(offer))
+        }
         None => {
             let runs = Run::held_now(context, &record.sandbox)?;
             let Some(held) = runs.first() else {
@@ -76,7 +78,8 @@ pub fn confirm_restart(
                 "{} must restart, since {why}, and that would end its {name}",
                 record.sandbox
             ))
-            .because(Reason::InUse).action(format!("first run `brig wait {reference}` or `brig stop {reference}`"))
+            .because(Reason::InUse)
+            .action(format!("first run `brig wait {reference}` or `brig stop {reference}`"))
             .action(offer))
         }
     }

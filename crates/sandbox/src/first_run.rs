@@ -58,9 +58,12 @@ pub fn confirm_project(
         };
     match progress.confirm(&format!("{text}. Let the sandbox read and change all of it?")) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was started").because(Reason::Declined).action(action)),
+        Some(false) => {
+            Err(Failure::general("nothing was started").because(Reason::Declined).action(action))
+        }
         None if needs_answer => {
-            Err(Failure::general(format!("{text}, and there is no terminal to ask on")).because(Reason::NeedsAnswer)
+            Err(Failure::general(format!("{text}, and there is no terminal to ask on"))
+                .because(Reason::NeedsAnswer)
                 .action(action))
         }
         None => {

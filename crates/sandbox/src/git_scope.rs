@@ -23,9 +23,11 @@ pub fn confirm(resolved: &Resolved, request: &Request, progress: &dyn Progress) 
     let named = Vec::from_iter(wanted.iter().map(|remote| format!("--git-remote {remote}")));
     match progress.confirm(&question) {
         Some(true) => Ok(()),
-        Some(false) => Err(Failure::general("nothing was changed").because(Reason::Declined)
+        Some(false) => Err(Failure::general("nothing was changed")
+            .because(Reason::Declined)
             .action("to choose the repositories, name each with --git-remote URL")),
-        None => Err(Failure::general(format!("--git-scope needs you to confirm {list}")).because(Reason::NeedsAnswer)
+        None => Err(Failure::general(format!("--git-scope needs you to confirm {list}"))
+            .because(Reason::NeedsAnswer)
             .action(format!("run this on a terminal, or with {}", named.join(" ")))),
     }
 }

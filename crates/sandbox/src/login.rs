@@ -41,16 +41,29 @@ pub type RunLogin<'a> = &'a dyn Fn(&Running, Command) -> Result<u8>;
 
 /// Logs in, and stores the login. Returns its name in the store, and a failure for each running
 /// sandbox that it did not reach.
-pub fn log_in(context: &Context, agent: &str, image: Option<&str>, wants_browser: bool, progress: &dyn Progress, run: RunLogin<'_>) -> Result<(String, Vec<Failure>)> {
-    let (running, command) = start(&context.without_settings(&SHARING_SETTINGS), agent, image, wants_browser, progress)?;
+pub fn log_in(
+    context: &Context,
+    agent: &str,
+    image: Option<&str>,
+    wants_browser: bool,
+    progress: &dyn Progress,
+    run: RunLogin<'_>,
+) -> Result<(String, Vec<Failure>)> {
+    let (running, command) =
+        start(&context.without_settings(&SHARING_SETTINGS), agent, image, wants_browser, progress)?;
     let stored = run(&running, command).and_then(|exit| match exit {
         0 => running.store_login(),
-        _ => Err(Failure::general(format!("the agent's login ended with {exit}, so nothing was stored"))
-            .action(format!("if the browser is on another machine, run `brig login {agent} --no-browser`"))),
+        _ => Err(Failure::general(format!(
+            "the agent's login ended with {exit}, so nothing was stored"
+        ))
+        .action(format!(
+            "if the browser is on another machine, run `brig login {agent} --no-browser`"
+        ))),
     });
     running.leave(progress);
     let secret = stored?;
-    crate::live::after_secret(context, &Vault::new(context), &secret, progress).map(|unreached| (secret, unreached))
+    crate::live::after_secret(context, &Vault::new(context), &secret, progress)
+        .map(|unreached| (secret, unreached))
 }
 
 /// Boots the sandbox, and returns it with the agent's login command. [`Running::leave`] removes it.
@@ -164,7 +177,13 @@ pub fn imported<'a>(vault: &Vault, profile: &'a Profile) -> Vec<&'a str> {
 }
 
 /// Offers to log in before a project session's first run, if the agent would have no login and no key.
-pub fn offer(context: &Context, session: &Session, request: &Request, progress: &dyn Progress, run: RunLogin<'_>) -> Result<()> {
+pub fn offer(
+    context: &Context,
+    session: &Session,
+    request: &Request,
+    progress: &dyn Progress,
+    run: RunLogin<'_>,
+) -> Result<()> {
     if is_wanted(context, session, request, progress)? {
         // Not in the run's own image, which may be the project's and could plant an account.
         let agent = session.profile().catalog_name();

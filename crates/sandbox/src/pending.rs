@@ -38,7 +38,8 @@ fn describe_with(context: &Context, sandbox: &str, counts_protected: bool) -> Op
 
 pub fn check_none(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
     describe_with(context, sandbox, false).map_or(Ok(()), |pending| {
-        let failure = Failure::general(format!("{reference} has {pending} pending")).because(brig_base::failure::Reason::PendingChanges);
+        let failure = Failure::general(format!("{reference} has {pending} pending"))
+            .because(brig_base::failure::Reason::PendingChanges);
         Err(failure
             .action(format!("first run `brig apply {reference}` or `brig discard {reference}`")))
     })

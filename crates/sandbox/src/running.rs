@@ -64,11 +64,7 @@ impl Watch {
 
 impl Running {
     /// For a process that takes over from one that is still attached.
-    pub(crate) fn rejoin(
-        context: &Context,
-        session: Session,
-        remove: bool,
-    ) -> Result<Running> {
+    pub(crate) fn rejoin(context: &Context, session: Session, remove: bool) -> Result<Running> {
         let Resolved { plan, selection, .. } = Resolved::from_record(context, &session)?;
         let attached = attached::join(context, &plan.sandbox)?;
         let temporary = remove.then(|| Temporary::of(context, &plan.sandbox)).transpose()?;

@@ -7,8 +7,8 @@ use std::thread;
 use brig_base::progress::{Progress, TICK};
 use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
 use brig_config::profile::Catalog;
-use brig_plan::Plan;
 use brig_egress::Traffic;
+use brig_plan::Plan;
 use brig_plan::image::check_published;
 use brig_plan::request::Request;
 use brig_plan::session::Session;
@@ -56,18 +56,26 @@ impl Sandbox {
             return Err(failure.note(format!("{} belongs to {owner}", session.sandbox)));
         }
         let selection = RuntimeSelection::make(context, Some(session.profile()), record.as_ref())?;
-        Ok(Sandbox { context: context.clone(), session, record, selection, reference: reference.to_string() })
+        Ok(Sandbox {
+            context: context.clone(),
+            session,
+            record,
+            selection,
+            reference: reference.to_string(),
+        })
     }
 
     /// The sandbox of a ref as users type it: `claude`, `claude@label`, `claude@.` or `.`.
     pub fn find(context: &Context, reference: &str) -> Result<Sandbox> {
-        let session = crate::projects::find_session(context, &Catalog::load(context), reference, None, None)?;
+        let session =
+            crate::projects::find_session(context, &Catalog::load(context), reference, None, None)?;
         Sandbox::open(context, session, &Request::default())
     }
 
     /// A handle with the record as it is now. A program that keeps a handle for long takes one for each piece of work.
     pub fn reload(&self) -> Result<Sandbox> {
-        let sandbox = Sandbox::open(&self.context.refreshed(), self.session.clone(), &Request::default())?;
+        let sandbox =
+            Sandbox::open(&self.context.refreshed(), self.session.clone(), &Request::default())?;
         Ok(Sandbox { reference: self.reference.clone(), ..sandbox })
     }
 
@@ -162,7 +170,9 @@ pub(crate) fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) ->
     progress.stage(&format!("waiting for another command on {sandbox}"));
     // On a thread, so that the wait can be given up. A lock that nobody receives is dropped.
     let (sender, taken) = mpsc::channel();
-    thread::Builder::new().spawn(move || sender.send(files::lock(&path, || {})).is_ok()).or_cannot("wait for the sandbox")?;
+    thread::Builder::new()
+        .spawn(move || sender.send(files::lock(&path, || {})).is_ok())
+        .or_cannot("wait for the sandbox")?;
     loop {
         progress.check_cancelled()?;
         if let Ok(lock) = taken.recv_timeout(TICK) {

@@ -36,7 +36,7 @@ pub fn start(
         if let Err(cause) =
             tail.follow(services.start_service(plan, service)?, Some(patience), progress, &|_| ())
         {
-progress.check_cancelled()?;
+            progress.check_cancelled()?;
             let mut lines = tail.lines().into_iter();
             let failure = Failure::general(format!(
                 "the service {name} is not ready: {}",

@@ -1,7 +1,7 @@
 //! From a session and a request to a sandbox that takes commands.
 
-use brig_base::failure::Reason;
 use brig_base::failure::Kind;
+use brig_base::failure::Reason;
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
@@ -378,7 +378,8 @@ fn confirm_new_image(plan: &Plan, old: &str, progress: &dyn Progress) -> Result<
     match progress.confirm(&format!("{change}. Its home and project stay. Go on?")) {
         Some(true) => Ok(()),
         Some(false) => Err(Failure::general("nothing was changed").because(Reason::Declined)),
-        None => Err(Failure::general(change).because(Reason::NeedsAnswer)
+        None => Err(Failure::general(change)
+            .because(Reason::NeedsAnswer)
             .action("run this on a terminal, which keeps its home")
             .action(format!(
                 "or first `brig rm {}`, which also deletes a home that brig made",

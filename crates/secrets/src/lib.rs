@@ -14,9 +14,9 @@ mod provenance;
 mod store;
 pub mod value;
 
-use std::sync::OnceLock;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use brig_base::{Context, Failure, Result, files};
 
@@ -44,7 +44,11 @@ impl Vault {
     /// The store: nothing on a host that has none, and a failure when there is one and it does not
     /// open.
     pub fn store(&self) -> Result<Option<&dyn Store>> {
-        self.store.get_or_init(|| open(&self.context)).as_ref().map(Option::as_deref).map_err(Failure::clone)
+        self.store
+            .get_or_init(|| open(&self.context))
+            .as_ref()
+            .map(Option::as_deref)
+            .map_err(Failure::clone)
     }
 
     pub fn required(&self) -> Result<&dyn Store> {

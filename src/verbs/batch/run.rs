@@ -36,10 +36,14 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     approval::ask(line, line.value(&flags::APPROVE_BATCH), &question)?;
     proposal.approve()?;
     let (session, name) = (&proposal.session, &proposal.file.name);
-    if proposal.cluster.is_none()
-        
-    {
-        brig_sandbox::login::offer(context, session, &proposal.request, &Spinner, &login::run_login)?;
+    if proposal.cluster.is_none() {
+        brig_sandbox::login::offer(
+            context,
+            session,
+            &proposal.request,
+            &Spinner,
+            &login::run_login,
+        )?;
     }
 
     let runner = Runner::begin(&proposal, &Spinner)?;

@@ -107,12 +107,7 @@ fn select<'a>(profile: &'a Profile, line: &Line) -> Result<Vec<&'a SecretSpec>> 
     names.iter().map(find).collect()
 }
 
-fn import_one(
-    context: &Context,
-    vault: &Vault,
-    spec: &SecretSpec,
-    line: &Line,
-) -> Result<String> {
+fn import_one(context: &Context, vault: &Vault, spec: &SecretSpec, line: &Line) -> Result<String> {
     let item = match line.value(&flags::FROM_COMMAND) {
         Some(script) => import::from_command(context, spec, script)?,
         None => import::from_sources(context, spec)?,

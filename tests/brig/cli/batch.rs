@@ -46,7 +46,7 @@ fn a_label_of_another_project_is_refused() {
 }
 
 #[test]
-fn mistakes_are_named_and_a_cluster_gets_no_host_image_or_rotating_login() {
+fn a_batch_that_cannot_run_is_refused_with_its_cause() {
     let mut world = project();
     world.set("BRIG_SECRET_STORE", "file");
     let run = |world: &World, words: &str| {

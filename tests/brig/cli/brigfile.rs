@@ -117,7 +117,7 @@ fn each_verb_finds_the_file_or_says_what_is_wrong() {
 }
 
 #[test]
-fn a_flag_wins_over_a_variable_and_the_users_own_variables_reach_only_a_built_in() {
+fn a_targets_values_come_from_the_right_layers() {
     let world = shop();
     world.write(".config/brig/codex.yaml", "name: codex\nextends: codex\nguestHome: /mine");
     world.policy("mine", "default: deny");
@@ -237,7 +237,7 @@ fn a_long_file_does_not_push_its_access_off_the_screen() {
 }
 
 #[test]
-fn init_fits_the_lock_files_and_a_devcontainer_and_names_the_rest() {
+fn init_writes_a_file_that_fits_the_project() {
     let world = World::new();
     world.shell("mkdir -p empty app/packages/a; cd app; touch package-lock.json packages/a/package.json packages/go.sum Cargo.lock seed.sh base.txt; echo -r base.txt > requirements.txt").ok();
     world.write("app/package.json", r#"{"workspaces": ["packages/*", "../out", "absent/*"]}"#);

@@ -52,7 +52,7 @@ fn set_unset_and_edit_write_the_users_config() {
 }
 
 #[test]
-fn a_config_that_does_not_load_stops_a_run_and_can_be_mended() {
+fn a_config_that_does_not_load_stops_a_run_until_it_is_mended() {
     let world = World::new();
     world.write(".config/brig/config", "review: true\nhide: secrets\n");
     world.brig("run host -d").fails(1, "config does not load: line 2: a list belongs here");
@@ -120,4 +120,20 @@ fn an_administrators_config_that_does_not_load_stops_every_run() {
         world.system_config(text);
         world.brig("run host -d").fails(1, cause);
     }
+}
+
+#[test]
+fn configs_of_format_1_are_read() {
+    let world = with_target("");
+    world.system_config(include_str!("../../formats/config/system"));
+    world.write(".config/brig/config", include_str!("../../formats/config/user"));
+    assert_eq!(
+        origins(
+            &world,
+            "host@.",
+            &["mem", "idleStop", "review", "hostPorts", "hide", "clipboard", "mounts"]
+        ),
+        "mem=2048:restriction idleStop=2h:config review=true:config hostPorts=[5432]:config \
+         hide=[*.pem,!public.pem]:config clipboard=false:system mounts=[]:restriction"
+    );
 }

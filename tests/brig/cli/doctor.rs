@@ -42,7 +42,7 @@ fn a_sound_machine_has_the_originals_ten_lines_and_ours() {
 }
 
 #[test]
-fn each_failure_gives_its_fix_and_only_the_runtime_sets_the_status() {
+fn doctor_gives_each_failure_its_fix() {
     let world = World::new();
     world.write(".config/brig/broken.yaml", "name: [");
     world.script("old-qemu", "#!/bin/sh\necho 'QEMU emulator version 6.2.0 (Debian)'\n");

@@ -174,7 +174,7 @@ fn retired_spellings_work_with_a_notice() {
 
 /// Also what keeps docs/cli.md true. `INSTA_UPDATE=always` rewrites it.
 #[test]
-fn help_is_the_same_however_it_is_asked_and_is_the_manual() {
+fn help_is_the_manual_however_it_is_asked() {
     let world = World::new();
     let offered = |words: &str| -> Vec<String> {
         world

@@ -72,7 +72,7 @@ fn a_name_moves_to_the_new_image_and_prune_takes_the_old() {
 }
 
 #[test]
-fn a_hostile_layer_writes_nothing_on_the_host_and_meets_the_limits() {
+fn a_hostile_layer_does_the_host_no_harm() {
     let world = World::new();
     let outside = world.mkdir("outside").display().to_string();
     let pull = |members: &[_], times: usize| {

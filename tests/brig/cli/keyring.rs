@@ -61,7 +61,7 @@ fn items_have_the_originals_attributes() {
 }
 
 #[test]
-fn a_locked_keyring_is_said_to_be_locked_and_loses_nothing() {
+fn a_locked_keyring_is_not_taken_for_an_empty_one() {
     let world = World::new();
     let (_bus, unlocked) = start(&world);
     world.feed("brig secret create gh-token", "kept").ok();

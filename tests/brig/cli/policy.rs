@@ -49,7 +49,7 @@ fn policies_are_made_bound_and_removed() {
 }
 
 #[test]
-fn attachments_keep_their_comments_and_mode_and_are_never_read_as_empty() {
+fn the_file_of_attachments_loses_nothing() {
     let world = World::new();
     world.run("EDITOR=true brig policy create corp").ok();
     let path = ".config/brig/policies/attachments.yaml";

@@ -9,7 +9,7 @@ fn plan(world: &World, directory: &str, arguments: &str) -> Value {
 }
 
 #[test]
-fn the_project_is_the_nearest_checkout_and_never_the_home_by_itself() {
+fn the_project_is_the_nearest_checkout_below_the_home() {
     let world = World::new();
     world.shell("mkdir -p {one,two}/App/{.git,src} loose/inner").ok();
     let [one, inside, two, loose] =

@@ -163,7 +163,7 @@ fn a_password_comes_from_dockers_config_or_its_helper() {
 }
 
 #[test]
-fn a_token_is_fetched_and_does_not_follow_a_redirect() {
+fn a_registrys_token_does_not_follow_a_redirect() {
     let (world, _open) = with_registry();
     let token = world.shell(r#"
         openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=issuer -keyout issuer.key -out issuer.crt 2>/dev/null
@@ -203,7 +203,7 @@ fn a_token_is_fetched_and_does_not_follow_a_redirect() {
 }
 
 #[test]
-fn tls_is_verified_and_a_proxy_is_used() {
+fn a_pull_keeps_to_the_hosts_network_settings() {
     let (world, _plain) = with_registry();
     let _secure = world.registry(443, world.certificates("DNS:registry.test"));
     world
@@ -288,7 +288,7 @@ fn a_bad_answer_is_retried_or_named_and_never_kept() {
 }
 
 #[test]
-fn pulls_at_once_download_once_and_a_killed_one_is_not_trusted() {
+fn pulls_share_only_a_sound_download() {
     let (world, _registry) = with_registry();
     let stall = Arc::new(AtomicUsize::new(1));
     let requests = serve_http("127.0.0.1:5001", move |request| {

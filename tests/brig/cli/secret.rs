@@ -110,7 +110,7 @@ fn a_damaged_file_store_is_named_and_never_overwritten() {
 }
 
 #[test]
-fn import_reads_each_source_once_and_keeps_what_was_made_by_hand() {
+fn import_fills_only_what_was_not_made_by_hand() {
     let mut world = with_file_store();
     world.set("TZ", "UTC");
     world.profile(

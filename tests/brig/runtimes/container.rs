@@ -2,7 +2,7 @@ use super::Engine;
 use crate::support::snapshot;
 
 #[test]
-fn nerdctl_gets_the_references_flags_and_refuses_what_it_cannot_do() {
+fn nerdctl_gets_only_what_it_can_enforce() {
     let engine = Engine::new("nerdctl");
     engine.mkdir("a:b");
     engine.transcript().run(
@@ -60,7 +60,7 @@ fn docker_is_the_fallback_and_takes_no_policy_or_kernel() {
 }
 
 #[test]
-fn a_sandbox_of_the_original_is_listed_joined_and_removed() {
+fn a_running_sandbox_of_the_go_brig_is_restarted_before_use() {
     let engine = Engine::new("nerdctl");
     let home = engine.mkdir("brig/box-old");
     engine
@@ -79,7 +79,7 @@ fn a_sandbox_of_the_original_is_listed_joined_and_removed() {
         brig rm --all -y
         brig ls",
         )
-        .check("adopted");
+        .check("of-the-go-brig");
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn under_default_deny_only_allowed_names_and_networks_are_reached() {
 }
 
 #[test]
-fn under_default_allow_denied_names_close_their_addresses_and_no_nft_is_exit_7() {
+fn under_default_allow_a_denied_name_is_never_reached() {
     let engine = routed();
     engine.policy("work", "default: allow, deny: [{host: other.test}, {cidr: 192.0.2.4/32}]");
     engine.shell("brig policy attach work box; brig run box -d").ok();

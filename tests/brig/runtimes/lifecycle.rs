@@ -137,7 +137,7 @@ fn docker() {
 }
 
 #[test]
-fn a_sandbox_stays_with_its_runtime_and_ls_and_rm_cover_them_all() {
+fn a_sandbox_stays_with_its_runtime() {
     let engine = Engine::new("nerdctl");
     let world = &engine.world;
     world.shell("cp ../bin/nerdctl ../bin/docker").ok();

@@ -6,7 +6,7 @@ mod egress;
 mod faults;
 mod hull;
 mod lifecycle;
-mod real_docker;
+mod outside;
 
 use std::ops::Deref;
 use std::path::Path;

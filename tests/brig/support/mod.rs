@@ -1,6 +1,7 @@
 //! A throwaway home in a network namespace of its own, and ways to run things in it.
 #![allow(unsafe_code)]
 
+mod checks;
 pub mod images;
 mod net;
 mod pty;
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
@@ -19,14 +21,13 @@ use std::{fs, thread};
 use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 
+pub use self::checks::{DEADLINE, check};
 pub use self::net::{
     DISTANT_ADDRESS, HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip, serve_tcp,
 };
 pub use self::pty::Pty;
 pub use self::transcript::snapshot;
 
-/// Only a guard against hanging. No test measures time.
-pub const DEADLINE: Duration = Duration::from_secs(480);
 const UNPRIVILEGED: u32 = 1234;
 
 pub struct World {
@@ -35,6 +36,8 @@ pub struct World {
     pub home: PathBuf,
     pub uid: u32,
     env: Vec<(String, String)>,
+    /// The last field, since dropping it may fail the test.
+    _checks: checks::Collector,
 }
 
 #[derive(Debug)]
@@ -49,7 +52,14 @@ impl Ran {
     /// The stdout of a command that must have succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert_eq!(self.status, 0, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        let place = Location::caller();
+        check(|| {
+            assert_eq!(
+                self.status, 0,
+                "at {place}\nstdout: {}\nstderr: {}",
+                self.stdout, self.stderr
+            )
+        });
         self.stdout
     }
 
@@ -62,12 +72,9 @@ impl Ran {
     /// Checks that the command ended with this status, and said this on stderr.
     #[track_caller]
     pub fn fails(self, status: i32, saying: &str) -> Ran {
-        assert!(
-            self.status == status && self.stderr.contains(saying),
-            "exit {}: {}",
-            self.status,
-            self.stderr
-        );
+        let place = Location::caller();
+        let is_as_expected = self.status == status && self.stderr.contains(saying);
+        check(|| assert!(is_as_expected, "at {place}, exit {}: {}", self.status, self.stderr));
         self
     }
 
@@ -118,7 +125,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        assert!(start.elapsed() < checks::deadline(), "gave up waiting for {what}");
         // A costly probe rests longer, or it would take a core from the guests that it waits for.
         let rest = asked.elapsed() * 5;
         thread::sleep(rest.clamp(Duration::from_millis(20), Duration::from_secs(1)));
@@ -138,7 +145,7 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Ran {
     let (done, result) = mpsc::channel();
     thread::spawn(move || stdin.write_all(&input));
     thread::spawn(move || done.send(child.wait_with_output().unwrap()));
-    let output = result.recv_timeout(DEADLINE).unwrap_or_else(|_| {
+    let output = result.recv_timeout(checks::deadline()).unwrap_or_else(|_| {
         signal(pid, Signal::KILL);
         panic!("{command:?} hung");
     });
@@ -159,8 +166,14 @@ impl World {
         let top = scratch.path().canonicalize().unwrap();
         let ours = rustix::process::getuid();
         let uid = if ours.is_root() { UNPRIVILEGED } else { ours.as_raw() };
-        let mut world =
-            World { _scratch: scratch, home: top.join(name), top, uid, env: Vec::new() };
+        let mut world = World {
+            _scratch: scratch,
+            home: top.join(name),
+            top,
+            uid,
+            env: Vec::new(),
+            _checks: checks::Collector::new(),
+        };
         net::isolate(&world.top);
         world.own(&world.top);
         world.mkdir("");
@@ -403,7 +416,7 @@ impl Drop for World {
         for sandbox in fs::read_dir(self.path(".brig/sandboxes")).into_iter().flatten().flatten() {
             for log in ["vm/console.log", "vm/gateway.log", "vm/supervisor.log"]
                 .iter()
-                .filter(|_| thread::panicking())
+                .filter(|_| checks::has_failed())
             {
                 eprintln!(
                     "{log}: {}",

@@ -97,7 +97,7 @@ impl Pty {
 
 impl Drop for Pty {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if super::checks::has_failed() {
             eprintln!(
                 "the terminal showed: {:?}",
                 self.screen.lock().unwrap_or_else(|poisoned| poisoned.into_inner())

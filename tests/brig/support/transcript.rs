@@ -54,6 +54,6 @@ impl Transcript<'_> {
 #[track_caller]
 pub fn snapshot(name: &str, text: String) {
     insta::with_settings!({ snapshot_path => "../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
-        insta::assert_snapshot!(name, text);
+        super::check(|| insta::assert_snapshot!(name, text));
     });
 }

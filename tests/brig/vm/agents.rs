@@ -31,7 +31,7 @@ fn task(world: &World) -> String {
 }
 
 #[test]
-fn claude_code_edits_the_project_and_sees_nothing_else() {
+fn claude_code_edits_the_one_project_that_it_sees() {
     let mut world = with_agents();
     let (_model, port) = world.stand_in("mock_model.py", &["0", &task(&world)]);
     world.set("ANTHROPIC_BASE_URL", &format!("http://host.brig.internal:{port}"));
@@ -110,85 +110,95 @@ pub fn store_claude_login(world: &mut World, scopes: &[&str]) {
     world.feed("brig secret create claude-credentials", login.to_string()).ok();
 }
 
-#[test]
-fn claude_code_works_with_a_login_that_never_enters_the_guest() {
-    let mut world = with_agents();
-    let _model = provider(&mut world, &CLAUDE_HOSTS);
-    store_claude_login(&mut world, &["user:inference", "user:mcp_servers"]);
-    world
-        .in_demo("brig --background claude -p go --dangerously-skip-permissions; brig wait .")
-        .ok();
-    assert!(world.in_demo("brig logs --output .").ok().contains("DONE"));
-    let sandbox = world.shell("cd .brig/sandboxes; printf %s brig-claude-code-demo-*/").ok();
-    assert_eq!(world.read("demo/edit.txt"), format!("{} unseen\n", sandbox.trim_end_matches('/')));
-    assert_never_entered(&world);
-    let report = world.in_demo("brig report . --json").json()["data"].clone();
-    assert_eq!(report["files"][0]["path"], "edit.txt");
-    assert_eq!(report["credentials"][0]["hosts"][0]["host"], "api.anthropic.com", "{report}");
+mod outside {
+    use super::*;
 
-    // The connector got the token, and its 401 did not end the login.
-    let script = "claude mcp list > /dev/null; cat $CLAUDE_CONFIG_DIR/.credentials.json";
-    let shown = world.in_demo(&format!("brig sh . -ec '{script}'")).ok();
-    assert!(shown.contains("\"accessToken\":\"brig-proxied-"));
-    let log = world.read("../mock_model.py.log");
-    assert!(log.contains("connector: mcp-proxy.anthropic.com with the key"), "{log}");
-    assert!(!log.contains("without the key") && !log.contains("/oauth/token"), "{log}");
-}
+    #[test]
+    fn claude_code_works_with_a_login_that_never_enters_the_guest() {
+        let mut world = with_agents();
+        let _model = provider(&mut world, &CLAUDE_HOSTS);
+        store_claude_login(&mut world, &["user:inference", "user:mcp_servers"]);
+        world
+            .in_demo("brig --background claude -p go --dangerously-skip-permissions; brig wait .")
+            .ok();
+        assert!(world.in_demo("brig logs --output .").ok().contains("DONE"));
+        let sandbox = world.shell("cd .brig/sandboxes; printf %s brig-claude-code-demo-*/").ok();
+        assert_eq!(
+            world.read("demo/edit.txt"),
+            format!("{} unseen\n", sandbox.trim_end_matches('/'))
+        );
+        assert_never_entered(&world);
+        let report = world.in_demo("brig report . --json").json()["data"].clone();
+        assert_eq!(report["files"][0]["path"], "edit.txt");
+        assert_eq!(report["credentials"][0]["hosts"][0]["host"], "api.anthropic.com", "{report}");
 
-#[test]
-fn gemini_from_pnpm_edits_the_project_on_a_node_from_conda() {
-    let mut world = with_programs(&[asset("pnpm/home/bin"), asset("node/bin")]);
-    let _model = provider(&mut world, &["generativelanguage.googleapis.com"]);
-    world.set("GEMINI_API_KEY", KEY);
-    let said = world.brig("run gemini demo --image host --proxy-secrets --yolo -p go").ok();
-    assert!(said.contains("DONE"), "{said}");
-    assert_eq!(world.read("demo/edit.txt"), "brig-gemini unseen\n");
-    let trust = "brig sh gemini -c 'echo ${GEMINI_CLI_TRUST_WORKSPACE-unset}'";
-    assert_eq!(world.run(&format!("BRIG_TRUST_WORKSPACE=0 {trust}")).ok(), "unset\n");
-}
-
-#[test]
-fn codex_runs_from_npm_and_from_pnpm() {
-    for directory in ["agents/node_modules/.bin", "pnpm/home/bin"] {
-        let test = move || {
-            let world = with_programs(&[asset(directory)]);
-            assert!(
-                world
-                    .brig("run codex demo --image host -- --version")
-                    .ok()
-                    .starts_with("codex-cli ")
-            );
-            assert_eq!(world.inside("codex", "ls /opt/brig/agent/node_modules").ok(), "@openai\n");
-        };
-        std::thread::spawn(test).join().unwrap();
+        // The connector got the token, and its 401 did not end the login.
+        let script = "claude mcp list > /dev/null; cat $CLAUDE_CONFIG_DIR/.credentials.json";
+        let shown = world.in_demo(&format!("brig sh . -ec '{script}'")).ok();
+        assert!(shown.contains("\"accessToken\":\"brig-proxied-"));
+        let log = world.read("../mock_model.py.log");
+        assert!(log.contains("connector: mcp-proxy.anthropic.com with the key"), "{log}");
+        assert!(!log.contains("without the key") && !log.contains("/oauth/token"), "{log}");
     }
-}
 
-#[test]
-fn codex_edits_the_project_with_a_key_that_never_enters_the_guest() {
-    let mut world = World::new().with_kernel();
-    // As its own installer lays it out. The npm package holds the same files.
-    let (vendor, top) = (asset("agents/node_modules/@openai"), ".codex/packages/standalone");
-    world.shell(&format!(
+    #[test]
+    fn gemini_from_pnpm_edits_the_project_on_a_node_from_conda() {
+        let mut world = with_programs(&[asset("pnpm/home/bin"), asset("node/bin")]);
+        let _model = provider(&mut world, &["generativelanguage.googleapis.com"]);
+        world.set("GEMINI_API_KEY", KEY);
+        let said = world.brig("run gemini demo --image host --proxy-secrets --yolo -p go").ok();
+        assert!(said.contains("DONE"), "{said}");
+        assert_eq!(world.read("demo/edit.txt"), "brig-gemini unseen\n");
+        let trust = "brig sh gemini -c 'echo ${GEMINI_CLI_TRUST_WORKSPACE-unset}'";
+        assert_eq!(world.run(&format!("BRIG_TRUST_WORKSPACE=0 {trust}")).ok(), "unset\n");
+    }
+
+    #[test]
+    fn codex_runs_from_npm_and_from_pnpm() {
+        for directory in ["agents/node_modules/.bin", "pnpm/home/bin"] {
+            let test = move || {
+                let world = with_programs(&[asset(directory)]);
+                assert!(
+                    world
+                        .brig("run codex demo --image host -- --version")
+                        .ok()
+                        .starts_with("codex-cli ")
+                );
+                assert_eq!(
+                    world.inside("codex", "ls /opt/brig/agent/node_modules").ok(),
+                    "@openai\n"
+                );
+            };
+            std::thread::spawn(test).join().unwrap();
+        }
+    }
+
+    #[test]
+    fn codex_edits_the_project_with_a_key_that_never_enters_the_guest() {
+        let mut world = World::new().with_kernel();
+        // As its own installer lays it out. The npm package holds the same files.
+        let (vendor, top) = (asset("agents/node_modules/@openai"), ".codex/packages/standalone");
+        world.shell(&format!(
         "mkdir -p {top}/releases .local/bin; cp -r {}/codex-linux-*/vendor/* {top}/releases/1; echo > {top}/releases/1/private
         ln -s releases/1 {top}/current; ln -s ~/{top}/current/bin/codex ../bin/codex", vendor.display()
     )).ok();
-    let _model = provider(&mut world, &["api.openai.com"]);
-    world
+        let _model = provider(&mut world, &["api.openai.com"]);
+        world
         .run(&format!(
             "CODEX_API_KEY={KEY} BRIG_FORWARD_ENV=CODEX_API_KEY brig run codex demo --image host \
              --proxy-secrets exec --dangerously-bypass-approvals-and-sandbox go"
         ))
         .succeeds_with("forwarding CODEX_API_KEY, whose use is billed");
-    assert_eq!(world.read("demo/edit.txt"), "brig-codex unseen\n");
-    assert_never_entered(&world);
-    // Only its own files are shared, and its own sandbox can start.
-    assert_eq!(
-        world.inside("codex", "echo $(ls /opt/brig/agent/codex)").ok(),
-        "bin codex-package.json codex-path codex-resources\n"
-    );
-    assert_eq!(
-        world.inside("codex", "bwrap --unshare-all --ro-bind / / echo nested").ok(),
-        "nested\n"
-    );
+        assert_eq!(world.read("demo/edit.txt"), "brig-codex unseen\n");
+        assert_never_entered(&world);
+        // Only its own files are shared, and its own sandbox can start.
+        assert_eq!(
+            world.inside("codex", "echo $(ls /opt/brig/agent/codex)").ok(),
+            "bin codex-package.json codex-path codex-resources\n"
+        );
+        assert_eq!(
+            world.inside("codex", "bwrap --unshare-all --ro-bind / / echo nested").ok(),
+            "nested\n"
+        );
+    }
 }

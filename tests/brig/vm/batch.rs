@@ -41,7 +41,7 @@ impl World {
 const RUN: &str = "env -C demo brig batch run ../night.yaml";
 
 #[test]
-fn each_task_ends_as_a_session_with_the_projects_restrictions_and_its_own_changes() {
+fn each_task_ends_as_a_session_of_its_own() {
     let world = with_repository("echo old > file");
     world.policy("closed", "default: deny");
     world.in_demo("echo uncommitted > new; echo secret > .env; brig run -d --hide .env host@.; brig policy attach closed .").ok();
@@ -87,7 +87,7 @@ fn each_task_ends_as_a_session_with_the_projects_restrictions_and_its_own_change
 }
 
 #[test]
-fn a_batch_goes_on_after_a_kill_a_reboot_and_a_stop_and_repeats_no_finished_task() {
+fn an_interrupted_batch_repeats_no_finished_task() {
     let world = with_repository("echo old > file");
     let script = "cat file >> seen; touch ~/begun; until test -e ~/go; do sleep 0.2; done";
     world.batch("agent: host", &["a", "b", "c"].map(|name| (name, script, "")));
@@ -137,27 +137,30 @@ fn a_batch_goes_on_after_a_kill_a_reboot_and_a_stop_and_repeats_no_finished_task
     }
 }
 
-#[test]
-fn claude_code_does_a_targets_task_under_a_live_table_once_the_file_is_approved() {
-    let mut world = super::agents::with_agents();
-    let _model = super::agents::provider_asking(
-        &mut world,
-        &super::agents::CLAUDE_HOSTS,
-        "cat /opt/set-up > edit.txt",
-    );
-    super::agents::store_claude_login(&mut world, &["user:inference"]);
-    let target = "{profile: claude, overrides: {image: host}, args: [-p, go, --dangerously-skip-permissions], setup: [{run: echo once > /opt/set-up}]}";
-    world.write("demo/Brigfile", format!("apiVersion: brig.sh/v1alpha1\nprofiles: {{claude: {{from: 'builtin:claude-code'}}}}\ntargets: {{dev: {target}}}\n"));
-    world.write("demo/night.yaml", "apiVersion: brig.sh/v1alpha1\nname: night\ntarget: dev\ncheck: grep once edit.txt\ntasks: [{name: a}]\n");
-    let mut terminal = world.terminal("env -C demo brig batch run night.yaml");
-    terminal
-        .expect("the task a")
-        .expect("approve this run?")
-        .send("y\n")
-        .expect("STATE")
-        .expect("1 running")
-        .expect("night: 1 passed");
-    let reference = world.tasks()[0]["ref"].as_str().unwrap().to_owned();
-    world.brig(&format!("apply {reference} -y")).ok();
-    assert_eq!(world.read("demo/edit.txt"), "once\n");
+mod outside {
+
+    #[test]
+    fn claude_code_does_a_targets_task_under_a_live_table_once_the_file_is_approved() {
+        let mut world = crate::vm::agents::with_agents();
+        let _model = crate::vm::agents::provider_asking(
+            &mut world,
+            &crate::vm::agents::CLAUDE_HOSTS,
+            "cat /opt/set-up > edit.txt",
+        );
+        crate::vm::agents::store_claude_login(&mut world, &["user:inference"]);
+        let target = "{profile: claude, overrides: {image: host}, args: [-p, go, --dangerously-skip-permissions], setup: [{run: echo once > /opt/set-up}]}";
+        world.write("demo/Brigfile", format!("apiVersion: brig.sh/v1alpha1\nprofiles: {{claude: {{from: 'builtin:claude-code'}}}}\ntargets: {{dev: {target}}}\n"));
+        world.write("demo/night.yaml", "apiVersion: brig.sh/v1alpha1\nname: night\ntarget: dev\ncheck: grep once edit.txt\ntasks: [{name: a}]\n");
+        let mut terminal = world.terminal("env -C demo brig batch run night.yaml");
+        terminal
+            .expect("the task a")
+            .expect("approve this run?")
+            .send("y\n")
+            .expect("STATE")
+            .expect("1 running")
+            .expect("night: 1 passed");
+        let reference = world.tasks()[0]["ref"].as_str().unwrap().to_owned();
+        world.brig(&format!("apply {reference} -y")).ok();
+        assert_eq!(world.read("demo/edit.txt"), "once\n");
+    }
 }

@@ -9,7 +9,7 @@ use crate::support::images::serve_http;
 use crate::support::{World, asset, eventually};
 
 #[test]
-fn services_are_ready_first_and_one_that_fails_keeps_only_the_agent_from_starting() {
+fn only_the_agent_needs_the_services_to_be_ready() {
     let world = World::new().with_kernel();
     world.brigfile(
         "demo",
@@ -118,47 +118,53 @@ fn serve_packages(world: &World) {
     world.cover("/var/lib/apt/lists", world.mkdir("lists"));
 }
 
-#[test]
-fn a_new_user_clones_and_approves_and_the_agents_edit_of_the_file_boots_nothing() {
-    let mut world = with_agents();
-    serve_packages(&world);
-    let task = "node test.js > result; echo '    mounts: [~/.ssh]' >> Brigfile";
-    let served = world.path("served");
-    let answer = move |request: &str| {
-        let name = request.split(' ').nth(1).and_then(|path| path.rsplit('/').next()).unwrap();
-        let (status, body) =
-            fs::read(served.join(name)).map_or((404, Vec::new()), |body| (200, body));
-        [
-            format!(
-                "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            )
-            .into(),
-            body,
-        ]
-        .concat()
-    };
-    let hosts = [&CLAUDE_HOSTS[..], &["packages.test"]].concat();
-    let _servers =
-        provider_beside(&mut world, &hosts, task, || drop(serve_http("0.0.0.0:80", answer)));
-    store_claude_login(&mut world, &["user:inference"]);
-    for (name, text) in [("Brigfile", SHOP), ("server.js", SERVER), ("test.js", TEST)] {
-        world.write(format!("origin/{name}"), text);
+mod outside {
+    use super::*;
+
+    #[test]
+    fn only_an_approved_brigfile_boots() {
+        let mut world = with_agents();
+        serve_packages(&world);
+        let task = "node test.js > result; echo '    mounts: [~/.ssh]' >> Brigfile";
+        let served = world.path("served");
+        let answer = move |request: &str| {
+            let name = request.split(' ').nth(1).and_then(|path| path.rsplit('/').next()).unwrap();
+            let (status, body) =
+                fs::read(served.join(name)).map_or((404, Vec::new()), |body| (200, body));
+            [
+                format!(
+                    "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+                    body.len()
+                )
+                .into(),
+                body,
+            ]
+            .concat()
+        };
+        let hosts = [&CLAUDE_HOSTS[..], &["packages.test"]].concat();
+        let _servers =
+            provider_beside(&mut world, &hosts, task, || drop(serve_http("0.0.0.0:80", answer)));
+        store_claude_login(&mut world, &["user:inference"]);
+        for (name, text) in [("Brigfile", SHOP), ("server.js", SERVER), ("test.js", TEST)] {
+            world.write(format!("origin/{name}"), text);
+        }
+        world.shell("mkdir .ssh; cd origin; git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm first; git clone -q . ../shop").ok();
+
+        let mut terminal = world.terminal("sh -c 'cd shop; brig run; echo status $?'");
+        terminal
+            .expect("have your secret claude-credentials sent to api.anthropic.com")
+            .expect("approve this run?")
+            .send("y\n");
+        terminal.expect("DONE").expect("Brigfile").expect("[y/N]").send("y\n").expect("status 0");
+        assert_eq!(world.read("shop/result"), "the answer is 42\n");
+        assert_eq!(world.run("curl -s localhost:3000").ok(), "42");
+        assert!(world.shell("cd shop; brig logs .; brig stop .").ok().contains("db | "));
+
+        let change =
+            format!("access\n    + read and change {}, mounted at", world.path(".ssh").display());
+        world.shell("cd shop; brig run").fails(8, &change);
+        assert!(
+            world.processes("qemu-system").is_empty() && !world.path("shop/node_modules").exists()
+        );
     }
-    world.shell("mkdir .ssh; cd origin; git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm first; git clone -q . ../shop").ok();
-
-    let mut terminal = world.terminal("sh -c 'cd shop; brig run; echo status $?'");
-    terminal
-        .expect("have your secret claude-credentials sent to api.anthropic.com")
-        .expect("approve this run?")
-        .send("y\n");
-    terminal.expect("DONE").expect("Brigfile").expect("[y/N]").send("y\n").expect("status 0");
-    assert_eq!(world.read("shop/result"), "the answer is 42\n");
-    assert_eq!(world.run("curl -s localhost:3000").ok(), "42");
-    assert!(world.shell("cd shop; brig logs .; brig stop .").ok().contains("db | "));
-
-    let change =
-        format!("access\n    + read and change {}, mounted at", world.path(".ssh").display());
-    world.shell("cd shop; brig run").fails(8, &change);
-    assert!(world.processes("qemu-system").is_empty() && !world.path("shop/node_modules").exists());
 }

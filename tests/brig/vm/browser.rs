@@ -20,7 +20,7 @@ fn code(terminal: &mut Pty) -> String {
 }
 
 #[test]
-fn a_link_opens_only_for_the_code_that_the_host_shows_and_its_callback_reaches_the_guest() {
+fn a_link_opens_only_for_the_code_that_the_host_shows() {
     let world = with_browser();
     world.write("demo/page", "from the guest\n");
     let mut terminal = world.terminal("env -C demo brig sh host@.");
@@ -73,7 +73,7 @@ fn a_link_opens_only_for_the_code_that_the_host_shows_and_its_callback_reaches_t
 }
 
 #[test]
-fn a_link_is_refused_unless_it_is_for_the_web_passes_the_policy_and_leads_away() {
+fn only_an_allowed_web_link_is_offered() {
     let world = with_browser();
     let _neighbour = world.remote(|| TcpListener::bind("0.0.0.0:80").unwrap());
     let _service = TcpListener::bind("127.0.0.1:9000").unwrap();

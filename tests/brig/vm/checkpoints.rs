@@ -5,7 +5,7 @@ use super::review::with_repository;
 const TOKEN: &str = "delivered-91ac";
 
 #[test]
-fn a_running_sandbox_is_saved_and_restored_and_the_users_edits_stay() {
+fn a_restore_takes_back_only_the_sandboxs_work() {
     let mut world = with_repository("seq 9 > f");
     world.set("BRIG_SECRET_STORE", "file");
     world.profile("kept", "kind: shell\nsecrets: [token]\nenv: [{name: TOKEN, ref: secrets.token}]\nvolumes: [{kind: tmpfs, path: .keys}]\nfiles: [{ref: secrets.token, path: .keys/token}]\n");
@@ -46,7 +46,7 @@ fn a_running_sandbox_is_saved_and_restored_and_the_users_edits_stay() {
 }
 
 #[test]
-fn a_fork_has_the_state_and_every_restriction_and_then_goes_its_own_way() {
+fn a_fork_is_an_independent_copy_with_every_restriction() {
     let world = with_repository("seq 9 > f; echo private > .env");
     world.policy("closed", "default: deny");
     world.policy("open", "default: allow");

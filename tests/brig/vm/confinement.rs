@@ -5,7 +5,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use crate::support::World;
 
 #[test]
-fn every_thread_is_confined_and_the_state_is_closed_to_other_users() {
+fn all_of_a_sandbox_on_the_host_is_confined() {
     let world = World::new().with_kernel();
     world.shell("umask 0; brig run host demo -d --proxy-secrets --review --network shared").ok();
     for (part, filters) in [("__share", 1), ("__gateway", 1), ("__proxy", 1), ("qemu-system", 2)] {
@@ -51,7 +51,7 @@ fn every_thread_is_confined_and_the_state_is_closed_to_other_users() {
 }
 
 #[test]
-fn a_host_that_grants_no_namespaces_still_boots_and_doctor_says_so() {
+fn a_host_that_grants_no_namespaces_still_boots() {
     let world = World::new().with_kernel();
     assert!(world.brig("doctor").ok().contains("seccomp, Landlock and namespaces on QEMU"));
     let said = world.run("bwrap --dev-bind / / --unshare-user --disable-userns sh -ec 'brig doctor; brig run host demo touch made; brig stop host'").ok();

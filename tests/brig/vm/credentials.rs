@@ -105,7 +105,7 @@ fn a_delivered_value_is_nowhere_on_the_host() {
 }
 
 #[test]
-fn each_command_gets_the_current_values_and_files_rest_only_in_memory() {
+fn each_command_gets_the_current_credentials() {
     let world = with_secrets(World::new().with_kernel(), "one", "first");
     let show = || world.inside("mine", "echo $STORED $(cat ~/.tool/sub/login 2>/dev/null)");
     assert_eq!(show().ok(), "one first\n");
@@ -129,7 +129,7 @@ fn each_command_gets_the_current_values_and_files_rest_only_in_memory() {
 }
 
 #[test]
-fn git_pushes_with_the_token_and_commits_as_the_user() {
+fn git_works_as_the_user() {
     let mut world = World::new().with_kernel();
     world.write(".gitconfig", "[user]\nname = Global\nemail = global@example.test\n");
     world.write(".config/gh/hosts.yml", "host.brig.internal:\n  user: pusher\n");

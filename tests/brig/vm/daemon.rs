@@ -28,7 +28,7 @@ except OSError: pass";
 }
 
 #[test]
-fn many_clients_at_once_get_one_sandbox_and_their_own_answers() {
+fn many_clients_at_once_share_one_sandbox() {
     let world = World::new().with_kernel();
     let mut daemon = start(&world);
     // An upgrade replaces the file under it.
@@ -66,7 +66,7 @@ fn many_clients_at_once_get_one_sandbox_and_their_own_answers() {
 }
 
 #[test]
-fn a_bad_line_gets_an_error_and_the_daemon_goes_on() {
+fn a_bad_line_does_not_end_the_daemon() {
     let world = World::new();
     world.profile("needy", "kind: shell\nsecrets: [missing]\n");
     drop(start(&world));

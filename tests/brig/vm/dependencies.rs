@@ -136,7 +136,7 @@ fn a_line_that_is_typed_finds_what_the_host_has_installed() {
 }
 
 #[test]
-fn what_git_tracks_is_the_hosts_and_so_is_a_live_directory() {
+fn a_tracked_or_live_directory_stays_the_hosts() {
     let world = project("");
     let script = "git config user.name Guest; git config user.email guest@example.test; git checkout -qb fixtures
         mkdir -p tests/node_modules/x tests/env; echo kept | tee tests/node_modules/x/file tests/env/pyvenv.cfg > /dev/null
@@ -191,7 +191,7 @@ fn checkpoints_forks_undo_and_batches_carry_dependency_directories() {
 }
 
 #[test]
-fn a_sandbox_inside_the_guest_and_another_user_have_them_too() {
+fn every_process_of_the_guest_has_the_dependency_directories() {
     let world = project("");
     let script = r#"export inner='bwrap --unshare-user --ro-bind / / --dev /dev'
         $inner --bind . /mnt sh -ec 'cd /mnt; cat node_modules/b; rm -r node_modules; mkdir node_modules; echo 2 > node_modules/b'

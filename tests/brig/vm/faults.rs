@@ -8,7 +8,7 @@ fn wait_until_nothing_runs(world: &World) {
 }
 
 #[test]
-fn a_failed_boot_shows_the_console_and_leaves_nothing() {
+fn a_failed_boot_leaves_only_its_consoles_last_lines() {
     let mut world = World::new().with_kernel();
     world.set("BRIG_COLD_BOOT", "1");
     // A real kernel, with a module that it refuses.
@@ -42,7 +42,7 @@ fn an_interrupted_boot_leaves_nothing_running() {
 }
 
 #[test]
-fn after_any_process_is_killed_ls_is_right_and_the_next_command_recovers() {
+fn the_next_command_recovers_from_any_killed_process() {
     let mut world = World::new().with_kernel();
     world.set("BRIG_PROXY_SECRETS", "1");
     for part in ["__supervisor", "__share", "__gateway", "__proxy", "qemu-system"] {
@@ -105,7 +105,7 @@ fn a_guest_that_has_hung_holds_neither_a_new_command_nor_an_attached_one() {
 }
 
 #[test]
-fn a_full_disk_a_closed_state_a_lost_project_and_an_upgrade_cost_no_sandbox() {
+fn trouble_on_the_host_costs_no_sandbox() {
     let world = World::new().with_kernel();
     let state = world.mkdir(".brig");
     rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=16k").unwrap();
@@ -132,7 +132,7 @@ fn a_full_disk_a_closed_state_a_lost_project_and_an_upgrade_cost_no_sandbox() {
 }
 
 #[test]
-fn a_guest_that_fills_the_hosts_disk_waits_for_room_and_loses_nothing() {
+fn a_guest_that_fills_the_hosts_disk_waits_for_room() {
     let world = World::new().with_kernel();
     let state = world.mkdir(".brig");
     rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=6m").unwrap();
@@ -187,4 +187,40 @@ fn commands_at_once_on_many_refs_end_in_one_state() {
     world.shell("for n in 1 2 3; do brig rm host@$n & brig rm --all -y & done; wait").ok();
     assert_eq!(world.processes("").len(), 0);
     assert_eq!(world.shell("find .brig/homes .brig/sandboxes -mindepth 1").ok(), "");
+}
+
+#[test]
+fn a_sandbox_of_another_protocol_is_restarted_before_it_is_used() {
+    let world = World::booted();
+    let make_foreign = || {
+        world.shell(r#"sed -i 's/"version": [0-9]*/"version": 0/' .brig/sandboxes/brig-host/vm/booted.json"#).ok();
+        world.processes("__supervisor")
+    };
+    world.guest("echo kept > /opt/file").ok();
+    let supervisor = make_foreign();
+    assert!(world.brig("ls").ok().contains("running"));
+    assert_eq!(
+        world.guest("cat /opt/file").succeeds_with("another version of brig started it").stdout,
+        "kept\n"
+    );
+    assert_ne!(world.processes("__supervisor"), supervisor);
+
+    world.brig("sh --background host sleep 999").ok();
+    let supervisor = make_foreign();
+    world.brig("sh host true").fails(1, "that would end its sleep");
+    world.brig("cp host:/opt/file copy").fails(1, "that would end its sleep");
+    assert_eq!(world.processes("__supervisor"), supervisor);
+    world
+        .terminal("brig cp host:/opt/file copy")
+        .expect("Restart?")
+        .send("y\r")
+        .expect("stopping brig-host")
+        .process
+        .status();
+    assert_eq!(world.read("copy"), "kept\n");
+
+    world.brig("run host -d").ok();
+    make_foreign();
+    world.brig("rm host").ok();
+    eventually("its processes to end", || world.processes("").is_empty().then_some(()));
 }

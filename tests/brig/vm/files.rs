@@ -78,7 +78,7 @@ fn open_files_follow_the_changes_that_inotify_has_not_reported() {
 }
 
 #[test]
-fn the_host_gets_every_byte_of_many_writers_and_git_stays_sound() {
+fn the_host_gets_every_byte_of_many_writers() {
     let world = World::booted();
     world
         .guest(
@@ -98,7 +98,7 @@ fn the_host_gets_every_byte_of_many_writers_and_git_stays_sound() {
 }
 
 #[test]
-fn files_belong_to_the_host_user_and_keep_their_modes() {
+fn files_are_the_host_users_with_the_guests_modes() {
     let world = World::booted();
     world.script("demo/script", "#!/bin/sh\necho ran\n");
     world.shell("cd demo; git init -q; git add .; git -c user.name=a -c user.email=a@example.test commit -qm one").ok();
@@ -166,7 +166,7 @@ open('deep', 'w').close()
 }
 
 #[test]
-fn awkward_paths_and_a_very_long_home_work() {
+fn awkward_paths_work() {
     let world = World::with_home(&format!("{}/a b,c:d é", "long".repeat(50))).with_kernel();
     world.mkdir("my, app: é=1");
     let said = world

@@ -5,7 +5,7 @@ use crate::support::{REMOTE_ADDRESS, World};
 const TOKEN: &str = "real-token-0123456789";
 
 #[test]
-fn a_scoped_token_fetches_its_remotes_and_pushes_only_the_sandboxs_own_branches() {
+fn a_scoped_token_stays_within_its_scope() {
     let mut world = World::new().with_kernel();
     world.certificates("DNS:github.com,DNS:api.github.com");
     world.hosts(&format!("{REMOTE_ADDRESS} github.com api.github.com"));

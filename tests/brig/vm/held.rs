@@ -23,7 +23,7 @@ fn running(world: &World) -> serde_json::Value {
 }
 
 #[test]
-fn an_agent_outlives_its_terminal_and_is_found_as_it_was_left() {
+fn an_agent_outlives_its_terminal() {
     let world = with_shell_as_agent();
     let modes = world.terminal("true").modes();
     let mut first = world.terminal(AGENT);
@@ -82,7 +82,7 @@ fn an_agent_outlives_its_terminal_and_is_found_as_it_was_left() {
 }
 
 #[test]
-fn the_output_is_masked_capped_and_held_up_by_no_terminal() {
+fn a_held_commands_output_is_kept_safely() {
     let mut world = World::new().with_kernel();
     world.set("BRIG_SECRET_STORE", "file");
     world.profile("own", "kind: shell\nsecrets: [{name: login}]\nvolumes: [{kind: tmpfs, path: .own}]\nfiles: [{path: .own/login, ref: secrets.login}]\n");
@@ -127,7 +127,7 @@ fn the_output_is_masked_capped_and_held_up_by_no_terminal() {
 }
 
 #[test]
-fn vim_is_drawn_again_and_a_suspended_command_does_not_stay_so() {
+fn a_full_screen_program_survives_a_detach() {
     let world = World::booted();
     world.write("demo/notes", "first line\n");
     world.brig("sh --background host vim -u NONE -N -n notes").ok();
@@ -155,13 +155,17 @@ fn vim_is_drawn_again_and_a_suspended_command_does_not_stay_so() {
     );
 }
 
-#[test]
-fn codex_starts_with_no_terminal_to_answer_it() {
-    let world = with_agents();
-    world.run("env -C demo brig --offline --background codex").ok();
-    eventually("its first screen", || {
-        world.run("env -C demo brig logs --output .").ok().contains("ChatGPT").then_some(())
-    });
-    let mut terminal = world.terminal("env -C demo brig codex");
-    terminal.expect("ChatGPT").send("\x1b[92;5u\x1b[92;5:3ud").expect("codex goes on");
+mod outside {
+    use super::*;
+
+    #[test]
+    fn codex_starts_with_no_terminal_to_answer_it() {
+        let world = with_agents();
+        world.run("env -C demo brig --offline --background codex").ok();
+        eventually("its first screen", || {
+            world.run("env -C demo brig logs --output .").ok().contains("ChatGPT").then_some(())
+        });
+        let mut terminal = world.terminal("env -C demo brig codex");
+        terminal.expect("ChatGPT").send("\x1b[92;5u\x1b[92;5:3ud").expect("codex goes on");
+    }
 }

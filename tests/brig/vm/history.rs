@@ -86,7 +86,7 @@ fn a_worktree_that_the_guest_has_wiped_comes_back_after_another_start() {
 }
 
 #[test]
-fn every_run_is_recorded_and_the_history_outlives_its_sandbox() {
+fn the_history_of_every_run_outlives_its_sandbox() {
     let world = with_repository("echo 0 | tee a b > c");
     world.brig("run host demo -c 'rm a'").ok();
     world.brig("run --rm host@once demo -c 'rm b'").ok();
@@ -138,7 +138,7 @@ fn a_deleted_file_is_kept_by_a_link_whether_or_not_mounts_are_shared() {
 }
 
 #[test]
-fn at_the_limit_the_guests_change_fails_and_brig_says_how_to_raise_it() {
+fn at_the_historys_limit_the_guests_change_fails() {
     let world =
         with_repository("seq 100000 | tee a > b; mkdir out; cp a out; touch out/CACHEDIR.TAG");
     world.in_demo("brig run -d --history 1M host@.").ok();

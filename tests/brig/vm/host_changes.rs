@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use crate::support::{World, eventually};
 
 #[test]
-fn host_edits_fire_the_guests_watchers_and_its_own_do_not_echo() {
+fn only_the_hosts_edits_are_sent_to_the_guests_watchers() {
     let world = World::booted();
     world.shell("cd demo; mkdir src old; echo 1 | tee src/a src/b old/kept").ok();
     let mut watcher = world.start("brig sh host -c 'inotifywait -m -e create,delete,modify,close_write,delete_self --format \"%e %w%f\" . src src/b 2>&1'");
@@ -59,7 +59,7 @@ fn a_command_that_is_running_sees_new_changed_and_removed_files() {
 }
 
 #[test]
-fn freed_memory_and_disk_return_the_clock_follows_and_a_kill_for_memory_is_named() {
+fn a_long_running_guest_keeps_step_with_its_host() {
     let world = World::new().with_kernel();
     world.brig("run host demo -d").ok();
     let qemu = world.processes("qemu-system")[0];

@@ -9,7 +9,7 @@ use crate::support::{REMOTE_ADDRESS, World};
 const MARK: &str = "marked7c1e";
 
 #[test]
-fn the_host_image_shows_usr_and_nothing_private() {
+fn the_host_image_shows_nothing_private() {
     let world = World::new().with_kernel();
     world.write("local/etc/token", MARK);
     world.write("local/share/tool", "the host's");
@@ -96,66 +96,73 @@ impl World {
     }
 }
 
-#[test]
-fn maven_builds_offline() {
-    let world = World::new().with_kernel();
-    world.maven_project();
-    // The first compiler alone is much the quicker under emulation.
-    let script = "export JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1
+mod outside {
+    use super::*;
+
+    #[test]
+    fn maven_builds_offline() {
+        let world = World::new().with_kernel();
+        world.maven_project();
+        // The first compiler alone is much the quicker under emulation.
+        let script = "export JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1
         mvn -q -B -o -Dmaven.repo.local=/usr/share/maven-repo compile >&2; java -cp target/classes Main";
-    world.brig("run host demo -d").ok();
-    assert_eq!(world.guest(script).ok(), "SunJSSE\n");
-}
+        world.brig("run host demo -d").ok();
+        assert_eq!(world.guest(script).ok(), "SunJSSE\n");
+    }
 
-#[test]
-fn apt_installs_a_service_in_the_sandbox_alone() {
-    let world = World::new().with_kernel();
-    world.write("tool/DEBIAN/control", "Package: tool\nVersion: 1\nArchitecture: all\nMaintainer: none\nDepends: adduser\nDescription: none\n");
-    world.script(
-        "tool/DEBIAN/postinst",
-        "#!/bin/sh -e\nadduser --quiet --system --group --home /var/lib/tool tool\n",
-    );
-    world.script("tool/usr/bin/toold", "#!/bin/sh\nid -un > /var/lib/tool/user\nexec sleep 999\n");
-    world.script("tool/etc/init.d/tool", "#!/bin/sh\nexec start-stop-daemon --start --background --chuid tool --exec /usr/bin/toold\n");
-    let index = world.shell("dpkg-deb --root-owner-group -Znone -b tool tool.deb >&2; cat tool/DEBIAN/control
+    #[test]
+    fn apt_installs_a_service_in_the_sandbox_alone() {
+        let world = World::new().with_kernel();
+        world.write("tool/DEBIAN/control", "Package: tool\nVersion: 1\nArchitecture: all\nMaintainer: none\nDepends: adduser\nDescription: none\n");
+        world.script(
+            "tool/DEBIAN/postinst",
+            "#!/bin/sh -e\nadduser --quiet --system --group --home /var/lib/tool tool\n",
+        );
+        world.script(
+            "tool/usr/bin/toold",
+            "#!/bin/sh\nid -un > /var/lib/tool/user\nexec sleep 999\n",
+        );
+        world.script("tool/etc/init.d/tool", "#!/bin/sh\nexec start-stop-daemon --start --background --chuid tool --exec /usr/bin/toold\n");
+        let index = world.shell("dpkg-deb --root-owner-group -Znone -b tool tool.deb >&2; cat tool/DEBIAN/control
         echo Filename: tool.deb; echo Size: $(stat -c %s tool.deb); echo SHA256: $(sha256sum < tool.deb | cut -c-64)").ok();
-    let package = world.read("tool.deb");
-    let requests = world.remote(|| {
-        serve_http("0.0.0.0:80", move |request| {
-            match request.split(' ').nth(1).and_then(|path| path.rsplit('/').next()) {
-                Some("Packages") => reply("200 OK", &index),
-                Some("tool.deb") => reply("200 OK", &package),
-                _ => reply("404 Not Found", ""),
-            }
-        })
-    });
-    world.write(
-        "apt/sources.list",
-        format!("deb [trusted=yes] http://me:{MARK}@{REMOTE_ADDRESS}/ ./\n"),
-    );
-    world.cover("/etc/apt", "apt");
-    world.cover("/var/lib/apt/lists", world.mkdir("lists"));
+        let package = world.read("tool.deb");
+        let requests = world.remote(|| {
+            serve_http("0.0.0.0:80", move |request| {
+                match request.split(' ').nth(1).and_then(|path| path.rsplit('/').next()) {
+                    Some("Packages") => reply("200 OK", &index),
+                    Some("tool.deb") => reply("200 OK", &package),
+                    _ => reply("404 Not Found", ""),
+                }
+            })
+        });
+        world.write(
+            "apt/sources.list",
+            format!("deb [trusted=yes] http://me:{MARK}@{REMOTE_ADDRESS}/ ./\n"),
+        );
+        world.cover("/etc/apt", "apt");
+        world.cover("/var/lib/apt/lists", world.mkdir("lists"));
 
-    let script = "apt-get -qq update; apt-get -qq install tool >&2; service tool start
+        let script = "apt-get -qq update; apt-get -qq install tool >&2; service tool start
         until [ -s /var/lib/tool/user ]; do sleep 0.2; done; cat /var/lib/tool/user";
-    assert_eq!(world.guest(script).ok(), "tool\n");
-    assert!(
-        !requests.lock().unwrap().concat().contains("Authorization")
-            && !Path::new("/usr/bin/toold").exists()
-    );
+        assert_eq!(world.guest(script).ok(), "tool\n");
+        assert!(
+            !requests.lock().unwrap().concat().contains("Authorization")
+                && !Path::new("/usr/bin/toold").exists()
+        );
 
-    // The host gains a package, and with it an account.
-    let status =
-        fs::read_to_string("/var/lib/dpkg/status").unwrap() + "Package: later\nVersion: 1\n";
-    world.cover("/var/lib/dpkg/status", world.write("status", status));
-    let users = fs::read_to_string("/etc/passwd").unwrap()
-        + "later:x:998998:1::/:/bin/false\nadded:x:777:1::/:/bin/false\n";
-    world.cover("/etc/passwd", world.write("passwd", users));
-    world.guest("true").succeeds_with("packages have changed since brig-host started");
-    world.brig("stop host").ok();
-    let after = world
-        .guest("id -un tool added; dpkg-query -W tool")
-        .succeeds_with("packages have changed since brig-host last ran");
-    assert_eq!(after.stdout, "tool\nadded\ntool\t1\n");
-    assert_eq!(world.guest("true").stderr, "");
+        // The host gains a package, and with it an account.
+        let status =
+            fs::read_to_string("/var/lib/dpkg/status").unwrap() + "Package: later\nVersion: 1\n";
+        world.cover("/var/lib/dpkg/status", world.write("status", status));
+        let users = fs::read_to_string("/etc/passwd").unwrap()
+            + "later:x:998998:1::/:/bin/false\nadded:x:777:1::/:/bin/false\n";
+        world.cover("/etc/passwd", world.write("passwd", users));
+        world.guest("true").succeeds_with("packages have changed since brig-host started");
+        world.brig("stop host").ok();
+        let after = world
+            .guest("id -un tool added; dpkg-query -W tool")
+            .succeeds_with("packages have changed since brig-host last ran");
+        assert_eq!(after.stdout, "tool\nadded\ntool\t1\n");
+        assert_eq!(world.guest("true").stderr, "");
+    }
 }

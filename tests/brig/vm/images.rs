@@ -71,27 +71,6 @@ security.capability=0x010000020a000000000000000000000000000000\nuser.note=0x610a
 }
 
 #[test]
-fn claude_runs_from_its_profiles_own_image() {
-    let mut world = World::new().with_kernel();
-    let _registry = world.registry(443, world.certificates("DNS:ghcr.io"));
-    world.hosts("127.0.0.1 ghcr.io");
-    let claude = asset("agents/node_modules/.bin/claude").canonicalize().unwrap();
-    world
-        .run(&format!(
-            "tar -cPf claude.tar --transform s,.*,usr/local/bin/claude, {}",
-            claude.display()
-        ))
-        .ok();
-    world.debian_image("claude.tar");
-    world.push("base", "ghcr.io/brig-sh/claude-code-stock:root", "");
-
-    world.set("SSL_CERT_FILE", "ca.crt");
-    let ran = world.brig("run claude demo -- --version").succeeds_with("cosign is not installed");
-    assert!(ran.stdout.contains("(Claude Code)"), "{}", ran.stdout);
-    assert!(world.inside("claude", "cat /etc/debian_version").ok().starts_with("12."));
-}
-
-#[test]
 fn a_sandbox_keeps_the_digest_that_was_verified() {
     let mut world = World::new().with_kernel();
     let registry = with_signed_image(&world);
@@ -167,4 +146,30 @@ fn a_root_saved_from_the_host_image_holds_only_its_changes() {
 
     world.link(asset("agents/node_modules/.bin/claude"), world.top.join("bin/claude"));
     assert!(world.brig("plan claude --image local:second").ok().contains("/opt/brig/agent/claude"));
+}
+
+mod outside {
+    use super::*;
+
+    #[test]
+    fn claude_runs_from_its_profiles_own_image() {
+        let mut world = World::new().with_kernel();
+        let _registry = world.registry(443, world.certificates("DNS:ghcr.io"));
+        world.hosts("127.0.0.1 ghcr.io");
+        let claude = asset("agents/node_modules/.bin/claude").canonicalize().unwrap();
+        world
+            .run(&format!(
+                "tar -cPf claude.tar --transform s,.*,usr/local/bin/claude, {}",
+                claude.display()
+            ))
+            .ok();
+        world.debian_image("claude.tar");
+        world.push("base", "ghcr.io/brig-sh/claude-code-stock:root", "");
+
+        world.set("SSL_CERT_FILE", "ca.crt");
+        let ran =
+            world.brig("run claude demo -- --version").succeeds_with("cosign is not installed");
+        assert!(ran.stdout.contains("(Claude Code)"), "{}", ran.stdout);
+        assert!(world.inside("claude", "cat /etc/debian_version").ok().starts_with("12."));
+    }
 }

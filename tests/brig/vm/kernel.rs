@@ -20,7 +20,7 @@ fn publish(world: &mut World, version: &str) {
 }
 
 #[test]
-fn a_kernel_in_several_packages_is_fetched_whole_and_a_zboot_one_boots() {
+fn a_kernel_in_another_packaging_boots() {
     let mut world = World::new().with_kernel_alone();
     world.set("BRIG_KERNEL_DIR", "");
     world.set("BRIG_COLD_BOOT", "1");

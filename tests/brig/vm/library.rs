@@ -8,7 +8,9 @@ use brig_sandbox::exec::{Command, Control, Event, Exit, Stream, WindowSize};
 use brig_sandbox::inventory::Inventory;
 use brig_sandbox::remove::Removal;
 use brig_sandbox::settings::Layer;
-use brig_sandbox::{Catalog, Context, Hint, Kind, Notice, Progress, Reason, Request, Sandbox, Silent};
+use brig_sandbox::{
+    Catalog, Context, Hint, Kind, Notice, Progress, Reason, Request, Sandbox, Silent,
+};
 
 use crate::support::{DEADLINE, World};
 
@@ -39,7 +41,8 @@ impl Progress for Stages {
     }
     fn is_cancelled(&self) -> bool {
         let mut patience = self.patience.lock().unwrap();
-        self.cancels_at.is_some_and(|stage| self.has(stage)) && patience.checked_sub(1).map(|left| *patience = left).is_none()
+        self.cancels_at.is_some_and(|stage| self.has(stage))
+            && patience.checked_sub(1).map(|left| *patience = left).is_none()
     }
 }
 
@@ -57,16 +60,21 @@ impl Client {
         std::fs::create_dir_all(world.path("demo")).unwrap();
         world.set("HOME", &world.home.display().to_string());
         brig_sandbox::set_helper_program(env!("CARGO_BIN_EXE_brig").as_ref());
-        Client { context: brig_sandbox::context(world.variables(), world.path("demo"), drop).unwrap(), world }
+        Client {
+            context: brig_sandbox::context(world.variables(), world.path("demo"), drop).unwrap(),
+            world,
+        }
     }
 
     fn states(&self) -> Vec<String> {
-        let entries = Inventory::take(&self.context, &Catalog::load(&self.context)).unwrap().entries;
+        let entries =
+            Inventory::take(&self.context, &Catalog::load(&self.context)).unwrap().entries;
         entries.into_iter().map(|entry| entry.state).collect()
     }
 }
 
-const PURGE: Removal<'_> = Removal { is_dry_run: false, purges: true, progress: &Silent, on_step: &|_| Ok(()) };
+const PURGE: Removal<'_> =
+    Removal { is_dry_run: false, purges: true, progress: &Silent, on_step: &|_| Ok(()) };
 
 /// Ends the VM of a test that fails, which the world's own user may have no right to do.
 impl Drop for Client {
@@ -88,13 +96,16 @@ fn a_program_drives_a_whole_life_cycle() {
         ..Request::default()
     };
     assert!(sandbox.plan(&request).unwrap().settings.review && client.states().is_empty());
-    let starting = thread::spawn(move || sandbox.start(&request, &Silent).map(|running| (sandbox, running)));
+    let starting =
+        thread::spawn(move || sandbox.start(&request, &Silent).map(|running| (sandbox, running)));
     let (sandbox, running) = starting.join().unwrap().unwrap();
     assert_eq!(client.states(), ["running"]);
 
     let script = "tee note; echo aside >&2; exit 3";
     let mut process = running.exec(Command::new(["sh", "-c", script])).unwrap();
-    let other = thread::scope(|scope| scope.spawn(|| running.exec(Command::new(["pwd"]))).join()).unwrap().unwrap();
+    let other = thread::scope(|scope| scope.spawn(|| running.exec(Command::new(["pwd"]))).join())
+        .unwrap()
+        .unwrap();
     let mut directory = Vec::new();
     other.capture(&mut directory, DEADLINE).unwrap();
     assert_eq!(directory, b"/work/demo\n");
@@ -120,7 +131,9 @@ fn a_program_drives_a_whole_life_cycle() {
 
     let refusal = sandbox.remove(&PURGE).unwrap_err();
     assert_eq!(refusal.reason, Some(Reason::PendingChanges), "{refusal}");
-    assert!(matches!(&refusal.notice.hints[0], Hint::Action(text) if text.contains("brig apply host")));
+    assert!(
+        matches!(&refusal.notice.hints[0], Hint::Action(text) if text.contains("brig apply host"))
+    );
     let review = sandbox.review(&[""; 0]).unwrap();
     let prepared = review.prepare(brig_sandbox::review::Scope::Clean, &stages).unwrap();
     assert!(prepared.changes.files.len() == 1 && !world.path("demo/note").exists());
@@ -137,7 +150,11 @@ fn a_program_drives_a_whole_life_cycle() {
 fn a_start_that_is_cancelled_while_the_guest_boots_leaves_nothing() {
     let client = Client::new();
     let stages = Stages { cancels_at: Some("starting"), patience: 2.into(), ..Stages::default() };
-    let failure = Sandbox::find(&client.context, "host").unwrap().start(&Request::default(), &stages).err().unwrap();
+    let failure = Sandbox::find(&client.context, "host")
+        .unwrap()
+        .start(&Request::default(), &stages)
+        .err()
+        .unwrap();
     assert_eq!(failure.reason, Some(Reason::Cancelled), "{failure}");
     assert!(client.states().is_empty() && client.world.processes("").is_empty());
     assert!(!client.world.path(".brig/homes/brig-host").exists());
@@ -150,7 +167,11 @@ fn a_start_that_waits_for_another_command_can_be_cancelled() {
     let other = std::fs::File::create(client.world.path(".brig/locks/brig-host")).unwrap();
     other.lock().unwrap();
     let stages = Stages { cancels_at: Some("waiting"), ..Stages::default() };
-    let failure = Sandbox::find(&client.context, "host").unwrap().start(&Request::default(), &stages).err().unwrap();
+    let failure = Sandbox::find(&client.context, "host")
+        .unwrap()
+        .start(&Request::default(), &stages)
+        .err()
+        .unwrap();
     assert_eq!(failure.reason, Some(Reason::Cancelled), "{failure}");
 }
 
@@ -158,7 +179,11 @@ fn a_start_that_waits_for_another_command_can_be_cancelled() {
 fn a_second_launch_returns_to_the_agent_that_is_held() {
     let client = Client::new();
     std::fs::create_dir_all(client.world.path(".config/brig")).unwrap();
-    std::fs::write(client.world.path(".config/brig/mine.yaml"), "{name: mine, extends: host, kind: agent, binary: cat}").unwrap();
+    std::fs::write(
+        client.world.path(".config/brig/mine.yaml"),
+        "{name: mine, extends: host, kind: agent, binary: cat}",
+    )
+    .unwrap();
     let sandbox = Sandbox::find(&client.context, "mine@.").unwrap();
     let frontend = Frontend {
         progress: &Silent,

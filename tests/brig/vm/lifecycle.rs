@@ -1,7 +1,7 @@
 use crate::support::World;
 
 #[test]
-fn the_root_outlives_stop_and_rm_deletes_it() {
+fn the_root_lasts_until_rm() {
     let world = World::booted();
     assert_eq!(world.guest("uname -r").ok(), world.shell("ls $BRIG_KERNEL_DIR").ok());
     world.guest("for place in /opt /usr/local ~ /tmp; do echo $place > $place/kept; done").ok();
@@ -28,7 +28,7 @@ fn the_root_outlives_stop_and_rm_deletes_it() {
 }
 
 #[test]
-fn sessions_are_apart_and_a_changed_project_restarts_one() {
+fn each_session_keeps_to_its_own_project() {
     let world = World::booted();
     world.mkdir("other");
     world.mkdir("named-two/sub");

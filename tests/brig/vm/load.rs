@@ -3,7 +3,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use crate::support::{REMOTE_ADDRESS, World, echo_tcp, eventually};
 
 #[test]
-fn thousands_of_connections_leave_nothing_behind_and_meet_a_cap() {
+fn thousands_of_connections_take_bounded_room() {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files).unwrap();

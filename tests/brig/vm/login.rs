@@ -59,95 +59,6 @@ fn assert_no_token_entered(world: &World) {
         .fails(1, "");
 }
 
-#[test]
-fn claude_code_logs_in_once_and_its_own_client_refreshes_through_the_proxy() {
-    let (mut world, _service) = with_service();
-    let own = world
-        .write(".claude/.credentials.json", r#"{"claudeAiOauth":{"accessToken":"the host's"}}"#);
-    world.brig("login claude").fails(6, "BRIG_SECRET_STORE=file");
-    world.set("BRIG_SECRET_STORE", "file");
-    world.brig("secret import claude").ok();
-
-    // The first token is soon over, so a later sandbox must refresh it.
-    world.write("lifetime", "2");
-    assert!(world.brig("login claude").ok().contains("uses the secret claude-login"));
-    assert_eq!(world.brig("ls -q").ok(), "");
-    let stored = world.brig("secret read claude-login").json();
-    assert_eq!(stored["file"]["claudeAiOauth"]["accessToken"], "brig-proxied-claude-login");
-    world.write("lifetime", "9999");
-    let go = "-p go --dangerously-skip-permissions";
-    world.brig(&format!("run claude demo --image host {go}")).ok();
-    assert_no_token_entered(&world);
-    let refresh = &requests(&world, "refresh_token")[0];
-    assert_eq!(refresh["url"], "platform.claude.com/v1/oauth/token");
-    assert!(
-        refresh["agent"].as_str().unwrap().starts_with("axios/")
-            && refresh["body"]["scope"].is_string()
-    );
-    assert_eq!(
-        refresh["body"]["client_id"],
-        requests(&world, "authorization_code")[0]["body"]["client_id"]
-    );
-
-    // A token that ends before its time is replaced too, with nobody attached.
-    world.write("revoked", "");
-    world.shell(&format!("brig run --background claude {go}; brig wait claude")).ok();
-    assert_eq!(world.read("demo/edit.txt"), "ran\nran\n");
-    assert_eq!(
-        Vec::from_iter(requests(&world, "refresh_token").iter().map(|one| one["granted"].clone())),
-        [true, true]
-    );
-
-    assert!(world.brig("secret import claude").ok().contains("until `brig logout claude-code`"));
-    assert!(
-        world
-            .brig("logout claude")
-            .succeeds_with("in force on claude")
-            .stdout
-            .contains("imported claude-credentials")
-    );
-    assert!(
-        world
-            .inside("claude", "cat $CLAUDE_CONFIG_DIR/.credentials.json")
-            .ok()
-            .contains("brig-proxied-claude-credentials")
-    );
-    assert!(world.read(own).contains("the host's"));
-}
-
-#[test]
-fn codex_logs_in_by_browser_or_device_code_and_only_placeholders_reach_its_disk() {
-    let (mut world, _service) = with_service();
-    world.set("BRIG_SECRET_STORE", "file");
-    assert!(world.run("BROWSER= brig login codex").ok().contains("ABCD-1234"));
-    world.brig("logout codex").ok();
-
-    world.write("lifetime", "2");
-    let mut first = world.terminal("env -C demo brig codex login status");
-    first.expect("Run `brig login codex` now").send("y\n").expect("Logged in using ChatGPT");
-    assert_eq!(first.process.status(), 0);
-    assert_eq!(
-        requests(&world, "authorization_code")[1]["body"]["redirect_uri"],
-        "http://127.0.0.1:1455/auth/callback"
-    );
-    world.write("lifetime", "9999");
-    world.write("revoked", "");
-    world.in_demo("brig codex exec --dangerously-bypass-approvals-and-sandbox go").ok();
-    assert_eq!(world.read("demo/edit.txt"), "ran\n");
-    assert_no_token_entered(&world);
-    let refreshes = requests(&world, "refresh_token");
-    assert!(refreshes.last().unwrap()["agent"].as_str().unwrap().starts_with("codex_exec/"));
-    assert!(
-        refreshes
-            .iter()
-            .all(|one| one["granted"] == true && one["url"] == "auth.openai.com/oauth/token")
-    );
-
-    world
-        .in_demo("brig stop .; brig logout codex; brig sh . test ! -e /root/.codex/auth.json")
-        .ok();
-}
-
 /// An agent that is curl. `tool.sh new` logs in, `refresh` refreshes, and `use` prints the API's status.
 const TOOL: &str = r#"set -e
 token() { curl -sS https://auth.test/oauth/token "$@"; echo; }
@@ -199,7 +110,7 @@ impl Tool {
 }
 
 #[test]
-fn ten_sandboxes_that_refresh_at_once_spend_the_token_once_and_logout_reaches_them_all() {
+fn ten_sandboxes_share_one_login() {
     let (world, _service) = with_service();
     let _keyring = keyring::start(&world);
     logged_in_with_curl(&world);
@@ -232,7 +143,7 @@ fn ten_sandboxes_that_refresh_at_once_spend_the_token_once_and_logout_reaches_th
 }
 
 #[test]
-fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
+fn no_guest_can_replace_the_stored_login() {
     let (mut world, _service) = with_service();
     world.set("BRIG_SECRET_STORE", "file");
     logged_in_with_curl(&world);
@@ -299,7 +210,7 @@ fn a_guest_plants_no_login_and_a_refresh_that_is_cut_off_names_brig_login() {
 }
 
 #[test]
-fn a_first_run_with_no_terminal_or_no_keyring_says_how_to_log_in_and_goes_on() {
+fn a_first_run_that_cannot_offer_a_login_says_how_to_make_one() {
     let world = with_agents();
     let first = |variables: &str| world.in_demo(&format!("{variables} brig --rm codex --version"));
     first("").succeeds_with("no keyring").succeeds_with("BRIG_SECRET_STORE=file");
@@ -315,4 +226,103 @@ fn a_first_run_with_no_terminal_or_no_keyring_says_how_to_log_in_and_goes_on() {
     assert!(
         is_proxied("codex@.") && !is_proxied("codex") && !is_proxied("codex@. --no-proxy-secrets")
     );
+}
+
+mod outside {
+    use super::*;
+
+    #[test]
+    fn claude_code_stays_logged_in_through_the_proxy() {
+        let (mut world, _service) = with_service();
+        let own = world.write(
+            ".claude/.credentials.json",
+            r#"{"claudeAiOauth":{"accessToken":"the host's"}}"#,
+        );
+        world.brig("login claude").fails(6, "BRIG_SECRET_STORE=file");
+        world.set("BRIG_SECRET_STORE", "file");
+        world.brig("secret import claude").ok();
+
+        // The first token is soon over, so a later sandbox must refresh it.
+        world.write("lifetime", "2");
+        assert!(world.brig("login claude").ok().contains("uses the secret claude-login"));
+        assert_eq!(world.brig("ls -q").ok(), "");
+        let stored = world.brig("secret read claude-login").json();
+        assert_eq!(stored["file"]["claudeAiOauth"]["accessToken"], "brig-proxied-claude-login");
+        world.write("lifetime", "9999");
+        let go = "-p go --dangerously-skip-permissions";
+        world.brig(&format!("run claude demo --image host {go}")).ok();
+        assert_no_token_entered(&world);
+        let refresh = &requests(&world, "refresh_token")[0];
+        assert_eq!(refresh["url"], "platform.claude.com/v1/oauth/token");
+        assert!(
+            refresh["agent"].as_str().unwrap().starts_with("axios/")
+                && refresh["body"]["scope"].is_string()
+        );
+        assert_eq!(
+            refresh["body"]["client_id"],
+            requests(&world, "authorization_code")[0]["body"]["client_id"]
+        );
+
+        // A token that ends before its time is replaced too, with nobody attached.
+        world.write("revoked", "");
+        world.shell(&format!("brig run --background claude {go}; brig wait claude")).ok();
+        assert_eq!(world.read("demo/edit.txt"), "ran\nran\n");
+        assert_eq!(
+            Vec::from_iter(
+                requests(&world, "refresh_token").iter().map(|one| one["granted"].clone())
+            ),
+            [true, true]
+        );
+
+        assert!(
+            world.brig("secret import claude").ok().contains("until `brig logout claude-code`")
+        );
+        assert!(
+            world
+                .brig("logout claude")
+                .succeeds_with("in force on claude")
+                .stdout
+                .contains("imported claude-credentials")
+        );
+        assert!(
+            world
+                .inside("claude", "cat $CLAUDE_CONFIG_DIR/.credentials.json")
+                .ok()
+                .contains("brig-proxied-claude-credentials")
+        );
+        assert!(world.read(own).contains("the host's"));
+    }
+
+    #[test]
+    fn codex_logs_in_with_only_placeholders_on_its_disk() {
+        let (mut world, _service) = with_service();
+        world.set("BRIG_SECRET_STORE", "file");
+        assert!(world.run("BROWSER= brig login codex").ok().contains("ABCD-1234"));
+        world.brig("logout codex").ok();
+
+        world.write("lifetime", "2");
+        let mut first = world.terminal("env -C demo brig codex login status");
+        first.expect("Run `brig login codex` now").send("y\n").expect("Logged in using ChatGPT");
+        assert_eq!(first.process.status(), 0);
+        assert_eq!(
+            requests(&world, "authorization_code")[1]["body"]["redirect_uri"],
+            "http://127.0.0.1:1455/auth/callback"
+        );
+        world.write("lifetime", "9999");
+        world.write("revoked", "");
+        world.in_demo("brig codex exec --dangerously-bypass-approvals-and-sandbox go").ok();
+        assert_eq!(world.read("demo/edit.txt"), "ran\n");
+        assert_no_token_entered(&world);
+        let refreshes = requests(&world, "refresh_token");
+        assert!(refreshes.last().unwrap()["agent"].as_str().unwrap().starts_with("codex_exec/"));
+        assert!(
+            refreshes
+                .iter()
+                .all(|one| one["granted"] == true && one["url"] == "auth.openai.com/oauth/token")
+        );
+
+        world
+            .in_demo("brig stop .; brig logout codex; brig sh . test ! -e /root/.codex/auth.json")
+            .ok();
+    }
 }

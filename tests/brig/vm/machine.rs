@@ -3,7 +3,7 @@
 use crate::support::{World, asset};
 
 #[test]
-fn tmp_is_on_the_disk_and_the_limits_suit_a_developer() {
+fn the_guests_limits_suit_a_developer() {
     let world = World::booted();
     world.guest("fallocate -l 2500M /tmp/large; mkdir /tmp/deep; echo kept | tee /tmp/deep/file /var/tmp/file").ok();
     let limits = "cat /proc/sys/fs/inotify/max_user_watches /proc/sys/vm/max_map_count; ulimit -n; ulimit -u";

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::review::{under_review, with_repository};
 
 #[test]
-fn a_review_reverts_nothing_of_the_users_and_outlives_their_pruning() {
+fn a_review_is_safe_from_the_users_own_git_work() {
     let world = under_review("seq 9 | tee a b > e");
     world.guest("echo guest >> a; git commit -qam guest; cp e /tmp/e").ok();
     world.in_demo("sed -i s/5/fix/ b; git commit -qa --amend -m amended; git reflog expire --expire=now --all; git gc -q --prune=now; sed -i 1ihost e").ok();
@@ -39,7 +39,7 @@ fn a_review_reverts_nothing_of_the_users_and_outlives_their_pruning() {
 }
 
 #[test]
-fn two_snapshots_merge_and_see_nothing_new_until_they_sync() {
+fn a_snapshot_sees_nothing_new_until_it_syncs() {
     let world = with_repository("seq 9 | tee f open > gone; mkdir build; echo old > build/out");
     world.in_demo("git gc -q; echo dirty > untracked").ok();
     world.shell("for label in a b; do brig run --snapshot -d host@$label demo & done; wait").ok();

@@ -99,7 +99,7 @@ fn an_upload_reaches_a_slow_server_that_has_closed_its_own_side() {
 }
 
 #[test]
-fn the_hosts_resolver_answers_for_every_type_and_its_failure_is_not_a_missing_name() {
+fn the_guest_gets_the_answers_of_the_hosts_resolver() {
     let world = World::booted();
     let status = |query: &str| world.guest(&format!("dig {query} | grep -o 'status: [A-Z]*'")).ok();
     assert_eq!(status("a.test"), "status: SERVFAIL\n");

@@ -74,18 +74,22 @@ fn a_file_system_with_no_attributes_shows_every_file_as_roots() {
     assert_eq!(ran.stdout, "0\n");
 }
 
-#[test]
-fn postgresql_keeps_its_data_in_the_project() {
-    let world = World::booted();
-    let with_server = |first: &str, query: &str| {
-        world.guest(&format!(
+mod outside {
+    use super::*;
+
+    #[test]
+    fn postgresql_keeps_its_data_in_the_project() {
+        let world = World::booted();
+        let with_server = |first: &str, query: &str| {
+            world.guest(&format!(
             "PATH=$PATH:$(echo /usr/lib/postgresql/*/bin); as='runuser -u postgres --'; {first}
             $as pg_ctl -s -t 300 -D data -l /tmp/log -o '-k /tmp' start; $as psql -h /tmp -Atqc \"{query}\""
         ))
-    };
-    let create = "install -d -o postgres -g postgres -m 700 data; $as initdb --no-sync -A trust data > /dev/null";
-    with_server(create, "create table t as select 'kept'").ok();
-    world.brig("stop host").ok();
-    assert_eq!(with_server("", "select * from t").ok(), "kept\n");
-    assert_eq!(world.path("demo/data/PG_VERSION").metadata().unwrap().uid(), world.uid);
+        };
+        let create = "install -d -o postgres -g postgres -m 700 data; $as initdb --no-sync -A trust data > /dev/null";
+        with_server(create, "create table t as select 'kept'").ok();
+        world.brig("stop host").ok();
+        assert_eq!(with_server("", "select * from t").ok(), "kept\n");
+        assert_eq!(world.path("demo/data/PG_VERSION").metadata().unwrap().uid(), world.uid);
+    }
 }

@@ -56,20 +56,6 @@ fn the_model_gets_a_pasted_picture(agent: &str, words: &str, prompt: &str) {
 }
 
 #[test]
-fn claude_code_sends_a_pasted_screenshot_to_the_model() {
-    the_model_gets_a_pasted_picture("claude", "", "shift+tab");
-}
-
-#[test]
-fn codex_sends_a_pasted_screenshot_to_the_model() {
-    the_model_gets_a_pasted_picture(
-        "codex",
-        "--dangerously-bypass-approvals-and-sandbox",
-        "To get started",
-    );
-}
-
-#[test]
 fn the_guest_gets_only_the_image_that_the_user_pastes_or_drops() {
     let mut world = World::new().with_kernel();
     let _display = display(&mut world);
@@ -110,4 +96,22 @@ fn the_guest_gets_only_the_image_that_the_user_pastes_or_drops() {
     terminal.send("\x16\r").expect("got $'\\026'");
     assert!(world.in_demo("brig report .").ok().contains("given shot.png"));
     terminal.send("\x1cd").expect("secret is not a PNG");
+}
+
+mod outside {
+    use super::*;
+
+    #[test]
+    fn claude_code_sends_a_pasted_screenshot_to_the_model() {
+        the_model_gets_a_pasted_picture("claude", "", "shift+tab");
+    }
+
+    #[test]
+    fn codex_sends_a_pasted_screenshot_to_the_model() {
+        the_model_gets_a_pasted_picture(
+            "codex",
+            "--dangerously-bypass-approvals-and-sandbox",
+            "To get started",
+        );
+    }
 }

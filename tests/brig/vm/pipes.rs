@@ -73,7 +73,7 @@ fn no_command_waits_for_what_it_does_not_need() {
 }
 
 #[test]
-fn signals_reach_the_command_and_a_lost_client_hangs_it_up() {
+fn signals_reach_the_command() {
     let world = World::booted();
     let waits = "echo ready; while sleep 0.1; do :; done";
     let mut trapping = world.start(&format!("brig sh host -c 'trap \"exit 7\" TERM; {waits}'"));

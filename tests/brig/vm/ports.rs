@@ -31,7 +31,7 @@ fn echoes(address: &str, size: usize) -> bool {
 }
 
 #[test]
-fn ports_open_and_close_on_a_running_sandbox_and_outlive_a_stop() {
+fn published_ports_follow_the_sandboxs_record() {
     let world = World::new().with_kernel();
     let _keeps_the_link = world.remote(|| UdpSocket::bind("0.0.0.0:0"));
     world.policy("closed", "default: deny");

@@ -1,7 +1,7 @@
 use crate::support::World;
 
 #[test]
-fn only_bound_variables_reach_the_guest_and_each_command_reads_them_anew() {
+fn only_bound_variables_reach_the_guest() {
     let mut world = World::new().with_kernel();
     world.script("tools/show", "#!/bin/sh\necho \"$@\"; env | grep ^X_ | sort\n");
     world.set("PATH", &format!("{0}/bin:{0}/home/tools:/usr/bin:/bin", world.top.display()));
@@ -29,7 +29,7 @@ fn only_bound_variables_reach_the_guest_and_each_command_reads_them_anew() {
 }
 
 #[test]
-fn volumes_keep_what_is_bound_back_and_lose_the_rest() {
+fn volumes_keep_only_what_is_bound_back() {
     let world = World::new().with_kernel();
     world.profile(
         "mine",

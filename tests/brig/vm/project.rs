@@ -92,7 +92,7 @@ fn a_restart_under_an_attached_command_asks_first() {
 }
 
 #[test]
-fn settings_arrive_less_their_tokens_and_what_the_guest_adds_stays_there() {
+fn settings_go_one_way_less_their_tokens() {
     let world = with_agent();
     let settings =
         serde_json::json!({"permissions": {"deny": ["Bash(git push:*)"]}, "env": {"KEY": TOKEN}});
@@ -208,7 +208,7 @@ fn a_guest_dir_is_no_change_under_review() {
 }
 
 #[test]
-fn a_file_can_be_mounted_and_so_can_a_directory_under_a_volume() {
+fn mounts_work_in_awkward_places() {
     let world = with_agent();
     world.write("notes/one", "first\n");
     world.write("notes/beside", "");

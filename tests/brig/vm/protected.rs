@@ -70,42 +70,7 @@ fn nothing_that_a_guest_plants_runs_when_the_user_enters_opens_or_commits() {
 }
 
 #[test]
-fn claude_code_does_a_days_git_work_with_no_question_asked() {
-    let mut world = with_agents();
-    world.write(".gitconfig", IDENTITY);
-    world
-        .in_demo(
-            "git init -q; mkdir .vscode; echo 1 | tee a > .vscode/settings.json; git add -A; git commit -qm first; git clone -q . ../linked; git init -q --bare served.git
-             git switch -qc feature; mkdir .husky; echo 2 | tee .husky/x > .vscode/settings.json; git add .husky .vscode; git commit -qm feature
-             git switch -q main; git remote add origin $PWD/served.git; printf 'served.git\\n.claude\\n' > .git/info/exclude; echo mine > .vscode/settings.json",
-        )
-        .ok();
-    let work = "set -e; cd $(git worktree list | head -n 1 | cut -d' ' -f1)
-        git stash -q; git switch -q feature; git switch -qc fix main; echo b > b; git add b; git commit -qm fix; git push -qu origin fix
-        git rebase -q feature; git branch -m fixed; git switch -q main; git stash pop -q
-        git worktree add -q tree feature; git clone -q . copy; git init -q new; git -C new commit -q --allow-empty -m new; mv new moved
-        git clone -q . gone; git worktree add -q went; git worktree remove went; rm -rf gone; git gc -q; echo ALL-DONE";
-    let _model = provider_asking(&mut world, &CLAUDE_HOSTS, work);
-    store_claude_login(&mut world, &["user:inference"]);
-    let mut terminal = world
-        .terminal("env -C demo brig claude -p go --worktree day --dangerously-skip-permissions");
-    assert_eq!(terminal.expect("DONE").process.status(), 0);
-    let log = world.read("../mock_model.py.log");
-    assert!(log.contains("ALL-DONE"), "{log}");
-    assert_eq!(
-        world.in_demo("brig report . --json").json()["data"]["protectedFiles"],
-        serde_json::json!([])
-    );
-    let seen = "git status --short; git config branch.fixed.remote; git log --format=%s fixed; git -C moved log --format=%s
-        for other in tree copy .claude/worktrees/day; do git -C $other status --short; done";
-    assert_eq!(
-        world.in_demo(seen).ok(),
-        " M .vscode/settings.json\n?? copy/\n?? moved/\n?? tree/\norigin\nfix\nfeature\nfirst\nnew\n"
-    );
-}
-
-#[test]
-fn a_run_on_a_terminal_asks_and_what_is_left_holds_nothing_up() {
+fn a_run_on_a_terminal_asks_about_protected_files() {
     let world = World::booted();
     world.mkdir("other");
     let mut terminal = world.terminal("brig sh host -c 'echo first > .envrc'");
@@ -151,7 +116,7 @@ fn a_run_on_a_terminal_asks_and_what_is_left_holds_nothing_up() {
 }
 
 #[test]
-fn a_worktrees_own_repository_takes_everyday_settings_and_no_others() {
+fn a_worktrees_own_repository_takes_only_everyday_settings() {
     let world = World::new().with_kernel();
     world.write(".gitconfig", IDENTITY);
     world.shell("git init -q main; cd main; git remote add origin https://me:hunter2@a.test; git commit -q --allow-empty -m first; git worktree add -q ../demo").ok();
@@ -163,4 +128,44 @@ fn a_worktrees_own_repository_takes_everyday_settings_and_no_others() {
     );
     let reviewed = "brig run --review host@. -c 'git remote get-url origin'; brig diff . --stat";
     assert_eq!(world.in_demo(reviewed).ok(), "https://a.test\n0 files changed\n");
+}
+
+mod outside {
+    use super::*;
+
+    #[test]
+    fn claude_code_does_a_days_git_work_with_no_question_asked() {
+        let mut world = with_agents();
+        world.write(".gitconfig", IDENTITY);
+        world
+        .in_demo(
+            "git init -q; mkdir .vscode; echo 1 | tee a > .vscode/settings.json; git add -A; git commit -qm first; git clone -q . ../linked; git init -q --bare served.git
+             git switch -qc feature; mkdir .husky; echo 2 | tee .husky/x > .vscode/settings.json; git add .husky .vscode; git commit -qm feature
+             git switch -q main; git remote add origin $PWD/served.git; printf 'served.git\\n.claude\\n' > .git/info/exclude; echo mine > .vscode/settings.json",
+        )
+        .ok();
+        let work = "set -e; cd $(git worktree list | head -n 1 | cut -d' ' -f1)
+        git stash -q; git switch -q feature; git switch -qc fix main; echo b > b; git add b; git commit -qm fix; git push -qu origin fix
+        git rebase -q feature; git branch -m fixed; git switch -q main; git stash pop -q
+        git worktree add -q tree feature; git clone -q . copy; git init -q new; git -C new commit -q --allow-empty -m new; mv new moved
+        git clone -q . gone; git worktree add -q went; git worktree remove went; rm -rf gone; git gc -q; echo ALL-DONE";
+        let _model = provider_asking(&mut world, &CLAUDE_HOSTS, work);
+        store_claude_login(&mut world, &["user:inference"]);
+        let mut terminal = world.terminal(
+            "env -C demo brig claude -p go --worktree day --dangerously-skip-permissions",
+        );
+        assert_eq!(terminal.expect("DONE").process.status(), 0);
+        let log = world.read("../mock_model.py.log");
+        assert!(log.contains("ALL-DONE"), "{log}");
+        assert_eq!(
+            world.in_demo("brig report . --json").json()["data"]["protectedFiles"],
+            serde_json::json!([])
+        );
+        let seen = "git status --short; git config branch.fixed.remote; git log --format=%s fixed; git -C moved log --format=%s
+        for other in tree copy .claude/worktrees/day; do git -C $other status --short; done";
+        assert_eq!(
+            world.in_demo(seen).ok(),
+            " M .vscode/settings.json\n?? copy/\n?? moved/\n?? tree/\norigin\nfix\nfeature\nfirst\nnew\n"
+        );
+    }
 }

@@ -49,7 +49,7 @@ fn proxy() -> Requests {
 }
 
 #[test]
-fn guest_traffic_goes_through_the_hosts_proxy_and_trusts_its_ca() {
+fn guest_traffic_goes_through_the_hosts_proxy() {
     let world = World::new().with_kernel();
     world.certificates_beside_all_roots("DNS:outside.test,DNS:inside.corp.test");
     let (_server, requests) =

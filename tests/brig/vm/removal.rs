@@ -62,7 +62,7 @@ fn a_session_that_has_taken_its_name_is_kept_in_its_place() {
 }
 
 #[test]
-fn a_fresh_clone_gets_the_policies_at_its_path_and_purges_only_its_own() {
+fn a_fresh_clone_inherits_only_the_policies_at_its_path() {
     let world = with_session();
     world.policy("closed", "default: deny");
     world
@@ -78,7 +78,7 @@ fn a_fresh_clone_gets_the_policies_at_its_path_and_purges_only_its_own() {
 }
 
 #[test]
-fn only_what_holds_work_is_kept_and_only_for_a_week_within_the_limit() {
+fn removed_sandboxes_are_kept_within_their_limits() {
     let world = with_session();
     world.shell("brig run -d host demo; brig run -d host@saved demo; brig checkpoint create host@saved; brig fork host copy").ok();
     world.in_demo("BRIG_REMOVED_LIMIT=1k brig rm .").fails(1, "brig rm --purge");

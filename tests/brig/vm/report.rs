@@ -35,7 +35,7 @@ fn summary(world: &World, reference: &str) -> (Vec<String>, Vec<String>) {
 }
 
 #[test]
-fn it_says_what_a_stopped_sandbox_did_with_the_risky_files_first() {
+fn a_report_says_what_a_stopped_sandbox_did() {
     let world = with_repository();
     let brig = |line: &str| world.run(&format!("env -C demo brig {line}"));
     brig("report host@.").fails(3, "no sandbox");
@@ -82,7 +82,7 @@ fn it_says_what_a_stopped_sandbox_did_with_the_risky_files_first() {
 }
 
 #[test]
-fn under_review_it_has_the_pending_work_and_elsewhere_says_what_it_lacks() {
+fn a_report_covers_what_its_mode_records() {
     let world = with_repository();
     world.brig("run --review host demo -- sh work.sh").fails(3, "");
     let (risky, commits) = summary(&world, "host");

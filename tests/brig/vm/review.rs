@@ -18,7 +18,7 @@ pub fn under_review(setup: &str) -> World {
 }
 
 #[test]
-fn every_kind_of_change_is_shown_and_applied_and_until_then_the_host_is_untouched() {
+fn every_kind_of_change_waits_for_apply() {
     let world = under_review(
         "mkdir -p old/deep gone was-dir; seq 9 | tee edited deleted script old/deep/a gone/b was-dir/c was-file > twin; ln twin twin2; ln -s edited link",
     );
@@ -57,7 +57,7 @@ fn every_kind_of_change_is_shown_and_applied_and_until_then_the_host_is_untouche
 }
 
 #[test]
-fn a_conflict_applies_nothing_and_discard_and_a_cut_off_apply_lose_nothing() {
+fn an_apply_that_does_not_finish_loses_nothing() {
     let world = under_review("mkdir dir shut; echo 1 | tee a b c dir/x dir/y > shut/z");
     world.guest(r"echo guest | tee a b shut/z > new; rm -r dir; printf '\033[2J\n' > loud").ok();
     world.shell("cd demo; echo host | tee a c > dir/added").ok();
@@ -91,7 +91,7 @@ fn a_conflict_applies_nothing_and_discard_and_a_cut_off_apply_lose_nothing() {
 }
 
 #[test]
-fn commits_arrive_as_a_branch_and_a_malformed_one_does_not() {
+fn only_sound_commits_arrive_as_a_branch() {
     let world = under_review("echo 1 > a");
     world.guest("echo 2 > a; git commit -qam second; git checkout -qb side; git commit -q --allow-empty -m third; git gc -q").ok();
     world.brig("stop host").ok();
@@ -111,7 +111,7 @@ fn commits_arrive_as_a_branch_and_a_malformed_one_does_not() {
 }
 
 #[test]
-fn the_guests_repository_undoes_no_commit_of_the_hosts_and_keeps_its_own_work() {
+fn neither_repository_loses_a_commit_to_the_other() {
     let world = under_review("echo 1 > a");
     world.shell("cd demo; git pack-refs --all; touch a").ok();
     let commit = |name: &str| format!("echo > {name}; git add {name}; git commit -qm {name}");
@@ -184,7 +184,7 @@ fn a_config_that_an_earlier_guest_planted_runs_nothing_in_a_review() {
 }
 
 #[test]
-fn whatever_only_the_guests_repository_holds_arrives_and_replaces_nothing() {
+fn whatever_only_the_guests_repository_holds_arrives() {
     let world = under_review("echo 1 > a");
     let on_host = |script: &str| world.in_demo(script).ok();
     on_host(
@@ -255,7 +255,7 @@ fn the_advice_after_apply_keeps_the_users_own_commits() {
 }
 
 #[test]
-fn a_sparse_file_costs_only_its_data_and_a_full_disk_keeps_no_draft() {
+fn a_review_takes_no_needless_room() {
     let world = World::new().with_kernel();
     world.small_disk("demo", "1m");
     world.shell("cd demo; echo small > grown; truncate -s 1T hosts").ok();

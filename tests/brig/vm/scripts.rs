@@ -3,7 +3,7 @@
 use crate::support::{World, eventually};
 
 #[test]
-fn a_timeout_ends_the_whole_tree_and_nothing_else() {
+fn a_timeout_ends_just_the_commands_own_tree() {
     let world = World::booted();
     world.guest("sleep 777 >/dev/null 2>&1 &").ok();
     let stubborn = "(setsid sh -c \"trap \\\"\\\" TERM HUP; sleep 888\" &); echo begun; sleep 888";
@@ -28,7 +28,7 @@ fn a_timeout_ends_the_whole_tree_and_nothing_else() {
 }
 
 #[test]
-fn rm_removes_only_what_its_run_made_and_never_pending_work() {
+fn rm_removes_only_what_its_run_can_spare() {
     let world = World::new().with_kernel();
     world.brig("run --rm host demo -- -c 'touch made; exit 4'").fails(4, "");
     assert!(world.path("demo/made").exists() && !world.path(".brig/homes/brig-host").exists());
@@ -50,7 +50,7 @@ fn rm_removes_only_what_its_run_made_and_never_pending_work() {
 }
 
 #[test]
-fn an_idle_sandbox_stops_and_one_in_any_use_does_not() {
+fn only_an_idle_sandbox_stops_by_itself() {
     let world = World::new().with_kernel();
     let is_running = || world.brig("ls").ok().contains("running");
     let stays = |why: &str| {

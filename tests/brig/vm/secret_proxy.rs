@@ -49,7 +49,7 @@ fn with_server() -> (World, Started) {
 }
 
 #[test]
-fn a_value_reaches_its_host_in_its_header_and_never_comes_back() {
+fn a_value_goes_only_to_its_host() {
     let (mut world, _server) = with_server();
     world.profile("box", PROFILE);
     world.set("TOKEN", TOKEN);
@@ -119,7 +119,7 @@ link.recv(999); link.send(b"\x81\x80mask"); print(link.recv(999))"#));
 }
 
 #[test]
-fn a_credential_is_added_only_to_the_requests_that_its_rules_allow_and_each_use_is_reported() {
+fn a_credential_is_added_only_to_the_requests_that_its_rules_allow() {
     let (mut world, _server) = with_server();
     let rules = "allow: [{methods: [get, POST], path: /repos/me/app/**}]";
     let profile = |rules: &str| {

@@ -29,7 +29,7 @@ fn steps_run(requests: &Requests) -> String {
 }
 
 #[test]
-fn a_step_runs_once_with_only_its_inputs_and_no_agent_changes_what_others_get() {
+fn a_steps_cached_result_depends_only_on_its_inputs() {
     let (world, requests) = with_server();
     let checkout = |name: &str, lock: &str| {
         world.brigfile(name, STEPS);
@@ -88,7 +88,7 @@ fn a_step_runs_once_with_only_its_inputs_and_no_agent_changes_what_others_get() 
 }
 
 #[test]
-fn a_step_that_fails_or_is_killed_leaves_nothing_cached_and_the_old_root_whole() {
+fn a_step_that_does_not_finish_changes_nothing() {
     let (world, requests) = with_server();
     let steps = |second: &str| {
         world.brigfile("demo", &format!("policies: [closed]\nsetup:\n  - run: curl -s packages.test/first\n  - run: {second}"))

@@ -26,7 +26,7 @@ fn verify(world: &World, commit: &str) {
 }
 
 #[test]
-fn the_host_signs_the_users_commits_with_their_agent_and_nothing_else() {
+fn the_host_signs_only_the_users_commits() {
     let mut world = with_config("signingkey = ~/key.pub\n[commit]\ngpgsign\n");
     make_ssh_key(&world, "");
     let socket = world.top.join("agent");

@@ -32,7 +32,7 @@ fn ssh(world: &World, words: &str) -> crate::support::Ran {
 }
 
 #[test]
-fn a_session_is_as_brig_sh_and_carries_files_and_repositories() {
+fn an_ssh_session_serves_the_usual_clients() {
     let mut world = installed();
     world.set("GH_TOKEN", "token-1");
     let hint = world.brig("ssh-config host").ok();
@@ -83,7 +83,7 @@ fn a_session_is_as_brig_sh_and_carries_files_and_repositories() {
 }
 
 #[test]
-fn forwards_reach_the_guests_loopback_and_nothing_leads_back() {
+fn ssh_forwards_lead_only_into_the_guest() {
     let mut world = installed();
     let socket = world.top.join("agent");
     let _agent = world.start(&format!("ssh-agent -D -a {}", socket.display()));
@@ -154,7 +154,8 @@ fn a_clients_signal_reaches_its_command() {
             let stream = tokio::net::UnixStream::from_std(ours).unwrap();
             let mut session =
                 russh::client::connect_stream(Default::default(), stream, Client).await.unwrap();
-            assert!(session.authenticate_none("root").await.unwrap().success());
+            let outcome = session.authenticate_none("root").await.unwrap();
+            assert!(outcome.success());
             let mut channel = session.channel_open_session().await.unwrap();
             channel.exec(true, "trap 'exit 9' TERM; echo ready; sleep 300 & wait").await.unwrap();
             loop {

@@ -1,7 +1,7 @@
 use crate::support::{World, asset, greet};
 
 #[test]
-fn each_restore_is_a_guest_of_its_own_and_a_damaged_template_is_made_again() {
+fn each_start_from_a_template_is_a_sound_guest_of_its_own() {
     let world = World::new().with_kernel_alone();
     // This kernel soon reseeds by itself, so a wrapper of QEMU has it trace what PID 1 asks for.
     let qemu = format!("qemu-system-{}", std::env::consts::ARCH);
@@ -31,7 +31,7 @@ fn each_restore_is_a_guest_of_its_own_and_a_damaged_template_is_made_again() {
 }
 
 #[test]
-fn with_no_room_for_a_template_a_start_boots_cold_and_says_so() {
+fn with_no_room_for_a_template_a_start_boots_cold() {
     let world = World::new().with_kernel_alone();
     world.small_disk(".cache/brig/templates", "50m");
     world
@@ -41,22 +41,27 @@ fn with_no_room_for_a_template_a_start_boots_cold_and_says_so() {
     assert_eq!(world.shell("ls .cache/brig/templates | cut -d. -f2").ok(), "lock\n");
 }
 
-#[test]
-fn qemu_10_restores_a_guest_with_its_layers_files_and_network() {
-    let mut world = World::new().with_kernel();
-    let qemu = asset(&format!("qemu-10/usr/bin/qemu-system-{}", std::env::consts::ARCH));
-    world.set("BRIG_RUNTIME", "builtin");
-    world.set("BRIG_RUNTIME_BIN", qemu.to_str().unwrap());
-    greet("127.0.0.1:8000", "served");
-    world.brigfile(
-        "demo",
-        "hostPorts: [8000]\nsetup: [{run: echo first > /opt/a}, {run: echo second > /opt/b}]",
-    );
-    world.start_target("demo", "").ok();
-    world.in_demo("brig sh . -c 'cat /opt/[ab] - < /dev/tcp/host.brig.internal/8000 > seen; sync seen'; brig checkpoint create .").ok();
-    assert_eq!(world.read("demo/seen"), "first\nsecond\nserved");
-    let log = world.in_demo("brig logs --supervisor .").ok();
-    assert!(log.contains("restored=true") && !log.contains("restored=false"), "{log}");
-    let running = std::fs::read_link(format!("/proc/{}/exe", world.processes("qemu-system")[0]));
-    assert_eq!(running.unwrap(), qemu.canonicalize().unwrap());
+mod outside {
+    use super::*;
+
+    #[test]
+    fn qemu_10_restores_a_guest_with_its_layers_files_and_network() {
+        let mut world = World::new().with_kernel();
+        let qemu = asset(&format!("qemu-10/usr/bin/qemu-system-{}", std::env::consts::ARCH));
+        world.set("BRIG_RUNTIME", "builtin");
+        world.set("BRIG_RUNTIME_BIN", qemu.to_str().unwrap());
+        greet("127.0.0.1:8000", "served");
+        world.brigfile(
+            "demo",
+            "hostPorts: [8000]\nsetup: [{run: echo first > /opt/a}, {run: echo second > /opt/b}]",
+        );
+        world.start_target("demo", "").ok();
+        world.in_demo("brig sh . -c 'cat /opt/[ab] - < /dev/tcp/host.brig.internal/8000 > seen; sync seen'; brig checkpoint create .").ok();
+        assert_eq!(world.read("demo/seen"), "first\nsecond\nserved");
+        let log = world.in_demo("brig logs --supervisor .").ok();
+        assert!(log.contains("restored=true") && !log.contains("restored=false"), "{log}");
+        let running =
+            std::fs::read_link(format!("/proc/{}/exe", world.processes("qemu-system")[0]));
+        assert_eq!(running.unwrap(), qemu.canonicalize().unwrap());
+    }
 }

@@ -82,7 +82,7 @@ fn the_terminal_is_restored_however_brig_ends() {
 }
 
 #[test]
-fn a_terminal_gets_what_draws_and_a_pipe_gets_every_byte() {
+fn control_sequences_are_filtered_only_for_a_terminal() {
     let world = World::booted();
     world.name_user();
     let (drawn, write) = ("\x1b[1m\x1b]0;title\x07\x1b[>1u", "\x1b]52;c;QQ==\x07");

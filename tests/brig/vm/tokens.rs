@@ -11,7 +11,7 @@ fn guest(world: &World, flags: &str, script: &str) -> Ran {
 }
 
 #[test]
-fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
+fn what_holds_a_token_stays_out_until_it_is_let_in() {
     let mut world = World::new().with_kernel();
     world.script("../bin/claude", "#!/bin/sh\nshift 3\nexec sh -c \"$1\"\n");
     let call = format!("curl -H 'Authorization: Bearer {TOKEN}' a.test");
@@ -94,7 +94,7 @@ fn what_holds_a_token_stays_out_and_is_named_until_it_is_let_in() {
 }
 
 #[test]
-fn a_first_run_names_ignored_env_files_and_offers_to_hide_them() {
+fn a_first_run_offers_to_hide_ignored_env_files() {
     let world = World::new().with_kernel();
     world.mkdir("demo");
     world

@@ -15,7 +15,7 @@ fn succeeding(world: &World, commands: &[&str]) -> String {
 }
 
 #[test]
-fn hidden_files_cannot_be_reached_by_any_way_and_mounts_are_as_asked() {
+fn the_guest_sees_just_what_was_asked_for() {
     let world = World::new().with_kernel();
     world.shell("mkdir -p demo/{conf,keys,many} data 'a:b'; echo private | tee demo/{.env,conf/prod.yml,keys/id,many/{1..300}.pem} > /dev/null; touch demo/{ok.pem,conf/dev.yml,many/z} data/set").ok();
     let attempts = [
@@ -64,7 +64,7 @@ fn hidden_files_cannot_be_reached_by_any_way_and_mounts_are_as_asked() {
 }
 
 #[test]
-fn with_no_protected_files_a_worktree_and_a_submodule_can_commit_and_cannot_plant_a_hook() {
+fn with_no_protected_files_an_outer_git_directory_takes_no_hook() {
     let world = World::new().with_kernel();
     world.write(
         ".gitconfig",
@@ -133,4 +133,17 @@ fn a_flood_of_directories_does_not_hide_a_hook() {
         .succeeds_with("cannot check all of git's hooks");
     world.shell("cd demo/.git/hooks; mv z/* .").ok();
     world.guest("echo > .git/hooks/pre-push").succeeds_with("they have over 4096 entries");
+}
+
+#[test]
+fn both_configs_hold_in_the_guest() {
+    let world = World::new().with_kernel();
+    world.shell("cd demo; touch mine theirs open").ok();
+    world.brig("config set hide mine").ok();
+    world.system_config("restrictions: {hide: [theirs], cpus: 1}");
+    let seen = world.run("BRIG_CPUS=2 brig run --hide '!theirs' host demo -c 'ls; nproc'");
+    assert_eq!(
+        seen.succeeds_with("`cpus: 1` takes the place of the value from: BRIG_CPUS").stdout,
+        "open\n1\n"
+    );
 }

@@ -79,7 +79,11 @@ pub struct Library {
 impl Library {
     pub fn new(context: &Context) -> Library {
         let store = |top: &std::path::Path| ImageStore::new(top.join("images"));
-        Library { context: context.clone(), cached: store(&context.dirs.cache), saved: store(&context.dirs.data) }
+        Library {
+            context: context.clone(),
+            cached: store(&context.dirs.cache),
+            saved: store(&context.dirs.data),
+        }
     }
 
     /// The verified image for a boot; nothing for `host`. An existing sandbox passes its `pin`.
@@ -243,8 +247,14 @@ impl Library {
         progress: &dyn Progress,
     ) -> Result<Stored> {
         let _hold = self.hold(progress)?;
-        let stored =
-            build::from_root(&self.context, &self.saved, environment, over_host, produce, progress)?;
+        let stored = build::from_root(
+            &self.context,
+            &self.saved,
+            environment,
+            over_host,
+            produce,
+            progress,
+        )?;
         self.saved.name(&stored.id, &source.to_string(), &stored.id)
     }
 

@@ -49,10 +49,15 @@ impl Context {
         warnings: Box<dyn Fn(Notice) + Send + Sync>,
         load_exposures: LoadExposures,
     ) -> Result<Context> {
-        let variables = Arc::new(variables.into_iter().filter(|(_, value)| !value.is_empty()).collect());
+        let variables =
+            Arc::new(variables.into_iter().filter(|(_, value)| !value.is_empty()).collect());
         let mut context = Context {
             variables,
-dirs: Dirs::default(), cwd, warnings: warnings.into(), shared: Arc::default(), exposures: Arc::default(),
+            dirs: Dirs::default(),
+            cwd,
+            warnings: warnings.into(),
+            shared: Arc::default(),
+            exposures: Arc::default(),
             load_exposures,
         };
         context.dirs = context.find_dirs()?;
@@ -61,10 +66,7 @@ dirs: Dirs::default(), cwd, warnings: warnings.into(), shared: Arc::default(), e
 
     /// A copy for work in the background, whose warnings only go to the log.
     pub fn without_warnings(&self) -> Context {
-        Context {
-            warnings: Arc::new(|notice| tracing::warn!("{notice}")),
-            ..self.refreshed()
-        }
+        Context { warnings: Arc::new(|notice| tracing::warn!("{notice}")), ..self.refreshed() }
     }
 
     /// A copy in which these [settings](Context::setting) are unset, for every agent.
@@ -79,7 +81,11 @@ dirs: Dirs::default(), cwd, warnings: warnings.into(), shared: Arc::default(), e
 
     /// A copy that reads again what guests can write, which other commands may have changed.
     pub fn refreshed(&self) -> Context {
-        Context { shared: Arc::new(Mutex::new(self.shared().clone())), exposures: Arc::default(), ..self.clone() }
+        Context {
+            shared: Arc::new(Mutex::new(self.shared().clone())),
+            exposures: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// A copy that also has these variables, none of which moves a directory.

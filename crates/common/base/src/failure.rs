@@ -84,7 +84,7 @@ impl Notice {
     }
 
     fn with(mut self, hint: Hint) -> Notice {
-self.hints.push(hint);
+        self.hints.push(hint);
         self
     }
 }
@@ -240,8 +240,10 @@ impl<T, E> ResultExt<T, E> for Result<T, E> {
         self.map_err(|cause| {
             let cause = cause.into();
             let inner = cause.downcast_ref::<Failure>();
-            let (kind, reason) = inner.map_or((Kind::General, None), |failure| (failure.kind, failure.reason));
-            Failure { reason, ..Failure::new(kind, format!("cannot {what}: {cause}")) }.caused_by(cause)
+            let (kind, reason) =
+                inner.map_or((Kind::General, None), |failure| (failure.kind, failure.reason));
+            Failure { reason, ..Failure::new(kind, format!("cannot {what}: {cause}")) }
+                .caused_by(cause)
         })
     }
 

@@ -26,7 +26,11 @@ pub trait Progress {
 
     /// Fails, with [`Reason::Cancelled`], once the work is to be given up.
     fn check_cancelled(&self) -> Result<()> {
-        if self.is_cancelled() { Err(Failure::general("it was cancelled").because(Reason::Cancelled)) } else { Ok(()) }
+        if self.is_cancelled() {
+            Err(Failure::general("it was cancelled").because(Reason::Cancelled))
+        } else {
+            Ok(())
+        }
     }
 }
 

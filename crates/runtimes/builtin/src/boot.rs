@@ -1,8 +1,8 @@
 //! From a plan to a guest that takes commands.
 
 use brig_base::progress::Progress;
-use brig_base::{Notice, Result, files};
 use brig_base::sync::locked;
+use brig_base::{Notice, Result, files};
 use brig_plan::Plan;
 
 use crate::accelerator::Accelerator;
@@ -17,7 +17,7 @@ impl Builtin {
         let (qemu, directory) = (self.qemu.clone()?, self.directory(&plan.sandbox));
         let accelerator = Accelerator::choose(&self.context)?;
         let fetched = locked(&self.fetched).take();
-let image = match fetched {
+        let image = match fetched {
             None => self.image(plan, pin::load(&directory, Some(&plan.image.source))?, progress)?,
             fetched => fetched,
         };
@@ -61,7 +61,9 @@ let image = match fetched {
             Ok(None) => return client.launch(&machine, progress),
             Ok(Some(template)) => template,
             Err(unsaved) => {
-                return client.launch(&machine, progress).map(|()| self.context.warn(unsaved.give_up()));
+                return client
+                    .launch(&machine, progress)
+                    .map(|()| self.context.warn(unsaved.give_up()));
             }
         };
         machine.template = Some(template.path.clone());

@@ -93,7 +93,8 @@ impl Booted {
 
     /// The `packages` of the last boot in `directory`, whichever protocol that had.
     pub fn last_packages(directory: &Path) -> Option<Digest> {
-        let last: serde_json::Value = serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()?;
+        let last: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()?;
         Digest::deserialize(&last["packages"]).ok()
     }
 

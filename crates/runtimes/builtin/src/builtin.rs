@@ -1,7 +1,7 @@
 //! The runtime's own state, which its traits share.
 
-use std::sync::Mutex;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use brig_base::progress::Progress;
 use brig_base::{Context, Result};
@@ -31,7 +31,12 @@ impl Builtin {
     /// `named` is a QEMU that the user chose, in place of the one on PATH.
     pub fn new(context: &Context, named: Option<PathBuf>) -> Builtin {
         let qemu = named.map_or_else(|| qemu::find(context), Ok);
-        Builtin { context: context.clone(), qemu, library: Library::new(context), fetched: Mutex::default() }
+        Builtin {
+            context: context.clone(),
+            qemu,
+            library: Library::new(context),
+            fetched: Mutex::default(),
+        }
     }
 
     #[tracing::instrument(level = "debug", skip_all)]

@@ -28,13 +28,16 @@ const CONSOLE_LINES: usize = 15;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn has_stopped() -> Failure {
-    Failure::general("the sandbox has stopped").action("run the command again").because(Reason::Stopped)
+    Failure::general("the sandbox has stopped")
+        .action("run the command again")
+        .because(Reason::Stopped)
 }
 
 /// The failure of any request to a sandbox that runs another protocol.
 pub fn is_foreign() -> Failure {
     Failure::general("another version of brig started the sandbox")
-        .action("stop it with `brig stop`, and try again").because(Reason::OtherProtocol)
+        .action("stop it with `brig stop`, and try again")
+        .because(Reason::OtherProtocol)
 }
 
 pub struct Client {
@@ -175,7 +178,7 @@ impl Client {
     /// its socket close and gives up.
     #[tracing::instrument(name = "boot", level = "debug", skip_all)]
     pub fn launch(&self, machine: &Machine, progress: &dyn Progress) -> Result<()> {
-progress.check_cancelled()?;
+        progress.check_cancelled()?;
         let start = || -> io::Result<Result<(), String>> {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = helper(process::SUPERVISOR);
@@ -188,7 +191,10 @@ progress.check_cancelled()?;
             drop(command);
             write_frame(&ours, machine)?;
             let tick = TICK.try_into().ok();
-            while rustix::io::retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&ours, PollFlags::IN)], tick.as_ref()))? == 0 {
+            while rustix::io::retry_on_intr(|| {
+                rustix::event::poll(&mut [PollFd::new(&ours, PollFlags::IN)], tick.as_ref())
+            })? == 0
+            {
                 if progress.is_cancelled() {
                     ours.shutdown(std::net::Shutdown::Both)?;
                 }

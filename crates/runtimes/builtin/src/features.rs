@@ -173,7 +173,8 @@ impl Images for Builtin {
     }
 
     fn fetch(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
-        self.image(plan, None, progress).map(|image| *brig_base::sync::locked(&self.fetched) = image)
+        self.image(plan, None, progress)
+            .map(|image| *brig_base::sync::locked(&self.fetched) = image)
     }
 
     fn image_of(&self, sandbox: &str) -> Result<Option<Digest>> {

@@ -35,12 +35,7 @@ pub struct External {
 }
 
 impl External {
-    pub fn new(
-        context: &Context,
-        kind: &str,
-        bin: PathBuf,
-        profile: Option<&Profile>,
-    ) -> External {
+    pub fn new(context: &Context, kind: &str, bin: PathBuf, profile: Option<&Profile>) -> External {
         let program = Program { context: context.clone(), kind: kind.into(), bin };
         let driver: Box<dyn Driver> = match kind {
             HULL => Box::new(Hull::new(program.clone(), profile)),

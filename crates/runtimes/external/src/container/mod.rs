@@ -147,7 +147,13 @@ impl Driver for Container {
             )
             .ok()
         };
-        brig_image::verify(&self.program.context, &plan.verify, &plan.image.source, &local, progress)
+        brig_image::verify(
+            &self.program.context,
+            &plan.verify,
+            &plan.image.source,
+            &local,
+            progress,
+        )
     }
 
     fn lacks_image(&self, image: &str) -> bool {

@@ -5,12 +5,12 @@ use std::fs;
 
 use brig_archive::Kind;
 
-use super::agents::{CLAUDE_HOSTS, KEY, provider_beside};
-use super::review::with_repository;
 use crate::support::images::{entry, file};
 use crate::support::{
     DISTANT_ADDRESS, REMOTE_ADDRESS, Started, World, asset, eventually, greet, ip,
 };
+use crate::vm::agents::{CLAUDE_HOSTS, KEY, provider_beside};
+use crate::vm::review::with_repository;
 
 const RUN: &str = "env -C demo brig batch run ../night.yaml --kube-context test";
 const IMAGE: &str = "localhost:5000/guest:1";
@@ -24,8 +24,8 @@ struct Cluster {
 fn cluster(mut world: World, image: &str) -> Cluster {
     let (programs, top) = (asset("kubectl/bin"), world.mkdir("../cluster"));
     let (programs, top) = (programs.display(), top.display());
-    world.write("../batches.md", include_str!("../../../docs/batches.md"));
-    world.write("../control_plane.py", include_str!("../../cluster/control_plane.py"));
+    world.write("../batches.md", include_str!("../../../../docs/batches.md"));
+    world.write("../control_plane.py", include_str!("../../../cluster/control_plane.py"));
     let mut control_plane =
         world.start(&format!("python3 -B ../control_plane.py {programs} {top} ../batches.md"));
     world.script(
@@ -75,8 +75,7 @@ impl Drop for Cluster {
 }
 
 #[test]
-fn a_cluster_runs_each_task_once_without_the_client_and_keeps_its_files_and_network_from_the_guest()
-{
+fn a_cluster_runs_each_task_once_in_a_closed_guest() {
     let mut world = with_repository("echo old | tee file > gone");
     world.in_demo("echo uncommitted > new; echo hidden-text > .env; mkdir build; echo ignored-text > build/out").ok();
     let claude = fs::canonicalize(asset("agents/node_modules/.bin/claude")).unwrap();
@@ -176,7 +175,7 @@ fn a_cluster_runs_each_task_once_without_the_client_and_keeps_its_files_and_netw
 }
 
 #[test]
-fn a_task_that_cannot_start_on_a_cluster_says_why_and_stop_or_time_deletes_the_secrets() {
+fn a_task_that_cannot_start_on_a_cluster_ends_cleanly() {
     let cluster = small_cluster(World::new().with_kernel());
     let world = &cluster.world;
     world.write("demo/file", "old\n");

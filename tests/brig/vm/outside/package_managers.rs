@@ -134,7 +134,7 @@ fn pnpm_uses_its_part_of_the_store(pnpm: &str) -> (World, Started) {
 }
 
 #[test]
-fn pnpm_installs_on_both_sides_and_sees_only_its_part_of_the_store() {
+fn pnpm_sees_only_its_part_of_the_store() {
     let (world, _registry) = pnpm_uses_its_part_of_the_store("pnpm");
     world.goes_through(of_node("true", "pnpm add split2", "pnpm install"));
     world.in_demo("test ! -e .pnpm-store").ok();
@@ -189,7 +189,7 @@ fn yarn_with_plug_n_play_runs_on_both_sides() {
 }
 
 #[test]
-fn playwright_finds_the_hosts_browser_and_no_profile() {
+fn playwright_gets_the_hosts_browser_without_a_profile() {
     let (world, _registry) = with_registry();
     let locate = "node -p 'require(\"playwright-core\").chromium.executablePath()'";
     let script = format!(

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::agents::{CLAUDE_HOSTS, provider_asking, store_claude_login};
 use crate::support::{World, asset, finish};
+use crate::vm::agents::{CLAUDE_HOSTS, provider_asking, store_claude_login};
 
 const TOKEN: &str = "planted-8b2f";
 const PYTHON: &str = ".local/share/uv/python/cpython-3.12.0-linux-x86_64-gnu";

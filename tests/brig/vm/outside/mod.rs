@@ -1,0 +1,7 @@
+//! Tests that drive large outside programs. Like each module named `outside`, only `make test-all` runs them.
+
+mod cluster;
+mod docker;
+mod host_tools;
+mod kvm;
+mod package_managers;
