@@ -43,9 +43,8 @@ pub fn history<'a>(
     line: &Line,
     sandbox: &'a Result<Sandbox>,
 ) -> Result<ProjectHistory<'a>> {
-    let (typed, nothing) = (line.operand(0), |reference: &str| {
-        Failure::general(format!("{reference} has nothing to undo"))
-    });
+    let typed = line.operand(0);
+    let nothing = |reference: &str| Failure::general(format!("{reference} has nothing to undo"));
     match sandbox {
         Ok(sandbox) => match sandbox.project_history()? {
             Some(history) => Ok(history),

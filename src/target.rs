@@ -26,7 +26,8 @@ pub fn brigfile(context: &Context, line: &Line) -> Result<&'static Brigfile> {
 
 /// The target's session as the project has it now.
 pub fn session(context: &Context, line: &Line) -> Result<Session> {
-    let (name, session) = (line.value(&flags::TARGET), line.value(&flags::SESSION_OF_TARGET));
+    let name = line.value(&flags::TARGET);
+    let session = line.value(&flags::SESSION_OF_TARGET);
     Session::of_target(context, brigfile(context, line)?, name, session)
 }
 
@@ -51,7 +52,8 @@ pub fn fill_in_ref(context: &Context, line: &mut Line) -> Result<()> {
         Some(name) => name,
         None => brigfile(context, line)?.target(None)?.0,
     };
-    let (path, session) = (path(context, line)?, line.value(&flags::SESSION_OF_TARGET));
+    let path = path(context, line)?;
+    let session = line.value(&flags::SESSION_OF_TARGET);
     brig_sandbox::projects::follow_moves(context, path.parent())?;
     let sandbox = sandbox_name(context, &path, name, session)?;
     let outlives_sandbox = matches!(verb.name, "undo" | "diff")

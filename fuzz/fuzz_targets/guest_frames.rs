@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let mut again = Vec::new();
         write_frame(&mut again, &message).unwrap();
         assert_eq!(read_frame::<FromGuest>(&again[..], MAX_GUEST_FRAME).unwrap(), message);
-        if let FromGuest::BootFailed(cause) | FromGuest::Session(_, Output::Failed { cause, .. }) =
+        if let FromGuest::BootFailed(cause) | FromGuest::Channel(_, Output::Failed { cause, .. }) =
             message
         {
             let shown = brig_base::text::printable(&cause);

@@ -50,7 +50,8 @@ impl Dialogs {
     /// Waits for an open dialog, and keeps the next one out until the result is dropped. The caller
     /// then writes `output`.
     pub fn reserve(&self, output: &[u8]) -> MutexGuard<'_, (Screen, WindowSize)> {
-        let (mut guard, now) = (locked(&self.screen), self.terminal_size());
+        let mut guard = locked(&self.screen);
+        let now = self.terminal_size();
         let (screen, size) = &mut *guard;
         if std::mem::replace(size, now) != now {
             screen.resize(now.rows, now.columns);
@@ -83,7 +84,8 @@ impl Dialogs {
     }
 
     fn open(&self, text: &str) -> Dialog<'_> {
-        let (screen, (sender, keys)) = (self.reserve(b""), mpsc::channel());
+        let screen = self.reserve(b"");
+        let (sender, keys) = mpsc::channel();
         *locked(&self.keys) = Some(sender);
         let dialog = Dialog { dialogs: self, screen, keys };
         dialog.write(format!(
@@ -103,7 +105,8 @@ impl Dialog<'_> {
 
     /// Nothing if the user gives up, or is not there.
     fn read_line(&self) -> Option<String> {
-        let (began, mut line) = (Instant::now(), String::new());
+        let began = Instant::now();
+        let mut line = String::new();
         loop {
             let keys = self.keys.recv_timeout(ANSWER_TIME.checked_sub(began.elapsed())?).ok()?;
             for key in input::typed(&keys) {
@@ -153,7 +156,8 @@ impl User for Dialogs {
     }
 
     fn attend(&self, heading: &str, mut program: &File, is_done: &mut dyn FnMut() -> bool) {
-        let (dialog, mut buffer) = (self.open(&format!("{heading}\n\n")), [0; 4096]);
+        let dialog = self.open(&format!("{heading}\n\n"));
+        let mut buffer = [0; 4096];
         while !is_done() {
             if pty::has_output(program, TICK)
                 && let Some(count) = program.read(&mut buffer).or_log("read the prompt")

@@ -33,8 +33,9 @@ pub fn run(mut handover: Handover, afterwards: Afterwards) -> Result<Ended> {
 fn as_child(mut handover: Handover) -> io::Result<Ended> {
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut child = handover.program.spawn()?;
-    let (pid, listening, find) =
-        (Pid::from_child(&child), signals.handle(), handover.logged_status);
+    let pid = Pid::from_child(&child);
+    let listening = signals.handle();
+    let find = handover.logged_status;
     let pass_on = |bytes: &[u8]| {
         // A reader that has left must not hide the status, so the relay goes on.
         let _ = io::stderr().write_all(bytes);

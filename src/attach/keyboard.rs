@@ -31,8 +31,8 @@ pub fn start(
     server: &Server,
     is_agent: bool,
 ) -> Receiver<Notice> {
-    let ((typed, queue), (failures, failed)) =
-        (mpsc::sync_channel::<Vec<u8>>(TYPE_AHEAD), mpsc::channel());
+    let (typed, queue) = mpsc::sync_channel::<Vec<u8>>(TYPE_AHEAD);
+    let (failures, failed) = mpsc::channel();
     let pastes = is_agent.then(|| Pastes {
         dialogs: Arc::clone(&dialogs),
         images: server.images(context),

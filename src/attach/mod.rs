@@ -92,8 +92,9 @@ fn join(
     let keys = KeyPress::default();
     let (stdin, attached) = Input::open(keys.clone()).or_cannot("read stdin")?;
     let mut process = start(terminal.as_deref())?;
-    let (signalled, fed, resized) =
-        (Arc::clone(&process.input), Arc::clone(&process.input), terminal.clone());
+    let signalled = Arc::clone(&process.input);
+    let fed = Arc::clone(&process.input);
+    let resized = terminal.clone();
     thread::spawn(move || signals::forward(signals, signalled, resized.as_deref()));
     let failed_pastes = match dialogs.clone().zip(server.as_ref()) {
         Some((dialogs, server)) => {
@@ -132,7 +133,8 @@ fn show(
         (Stream::Terminal, true),
     ]
     .map(|(stream, is_terminal)| (stream, is_terminal.then(|| Filter::new(keys.clone()))));
-    let (mut is_mid_line, mut ran_out_of_memory) = (false, false);
+    let mut is_mid_line = false;
+    let mut ran_out_of_memory = false;
     loop {
         let mut event = process.events.next(SILENCE);
         if let Some(Event::Output(stream, bytes)) = &mut event

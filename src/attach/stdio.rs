@@ -32,7 +32,8 @@ impl Input {
 
     /// Gives stdin to `take`, until it ends or that returns false.
     pub fn read(&self, take: impl Fn(&[u8]) -> bool) {
-        let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; CHUNK]);
+        let stdin = rustix::stdio::stdin();
+        let mut buffer = vec![0; CHUNK];
         let is_terminal = rustix::termios::isatty(stdin);
         let is_attached = || {
             let mut waits =

@@ -89,8 +89,8 @@ impl Line {
         is_agent: &dyn Fn(&str) -> bool,
     ) -> Option<(Line, Result<()>)> {
         let run = table::verb("run")?;
-        let (mut line, mut read) =
-            (Line { verb: Some(run), topic: run.name.into(), ..Line::default() }, Ok(()));
+        let mut line = Line { verb: Some(run), topic: run.name.into(), ..Line::default() };
+        let mut read = Ok(());
         let mut words = words.iter().peekable();
         while let Some(word) = words.next_if(|word| is_flag(word)) {
             let word = word.to_str()?;

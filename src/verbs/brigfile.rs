@@ -35,8 +35,8 @@ fn listed(file: &Brigfile) -> Vec<Listed<'_>> {
 
 pub fn targets(context: &Context, line: &Line) -> Result<u8> {
     let file = target::brigfile(context, line)?;
-    let (targets, mut rows) =
-        (listed(file), vec![["TARGET", "DEFAULT", "PROFILE", "SOURCE"].map(String::from).to_vec()]);
+    let targets = listed(file);
+    let mut rows = vec![["TARGET", "DEFAULT", "PROFILE", "SOURCE"].map(String::from).to_vec()];
     rows.extend(targets.iter().map(|one| {
         [one.name, if one.default { "yes" } else { "-" }, one.profile, one.source]
             .map(String::from)

@@ -50,7 +50,8 @@ pub fn ls(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
-    let (sandbox, name) = (request::sandbox(context, line, &Default::default())?, line.operand(1));
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    let name = line.operand(1);
     sandbox.remove_checkpoint(name, &Spinner)?;
     console::conclude(
         line,
@@ -61,10 +62,11 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn restore(context: &Context, line: &Line) -> Result<u8> {
-    let (sandbox, name) = (request::sandbox(context, line, &Default::default())?, line.operand(1));
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    let name = line.operand(1);
     let prepared = sandbox.prepare_restore(name, line.has(&flags::EVEN_IF_CHANGED), &Spinner)?;
-    let (files, ignored) =
-        (summary::describe(&prepared.changes)?, summary::ignored(&prepared.changes));
+    let files = summary::describe(&prepared.changes)?;
+    let ignored = summary::ignored(&prepared.changes);
     if !files.is_empty() || ignored.is_some() {
         console::tell(
             line,

@@ -9,7 +9,8 @@ use crate::grammar::Line;
 use crate::request;
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let (from, to) = (line.operand(0), line.operand(1));
+    let from = line.operand(0);
+    let to = line.operand(1);
     let open =
         |reference: &str| request::sandbox_named(context, line, reference, &Default::default());
     match (in_guest(from), in_guest(to)) {

@@ -25,7 +25,8 @@ fn named<'a>(paths: impl ExactSizeIterator<Item = &'a OsStr>) -> String {
 }
 
 pub fn tell(context: &Context, sandbox: &Sandbox, began: SystemTime) {
-    let (news, reference) = (sandbox.dependency_news(began), &sandbox.reference);
+    let news = sandbox.dependency_news(began);
+    let reference = &sandbox.reference;
     let Some(project) = sandbox.record.as_ref().and_then(|record| record.project.as_ref()) else {
         return;
     };

@@ -115,7 +115,8 @@ fn profiles(context: &Context, catalog: &Catalog) -> Check {
             "mend it with `brig agent edit <name>`, or delete the file",
         );
     }
-    let (built_in, own) = (Catalog::built_in_names().len(), catalog.directory.files.len());
+    let built_in = Catalog::built_in_names().len();
+    let own = catalog.directory.files.len();
     Check::ok(
         "profiles",
         format!("{built_in} built in, {own} in {}", context.dirs.profiles.display()),

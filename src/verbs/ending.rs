@@ -35,8 +35,8 @@ impl Ending<'_> {
         context: &Context,
         agents_plan: impl FnOnce() -> Option<Plan>,
     ) -> Result<u8> {
-        let (sandbox, Sandbox { reference, record, selection, .. }) =
-            (self.sandbox.name(), self.sandbox);
+        let sandbox = self.sandbox.name();
+        let Sandbox { reference, record, selection, .. } = self.sandbox;
         if self.exit == Exit::Lost {
             let text = format!("the sandbox {sandbox} stopped while the command was running");
             return Err(Failure::general(text).action(format!(

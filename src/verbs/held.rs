@@ -14,9 +14,10 @@ use crate::{attach, console, request};
 
 pub fn attach(context: &Context, line: &Line) -> Result<u8> {
     let sandbox = request::sandbox(context, line, &Default::default())?;
-    let (run, reference) =
-        (sandbox.find_run(runs::number(line)?, |run| run.is_alive)?, &sandbox.reference);
-    let (name, output) = (&run.start.name, format!("brig logs --output {reference}"));
+    let run = sandbox.find_run(runs::number(line)?, |run| run.is_alive)?;
+    let reference = &sandbox.reference;
+    let name = &run.start.name;
+    let output = format!("brig logs --output {reference}");
     if !run.start.is_held {
         return Err(Failure::general(format!(
             "run {} is not held: it belongs to its own terminal",
@@ -42,7 +43,8 @@ pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -
     if attach::view(context, sandbox, run, process)? != Exit::Detached {
         return conclude(context, sandbox, &run.reload()?, true);
     }
-    let (name, reference) = (&run.start.name, &sandbox.reference);
+    let name = &run.start.name;
+    let reference = &sandbox.reference;
     let notice = Notice::new(format!("detached; {name} goes on in {reference}"));
     context.warn(notice.action(how_to_return(sandbox, run)));
     sandbox.record.iter().for_each(|record| {

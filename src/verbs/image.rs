@@ -64,7 +64,8 @@ impl Row {
 }
 
 pub fn ls(context: &Context, line: &Line) -> Result<u8> {
-    let (users, stored) = (users(context)?, Library::new(context).list()?);
+    let users = users(context)?;
+    let stored = Library::new(context).list()?;
     let mut rows: Vec<_> = stored.iter().flat_map(|stored| Row::all(stored, &users)).collect();
     rows.sort_by_key(|row| (row.reference.is_none(), row.reference.clone(), row.short_id()));
     if line.has(&flags::JSON) {
@@ -111,7 +112,9 @@ pub fn save(context: &Context, line: &Line) -> Result<u8> {
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
     let library = Library::new(context);
     let removal = library.for_removal(&Spinner)?;
-    let (typed, users, all) = (line.operand(0), users(context)?, library.list()?);
+    let typed = line.operand(0);
+    let users = users(context)?;
+    let all = library.list()?;
     let hex = typed.strip_prefix("sha256:").unwrap_or(typed);
     let by_id =
         all.into_iter().find(|stored| hex.len() >= SHORT_ID && stored.id.hex().starts_with(hex));
@@ -123,8 +126,8 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
                 Failure::not_found(format!("there is no image {source}"))
                     .action("`brig image ls` lists them")
             };
-            let (stored, reference) =
-                (library.find(&source)?.ok_or_else(missing)?.0, source.to_string());
+            let stored = library.find(&source)?.ok_or_else(missing)?.0;
+            let reference = source.to_string();
             let is_listed = stored.names.iter().any(|name| name.reference == reference);
             (stored, is_listed.then_some(reference))
         }
@@ -146,7 +149,8 @@ pub fn prune(context: &Context, line: &Line) -> Result<u8> {
     let steps = brig_sandbox::setup::prune(context, line.has(&flags::DRY_RUN), &Spinner)?;
     let library = Library::new(context);
     let removal = library.for_removal(&Spinner)?;
-    let (users, mut unused) = (users(context)?, library.list()?);
+    let users = users(context)?;
+    let mut unused = library.list()?;
     unused.retain(|stored| {
         !users.contains_key(&stored.id) && (stored.names.is_empty() || !removal.is_saved(stored))
     });

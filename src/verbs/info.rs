@@ -107,8 +107,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         return list_host_files(line, &resolved).map(|()| 0);
     }
     let Resolved { plan, vault, .. } = &resolved;
-    let (credentials, git) =
-        (Credentials::open(context, vault, plan)?, GitAccess::resolve(context, plan)?);
+    let credentials = Credentials::open(context, vault, plan)?;
+    let git = GitAccess::resolve(context, plan)?;
     let (forwarded, withheld) = plan
         .profile
         .deny

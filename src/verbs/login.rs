@@ -40,9 +40,10 @@ pub fn run_login(running: &Running, command: Command) -> Result<u8> {
 }
 
 pub fn logout(context: &Context, line: &Line) -> Result<u8> {
-    let (profile, vault) =
-        (Catalog::load(context).find(line.operand(0))?.profile, Vault::new(context));
-    let (agent, secret) = (&profile.name, &login::spec(&profile)?.secret);
+    let profile = Catalog::load(context).find(line.operand(0))?.profile;
+    let vault = Vault::new(context);
+    let agent = &profile.name;
+    let secret = &login::spec(&profile)?.secret;
     let was_stored = login::delete(&vault, secret)?;
     // Also if it was not stored: an earlier logout may have been cut off.
     let status = live::after_secret(context, &vault, secret, &Spinner).map(console::errors)?;

@@ -80,7 +80,8 @@ fn relay(line: &Line, mut command: Command) -> Result<u8> {
     let what = format!("run {}", command.get_program().display());
     let (reader, writer) = io::pipe().or_cannot(&what)?;
     command.stdin(Stdio::null()).stdout(writer.try_clone().or_cannot(&what)?).stderr(writer);
-    let (mut child, mut reader) = (command.spawn().or_cannot(&what)?, BufReader::new(reader));
+    let mut child = command.spawn().or_cannot(&what)?;
+    let mut reader = BufReader::new(reader);
     drop(command);
     loop {
         let mut piece = Vec::new();

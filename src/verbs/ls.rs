@@ -162,10 +162,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         };
         console::print(console::table(&rows, " ", &[0, 0, 10]) + none)?;
         for listed in sandboxes.iter().filter(|listed| listed.protected_pending > 0) {
-            let (reference, count) = (
-                listed.reference.as_ref().unwrap_or(&listed.sandbox),
-                counted(listed.protected_pending, "protected file"),
-            );
+            let reference = listed.reference.as_ref().unwrap_or(&listed.sandbox);
+            let count = counted(listed.protected_pending, "protected file");
             context.warn(Notice::new(format!(
                 "{reference} has {count} pending; `brig diff {reference}` shows them"
             )));

@@ -34,7 +34,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
 }
 
 fn with_removal<T>(line: &Line, action: impl FnOnce(&Removal<'_>) -> T) -> T {
-    let (is_dry_run, purges) = (line.has(&flags::DRY_RUN), line.has(&flags::PURGE));
+    let is_dry_run = line.has(&flags::DRY_RUN);
+    let purges = line.has(&flags::PURGE);
     action(&Removal {
         is_dry_run,
         purges,
@@ -44,7 +45,8 @@ fn with_removal<T>(line: &Line, action: impl FnOnce(&Removal<'_>) -> T) -> T {
 }
 
 fn one(context: &Context, line: &Line) -> Result<u8> {
-    let (request, typed) = (request::parse(line)?, line.operand(0));
+    let request = request::parse(line)?;
+    let typed = line.operand(0);
     with_removal(line, |removal| {
         let sandbox = request::sandbox(context, line, &request);
         // Under `.`, the project's other removed sandboxes go only when it has no session.

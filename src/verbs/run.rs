@@ -205,8 +205,10 @@ pub fn attach_and_report(
     command: Command,
     is_json: bool,
 ) -> Result<(u8, bool)> {
-    let (plan, started) = (&running.plan, jiff::Timestamp::now());
-    let (is_agent, watch) = (running.is_agent(&command), running.watch());
+    let plan = &running.plan;
+    let started = jiff::Timestamp::now();
+    let is_agent = running.is_agent(&command);
+    let watch = running.watch();
     let afterwards = match (is_json, watch.may_warn() || plan.command.remove) {
         (true, _) => Afterwards::Report,
         (false, true) => Afterwards::Warn,

@@ -15,7 +15,8 @@ use crate::grammar::{Line, flags};
 use crate::{console, request};
 
 pub fn config(context: &Context, line: &Line) -> Result<u8> {
-    let (block, installation) = (config::block(context)?, Installation::of(context)?);
+    let block = config::block(context)?;
+    let installation = Installation::of(context)?;
     if line.has(&flags::INSTALL) {
         let Installation { config, saved, include, .. } = &installation;
         if !installation.is_included()? {
@@ -47,10 +48,8 @@ pub fn config(context: &Context, line: &Line) -> Result<u8> {
     let runtime = sandbox.runtime()?;
     runtime.files().ok_or_else(|| runtime.cannot("serve SSH"))?;
     let plan = Resolved::from_record(context, &sandbox.session)?.plan;
-    let (host, directory) = (
-        brig_sandbox::ssh::host_name(sandbox.name()),
-        &plan.project.as_ref().unwrap_or(&plan.home).guest,
-    );
+    let host = brig_sandbox::ssh::host_name(sandbox.name());
+    let directory = &plan.project.as_ref().unwrap_or(&plan.home).guest;
     let editors = [
         vec!["code".into(), "--remote".into(), format!("ssh-remote+{host}"), directory.clone()],
         vec!["cursor".into(), "--remote".into(), format!("ssh-remote+{host}"), directory.clone()],
@@ -87,7 +86,8 @@ pub fn proxy(context: &Context, line: &Line) -> Result<u8> {
         ..Default::default()
     };
     let running = brig_sandbox::start(context, &session, &request, &Silent, &|_, _| {})?;
-    let (watch, requests) = (running.watch(), running.serve_requests(None)?);
+    let watch = running.watch();
+    let requests = running.serve_requests(None)?;
     // ssh hangs up on this process when it exits, and the run must still be completed.
     signal_hook::flag::register(libc::SIGHUP, std::sync::Arc::default())
         .or_cannot("handle signals")?;

@@ -49,7 +49,8 @@ fn began(step: &Step) -> Timestamp {
 }
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let (paths, wanted) = (&line.operands[1..], request::wanted_steps(line)?);
+    let paths = &line.operands[1..];
+    let wanted = request::wanted_steps(line)?;
     let alone = [flags::LIST, flags::FORGET].into_iter().find(|flag| line.has(flag));
     if let Some(flag) = alone.as_ref().filter(|_| !paths.is_empty()) {
         return Err(Failure::usage(format!("{} takes no path", flag.name)));
@@ -92,7 +93,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         (None, shortfall) => {
             console::tell(line, describe(&prepared)?)?;
             let part = if shortfall.is_some() { "what is kept of " } else { "" };
-            let (reference, further) = (&history.reference, prepared.steps.len() + 2);
+            let reference = &history.reference;
+            let further = prepared.steps.len() + 2;
             let done = format!(
                 "took back {part}{what}; another `brig undo {reference}` brings it back, and with `--steps {further}` goes further"
             );
@@ -175,7 +177,8 @@ fn describe(PreparedUndo { undo, changes, .. }: &PreparedUndo<'_>) -> Result<Str
 fn list(history: &ProjectHistory<'_>, line: &Line, wanted: Wanted) -> Result<u8> {
     let mut table =
         vec![["STEPS", "WHAT", "BEGAN", "CHANGED", "SANDBOX"].map(String::from).to_vec()];
-    let (mut rows, mut count) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut count = 0;
     for (step, summary) in history.list()? {
         let complete = step.is_complete() && !summary.has_losses;
         let git = if summary.has_git_changes { ", the repository" } else { "" };
@@ -217,7 +220,8 @@ fn list(history: &ProjectHistory<'_>, line: &Line, wanted: Wanted) -> Result<u8>
 }
 
 fn forget(history: &mut ProjectHistory<'_>, line: &Line) -> Result<u8> {
-    let (project, bytes) = (history.project().to_owned(), history.size()?);
+    let project = history.project().to_owned();
+    let bytes = history.size()?;
     let question = format!(
         "nothing that was done in {} so far can then be undone, and no checkpoint of it restored. Delete its history of {}?",
         project.display(),

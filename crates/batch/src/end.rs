@@ -39,8 +39,9 @@ pub fn remove(
     let _lock = stop_here(context, batch, progress)?;
     cluster::withdraw(context, batch, is_forced, progress)?;
     check()?;
-    let (catalog, attachments, mut count) =
-        (Catalog::load_quietly(context), Attachments::load(context)?, 0);
+    let catalog = Catalog::load_quietly(context);
+    let attachments = Attachments::load(context)?;
+    let mut count = 0;
     for entry in &batch.tasks {
         if let Some(sandbox) = sandbox(context, &catalog, batch, entry)? {
             progress.stage(&format!("removing {}", entry.reference));
@@ -97,7 +98,8 @@ fn sandbox(
 
 /// What a pod has changed so far cannot be seen from here. This also collects the results that are waiting.
 fn check_none_running(context: &Context, batch: &Batch, progress: &dyn Progress) -> Result<()> {
-    let (rows, name) = (cluster::status(context, batch, progress)?, &batch.name);
+    let rows = cluster::status(context, batch, progress)?;
+    let name = &batch.name;
     if rows.iter().any(|row| matches!(row.state, State::Running | State::Collecting)) {
         let failure = Failure::general(format!(
             "the batch {name} is at work on the cluster, so nothing was removed"

@@ -41,7 +41,8 @@ pub(crate) fn run(
     observer: Observer<'_>,
 ) -> Result<()> {
     let origin = &Origin::new(context, batch.origin()?)?;
-    let (mut begun, mut waiting) = (Vec::new(), Vec::new());
+    let mut begun = Vec::new();
+    let mut waiting = Vec::new();
     for entry in entries {
         if batch.row(context, entry, false)?.state.is_active() { &mut begun } else { &mut waiting }
             .push(entry);

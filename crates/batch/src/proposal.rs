@@ -204,7 +204,8 @@ fn read(context: &Context, path: &Path) -> Result<(BatchFile, bool)> {
     if matches!(path.try_exists(), Ok(false)) {
         return Err(Failure::not_found(format!("there is no file {}", path.display())));
     }
-    let (reading, mut is_planted) = (format!("read {}", path.display()), false);
+    let reading = format!("read {}", path.display());
+    let mut is_planted = false;
     let real = follow(path, &mut |link, _| is_planted |= context.guest_writes(link))
         .or_cannot(&reading)?;
     let is_users = !is_planted && !context.guest_writes(&real);

@@ -27,7 +27,9 @@ pub struct Runner<'a, 'c> {
 impl<'a, 'c> Runner<'a, 'c> {
     /// Refuses what would fail every task, then takes the snapshot if there is none.
     pub fn begin(proposal: &'a Proposal<'c>, progress: &dyn Progress) -> Result<Self> {
-        let (context, name, resolved) = (proposal.context, &proposal.file.name, &proposal.resolved);
+        let context = proposal.context;
+        let name = &proposal.file.name;
+        let resolved = &proposal.resolved;
         proposal.check_approved()?;
         let _lock = state::try_lock(context, name)?.ok_or_else(|| {
             Failure::general(format!("another command is running the batch {name}")).action(
@@ -101,7 +103,8 @@ impl<'a, 'c> Runner<'a, 'c> {
 
     /// Follows what is on the cluster already, and then submits the tasks that were not.
     pub fn run_on_cluster(&self, progress: &dyn Progress, observer: Observer<'_>) -> Result<()> {
-        let (proposal, batch) = (self.proposal, &self.batch);
+        let proposal = self.proposal;
+        let batch = &self.batch;
         let mut followed =
             HashSet::<_>::from_iter(cluster::import_kept(proposal.context, batch, observer)?);
         followed.extend(cluster::resume(proposal, batch, progress, observer)?);
@@ -116,7 +119,8 @@ impl<'a, 'c> Runner<'a, 'c> {
 
 /// The file's tasks, and then the earlier ones that have left a trace.
 fn entries(proposal: &Proposal<'_>, batch: &Batch, origin: &Origin<'_>) -> Result<Vec<Entry>> {
-    let (context, is_submitted) = (proposal.context, cluster::is_submitted(batch)?);
+    let context = proposal.context;
+    let is_submitted = cluster::is_submitted(batch)?;
     let mut earlier =
         HashMap::<_, _>::from_iter(batch.tasks.iter().map(|entry| (&entry.task.name, entry)));
     // Its result will be that of the task as it was.
@@ -156,7 +160,8 @@ fn entries(proposal: &Proposal<'_>, batch: &Batch, origin: &Origin<'_>) -> Resul
         );
     }
     if let count @ 1.. = entries.len() - proposal.file.tasks.len() {
-        let (name, tasks) = (&batch.name, text::counted(count, "earlier task"));
+        let name = &batch.name;
+        let tasks = text::counted(count, "earlier task");
         let notice = Notice::new(format!("the batch {name} also has {tasks}, not in this file"));
         context.warn(notice.action("for a new batch on a new snapshot, give it another name"));
     }

@@ -59,8 +59,8 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub fn new(task: &Task, session: &Session) -> Entry {
-        let (reference, slug) =
-            (session.reference().to_string(), session.slug.clone().unwrap_or_default());
+        let reference = session.reference().to_string();
+        let slug = session.slug.clone().unwrap_or_default();
         Entry { task: task.clone(), reference, sandbox: session.sandbox.clone(), slug }
     }
 }

@@ -40,7 +40,8 @@ impl TaskRun<'_> {
     /// A failure is recorded as the task's error, too.
     #[tracing::instrument(name = "task", level = "debug", skip_all, fields(sandbox = self.entry.sandbox))]
     pub fn run(&self) -> Result<()> {
-        let (batch, task) = (self.batch, &self.entry.task);
+        let batch = self.batch;
+        let task = &self.entry.task;
         let ran = self.session().and_then(|(session, record)| {
             let finished = self.run_commands(&session, record);
             let sandbox = Sandbox::open(self.context, session, &Request::default())?;
@@ -61,11 +62,10 @@ impl TaskRun<'_> {
     }
 
     fn session(&self) -> Result<(Session, Record)> {
-        let (batch, task) = (self.batch, &self.entry.task);
-        let (session, made) = (
-            self.origin.session(&batch.label(task))?,
-            batch.session_record(self.context, self.entry)?,
-        );
+        let batch = self.batch;
+        let task = &self.entry.task;
+        let session = self.origin.session(&batch.label(task))?;
+        let made = batch.session_record(self.context, self.entry)?;
         batch.update_task(task, |record| {
             record.error = None;
             record.after_run.take_if(|_| made.is_none());
@@ -77,7 +77,9 @@ impl TaskRun<'_> {
     }
 
     fn run_commands(&self, session: &Session, mut record: Record) -> Result<Finished> {
-        let (context, batch, task) = (self.context, self.batch, &self.entry.task);
+        let context = self.context;
+        let batch = self.batch;
+        let task = &self.entry.task;
         let after_run = batch.task_record(task)?.and_then(|record| record.after_run);
         let runs = Runs::of(context, &session.sandbox, after_run)?;
         let counts = |run: &Run| {
@@ -169,7 +171,8 @@ impl TaskRun<'_> {
     /// Also returns whether it ran out of memory.
     fn wait(&self, session: &Session, run: Run) -> Result<(Outcome, bool)> {
         self.notify(None);
-        let (name, (done, ended)) = (run.start.name.clone(), mpsc::channel());
+        let name = run.start.name.clone();
+        let (done, ended) = mpsc::channel();
         thread::Builder::new()
             .spawn(move || done.send(run.wait()).is_ok())
             .or_cannot("wait for the task")?;

@@ -117,10 +117,12 @@ impl Spec {
         )?;
         require(!self.tasks.is_empty(), "tasks", "tasks needs at least one, with a name and args")?;
 
-        let (mut tasks, mut names, mut size) = (Vec::new(), HashSet::new(), 0);
+        let mut tasks = Vec::new();
+        let mut names = HashSet::new();
+        let mut size = 0;
         for (index, task) in self.tasks.into_iter().enumerate() {
-            let (at, attempts) =
-                (|key: &str| format!("tasks.{index}.{key}"), task.attempts.unwrap_or(1));
+            let at = |key: &str| format!("tasks.{index}.{key}");
+            let attempts = task.attempts.unwrap_or(1);
             check_name(&task.name, &at("name"))?;
             require(
                 attempts <= MAX_ATTEMPTS,

@@ -106,7 +106,8 @@ pub fn load(context: &Context) -> brig_base::Result<[Settings; 2]> {
     let kept = Vec::from_iter(
         built_in().into_iter().filter(|description| own.get(&description.name).is_none()),
     );
-    let (mut project, mut home) = (Settings::default(), Rule::default());
+    let mut project = Settings::default();
+    let mut home = Rule::default();
     for description in own.files.into_iter().map(|file| file.value).chain(kept) {
         let rule = Rule {
             kind: description.kind().unwrap_or_default(),

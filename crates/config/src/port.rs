@@ -20,7 +20,8 @@ as_text!(Port);
 impl Port {
     /// Whether the two would need the same host socket.
     pub fn overlaps(&self, other: &Port) -> bool {
-        let (one, two) = (self.host.ip(), other.host.ip());
+        let one = self.host.ip();
+        let two = other.host.ip();
         (self.host.port(), self.protocol) == (other.host.port(), other.protocol)
             && (one == two || one.is_unspecified() || two.is_unspecified())
     }

@@ -71,7 +71,8 @@ impl<W: Write> Archiver<W> {
 
     /// Adds one path. `stack` is the same name in each layer that has it, the top first.
     fn add(&mut self, path: &Path, stack: &[PathBuf]) -> io::Result<()> {
-        let (top, name) = (&stack[0], path.as_os_str().to_owned().into_vec());
+        let top = &stack[0];
+        let name = path.as_os_str().to_owned().into_vec();
         let metadata =
             top.symlink_metadata().or_cannot(format_args!("read /{}", path.display()))?;
         let Some(mut kind) = kind_of(top, &metadata)? else { return Ok(()) };
@@ -124,7 +125,8 @@ impl<W: Write> Archiver<W> {
 
 /// The kind of archive member for a file. Nothing for a socket, which a tar cannot hold.
 fn kind_of(path: &Path, metadata: &Metadata) -> io::Result<Option<Kind>> {
-    let (major, minor) = (rustix::fs::major(metadata.rdev()), rustix::fs::minor(metadata.rdev()));
+    let major = rustix::fs::major(metadata.rdev());
+    let minor = rustix::fs::minor(metadata.rdev());
     Ok(Some(match FileType::from_raw_mode(metadata.mode()) {
         FileType::Directory => Kind::Directory,
         FileType::RegularFile => Kind::File(metadata.len()),
@@ -160,7 +162,8 @@ mod tests {
         std::os::unix::net::UnixListener::bind(upper.join("socket")).unwrap();
 
         let tar = scratch.path().join("root.tar");
-        let (writer, buffer) = (Writer::new(File::create(&tar).unwrap()), vec![0; MAX_XATTRS]);
+        let writer = Writer::new(File::create(&tar).unwrap());
+        let buffer = vec![0; MAX_XATTRS];
         let mut archiver = Archiver { writer, usr: None, linked: HashMap::new(), buffer };
         archiver.add_children("".as_ref(), &[upper, lower]).unwrap();
         archiver.writer.finish().unwrap();

@@ -22,7 +22,8 @@ impl Clock {
     /// The time to step to. A message can be late but never early, so one is enough to step
     /// forward, and it takes two to step back.
     fn correction(&mut self, own: Duration, host: Duration, now: Instant) -> Option<Duration> {
-        let (lead, earlier) = (own.saturating_sub(host), self.ahead.take());
+        let lead = own.saturating_sub(host);
+        let earlier = self.ahead.take();
         if lead < TOLERANCE {
             return (host > own + TOLERANCE).then_some(host);
         }
@@ -46,7 +47,8 @@ mod tests {
 
     /// Each reading is the guest's time and the host's, in milliseconds. They come 700 ms apart.
     fn corrections<const N: usize>(readings: [(u64, u64); N]) -> [Option<u128>; N] {
-        let (mut clock, mut now) = (Clock::default(), Instant::now());
+        let mut clock = Clock::default();
+        let mut now = Instant::now();
         readings.map(|(own, host)| {
             now += Duration::from_millis(700);
             let step =

@@ -21,8 +21,8 @@ pub fn main(places: &[OsString]) -> io::Result<()> {
             stream.into()
         }
     });
-    let (mut stdout, mut sending) =
-        (File::from(io::stdout().as_fd().try_clone_to_owned()?), socket.try_clone()?);
+    let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut sending = socket.try_clone()?;
     stdout.write_all(b"+")?;
     std::thread::spawn(move || {
         // The server sees the end either way.

@@ -41,7 +41,8 @@ impl Disk {
 
     /// Takes a directory away at once, and deletes what it holds while the guest runs.
     pub fn delete(&self, name: &str) -> io::Result<()> {
-        let (path, trash) = (self.path(name), self.path(TRASH));
+        let path = self.path(name);
+        let trash = self.path(TRASH);
         if fs::remove_dir(&path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
             let aside = format!("{trash}/{}", fs::metadata(&path)?.ino());
             match fs::create_dir_all(&trash).and_then(|()| fs::rename(&path, &aside)) {

@@ -13,7 +13,7 @@ pub fn clone_mount(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
 }
 
 /// Holds the file with no request to its file system. A link at the end is not followed.
-pub fn pin(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+pub fn open_path(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(
         path.as_ref(),
         OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,

@@ -162,7 +162,8 @@ impl Volume {
 
 /// Replaces `to` whole. The time goes along, since an agent clears out its files by their age.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let (metadata, draft) = (from.symlink_metadata()?, to.with_file_name(DRAFT));
+    let metadata = from.symlink_metadata()?;
+    let draft = to.with_file_name(DRAFT);
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
     // Most often there is none. If one stays, the next call fails or writes over it.
     let _ = fs::remove_file(&draft);

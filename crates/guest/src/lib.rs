@@ -8,6 +8,7 @@
 mod accounts;
 mod archive;
 mod author;
+mod channel;
 mod children;
 mod clock;
 mod connect;
@@ -33,7 +34,6 @@ mod requests;
 mod root;
 mod secret_files;
 mod service;
-mod session;
 mod sftp;
 mod system;
 mod timeout;
@@ -47,8 +47,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brig_protocol::{
-    Boot, CONNECT, Command, FromGuest, Input, OPENER, Output, PACK, SERVICE, SFTP, SIGNER,
-    SessionId, ToGuest, UNPACK,
+    Boot, CONNECT, ChannelId, Command, FromGuest, Input, OPENER, Output, PACK, SERVICE, SFTP,
+    SIGNER, ToGuest, UNPACK,
 };
 
 use crate::children::Children;
@@ -73,8 +73,8 @@ pub fn main() -> ExitCode {
 /// Any process but PID 1 is this program in another role, which its name or first argument gives.
 fn run_role() -> ExitCode {
     let mut words = std::env::args_os();
-    let (program, arguments) =
-        (PathBuf::from(words.next().unwrap_or_default()), Vec::from_iter(words));
+    let program = PathBuf::from(words.next().unwrap_or_default());
+    let arguments = Vec::from_iter(words);
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     let result = match (&*name, arguments.first()) {
         ("modprobe", _) => modprobe::main(arguments),
@@ -120,56 +120,57 @@ fn serve() -> io::Result<()> {
     let kernel = rustix::system::uname();
     println!("brig-init: {} is up on Linux {}", boot.hostname, kernel.release().to_string_lossy());
     port.send(&FromGuest::Ready)?;
-    let (mut sessions, mut clock) = (HashMap::new(), clock::Clock::default());
+    let mut channels = HashMap::new();
+    let mut clock = clock::Clock::default();
     loop {
-        let mut start = |id: SessionId, command: Box<Command>, limit: Option<Duration>| {
-            let handle = session::start(id, command, limit, &port, &children, &replay);
-            sessions.extend(handle.map(|handle| (id, handle)));
+        let mut start = |id: ChannelId, command: Box<Command>, limit: Option<Duration>| {
+            let handle = channel::start(id, command, limit, &port, &children, &replay);
+            channels.extend(handle.map(|handle| (id, handle)));
         };
         match messages.receive()? {
-            ToGuest::Session(id, Input::Start(command)) => start(id, command, None),
-            ToGuest::Session(id, Input::StartFor(limit, command)) => {
+            ToGuest::Channel(id, Input::Start(command)) => start(id, command, None),
+            ToGuest::Channel(id, Input::StartFor(limit, command)) => {
                 start(id, command, Some(limit))
             }
-            ToGuest::Session(id, Input::Archive) => start(id, Box::new(root.archiver()), None),
-            ToGuest::Session(id, Input::Find(command)) => {
-                session::answer(id, &port, move || launch::has_program(&command))
+            ToGuest::Channel(id, Input::Archive) => start(id, Box::new(root.archiver()), None),
+            ToGuest::Channel(id, Input::Find(command)) => {
+                channel::answer(id, &port, move || launch::has_program(&command))
             }
-            ToGuest::Session(id, Input::Login(file)) => {
-                session::try_answer(id, &port, move || login_file::update(&file))
+            ToGuest::Channel(id, Input::Login(file)) => {
+                channel::try_answer(id, &port, move || login_file::update(&file))
             }
-            ToGuest::Session(id, Input::Ports) => {
-                port.send(&FromGuest::Session(id, Output::Listening(listening::ports())))?;
+            ToGuest::Channel(id, Input::Ports) => {
+                port.send(&FromGuest::Channel(id, Output::Listening(listening::ports())))?;
             }
-            ToGuest::Session(id, Input::Paste(path, bytes)) => {
-                session::try_answer(id, &port, move || {
+            ToGuest::Channel(id, Input::Paste(path, bytes)) => {
+                channel::try_answer(id, &port, move || {
                     PathBuf::from(&path).parent().map_or(Ok(()), std::fs::create_dir_all)?;
                     std::fs::write(path, bytes).map(|()| true)
                 })
             }
-            ToGuest::Session(id, Input::AuthorOf(thread)) => {
-                port.send(&FromGuest::Session(
+            ToGuest::Channel(id, Input::AuthorOf(thread)) => {
+                port.send(&FromGuest::Channel(
                     id,
                     Output::Exited(author::of_thread(thread) as u8),
                 ))?;
             }
-            ToGuest::Session(id, Input::Idle) => session::answer(id, &port, idle::is_idle),
-            ToGuest::Session(id, Input::Sync) => {
+            ToGuest::Channel(id, Input::Idle) => channel::answer(id, &port, idle::is_idle),
+            ToGuest::Channel(id, Input::Sync) => {
                 let dependencies = root.dependencies.clone();
-                session::answer(id, &port, move || {
+                channel::answer(id, &port, move || {
                     dependencies.iter().for_each(dependencies::Queue::settle);
                     kept_volume::save_all();
                     rustix::fs::sync();
                     true
                 })
             }
-            ToGuest::Session(id, Input::Ping) => {
-                port.send(&FromGuest::Session(id, Output::InputTaken))?;
+            ToGuest::Channel(id, Input::Ping) => {
+                port.send(&FromGuest::Channel(id, Output::InputTaken))?;
             }
-            ToGuest::Session(id, Input::Hangup) => drop(sessions.remove(&id)),
-            ToGuest::Session(id, input) => {
-                if let Some(session) = sessions.get(&id) {
-                    session.deliver(input);
+            ToGuest::Channel(id, Input::Hangup) => drop(channels.remove(&id)),
+            ToGuest::Channel(id, input) => {
+                if let Some(channel) = channels.get(&id) {
+                    channel.deliver(input);
                 }
             }
             ToGuest::Halt => {

@@ -67,7 +67,8 @@ mod tests {
         let given = r#"{"key":null,"tokens":{"access":"brig-proxied-login"}}"#;
         let updated = |old: &str, content: Option<&str>| {
             fs::write(&path, old).unwrap();
-            let (name, placeholder) = (path.display().to_string(), "brig-proxied-login".into());
+            let name = path.display().to_string();
+            let placeholder = "brig-proxied-login".into();
             update(&LoginFile { path: name, placeholder, content: content.map(Into::into) })
                 .unwrap();
             fs::read_to_string(&path).unwrap_or("missing".into())

@@ -52,7 +52,8 @@ fn connect(mut client: TcpStream, own: IpAddr) -> io::Result<()> {
     let server = TcpStream::connect(
         &places.map(|address| SocketAddr::new(address, u16::from_be_bytes(port)))[..],
     )?;
-    let (back_from, back_to) = (server.try_clone()?, client.try_clone()?);
+    let back_from = server.try_clone()?;
+    let back_to = client.try_clone()?;
     spawn(move || pump(back_from, back_to));
     pump(client, server)
 }
@@ -64,7 +65,8 @@ fn pump(from: TcpStream, mut to: TcpStream) -> io::Result<()> {
 }
 
 fn datagrams(relay: &Arc<UdpSocket>) -> io::Result<()> {
-    let (mut flows, mut buffer) = (HashMap::<_, Weak<UdpSocket>>::new(), vec![0; CHUNK]);
+    let mut flows = HashMap::<_, Weak<UdpSocket>>::new();
+    let mut buffer = vec![0; CHUNK];
     loop {
         let Ok((size, client)) = relay.recv_from(&mut buffer) else { continue };
         let Some((port, payload)) =
@@ -90,7 +92,8 @@ fn open_flow(
     let flow = Arc::new(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?);
     flow.connect((Ipv4Addr::LOCALHOST, port))?;
     flow.set_read_timeout(Some(IDLE))?;
-    let (replies, relay) = (Arc::clone(&flow), Arc::clone(relay));
+    let replies = Arc::clone(&flow);
+    let relay = Arc::clone(relay);
     spawn(move || {
         let mut buffer = vec![0; CHUNK];
         loop {

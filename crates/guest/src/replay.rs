@@ -82,10 +82,10 @@ impl Replay {
 }
 
 fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rustix::io::Result<()> {
-    let (flags, resolve) =
-        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-    let (directory, name) =
-        (rustix::fs::openat2(share, &directory[..], flags, Mode::empty(), resolve)?, &name[..]);
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let directory = rustix::fs::openat2(share, &directory[..], flags, Mode::empty(), resolve)?;
+    let name = &name[..];
     act_as(match action {
         Action::Removed { .. } => REMOVING_GROUP,
         Action::Created { .. } => CREATING_GROUP,

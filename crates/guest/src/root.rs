@@ -17,7 +17,7 @@ use rustix::mount::{MountFlags, MoveMountFlags};
 
 use crate::disk::Disk;
 use crate::errors::{ResultExt, retry_until_present};
-use crate::handles::{clone_mount, pin};
+use crate::handles::{clone_mount, open_path};
 use crate::kept_volume::Volume;
 use crate::replay::Replay;
 use crate::{accounts, archive, dependencies, requests, trust};
@@ -96,17 +96,19 @@ impl Root {
         let requests = clone_mount(requests::DIRECTORY)?;
         let open_outside = |_| {
             fs::create_dir(OVERLAYS)?;
-            let (disk, shares) = (Disk(disk.0.try_clone()?), HashMap::new());
+            let disk = Disk(disk.0.try_clone()?);
+            let shares = HashMap::new();
             io::Result::Ok(dependencies::Handles {
                 disk,
-                device: pin(SHARES)?,
-                overlays: pin(OVERLAYS)?,
+                device: open_path(SHARES)?,
+                overlays: open_path(OVERLAYS)?,
                 shares,
             })
         };
         let mut handles = boot.dependencies.as_ref().map(open_outside).transpose()?;
         let store_layers = [NEW_ROOT.to_owned(), format!("{SHARES}/{TOOLS_SHARE}/.")].into_iter();
-        let store_layers = store_layers.filter(|_| boot.has_tools && handles.is_some()).map(pin);
+        let store_layers =
+            store_layers.filter(|_| boot.has_tools && handles.is_some()).map(open_path);
         let store_layers = store_layers.collect::<io::Result<_>>()?;
         switch_root().or_cannot("switch to the new root")?;
         mount_scratch_filesystems()?;
@@ -218,7 +220,8 @@ fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, data: &CStr)
 }
 
 fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
-    let (upper, work) = (format!("{DISK}/{layer}/upper"), format!("{DISK}/{layer}/work"));
+    let upper = format!("{DISK}/{layer}/upper");
+    let work = format!("{DISK}/{layer}/work");
     fs::create_dir_all(&upper)?;
     fs::create_dir_all(&work)?;
     // These features tie the upper layer to a lower one that never changes. Ours does.

@@ -81,14 +81,16 @@ mod tests {
     use super::*;
 
     fn files(path: &Path, content: &str) -> Vec<SecretFile> {
-        let (path, content) = (path.display().to_string(), Sensitive(content.into()));
+        let path = path.display().to_string();
+        let content = Sensitive(content.into());
         vec![SecretFile { path, mode: 0o640, content }]
     }
 
     #[test]
     fn what_the_agent_wrote_gives_way_only_to_a_new_value() {
         let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
-        let (path, mut delivered) = (scratch.path().join("tool/login"), Vec::new());
+        let path = scratch.path().join("tool/login");
+        let mut delivered = Vec::new();
         let mut deliver = |files| {
             update(&mut delivered, files, false).unwrap();
             fs::read_to_string(&path).unwrap_or("missing".into())

@@ -47,7 +47,8 @@ impl State {
 /// Starts the service if need be, and waits until it is ready.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     let [name, run, seconds, ready @ ..] = arguments else { return ExitCode::FAILURE };
-    let (state, timeout) = (State::of(name), seconds.to_string_lossy().parse().unwrap_or(0));
+    let state = State::of(name);
+    let timeout = seconds.to_string_lossy().parse().unwrap_or(0);
     let waited = start(name, run, &state).and_then(|is_new| {
         // With nothing to check, a command that fails at once is all that can be caught.
         let began = Instant::now();
@@ -155,9 +156,11 @@ fn run_and_copy(
     let (output, writer) = io::pipe()?;
     let mut child =
         script(run).stdout(writer.try_clone()?).stderr(writer).spawn().or_cannot("run /bin/sh")?;
-    let (name, state) = (name.to_owned(), State(state.0.clone()));
+    let name = name.to_owned();
+    let state = State(state.0.clone());
     let copier = thread::spawn(move || {
-        let (mut output, mut last) = (BufReader::new(output), VecDeque::new());
+        let mut output = BufReader::new(output);
+        let mut last = VecDeque::new();
         loop {
             let mut line = Vec::new();
             if output.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {

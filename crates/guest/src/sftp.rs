@@ -32,8 +32,10 @@ struct Server {
 pub fn main() -> io::Result<()> {
     // Clients drop the `~/` of a path, and take the rest to be in the home.
     std::env::home_dir().map(std::env::set_current_dir).transpose()?;
-    let (mut input, mut server) = (BufReader::with_capacity(CHUNK, io::stdin()), Server::default());
-    let (mut output, mut size) = (File::from(io::stdout().as_fd().try_clone_to_owned()?), [0; 4]);
+    let mut input = BufReader::with_capacity(CHUNK, io::stdin());
+    let mut server = Server::default();
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut size = [0; 4];
     while input.read_exact(&mut size).is_ok() {
         let size = Some(u32::from_be_bytes(size) as usize).filter(|size| *size <= 2 * MAX_PACKET);
         let mut body = vec![0; size.ok_or(io::ErrorKind::InvalidData)?];
@@ -78,7 +80,8 @@ impl Server {
                 return Ok(Packet::Handle(sftp::Handle { id, handle }));
             }
             Packet::OpenDir(open) => {
-                let (entries, handle) = (fs::read_dir(open.path)?, self.new_handle());
+                let entries = fs::read_dir(open.path)?;
+                let handle = self.new_handle();
                 self.directories.insert(handle.clone(), entries);
                 return Ok(Packet::Handle(sftp::Handle { id, handle }));
             }
@@ -142,7 +145,8 @@ impl Server {
                 self.file(&asked.handle)?.sync_all()?;
             }
             "limits" => {
-                let (max_packet_len, most) = (MAX_PACKET as u64, MAX_DATA as u64);
+                let max_packet_len = MAX_PACKET as u64;
+                let most = MAX_DATA as u64;
                 let limits = LimitsExtension {
                     max_packet_len,
                     max_read_len: most,

@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use brig_protocol::SessionId;
+use brig_protocol::ChannelId;
 use rustix::process::{Pid, Signal};
 
 const GRACE: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ pub struct Timer {
 
 impl Timer {
     /// Call it before `process` is spawned.
-    pub fn start(id: SessionId, limit: Duration, process: &mut Command) -> io::Result<Timer> {
+    pub fn start(id: ChannelId, limit: Duration, process: &mut Command) -> io::Result<Timer> {
         let group = PathBuf::from(format!("/sys/fs/cgroup/brig-{id}"));
         fs::create_dir(&group)?;
         let members = File::options().write(true).open(group.join(PROCESSES))?;

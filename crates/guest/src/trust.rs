@@ -59,7 +59,8 @@ mod tests {
     fn a_bundle_gets_only_what_it_lacks_and_a_linked_one_is_left() {
         let scratch = tempfile::tempdir().unwrap();
         let top = scratch.path().canonicalize().unwrap().display().to_string();
-        let (skeleton, image) = (format!("{top}/skeleton"), format!("{top}/image"));
+        let skeleton = format!("{top}/skeleton");
+        let image = format!("{top}/image");
         let [plain, linked] = [0, 1].map(|index| format!("{image}{}", CA_BUNDLES[index]));
         write(plain.as_ref(), &pem("known")).unwrap();
         fs::create_dir_all(Path::new(&linked).parent().unwrap()).unwrap();

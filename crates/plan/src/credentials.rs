@@ -178,7 +178,8 @@ impl Bindings {
         chain: &[&ValueRef],
         store: &mut dyn FnMut(&str) -> Stored<V>,
     ) -> Traced<V> {
-        let (name, state) = (name.to_owned(), State::Unresolved);
+        let name = name.to_owned();
+        let state = State::Unresolved;
         let credential = Credential {
             name,
             delivery,

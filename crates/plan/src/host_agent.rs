@@ -87,8 +87,8 @@ impl Finder<'_> {
             format!("{SHARED}/{name}/{}", utf8(program.strip_prefix(top).unwrap_or(&program))?)
         } else if first_line(&program).is_some() && has_own_directory(&program, name) {
             // A launcher beside its runtime and bundle, as Cursor installs.
-            let (directory, file) =
-                (program.parent().unwrap_or(&program), program.file_name().unwrap_or_default());
+            let directory = program.parent().unwrap_or(&program);
+            let file = program.file_name().unwrap_or_default();
             self.share(directory, format!("{SHARED}/{name}"))?;
             format!("{SHARED}/{name}/{}", file.display())
         } else {
@@ -125,7 +125,8 @@ impl Finder<'_> {
     /// Shares a package and those that it depends on. npm puts these beside it; pnpm puts links
     /// there, each to a `node_modules` of its own.
     fn add_packages(&mut self, modules: &Path, first: String) -> Result<()> {
-        let (mut pending, mut seen) = (vec![(modules.to_owned(), first)], BTreeSet::new());
+        let mut pending = vec![(modules.to_owned(), first)];
+        let mut seen = BTreeSet::new();
         while let Some((modules, name)) = pending.pop() {
             let entry = modules.join(&name);
             if !entry.is_dir() || !seen.insert(entry.clone()) {
@@ -138,8 +139,8 @@ impl Finder<'_> {
                 );
                 return Err(Failure::general(text).action("install it with `npm install -g`"));
             }
-            let (directory, guest) =
-                (self.resolve(&entry, None)?, self.guest_path(&modules, &name));
+            let directory = self.resolve(&entry, None)?;
+            let guest = self.guest_path(&modules, &name);
             let manifest = directory.join(MANIFEST);
             match package_of(&manifest)
                 .filter(|(home, name)| directory != entry && home.join(name) == directory)

@@ -17,7 +17,8 @@ pub fn find(context: &Context, profile: &mut Profile) -> Vec<Mount> {
         let Some(top) = place::expand(context, &source.from).next() else { continue };
         for entry in &source.copy {
             let name = entry.trim_end_matches('/');
-            let (host, path) = (top.join(name), format!("{}/{name}", source.to));
+            let host = top.join(name);
+            let path = format!("{}/{name}", source.to);
             let exists = host.exists() && host.to_str().is_some();
             if profile.files.iter().any(|secret| Path::new(&secret.path).starts_with(&path)) {
                 continue;

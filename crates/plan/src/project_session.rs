@@ -45,7 +45,8 @@ impl Session {
             let record = only_session(context)?;
             return Session::of_record(context, catalog, &record);
         };
-        let (profile, records) = (catalog.find(agent)?.profile.name, record::readable(context));
+        let profile = catalog.find(agent)?.profile.name;
+        let records = record::readable(context);
         let root = match project {
             Some(named) => crate::directory::named_project(context, named)?,
             None => implied_project(context, &records, agent)?,

@@ -153,7 +153,8 @@ impl Signing {
         flag: Option<bool>,
     ) -> Signing {
         let known = record.signing.as_ref().filter(|_| flag != Some(true));
-        let (signer, was_on) = (config.signer(known), known.is_some_and(|known| known.is_on));
+        let signer = config.signer(known);
+        let was_on = known.is_some_and(|known| known.is_on);
         let has_key = signer.as_ref().is_ok_and(|signer| signer.key.is_some());
         let has_identity =
             config.context.value(&profile.name, "GIT_IDENTITY").as_deref() != Some("0");

@@ -61,7 +61,8 @@ pub fn sandbox_name(
 
 fn sandbox_names(project: &Path, names: &[&str]) -> impl Iterator<Item = String> {
     let directory = slug(&project.file_name().unwrap_or_default().to_string_lossy());
-    let (readable, names) = (format!("{directory:.20}-{}", names.join("-")), names.join("\0"));
+    let readable = format!("{directory:.20}-{}", names.join("-"));
+    let names = names.join("\0");
     successive_keys(project).map(move |key| {
         let hash = Digest::of([&key, &b"\0"[..], names.as_bytes()].concat());
         format!("{PREFIX}{}", slug(&format!("{readable:.MAX_READABLE$}-{}", &hash.hex()[..10])))
@@ -190,8 +191,8 @@ impl SessionTarget {
     }
 
     pub(crate) fn planned(&self) -> PlannedTarget {
-        let (TargetRecord { name, session, file, .. }, Target { spec, policies, .. }) =
-            (self.record.clone(), &self.target);
+        let TargetRecord { name, session, file, .. } = self.record.clone();
+        let Target { spec, policies, .. } = &self.target;
         PlannedTarget {
             name,
             session,
@@ -241,7 +242,8 @@ mod tests {
             let of = |top: &str, target: &str, session: Option<&str>| {
                 sandbox_names(top.as_ref(), &Vec::from_iter([target].into_iter().chain(session))).next().unwrap()
             };
-            let (one, other) = (format!("/a/x{top}"), format!("/b/x{top}"));
+            let one = format!("/a/x{top}");
+            let other = format!("/b/x{top}");
             let all = [of(&one, &name, None), of(&other, &name, None), of(&one, &name, Some("s")), of(&one, &format!("{name}-s"), None)];
             prop_assert_eq!(std::collections::HashSet::from(all.clone()).len(), 4);
             prop_assert!(all.iter().all(|name| name.len() <= 63 && check_name(name).is_ok()));

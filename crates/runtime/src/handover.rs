@@ -36,7 +36,8 @@ pub fn relay(
     find: Option<StatusReader>,
     mut write: impl FnMut(&[u8]) -> bool,
 ) -> Vec<u8> {
-    let (mut held, mut buffer) = (Vec::new(), vec![0; READ_SIZE]);
+    let mut held = Vec::new();
+    let mut buffer = vec![0; READ_SIZE];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         let start = find.and_then(|find| find(&buffer[..count])).map_or(count, |(start, _)| start);
         let passed = [&held, &buffer[..start]].concat();

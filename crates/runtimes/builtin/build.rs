@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     if env::var("CARGO_CFG_TARGET_OS")? != "linux" {
         return Ok(());
     }
-    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = env::var("TARGET")?;
     let program = out.join("init");
     let status = Command::new(env::var("CARGO")?)
         .args(["rustc", "--package=brig-guest", "--lib", "--crate-type=bin", "--profile=guest"])

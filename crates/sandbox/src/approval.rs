@@ -50,7 +50,8 @@ impl Proposal {
         resolved: &Resolved,
         program: Program<'_>,
     ) -> Result<Option<Proposal>> {
-        let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
+        let plan = &resolved.plan;
+        let runtime = resolved.selection.runtime()?;
         let (arguments, runs_agent) = match program {
             Program::Agent(arguments) => (arguments, true),
             Program::Other => (None, false),

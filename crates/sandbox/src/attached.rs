@@ -73,7 +73,8 @@ pub fn confirm_restart(
             let Some(held) = runs.first() else {
                 return Ok(());
             };
-            let (name, reference) = (&held.start.name, record.reference());
+            let name = &held.start.name;
+            let reference = record.reference();
             Err(Failure::general(format!(
                 "{} must restart, since {why}, and that would end its {name}",
                 record.sandbox

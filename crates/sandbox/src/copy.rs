@@ -30,7 +30,9 @@ impl Sandbox {
     pub fn copy_out(&self, from: &Path, to: &Path, progress: &dyn Progress) -> Result<()> {
         let what = format!("copy {}:{}", self.reference, from.display());
         let target = Target::open(to, last_name(from)).or_cannot(&what)?;
-        let (top, mut leaving, mut count) = (target.path.clone(), Vec::new(), 0);
+        let top = target.path.clone();
+        let mut leaving = Vec::new();
+        let mut count = 0;
         let note_link = |path: &Path, target: &Path| {
             if leads_outside(path, target) {
                 count += 1;
@@ -39,8 +41,8 @@ impl Sandbox {
             }
         };
         let copied = self.with_files(progress, |files, plan| {
-            let (process, (reader, mut writer)) =
-                (files.pack(plan, &from_home(plan, from))?, io::pipe().or_cannot(&what)?);
+            let process = files.pack(plan, &from_home(plan, from))?;
+            let (reader, mut writer) = io::pipe().or_cannot(&what)?;
             let (sender, ended) = mpsc::channel();
             // Its result is there before the pipe closes.
             thread::spawn(move || sender.send(process.capture(&mut writer, SILENCE)));
@@ -72,7 +74,8 @@ impl Sandbox {
         }
         let copied = self.with_files(progress, |files, plan| {
             let process = files.unpack(plan, &from_home(plan, to), last_name(from))?;
-            let (input, (sender, packed)) = (Arc::clone(&process.input), mpsc::channel());
+            let input = Arc::clone(&process.input);
+            let (sender, packed) = mpsc::channel();
             thread::spawn(move || {
                 let result = source.pack(&mut BufWriter::with_capacity(CHUNK, Stdin(&*input)));
                 let sent = sender.send(result);

@@ -30,8 +30,10 @@ pub fn confirm_project(
     resolved: &Resolved,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let (plan, before) = (&resolved.plan, resolved.record.as_ref());
-    let (home, is_session) = (real_prefix(&context.dirs.home), plan.record.project_root.is_some());
+    let plan = &resolved.plan;
+    let before = resolved.record.as_ref();
+    let home = real_prefix(&context.dirs.home);
+    let is_session = plan.record.project_root.is_some();
     let project = plan
         .project
         .as_ref()
@@ -162,7 +164,8 @@ pub fn restrictions(context: &Context, plan: &Plan) -> Option<Notice> {
 
 /// What a new project session tells its user of itself.
 pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
-    let (root, reference) = (plan.record.project_root.as_ref()?, plan.record.reference());
+    let root = plan.record.project_root.as_ref()?;
+    let reference = plan.record.reference();
     let mut notice = Notice::new(format!("{reference} is a new session for {}", root.display()));
     let place = plan
         .project

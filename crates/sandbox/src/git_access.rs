@@ -70,7 +70,8 @@ impl GitAccess {
             let text = format!("commits made in the sandbox are unsigned: {}", notice.text);
             return Some(Notice { text, ..notice });
         }
-        let (signer, author) = (plan.sign.as_ref()?, self.identity.as_ref()?.email.as_ref()?);
+        let signer = plan.sign.as_ref()?;
+        let author = self.identity.as_ref()?.email.as_ref()?;
         (signer.email != *author).then(|| {
             Notice::new(format!("commits by {author} are committed and signed as {}", signer.email))
                 .note("the host signs only with the identity in your own git config")

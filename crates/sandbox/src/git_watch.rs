@@ -58,7 +58,8 @@ impl GitWatch {
     /// Notes a file, or returns what matters in a directory, up to `limit` entries.
     fn visit(&mut self, path: &Path, limit: usize) -> io::Result<Vec<PathBuf>> {
         let Some(found) = optional(path.symlink_metadata())? else { return Ok(Vec::new()) };
-        let (target, is_hooks) = (path.metadata().ok(), path.ends_with("hooks"));
+        let target = path.metadata().ok();
+        let is_hooks = path.ends_with("hooks");
         if !found.is_dir() {
             let is_config = path.ends_with("config") || path.ends_with("config.worktree");
             let text = is_config.then(|| read_text(path)).flatten();
@@ -88,12 +89,11 @@ impl GitWatch {
     }
 
     pub fn report(self, context: &Context) {
-        let (now, mut found) = (GitWatch::of(&self.project), Vec::new());
+        let now = GitWatch::of(&self.project);
+        let mut found = Vec::new();
         for (path, (stamp, text)) in now.files {
-            let (before, name) = (
-                self.files.get(&path),
-                path.strip_prefix(&self.project).unwrap_or(&path).display(),
-            );
+            let before = self.files.get(&path);
+            let name = path.strip_prefix(&self.project).unwrap_or(&path).display();
             if before.is_some_and(|(old, _)| *old == stamp) {
                 continue;
             }

@@ -117,7 +117,8 @@ impl RefWatch {
             .then(|| of_record(context, &plan.record).or_log("open the history"))???;
         let mut keeper = ObjectKeeper::new(&history, &plan.sandbox).or_log("read the history")?;
         // A warning now would land in the middle of the agent's screen.
-        let (context, (stop, stopped)) = (context.without_warnings(), mpsc::channel());
+        let context = context.without_warnings();
+        let (stop, stopped) = mpsc::channel();
         let watch = move || {
             loop {
                 let goes_on = stopped.recv_timeout(SAVE_PERIOD) == Err(RecvTimeoutError::Timeout);
@@ -185,7 +186,8 @@ fn explain(Refusals { count, path, cause }: Refusals, record: &Record) -> Notice
 /// Drops the project's steps that are past their time.
 pub(crate) fn prune(context: &Context, project: &Project) -> Result<()> {
     let mut history = open(context, project)?;
-    let (mut needed_from, mut sandboxes) = (u64::MAX, Vec::new());
+    let mut needed_from = u64::MAX;
+    let mut sandboxes = Vec::new();
     if history.steps()?.first().is_some_and(|oldest| oldest.is_past_its_week()) {
         sandboxes = record::sandboxes(context)?;
         let removed = Removed::all(context)?.into_iter().map(|removed| removed.directory);

@@ -43,7 +43,8 @@ impl Inventory {
     /// Lists the sandboxes, and changes nothing.
     pub fn take(context: &Context, catalog: &Catalog) -> Result<Inventory> {
         RuntimeSelection::make(context, None, None)?;
-        let (mut inventory, mut claimed) = (Inventory::default(), Vec::new());
+        let mut inventory = Inventory::default();
+        let mut claimed = Vec::new();
         let own_program = |agent: &str| {
             catalog
                 .directory

@@ -123,7 +123,8 @@ fn update_credentials<'a>(
 }
 
 fn carry(recipient: &Recipient<'_>, change: Change<'_>) -> Result<()> {
-    let (context, reference) = (recipient.context, recipient.record.reference());
+    let context = recipient.context;
+    let reference = recipient.record.reference();
     let trigger =
         if let Change::Secret(name) = change { Trigger::Secret(name) } else { Trigger::Check };
     // A guest can make the first fail, which must not keep a login from being revoked.
@@ -175,8 +176,8 @@ fn update_policies(
 
 /// Rules that cannot be read let nothing out.
 fn set_policy(context: &Context, record: &Record, profile: Result<Profile>) -> Result<()> {
-    let (selection, reference) =
-        (RuntimeSelection::make(context, profile.as_ref().ok(), Some(record))?, record.reference());
+    let selection = RuntimeSelection::make(context, profile.as_ref().ok(), Some(record))?;
+    let reference = record.reference();
     let runtime = selection.runtime()?;
     if runtime.state(&record.sandbox)? != State::Running {
         return Ok(());

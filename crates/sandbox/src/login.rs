@@ -136,7 +136,8 @@ impl Running {
 
     /// Stores what the login command has got, and returns its name in the store.
     fn store_login(&self) -> Result<String> {
-        let (profile, vault) = (&self.plan.profile, Vault::new(&self.context));
+        let profile = &self.plan.profile;
+        let vault = Vault::new(&self.context);
         let spec = spec(profile)?;
         let tokens = self.captured()?.ok_or_else(|| {
             Failure::general(format!(
@@ -148,7 +149,8 @@ impl Running {
                 profile.name
             ))
         })?;
-        let (path, mut bytes) = (profile.guest_path(&spec.file), vec![0; value::MAX_SIZE]);
+        let path = profile.guest_path(&spec.file);
+        let mut bytes = vec![0; value::MAX_SIZE];
         let reader = self.selection.runtime()?.spawn(&self.plan, Command::new(["cat", &path]))?;
         let mut room = &mut bytes[..];
         let read = reader.capture(&mut room, self.context.ready_timeout(&profile.name));
@@ -165,7 +167,8 @@ impl Running {
 
 /// Deletes the stored login, and returns whether there was one.
 pub fn delete(vault: &Vault, name: &str) -> Result<bool> {
-    let (_lock, store) = (vault.lock()?, vault.required()?);
+    let _lock = vault.lock()?;
+    let store = vault.required()?;
     Ok(store.has(name)? && store.delete(name).map(|()| true)?)
 }
 
@@ -222,7 +225,8 @@ fn is_wanted(
         return Ok(false);
     }
     let agent = profile.catalog_name();
-    let (text, command) = (format!("{agent} has no login in brig"), format!("brig login {agent}"));
+    let text = format!("{agent} has no login in brig");
+    let command = format!("brig login {agent}");
     let notice = match vault.store() {
         Ok(Some(_)) => match progress
             .confirm(&format!("{text}. Run `{command}` now, once for all sandboxes?"))

@@ -37,7 +37,8 @@ pub(crate) fn under_way(context: &Context) -> Vec<String> {
 
 /// Deletes what there is of a session that was not finished. The caller holds its lock.
 pub(crate) fn take_back(context: &Context, sandbox: &str) -> Result<()> {
-    let (draft, home) = (drafts(context).join(sandbox), context.dirs.homes().join(sandbox));
+    let draft = drafts(context).join(sandbox);
+    let home = context.dirs.homes().join(sandbox);
     if draft.exists() && !record::directory(context, sandbox).exists() {
         files::remove_tree(&home).or_cannot(format_args!("remove {}", home.display()))?;
     }
@@ -46,7 +47,8 @@ pub(crate) fn take_back(context: &Context, sandbox: &str) -> Result<()> {
 
 impl<'a> Origin<'a> {
     pub fn new(context: &'a Context, record: Record) -> Result<Origin<'a>> {
-        let (catalog, attachments) = (Catalog::load_quietly(context), Attachments::load(context)?);
+        let catalog = Catalog::load_quietly(context);
+        let attachments = Attachments::load(context)?;
         Ok(Origin { context, record, catalog, attachments })
     }
 
@@ -68,7 +70,8 @@ impl<'a> Origin<'a> {
 
     /// Why the session cannot be made, as in "exists already".
     pub fn obstacle(&self, session: &Session) -> Result<Option<String>> {
-        let (context, home) = (self.context, self.home(session));
+        let context = self.context;
+        let home = self.home(session);
         let inherited = self.policies(self.record.label().as_deref());
         Discarded::of(context, &home).sweep(&home)?;
         Ok(match session.record(context)?.map(|record| record.project) {
@@ -102,7 +105,9 @@ impl<'a> Origin<'a> {
             return Err(Failure::general(format!("{} {why}", session.reference()))
                 .action("choose another label"));
         }
-        let (context, home, draft) = (self.context, self.home(session), self.draft(session));
+        let context = self.context;
+        let home = self.home(session);
+        let draft = self.draft(session);
         let record = Record {
             sandbox: session.sandbox.clone(),
             session: session.name.clone(),

@@ -22,7 +22,8 @@ impl Tail {
         on_output: &dyn Fn(&str),
     ) -> Result<(), String> {
         process.input.control(Control::CloseStdin);
-        let (began, mut memory) = (Instant::now(), "");
+        let began = Instant::now();
+        let mut memory = "";
         while limit.is_none_or(|limit| began.elapsed() < limit) {
             progress.check_cancelled().map_err(|failure| failure.notice.text)?;
             match process.events.next(TICK) {

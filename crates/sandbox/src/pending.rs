@@ -57,10 +57,8 @@ pub(crate) fn ends_partial_review(context: &Context, plan: &Plan) -> bool {
 /// Begins or ends the review that the plan asks for. A layer belongs to one project, and is given
 /// up only when nothing in it is pending.
 pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
-    let (wanted, kept) = (
-        brig_runtime::review::planned(context, plan),
-        brig_runtime::review::stored_of_any_kind(context, &plan.sandbox)?,
-    );
+    let wanted = brig_runtime::review::planned(context, plan);
+    let kept = brig_runtime::review::stored_of_any_kind(context, &plan.sandbox)?;
     let is_kept = kept == wanted;
     if let Some(kept) =
         kept.filter(|kept| wanted.as_ref().is_none_or(|wanted| !wanted.has_project_of(kept)))

@@ -120,7 +120,8 @@ impl Sandbox {
         progress: &dyn Progress,
         edit: impl FnOnce(&mut Vec<Port>) -> Result<()>,
     ) -> Result<()> {
-        let (ports, session) = (self.runtime()?.ports(), &self.session);
+        let ports = self.runtime()?.ports();
+        let session = &self.session;
         let _lock = self.lock(progress)?;
         let mut record = session.record(&self.context)?.unwrap_or_else(|| Record {
             sandbox: session.sandbox.clone(),

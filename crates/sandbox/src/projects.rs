@@ -90,10 +90,8 @@ pub fn follow_moves(context: &Context, named: Option<&Path>) -> Result<()> {
     for record in records.iter_mut().filter(|record| record.project_id.is_none()) {
         adopt(context, record).or_log("note a sandbox's project");
     }
-    let (all, named) = (
-        Project::all(context),
-        named.and_then(|named| context.cwd.join(named).canonicalize().ok()),
-    );
+    let all = Project::all(context);
+    let named = named.and_then(|named| context.cwd.join(named).canonicalize().ok());
     for directory in named
         .iter()
         .map(PathBuf::as_path)

@@ -81,13 +81,15 @@ pub(crate) fn prepare(
 
 /// The relative `core.hooksPath`s that the project's git reads, and the files that it and the user's shell run.
 fn files_of_host(context: &Context, project: &Path) -> (Vec<PathBuf>, Vec<(PathBuf, Kind)>) {
-    let (home, mut relative_hooks) = (&context.dirs.home, Vec::new());
+    let home = &context.dirs.home;
+    let mut relative_hooks = Vec::new();
     let mut files =
         Vec::from_iter(names::in_home().map(|name| (home.join(name), Kind::ToolSetting)));
     let settings =
         brig_base::git::config(context, project, r"^(core\.hookspath|include(if\..*)?\.path)$");
     for setting in settings.or_log("read git's settings").unwrap_or_default() {
-        let (origin, named) = (project.join(&setting.file), context.expand_home(&setting.value));
+        let origin = project.join(&setting.file);
+        let named = context.expand_home(&setting.value);
         match &*setting.key {
             "core.hookspath" if named.is_relative() => relative_hooks.push(named),
             "core.hookspath" => files.push((named, Kind::Hook)),
@@ -141,8 +143,8 @@ pub(crate) fn end_run(context: &Context, plan: &Plan) -> Result<()> {
     let Some(id) = plan.record.project_id.as_ref().filter(|_| plan.protects_files()) else {
         return Ok(());
     };
-    let (top, history) =
-        (project::directory(context, id), history::of_record(context, &plan.record)?);
+    let top = project::directory(context, id);
+    let history = history::of_record(context, &plan.record)?;
     match BranchTips::load(&top)?.zip(history) {
         Some((last, history)) if history.has_guest_change_since(last.seen)? => {
             note_branches(context, &plan.record).map(drop)

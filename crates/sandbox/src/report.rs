@@ -64,7 +64,8 @@ impl Sandbox {
         let gateway = runtime.gateway().ok_or_else(|| runtime.cannot("tell what a sandbox did"))?;
         self.check_exists()?;
         let mut runs = Run::all(&self.context, self.name())?;
-        let (count, cutoff) = (runs.len(), period.start(runs.last()));
+        let count = runs.len();
+        let cutoff = period.start(runs.last());
         runs.retain(|run| {
             run.is_alive || run.end.as_ref().map_or(run.start.began, |end| end.ended) >= cutoff
         });

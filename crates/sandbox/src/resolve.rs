@@ -38,8 +38,8 @@ impl Resolved {
         }
         let selection = RuntimeSelection::make(context, Some(session.profile()), record.as_ref())?;
         let status = selection.status(&session.sandbox)?;
-        let (capabilities, is_running) =
-            (status.capabilities.clone().unwrap_or_default(), status.is_running);
+        let capabilities = status.capabilities.clone().unwrap_or_default();
+        let is_running = status.is_running;
         let vault = Vault::new(context);
         let mut listed = |name: &str| match vault
             .store()

@@ -286,13 +286,14 @@ impl Selection<'_> {
 
     /// The guest's own git makes the pack, so a stopped sandbox is started for that.
     fn fetch_commits(&self, all: &[NewRefs], progress: &dyn Progress) -> Result<Vec<Imported>> {
-        let (sandbox, context) = (self.sandbox, &self.sandbox.context);
+        let sandbox = self.sandbox;
+        let context = &self.sandbox.context;
         let only_files = |failure: Failure| {
             failure.action("to apply the files without the commits, name the path `.`")
         };
         sandbox.while_running(progress, |plan| {
-            let (project, mut imported) =
-                (plan.project.as_ref().map_or("", |project| &project.guest), Vec::new());
+            let project = plan.project.as_ref().map_or("", |project| &project.guest);
+            let mut imported = Vec::new();
             for new in all {
                 let argv = self.review.pack_command(context, new, project)?;
                 let mut pack = tempfile::tempfile_in(record::directory(context, sandbox.name()))
@@ -319,7 +320,8 @@ impl Prepared<'_> {
     /// Brings the commits, then the files.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn apply(&self, progress: &dyn Progress) -> Result<Applied> {
-        let (selection @ Selection { sandbox, review, paths }, mut refs_left) = (self.selection, 0);
+        let selection @ Selection { sandbox, review, paths } = self.selection;
+        let mut refs_left = 0;
         let first = |NewRefs { repository, refs }: &NewRefs| {
             refs_left += refs.len().saturating_sub(MAX_IMPORTED);
             NewRefs {

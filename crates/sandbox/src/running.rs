@@ -179,7 +179,8 @@ impl Running {
     /// Completes what is kept of the project when a command has ended, and warns of what it lacks.
     pub fn finish_command(&self, watch: Watch) {
         drop(watch.refresher);
-        let (context, sandbox) = (&self.context, &self.plan.sandbox);
+        let context = &self.context;
+        let sandbox = &self.plan.sandbox;
         login::warn(context, &Vault::new(context), &self.plan);
         let finish = || match brig_runtime::review::stored(context, sandbox)? {
             Some(review) => {

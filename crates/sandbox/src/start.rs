@@ -79,8 +79,10 @@ fn start_locked<'a>(
         resolved.plan.record.project_id =
             projects::register(context, resolved.selection.runtime()?, &resolved.plan)?;
     }
-    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
-    let (vault, profile) = (&resolved.vault, Some(&plan.profile));
+    let plan = &resolved.plan;
+    let runtime = resolved.selection.runtime()?;
+    let vault = &resolved.vault;
+    let profile = Some(&plan.profile);
     // Before anything that can fail: what is no longer allowed goes even if this run does not.
     if let Some(record) = &resolved.record
         && resolved.is_running
@@ -199,7 +201,8 @@ fn bring_up(
     env: &[(String, Secret)],
     progress: &dyn Progress,
 ) -> Result<bool> {
-    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
+    let plan = &resolved.plan;
+    let runtime = resolved.selection.runtime()?;
     let before = resolved.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
     // Asked before anything is changed, so that a refusal leaves the sandbox as it was.
@@ -283,7 +286,8 @@ impl Sandbox {
         progress: &dyn Progress,
         action: impl FnOnce(&Plan) -> Result<T>,
     ) -> Result<T> {
-        let (context, runtime) = (&self.context, self.runtime()?);
+        let context = &self.context;
+        let runtime = self.runtime()?;
         let Resolved { mut plan, capabilities, .. } =
             Resolved::from_record(context, &self.session)?;
         checkpoint::check_not_restoring(context, self.name(), &self.reference)?;
@@ -341,7 +345,8 @@ fn boot_or_update(
     restart: Option<String>,
     progress: &dyn Progress,
 ) -> Result<bool> {
-    let (plan, runtime) = (&resolved.plan, resolved.selection.runtime()?);
+    let plan = &resolved.plan;
+    let runtime = resolved.selection.runtime()?;
     // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
     let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
     if state == State::Running {

@@ -183,7 +183,8 @@ pub fn refresh(
     rejected: Option<&[u8]>,
     spend: impl FnOnce(&Login) -> ToStore,
 ) -> Result<Refreshed> {
-    let (_turn, store) = (files::lock(&vault.refresh_lock(name), || {})?, vault.required()?);
+    let _turn = files::lock(&vault.refresh_lock(name), || {})?;
+    let store = vault.required()?;
     let lock = vault.lock()?;
     let Some(mut login) = Login::read(store, name)? else { return Ok(Refreshed::Ended) };
     if login.is_fresh(rejected) {

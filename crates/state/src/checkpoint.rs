@@ -56,15 +56,16 @@ pub fn list(context: &Context, sandbox: &str) -> Result<Vec<Checkpoint>> {
 
 /// As [`list`], for a directory that is or was a sandbox's.
 pub fn list_in(sandbox: &Path) -> Result<Vec<Checkpoint>> {
-    let (top, mut all) = (sandbox.join(DIRECTORY), Vec::new());
+    let top = sandbox.join(DIRECTORY);
+    let mut all = Vec::new();
     for entry in files::optional(fs::read_dir(&top))
         .or_cannot(format_args!("list {}", top.display()))?
         .into_iter()
         .flatten()
         .flatten()
     {
-        let (name, path) =
-            (entry.file_name().to_string_lossy().into_owned(), entry.path().join(FILE));
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let path = entry.path().join(FILE);
         let found =
             (name != DRAFT).then(|| FORMAT.read::<Checkpoint>(&path)).transpose()?.flatten();
         all.extend(found.map(|found| Checkpoint { name, directory: entry.path(), ..found }));

@@ -70,7 +70,8 @@ pub fn record(
     slug: Option<&str>,
     sandbox: &str,
 ) -> Result<Option<Record>> {
-    let (state, gateway) = (&context.dirs.state, &context.dirs.gateway);
+    let state = &context.dirs.state;
+    let gateway = &context.dirs.gateway;
     let key = slug.map_or_else(|| agent.to_owned(), |slug| format!("{agent}@{slug}"));
     let indexed = lenient::<Indexed>(context, &state.join(SESSIONS)).remove(&key);
     let indexed = indexed.filter(|entry| entry.sandbox == sandbox);
@@ -109,7 +110,8 @@ pub fn record(
 
 /// Drops a sandbox from each file, so that a removed session does not come back.
 pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
-    let (state, gateway) = (&context.dirs.state, &context.dirs.gateway);
+    let state = &context.dirs.state;
+    let gateway = &context.dirs.gateway;
     let paths =
         [state.join(SESSIONS), state.join(CLAIMS), gateway.join(NETWORKS), gateway.join(PUBLISHED)];
     paths.iter().try_for_each(|path| deallocate(path, sandbox))

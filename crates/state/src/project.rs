@@ -110,7 +110,8 @@ impl Project {
 
     /// The one of `all` that is at `directory`.
     pub fn find<'a>(all: &'a [Project], directory: &Path) -> Option<&'a Project> {
-        let (found, marked) = (Identity::of(directory)?, marked_id(directory));
+        let found = Identity::of(directory)?;
+        let marked = marked_id(directory);
         let may_be = |project: &&Project| {
             project.identity.inode == found.inode
                 || project.path == directory

@@ -95,7 +95,8 @@ impl Run {
             let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
             draft.as_file().lock()?;
             draft.write_all((json::compact(&FORMAT.versioned(start)) + "\n").as_bytes())?;
-            let (file, mut number) = (draft.reopen()?, prune(&directory)?);
+            let file = draft.reopen()?;
+            let mut number = prune(&directory)?;
             loop {
                 number += 1;
                 let path = path(&directory, number, RECORD);
@@ -211,10 +212,8 @@ pub fn write_ended(
     (start, end): (&Start, &End),
     output: &[u8],
 ) -> Result<()> {
-    let (directory, lines) = (
-        sandbox.join(DIRECTORY),
-        format!("{}\n{}\n", json::compact(&FORMAT.versioned(start)), json::compact(end)),
-    );
+    let directory = sandbox.join(DIRECTORY);
+    let lines = format!("{}\n{}\n", json::compact(&FORMAT.versioned(start)), json::compact(end));
     files::replace(&path(&directory, number, OUTPUT), output, 0o600)?;
     files::replace(&path(&directory, number, RECORD), lines.as_bytes(), 0o600)
 }
@@ -240,7 +239,8 @@ fn numbers(directory: &Path, extension: &str) -> io::Result<Vec<u64>> {
 
 /// Makes room for one more run, and returns the highest number so far.
 fn prune(directory: &Path) -> io::Result<u64> {
-    let (all, held) = (numbers(directory, RECORD)?, numbers(directory, OUTPUT)?);
+    let all = numbers(directory, RECORD)?;
+    let held = numbers(directory, OUTPUT)?;
     let (old_outputs, kept) = held.split_at(held.len().saturating_sub(MAX_OUTPUTS));
     let old_records = &all[..all.len().saturating_sub(MAX_RECORDS - 1)];
     for (old, extensions) in [(old_outputs, &[OUTPUT][..]), (old_records, &[SOCKET, ALERT, RECORD])]

@@ -115,7 +115,8 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
     };
     let mut document = read.or_cannot(format_args!("read {source}"))?;
     let profile = Profile::load(&document).or_cannot(format_args!("import {source}"))?;
-    let (name, catalog) = (&profile.name, Catalog::load(context));
+    let name = &profile.name;
+    let catalog = Catalog::load(context);
     catalog.complete(&profile, &document)?;
     catalog.check_available(name)?;
     let extension = if document.is_json() { "json" } else { "yaml" };
@@ -187,7 +188,8 @@ pub fn edit(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
-    let (catalog, typed) = (Catalog::load(context), line.operand(0));
+    let catalog = Catalog::load(context);
+    let typed = line.operand(0);
     let name = catalog.canonical(typed);
     let paths = catalog.directory.paths(name);
     if paths.is_empty() {

@@ -47,7 +47,8 @@ impl Board {
     }
 
     pub fn show_during<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (_clears, (working, ended)) = (Spinner, mpsc::channel::<()>());
+        let _clears = Spinner;
+        let (working, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             scope.spawn(move || {
                 while console::is_watched()
@@ -64,7 +65,8 @@ impl Board {
     /// If not all tasks fit, those that have something to show come first.
     fn frame(&self, (height, width): (usize, usize)) -> String {
         let all = locked(&self.rows);
-        let (mut shown, room) = (Vec::from_iter(all.values()), height.saturating_sub(5).max(1));
+        let mut shown = Vec::from_iter(all.values());
+        let room = height.saturating_sub(5).max(1);
         if shown.len() > room {
             shown.sort_by_key(|row| {
                 (!row.state.is_active(), row.state == State::Passed, row.state == State::Waiting)

@@ -25,10 +25,9 @@ fn conclude(line: &Line, batch: &Batch, all: &[Row]) -> Result<u8> {
 }
 
 pub fn ls(context: &Context, line: &Line) -> Result<u8> {
-    let (mut table, mut described) = (
-        vec![["NAME", "CREATED", "WHERE", "TASKS", "PROJECT"].map(String::from).to_vec()],
-        Vec::new(),
-    );
+    let mut table =
+        vec![["NAME", "CREATED", "WHERE", "TASKS", "PROJECT"].map(String::from).to_vec()];
+    let mut described = Vec::new();
     for name in Batch::names(context)? {
         let read = Batch::open(context, &name).and_then(|batch| Ok((batch.rows(context)?, batch)));
         let Ok((all, batch)) = read.map_err(|failure| context.warn(failure.notice)) else {

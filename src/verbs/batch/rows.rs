@@ -70,10 +70,8 @@ pub fn cells(rows: &[&Row]) -> Vec<Vec<String>> {
 
 /// Each different detail follows once, with the tasks that have it.
 pub fn table(rows: &[Row]) -> String {
-    let (mut text, mut details) = (
-        console::table(&cells(&Vec::from_iter(rows)), "  ", &[]),
-        indexmap::IndexMap::<_, Vec<_>>::new(),
-    );
+    let mut text = console::table(&cells(&Vec::from_iter(rows)), "  ", &[]);
+    let mut details = indexmap::IndexMap::<_, Vec<_>>::new();
     rows.iter().for_each(|row| {
         row.detail.iter().for_each(|detail| details.entry(detail).or_default().push(&row.task))
     });

@@ -15,7 +15,8 @@ use crate::verbs::approval::{self, Question};
 use crate::verbs::{login, plan};
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let (jobs, place) = (jobs(line)?, place(line)?);
+    let jobs = jobs(line)?;
+    let place = place(line)?;
     let mut proposal = Proposal::new(context, line.operand(0).as_ref(), place)?;
     cluster::check_plan(&proposal)?;
     if jobs.is_some() && proposal.cluster.is_some() {
@@ -35,7 +36,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     };
     approval::ask(line, line.value(&flags::APPROVE_BATCH), &question)?;
     proposal.approve()?;
-    let (session, name) = (&proposal.session, &proposal.file.name);
+    let session = &proposal.session;
+    let name = &proposal.file.name;
     if proposal.cluster.is_none() {
         brig_sandbox::login::offer(
             context,
@@ -47,10 +49,12 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
 
     let runner = Runner::begin(&proposal, &Spinner)?;
-    let (batch, rows) = (&runner.batch, runner.rows()?);
+    let batch = &runner.batch;
+    let rows = runner.rows()?;
     let left = rows.iter().filter(|row| !row.state.is_finished()).count();
     if runner.is_resumed {
-        let (taken, tasks) = (console::local_time(batch.created), text::counted(left, "task"));
+        let taken = console::local_time(batch.created);
+        let tasks = text::counted(left, "task");
         context.warn(match left {
             0 => Notice::new(format!("every task of {name} has finished"))
                 .action(format!("to begin anew, first `brig batch rm {name}`")),
@@ -107,7 +111,8 @@ fn describe(proposal: &Proposal<'_>) -> String {
 
 fn dry_run(line: &Line, proposal: &Proposal<'_>) -> Result<u8> {
     if proposal.cluster.is_none() {
-        let (file, approval) = (&proposal.file, proposal.approval.digest());
+        let file = &proposal.file;
+        let approval = proposal.approval.digest();
         let data = json!({"name": file.name, "tasks": file.tasks, "plan": proposal.resolved.plan, "approval": approval});
         return console::conclude(line, describe(proposal), "BatchPlan", data);
     }

@@ -59,8 +59,10 @@ impl<'a> Row<'a> {
     }
 
     fn cells(&self) -> Vec<String> {
-        let (sent, received) = (text::size(self.bytes_sent), text::size(self.bytes_received));
-        let (protocol, count) = (self.destination.protocol.to_string(), self.count.to_string());
+        let sent = text::size(self.bytes_sent);
+        let received = text::size(self.bytes_received);
+        let protocol = self.destination.protocol.to_string();
+        let count = self.count.to_string();
         let rule = self
             .fix
             .iter()
@@ -113,7 +115,8 @@ impl Fixes {
 
     /// What lifts a refusal: the part that it may share with others, and its own.
     fn lift(&self, traffic: &Traffic) -> Option<(String, String)> {
-        let (fix, host) = (traffic.fix.clone()?, &traffic.destination.host);
+        let fix = traffic.fix.clone()?;
+        let host = &traffic.destination.host;
         let by_hand = self.in_brigfile.iter().find(|(command, _)| fix.starts_with(command));
         Some(match (fix.strip_suffix(host), by_hand) {
             _ if fix.starts_with("--host-port") => (self.reopen.clone(), fix),
@@ -127,10 +130,11 @@ impl Fixes {
 }
 
 pub fn log(context: &Context, line: &Line) -> Result<u8> {
-    let (opened, reference) =
-        (request::sandbox(context, line, &Default::default())?, line.operand(0));
+    let opened = request::sandbox(context, line, &Default::default())?;
+    let reference = line.operand(0);
     opened.check_exists()?;
-    let (sandbox, follows) = (opened.name(), line.has(&flags::FOLLOW));
+    let sandbox = opened.name();
+    let follows = line.has(&flags::FOLLOW);
     let fixes = Fixes::of(&opened.record.clone().unwrap_or_default());
     let mut header = Some(
         ["DESTINATION", "PROTO", "VERDICT", "COUNT", "SENT", "RECEIVED", "RULE"]
@@ -173,7 +177,8 @@ pub fn name_refusals(context: &Context, record: &Record, refused: &[Traffic]) {
     if refused.is_empty() {
         return;
     }
-    let (reference, fixes) = (record.reference().to_string(), Fixes::of(record));
+    let reference = record.reference().to_string();
+    let fixes = Fixes::of(record);
     let mut notice = Notice::new(format!("{reference} was refused these destinations:"));
     let mut commands = BTreeMap::<String, BTreeSet<String>>::new();
     for traffic in refused.iter().take(MAX_NAMED) {

@@ -59,8 +59,8 @@ pub fn create(context: &Context, line: &Line) -> Result<u8> {
         return Err(Failure::general(format!("YAML reads {name} as a number or a boolean"))
             .action("choose another name"));
     }
-    let (policies, path) =
-        (policy::load(context), context.dirs.policies.join(format!("{name}.yaml")));
+    let policies = policy::load(context);
+    let path = context.dirs.policies.join(format!("{name}.yaml"));
     let check_free =
         |name: &str| match policies.paths(name).into_iter().find(|other| *other != path) {
             Some(other) => Err(declared_in(name, other)),
@@ -116,7 +116,8 @@ fn declared_in(name: &str, path: &std::path::Path) -> Failure {
 }
 
 pub fn edit(context: &Context, line: &Line) -> Result<u8> {
-    let (policies, name) = (policy::load(context), line.operand(0));
+    let policies = policy::load(context);
+    let name = line.operand(0);
     let path = policies.path_to_edit(name).ok_or_else(|| unknown(&policies, name))?;
     let document = Document::read(path).or_cannot(format_args!("read {}", path.display()))?;
     editor::edit(context, path, &document.bytes, |edited: &Policy| {
@@ -143,7 +144,8 @@ pub fn show(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn rm(context: &Context, line: &Line) -> Result<u8> {
-    let (policies, name) = (policy::load(context), line.operand(0));
+    let policies = policy::load(context);
+    let name = line.operand(0);
     let path = &find(&policies, name)?.path;
     check_unbound(context, line, name)?;
     std::fs::remove_file(path).or_cannot(format_args!("remove {}", path.display()))?;
@@ -158,7 +160,8 @@ fn subject(
     line: &Line,
     position: usize,
 ) -> Result<(String, Option<String>)> {
-    let (typed, label) = (line.operand(position), line.value(&flags::LABEL));
+    let typed = line.operand(position);
+    let label = line.value(&flags::LABEL);
     if typed != "."
         && !typed.contains('@')
         && (!typed.starts_with(target::PREFIX) || catalog.has(typed))
@@ -176,10 +179,12 @@ fn subject(
 }
 
 pub fn attach(context: &Context, line: &Line) -> Result<u8> {
-    let (catalog, name) = (Catalog::load(context), line.operand(0));
+    let catalog = Catalog::load(context);
+    let name = line.operand(0);
     find(&policy::load(context), name)?;
     let (agent, label) = subject(context, &catalog, line, 1)?;
-    let (profile, label) = (catalog.find(&agent)?.profile, label.as_deref());
+    let profile = catalog.find(&agent)?.profile;
+    let label = label.as_deref();
     check_bindable(&profile)?;
     if profile.policy.iter().any(|inline| inline == name) {
         return Err(Failure::general(format!("the profile {} binds {name} already", profile.name)));
@@ -202,10 +207,12 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
 
 /// Takes any name: the policy or the agent may be gone, and the binding left.
 pub fn detach(context: &Context, line: &Line) -> Result<u8> {
-    let (catalog, name) = (Catalog::load(context), line.operand(0));
+    let catalog = Catalog::load(context);
+    let name = line.operand(0);
     let (typed, label) = subject(context, &catalog, line, 1)?;
-    let (agent, profile, label) =
-        (catalog.find(&typed), catalog.canonical(&typed), label.as_deref());
+    let agent = catalog.find(&typed);
+    let profile = catalog.canonical(&typed);
+    let label = label.as_deref();
     if label.is_none()
         && agent
             .as_ref()
@@ -234,7 +241,8 @@ pub fn check(context: &Context, line: &Line) -> Result<u8> {
     }
     let (agent, label) = subject(context, &catalog, line, 0)?;
     let profile = catalog.find(&agent)?.profile;
-    let (attachments, label) = (Attachments::load(context)?, label.as_deref().map(slug));
+    let attachments = Attachments::load(context)?;
+    let label = label.as_deref().map(slug);
     let keys = attachments.sessions.get(&profile.name).into_iter().flat_map(BTreeMap::keys);
     for key in keys.filter(|key| Some(slug(key)) == label && slug(key) != **key) {
         let notice = Notice::new(format!(
@@ -242,7 +250,8 @@ pub fn check(context: &Context, line: &Line) -> Result<u8> {
         ));
         context.warn(notice.action(format!("attach them with -n {}", slug(key))));
     }
-    let (policies, names) = (policy::load(context), attachments.bound(&profile, label.as_deref()));
+    let policies = policy::load(context);
+    let names = attachments.bound(&profile, label.as_deref());
     if names.is_empty() {
         console::print(format!("no policy applies to {}", profile.name))?;
     }

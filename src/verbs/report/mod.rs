@@ -18,8 +18,8 @@ struct Next {
 }
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
-    let (since, shows_all) =
-        (request::parsed(line, &flags::SINCE, duration::parse)?, line.has(&flags::WHOLE_REPORT));
+    let since = request::parsed(line, &flags::SINCE, duration::parse)?;
+    let shows_all = line.has(&flags::WHOLE_REPORT);
     let period = since.map_or(if shows_all { Period::All } else { Period::Recent }, Period::Last);
     let sandbox = request::sandbox(context, line, &Default::default())?;
     let report = sandbox.report(period)?;
@@ -38,7 +38,8 @@ fn next(report: &Report, reference: &str) -> Vec<Next> {
     let activity = report.activity.as_ref();
     let has_files = activity.is_some_and(|activity| !activity.files.is_empty());
     let has_work = has_files || activity.is_some_and(|activity| !activity.commits.is_empty());
-    let (is_reviewed, has_protected) = (report.is_under_review, !report.protected.is_empty());
+    let is_reviewed = report.is_under_review;
+    let has_protected = !report.protected.is_empty();
     let all = [
         (is_held_now, "attach", "return to it"),
         (has_files && is_reviewed || has_protected, "diff", "see the pending changes"),

@@ -52,7 +52,8 @@ pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next], shows_all: bool) ->
         next.push(vec![format!("brig report {} --all", sandbox.reference), "see all of it".into()]);
     }
     page.section("NEXT", aligned(&next));
-    let (reference, state) = (sandbox.session.reference(), report.state.word());
+    let reference = sandbox.session.reference();
+    let state = report.state.word();
     format!("{reference} is {state}\n{}", console::table(&page.rows, "  ", &[]))
 }
 
@@ -77,7 +78,8 @@ impl Page {
         shown.sort_by_key(|run| run.number);
         let row = |run: Summary| {
             let digest = run.plan.rsplit(':').next().unwrap_or_default();
-            let (began, plan) = (console::local_time(run.began), format!("plan {digest:.12}"));
+            let began = console::local_time(run.began);
+            let plan = format!("plan {digest:.12}");
             vec![
                 run.run.to_string(),
                 one_line(&run.command),
@@ -99,7 +101,8 @@ impl Page {
     }
 
     fn files(&mut self, activity: &Activity, is_pending: bool) {
-        let (files, ignored) = (&activity.files, &activity.risky_ignored);
+        let files = &activity.files;
+        let ignored = &activity.risky_ignored;
         let risky = files.iter().filter(|file| file.risk.is_some()).count();
         let room = self.room(files.len(), FILES);
         let parts = [
@@ -137,7 +140,8 @@ impl Page {
     }
 
     fn commits(&mut self, activity: &Activity) {
-        let (commits, room) = (&activity.commits, self.room(activity.commits.len(), COMMITS));
+        let commits = &activity.commits;
+        let room = self.room(activity.commits.len(), COMMITS);
         let lines = commits[..room]
             .iter()
             .map(|commit| format!("{:.8}  {:.SUBJECT$}", commit.id, one_line(&commit.subject)));
@@ -207,7 +211,8 @@ impl Page {
                         one_line(&format!("refused {subject:.PATH$}: {why}").replacen(" :", ":", 1))
                     }
                 }));
-            let (count, room) = (lines.len(), self.room(lines.len(), REQUESTS));
+            let count = lines.len();
+            let room = self.room(lines.len(), REQUESTS);
             lines.drain(..count - room);
             self.section(
                 heading,
@@ -230,7 +235,8 @@ impl Page {
             let line = one_line(&format!("  {method} {host}{path:.PATH$}: {outcome}"));
             *counts.entry((!is_refused, method == "GET", line)).or_default() += 1;
         }
-        let (count, room) = (counts.len(), self.room(counts.len(), REQUESTS));
+        let count = counts.len();
+        let room = self.room(counts.len(), REQUESTS);
         let lines = counts.into_iter().take(room).map(|((.., line), times)| match times {
             1 => line,
             _ => format!("{line}, {times} times"),
@@ -240,7 +246,8 @@ impl Page {
 
     /// The first few on one line or, for `--all`, each on its own.
     fn names(&mut self, names: BTreeSet<String>) -> Vec<String> {
-        let (count, room) = (names.len(), self.room(names.len(), NAMES));
+        let count = names.len();
+        let room = self.room(names.len(), NAMES);
         let shown: Vec<_> = names.iter().take(room).map(|name| one_line(name)).collect();
         match count - room {
             _ if self.shows_all || count == 0 => shown,

@@ -30,8 +30,8 @@ struct Diff<'a> {
 }
 
 pub fn diff(context: &Context, line: &Line) -> Result<u8> {
-    let (sandbox, paths) =
-        (request::sandbox(context, line, &Default::default()), &line.operands[1..]);
+    let sandbox = request::sandbox(context, line, &Default::default());
+    let paths = &line.operands[1..];
     let wanted = request::wanted_steps(line)?;
     let reviewed = sandbox.as_ref().ok().filter(|_| wanted.span == Span::Last);
     let mut waiting = Vec::new();
@@ -85,7 +85,8 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
     if line.has(&flags::JSON) {
         let commits = refs.iter().flat_map(|new| &new.refs).map(|own| own.id.as_str()).collect();
         let reverted = changes.reverted.iter().map(|path| patch::quoted("", path)).collect();
-        let (ignored_files, ignored_bytes) = (changes.ignored.len(), changes.ignored_bytes);
+        let ignored_files = changes.ignored.len();
+        let ignored_bytes = changes.ignored_bytes;
         let report = Diff {
             sandbox: &name,
             project: &project,

@@ -53,9 +53,10 @@ pub fn apply(context: &Context, line: &Line) -> Result<u8> {
         };
     let sandbox = request::sandbox(context, line, &Default::default())?;
     let selection = sandbox.review(&line.operands[1..])?;
-    let (review, mut prepared) = (&selection.review, selection.prepare(scope, &Spinner)?);
-    let (mut files, has_commits) =
-        (summary::describe(&prepared.changes)?, !prepared.refs.is_empty());
+    let review = &selection.review;
+    let mut prepared = selection.prepare(scope, &Spinner)?;
+    let mut files = summary::describe(&prepared.changes)?;
+    let has_commits = !prepared.refs.is_empty();
     match scope {
         Scope::Commits if prepared.is_empty() => {
             console::tell(line, "the sandbox has no new commits")?
@@ -114,7 +115,8 @@ pub fn apply(context: &Context, line: &Line) -> Result<u8> {
         let text = format!("one `apply` brings {MAX_IMPORTED} refs, so {refs_left} are left");
         context.warn(Notice::new(text).action("apply again for the rest"));
     }
-    let (status, lfs_objects) = (name_conflicts(changes, "the project"), prepared.lfs_objects);
+    let status = name_conflicts(changes, "the project");
+    let lfs_objects = prepared.lfs_objects;
     prepared.finish()?;
     if line.has(&flags::JSON) {
         let refs = imported.iter().map(|Imported { repository, source, name, .. }| RefReport {
@@ -186,8 +188,8 @@ pub fn discard(context: &Context, line: &Line) -> Result<u8> {
         #[serde(skip_serializing_if = "is_default")]
         dependencies: Vec<String>,
     }
-    let (sandbox, paths) =
-        (request::sandbox(context, line, &Default::default())?, &line.operands[1..]);
+    let sandbox = request::sandbox(context, line, &Default::default())?;
+    let paths = &line.operands[1..];
     let Discarded { files, dependencies } = sandbox.discard(paths, &Spinner)?;
     let dependencies = Vec::from_iter(dependencies.iter().map(|path| quoted("", path)));
     let what = match files {
@@ -225,10 +227,8 @@ pub fn sync(context: &Context, line: &Line) -> Result<u8> {
             counted(count, "file")
         ),
     };
-    let (merged, conflicts) = (
-        merged.iter().map(|path| quoted("", path)).collect(),
-        changes.conflicts().map(|path| quoted("", path)).collect(),
-    );
+    let merged = merged.iter().map(|path| quoted("", path)).collect();
+    let conflicts = changes.conflicts().map(|path| quoted("", path)).collect();
     console::conclude(line, text, "Sync", Report { sandbox: sandbox.name(), merged, conflicts })?;
     Ok(name_conflicts(&changes, "the sandbox"))
 }

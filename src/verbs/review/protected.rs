@@ -37,7 +37,8 @@ pub fn offer(context: &Context, sandbox: &Sandbox, began: SystemTime, may_ask: b
 fn ask_and_apply(sandbox: &Sandbox) -> Result<bool> {
     let selection = sandbox.review(&[""; 0])?;
     let prepared = selection.prepare(Scope::Clean, &Spinner)?;
-    let (count, changes) = (counted(prepared.changes.files.len(), "file"), &prepared.changes);
+    let count = counted(prepared.changes.files.len(), "file");
+    let changes = &prepared.changes;
     // The guest may have left colours that would hide the text.
     console::write(b"\x1b[0m\x1b(B\x0f\x1b[?7h")?;
     console::write_stderr(&format!(

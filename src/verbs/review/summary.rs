@@ -174,8 +174,8 @@ pub fn ignored(changes: &Changes) -> Option<String> {
         .filter_map(|path| Some(patch::quoted("", path.iter().next()?.as_ref())))
         .collect();
     tops.dedup();
-    let (count, size) =
-        (counted(changes.ignored.len(), "ignored file"), text::size(changes.ignored_bytes));
+    let count = counted(changes.ignored.len(), "ignored file");
+    let size = text::size(changes.ignored_bytes);
     (!tops.is_empty()).then(|| format!("{count}, {size}, in {}", first_few(tops)))
 }
 

@@ -11,7 +11,8 @@ use crate::grammar::{Line, flags};
 const UNCHANGED: &str = "unchanged";
 
 pub fn import(context: &Context, line: &Line) -> Result<u8> {
-    let (catalog, typed) = (Catalog::load(context), line.operand(0));
+    let catalog = Catalog::load(context);
+    let typed = line.operand(0);
     let agents = catalog.agents();
     let declaring = |secret: &str| -> Vec<&str> {
         agents
@@ -39,7 +40,8 @@ pub fn import(context: &Context, line: &Line) -> Result<u8> {
 
     let dry_run = if line.has(&flags::DRY_RUN) { " (dry run)" } else { "" };
     console::print(format!("importing the secrets of {}{dry_run}", profile.name))?;
-    let (mut status, mut notes) = (0, Vec::new());
+    let mut status = 0;
+    let mut notes = Vec::new();
     for spec in selected {
         let name = &spec.name;
         if !is_importable(spec, line) {
@@ -89,7 +91,8 @@ fn is_importable(spec: &SecretSpec, line: &Line) -> bool {
 }
 
 fn select<'a>(profile: &'a Profile, line: &Line) -> Result<Vec<&'a SecretSpec>> {
-    let (agent, names) = (&profile.name, &line.operands[1..]);
+    let agent = &profile.name;
+    let names = &line.operands[1..];
     if line.has(&flags::FROM_COMMAND) && names.len() != 1 {
         return Err(Failure::usage("--from-command fills one secret")
             .action(format!("name it: brig secret import {agent} <name>")));
@@ -112,8 +115,9 @@ fn import_one(context: &Context, vault: &Vault, spec: &SecretSpec, line: &Line) 
         Some(script) => import::from_command(context, spec, script)?,
         None => import::from_sources(context, spec)?,
     };
-    let (store, dry_run, consented) =
-        (vault.required()?, line.has(&flags::DRY_RUN), line.has(&flags::YES));
+    let store = vault.required()?;
+    let dry_run = line.has(&flags::DRY_RUN);
+    let consented = line.has(&flags::YES);
     let _lock = (!dry_run).then(|| vault.lock()).transpose()?;
     let verb = match store.read(&spec.name) {
         Ok(None) => "stored",

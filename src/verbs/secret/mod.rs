@@ -37,7 +37,8 @@ fn store(context: &Context, line: &Line, check: fn(&dyn Store, &str) -> Result<(
             failure.action(format!("pipe it in, or use -f FILE; see `brig help {}`", line.topic))
         );
     }
-    let (name, vault) = (name(line)?, Vault::new(context));
+    let name = name(line)?;
+    let vault = Vault::new(context);
     let file = line.value(&flags::VALUE_FILE).filter(|path| *path != "-");
     if file.is_some() && line.has(&flags::STDIN) {
         return Err(Failure::general("--stdin and -f FILE cannot both be given"));
@@ -82,7 +83,8 @@ fn read_value(line: &Line, file: Option<&str>) -> Result<Secret> {
 }
 
 pub fn read(context: &Context, line: &Line) -> Result<u8> {
-    let (name, vault) = (name(line)?, Vault::new(context));
+    let name = name(line)?;
+    let vault = Vault::new(context);
     let item = vault.required()?.read(name)?.ok_or_else(|| absent(name))?;
     console::write(item.value.expose())?;
     if io::stdout().is_terminal() {
@@ -93,7 +95,8 @@ pub fn read(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn delete(context: &Context, line: &Line) -> Result<u8> {
-    let (name, vault) = (name(line)?, Vault::new(context));
+    let name = name(line)?;
+    let vault = Vault::new(context);
     let store = vault.required()?;
     check_present(store, name)?;
     console::require_consent(line, "removed", &format!("delete the secret {name}?"))?;

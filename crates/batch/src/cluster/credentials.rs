@@ -31,8 +31,9 @@ const SETTINGS: [&str; 8] = [
 ];
 
 pub fn gather(proposal: &Proposal<'_>) -> Result<SecretData> {
-    let (context, vault, plan) =
-        (proposal.context, &proposal.resolved.vault, &proposal.resolved.plan);
+    let context = proposal.context;
+    let vault = &proposal.resolved.vault;
+    let plan = &proposal.resolved.plan;
     Credentials::open(context, vault, plan)?.check_deliverable()?;
     let read = |name: &str| vault.store()?.map_or(Ok(None), |store| store.read(name));
     // Each failure to read has been told of above.
@@ -43,7 +44,8 @@ pub fn gather(proposal: &Proposal<'_>) -> Result<SecretData> {
         found(name).map_or(Stored::Missing, Stored::Found)
     });
 
-    let (mut data, mut hosts) = (SecretData::new(), Vec::new());
+    let mut data = SecretData::new();
+    let mut hosts = Vec::new();
     let mut rotating = plan.login.as_ref().map(|login| login.proxy.clone());
     for (credential, value) in
         traced.into_iter().filter_map(|traced| Some((traced.credential, traced.value?)))
@@ -113,7 +115,8 @@ pub fn receive(context: &Context, top: &str) -> Result<Vec<(OsString, OsString)>
             .map(|name| fs::read(format!("{top}/{name}")).map(|value| (name, value)))
             .collect()
     };
-    let (vault, mut variables) = (Vault::new(context), Vec::new());
+    let vault = Vault::new(context);
+    let mut variables = Vec::new();
     for (key, value) in read().or_cannot("read the credentials")? {
         if let Some(name) = key.strip_prefix(VARIABLE) {
             variables.push((name.into(), OsStr::from_bytes(&value).into()));

@@ -10,7 +10,7 @@ use brig_sandbox::Origin;
 use super::layout::ROLE;
 use super::result;
 use super::submission::Submission;
-use super::view::{Standing, View};
+use super::view::{JobStatus, View};
 use super::watch::{Change, Source};
 use crate::state::{Batch, Entry};
 use crate::status::{Observer, Row, State};
@@ -51,7 +51,8 @@ impl<'a> Follower<'a> {
             .map(|entry| (source.names.task(&entry.task.name), entry))
             .collect();
         let origin = collects.then(|| Origin::new(context, batch.origin()?)).transpose()?;
-        let (is_complete, uncollected) = (submission.is_complete, HashMap::new());
+        let is_complete = submission.is_complete;
+        let uncollected = HashMap::new();
         Ok(Follower {
             context,
             batch,
@@ -67,12 +68,14 @@ impl<'a> Follower<'a> {
 
     /// Until every task has ended, or the batch is stopped.
     pub fn follow(&mut self, progress: &dyn Progress) -> Result<()> {
-        let (mut watch, store, mut due) = (self.source.watch()?, self.source.names.store(), None);
+        let mut watch = self.source.watch()?;
+        let store = self.source.names.store();
+        let mut due = None;
         progress.stage("");
         self.check_all(&watch.view)?;
         while !self.open.is_empty() && !self.batch.is_stopped() {
             match watch.next(Duration::from_millis(200)) {
-                Change::Job(job) if matches!(watch.view.standing(&job), Standing::Failed(_)) => {
+                Change::Job(job) if matches!(watch.view.status(&job), JobStatus::Failed(_)) => {
                     due = due.into_iter().chain([Instant::now() + SETTLE]).min();
                 }
                 Change::Job(job) if job != store => self.check(&watch.view, &job)?,
@@ -98,9 +101,10 @@ impl<'a> Follower<'a> {
 
     /// Ends the tasks, and collects whatever they have delivered. It fails if a result would be lost.
     pub fn drain(&mut self) -> Result<()> {
-        let (view, Source { kubectl, names }) = (self.source.look()?, self.source);
+        let view = self.source.look()?;
+        let Source { kubectl, names } = self.source;
         self.check_all(&view).and_then(|()| self.check_collected())?;
-        let Standing::Running { pod, is_ready: true, .. } = view.standing(&names.store()) else {
+        let JobStatus::Running { pod, is_ready: true, .. } = view.status(&names.store()) else {
             return Ok(());
         };
         kubectl.delete_jobs(&format!("--selector={}", names.tasks_selector()))?;
@@ -110,7 +114,7 @@ impl<'a> Follower<'a> {
             });
         for job in list?.into_iter().flatten().map(|task| names.task(&task)) {
             if let Some(entry) = self.open.remove(&job) {
-                let why = self.collect(&view, entry, Standing::Complete)?;
+                let why = self.collect(&view, entry, JobStatus::Complete)?;
                 self.uncollected.extend(why.map(|why| (job, why)));
             }
         }
@@ -136,14 +140,14 @@ impl<'a> Follower<'a> {
 
     fn check(&mut self, view: &View, job: &str) -> Result<()> {
         let Some(entry) = self.open.get(job).copied() else { return Ok(()) };
-        let (state, detail, began) = match view.standing(job) {
-            Standing::Absent if !self.is_complete => {
-                let why = why_away(view.standing(&self.source.names.store()));
+        let (state, detail, began) = match view.status(job) {
+            JobStatus::Absent if !self.is_complete => {
+                let why = why_away(view.status(&self.source.names.store()));
                 (State::Waiting, Some(why.unwrap_or("it has not been submitted".into())), None)
             }
-            Standing::Waiting(why) => (State::Waiting, why, None),
-            Standing::Starting(why) => (State::Starting, why, None),
-            Standing::Running { since, .. } => (State::Running, None, since),
+            JobStatus::Waiting(why) => (State::Waiting, why, None),
+            JobStatus::Starting(why) => (State::Starting, why, None),
+            JobStatus::Running { since, .. } => (State::Running, None, since),
             ended => match self.collect(view, entry, ended)? {
                 Some(why) => (
                     State::Collecting,
@@ -167,7 +171,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Records the task's result or error. Else it returns why that must wait.
-    fn collect(&mut self, view: &View, entry: &Entry, ended: Standing) -> Result<Option<String>> {
+    fn collect(&mut self, view: &View, entry: &Entry, ended: JobStatus) -> Result<Option<String>> {
         let Some(origin) = &self.origin else {
             return Ok(Some("another command is collecting it".into()));
         };
@@ -177,13 +181,13 @@ impl<'a> Follower<'a> {
         } else if let Some(why) = self.failures.get(MAX_FAILURES - 1) {
             return Ok(Some(why.clone()));
         }
-        let error = match view.standing(&self.source.names.store()) {
+        let error = match view.status(&self.source.names.store()) {
             // Also for a Job that failed, as its pod may have delivered first.
-            Standing::Running { pod, is_ready: true, .. } => {
+            JobStatus::Running { pod, is_ready: true, .. } => {
                 match (result::download(self.batch, entry, &self.source.kubectl, &pod), ended) {
                     (Ok(true), _) => return import(),
-                    (Ok(false), Standing::Failed(why)) => why,
-                    (Ok(false), Standing::Absent) => "its Job was deleted".into(),
+                    (Ok(false), JobStatus::Failed(why)) => why,
+                    (Ok(false), JobStatus::Absent) => "its Job was deleted".into(),
                     (Ok(false), _) => "its Job ended with no result in the store".into(),
                     (Err(failure), _) => {
                         self.failures.push(failure.to_string());
@@ -191,7 +195,7 @@ impl<'a> Follower<'a> {
                     }
                 }
             }
-            Standing::Absent | Standing::Complete | Standing::Failed(_) => {
+            JobStatus::Absent | JobStatus::Complete | JobStatus::Failed(_) => {
                 let notice = Notice::new(format!(
                     "the batch {} has expired on the cluster, or was deleted there",
                     self.batch.name
@@ -205,7 +209,7 @@ impl<'a> Follower<'a> {
     }
 }
 
-fn why_away(store: Standing) -> Option<String> {
-    let (Standing::Waiting(why) | Standing::Starting(why)) = store else { return None };
+fn why_away(store: JobStatus) -> Option<String> {
+    let (JobStatus::Waiting(why) | JobStatus::Starting(why)) = store else { return None };
     why.map(|why| format!("the store is not running: {why}"))
 }

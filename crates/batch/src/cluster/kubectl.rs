@@ -78,8 +78,8 @@ impl Kubectl {
     fn run(&self, words: &[&str], input: &[u8], what: &str, harmless: &str) -> Result<Vec<u8>> {
         let output =
             tool::output_within(&mut self.command(words), input, PATIENCE).or_cannot(what)?;
-        let (errors, harmless) =
-            (String::from_utf8_lossy(&output.stderr), format!("Error from server ({harmless})"));
+        let errors = String::from_utf8_lossy(&output.stderr);
+        let harmless = format!("Error from server ({harmless})");
         let is_harmless = errors.contains(&harmless)
             && errors
                 .lines()
@@ -153,7 +153,8 @@ impl Kubectl {
         };
         let errors = thread::spawn(move || read_errors(errors));
         let talked = talk(input, output);
-        let (status, errors) = (child.wait().or_cannot(what)?, errors.join().unwrap_or_default());
+        let status = child.wait().or_cannot(what)?;
+        let errors = errors.join().unwrap_or_default();
         let own_lines = errors
             .lines()
             .filter(|line| !line.starts_with("command terminated"))

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use brig_base::secret::Secret;
+use brig_batch_server::Access;
 use brig_config::batch::Task;
 use brig_state::record::Record;
-use brig_store::Access;
 use serde::{Deserialize, Serialize};
 
 pub type SecretData = BTreeMap<String, Secret>;

@@ -182,7 +182,8 @@ impl Manifests<'_> {
 
     /// Its Secret, and its Job.
     pub fn task(&self, task: &Task, assignment: Secret) -> [Value; 2] {
-        let (name, Limits { mem, cpus }) = (self.names.task(&task.name), self.limits);
+        let name = self.names.task(&task.name);
+        let Limits { mem, cpus } = self.limits;
         let memory = |more: u32| format!("{}Mi", u64::from(mem) + u64::from(more));
         let mut resources = json!({
             "requests": {"cpu": cpus.to_string(), "memory": memory(OVERHEAD)},

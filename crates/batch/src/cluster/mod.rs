@@ -55,8 +55,8 @@ pub(crate) fn check(proposal: &Proposal<'_>, place: &Place) -> Result<()> {
 
 /// What would be created. The Secrets are shown without their values.
 pub fn manifests(proposal: &Proposal<'_>) -> Result<Vec<Value>> {
-    let (names, settings) =
-        (&Names::new(&proposal.file.name, "00000000"), &Settings::read(proposal.context)?);
+    let names = &Names::new(&proposal.file.name, "00000000");
+    let settings = &Settings::read(proposal.context)?;
     let mut manifests =
         Manifests { names, settings, limits: proposal.resolved.plan.limits(), owner: None };
     let mut all = vec![manifests.store_job()];
@@ -80,7 +80,8 @@ pub(crate) fn import_kept(
     batch: &Batch,
     observer: Observer<'_>,
 ) -> Result<Vec<String>> {
-    let (origin, mut names) = (Origin::new(context, batch.origin()?)?, Vec::new());
+    let origin = Origin::new(context, batch.origin()?)?;
+    let mut names = Vec::new();
     for entry in batch.tasks.iter().filter(|entry| batch.archive(&entry.task).exists()) {
         result::import(context, batch, &origin, entry)?;
         observer(batch.row(context, entry, false)?);
@@ -135,7 +136,7 @@ fn submit_and_follow(
                 submission
                     .tasks
                     .iter()
-                    .all(|task| view.standing(&source.names.task(task)) == view::Standing::Absent)
+                    .all(|task| view.status(&source.names.task(task)) == view::JobStatus::Absent)
             };
             if source.look().is_ok_and(has_no_task) {
                 Submission::release(batch, &source).or_log("take back a batch that did not start");
@@ -144,8 +145,8 @@ fn submit_and_follow(
         if !submission.is_complete {
             return Ok(());
         }
-        let (count, keep) =
-            (text::counted(submission.tasks.len(), "task"), payload.settings.keep_text);
+        let count = text::counted(submission.tasks.len(), "task");
+        let keep = payload.settings.keep_text;
         let notice =
             Notice::new(format!("submitted {count} to {}", source.kubectl.destination.context));
         context.warn(notice.note(format!(

@@ -48,8 +48,10 @@ impl Payload {
         batch: &Batch,
         progress: &dyn Progress,
     ) -> Result<Payload> {
-        let (context, plan) = (proposal.context, &proposal.resolved.plan);
-        let (settings, credentials) = (Settings::read(context)?, credentials::gather(proposal)?);
+        let context = proposal.context;
+        let plan = &proposal.resolved.plan;
+        let settings = Settings::read(context)?;
+        let credentials = credentials::gather(proposal)?;
         warn_of_what_stays(proposal);
         // Verified here, since a pod has neither cosign nor the user's trust policy.
         let image = Library::new(context).resolve(image(plan)?, &plan.verify, progress)?;
@@ -69,10 +71,8 @@ impl Payload {
 
             let write =
                 |name: &str, text: String| files::replace(&top.join(name), text.as_bytes(), 0o600);
-            let (stored, of_target) = (
-                policy::load(context),
-                plan.target.as_ref().map_or(0, |target| target.policies.len()),
-            );
+            let stored = policy::load(context);
+            let of_target = plan.target.as_ref().map_or(0, |target| target.policies.len());
             let policies = plan.filter.policies[of_target..].to_vec();
             for name in &policies {
                 let file =
@@ -103,7 +103,8 @@ impl Payload {
                 signing: None,
                 ..origin
             };
-            let (name, hide) = (batch.name.clone(), plan.settings.hide.clone());
+            let name = batch.name.clone();
+            let hide = plan.settings.hide.clone();
             write(
                 DESCRIPTION,
                 json::indented(&FORMAT.versioned(&Description {

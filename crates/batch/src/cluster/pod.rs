@@ -11,13 +11,13 @@ use brig_base::failure::Kind;
 use brig_base::json::{self, API_VERSION};
 use brig_base::progress::Silent;
 use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
+use brig_batch_server::Store;
 use brig_config::batch::Task;
 use brig_config::policy::{Attachments, Egress, Policy, Rule, Verdict};
 use brig_egress::address::network;
 use brig_review::Review;
 use brig_sandbox::Origin;
 use brig_state::record::Record;
-use brig_store::Store;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
@@ -101,7 +101,8 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 fn persist<T>(context: &Context, what: &str, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(250));
+    let began = Instant::now();
+    let mut pause = Duration::from_millis(250);
     loop {
         match attempt() {
             Err(error)

@@ -8,11 +8,11 @@ use brig_archive::tree::{Source, Target};
 use brig_base::failure::Kind;
 use brig_base::progress::Silent;
 use brig_base::{Context, Failure, Result, ResultExt, files, json, text};
+use brig_batch_server::MAX_RESULT;
 use brig_runtime::network::Gateway;
 use brig_sandbox::{Origin, RuntimeSelection};
 use brig_state::record::{self, Record};
 use brig_state::runs::{self, CHECK, End, OUTPUT, Outcome, Run, Start};
-use brig_store::MAX_RESULT;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -45,8 +45,8 @@ pub fn pack(context: &Context, batch: &Batch, entry: &Entry, top: &Path) -> Resu
     let review = brig_runtime::review::stored(context, &entry.sandbox)?.ok_or_else(lacking)?;
     review.export_changes(context, &top.join(CHANGES))?;
     let lacks_commits = !review.untransferable(context)?.is_empty();
-    let (own, records) =
-        (record::directory(context, &entry.sandbox), record_files(context, &batch.origin()?)?);
+    let own = record::directory(context, &entry.sandbox);
+    let records = record_files(context, &batch.origin()?)?;
     let write = || -> io::Result<File> {
         let ran = |run: Run, outcome: Outcome, name: &str| {
             let ended = run.end.as_ref().map_or(finished.ended, |end| end.ended);
@@ -105,12 +105,13 @@ fn record_files(context: &Context, record: &Record) -> Result<Vec<PathBuf>> {
 
 /// Returns false if the store has no result of the task.
 pub fn download(batch: &Batch, entry: &Entry, kubectl: &Kubectl, store: &str) -> Result<bool> {
-    let (path, what) = (batch.archive(&entry.task), "fetch the result");
+    let path = batch.archive(&entry.task);
+    let what = "fetch the result";
     let directory = path.parent().unwrap_or(&path);
     let command = (store, &["brig", ROLE, "get", &entry.task.name][..]);
     let got = kubectl.exec(command, what, Some(Kind::NotFound as i32), |mut answer, output| {
         let draft = tempfile::NamedTempFile::new_in(directory)?;
-        brig_store::receive(output, MAX_RESULT, draft.as_file())?;
+        brig_batch_server::receive(output, MAX_RESULT, draft.as_file())?;
         draft.persist(&path)?.sync_all().and_then(|()| File::open(directory)?.sync_all())?;
         answer.write_all(KEPT)
     });
@@ -138,8 +139,9 @@ pub fn import(context: &Context, batch: &Batch, origin: &Origin<'_>, entry: &Ent
         }
         let Summary { agent: (start, agent), check, lacks_commits, .. } = summary;
         let last = check.as_ref().map_or(&agent, |(_, end)| end);
-        let (began, ended, ran_out_of_memory) =
-            (start.began, last.ended.max(start.began), last.ran_out_of_memory);
+        let began = start.began;
+        let ended = last.ended.max(start.began);
+        let ran_out_of_memory = last.ran_out_of_memory;
         let check = check.map(|(_, end)| end.outcome);
         conclude(
             context,
@@ -170,7 +172,8 @@ pub fn import(context: &Context, batch: &Batch, origin: &Origin<'_>, entry: &Ent
 
 fn unpack(archive: &Path, top: &Path) -> io::Result<Summary> {
     files::remove_tree(top)?;
-    let (mut target, mut has_stray_link) = (Target::open(top, None)?, false);
+    let mut target = Target::open(top, None)?;
+    let mut has_stray_link = false;
     target.max_bytes = MAX_RESULT;
     // All else is then read by its path.
     target.unpack(BufReader::new(File::open(archive)?), |link, _| {

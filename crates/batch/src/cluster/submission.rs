@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use brig_base::progress::Progress;
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Result, ResultExt, json, text};
-use brig_store::Keys;
+use brig_batch_server::Keys;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use super::kubectl::{Destination, Kubectl};
 use super::layout::{Assignment, PORT, ROLE};
 use super::manifests::{Manifests, Names};
 use super::payload::Payload;
-use super::view::Standing;
+use super::view::JobStatus;
 use super::watch::Source;
 use crate::state::{Batch, Entry, FORMAT, Place};
 
@@ -98,7 +98,8 @@ impl Submission {
         payload: &Payload,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let (Source { kubectl, names }, store) = (source, source.names.store());
+        let Source { kubectl, names } = source;
+        let store = source.names.store();
         let mut manifests =
             Manifests { names, settings: &payload.settings, limits: payload.limits, owner: None };
         let read = |api: &str, plural: &str| {
@@ -130,7 +131,7 @@ impl Submission {
             "send the project",
             None,
             |input, mut output| {
-                brig_store::send(&payload.archive, input)
+                brig_batch_server::send(&payload.archive, input)
                     .and_then(|()| std::io::copy(&mut output, &mut std::io::sink()))
             },
         )?;
@@ -146,8 +147,8 @@ impl Submission {
                 entries.len()
             ));
             let objects = some.iter().flat_map(|Entry { task, .. }| {
-                let (access, networks) =
-                    (self.keys.access(&task.name), payload.settings.networks.clone());
+                let access = self.keys.access(&task.name);
+                let networks = payload.settings.networks.clone();
                 let assignment =
                     Assignment { task: task.clone(), store: address, access, networks };
                 manifests.task(task, Secret::new(json::plain(&FORMAT.versioned(&assignment))))
@@ -160,8 +161,8 @@ impl Submission {
 
     /// Its tasks that have neither a result nor an error yet.
     pub fn open_entries<'a>(&self, batch: &'a Batch) -> Result<Vec<&'a Entry>> {
-        let (names, mut open) =
-            (std::collections::HashSet::<_>::from_iter(&self.tasks), Vec::new());
+        let names = std::collections::HashSet::<_>::from_iter(&self.tasks);
+        let mut open = Vec::new();
         for entry in batch.tasks.iter().filter(|entry| names.contains(&entry.task.name)) {
             let record = batch.task_record(&entry.task)?.unwrap_or_default();
             open.extend((record.finished.is_none() && record.error.is_none()).then_some(entry));
@@ -176,16 +177,18 @@ fn wait_for_store(
     source: &Source,
     progress: &dyn Progress,
 ) -> Result<Option<String>> {
-    let (mut watch, began, mut told) = (source.watch()?, Instant::now(), None);
+    let mut watch = source.watch()?;
+    let began = Instant::now();
+    let mut told = None;
     while !batch.is_stopped() {
-        let (why, is_over) = match watch.view.standing(&source.names.store()) {
-            Standing::Running { pod, is_ready: true, .. } => return Ok(Some(pod)),
-            Standing::Waiting(why) | Standing::Starting(why) => {
+        let (why, is_over) = match watch.view.status(&source.names.store()) {
+            JobStatus::Running { pod, is_ready: true, .. } => return Ok(Some(pod)),
+            JobStatus::Waiting(why) | JobStatus::Starting(why) => {
                 (why, began.elapsed() > STORE_PATIENCE)
             }
-            Standing::Running { .. } => (None, began.elapsed() > STORE_PATIENCE),
-            Standing::Failed(why) => (Some(why), true),
-            Standing::Absent | Standing::Complete => (Some("its Job is gone".into()), true),
+            JobStatus::Running { .. } => (None, began.elapsed() > STORE_PATIENCE),
+            JobStatus::Failed(why) => (Some(why), true),
+            JobStatus::Absent | JobStatus::Complete => (Some("its Job is gone".into()), true),
         };
         if is_over {
             return Err(why

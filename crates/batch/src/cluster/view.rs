@@ -75,7 +75,7 @@ struct ContainerState {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Standing {
+pub enum JobStatus {
     Absent,
     /// It has no pod on a node, perhaps for this reason.
     Waiting(Option<String>),
@@ -142,7 +142,8 @@ impl View {
     }
 
     pub fn apply(&mut self, resource: Resource, object: Object, exists: bool) {
-        let (job, name) = (object.job(resource).to_owned(), object.metadata.name.clone());
+        let job = object.job(resource).to_owned();
+        let name = object.metadata.name.clone();
         match (resource, exists) {
             (Resource::Jobs, true) => drop(self.jobs.insert(job, object)),
             (Resource::Jobs, false) => drop(self.jobs.remove(&job)),
@@ -156,17 +157,17 @@ impl View {
         }
     }
 
-    pub fn standing(&self, name: &str) -> Standing {
-        let Some(job) = self.jobs.get(name) else { return Standing::Absent };
+    pub fn status(&self, name: &str) -> JobStatus {
+        let Some(job) = self.jobs.get(name) else { return JobStatus::Absent };
         let pods = || self.pods.get(name).into_iter().flat_map(BTreeMap::values);
         let failed = pods()
             .filter(|pod| pod.status.phase == "Failed")
             .max_by_key(|pod| pod.metadata.creation_timestamp);
         let why_failed = failed.and_then(Object::why_ended);
         if job.condition("Complete", "True").is_some() {
-            return Standing::Complete;
+            return JobStatus::Complete;
         } else if let Some(message) = job.condition("Failed", "True") {
-            return Standing::Failed(
+            return JobStatus::Failed(
                 why_failed.or(shown(message)).unwrap_or("its Job failed".into()),
             );
         }
@@ -174,7 +175,7 @@ impl View {
         let Some(pod) = pods()
             .find(|pod| pod.status.phase != "Failed" && pod.metadata.deletion_timestamp.is_none())
         else {
-            return Standing::Waiting(
+            return JobStatus::Waiting(
                 why_failed
                     .map(|why| format!("a pod failed, and is replaced: {why}"))
                     .or_else(warning),
@@ -185,14 +186,14 @@ impl View {
             let cause = message.split_inclusive(". ").next().unwrap_or(message);
             // Such as why its volume cannot be made.
             let more = warning().unwrap_or_default();
-            return Standing::Waiting(shown(&format!("it cannot be scheduled: {cause} {more}")));
+            return JobStatus::Waiting(shown(&format!("it cannot be scheduled: {cause} {more}")));
         } else if pod.status.phase == "Pending" {
             let waiting = pod.container("waiting").filter(|state| !state.message.is_empty());
             let why =
                 waiting.and_then(|state| shown(&format!("{}: {}", state.reason, state.message)));
-            return Standing::Starting(why.or_else(warning));
+            return JobStatus::Starting(why.or_else(warning));
         }
-        Standing::Running {
+        JobStatus::Running {
             pod: pod.metadata.name.clone(),
             since: pod
                 .container("running")

@@ -74,7 +74,8 @@ impl Source {
             metadata: Metadata,
             items: Vec<Object>,
         }
-        let (mut all, mut next) = (Vec::new(), String::new());
+        let mut all = Vec::new();
+        let mut next = String::new();
         loop {
             let url = self.url(resource, &[("limit", PAGE), ("continue", &next)]);
             let Page { metadata, items } =
@@ -89,7 +90,8 @@ impl Source {
 
     /// Also returns each resource's version.
     fn list_all(&self) -> Result<(View, Vec<String>)> {
-        let (mut view, mut versions) = (View::default(), Vec::new());
+        let mut view = View::default();
+        let mut versions = Vec::new();
         for resource in RESOURCES {
             let (objects, version) = self.list(resource)?;
             objects.into_iter().for_each(|object| view.apply(resource, object, true));
@@ -103,7 +105,8 @@ impl Source {
     }
 
     pub fn watch(&self) -> Result<Watch> {
-        let ((view, versions), (to, messages)) = (self.list_all()?, mpsc::sync_channel(1024));
+        let (view, versions) = self.list_all()?;
+        let (to, messages) = mpsc::sync_channel(1024);
         let children = Arc::new(Mutex::new(Some(Vec::new())));
         for (resource, version) in RESOURCES.into_iter().zip(versions) {
             let stream = Stream {
@@ -161,7 +164,8 @@ impl Stream {
             r#type: String,
             object: Object,
         }
-        let (what, kubectl) = ("watch the batch", &self.source.kubectl);
+        let what = "watch the batch";
+        let kubectl = &self.source.kubectl;
         // With a time limit, a kubectl whose brig was killed ends by itself.
         let query = [
             ("watch", "true"),
@@ -184,7 +188,8 @@ impl Stream {
             children.push(child);
             streams
         };
-        let (errors, mut is_forgotten) = (thread::spawn(|| errors.map(read_errors)), false);
+        let errors = thread::spawn(|| errors.map(read_errors));
+        let mut is_forgotten = false;
         for line in output
             .into_iter()
             .flat_map(|output| BufReader::new(output).lines().map_while(Result::ok))

@@ -20,7 +20,8 @@ struct Recorder<'a, R> {
 
 impl<R: Read> Read for Recorder<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (mut count, mut headers) = (self.source.read(buffer)?, self.headers.borrow_mut());
+        let mut count = self.source.read(buffer)?;
+        let mut headers = self.headers.borrow_mut();
         // `umoci insert` leaves out the padding of the last member.
         let missing = (self.position.next_multiple_of(BLOCK as u64) - self.position) as usize;
         if count == 0 && headers.as_ref().is_some_and(|headers| headers.len() + missing < BLOCK) {

@@ -218,7 +218,7 @@ impl Confinement {
         access: Access,
     ) -> io::Result<()> {
         for path in paths {
-            let held = match namespaces::pin(path.as_ref()) {
+            let held = match namespaces::open_path(path.as_ref()) {
                 Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => continue,
                 held => held?,
             };
@@ -230,7 +230,9 @@ impl Confinement {
 
     /// The path leads somewhere, and Landlock still refuses to open it.
     fn expose(&mut self, path: &Path, access: Access) -> io::Result<()> {
-        self.root.iter_mut().try_for_each(|root| root.expose(path, &namespaces::pin(path)?, access))
+        self.root
+            .iter_mut()
+            .try_for_each(|root| root.expose(path, &namespaces::open_path(path)?, access))
     }
 
     /// Confines this process, and all that it starts.

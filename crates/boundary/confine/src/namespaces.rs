@@ -24,7 +24,7 @@ use crate::{Access, Network};
 pub fn are_supported() -> bool {
     let attempt = || {
         let mut root = Root::begin(Network::None)?;
-        root.expose("/proc/self".as_ref(), &pin("/proc/self".as_ref())?, Access::Read)?;
+        root.expose("/proc/self".as_ref(), &open_path("/proc/self".as_ref())?, Access::Read)?;
         root.enter()
     };
     in_child(attempt).is_ok()
@@ -51,7 +51,7 @@ pub fn in_child(attempt: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     }
 }
 
-pub fn pin(path: &Path) -> io::Result<OwnedFd> {
+pub fn open_path(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
@@ -105,7 +105,7 @@ impl Root {
         let null = match path.symlink_metadata() {
             Ok(found) if found.is_dir() => None,
             Ok(found) if !found.is_symlink() => {
-                Some(clone_tree(&pin("/dev/null".as_ref())?, Access::Read)?)
+                Some(clone_tree(&open_path("/dev/null".as_ref())?, Access::Read)?)
             }
             _ => return Ok(()),
         };
@@ -125,13 +125,13 @@ impl Root {
                 io::Error::other(format!("cannot mount {}: {error}", path.display()))
             })?;
         }
-        set_read_only(&pin("/".as_ref())?, 0)?;
+        set_read_only(&open_path("/".as_ref())?, 0)?;
         drop_capabilities(self.has_borrowed)
     }
 
     /// Stays with all of the host's root, read-only but for what has been shown.
     pub fn keep_whole(self) -> io::Result<()> {
-        set_read_only(&pin("/".as_ref())?, libc::AT_RECURSIVE)?;
+        set_read_only(&open_path("/".as_ref())?, libc::AT_RECURSIVE)?;
         self.entries.iter().try_for_each(|(path, entry)| mount_entry(path, entry))?;
         drop_capabilities(self.has_borrowed)
     }
@@ -139,7 +139,7 @@ impl Root {
     /// A file that is open for reading can be opened again for writing, by its name in `/proc`. So
     /// this puts one from a read-only mount under the same number.
     pub fn seal(&self, file: BorrowedFd<'_>) -> io::Result<()> {
-        let tree = clone_tree(&pin(&fs::read_link(path_of(file))?)?, Access::Read)?;
+        let tree = clone_tree(&open_path(&fs::read_link(path_of(file))?)?, Access::Read)?;
         let sealed = File::open(path_of(&tree))?;
         // SAFETY: the number stays open, on the same file.
         match unsafe { libc::dup2(sealed.as_raw_fd(), file.as_raw_fd()) } {
@@ -156,7 +156,8 @@ pub fn enter_without_root(network: Network) -> io::Result<()> {
 
 /// Enters new namespaces, and returns whether it has borrowed capabilities for that.
 fn unshare(network: Network, mut flags: UnshareFlags) -> io::Result<bool> {
-    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
     let borrows = rustix::thread::capabilities(None)?.effective.is_empty();
     flags.set(UnshareFlags::NEWUSER, borrows);
     flags.set(UnshareFlags::NEWNET, network == Network::None);
@@ -240,7 +241,8 @@ fn set_read_only(mount: &OwnedFd, flags: libc::c_int) -> io::Result<()> {
         propagation: 0,
         userns_fd: 0,
     };
-    let (flags, size) = (flags | libc::AT_EMPTY_PATH, size_of_val(&change));
+    let flags = flags | libc::AT_EMPTY_PATH;
+    let size = size_of_val(&change);
     // SAFETY: the call reads an empty string, and `size` bytes of `change`.
     match unsafe {
         libc::syscall(

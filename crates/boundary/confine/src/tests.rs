@@ -92,7 +92,8 @@ fn possible(mechanisms: Mechanisms, confine: Confine) -> String {
         let _listening = sockets.map(|path| UnixListener::bind(path).unwrap());
         let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut other = Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
-        let (pipe, pid) = (other.stdin.take().unwrap(), other.id());
+        let pipe = other.stdin.take().unwrap();
+        let pid = other.id();
 
         let [own, shown] = confine(mechanisms, &at("own"), &at("shown")).unwrap();
         let opens = |top: &OwnedFd, path: &str, flags: OFlags| {
@@ -137,9 +138,10 @@ const BOTH: Mechanisms = Mechanisms { landlock: true, namespaces: true };
 
 /// As a process that knows the paths would try.
 fn by_path(own: &Path, shown: &Path) -> io::Result<[OwnedFd; 2]> {
-    let pin =
-        |path: &Path| namespaces::pin(path).or_else(|_| io::stdin().as_fd().try_clone_to_owned());
-    Ok([pin(own)?, pin(shown)?])
+    let open_path = |path: &Path| {
+        namespaces::open_path(path).or_else(|_| io::stdin().as_fd().try_clone_to_owned())
+    };
+    Ok([open_path(own)?, open_path(shown)?])
 }
 
 #[test]
@@ -155,8 +157,8 @@ fn the_file_server_reaches_only_its_shares() {
     let confine: Confine = |mechanisms, own, shown| {
         let mut confinement = Confinement::file_server(mechanisms, &[own, shown])?;
         let held = [
-            confinement.admit(namespaces::pin(own)?, Access::Change)?,
-            confinement.admit(namespaces::pin(shown)?, Access::Read)?,
+            confinement.admit(namespaces::open_path(own)?, Access::Change)?,
+            confinement.admit(namespaces::open_path(shown)?, Access::Read)?,
         ];
         confinement.apply().map(|()| held)
     };
@@ -234,7 +236,7 @@ fn a_landlock_that_takes_no_more_rules_is_found_out() {
         // The kernel stacks at most 16 sets of rules.
         let stack = || -> io::Result<()> {
             let mut rules = Rules::new(Network::Host)?;
-            rules.allow(namespaces::pin("/".as_ref())?, Access::Change)?;
+            rules.allow(namespaces::open_path("/".as_ref())?, Access::Change)?;
             rules.enforce()
         };
         while stack().is_ok() {}

@@ -204,7 +204,8 @@ impl Classifier {
         let has_name = |path: &Path| {
             path.file_name().is_some_and(|own| names.iter().any(|name| own == &**name))
         };
-        let (mut found, mut waiting) = (Vec::new(), vec![top.to_owned()]);
+        let mut found = Vec::new();
+        let mut waiting = vec![top.to_owned()];
         while let Some(path) = waiting.pop() {
             let Some(file) = project.find(&path) else { continue };
             let file_type = kind(&file)?;

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use brig_base::{ResultExt, files};
-use brig_unix::descriptors::{path_of, pin_beneath};
+use brig_unix::descriptors::{open_path_beneath, path_of};
 use brig_versions::directory;
 use brig_versions::log::{self, Log};
 use rustix::fs::{AtFlags, Mode};
@@ -143,7 +143,8 @@ fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, is_in: bool) {
 impl Contents {
     /// Reads the table in `top`, which a file server may have open.
     pub fn read(top: &OwnedFd) -> Result<Contents> {
-        let (records, mut contents) = (log::read::<Record>(top, FILE, 0)?.0, Contents::default());
+        let records = log::read::<Record>(top, FILE, 0)?.0;
+        let mut contents = Contents::default();
         if let Some(Record::Version(other)) =
             records.first().filter(|first| !matches!(first, Record::Version(VERSION)))
         {
@@ -262,7 +263,8 @@ impl Table {
     pub fn open(top: OwnedFd) -> Result<Table> {
         let [objects, snapshots] =
             [OBJECTS, SNAPSHOTS].map(|name| directory::make_all(&top, name.as_ref(), Mode::RWXU));
-        let (contents, log) = (Contents::read(&top)?, Log::open(&top, FILE)?);
+        let contents = Contents::read(&top)?;
+        let log = Log::open(&top, FILE)?;
         let mut table =
             Table { objects: objects?, snapshots: snapshots?, contents, log, top, appended: 0 };
         // A sandbox whose disk is full must still start.
@@ -286,9 +288,9 @@ impl Table {
     }
 
     /// What the guest finds at `path`. Nothing if the table has no say there.
-    pub fn pin(&self, path: &Path) -> Option<rustix::io::Result<OwnedFd>> {
+    pub fn open_path(&self, path: &Path) -> Option<rustix::io::Result<OwnedFd>> {
         match self.around(path) {
-            Some((Entry { object: Some(object), .. }, rest)) => Some(pin_beneath(
+            Some((Entry { object: Some(object), .. }, rest)) => Some(open_path_beneath(
                 &self.objects,
                 &Path::new(object).iter().chain(rest).collect::<PathBuf>(),
             )),
@@ -344,7 +346,8 @@ impl Table {
 
     /// Makes the entry at `path` dormant, or brings the dormant one back.
     pub fn set_dormant(&mut self, path: &Path, is_dormant: bool) -> Result<()> {
-        let (entry, dormant) = (self.entries.get(path).cloned(), self.dormant.get(path).cloned());
+        let entry = self.entries.get(path).cloned();
+        let dormant = self.dormant.get(path).cloned();
         if is_dormant {
             self.record(Record::Dormant(path.into(), entry))?;
             self.set(path, None)?;

@@ -19,10 +19,10 @@ use crate::{Gateway, packet};
 pub fn packets(mut bytes: &[u8]) {
     let (mut guest, link) = UnixStream::pair().unwrap();
     guest.set_nonblocking(true).unwrap();
-    let (poll, setup) =
-        (mio::Poll::new().unwrap(), Setup { traffic: "/nonexistent".into(), switch_port: None });
-    let (traffic_log, registry) =
-        (TrafficLog::open(&setup, std::io::sink()).unwrap(), poll.registry().try_clone().unwrap());
+    let poll = mio::Poll::new().unwrap();
+    let setup = Setup { traffic: "/nonexistent".into(), switch_port: None };
+    let traffic_log = TrafficLog::open(&setup, std::io::sink()).unwrap();
+    let registry = poll.registry().try_clone().unwrap();
     let mut gateway = Gateway::new(setup, traffic_log, link, None, registry).unwrap();
     while let Some((&[kind, size], rest)) = bytes.split_first_chunk() {
         let body;
@@ -64,8 +64,10 @@ fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
 /// no further once a name is refused.
 pub fn requests(bytes: &[u8]) {
     let Some((shape, stream)) = bytes.split_first() else { return };
-    let (mut inspector, mut out) = (Inspector::new(80 + u16::from(shape & 1), None), Vec::new());
-    let (good, mut has_refused) = (Claim::Name(Host::parse("good.test").unwrap()), false);
+    let mut inspector = Inspector::new(80 + u16::from(shape & 1), None);
+    let mut out = Vec::new();
+    let good = Claim::Name(Host::parse("good.test").unwrap());
+    let mut has_refused = false;
     let mut approve = |claim: Claim| {
         has_refused |= claim != good;
         claim == good

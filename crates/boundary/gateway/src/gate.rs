@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
-use brig_egress::{Destination, Filter, Host, Proxies, Proxy, Ruling, Transport, address};
+use brig_egress::{Destination, Filter, Host, Proxies, Proxy, Transport, Verdict, address};
 
 use crate::addresses::HOST;
 use crate::inspect::Claim;
@@ -98,7 +98,7 @@ impl Gate {
             Err(why) => {
                 self.traffic_log.count(
                     admitted.destination(admitted.names.first()),
-                    &Ruling::refuse(why, None),
+                    &Verdict::refuse(why, None),
                 );
                 return None;
             }
@@ -126,11 +126,11 @@ impl Gate {
 
     /// Judges an admitted connection again, by the rules as they are now.
     pub fn allows(&mut self, admitted: &Admitted) -> bool {
-        let (destination, ruling) = self.judge(admitted);
-        if !ruling.allowed {
-            self.traffic_log.count(destination, &ruling);
+        let (destination, verdict) = self.judge(admitted);
+        if !verdict.allowed {
+            self.traffic_log.count(destination, &verdict);
         }
-        ruling.allowed
+        verdict.allowed
     }
 
     pub fn allows_claim(&mut self, admitted: &mut Admitted, claim: Claim) -> bool {
@@ -148,26 +148,26 @@ impl Gate {
         self.allows(admitted)
     }
 
-    fn judge(&self, admitted: &Admitted) -> (Destination, Ruling) {
+    fn judge(&self, admitted: &Admitted) -> (Destination, Verdict) {
         let port = admitted.port();
         if *admitted.remote.ip() == HOST {
-            let ruling = match self.host_ports.contains(&port) {
-                true => Ruling::allow("--host-port"),
+            let verdict = match self.host_ports.contains(&port) {
+                true => Verdict::allow("--host-port"),
                 false => {
-                    Ruling::refuse("that host port is closed", Some(format!("--host-port {port}")))
+                    Verdict::refuse("that host port is closed", Some(format!("--host-port {port}")))
                 }
             };
-            return (admitted.destination(None), ruling);
+            return (admitted.destination(None), verdict);
         }
         let name = self.name_of(admitted);
-        let ruling = self.ruling(name, &admitted.addresses);
+        let verdict = self.verdict(name, &admitted.addresses);
         let is_quic = (admitted.protocol, port) == (Transport::Udp, QUIC_PORT);
-        let refusal = |why: &str| Ruling::refuse(why, None);
-        if !ruling.allowed {
-            return (admitted.destination(name), ruling);
-        } else if ruling.by_name && DNS_PORTS.contains(&port) {
+        let refusal = |why: &str| Verdict::refuse(why, None);
+        if !verdict.allowed {
+            return (admitted.destination(name), verdict);
+        } else if verdict.by_name && DNS_PORTS.contains(&port) {
             return (admitted.destination(name), refusal("another DNS server needs a cidr rule"));
-        } else if is_quic && (ruling.by_name || self.filter.denies_names()) {
+        } else if is_quic && (verdict.by_name || self.filter.denies_names()) {
             return (
                 admitted.destination(name),
                 refusal("QUIC hides the server's name; TCP takes its place"),
@@ -175,7 +175,7 @@ impl Gate {
         }
         for claim in &admitted.claims {
             let claimed = match claim {
-                Claim::Unreadable if ruling.by_name => {
+                Claim::Unreadable if verdict.by_name => {
                     return (
                         admitted.destination(name),
                         refusal("its TLS hello or HTTP request cannot be read"),
@@ -185,10 +185,10 @@ impl Gate {
                 Claim::Address => None,
                 Claim::Name(claimed) => Some(claimed),
             };
-            let ruling = self.ruling(claimed, &admitted.addresses);
-            if !ruling.allowed {
-                return (admitted.destination(claimed), ruling);
-            } else if ruling.by_name
+            let verdict = self.verdict(claimed, &admitted.addresses);
+            if !verdict.allowed {
+                return (admitted.destination(claimed), verdict);
+            } else if verdict.by_name
                 && claimed.is_some_and(|claimed| !admitted.names.contains(claimed))
             {
                 return (
@@ -197,7 +197,7 @@ impl Gate {
                 );
             }
         }
-        (admitted.destination(name), ruling)
+        (admitted.destination(name), verdict)
     }
 
     /// Picks among the names that share the address: the one that the guest gave, else one that is
@@ -209,15 +209,15 @@ impl Gate {
                 .iter()
                 .any(|claim| matches!(claim, Claim::Name(given) if given == *name))
         };
-        let is_allowed = |name: &&Host| self.ruling(Some(name), &admitted.addresses).allowed;
+        let is_allowed = |name: &&Host| self.verdict(Some(name), &admitted.addresses).allowed;
         let names = || admitted.names.iter();
         names().find(is_claimed).or_else(|| names().find(is_allowed)).or(names().next())
     }
 
     /// The strictest of the rulings on each address.
-    fn ruling(&self, name: Option<&Host>, addresses: &[IpAddr]) -> Ruling {
+    fn verdict(&self, name: Option<&Host>, addresses: &[IpAddr]) -> Verdict {
         let each = addresses.iter().map(|address| self.filter.judge(name, Some(*address)));
-        each.min_by_key(|ruling| (ruling.allowed, !ruling.by_name))
+        each.min_by_key(|verdict| (verdict.allowed, !verdict.by_name))
             .unwrap_or_else(|| self.filter.judge(name, None))
     }
 
@@ -243,8 +243,8 @@ impl Gate {
     /// known by then.
     pub fn count_bytes(&mut self, admitted: &mut Admitted, sent: usize, received: usize) {
         let entry = admitted.entry.unwrap_or_else(|| {
-            let (destination, ruling) = self.judge(admitted);
-            self.traffic_log.count(destination, &ruling)
+            let (destination, verdict) = self.judge(admitted);
+            self.traffic_log.count(destination, &verdict)
         });
         self.traffic_log.add(*admitted.entry.insert(entry), sent, received);
     }
@@ -257,24 +257,24 @@ impl Gate {
     /// Records a refusal for a limit that was reached.
     pub fn refuse(&mut self, admitted: &Admitted, why: String) {
         self.traffic_log
-            .count(admitted.destination(self.name_of(admitted)), &Ruling::refuse(why, None));
+            .count(admitted.destination(self.name_of(admitted)), &Verdict::refuse(why, None));
     }
 
     pub fn refuse_protocol(&mut self, address: Ipv4Addr) {
         let host = self.names.of(address).next().map_or(address.to_string(), Host::to_string);
         let destination = Destination { host, port: None, protocol: Transport::Icmp };
         self.traffic_log
-            .count(destination, &Ruling::refuse("only TCP and UDP leave a sandbox", None));
+            .count(destination, &Verdict::refuse("only TCP and UDP leave a sandbox", None));
     }
 
     pub fn note_lookup(&mut self, name: &Host) {
         self.traffic_log.note_lookup(name.to_string());
     }
 
-    pub fn count_lookup(&mut self, name: &Host, ruling: &Ruling) {
+    pub fn count_lookup(&mut self, name: &Host, verdict: &Verdict) {
         self.traffic_log.count(
             Destination { host: name.to_string(), port: None, protocol: Transport::Dns },
-            ruling,
+            verdict,
         );
     }
 }

@@ -88,7 +88,8 @@ pub fn serve(
     let mut gateway =
         Gateway { switch, ..Gateway::new(setup, traffic_log, link, secret_proxy, registry)? };
 
-    let (mut events, mut timeout) = (Events::with_capacity(1024), Some(Duration::ZERO));
+    let mut events = Events::with_capacity(1024);
+    let mut timeout = Some(Duration::ZERO);
     loop {
         match poll.poll(&mut events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,

@@ -40,7 +40,8 @@ impl Link {
         stream.set_nonblocking(true)?;
         let mut stream = UnixStream::from_std(stream);
         registry.register(&mut stream, LINK, Interest::READABLE | Interest::WRITABLE)?;
-        let (incoming, outgoing) = (vec![0; READ_BUFFER], Vec::new());
+        let incoming = vec![0; READ_BUFFER];
+        let outgoing = Vec::new();
         Ok(Link { guest, stream, readable: false, incoming, filled: 0, outgoing, for_stack: None })
     }
 

@@ -86,8 +86,8 @@ mod tests {
 
     #[test]
     fn a_full_table_refuses_new_names_and_keeps_the_known() {
-        let (mut names, name) =
-            (Names::default(), |n: usize| Host::parse(&format!("n{n}.test")).unwrap());
+        let mut names = Names::default();
+        let name = |n: usize| Host::parse(&format!("n{n}.test")).unwrap();
         let given: Vec<_> =
             (0..MAX_ENTRIES).map(|n| names.stand_in(&name(n), Vec::new()).unwrap()).collect();
         assert_eq!(names.stand_in(&name(MAX_ENTRIES), Vec::new()), None);

@@ -127,7 +127,8 @@ pub fn to_guest(
 }
 
 pub fn address_to_guest(frame: &mut EthernetFrame<Vec<u8>>) {
-    let (from, to) = (EthernetAddress(ROUTER_MAC), EthernetAddress(GUEST_MAC));
+    let from = EthernetAddress(ROUTER_MAC);
+    let to = EthernetAddress(GUEST_MAC);
     EthernetRepr { src_addr: from, dst_addr: to, ethertype: EthernetProtocol::Ipv4 }.emit(frame);
 }
 

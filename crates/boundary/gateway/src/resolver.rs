@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use brig_dns::lookup::{self, Found};
 use brig_dns::wire::{self, parse, records};
-use brig_egress::{Host, Ruling};
+use brig_egress::{Host, Verdict};
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{Record, RecordType};
 
@@ -52,11 +52,12 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn start(waker: mio::Waker, switch_port: Option<SwitchPort>) -> Resolver {
-        let ((jobs, waiting), (finished, done)) =
-            (mpsc::sync_channel::<Job>(MAX_WAITING), mpsc::channel());
+        let (jobs, waiting) = mpsc::sync_channel::<Job>(MAX_WAITING);
+        let (finished, done) = mpsc::channel();
         let shared = Arc::new((Mutex::new(waiting), waker));
         for _ in 0..WORKERS {
-            let (shared, finished) = (Arc::clone(&shared), finished.clone());
+            let shared = Arc::clone(&shared);
+            let finished = finished.clone();
             std::thread::spawn(move || {
                 let next = || shared.0.lock().ok()?.recv().ok();
                 while let Some(job) = next() {
@@ -81,13 +82,13 @@ impl Resolver {
         if let Some(own) = (name.as_str() == HOST_NAME).then_some(HOST).or_else(peer) {
             return self.reply(client, &question, Ok(records(&question, TTL, [own])));
         }
-        let ruling = gate.filter.judge(Some(&name), None);
+        let verdict = gate.filter.judge(Some(&name), None);
         // An address lookup is counted by its connection. Reverse lookups are only noise.
         let is_news = kind != RecordType::AAAA && !name.as_str().ends_with(".arpa");
-        if is_news && !(ruling.allowed && kind == RecordType::A) {
-            gate.count_lookup(&name, &ruling);
+        if is_news && !(verdict.allowed && kind == RecordType::A) {
+            gate.count_lookup(&name, &verdict);
         }
-        if !ruling.allowed {
+        if !verdict.allowed {
             // musl waits out its time limit on REFUSED.
             return self.reply(client, &question, Err(ResponseCode::NXDomain));
         } else if kind == RecordType::AAAA {
@@ -103,7 +104,7 @@ impl Resolver {
         {
             gate.count_lookup(
                 &job.name,
-                &Ruling::refuse(format!("{MAX_WAITING} lookups are waiting"), None),
+                &Verdict::refuse(format!("{MAX_WAITING} lookups are waiting"), None),
             );
             self.reply(client, &job.question, Err(ResponseCode::ServFail));
         }
@@ -124,7 +125,7 @@ impl Resolver {
                     given.map(|given| records(&job.question, TTL, given)).ok_or_else(|| {
                         let why =
                             format!("{MAX_ENTRIES} addresses were looked up within two minutes");
-                        gate.count_lookup(&job.name, &Ruling::refuse(why, None));
+                        gate.count_lookup(&job.name, &Verdict::refuse(why, None));
                         ResponseCode::ServFail
                     })
                 }
@@ -193,7 +194,8 @@ mod tests {
             )
             .unwrap(),
         );
-        let ((jobs, waiting), (_, done)) = (mpsc::sync_channel(1), mpsc::channel());
+        let (jobs, waiting) = mpsc::sync_channel(1);
+        let (_, done) = mpsc::channel();
         let mut resolver = Resolver { jobs, done, ready: Vec::new(), switch_port: None };
         resolver.ask(Client::Datagram(Flow { guest_port: 1, remote: RESOLVER }), &bytes, &mut gate);
         let replies = resolver

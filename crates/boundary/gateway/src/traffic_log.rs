@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use brig_base::Format;
 use brig_base::ResultExt;
-use brig_egress::{Destination, Ruling, Traffic};
+use brig_egress::{Destination, Traffic, Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::setup::Setup;
@@ -89,16 +89,17 @@ impl TrafficLog {
         })
     }
 
-    pub fn count(&mut self, destination: Destination, ruling: &Ruling) -> Entry {
-        let (mut key, mut fix) = ((destination, ruling.rule.clone()), ruling.fix.clone());
-        if !ruling.allowed {
+    pub fn count(&mut self, destination: Destination, verdict: &Verdict) -> Entry {
+        let mut key = (destination, verdict.rule.clone());
+        let mut fix = verdict.fix.clone();
+        if !verdict.allowed {
             let fix = fix.iter().map(|fix| format!("; `{fix}` allows it")).collect::<String>();
             self.log_line(format!("refused {} {}: {}{fix}", key.0.protocol, key.0, key.1));
         }
-        let size = &mut self.sizes[usize::from(ruling.allowed)];
+        let size = &mut self.sizes[usize::from(verdict.allowed)];
         if *size >= MAX_DESTINATIONS && !self.index.contains_key(&key) {
             let others = Destination { host: Destination::OTHERS.into(), port: None, ..key.0 };
-            let verdict = if ruling.allowed { "allowed" } else { "refused" };
+            let verdict = if verdict.allowed { "allowed" } else { "refused" };
             (key, fix) = (
                 (others, format!("over the limit of {MAX_DESTINATIONS} {verdict} destinations")),
                 None,
@@ -106,7 +107,8 @@ impl TrafficLog {
         }
         let traffic = &mut self.saved.traffic;
         let entry = *self.index.entry(key).or_insert_with_key(|key| {
-            let ((destination, rule), allowed) = (key.clone(), ruling.allowed);
+            let (destination, rule) = key.clone();
+            let allowed = verdict.allowed;
             traffic.push(Traffic {
                 destination,
                 allowed,
@@ -211,12 +213,13 @@ mod tests {
                     port: Some(port),
                     protocol: Transport::Tcp,
                 };
-                traffic_log.count(destination, &Ruling::allow("rule"));
+                traffic_log.count(destination, &Verdict::allow("rule"));
             }
             traffic_log.save();
         }
         let traffic = read(scratch.path()).unwrap();
-        let (first, last) = (&traffic[0], traffic.last().unwrap());
+        let first = &traffic[0];
+        let last = traffic.last().unwrap();
         assert_eq!(
             (traffic.len(), first.count, &*last.destination.host, last.count),
             (4097, 2, "(others)", 2 * 904)

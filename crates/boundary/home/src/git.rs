@@ -51,7 +51,8 @@ pub(crate) fn set_signing(home: &GuestHome, program: Option<&str>) -> Result<()>
 
 /// Adds a file to the guest's own config, once. git passes over one that is missing.
 fn include(home: &GuestHome, name: &str) -> Result<()> {
-    let (mut own, path) = (home.read(".gitconfig")?.unwrap_or_default(), format!("~/{name}"));
+    let mut own = home.read(".gitconfig")?.unwrap_or_default();
+    let path = format!("~/{name}");
     let includes = |line: &str| {
         line.split_once('=').is_some_and(|(k, v)| (k.trim(), v.trim()) == ("path", &path))
     };

@@ -19,7 +19,7 @@ use brig_base::{Notice, Result, ResultExt};
 pub use crate::git::GitHelper;
 pub use crate::handle::GuestHome;
 pub use crate::onboarding::StateFile;
-pub use crate::refresh::{Content, Given, refresh};
+pub use crate::refresh::{Content, LastCopy, refresh};
 pub use crate::settings::parse as parse_settings;
 
 /// What a home must hold. Paths in it are relative to `path`.

@@ -26,7 +26,7 @@ pub enum Content {
 /// What the guest was last given at a path.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Given {
+pub enum LastCopy {
     File { digest: Digest, size: usize },
     Settings(Value),
 }
@@ -35,21 +35,23 @@ pub enum Given {
 /// cannot be written is a warning: the guest could else block every later run.
 pub fn refresh(
     path: &Path,
-    last: &BTreeMap<String, Given>,
+    last: &BTreeMap<String, LastCopy>,
     wanted: &BTreeMap<String, Content>,
     warn: &dyn Fn(Notice),
-) -> Result<BTreeMap<String, Given>> {
-    let (home, mut given) = (GuestHome::open(path)?, BTreeMap::new());
+) -> Result<BTreeMap<String, LastCopy>> {
+    let home = GuestHome::open(path)?;
+    let mut given = BTreeMap::new();
     for path in wanted.keys().chain(last.keys().filter(|path| !wanted.contains_key(*path))) {
-        let (file, last) = (File { home: &home, path, warn }, last.get(path));
+        let file = File { home: &home, path, warn };
+        let last = last.get(path);
         let now = match (wanted.get(path), last) {
             (Some(Content::File { bytes, is_executable }), _) => {
                 file.update(last, bytes, *is_executable).map(Some)
             }
             (Some(Content::Settings(new)), _) => {
-                file.merge(last, Some(new)).map(|()| Some(Given::Settings(new.clone())))
+                file.merge(last, Some(new)).map(|()| Some(LastCopy::Settings(new.clone())))
             }
-            (None, Some(Given::Settings(_))) => file.merge(last, None).map(|()| None),
+            (None, Some(LastCopy::Settings(_))) => file.merge(last, None).map(|()| None),
             (None, _) => file.withdraw(last).map(|()| None),
         };
         given.extend(
@@ -67,19 +69,19 @@ struct File<'a> {
     warn: &'a dyn Fn(Notice),
 }
 
-fn given(bytes: &[u8]) -> Given {
-    Given::File { digest: Digest::of(bytes), size: bytes.len() }
+fn given(bytes: &[u8]) -> LastCopy {
+    LastCopy::File { digest: Digest::of(bytes), size: bytes.len() }
 }
 
 impl File<'_> {
-    fn update(&self, last: Option<&Given>, new: &[u8], is_executable: bool) -> Result<Given> {
+    fn update(&self, last: Option<&LastCopy>, new: &[u8], is_executable: bool) -> Result<LastCopy> {
         let now = given(new);
         if last == Some(&now) && self.home.has_content(self.path) {
             return Ok(now);
         }
         let own = self.home.read(self.path)?.unwrap_or_default();
         let appended = match last {
-            Some(Given::File { size, .. }) => {
+            Some(LastCopy::File { size, .. }) => {
                 own.split_at_checked(*size).filter(|(start, _)| Some(&given(start)) == last)
             }
             _ => None,
@@ -91,20 +93,20 @@ impl File<'_> {
         self.home.write(self.path, &bytes, if is_executable { 0o755 } else { 0o644 }).map(|()| now)
     }
 
-    fn withdraw(&self, last: Option<&Given>) -> Result<()> {
+    fn withdraw(&self, last: Option<&LastCopy>) -> Result<()> {
         match self.home.read(self.path)? {
             Some(own) if Some(&given(&own)) == last => self.home.remove(self.path),
             _ => Ok(()),
         }
     }
 
-    fn merge(&self, last: Option<&Given>, new: Option<&Value>) -> Result<()> {
+    fn merge(&self, last: Option<&LastCopy>, new: Option<&Value>) -> Result<()> {
         let bytes = self.home.read(self.path)?.unwrap_or_default();
         let own = settings::parse(self.path, &bytes).ok();
         if own.is_none() {
             self.set_aside(&bytes)?;
         }
-        let last = if let Some(Given::Settings(last)) = last { Some(last) } else { None };
+        let last = if let Some(LastCopy::Settings(last)) = last { Some(last) } else { None };
         let merged =
             settings::merge(last, new, own.clone()).unwrap_or(Value::Object(Default::default()));
         if own.as_ref() == Some(&merged) {
@@ -136,7 +138,8 @@ mod tests {
     fn a_file_follows_the_host_and_nothing_of_the_guests_is_lost() {
         let scratch = tempfile::tempdir().unwrap();
         let home = scratch.path().canonicalize().unwrap();
-        let (path, mut last) = (home.join("a/notes"), BTreeMap::new());
+        let path = home.join("a/notes");
+        let mut last = BTreeMap::new();
         let mut run = |host: Option<&str>| {
             let content = |text: &str| {
                 ("a/notes".into(), Content::File { bytes: text.into(), is_executable: false })

@@ -139,10 +139,12 @@ fn fetch_all(
     show: &dyn Fn(u64) -> Result<()>,
 ) -> Result<Vec<Listing>> {
     let done: Vec<_> = paths.iter().map(|_| AtomicU64::new(0)).collect();
-    let (next, cancelled, budget) =
-        (AtomicUsize::new(0), AtomicBool::new(false), Budget::default());
+    let next = AtomicUsize::new(0);
+    let cancelled = AtomicBool::new(false);
+    let budget = Budget::default();
     let fetch = |index: usize| {
-        let (blob, path) = (&image.layers[index], &paths[index]);
+        let blob = &image.layers[index];
+        let path = &paths[index];
         Download { origin: &*image.origin, blob, path, done: &done[index], cancelled: &cancelled }
             .run()?;
         let (listing, digest) =

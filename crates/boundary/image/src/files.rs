@@ -103,7 +103,8 @@ fn docker_archive(mut files: Files, index: &[u8], tag: Option<&str>) -> Result<R
         manifest::parse::<manifest::Config>(&config, "config")?.unpacked_digests().to_vec();
     let mut describe = |name: &String, known: Option<&Digest>| {
         let mut read = || -> io::Result<Descriptor> {
-            let (mut member, mut start) = (files.open(name, 0)?, [0; 4]);
+            let mut member = files.open(name, 0)?;
+            let mut start = [0; 4];
             let size = member.limit();
             let is_plain = member.read_exact(&mut start).is_err() || !layer::is_packed(&start);
             let digest = known.filter(|_| is_plain).cloned();
@@ -128,14 +129,16 @@ fn docker_archive(mut files: Files, index: &[u8], tag: Option<&str>) -> Result<R
 
 impl Files {
     fn archive(path: &Path, work: &Path) -> io::Result<Files> {
-        let (mut start, mut unpacked) = ([0; 4], None);
+        let mut start = [0; 4];
+        let mut unpacked = None;
         open_regular(path)?.read_exact(&mut start)?;
         if layer::is_packed(&start) {
             let copy = unpacked.insert(NamedTempFile::new_in(work)?);
             io::copy(&mut layer::unpacked(path)?.take(MAX_UNPACKED), copy)?;
         }
         let path = unpacked.as_ref().map_or(path, NamedTempFile::path).to_owned();
-        let (mut members, mut links) = (HashMap::new(), Vec::new());
+        let mut members = HashMap::new();
+        let mut links = Vec::new();
         let headers = BoundedSeeker { file: open_regular(&path)?, left: MAX_HEADERS };
         for entry in tar::Archive::new(headers).entries_with_seek()? {
             let entry = entry.map_err(|_| io::Error::other("it is damaged, or not one"))?;

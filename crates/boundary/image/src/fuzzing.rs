@@ -14,7 +14,8 @@ pub fn layers(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, with_checksums(bytes)).unwrap();
     let Ok((listing, _)) = layer::scan(file.path(), &Budget::with_room(1 << 20)) else { return };
-    let (mut tree, mut made) = (Tree::default(), Vec::new());
+    let mut tree = Tree::default();
+    let mut made = Vec::new();
     if tree.add_layer(listing.clone()).and_then(|()| tree.add_layer(listing)).is_err() {
         return;
     }

@@ -118,7 +118,8 @@ impl ImageStore {
             Ok(disk.metadata()?.len())
         };
         let size = keep().or_cannot(format_args!("write {}", disk.display()))?;
-        let (id, added) = (id.clone(), format!("{:.0}", jiff::Timestamp::now()));
+        let id = id.clone();
+        let added = format!("{:.0}", jiff::Timestamp::now());
         let stored = Stored { id, size, added, environment, over_host, names: Vec::new(), disk };
         stored.write().map(|()| stored)
     }

@@ -95,7 +95,8 @@ impl Tree {
     fn locate(&mut self, path: &[u8]) -> Result<Option<Path>, String> {
         let mut pending: Vec<Vec<u8>> =
             components(path)?.into_iter().rev().map(Vec::from).collect();
-        let (mut at, mut links) = (Path::new(), 0);
+        let mut at = Path::new();
+        let mut links = 0;
         while let Some(part) = pending.pop() {
             self.steps += 1;
             if self.steps > MAX_STEPS {

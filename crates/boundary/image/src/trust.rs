@@ -44,8 +44,8 @@ impl Verify {
             // Brig's own images are not signed with a team's key, so the usual prefix would be wrong.
             Some(key) => (setting("VERIFY_REGISTRY", ""), Signer::Key(key)),
             None => {
-                let (identity, issuer) =
-                    (setting("VERIFY_IDENTITY", IDENTITY), setting("VERIFY_ISSUER", ISSUER));
+                let identity = setting("VERIFY_IDENTITY", IDENTITY);
+                let issuer = setting("VERIFY_ISSUER", ISSUER);
                 (setting("VERIFY_REGISTRY", REGISTRY), Signer::Keyless { identity, issuer })
             }
         };

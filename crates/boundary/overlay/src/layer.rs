@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use brig_base::ResultExt;
-use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use brig_unix::descriptors::{open_path_absolute, open_path_beneath};
 use brig_versions::attributes::{self, Owner};
 use brig_versions::base::Base;
 use brig_versions::content::Content;
@@ -40,8 +40,8 @@ pub struct Layer {
     pub base: Option<Base>,
 }
 
-pub fn is_whiteout(pinned: &OwnedFd) -> bool {
-    rustix::fs::readlinkat(pinned, c"", Vec::new())
+pub fn is_whiteout(path_fd: &OwnedFd) -> bool {
+    rustix::fs::readlinkat(path_fd, c"", Vec::new())
         .is_ok_and(|target| target.as_bytes() == WHITEOUT)
 }
 
@@ -63,7 +63,8 @@ fn copy_attributes(original: &OwnedFd, copy: impl AsFd) -> Result<()> {
 
 impl Layer {
     pub fn open(directory: &Path, host: &Path) -> Result<Layer> {
-        let (host, base) = (pin_absolute(host)?, base_directory(directory));
+        let host = open_path_absolute(host)?;
+        let base = base_directory(directory);
         if !kind(&host)?.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
@@ -73,8 +74,8 @@ impl Layer {
 
     /// As [`Layer::open`], for directories that are held.
     pub fn over(top: OwnedFd, base_directory: OwnedFd, host: OwnedFd) -> Result<Layer> {
-        let (upper, base) =
-            (pin_beneath(&top, UPPER.as_ref())?.into(), Base::open(&base_directory, &top)?);
+        let upper = open_path_beneath(&top, UPPER.as_ref())?.into();
+        let base = Base::open(&base_directory, &top)?;
         Ok(Layer { upper, top, host: host.into(), base_directory, base })
     }
 
@@ -118,8 +119,8 @@ impl Layer {
     }
 
     /// What the guest sees at `path`.
-    pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
-        match pin_beneath(&self.upper, path) {
+    pub fn open_path(&self, path: &Path) -> Result<OwnedFd> {
+        match open_path_beneath(&self.upper, path) {
             Err(Errno::NOENT) => self.find_lower(path)?,
             Err(Errno::NOTDIR | Errno::LOOP) => None,
             upper => Some(upper?).filter(|upper| !is_whiteout(upper)),
@@ -129,21 +130,21 @@ impl Layer {
 
     /// Whether the guest's own has taken the place of the host's.
     pub fn covers(&self, path: &Path) -> bool {
-        !matches!(pin_beneath(&self.upper, path), Err(Errno::NOENT))
+        !matches!(open_path_beneath(&self.upper, path), Err(Errno::NOENT))
     }
 
-    pub fn pin_lower(&self, path: &Path) -> Result<OwnedFd> {
+    pub fn open_lower(&self, path: &Path) -> Result<OwnedFd> {
         self.find_lower(path)?.ok_or(Errno::NOENT.into())
     }
 
-    pub fn pin_host(&self, path: &Path) -> Result<OwnedFd> {
-        Ok(pin_beneath(&self.host, path)?)
+    pub fn open_host_path(&self, path: &Path) -> Result<OwnedFd> {
+        Ok(open_path_beneath(&self.host, path)?)
     }
 
     /// What the guest sees at `path`, with its digest.
     pub fn content(&self, path: &Path) -> Result<Content> {
         match &self.base {
-            _ if self.covers(path) && self.pin(path).is_err() => Ok(Content::default()),
+            _ if self.covers(path) && self.open_path(path).is_err() => Ok(Content::default()),
             _ if self.covers(path) => Content::at(&self.upper, path),
             Some(base) if base.is_fixed(path) => {
                 Ok(base.content(base.manifest.find(path)?.map(|(entry, _)| entry).as_ref()))
@@ -154,7 +155,7 @@ impl Layer {
 
     /// Makes the guest see this file or link at `path`, or nothing.
     pub fn put(&self, path: &Path, content: &Content) -> Result<()> {
-        let seen = self.pin(path).ok().as_ref().map(kind).transpose()?;
+        let seen = self.open_path(path).ok().as_ref().map(kind).transpose()?;
         if content.version.is_absent() {
             return seen.filter(|kind| !kind.is_dir()).map_or(Ok(()), |_| self.remove(path, false));
         } else if seen == Some(FileType::Directory) {
@@ -174,7 +175,7 @@ impl Layer {
     /// Whether the guest sees a directory at `path`, with nothing but directories below it.
     pub fn has_only_directories(&self, path: &Path) -> bool {
         let is_directory =
-            self.pin(path).is_ok_and(|found| kind(&found).is_ok_and(|kind| kind.is_dir()));
+            self.open_path(path).is_ok_and(|found| kind(&found).is_ok_and(|kind| kind.is_dir()));
         is_directory
             && self.list(path).is_ok_and(|listed| {
                 listed.keys().all(|name| self.has_only_directories(&path.join(name)))
@@ -189,7 +190,7 @@ impl Layer {
 
     fn make_parents(&self, path: &Path) -> Result<()> {
         let parent = directory::split(path)?.0;
-        match self.pin(parent) {
+        match self.open_path(parent) {
             Ok(found) if kind(&found)?.is_dir() => return Ok(()),
             // A file that the guest has not made gives way.
             Ok(_) if !self.covers(parent) => self.remove(parent, false)?,
@@ -206,7 +207,7 @@ impl Layer {
     pub fn list(&self, path: &Path) -> Result<Listed> {
         let mut listed = self.list_lower(path)?;
         for (name, entry) in list_at(&self.upper, path)? {
-            match entry.is_symlink() && self.pin(&path.join(&name)).is_err() {
+            match entry.is_symlink() && self.open_path(&path.join(&name)).is_err() {
                 true => listed.remove(&name),
                 false => listed.insert(name, entry),
             };
@@ -216,16 +217,17 @@ impl Layer {
 
     /// Copies `path` up unless it is there, and pins the copy.
     pub fn copy_up(&self, path: &Path) -> Result<OwnedFd> {
-        let seen = self.pin(path)?;
+        let seen = self.open_path(path)?;
         if self.covers(path) {
             return Ok(seen);
         }
-        let ((parent, name), status) = (self.copy_up_parent(path)?, rustix::fs::fstat(&seen)?);
+        let (parent, name) = self.copy_up_parent(path)?;
+        let status = rustix::fs::fstat(&seen)?;
         let mode = Mode::from_raw_mode(status.st_mode & 0o1777);
         match kind(&seen)? {
             FileType::Directory => {
                 rustix::fs::mkdirat(&parent, name, mode | Mode::RWXU)?;
-                copy_attributes(&seen, &self.pin(path)?)?;
+                copy_attributes(&seen, &self.open_path(path)?)?;
             }
             FileType::Symlink => {
                 self.note_base(path)?;
@@ -253,12 +255,12 @@ impl Layer {
             }
             _ => return Err(Errno::PERM.into()),
         }
-        self.pin(path)
+        self.open_path(path)
     }
 
     /// Runs `make`, which puts something new at `path` in the directory that it is given.
     pub fn make<T>(&self, path: &Path, make: impl FnOnce(&OwnedFd) -> Result<T>) -> Result<T> {
-        if self.pin(path).is_ok() {
+        if self.open_path(path).is_ok() {
             return Err(Errno::EXIST.into());
         }
         let (parent, name) = self.copy_up_parent(path)?;
@@ -277,15 +279,16 @@ impl Layer {
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        let is_directory = kind(&self.pin(from)?)?.is_dir();
+        let is_directory = kind(&self.open_path(from)?)?.is_dir();
         if to.starts_with(from) {
             return if to == from { Ok(()) } else { Err(Errno::INVAL.into()) };
-        } else if self.pin(to).is_ok() {
+        } else if self.open_path(to).is_ok() {
             self.check_replaceable(to, is_directory)?;
         }
         self.copy_up_tree(from)?;
         self.note_base(to)?;
-        let ((source, old), (target, new)) = (self.copy_up_parent(from)?, self.copy_up_parent(to)?);
+        let (source, old) = self.copy_up_parent(from)?;
+        let (target, new) = self.copy_up_parent(to)?;
         if is_directory {
             self.erase(to)?;
         }
@@ -298,7 +301,7 @@ impl Layer {
 
     /// Fails as `rename` would, for something that is to take the place of what is at `path`.
     pub fn check_replaceable(&self, path: &Path, by_directory: bool) -> Result<()> {
-        match (kind(&self.pin(path)?)?.is_dir(), by_directory) {
+        match (kind(&self.open_path(path)?)?.is_dir(), by_directory) {
             (true, false) => Err(Errno::ISDIR.into()),
             (false, true) => Err(Errno::NOTDIR.into()),
             (true, true) if !self.list(path)?.is_empty() => Err(Errno::NOTEMPTY.into()),
@@ -340,7 +343,7 @@ impl Layer {
 
     /// A directory that takes the place of one of the host's does not get what that held.
     pub fn mask_lower(&self, path: &Path) -> Result<()> {
-        if !kind(&self.pin(path)?)?.is_dir() {
+        if !kind(&self.open_path(path)?)?.is_dir() {
             return Ok(());
         }
         let own = list_at(&self.upper, path)?;
@@ -357,6 +360,6 @@ impl Layer {
         list_at(&self.upper, path)?.keys().try_for_each(|name| self.erase(&path.join(name)))?;
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
         let flags = if kind(&found)?.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        Ok(rustix::fs::unlinkat(pin_beneath(&self.upper, parent)?, name, flags)?)
+        Ok(rustix::fs::unlinkat(open_path_beneath(&self.upper, parent)?, name, flags)?)
     }
 }

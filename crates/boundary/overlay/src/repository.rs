@@ -22,7 +22,7 @@ pub fn is_id(word: &str) -> bool {
 impl Layer {
     /// A `.git`, or the top of the layer that a worktree's repository has.
     pub fn is_repository(&self, path: &Path) -> bool {
-        let has = |name: &str| self.pin_lower(&path.join(name)).is_ok();
+        let has = |name: &str| self.open_lower(&path.join(name)).is_ok();
         path.file_name().is_none_or(|name| name == ".git") && has("HEAD") && has("objects")
     }
 
@@ -38,7 +38,7 @@ impl Layer {
         } else if name == TABLES {
             return self.hold_tables(directory);
         }
-        let is_worktree = self.pin(&directory.join("commondir")).is_ok();
+        let is_worktree = self.open_path(&directory.join("commondir")).is_ok();
         let common = directory.ancestors().nth(2).filter(|_| is_worktree).unwrap_or(directory);
         self.copy_up(&directory.join("HEAD"))?;
         if self.hold_tables(&directory.join("reftable")).is_ok() {
@@ -80,7 +80,7 @@ impl Layer {
     }
 
     pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
-        let found = self.pin(path)?;
+        let found = self.open_path(path)?;
         match kind(&found)?.is_file() {
             true => files::read_limited(reopen(&found)?, MAX_REFS_FILE),
             false => Err(io::ErrorKind::InvalidData.into()),
@@ -105,7 +105,7 @@ impl Layer {
 
     pub fn holds_new_objects(&self, path: &Path) -> Result<bool> {
         self.any_own(path, &|own, _| {
-            Ok(own.iter().any(|part| part == "objects") && self.pin_lower(own).is_err())
+            Ok(own.iter().any(|part| part == "objects") && self.open_lower(own).is_err())
         })
     }
 

@@ -41,7 +41,8 @@ pub(crate) struct Branches {
 
 impl Branches {
     pub fn open<'a>(objects: OwnedFd, tips: impl Iterator<Item = &'a Tip>) -> Option<Branches> {
-        let (database, mut buffer) = (open_database(path_of(&objects).as_ref())?, Vec::new());
+        let database = open_database(path_of(&objects).as_ref())?;
+        let mut buffer = Vec::new();
         let tree = |tip: &Tip| {
             let id = ObjectId::from_hex(tip.commit.as_bytes()).ok()?;
             let commit = checked(&database, &id, &mut buffer)?;
@@ -52,7 +53,8 @@ impl Branches {
 
     /// What each tip has at `path`, with whether it is the user's. One that cannot be read is left out.
     fn at(&self, path: &Path) -> Vec<(Option<Entry>, bool)> {
-        let (mut known, mut buffer) = (HashMap::new(), Vec::new());
+        let mut known = HashMap::new();
+        let mut buffer = Vec::new();
         let mut step = |tree: ObjectId, name: &'_ std::ffi::OsStr| {
             *known.entry((tree, name.to_owned())).or_insert_with(|| {
                 let mut entries = TreeRefIter::from_bytes(

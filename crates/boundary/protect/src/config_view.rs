@@ -36,7 +36,7 @@ impl Protection {
         let is_lock = path.extension().is_some_and(|end| fold(end) == "lock");
         let config = if is_lock { path.with_extension("") } else { path.to_owned() };
         self.discovery.inspect_once(&*self.layer.host, path.parent().unwrap_or(path));
-        if !self.rules().is_git_config(&config) && !self.included().any(|own| own == path) {
+        if !self.rules().is_git_config(&config) && !self.included().any(|theirs| theirs == path) {
             return Ok(());
         } else if is_lock {
             let is_absent = self.layer.find_lower(path)?.is_none();
@@ -46,8 +46,8 @@ impl Protection {
         }
         let hosts =
             self.layer.find_lower(path)?.filter(|file| kind(file).is_ok_and(|kind| kind.is_file()));
-        let (stamp, is_covered) =
-            (hosts.as_ref().map(Stamp::of).transpose()?, self.layer.covers(path));
+        let stamp = hosts.as_ref().map(Stamp::of).transpose()?;
+        let is_covered = self.layer.covers(path);
         // Git reads the config once it has the lock, and writes back what it read.
         let is_being_written = || self.layer.covers(&path.with_added_extension("lock"));
         let is_shown = self.shown_configs.get(path) == Some(&stamp);
@@ -98,21 +98,24 @@ impl Protection {
 
     /// `new` is the host's config as the guest may read it. A view that is no config stays as it is.
     fn update_view(&self, path: &Path, new: &Content) -> Result<()> {
-        let (base, own) = (self.base(path)?, self.layer.content(path)?);
-        if base.state() == new.state() || !own.state().is_file() || new.version.is_absent() {
+        let base = self.base(path)?;
+        let theirs = self.layer.content(path)?;
+        if base.state() == new.state() || !theirs.state().is_file() || new.version.is_absent() {
             return Ok(());
         }
-        let [Some(base), Some(shown), Some(own)] = [base.text()?, new.text()?, own.text()?] else {
+        let [Some(base), Some(shown), Some(theirs)] = [base.text()?, new.text()?, theirs.text()?]
+        else {
             return Ok(());
         };
         let Some(merged) =
-            (if own == base { Some(shown) } else { git_config::merge(&base, &shown, &own) })
+            (if theirs == base { Some(shown) } else { git_config::merge(&base, &shown, &theirs) })
         else {
             return Ok(());
         };
         // In place, since the guest may have it open.
-        if merged != own {
-            let mut file = File::options().write(true).open(path_of(&self.layer.pin(path)?))?;
+        if merged != theirs {
+            let mut file =
+                File::options().write(true).open(path_of(&self.layer.open_path(path)?))?;
             file.write_all(&merged).and_then(|()| file.set_len(merged.len() as u64))?;
         }
         self.set_base(path, new)

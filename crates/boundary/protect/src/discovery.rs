@@ -55,7 +55,7 @@ impl Tree for OwnedFd {
 
 impl Tree for Layer {
     fn find(&self, path: &Path) -> Option<OwnedFd> {
-        self.pin(path).ok()
+        self.open_path(path).ok()
     }
 
     fn entries(&self, path: &Path) -> Listed {
@@ -213,7 +213,8 @@ impl Discovery {
         let mut files = BTreeSet::new();
         for top in std::mem::take(&mut self.added) {
             let Some(found) = find(host, &top)? else { continue };
-            let (before, mut waiting) = (checkpoint.rules_at(&top), vec![(top, kind(&found)?)]);
+            let before = checkpoint.rules_at(&top);
+            let mut waiting = vec![(top, kind(&found)?)];
             while let Some((path, file_type)) = waiting.pop() {
                 if file_type.is_dir() {
                     let entries = list_at(host, &path)?.into_iter();
@@ -250,7 +251,8 @@ impl Discovery {
             self.inspected.clear();
         }
         self.inspected.insert(directory.into());
-        let (entries, mut markers) = (tree.entries(directory), Vec::new());
+        let entries = tree.entries(directory);
+        let mut markers = Vec::new();
         for (name, file_type) in &entries {
             let folded = fold(name);
             if MARKERS.contains(&&*folded) {
@@ -456,7 +458,9 @@ impl Discovery {
         let steps = |path: &Path| {
             Vec::from_iter(path.components().rev().map(|part| part.as_os_str().to_owned()))
         };
-        let (mut at, mut waiting, mut links) = (top.clone(), steps(path), 0);
+        let mut at = top.clone();
+        let mut waiting = steps(path);
+        let mut links = 0;
         while let Some(step) = waiting.pop() {
             match Path::new(&step).components().next()? {
                 Component::CurDir => continue,

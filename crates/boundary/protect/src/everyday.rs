@@ -88,7 +88,8 @@ impl Repository<'_> {
 /// The settings that `new` adds to `old` or changes, but for everyday ones, each as `key = value`. Nothing if
 /// it is no config. An empty `old` is a new repository's.
 pub fn unusual_settings(old: &[u8], new: &[u8]) -> Option<Vec<String>> {
-    let (host, own) = (Config::parse(old).unwrap_or_default(), Config::parse(new)?);
+    let host = Config::parse(old).unwrap_or_default();
+    let own = Config::parse(new)?;
     let repository = Repository {
         host: &host,
         is_guests: old.is_empty(),

@@ -129,7 +129,9 @@ impl Reader<'_> {
 
     fn value(&mut self) -> Option<Vec<u8>> {
         // `kept` leaves out the spaces at the end.
-        let (mut value, mut kept, mut is_quoted) = (Vec::new(), 0, false);
+        let mut value = Vec::new();
+        let mut kept = 0;
+        let mut is_quoted = false;
         loop {
             match self.next() {
                 b'\n' if is_quoted => return None,
@@ -203,9 +205,12 @@ impl Config {
         // Git would end a name or a value there.
         (!text.contains(&0)).then_some(())?;
         let mut reader = Reader { text, at: if text.starts_with(BOM) { BOM.len() } else { 0 } };
-        let (mut items, mut section, mut start) = (Vec::new(), Key::default(), 0);
+        let mut items = Vec::new();
+        let mut section = Key::default();
+        let mut start = 0;
         while start < text.len() {
-            let (first, mut name) = (reader.skip(b' ', is_space), String::new());
+            let first = reader.skip(b' ', is_space);
+            let mut name = String::new();
             let part = match first {
                 b'\n' | b'#' | b';' => {
                     reader.skip(first, |_| true);
@@ -261,8 +266,8 @@ impl Config {
         let is_its = |item: &Item| item.key == *key && item.part != Part::Header;
         let in_section = |item: &Item| item.key.has_section_of(key);
         let after = self.0.iter().rposition(|item| in_section(item) && item.text.ends_with(b"\n"));
-        let (place, mut new) =
-            (self.0.iter().position(is_its).or(after.map(|at| at + 1)), Vec::new());
+        let place = self.0.iter().position(is_its).or(after.map(|at| at + 1));
+        let mut new = Vec::new();
         new.extend(place.is_none().then(|| Item::header(key)));
         new.extend(values.iter().map(|value| Item::entry(key, value)));
         let rest = self.0.split_off(place.unwrap_or(self.0.len()));
@@ -281,7 +286,8 @@ impl Config {
             entries.sort_by(|(one, _), (other, _)| one.cmp(other));
             BTreeSet::from_iter(entries.chunk_by(|one, other| one.0 == other.0).map(Vec::from))
         };
-        let (old_entries, new_entries) = (numbered(self), numbered(new));
+        let old_entries = numbered(self);
+        let new_entries = numbered(new);
         let differing = old_entries.symmetric_difference(&new_entries);
         let mut changed = BTreeSet::from_iter(differing.map(|entries| &entries[0].0));
         let in_order = new.entries().chain(self.entries());
@@ -423,7 +429,8 @@ mod tests {
             prop_assert_eq!(config.as_ref().map(listed), by_git(&text));
             let Some(config) = config else { return Ok(()) };
             prop_assert_eq!(config.text(), text);
-            let (key, mut other) = (Key::new("b", Some(subsection.as_bytes()), "k"), Config::default());
+            let key = Key::new("b", Some(subsection.as_bytes()), "k");
+            let mut other = Config::default();
             other.set(&key, &[Some(value.into())]);
             if let Some(edited) = config.with(std::slice::from_ref(&key), &other) {
                 prop_assert_eq!(Some(listed(&edited)), by_git(&edited.text()));

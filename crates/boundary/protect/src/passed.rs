@@ -60,8 +60,8 @@ impl Passed {
         [old, new]: [State; 2],
         can_return: bool,
     ) -> Result<()> {
-        let (is_guests, mut history) =
-            (self.is_guests(path, old), self.paths.get(path).cloned().unwrap_or_default());
+        let is_guests = self.is_guests(path, old);
+        let mut history = self.paths.get(path).cloned().unwrap_or_default();
         history.guests = Some(new)
             .filter(|new| is_guests && history.replaced.is_empty() && *new != State::Absent);
         if can_return && !is_guests && !history.replaced.contains(&old) {

@@ -33,12 +33,13 @@ impl Request<'_> {
 
     fn try_to_settle(&mut self, path: &Path) -> Result<()> {
         let layer = &self.protection.layer;
-        let (upper, hosts) = (find(&layer.upper, path)?, find(&layer.host, path)?);
+        let upper = find(&layer.upper, path)?;
+        let hosts = find(&layer.host, path)?;
         let Some(upper) = upper else {
             // The guest's file is gone, and so is what it was made from.
             return self.protection.set_base(path, &Content::default());
         };
-        let file_type = kind(layer.pin(path).ok().or(hosts).as_ref().unwrap_or(&upper))?;
+        let file_type = kind(layer.open_path(path).ok().or(hosts).as_ref().unwrap_or(&upper))?;
         let Some(kind) = self.protection.kind(path, file_type).filter(|kind| kind.is_listed())
         else {
             return Ok(());
@@ -50,40 +51,44 @@ impl Request<'_> {
             return Ok(());
         }
         let layer = &self.protection.layer;
-        let (own, host) = (layer.content(path)?, Content::at(&layer.host, path)?);
+        let theirs = layer.content(path)?;
+        let host = Content::at(&layer.host, path)?;
         if [State::Directory, State::Special].contains(&host.state()) {
             return Ok(());
-        } else if own.state() == host.state() {
-            return self.protection.set_base(path, &own);
-        } else if self.protection.rules().is_git_config(path) && own.state().is_file() {
-            return self.settle_config(path, &own, &host);
+        } else if theirs.state() == host.state() {
+            return self.protection.set_base(path, &theirs);
+        } else if self.protection.rules().is_git_config(path) && theirs.state().is_file() {
+            return self.settle_config(path, &theirs, &host);
         }
         let is_guests = self.protection.passed.is_guests(path, host.state());
-        let passes = match own.state() {
+        let passes = match theirs.state() {
             State::Absent if is_guests => return self.pass_removal(path, &host),
             State::Absent => {
                 let removed = &mut self.protection.removed;
                 removed.extend((removed.len() < MAX_REMOVED).then(|| path.to_owned()));
                 false
             }
-            _ if is_guests && self.is_everyday_pointer(path, &own)? => true,
+            _ if is_guests && self.is_everyday_pointer(path, &theirs)? => true,
             state => {
-                self.protection.passed.was_users(path, state) || self.is_on_a_branch(path, &own)
+                self.protection.passed.was_users(path, state) || self.is_on_a_branch(path, &theirs)
             }
         };
         if !passes {
             return Ok(());
-        } else if matches!(own.state(), State::Link { .. }) {
-            self.protect_target(path, &own, kind)?;
+        } else if matches!(theirs.state(), State::Link { .. }) {
+            self.protect_target(path, &theirs, kind)?;
         }
-        self.write_on_host(path, &own.described_as(no_more_open(&own.version, &host.version)))?;
+        self.write_on_host(
+            path,
+            &theirs.described_as(no_more_open(&theirs.version, &host.version)),
+        )?;
         self.protection.passed.note(
             &self.protection.layer.top,
             path,
-            [host.state(), own.state()],
+            [host.state(), theirs.state()],
             true,
         )?;
-        self.protection.set_base(path, &own)
+        self.protection.set_base(path, &theirs)
     }
 
     /// Passes the removal of each file that one branch of the user's has and another lacks. That waits until git has
@@ -92,7 +97,7 @@ impl Request<'_> {
         for path in std::mem::take(&mut self.protection.removed) {
             let mut settle = || {
                 let host = Content::at(&self.protection.layer.host, &path)?;
-                let passes = self.protection.layer.pin(&path).is_err()
+                let passes = self.protection.layer.open_path(&path).is_err()
                     && !host.version.is_absent()
                     && self.is_on_a_branch(&path, &host)
                     && self.is_on_a_branch(&path, &Content::default());
@@ -114,7 +119,7 @@ impl Request<'_> {
         self.protection.set_base(path, &Content::default())?;
         for gone in path.ancestors() {
             let layer = &self.protection.layer;
-            if layer.pin(gone).is_ok() || !layer.host.entries(gone).is_empty() {
+            if layer.open_path(gone).is_ok() || !layer.host.entries(gone).is_empty() {
                 break;
             }
             (gone != path).then(|| self.remove_from_host(gone, AtFlags::REMOVEDIR)).transpose()?;
@@ -125,7 +130,8 @@ impl Request<'_> {
     }
 
     fn protect_target(&mut self, path: &Path, link: &Content, kind: Kind) -> Result<()> {
-        let (target, host) = (link.text()?.unwrap_or_default(), self.protection.layer.host.clone());
+        let target = link.text()?.unwrap_or_default();
+        let host = self.protection.layer.host.clone();
         let target = path.with_file_name(OsStr::from_bytes(&target));
         self.protect_more(|discovery| discovery.protect_through_links(&*host, &target, kind))
     }
@@ -136,10 +142,11 @@ impl Request<'_> {
     }
 
     /// Whether it is one of the three files that tie a worktree or a submodule in the project to its repository.
-    fn is_everyday_pointer(&mut self, path: &Path, own: &Content) -> Result<bool> {
-        let ((directory, name), rules) = (split(path)?, self.protection.rules());
-        let (text, settings) =
-            (own.text()?.filter(|_| own.state().is_file()).unwrap_or_default(), &rules.settings);
+    fn is_everyday_pointer(&mut self, path: &Path, theirs: &Content) -> Result<bool> {
+        let (directory, name) = split(path)?;
+        let rules = self.protection.rules();
+        let text = theirs.text()?.filter(|_| theirs.state().is_file()).unwrap_or_default();
+        let settings = &rules.settings;
         let target =
             |prefix: &str| settings.resolve_in_guest(directory, written_path(&text, prefix)?);
         if name == "commondir" || name == "gitdir" {
@@ -166,7 +173,10 @@ impl Request<'_> {
                 (module.to_owned(), Some(module))
             }
             _ if target.parent().is_some_and(|list| {
-                settings.git_directory.as_ref().is_some_and(|own| list == own.join("worktrees"))
+                settings
+                    .git_directory
+                    .as_ref()
+                    .is_some_and(|theirs| list == theirs.join("worktrees"))
             }) =>
             {
                 (target.clone(), None)
@@ -189,7 +199,7 @@ impl Request<'_> {
     }
 
     /// Passes the everyday keys, and leaves the rest as the difference between the guest's file and its base.
-    fn settle_config(&mut self, path: &Path, own: &Content, host: &Content) -> Result<()> {
+    fn settle_config(&mut self, path: &Path, theirs: &Content, host: &Content) -> Result<()> {
         let parse = |content: &Content| {
             let is_plain = content.version.stamp.size <= MAX_SIZE as u64
                 && !matches!(content.state(), State::Link { .. });
@@ -200,10 +210,11 @@ impl Request<'_> {
         } else {
             self.protection.base(path)?
         };
-        let (Some(old), Some(new), Some(hosts)) = (parse(&base), parse(own), parse(host)) else {
+        let (Some(old), Some(new), Some(hosts)) = (parse(&base), parse(theirs), parse(host)) else {
             return Ok(());
         };
-        let (directory, rules) = (split(path)?.0, self.protection.rules());
+        let directory = split(path)?.0;
+        let rules = self.protection.rules();
         let in_share = |written: &Path| {
             let target = rules.settings.resolve_in_guest(directory, written)?;
             Some(target.strip_prefix(&rules.settings.guest).ok()?.to_owned())
@@ -249,7 +260,7 @@ impl Request<'_> {
             self.protect_more(|discovery| discovery.protect_users_hooks(&*host, &top))?;
         }
         if !keys.is_empty() {
-            let model = no_more_open(&own.version, &host.version);
+            let model = no_more_open(&theirs.version, &host.version);
             let written = Content::of_bytes(passed.text(), &model);
             self.write_config(path, &written, host)?;
             self.protection.passed.note(
@@ -261,21 +272,20 @@ impl Request<'_> {
         }
         match (keys.len(), count) {
             (passed, all) if passed == all && (passed > 0 || !host.version.is_absent()) => {
-                self.protection.set_base(path, own)
+                self.protection.set_base(path, theirs)
             }
             (0, _) => Ok(()),
-            _ => self.protection.set_base(path, &Content::of_bytes(rest.text(), &own.version)),
+            _ => self.protection.set_base(path, &Content::of_bytes(rest.text(), &theirs.version)),
         }
     }
 
     /// Holds git's own lock meanwhile, so that no write of the host's git is lost.
     fn write_config(&mut self, path: &Path, new: &Content, old: &Content) -> Result<()> {
-        let (lock, host) = (path.with_added_extension("lock"), self.protection.layer.host.clone());
+        let lock = path.with_added_extension("lock");
+        let host = self.protection.layer.host.clone();
         let (parent, name) = split(&lock)?;
-        let (parent, flags) = (
-            brig_versions::directory::pin(&host, parent)?,
-            OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-        );
+        let parent = brig_versions::directory::open_path(&host, parent)?;
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         rustix::fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?;
         self.written.push(lock.clone());
         let written = match State::of(find(&host, path)?.as_ref()) {
@@ -288,7 +298,7 @@ impl Request<'_> {
 }
 
 /// The guest's version, which nobody else may write, nor read who could not read the host's.
-fn no_more_open(own: &Version, host: &Version) -> Version {
+fn no_more_open(theirs: &Version, host: &Version) -> Version {
     let allowed = if host.state.is_file() { host.permissions() | 0o111 } else { 0o755 };
-    own.clone().with_permissions(own.permissions() & allowed | 0o600)
+    theirs.clone().with_permissions(theirs.permissions() & allowed | 0o600)
 }

@@ -56,8 +56,8 @@ pub fn view(layer: &Layer, path: &Path) -> Result<OwnedFd> {
         // The host may have a file where the layer has a directory above `path`.
         return find(&layer.host, path)?.ok_or(Errno::NOENT.into());
     }
-    let own = layer.pin(path)?;
-    let hosts = is_directory(&own).then(|| layer.pin_host(path).ok()).flatten();
+    let own = layer.open_path(path)?;
+    let hosts = is_directory(&own).then(|| layer.open_host_path(path).ok()).flatten();
     Ok(hosts.filter(is_directory).unwrap_or(own))
 }
 
@@ -161,8 +161,9 @@ impl Protection {
         path: &Path,
         holds: impl Fn(&Branches, &Path) -> bool,
     ) -> bool {
-        let (settings, layer) = (self.discovery.rules.settings.clone(), &self.layer);
-        let top = path.ancestors().skip(1).find(|top| layer.pin(&top.join(".git")).is_ok());
+        let settings = self.discovery.rules.settings.clone();
+        let layer = &self.layer;
+        let top = path.ancestors().skip(1).find(|top| layer.open_path(&top.join(".git")).is_ok());
         let top = top.unwrap_or("".as_ref());
         let mut known = Vec::from_iter(settings.tips.iter().map(|tip| &tip.repository));
         known.sort();
@@ -217,7 +218,8 @@ impl Protection {
     pub(crate) fn put(&self, path: &Path, content: &Content) -> Result<()> {
         self.keep_base(path)?;
         self.layer.note_base(path)?;
-        let ((parent, name), draft) = (self.layer.copy_up_parent(path)?, draft::name());
+        let (parent, name) = self.layer.copy_up_parent(path)?;
+        let draft = draft::name();
         // `brig diff` must be able to read it.
         draft::write(&self.layer.top, &draft, content, Mode::RUSR)?;
         let renamed = rustix::fs::renameat(&self.layer.top, &draft, parent, name);

@@ -54,7 +54,8 @@ impl Request<'_> {
             return Ok(true);
         }
         self.protection.discovery.forget_removed(&*self.protection.layer.host, path);
-        let ((parent, name), host) = (split(path)?, self.protection.layer.host.clone());
+        let (parent, name) = split(path)?;
+        let host = self.protection.layer.host.clone();
         let name = fold(name);
         if name == ".git" {
             self.protect_more(|discovery| discovery.add_worktree_of(&*host, parent, path))?;
@@ -93,10 +94,10 @@ impl Request<'_> {
     }
 
     fn withdraw(&mut self, path: &Path) -> Result<()> {
-        let old = self.protection.layer.pin_host(path)?;
+        let old = self.protection.layer.open_host_path(path)?;
         if !self.protection.layer.covers(path) {
             self.copy_to_layer(path, &Content::at(&self.protection.layer.host, path)?)?;
-            self.files.replace(&old, &self.protection.layer.pin(path)?, true)?;
+            self.files.replace(&old, &self.protection.layer.open_path(path)?, true)?;
         }
         self.remove_from_host(path, AtFlags::empty())?;
         self.protection.set_base(path, &Content::default())
@@ -143,7 +144,8 @@ impl Request<'_> {
 
     /// Whether anything below `from` is protected, or would be below `to`.
     fn holds_protected(&self, from: &Path, to: &Path) -> Result<bool> {
-        let (rules, host) = (self.protection.rules(), &self.protection.layer.host);
+        let rules = self.protection.rules();
+        let host = &self.protection.layer.host;
         let is_any_name = rules.reaches_below(from) || rules.reaches_below(to);
         let mut waiting = vec![PathBuf::new()];
         while let Some(inner) = waiting.pop() {
@@ -179,8 +181,8 @@ impl Request<'_> {
         let layer = &self.protection.layer;
         if to.starts_with(from) {
             return if to == from { Ok(()) } else { Err(Errno::INVAL.into()) };
-        } else if layer.pin(to).is_ok() {
-            layer.check_replaceable(to, is_directory(&layer.pin(from)?))?;
+        } else if layer.open_path(to).is_ok() {
+            layer.check_replaceable(to, is_directory(&layer.open_path(from)?))?;
         }
         self.move_entry(from, to, 0)
     }
@@ -197,18 +199,20 @@ impl Request<'_> {
         } else if depth > MAX_DEPTH {
             return Err(Errno::LOOP.into());
         }
-        if self.protection.layer.pin(to).is_err() {
+        if self.protection.layer.open_path(to).is_err() {
             self.make_like(to, &old)?;
         }
         for name in self.protection.layer.list(from)?.keys() {
-            let (from, to) = (from.join(name), to.join(name));
+            let from = from.join(name);
+            let to = to.join(name);
             match self.is_plain_rename(&from, &to)? {
                 true => self.rename_on_host(&from, &to)?,
                 false => self.move_entry(&from, &to, depth + 1)?,
             }
         }
         // Either directory may have moved from the layer to the host meanwhile.
-        let (old, new) = (view(&self.protection.layer, from)?, view(&self.protection.layer, to)?);
+        let old = view(&self.protection.layer, from)?;
+        let new = view(&self.protection.layer, to)?;
         self.files.replace(&old, &new, self.protection.holds(to, &new))?;
         self.remove(from, true)
     }
@@ -260,18 +264,19 @@ impl Request<'_> {
         if self.protection.layer.host.find(directory).is_some() {
             return Ok(());
         }
-        let (own, (above, name)) = (self.protection.layer.pin(directory)?, split(directory)?);
+        let own = self.protection.layer.open_path(directory)?;
+        let (above, name) = split(directory)?;
         self.make_on_host(above)?;
-        let (parent, mode) =
-            (self.parent_on_host(directory)?, Mode::from_raw_mode(Stamp::of(&own)?.mode as _));
+        let parent = self.parent_on_host(directory)?;
+        let mode = Mode::from_raw_mode(Stamp::of(&own)?.mode as _);
         self.create_on_host(directory, || rustix::fs::mkdirat(parent, name, mode))?;
-        let made = self.protection.layer.pin_host(directory)?;
+        let made = self.protection.layer.open_host_path(directory)?;
         attributes::copy(&own, &made)?;
         self.files.replace(&own, &made, false)
     }
 
     fn parent_on_host(&self, path: &Path) -> Result<OwnedFd> {
-        directory::pin(&self.protection.layer.host, split(path)?.0)
+        directory::open_path(&self.protection.layer.host, split(path)?.0)
     }
 
     fn is_open_on_host(&self, path: &Path) -> bool {
@@ -291,8 +296,9 @@ impl Request<'_> {
     }
 
     pub(crate) fn remove_from_host(&mut self, path: &Path, flags: AtFlags) -> Result<()> {
-        let (parent, name, is_open) =
-            (self.parent_on_host(path)?, split(path)?.1, self.is_open_on_host(path));
+        let parent = self.parent_on_host(path)?;
+        let name = split(path)?.1;
+        let is_open = self.is_open_on_host(path);
         let remove = || rustix::fs::unlinkat(parent, name, flags);
         self.written.push(path.into());
         Ok(match &mut self.history {
@@ -302,9 +308,11 @@ impl Request<'_> {
     }
 
     pub(crate) fn rename_on_host(&mut self, from: &Path, to: &Path) -> Result<()> {
-        let (source, target, is_open) =
-            (self.parent_on_host(from)?, self.parent_on_host(to)?, self.is_open_on_host(to));
-        let (old, new) = (split(from)?.1, split(to)?.1);
+        let source = self.parent_on_host(from)?;
+        let target = self.parent_on_host(to)?;
+        let is_open = self.is_open_on_host(to);
+        let old = split(from)?.1;
+        let new = split(to)?.1;
         let rename = || rustix::fs::renameat(source, old, target, new);
         self.written.extend([from.into(), to.into()]);
         Ok(match &mut self.history {
@@ -318,7 +326,8 @@ impl Request<'_> {
             return Err(Errno::PERM.into());
         }
         self.make_on_host(split(path)?.0)?;
-        let (parent, name) = (self.parent_on_host(path)?, draft::name());
+        let parent = self.parent_on_host(path)?;
+        let name = draft::name();
         let draft = path.with_file_name(&name);
         self.create_on_host(&draft, || {
             draft::write(&parent, &name, content, Mode::empty()).map_err(errno)

@@ -54,7 +54,9 @@ impl Rules {
             return None;
         }
         let mut names = Vec::from_iter(path.iter().map(fold));
-        let (mut above, mut in_git, mut found) = (PathBuf::new(), None, None);
+        let mut above = PathBuf::new();
+        let mut in_git = None;
+        let mut found = None;
         let mut in_refs = names.len();
         for (at, name) in names.iter().enumerate() {
             if self.is_folded_git_directory(&above) {

@@ -58,18 +58,18 @@ impl Protection {
             journal::append(&self.layer.top, path, State::Absent)?;
         }
         Ok(find(&self.layer.upper, path)?
-            .map_or(!self.layer.covers(path), |own| is_directory(&own)))
+            .map_or(!self.layer.covers(path), |theirs| is_directory(&theirs)))
     }
 
     /// Returns whether `path` has been dropped.
     fn drop_unchanged(&mut self, path: &Path, bases: &Bases, is_open: IsOpen<'_>) -> Result<bool> {
-        let (Some(own), hosts) = (find(&self.layer.upper, path)?, find(&self.layer.host, path)?)
+        let (Some(theirs), hosts) = (find(&self.layer.upper, path)?, find(&self.layer.host, path)?)
         else {
             return Ok(false);
         };
         let covers_directory = hosts.as_ref().is_some_and(is_directory);
-        let mut is_alike = covers_directory && is_directory(&own);
-        let is_unchanged = if is_whiteout(&own) {
+        let mut is_alike = covers_directory && is_directory(&theirs);
+        let is_unchanged = if is_whiteout(&theirs) {
             let is_outdated = self.hides_more_than_was_removed(path, bases)?;
             if is_outdated && covers_directory {
                 self.is_view_changed = true;
@@ -77,8 +77,9 @@ impl Protection {
                 return self.drop_unchanged(path, bases, is_open);
             }
             is_outdated || hosts.is_none()
-        } else if is_directory(&own) {
-            let (entries, mut dropped) = (list_at(&self.layer.upper, path)?, 0);
+        } else if is_directory(&theirs) {
+            let entries = list_at(&self.layer.upper, path)?;
+            let mut dropped = 0;
             for name in entries.keys() {
                 dropped += usize::from(self.drop_unchanged(&path.join(name), bases, is_open)?);
             }
@@ -86,14 +87,14 @@ impl Protection {
                 && !covers_directory
                 && self.kind(path, FileType::Directory).is_some();
             path.file_name().is_some() && dropped == entries.len() && !is_guests_own
-        } else if is_open(&own) {
+        } else if is_open(&theirs) {
             false
-        } else if self.kind(path, kind(&own)?) == Some(Kind::Transient) {
-            let age = Stamp::of(&own)?.changed_time().elapsed().unwrap_or_default();
+        } else if self.kind(path, kind(&theirs)?) == Some(Kind::Transient) {
+            let age = Stamp::of(&theirs)?.changed_time().elapsed().unwrap_or_default();
             path.extension().is_none_or(|end| end != "lock") || age > LOCK_TIME
         } else {
             (hosts.is_some() || bases.contains_key(path)) && {
-                let state = State::of(Some(&own))?;
+                let state = State::of(Some(&theirs))?;
                 is_alike = State::of(hosts.as_ref()).is_ok_and(|hosts| hosts == state);
                 // A config that lacks only the host's logins would be made again at once.
                 let is_view = hosts.is_some()

@@ -18,7 +18,8 @@ pub struct Authority {
 
 impl Authority {
     pub fn new(sandbox: &str) -> Result<Authority, rcgen::Error> {
-        let (name, key) = (format!("{sandbox:.50} secret proxy"), KeyPair::generate()?);
+        let name = format!("{sandbox:.50} secret proxy");
+        let key = KeyPair::generate()?;
         let certificate = description(&name).self_signed(&key)?.der().to_vec();
         Ok(Authority { name, key: Sensitive(key.serialize_der()), certificate })
     }
@@ -28,7 +29,8 @@ impl Authority {
         host: &Host,
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {
         let issuer = Issuer::new(description(&self.name), KeyPair::try_from(&self.key.0[..])?);
-        let (mut leaf, key) = (CertificateParams::new([host.to_string()])?, KeyPair::generate()?);
+        let mut leaf = CertificateParams::new([host.to_string()])?;
+        let key = KeyPair::generate()?;
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python asks for it since 3.13.
         leaf.use_authority_key_identifier_extension = true;

@@ -73,9 +73,10 @@ impl Proxy {
 
     pub async fn carry(&self, dialled: Vec<Host>, ends: Vec<OwnedFd>) -> Outcome<()> {
         let [guest, server] = <[OwnedFd; 2]>::try_from(ends).map_err(|_| "out of descriptors")?;
-        let (mut guest, mut server) =
-            (UnixStream::from_std(guest.into())?, TcpStream::from_std(server.into())?);
-        let (mut output, mut first) = (Vec::new(), [0]);
+        let mut guest = UnixStream::from_std(guest.into())?;
+        let mut server = TcpStream::from_std(server.into())?;
+        let mut output = Vec::new();
+        let mut first = [0];
         let hello = tokio::select! {
             hello = read_hello(&mut guest, &mut output) => hello,
             // A server that speaks first does not speak TLS.

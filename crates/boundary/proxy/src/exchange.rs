@@ -44,7 +44,8 @@ pub async fn serve(
 ) -> Outcome<()> {
     let exchange = Arc::new(Exchange { host, upstream, grants, login });
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
-        let (exchange, (head, body)) = (Arc::clone(&exchange), request.into_parts());
+        let exchange = Arc::clone(&exchange);
+        let (head, body) = request.into_parts();
         async move {
             let answer = exchange.answer(head, body.map_err(io::Error::other).boxed()).await;
             Ok::<_, Infallible>(answer.unwrap_or_else(|refusal| refusal.answer(&exchange.host)))
@@ -164,7 +165,8 @@ impl Exchange {
         head: &Parts,
         body: Body,
     ) -> Result<(Option<Push>, Body), Refusal> {
-        let (target, mut verdict) = (Target::of(head), None);
+        let target = Target::of(head);
+        let mut verdict = None;
         for grant in carried.iter().filter(|grant| !grant.allow.is_empty()) {
             let name = grant.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
             rules::check(name, &grant.allow, &target).map_err(Refusal::forbidden)?;
@@ -193,12 +195,13 @@ impl Exchange {
         let patterns = self.grants.patterns();
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let guest_side = guest_side.ok_or("the server switched protocols unasked")?;
-            let (server_side, patterns) =
-                (hyper::upgrade::on(&mut response), Arc::clone(&patterns));
-            let (grants, host) = (Arc::clone(&self.grants), self.host.clone());
+            let server_side = hyper::upgrade::on(&mut response);
+            let patterns = Arc::clone(&patterns);
+            let grants = Arc::clone(&self.grants);
+            let host = self.host.clone();
             tokio::spawn(async move {
-                let (guest, server) =
-                    (TokioIo::new(guest_side.await?), TokioIo::new(server_side.await?));
+                let guest = TokioIo::new(guest_side.await?);
+                let server = TokioIo::new(server_side.await?);
                 tokio::select! {
                     ended = websocket::relay(guest, server, &patterns) => ended,
                     // It stays logged in for as long as it is open.

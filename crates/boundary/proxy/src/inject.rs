@@ -31,7 +31,8 @@ pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Outcome<
 /// Replaces a placeholder that is a whole word. Text of the guest's around a value could make a
 /// server echo it in pieces.
 fn replaced(text: &str, grant: &Grant) -> Option<Vec<u8>> {
-    let (placeholder, value) = (grant.placeholder.as_bytes(), &grant.value.0[..]);
+    let placeholder = grant.placeholder.as_bytes();
+    let value = &grant.value.0[..];
     match text.split_once(' ') {
         None => (text.as_bytes() == placeholder).then(|| value.to_vec()),
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("basic") => {

@@ -87,7 +87,8 @@ pub fn serve(
     let proxy = Arc::new(connection::Proxy::new(setup, login::Login::new(store))?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     Confinement::proxy(Mechanisms::of_host())?.apply()?;
-    let (tasks, accepting) = (runtime.handle().clone(), Arc::clone(&proxy));
+    let tasks = runtime.handle().clone();
+    let accepting = Arc::clone(&proxy);
     std::thread::spawn(move || {
         while let Ok((names, ends)) = receive(&gateway) {
             let proxy = Arc::clone(&accepting);

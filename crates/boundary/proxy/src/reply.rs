@@ -105,7 +105,8 @@ async fn stream(
     patterns: Arc<Patterns>,
     to: &mut Sender<Bytes, io::Error>,
 ) -> Outcome<()> {
-    let (mut masker, mut trailers) = (Masker::new(Arc::clone(&patterns)), None);
+    let mut masker = Masker::new(Arc::clone(&patterns));
+    let mut trailers = None;
     let size = if matches!(decoder, Decoder::Plain) { usize::MAX } else { PIECE };
     let mut send = async |bytes: Vec<u8>| {
         if bytes.is_empty() { Ok(()) } else { to.send_data(bytes.into()).await }

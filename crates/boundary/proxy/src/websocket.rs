@@ -13,8 +13,8 @@ const EXTENSIONS: u8 = 0x70;
 const CONTROL: u8 = 0x08;
 
 pub async fn relay(guest: impl Stream, server: impl Stream, patterns: &Patterns) -> Outcome<()> {
-    let ((mut from_guest, to_guest), (from_server, mut to_server)) =
-        (tokio::io::split(guest), tokio::io::split(server));
+    let (mut from_guest, to_guest) = tokio::io::split(guest);
+    let (from_server, mut to_server) = tokio::io::split(server);
     tokio::select! {
         sent = tokio::io::copy(&mut from_guest, &mut to_server) => Ok(sent.map(drop)?),
         received = messages(BufReader::new(from_server), to_guest, patterns) => Ok(received?),
@@ -26,7 +26,8 @@ async fn messages(
     mut to: impl AsyncWrite + Unpin,
     patterns: &Patterns,
 ) -> io::Result<()> {
-    let (mut kind, mut message) = (None, Vec::new());
+    let mut kind = None;
+    let mut message = Vec::new();
     loop {
         let first = from.read_u8().await?;
         let size = match from.read_u8().await? {
@@ -74,7 +75,8 @@ mod tests {
         fn a_value_across_two_frames_is_masked_and_noise_does_no_harm(cut in 0..8usize, noise: Vec<u8>) {
             let (start, end) = b"a secret".split_at(cut);
             let wire = [&[0x01, cut as u8], start, &[0x89, 0, 0x80, end.len() as u8], end, &noise].concat();
-            let (mut passed, patterns) = (Vec::new(), Patterns::of([&b"secret"[..]].into_iter()));
+            let mut passed = Vec::new();
+            let patterns = Patterns::of([&b"secret"[..]].into_iter());
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
             prop_assert!(runtime.block_on(messages(&wire[..], &mut passed, &patterns)).is_err());
             prop_assert!(passed.starts_with(b"\x89\0\x81\x08a ******"));

@@ -106,7 +106,8 @@ impl History {
         };
         for area in [Area::Project, Area::Git] {
             let Some(tree) = self.tree(area)? else { continue };
-            let (mut files, mut objects) = (Vec::new(), Vec::new());
+            let mut files = Vec::new();
+            let mut objects = Vec::new();
             for mut change in net_changes(steps, (area, &tree)).or_cannot("read the history")? {
                 // The history keeps what a file was. What it became is in the project, if it is unchanged.
                 if !change.new.is_kept()
@@ -151,7 +152,8 @@ impl History {
 /// that is removed and one that is added, since its new name may make it a risk.
 fn net_changes(steps: &[Step], (area, tree): (Area, &Arc<OwnedFd>)) -> io::Result<Vec<Change>> {
     let mut timeline = Timeline::read(steps, area)?;
-    let (mut layout, mut changes) = (timeline.layout(), BTreeMap::new());
+    let mut layout = timeline.layout();
+    let mut changes = BTreeMap::new();
     for slot in timeline.take_slots(&mut layout, &[]) {
         let segments = Segment::join(timeline.load(&slot)?, None);
         let Some((first, last)) = segments.first().zip(segments.last()) else { continue };
@@ -192,7 +194,8 @@ impl Review {
         let mut activity = Activity { ignored: changes.ignored.len(), ..Activity::default() };
         activity.files = ChangedFile::all(&changes);
         for repository in self.repositories()? {
-            let (upper, top) = (&repository.layer.upper, repository.top.join("objects"));
+            let upper = &repository.layer.upper;
+            let top = repository.top.join("objects");
             let list = || -> io::Result<Vec<PathBuf>> {
                 let mut paths = Vec::new();
                 for part in list_at(upper, &top)?.into_keys().map(|name| top.join(name)) {

@@ -77,23 +77,24 @@ pub fn run(
     };
     if review.is_partial {
         return review.parts()?.iter().try_for_each(|part| {
-            let own = |(change, sides): &(Change, _)| {
+            let theirs = |(change, sides): &(Change, _)| {
                 Some((Change { path: part.inner(&change.path)?.into(), ..change.clone() }, *sides))
             };
-            let own = Vec::from_iter(applied.iter().filter_map(own));
-            write(&part.protection.layer, part.areas, &own)?;
+            let theirs = Vec::from_iter(applied.iter().filter_map(theirs));
+            write(&part.protection.layer, part.areas, &theirs)?;
             let settle = |(change, sides): &(Change, &Sides)| {
-                part.protection.set_base(&change.path, &sides.own)
+                part.protection.set_base(&change.path, &sides.theirs)
             };
-            own.iter().try_for_each(settle).or_cannot("finish applying")
+            theirs.iter().try_for_each(settle).or_cannot("finish applying")
         });
     }
     write(&layer, [Area::Project, Area::Pending], &applied)?;
 
     let mut bases = update::settle(&layer, changes).or_cannot("finish applying")?;
     for (change, sides) in &applied {
-        bases.insert(change.path.clone(), sides.own.clone());
-        let gone = change.path.ancestors().skip(1).take_while(|above| layer.pin(above).is_err());
+        bases.insert(change.path.clone(), sides.theirs.clone());
+        let gone =
+            change.path.ancestors().skip(1).take_while(|above| layer.open_path(above).is_err());
         bases.extend(gone.map(|above| (above.into(), Content::default())));
     }
     let rescan = if options.is_whole && !review.snapshot { Rescan::Yes } else { Rescan::No };
@@ -101,7 +102,7 @@ pub fn run(
 }
 
 /// The host's file keeps who may read it. A new one is no more open than the guest made it.
-fn with_mode(new: &Content, Sides { host, own, .. }: &Sides) -> Content {
+fn with_mode(new: &Content, Sides { host, theirs, .. }: &Sides) -> Content {
     let State::File { is_executable, .. } = new.state() else { return new.clone() };
     let model = if host.state().is_file() { host } else { new }.version.permissions();
     let runners = match (host.state().mode() == new.state().mode(), is_executable) {
@@ -109,7 +110,7 @@ fn with_mode(new: &Content, Sides { host, own, .. }: &Sides) -> Content {
         (_, true) => (model & 0o444) >> 2 | 0o100,
         _ => 0,
     };
-    let version = Version { attributes: own.version.attributes.clone(), ..new.version.clone() };
+    let version = Version { attributes: theirs.version.attributes.clone(), ..new.version.clone() };
     new.described_as(version.with_permissions(model & 0o666 | runners))
 }
 
@@ -119,11 +120,11 @@ fn record_and_write(
     applied: &[(Change, &Sides)],
 ) -> Result<()> {
     let mut draft = history.draft(sandbox, Kind::Apply)?;
-    let (mut edits, mut moved) =
-        (directories(layer, applied).or_cannot("look at the project")?, Vec::new());
-    for (change, Sides { base, own, .. }) in applied {
+    let mut edits = directories(layer, applied).or_cannot("look at the project")?;
+    let mut moved = Vec::new();
+    for (change, Sides { base, theirs, .. }) in applied {
         let path = &change.path;
-        match draft.record_pending(pending, path, [own, own], [base, own]) {
+        match draft.record_pending(pending, path, [theirs, theirs], [base, theirs]) {
             Err(error)
                 if error.kind() == io::ErrorKind::InvalidData
                     && Content::at(&layer.host, path)
@@ -173,12 +174,14 @@ fn directories(
             let is_directory = |found: &Option<_>| {
                 found.as_ref().is_some_and(|found| kind(found).is_ok_and(|kind| kind.is_dir()))
             };
-            let (hosts, own) = (find(&layer.host, above)?, layer.pin(above).ok());
+            let hosts = find(&layer.host, above)?;
+            let theirs = layer.open_path(above).ok();
             let new =
-                match (is_directory(&hosts), is_directory(&own), change.new.version.is_absent()) {
+                match (is_directory(&hosts), is_directory(&theirs), change.new.version.is_absent())
+                {
                     _ if found.contains_key(above) => break,
                     (false, true, false) if hosts.is_none() || changes.contains_key(above) => {
-                        Version::of(own.as_ref())?
+                        Version::of(theirs.as_ref())?
                     }
                     (true, false, true) if !changes.contains_key(above) => Version::default(),
                     _ => continue,

@@ -45,16 +45,18 @@ impl BranchTips {
         project: &Path,
         is_quiet: impl FnOnce(u64) -> Result<bool>,
     ) -> Result<Vec<Tip>> {
-        let (last, now) =
-            (BranchTips::load(top)?, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let last = BranchTips::load(top)?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let current = Vec::from_iter(
             repositories(project).flat_map(|repository| tips_of(context, project, repository)),
         );
         // Asked afterwards, so that it covers whatever has moved the branches.
         let is_users = last.as_ref().map_or(Ok(true), |last| is_quiet(last.seen))?;
-        let (is_first, mut tips) = (last.is_none(), last.unwrap_or_default().tips);
+        let is_first = last.is_none();
+        let mut tips = last.unwrap_or_default().tips;
         let key = |tip: &Tip| (tip.repository.clone(), tip.commit.clone());
-        let (mut known, count) = (HashSet::<_>::from_iter(tips.iter().map(key)), tips.len());
+        let mut known = HashSet::<_>::from_iter(tips.iter().map(key));
+        let count = tips.len();
         for (repository, commit) in
             current.iter().filter(|tip| known.insert((*tip).clone())).cloned()
         {
@@ -63,8 +65,8 @@ impl BranchTips {
         if is_users && !is_first && tips.len() == count {
             return Ok(tips);
         }
-        let (current, mut excess) =
-            (HashSet::<_>::from_iter(current), tips.len().saturating_sub(MAX_TIPS));
+        let current = HashSet::<_>::from_iter(current);
+        let mut excess = tips.len().saturating_sub(MAX_TIPS);
         tips.retain(|tip| {
             excess == 0 || current.contains(&key(tip)) || {
                 excess -= 1;

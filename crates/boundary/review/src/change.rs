@@ -63,7 +63,7 @@ pub struct Protected {
 pub(crate) struct Sides {
     pub base: Content,
     pub host: Content,
-    pub own: Content,
+    pub theirs: Content,
     /// For a conflict between texts.
     pub markers: Option<Content>,
 }
@@ -102,9 +102,9 @@ impl Changes {
     /// Takes the guest's file as it is for each conflict, and for each of the `named` files.
     pub fn prefer_own(&mut self, named: &[PathBuf]) {
         for change in &mut self.files {
-            let Sides { host, own, .. } = &self.sides[&change.path];
+            let Sides { host, theirs, .. } = &self.sides[&change.path];
             if change.is_conflict || named.contains(&change.path) {
-                *change = Change::new(&change.path, host.clone(), own.clone());
+                *change = Change::new(&change.path, host.clone(), theirs.clone());
             }
         }
         self.stale.retain(|path| !named.contains(path));
@@ -118,7 +118,8 @@ impl Changes {
         self.files.sort_by(|one, other| one.path.cmp(&other.path));
         self.last_changed = self.last_changed.max(other.last_changed);
         self.sides.extend(other.sides.into_iter().map(|(path, sides)| (top.join(path), sides)));
-        self.protected.extend(other.protected.into_iter().map(|(path, own)| (top.join(path), own)));
+        self.protected
+            .extend(other.protected.into_iter().map(|(path, theirs)| (top.join(path), theirs)));
     }
 
     pub fn only_protected(mut self) -> Changes {
@@ -129,13 +130,13 @@ impl Changes {
     pub fn unnamed_protected(&self) -> impl Iterator<Item = (&Path, Kind)> {
         self.protected
             .iter()
-            .filter(|(_, own)| !own.is_named)
-            .map(|(path, own)| (&**path, own.kind))
+            .filter(|(_, theirs)| !theirs.is_named)
+            .map(|(path, theirs)| (&**path, theirs.kind))
     }
 
     /// Takes those off the list, so that they stay pending.
     pub fn leave_out_unnamed_protected(&mut self) {
-        for (path, _) in self.protected.extract_if(.., |_, own| !own.is_named) {
+        for (path, _) in self.protected.extract_if(.., |_, theirs| !theirs.is_named) {
             self.sides.remove(&path);
         }
         self.files.retain(|change| self.sides.contains_key(&change.path));
@@ -153,8 +154,8 @@ impl Changes {
 
     /// Whether the host has changed the file too.
     pub fn is_merged(&self, change: &Change) -> bool {
-        let own = self.sides.get(&change.path).map(|sides| &sides.own.version);
-        !change.is_conflict && own.is_some_and(|own| !own.has_data_of(&change.new.version))
+        let theirs = self.sides.get(&change.path).map(|sides| &sides.theirs.version);
+        !change.is_conflict && theirs.is_some_and(|theirs| !theirs.has_data_of(&change.new.version))
     }
 }
 

@@ -44,50 +44,52 @@ impl Review {
         let mut changes = Changes::default();
         for path in touched {
             if ignored.contains(&path) && !is_asked_for(&path) {
-                let own = layer.pin(&path).ok().and_then(|own| rustix::fs::fstat(own).ok());
-                changes.ignored_bytes += own.map_or(0, |status| status.st_size as u64);
+                let theirs =
+                    layer.open_path(&path).ok().and_then(|theirs| rustix::fs::fstat(theirs).ok());
+                changes.ignored_bytes += theirs.map_or(0, |status| status.st_size as u64);
                 changes.ignored.push(path);
                 continue;
             }
             let compare = || -> io::Result<_> {
-                let (host, own) =
-                    (Content::at(&layer.host, &path)?, tracked(layer.content(&path)?));
-                let (is_special, host) = (host.state() == State::Special, tracked(host));
+                let host = Content::at(&layer.host, &path)?;
+                let theirs = tracked(layer.content(&path)?);
+                let is_special = host.state() == State::Special;
+                let host = tracked(host);
                 let base = match ignored.contains(&path) {
                     true => ancestors.by_journal(&path, &host),
-                    false => ancestors.of(&path, &host, &own)?,
+                    false => ancestors.of(&path, &host, &theirs)?,
                 };
-                Ok((Sides { base, host, own, markers: None }, is_special))
+                Ok((Sides { base, host, theirs, markers: None }, is_special))
             };
             let (mut sides, is_special) =
                 compare().or_cannot(format_args!("compare {}", path.display()))?;
             // The file server has only taken the logins out of a bare repository's config.
             if path.ends_with("config")
-                && sides.own.state() == ancestors.replaced(&path)
-                && !sides.own.version.is_absent()
+                && sides.theirs.state() == ancestors.replaced(&path)
+                && !sides.theirs.version.is_absent()
             {
                 continue;
             }
-            let is_reverted = sides.own.state() == sides.base.state()
-                && sides.own.state() != sides.host.state()
-                && (sides.own.version.is_absent()
-                    || sides.own.state() != ancestors.replaced(&path));
+            let is_reverted = sides.theirs.state() == sides.base.state()
+                && sides.theirs.state() != sides.host.state()
+                && (sides.theirs.version.is_absent()
+                    || sides.theirs.state() != ancestors.replaced(&path));
             match is_reverted {
                 true if paths.contains(&path) => sides.base = sides.host.clone(),
                 true => changes.reverted.push(path.clone()),
                 false => {}
             }
-            let mut merged = merge::three_way(context, &sides.base, &sides.host, &sides.own);
+            let mut merged = merge::three_way(context, &sides.base, &sides.host, &sides.theirs);
             if matches!(merged, Merged::Conflict(Some(_)))
                 && let Some(base) = self.merged_version(context, &path, &sides)
             {
-                merged = merge::three_way(context, &base, &sides.host, &sides.own);
+                merged = merge::three_way(context, &base, &sides.host, &sides.theirs);
                 sides.base = base;
             }
             match merged {
                 Merged::Clean(new) if new.state() == sides.host.state() => {}
                 Merged::Clean(new) if !is_special => {
-                    if new.state() != sides.own.state()
+                    if new.state() != sides.theirs.state()
                         && ancestors.has_read_newer(&path, &sides.base)
                     {
                         changes.stale.push(path.clone());
@@ -114,8 +116,8 @@ impl Review {
     /// The file in the newest of the guest's branches that the host has merged, if the guest's own is
     /// as near to that as to its base. It was made from it, though no `apply` has moved the base on.
     fn merged_version(&self, context: &Context, path: &Path, sides: &Sides) -> Option<Content> {
-        let (git, branches) =
-            (Git::at(context, &self.project)?, format!("refs/heads/{}", self.ref_prefix()));
+        let git = Git::at(context, &self.project)?;
+        let branches = format!("refs/heads/{}", self.ref_prefix());
         let newest = [
             "for-each-ref",
             "--merged=HEAD",
@@ -128,9 +130,10 @@ impl Review {
         let blob = git
             .output(&["cat-file", "blob", &format!("{}:./{}", commit.trim(), path.to_str()?)], b"");
         let blob = blob.ok().filter(|blob| blob.status.success())?.stdout;
-        let (own, base) = (sides.own.text().ok()??, sides.base.text().ok()??);
-        (patch::distance(&blob, &own) <= patch::distance(&base, &own))
-            .then(|| Content::of_bytes(blob, &sides.own.version))
+        let theirs = sides.theirs.text().ok()??;
+        let base = sides.base.text().ok()??;
+        (patch::distance(&blob, &theirs) <= patch::distance(&base, &theirs))
+            .then(|| Content::of_bytes(blob, &sides.theirs.version))
     }
 }
 
@@ -150,9 +153,9 @@ pub(crate) fn tracked(content: Content) -> Content {
     if content.state().mode().is_some() { content } else { Content::default() }
 }
 
-fn conflict(path: &Path, Sides { base, host, own, .. }: &Sides) -> Change {
+fn conflict(path: &Path, Sides { base, host, theirs, .. }: &Sides) -> Change {
     let old = if base.is_kept() { base } else { host };
-    Change { is_conflict: true, ..Change::new(path, old.clone(), own.clone()) }
+    Change { is_conflict: true, ..Change::new(path, old.clone(), theirs.clone()) }
 }
 
 /// Where the guest has only moved a file that the host has edited or made, that work moves too.
@@ -165,9 +168,9 @@ fn follow_renames(Changes { files, sides, reverted, .. }: &mut Changes) {
     let mut added: HashMap<_, _> =
         added.map(|(at, change)| (change.new.state().digest(), at)).collect();
     for at in 0..files.len() {
-        let Sides { base, host, own, .. } = &sides[&files[at].path];
+        let Sides { base, host, theirs, .. } = &sides[&files[at].path];
         if files[at].is_conflict
-            && own.version.is_absent()
+            && theirs.version.is_absent()
             && host.state().is_file()
             && let Some(moved) =
                 [base, host].iter().find_map(|side| added.remove(&side.state().digest()))
@@ -177,8 +180,8 @@ fn follow_renames(Changes { files, sides, reverted, .. }: &mut Changes) {
         }
     }
     let is_moved = |path: &mut PathBuf| {
-        let Sides { host, own, .. } = &sides[path];
-        own.version.is_absent() && added.remove(&host.state().digest()).is_some()
+        let Sides { host, theirs, .. } = &sides[path];
+        theirs.version.is_absent() && added.remove(&host.state().digest()).is_some()
     };
     let moved = reverted.extract_if(.., is_moved);
     files.extend(
@@ -198,8 +201,10 @@ pub(crate) fn touched(
     layer: &Layer,
     skips: &dyn Fn(&OsStr) -> bool,
 ) -> io::Result<BTreeSet<PathBuf>> {
-    let (mut found, mut own, mut covered) = (BTreeSet::new(), vec![PathBuf::new()], Vec::new());
-    while let Some(directory) = own.pop() {
+    let mut found = BTreeSet::new();
+    let mut theirs = vec![PathBuf::new()];
+    let mut covered = Vec::new();
+    while let Some(directory) = theirs.pop() {
         for (name, own_kind) in
             list_at(&layer.upper, &directory)?.into_iter().filter(|(name, _)| !skips(name))
         {
@@ -214,7 +219,7 @@ pub(crate) fn touched(
             {
                 found.insert(path.clone());
             }
-            own.push(path);
+            theirs.push(path);
         }
     }
     while let Some(directory) = covered.pop() {

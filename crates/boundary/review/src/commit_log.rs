@@ -30,13 +30,13 @@ pub struct Commit {
 
 impl Commit {
     /// Nothing for any other object, or one that is damaged.
-    pub(crate) fn read(path: &Path, pinned: &OwnedFd) -> Option<Commit> {
+    pub(crate) fn read(path: &Path, path_fd: &OwnedFd) -> Option<Commit> {
         let id = [path.parent()?.file_name()?.to_str()?, path.file_name()?.to_str()?].concat();
-        if !is_id(&id) || !kind(pinned).ok()?.is_file() {
+        if !is_id(&id) || !kind(path_fd).ok()?.is_file() {
             return None;
         }
-        let inflated = ZlibDecoder::new(reopen(pinned).ok()?.take(MAX_READ)).take(MAX_READ);
-        let status = rustix::fs::fstat(pinned).ok()?;
+        let inflated = ZlibDecoder::new(reopen(path_fd).ok()?.take(MAX_READ)).take(MAX_READ);
+        let status = rustix::fs::fstat(path_fd).ok()?;
         let commit = Commit::parse(id, BufReader::with_capacity(512, inflated))?;
         Some(Commit { written: (status.st_ctime as _, status.st_ctime_nsec as _), ..commit })
     }

@@ -129,7 +129,8 @@ impl Review {
     fn names_for(&self, Ref { name, id }: &Ref) -> Vec<String> {
         let short =
             name.strip_prefix(BRANCHES).or(name.strip_prefix("refs/")).unwrap_or("detached");
-        let (prefix, brief) = (self.ref_prefix(), &id[..8]);
+        let prefix = self.ref_prefix();
+        let brief = &id[..8];
         let tops = [BRANCHES, "refs/"].into_iter().skip(usize::from(!is_branch(name)));
         // A name may be taken, lie below one that is taken, or be one that git refuses.
         let flat = short.replace('/', "-");
@@ -209,7 +210,8 @@ impl Review {
                 }
             };
             if is_done {
-                let (source, name) = (own.name.clone(), name.to_owned());
+                let source = own.name.clone();
+                let name = name.to_owned();
                 return Ok(Imported {
                     repository: repository.into(),
                     source,

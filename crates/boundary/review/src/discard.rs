@@ -25,7 +25,8 @@ impl Review {
         (history, sandbox): (&History, &str),
         paths: &[PathBuf],
     ) -> Result<()> {
-        let (mut draft, mut is_empty) = (history.draft(sandbox, Kind::Discard)?, true);
+        let mut draft = history.draft(sandbox, Kind::Discard)?;
+        let mut is_empty = true;
         let outer = self.outer_layer()?.filter(|_| is_selected("".as_ref(), paths));
         for (area, layer) in [(Area::Pending, self.layer()?)]
             .into_iter()
@@ -56,10 +57,11 @@ impl Review {
     ) -> Result<()> {
         let mut draft = history.draft(sandbox, Kind::Discard)?;
         for part in self.parts()? {
-            for (path, Sides { own, base, .. }) in
+            for (path, Sides { theirs, base, .. }) in
                 changes.sides.iter().filter_map(|(path, sides)| Some((part.inner(path)?, sides)))
             {
-                let recorded = draft.record_dropped(part.areas[1], path, [own, base], Worth::Users);
+                let recorded =
+                    draft.record_dropped(part.areas[1], path, [theirs, base], Worth::Users);
                 recorded.or_cannot(format_args!("keep {}", path.display()))?;
             }
         }
@@ -82,10 +84,10 @@ fn record(
     path: &std::path::Path,
     worth: Worth,
 ) -> io::Result<()> {
-    let own = tracked(layer.content(path)?);
+    let theirs = tracked(layer.content(path)?);
     let base = match area == Area::PendingGit || is_in_git(path) {
         true => Content::default(),
-        false => ancestors.of(path, &tracked(Content::at(&layer.host, path)?), &own)?,
+        false => ancestors.of(path, &tracked(Content::at(&layer.host, path)?), &theirs)?,
     };
-    draft.record_dropped(area, path, [&own, &base], worth)
+    draft.record_dropped(area, path, [&theirs, &base], worth)
 }

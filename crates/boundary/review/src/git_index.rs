@@ -57,7 +57,8 @@ impl Entry {
     /// Whether `file` is as it was when git hashed it. One that is as new as the `index` itself may
     /// have been written again within the same tick of the clock.
     pub fn is_clean(&self, file: &Stamp, index: &Stamp) -> bool {
-        let (stat, time) = (&self.inner.stat, |time: Time| (i64::from(time.secs), time.nsecs));
+        let stat = &self.inner.stat;
+        let time = |time: Time| (i64::from(time.secs), time.nsecs);
         self.inner.stage_raw() == 0
             && (time(stat.mtime), time(stat.ctime)) == (file.modified, file.changed)
             && (stat.ino, u64::from(stat.size)) == (file.inode as u32, file.size)

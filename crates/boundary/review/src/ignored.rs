@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use brig_base::{Context, glob};
 use brig_overlay::layer::Layer;
-use brig_unix::descriptors::pin_beneath;
+use brig_unix::descriptors::open_path_beneath;
 use brig_versions::state::{State, kind};
 use rustix::fs::FileType;
 
@@ -23,14 +23,16 @@ pub(crate) fn ignored<'a>(
     is_directory: &dyn Fn(&Path) -> bool,
 ) -> HashSet<PathBuf> {
     let is_link = |path: &Path| {
-        pin_beneath(host, path).is_ok_and(|found| kind(&found).is_ok_and(FileType::is_symlink))
+        open_path_beneath(host, path)
+            .is_ok_and(|found| kind(&found).is_ok_and(FileType::is_symlink))
     };
     // git gives up at the first path beyond a link, and a submodule has rules of its own.
-    let (mut asked, mut tops) = (BTreeMap::<&Path, Vec<u8>>::new(), HashMap::new());
+    let mut asked = BTreeMap::<&Path, Vec<u8>>::new();
+    let mut tops = HashMap::new();
     for path in paths {
         let above = || path.ancestors().skip(1);
         let find_top = || {
-            let top = above().find(|top| pin_beneath(host, &top.join(".git")).is_ok());
+            let top = above().find(|top| open_path_beneath(host, &top.join(".git")).is_ok());
             (!above().any(is_link)).then(|| top.unwrap_or("".as_ref()))
         };
         let Some(top) = *tops.entry(path.parent()).or_insert_with(find_top) else { continue };
@@ -80,7 +82,7 @@ impl Review {
         paths: impl Iterator<Item = &'a PathBuf>,
     ) -> HashSet<PathBuf> {
         let is_directory = |path: &Path| {
-            layer.pin(path).and_then(|found| kind(&found)).is_ok_and(FileType::is_dir)
+            layer.open_path(path).and_then(|found| kind(&found)).is_ok_and(FileType::is_dir)
         };
         ignored(context, (&self.project, &layer.host), paths, &is_directory)
     }
@@ -95,16 +97,17 @@ pub(crate) fn unignore_moved(
 ) {
     let size = |file: &OwnedFd| rustix::fs::fstat(file).map_or(0, |status| status.st_size);
     let removed =
-        touched.iter().filter(|path| !ignored.contains(*path) && layer.pin(path).is_err());
+        touched.iter().filter(|path| !ignored.contains(*path) && layer.open_path(path).is_err());
     let mut by_size = BTreeMap::<_, Vec<_>>::new();
     for path in removed {
-        by_size.entry(layer.pin_lower(path).map_or(0, |file| size(&file))).or_default().push(path);
+        by_size.entry(layer.open_lower(path).map_or(0, |file| size(&file))).or_default().push(path);
     }
     by_size.remove(&0);
     let is_moved = |path: &PathBuf| {
-        let own = layer.pin(path).ok()?;
-        let (alike, state) = (by_size.get(&size(&own))?, State::of(Some(&own)).ok()?);
-        alike.iter().find(|old| State::of(layer.pin_lower(old).ok().as_ref()).ok() == Some(state))
+        let theirs = layer.open_path(path).ok()?;
+        let alike = by_size.get(&size(&theirs))?;
+        let state = State::of(Some(&theirs)).ok()?;
+        alike.iter().find(|old| State::of(layer.open_lower(old).ok().as_ref()).ok() == Some(state))
     };
     ignored.retain(|path| by_size.is_empty() || is_moved(path).is_none());
 }

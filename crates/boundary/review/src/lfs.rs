@@ -67,15 +67,17 @@ fn new_objects(Repository { layer, top, .. }: &Repository) -> io::Result<Vec<Pat
         id.is_some_and(|id| path.ends_with(format!("{}/{}/{id}", &id[..2], &id[2..4])))
     };
     paths.retain(|path| {
-        is_in_place(path) && layer.pin_host(path).is_err() && layer.pin_host(top).is_ok()
+        is_in_place(path)
+            && layer.open_host_path(path).is_err()
+            && layer.open_host_path(top).is_ok()
     });
     Ok(paths)
 }
 
 /// Returns whether the object has the content that its name says.
 fn import(Repository { layer, .. }: &Repository, path: &Path) -> io::Result<bool> {
-    let Some(own) = find(&layer.upper, path)?
-        .filter(|own| brig_versions::state::kind(own).is_ok_and(|kind| kind.is_file()))
+    let Some(theirs) = find(&layer.upper, path)?
+        .filter(|theirs| brig_versions::state::kind(theirs).is_ok_and(|kind| kind.is_file()))
     else {
         return Ok(false);
     };
@@ -83,11 +85,11 @@ fn import(Repository { layer, .. }: &Repository, path: &Path) -> io::Result<bool
     let parent = directory::make_all(&layer.host, parent, Mode::from_raw_mode(0o777))?;
     let copy = || {
         digest::copy(
-            &reopen(&own)?,
+            &reopen(&theirs)?,
             &directory::create_file(&parent, DRAFT, Mode::from_raw_mode(0o644))?,
         )?;
         // The copy is what is checked, since the guest may still write its own.
-        let draft = reopen(&brig_unix::descriptors::pin_beneath(&parent, DRAFT.as_ref())?)?;
+        let draft = reopen(&brig_unix::descriptors::open_path_beneath(&parent, DRAFT.as_ref())?)?;
         let size = draft.metadata()?;
         let is_sound = size.len() <= size.blocks() * 512 + MAX_HOLES
             && *name == *hex::encode(digest::dense(&draft)?);

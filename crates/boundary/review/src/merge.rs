@@ -53,7 +53,8 @@ fn with_merged_mode(mut data: Version, sides: [&Content; 3]) -> Version {
 
 /// Returns the result, and whether it is clean. Nothing for what is no text, or without git.
 fn merge_texts(context: &Context, sides: [&Content; 3]) -> io::Result<Option<(Vec<u8>, bool)>> {
-    let (scratch, base) = (tempfile::tempdir()?, sides[1]);
+    let scratch = tempfile::tempdir()?;
+    let base = sides[1];
     // With no base, all of both sides conflicts.
     let has_base = base.is_kept() && base.state().is_file();
     for (name, side) in ["host", "base", "sandbox"].into_iter().zip(sides) {

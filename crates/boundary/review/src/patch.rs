@@ -59,7 +59,10 @@ fn visible(line: &[u8]) -> String {
 }
 
 pub fn of(Change { path, old, new, .. }: &Change) -> io::Result<Vec<Patch>> {
-    let (before, after, old, new) = (old.text()?, new.text()?, &old.state(), &new.state());
+    let before = old.text()?;
+    let after = new.text()?;
+    let old = &old.state();
+    let new = &new.state();
     let is_link = |state: &State| matches!(state, State::Link { .. });
     let none = || (State::Absent, Some(Vec::new()));
     Ok(match old.mode().and(new.mode()).is_some() && is_link(old) != is_link(new) {
@@ -84,7 +87,8 @@ fn lines(text: &[u8]) -> Vec<&[u8]> {
 
 /// How many lines must be added, removed or replaced to make one text the other.
 pub(crate) fn distance(one: &[u8], other: &[u8]) -> usize {
-    let (one, other) = (lines(one), lines(other));
+    let one = lines(one);
+    let other = lines(other);
     let difference = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&one, &other);
     let edits = difference.ops().iter().filter(|edit| edit.tag() != similar::DiffTag::Equal);
     edits.map(|edit| edit.old_range().len().max(edit.new_range().len())).sum()
@@ -95,7 +99,8 @@ fn between(
     (old, before): (State, Option<Vec<u8>>),
     (new, after): (State, Option<Vec<u8>>),
 ) -> Patch {
-    let (a, b) = (quoted("a/", path), quoted("b/", path));
+    let a = quoted("a/", path);
+    let b = quoted("b/", path);
     let mut patch = Patch { header: vec![format!("diff --git {a} {b}")], ..Patch::default() };
     patch.header.extend(match (old.mode(), new.mode()) {
         (None, Some(mode)) => vec![format!("new file mode {mode}")],
@@ -106,13 +111,15 @@ fn between(
         _ => Vec::new(),
     });
     let side = |state: State, name: String| state.mode().map_or("/dev/null".into(), |_| name);
-    let (a, b) = (side(old, a), side(new, b));
+    let a = side(old, a);
+    let b = side(new, b);
     let Some((before, after)) = before.zip(after) else {
         patch.is_binary = !matches!((old, new), (State::File { digest, .. }, State::File { digest: other, .. }) if digest == other);
         patch.header.extend(patch.is_binary.then(|| format!("Binary files {a} and {b} differ")));
         return patch;
     };
-    let (before, after) = (lines(&before), lines(&after));
+    let before = lines(&before);
+    let after = lines(&after);
     let difference = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&before, &after);
     for hunk in difference.unified_diff().iter_hunks() {
         patch.hunks.push(hunk.header().to_string());

@@ -62,10 +62,8 @@ impl Review {
         });
         for (layer, settings) in [(self.project_layer(), settings.clone())].into_iter().chain(outer)
         {
-            let (path, text) = (
-                base_directory(&layer).join(settings::FILE),
-                json::indented(&settings::FORMAT.versioned(&settings)),
-            );
+            let path = base_directory(&layer).join(settings::FILE);
+            let text = json::indented(&settings::FORMAT.versioned(&settings));
             if std::fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
                 files::replace(&path, text.as_bytes(), 0o600)?;
             }
@@ -108,10 +106,10 @@ impl Review {
             let named =
                 Vec::from_iter(paths.iter().filter_map(|path| Some(part.inner(path)?.to_owned())));
             if named.is_empty() == paths.is_empty() {
-                let own = self
+                let theirs = self
                     .changes_in(context, &mut part, &named)
                     .or_cannot("list the sandbox's changes")?;
-                changes.append(own, &part.top);
+                changes.append(theirs, &part.top);
             }
         }
         Ok(changes)
@@ -123,13 +121,14 @@ impl Review {
         part: &mut Part,
         named: &[PathBuf],
     ) -> io::Result<Changes> {
-        let (protection, mut changes) = (&mut part.protection, Changes::default());
+        let protection = &mut part.protection;
+        let mut changes = Changes::default();
         let bases = journal::read(&protection.layer.top)?;
         let mut paths = touched(&protection.layer, &|_| false)?;
         // What has passed to the host stays in the layer for a while, and so does a config that lacks its logins.
         paths.retain(|path| {
-            let is_base = |own: Content| {
-                own.state().tracked() == bases.get(path).copied().unwrap_or_default().tracked()
+            let is_base = |theirs: Content| {
+                theirs.state().tracked() == bases.get(path).copied().unwrap_or_default().tracked()
             };
             is_selected(path, named) && !protection.layer.content(path).is_ok_and(is_base)
         });
@@ -142,14 +141,12 @@ impl Review {
         for (path, kind) in
             paths.into_iter().zip(kinds).filter(|(_, kind)| *kind != Some(Kind::Transient))
         {
-            let (own, host) = (
-                tracked(protection.layer.content(&path)?),
-                tracked(Content::at(&protection.layer.host, &path)?),
-            );
+            let theirs = tracked(protection.layer.content(&path)?);
+            let host = tracked(Content::at(&protection.layer.host, &path)?);
             let base = protection.stored(bases.get(&path).copied().unwrap_or_default().tracked());
             let base = if base.state() == host.state() { host.clone() } else { base };
-            let (is_named, mut sides) =
-                (is_named(protection, &path, named), Sides { base, host, own, markers: None });
+            let is_named = is_named(protection, &path, named);
+            let mut sides = Sides { base, host, theirs, markers: None };
             if !is_named
                 && (kind == Some(Kind::Local)
                     || in_packages.contains(&path)
@@ -160,7 +157,7 @@ impl Review {
             let by_key =
                 protection.rules().is_git_config(&path).then(|| merge_config(&sides)).flatten();
             let change = match by_key.map_or_else(
-                || merge::three_way(context, &sides.base, &sides.host, &sides.own),
+                || merge::three_way(context, &sides.base, &sides.host, &sides.theirs),
                 Merged::Clean,
             ) {
                 Merged::Clean(new) if new.state() == sides.host.state() => continue,
@@ -169,7 +166,7 @@ impl Review {
                     sides.markers = markers;
                     Change {
                         is_conflict: true,
-                        ..Change::new(&path, sides.host.clone(), sides.own.clone())
+                        ..Change::new(&path, sides.host.clone(), sides.theirs.clone())
                     }
                 }
             };
@@ -201,8 +198,9 @@ impl Review {
         let ignored = self.ignored(context, layer, nested.iter().map(|(_, directory)| directory));
         let is_package = |directory: &PathBuf| {
             // An ignored worktree or clone is one in which work is done.
-            let has_repository =
-                |top: &Path| top.file_name().is_some() && layer.pin(&top.join(".git")).is_ok();
+            let has_repository = |top: &Path| {
+                top.file_name().is_some() && layer.open_path(&top.join(".git")).is_ok()
+            };
             ignored.contains(directory) && !directory.ancestors().any(has_repository)
                 || directory.iter().any(|name| name == "node_modules")
         };
@@ -232,7 +230,7 @@ impl Review {
         {
             let is_named = protection
                 .as_ref()
-                .map_or(named.contains(&path), |own| is_named(own, &path, named));
+                .map_or(named.contains(&path), |theirs| is_named(theirs, &path, named));
             changes.protected.insert(path, Protected { kind, is_named });
         }
         Ok(())
@@ -244,7 +242,7 @@ impl Review {
             return Vec::new();
         };
         let is_committed = |Change { path, old, .. }: &&Change| {
-            let own = &changes.sides[path].own;
+            let theirs = &changes.sides[path].theirs;
             let read = |commit: &str| {
                 let output = git
                     .output(&["cat-file", "blob", &format!("{commit}:./{}", path.to_str()?)], b"")
@@ -253,10 +251,10 @@ impl Review {
             };
             match read("HEAD") {
                 Some(blob) => {
-                    own.state() != State::Absent && own.bytes().ok().flatten() == Some(blob)
+                    theirs.state() != State::Absent && theirs.bytes().ok().flatten() == Some(blob)
                 }
                 None => {
-                    own.state() == State::Absent
+                    theirs.state() == State::Absent
                         && read("HEAD^").is_some()
                         && !old.version.is_absent()
                 }
@@ -276,7 +274,7 @@ impl Review {
             removed.extend(
                 touched
                     .into_iter()
-                    .filter(|path| layer.pin(path).is_err())
+                    .filter(|path| layer.open_path(path).is_err())
                     .map(|path| top.join(path)),
             );
         }
@@ -296,7 +294,7 @@ fn is_named(protection: &Protection, path: &Path, named: &[PathBuf]) -> bool {
     named.iter().any(covers)
 }
 
-fn are_permissions(path: &Path, Sides { base, own, .. }: &Sides) -> bool {
+fn are_permissions(path: &Path, Sides { base, theirs, .. }: &Sides) -> bool {
     let others = |content: &Content| {
         let text = content.text().ok()??;
         let mut keys = if text.is_empty() {
@@ -307,12 +305,14 @@ fn are_permissions(path: &Path, Sides { base, own, .. }: &Sides) -> bool {
         keys.retain(|key, _| !PERMISSION_KEYS.contains(&&**key));
         Some(keys)
     };
-    path.ends_with(LOCAL_SETTINGS) && others(own).is_some_and(|own| Some(own) == others(base))
+    path.ends_with(LOCAL_SETTINGS)
+        && others(theirs).is_some_and(|theirs| Some(theirs) == others(base))
 }
 
 /// The host's config with the keys that the guest has changed, so that its logins stay.
-fn merge_config(Sides { base, host, own, .. }: &Sides) -> Option<Content> {
-    (own.state().is_file() && host.state().is_file()).then_some(())?;
-    let merged = git_config::merge(&base.text().ok()??, &host.text().ok()??, &own.text().ok()??)?;
+fn merge_config(Sides { base, host, theirs, .. }: &Sides) -> Option<Content> {
+    (theirs.state().is_file() && host.state().is_file()).then_some(())?;
+    let merged =
+        git_config::merge(&base.text().ok()??, &host.text().ok()??, &theirs.text().ok()??)?;
     Some(Content::of_bytes(merged, &host.version))
 }

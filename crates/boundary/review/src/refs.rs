@@ -39,7 +39,8 @@ pub(crate) fn guest_refs(layer: &Layer, top: &Path) -> Result<Vec<Ref>> {
 }
 
 fn refs_in(layer: &Layer, directory: &Path) -> Result<Vec<Ref>> {
-    let (mut named, mut stashes) = (BTreeMap::new(), Vec::new());
+    let mut named = BTreeMap::new();
+    let mut stashes = Vec::new();
     let tables = directory.join("reftable");
     if own_text(layer, &tables.join(TABLES))?.is_some() {
         let mut stack = reftable::Stack::default();

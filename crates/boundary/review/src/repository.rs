@@ -41,7 +41,8 @@ impl Review {
         if self.is_partial {
             return Ok(Vec::new());
         }
-        let ((layer, top), project) = (self.repository_layer()?, Rc::new(self.layer()?));
+        let (layer, top) = self.repository_layer()?;
+        let project = Rc::new(self.layer()?);
         let own = Repository {
             layer: layer.into(),
             top: top.into(),
@@ -91,14 +92,15 @@ impl Review {
 }
 
 fn is_on_host(layer: &Layer, top: &Path) -> bool {
-    ["HEAD", "objects"].iter().all(|name| layer.pin_host(&top.join(name)).is_ok())
+    ["HEAD", "objects"].iter().all(|name| layer.open_host_path(&top.join(name)).is_ok())
 }
 
 /// The git directories of submodules and nested repositories that hold objects of the guest's.
 fn inner_repositories(layer: &Layer) -> io::Result<Vec<PathBuf>> {
-    let (mut found, mut waiting) = (Vec::new(), vec![PathBuf::new()]);
+    let mut found = Vec::new();
+    let mut waiting = vec![PathBuf::new()];
     while let Some(path) = waiting.pop() {
-        let has = |name: &str| layer.pin(&path.join(name)).is_ok();
+        let has = |name: &str| layer.open_path(&path.join(name)).is_ok();
         if path.ends_with(".git") || is_in_git(&path) && has("HEAD") && has("objects") {
             waiting.push(path.join("modules"));
             let has_work = layer.holds_new_objects(&path.join("objects"))?

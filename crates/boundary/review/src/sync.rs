@@ -28,7 +28,9 @@ impl Review {
             changes.conflicts().filter(|_| !markers),
             "pass --markers to leave git's conflict markers for the agent; or discard the sandbox's",
         )?;
-        let (layer, mut bases, mut merged) = (self.layer()?, NewBases::new(), Vec::new());
+        let layer = self.layer()?;
+        let mut bases = NewBases::new();
+        let mut merged = Vec::new();
         // Removals first, since a file may give way to a directory.
         for removals in [true, false] {
             for (path, sides) in &changes.sides {
@@ -40,11 +42,12 @@ impl Review {
                 let Some(new) = new.filter(|new| new.version.is_absent() == removals) else {
                     continue;
                 };
-                if new.state() != sides.own.state() {
-                    let put = || match layer.content(path)?.state().tracked() == sides.own.state() {
-                        true => layer.put(path, new),
-                        false => Err(std::io::Error::other("the sandbox has just changed it")),
-                    };
+                if new.state() != sides.theirs.state() {
+                    let put =
+                        || match layer.content(path)?.state().tracked() == sides.theirs.state() {
+                            true => layer.put(path, new),
+                            false => Err(std::io::Error::other("the sandbox has just changed it")),
+                        };
                     put()
                         .or_cannot(format_args!("sync {}", path.display()))
                         .map_err(|failure| failure.action("sync again for the rest"))?;

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use brig_base::ResultExt;
-use brig_unix::descriptors::{path_of, pin_beneath};
+use brig_unix::descriptors::{open_path_beneath, path_of};
 use brig_versions::attributes;
 use brig_versions::content::MAX_TEXT;
 use brig_versions::directory::{self, list_at, split};
@@ -48,9 +48,12 @@ pub enum Method {
 impl Method {
     pub fn of(Change { path, old, new, .. }: &Change) -> Method {
         let is_large = [old, new].iter().any(|side| side.version.stamp.size > MAX_TEXT);
-        let is_own = || old.pin().is_ok_and(|file| Keeper::is_linkable(&file).unwrap_or(false));
+        let is_own =
+            || old.open_path().is_ok_and(|file| Keeper::is_linkable(&file).unwrap_or(false));
         let is_the_file = || {
-            new.pin().and_then(Stamp::of).is_ok_and(|kept| kept.inode == new.version.stamp.inode)
+            new.open_path()
+                .and_then(Stamp::of)
+                .is_ok_and(|kept| kept.inode == new.version.stamp.inode)
         };
         // An undo of this one compares git's files with what they were, and so needs their copies.
         let is_gits = || matches!(role(Area::Git, path), Some(Role::Ref | Role::Index));
@@ -87,7 +90,8 @@ pub fn blocked_where(
         let at = changes.binary_search_by(|change| change.path.as_path().cmp(path)).ok()?;
         Some(changes[at].new.state())
     };
-    let (mut blocked, mut checked) = (HashSet::new(), HashMap::new());
+    let mut blocked = HashSet::new();
+    let mut checked = HashMap::new();
     for change in changes.iter().filter(|change| !change.new.version.is_absent()) {
         let mut is_blocked = false;
         for above in change.path.ancestors().skip(1).filter(|above| above.file_name().is_some()) {
@@ -124,8 +128,9 @@ pub fn blocked_where(
 /// Gives a file or directory a name that is free. It does nothing if there is none at `from`.
 pub fn rename(tree: &OwnedFd, from: &Path, to: &Path) -> Result<()> {
     let Some(moved) = find(tree, from)? else { return Ok(()) };
-    let ((source, from_name), (target, to_name)) = (split(from)?, split(to)?);
-    let source = directory::pin(tree, source)?;
+    let (source, from_name) = split(from)?;
+    let (target, to_name) = split(to)?;
+    let source = directory::open_path(tree, source)?;
     let target = directory::make_all(tree, target, Mode::from_raw_mode(0o777))?;
     if find(&target, to_name.as_ref())?.is_some() {
         return Err(io::ErrorKind::AlreadyExists.into());
@@ -211,7 +216,7 @@ fn make(tree: &OwnedFd, changes: &[Change], modes: NewModes) -> brig_base::Resul
         State::Directory => directory::make_all(tree, &change.path, Mode::from_raw_mode(0o777))
             .and_then(|_| {
                 Ok(attributes::replace(
-                    directory::pin(tree, &change.path)?,
+                    directory::open_path(tree, &change.path)?,
                     &change.new.version.attributes,
                 )?)
             }),
@@ -246,7 +251,7 @@ fn remove(tree: &OwnedFd, change: &Change) -> Result<()> {
 
 pub fn unlink(tree: &OwnedFd, path: &Path, flags: AtFlags) -> Result<()> {
     let (parent, name) = split(path)?;
-    Ok(rustix::fs::unlinkat(pin_beneath(tree, parent)?, name, flags)?)
+    Ok(rustix::fs::unlinkat(open_path_beneath(tree, parent)?, name, flags)?)
 }
 
 /// Removes a directory that holds only directories.
@@ -261,33 +266,34 @@ fn write(
     modes: NewModes,
 ) -> Result<()> {
     let (parent, name) = split(path)?;
-    let (parent, mode) =
-        (directory::make_all(tree, parent, Mode::from_raw_mode(0o777))?, new.version.permissions());
+    let parent = directory::make_all(tree, parent, Mode::from_raw_mode(0o777))?;
+    let mode = new.version.permissions();
     let describe = |file: &OwnedFd| -> Result<()> {
         attributes::replace(file, &new.version.attributes)?;
         Ok(rustix::fs::chmod(path_of(file), Mode::from_raw_mode(mode as _))?)
     };
     let method = if modes == NewModes::Exact { Method::of(change) } else { Method::Replace };
     match (&method, new.kept_at()) {
-        (Method::Metadata, _) => return describe(&old.pin()?),
+        (Method::Metadata, _) => return describe(&old.open_path()?),
         (Method::Patch(_), _) => {
-            let pinned = old.pin()?;
-            while_writable([&pinned].into_iter(), || {
-                let file = File::options().read(true).write(true).open(path_of(&pinned))?;
+            let path_fd = old.open_path()?;
+            while_writable([&path_fd].into_iter(), || {
+                let file = File::options().read(true).write(true).open(path_of(&path_fd))?;
                 new.write_patches(&file)
                     .and_then(|()| file.set_modified(new.version.stamp.modified_time()))
             })?;
-            return describe(&pinned);
+            return describe(&path_fd);
         }
         (Method::MoveBack, Some((steps, kept))) => {
-            let ((bin, number), file) = (split(kept)?, new.pin()?);
+            let (bin, number) = split(kept)?;
+            let file = new.open_path()?;
             if Stamp::of(&file)?.mode != new.version.stamp.mode
                 || attributes::all(&file) != new.version.attributes
             {
                 describe(&file)?;
             }
             check_unchanged(tree, change)?;
-            match rustix::fs::renameat(pin_beneath(steps, bin)?, number, &parent, name) {
+            match rustix::fs::renameat(open_path_beneath(steps, bin)?, number, &parent, name) {
                 Err(Errno::XDEV) => {}
                 moved => return Ok(moved?),
             }

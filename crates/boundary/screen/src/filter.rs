@@ -256,7 +256,8 @@ mod tests {
 
     #[test]
     fn the_clipboard_is_written_once_after_a_key_and_not_after_a_report() {
-        let (keys, write) = (KeyPress::default(), b"\x1b]52;c;QQ==\x07");
+        let keys = KeyPress::default();
+        let write = b"\x1b]52;c;QQ==\x07";
         let mut filter = Filter::new(keys.clone());
         let reports = b"\x1b[3;1R\x1b[I\x1b[<35;1;1M\x1b[?62;22c\x1bP>|xterm\x1b\\";
         (1..reports.len()).flat_map(|size| reports.chunks(size)).for_each(|piece| keys.note(piece));
@@ -280,7 +281,8 @@ mod tests {
         ) {
             let cut = |(text, skipped, taken): &(&str, usize, usize)| Vec::from_iter(text.bytes().skip(skipped % 3 * skipped / 2).take(*taken));
             let output = Vec::from_iter(pieces.iter().flat_map(cut).chain(noise));
-            let (whole, mut filter) = (Filter::new(KeyPress::default()).feed(&output), Filter::new(KeyPress::default()));
+            let whole = Filter::new(KeyPress::default()).feed(&output);
+            let mut filter = Filter::new(KeyPress::default());
             prop_assert_eq!(&Vec::from_iter(output.chunks(size).flat_map(|piece| filter.feed(piece))), &whole);
             prop_assert!(!whole.windows(5).any(|window| window == b"\x1b]52;"));
             prop_assert!(!String::from_utf8_lossy(&whole).contains(|c: char| c.is_control() && !c.is_ascii()));

@@ -38,7 +38,8 @@ pub fn has_keys(input: &[u8]) -> bool {
 /// Whether the user pressed a key or a button, and the start of a sequence that `input` ends with. A flood of
 /// answers is read in pieces, and neither half of one is a key. Nor is a move of the mouse.
 pub(crate) fn has_press(input: &[u8]) -> (bool, &[u8]) {
-    let (mut rest, mut has_press) = (input, false);
+    let mut rest = input;
+    let mut has_press = false;
     for (token, bytes) in tokens(input) {
         let is_cut = match rest {
             [ESC] => true,

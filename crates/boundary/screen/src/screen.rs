@@ -65,12 +65,14 @@ impl Screen {
     /// What brings a terminal of this size to this state, with the scrollback above it.
     pub fn repaint(&mut self) -> Vec<u8> {
         let draw = |parser: &mut Parser<Sequences>| {
-            let (shown, mut main) = (parser.screen(), Parser::default());
+            let shown = parser.screen();
+            let mut main = Parser::default();
             main.screen_mut().clone_from(shown);
             if shown.alternate_screen() {
                 main.process(b"\x1b[?1049l");
             }
-            let (mut lines, mut state) = (String::new(), BasicFormattedCaptureState::new());
+            let mut lines = String::new();
+            let mut state = BasicFormattedCaptureState::new();
             let all = BasicFormattedCaptureRange::Full(&mut state);
             main.screen()
                 .write_contents_formatted_basic(&mut lines, all)

@@ -120,7 +120,8 @@ impl FileSystem for Server {
         if parent == ROOT_ID && name.to_bytes() == INSTALLS_SHARE.as_bytes() {
             return self.mounting.installs.entry(INSTALLS_ROOT);
         }
-        let (mut tree, name) = (self.tree(), Name::new(name)?);
+        let mut tree = self.tree();
+        let name = Name::new(name)?;
         Ok(match group(&context) {
             REMOVING_GROUP => tree.lookup_removed(parent, name),
             CREATING_GROUP | DETACHING_GROUP => Err(Errno::NOENT),
@@ -204,7 +205,7 @@ impl FileSystem for Server {
     }
 
     fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
-        let (link, _) = self.tree().nodes.pin(node)?;
+        let (link, _) = self.tree().nodes.open_path(node)?;
         Ok(rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes())
     }
 
@@ -391,7 +392,8 @@ impl FileSystem for Server {
             // The others shift all that follows.
             _ => at..u64::MAX,
         };
-        let (edit, requester) = (Edit::Write(overwritten), by(&context, Some(handle)));
+        let edit = Edit::Write(overwritten);
+        let requester = by(&context, Some(handle));
         Ok(self.tree().change_node((node, requester), Some(edit), |tree| {
             tree.write(node, handle, allocate)
         })?)
@@ -425,7 +427,7 @@ impl FileSystem for Server {
     #[allow(unsafe_code)]
     fn statfs(&self, context: Context, node: u64) -> Result<libc::statvfs64> {
         self.await_mount(&context, node)?;
-        let (file, _) = self.tree().nodes.pin_or_open(node)?;
+        let (file, _) = self.tree().nodes.open_path_or_file(node)?;
         let mut usage = std::mem::MaybeUninit::uninit();
         // SAFETY: `usage` has room for the result, and is read only after the call has filled it.
         unsafe {

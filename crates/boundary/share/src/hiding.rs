@@ -40,7 +40,9 @@ fn inode_of(path: &Path) -> Option<Inode> {
 impl Hiding {
     /// `top` is the shared directory.
     pub fn new(spec: &ShareSpec, top: &Path) -> io::Result<Hiding> {
-        let (mut hidden, mut reserved, mut anchored) = (HashSet::new(), Vec::new(), HashSet::new());
+        let mut hidden = HashSet::new();
+        let mut reserved = Vec::new();
+        let mut anchored = HashSet::new();
         for path in &spec.hidden {
             let real = path.canonicalize();
             let spellings = || [path].into_iter().chain(&real);

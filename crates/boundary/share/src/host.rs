@@ -132,20 +132,20 @@ impl Descriptors {
         rustix::fs::open("/proc/self/fd", flags, Mode::empty()).map(Descriptors)
     }
 
-    pub fn reopen(&self, pinned: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
-        rustix::fs::openat(&self.0, entry(pinned), flags | OFlags::CLOEXEC, Mode::empty())
+    pub fn reopen(&self, path_fd: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
+        rustix::fs::openat(&self.0, entry(path_fd), flags | OFlags::CLOEXEC, Mode::empty())
     }
 
-    pub fn chmod(&self, pinned: &OwnedFd, mode: Mode) -> Result<()> {
-        rustix::fs::chmodat(&self.0, entry(pinned), mode, AtFlags::empty())
+    pub fn chmod(&self, path_fd: &OwnedFd, mode: Mode) -> Result<()> {
+        rustix::fs::chmodat(&self.0, entry(path_fd), mode, AtFlags::empty())
     }
 
-    pub fn set_times(&self, pinned: &OwnedFd, times: &Timestamps) -> Result<()> {
-        rustix::fs::utimensat(&self.0, entry(pinned), times, AtFlags::empty())
+    pub fn set_times(&self, path_fd: &OwnedFd, times: &Timestamps) -> Result<()> {
+        rustix::fs::utimensat(&self.0, entry(path_fd), times, AtFlags::empty())
     }
 
-    pub fn link(&self, pinned: &OwnedFd, directory: &OwnedFd, name: &CStr) -> Result<()> {
-        rustix::fs::linkat(&self.0, entry(pinned), directory, name, AtFlags::SYMLINK_FOLLOW)
+    pub fn link(&self, path_fd: &OwnedFd, directory: &OwnedFd, name: &CStr) -> Result<()> {
+        rustix::fs::linkat(&self.0, entry(path_fd), directory, name, AtFlags::SYMLINK_FOLLOW)
     }
 
     /// Runs `action`, and if the modes of `files` are in its way, again with the owner's rights

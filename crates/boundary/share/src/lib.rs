@@ -86,10 +86,12 @@ pub fn serve(
     rustix::process::umask(rustix::fs::Mode::empty());
     confinement.apply()?;
     let (server, Queues { orders, jobs }) = server::Server::new(shares, quota, recording)?;
-    let (counts, replies) =
-        (Arc::new(Counts::new()), Arc::new(Replies::new(supervisor.try_clone()?)));
-    let (notifying, counted, ordering, mounting) =
-        (server.clone(), Arc::clone(&counts), Arc::clone(&replies), server.clone());
+    let counts = Arc::new(Counts::new());
+    let replies = Arc::new(Replies::new(supervisor.try_clone()?));
+    let notifying = server.clone();
+    let counted = Arc::clone(&counts);
+    let ordering = Arc::clone(&replies);
+    let mounting = server.clone();
     std::thread::spawn(move || notifier::run(&notifying, &counted, &supervisor, &replies));
     std::thread::spawn(move || {
         orders.into_iter().try_for_each(|order| ordering.send(&FromServer::Order(order)))

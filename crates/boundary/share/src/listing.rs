@@ -59,7 +59,8 @@ impl Listing {
         let device = Status::of(directory)?.inode().0;
         let buffer = vec![0; (size as usize).min(MAX_BATCH)];
         let mut batch = ReadDir::new(directory, offset, buffer)?;
-        let (mut entries, mut reached) = (Vec::new(), None);
+        let mut entries = Vec::new();
+        let mut reached = None;
         while let Some(entry) = batch.next() {
             reached = Some(entry.offset);
             // A mount point is listed under the inode that it covers, so ask about each directory.
@@ -91,10 +92,11 @@ pub struct Snapshot(Vec<Listed>);
 
 impl Snapshot {
     pub fn take(nodes: &Nodes, id: NodeId) -> io::Result<Snapshot> {
-        let (share, path) = (nodes.share_of(id)?, nodes.path_of(id)?);
+        let share = nodes.share_of(id)?;
+        let path = nodes.path_of(id)?;
         let directory = |id: NodeId| -> io::Result<u64> {
             let stable = nodes.get(id)?.identity.and_then(|identity| identity.stable_inode());
-            Ok(stable.unwrap_or(share.guest_inode(nodes.pin(id)?.1.inode())))
+            Ok(stable.unwrap_or(share.guest_inode(nodes.open_path(id)?.1.inode())))
         };
         let mut entries = Vec::new();
         let mut add = |name: CString, inode: u64, kind: FileType| {
@@ -109,8 +111,11 @@ impl Snapshot {
         add(c"..".into(), directory(nodes.get(id)?.parent().unwrap_or(id))?, FileType::Directory);
         for name in share.list(&path)? {
             // The host may have removed it since.
-            let Ok(status) = share.pin(&path.join(&name)).and_then(Status::of) else { continue };
-            let (name, kind) = (CString::new(name.as_bytes())?, status.kind());
+            let Ok(status) = share.open_path(&path.join(&name)).and_then(Status::of) else {
+                continue;
+            };
+            let name = CString::new(name.as_bytes())?;
+            let kind = status.kind();
             if nodes.visibility(id, &name, kind.is_dir())? != Visibility::Hidden
                 && !share.hides(&status)
             {

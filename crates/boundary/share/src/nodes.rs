@@ -63,7 +63,8 @@ pub struct Node {
 
 impl Node {
     fn new(share: usize, identity: Option<Identity>) -> Node {
-        let (places, open) = (Vec::new(), Vec::new());
+        let places = Vec::new();
+        let open = Vec::new();
         Node {
             share,
             identity,
@@ -194,8 +195,10 @@ impl Nodes {
         (parent, name): (NodeId, Name<'_>),
         status: &Status,
     ) -> Result<(usize, Identity)> {
-        let (share, identity) = (self.get(parent)?.share, status.identity());
-        let (own, layer) = ((share, identity), self.shares[share].layer());
+        let share = self.get(parent)?.share;
+        let identity = status.identity();
+        let own = (share, identity);
+        let layer = self.shares[share].layer();
         if self.is_local_at(parent, name)? {
             return Ok(own);
         }
@@ -228,7 +231,7 @@ impl Nodes {
             || status.0.stx_nlink > 1
                 && !common.is_some_and(|node| node.is_at(parent, name.as_c_str()))
                 && share
-                    .pin(&self.path(parent, name.as_c_str())?)
+                    .open_path(&self.path(parent, name.as_c_str())?)
                     .is_ok_and(|file| links::has_others(file, status)))
     }
 
@@ -245,7 +248,8 @@ impl Nodes {
     /// Has the node stand for another file, which has taken its place under its one name.
     pub fn replace(&mut self, id: NodeId, status: &Status) -> Result<()> {
         let node = self.get_mut(id)?;
-        let (share, old) = (node.share, node.identity.replace(status.identity()));
+        let share = node.share;
+        let old = node.identity.replace(status.identity());
         self.by_identity.remove(&(share, old.ok_or(Errno::INVAL)?));
         self.by_identity.insert((share, status.identity()), id);
         Ok(())
@@ -271,7 +275,8 @@ impl Nodes {
         place: (NodeId, Name<'_>),
         status: &Status,
     ) -> Result<()> {
-        let (key, is_local) = (self.key(place, status)?, self.is_local_at(place.0, place.1)?);
+        let key = self.key(place, status)?;
+        let is_local = self.is_local_at(place.0, place.1)?;
         let node = self.get_mut(id)?;
         let old = (key.0, node.identity.ok_or(Errno::INVAL)?);
         (node.identity, node.is_local, node.cached, node.reported) =
@@ -395,22 +400,23 @@ impl Nodes {
     }
 
     /// Pins the node's file, or says that it is no longer there.
-    pub fn pin(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
+    pub fn open_path(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
         let node = self.get(id)?;
         let share = &self.shares[node.share];
         let with_status = |file: OwnedFd| Status::of(&file).map(|status| (file, status));
         if node.is_share_root() {
-            return share.pin_root().and_then(with_status);
+            return share.open_root().and_then(with_status);
         }
         self.locate(id).map(|(file, status, _)| (file, status))
     }
 
-    /// As [`Nodes::pin`] for any node but a share's root, with the path that leads to it.
+    /// As [`Nodes::open_path`] for any node but a share's root, with the path that leads to it.
     pub fn locate(&self, id: NodeId) -> Result<(OwnedFd, Status, PathBuf)> {
-        let (node, mut failure) = (self.get(id)?, Errno::STALE);
+        let node = self.get(id)?;
+        let mut failure = Errno::STALE;
         let walk = |(parent, name): &(NodeId, CString)| {
             let path = self.path(*parent, name)?;
-            let file = self.shares[node.share].pin(&path)?;
+            let file = self.shares[node.share].open_path(&path)?;
             Status::of(&file).map(|status| (file, status, path))
         };
         for place in node.places.iter().rev() {
@@ -425,9 +431,9 @@ impl Nodes {
         Err(failure)
     }
 
-    /// As [`Nodes::pin`], but a file that has lost its names will do while the guest has it open.
-    pub fn pin_or_open(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
-        self.pin(id).or_else(|error| {
+    /// As [`Nodes::open_path`], but a file that has lost its names will do while the guest has it open.
+    pub fn open_path_or_file(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
+        self.open_path(id).or_else(|error| {
             let file = self.get(id)?.open_file().ok_or(error)?;
             Ok((rustix::io::fcntl_dupfd_cloexec(&*file, 0)?, Status::of(&*file)?))
         })
@@ -444,13 +450,14 @@ impl Nodes {
 
     /// Whether the guest may change the file itself.
     pub fn check_changeable(&self, id: NodeId) -> Result<()> {
-        let (node, share) = (self.get(id)?, self.share_of(id)?);
+        let node = self.get(id)?;
+        let share = self.share_of(id)?;
         share.check_writable()?;
         if !share.hiding.has_frozen() {
             return Ok(());
         }
         // The host has moved a file that the guest holds open, perhaps to where it is frozen.
-        if self.pin(id).is_err() && self.pin_or_open(id)?.1.0.stx_nlink > 0 {
+        if self.open_path(id).is_err() && self.open_path_or_file(id)?.1.0.stx_nlink > 0 {
             return Err(Errno::ROFS);
         }
         for (parent, name) in &node.places {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use brig_base::tokens;
 use brig_dependencies::stores::References;
-use brig_unix::descriptors::pin_beneath;
+use brig_unix::descriptors::open_path_beneath;
 use brig_versions::state::reopen;
 use rustix::io::{Errno, Result};
 
@@ -14,7 +14,7 @@ use crate::spec::Selection;
 
 impl Selection {
     /// Pins `path` below `top`, if it is selected. The directories above it were when the guest looked them up.
-    pub(crate) fn pin(
+    pub(crate) fn open_path(
         &self,
         top: &OwnedFd,
         path: &Path,
@@ -23,7 +23,7 @@ impl Selection {
         if let Some(substitute) = references.and_then(|references| references.substitute(path)) {
             return rustix::io::fcntl_dupfd_cloexec(substitute, 0);
         }
-        let found = pin_beneath(top, path)?;
+        let found = open_path_beneath(top, path)?;
         let status = Status::of(&found)?;
         let is_selected = match self {
             Selection::All => true,

@@ -14,7 +14,7 @@ use brig_dependencies::stores::References;
 use brig_dependencies::table::Table;
 use brig_overlay::layer::Layer;
 use brig_protect::Protection;
-use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use brig_unix::descriptors::{open_path_absolute, open_path_beneath};
 use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 
@@ -53,7 +53,7 @@ pub struct Share {
 
 impl Share {
     pub fn open(spec: &ShareSpec) -> io::Result<Share> {
-        let base = pin_absolute(&spec.path).map_err(|error| {
+        let base = open_path_absolute(&spec.path).map_err(|error| {
             let cause = match error {
                 Errno::LOOP => "it is behind a symlink".to_owned(),
                 other => other.to_string(),
@@ -65,16 +65,19 @@ impl Share {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
         // One that has gone is served as the empty directory that it would cover.
-        let pinned = |graft: &Graft| Some((graft.clone(), pin_absolute(&graft.host).ok()?));
-        let mut grafts: Vec<_> = spec.grafts.iter().filter_map(pinned).collect();
+        let path_fd = |graft: &Graft| Some((graft.clone(), open_path_absolute(&graft.host).ok()?));
+        let mut grafts: Vec<_> = spec.grafts.iter().filter_map(path_fd).collect();
         grafts.sort_by(|(one, _), (other, _)| other.path.cmp(&one.path));
-        let pin_both = |own: &DependencySpec| {
-            io::Result::Ok((own.clone(), [pin_absolute(&own.table)?, pin_absolute(&own.verdicts)?]))
+        let open_both = |own: &DependencySpec| {
+            io::Result::Ok((
+                own.clone(),
+                [open_path_absolute(&own.table)?, open_path_absolute(&own.verdicts)?],
+            ))
         };
         Ok(Share {
             hiding: Hiding::new(spec, &top)?,
             guest_top: spec.guest_path.clone(),
-            dependencies: spec.dependencies.as_ref().map(pin_both).transpose()?,
+            dependencies: spec.dependencies.as_ref().map(open_both).transpose()?,
             table: None,
             references: HashMap::new(),
             grafts,
@@ -114,10 +117,10 @@ impl Share {
         Ok(self)
     }
 
-    pub fn pin_root(&self) -> Result<OwnedFd> {
+    pub fn open_root(&self) -> Result<OwnedFd> {
         match &self.member {
-            _ if self.layer.is_some() => self.pin("".as_ref()),
-            Some(member) => pin_beneath(&self.base, member),
+            _ if self.layer.is_some() => self.open_path("".as_ref()),
+            Some(member) => open_path_beneath(&self.base, member),
             None => rustix::io::fcntl_dupfd_cloexec(&self.base, 0),
         }
     }
@@ -131,9 +134,9 @@ impl Share {
     }
 
     /// What the guest would find at `path`, if nothing were hidden.
-    pub fn pin(&self, path: &Path) -> Result<OwnedFd> {
-        let local = self.table.as_ref().and_then(|table| table.pin(path));
-        local.unwrap_or_else(|| self.pin_underlying(path))
+    pub fn open_path(&self, path: &Path) -> Result<OwnedFd> {
+        let local = self.table.as_ref().and_then(|table| table.open_path(path));
+        local.unwrap_or_else(|| self.open_underlying(path))
     }
 
     /// Whether the table of dependency directories says what is at `path`.
@@ -141,19 +144,19 @@ impl Share {
         self.table.as_ref().is_some_and(|table| table.decides(path))
     }
 
-    /// As [`Share::pin`], if the guest had no dependency directories of its own.
-    pub fn pin_underlying(&self, path: &Path) -> Result<OwnedFd> {
+    /// As [`Share::open_path`], if the guest had no dependency directories of its own.
+    pub fn open_underlying(&self, path: &Path) -> Result<OwnedFd> {
         let Some((graft, top, below)) = self.graft_of(path) else {
             return match (self.layer(), self.protected()) {
-                (Some(layer), _) => layer.pin(path).map_err(errno),
+                (Some(layer), _) => layer.open_path(path).map_err(errno),
                 (_, Some(layer)) => brig_protect::view(layer, path).map_err(errno),
-                _ => pin_beneath(self.pin_root()?, path),
+                _ => open_path_beneath(self.open_root()?, path),
             };
         };
         if below.as_os_str().is_empty() {
             return rustix::io::fcntl_dupfd_cloexec(top, 0);
         }
-        graft.selection.pin(top, below, self.references.get(&graft.path))
+        graft.selection.open_path(top, below, self.references.get(&graft.path))
     }
 
     /// The grafts that are package managers' stores.
@@ -175,7 +178,7 @@ impl Share {
     /// The names in a directory, hidden ones among them.
     pub fn list(&self, path: &Path) -> Result<BTreeSet<OsString>> {
         if self.is_local(path) {
-            return Ok(brig_versions::directory::list(&self.pin(path)?)
+            return Ok(brig_versions::directory::list(&self.open_path(path)?)
                 .map_err(errno)?
                 .into_keys()
                 .collect());
@@ -194,7 +197,7 @@ impl Share {
     pub fn list_underlying(&self, path: &Path) -> Result<BTreeSet<OsString>> {
         let listed = match self.layer().or(self.protected()).filter(|_| !self.is_grafted(path)) {
             Some(layer) => layer.list(path),
-            None => brig_versions::directory::list(&self.pin_underlying(path)?),
+            None => brig_versions::directory::list(&self.open_underlying(path)?),
         };
         let grafted = self.grafts.iter().filter(|(graft, _)| graft.path.parent() == Some(path));
         let grafted = grafted.filter_map(|(graft, _)| graft.path.file_name()).map(Into::into);
@@ -211,7 +214,7 @@ impl Share {
         self.protected().is_some_and(|layer| {
             let is_hosts_too = |name: &OsString| {
                 layer
-                    .pin_host(&directory.join(name))
+                    .open_host_path(&directory.join(name))
                     .is_ok_and(|found| Status::of(found).is_ok_and(|found| found.kind().is_dir()))
             };
             let own =
@@ -229,7 +232,7 @@ impl Share {
             .iter()
             .flat_map(|table| table.names_in(directory))
             .map(|(name, _)| directory.join(name));
-        paths.any(|path| kind(self.pin(&path)) != kind(self.pin_underlying(&path)))
+        paths.any(|path| kind(self.open_path(&path)) != kind(self.open_underlying(&path)))
     }
 
     /// A directory may not carry what is hidden or frozen out from under its rule.
@@ -238,19 +241,18 @@ impl Share {
             return Ok(());
         }
         let listed = self.layer().or(self.protected()).map_or_else(
-            || brig_versions::directory::list(&self.pin_underlying(from)?),
+            || brig_versions::directory::list(&self.open_underlying(from)?),
             |layer| layer.list(from),
         );
         for (name, kind) in listed.map_err(errno)? {
-            let (from, to) = (from.join(&name), to.join(&name));
-            let (before, after) = (
-                self.hiding.visibility(&from, kind.is_dir()),
-                self.hiding.visibility(&to, kind.is_dir()),
-            );
+            let from = from.join(&name);
+            let to = to.join(&name);
+            let before = self.hiding.visibility(&from, kind.is_dir());
+            let after = self.hiding.visibility(&to, kind.is_dir());
             // In a layer it would be copied, which only what the guest can read may be.
             let is_copied = self.layer.is_some()
                 && (before == Visibility::Hidden
-                    || self.hides(&Status::of(self.pin_underlying(&from)?)?));
+                    || self.hides(&Status::of(self.open_underlying(&from)?)?));
             if before != after || is_copied {
                 return Err(Errno::BUSY);
             } else if kind.is_dir() {

@@ -99,7 +99,8 @@ impl Server {
             &snapshots,
             self.mounting.descriptors.clone(),
         ));
-        let (slot, server) = (self.mounting.installs.add(object, snapshot.clone()), self.clone());
+        let slot = self.mounting.installs.add(object, snapshot.clone());
+        let server = self.clone();
         std::thread::Builder::new().spawn(move || {
             snapshot.hold_all(|| Arc::strong_count(&snapshot) > 1);
             is_changed.then(|| server.store_snapshots());
@@ -114,12 +115,13 @@ impl Server {
             let Ok((install, snapshots)) = self.origin_of(&object) else { continue };
             let link = |from: &Path, to: &Path| {
                 // The lock keeps the recorder from asking at the same time.
-                let (tree, supervisor) = (self.tree(), self.mounting.supervisor.as_ref());
+                let tree = self.tree();
+                let supervisor = self.mounting.supervisor.as_ref();
                 let (supervisor, number) = supervisor
                     .zip(tree.recorded_share(install.share))
                     .ok_or(io::ErrorKind::Unsupported)?;
-                let (from, to) =
-                    (install.source.0.join(from).into(), Table::snapshot_path(to).into());
+                let from = install.source.0.join(from).into();
+                let to = Table::snapshot_path(to).into();
                 Question::Link { tree: number, from, store: Store::Dependencies, to }
                     .ask(supervisor)
                     .map(drop)
@@ -149,7 +151,8 @@ impl Server {
     }
 
     pub fn take_report(&self, report: Report) -> Result<()> {
-        let (needs_storing, server) = (self.tree().take_report(report)?, self.clone());
+        let needs_storing = self.tree().take_report(report)?;
+        let server = self.clone();
         needs_storing
             .then(|| std::thread::Builder::new().spawn(move || server.store_snapshots()))
             .transpose()
@@ -159,14 +162,16 @@ impl Server {
     /// Gives the guest the host's changes, where it has made none itself. It is `thorough` before a command. For a
     /// line that the user has typed, it neither waits for an install to end nor scans one that is not watched.
     pub fn follow_host(&self, is_thorough: bool) -> Result<()> {
-        let (installs, mut changes) = (self.tree().follow_host()?, Vec::new());
+        let installs = self.tree().follow_host()?;
+        let mut changes = Vec::new();
         let ignored = installs
             .first()
             .map(|(share, path, _)| self.tree().install(*share, path, path))
             .transpose()?;
         ignored.iter().for_each(|install| locked(&self.mounting.watch).gather(&install.ignored));
         for (share, path, inode) in installs {
-            let (key, watch) = (Key::new((share, path.clone())), locked(&self.mounting.watch));
+            let key = Key::new((share, path.clone()));
+            let watch = locked(&self.mounting.watch);
             if watch.is_clean(&key, inode) || !is_thorough && watch.is_unwatched(&key) {
                 continue;
             }

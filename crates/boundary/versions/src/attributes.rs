@@ -71,7 +71,8 @@ impl Owner {
     }
 
     pub fn record_entry(self, directory: impl AsFd, name: &[u8]) -> Result<()> {
-        let (before, key) = (entries(&directory), hash(name));
+        let before = entries(&directory);
+        let key = hash(name);
         let mut after: Vec<_> = before.iter().copied().filter(|entry| entry[0] != key).collect();
         after.extend((self != Owner::default()).then_some([key, self.uid, self.gid]));
         after.drain(..after.len().saturating_sub(MAX_ENTRIES));
@@ -175,7 +176,8 @@ fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
 
 /// A read-only file takes no attribute, so it is made writable for the moment.
 fn write(file: impl AsFd, name: &[u8], value: Option<&[u8]>, flags: XattrFlags) -> Result<()> {
-    let (path, name) = (path_of(&file), [PREFIX, name].concat());
+    let path = path_of(&file);
+    let name = [PREFIX, name].concat();
     let attempt = || match value {
         Some(value) => rustix::fs::setxattr(&path, &name[..], value, flags),
         None => rustix::fs::removexattr(&path, &name[..]),

@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use brig_base::ResultExt;
-use brig_unix::descriptors::pin_beneath;
+use brig_unix::descriptors::open_path_beneath;
 use rustix::fs::Mode;
 use sha2::{Digest, Sha256};
 
@@ -46,7 +46,8 @@ impl Base {
     /// Nothing if `directory` has no manifest yet. `layer` is the layer's directory.
     pub fn open(directory: &OwnedFd, layer: &OwnedFd) -> Result<Option<Base>> {
         let Some(manifest) = Manifest::open(directory)? else { return Ok(None) };
-        let (objects, store) = (Objects::open(directory, OBJECTS)?, Store::open(layer, CONTENTS)?);
+        let objects = Objects::open(directory, OBJECTS)?;
+        let store = Store::open(layer, CONTENTS)?;
         Ok(Some(Base {
             manifest,
             objects,
@@ -113,7 +114,8 @@ impl Base {
         if let Some(found) = find(&served, name.as_ref())? {
             return Ok(Some(found));
         }
-        let (content, draft) = (self.content(Some(entry)), format!("draft-{}", std::process::id()));
+        let content = self.content(Some(entry));
+        let draft = format!("draft-{}", std::process::id());
         if !content.is_kept() {
             return Ok(None);
         } else if let Some(file) = content.create(&served, draft.as_ref(), 0o600)? {
@@ -124,7 +126,7 @@ impl Base {
             file.set_modified(content.version.stamp.modified_time())?;
         }
         rustix::fs::renameat(&served, &draft, &served, &name)?;
-        Ok(Some(pin_beneath(&served, name.as_ref())?))
+        Ok(Some(open_path_beneath(&served, name.as_ref())?))
     }
 
     /// The names that [`Base::find`] finds in a directory.

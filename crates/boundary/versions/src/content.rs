@@ -101,7 +101,7 @@ impl Content {
     }
 
     /// Opens the file that has all its bytes.
-    pub fn pin(&self) -> Result<OwnedFd> {
+    pub fn open_path(&self) -> Result<OwnedFd> {
         match &self.source {
             Source::At(tree, path) | Source::Kept(tree, path) => {
                 Ok(find(tree, path)?.ok_or(io::ErrorKind::NotFound)?)
@@ -139,7 +139,8 @@ impl Content {
 
     /// The ranges in which it may differ from the very file `base`, if it is a patch of that.
     pub fn ranges_over(&self, base: &Content) -> Option<Vec<Range<u64>>> {
-        let (mut ranges, mut content) = (Vec::new(), self);
+        let mut ranges = Vec::new();
+        let mut content = self;
         while let Source::Patched(patch, inner) = &content.source {
             ranges.extend(patch.ranges.iter().cloned());
             content = inner.as_ref()?;
@@ -150,7 +151,8 @@ impl Content {
 
     /// Writes its patches into a file that holds their base, the nearest to that first.
     pub fn write_patches(&self, file: &File) -> Result<()> {
-        let (mut layers, mut content) = (Vec::new(), Some(self));
+        let mut layers = Vec::new();
+        let mut content = Some(self);
         while let Some(Described { version, source: Source::Patched(patch, base) }) =
             content.map(Deref::deref)
         {
@@ -255,8 +257,8 @@ impl Content {
     }
 
     /// A file that is kept by a link has the mode that the guest last gave it.
-    fn open(&self, pinned: &OwnedFd) -> Result<File> {
-        if self.kept_at().is_some() { open_as_owner(pinned) } else { reopen(pinned) }
+    fn open(&self, path_fd: &OwnedFd) -> Result<File> {
+        if self.kept_at().is_some() { open_as_owner(path_fd) } else { reopen(path_fd) }
     }
 
     /// Fills an empty file. The error is `InvalidData` if the bytes are no longer this version's.

@@ -18,7 +18,8 @@ static ZEROS: [u8; BLOCK] = [0; BLOCK];
 /// The digest is the file's SHA-256, unless an aligned 64 KiB block is all zeros. Such blocks count
 /// by their position only, so two equal files have one digest wherever their holes are.
 pub fn of_file(file: &File, copy: Option<&File>) -> io::Result<[u8; 32]> {
-    let (mut hasher, size) = (Hasher::default(), file.metadata()?.len());
+    let mut hasher = Hasher::default();
+    let size = file.metadata()?.len();
     for_each_block(file, size, |block, offset| {
         hasher.update(block, offset);
         copy.map_or(Ok(()), |copy| write_sparse(copy, block, offset))
@@ -105,7 +106,8 @@ fn for_each_block(
     size: u64,
     mut visit: impl FnMut(&[u8], u64) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (mut offset, mut buffer) = (0, vec![0; size.min(BLOCK as u64) as usize]);
+    let mut offset = 0;
+    let mut buffer = vec![0; size.min(BLOCK as u64) as usize];
     while offset < size {
         offset = next_data(file, offset)?.clamp(offset, size) / BLOCK as u64 * BLOCK as u64;
         let block = &mut buffer[..(size - offset).min(BLOCK as u64) as usize];
@@ -120,8 +122,9 @@ fn for_each_block(
 
 /// The SHA-256 of every byte, holes included, which the journals of older releases hold.
 pub fn dense(file: &File) -> io::Result<[u8; 32]> {
-    let (mut rest, mut hash, mut buffer) =
-        (file.take(file.metadata()?.len()), Sha256::new(), vec![0; BLOCK]);
+    let mut rest = file.take(file.metadata()?.len());
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; BLOCK];
     while let count @ 1.. = rest.read(&mut buffer)? {
         hash.update(&buffer[..count]);
     }
@@ -174,7 +177,8 @@ mod tests {
 
     #[test]
     fn a_terabyte_of_holes_is_hashed_and_stays_sparse() {
-        let (file, copy) = (sparse(1 << 40, &[5, 1 << 39]), tempfile::tempfile().unwrap());
+        let file = sparse(1 << 40, &[5, 1 << 39]);
+        let copy = tempfile::tempfile().unwrap();
         let hash = of_file(&file, Some(&copy)).unwrap();
         assert_eq!(of_file(&copy, None).unwrap(), hash);
         assert_ne!(of_file(&sparse(1 << 40, &[5, 1 << 38]), None).unwrap(), hash);
@@ -191,7 +195,8 @@ mod tests {
             size in prop_oneof![0..300_000u64, (0..5u64).prop_map(|blocks| blocks << 16)],
             marks in prop::collection::vec(0..300_000u64, 0..6),
         ) {
-            let (file, [dense, copy]) = (sparse(size, &marks), [0; 2].map(|_| tempfile::tempfile().unwrap()));
+            let file = sparse(size, &marks);
+            let [dense, copy] = [0; 2].map(|_| tempfile::tempfile().unwrap());
             let content = bytes(&file);
             dense.write_all_at(&content, 0).unwrap();
             let hash = of_file(&file, Some(&copy)).unwrap();

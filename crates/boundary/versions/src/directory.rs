@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use brig_unix::descriptors::{path_of, pin_beneath};
+use brig_unix::descriptors::{open_path_beneath, path_of};
 use brig_unix::tree::Listing;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -18,10 +18,10 @@ use crate::state::{find, kind};
 /// Each name with its type.
 pub type Listed = BTreeMap<OsString, FileType>;
 
-pub fn list(pinned: &OwnedFd) -> Result<Listed> {
+pub fn list(path_fd: &OwnedFd) -> Result<Listed> {
     let mut listed = Listed::new();
     for entry in Dir::new(rustix::fs::openat(
-        pinned,
+        path_fd,
         ".",
         OFlags::DIRECTORY | OFlags::CLOEXEC,
         Mode::empty(),
@@ -29,7 +29,7 @@ pub fn list(pinned: &OwnedFd) -> Result<Listed> {
         let entry = entry?;
         let kind = match entry.file_type() {
             FileType::Unknown => FileType::from_raw_mode(
-                rustix::fs::statat(pinned, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
+                rustix::fs::statat(path_fd, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
             ),
             known => known,
         };
@@ -53,23 +53,23 @@ pub fn split(path: &Path) -> Result<(&Path, &OsStr)> {
 
 /// Pins the directory at `path`, after making it and its parents where they are missing.
 pub fn make_all(top: &OwnedFd, path: &Path, mode: Mode) -> Result<OwnedFd> {
-    if let (Err(Errno::NOENT), Ok((parent, name))) = (pin_beneath(top, path), split(path)) {
+    if let (Err(Errno::NOENT), Ok((parent, name))) = (open_path_beneath(top, path), split(path)) {
         match rustix::fs::mkdirat(make_all(top, parent, mode)?, name, mode) {
             Err(Errno::EXIST) => {}
             made => made?,
         }
     }
-    Ok(pin_beneath(top, path)?)
+    Ok(open_path_beneath(top, path)?)
 }
 
 /// Fails for what is no directory, a link to one included.
-pub fn pin(top: &OwnedFd, path: &Path) -> Result<OwnedFd> {
-    let found = pin_beneath(top, path)?;
+pub fn open_path(top: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+    let found = open_path_beneath(top, path)?;
     if kind(&found)?.is_dir() { Ok(found) } else { Err(ErrorKind::NotADirectory.into()) }
 }
 
 pub fn chmod(top: &OwnedFd, path: &Path, mode: Mode) -> Result<()> {
-    let directory = pin(top, path)?;
+    let directory = open_path(top, path)?;
     Ok(rustix::fs::chmod(path_of(&directory), mode)?)
 }
 

@@ -76,7 +76,9 @@ impl Reader {
         from: u64,
         mut visit: impl FnMut(T, Position),
     ) -> Result<u64> {
-        let (mut reader, mut bytes, mut end) = (BufReader::new(&self.0), Vec::new(), from);
+        let mut reader = BufReader::new(&self.0);
+        let mut bytes = Vec::new();
+        let mut end = from;
         reader.seek(SeekFrom::Start(from))?;
         while reader.by_ref().take(MAX_RECORD).read_until(0, &mut bytes)? > 0
             && bytes.ends_with(&[0])

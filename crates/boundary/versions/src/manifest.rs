@@ -101,7 +101,8 @@ impl Manifest {
         let Some(file) = find(directory, FILE.as_ref())?.as_ref().map(reopen).transpose()? else {
             return Ok(None);
         };
-        let (end, mut offset) = (file.metadata()?.len().saturating_sub(8), [0; 8]);
+        let end = file.metadata()?.len().saturating_sub(8);
+        let mut offset = [0; 8];
         file.read_exact_at(&mut offset, end)?;
         let offset = u64::from_le_bytes(offset).min(end);
         let version: u32 = decode(&file, (offset, (end - offset).min(5)))?;
@@ -120,7 +121,8 @@ impl Manifest {
             let (parent, name) = directory::split(path)?;
             blocks.entry(parent.as_os_str()).or_default().push((name, entry));
         }
-        let (mut bytes, mut spans) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut spans = Vec::new();
         for (path, block) in blocks {
             let offset = bytes.len() as u64;
             bytes = postcard::to_extend(&block, bytes).map_err(io::Error::other)?;
@@ -147,7 +149,8 @@ impl Manifest {
 
     /// The entry at `path`, or the live one above it, with the rest of the path.
     pub fn find<'a>(&self, path: &'a Path) -> Result<Option<(Entry, &'a Path)>> {
-        let (mut parent, mut rest) = (PathBuf::new(), path.iter());
+        let mut parent = PathBuf::new();
+        let mut rest = path.iter();
         while let Some(name) = rest.next() {
             match self.directory(&parent)?.get(name) {
                 Some(Entry::Directory) => parent.push(name),
@@ -194,7 +197,8 @@ mod tests {
             (at, byte) in (0..200u64, any::<u8>()),
         ) {
             let scratch = tempfile::tempdir().unwrap();
-            let (directory, mut entries) = (File::open(&scratch).unwrap().into(), Entries::new());
+            let directory = File::open(&scratch).unwrap().into();
+            let mut entries = Entries::new();
             for path in paths.iter().map(Path::new) {
                 let parents = path.ancestors().skip(1).filter(|parent| parent.file_name().is_some());
                 entries.extend(parents.map(|parent| (parent.into(), Entry::Directory)));

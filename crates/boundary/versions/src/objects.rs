@@ -6,7 +6,7 @@ use std::io::{self, Result};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use brig_unix::descriptors::{path_of, pin_beneath};
+use brig_unix::descriptors::{open_path_beneath, path_of};
 use gix_object::{Find, FindHeader};
 use gix_odb::store::init::{Options, Slots};
 use rustix::fs::{AtFlags, Mode};
@@ -50,9 +50,11 @@ impl Objects {
                 }
                 None => is_hex(&part) && is_hex(file),
             };
-            let (place, from) = (Path::new(name).join(&part), find(objects, part.as_ref())?);
+            let place = Path::new(name).join(&part);
+            let from = find(objects, part.as_ref())?;
             let Some(from) = from.filter(|_| part == "pack" || is_hex(&part)) else { continue };
-            let (kept, listed) = (directory::list_at(&self.top, &place)?, directory::list(&from)?);
+            let kept = directory::list_at(&self.top, &place)?;
+            let listed = directory::list(&from)?;
             let is_new = |file: &OsStr| is_object(file) && !kept.contains_key(file);
             let to = directory::make_all(&self.top, &place, Mode::RWXU)?;
             // In reverse, a pack comes before its index, by which git finds it.
@@ -69,7 +71,7 @@ impl Objects {
     /// Drops from the copy `name` what `objects` no longer holds.
     pub fn prune(&self, name: &str, objects: &OwnedFd) -> Result<()> {
         for part in directory::list_at(&self.top, name.as_ref())?.keys() {
-            let kept = pin_beneath(&self.top, &Path::new(name).join(part))?;
+            let kept = open_path_beneath(&self.top, &Path::new(name).join(part))?;
             let held = directory::list_at(objects, part.as_ref())?;
             for file in
                 directory::list(&kept)?.keys().rev().filter(|file| !held.contains_key(*file))
@@ -87,7 +89,8 @@ impl Objects {
     }
 
     pub fn blob(&self, id: &ObjectId) -> Result<Vec<u8>> {
-        let (id, mut buffer) = (gix_hash::ObjectId::from(*id), Vec::new());
+        let id = gix_hash::ObjectId::from(*id);
+        let mut buffer = Vec::new();
         for database in self.databases() {
             if let Ok(Some(found)) = database.try_find(&id, &mut buffer)
                 && found.verify_checksum(&id).is_ok()

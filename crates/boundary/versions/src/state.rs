@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use brig_unix::descriptors::{path_of, pin_beneath};
+use brig_unix::descriptors::{open_path_beneath, path_of};
 use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -31,26 +31,26 @@ pub enum State {
 
 /// Opens a path with `O_PATH`. Nothing where it leads nowhere.
 pub fn find(directory: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
-    match pin_beneath(directory, path) {
+    match open_path_beneath(directory, path) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
         found => Ok(Some(found?)),
     }
 }
 
-pub fn kind(pinned: &OwnedFd) -> io::Result<FileType> {
-    Ok(FileType::from_raw_mode(rustix::fs::fstat(pinned)?.st_mode))
+pub fn kind(path_fd: &OwnedFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(path_fd)?.st_mode))
 }
 
-pub fn reopen(pinned: &OwnedFd) -> io::Result<File> {
-    File::open(path_of(pinned))
+pub fn reopen(path_fd: &OwnedFd) -> io::Result<File> {
+    File::open(path_of(path_fd))
 }
 
 /// Opens a file for reading, also one whose mode closes it to its owner, as the guest's root can.
-pub fn open_as_owner(pinned: &OwnedFd) -> io::Result<File> {
-    let path = path_of(pinned);
+pub fn open_as_owner(path_fd: &OwnedFd) -> io::Result<File> {
+    let path = path_of(path_fd);
     match File::open(&path) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let mode = Mode::from_raw_mode(rustix::fs::fstat(pinned)?.st_mode);
+            let mode = Mode::from_raw_mode(rustix::fs::fstat(path_fd)?.st_mode);
             rustix::fs::chmod(&path, mode | Mode::RUSR).map_err(|_| error)?;
             let opened = File::open(&path);
             rustix::fs::chmod(&path, mode).map_err(Into::into).and(opened)
@@ -60,22 +60,22 @@ pub fn open_as_owner(pinned: &OwnedFd) -> io::Result<File> {
 }
 
 impl State {
-    pub fn of(pinned: Option<&OwnedFd>) -> io::Result<State> {
-        State::copying(pinned, None)
+    pub fn of(path_fd: Option<&OwnedFd>) -> io::Result<State> {
+        State::copying(path_fd, None)
     }
 
     /// Also fills the empty file `copy` with the very bytes that it describes: a file's, or a link's
     /// target.
-    pub fn copying(pinned: Option<&OwnedFd>, copy: Option<&File>) -> io::Result<State> {
-        let Some(pinned) = pinned else { return Ok(State::Absent) };
-        Ok(match kind(pinned)? {
+    pub fn copying(path_fd: Option<&OwnedFd>, copy: Option<&File>) -> io::Result<State> {
+        let Some(path_fd) = path_fd else { return Ok(State::Absent) };
+        Ok(match kind(path_fd)? {
             FileType::Directory => State::Directory,
             FileType::RegularFile => State::File {
-                digest: digest::of_file(&reopen(pinned)?, copy)?,
-                is_executable: rustix::fs::fstat(pinned)?.st_mode & 0o100 != 0,
+                digest: digest::of_file(&reopen(path_fd)?, copy)?,
+                is_executable: rustix::fs::fstat(path_fd)?.st_mode & 0o100 != 0,
             },
             FileType::Symlink => {
-                let target = rustix::fs::readlinkat(pinned, c"", Vec::new())?;
+                let target = rustix::fs::readlinkat(path_fd, c"", Vec::new())?;
                 copy.map_or(Ok(()), |mut copy| copy.write_all(target.as_bytes()))?;
                 State::Link { digest: Sha256::digest(target.as_bytes()).into() }
             }

@@ -28,12 +28,12 @@ impl Store {
     }
 
     /// Describes what is pinned, and keeps its bytes.
-    pub fn keep(&self, pinned: Option<&OwnedFd>) -> Result<Version> {
-        let unread = Version::unread(pinned)?;
+    pub fn keep(&self, path_fd: Option<&OwnedFd>) -> Result<Version> {
+        let unread = Version::unread(path_fd)?;
         if unread.state.digest().is_none() {
             return Ok(unread);
         }
-        Ok(Version { state: self.add(|draft| State::copying(pinned, Some(draft)))?, ..unread })
+        Ok(Version { state: self.add(|draft| State::copying(path_fd, Some(draft)))?, ..unread })
     }
 
     /// Stores what `fill` writes, under the state that it returns.

@@ -5,7 +5,7 @@ use std::io::Result;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use brig_unix::descriptors::pin_beneath;
+use brig_unix::descriptors::open_path_beneath;
 use brig_unix::tree::{self, Listing};
 use rustix::fs::{AtFlags, Mode};
 
@@ -34,7 +34,7 @@ pub fn copy(from: &OwnedFd, to: &OwnedFd, is_immutable: &dyn Fn(&Path) -> bool) 
                 return Ok(());
             };
             if !is_file {
-                return Ok(attributes::copy(&found, &pin_beneath(parent, name.as_ref())?)?);
+                return Ok(attributes::copy(&found, &open_path_beneath(parent, name.as_ref())?)?);
             }
             let file = directory::create_file(parent, name, Mode::RUSR | Mode::WUSR)?;
             digest::copy(&reopen(&found)?, &file)?;

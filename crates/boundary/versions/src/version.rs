@@ -74,23 +74,23 @@ pub struct Version {
 }
 
 impl Version {
-    pub fn of(pinned: Option<&OwnedFd>) -> Result<Version> {
+    pub fn of(path_fd: Option<&OwnedFd>) -> Result<Version> {
         // The stamp comes first, so that a write meanwhile leaves it out of date.
-        let unread = Version::unread(pinned)?;
-        Ok(Version { state: State::of(pinned)?, ..unread })
+        let unread = Version::unread(path_fd)?;
+        Ok(Version { state: State::of(path_fd)?, ..unread })
     }
 
     /// As [`Version::of`], but a regular file is known by its stamp alone.
-    pub fn unread(pinned: Option<&OwnedFd>) -> Result<Version> {
-        let Some(pinned) = pinned else { return Ok(Version::default()) };
-        let stamp = Stamp::of(pinned)?;
+    pub fn unread(path_fd: Option<&OwnedFd>) -> Result<Version> {
+        let Some(path_fd) = path_fd else { return Ok(Version::default()) };
+        let stamp = Stamp::of(path_fd)?;
         let attributes = match stamp.kind() {
-            FileType::RegularFile | FileType::Directory => attributes::all(pinned),
+            FileType::RegularFile | FileType::Directory => attributes::all(path_fd),
             _ => Attributes::new(),
         };
         Ok(match stamp.kind() {
             FileType::RegularFile => Version { attributes, ..Version::stamped(stamp) },
-            _ => Version { state: State::of(Some(pinned))?, stamp, attributes },
+            _ => Version { state: State::of(Some(path_fd))?, stamp, attributes },
         })
     }
 

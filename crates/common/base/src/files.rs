@@ -144,7 +144,8 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     // If the mode stays in the way, the next step reports it.
     let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
     let top = open(CWD, path)?;
-    let (mut pending, mut numbers) = (vec![".".to_owned()], 0u64..);
+    let mut pending = vec![".".to_owned()];
+    let mut numbers = 0u64..;
     while let Some(name) = pending.pop() {
         let directory = open(top.as_fd(), name.as_ref())?;
         let entries = Dir::read_from(&directory)?.collect::<Result<Vec<_>, _>>()?;
@@ -179,7 +180,8 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let draft =
             || tempfile::NamedTempFile::with_prefix_in(DRAFT, &directory).unwrap().keep().unwrap();
-        let ((file, old), (_, new)) = (draft(), draft());
+        let (file, old) = draft();
+        let (_, new) = draft();
         let users = directory.path().join(".draft-readme");
         for file in [file, File::create(&users).unwrap()] {
             file.set_modified(std::time::SystemTime::now() - 2 * ABANDONED).unwrap();

@@ -140,7 +140,8 @@ fn class(rest: &mut Chars<'_>) -> Option<Piece> {
         '-' | ']' => None,
         c => Some(c),
     };
-    let (negated, mut ranges) = (skip(rest, '^'), Vec::new());
+    let negated = skip(rest, '^');
+    let mut ranges = Vec::new();
     while ranges.is_empty() || !skip(rest, ']') {
         let low = bound(rest)?;
         ranges.push(low..=if skip(rest, '-') { bound(rest)? } else { low });

@@ -154,7 +154,8 @@ fn is_placeholder(word: &str) -> bool {
 
 /// The words of a line that are tokens.
 fn words(line: &str) -> impl Iterator<Item = &str> {
-    let (mut rest, mut earlier) = (line, ["", ""]);
+    let mut rest = line;
+    let mut earlier = ["", ""];
     std::iter::from_fn(move || {
         loop {
             let (between, from_word) = rest.split_at(rest.find(is_in_word)?);

@@ -53,13 +53,17 @@ pub fn output_to(
 ) -> io::Result<Output> {
     command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped());
     let mut child = command.process_group(0).spawn()?;
-    let (group, (done, result)) = (Pid::from_child(&child), mpsc::channel());
-    let (stdin, input) = (child.stdin.take(), Zeroizing::new(input.to_vec()));
+    let group = Pid::from_child(&child);
+    let (done, result) = mpsc::channel();
+    let stdin = child.stdin.take();
+    let input = Zeroizing::new(input.to_vec());
     std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
     let streams = (gather(child.stdout.take()), gather(child.stderr.take()));
     std::thread::spawn(move || {
-        let (stdout, stderr) = (streams.0.join(), streams.1.join());
-        let (stdout, stderr) = (stdout.unwrap_or_default(), stderr.unwrap_or_default());
+        let stdout = streams.0.join();
+        let stderr = streams.1.join();
+        let stdout = stdout.unwrap_or_default();
+        let stderr = stderr.unwrap_or_default();
         done.send(child.wait().map(|status| Output { status, stdout, stderr }))
     });
     result.recv_timeout(limit).unwrap_or_else(|_| {

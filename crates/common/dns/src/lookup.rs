@@ -34,7 +34,8 @@ pub fn addresses(name: &Host) -> Found<IpAddr> {
 
 /// Whatever the host knows of a name that a proxy will resolve, so that the addresses are judged.
 pub fn addresses_if_known(name: &Host) -> Vec<IpAddr> {
-    let ((send, found), name) = (mpsc::channel(), name.clone());
+    let (send, found) = mpsc::channel();
+    let name = name.clone();
     // With no thread the channel closes, which counts as no answer.
     let _ = std::thread::Builder::new().spawn(move || send.send(addresses(&name)));
     found.recv_timeout(PROXIED_TIMEOUT).ok().and_then(Result::ok).unwrap_or_default()
@@ -67,8 +68,8 @@ pub fn records(name: &Host, kind: RecordType) -> Found<Record> {
 }
 
 fn exchange(question: &Message, server: SocketAddr) -> io::Result<Message> {
-    let (question, mut buffer) =
-        (question.to_vec().map_err(io::Error::other)?, vec![0; u16::MAX.into()]);
+    let question = question.to_vec().map_err(io::Error::other)?;
+    let mut buffer = vec![0; u16::MAX.into()];
     let socket = datagram_socket(server)?;
     socket.set_read_timeout(Some(UPSTREAM_TIMEOUT))?;
     socket.send(&question)?;
@@ -78,7 +79,8 @@ fn exchange(question: &Message, server: SocketAddr) -> io::Result<Message> {
     {
         return Ok(reply);
     }
-    let (mut stream, mut size) = (TcpStream::connect_timeout(&server, UPSTREAM_TIMEOUT)?, [0; 2]);
+    let mut stream = TcpStream::connect_timeout(&server, UPSTREAM_TIMEOUT)?;
+    let mut size = [0; 2];
     stream.set_read_timeout(Some(UPSTREAM_TIMEOUT))?;
     stream.write_all(&crate::wire::framed(&question))?;
     stream.read_exact(&mut size)?;

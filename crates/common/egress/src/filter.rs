@@ -45,7 +45,7 @@ enum Covers {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ruling {
+pub struct Verdict {
     pub allowed: bool,
     pub rule: String,
     /// Only a host rule lets it through, so the connection must keep to that name.
@@ -122,13 +122,13 @@ impl Pattern {
     }
 }
 
-impl Ruling {
-    pub fn allow(rule: impl Into<String>) -> Ruling {
-        Ruling { allowed: true, rule: rule.into(), by_name: false, fix: None }
+impl Verdict {
+    pub fn allow(rule: impl Into<String>) -> Verdict {
+        Verdict { allowed: true, rule: rule.into(), by_name: false, fix: None }
     }
 
-    pub fn refuse(rule: impl Into<String>, fix: Option<String>) -> Ruling {
-        Ruling { allowed: false, fix, ..Ruling::allow(rule) }
+    pub fn refuse(rule: impl Into<String>, fix: Option<String>) -> Verdict {
+        Verdict { allowed: false, fix, ..Verdict::allow(rule) }
     }
 }
 
@@ -155,37 +155,39 @@ impl Filter {
     }
 
     /// Judges a destination. A DNS query has no address yet, and a bare address has no name.
-    pub fn judge(&self, name: Option<&Host>, address: Option<IpAddr>) -> Ruling {
+    pub fn judge(&self, name: Option<&Host>, address: Option<IpAddr>) -> Verdict {
         let own = self.judge_alone(name, address);
         match self.also.as_ref().filter(|_| own.allowed).map(|also| also.judge(name, address)) {
-            Some(other) if other.allowed => Ruling { by_name: own.by_name || other.by_name, ..own },
+            Some(other) if other.allowed => {
+                Verdict { by_name: own.by_name || other.by_name, ..own }
+            }
             other => other.unwrap_or(own),
         }
     }
 
-    fn judge_alone(&self, name: Option<&Host>, address: Option<IpAddr>) -> Ruling {
+    fn judge_alone(&self, name: Option<&Host>, address: Option<IpAddr>) -> Verdict {
         if self.is_sealed {
-            return Ruling::refuse("a bound policy does not load", None);
+            return Verdict::refuse("a bound policy does not load", None);
         }
         let covering = |rule: &&Rule| rule.pattern.covers(name, address);
         if let Some(Rule { policy, pattern }) = self.deny.iter().find(covering) {
             let fix = format!("brig policy edit {policy}");
-            return Ruling::refuse(format!("{policy}: deny {}", pattern.written), Some(fix));
+            return Verdict::refuse(format!("{policy}: deny {}", pattern.written), Some(fix));
         }
         let allowing = self.allow.iter().filter(covering).min_by_key(|rule| rule.is_for_names());
         match (allowing, &self.closed_by) {
-            (Some(rule), closed_by) => Ruling {
+            (Some(rule), closed_by) => Verdict {
                 by_name: rule.is_for_names() && closed_by.is_some(),
-                ..Ruling::allow(format!("{}: allow {}", rule.policy, rule.pattern.written))
+                ..Verdict::allow(format!("{}: allow {}", rule.policy, rule.pattern.written))
             },
             (None, Some(policy)) => {
                 let subject =
                     name.map(Host::to_string).or(address.map(|address| address.to_string()));
                 let fix = subject.map(|subject| format!("brig policy allow {policy} {subject}"));
-                Ruling::refuse(format!("{policy}: default deny"), fix)
+                Verdict::refuse(format!("{policy}: default deny"), fix)
             }
             (None, None) => {
-                Ruling::allow(if self.is_bound() { "default allow" } else { "no policy" })
+                Verdict::allow(if self.is_bound() { "default allow" } else { "no policy" })
             }
         }
     }
@@ -219,9 +221,9 @@ mod tests {
             ("good.test", "", "p: default deny", false),
             ("", "192.0.2.1", "p: default deny", false),
         ] {
-            let ruling = filter.judge(Host::parse(name).as_ref(), address.parse().ok());
+            let verdict = filter.judge(Host::parse(name).as_ref(), address.parse().ok());
             assert_eq!(
-                (&*ruling.rule, ruling.allowed, ruling.by_name),
+                (&*verdict.rule, verdict.allowed, verdict.by_name),
                 (rule, rule.contains("allow"), by_name)
             );
         }

@@ -10,7 +10,7 @@ mod host;
 mod proxy;
 mod traffic;
 
-pub use filter::{Filter, Pattern, Rule, Ruling};
+pub use filter::{Filter, Pattern, Rule, Verdict};
 pub use host::{HOST_NAME, Host};
 pub use proxy::{Proxies, Proxy, is_loopback};
 pub use traffic::{CredentialUse, Destination, ProxiedRequest, Traffic, Transport};

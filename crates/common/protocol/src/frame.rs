@@ -58,7 +58,7 @@ mod tests {
 
         #[test]
         fn output_survives_a_round_trip(id: u64, bytes: Vec<u8>) {
-            let sent = FromGuest::Session(id, Output::Data(Stream::Stdout, bytes.into()));
+            let sent = FromGuest::Channel(id, Output::Data(Stream::Stdout, bytes.into()));
             let mut wire = Vec::new();
             write_frame(&mut wire, &sent).unwrap();
             prop_assert_eq!(read_frame::<FromGuest>(&wire[..], MAX_GUEST_FRAME).unwrap(), sent);

@@ -3,28 +3,28 @@
 //! The guest's frames are hostile, and are bounded before they are read. `builtin`, the guest and
 //! the helper processes call it.
 //!
-//! One virtio-serial port carries every session. Each side may have [`WINDOW`] chunks of a session
-//! unacknowledged, so a reader that stalls holds up its own session and no other.
+//! One virtio-serial port carries every channel. Each side may have [`WINDOW`] chunks of a channel
+//! unacknowledged, so a reader that stalls holds up its own channel and no other.
 
 mod boot;
+mod channel;
 pub mod dependencies;
 mod edits;
 mod frame;
 pub mod login;
 mod request;
-mod session;
 
 pub use boot::{Boot, Entry, Interface, Kept, Mount, MountSource};
+pub use channel::{
+    Author, CHUNK, Command, Input, LoginFile, Output, SecretFile, Sensitive, Stream, Terminal,
+    WINDOW, WindowSize,
+};
 pub use edits::{Action, CREATING_GROUP, Edit, Edits, REMOVING_GROUP, WRITING_GROUP};
 pub use frame::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
 pub use request::{
     Answer, MAX_REQUEST, OPENER, OPENER_BIN, REQUESTS_DIR, Request, RequestKind, SIGNER,
 };
 pub use serde_bytes::ByteBuf;
-pub use session::{
-    Author, CHUNK, Command, Input, LoginFile, Output, SecretFile, Sensitive, Stream, Terminal,
-    WINDOW, WindowSize,
-};
 
 use serde::{Deserialize, Serialize};
 
@@ -85,12 +85,12 @@ pub const ALL_CAS: &str = "/run/brig/ca-bundle.crt";
 /// The host's own bundle, for an image that has none.
 pub const SPARE_CAS: &str = "/usr/local/share/brig/ca-bundle.crt";
 
-pub type SessionId = u64;
+pub type ChannelId = u64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGuest {
     Boot(Box<Boot>),
-    Session(SessionId, Input),
+    Channel(ChannelId, Input),
     Halt,
     Edits(Edits),
     /// The host's time, since the epoch.
@@ -105,7 +105,7 @@ pub enum FromGuest {
     Listening,
     Ready,
     BootFailed(String),
-    Session(SessionId, Output),
+    Channel(ChannelId, Output),
     /// Every process has ended and the disk is synced.
     Halted,
     Request(Request),

@@ -13,13 +13,13 @@ use rustix::net::{
 };
 use rustix::process::Resource;
 
-const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const PATH_MAX: usize = 4096;
 const ROOM: usize = rustix::cmsg_space!(ScmRights(2));
 
 /// Opens `path` below `directory` with `O_PATH`. A symlink is opened itself when last, and refused
 /// elsewhere. An empty path is `directory`, and one may be longer than the kernel takes at once.
-pub fn pin_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+pub fn open_path_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let mut above = None::<OwnedFd>;
     let mut rest = if path.as_os_str().is_empty() { b"." } else { path.as_os_str().as_bytes() };
@@ -27,16 +27,22 @@ pub fn pin_beneath(directory: impl AsFd, path: &Path) -> rustix::io::Result<Owne
         let from = above.as_ref().map_or(directory.as_fd(), AsFd::as_fd);
         let last_slash = |start: &[u8]| start.iter().rposition(|byte| *byte == b'/');
         let Some(end) = rest.get(..PATH_MAX).and_then(last_slash) else {
-            return rustix::fs::openat2(from, rest, PIN | OFlags::NOFOLLOW, Mode::empty(), resolve);
+            return rustix::fs::openat2(
+                from,
+                rest,
+                PATH_ONLY | OFlags::NOFOLLOW,
+                Mode::empty(),
+                resolve,
+            );
         };
-        above = Some(rustix::fs::openat2(from, &rest[..end], PIN, Mode::empty(), resolve)?);
+        above = Some(rustix::fs::openat2(from, &rest[..end], PATH_ONLY, Mode::empty(), resolve)?);
         rest = &rest[end + 1..];
     }
 }
 
 /// Opens `path` with `O_PATH`. No part of it may be a symlink.
-pub fn pin_absolute(path: &Path) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat2(CWD, path, PIN, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+pub fn open_path_absolute(path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(CWD, path, PATH_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// A short name for the very file that is held, whatever has become of its own.
@@ -64,7 +70,8 @@ pub fn send(socket: impl AsFd, bytes: &[u8], passed: &[BorrowedFd<'_>]) -> io::R
 /// Receives one message, and returns its size and its descriptors.
 pub fn receive(socket: impl AsFd, into: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut room = [MaybeUninit::uninit(); ROOM];
-    let (mut rights, parts) = (RecvAncillaryBuffer::new(&mut room), &mut [IoSliceMut::new(into)]);
+    let mut rights = RecvAncillaryBuffer::new(&mut room);
+    let parts = &mut [IoSliceMut::new(into)];
     let size = rustix::net::recvmsg(socket, parts, &mut rights, RecvFlags::CMSG_CLOEXEC)?.bytes;
     match rights.drain().next() {
         _ if size == 0 => Err(io::ErrorKind::UnexpectedEof.into()),

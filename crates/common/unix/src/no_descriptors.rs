@@ -6,11 +6,11 @@ use std::path::Path;
 
 use rustix::io::{Errno, Result};
 
-pub fn pin_beneath(_: impl AsFd, _: &Path) -> Result<OwnedFd> {
+pub fn open_path_beneath(_: impl AsFd, _: &Path) -> Result<OwnedFd> {
     Err(Errno::NOSYS)
 }
 
-pub fn pin_absolute(_: &Path) -> Result<OwnedFd> {
+pub fn open_path_absolute(_: &Path) -> Result<OwnedFd> {
     Err(Errno::NOSYS)
 }
 

@@ -74,7 +74,8 @@ impl Brigfile {
         let mut loader = Loader { path, document, outline, documents, read };
         validate::check(&spec).map_err(|broken| loader.explain(broken))?;
 
-        let (mut policies, mut policy_sources) = (IndexMap::new(), IndexMap::new());
+        let mut policies = IndexMap::new();
+        let mut policy_sources = IndexMap::new();
         for (alias, source) in spec.policies {
             policy_sources.insert(alias.clone(), describe(None, source.file.as_ref()));
             policies.insert(
@@ -82,7 +83,8 @@ impl Brigfile {
                 Policy { name: alias.clone(), ..loader.policy(&alias, source)? },
             );
         }
-        let (mut profiles, mut profile_sources) = (IndexMap::new(), IndexMap::new());
+        let mut profiles = IndexMap::new();
+        let mut profile_sources = IndexMap::new();
         for (alias, source) in spec.profiles {
             profile_sources
                 .insert(alias.clone(), describe(source.from.as_ref(), source.file.as_ref()));
@@ -130,7 +132,8 @@ impl Brigfile {
     /// The target of that name, or the default one.
     pub fn target<'a>(&'a self, name: Option<&'a str>) -> Result<(&'a str, &'a Target)> {
         let names = || self.targets.keys().map(String::as_str);
-        let (path, list) = (self.path.display(), Vec::from_iter(names()).join(", "));
+        let path = self.path.display();
+        let list = Vec::from_iter(names()).join(", ");
         let name = name.or(self.default_target.as_deref()).ok_or_else(|| {
             Failure::usage(format!("{path} has no defaultTarget"))
                 .action(format!("name one with --target: {list}"))

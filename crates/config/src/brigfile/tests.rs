@@ -161,7 +161,8 @@ fn a_mistake_is_named_with_its_line() {
 #[test]
 fn a_named_file_is_a_regular_one_below_the_brigfile() {
     let scratch = tempfile::tempdir().unwrap();
-    let (top, outside) = (scratch.path().join("project"), scratch.path().join("outside.yaml"));
+    let top = scratch.path().join("project");
+    let outside = scratch.path().join("outside.yaml");
     fs::create_dir_all(top.join("dir")).unwrap();
     for path in [&outside, &top.join("dir/own.yaml")] {
         fs::write(path, "name: own\nextends: host").unwrap();

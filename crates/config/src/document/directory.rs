@@ -78,7 +78,8 @@ impl<T: Named> DocumentDirectory<T> {
         match document.clone().and_then(|document| Ok((T::load(&document)?, document))) {
             Ok((value, document)) => {
                 if let Some(earlier) = self.get(value.name()) {
-                    let (one, two) = (earlier.path.display(), path.display());
+                    let one = earlier.path.display();
+                    let two = path.display();
                     let text =
                         format!("{one} and {two} both declare the {} {}", T::NOUN, value.name());
                     self.problems.push(Notice::new(text).note(format!("{two} is used")));

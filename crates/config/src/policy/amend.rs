@@ -12,9 +12,10 @@ pub fn with_allowed(document: &Document, rule: &Rule) -> Option<Document> {
     meant.egress.allow.insert(0, rule.clone());
     let text = &document.text;
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let (key, value) =
-        (if rule.host.is_some() { "host" } else { "cidr" }, serde_json::json!(rule.to_string()));
-    let (block, flow) = (format!("- {key}: {value}"), format!("{{\"{key}\": {value}}}"));
+    let key = if rule.host.is_some() { "host" } else { "cidr" };
+    let value = serde_json::json!(rule.to_string());
+    let block = format!("- {key}: {value}");
+    let flow = format!("{{\"{key}\": {value}}}");
     let column = |at: usize| at - text[..at].rfind('\n').map_or(0, |newline| newline + 1);
 
     let mut insertions = Vec::new();

@@ -111,7 +111,8 @@ pub(crate) struct InlinePolicy {
 
 impl InlinePolicy {
     pub fn into_policy(self, alias: &str) -> Result<Policy, Invalid> {
-        let (api_version, name) = (self.api_version.unwrap_or(API_VERSION.into()), alias.into());
+        let api_version = self.api_version.unwrap_or(API_VERSION.into());
+        let name = alias.into();
         match (self.egress, self.kind, self.spec) {
             (Some(egress), None, None) => {
                 Policy { api_version, name, desc: self.desc, egress }.check("", "")

@@ -10,7 +10,8 @@ const IDENTITIES: [&str; 2] = ["name", "path"];
 
 /// `written` is the outline of the text that `child` was parsed from.
 pub fn extend(parent: &Profile, child: &Profile, written: &Outline) -> Result<Profile, Problem> {
-    let (mut merged, given) = (fields(parent), fields(child));
+    let mut merged = fields(parent);
+    let given = fields(child);
     merged.remove("reserved");
     // A profile that names a login of its own, as for a second account, must not get the parent's in its place.
     if let Some(login) = parent.login.as_ref().filter(|_| child.login.is_none())

@@ -149,7 +149,9 @@ impl Profile {
         if validate::is_covered(self, path, VolumeKind::Tmpfs)
             && !validate::is_covered(self, path, VolumeKind::Hostmount)
         {
-            let (size, at, source) = (None, None, None);
+            let size = None;
+            let at = None;
+            let source = None;
             self.volumes.push(Volume {
                 kind: VolumeKind::Hostmount,
                 path: path.into(),

@@ -89,7 +89,9 @@ fn check_basics(profile: &Profile) -> Checked {
 }
 
 fn fold_sources(spec: &mut SecretSpec, at: &str) -> Checked {
-    let (service, path, var) = (spec.service.take(), spec.path.take(), spec.var.take());
+    let service = spec.service.take();
+    let path = spec.path.take();
+    let var = spec.var.take();
     if let Some(from) = spec.from.take() {
         require(spec.sources.is_none(), at, "from and sources are both set; keep one")?;
         spec.sources = Some(vec![Source { from, service, path, var, hint: None }]);
@@ -135,7 +137,8 @@ fn fold_forward(profile: &mut Profile) -> Checked {
 fn check_env(profile: &Profile) -> Checked {
     let mut names = HashSet::new();
     for (index, binding) in profile.env.iter().enumerate() {
-        let (at, name) = (&format!("env.{index}"), &binding.name);
+        let at = &format!("env.{index}");
+        let name = &binding.name;
         check_variable(name, at)?;
         require(names.insert(name), at, format!("{name} is bound twice"))?;
         require(!profile.deny.contains(name), at, format!("{name} is both bound and in deny"))?;
@@ -189,7 +192,8 @@ fn check_login(profile: &Profile) -> Checked {
 fn check_volumes(profile: &Profile) -> Checked {
     let mut paths = HashSet::new();
     for (index, volume) in profile.volumes.iter().enumerate() {
-        let (at, path) = (&format!("volumes.{index}"), &volume.path);
+        let at = &format!("volumes.{index}");
+        let path = &volume.path;
         check_guest_path(path, at)?;
         require(paths.insert(path), at, format!("{path} has two volumes"))?;
         require(
@@ -245,7 +249,8 @@ fn check_tmpfs(profile: &Profile, volume: &Volume, at: &str) -> Checked {
 fn check_files(profile: &Profile) -> Checked {
     let mut paths = HashSet::new();
     for (index, file) in profile.files.iter().enumerate() {
-        let (at, path) = (&format!("files.{index}"), &file.path);
+        let at = &format!("files.{index}");
+        let path = &file.path;
         let secret = file
             .source
             .secret()

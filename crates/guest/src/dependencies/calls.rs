@@ -111,7 +111,8 @@ impl Handler {
     }
 
     fn serve(self: Arc<Self>) {
-        let (listener, own) = (self.listener.wait(), rustix::thread::gettid());
+        let listener = self.listener.wait();
+        let own = rustix::thread::gettid();
         // A program waits for each answer, so a busy guest must not hold it up. Without this it is only slower.
         let _ = rustix::process::setpriority_process(Some(own), -20);
         loop {
@@ -173,8 +174,10 @@ impl Handler {
         to: &Argument,
         flags: u32,
     ) -> Option<io::Result<()>> {
-        let (old, new) = (resolve(thread, from)?, resolve(thread, to)?);
-        let (source, target) = (parent_of(&old)?, parent_of(&new)?);
+        let old = resolve(thread, from)?;
+        let new = resolve(thread, to)?;
+        let source = parent_of(&old)?;
+        let target = parent_of(&new)?;
         let is_taken = || flags == libc::RENAME_NOREPLACE && new.symlink_metadata().is_ok();
 
         if flags & !libc::RENAME_NOREPLACE != 0
@@ -212,9 +215,10 @@ impl Handler {
 
     /// Whether the two mounts would be one file system if there were no dependency directories.
     fn is_project_and_ours(&self, thread: i32, ids: [u64; 2]) -> bool {
-        let (mounts, handles) = (mountinfo::of_thread(thread), &self.directories.handles);
-        let (disk, device) =
-            (handles.disk.0.metadata().map_or(0, |disk| disk.dev()), self.directories.device);
+        let mounts = mountinfo::of_thread(thread);
+        let handles = &self.directories.handles;
+        let disk = handles.disk.0.metadata().map_or(0, |disk| disk.dev());
+        let device = self.directories.device;
         let is_ours = |mount: &mountinfo::Mount| {
             mount.source == Path::new(SOURCE)
                 || mount.device == disk && mount.root.starts_with(Path::new("/").join(DIRECTORIES))

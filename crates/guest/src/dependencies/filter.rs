@@ -94,7 +94,8 @@ fn program() -> Vec<sock_filter> {
 
 /// Reads a C string of a thread's, a page at a time, since the next one may not be mapped.
 fn read_path(thread: i32, mut address: u64) -> Option<PathBuf> {
-    let (mut path, mut page) = (Vec::new(), [0u8; SMALLEST_PAGE as usize]);
+    let mut path = Vec::new();
+    let mut page = [0u8; SMALLEST_PAGE as usize];
     while path.len() < libc::PATH_MAX as usize {
         let size = (SMALLEST_PAGE - address % SMALLEST_PAGE).min(if path.is_empty() {
             256

@@ -102,8 +102,10 @@ pub fn start(settings: &Dependencies, handles: Handles) -> io::Result<Queue> {
         installs_root: OnceLock::new(),
         state: state.into(),
     });
-    let ((queue, jobs), (exports, exported)) = (mpsc::channel(), mpsc::channel());
-    let (ordered, exporting) = (Arc::clone(&directories), Arc::clone(&directories));
+    let (queue, jobs) = mpsc::channel();
+    let (exports, exported) = mpsc::channel();
+    let ordered = Arc::clone(&directories);
+    let exporting = Arc::clone(&directories);
     std::thread::spawn(move || ordered.work(&jobs, &exports));
     // An export touches the directory as any program does, and so may wait for the thread above.
     std::thread::spawn(move || {
@@ -181,8 +183,8 @@ impl Directories {
             let opened = File::open(path_of(&self.handles.device).join(INSTALLS_SHARE))?;
             self.installs_root.get_or_init(|| opened);
         }
-        let (root, mut frame) =
-            (self.installs_root.get().ok_or(io::ErrorKind::NotFound)?, Vec::new());
+        let root = self.installs_root.get().ok_or(io::ErrorKind::NotFound)?;
+        let mut frame = Vec::new();
         write_frame(&mut frame, report)?;
         rustix::fs::fsetxattr(root, REPORT_ATTRIBUTE, &frame, XattrFlags::empty())
             .or_cannot("report to the file server")

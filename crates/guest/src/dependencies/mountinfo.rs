@@ -25,9 +25,12 @@ pub fn of_thread(thread: i32) -> Vec<Mount> {
 fn parse(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
-    let (id, _parent, (major, minor)) = (text()?.parse().ok()?, text()?, text()?.split_once(':')?);
+    let id = text()?.parse().ok()?;
+    let _parent = text()?;
+    let (major, minor) = text()?.split_once(':')?;
     let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
-    let (root, target) = (unescape(fields.next()?), unescape(fields.next()?));
+    let root = unescape(fields.next()?);
+    let target = unescape(fields.next()?);
     let is_read_only = fields.next()?.starts_with(b"ro");
     let source = unescape(fields.skip_while(|field| *field != b"-").nth(2)?);
     Some(Mount { id, device, root, target, is_read_only, source })
@@ -59,7 +62,8 @@ mod tests {
         #[test]
         fn a_line_gives_back_its_paths(path in "(/[a0 \t\n\\\\é-]{1,5}){1,3}", tags in "(shared:1 )?(master:2 )?", is_read_only: bool) {
             let escape = |c: char| if " \t\n\\".contains(c) { format!("\\{:03o}", c as u8) } else { c.into() };
-            let (field, mode) = (String::from_iter(path.chars().map(escape)), if is_read_only { "ro" } else { "rw" });
+            let field = String::from_iter(path.chars().map(escape));
+            let mode = if is_read_only { "ro" } else { "rw" };
             let line = format!("36 35 0:29 {field} {field} {mode},noatime {tags}- virtiofs brig rw");
             let expected = Mount { id: 36, device: 29, root: path.clone().into(), target: path.into(), is_read_only, source: "brig".into() };
             prop_assert_eq!(parse(line.as_bytes()), Some(expected));

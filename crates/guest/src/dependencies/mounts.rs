@@ -17,7 +17,7 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use super::{Directories, mountinfo, path_of, trees};
 use crate::errors::ResultExt;
 use crate::groups::detach;
-use crate::handles::{clone_mount, pin};
+use crate::handles::{clone_mount, open_path};
 
 /// On the disk. An install's directory there is its overlay's upper layer.
 pub const DIRECTORIES: &str = "dirs";
@@ -101,10 +101,8 @@ impl Directories {
 
     pub(super) fn mount(&self, order: &Mounting) -> io::Result<()> {
         let thread = self.state().clients.get(&order.thread).copied().unwrap_or(order.thread);
-        let (ours, theirs) = (
-            fs::metadata("/proc/1/ns/mnt")?.ino(),
-            File::open(format!("/proc/{thread}/ns/mnt")).ok(),
-        );
+        let ours = fs::metadata("/proc/1/ns/mnt")?.ino();
+        let theirs = File::open(format!("/proc/{thread}/ns/mnt")).ok();
         let namespace =
             theirs.filter(|theirs| theirs.metadata().is_ok_and(|theirs| theirs.ino() != ours));
         let targets = self.targets(order, thread, namespace.is_some())?;
@@ -140,7 +138,7 @@ impl Directories {
     ) -> io::Result<Vec<Target>> {
         let device = self.device;
         let target = |path: PathBuf, is_read_only| {
-            let directory = pin(&path)
+            let directory = open_path(&path)
                 .ok()
                 .filter(|found| identity(found).ok() == Some((device, order.inode)))?;
             Some(Target { directory, is_read_only })
@@ -167,7 +165,8 @@ impl Directories {
     /// Makes the directory on the disk, if it has none, with what the file server holds. Returns false if a
     /// program works in that, and would go on seeing it under a mount.
     fn fill(&self, name: &str, served: &OwnedFd) -> io::Result<bool> {
-        let (path, source) = (self.on_disk(name), path_of(served).join("."));
+        let path = self.on_disk(name);
+        let source = path_of(served).join(".");
         if fs::exists(&path)? {
             return Ok(true);
         } else if fs::read_dir(&source)?.next().is_some() && is_anyones_working_directory(served)? {
@@ -184,8 +183,8 @@ impl Directories {
     fn overlay(&self, name: &str, lower: &str) -> io::Result<PathBuf> {
         let place = path_of(&self.handles.overlays).join(name);
         if !fs::exists(&place)? {
-            let (device, work) =
-                (path_of(&self.handles.device), self.handles.disk.path(&format!("{WORK}/{name}")));
+            let device = path_of(&self.handles.device);
+            let work = self.handles.disk.path(&format!("{WORK}/{name}"));
             // The lower layer never changes, so a directory can be renamed by a note of where it came from.
             let options = format!(
                 "lowerdir={}/{INSTALLS_SHARE}/{lower},upperdir={},workdir={work},xino=off,index=off,metacopy=off,redirect_dir=on",

@@ -56,7 +56,8 @@ fn remove(path: &Path, prepare: Prepare<'_>) -> io::Result<()> {
 
 /// Does what `rename` would. A file arrives at once, and a directory entry by entry. The original stays until all has.
 pub fn move_across(from: &Path, to: &Path, prepare: Prepare<'_>) -> io::Result<()> {
-    let (is_directory, replaced) = (from.symlink_metadata()?.is_dir(), to.symlink_metadata().ok());
+    let is_directory = from.symlink_metadata()?.is_dir();
+    let replaced = to.symlink_metadata().ok();
     match replaced.map(|replaced| replaced.is_dir()) {
         Some(true) if is_directory => prepare(to).and_then(|()| fs::remove_dir(to))?,
         Some(true) => return Err(Errno::ISDIR.into()),

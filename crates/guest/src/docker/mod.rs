@@ -87,7 +87,8 @@ fn run_engine(
     }
     fs::create_dir_all("/var/log")?;
     for _ in 0..ATTEMPTS {
-        let (log, (ended, status)) = (File::create(LOG)?, mpsc::channel());
+        let log = File::create(LOG)?;
+        let (ended, status) = mpsc::channel();
         let mut command = Command::new(INIT);
         command
             .arg0(ROLE)

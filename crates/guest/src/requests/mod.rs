@@ -49,7 +49,8 @@ pub fn start(port: Port) -> io::Result<Answers> {
     let turns: Arc<[_]> = receivers.into_iter().map(Mutex::new).collect();
     thread::spawn(move || {
         for program in listener.incoming().flatten() {
-            let (port, turns) = (port.clone(), Arc::clone(&turns));
+            let port = port.clone();
+            let turns = Arc::clone(&turns);
             // With no thread the connection is dropped, which its program sees.
             let _ = thread::Builder::new().spawn(move || carry(&program, &port, &turns));
         }

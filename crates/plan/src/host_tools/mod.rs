@@ -82,7 +82,9 @@ struct Finder<'a> {
 pub fn find(context: &Context, project: Option<&Mount>, has_host_usr: bool) -> HostTools {
     let private =
         [&*context.dirs.home].into_iter().chain(context.dirs.own()).map(real_prefix).collect();
-    let (added, forwarded, mut tools) = (BTreeSet::new(), BTreeSet::new(), HostTools::default());
+    let added = BTreeSet::new();
+    let forwarded = BTreeSet::new();
+    let mut tools = HostTools::default();
     tools.hide.extend(LOGINS.split_whitespace().map(String::from));
     let mut finder =
         Finder { context, layouts: Layout::all(context), private, added, forwarded, tools };
@@ -184,7 +186,8 @@ impl Finder<'_> {
 
     fn share(&mut self, path: &Path, toolchain: &str, only_programs: bool) {
         let Some((real, links)) = self.resolve(path) else { return };
-        let (home, own) = (&self.private[0], &self.private[1..]);
+        let home = &self.private[0];
+        let own = &self.private[1..];
         let is_private = home.starts_with(&real) || own.iter().any(|own| real.starts_with(own));
         if is_private || is_system(&real) || !is_mountable(&real) || real.to_str().is_none() {
             return;
@@ -271,7 +274,9 @@ impl Finder<'_> {
             };
             in_project.or_else(|| path.is_absolute().then(shared)?)?.to_str().map(String::from)
         };
-        let (mut path, mut left_out, mut variables) = (Vec::new(), Vec::new(), Vec::new());
+        let mut path = Vec::new();
+        let mut left_out = Vec::new();
+        let mut variables = Vec::new();
         for entry in entries {
             let (list, text) = match in_guest(entry) {
                 Some(text) => (&mut path, text),

@@ -14,7 +14,8 @@ use crate::{disk, host_image, kernel, pin};
 
 impl Builtin {
     pub(crate) fn start(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
-        let (qemu, directory) = (self.qemu.clone()?, self.directory(&plan.sandbox));
+        let qemu = self.qemu.clone()?;
+        let directory = self.directory(&plan.sandbox);
         let accelerator = Accelerator::choose(&self.context)?;
         let fetched = locked(&self.fetched).take();
         let image = match fetched {

@@ -51,7 +51,8 @@ fn boot(context: &Context) -> Check {
             let built = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
             let days = built.and_then(|built| built.elapsed().ok()).unwrap_or_default().as_secs()
                 / SECONDS_A_DAY;
-            let (top, version) = (kernel.top.display(), kernel.version);
+            let top = kernel.top.display();
+            let version = kernel.version;
             Check::ok("boot", format!("assets present at {top} (Linux {version}, {days} days old)"))
         }
         Ok(None) if !can_fetch => Check::failed(

@@ -111,7 +111,7 @@ impl Client {
 
     /// Pings the guest itself, since the supervisor outlives one that has halted or hung.
     pub fn guest_answers(&self, timeout: Duration) -> Result<bool> {
-        let stream = self.open(&Request::Session)?;
+        let stream = self.open(&Request::Channel)?;
         let answer = stream
             .set_read_timeout(Some(timeout))
             .and_then(|()| write_frame(&stream, &Input::Ping))
@@ -165,8 +165,8 @@ impl Client {
             }
             // Its socket may still accept for a moment after this connection has closed.
             if let Ok(supervisor) = &supervisor {
-                let (mut ended, timeout) =
-                    ([PollFd::new(supervisor, PollFlags::IN)], HALT_TIMEOUT.try_into().ok());
+                let mut ended = [PollFd::new(supervisor, PollFlags::IN)];
+                let timeout = HALT_TIMEOUT.try_into().ok();
                 rustix::io::retry_on_intr(|| rustix::event::poll(&mut ended, timeout.as_ref()))?;
             }
             Ok(())

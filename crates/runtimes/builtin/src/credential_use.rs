@@ -52,7 +52,8 @@ pub fn branches(directory: &Path) -> Result<BTreeSet<Branch>> {
 
 /// Records each [`Event`] that is written to the returned socket.
 pub fn start(directory: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
-    let ((source, sink), directory) = (UnixStream::pair()?, directory.to_owned());
+    let (source, sink) = UnixStream::pair()?;
+    let directory = directory.to_owned();
     let pump = thread::spawn(move || {
         let mut noted = HashMap::<_, Instant>::new();
         while let Ok(event) = read_frame(&source, MAX_HOST_FRAME) {

@@ -76,13 +76,14 @@ pub fn of_home(context: &Context, plan: &Plan, mounts: &[Mount]) -> Result<Optio
 }
 
 pub fn for_guest(shares: &[ShareSpec], mounts: &[Mount]) -> Option<Dependencies> {
-    let (mut names, mut all) = (BTreeSet::new(), None::<Dependencies>);
+    let mut names = BTreeSet::new();
+    let mut all = None::<Dependencies>;
     for (share, spec) in
         shares.iter().filter_map(|share| Some((share, share.dependencies.as_ref()?)))
     {
         let is_its = |mount: &&Mount| matches!(&mount.source, MountSource::Share { name, .. } if *name == share.name);
-        let (top, all) =
-            (Path::new(&mounts.iter().find(is_its)?.target), all.get_or_insert_default());
+        let top = Path::new(&mounts.iter().find(is_its)?.target);
+        let all = all.get_or_insert_default();
         names.extend(Rules::new(spec.settings.clone()).last_names().map(String::from));
         all.ignored.extend(spec.settings.ignored.iter().cloned());
         for (path, _) in &spec.guest_dirs {
@@ -111,12 +112,14 @@ pub fn configure_pnpm(plan: &Plan) -> Result<()> {
     {
         return Ok(());
     }
-    let (home, path) = (brig_home::GuestHome::open(&plan.home.host)?, json::compact(&store.path));
+    let home = brig_home::GuestHome::open(&plan.home.host)?;
+    let path = json::compact(&store.path);
     // Up to pnpm 10 it reads the first, and from 11 on the second.
     for (name, line) in
         [("rc", format!("store-dir={path}\n")), ("config.yaml", format!("storeDir: {path}\n"))]
     {
-        let (file, text) = (format!(".config/pnpm/{name}"), format!("{HEADING}{line}"));
+        let file = format!(".config/pnpm/{name}");
+        let text = format!("{HEADING}{line}");
         let is_ours = |old: &[u8]| {
             old.starts_with(HEADING.as_bytes())
                 && old.split_inclusive(|byte| *byte == b'\n').count() == 2

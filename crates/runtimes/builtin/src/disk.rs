@@ -32,7 +32,8 @@ pub fn open_lower(directory: &Path) -> io::Result<Vec<File>> {
 }
 
 pub fn create_over(directory: &Path, layers: &[PathBuf]) -> io::Result<()> {
-    let (lower, overlay) = (directory.join(LOWER), File::create(directory.join(OVERLAY))?);
+    let lower = directory.join(LOWER);
+    let overlay = File::create(directory.join(OVERLAY))?;
     fs::create_dir(&lower)?;
     for (index, layer) in layers.iter().enumerate() {
         fs::hard_link(layer, lower.join(index.to_string()))?;
@@ -48,7 +49,8 @@ pub fn formatter(context: &Context) -> Result<PathBuf> {
 
 #[tracing::instrument(name = "disk", level = "debug", skip_all)]
 pub fn create_if_absent(context: &Context, directory: &Path) -> Result<()> {
-    let (disk, draft) = (top(directory), directory.join("root.draft"));
+    let disk = top(directory);
+    let draft = directory.join("root.draft");
     if disk.exists() || !disk.ends_with(FILE) {
         return Ok(());
     }

@@ -36,7 +36,7 @@ use crate::booted::{self, Booted};
 use crate::builtin::{Builtin, DIRECTORY};
 use crate::credential_use;
 use crate::request::Request;
-use crate::{disk, environment, journal, kernel, network, pin, session, trust};
+use crate::{channel, disk, environment, journal, kernel, network, pin, trust};
 
 /// How long the guest may be silent while it archives its root.
 const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -151,7 +151,8 @@ impl Images for Builtin {
     }
 
     fn missing_tool(&self, plan: &Plan) -> Option<PathBuf> {
-        let (mut paths, booted) = (booted::tools_of(plan), self.booted(&plan.sandbox).ok()?);
+        let mut paths = booted::tools_of(plan);
+        let booted = self.booted(&plan.sandbox).ok()?;
         paths.find(|path| !booted.tools.iter().any(|shared| path.starts_with(shared)))
     }
 
@@ -162,8 +163,8 @@ impl Images for Builtin {
         let mut variables = environment::of_command(&self.context, plan, &booted, false);
         variables
             .extend(own.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?))));
-        let find = Input::Find(session::message(&plan.directory, variables, Command::new([name])));
-        let mut search = session::open(self.client(&plan.sandbox), &find)?;
+        let find = Input::Find(channel::message(&plan.directory, variables, Command::new([name])));
+        let mut search = channel::open(self.client(&plan.sandbox), &find)?;
         match search.events.next(self.context.ready_timeout(&plan.profile.name)) {
             Some(Event::Ended(Exit::Status(status))) => Ok(status == 0),
             _ => {
@@ -184,7 +185,7 @@ impl Images for Builtin {
     fn save(&self, plan: &Plan, image: &Source, progress: &dyn Progress) -> Result<Digest> {
         let Booted { environment, over_host, .. } = self.booted(&plan.sandbox)?;
         let mut produce = |to: &mut dyn Write| {
-            let archiver = session::open(self.client(&plan.sandbox), &Input::Archive)?;
+            let archiver = channel::open(self.client(&plan.sandbox), &Input::Archive)?;
             archiver.capture(to, ARCHIVE_TIMEOUT).or_cannot("archive the sandbox's root")
         };
         Ok(self.library.save(image, (environment, over_host), &mut produce, progress)?.id)

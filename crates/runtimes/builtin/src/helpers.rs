@@ -47,16 +47,16 @@ fn file_server() -> io::Result<()> {
 
 /// Arguments: the descriptor of the log of refusals, then that of the secret proxy if there is one.
 fn gateway() -> io::Result<()> {
-    let (control, link) =
-        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    let link = io::stdout().as_fd().try_clone_to_owned()?;
     let refusals = inherited(2).ok_or(io::ErrorKind::InvalidInput)?;
     brig_gateway::serve(control.into(), link.into(), refusals.into(), inherited(3))
 }
 
 /// Arguments: the descriptors of the log of refusals, the record of credential use and the login's store.
 fn proxy() -> io::Result<()> {
-    let (control, gateway) =
-        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    let gateway = io::stdout().as_fd().try_clone_to_owned()?;
     brig_proxy::serve(
         control.into(),
         gateway,

@@ -29,7 +29,8 @@ impl Layers for Builtin {
     fn create_root(&self, plan: &Plan, stack: &Stack) -> Result<()> {
         // It is made aside, since a root with only its first layers would pass for a whole one.
         let directory = self.directory(&plan.sandbox);
-        let (draft, creating) = (directory.with_extension("draft"), "create the sandbox's disk");
+        let draft = directory.with_extension("draft");
+        let creating = "create the sandbox's disk";
         files::remove_tree(&draft).or_cannot(creating)?;
         files::make_private_directory(&draft)?;
         if !stack.layers.is_empty() {

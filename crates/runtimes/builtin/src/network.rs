@@ -56,7 +56,8 @@ impl Network {
     }
 
     pub fn interface(&self) -> Interface {
-        let (netmask, router) = (brig_gateway::NETMASK, brig_gateway::ROUTER);
+        let netmask = brig_gateway::NETMASK;
+        let router = brig_gateway::ROUTER;
         Interface { address: self.setup.guest(), netmask, router }
     }
 }

@@ -114,7 +114,8 @@ pub fn spawn(
     devices: &Devices,
     log: BorrowedFd<'_>,
 ) -> io::Result<std::process::Child> {
-    let (kernel, initramfs) = (File::open(&machine.kernel)?, File::open(&machine.initramfs)?);
+    let kernel = File::open(&machine.kernel)?;
+    let initramfs = File::open(&machine.initramfs)?;
     let mut inherited = Vec::new();
     let mut pass = |file: &dyn AsRawFd| -> RawFd {
         inherited.push(file.as_raw_fd());

@@ -112,7 +112,8 @@ impl Monitor {
         drop(channel);
         // The event may come before the reply, so both are waited for.
         self.send(command, json!({"uri": "fd:state"}), &[])?;
-        let (mut replied, mut completed) = (false, false);
+        let mut replied = false;
+        let mut completed = false;
         self.wait_for(|message| {
             replied |= message.get("return").is_some();
             completed |= message["data"]["status"] == "completed";

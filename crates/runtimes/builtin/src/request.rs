@@ -23,8 +23,8 @@ pub enum Request {
     Ping,
     /// Answered with a `Result<(), String>`.
     Network(Vec<Change>),
-    /// Followed by one session's `Input`, and answered with its `Output`.
-    Session,
+    /// Followed by one channel's `Input`, and answered with its `Output`.
+    Channel,
     /// Answered when it is done.
     Tidy(brig_overlay::tidy::Discards),
     /// Answered with a `bool`.

@@ -32,7 +32,7 @@ use crate::booted::Booted;
 use crate::builtin::{Builtin, KIND};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG, SUPERVISOR_LOG};
 use crate::request::{Allowed, Request};
-use crate::{checks, environment, host_image, network, session};
+use crate::{channel, checks, environment, host_image, network};
 
 impl Runtime for Builtin {
     fn info(&self) -> RuntimeInfo {
@@ -179,7 +179,7 @@ impl Runtime for Builtin {
         let files = Some(files.iter().map(for_guest).collect());
         let start = Input::Start(Box::new(brig_protocol::Command { files, ..Default::default() }));
         let timeout = self.context.ready_timeout("");
-        let delivery = session::open(self.client(sandbox), &start)?;
+        let delivery = channel::open(self.client(sandbox), &start)?;
         delivery.capture(&mut std::io::sink(), timeout).or_cannot("give the sandbox its files")
     }
 
@@ -187,13 +187,13 @@ impl Runtime for Builtin {
         let booted = self.booted(&plan.sandbox)?;
         let defaults =
             environment::of_command(&self.context, plan, &booted, command.terminal.is_some());
-        let (timeout, message) =
-            (command.timeout, session::message(&plan.directory, defaults, command));
+        let timeout = command.timeout;
+        let message = channel::message(&plan.directory, defaults, command);
         let start = match timeout {
             Some(limit) => Input::StartFor(limit, message),
             None => Input::Start(message),
         };
-        session::open(self.client(&plan.sandbox), &start)
+        channel::open(self.client(&plan.sandbox), &start)
     }
 
     fn handover(&self, _: &Plan, _: &Command, _: bool) -> Option<Result<Handover>> {
@@ -248,8 +248,8 @@ impl Runtime for Builtin {
 
 impl Builtin {
     fn check_responsive(&self, plan: &Plan) -> Result<()> {
-        let (client, timeout) =
-            (self.client(&plan.sandbox), self.context.ready_timeout(&plan.profile.name));
+        let client = self.client(&plan.sandbox);
+        let timeout = self.context.ready_timeout(&plan.profile.name);
         if client.full_disk_notice().is_none() && client.guest_answers(timeout)? {
             return Ok(());
         } else if let Some(notice) = client.full_disk_notice() {

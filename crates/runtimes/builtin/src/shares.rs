@@ -55,9 +55,11 @@ pub fn of(
         |path: &Path| ShareSpec { path: path.to_owned(), writable: true, ..common.clone() };
     let fixed = |path: &Path| ShareSpec { path: path.to_owned(), is_fixed: true, ..common.clone() };
 
-    let (mut shares, mut mounts) = (Vec::new(), Vec::new());
+    let mut shares = Vec::new();
+    let mut mounts = Vec::new();
     let mut share = |spec: ShareSpec| {
-        let (name, is_fixed) = (shares.len().to_string(), spec.is_fixed);
+        let name = shares.len().to_string();
+        let is_fixed = spec.is_fixed;
         shares.push(ShareSpec { name: name.clone(), ..spec });
         MountSource::Share { name, is_fixed }
     };
@@ -77,8 +79,8 @@ pub fn of(
     };
     let history = |area: Area| plan.is_recorded().then(|| area.name().to_owned());
     if let Some(project) = &plan.project {
-        let (guest_path, dependencies) =
-            (Some(project.guest.clone().into()), dependencies::of_project(context, plan)?);
+        let guest_path = Some(project.guest.clone().into());
+        let dependencies = dependencies::of_project(context, plan)?;
         let history = history(Area::Project);
         mount(
             share(with_layer(

@@ -56,13 +56,16 @@ pub fn spawn(mut handover: Handover) -> Result<Process> {
     program.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child =
         program.spawn().or_cannot(format_args!("run {}", program.get_program().display()))?;
-    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
     let piped = Arc::new(Piped {
         child: Mutex::new(child),
         stdin: Mutex::new(stdin),
         is_closed: Default::default(),
     });
-    let ((events, received), running) = (mpsc::sync_channel(QUEUED_EVENTS), Arc::clone(&piped));
+    let (events, received) = mpsc::sync_channel(QUEUED_EVENTS);
+    let running = Arc::clone(&piped);
     thread::spawn(move || {
         let pass_on = |stream: Stream, bytes: &[u8]| {
             !running.is_closed[usize::from(stream == Stream::Stderr)].load(Ordering::Relaxed)
@@ -166,7 +169,8 @@ mod tests {
         #[test]
         fn only_the_last_logged_status_is_held_back(noise: Vec<u8>, status: u8) {
             let line = format!("time=\"2026-01-01T00:00:00Z\" level=fatal msg=\"exec failed with exit code {status}\"\n");
-            let (earlier, mut passed) = ([&noise, line.as_bytes()].concat(), Vec::new());
+            let earlier = [&noise, line.as_bytes()].concat();
+            let mut passed = Vec::new();
             let held = relay(earlier.chain(&earlier[..]), Some(logged_status), |bytes| passed.write_all(bytes).is_ok());
             prop_assert_eq!(logged_status(&held), Some((0, status)));
             prop_assert_eq!(passed, [earlier, noise].concat());

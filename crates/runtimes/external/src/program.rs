@@ -118,7 +118,8 @@ pub fn forward(
         if variables[at + 1..].iter().any(|(later, _)| later == name) {
             continue;
         }
-        let (mut word, value) = (OsString::from(name), OsStr::from_bytes(value.expose()));
+        let mut word = OsString::from(name);
+        let value = OsStr::from_bytes(value.expose());
         if is_structural(name)
             || plan.argv_exposed.contains(name)
             || plan.is_set_by_repository(name)

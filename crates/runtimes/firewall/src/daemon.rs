@@ -91,8 +91,8 @@ impl Daemon {
         kept: Duration,
         mut is_due: bool,
     ) -> Result<()> {
-        let (mut pins, now) =
-            (self.pins.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
         pins.retain(|_, end| *end > now);
         for pin in new {
             if pins.len() >= MAX_PINS && !pins.contains_key(&pin) {

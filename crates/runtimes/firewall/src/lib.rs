@@ -66,7 +66,8 @@ impl<'a> Firewall<'a> {
     /// Returns once the rules are in force.
     pub fn start(&self, bridge: Bridge, filter: &Filter) -> Result<()> {
         self.stop()?;
-        let (namespace, lock) = (Namespace::find(self.context)?, self.path("lock"));
+        let namespace = Namespace::find(self.context)?;
+        let lock = self.path("lock");
         drop(files::lock(&lock, || {})?);
         let setup = Setup { table: self.table(), bridge, filter: filter.clone(), namespace, lock };
         let launch = || -> io::Result<bool> {

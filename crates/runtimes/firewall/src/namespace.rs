@@ -109,7 +109,8 @@ pub fn send_sockets() -> Result<()> {
         Ok(socket)
     };
     let send = || -> io::Result<()> {
-        let (datagrams, streams) = (bind(SocketType::DGRAM)?, bind(SocketType::STREAM)?);
+        let datagrams = bind(SocketType::DGRAM)?;
+        let streams = bind(SocketType::STREAM)?;
         rustix::net::listen(&streams, 64)?;
         descriptors::send(io::stdin(), &[0], &[datagrams.as_fd(), streams.as_fd()])
     };

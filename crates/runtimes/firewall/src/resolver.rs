@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use brig_dns::{lookup, wire};
-use brig_egress::{Host, Ruling};
+use brig_egress::{Host, Verdict};
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RecordType;
 
@@ -89,30 +89,30 @@ impl Resolver {
         let Some(name) = Host::from_labels(question.queries[0].name.iter()) else {
             return wire::response(&question, Err(ResponseCode::Refused), is_stream);
         };
-        let ruling = setup.filter.judge(Some(&name), None);
-        if !ruling.allowed {
-            self.note(&name, &ruling);
+        let verdict = setup.filter.judge(Some(&name), None);
+        if !verdict.allowed {
+            self.note(&name, &verdict);
         }
         // Under default allow, a denied name is resolved so that its addresses can be closed.
         let found = match question.queries[0].query_type {
-            _ if !ruling.allowed && setup.filter.closed_by.is_some() => Err(ResponseCode::Refused),
+            _ if !verdict.allowed && setup.filter.closed_by.is_some() => Err(ResponseCode::Refused),
             RecordType::A => {
                 self.daemon.resolve(&name, PINNED).map(|all| wire::records(&question, TTL, all))
             }
             RecordType::AAAA => Ok(Vec::new()),
-            _ if !ruling.allowed => Err(ResponseCode::Refused),
+            _ if !verdict.allowed => Err(ResponseCode::Refused),
             kind => lookup::records(&name, kind),
         };
         wire::response(&question, found, is_stream)
     }
 
-    fn note(&self, name: &Host, ruling: &Ruling) {
+    fn note(&self, name: &Host, verdict: &Verdict) {
         let Ok(mut log) = self.log.lock() else { return };
         if log.since.elapsed() > LOG_PERIOD {
             (log.since, log.names) = (Instant::now(), HashSet::new());
         }
-        let fix: String = ruling.fix.iter().map(|fix| format!("; `{fix}` allows it")).collect();
-        let line = format!("refused dns {name}: {}{fix}\n", ruling.rule);
+        let fix: String = verdict.fix.iter().map(|fix| format!("; `{fix}` allows it")).collect();
+        let line = format!("refused dns {name}: {}{fix}\n", verdict.rule);
         if log.names.len() < LOG_LINES
             && log.size + line.len() <= MAX_LOG
             && log.names.insert(name.clone())

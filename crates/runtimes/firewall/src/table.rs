@@ -20,7 +20,9 @@ pub fn removal(table: &str) -> String {
 }
 
 pub fn script(Setup { table, bridge, filter, .. }: &Setup, pins: &Pins) -> String {
-    let (interface, address, subnet) = (&bridge.name, bridge.address, bridge.subnet);
+    let interface = &bridge.name;
+    let address = bridge.address;
+    let subnet = bridge.subnet;
     let networks = |rules: &[Rule], verdict: &str| -> String {
         let networks = rules.iter().filter_map(|rule| rule.pattern.network());
         networks
@@ -28,8 +30,8 @@ pub fn script(Setup { table, bridge, filter, .. }: &Setup, pins: &Pins) -> Strin
             .map(|network| format!("ip daddr {network} {verdict}\n"))
             .collect()
     };
-    let (denied, allowed) =
-        (networks(&filter.deny, "goto refuse"), networks(&filter.allow, "accept"));
+    let denied = networks(&filter.deny, "goto refuse");
+    let allowed = networks(&filter.allow, "accept");
     let default = if filter.judge(None, None).allowed { "accept" } else { "goto refuse" };
     let mut script = removal(table)
         + &format!(

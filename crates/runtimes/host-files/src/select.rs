@@ -202,10 +202,8 @@ impl Selector<'_> {
             let known = |ids: &[(String, u32)], id: u32| {
                 if ids.iter().any(|known| known.1 == id) { id } else { 0 }
             };
-            let (uid, gid) = (
-                known(&self.accounts.users, status.uid()),
-                known(&self.accounts.groups, status.gid()),
-            );
+            let uid = known(&self.accounts.users, status.uid());
+            let gid = known(&self.accounts.groups, status.gid());
             let is_grafted =
                 GRAFTED.iter().any(|graft| path == Path::new(graft)) && is_public(&status);
             if is_grafted && !self.selection.grafts.iter().any(|graft| graft == path) {

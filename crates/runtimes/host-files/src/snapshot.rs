@@ -56,7 +56,8 @@ impl Snapshot {
             context
                 .warn(notice.action(format!("to give it to a sandbox: brig cp {path} REF:{path}")));
         }
-        let (packages, grafts) = (packages.fingerprint(), selection.grafts.clone());
+        let packages = packages.fingerprint();
+        let grafts = selection.grafts.clone();
         let snapshot = Snapshot { packages, grafts, directory };
         files::remove_tree(&snapshot.directory)
             .and_then(|()| write(&selection, &snapshot.root()))

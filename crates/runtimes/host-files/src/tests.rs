@@ -64,7 +64,8 @@ fn shell(directory: &Path, script: &str) {
 /// `install` packs `../package` and installs it in the current directory. Returns the snapshot.
 fn check(install: &str) -> (tempfile::TempDir, PathBuf) {
     let scratch = tempfile::tempdir().unwrap();
-    let (root, copy) = (scratch.path().join("root"), scratch.path().join("copy"));
+    let root = scratch.path().join("root");
+    let copy = scratch.path().join("copy");
     shell(&scratch.path().join("package"), PACKAGE);
     shell(&root, install);
     shell(&root, EDITS);

@@ -13,7 +13,7 @@ use brig_plan::Plan;
 use brig_review::Review;
 use brig_runtime::State;
 use brig_state::record;
-use brig_unix::descriptors::pin_absolute;
+use brig_unix::descriptors::open_path_absolute;
 use brig_versions::{digest, directory, tree_copy};
 
 use crate::sandbox::Sandbox;
@@ -101,9 +101,10 @@ pub fn replace_tree(from: &Path, to: &Path, is_immutable: &dyn Fn(&Path) -> bool
     files::make_private_directory(to)?;
     let copy = || {
         fs::read_dir(to)?.try_for_each(|entry| files::remove_tree(&entry?.path()))?;
-        let pin = |path: &Path| pin_absolute(&real_prefix(path)).map_err(io::Error::from);
-        files::optional(pin(from))?
-            .map_or(Ok(()), |from| tree_copy::copy(&from, &pin(to)?, is_immutable))
+        let open_path =
+            |path: &Path| open_path_absolute(&real_prefix(path)).map_err(io::Error::from);
+        files::optional(open_path(from))?
+            .map_or(Ok(()), |from| tree_copy::copy(&from, &open_path(to)?, is_immutable))
     };
     copy().or_cannot(format_args!("copy {}", from.display()))
 }

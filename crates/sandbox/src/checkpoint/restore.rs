@@ -40,7 +40,8 @@ impl Sandbox {
         force: bool,
         progress: &dyn Progress,
     ) -> Result<PreparedRestore<'_>> {
-        let (context, lock) = (&self.context, self.lock(progress)?);
+        let context = &self.context;
+        let lock = self.lock(progress)?;
         let plan = self.copyable_plan()?;
         let checkpoint = self.checkpoints()?.into_iter().find(|checkpoint| checkpoint.name == name);
         let checkpoint = checkpoint.ok_or_else(|| self.no_checkpoint(name))?;
@@ -89,7 +90,8 @@ impl Sandbox {
 impl PreparedRestore<'_> {
     fn history(&self) -> Result<Option<History>> {
         let Some(first) = self.checkpoint.step else { return Ok(None) };
-        let (sandbox, record) = (self.sandbox, &self.plan.record);
+        let sandbox = self.sandbox;
+        let record = &self.plan.record;
         history::instruct(sandbox.runtime()?, sandbox.name(), Instruction::Flush)
             .or_log("complete the history");
         let history =
@@ -126,10 +128,14 @@ impl PreparedRestore<'_> {
         progress: &dyn Progress,
         on_saved: &mut dyn FnMut(Checkpoint) -> Result<()>,
     ) -> Result<()> {
-        let (sandbox, plan, checkpoint) = (self.sandbox, &self.plan, &self.checkpoint);
-        let (context, runtime, name) = (&sandbox.context, sandbox.runtime()?, sandbox.name());
-        let (was_running, marker) =
-            (sandbox.state()? == State::Running, restore_marker(context, name));
+        let sandbox = self.sandbox;
+        let plan = &self.plan;
+        let checkpoint = &self.checkpoint;
+        let context = &sandbox.context;
+        let runtime = sandbox.runtime()?;
+        let name = sandbox.name();
+        let was_running = sandbox.state()? == State::Running;
+        let marker = restore_marker(context, name);
         progress.stage(&format!("stopping {name}"));
         runtime.stop(name)?;
         // The guest may have done more while the user was asked.

@@ -91,7 +91,8 @@ mod tests {
             ("me\npw-1\n", "me\r\npw-1\r\nme", "********\r\nme"),
             ("true", "true", "true"),
         ] {
-            let (masks, mut output) = (masks_of(&Secret::new(value)), Vec::from(printed));
+            let masks = masks_of(&Secret::new(value));
+            let mut output = Vec::from(printed);
             Patterns::of(masks.iter().map(Secret::expose)).mask(&mut output);
             assert_eq!(String::from_utf8(output).unwrap(), expected);
         }

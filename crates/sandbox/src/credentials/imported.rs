@@ -70,7 +70,8 @@ impl Login {
 
     /// A refresh token works once, so all sandboxes take turns, and each looks again first.
     fn renew(&self, context: &Context, vault: &Vault, refresh: &Refresh) -> Result<Value> {
-        let (_lock, store) = (vault.lock()?, vault.required()?);
+        let _lock = vault.lock()?;
+        let store = vault.required()?;
         let mut item =
             store.read(&self.secret)?.ok_or_else(|| Failure::general("it has been deleted"))?;
         let mut file: Value = serde_json::from_slice(item.value.expose()).unwrap_or_default();

@@ -58,7 +58,8 @@ type Reads = BTreeMap<String, Result<Option<Item>>>;
 impl Credentials {
     #[tracing::instrument(name = "credentials", level = "debug", skip_all)]
     pub fn open(context: &Context, vault: &Vault, plan: &Plan) -> Result<Credentials> {
-        let (profile, mut reads) = (&plan.profile, Reads::new());
+        let profile = &plan.profile;
+        let mut reads = Reads::new();
         let read = |name: &str| vault.store()?.map_or(Ok(None), |store| store.read(name));
         let traced = plan.bindings.trace(context, profile, &mut |name| match reads
             .entry(name.into())
@@ -112,7 +113,8 @@ impl Credentials {
                 })
                 .into_iter()
                 .for_each(|notice| context.warn(notice));
-            let (name, expired) = (spec.name.clone(), provenance.has_expired());
+            let name = spec.name.clone();
+            let expired = provenance.has_expired();
             credentials.logins.extend(provenance.from.clone().map(|source| Login {
                 name,
                 source,
@@ -198,9 +200,10 @@ impl Credentials {
     pub fn substitute(&mut self, context: &Context, vault: &Vault, profile: &Profile) {
         for credential in &self.entries {
             let Some(proxy) = credential.proxy.clone() else { continue };
-            let (is_file, path) =
-                (credential.delivery == Delivery::File, profile.guest_path(&credential.name));
-            let (name, placeholder) = (credential.label(), placeholder(credential));
+            let is_file = credential.delivery == Delivery::File;
+            let path = profile.guest_path(&credential.name);
+            let name = credential.label();
+            let placeholder = placeholder(credential);
             let held = match is_file {
                 true => self
                     .files

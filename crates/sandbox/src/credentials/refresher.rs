@@ -27,7 +27,8 @@ impl Refresher {
             return None;
         }
         // A warning now would land in the middle of the agent's screen.
-        let (context, sandbox) = (context.without_warnings(), plan.sandbox.clone());
+        let context = context.without_warnings();
+        let sandbox = plan.sandbox.clone();
         let (stop, stopped) = mpsc::channel();
         Some(Refresher(Some((stop, thread::spawn(move || run(&context, &sandbox, &stopped))))))
     }

@@ -46,7 +46,8 @@ fn hold() -> Result<(), brig_base::Cause> {
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"brig")?;
     let (launcher, record) = take_standard_streams()?;
-    let (launcher, record) = (UnixStream::from(launcher), RunWriter(record.into()));
+    let launcher = UnixStream::from(launcher);
+    let record = RunWriter(record.into());
     let mut job: Job = read_frame(&launcher, MAX_HOST_FRAME)?;
     let warnings = Arc::new(Mutex::new(Vec::new()));
     let collected = Arc::clone(&warnings);
@@ -57,7 +58,8 @@ fn hold() -> Result<(), brig_base::Cause> {
         warn,
         brig_state::exposure::load,
     )?;
-    let (size, is_attached) = (job.size, job.is_attached);
+    let size = job.size;
+    let is_attached = job.is_attached;
     let started = Held::start(&context, job);
     // The launcher has shown these.
     locked(&warnings).clear();
@@ -70,7 +72,8 @@ fn hold() -> Result<(), brig_base::Cause> {
         viewers.attach(launcher, size, true)?;
     }
     let log = Arc::new(Mutex::new(log));
-    let (serving, masking) = (Arc::clone(&viewers), Arc::clone(&log));
+    let serving = Arc::clone(&viewers);
+    let masking = Arc::clone(&log);
     thread::spawn(move || accept(&listener, &serving, &masking));
     let end = relay(&mut process, &viewers, &log);
     drop((process, requests));
@@ -118,7 +121,8 @@ impl Held {
             timeout: job.timeout,
             ..Command::default()
         };
-        let (watch, requests) = (running.watch(), running.serve_requests(None)?);
+        let watch = running.watch();
+        let requests = running.serve_requests(None)?;
         let process = running.selection.runtime()?.spawn(&running.plan, command)?;
         Ok(Held { running, watch, requests, run, process, listener, log })
     }
@@ -143,7 +147,8 @@ fn relay(process: &mut Process, viewers: &Viewers, log: &Mutex<OutputLog>) -> En
 
 fn accept(listener: &UnixListener, viewers: &Arc<Viewers>, log: &Arc<Mutex<OutputLog>>) {
     for connection in connections(listener) {
-        let (viewers, log) = (Arc::clone(viewers), Arc::clone(log));
+        let viewers = Arc::clone(viewers);
+        let log = Arc::clone(log);
         let answer = move || -> io::Result<()> {
             match read_frame(&connection, MAX_HOST_FRAME)? {
                 ToHolder::Attach(size) => viewers.attach(connection, size, false),

@@ -40,7 +40,8 @@ impl Running {
         size: WindowSize,
         is_attached: bool,
     ) -> Result<(Run, UnixStream)> {
-        let (context, plan) = (&self.context, &self.plan);
+        let context = &self.context;
+        let plan = &self.plan;
         let LogSource::File(log) = self.selection.runtime()?.log(&plan.sandbox, Log::Supervisor)?
         else {
             return Err(self.selection.runtime()?.cannot("hold a command"));

@@ -20,7 +20,8 @@ pub struct OutputLog {
 
 impl OutputLog {
     pub fn create(path: &Path) -> io::Result<OutputLog> {
-        let (file, masker) = (CappedLog::open(path, MAX_SIZE)?, Masker::new(patterns(&[])));
+        let file = CappedLog::open(path, MAX_SIZE)?;
+        let masker = Masker::new(patterns(&[]));
         Ok(OutputLog { file, values: Vec::new(), masker, failure: None })
     }
 

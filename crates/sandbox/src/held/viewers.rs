@@ -76,7 +76,8 @@ impl Viewer {
 
 impl Viewers {
     pub fn new(command: Arc<dyn ProcessInput>, size: WindowSize, alert: PathBuf) -> Arc<Viewers> {
-        let ((replies, waiting), asker) = (mpsc::sync_channel(MAX_REPLIES), Arc::clone(&command));
+        let (replies, waiting) = mpsc::sync_channel(MAX_REPLIES);
+        let asker = Arc::clone(&command);
         thread::spawn(move || {
             waiting.iter().try_for_each(|reply: String| asker.write(reply.as_bytes()))
         });
@@ -106,10 +107,12 @@ impl Viewers {
         size: WindowSize,
         is_first: bool,
     ) -> io::Result<()> {
-        let (sending, sender, receiver) =
-            (connection.try_clone()?, Arc::clone(self), Arc::clone(self));
+        let sending = connection.try_clone()?;
+        let sender = Arc::clone(self);
+        let receiver = Arc::clone(self);
         let mut state = locked(&self.state);
-        let (id, repaint) = (state.next_id, (!is_first).then_some(&b""[..]));
+        let id = state.next_id;
+        let repaint = (!is_first).then_some(&b""[..]);
         state.next_id += 1;
         state.viewers.push(Viewer { id, size, queue: VecDeque::new(), queued: 0, repaint });
         self.set_alert(&mut state, false);

@@ -87,7 +87,8 @@ impl Filter<'_> {
                 return None;
             }
         };
-        let (named_before, mut kept) = (self.dropped.len(), Vec::new());
+        let named_before = self.dropped.len();
+        let mut kept = Vec::new();
         for (key, child) in children {
             let leads_here = |rule: &&Rule<'_>| match rule.keys.first() {
                 Some(&PROJECT) => self.project == Some(&key),
@@ -215,8 +216,8 @@ mod tests {
 
     #[test]
     fn claude_keeps_its_rules_and_hooks() {
-        let (rules, hook) =
-            (json!({"deny": ["Bash(git push:*)"]}), json!({"type": "command", "command": "lint"}));
+        let rules = json!({"deny": ["Bash(git push:*)"]});
+        let hook = json!({"type": "command", "command": "lint"});
         let hooks =
             json!({"Stop": [{"hooks": [hook, {"type": "http", "url": "https://a.test/TOKEN"}]}]});
         let settings = json!({"permissions": rules, "hooks": hooks, "apiKeyHelper": "echo TOKEN", "env": {"KEY": "TOKEN", "DISABLE_X": "1"}});
@@ -230,10 +231,8 @@ mod tests {
 
     #[test]
     fn a_server_comes_only_if_its_address_and_arguments_have_a_known_form() {
-        let (plain, web) = (
-            json!({"command": "npx", "args": ["-y", "@a/b@latest"]}),
-            json!({"url": "https://a.test/mcp"}),
-        );
+        let plain = json!({"command": "npx", "args": ["-y", "@a/b@latest"]});
+        let web = json!({"url": "https://a.test/mcp"});
         let servers = json!({
             "plain": plain,
             "bare": {"command": "/bin/server", "args": [], "env": {"KEY": "TOKEN"}},

@@ -41,12 +41,11 @@ impl HostConfig<'_> {
         let home = &self.context.dirs.home;
         let mut ignore =
             self.context.path("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git/ignore");
-        let (mut text, mut dropped) = (String::new(), BTreeSet::new());
+        let mut text = String::new();
+        let mut dropped = BTreeSet::new();
         for ConfigEntry { file, key, value, .. } in self.global_settings() {
-            let (section, name) = (
-                key.split('.').next().unwrap_or_default(),
-                key.rsplit('.').next().unwrap_or_default(),
-            );
+            let section = key.split('.').next().unwrap_or_default();
+            let name = key.rsplit('.').next().unwrap_or_default();
             // What lies between can be an address with a login.
             let short = format!("{section}.{name}");
             let is_suspect = section == "alias"
@@ -82,7 +81,8 @@ impl HostConfig<'_> {
 
     /// The file server takes them out of the guest's view of each config, and only the project's own is named.
     pub(super) fn name_git_logins(&mut self) {
-        let (plan, name) = (self.plan, Path::new(".git/config"));
+        let plan = self.plan;
+        let name = Path::new(".git/config");
         let own = plan.git_directory.as_ref().map(|git| git.mount.host.join("config"));
         let config = own.or_else(|| Some(plan.project.as_ref()?.host.join(name)));
         if !plan.shows_git_logins(self.context)

@@ -19,7 +19,8 @@ pub struct Places(Vec<PathBuf>);
 
 impl Places {
     pub fn of(context: &Context, copies: &[Mount]) -> Places {
-        let (home, mut places) = (real_prefix(&context.dirs.home), Vec::new());
+        let home = real_prefix(&context.dirs.home);
+        let mut places = Vec::new();
         for copy in copies {
             let entries =
                 copy.host.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());

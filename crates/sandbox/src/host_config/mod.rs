@@ -14,10 +14,10 @@ use brig_base::Format;
 use brig_base::paths::{follow, real_prefix};
 use brig_base::{Context, Notice, Result, files, glob, tokens};
 use brig_config::profile::Catalog;
-use brig_home::{Content, Given};
+use brig_home::{Content, LastCopy};
 use brig_plan::Plan;
 use brig_state::record;
-use brig_unix::descriptors::{path_of, pin_absolute};
+use brig_unix::descriptors::{open_path_absolute, path_of};
 use serde::{Deserialize, Serialize};
 
 use self::links::Places;
@@ -42,7 +42,7 @@ pub(crate) fn is_private(name: &str) -> bool {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Delivered {
-    files: BTreeMap<String, Given>,
+    files: BTreeMap<String, LastCopy>,
     left_out: Vec<String>,
 }
 
@@ -149,15 +149,15 @@ impl<'a> HostConfig<'a> {
             return Err(format!("the limit is {MAX_FILES} files, {MAX_DEPTH} directories deep"));
         }
         // Through no link: a guest may be swapping one in at this moment.
-        let pinned = pin_absolute(&real).map_err(|error| error.to_string())?;
-        let status = fs::metadata(path_of(&pinned)).map_err(|error| error.to_string())?;
+        let path_fd = open_path_absolute(&real).map_err(|error| error.to_string())?;
+        let status = fs::metadata(path_of(&path_fd)).map_err(|error| error.to_string())?;
         if status.is_dir() {
             let home = real_prefix(&self.context.dirs.home);
             if above.iter().chain([&home]).any(|outer| outer.starts_with(&real)) {
                 return Err("it leads to a directory above itself".into());
             }
             let entries =
-                fs::read_dir(path_of(&pinned)).map_err(|error| error.to_string())?.flatten();
+                fs::read_dir(path_of(&path_fd)).map_err(|error| error.to_string())?.flatten();
             let mut names: Vec<_> =
                 entries.flat_map(|entry| entry.file_name().into_string()).collect();
             names.sort();
@@ -172,7 +172,7 @@ impl<'a> HostConfig<'a> {
                 }
             }
         } else if status.is_file() {
-            let bytes = File::open(path_of(&pinned))
+            let bytes = File::open(path_of(&path_fd))
                 .and_then(|file| files::read_limited(file, MAX_BYTES - self.bytes));
             let bytes = bytes.map_err(|error| error.to_string())?;
             self.bytes += bytes.len();

@@ -137,7 +137,8 @@ pub fn finish(context: &Context, sandbox: &str, path: &Path, home: Option<&Path>
 
 /// The removed sandboxes that the ref `typed` names, the oldest first.
 pub fn find(context: &Context, typed: &str) -> Result<Vec<Removed>> {
-    let (catalog, projects) = (Catalog::load_quietly(context), Project::all(context));
+    let catalog = Catalog::load_quietly(context);
+    let projects = Project::all(context);
     let mut all = Removed::all(context)?;
     all.retain(|removed| !removed.is_expired());
     let Some(agent) = typed.strip_suffix("@.").or((typed == ".").then_some("")) else {
@@ -175,11 +176,10 @@ pub fn bring_back(
     Removed { record, directory, .. }: &Removed,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let (sandbox, held) = (&record.sandbox, lock(context, &record.sandbox, progress)?);
-    let (target, home) = (
-        record::directory(context, sandbox),
-        record.made_home(context).filter(|_| directory.join(removed::HOME).exists()),
-    );
+    let sandbox = &record.sandbox;
+    let held = lock(context, &record.sandbox, progress)?;
+    let target = record::directory(context, sandbox);
+    let home = record.made_home(context).filter(|_| directory.join(removed::HOME).exists());
     home.map_or(Ok(()), |home| Discarded::of(context, home).sweep(home))?;
     if let Some(taken) =
         [Some(&target), home].into_iter().flatten().find(|path| path.symlink_metadata().is_ok())

@@ -77,7 +77,8 @@ impl Temporary {
 
 /// Refuses `--rm` where it would delete what this run did not make.
 pub(crate) fn check_new(resolved: &Resolved, context: &Context) -> Result<()> {
-    let (plan, reference) = (&resolved.plan, resolved.plan.record.reference());
+    let plan = &resolved.plan;
+    let reference = resolved.plan.record.reference();
     let made_home = plan.record.made_home(context);
     made_home.iter().try_for_each(|home| Discarded::of(context, home).sweep(home))?;
     let exists = resolved.record.is_some()
@@ -145,8 +146,10 @@ impl Sandbox {
     }
 
     fn remove_locked(&self, removal: &Removal<'_>) -> Result<()> {
-        let (context, runtime, sandbox, is_dry_run) =
-            (&self.context, self.runtime()?, self.name(), removal.is_dry_run);
+        let context = &self.context;
+        let runtime = self.runtime()?;
+        let sandbox = self.name();
+        let is_dry_run = removal.is_dry_run;
         // A command that held the lock may have changed the record.
         (!is_dry_run).then(|| finish(context, sandbox)).transpose()?;
         let record = self.session.record(context).unwrap_or_else(|_| self.record.clone());
@@ -179,7 +182,8 @@ impl Sandbox {
 impl Inventory {
     /// Removes every sandbox, pending changes and all. Returns what failed, the listing included.
     pub fn remove_all(&self, context: &Context, removal: &Removal<'_>) -> Vec<Failure> {
-        let (mut failures, mut room) = (self.failures.clone(), Room::default());
+        let mut failures = self.failures.clone();
+        let mut room = Room::default();
         for entry in &self.entries {
             let removed = entry.selection.iter().try_for_each(|selection| {
                 let take_lock = || lock(context, &entry.sandbox, removal.progress);
@@ -212,10 +216,8 @@ impl Inventory {
     /// Ends the session of each sandbox that was removed behind brig's back.
     pub fn forget_missing(&self, context: &Context) {
         for entry in &self.missing {
-            let (runtime, sandbox) = (
-                entry.selection.as_ref().and_then(|selection| selection.runtime().ok()),
-                &entry.sandbox,
-            );
+            let runtime = entry.selection.as_ref().and_then(|selection| selection.runtime().ok());
+            let sandbox = &entry.sandbox;
             if let Some(runtime) = runtime.filter(|runtime| runtime.was_removed(sandbox))
                 && let Some(_lock) = record::try_lock(context, sandbox)
                 && runtime.was_removed(sandbox)
@@ -312,8 +314,8 @@ impl<'a> Removal<'a> {
         record: &Record,
         room: Option<&mut Room>,
     ) -> Result<()> {
-        let (sandbox, home) =
-            (&record.sandbox, deletable_home(context, record).map(PathBuf::as_path));
+        let sandbox = &record.sandbox;
+        let home = deletable_home(context, record).map(PathBuf::as_path);
         (!self.is_dry_run).then(|| runtime.stop(sandbox)).transpose()?;
         room.map_or(Ok(()), |room| room.take(context, record, home))?;
         protected::name_removed(context, record);
@@ -352,7 +354,8 @@ impl<'a> Removal<'a> {
             Failure::not_found(format!("no removed sandbox is kept for {typed}"))
                 .action("`brig rm --undo` lists those that are")
         })?;
-        let (sandbox, reference) = (&removed.record.sandbox, removed.record.reference());
+        let sandbox = &removed.record.sandbox;
+        let reference = removed.record.reference();
         let held = lock(context, sandbox, self.progress)?;
         if let Some(present) = Record::load(context, sandbox)? {
             if attached::is_any(context, sandbox) {

@@ -149,7 +149,8 @@ impl Walk<'_> {
             }
             FileType::RegularFile => {
                 let file = entry.open()?;
-                let (metadata, room) = (file.metadata()?, MAX_BYTES - self.bytes);
+                let metadata = file.metadata()?;
+                let room = MAX_BYTES - self.bytes;
                 if metadata.len() > room as u64 {
                     return Err(io::Error::other(format!(
                         "the limit is {} for a step; name less",

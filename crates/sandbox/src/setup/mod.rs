@@ -63,15 +63,15 @@ impl<'a> Setup<'a> {
             steps.iter().map(|step| project.read(&step.inputs, None)).collect::<Result<_>>()?;
         let _hold = cache::hold(context, progress)?;
         let mut stack = Stack { base: layers.base(plan, progress)?, layers: Vec::new() };
-        let (template, env) = (step::template(plan), step::environment(plan));
-        let (mut key, mut directory) = (stack.base.id.clone(), cache::directory(context));
+        let template = step::template(plan);
+        let env = step::environment(plan);
+        let mut key = stack.base.id.clone();
+        let mut directory = cache::directory(context);
         for (index, (step, read)) in steps.iter().zip(&inputs).enumerate() {
             key = step::key(&key, &template, &env, step, read);
             directory.push(&key.hex()[..KEY_LENGTH]);
-            let (disk, title) = (
-                directory.join(cache::DISK),
-                format!("set-up step {} of {}", index + 1, steps.len()),
-            );
+            let disk = directory.join(cache::DISK);
+            let title = format!("set-up step {} of {}", index + 1, steps.len());
             let name = format!("{}{}", cache::SANDBOX_PREFIX, &key.hex()[..KEY_LENGTH]);
             let waiting =
                 || progress.announce(&format!("waiting for another command to run {title}"));
@@ -131,8 +131,8 @@ pub(crate) fn warn_if_outdated(context: &Context, plan: &Plan) {
     };
     let applied = FORMAT.read::<Applied>(&applied_path(context, plan));
     let applied = applied.or_log("read what the sandbox was set up from").flatten();
-    let (applied, project) =
-        (applied.map(|applied| applied.steps).unwrap_or_default(), Project::of(context, plan));
+    let applied = applied.map(|applied| applied.steps).unwrap_or_default();
+    let project = Project::of(context, plan);
     let now =
         |step: &Step| Some(digest(step, &project.as_ref().ok()?.read(&step.inputs, None).ok()?));
     if let Some(index) =

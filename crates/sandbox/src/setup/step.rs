@@ -144,7 +144,8 @@ impl StepSandbox<'_> {
         env: &[(String, String)],
         progress: &dyn Progress,
     ) -> Result<()> {
-        let (plan, given) = (&self.plan, self.names(&|_| true));
+        let plan = &self.plan;
+        let given = self.names(&|_| true);
         let heading =
             format!("{}: {:.60}", self.title, step.run.trim().lines().next().unwrap_or_default());
         self.runtime.boot(plan, &[], progress)?;

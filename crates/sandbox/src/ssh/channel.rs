@@ -61,9 +61,11 @@ impl Joined {
         opening: Option<ChannelOpenHandle>,
         backlog: &Arc<Backlog>,
     ) -> Joined {
-        let ((input, queue), (open, closed)) = (mpsc::channel::<Vec<u8>>(), watch::channel(()));
-        let (stdin, taken, tasks) =
-            (Arc::clone(&process.input), Arc::clone(backlog), Handle::current());
+        let (input, queue) = mpsc::channel::<Vec<u8>>();
+        let (open, closed) = watch::channel(());
+        let stdin = Arc::clone(&process.input);
+        let taken = Arc::clone(backlog);
+        let tasks = Handle::current();
         thread::spawn(move || {
             while let Ok(mut bytes) = queue.recv() {
                 // Each message costs the guest as much as a full one.

@@ -236,8 +236,9 @@ impl<'a> ProjectHistory<'a> {
     }
 
     pub fn diff(&self, paths: &[impl AsRef<Path>], wanted: Wanted) -> Result<Shown> {
-        let (context, history, paths) =
-            (self.context, &self.history, relative_to(self.project(), paths)?);
+        let context = self.context;
+        let history = &self.history;
+        let paths = relative_to(self.project(), paths)?;
         let steps = match wanted.span {
             Span::Last | Span::Run if !wanted.with_users => {
                 history.last_run_to_show(context, &self.steps(false)?, &paths)?

@@ -91,7 +91,8 @@ impl ProjectHistory<'_> {
                 && saved.name.starts_with(BEFORE_RESTORE)
                 && saved.created as u64 * 1000 > began
         };
-        let (reference, saved) = (&self.reference, checkpoint::list(self.context, sandbox)?);
+        let reference = &self.reference;
+        let saved = checkpoint::list(self.context, sandbox)?;
         saved.into_iter().rfind(is_newer).map_or(Ok(()), |Checkpoint { name, .. }| {
             let action = format!("`brig checkpoint restore {reference} {name}` takes that back, and --steps 1 what came before");
             Err(Failure::general(format!("{reference} was last changed by a restore")).action(action))
@@ -107,10 +108,13 @@ impl ProjectHistory<'_> {
         force: bool,
         progress: &dyn Progress,
     ) -> Result<PreparedUndo<'_>> {
-        let (context, history, history_lock) = (self.context, &self.history, self.lock(progress)?);
+        let context = self.context;
+        let history = &self.history;
+        let history_lock = self.lock(progress)?;
         // What a running agent does from here on is not taken back, and comes after this step.
         self.instruct_all(Instruction::EndSteps);
-        let (paths, unfinished) = (relative_to(self.project(), paths)?, history.unfinished()?);
+        let paths = relative_to(self.project(), paths)?;
+        let unfinished = history.unfinished()?;
         let selection =
             if unfinished.is_some() { Selection::default() } else { self.select(wanted, &paths)? };
         if unfinished.is_none() && wanted.span == Span::Last {
@@ -220,7 +224,8 @@ impl PreparedUndo<'_> {
             changes,
             locks,
         } = self;
-        let (context, history) = (source.context, &source.history);
+        let context = source.context;
+        let history = &source.history;
         drop(changes);
         source.instruct_all(Instruction::EndSteps);
         let step = unfinished.map_or_else(|| undo.record(history, &sandbox, Kind::Undo), Ok)?;

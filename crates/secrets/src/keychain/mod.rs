@@ -80,8 +80,9 @@ impl Keychain {
     }
 
     fn store_sealed(&self, name: &str, key: &Key, item: &Item) -> Result<()> {
-        let (account, label, sealed) =
-            (sealed_account(name), format!("brig: {name}"), key.seal(name, &item.value)?);
+        let account = sealed_account(name);
+        let label = format!("brig: {name}");
+        let sealed = key.seal(name, &item.value)?;
         self.run(
             &[
                 "add-generic-password",

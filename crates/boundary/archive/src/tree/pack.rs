@@ -52,8 +52,8 @@ impl Source {
     pub fn pack(self, to: &mut dyn Write) -> io::Result<Copied> {
         // When dropped it would write zeros, which could pass for the end of a file that failed.
         let mut writer = ManuallyDrop::new(Writer::new(to));
-        let (mut copied, mut directories) =
-            (Copied::default(), vec![(self.parent, PathBuf::new())]);
+        let mut copied = Copied::default();
+        let mut directories = vec![(self.parent, PathBuf::new())];
         for (depth, name) in &self.entries {
             directories.truncate(depth + 1);
             // Its directory has gone since it was listed.

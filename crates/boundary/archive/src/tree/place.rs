@@ -37,7 +37,8 @@ fn is_system_link(directory: &OwnedFd, link: &Stat) -> io::Result<bool> {
 
 /// The directory that holds `path`, and its name there. It need not exist, and is no link.
 pub fn find(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
-    let (mut directory, mut walked) = (enter(CWD, ".".as_ref())?, PathBuf::new());
+    let mut directory = enter(CWD, ".".as_ref())?;
+    let mut walked = PathBuf::new();
     let mut names = path.iter().peekable();
     while let Some(name) = names.next() {
         walked.push(name);

@@ -27,10 +27,12 @@ fn unpack(bytes: &[u8], path: &Path) -> io::Result<Copied> {
 #[test]
 fn a_hostile_stream_writes_nothing_outside_its_target() {
     let top = tempfile::tempdir().unwrap();
-    let (outside, target) = (top.path().join("outside"), top.path().join("target"));
+    let outside = top.path().join("outside");
+    let target = top.path().join("target");
     fs::create_dir(&outside).unwrap();
     let link = || Kind::Symlink(outside.to_str().unwrap().into());
-    let (directory, file) = (("top", Kind::Directory), Kind::File(1));
+    let directory = ("top", Kind::Directory);
+    let file = Kind::File(1);
     for members in [
         vec![("top", link())],
         vec![("other", file.clone())],
@@ -61,7 +63,8 @@ fn a_hostile_stream_writes_nothing_outside_its_target() {
 #[test]
 fn a_file_is_replaced_whole_or_not_at_all_and_never_through_a_link() {
     let top = tempfile::tempdir().unwrap();
-    let (kept, name) = (top.path().join("kept"), top.path().join("name"));
+    let kept = top.path().join("kept");
+    let name = top.path().join("name");
     fs::write(&kept, "mine").unwrap();
     let bytes = stream(&[("top", Kind::File(2000))]);
     assert!(unpack(&bytes[..1500], &kept).is_err());

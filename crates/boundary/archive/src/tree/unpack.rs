@@ -55,7 +55,8 @@ impl Target {
     ) -> io::Result<Copied> {
         let Target { parent, name: top, path, must_be_directory, max_bytes } = self;
         // The directories above the last member, by the stream's names for them.
-        let (mut copied, mut directories) = (Copied::default(), vec![(parent, Vec::new())]);
+        let mut copied = Copied::default();
+        let mut directories = vec![(parent, Vec::new())];
         crate::read(from, |member, content| {
             let names: Vec<_> = member.path.split(|byte| *byte == b'/').collect();
             let depth = names.len() - 1;
@@ -82,8 +83,8 @@ impl Target {
             }
             let name = if depth == 0 { &top } else { OsStr::from_bytes(names[depth]) };
             let inner: PathBuf = names[1..].iter().map(|name| OsStr::from_bytes(name)).collect();
-            let (directory, shown) =
-                (&directories[depth].0, PathBuf::from_iter(path.iter().chain(&inner)));
+            let directory = &directories[depth].0;
+            let shown = PathBuf::from_iter(path.iter().chain(&inner));
             match &member.kind {
                 Kind::Directory => {
                     let made = make_directory(directory, name, member.mode).map_err(at(&shown))?;

@@ -139,7 +139,8 @@ impl Snapshot {
     /// Fails if the file is not the one that was listed, or has been written since. Its inode's number is
     /// left out for a stored one, which may have been moved to another disk.
     pub(super) fn check(&self, at: usize, file: &File) -> Result<()> {
-        let (listed, now) = (&self.listing.nodes[at].stamp, Stamp::of(file)?);
+        let listed = &self.listing.nodes[at].stamp;
+        let now = Stamp::of(file)?;
         let now = if self.is_stored { Stamp { inode: listed.inode, ..now } } else { now };
         if now.has_data_of(listed) { Ok(()) } else { Err(Errno::IO.into()) }
     }
@@ -152,7 +153,8 @@ impl Snapshot {
         } else if self.is_stored {
             return Err(Errno::IO.into());
         }
-        let (file, size) = (self.open(&self.listing.path(at))?, node.stamp.size);
+        let file = self.open(&self.listing.path(at))?;
+        let size = node.stamp.size;
         self.check(at, &file)?;
         let is_small = size <= if node.parent == 0 { SMALL_AT_TOP } else { SMALL };
         let pack = || {

@@ -85,12 +85,14 @@ impl Listing {
     }
 
     pub fn scan(top: &OwnedFd, scan: Scan<'_>) -> Result<Listing> {
-        let (began, mut hasher) = (SystemTime::now(), Sha256::new());
+        let began = SystemTime::now();
+        let mut hasher = Sha256::new();
         let mut listing = Listing {
             nodes: vec![Node::new(CString::default(), 0, Stamp::of(top)?)],
             ..Listing::empty()
         };
-        let (mut counts, mut changes) = (vec![true], SystemTime::UNIX_EPOCH);
+        let mut counts = vec![true];
+        let mut changes = SystemTime::UNIX_EPOCH;
         for at in 0.. {
             let Some(node) = listing.nodes.get(at) else { break };
             if counts[at] && node.stamp.changed_time() < began + Duration::from_secs(60) {
@@ -99,7 +101,8 @@ impl Listing {
             if !node.stamp.kind().is_dir() {
                 continue;
             }
-            let (path, first) = (listing.path(at), listing.nodes.len() as u32);
+            let path = listing.path(at);
+            let first = listing.nodes.len() as u32;
             // One that the user cannot read is empty, as is one that has just gone.
             let Ok(Some(parent)) = find(top, &path) else { continue };
             counts[at].then(|| (scan.on_directory)(&parent));
@@ -108,7 +111,8 @@ impl Listing {
                 else {
                     continue;
                 };
-                let (inner, stamp) = (path.join(&name), Stamp::from(&status));
+                let inner = path.join(&name);
+                let stamp = Stamp::from(&status);
                 let kind = stamp.kind();
                 if !(kind.is_file() || kind.is_dir() || kind.is_symlink())
                     || (scan.is_hidden)(&inner, &status)

@@ -46,10 +46,12 @@ impl Snapshot {
         let draft = Table::new_name()?;
         let write = || {
             let top = directory::make_all(parent, draft.as_ref(), Mode::RWXU)?;
-            let (pack, mut end) = (directory::create_file(&top, PACK, Mode::RUSR)?, 0);
+            let pack = directory::create_file(&top, PACK, Mode::RUSR)?;
+            let mut end = 0;
             let mut places = Vec::new();
             for (at, node) in self.listing.nodes.iter().enumerate() {
-                let (size, own) = (node.stamp.size, at.to_string());
+                let size = node.stamp.size;
+                let own = at.to_string();
                 let is_readable =
                     node.stamp.kind().is_file() && self.read(at, |_, _| Ok(())).is_ok();
                 let is_linked = || {
@@ -105,7 +107,8 @@ impl Snapshot {
     ) -> Result<Option<Snapshot>> {
         let Some(top) = find(parent, name.as_ref())? else { return Ok(None) };
         let open = |name: &str| reopen(&find(&top, name.as_ref())?.ok_or(io::ErrorKind::NotFound)?);
-        let (mut bytes, pack) = (Vec::new(), open(PACK)?);
+        let mut bytes = Vec::new();
+        let pack = open(PACK)?;
         open(LISTING)?.read_to_end(&mut bytes)?;
         let (mut listing, places) = postcard::from_bytes::<(Listing, Vec<Place>)>(&bytes)
             .ok()
@@ -121,8 +124,8 @@ impl Snapshot {
             Place::Linked => Source::Stored { is_link: true }.into(),
             Place::Copied => Source::Stored { is_link: false }.into(),
         };
-        let (sources, descriptors) =
-            (places.into_iter().map(source).collect(), Descriptors::new(0));
+        let sources = places.into_iter().map(source).collect();
+        let descriptors = Descriptors::new(0);
         Ok(Some(Snapshot {
             listing,
             top: Some(top),

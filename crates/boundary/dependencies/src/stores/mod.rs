@@ -154,7 +154,8 @@ impl References {
     ) -> Result<bool> {
         let before = self.paths.len();
         // What an install cannot run without, and what only spares a download.
-        let (mut needed, mut cached) = (Vec::new(), Vec::new());
+        let mut needed = Vec::new();
+        let mut cached = Vec::new();
         match self.manager {
             Manager::Yarn => {
                 let texts = sources.iter().filter_map(|source| read(source.file, ""));

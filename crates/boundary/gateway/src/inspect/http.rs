@@ -31,7 +31,9 @@ fn judged(request: &Request<'_, '_>, size: usize, relayed: Option<&Relayed>) -> 
         let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
         named.map(|header| str::from_utf8(header.value).ok()).collect()
     };
-    let (method, target, version) = (request.method?, request.path?, request.version?);
+    let method = request.method?;
+    let target = request.path?;
+    let version = request.version?;
     let next = match (&values("content-length")?[..], &values("transfer-encoding")?[..]) {
         ([], []) if method == "CONNECT" || !values("upgrade")?.is_empty() => State::Upgraded,
         ([], []) => State::Request,

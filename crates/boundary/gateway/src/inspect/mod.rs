@@ -182,7 +182,8 @@ fn recognise(bytes: &[u8], is_web: bool, state: State) -> Step {
 }
 
 fn hello(bytes: &[u8]) -> Step {
-    let (mut acceptor, mut unread) = (rustls::server::Acceptor::default(), bytes);
+    let mut acceptor = rustls::server::Acceptor::default();
+    let mut unread = bytes;
     while !unread.is_empty() {
         match acceptor.read_tls(&mut unread).map(|_| acceptor.accept()) {
             Ok(Ok(None)) => {}

@@ -7,7 +7,8 @@ use super::*;
 
 /// What goes on when only `good.test` is approved, and whether the connection lives.
 fn inspect(mut inspector: Inspector, stream: &[u8], piece: usize) -> (Vec<u8>, bool) {
-    let (mut out, good) = (Vec::new(), Claim::Name(Host::parse("good.test").unwrap()));
+    let mut out = Vec::new();
+    let good = Claim::Name(Host::parse("good.test").unwrap());
     let lives = stream
         .chunks(piece)
         .all(|piece| inspector.feed(piece, &mut out, &mut |claim| claim == good));
@@ -74,7 +75,8 @@ fn every_request_of_a_connection_is_judged() {
 
 #[test]
 fn what_a_lenient_server_would_take_is_unreadable() {
-    let (hello, alert) = (hello_for("evil.test", None), [0x15, 3, 1, 0, 2, 1, 0x5a]);
+    let hello = hello_for("evil.test", None);
+    let alert = [0x15, 3, 1, 0, 2, 1, 0x5a];
     for (port, stream) in [
         (8080, b"GET /\r\nHost: evil.test\r\n\r\n".to_vec()),
         (8080, b"GET http://evil.test/\r\n".to_vec()),
@@ -90,7 +92,8 @@ fn what_a_lenient_server_would_take_is_unreadable() {
 #[test]
 fn what_is_held_at_the_end_goes_on_only_if_it_is_approved() {
     for approved in [true, false] {
-        let (mut inspector, mut out) = (Inspector::default(), Vec::new());
+        let mut inspector = Inspector::default();
+        let mut out = Vec::new();
         inspector.feed(b"GET / HTTP/1.0\r\n", &mut out, &mut |_| true);
         assert_eq!(
             (inspector.finish(&mut out, &mut |_| approved), out.len()),

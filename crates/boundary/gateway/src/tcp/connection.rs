@@ -50,7 +50,9 @@ impl Connection {
     ) -> Connection {
         let (outbound, [greeted, host_ended, host_failed, guest_ended, shut, cut]) =
             Default::default();
-        let (guest, readable, writable) = (Some(guest), true, true);
+        let guest = Some(guest);
+        let readable = true;
+        let writable = true;
         Connection {
             direction,
             guest,

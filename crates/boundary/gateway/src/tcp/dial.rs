@@ -147,7 +147,8 @@ impl Dial {
 
     /// Reads the proxy's reply and no more: what follows it is the destination's.
     fn read_reply(&mut self) -> io::Result<bool> {
-        let (mut buffer, mut headers) = (vec![0; MAX_REPLY], [httparse::EMPTY_HEADER; 64]);
+        let mut buffer = vec![0; MAX_REPLY];
+        let mut headers = [httparse::EMPTY_HEADER; 64];
         let Some(count) = ready(self.stream.peek(&mut buffer))? else { return Ok(false) };
         let mut reply = httparse::Response::new(&mut headers);
         match (reply.parse(&buffer[..count]), reply.code) {

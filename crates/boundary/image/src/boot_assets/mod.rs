@@ -121,7 +121,8 @@ impl<'a> BootAssets<'a> {
                 return Ok(Finding::Doubtful(failure));
             }
         };
-        let (exact, signed) = (remote.at(&digest), digest.to_string());
+        let exact = remote.at(&digest);
+        let signed = digest.to_string();
         let recorded = fs::read(self.directory.join(PROVENANCE)).unwrap_or_default();
         let recorded: serde_json::Value = serde_json::from_slice(&recorded).unwrap_or_default();
         let is_older = recorded["digest"].as_str().is_some_and(|old| old != signed);
@@ -135,7 +136,8 @@ impl<'a> BootAssets<'a> {
             }
         };
         for name in FILES {
-            let (path, found) = (self.directory.join(name), hash(&self.directory.join(name))?);
+            let path = self.directory.join(name);
+            let found = hash(&self.directory.join(name))?;
             let is_signed = layers.iter().any(|layer| {
                 let title = layer
                     .annotations

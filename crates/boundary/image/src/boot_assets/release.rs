@@ -51,7 +51,8 @@ pub fn verify(context: &Context, settings: &Verify, agent: &str, directory: &Pat
 /// Checks a file against a list of checksums. A release gives its files a prefix, so only the end
 /// of the listed name counts.
 fn check_listed(directory: &Path, list: &str, name: &str) -> Result<()> {
-    let (list, path) = (directory.join(list), directory.join(name));
+    let list = directory.join(list);
+    let path = directory.join(name);
     let lines =
         std::fs::read_to_string(&list).or_cannot(format_args!("read {}", list.display()))?;
     let digest = hash(&path)?;

@@ -90,7 +90,8 @@ impl Client {
     /// The error for a failed request. The URL's path and query may hold a token, so only its host
     /// is named.
     fn unreachable(&self, url: &Url, error: &ureq::Error) -> DownloadError {
-        let (host, cause) = (url.authority(), error.to_string());
+        let host = url.authority();
+        let cause = error.to_string();
         let through = self.web.proxy_for(url).map(|proxy| format!(" through the proxy {proxy:?}"));
         let failure = Failure::general(format!(
             "cannot reach {host}{}: {}",

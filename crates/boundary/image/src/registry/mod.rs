@@ -139,8 +139,8 @@ impl Registry {
         };
         let mut realm =
             Url::parse(&parameter("realm")).or_cannot("use the registry's token service")?;
-        let (service, scope) =
-            (parameter("service"), format!("repository:{}:pull", self.remote.repository));
+        let service = parameter("service");
+        let scope = format!("repository:{}:pull", self.remote.repository);
         let asked = [("service", &*service), ("scope", &scope)];
         let response = if let Ok(Some(Login::RefreshToken(token))) = login {
             let grant =
@@ -161,7 +161,8 @@ impl Registry {
     }
 
     fn accepted(&self, response: Response, what: &str) -> Result<Response, DownloadError> {
-        let (Remote { registry, .. }, remote) = (&self.remote, &self.remote);
+        let Remote { registry, .. } = &self.remote;
+        let remote = &self.remote;
         let log_in =
             format!("`docker login {registry}`, or any tool that writes Docker's config.json");
         // OAuth answers 400 for a refresh token that has expired.

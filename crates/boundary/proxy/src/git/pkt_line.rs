@@ -53,7 +53,8 @@ impl Commands {
                     if is_id(old) && is_id(new) && !name.contains(char::is_control) =>
                 {
                     // Deleting ignores an old id of zeros, so that is no proof that the ref was absent.
-                    let (is_creation, is_deletion) = (is_zero(old) && !is_zero(new), is_zero(new));
+                    let is_creation = is_zero(old) && !is_zero(new);
+                    let is_deletion = is_zero(new);
                     commands.updates.push(Update { name: name.into(), is_creation, is_deletion });
                 }
                 _ => return Err("it is signed, or has something other than ref updates"),
@@ -126,7 +127,8 @@ mod tests {
 
         #[test]
         fn updates_are_read_whole_or_not_yet(names in prop::collection::vec("[a-z/é]{1,9}", 0..5), cut: usize, pack: Vec<u8>) {
-            let (old, new) = ("0".repeat(40), "1".repeat(40));
+            let old = "0".repeat(40);
+            let new = "1".repeat(40);
             let wire = String::from_iter(names.iter().map(|name| line(&format!("{old} {new} {name}\n")))) + "0000";
             prop_assert_eq!(Commands::parse(&wire.as_bytes()[..cut % wire.len()]), Ok(None));
             let commands = Commands::parse(&[wire.as_bytes(), &pack].concat()).unwrap().unwrap();

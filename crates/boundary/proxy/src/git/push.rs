@@ -59,7 +59,8 @@ impl Push {
     }
 
     fn objection(&self, scope: &GitScope, update: &Update) -> Option<&'static str> {
-        let (created, all) = (locked(&scope.branches), &self.commands.updates);
+        let created = locked(&scope.branches);
+        let all = &self.commands.updates;
         if !update.name.starts_with("refs/heads/") {
             Some("only branches may be pushed")
         } else if !update.is_creation && !created.contains(&self.branch(update)) {

@@ -111,8 +111,8 @@ impl Call<'_> {
     /// It must run to its end, whatever the guest does: a reply that is dropped is a login lost.
     pub async fn answer(&self, head: Parts, body: Body) -> Result<Response<Body>, Refusal> {
         let bytes = body::read(body, MAX_BODY).await?;
-        let (request, placeholder) =
-            (TokenRequest::parse(&bytes), &self.endpoint.grant.placeholder);
+        let request = TokenRequest::parse(&bytes);
+        let placeholder = &self.endpoint.grant.placeholder;
         let is_refresh = request.get("grant_type") == Some("refresh_token")
             && request.get("refresh_token") == Some(&refresh_placeholder(placeholder));
         if is_refresh {

@@ -48,7 +48,7 @@ impl<'a> Ancestors<'a> {
         self.replaced.get(path).copied().unwrap_or_default().tracked()
     }
 
-    pub fn of(&self, path: &Path, host: &Content, own: &Content) -> Result<Content> {
+    pub fn of(&self, path: &Path, host: &Content, theirs: &Content) -> Result<Content> {
         let Some(base) = &self.layer.base else { return Ok(self.by_journal(path, host)) };
         let entry = base.manifest.find(path)?.map(|(entry, _)| entry);
         let content = |entry: Option<&Entry>| match entry.and_then(Entry::stamp) {
@@ -58,8 +58,9 @@ impl<'a> Ancestors<'a> {
         if entry.as_ref().is_some_and(Entry::is_live) {
             return Ok(self.by_journal(path, host));
         }
-        let (first, replaced) = (content(entry.as_ref()), self.replaced(path));
-        let is_own = |content: &Content| content.version.has_data_of(&own.version);
+        let first = content(entry.as_ref());
+        let replaced = self.replaced(path);
+        let is_own = |content: &Content| content.version.has_data_of(&theirs.version);
         let mut on_own_branch = Vec::new();
         for earlier in self.earlier.get(path).into_iter().flatten() {
             // `git checkout` or `git clean` in the guest has put back what its own branch has.
@@ -90,7 +91,7 @@ impl<'a> Ancestors<'a> {
         newest_first.extend(on_own_branch.into_iter().rev());
         let mut nearest = newest_first.iter().find(|content| is_own(content));
         if let (None, [_, _, ..], Some(text)) =
-            (nearest, &newest_first[..], own.text()?.filter(|_| own.state().is_file()))
+            (nearest, &newest_first[..], theirs.text()?.filter(|_| theirs.state().is_file()))
         {
             let distance = |content: &&Content| match content.text() {
                 Ok(Some(other)) if content.state().is_file() => patch::distance(&other, &text),
@@ -128,7 +129,8 @@ impl<'a> Ancestors<'a> {
         let used = |file: &OwnedFd| {
             rustix::fs::fstat(file).map_or(0, |status| status.st_blocks as u64 * 512)
         };
-        let limit = MAX_HOLES + used(&hosts) + self.layer.pin(path).map_or(0, |own| used(&own));
+        let limit =
+            MAX_HOLES + used(&hosts) + self.layer.open_path(path).map_or(0, |theirs| used(&theirs));
         Ok(now.mode() == replaced.mode() && {
             let file = reopen(&hosts)?;
             file.metadata()?.len() <= limit && digest::dense(&file)? == digest

@@ -11,7 +11,7 @@ use brig_base::digest::Digest;
 use brig_base::paths::normal;
 use brig_base::{Context, Failure, Result, ResultExt, files, text};
 use brig_overlay::layer::Layer;
-use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use brig_unix::descriptors::{open_path_absolute, open_path_beneath};
 use brig_versions::base::{CONTENTS, OBJECTS};
 use brig_versions::content::MAX_TEXT;
 use brig_versions::directory;
@@ -82,17 +82,18 @@ impl<'a> Scanner<'a> {
     }
 
     fn walk(mut self) -> Result<Entries> {
-        let (is_project, concealed) =
-            (self.root == self.review.project, self.context.dirs.concealed(&[self.root])?);
+        let is_project = self.root == self.review.project;
+        let concealed = self.context.dirs.concealed(&[self.root])?;
         let concealed: HashSet<_> =
             concealed.iter().filter_map(|path| path.strip_prefix(self.root).ok()).collect();
         let hidden =
             brig_base::gitignore::matcher(if is_project { &self.review.hide } else { &[] })
                 .map_err(Failure::general)?;
-        let (mut entries, mut waiting) = (Vec::new(), vec![(PathBuf::new(), !is_project)]);
+        let mut entries = Vec::new();
+        let mut waiting = vec![(PathBuf::new(), !is_project)];
         while let Some((parent, in_git)) = waiting.pop() {
             let open = || {
-                pin_beneath(&self.layer.host, &parent)
+                open_path_beneath(&self.layer.host, &parent)
                     .map_err(Into::into)
                     .and_then(|held| Ok((directory::list(&held)?, held)))
             };
@@ -119,7 +120,8 @@ impl<'a> Scanner<'a> {
             }
             let is_git_top = in_git && has("HEAD") && has("config");
             for (name, kind) in &listed {
-                let (path, in_git) = (parent.join(name), in_git || name == ".git");
+                let path = parent.join(name);
+                let in_git = in_git || name == ".git";
                 let is_live = self.ignored.contains(&path)
                     || concealed.contains(&*path)
                     || hidden.matched(&path, kind.is_dir()).is_ignore()
@@ -185,7 +187,7 @@ impl<'a> Scanner<'a> {
                 self.too_large(format!("over {} that git does not hold", text::size(MAX_COPIED)))
             );
         }
-        match pin_beneath(parent, name.as_ref())
+        match open_path_beneath(parent, name.as_ref())
             .map_err(Into::into)
             .and_then(|file| self.store.keep(Some(&file)))
         {
@@ -240,17 +242,15 @@ impl<'a> Scanner<'a> {
 
     /// Returns the name that they are kept under.
     fn keep_objects(&mut self, path: &Path) -> io::Result<String> {
-        let (held, name) = (
-            self.pin(path)?,
-            Digest::of(path.as_os_str().as_encoded_bytes()).hex()[..16].to_owned(),
-        );
+        let held = self.open_path(path)?;
+        let name = Digest::of(path.as_os_str().as_encoded_bytes()).hex()[..16].to_owned();
         self.objects.keep(&name, &held)?;
         self.prunes.then(|| self.objects.prune(&name, &held)).transpose()?;
         Ok(name)
     }
 
     fn read(&self, path: &Path) -> io::Result<(Vec<u8>, Stamp)> {
-        let file = self.pin(path)?;
+        let file = self.open_path(path)?;
         if !kind(&file)?.is_file() {
             return Err(io::ErrorKind::InvalidData.into());
         }
@@ -258,11 +258,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// A guest may have written the files that lead here, so only what is shared with it is reached.
-    fn pin(&self, path: &Path) -> io::Result<OwnedFd> {
+    fn open_path(&self, path: &Path) -> io::Result<OwnedFd> {
         let mut shared = [&self.review.project].into_iter().chain(&self.review.git_directory);
         if !shared.any(|top| path.starts_with(top)) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        Ok(pin_absolute(path)?)
+        Ok(open_path_absolute(path)?)
     }
 }

@@ -47,7 +47,7 @@ impl Review {
         let (path, Some(mut base)) = (top.join("objects"), layer.base.take()) else {
             return Ok(());
         };
-        let mut keep = || match (base.manifest.find(&path)?, layer.pin_host(&path)) {
+        let mut keep = || match (base.manifest.find(&path)?, layer.open_host_path(&path)) {
             (Some((Entry::Objects(name), _)), Ok(objects)) => base.objects.keep(&name, &objects),
             _ => Ok(()),
         };
@@ -69,12 +69,13 @@ impl Review {
         rescan: Rescan,
         given: NewBases,
     ) -> Result<()> {
-        let (layer, began) =
-            (self.layer()?, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
+        let layer = self.layer()?;
+        let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
         let (mut header, mut entries) = read(&layer).or_cannot("read the review's base")?;
         let mut bases = NewBases::new();
         if rescan != Rescan::No || layer.base.is_none() {
-            let (changes, is_git_held) = (self.changes(context, &[])?, self.is_git_held()?);
+            let changes = self.changes(context, &[])?;
+            let is_git_held = self.is_git_held()?;
             bases = settle(&layer, &changes).or_cannot("note the sandbox's changes")?;
             bases.extend(
                 changes
@@ -125,9 +126,9 @@ impl Review {
 pub fn settle(layer: &Layer, changes: &Changes) -> io::Result<NewBases> {
     let mut bases = NewBases::new();
     for (path, sides) in changes.sides.iter().filter(|(path, _)| changes.file(path).is_none()) {
-        match sides.own.version.has_data_of(&sides.base.version) {
-            true => journal::append(&layer.top, path, sides.own.state())?,
-            false => drop(bases.insert(path.clone(), sides.own.clone())),
+        match sides.theirs.version.has_data_of(&sides.base.version) {
+            true => journal::append(&layer.top, path, sides.theirs.state())?,
+            false => drop(bases.insert(path.clone(), sides.theirs.clone())),
         }
     }
     Ok(bases)

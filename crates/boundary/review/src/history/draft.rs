@@ -181,8 +181,8 @@ impl Draft {
         Change { path, old, new, .. }: &Change,
         ranges: &[Range<u64>],
     ) -> io::Result<()> {
-        let (present, sizes) =
-            (open_as_owner(&old.pin()?)?, [old, new].map(|side| side.version.stamp.size));
+        let present = open_as_owner(&old.open_path()?)?;
+        let sizes = [old, new].map(|side| side.version.stamp.size);
         let ranges = Vec::from_iter(
             ranges.iter().cloned().chain(Some(sizes[0].min(sizes[1])..sizes[0].max(sizes[1]))),
         );
@@ -205,7 +205,7 @@ impl Draft {
     fn put_aside(&mut self, content: &Content, worth: Worth) -> io::Result<Bytes> {
         Ok(match content.state() {
             State::File { .. } => {
-                Bytes::Link(self.keeper.keep(&content.pin()?, Bin::links(worth))?)
+                Bytes::Link(self.keeper.keep(&content.open_path()?, Bin::links(worth))?)
             }
             State::Link { .. } => Bytes::Inline(content.text()?.ok_or(io::ErrorKind::InvalidData)?),
             _ => Bytes::Nowhere,

@@ -98,8 +98,10 @@ impl<'a> Logs<'a> {
     fn add(&mut self, step: u32, events: &mut Vec<(u64, Event)>) -> Result<()> {
         let Some(reader) = self.reader(step)? else { return Ok(()) };
         // The newest segment of each path, by a hash whose key no guest knows.
-        let (mut newest, first) = (HashMap::<u64, u32>::new(), events.len());
-        let (hasher, mut now) = (newest.hasher().clone(), self.steps[step as usize].number);
+        let mut newest = HashMap::<u64, u32>::new();
+        let first = events.len();
+        let hasher = newest.hasher().clone();
+        let mut now = self.steps[step as usize].number;
         let visit = |record: Record, position: Position| {
             if let Record::Begin { time, .. } | Record::Moved { time, .. } = record {
                 now = now.max(time);
@@ -168,14 +170,16 @@ impl<'a> Logs<'a> {
 
     /// The segment as it was recorded.
     pub fn segment(&self, number: u32) -> Result<Segment> {
-        let (entry, mut open) = (&self.entries[number as usize], self.open.borrow_mut());
+        let entry = &self.entries[number as usize];
+        let mut open = self.open.borrow_mut();
         if !open.contains_key(&entry.step) {
             if open.len() >= MAX_OPEN {
                 open.clear();
             }
             open.insert(entry.step, self.reader(entry.step)?.ok_or(io::ErrorKind::NotFound)?);
         }
-        let (reader, step) = (&open[&entry.step], &self.steps[entry.step as usize]);
+        let reader = &open[&entry.step];
+        let step = &self.steps[entry.step as usize];
         let ranges = self.overwritten.get(&number).map_or(&[][..], Vec::as_slice);
         let load = |position: Position| -> Result<(Content, Kept)> {
             Ok(match reader.at(position)? {

@@ -98,8 +98,8 @@ fn parse(entry: &fs::DirEntry, sandbox: &str) -> Option<(u64, PathBuf, StepName)
         .ok()
         .filter(|_| entry.file_type().is_ok_and(|kind| kind.is_dir()))?;
     let [number, began, kind] = name.split('-').collect::<Vec<_>>()[..] else { return None };
-    let (number, began) =
-        (u64::from(number.parse::<u32>().ok()?), u64::from(began.parse::<u32>().ok()?));
+    let number = u64::from(number.parse::<u32>().ok()?);
+    let began = u64::from(began.parse::<u32>().ok()?);
     let time = began * 1_000_000 + number % 1_000_000;
     Some((
         number,

@@ -40,7 +40,8 @@ impl Step {
 impl History {
     /// Keeps every step from the number `needed_from` on. `sandboxes` are those that still exist.
     pub fn prune(&mut self, needed_from: u64, sandboxes: &HashSet<&str>) -> Result<()> {
-        let (mut kept, mut old) = (HashMap::<String, (usize, u64)>::new(), Vec::new());
+        let mut kept = HashMap::<String, (usize, u64)>::new();
+        let mut old = Vec::new();
         for step in self.steps()?.into_iter().rev() {
             let (count, bytes) = kept.entry(step.sandbox.clone()).or_default();
             *count += 1;
@@ -72,7 +73,8 @@ impl History {
 
     /// Deletes the steps, but for any that a file server is writing.
     pub fn delete(&mut self, steps: &[Step]) -> Result<()> {
-        let (top, mut newest) = (self.top.clone(), 0);
+        let top = self.top.clone();
+        let mut newest = 0;
         for step in steps {
             let delete = || -> io::Result<bool> {
                 let held = File::open(path_of(&step.open()?))?;
@@ -80,10 +82,11 @@ impl History {
                     return Ok(false);
                 }
                 // It is moved away first, so that no half of a step is ever read. That needs no room.
-                let (path, aside) = (step.path(), top.join(format!("{SCRATCH}{}", step.number)));
+                let path = step.path();
+                let aside = top.join(format!("{SCRATCH}{}", step.number));
                 let (sandbox, name) = directory::split(&path)?;
                 rustix::fs::renameat(
-                    directory::pin(&self.steps, sandbox)?,
+                    directory::open_path(&self.steps, sandbox)?,
                     name,
                     rustix::fs::CWD,
                     &aside,

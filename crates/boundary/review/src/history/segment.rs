@@ -104,7 +104,8 @@ impl Segment {
 
     /// A guest can set a file's time, so the record of what it did counts for more than the stamps.
     fn correct_stamp(&mut self) {
-        let (mut before, after) = (self.before.version.clone(), &self.after.version);
+        let mut before = self.before.version.clone();
+        let after = &self.after.version;
         if !before.is_unread() || !after.state.is_file() {
             return;
         } else if self.kept == Kept::Metadata
@@ -123,7 +124,8 @@ impl Segment {
 
 /// Reads `content`, if only that can tell whether it has the bytes of `other`.
 fn comparable(content: &Content, other: &Content) -> Content {
-    let (own, other) = (&content.version, &other.version);
+    let own = &content.version;
+    let other = &other.version;
     let may_be_same =
         other.state.is_file() && !other.is_unread() && own.stamp.size == other.stamp.size;
     if may_be_same && !own.has_data_of(other) { content.identified() } else { content.clone() }

@@ -64,7 +64,7 @@ impl Deref for Step {
 
 impl Step {
     pub(crate) fn open(&self) -> io::Result<OwnedFd> {
-        directory::pin(&self.steps, &self.path())
+        directory::open_path(&self.steps, &self.path())
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use brig_base::Format;
 use brig_base::json::is_default;
 use brig_base::{Result, ResultExt, files};
-use brig_unix::descriptors::pin_absolute;
+use brig_unix::descriptors::open_path_absolute;
 use brig_versions::history::step;
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,8 @@ impl History {
     }
 
     pub(super) fn update(&mut self, change: impl FnOnce(&mut Stored)) -> Result<()> {
-        let (path, before) = (self.top.join(FILE), read(&self.top)?);
+        let path = self.top.join(FILE);
+        let before = read(&self.top)?;
         let mut stored = before.clone();
         change(&mut stored);
         if stored != before || !path.exists() {
@@ -107,7 +108,9 @@ impl History {
 
     pub(crate) fn tree(&self, area: Area) -> Result<Option<Arc<OwnedFd>>> {
         let open = |path: &PathBuf| {
-            pin_absolute(path).map(Arc::new).or_cannot(format_args!("open {}", path.display()))
+            open_path_absolute(path)
+                .map(Arc::new)
+                .or_cannot(format_args!("open {}", path.display()))
         };
         self.path_of(area).map(open).transpose()
     }

@@ -302,7 +302,8 @@ impl<'a> Timeline<'a> {
     /// Takes the slots at or below `paths`, and those of removed directories above them. `layout` has the
     /// renames that are taken back with them.
     pub fn take_slots(&mut self, layout: &mut Layout, paths: &[PathBuf]) -> Vec<Slot> {
-        let (all, mut slots) = (self.layout(), Vec::new());
+        let all = self.layout();
+        let mut slots = Vec::new();
         slots.reserve_exact(self.present.len() + self.removed.len());
         for (place, mut node) in std::mem::take(&mut self.present) {
             let origin = all.origin_of(&place);
@@ -356,8 +357,8 @@ impl<'a> Timeline<'a> {
     /// For each segment in which an undo put a kept file in the project: where that file is now, and
     /// its segments from that one on.
     pub fn since_restored(&self) -> HashMap<u32, (Option<PathBuf>, Vec<u32>)> {
-        let (restored, mut found) =
-            (HashSet::<u32>::from_iter(self.logs.restored()), HashMap::new());
+        let restored = HashSet::<u32>::from_iter(self.logs.restored());
+        let mut found = HashMap::new();
         let present = self.present.iter().map(|(place, node)| (Some(place), node));
         for (place, node) in present.chain(self.removed.values().map(|node| (None, node))) {
             for (at, number) in

@@ -54,7 +54,8 @@ impl Stack {
         (self.id_size, self.last_update) =
             (id_size, self.last_update.max(number(table.get(16..24)?) as u64));
         // The first block's length counts the file's header.
-        let (mut origin, mut start) = (0, header);
+        let mut origin = 0;
+        let mut start = header;
         while blocks.get(start) == Some(&b'r') {
             let end = origin + number(blocks.get(start + 1..start + 4)?);
             self.add_refs(records(blocks.get(start + 4..end)?)?, id_size)?;
@@ -65,7 +66,8 @@ impl Stack {
         start = origin.max(header);
         while blocks.get(start) == Some(&b'g') {
             let size = number(blocks.get(start + 1..start + 4)?).checked_sub(start + 4 - origin)?;
-            let (mut inflater, mut block) = (Decompress::new(true), vec![0; self.expand(size)?]);
+            let mut inflater = Decompress::new(true);
+            let mut block = vec![0; self.expand(size)?];
             let status =
                 inflater.decompress(&blocks[start + 4..], &mut block, FlushDecompress::Finish);
             status.ok().filter(|status| *status == Status::StreamEnd)?;
@@ -261,7 +263,8 @@ mod tests {
 
         #[test]
         fn a_damaged_table_gives_only_whole_ids(edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6)) {
-            let (mut table, mut stack) = (hex::decode(OLDER).unwrap(), Stack::default());
+            let mut table = hex::decode(OLDER).unwrap();
+            let mut stack = Stack::default();
             edits.iter().for_each(|(at, byte)| *at.get_mut(&mut table) = *byte);
             stack.add(&table);
             prop_assert!(stack.refs().map(|(_, id)| id).chain(stack.log("refs/stash")).all(|id| id.len() == 40));

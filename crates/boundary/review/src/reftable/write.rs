@@ -40,7 +40,8 @@ impl Table {
         let logs = self.logs.iter().flat_map(|(name, entry)| {
             [key(name, entry.iter().len()), entry.clone().unwrap_or_default()].concat()
         });
-        let (refs, logs) = (Vec::from_iter(refs), Vec::from_iter(logs));
+        let refs = Vec::from_iter(refs);
+        let logs = Vec::from_iter(logs);
 
         let (version, hash): (u8, &[u8]) =
             if stack.id_size == 32 { (2, b"s256") } else { (1, b"") };
@@ -55,7 +56,9 @@ impl Table {
         ]
         .concat();
         // The first block's length and offsets count the file's header.
-        let (mut file, mut before, mut logs_at) = (header.clone(), header.len(), 0);
+        let mut file = header.clone();
+        let mut before = header.len();
+        let mut logs_at = 0;
         if !refs.is_empty() {
             let (start, body) = block(b'r', &refs, std::mem::take(&mut before))?;
             file.extend([start, body].concat());
@@ -68,7 +71,8 @@ impl Table {
             file.extend(deflater.finish().ok()?);
         }
         let positions = [0, 0, 0, logs_at as u64, 0].map(u64::to_be_bytes);
-        let (footer, mut sum) = ([header, positions.concat()].concat(), Crc::new());
+        let footer = [header, positions.concat()].concat();
+        let mut sum = Crc::new();
         sum.update(&footer);
         file.extend([footer, sum.sum().to_be_bytes().into()].concat());
         Some((format!("0x{update:012x}-0x{update:012x}-{:08x}.ref", sum.sum()), file))

@@ -106,14 +106,15 @@ fn a_snapshot_outlives_the_hosts_files_and_copies_only_what_git_lacks_or_convert
     ["crlf", "filtered", "new"].into_iter().for_each(|path| project.host_writes(path, "later"));
     assert_eq!(files.map(|(path, _)| project.guest_reads(path)), files.map(|(_, text)| text));
     assert!(
-        project.layer().pin("new".as_ref()).is_err()
-            && project.layer().pin(".git/HEAD".as_ref()).is_ok()
+        project.layer().open_path("new".as_ref()).is_err()
+            && project.layer().open_path(".git/HEAD".as_ref()).is_ok()
     );
 }
 
 #[test]
 fn a_git_directory_outside_the_project_is_not_read() {
-    let (other, project) = (Fixture::committed(&[("private", TEXT)], false), Fixture::new(&[]));
+    let other = Fixture::committed(&[("private", TEXT)], false);
+    let project = Fixture::new(&[]);
     project.host_writes(".git", &format!("gitdir: {}\n", other.on_host(".git").display()));
     project.review.restart(&project.context).unwrap();
     assert_eq!(
@@ -133,7 +134,7 @@ fn a_snapshot_gets_the_hosts_edits_by_sync_alone() {
     project.apply();
     assert_eq!(project.host_has("both"), edited(&[("1", "guest"), ("5", "host")]));
     assert_eq!(project.guest_reads("both"), edited(&[("1", "guest")]));
-    assert!(project.layer().pin("dir".as_ref()).is_err() && !project.on_host("dir").exists());
+    assert!(project.layer().open_path("dir".as_ref()).is_err() && !project.on_host("dir").exists());
 
     project.guest_writes("both", &edited(&[("1", "guest"), ("3", "more")]));
     project.host_writes("new", "host");
@@ -211,6 +212,6 @@ fn a_deleted_directory_goes_whole_when_it_is_applied_again_after_an_undo() {
         assert!(
             project.on_host("top/sub/file").exists() && project.on_host("top/empty/too").exists()
         );
-        assert!(project.layer().pin("top".as_ref()).is_err());
+        assert!(project.layer().open_path("top".as_ref()).is_err());
     }
 }

@@ -113,7 +113,7 @@ impl Fixture {
 
     fn guest_makes(&self, path: &str, make: impl FnOnce(PathBuf) -> std::io::Result<()>) {
         let parent = Path::new(path).parent().unwrap();
-        if self.layer().pin(parent).is_err() {
+        if self.layer().open_path(parent).is_err() {
             self.guest_makes(parent.to_str().unwrap(), fs::create_dir);
         }
         self.layer().make(path.as_ref(), |_| make(self.in_layer(path))).unwrap();
@@ -246,7 +246,8 @@ fn a_file_and_a_directory_can_take_each_others_place() {
 fn a_link_that_the_host_makes_later_is_not_written_through() {
     let project = Fixture::new(&[]);
     project.guest_writes("dir/file", "1");
-    let (listed, elsewhere) = (project.changes(&[]), project.scratch.path().join("elsewhere"));
+    let listed = project.changes(&[]);
+    let elsewhere = project.scratch.path().join("elsewhere");
     fs::create_dir(&elsewhere).unwrap();
     symlink(&elsewhere, project.on_host("dir")).unwrap();
     assert!(project.try_apply(&listed).is_err());
@@ -355,7 +356,8 @@ fn odd_names_are_quoted_as_git_quotes_them() {
 
 #[test]
 fn loose_refs_override_packed_ones_and_every_stash_is_found() {
-    let (project, [a, b, c]) = (Fixture::new(&[]), ["a", "b", "c"].map(|digit| digit.repeat(40)));
+    let project = Fixture::new(&[]);
+    let [a, b, c] = ["a", "b", "c"].map(|digit| digit.repeat(40));
     let packed =
         format!("# header\n{a} refs/heads/main\n{a} refs/tags/v1\n^{b}\nshort refs/heads/bad\n");
     project.guest_writes(".git/packed-refs", &packed);

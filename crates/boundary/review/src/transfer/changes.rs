@@ -31,7 +31,8 @@ const STASHES: &str = "logs/refs/stash";
 impl Review {
     /// For a review of an exported snapshot. Ignored files are left out.
     pub fn export_changes(&self, context: &Context, to: &Path) -> Result<()> {
-        let (layer, changes) = (self.layer()?, self.changes(context, &[])?);
+        let layer = self.layer()?;
+        let changes = self.changes(context, &[])?;
         let copy = || -> io::Result<()> {
             let to = OwnedFd::from(File::open(to)?);
             for change in &changes.files {
@@ -47,8 +48,8 @@ impl Review {
 
     /// `from` is a directory that [`Review::export_changes`] is said to have filled.
     pub fn import_changes(&self, context: &Context, from: &Path) -> Result<()> {
-        let (layer, hidden) =
-            (self.layer()?, gitignore::matcher(&self.hide).map_err(Failure::general)?);
+        let layer = self.layer()?;
+        let hidden = gitignore::matcher(&self.hide).map_err(Failure::general)?;
         let concealed = context.dirs.concealed(&[&self.project])?;
         let from = Arc::new(OwnedFd::from(File::open(from).or_cannot("read the changes")?));
         for part in [DELETED, FILES] {
@@ -56,7 +57,8 @@ impl Review {
                 walk(part.as_ref(), |path| list_at(&from, path)).or_cannot("read the changes")?
             {
                 let path = whole.strip_prefix(part).unwrap_or(&whole);
-                let (shown, on_host) = (patch::quoted("", path), self.project.join(path));
+                let shown = patch::quoted("", path);
+                let on_host = self.project.join(path);
                 let is_hidden = hidden.matched_path_or_any_parents(path, false).is_ignore();
                 let is_brigs = concealed
                     .iter()

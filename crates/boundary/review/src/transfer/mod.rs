@@ -24,7 +24,8 @@ fn walk(
     top: &Path,
     list: impl Fn(&Path) -> io::Result<Listed>,
 ) -> io::Result<Vec<(PathBuf, FileType)>> {
-    let (mut found, mut waiting) = (Vec::new(), vec![top.to_owned()]);
+    let mut found = Vec::new();
+    let mut waiting = vec![top.to_owned()];
     while let Some(parent) = waiting.pop() {
         for (name, kind) in list(&parent)? {
             if kind.is_dir() {

@@ -26,7 +26,7 @@ impl Review {
         let pointer = self.layer()?.read_text(".git".as_ref()).unwrap_or_default();
         let worktree =
             Path::new(pointer.trim()).file_name().map(|name| top.join("worktrees").join(name));
-        Ok(worktree.filter(|own| layer.pin_lower(own).is_ok()).unwrap_or(top.into()))
+        Ok(worktree.filter(|own| layer.open_lower(own).is_ok()).unwrap_or(top.into()))
     }
 
     pub(super) fn export_repository(&self, context: &Context, to: &Path) -> Result<()> {
@@ -35,15 +35,15 @@ impl Review {
             base.manifest.find(&top.join("objects")).ok()?.map(|(entry, _)| entry)
         });
         let Some(Entry::Objects(name)) = objects else { return Ok(()) };
-        if layer.pin_lower(&top.join("reftable")).is_ok() {
+        if layer.open_lower(&top.join("reftable")).is_ok() {
             return Err(Failure::general("a repository with reftables cannot go to a cluster")
                 .action("run `git refs migrate --ref-format=files`"));
         }
         let git = Git::at(context, to).ok_or_else(|| Failure::runtime("git is not installed"))?;
         let directory =
             if self.git_directory.is_some() { self.git_layer() } else { self.project_layer() };
-        let (own, alternates) =
-            (self.own_git_directory(&layer, top)?, to.join(".git/objects/info/alternates"));
+        let own = self.own_git_directory(&layer, top)?;
+        let alternates = to.join(".git/objects/info/alternates");
         let write = || -> io::Result<()> {
             let refs = refs(&layer, top)?;
             let format = match refs.values().any(|id| id.len() > 40) {

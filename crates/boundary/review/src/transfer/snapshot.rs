@@ -17,12 +17,11 @@ use brig_base::git::Git;
 impl Review {
     /// Fills the empty directory `to`. What is ignored, or that `hide` covers, is left out.
     pub fn export(&self, context: &Context, hide: &[String], to: &Path) -> Result<()> {
-        let (layer, hidden) = (self.layer()?, gitignore::matcher(hide).map_err(Failure::general)?);
+        let layer = self.layer()?;
+        let hidden = gitignore::matcher(hide).map_err(Failure::general)?;
         let copy = || -> io::Result<()> {
-            let (top, base) = (
-                OwnedFd::from(File::open(to)?),
-                layer.base.as_ref().ok_or(io::ErrorKind::NotFound)?,
-            );
+            let top = OwnedFd::from(File::open(to)?);
+            let base = layer.base.as_ref().ok_or(io::ErrorKind::NotFound)?;
             for (path, entry) in base.manifest.entries()? {
                 let is_directory = entry == Entry::Directory;
                 if entry.is_live()
@@ -49,7 +48,8 @@ impl Review {
 /// The snapshot takes nothing to be ignored where git could not tell, as outside a repository.
 fn remove_ignored(context: &Context, top: &Path) -> Result<()> {
     let git = Git::at(context, top).ok_or_else(|| Failure::runtime("git is not installed"))?;
-    let (repository, clean) = (top.join(".git"), || git.run(&["clean", "-dqffX"], b"").map(drop));
+    let repository = top.join(".git");
+    let clean = || git.run(&["clean", "-dqffX"], b"").map(drop);
     if repository.exists() {
         return clean();
     }

@@ -70,7 +70,7 @@ impl Step {
     ) -> Result<()> {
         let (logs, mut events) =
             Logs::read(std::slice::from_ref(self), area, LOG).or_cannot("read the history")?;
-        let own = directory::pin(&self.steps, &self.path().join(area.name()))
+        let own = directory::open_path(&self.steps, &self.path().join(area.name()))
             .or_cannot("read the history")?;
         let moves = events.iter().filter(|event| matches!(event, Event::Moved(_))).count() / 2;
         let mut edit = |events: Vec<Event>| -> Result<()> {

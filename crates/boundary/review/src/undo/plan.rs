@@ -82,8 +82,9 @@ impl Undo {
     ) -> io::Result<()> {
         let ancestors = Ancestors::new(layer, false)?;
         for (path, segments) in all {
-            let (now, first, role) =
-                (tracked(layer.content(path)?), &segments[0].before, git_role::role(area, path));
+            let now = tracked(layer.content(path)?);
+            let first = &segments[0].before;
+            let role = git_role::role(area, path);
             let is_changed = layer.covers(path) && role != Some(Role::Index);
             let earlier =
                 if is_changed { take_back(context, &now, segments) } else { Some(first.clone()) };

@@ -108,7 +108,8 @@ impl TreeUndo {
         let changing = HashSet::<&Path>::from_iter(
             ends.chain(self.cleared.iter().map(|change| &change.path)).map(PathBuf::as_path),
         );
-        let (mut names, time) = (Layout::default(), step::now());
+        let mut names = Layout::default();
+        let time = step::now();
         for (number, (place, origin)) in self.layout.origins.iter().enumerate() {
             let mut common = place
                 .ancestors()

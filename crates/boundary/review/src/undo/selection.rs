@@ -85,7 +85,8 @@ fn has_changes(steps: &[Step], paths: &[PathBuf]) -> Result<bool> {
 impl Step {
     /// Nothing if it has changed nothing.
     pub fn summary(&self) -> Result<Option<Summary>> {
-        let (mut summary, mut files) = (None::<Summary>, BTreeSet::new());
+        let mut summary = None::<Summary>;
+        let mut files = BTreeSet::new();
         any_change(
             std::slice::from_ref(self),
             &[],
@@ -115,7 +116,8 @@ impl Selection {
     /// The newest `count` of `steps` that have changed something at `paths`. An `apply` that was cut short
     /// counts with the one that finished it.
     pub fn last_steps(mut steps: Vec<Step>, count: usize, paths: &[PathBuf]) -> Result<Selection> {
-        let (mut counted, mut first) = (Vec::<Step>::new(), steps.len());
+        let mut counted = Vec::<Step>::new();
+        let mut first = steps.len();
         for (at, step) in steps.iter().enumerate().rev() {
             let is_part = step.kind == Kind::Apply
                 && !step.is_finished()
@@ -181,7 +183,8 @@ impl History {
             batch.iter().any(|path| !ignored.contains(path) || is_named(path))
         };
         let shown = last_run_that(steps, &mut |run| {
-            let (mut batch, mut wanted) = (Vec::new(), 1);
+            let mut batch = Vec::new();
+            let mut wanted = 1;
             let found = any_change(run, paths, &mut |changed| {
                 batch.extend((changed.is_file && !changed.is_git).then_some(changed.path));
                 // Most often the first path settles it.

@@ -34,7 +34,8 @@ impl Counts {
         let named = taken.filter(|(_, count)| *count > 0).filter_map(|(opcode, count)| {
             Some(format!(" {:?}={count}", Opcode::try_from(opcode).ok()?))
         });
-        let (requests, wakeups) = (String::from_iter(named), self.wakeups.swap(0, Relaxed));
+        let requests = String::from_iter(named);
+        let wakeups = self.wakeups.swap(0, Relaxed);
         if !requests.is_empty() {
             tracing::debug!("file requests:{requests} wakeups={wakeups}");
         }

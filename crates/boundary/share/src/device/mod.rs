@@ -101,7 +101,8 @@ impl Device {
         let chain = &request.chain;
         let mut reader = Reader::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
         let mut writer = Writer::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
-        let (header, wanted) = (reader.read_obj::<InHeader>()?, reader.read_obj::<ReadIn>()?);
+        let header = reader.read_obj::<InHeader>()?;
+        let wanted = reader.read_obj::<ReadIn>()?;
         let (bytes, error) =
             match self.server.mounting.installs.read(header.nodeid, wanted.offset, wanted.size) {
                 Ok(bytes) => (bytes, 0),
@@ -121,7 +122,8 @@ impl Device {
             let polls = polling.begins();
             live().try_for_each(VringT::disable_notification).map_err(io::Error::other)?;
             loop {
-                let (since, mut has_served) = (Instant::now(), false);
+                let since = Instant::now();
+                let mut has_served = false;
                 for vring in vrings {
                     has_served |= self.serve_one(vring)?;
                 }

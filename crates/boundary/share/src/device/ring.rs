@@ -149,7 +149,8 @@ mod tests {
     #[test]
     fn a_queue_stops_only_after_its_last_reply() {
         let ring = offering(2);
-        let (request, stopping) = (ring.take().unwrap().unwrap(), ring.clone());
+        let request = ring.take().unwrap().unwrap();
+        let stopping = ring.clone();
         let stopped = std::thread::spawn(move || {
             stopping.set_queue_ready(false);
             stopping.queue_used_idx().unwrap()

@@ -167,7 +167,8 @@ pub struct Entries {
 
 impl DirectoryIterator for Entries {
     fn next(&mut self) -> Option<DirEntry<'_>> {
-        let (listing, own) = (&self.snapshot.listing, split(self.directory).1);
+        let listing = &self.snapshot.listing;
+        let own = split(self.directory).1;
         let (at, name) = loop {
             self.offset = self.offset.checked_add(1)?;
             match self.offset {
@@ -180,8 +181,8 @@ impl DirectoryIterator for Entries {
                 break (at, &*listing.nodes[at].name);
             }
         };
-        let (ino, type_) =
-            (beside(self.directory, at) & !ROOT | 1 << 62, listing.nodes[at].stamp.mode >> 12);
+        let ino = beside(self.directory, at) & !ROOT | 1 << 62;
+        let type_ = listing.nodes[at].stamp.mode >> 12;
         Some(DirEntry { ino, offset: self.offset as u64, type_, name })
     }
 }

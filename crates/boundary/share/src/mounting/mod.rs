@@ -61,7 +61,8 @@ pub struct Queues {
 
 impl Mounting {
     pub fn new(quota: &Quota, supervisor: Option<Arc<UnixStream>>) -> (Mounting, Queues) {
-        let ((orders, given), (jobs, waiting)) = (Orders::new(), mpsc::channel());
+        let (orders, given) = Orders::new();
+        let (jobs, waiting) = mpsc::channel();
         let mounting = Mounting {
             orders,
             installs: Installs::default(),
@@ -83,7 +84,8 @@ impl Mounting {
     /// Nothing if the host has no such directory. With `patience`, it waits that long for an install to end.
     pub fn scan(&self, install: &Install, patience: Duration) -> Result<Option<Listing>> {
         let (path, Some(top)) = &install.source else { return Ok(None) };
-        let (key, began) = (Key::new((install.share, path.clone())), Instant::now());
+        let key = Key::new((install.share, path.clone()));
+        let began = Instant::now();
         loop {
             let mut watch = locked(&self.watch);
             watch.gather(&install.ignored);
@@ -105,7 +107,8 @@ impl Mounting {
 
     /// Has PID 1 report which of these directories the guest has changed.
     pub fn check(&self, directories: Vec<String>) -> Result<()> {
-        let (ticket, began) = (self.orders.ask(Task::Check(directories))?, Instant::now());
+        let ticket = self.orders.ask(Task::Check(directories))?;
+        let began = Instant::now();
         let has_ended = self.orders.wait(ticket, || began.elapsed() < CHECK_TIMEOUT);
         if has_ended {
             Ok(())

@@ -123,7 +123,8 @@ impl Fixture {
 #[test]
 fn every_request_refuses_a_name_that_is_not_one_component() {
     let fixture = Fixture::new();
-    let (share, file) = (fixture.find("rw").unwrap(), fixture.find("rw/file").unwrap());
+    let share = fixture.find("rw").unwrap();
+    let file = fixture.find("rw/file").unwrap();
     let absolute = CString::new(fixture.top.join("outside/file").to_str().unwrap()).unwrap();
     for name in [c"", c".", c"..", c"../outside/file", c"sub/file", c"file/", &absolute] {
         assert_eq!(errno(fixture.server.lookup(guest(), share, name)), libc::EINVAL);
@@ -135,7 +136,8 @@ fn every_request_refuses_a_name_that_is_not_one_component() {
 #[test]
 fn what_is_hidden_cannot_be_made_after_the_host_deletes_it() {
     let fixture = Fixture::new();
-    let (share, file) = (fixture.find("rw").unwrap(), fixture.find("rw/file").unwrap());
+    let share = fixture.find("rw").unwrap();
+    let file = fixture.find("rw/file").unwrap();
     let closed = SetattrIn { mode: 0, ..SetattrIn::default() };
     let config = fixture.find("rw/config").unwrap();
     let chmod = fixture.server.setattr(guest(), config, closed, None, SetattrValid::MODE);
@@ -155,7 +157,8 @@ fn what_is_hidden_cannot_be_made_after_the_host_deletes_it() {
 #[test]
 fn a_read_only_share_refuses_every_change() {
     let fixture = Fixture::new();
-    let (share, file) = (fixture.find("ro").unwrap(), fixture.find("ro/file").unwrap());
+    let share = fixture.find("ro").unwrap();
+    let file = fixture.find("ro/file").unwrap();
     let server = &fixture.server;
     assert_eq!(fixture.changes(share, c"file", file), [libc::EROFS; 9]);
     for flags in [libc::O_WRONLY, libc::O_RDWR, libc::O_RDONLY | libc::O_TRUNC] {
@@ -238,7 +241,8 @@ fn a_symlink_is_never_followed_on_the_host() {
 #[test]
 fn a_directory_swapped_for_a_symlink_leads_nowhere() {
     let fixture = Fixture::new();
-    let (directory, file) = (fixture.find("rw/sub").unwrap(), fixture.find("rw/sub/file").unwrap());
+    let directory = fixture.find("rw/sub").unwrap();
+    let file = fixture.find("rw/sub/file").unwrap();
     fs::rename(fixture.top.join("rw/sub"), fixture.top.join("moved-out")).unwrap();
     // The second leads to the very file that was looked up, which has left the share.
     for target in ["../outside", "../moved-out"] {
@@ -276,7 +280,8 @@ fn a_hidden_directory_cannot_be_seen_or_displaced() {
 #[test]
 fn no_device_or_set_id_file_is_made_and_no_host_fifo_is_opened() {
     let fixture = Fixture::new();
-    let (server, share) = (&fixture.server, fixture.find("rw").unwrap());
+    let server = &fixture.server;
+    let share = fixture.find("rw").unwrap();
     let device = server.mknod(guest(), share, c"null", libc::S_IFCHR | 0o666, 0x103, 0, none());
     assert_eq!(errno(device), libc::EPERM);
     let fifo = server.mknod(guest(), share, c"fifo", libc::S_IFIFO | 0o666, 0, 0, none()).unwrap();
@@ -294,8 +299,9 @@ fn no_device_or_set_id_file_is_made_and_no_host_fifo_is_opened() {
 #[test]
 fn the_guest_reaches_neither_the_record_of_owners_nor_the_hosts_attributes() {
     let fixture = Fixture::new();
-    let (server, path, file) =
-        (&fixture.server, fixture.top.join("rw/file"), fixture.find("rw/file").unwrap());
+    let server = &fixture.server;
+    let path = fixture.top.join("rw/file");
+    let file = fixture.find("rw/file").unwrap();
     rustix::fs::setxattr(&path, "user.origin", b"private", rustix::fs::XattrFlags::empty())
         .unwrap();
     let wanted = SetattrIn { uid: 7.into(), ..SetattrIn::default() };
@@ -422,8 +428,8 @@ fn a_share_behind_a_symlink_is_refused() {
 #[test]
 fn open_files_meet_a_cap_which_changes_nothing() {
     let fixture = Fixture::within(Quota { open: 2, ..Quota::of_host() });
-    let (server, [share, file]) =
-        (&fixture.server, ["rw", "rw/file"].map(|path| fixture.find(path).unwrap()));
+    let server = &fixture.server;
+    let [share, file] = ["rw", "rw/file"].map(|path| fixture.find(path).unwrap());
     let open = |flags: i32| server.open(guest(), file, false, flags as u32);
     let [first, _] = [0, 0].map(|flags| open(flags).unwrap().0.unwrap());
 
@@ -443,7 +449,8 @@ fn open_files_meet_a_cap_which_changes_nothing() {
 #[test]
 fn the_listings_that_a_guest_holds_open_meet_a_cap() {
     let fixture = Fixture::within(Quota { listed: 3, ..Quota::of_host() });
-    let (server, top) = (&fixture.server, fixture.find("layered").unwrap());
+    let server = &fixture.server;
+    let top = fixture.find("layered").unwrap();
     let [first, second] =
         [0, 0].map(|flags| server.opendir(guest(), top, flags).unwrap().0.unwrap());
     let list = |handle: u64| errno(server.readdir(guest(), top, handle, 4096, 0));

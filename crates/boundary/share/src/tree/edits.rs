@@ -49,7 +49,8 @@ impl Tree {
     /// Drops the events of the request in hand: those of the entries that it names, and of any that it has
     /// written besides.
     pub fn gather_events(&mut self, is_named: impl Fn(&Nodes, NodeId, &CStr) -> bool) {
-        let (nodes, written) = (&self.nodes, HashSet::<_>::from_iter(self.also_written.drain(..)));
+        let nodes = &self.nodes;
+        let written = HashSet::<_>::from_iter(self.also_written.drain(..));
         let is_written = |parent, name: &CStr| {
             nodes.path(parent, name).is_ok_and(|path| written.contains(&path))
         };
@@ -142,7 +143,7 @@ impl Tree {
             .ok_or(Errno::NOENT)?;
         let inode = self.nodes.count_lookup(id);
         // A size of zero would take the pages from under a program that still has it open.
-        let attr = match self.nodes.pin_or_open(inode) {
+        let attr = match self.nodes.open_path_or_file(inode) {
             Ok((file, status)) => Attr { nlink: 1, ..self.entry(inode, file, &status)?.attr },
             Err(_) => Attr { ino: inode, mode: format, nlink: 1, ..Attr::default() },
         };

@@ -33,7 +33,11 @@ impl Tree {
         let retry = self.retries.take(thread).filter(|retry| retry.node == id);
         // On the retry the path has been looked up again, so a nameless file is really meant:
         // it is being opened through /proc/self/fd.
-        let found = if retry.is_some() { self.nodes.pin_or_open(id) } else { self.nodes.pin(id) };
+        let found = if retry.is_some() {
+            self.nodes.open_path_or_file(id)
+        } else {
+            self.nodes.open_path(id)
+        };
         let reported = self.nodes.get(id)?.reported;
         let outdated =
             found.as_ref().map_or(true, |(_, status)| reported != Some(status.version()));
@@ -41,15 +45,15 @@ impl Tree {
             // The guest would read the new bytes up to the old size. Make it look again.
             return Err(Errno::STALE);
         }
-        let (mut pinned, mut status) = found?;
+        let (mut path_fd, mut status) = found?;
         if !flags.contains(OFlags::TRUNC) {
             self.note_read(id);
         }
         if is_writing(flags) {
             self.prepare_overwrite(id)?;
-            (pinned, status) = self.nodes.pin_or_open(id)?;
+            (path_fd, status) = self.nodes.open_path_or_file(id)?;
         }
-        let file = self.reopen(id, &pinned, &status, flags)?;
+        let file = self.reopen(id, &path_fd, &status, flags)?;
         let version = Some(Status::of(&file)?.version());
         let node = self.nodes.get_mut(id)?;
         let mut options = OpenOptions::NOFLUSH;
@@ -66,7 +70,8 @@ impl Tree {
         flags: u32,
     ) -> Result<(Entry, HandleId)> {
         self.check_room()?;
-        let (asked, share) = (OFlags::from_bits_retain(flags), self.nodes.share_of(parent)?);
+        let asked = OFlags::from_bits_retain(flags);
+        let share = self.nodes.share_of(parent)?;
         let exclusive = asked & OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = share.safe_mode(creation.mode, FileType::RegularFile, route != Route::Usual);
         let open =
@@ -90,8 +95,8 @@ impl Tree {
     pub fn open_directory(&mut self, id: NodeId) -> Result<(HandleId, OpenOptions)> {
         self.check_room()?;
         self.prepare_stores(id);
-        let (pinned, status) = self.nodes.pin(id)?;
-        let directory = self.descriptors.reopen(&pinned, OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let (path_fd, status) = self.nodes.open_path(id)?;
+        let directory = self.descriptors.reopen(&path_fd, OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut options = OpenOptions::empty();
         let share = self.nodes.share_of(id)?;
         if share.differs_in(&self.nodes.path_of(id)?) {
@@ -209,7 +214,7 @@ impl Tree {
     pub(super) fn reopen(
         &self,
         id: NodeId,
-        pinned: &OwnedFd,
+        path_fd: &OwnedFd,
         status: &Status,
         flags: OFlags,
     ) -> Result<OwnedFd> {
@@ -223,8 +228,8 @@ impl Tree {
         }
         let may_widen =
             self.nodes.check_changeable(id).is_ok() && (share.layer.is_none() || is_writing(flags));
-        let widenable: &[&OwnedFd] = if may_widen { &[pinned] } else { &[] };
-        self.descriptors.as_root(widenable, || self.descriptors.reopen(pinned, flags))
+        let widenable: &[&OwnedFd] = if may_widen { &[path_fd] } else { &[] };
+        self.descriptors.as_root(widenable, || self.descriptors.reopen(path_fd, flags))
     }
 }
 

@@ -61,7 +61,7 @@ impl Tree {
     pub(super) fn prepare_overwrite(&mut self, id: NodeId) -> Result<()> {
         self.nodes.check_changeable(id)?;
         let Some(layer) = self.nodes.layer_of(id)? else { return Ok(()) };
-        let before = match self.nodes.pin(id) {
+        let before = match self.nodes.open_path(id) {
             Err(_) if self.nodes.get(id)?.is_copied_up => return Ok(()),
             found => found?.1,
         };

@@ -22,7 +22,8 @@ const EDITS_AT_ONCE: usize = 64;
 impl Tree {
     /// Returns how long the guest may remember a regular file whose changes inotify reports.
     pub(super) fn lease(&mut self, id: NodeId) -> Result<Duration> {
-        let (node, now) = (self.nodes.get_mut(id)?, Instant::now());
+        let node = self.nodes.get_mut(id)?;
+        let now = Instant::now();
         let is_new = node.leased_until.is_none();
         // What could not be checked here is left to the guest.
         if is_new && self.checks.len() >= self.quota.leased || !node.has_room_for_former_place() {
@@ -48,7 +49,7 @@ impl Tree {
             let Some((_, id)) = self.checks.pop_front_if(|(due, _)| has_room && *due <= now) else {
                 break;
             };
-            let version = self.nodes.pin(id).ok().map(|(_, status)| status.version());
+            let version = self.nodes.open_path(id).ok().map(|(_, status)| status.version());
             let Ok(node) = self.nodes.get_mut(id) else { continue };
             let mut places = std::mem::take(&mut node.former_places);
             places.extend(node.places().iter().filter(|_| node.reported != version).cloned());

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brig_protect::Protection;
-use brig_unix::descriptors::pin_beneath;
+use brig_unix::descriptors::open_path_beneath;
 use rustix::fs::{FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
@@ -112,7 +112,7 @@ impl Tree {
         if parent == ROOT_ID {
             let share = self.nodes.shares.iter().position(|share| *share.name == *name.as_c_str());
             let id = Nodes::root_of(share.ok_or(Errno::NOENT)?);
-            let (root, status) = self.nodes.pin(id)?;
+            let (root, status) = self.nodes.open_path(id)?;
             self.keep_watch(id, &status)?;
             let mut entry = self.entry(id, root, &status)?;
             // A superblock of its own keeps a fixed share's cache when the others' is dropped. Those
@@ -124,19 +124,19 @@ impl Tree {
             return Ok(entry);
         }
         self.prepare_stores(parent);
-        let mut pinned = self.pin_at(parent, name)?;
-        let mut status = Status::of(&pinned)?;
+        let mut path_fd = self.open_path_at(parent, name)?;
+        let mut status = Status::of(&path_fd)?;
         if self.dependencies.contains_key(&self.nodes.get(parent)?.share) {
             self.check_visible(parent, name, &status)?;
         }
-        if self.claim_entry((parent, name), (&pinned, &status))? {
-            pinned = self.pin_at(parent, name)?;
-            status = Status::of(&pinned)?;
+        if self.claim_entry((parent, name), (&path_fd, &status))? {
+            path_fd = self.open_path_at(parent, name)?;
+            status = Status::of(&path_fd)?;
         }
-        let entry = self.adopt(parent, name, &pinned, status)?;
+        let entry = self.adopt(parent, name, &path_fd, status)?;
         self.note_lookup(entry.inode, thread);
         if let Some(retry) = self.retries.of(thread).filter(|_| status.kind().is_file()) {
-            let held = Arc::new(File::from(pinned));
+            let held = Arc::new(File::from(path_fd));
             self.nodes.get_mut(entry.inode)?.note_open(&held);
             (retry.node, retry.held) = (entry.inode, Some(held));
         }
@@ -163,17 +163,20 @@ impl Tree {
         }
     }
 
-    fn pin_at(&self, parent: NodeId, name: Name<'_>) -> Result<OwnedFd> {
-        let (share, directory) = (self.nodes.share_of(parent)?, self.nodes.pin(parent)?.0);
+    fn open_path_at(&self, parent: NodeId, name: Name<'_>) -> Result<OwnedFd> {
+        let share = self.nodes.share_of(parent)?;
+        let directory = self.nodes.open_path(parent)?.0;
         self.show_config(parent, name.as_c_str())?;
         match share.is_composed() || share.protected.is_some() || share.table.is_some() {
-            true => share.pin(&self.nodes.path(parent, name.as_c_str())?),
-            false => pin_beneath(directory, OsStr::from_bytes(name.as_c_str().to_bytes()).as_ref()),
+            true => share.open_path(&self.nodes.path(parent, name.as_c_str())?),
+            false => {
+                open_path_beneath(directory, OsStr::from_bytes(name.as_c_str().to_bytes()).as_ref())
+            }
         }
     }
 
     fn status_at(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
-        Status::of(self.pin_at(parent, name)?)
+        Status::of(self.open_path_at(parent, name)?)
     }
 
     fn find(&self, parent: NodeId, name: Name<'_>) -> Result<Status> {
@@ -206,8 +209,8 @@ impl Tree {
         let share = self.nodes.share_of(id)?;
         if status.kind().is_dir() && !share.is_fixed && !self.watch.has(id) {
             let of_host = match self.nodes.layer_of(id)? {
-                Some(layer) => layer.pin_host(&self.nodes.path_of(id)?).ok(),
-                None => self.nodes.pin(id).ok().map(|(directory, _)| directory),
+                Some(layer) => layer.open_host_path(&self.nodes.path_of(id)?).ok(),
+                None => self.nodes.open_path(id).ok().map(|(directory, _)| directory),
             };
             of_host.iter().for_each(|directory| self.watch.add(id, directory));
         }
@@ -223,7 +226,7 @@ impl Tree {
         self.keep_fixed(id)?;
         let file = match handle {
             Some(handle) => rustix::io::fcntl_dupfd_cloexec(self.file(id, handle)?, 0)?,
-            None => self.nodes.pin_or_open(id)?.0,
+            None => self.nodes.open_path_or_file(id)?.0,
         };
         self.entry(id, &file, &Status::of(&file)?).map(|entry| (entry.attr, entry.attr_timeout))
     }
@@ -239,9 +242,10 @@ impl Tree {
         if self.is_protected_directory(id) {
             return self.attributes(id, handle);
         }
-        let (pinned, status) = self.nodes.pin_or_open(id)?;
-        let old_owner = self.owner(id, pinned, &status);
-        let (mut owner, old_mode) = (old_owner, old_owner.mode(status.mode()));
+        let (path_fd, status) = self.nodes.open_path_or_file(id)?;
+        let old_owner = self.owner(id, path_fd, &status);
+        let mut owner = old_owner;
+        let old_mode = old_owner.mode(status.mode());
         let mut mode = if valid.contains(SetattrValid::MODE) { wanted.mode } else { old_mode };
         if valid.contains(SetattrValid::KILL_SUIDGID) && status.kind().is_file() {
             mode = without_set_id(mode);
@@ -266,21 +270,21 @@ impl Tree {
             }
             self.nodes.share_of(id)?.check_movable(&status)?;
         }
-        let (pinned, status) = self.nodes.pin_or_open(id)?;
+        let (path_fd, status) = self.nodes.open_path_or_file(id)?;
         if sets_owner {
-            self.set_owner(id, &pinned, &status, owner, mode)?;
+            self.set_owner(id, &path_fd, &status, owner, mode)?;
         }
         if valid.contains(SetattrValid::SIZE) {
             match handle {
                 Some(handle) => rustix::fs::ftruncate(self.file(id, handle)?, wanted.size)?,
                 None => {
-                    let file = self.reopen(id, &pinned, &status, OFlags::WRONLY)?;
+                    let file = self.reopen(id, &path_fd, &status, OFlags::WRONLY)?;
                     rustix::fs::ftruncate(file, wanted.size)?;
                 }
             }
         }
         if valid.intersects(SetattrValid::ATIME | SetattrValid::MTIME) {
-            self.descriptors.set_times(&pinned, &timestamps(wanted, valid))?;
+            self.descriptors.set_times(&path_fd, &timestamps(wanted, valid))?;
         }
         self.attributes(id, handle)
     }
@@ -304,7 +308,7 @@ impl Tree {
         } else {
             self.place((parent, name), route, kind.is_dir(), make)?;
         }
-        let entry = self.adopt_new(parent, name, &self.pin_at(parent, name)?, creation)?;
+        let entry = self.adopt_new(parent, name, &self.open_path_at(parent, name)?, creation)?;
         self.note_made(entry.inode, route).map(|()| entry)
     }
 
@@ -316,7 +320,7 @@ impl Tree {
         {
             self.check_free(parent, name, is_mkdir)?;
         }
-        Ok(self.nodes.pin(parent)?.0)
+        Ok(self.nodes.open_path(parent)?.0)
     }
 
     fn check_free(&self, parent: NodeId, name: Name<'_>, is_directory: bool) -> Result<()> {
@@ -363,10 +367,8 @@ impl Tree {
         node.reported = Some(status.version());
         // A file that is mounted by itself is never looked up again.
         let is_mounted_file = node.is_share_root() && status.kind().is_file();
-        let (parent, stable_inode) = (
-            node.parent().unwrap_or(id),
-            node.identity.and_then(|identity| identity.stable_inode()),
-        );
+        let parent = node.parent().unwrap_or(id);
+        let stable_inode = node.identity.and_then(|identity| identity.stable_inode());
         let has_other_names = !status.kind().is_dir() && status.0.stx_nlink != 1;
         let cache_timeout = match self.cache_timeout(parent, has_other_names)? {
             edits::WATCHED_TIMEOUT if status.kind().is_file() => self.lease(id)?,

@@ -21,17 +21,17 @@ impl Tree {
             return self.link_by_copy(id, (parent, name), thread);
         }
         self.prepare_change(id)?;
-        let (pinned, status) = self.nodes.pin(id)?;
+        let (path_fd, status) = self.nodes.open_path(id)?;
         // A link parts nothing, since `git clone` checks that it has the source's inode.
-        let names = if links::has_others(&pinned, &status) { 0 } else { status.0.stx_nlink + 1 };
+        let names = if links::has_others(&path_fd, &status) { 0 } else { status.0.stx_nlink + 1 };
         self.place((parent, name), route, false, |directory, name| {
-            self.descriptors.link(&pinned, directory, name)
+            self.descriptors.link(&path_fd, directory, name)
         })?;
-        self.count_link(id, (&pinned, &status), names);
+        self.count_link(id, (&path_fd, &status), names);
         if !status.takes_attributes() {
-            self.record_entry((parent, name), self.owner(id, &pinned, &status));
+            self.record_entry((parent, name), self.owner(id, &path_fd, &status));
         }
-        self.adopt(parent, name, &pinned, Status::of(&pinned)?)
+        self.adopt(parent, name, &path_fd, Status::of(&path_fd)?)
     }
 
     pub fn remove(
@@ -42,8 +42,8 @@ impl Tree {
     ) -> Result<()> {
         let directory = self.directory_for(parent, name, false)?;
         let status = self.movable(parent, name)?.ok_or(Errno::NOENT)?;
-        let (path, is_directory) =
-            (self.nodes.path(parent, name.as_c_str())?, flags == AtFlags::REMOVEDIR);
+        let path = self.nodes.path(parent, name.as_c_str())?;
+        let is_directory = flags == AtFlags::REMOVEDIR;
         match (self.nodes.layer_of(parent)?, route) {
             (_, Route::Local(_)) if !self.nodes.is_local(parent) => {
                 self.remove_locally(self.nodes.get(parent)?.share, &path, is_directory)?
@@ -86,8 +86,8 @@ impl Tree {
         flags: RenameFlags,
     ) -> Result<()> {
         let (mut moved, replaced) = self.check_rename(from, to, flags)?;
-        let (old, new) =
-            (self.nodes.path(from.0, from.1.as_c_str())?, self.nodes.path(to.0, to.1.as_c_str())?);
+        let old = self.nodes.path(from.0, from.1.as_c_str())?;
+        let new = self.nodes.path(to.0, to.1.as_c_str())?;
         let exchanged = replaced.filter(|_| flags.contains(RenameFlags::EXCHANGE));
         for (status, place, leaves, takes) in
             [(Some(moved), to, &old, &new), (exchanged, from, &new, &old)]
@@ -112,7 +112,7 @@ impl Tree {
             return Err(if flags == RenameFlags::NOREPLACE { Errno::EXIST } else { Errno::INVAL });
         } else if let Route::Protected { thread } = route {
             self.with_request(from.0, thread, |request| request.rename(&old, &new))?;
-            moved = Status::of(self.nodes.share_of(to.0)?.pin(&new)?)?;
+            moved = Status::of(self.nodes.share_of(to.0)?.open_path(&new)?)?;
         } else {
             moved = self.rename_in_layer(from, &moved, (&old, &new))?;
             moved_node = self.nodes.known(from, &moved);
@@ -141,13 +141,15 @@ impl Tree {
         flags: RenameFlags,
     ) -> Result<()> {
         let [((from, old), _), ((to, new), _)] = places;
-        let (source, target) = (self.nodes.pin(from)?.0, self.nodes.pin(to)?.0);
+        let source = self.nodes.open_path(from)?.0;
+        let target = self.nodes.open_path(to)?.0;
         // A directory that moves has its `..` written.
         let moving = places
             .into_iter()
             .filter(|(_, status)| status.is_some_and(|status| status.kind().is_dir()));
-        let moving: Vec<_> =
-            moving.map(|((parent, name), _)| self.pin_at(parent, name)).collect::<Result<_>>()?;
+        let moving: Vec<_> = moving
+            .map(|((parent, name), _)| self.open_path_at(parent, name))
+            .collect::<Result<_>>()?;
         self.descriptors
             .as_root(&Vec::from_iter([&source, &target].into_iter().chain(&moving)), || {
                 rustix::fs::renameat_with(&source, old.as_c_str(), &target, new.as_c_str(), flags)

@@ -36,7 +36,7 @@ impl Tree {
 
     pub(super) fn entry_owner(&self, parent: NodeId, name: &[u8]) -> Owner {
         self.nodes
-            .pin(parent)
+            .open_path(parent)
             .map(|(directory, _)| Owner::of_entry(directory, name))
             .unwrap_or_default()
     }
@@ -46,14 +46,14 @@ impl Tree {
         let record = |(directory, _)| {
             where_possible(owner.record_entry(directory, name.as_c_str().to_bytes()))
         };
-        self.nodes.pin(parent).and_then(record).or_log("record the owner of a link");
+        self.nodes.open_path(parent).and_then(record).or_log("record the owner of a link");
     }
 
     /// Gives the node this owner and mode. The caller has prepared the change.
     pub(super) fn set_owner(
         &self,
         id: NodeId,
-        pinned: &OwnedFd,
+        path_fd: &OwnedFd,
         status: &Status,
         owner: Owner,
         mode: u32,
@@ -63,7 +63,7 @@ impl Tree {
         // A directory keeps a set-group-id bit that the host gave it, and gains none.
         let mut host_mode = safe - (Mode::SGID - status.permissions());
         if status.takes_attributes() {
-            if !where_possible(owner.showing(mode, host_mode.bits()).record(pinned))? {
+            if !where_possible(owner.showing(mode, host_mode.bits()).record(path_fd))? {
                 host_mode = safe;
             }
         } else {
@@ -74,7 +74,7 @@ impl Tree {
         if host_mode == status.permissions() || status.kind().is_symlink() {
             return Ok(());
         }
-        self.descriptors.chmod(pinned, host_mode)
+        self.descriptors.chmod(path_fd, host_mode)
     }
 
     /// Looks up a file that the guest has just made, and records whose it is.
@@ -85,8 +85,9 @@ impl Tree {
         file: &OwnedFd,
         creation: Creation,
     ) -> Result<Entry> {
-        let (Creation { mut owner, mut mode }, status) = (creation, Status::of(file)?);
-        let (directory, above) = self.nodes.pin(parent)?;
+        let Creation { mut owner, mut mode } = creation;
+        let status = Status::of(file)?;
+        let (directory, above) = self.nodes.open_path(parent)?;
         let parents = Owner::of(directory);
         if parents.mode(above.mode()) & libc::S_ISGID != 0 {
             owner.gid = parents.gid;
@@ -108,7 +109,8 @@ impl Tree {
     pub fn drop_set_id(&mut self, id: NodeId, handle: HandleId) -> Result<()> {
         self.nodes.check_changeable(id)?;
         let file = self.file(id, handle)?;
-        let (owner, status) = (Owner::of(file), Status::of(file)?);
+        let owner = Owner::of(file);
+        let status = Status::of(file)?;
         let mode = owner.mode(status.mode());
         if without_set_id(mode) == mode {
             return Ok(());
@@ -126,17 +128,17 @@ impl Tree {
         if id == ROOT_ID {
             return Ok(Vec::new());
         }
-        let names = attributes::list(self.nodes.pin_or_open(id)?.0);
+        let names = attributes::list(self.nodes.open_path_or_file(id)?.0);
         Ok(names.into_iter().flat_map(|name| name.into_iter().chain([0])).collect())
     }
 
     pub fn attribute(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {
         attributes::check_name(name)?;
-        let (pinned, _) = self.nodes.pin_or_open(id)?;
+        let (path_fd, _) = self.nodes.open_path_or_file(id)?;
         let may_widen =
             self.nodes.check_changeable(id).is_ok() && self.nodes.share_of(id)?.layer.is_none();
-        let widenable: &[&OwnedFd] = if may_widen { &[&pinned] } else { &[] };
-        self.descriptors.as_root(widenable, || attributes::get(&pinned, name))
+        let widenable: &[&OwnedFd] = if may_widen { &[&path_fd] } else { &[] };
+        self.descriptors.as_root(widenable, || attributes::get(&path_fd, name))
     }
 
     /// Sets an attribute, or removes it.
@@ -154,6 +156,6 @@ impl Tree {
             return Ok(());
         }
         self.prepare_change(id)?;
-        attributes::set(self.nodes.pin_or_open(id)?.0, name, value, flags)
+        attributes::set(self.nodes.open_path_or_file(id)?.0, name, value, flags)
     }
 }

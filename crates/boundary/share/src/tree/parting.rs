@@ -28,7 +28,8 @@ impl Tree {
     pub fn prepare_edit(&mut self, id: NodeId, requester: Requester) -> Result<()> {
         // A write through a handle has been prepared for when that was opened.
         requester.handle.is_none().then(|| self.prepare_file(id)).transpose()?;
-        let (node, share) = (self.nodes.get(id)?, self.nodes.share_of(id)?);
+        let node = self.nodes.get(id)?;
+        let share = self.nodes.share_of(id)?;
         if !share.writable || share.layer.is_some() || node.is_share_root() || node.is_local {
             return Ok(());
         }
@@ -52,7 +53,7 @@ impl Tree {
                 }
                 // It may be a protected file that the guest has removed, or the cache's last name of one.
                 Err(error) => {
-                    let (file, status) = self.nodes.pin_or_open(id)?;
+                    let (file, status) = self.nodes.open_path_or_file(id)?;
                     if status.0.stx_nlink > 0
                         && (!node.may_change || links::has_others(file, &status))
                     {
@@ -73,13 +74,12 @@ impl Tree {
         (file, status): (&OwnedFd, &Status),
         path: &Path,
     ) -> std::io::Result<()> {
-        let ((above, name), draft) = (split(path)?, draft::name());
-        let directory = self.nodes.share_of(id)?.pin(above)?;
+        let (above, name) = split(path)?;
+        let draft = draft::name();
+        let directory = self.nodes.share_of(id)?.open_path(above)?;
         let replace = || {
-            let (original, copy) = (
-                reopen(file)?,
-                directory::create_file(&directory, &draft, Mode::RUSR | Mode::WUSR)?,
-            );
+            let original = reopen(file)?;
+            let copy = directory::create_file(&directory, &draft, Mode::RUSR | Mode::WUSR)?;
             digest::copy(&original, &copy)?;
             attributes::copy(file, &copy)?;
             rustix::fs::fchmod(&copy, status.permissions() - Mode::SUID - Mode::SGID)?;
@@ -95,7 +95,7 @@ impl Tree {
             || replace().map_err(errno).inspect_err(|_| draft::remove(&directory, &draft));
         self.descriptors.as_root(&[&directory], replace)?;
         self.also_written.extend([path.to_owned(), above.join(&draft)]);
-        Ok(self.replace_file(id, status, &self.nodes.share_of(id)?.pin(path)?)?)
+        Ok(self.replace_file(id, status, &self.nodes.share_of(id)?.open_path(path)?)?)
     }
 
     /// Has the node and its handles stand for `new`, a copy of the file that `old` describes.
@@ -136,7 +136,7 @@ impl Tree {
             _ => return Ok(None),
         };
         let place = (parent, Name::new(name)?);
-        let Ok(file) = self.pin_at(parent, place.1) else { return Ok(None) };
+        let Ok(file) = self.open_path_at(parent, place.1) else { return Ok(None) };
         let status = &Status::of(&file)?;
         let is_linked = status.kind().is_file()
             && status.0.stx_nlink > 1

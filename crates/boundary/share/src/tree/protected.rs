@@ -86,7 +86,8 @@ impl Tree {
                 files: &mut files,
                 written: Vec::new(),
             };
-            let (outcome, written) = (action(&mut request), request.written);
+            let outcome = action(&mut request);
+            let written = request.written;
             tree.also_written.extend(written);
             outcome
         };
@@ -105,12 +106,14 @@ impl Tree {
     /// Says who carries out the change, and readies the host's directory for it.
     pub fn route(&mut self, thread: i32, names: NameChange<'_>) -> Result<Route> {
         let entries = names.entries();
-        let (first, last) = (entries[0], entries[entries.len() - 1]);
-        let (from, to) = ((first.0, Name::new(first.1)?), (last.0, Name::new(last.1)?));
+        let first = entries[0];
+        let last = entries[entries.len() - 1];
+        let from = (first.0, Name::new(first.1)?);
+        let to = (last.0, Name::new(last.1)?);
         let kind = match names {
             NameChange::Link { source, .. } => {
                 self.check_same_share(source, to.0)?;
-                self.nodes.pin(source)?.1.kind()
+                self.nodes.open_path(source)?.1.kind()
             }
             _ if self.protection(to.0).is_none() => return Ok(Route::Usual),
             NameChange::Create { kind, .. } => kind,
@@ -124,7 +127,8 @@ impl Tree {
             to.1,
             kind.is_dir() && matches!(names, NameChange::Create { .. }),
         )?;
-        let (old, new) = (self.nodes.path(first.0, first.1)?, self.nodes.path(last.0, last.1)?);
+        let old = self.nodes.path(first.0, first.1)?;
+        let new = self.nodes.path(last.0, last.1)?;
         let is_protected = self.protection(to.0).is_some() && {
             let source = match names {
                 NameChange::Link { source, .. } => self.nodes.locate(source)?.2,
@@ -172,9 +176,9 @@ impl Tree {
         (parent, name): (NodeId, Name<'_>),
         thread: i32,
     ) -> Result<Entry> {
-        let ((_, status, from), to) =
-            (self.nodes.locate(id)?, self.nodes.path(parent, name.as_c_str())?);
-        if status.kind().is_dir() || self.nodes.share_of(parent)?.pin(&to).is_ok() {
+        let (_, status, from) = self.nodes.locate(id)?;
+        let to = self.nodes.path(parent, name.as_c_str())?;
+        if status.kind().is_dir() || self.nodes.share_of(parent)?.open_path(&to).is_ok() {
             return Err(if status.kind().is_dir() { Errno::PERM } else { Errno::EXIST });
         }
         self.with_request(parent, thread, |request| {

@@ -74,11 +74,12 @@ impl Recording {
             .enumerate()
             .filter_map(|(at, share)| Some((at, share, share.history.clone()?)));
         let tree = |(at, share, name): (usize, &Share, String)| {
-            Ok((at, recorder::Tree { top: share.pin_root()?, name }))
+            Ok((at, recorder::Tree { top: share.open_root()?, name }))
         };
         let (shares, trees) = recorded.map(tree).collect::<io::Result<(Vec<_>, Vec<_>)>>()?;
         let supervisor = Arc::new(supervisor);
-        let (authors, asked) = (Authors::new(Arc::clone(&supervisor)), Arc::clone(&supervisor));
+        let authors = Authors::new(Arc::clone(&supervisor));
+        let asked = Arc::clone(&supervisor);
         let link = move |tree: usize, from: &Path, to: &Path| {
             Question::Link { tree, from: from.into(), store: Store::Steps, to: to.into() }
                 .ask(&asked)
@@ -187,7 +188,8 @@ impl Tree {
                     recorder.create(writer, &paths[0], is_open, || change(tree))
                 }
                 NameChange::Link { source, .. } => {
-                    let (file, sources) = (tree.nodes.pin(source)?.0, tree.recorded_paths(source));
+                    let file = tree.nodes.open_path(source)?.0;
+                    let sources = tree.recorded_paths(source);
                     recorder.link(writer, (&file, sources), &paths[0], || change(tree))
                 }
                 NameChange::Remove(entry) => {
@@ -219,7 +221,7 @@ impl Tree {
         };
         let file = match requester.handle.and_then(|handle| self.file(id, handle).ok()) {
             Some(open) => rustix::io::fcntl_dupfd_cloexec(open, 0)?,
-            None => self.nodes.pin_or_open(id)?.0,
+            None => self.nodes.open_path_or_file(id)?.0,
         };
         let paths = self.recorded_paths(id);
         if paths.is_empty() && !self.nodes.get(id)?.places().is_empty() {

@@ -159,7 +159,8 @@ impl Ranges {
     /// The parts of `range` that are not in the set.
     pub fn missing(&self, range: Range<u64>) -> Vec<Range<u64>> {
         let before = self.0.range(..range.start).next_back();
-        let (mut from, mut gaps) = (range.start, Vec::new());
+        let mut from = range.start;
+        let mut gaps = Vec::new();
         for (&start, &end) in
             before.into_iter().chain(self.0.range(range.start..range.end.max(range.start)))
         {
@@ -192,7 +193,8 @@ mod tests {
 
         #[test]
         fn each_byte_is_missing_once(writes in prop::collection::vec((0..40u64, 0..40u64), 0..12)) {
-            let (mut ranges, mut saved) = (Ranges::default(), [false; 40]);
+            let mut ranges = Ranges::default();
+            let mut saved = [false; 40];
             for (start, end) in writes {
                 let missing = ranges.missing(start..end);
                 let expected = Vec::from_iter((start..end).filter(|at| !saved[*at as usize]));

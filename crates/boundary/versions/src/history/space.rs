@@ -191,7 +191,8 @@ impl Space {
         up_to: Worth,
         wanted: u64,
     ) -> Result<u64> {
-        let (all, mut freed) = (step::list(steps)?, 0);
+        let all = step::list(steps)?;
+        let mut freed = 0;
         let order = [(Worth::Rebuildable, 0), (Worth::Guests, LARGE), (Worth::Guests, 0)];
         for (worth, from_size) in order.into_iter().filter(|(worth, _)| *worth <= up_to) {
             let bin = Bin { worth, is_counted };
@@ -209,7 +210,7 @@ impl Space {
 
 /// Deletes the bin's files of at least `from_size`, until `wanted` bytes have come free.
 fn empty(steps: &OwnedFd, path: &Path, from_size: u64, wanted: u64) -> Result<u64> {
-    let bin = directory::pin(steps, path)?;
+    let bin = directory::open_path(steps, path)?;
     let mut freed = 0;
     for name in directory::list(&bin)?.keys().filter(|name| *name != SIZE) {
         let room = find(&bin, name.as_ref())?.map_or(Ok(0), |file| room_of(&file))?;

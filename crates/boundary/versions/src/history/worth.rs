@@ -61,8 +61,11 @@ fn read_numbers(steps: &OwnedFd, path: &Path, into: &mut HashSet<u64>) -> Result
 /// Has all that guests have made so far count as the user's, as a checkpoint needs.
 pub fn forget_made(steps: &OwnedFd) -> Result<()> {
     step::list(steps)?.iter().try_for_each(|step| {
-        let unlinked =
-            rustix::fs::unlinkat(directory::pin(steps, &step.path())?, MADE, AtFlags::empty());
+        let unlinked = rustix::fs::unlinkat(
+            directory::open_path(steps, &step.path())?,
+            MADE,
+            AtFlags::empty(),
+        );
         brig_base::files::optional(unlinked.map_err(Into::into)).map(drop)
     })
 }
@@ -166,7 +169,8 @@ impl Judge {
         if self.directories.len() > MAX_DIRECTORIES {
             self.directories.clear();
         }
-        let (mut marking, mut unknown) = (Marking::default(), Vec::new());
+        let mut marking = Marking::default();
+        let mut unknown = Vec::new();
         for above in directory.ancestors().filter(|above| above.file_name().is_some()) {
             if let Some(known) = self.directories.get(&(number, above.into())) {
                 marking = *known;

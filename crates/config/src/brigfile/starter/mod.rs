@@ -20,8 +20,9 @@ pub struct Starter {
 
 impl Starter {
     pub fn for_project(top: &Path) -> Starter {
-        let (mut target, mut sources, mut left_out) =
-            (TargetSpec::default(), Vec::new(), Vec::new());
+        let mut target = TargetSpec::default();
+        let mut sources = Vec::new();
+        let mut left_out = Vec::new();
         let managers = lock_files::find(top);
         sources.extend(managers.iter().map(|manager| manager.lock_file.into()));
         sources.extend(devcontainer::carry_over(top, &managers, &mut target, &mut left_out));

@@ -64,7 +64,8 @@ pub fn modules(kernel: &Kernel) -> io::Result<HashMap<String, PathBuf>> {
 }
 
 fn assemble(kernel: &Kernel) -> io::Result<Vec<u8>> {
-    let (mut available, mut modules) = (modules(kernel)?, Vec::new());
+    let mut available = modules(kernel)?;
+    let mut modules = Vec::new();
     for name in [CHECKSUM].iter().chain(&DRIVERS) {
         load_order(name, &mut available, &mut modules)?;
     }

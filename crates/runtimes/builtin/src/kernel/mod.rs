@@ -130,8 +130,8 @@ fn unpacked_in(top: &Path) -> Vec<Kernel> {
         .into_iter()
         .flat_map(|place| fs::read_dir(top.join(place)));
     let kernel = |entry: fs::DirEntry| {
-        let (version, modules) =
-            (entry.file_name().into_string().ok()?, entry.path().canonicalize().ok()?);
+        let version = entry.file_name().into_string().ok()?;
+        let modules = entry.path().canonicalize().ok()?;
         let images = [top.join(format!("boot/vmlinuz-{version}")), modules.join("vmlinuz")];
         let image = images.into_iter().find(|image| File::open(image).is_ok())?;
         Some(Kernel { version, top: top.to_owned(), image, modules })

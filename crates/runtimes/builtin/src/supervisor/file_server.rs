@@ -14,7 +14,7 @@ use brig_dependencies::request::{Answer, Request};
 use brig_protocol::{Author, MAX_HOST_FRAME, ToGuest, read_frame, write_frame};
 use brig_share::ShareSpec;
 use brig_share::control::{FromServer, Question, Store, ToServer};
-use brig_unix::descriptors::{pin_absolute, pin_beneath};
+use brig_unix::descriptors::{open_path_absolute, open_path_beneath};
 use brig_versions::directory::split;
 use brig_versions::history::recorder::{Instruction, Refusals};
 use brig_versions::history::step::Kind;
@@ -39,8 +39,8 @@ struct Recorded {
 pub struct FileServer {
     /// The socket for instructions, and their answers.
     channel: Mutex<(UnixStream, Receiver<FromServer>)>,
-    /// How many sessions each author has.
-    sessions: Mutex<[usize; Author::ALL.len()]>,
+    /// How many channels each author has.
+    channels: Mutex<[usize; Author::ALL.len()]>,
 }
 
 impl Sockets {
@@ -51,12 +51,15 @@ impl Sockets {
     ) -> io::Result<Sockets> {
         let open = |steps: &Path| {
             let shares = machine.shares.iter().filter(|share| share.history.is_some());
-            let pin = |share: &ShareSpec| {
-                let table =
-                    share.dependencies.as_ref().map(|own| pin_absolute(&own.table)).transpose()?;
-                io::Result::Ok(Recorded { top: pin_absolute(&share.path)?, table })
+            let open_path = |share: &ShareSpec| {
+                let table = share
+                    .dependencies
+                    .as_ref()
+                    .map(|own| open_path_absolute(&own.table))
+                    .transpose()?;
+                io::Result::Ok(Recorded { top: open_path_absolute(&share.path)?, table })
             };
-            let trees = shares.map(pin).collect::<Result<_, _>>()?;
+            let trees = shares.map(open_path).collect::<Result<_, _>>()?;
             io::Result::Ok((std::fs::File::open(steps)?.into(), trees))
         };
         let recorded = machine.history.as_ref().map(|history| open(&history.steps)).transpose()?;
@@ -71,7 +74,8 @@ impl FileServer {
         pass_on: impl Fn(ToGuest) -> io::Result<()> + Send + 'static,
         author_of: impl Fn(i32) -> u8 + Send + 'static,
     ) -> io::Result<FileServer> {
-        let ((answered, answers), reading) = (mpsc::channel(), instructions.try_clone()?);
+        let (answered, answers) = mpsc::channel();
+        let reading = instructions.try_clone()?;
         thread::spawn(move || -> io::Result<()> {
             loop {
                 let answer = match read_frame(&reading, MAX_HOST_FRAME)? {
@@ -112,7 +116,7 @@ impl FileServer {
                 }
             });
         }
-        Ok(FileServer { channel: Mutex::new((instructions, answers)), sessions: Mutex::default() })
+        Ok(FileServer { channel: Mutex::new((instructions, answers)), channels: Mutex::default() })
     }
 
     fn exchange(&self, message: &ToServer) -> Option<FromServer> {
@@ -137,9 +141,9 @@ impl FileServer {
         self.ask(&ToServer::History(Instruction::EndStep(Kind::RECORDED[author as usize])));
     }
 
-    /// Counts a session that begins or ends. The user's own sessions have a step while any is going on.
-    pub fn count_session(&self, author: Author, begins: bool) {
-        let count = &mut locked(&self.sessions)[author as usize];
+    /// Counts a channel that begins or ends. The user's own channels have a step while any is going on.
+    pub fn count_channel(&self, author: Author, begins: bool) {
+        let count = &mut locked(&self.channels)[author as usize];
         *count = if begins { *count + 1 } else { *count - 1 };
         if author != Author::Run && *count == usize::from(begins) {
             self.ask(&ToServer::Present(Kind::RECORDED[author as usize], begins));
@@ -153,9 +157,10 @@ fn link(
     (tree, from): (Option<&OwnedFd>, &Path),
     (store, to): (Option<&OwnedFd>, &Path),
 ) -> io::Result<()> {
-    let ((from_parent, from_name), (to_parent, to_name)) = (split(from)?, split(to)?);
-    let source = pin_beneath(tree.ok_or(io::ErrorKind::InvalidInput)?, from_parent)?;
-    let target = pin_beneath(store.ok_or(io::ErrorKind::InvalidInput)?, to_parent)?;
+    let (from_parent, from_name) = split(from)?;
+    let (to_parent, to_name) = split(to)?;
+    let source = open_path_beneath(tree.ok_or(io::ErrorKind::InvalidInput)?, from_parent)?;
+    let target = open_path_beneath(store.ok_or(io::ErrorKind::InvalidInput)?, to_parent)?;
     Ok(rustix::fs::linkat(source, from_name, target, to_name, AtFlags::empty())?)
 }
 

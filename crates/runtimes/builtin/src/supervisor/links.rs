@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs};
 
-use brig_egress::{Host, Ruling};
+use brig_egress::{Host, Verdict};
 use brig_gateway::Forward;
 use brig_requests::{Link, Site, near};
 use ipnet::IpNet;
@@ -54,9 +54,9 @@ fn to_published(link: Link, published: &[Forward]) -> Result<Link, String> {
 }
 
 fn check_remote(link: &Link, Settings { filter, proxies, .. }: &Settings) -> Result<(), String> {
-    let passes = |ruling: Ruling| match ruling {
-        Ruling { allowed: true, .. } => Ok(()),
-        Ruling { rule, .. } => Err(format!("the policy refuses {} ({rule})", link.site)),
+    let passes = |verdict: Verdict| match verdict {
+        Verdict { allowed: true, .. } => Ok(()),
+        Verdict { rule, .. } => Err(format!("the policy refuses {} ({rule})", link.site)),
     };
     let (name, addresses) = match &link.site {
         Site::Address(address) => (None, vec![*address]),

@@ -37,10 +37,12 @@ pub struct StderrLog {
 impl StderrLog {
     /// Adds to what earlier boots logged, since a crash is looked into after the next start.
     pub fn start(path: &Path) -> io::Result<StderrLog> {
-        let (mut file, (source, sink)) = (CappedLog::open(path, MAX_SIZE)?, UnixStream::pair()?);
+        let mut file = CappedLog::open(path, MAX_SIZE)?;
+        let (source, sink) = UnixStream::pair()?;
         rustix::stdio::dup2_stderr(&sink)?;
         let pump = thread::spawn(move || {
-            let (mut source, mut line) = (BufReader::new(source), Vec::new());
+            let mut source = BufReader::new(source);
+            let mut line = Vec::new();
             while let Ok(1..) = source.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
                 // A full disk must not block the process that logs.
                 let _ = file.append(text::printable(&String::from_utf8_lossy(&line)).as_bytes());

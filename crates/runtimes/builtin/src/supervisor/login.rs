@@ -40,7 +40,7 @@ pub struct Login {
 enum Held {
     #[default]
     Nothing,
-    Given(LoginSource, LoginFile),
+    LastCopy(LoginSource, LoginFile),
     /// This is the sandbox of `brig login`.
     Awaited,
 }
@@ -48,7 +48,8 @@ enum Held {
 impl Login {
     /// Answers the proxy's refreshes, which come on `proxy`.
     pub fn serve(self: &Arc<Self>, proxy: UnixStream) {
-        let (login, mut limiter) = (Arc::clone(self), RateLimiter::default());
+        let login = Arc::clone(self);
+        let mut limiter = RateLimiter::default();
         thread::spawn(move || -> io::Result<()> {
             loop {
                 let asked = read_frame(&proxy, MAX_HOST_FRAME)?;
@@ -67,7 +68,7 @@ impl Login {
     fn refresh(&self, proxy: &UnixStream, asked: &ToStore) -> io::Result<FromStore> {
         let mut command = helper(process::LOGIN_STORE);
         match &*locked(&self.held) {
-            Held::Given(source, _) => {
+            Held::LastCopy(source, _) => {
                 command.args([&source.secret, &source.agent]).envs(source.variables.clone())
             }
             _ => return Err(io::Error::other("the login is withdrawn")),
@@ -106,16 +107,16 @@ impl Login {
         let (file, outcome) = match (change, &*held) {
             (_, Held::Awaited) => return Ok(Outcome::Unchanged),
             (LoginChange::Give(endpoint, source, file), _) => {
-                *held = Held::Given(source, LoginFile { content: None, ..file.clone() });
+                *held = Held::LastCopy(source, LoginFile { content: None, ..file.clone() });
                 tell(Some(endpoint))?;
                 (file, Outcome::Changed)
             }
-            (LoginChange::Withdraw { store, file: Some(_) }, Held::Given(source, _))
+            (LoginChange::Withdraw { store, file: Some(_) }, Held::LastCopy(source, _))
                 if source.store != store =>
             {
                 return Ok(Outcome::Unchanged);
             }
-            (LoginChange::Withdraw { .. }, Held::Given(_, file)) => {
+            (LoginChange::Withdraw { .. }, Held::LastCopy(_, file)) => {
                 let file = file.clone();
                 tell(None)?;
                 *held = Held::Nothing;

@@ -54,11 +54,14 @@ pub fn main() -> io::Result<()> {
     let machine: Machine = read_frame(&launcher, MAX_HOST_FRAME)?;
     brig_unix::process::forbid_core_dumps()?;
     let _log = StderrLog::start(&machine.directory.join(SUPERVISOR_LOG))?;
-    let (version, began) = (env!("CARGO_PKG_VERSION"), Instant::now());
+    let version = env!("CARGO_PKG_VERSION");
+    let began = Instant::now();
     tracing::info!(version, accelerator = %machine.accelerator, mem = machine.mem, cpus = machine.cpus, restored = machine.template.is_some(), "booting");
     let _held = machine.host_files.as_deref().map(brig_host_files::hold).transpose()?;
-    let ((events, inbox), idle) = (mpsc::channel(), machine.idle.clone());
-    let (allowed, journal) = (machine.allowed.clone(), machine.directory.join(listener::JOURNAL));
+    let (events, inbox) = mpsc::channel();
+    let idle = machine.idle.clone();
+    let allowed = machine.allowed.clone();
+    let journal = machine.directory.join(listener::JOURNAL);
     let (requests, queues) = RequestKind::ALL.iter().map(|_| mpsc::sync_channel(1)).unzip();
     let booted =
         boot(machine, &launcher, &events, &inbox, requests).map_err(|error| error.to_string());
@@ -105,14 +108,15 @@ fn boot(
     inbox: &Receiver<Event>,
     requests: Vec<SyncSender<brig_protocol::Request>>,
 ) -> io::Result<(Processes, Arc<Router>, UnixListener)> {
-    let (mut watched, left) = (launcher.try_clone()?, events.clone());
+    let mut watched = launcher.try_clone()?;
+    let left = events.clone();
     thread::spawn(move || {
         // The launcher sends nothing more, so any outcome means that it has left.
         let _ = watched.read(&mut [0]);
         left.send(Event::LauncherLeft)
     });
-    let (mut signals, signalled) =
-        (signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?, events.clone());
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
+    let signalled = events.clone();
     thread::spawn(move || signals.forever().try_for_each(|_| signalled.send(Event::Stop(None))));
 
     let (mut processes, control) = Processes::start(&machine, events)?;
@@ -152,7 +156,8 @@ fn listen(directory: &std::path::Path, name: &str) -> io::Result<UnixListener> {
 
 /// Returns when the guest has halted or is lost, with the connections that asked for that.
 fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -> Vec<UnixStream> {
-    let (mut waiting, mut deadline) = (Vec::new(), None::<Instant>);
+    let mut waiting = Vec::new();
+    let mut deadline = None::<Instant>;
     loop {
         let event = match deadline {
             Some(deadline) => {
@@ -272,6 +277,6 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
         Request::CaptureLogin(endpoint) => {
             write_frame(&connection, &login.capture(*endpoint, gateway.as_ref()))
         }
-        Request::Session => router.relay(connection),
+        Request::Channel => router.relay(connection),
     }
 }

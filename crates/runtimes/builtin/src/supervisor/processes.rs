@@ -61,8 +61,8 @@ impl Processes {
             .network
             .as_ref()
             .map(|network| processes.start_gateway(machine, network, events));
-        let ((control, theirs), (monitor, their_monitor)) =
-            (UnixStream::pair()?, UnixStream::pair()?);
+        let (control, theirs) = UnixStream::pair()?;
+        let (monitor, their_monitor) = UnixStream::pair()?;
         // QEMU makes its console socket non-blocking, so it gets one of its own.
         let (mut serial, guest_serial) = UnixStream::pair()?;
         let mut sink = console.try_clone()?;
@@ -121,7 +121,8 @@ impl Processes {
         let connection = at_short_path(&machine.directory, SHARES_SOCKET, UnixStream::connect)?;
         std::fs::remove_file(machine.directory.join(SHARES_SOCKET))?;
         let mut command = helper(process::FILE_SERVER);
-        let ((ours, theirs), (questions, asking)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let (ours, theirs) = UnixStream::pair()?;
+        let (questions, asking) = UnixStream::pair()?;
         command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(listener));
         command.arg(asking.as_raw_fd().to_string());
         let child = process::bind_to_parent(&mut command, vec![asking.as_raw_fd()]).spawn()?;
@@ -138,8 +139,8 @@ impl Processes {
         network: &Network,
         events: &Sender<Event>,
     ) -> io::Result<UnixStream> {
-        let ((mut control, their_control), (link, their_link)) =
-            (UnixStream::pair()?, UnixStream::pair()?);
+        let (mut control, their_control) = UnixStream::pair()?;
+        let (link, their_link) = UnixStream::pair()?;
         let mut command = helper(process::GATEWAY);
         // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
         command.env("MALLOC_MMAP_THRESHOLD_", "200000");
@@ -197,7 +198,8 @@ impl Processes {
     /// Reports the child's end as an event. It is not reaped until the drop, so its pid is never
     /// another process's.
     fn watch(&mut self, child: Child, name: &'static str, events: &Sender<Event>) {
-        let (pid, events) = (Pid::from_child(&child), events.clone());
+        let pid = Pid::from_child(&child);
+        let events = events.clone();
         tracing::info!(pid = child.id(), "started the {name}");
         self.children.push(child);
         thread::spawn(move || {

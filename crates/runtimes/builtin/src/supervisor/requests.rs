@@ -65,7 +65,8 @@ impl Requests {
             journal,
         });
         for queue in queues {
-            let (requests, router) = (Arc::clone(&requests), Arc::clone(router));
+            let requests = Arc::clone(&requests);
+            let router = Arc::clone(router);
             thread::spawn(move || {
                 let mut limiter = RateLimiter::default();
                 queue.iter().try_for_each(|request| {
@@ -111,7 +112,8 @@ impl Requests {
     }
 
     fn answer(&self, request: Request, limiter: &mut RateLimiter) -> Answer {
-        let (kind, mut subject) = (request.kind, String::new());
+        let kind = request.kind;
+        let mut subject = String::new();
         let was_over = limiter.is_over;
         let answer = match limiter.admits(rate(kind)) {
             true => self.carry_out(request, &mut subject),

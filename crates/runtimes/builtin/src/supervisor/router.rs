@@ -1,6 +1,6 @@
-//! Carries each client's session over the one control port.
+//! Carries each client's channel over the one control port.
 //!
-//! The guest is hostile: its frames are bounded, and a session that ignores its window is dropped.
+//! The guest is hostile: its frames are bounded, and a channel that ignores its window is dropped.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader};
@@ -16,7 +16,7 @@ use brig_base::sync::locked;
 use brig_dependencies::request as dependencies;
 use brig_overlay::tidy::Discards;
 use brig_protocol::{
-    Author, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Request, SessionId, ToGuest,
+    Author, ChannelId, FromGuest, Input, MAX_GUEST_FRAME, MAX_HOST_FRAME, Output, Request, ToGuest,
     WINDOW, read_frame, write_frame,
 };
 use brig_share::control::ToServer;
@@ -37,8 +37,8 @@ const AUTHOR_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Router {
     port: Mutex<UnixStream>,
-    sessions: Mutex<HashMap<SessionId, SyncSender<Output>>>,
-    next_session: AtomicU64,
+    channels: Mutex<HashMap<ChannelId, SyncSender<Output>>>,
+    next_channel: AtomicU64,
     halting: AtomicBool,
     was_used: AtomicBool,
     file_server: OnceLock<FileServer>,
@@ -52,11 +52,11 @@ impl Router {
         requests: Vec<SyncSender<Request>>,
     ) -> io::Result<Arc<Router>> {
         let reader = BufReader::new(port.try_clone()?);
-        let (sessions, next_session, halting, was_used, file_server) = Default::default();
+        let (channels, next_channel, halting, was_used, file_server) = Default::default();
         let router = Arc::new(Router {
             port: Mutex::new(port),
-            sessions,
-            next_session,
+            channels,
+            next_channel,
             halting,
             was_used,
             file_server,
@@ -74,18 +74,19 @@ impl Router {
         requests: &[SyncSender<Request>],
     ) -> Event {
         // Each is passed on once, so that the guest cannot fill the queue of events.
-        let (mut listening, mut ready) = (Some(Event::Listening), Some(Event::Ready));
+        let mut listening = Some(Event::Listening);
+        let mut ready = Some(Event::Ready);
         loop {
             let event = match read_frame(&mut port, MAX_GUEST_FRAME) {
-                Ok(FromGuest::Session(id, output)) => {
-                    let mut sessions = locked(&self.sessions);
+                Ok(FromGuest::Channel(id, output)) => {
+                    let mut channels = locked(&self.channels);
                     // A command that `stop` killed did not end by itself, and its client is told so.
                     let killed = self.is_halting() && matches!(output, Output::Exited(_));
-                    if sessions
+                    if channels
                         .get(&id)
                         .is_some_and(|client| killed || client.try_send(output).is_err())
                     {
-                        sessions.remove(&id);
+                        channels.remove(&id);
                     }
                     None
                 }
@@ -169,18 +170,18 @@ impl Router {
 
     /// Asks PID 1 a question that has one answer.
     pub fn ask(&self, question: Input, timeout: Duration) -> Option<Output> {
-        let (id, (queue, outputs)) =
-            (self.next_session.fetch_add(1, Ordering::Relaxed), mpsc::sync_channel(1));
-        locked(&self.sessions).insert(id, queue);
+        let id = self.next_channel.fetch_add(1, Ordering::Relaxed);
+        let (queue, outputs) = mpsc::sync_channel(1);
+        locked(&self.channels).insert(id, queue);
         let answer = self
-            .send(&ToGuest::Session(id, question))
+            .send(&ToGuest::Channel(id, question))
             .ok()
             .and_then(|()| outputs.recv_timeout(timeout).ok());
-        locked(&self.sessions).remove(&id);
+        locked(&self.channels).remove(&id);
         answer
     }
 
-    /// Whether a client's session has ended since this was last asked.
+    /// Whether a client's channel has ended since this was last asked.
     pub fn take_was_used(&self) -> bool {
         self.was_used.swap(false, Ordering::Relaxed)
     }
@@ -205,7 +206,7 @@ impl Router {
     }
 
     pub fn relay(&self, client: UnixStream) -> io::Result<()> {
-        let id = self.next_session.fetch_add(1, Ordering::Relaxed);
+        let id = self.next_channel.fetch_add(1, Ordering::Relaxed);
         let (queue, outputs) = mpsc::sync_channel(QUEUE);
         let writer = client.try_clone()?;
         thread::Builder::new().spawn(move || {
@@ -213,9 +214,10 @@ impl Router {
             let _ = outputs.iter().try_for_each(|output: Output| write_frame(&writer, &output));
             writer.shutdown(Shutdown::Both)
         })?;
-        locked(&self.sessions).insert(id, queue);
-        let _session = tracing::debug_span!("session", id).entered();
-        let (mut started, mut sent) = (None, Ok(()));
+        locked(&self.channels).insert(id, queue);
+        let _span = tracing::debug_span!("channel", id).entered();
+        let mut started = None;
+        let mut sent = Ok(());
         // Unbuffered, so that no copy of a secret outlives its frame.
         while sent.is_ok()
             && let Ok(input) = read_frame(&client, MAX_HOST_FRAME)
@@ -223,7 +225,7 @@ impl Router {
             match (&input, started, self.file_server.get()) {
                 (Input::Start(command) | Input::StartFor(_, command), None, Some(file_server)) => {
                     started = Some((command.author, command.terminal.is_some()));
-                    file_server.count_session(command.author, true);
+                    file_server.count_channel(command.author, true);
                     self.pass_on_edits(&Vec::new());
                 }
                 // Before the guest has the line, so that all that comes of it is in the next step.
@@ -234,14 +236,14 @@ impl Router {
                 }
                 _ => {}
             }
-            sent = self.send(&ToGuest::Session(id, input));
+            sent = self.send(&ToGuest::Channel(id, input));
         }
         if let Some(((author, _), file_server)) = started.zip(self.file_server.get()) {
-            file_server.count_session(author, false);
+            file_server.count_channel(author, false);
         }
-        locked(&self.sessions).remove(&id);
+        locked(&self.channels).remove(&id);
         self.was_used.store(true, Ordering::Relaxed);
-        sent.and_then(|()| self.send(&ToGuest::Session(id, Input::Hangup)))
+        sent.and_then(|()| self.send(&ToGuest::Channel(id, Input::Hangup)))
     }
 }
 

@@ -25,8 +25,10 @@ struct Index {
 }
 
 pub fn write(file: &File, memory: &File, devices: Vec<u8>) -> io::Result<()> {
-    let (mut to, mut ranges) = (BufWriter::with_capacity(1 << 20, file), Vec::<(u64, u64)>::new());
-    let (mut at, mut buffer) = (0, vec![0; 1 << 20]);
+    let mut to = BufWriter::with_capacity(1 << 20, file);
+    let mut ranges = Vec::<(u64, u64)>::new();
+    let mut at = 0;
+    let mut buffer = vec![0; 1 << 20];
     while let Ok(start) = rustix::fs::seek(memory, SeekFrom::Data(at)) {
         let size =
             (rustix::fs::seek(memory, SeekFrom::Hole(start))? - start).min(buffer.len() as u64);
@@ -54,7 +56,8 @@ pub fn write(file: &File, memory: &File, devices: Vec<u8>) -> io::Result<()> {
 /// Fills `memory`, and returns the devices' state.
 pub fn read(path: &Path, mut memory: &File) -> io::Result<Vec<u8>> {
     let damaged = || io::Error::other("the template is damaged");
-    let (mut file, mut end) = (File::open(path)?, [0; 8]);
+    let mut file = File::open(path)?;
+    let mut end = [0; 8];
     let metadata = file.metadata()?;
     file.read_exact_at(&mut end, metadata.len().checked_sub(8).ok_or_else(damaged)?)?;
     file.seek(io::SeekFrom::Start(u64::from_le_bytes(end)))?;

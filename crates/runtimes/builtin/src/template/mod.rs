@@ -56,7 +56,8 @@ impl Template {
         }
         let directory = context.dirs.cache.join("templates");
         let path = directory.join(key(machine)).with_extension("vm");
-        let (marker, draft) = (path.with_extension("failed"), path.with_extension("draft"));
+        let marker = path.with_extension("failed");
+        let draft = path.with_extension("draft");
         let unsaved = |cause: &dyn Display| Unsaved { cause: cause.to_string(), marker: None };
         let failed = marker.metadata().and_then(|marker| marker.modified());
         if failed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < RETRY_AFTER)) {
@@ -166,11 +167,12 @@ impl Drop for Running {
 }
 
 fn make(machine: &Machine, draft: &File) -> io::Result<()> {
-    let ((control, their_control), (monitor, their_monitor)) =
-        (UnixStream::pair()?, UnixStream::pair()?);
+    let (control, their_control) = UnixStream::pair()?;
+    let (monitor, their_monitor) = UnixStream::pair()?;
     // Nothing is read from these: a guest that has come this far says very little.
-    let ((_console, console), (_link, link), (_output, log)) =
-        (UnixStream::pair()?, UnixStream::pair()?, UnixStream::pair()?);
+    let (_console, console) = UnixStream::pair()?;
+    let (_link, link) = UnixStream::pair()?;
+    let (_output, log) = UnixStream::pair()?;
     let memory = memory_file(u64::from(machine.mem) << 20)?;
     let devices = Devices {
         disk: memory_file(disk::SIZE)?,
@@ -210,7 +212,8 @@ pub struct Restore {
 impl Restore {
     pub fn prepare(template: &Path, machine: &Machine) -> io::Result<(Restore, Managed)> {
         let memory = memory_file(u64::from(machine.mem) << 20)?;
-        let (template, filled) = (template.to_owned(), memory.try_clone()?);
+        let template = template.to_owned();
+        let filled = memory.try_clone()?;
         let reading = std::thread::spawn(move || file::read(&template, &filled));
         let mut kernel_header = memory_file(0)?;
         io::copy(&mut File::open(&machine.kernel)?.take(KERNEL_HEADER), &mut kernel_header)?;

@@ -104,7 +104,8 @@ impl Driver for Container {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let (is_nerdctl, shim) = (self.program.kind == NERDCTL, &self.shim);
+        let is_nerdctl = self.program.kind == NERDCTL;
+        let shim = &self.shim;
         Capabilities {
             subject: format!("the {} runtime ({shim})", self.program.kind),
             unbootable: shares_kernel(shim).then(|| {
@@ -211,8 +212,9 @@ impl Driver for Container {
     }
 
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command> {
-        let (profile, mut shares, mut scratch) =
-            (&plan.profile, driver::shares(plan, &[':'])?, Vec::new());
+        let profile = &plan.profile;
+        let mut shares = driver::shares(plan, &[':'])?;
+        let mut scratch = Vec::new();
         for volume in &profile.volumes {
             let target = profile.guest_path(&volume.path);
             match volume.kind {

@@ -38,7 +38,8 @@ pub fn tmpfs_options(volume: &Volume) -> String {
 
 impl Guest<'_> {
     pub fn wait(&self, profile: &Profile) -> Result<()> {
-        let (start, limit) = (Instant::now(), self.program.context.ready_timeout(&profile.name));
+        let start = Instant::now();
+        let limit = self.program.context.ready_timeout(&profile.name);
         loop {
             let Err(cause) = self.run(User::OfImage, &["/bin/true"], b"") else { return Ok(()) };
             let sandbox = self.sandbox;
@@ -65,10 +66,8 @@ impl Guest<'_> {
     }
 
     pub fn has_home_of(&self, plan: &Plan) -> Result<bool> {
-        let (written, marker) = (
-            brig_home::mark(&plan.home.host)?,
-            format!("{}/{}", plan.home.guest, brig_home::MARKER),
-        );
+        let written = brig_home::mark(&plan.home.host)?;
+        let marker = format!("{}/{}", plan.home.guest, brig_home::MARKER);
         let read = self.output(User::OfImage, &["cat", &marker], b"")?;
         if !read.status.success() {
             // A runtime that cannot run anything says nothing about the home.
@@ -80,10 +79,11 @@ impl Guest<'_> {
     pub fn mount_volumes(&self, profile: &Profile) -> Result<()> {
         let mut volumes: Vec<_> = profile.volumes.iter().enumerate().collect();
         volumes.sort_by_key(|(_, volume)| volume.path.matches('/').count());
-        let (mut first, mut then) = (Vec::new(), Vec::new());
+        let mut first = Vec::new();
+        let mut then = Vec::new();
         for (number, volume) in volumes {
-            let (write_stderr, target) =
-                (format!("{ASIDE}/{number}"), profile.guest_path(&volume.path));
+            let write_stderr = format!("{ASIDE}/{number}");
+            let target = profile.guest_path(&volume.path);
             match (volume.kind, self.driver.dialect().mounts_volumes) {
                 (VolumeKind::Hostmount, true) => {}
                 (VolumeKind::Hostmount, false) => {
@@ -117,7 +117,8 @@ impl Guest<'_> {
             self.script(TAKE_BACK, &[path, &checksum_path(path)], b"")?;
         }
         for SecretFile { guest_path: path, mode, content } in files {
-            let (digest, sum_path) = (Digest::of(content.expose()), checksum_path(path));
+            let digest = Digest::of(content.expose());
+            let sum_path = checksum_path(path);
             let sum = format!("{} {mode:o}", digest.hex());
             let held = self.output(
                 User::Root,
@@ -168,7 +169,8 @@ impl Guest<'_> {
     }
 
     fn output(&self, user: User, argv: &[&str], input: &[u8]) -> Result<Output> {
-        let (mut command, dialect) = (self.program.command(), self.driver.dialect());
+        let mut command = self.program.command();
+        let dialect = self.driver.dialect();
         command.args(dialect.exec).args(["-u", dialect.root].iter().filter(|_| user == User::Root));
         command.arg(self.sandbox).args(dialect.before_command).args(argv);
         let limit =

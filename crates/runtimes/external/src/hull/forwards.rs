@@ -107,8 +107,8 @@ fn request(gateway: &Gateway, line: &str, body: &str) -> Result<(u16, String)> {
             body.len()
         );
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
-        let (bytes, mut headers) =
-            (files::read_limited(stream, MAX_REPLY)?, [httparse::EMPTY_HEADER; 64]);
+        let bytes = files::read_limited(stream, MAX_REPLY)?;
+        let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut reply = httparse::Response::new(&mut headers);
         match (reply.parse(&bytes), reply.code) {
             (Ok(httparse::Status::Complete(size)), Some(code)) => {

@@ -59,7 +59,8 @@ impl Gateway {
     }
 
     pub fn start(program: &Program, plan: &Plan) -> Result<Gateway> {
-        let (directory, sandbox) = (&program.context.dirs.gateway, &plan.sandbox);
+        let directory = &program.context.dirs.gateway;
+        let sandbox = &plan.sandbox;
         let (file, other, range, full) = match plan.settings.network {
             Posture::Isolated => {
                 (OWN_NETWORKS, SHARED_HOSTS, 0..=63, "all 64 isolated networks are taken")
@@ -91,8 +92,9 @@ impl Gateway {
     }
 
     fn spawn(&self, program: &Program, filter: &Filter) -> Result<()> {
-        let (subnet, rules, log) =
-            (self.guest.trunc(), rules(filter)?, self.socket.with_extension("log"));
+        let subnet = self.guest.trunc();
+        let rules = rules(filter)?;
+        let log = self.socket.with_extension("log");
         let mut command = program.command();
         command.args(["network-gateway", "--socket"]).arg(&self.socket);
         command.arg("--qemu-socket").arg(self.socket.with_added_extension("qemu"));

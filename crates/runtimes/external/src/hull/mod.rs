@@ -215,7 +215,8 @@ impl Driver for Hull {
                 "keep the boot assets elsewhere, and name that place with BRIG_BOOT_ASSETS",
             ));
         }
-        let (profile, mut command) = (&plan.profile, self.program.command());
+        let profile = &plan.profile;
+        let mut command = self.program.command();
         let setting = |key: &str| self.program.context.value(&profile.name, key);
         command.args(["run", "--detach", "--name", &plan.sandbox, "--hypervisor", self.backend()]);
         command.args([

@@ -128,8 +128,8 @@ impl Followed {
 /// Whether no link leads git from the repository to another one's objects.
 fn is_self_contained(tree: &Arc<OwnedFd>, repository: &Path) -> bool {
     let is_plain = |path: &str| {
-        let listed =
-            directory::pin(tree, &repository.join(path)).and_then(|found| directory::list(&found));
+        let listed = directory::open_path(tree, &repository.join(path))
+            .and_then(|found| directory::list(&found));
         listed.is_ok_and(|listed| listed.values().all(|kind| !kind.is_symlink()))
     };
     let has = |name: &str| find(tree, &repository.join(name)).is_ok_and(|found| found.is_some());
@@ -168,7 +168,8 @@ fn save(
         "--all",
     ];
     let scratch = history.scratch()?;
-    let (list, pack) = (scratch.path().join("list"), scratch.path().join("saved.pack"));
+    let list = scratch.path().join("list");
+    let pack = scratch.path().join("saved.pack");
     git.run_into(&arguments, input.as_bytes(), &list)?;
     let listed = fs::read_to_string(list)?;
     let (needs, objects): (Vec<_>, Vec<_>) = listed.lines().partition(|line| line.starts_with('-'));

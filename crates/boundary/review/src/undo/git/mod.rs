@@ -59,7 +59,8 @@ impl<'a> Repositories<'a> {
 
     /// Decides which of its edits are made, and adds those to the plan.
     pub fn settle(mut self, history: &History, mut plan: Plan<'_>) {
-        let (area, present) = (self.area, Present { tree: self.tree, layout: plan.layout });
+        let area = self.area;
+        let present = Present { tree: self.tree, layout: plan.layout };
         let tops = BTreeSet::from_iter(self.segments.keys().map(|path| top_of(area, path)));
         let mut objects = Objects::new(history, &present, &plan);
         let mut branches = HashMap::new();

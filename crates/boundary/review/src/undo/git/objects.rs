@@ -36,8 +36,8 @@ pub fn is_in_index(index: &File, id: &str) -> bool {
             Some(u64::from(u32::from_be_bytes(count)))
         };
         let first = *wanted.first()?;
-        let (mut low, mut high) =
-            (first.checked_sub(1).map_or(Some(0), count_up_to)?, count_up_to(first)?);
+        let mut low = first.checked_sub(1).map_or(Some(0), count_up_to)?;
+        let mut high = count_up_to(first)?;
         let mut found = vec![0; wanted.len()];
         while low < high {
             let middle = low.midpoint(high);
@@ -132,8 +132,9 @@ impl<'a> Objects<'a> {
     }
 
     fn is_there(&mut self, repository: &Path, id: &str) -> bool {
-        let (objects, present, restored) =
-            (repository.join("objects"), self.present, &self.restored);
+        let objects = repository.join("objects");
+        let present = self.present;
+        let restored = &self.restored;
         let exists = |path: &Path| restored.contains_key(path) || present.find(path).is_some();
         if exists(&objects.join(&id[..2]).join(&id[2..])) {
             return true;
@@ -145,11 +146,11 @@ impl<'a> Objects<'a> {
                 now.chain(restored.keys().filter(|path| path.starts_with(&packs)).cloned()),
             );
             let open = |path: &PathBuf| {
-                let pinned = restored
+                let path_fd = restored
                     .get(path)
                     .and_then(Option::as_ref)
-                    .map_or_else(|| present.find(path), |index| index.pin().ok());
-                open_as_owner(&pinned?).ok()
+                    .map_or_else(|| present.find(path), |index| index.open_path().ok());
+                open_as_owner(&path_fd?).ok()
             };
             paths
                 .iter()
@@ -227,7 +228,8 @@ impl<'a> Objects<'a> {
                 }
                 _ => Vec::new(),
             };
-            let (top, known) = (top_of(area, path), HashSet::<String>::from_iter(ids(old)));
+            let top = top_of(area, path);
+            let known = HashSet::<String>::from_iter(ids(old));
             ids(new).iter().all(|id| known.contains(id) || self.provide(common_of(&top), id))
         };
         edits.extract_if(.., |_, edit| !is_whole(edit)).map(|(path, _)| path).collect()

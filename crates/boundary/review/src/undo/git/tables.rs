@@ -73,8 +73,8 @@ impl<'a> Tables<'a> {
         let list = self.present.content(&list_path);
         let stacks =
             |segment: &Segment| self.stack(&segment.before).zip(self.stack(&segment.after));
-        let (now, stacks) =
-            (self.stack(&list), segments.iter().map(stacks).collect::<Option<Vec<_>>>());
+        let now = self.stack(&list);
+        let stacks = segments.iter().map(stacks).collect::<Option<Vec<_>>>();
         let is_readable = now.is_some() && stacks.is_some();
         // With a stack that is new, gone or unreadable, the files go back all together or not at all.
         if is_readable || plan.left.contains(&list_path) {
@@ -107,7 +107,8 @@ impl<'a> Tables<'a> {
                 }
             }
         }
-        let (branch, mut table) = (self.branch(), Table::default());
+        let branch = self.branch();
+        let mut table = Table::default();
         let is_on_left_branch =
             branch.as_ref().is_some_and(|name| plan.left.contains(&common_of(self.top).join(name)));
         let is_head_left = plan.left.contains(&path_of(b"HEAD"));
@@ -146,11 +147,12 @@ impl<'a> Tables<'a> {
         table.logs.retain(|key, entry| entry.as_ref() != now.log_entry(key));
         if let Some((name, bytes)) = table.write_over(&now) {
             for name in text(&list).lines() {
-                let (path, content) =
-                    (self.directory.join(name), self.present.content(&self.directory.join(name)));
+                let path = self.directory.join(name);
+                let content = self.present.content(&self.directory.join(name));
                 plan.witnesses.push(Change::new(&path, content.clone(), content));
             }
-            let (path, names) = (self.directory.join(&name), format!("{}\n{name}\n", text(&list)));
+            let path = self.directory.join(&name);
+            let names = format!("{}\n{name}\n", text(&list));
             edits.insert(
                 path.clone(),
                 Change::new(&path, self.present.content(&path), new_file(bytes)),

@@ -115,8 +115,9 @@ impl Project {
 #[test]
 fn no_request_reaches_a_dependency_directory_of_the_hosts() {
     let (project, _queues) = Project::installed("mkdir __pycache__; touch __pycache__/a.pyc");
-    let (before, root, server) =
-        (project.files(), project.guest.node("").unwrap(), &project.guest.0);
+    let before = project.files();
+    let root = project.guest.node("").unwrap();
+    let server = &project.guest.0;
     // With no lookup first.
     assert_eq!(errno(server.rmdir(guest(), root, c"node_modules")), libc::ENOTEMPTY);
     server.rename(guest(), root, c"env", root, c"moved", 0).unwrap();
@@ -321,8 +322,9 @@ fn changes_that_outlive_their_snapshot_lie_over_no_other_install() {
 #[test]
 fn a_snapshot_takes_no_write_and_a_false_report_changes_nothing_of_the_hosts() {
     let (project, queues) = Project::installed("");
-    let (before, (root, disk), service) =
-        (project.files(), project.mount(&queues, "node_modules"), Service(project.guest.0.clone()));
+    let before = project.files();
+    let (root, disk) = project.mount(&queues, "node_modules");
+    let service = Service(project.guest.0.clone());
     assert_eq!(errno(service.open(guest(), root + 2, false, libc::O_RDWR as u32)), libc::EROFS);
     for made_up in [root + 99, root + (1 << 32), u64::MAX] {
         assert_eq!(errno(service.getattr(guest(), made_up, None)), libc::ESTALE);
@@ -359,7 +361,8 @@ fn past_its_limits_the_server_refuses() {
     let errors =
         Vec::from_iter((0..513).map(|_| errno(project.guest.0.getattr(guest(), target, None))));
     assert_eq!(errors[511..], [libc::ESTALE, libc::ENFILE]);
-    let (before, mut tree) = (project.files(), project.guest.0.tree());
+    let before = project.files();
+    let mut tree = project.guest.0.tree();
     (0..MAX_ENTRIES).for_each(|number| {
         tree.table_mut(0).set(Path::new(&format!("gone/{number}")), Some(Entry::default())).unwrap()
     });
@@ -398,7 +401,8 @@ fn a_guest_cannot_name_more_of_a_store_than_the_hosts_install_does() {
         .try_for_each(|path| project.guest.write(path, "\"private.zip/\""))
         .unwrap();
     index("clean");
-    let (host, tools) = (project.top.with_file_name("cache"), project.top.with_file_name("tools"));
+    let host = project.top.with_file_name("cache");
+    let tools = project.top.with_file_name("tools");
     let graft = Graft {
         path: "cache".into(),
         selection: Selection::Referred(brig_dependencies::stores::Manager::Yarn, host.clone()),

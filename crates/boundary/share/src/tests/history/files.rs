@@ -182,7 +182,8 @@ fn a_path_in_a_renamed_directory_is_taken_back_by_itself() {
 #[test]
 fn a_large_file_costs_only_what_is_overwritten_and_so_does_its_undo() {
     let project = Project::with(LARGE, Some(200_000), None);
-    let (before, inode) = (project.files(), project.host("stat -c %i large"));
+    let before = project.files();
+    let inode = project.host("stat -c %i large");
     project.turn(|guest| {
         guest
             .write_at("large", Some(5000), "one")

@@ -28,7 +28,8 @@ impl Project {
     pub fn replay(&self, guest: &Guest, script: &str) -> bool {
         let on_copy = r#"rm -rf ../copy; cp -a . ../copy; unshare -m bash -ec 'mount --bind ../copy $PWD; cd $PWD; eval "$0"' "$0""#;
         let has_run = self.shell(on_copy).arg(script).output().unwrap().status.success();
-        let (before, after) = (files_in(&self.top), files_in(&self.top.with_file_name("copy")));
+        let before = files_in(&self.top);
+        let after = files_in(&self.top.with_file_name("copy"));
         let is_directory =
             |files: &Files, path: &Path| files[path].0 & libc::S_IFMT == libc::S_IFDIR;
         let mut changed =

@@ -203,7 +203,8 @@ impl Guest {
         to: impl AsRef<Path>,
         flags: u32,
     ) -> Result<()> {
-        let ((source, old), (target, new)) = (self.place(from)?, self.place(to)?);
+        let (source, old) = self.place(from)?;
+        let (target, new) = self.place(to)?;
         self.0.rename(guest(), source, &old, target, &new, flags)
     }
 
@@ -222,8 +223,8 @@ impl Guest {
     pub fn list(&self, path: &Path) -> Result<Vec<String>> {
         let node = self.node(path)?;
         let handle = self.0.opendir(guest(), node, 0)?.0.unwrap();
-        let (mut listing, mut names) =
-            (self.0.readdir(guest(), node, handle, 1 << 20, 0)?, Vec::new());
+        let mut listing = self.0.readdir(guest(), node, handle, 1 << 20, 0)?;
+        let mut names = Vec::new();
         while let Some(listed) = listing.next() {
             names.push(listed.name.to_str().unwrap().to_owned());
         }

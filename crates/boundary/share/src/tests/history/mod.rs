@@ -49,7 +49,8 @@ struct Project {
 type Files = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 fn files_in(top: &Path) -> Files {
-    let (mut found, mut waiting) = (Files::new(), vec![top.to_owned()]);
+    let mut found = Files::new();
+    let mut waiting = vec![top.to_owned()];
     while let Some(directory) = waiting.pop() {
         for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
             let metadata = path.symlink_metadata().unwrap();

@@ -47,9 +47,12 @@ impl Dice {
 
     /// One system call or a few, which may well fail.
     fn change(&mut self, guest: &Guest, files: &Files) {
-        let (path, other, line) = (self.path(files), self.path(files), self.line("guest"));
+        let path = self.path(files);
+        let other = self.path(files);
+        let line = self.line("guest");
         let size = files.get(&path).map_or(0, |(_, bytes)| bytes.len());
-        let (kind, offset) = (self.pick(16), self.pick(size + 1) as u64);
+        let kind = self.pick(16);
+        let offset = self.pick(size + 1) as u64;
         let is_file =
             files.get(&path).is_some_and(|(mode, _)| mode & libc::S_IFMT == libc::S_IFREG);
         let (what, outcome) = match kind {
@@ -193,7 +196,8 @@ fn loses_nothing(mut dice: Dice, format: &str, limit: Option<u64>, disk: Option<
                 (0..=dice.pick(5)).for_each(|_| dice.change(guest, &project.files()))
             }),
             3 | 4 => {
-                let (path, line) = (dice.path(&project.files()), dice.line("user"));
+                let path = dice.path(&project.files());
+                let line = dice.line("user");
                 let script =
                     format!("test ! -L {0}; {{ echo; echo -n '{line}'; }} >> {0}", path.display());
                 if project.shell(&script).output().unwrap().status.success() {
@@ -242,7 +246,8 @@ fn loses_nothing(mut dice: Dice, format: &str, limit: Option<u64>, disk: Option<
             }
             _ => {
                 project.host("rm -f ../state/filler");
-                let (count, force) = (dice.pick(3) + 1, dice.pick(2) == 0);
+                let count = dice.pick(3) + 1;
+                let force = dice.pick(2) == 0;
                 let undo = project.plan_with(count, Options { paths: &[], force });
                 if undo.refuse_conflicts("undone").is_ok() && !undo.is_empty() {
                     dice.trace.push(format!("undo --steps {count}, force: {force}"));

@@ -339,7 +339,8 @@ fn a_worktree_in_the_project_is_live_and_the_users_others_are_not_touched() {
     let project = Project::protected(&format!(
         "{REPOSITORY}; git config core.hooksPath hooks; git worktree add -q ../other"
     ));
-    let (guest, top) = (&project.guest, project.top.display());
+    let guest = &project.guest;
+    let top = project.top.display();
     guest.remove(".git/worktrees").unwrap();
     project.host("git -C ../other status");
     project.begin_run(Settings::default());
@@ -390,7 +391,8 @@ fn a_file_is_parted_from_the_links_that_the_guest_did_not_make() {
         "mkdir ../cache; for n in a b c d e f g; do echo mine > ../cache/$n; ln ../cache/$n $n; done; ln a twin",
     );
     let describe = "cd ../cache; cat *; stat -c '%a %Y' *";
-    let (before, guest) = (project.host(describe), &project.guest);
+    let before = project.host(describe);
+    let guest = &project.guest;
     let twin = guest.node("twin").unwrap();
     assert_ne!(guest.node("a").unwrap(), twin);
     guest.write_at("a", None, "more").unwrap();

@@ -50,7 +50,8 @@ fn protected_in(top: &Path) -> Files {
 
 /// Each path with its bytes or target.
 fn seen_by(guest: &Guest) -> Files {
-    let (mut seen, mut waiting) = (Files::new(), vec![PathBuf::new()]);
+    let mut seen = Files::new();
+    let mut waiting = vec![PathBuf::new()];
     while let Some(directory) = waiting.pop() {
         for path in guest.list(&directory).unwrap().into_iter().map(|name| directory.join(name)) {
             let mode = guest.entry(&path).unwrap().attr.mode;
@@ -67,8 +68,10 @@ fn run(seed: u64, is_hostile: bool) {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     let mut pick = |count: usize| random.next_u32() as usize % count;
     let mut project = Project::protected(&format!("{USERS_FILES}; cp -a . ../plain"));
-    let (plain, before) = (project.top.with_file_name("plain"), protected_in(&project.top));
-    let (mut trace, mut handles) = (format!("seed {seed}"), Vec::new());
+    let plain = project.top.with_file_name("plain");
+    let before = protected_in(&project.top);
+    let mut trace = format!("seed {seed}");
+    let mut handles = Vec::new();
     for step in 0..OPERATIONS {
         let known = seen_by(&project.guest);
         let mut directories = vec![PathBuf::new()];
@@ -78,16 +81,16 @@ fn run(seed: u64, is_hostile: bool) {
                 .filter(|(_, (mode, _))| mode & libc::S_IFMT == libc::S_IFDIR)
                 .map(|(path, _)| path.clone()),
         );
-        let (old, new) = (
-            known.keys().nth(pick(known.len().max(1))),
-            directories[pick(directories.len())].join(NAMES[pick(NAMES.len())]),
-        );
-        let (old, text, guest) = (old.unwrap_or(&new), format!("guest {step}"), &project.guest);
+        let old = known.keys().nth(pick(known.len().max(1)));
+        let new = directories[pick(directories.len())].join(NAMES[pick(NAMES.len())]);
+        let old = old.unwrap_or(&new);
+        let text = format!("guest {step}");
+        let guest = &project.guest;
         let is_file = |path: &Path| {
             known.get(path).is_none_or(|(mode, _)| mode & libc::S_IFMT == libc::S_IFREG)
         };
-        let (choice, on_disk) =
-            (pick(if is_hostile { 17 } else { 12 }), |path: &Path| plain.join(path));
+        let choice = pick(if is_hostile { 17 } else { 12 });
+        let on_disk = |path: &Path| plain.join(path);
         let remove = |path: PathBuf| fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         trace += &format!("\n{choice} {old:?} {new:?}");
         let (done, expected): (io::Result<()>, io::Result<()>) = match choice {

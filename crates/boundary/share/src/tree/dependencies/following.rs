@@ -93,11 +93,11 @@ impl Tree {
             .object
             .as_ref()
             .is_some_and(|object| self.mounting.installs.slot_of(object).is_some());
-        let Ok(file) = self.nodes.shares[share].pin_underlying(path) else {
+        let Ok(file) = self.nodes.shares[share].open_underlying(path) else {
             let has_data = entry.object.is_some() && entry.is_guests();
             let parent = path
                 .parent()
-                .filter(|parent| self.nodes.shares[share].pin_underlying(parent).is_err());
+                .filter(|parent| self.nodes.shares[share].open_underlying(parent).is_err());
             return match has_data {
                 true if parent.is_some() => {
                     self.state(share).missing.extend(entry.parent.zip(parent.map(Path::to_owned)));

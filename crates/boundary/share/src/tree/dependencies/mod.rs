@@ -48,11 +48,11 @@ impl Project for Underlying<'_> {
 
     fn find(&self, path: &Path) -> Option<OwnedFd> {
         if path.is_relative() {
-            return self.0.nodes.shares[self.1].pin_underlying(path).ok();
+            return self.0.nodes.shares[self.1].open_underlying(path).ok();
         }
         self.0.nodes.shares.iter().find_map(|share| {
             let mut tops = share.guest_top.iter().flat_map(|guest| [&share.top, guest]);
-            share.pin_underlying(tops.find_map(|top| path.strip_prefix(top).ok())?).ok()
+            share.open_underlying(tops.find_map(|top| path.strip_prefix(top).ok())?).ok()
         })
     }
 
@@ -80,7 +80,7 @@ fn copy_entry(original: &OwnedFd, parent: &OwnedFd, name: &Path) -> io::Result<(
         }
         FileType::Directory => {
             rustix::fs::mkdirat(parent, name, mode | Mode::RWXU)?;
-            state::reopen(&directory::pin(parent, name)?)?
+            state::reopen(&directory::open_path(parent, name)?)?
         }
         FileType::RegularFile => {
             let copy = directory::create_file(parent, name, mode | Mode::RUSR)?;
@@ -98,7 +98,8 @@ impl Tree {
             let Some((spec, [top, verdicts])) = self.nodes.shares[share].dependencies.take() else {
                 continue;
             };
-            let (rules, mut table) = (Rules::new(spec.settings), Table::open(top)?);
+            let rules = Rules::new(spec.settings);
+            let mut table = Table::open(top)?;
             let guest_dirs = HashMap::from_iter(spec.guest_dirs);
             brig_dependencies::boot::adjust(&mut table, &rules, &guest_dirs)?;
             self.nodes.shares[share].table = Some(table);
@@ -175,7 +176,8 @@ impl Tree {
         let is_pending = || own.layer().or(own.protected()).is_some_and(|layer| layer.covers(path));
         let Some(kind) = kind.filter(|_| !is_pending()) else { return Ok(false) };
         let parent = self.parent_key(share, path);
-        let (table, object) = (self.table_mut(share), Table::new_name()?);
+        let table = self.table_mut(share);
+        let object = Table::new_name()?;
         table.check_room()?;
         let is_directory = status.kind().is_dir();
         let entry = Entry {
@@ -195,11 +197,11 @@ impl Tree {
 
     fn parent_key(&self, share: usize, path: &Path) -> Option<Key> {
         let parent = path.parent()?;
-        Key::of(&self.nodes.shares[share].pin_underlying(parent).ok()?, parent).ok()
+        Key::of(&self.nodes.shares[share].open_underlying(parent).ok()?, parent).ok()
     }
 
     fn claim_path(&mut self, share: usize, path: &Path) -> Result<bool> {
-        let Ok(file) = self.nodes.shares[share].pin_underlying(path) else { return Ok(false) };
+        let Ok(file) = self.nodes.shares[share].open_underlying(path) else { return Ok(false) };
         self.claim(share, path, (&file, &Status::of(&file)?)).map_err(errno)
     }
 

@@ -49,8 +49,8 @@ impl Tree {
     /// Has PID 1 mount the directory for this thread, if it is one of those. Returns whether the request must wait for that.
     pub fn order_mount(&mut self, id: NodeId, thread: i32) -> Result<bool> {
         let Some((share, path, entry)) = self.to_mount(id) else { return Ok(false) };
-        let (entry, inode) =
-            (entry.clone(), self.nodes.shares[share].guest_inode(self.nodes.pin(id)?.1.inode()));
+        let entry = entry.clone();
+        let inode = self.nodes.shares[share].guest_inode(self.nodes.open_path(id)?.1.inode());
         let object = entry.object.clone().unwrap_or_default();
         let is_exempt = self
             .state(share)
@@ -79,7 +79,8 @@ impl Tree {
             Some(_) => self.mounting.mount_install(object.clone(), mounting)?,
             None => self.mounting.orders.ask(Task::Mount(mounting))?,
         };
-        let (orders, state) = (self.mounting.orders.clone(), self.state(share));
+        let orders = self.mounting.orders.clone();
+        let state = self.state(share);
         state.empty.remove(&object);
         state.mounting.retain(|_, ticket| orders.is_pending(*ticket));
         state.mounting.insert(object, ticket);
@@ -165,7 +166,7 @@ impl Tree {
         match report {
             Report::Filled(_) if entry.disk.is_none() => {
                 let table = self.table_mut(share);
-                let served = directory::pin(&table.objects, object.as_ref())?;
+                let served = directory::open_path(&table.objects, object.as_ref())?;
                 table.update(&path, |entry| entry.disk = Some(name))?;
                 directory::list(&served)?.keys().for_each(|name| table::delete(&served, name));
             }

@@ -37,7 +37,8 @@ impl Tree {
         flags: RenameFlags,
     ) -> Result<()> {
         let names = NameChange::Rename { from, to, flags };
-        let (from, to) = ((from.0, Name::new(from.1)?), (to.0, Name::new(to.1)?));
+        let from = (from.0, Name::new(from.1)?);
+        let to = (to.0, Name::new(to.1)?);
         if let Some(share) = self.share_with_table(from.0) {
             self.check_same_share(from.0, to.0)?;
             self.prepare_names(thread, names)?;
@@ -57,17 +58,19 @@ impl Tree {
         (from, to): (Place<'_>, Place<'_>),
         flags: RenameFlags,
     ) -> Result<bool> {
-        let (old, new) =
-            (self.nodes.path(from.0, from.1.as_c_str())?, self.nodes.path(to.0, to.1.as_c_str())?);
+        let old = self.nodes.path(from.0, from.1.as_c_str())?;
+        let new = self.nodes.path(to.0, to.1.as_c_str())?;
         let (moved, replaced) = self.check_rename(from, to, flags)?;
-        let (table, is_directory) = (self.table(share), moved.kind().is_dir());
+        let table = self.table(share);
+        let is_directory = moved.kind().is_dir();
         let [leaves_local, enters_local] = [from.0, to.0].map(|parent| self.nodes.is_local(parent));
         if old == new || leaves_local && enters_local {
             return Ok(old == new);
         } else if new.starts_with(&old) {
             return Err(Errno::INVAL);
         }
-        let (is_entry, is_masked) = (table.entries.contains_key(&old), table.masked.contains(&new));
+        let is_entry = table.entries.contains_key(&old);
+        let is_masked = table.masked.contains(&new);
         let kind = if enters_local {
             Some(Kind::Cache)
         } else {
@@ -123,8 +126,10 @@ impl Tree {
         share: usize,
         (from, to): (Place<'_>, Place<'_>),
     ) -> Result<bool> {
-        let (from, to) = ((from.0, from.1.as_c_str()), (to.0, to.1.as_c_str()));
-        let (old, new) = (self.nodes.path(from.0, from.1)?, self.nodes.path(to.0, to.1)?);
+        let from = (from.0, from.1.as_c_str());
+        let to = (to.0, to.1.as_c_str());
+        let old = self.nodes.path(from.0, from.1)?;
+        let new = self.nodes.path(to.0, to.1)?;
         if self.dependencies[&share]
             .guest_dirs
             .keys()
@@ -150,8 +155,8 @@ impl Tree {
         (from, to): (Place<'_>, Place<'_>),
         (moved, exists): (&Status, bool),
     ) -> Result<()> {
-        let (share, old) =
-            (self.nodes.get(from.0)?.share, self.nodes.path(from.0, from.1.as_c_str())?);
+        let share = self.nodes.get(from.0)?.share;
+        let old = self.nodes.path(from.0, from.1.as_c_str())?;
         self.nodes.shares[share]
             .check_contents_movable(&old, &self.nodes.path(to.0, to.1.as_c_str())?)?;
         if old.iter().count() > MAX_DEPTH {
@@ -160,9 +165,9 @@ impl Tree {
         let target = self.lookup(from.0, from.1, thread)?.inode;
         let mut work = || {
             if !exists {
-                let owner = self.owner(target, self.nodes.pin(target)?.0, moved);
-                let (creation, entry) =
-                    (Creation { owner, mode: owner.mode(moved.mode()) }, (to.0, to.1.as_c_str()));
+                let owner = self.owner(target, self.nodes.open_path(target)?.0, moved);
+                let creation = Creation { owner, mode: owner.mode(moved.mode()) };
+                let entry = (to.0, to.1.as_c_str());
                 let names = NameChange::Create { entry, kind: FileType::Directory, is_open: false };
                 let made = self.change_names(thread, names, |tree, route| {
                     let make = |parent: &OwnedFd, name: &CStr, mode| {
@@ -229,8 +234,8 @@ impl Tree {
         id: NodeId,
         path: &Path,
     ) -> Result<bool> {
-        let (share, (directory, marker)) =
-            (self.nodes.get(id)?.share, directory::split(path).map_err(errno)?);
+        let share = self.nodes.get(id)?.share;
+        let (directory, marker) = directory::split(path).map_err(errno)?;
         let kind = self.classify(share, |classifier, project| {
             classifier.with_marker(project, directory, marker)
         });
@@ -259,8 +264,8 @@ impl Tree {
     /// Makes what is at an ordinary place the guest's own at `to`. For the host and the history, it is deleted.
     fn absorb(&mut self, thread: i32, from: Place<'_>, to: Place<'_>, kind: Kind) -> Result<()> {
         let share = self.nodes.get(from.0)?.share;
-        let (old, new) =
-            (self.nodes.path(from.0, from.1.as_c_str())?, self.nodes.path(to.0, to.1.as_c_str())?);
+        let old = self.nodes.path(from.0, from.1.as_c_str())?;
+        let new = self.nodes.path(to.0, to.1.as_c_str())?;
         if self.is_open_below(share, &old) {
             return Err(Errno::XDEV);
         }
@@ -277,11 +282,16 @@ impl Tree {
         }
         // What has been removed is only in the copy, so that is put in place even after a failure.
         if self.nodes.is_local(to.0) {
-            rustix::fs::renameat(&objects, &object, self.nodes.pin(to.0)?.0, to.1.as_c_str())?;
+            rustix::fs::renameat(
+                &objects,
+                &object,
+                self.nodes.open_path(to.0)?.0,
+                to.1.as_c_str(),
+            )?;
         } else {
             self.put_entry(share, &new, Entry { kind, object: Some(object), ..Entry::default() })?;
         }
-        let copy = self.nodes.shares[share].pin(&new)?;
+        let copy = self.nodes.shares[share].open_path(&new)?;
         node.filter(|_| is_file).map_or(Ok(()), |id| self.move_handles(id, &copy)).and(removed)
     }
 
@@ -294,7 +304,8 @@ impl Tree {
         depth: usize,
     ) -> Result<bool> {
         let id = self.lookup(from.0, from.1, thread).map_err(|_| Errno::XDEV)?.inode;
-        let (is_on_disk, original) = (self.check_served(id).is_err(), self.nodes.pin(id));
+        let is_on_disk = self.check_served(id).is_err();
+        let original = self.nodes.open_path(id);
         self.forget(id, 1);
         let (original, status) = original?;
         if is_on_disk || depth > MAX_DEPTH {
@@ -302,7 +313,7 @@ impl Tree {
         }
         copy_entry(&original, parent, name).map_err(errno)?;
         if status.kind().is_dir() {
-            let copy = directory::pin(parent, name).map_err(errno)?;
+            let copy = directory::open_path(parent, name).map_err(errno)?;
             self.with_children(thread, from, |tree, child| {
                 let name = OsStr::from_bytes(child.1.as_c_str().to_bytes());
                 tree.copy_tree(thread, child, (&copy, name.as_ref()), depth + 1).map(drop)
@@ -328,7 +339,7 @@ impl Tree {
     ) -> Result<()> {
         let is_plain = entry.origin.is_none()
             && entry.object.as_ref().is_some_and(|object| {
-                directory::pin(&self.table(share).objects, object.as_ref()).is_ok()
+                directory::open_path(&self.table(share).objects, object.as_ref()).is_ok()
             });
         let fixed = self.dependencies[&share].guest_dirs.get(path).filter(|_| is_plain).cloned();
         let was_asked_for = std::mem::replace(&mut entry.is_asked_for, fixed.is_some());

@@ -96,7 +96,7 @@ impl Tree {
 
     pub(super) fn digest_at(&self, share: usize, path: &Path) -> Option<Fingerprint> {
         let file = self.nodes.shares[share]
-            .pin(path)
+            .open_path(path)
             .ok()
             .filter(|file| state::kind(file).is_ok_and(FileType::is_file))?;
         digest::of_file(&state::reopen(&file).ok()?, None).ok()
@@ -133,7 +133,7 @@ impl Tree {
                 .classify(share, |classifier, project| {
                     classifier.new_entry(project, path, file_type)
                 })
-                .filter(|_| self.nodes.shares[share].pin_underlying(path).is_err()),
+                .filter(|_| self.nodes.shares[share].open_underlying(path).is_err()),
         }
     }
 
@@ -141,15 +141,15 @@ impl Tree {
     pub(in crate::tree) fn local_route(&self, names: NameChange<'_>) -> Result<Option<Route>> {
         let (parent, name) = *names.entries().last().ok_or(Errno::INVAL)?;
         let Some(share) = self.share_with_table(parent) else { return Ok(None) };
-        let (path, table) =
-            (self.nodes.path(parent, Name::new(name)?.as_c_str())?, self.table(share));
+        let path = self.nodes.path(parent, Name::new(name)?.as_c_str())?;
+        let table = self.table(share);
         let is_inside = self.nodes.is_local(parent);
         let kind = match names {
             NameChange::Link { source, .. } => {
                 let is_top = !is_inside
                     && (table.decides(&path)
                         || self
-                            .kind_of_new(share, &path, self.nodes.pin(source)?.1.kind())
+                            .kind_of_new(share, &path, self.nodes.open_path(source)?.1.kind())
                             .is_some());
                 if is_top || self.nodes.is_local(source) != is_inside {
                     return Err(Errno::XDEV);
@@ -203,14 +203,14 @@ impl Tree {
         (kind, is_directory): (Kind, bool),
         make: impl Fn(&OwnedFd, &CStr) -> Result<T>,
     ) -> Result<Option<T>> {
-        let (share, path) =
-            (self.nodes.get(parent)?.share, self.nodes.path(parent, name.as_c_str())?);
+        let share = self.nodes.get(parent)?.share;
+        let path = self.nodes.path(parent, name.as_c_str())?;
         if self.nodes.is_local(parent) {
             self.note_changed(share, &path)?;
             return self.place((parent, name), Route::Local(kind), is_directory, make).map(Some);
         }
         self.directory_for(parent, name, is_directory)?;
-        if self.nodes.shares[share].pin(&path).is_ok() {
+        if self.nodes.shares[share].open_path(&path).is_ok() {
             return Err(Errno::EXIST);
         } else if self.table(share).masked.contains(&path) {
             return match is_directory {
@@ -274,7 +274,7 @@ impl Tree {
             removed_at: Some(SystemTime::now()),
             ..entry.clone()
         };
-        let left = self.nodes.shares[share].pin_underlying(path).is_ok().then_some(removed);
+        let left = self.nodes.shares[share].open_underlying(path).is_ok().then_some(removed);
         let table = self.table_mut(share);
         if keeps_data { table.set(path, left) } else { table.replace(path, left) }
             .map_err(errno)?;
@@ -297,7 +297,7 @@ impl Tree {
         else {
             return Ok(());
         };
-        let file = self.nodes.shares[share].pin(path)?;
+        let file = self.nodes.shares[share].open_path(path)?;
         let is_empty = || match entry.needs_disk() {
             true => self.dependencies[&share].empty.contains(object),
             false => directory::list(&file).is_ok_and(|names| names.is_empty()),
@@ -370,9 +370,10 @@ impl Tree {
 
     /// Whether the guest has lately made the file or directory at `path`, and all that it holds.
     pub(super) fn is_all_new(&self, share: usize, path: PathBuf) -> bool {
-        let (own, mut waiting) = (&self.nodes.shares[share], vec![path]);
+        let own = &self.nodes.shares[share];
+        let mut waiting = vec![path];
         while let Some(path) = waiting.pop() {
-            let Ok(status) = own.pin(&path).and_then(Status::of) else { return false };
+            let Ok(status) = own.open_path(&path).and_then(Status::of) else { return false };
             if !self.dependencies[&share].made.contains(&status.identity()) {
                 return false;
             } else if status.kind().is_dir() {

@@ -143,7 +143,9 @@ impl Recorder {
         file: &OwnedFd,
         worth: Worth,
     ) -> Result<Option<KeptFile>> {
-        let (stamp, room, bin) = (rustix::fs::fstat(file)?, room_of(file)?, Bin::links(worth));
+        let stamp = rustix::fs::fstat(file)?;
+        let room = room_of(file)?;
+        let bin = Bin::links(worth);
         let is_one_disk = stamp.st_dev == rustix::fs::fstat(&self.steps)?.st_dev;
         let Some(step) = self.open[writer.kind as usize].as_mut().filter(|_| is_one_disk) else {
             return Ok(None);
@@ -219,8 +221,8 @@ impl Recorder {
         };
         let kept = *kept;
         for range in missing {
-            let (room, from) =
-                ((range.end - range.start).min(room_of(file)?), open_as_owner(file)?);
+            let room = (range.end - range.start).min(room_of(file)?);
+            let from = open_as_owner(file)?;
             let add = |keeper: &mut Keeper| keeper.add_range(kept, &from, range.clone());
             let is_saved = self.within_limit(writer, kept.bin.worth, room, add)?.is_some();
             if is_saved {
@@ -277,7 +279,7 @@ impl Recorder {
             && find(&self.steps, &step.join(kept.path()))?.is_some_and(|found| is_it(&found))
         {
             // The history has this very file, so a copy takes its place there.
-            let mut keeper = Keeper::new(directory::pin(&self.steps, &step)?);
+            let mut keeper = Keeper::new(directory::open_path(&self.steps, &step)?);
             let detach = |_: &mut Keeper| {
                 keeper.replace(kept, |copy| digest::copy(&open_as_owner(file)?, copy))
             };
@@ -298,7 +300,8 @@ impl Recorder {
 
 /// Returns the copy, and the digest of a file that is small enough to be compared by that.
 fn copy(keeper: &mut Keeper, file: &OwnedFd, worth: Worth) -> Result<(KeptFile, Option<[u8; 32]>)> {
-    let (kept, from) = (keeper.next(Bin::copies(worth))?, open_as_owner(file)?);
+    let kept = keeper.next(Bin::copies(worth))?;
+    let from = open_as_owner(file)?;
     let digest = keeper.write(kept, |to| match from.metadata()?.len() <= MAX_TEXT {
         true => digest::of_file(&from, Some(to)).map(Some),
         false => digest::copy(&from, to).map(|()| None),

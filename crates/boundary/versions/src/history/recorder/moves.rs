@@ -92,7 +92,8 @@ impl Recorder {
         moves: &[(&Path, &Path, Stamp)],
         change: impl FnOnce() -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
-        let (mut recorded, mut guests) = (0, Vec::new());
+        let mut recorded = 0;
+        let mut guests = Vec::new();
         let changed = moves.iter().try_for_each(|(from, to, stamp)| {
             self.prepare(writer, from, |recorder| {
                 recorder.close_below(writer.tree, from);

@@ -188,14 +188,15 @@ impl Recorder {
     ) -> Result<()> {
         let mut version = Version::unread(found)?;
         let Some(segment) = self.segment(writer, path) else { return Ok(()) };
-        let (is_guests, mut digest, mut base) =
-            (segment.is_guests, segment.digest, segment.merge_base);
+        let is_guests = segment.is_guests;
+        let mut digest = segment.digest;
+        let mut base = segment.merge_base;
         // An editor's `git status` may replace the index at any moment.
         let at_once = if is_final || path.ends_with("index") { MAX_TEXT } else { READ_AT_ONCE };
         let is_worth_reading =
             version.state.is_file() && !segment.is_rebuildable && version.stamp.size <= MAX_TEXT;
-        let (needs_base, outdated) =
-            (segment.needs_merge_base(), base.filter(|_| digest.is_none()));
+        let needs_base = segment.needs_merge_base();
+        let outdated = base.filter(|_| digest.is_none());
         if let Some(outdated) = outdated {
             base = None;
             self.release(writer, &Bytes::Copy(outdated));

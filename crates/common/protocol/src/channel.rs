@@ -8,7 +8,7 @@ use zeroize::Zeroize;
 
 /// The most data in one message.
 pub const CHUNK: usize = 64 << 10;
-/// Chunks that a sender may have unacknowledged, per session and direction.
+/// Chunks that a sender may have unacknowledged, per channel and direction.
 pub const WINDOW: usize = 16;
 
 /// Bytes on their way to the guest that may be a credential.

@@ -43,9 +43,9 @@ struct Deadline {
     has_warned: bool,
 }
 
-/// Begins a session with the message `first`.
+/// Begins a channel with the message `first`.
 pub fn open(client: Client, first: &Input) -> Result<Process> {
-    let stream = client.open(&Request::Session)?;
+    let stream = client.open(&Request::Channel)?;
     let outputs = BufReader::new(stream.try_clone().or_cannot("reach the sandbox")?);
     let (credits, taken) = mpsc::sync_channel(WINDOW);
     while credits.try_send(()).is_ok() {}
@@ -130,7 +130,8 @@ impl ProcessEvents for Events {
                 Notice::new("the sandbox did not end the command in time, so it may still run");
             return Some(Event::Stalled(notice.action("`brig stop` ends it").essential()));
         }
-        let (began, event) = (Instant::now(), self.receive(timeout));
+        let began = Instant::now();
+        let event = self.receive(timeout);
         // Only the wait counts, so that a slow reader of the last output does not lose it.
         if let Some(deadline) = &mut self.deadline {
             deadline.overdue += began.max(deadline.at).elapsed();

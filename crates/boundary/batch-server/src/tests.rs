@@ -24,11 +24,14 @@ fn start() -> (tempfile::TempDir, Keys, SocketAddr) {
             .unwrap()
             .success()
     );
-    let (top, keys) = (tempfile::tempdir().unwrap(), Keys::generate().unwrap());
-    let (mut sent, store) = (Vec::new(), Store(top.path().into()));
+    let top = tempfile::tempdir().unwrap();
+    let keys = Keys::generate().unwrap();
+    let mut sent = Vec::new();
+    let store = Store(top.path().into());
     send(&file("project"), &mut sent).and_then(|()| store.put_project(&sent[..])).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, own) = (listener.local_addr().unwrap(), keys.clone());
+    let address = listener.local_addr().unwrap();
+    let own = keys.clone();
     let (ready, is_ready) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         store.serve(&own, || Ok(listener).inspect(|_| ready.send(()).unwrap()))
@@ -58,7 +61,9 @@ fn when_free<T>(attempt: impl Fn() -> std::io::Result<T>) -> T {
 #[test]
 fn a_task_gets_the_project_and_its_first_result_is_its_only_one() {
     let (top, keys, address) = start();
-    let (access, mut project, mut text) = (keys.access("a"), file(""), String::new());
+    let access = keys.access("a");
+    let mut project = file("");
+    let mut text = String::new();
     assert!(access.fetch(address, &project).unwrap());
     project.read_to_string(&mut text).unwrap();
     assert_eq!(text, "project");

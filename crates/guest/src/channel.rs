@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use brig_protocol::{CHUNK, Command, FromGuest, Input, Output, SessionId, Stream, WINDOW};
+use brig_protocol::{CHUNK, ChannelId, Command, FromGuest, Input, Output, Stream, WINDOW};
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::process::{Pid, Signal, WaitStatus};
 
@@ -37,7 +37,7 @@ struct Mailbox {
 
 impl Mailbox {
     fn post(&self, event: Event) {
-        // Both fail only for a session that has ended.
+        // Both fail only for a channel that has ended.
         let _ = self.events.send(event);
         let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
@@ -59,12 +59,12 @@ impl Drop for Handle {
 }
 
 /// Answers a question with a status, which is 0 for yes. It has a thread, since a share may be slow.
-pub fn answer(id: SessionId, port: &Port, question: impl FnOnce() -> bool + Send + 'static) {
+pub fn answer(id: ChannelId, port: &Port, question: impl FnOnce() -> bool + Send + 'static) {
     try_answer(id, port, || Ok(question()));
 }
 
 pub fn try_answer(
-    id: SessionId,
+    id: ChannelId,
     port: &Port,
     question: impl FnOnce() -> io::Result<bool> + Send + 'static,
 ) {
@@ -76,7 +76,7 @@ pub fn try_answer(
 }
 
 pub fn start(
-    id: SessionId,
+    id: ChannelId,
     command: Box<Command>,
     limit: Option<Duration>,
     port: &Port,
@@ -84,7 +84,9 @@ pub fn start(
     replay: &Replay,
 ) -> Option<Handle> {
     let client = Client { id, port: port.clone() };
-    let (thread_client, children, replay) = (client.clone(), Arc::clone(children), replay.clone());
+    let thread_client = client.clone();
+    let children = Arc::clone(children);
+    let replay = replay.clone();
     let spawn = || -> io::Result<Handle> {
         let wakeup = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (events, inbox) = mpsc::channel();
@@ -142,7 +144,7 @@ fn run(
     // Our copies of the child's descriptors would keep its pipes from ever closing.
     drop((process, command));
 
-    let mut session = Session {
+    let mut channel = Channel {
         client,
         replay,
         leader,
@@ -154,28 +156,28 @@ fn run(
         credit: WINDOW,
         buffer: vec![0; CHUNK],
     };
-    match session.relay(&wakeup, inbox) {
-        Some(_) if timer.is_some_and(Timer::stop) => session.finish(Output::TimedOut, inbox),
-        Some(status) => session.finish(Output::Exited(status), inbox),
-        None => session.signal(Signal::HUP),
+    match channel.relay(&wakeup, inbox) {
+        Some(_) if timer.is_some_and(Timer::stop) => channel.finish(Output::TimedOut, inbox),
+        Some(status) => channel.finish(Output::Exited(status), inbox),
+        None => channel.signal(Signal::HUP),
     }
     Ok(())
 }
 
 #[derive(Clone)]
 struct Client {
-    id: SessionId,
+    id: ChannelId,
     port: Port,
 }
 
 impl Client {
     fn send(&self, output: Output) {
         // If the port has failed, the main thread finds that out and ends the guest.
-        let _ = self.port.send(&FromGuest::Session(self.id, output));
+        let _ = self.port.send(&FromGuest::Channel(self.id, output));
     }
 }
 
-struct Session<'a> {
+struct Channel<'a> {
     client: &'a Client,
     replay: &'a Replay,
     leader: Pid,
@@ -188,7 +190,7 @@ struct Session<'a> {
     buffer: Vec<u8>,
 }
 
-impl Session<'_> {
+impl Channel<'_> {
     /// Returns the exit status, or nothing if the client left first.
     fn relay(&mut self, wakeup: &OwnedFd, inbox: &Receiver<Event>) -> Option<u8> {
         loop {

@@ -84,8 +84,9 @@ impl Store {
             });
         // An earlier pod may have been killed in the middle of a file.
         files::remove_tree(&self.0.join(DRAFTS))?;
-        let (config, listener, connected) =
-            (Arc::new(config.map_err(io::Error::other)?), bind()?, Mutex::default());
+        let config = Arc::new(config.map_err(io::Error::other)?);
+        let listener = bind()?;
+        let connected = Mutex::default();
         let serve = || {
             for socket in listener.incoming() {
                 socket
