@@ -24,30 +24,34 @@ use crate::risk::{self, Risk};
 /// The most objects that are opened in search of commits.
 const MAX_OBJECTS: usize = 100_000;
 
+/// The files that a guest has changed and the commits that it has made.
 #[derive(Default)]
 pub struct Activity {
-    /// The risky ones first, and then by path.
+    /// The changed files: the risky ones first, and then by path.
     pub files: Vec<ChangedFile>,
-    /// How many more there are that git ignores.
+    /// How many more files have changed that git ignores.
     pub ignored: usize,
-    /// The risky ones among those. The guest can write git's rules, so they must not hide one.
+    /// The ignored files that are risky. The guest can write git's ignore rules, so those must not hide a risk.
     pub risky_ignored: Vec<ChangedFile>,
-    /// The newest first.
+    /// The guest's commits, the newest first.
     pub commits: Vec<Commit>,
-    /// The guest wrote packs, as `git gc` and `git fetch` do, or more objects than were opened.
+    /// Whether `commits` may be incomplete: the guest wrote packs, as `git gc` and `git fetch` do, or
+    /// more objects than were opened.
     pub may_lack_commits: bool,
-    /// Part of the history was never written, or has been dropped.
+    /// Whether `files` may be incomplete: part of the history was never written, or has been dropped.
     pub may_lack_files: bool,
 }
 
 pub struct ChangedFile {
     pub path: PathBuf,
+    /// `added`, `deleted` or `modified`.
     pub status: &'static str,
+    /// How the change could run a program on the host or in CI, if it could.
     pub risk: Option<Risk>,
 }
 
 impl ChangedFile {
-    /// The files of a review.
+    /// Lists the pending files of a review, each with its risk.
     pub fn all(changes: &Changes) -> Vec<ChangedFile> {
         let risk = |change: &Change| {
             changes
@@ -148,8 +152,8 @@ impl History {
     }
 }
 
-/// From what each file was before the first of the steps to what the last left. A renamed file is one
-/// that is removed and one that is added, since its new name may make it a risk.
+/// Returns one change for each file, from what it was before the first of the steps to what the last
+/// left. A rename counts as a removal and an addition, since the new name may make the file a risk.
 fn net_changes(steps: &[Step], (area, tree): (Area, &Arc<OwnedFd>)) -> io::Result<Vec<Change>> {
     let mut timeline = Timeline::read(steps, area)?;
     let mut layout = timeline.layout();
@@ -159,7 +163,7 @@ fn net_changes(steps: &[Step], (area, tree): (Area, &Arc<OwnedFd>)) -> io::Resul
         let Some((first, last)) = segments.first().zip(segments.last()) else { continue };
         let path = slot.place().filter(|_| !last.after.version.is_absent()).unwrap_or(&slot.origin);
         let [old, new] = [&first.before, &last.after].map(|side| tracked(side.clone()));
-        // If someone else wrote in between, to be back at the start is a change too.
+        // If someone else wrote in between, the guest has changed the file even if it ends as it began.
         let differs = old.state() != new.state()
             || segments.len() > 1
             || !old.version.has_data_of(&new.version);

@@ -23,15 +23,16 @@ use crate::write::{self, DRAFT, NewModes};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
-    /// A conflict between texts is written with git's markers, and any other stays pending.
+    /// Whether to write a conflict between texts with git's markers. Any other conflict stays pending.
     pub markers: bool,
-    /// No path was named, so the review begins anew.
+    /// Whether the user named no path. A review without a snapshot then takes a new base of the whole project.
     pub is_whole: bool,
 }
 
 const NOT_MERGED: &str =
     "nothing was applied: the host has changed these too, in ways that do not merge";
 
+/// Fails if `changes` has conflicts, with their paths and the ways to resolve them.
 pub fn refuse_conflicts(changes: &Changes) -> Result<()> {
     let markers = match changes.conflicts().any(|path| changes.has_markers(path)) {
         true => "--markers to get git's conflict markers, or ",
@@ -101,7 +102,8 @@ pub fn run(
     review.update_base(context, rescan, bases)
 }
 
-/// The host's file keeps who may read it. A new one is no more open than the guest made it.
+/// Gives `new` the mode that it is to have on the host. An existing file keeps its read and write
+/// permissions, and a new file is no more open than the guest made it.
 fn with_mode(new: &Content, Sides { host, theirs, .. }: &Sides) -> Content {
     let State::File { is_executable, .. } = new.state() else { return new.clone() };
     let model = if host.state().is_file() { host } else { new }.version.permissions();
@@ -140,7 +142,7 @@ fn record_and_write(
         let now =
             Content::at(&layer.host, path).or_cannot(format_args!("read {}", path.display()))?;
         moved.extend((now.state().tracked() != change.old.state()).then_some(&**path));
-        // A file that gives way to a directory is among the directories already.
+        // A file that a directory replaces has its edit from `directories` already.
         edits.entry(path.clone()).or_insert(Change::new(path, now, change.new.clone()));
     }
     let edits: Vec<_> = edits.into_values().collect();
@@ -214,7 +216,7 @@ pub fn clean_up(review: &Review) -> Result<()> {
         .or_cannot("clear an earlier apply")
 }
 
-/// Removes our temporary files. One can only be in a directory that the layer has too.
+/// Removes the temporary files of an `apply`. They can only be in directories that the layer has too.
 fn remove_drafts(layer: &Layer, directory: &Path) -> io::Result<()> {
     let draft = directory.join(DRAFT);
     if find(&layer.host, &draft)?.is_some() {

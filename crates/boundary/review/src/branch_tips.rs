@@ -19,26 +19,28 @@ use brig_base::git::Git;
 
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const FILE: &str = "branches.json";
-/// Past this many, the oldest that no branch is at any more are forgotten.
+/// Past this many tips, the oldest ones that no branch points to any more are forgotten.
 const MAX_TIPS: usize = 5000;
 const MAX_REPOSITORIES: usize = 32;
 
+/// The commits that a project's branches have pointed to, as stored in `branches.json`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct BranchTips {
     /// When the branches were last looked at, in microseconds since the epoch.
     pub seen: u64,
-    /// The oldest first.
+    /// The tips that have been seen, the oldest first.
     pub tips: Vec<Tip>,
 }
 
 impl BranchTips {
-    /// `top` is the project's directory in brig's state. Nothing before the first look.
+    /// Reads the tips from `top`, the project's directory in brig's state. Returns `None` if none were ever noted.
     pub fn load(top: &Path) -> Result<Option<BranchTips>> {
         let path = top.join(FILE);
         FORMAT.read(&path)
     }
 
-    /// Adds where the branches are now. `is_quiet` says whether no guest has changed the project since a time.
+    /// Notes where the branches are, and returns all the tips. `is_quiet` says whether no guest has
+    /// changed the project since the time that it is given.
     pub fn update(
         context: &Context,
         top: &Path,
@@ -50,7 +52,7 @@ impl BranchTips {
         let current = Vec::from_iter(
             repositories(project).flat_map(|repository| tips_of(context, project, repository)),
         );
-        // Asked afterwards, so that it covers whatever has moved the branches.
+        // `is_quiet` is asked after the branches were read, so that its answer covers whatever moved them.
         let is_users = last.as_ref().map_or(Ok(true), |last| is_quiet(last.seen))?;
         let is_first = last.is_none();
         let mut tips = last.unwrap_or_default().tips;
@@ -99,7 +101,8 @@ fn repositories(project: &Path) -> impl Iterator<Item = PathBuf> {
 
 fn tips_of(context: &Context, project: &Path, repository: PathBuf) -> Vec<(PathBuf, String)> {
     let top = project.join(&repository);
-    // It fails for a `HEAD` with no commit, and has printed the others by then.
+    // `rev-parse` fails for a `HEAD` with no commit, but has printed the branches by then, so its
+    // status is ignored.
     let listed = Git::at(context, &top)
         .and_then(|git| git.output(&["rev-parse", "--branches", "--remotes", "HEAD"], b"").ok());
     let listed = String::from_utf8(listed.map(|output| output.stdout).unwrap_or_default())

@@ -11,12 +11,13 @@ use brig_versions::state::State;
 
 const MAX_NAMED: usize = 50;
 
+/// One path's change from `old` to `new`. Either side may be absent.
 #[derive(Clone)]
 pub struct Change {
     pub path: PathBuf,
     pub old: Content,
     pub new: Content,
-    /// The host has changed it too, in a way that does not merge.
+    /// Whether the host has changed the file too, in a way that does not merge.
     pub is_conflict: bool,
 }
 
@@ -25,37 +26,41 @@ pub struct Rename {
     pub from: PathBuf,
     pub to: PathBuf,
     pub is_directory: bool,
-    /// Something else has taken its earlier name.
+    /// Whether something else has taken its earlier name.
     pub is_conflict: bool,
 }
 
+/// The changes of a review, or of some steps of the history.
 #[derive(Default)]
 pub struct Changes {
-    /// Only the history knows these. A review has a file that is removed and one that is added.
+    /// The renames, which only the history knows. A review shows a rename as a removal and an addition.
     pub renames: Vec<Rename>,
-    /// Sorted by path. Each is from the host's file to that with the guest's work in it, and a
-    /// conflict from the file that the guest began with to its own.
+    /// The changed files, sorted by path. Each change leads from the host's file to that file with the
+    /// guest's work merged in. A conflict leads from the file that the guest began with to the guest's
+    /// own.
     pub files: Vec<Change>,
     /// The changed paths that the host's git ignores, and that were not asked for by name.
     pub ignored: Vec<PathBuf>,
+    /// The total size of the `ignored` files.
     pub ignored_bytes: u64,
-    /// Where the guest has only taken back an edit of the host's, and that was not asked for by name.
+    /// The paths where the guest has only taken back an edit of the host's, and that were not asked for by name.
     pub reverted: Vec<PathBuf>,
-    /// Where the guest's file lacks an edit of the host's that it had read. The edit stays, since the
-    /// file may have been written from an older copy.
+    /// The paths where the guest's file lacks an edit of the host's that it had read. The edit stays,
+    /// since the file may have been written from an older copy.
     pub stale: Vec<PathBuf>,
-    /// Those of the files that could run a program on the host.
+    /// The changed files that could run a program on the host.
     pub protected: BTreeMap<PathBuf, Protected>,
     /// When the guest made the newest of a partial review's changes.
     pub(crate) last_changed: Option<SystemTime>,
-    /// Of every path that the guest has touched, but for the ignored ones.
+    /// The sides of the merge for every path that the guest has touched, except the ignored ones.
     pub(crate) sides: BTreeMap<PathBuf, Sides>,
 }
 
+/// Why a changed file is protected, and whether the user asked for it.
 #[derive(Clone, Copy)]
 pub struct Protected {
     pub kind: Kind,
-    /// The user has named it, or a protected directory that it is in.
+    /// Whether the user has named the file, or a protected directory that it is in.
     pub is_named: bool,
 }
 
@@ -63,8 +68,9 @@ pub struct Protected {
 pub(crate) struct Sides {
     pub base: Content,
     pub host: Content,
+    /// The guest's file.
     pub theirs: Content,
-    /// For a conflict between texts.
+    /// The merged text with git's conflict markers, if the conflict is between texts.
     pub markers: Option<Content>,
 }
 
@@ -73,6 +79,7 @@ impl Change {
         Change { path: path.into(), old, new, is_conflict: false }
     }
 
+    /// The word that lists show for the change: `added`, `deleted` or `modified`.
     pub fn status(&self) -> &'static str {
         match (self.old.state().tracked(), self.new.state().tracked()) {
             (State::Absent, _) => "added",
@@ -83,7 +90,7 @@ impl Change {
 }
 
 impl Changes {
-    /// How many files it shows. A renamed directory counts as one.
+    /// The number of changed and renamed files. A renamed directory counts as one.
     pub fn count(&self) -> usize {
         self.renames.len() + self.files.len()
     }
@@ -127,6 +134,7 @@ impl Changes {
         self
     }
 
+    /// The protected files that the user has not named.
     pub fn unnamed_protected(&self) -> impl Iterator<Item = (&Path, Kind)> {
         self.protected
             .iter()
@@ -134,7 +142,7 @@ impl Changes {
             .map(|(path, theirs)| (&**path, theirs.kind))
     }
 
-    /// Takes those off the list, so that they stay pending.
+    /// Takes the protected files that the user has not named off the list, so that they stay pending.
     pub fn leave_out_unnamed_protected(&mut self) {
         for (path, _) in self.protected.extract_if(.., |_, theirs| !theirs.is_named) {
             self.sides.remove(&path);
@@ -152,7 +160,7 @@ impl Changes {
         self.sides.get(path).is_some_and(|sides| sides.markers.is_some())
     }
 
-    /// Whether the host has changed the file too.
+    /// Whether `change` is a clean merge that holds edits of the host's as well as the guest's.
     pub fn is_merged(&self, change: &Change) -> bool {
         let theirs = self.sides.get(&change.path).map(|sides| &sides.theirs.version);
         !change.is_conflict && theirs.is_some_and(|theirs| !theirs.has_data_of(&change.new.version))
@@ -173,7 +181,7 @@ pub fn refuse<'a>(
     }
 }
 
-/// The first paths, quoted, and how many more there are.
+/// Quotes the first `MAX_NAMED` paths for a message, and adds a line that counts the rest.
 pub fn names<'a>(mut paths: impl Iterator<Item = &'a Path>) -> Vec<String> {
     let mut named: Vec<_> =
         paths.by_ref().take(MAX_NAMED).map(|path| crate::patch::quoted("", path)).collect();

@@ -30,7 +30,7 @@ impl Review {
         let mut touched = touched(&layer, &is_git).or_cannot("list the sandbox's changes")?;
         touched.retain(|path| is_selected(path, paths));
 
-        // By the host's rules, so that the guest cannot hide a change behind a rule of its own.
+        // The host's ignore rules decide, so that the guest cannot hide a change behind a rule of its own.
         let mut ignored = self.ignored(context, &layer, touched.iter().chain(paths));
         unignore_moved(&layer, &touched, &mut ignored);
         let is_asked_for = |path: &PathBuf| {
@@ -63,7 +63,8 @@ impl Review {
             };
             let (mut sides, is_special) =
                 compare().or_cannot(format_args!("compare {}", path.display()))?;
-            // The file server has only taken the logins out of a bare repository's config.
+            // This is no change of the guest's: the file server has only taken the logins out of a bare
+            // repository's config.
             if path.ends_with("config")
                 && sides.theirs.state() == ancestors.replaced(&path)
                 && !sides.theirs.version.is_absent()
@@ -113,8 +114,9 @@ impl Review {
         Ok(changes)
     }
 
-    /// The file in the newest of the guest's branches that the host has merged, if the guest's own is
-    /// as near to that as to its base. It was made from it, though no `apply` has moved the base on.
+    /// Looks for a better merge base: the file in the newest of the guest's branches that the host has
+    /// merged. It counts if the guest's file is at least as near to it as to the recorded base. The
+    /// guest's file was then made from it, though no `apply` has moved the base on.
     fn merged_version(&self, context: &Context, path: &Path, sides: &Sides) -> Option<Content> {
         let git = Git::at(context, &self.project)?;
         let branches = format!("refs/heads/{}", self.ref_prefix());
@@ -148,7 +150,7 @@ pub(crate) fn mark_blocked(layer: &Layer, changes: &mut Changes) -> io::Result<(
     Ok(())
 }
 
-/// Nothing for what git does not track.
+/// Returns `content` if it is a file or a link, which git can track, and else an absent one.
 pub(crate) fn tracked(content: Content) -> Content {
     if content.state().mode().is_some() { content } else { Content::default() }
 }
@@ -158,7 +160,7 @@ fn conflict(path: &Path, Sides { base, host, theirs, .. }: &Sides) -> Change {
     Change { is_conflict: true, ..Change::new(path, old.clone(), theirs.clone()) }
 }
 
-/// Where the guest has only moved a file that the host has edited or made, that work moves too.
+/// Carries the host's work along where the guest has only renamed a file that the host has edited or made.
 fn follow_renames(Changes { files, sides, reverted, .. }: &mut Changes) {
     let is_added = |change: &Change| !change.is_conflict && change.old.version.is_absent();
     let added = files
@@ -196,7 +198,8 @@ pub(crate) fn is_git(name: &OsStr) -> bool {
     [".git", "git~1"].contains(&name.trim_end_matches(['.', ' ']))
 }
 
-/// Every path where the guest may see another file than the one below, but for the names to skip.
+/// Every path where the guest may see another file than the one below the layer. A name for which
+/// `skips` holds is left out, with all below it.
 pub(crate) fn touched(
     layer: &Layer,
     skips: &dyn Fn(&OsStr) -> bool,

@@ -11,10 +11,11 @@ use flate2::read::ZlibDecoder;
 use gix_object::CommitRefIter;
 use serde::Serialize;
 
-/// What is read of one object, before and after it is inflated.
+/// The most bytes that are read of one object, both before and after it is inflated.
 const MAX_READ: u64 = 64 << 10;
 const MAX_CHARACTERS: usize = 200;
 
+/// A commit that a guest made, as `brig report` lists it.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Commit {
     pub id: String,
@@ -29,7 +30,7 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// Nothing for any other object, or one that is damaged.
+    /// Reads the loose object at `path`. Returns `None` if it is no commit, or is damaged.
     pub(crate) fn read(path: &Path, path_fd: &OwnedFd) -> Option<Commit> {
         let id = [path.parent()?.file_name()?.to_str()?, path.file_name()?.to_str()?].concat();
         if !is_id(&id) || !kind(path_fd).ok()?.is_file() {
@@ -41,7 +42,7 @@ impl Commit {
         Some(Commit { written: (status.st_ctime as _, status.st_ctime_nsec as _), ..commit })
     }
 
-    /// `object` may be cut short, and is read no further than its header if it is no commit.
+    /// Parses an inflated object, which may be cut short. Only its header is read if it is no commit.
     fn parse(id: String, mut object: impl BufRead) -> Option<Commit> {
         let mut bytes = Vec::new();
         object.by_ref().take(32).read_until(0, &mut bytes).ok()?;
@@ -64,12 +65,13 @@ impl Commit {
         })
     }
 
+    /// Whether its file was written at or after `seconds` since the epoch.
     pub(crate) fn is_since(&self, seconds: i64) -> bool {
         self.written.0 >= seconds
     }
 }
 
-/// The newest first, with only the last form of one that was amended or rebased.
+/// Sorts commits newest first, and keeps only the last form of one that was amended or rebased.
 pub(crate) fn newest_first(mut commits: Vec<Commit>) -> Vec<Commit> {
     commits.sort_by_key(|commit| std::cmp::Reverse(commit.written));
     let mut seen = HashSet::new();

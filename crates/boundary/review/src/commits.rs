@@ -20,8 +20,8 @@ pub const MAX_IMPORTED: usize = 1000;
 const MAX_KNOWN: &str = "--count=1000";
 const BRANCHES: &str = "refs/heads/";
 const TAGS: &str = "refs/tags/";
-/// Its arguments are the project, the repository's directory in that unless it is the project's own,
-/// and then the commits.
+/// The script that prints a pack in the guest. Its arguments are the project, the git directory in it
+/// (empty for the project's own), and then the commits.
 const PACK_SCRIPT: &str = r#"cd "$1" || exit
 [ -z "$2" ] || export GIT_DIR="$2" GIT_WORK_TREE=.
 shift 2
@@ -33,13 +33,13 @@ git pack-objects -q --stdout --delta-base-offset"#;
 pub struct NewRefs {
     /// The git directory of a submodule or a nested repository. Empty for the project's own.
     pub repository: PathBuf,
-    /// The branch that the guest is on comes first.
+    /// The refs, with the branch that the guest is on first.
     pub refs: Vec<Ref>,
 }
 
 /// A ref that `apply` has made or moved in the host's repository.
 pub struct Imported {
-    /// As in [`NewRefs`].
+    /// The repository that has the ref, as in [`NewRefs::repository`].
     pub repository: PathBuf,
     /// The guest's name for it.
     pub source: String,
@@ -49,14 +49,14 @@ pub struct Imported {
 }
 
 impl Imported {
-    /// A branch or a detached head, and so something that the user may want on their own branch.
+    /// Whether it comes from a branch or a detached head, which the user may want to merge into their own branch.
     pub fn is_line_of_work(&self) -> bool {
         self.is_branch && self.source != STASH
     }
 }
 
 impl Review {
-    /// Runs `action` with the host's git, in the repository that `new` is of.
+    /// Runs `action` with the host's git, in the repository that the refs `new` belong to.
     fn with_git<T>(
         &self,
         context: &Context,
@@ -132,7 +132,7 @@ impl Review {
         let prefix = self.ref_prefix();
         let brief = &id[..8];
         let tops = [BRANCHES, "refs/"].into_iter().skip(usize::from(!is_branch(name)));
-        // A name may be taken, lie below one that is taken, or be one that git refuses.
+        // There are fallbacks, since a name may be taken, lie below one that is taken, or be one that git refuses.
         let flat = short.replace('/', "-");
         let endings =
             [short.to_owned(), format!("{short}-{brief}"), format!("{flat}-{brief}"), id.clone()];
@@ -145,7 +145,7 @@ impl Review {
         format!("brig/{}", sandbox.to_string_lossy().trim_start_matches("brig-").replace('.', "-"))
     }
 
-    /// What a guest that has the project at `project` runs to print a pack of the objects behind `new`.
+    /// The command that prints a pack of the objects behind `new`, for a guest that has the project at `project`.
     pub fn pack_command(
         &self,
         context: &Context,
@@ -194,8 +194,8 @@ impl Review {
         refs.iter().map(|own| self.add_ref(git, repository, own)).collect()
     }
 
-    /// Creates the host's ref. It takes no name that already means something, except to move our
-    /// own branch forward.
+    /// Creates the host's ref for `own`. A name that already resolves is not used, except to
+    /// fast-forward the branch that an earlier import made.
     fn add_ref(&self, git: &Git<'_>, repository: &Path, own: &Ref) -> Result<Imported> {
         for (rank, full) in self.names_for(own).iter().enumerate() {
             let branch = full.strip_prefix(BRANCHES);
@@ -253,7 +253,7 @@ fn reachable(git: &Git<'_>, refs: &[Ref]) -> Result<BTreeSet<String>> {
         let input = id_lines(commits.iter().copied());
         match git.run(&["rev-list", "--stdin", "--not", "--all", "--reflog"], input.as_bytes()) {
             Ok(ahead) => ahead.lines().for_each(|id| _ = commits.remove(id)),
-            // One of them lacks a parent here.
+            // `rev-list` fails if one of the commits lacks a parent on the host. None then counts as reachable.
             Err(_) => commits.clear(),
         }
     }

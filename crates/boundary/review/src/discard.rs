@@ -17,8 +17,8 @@ use crate::repository::is_in_git;
 use crate::review::Review;
 
 impl Review {
-    /// Keeps what the guest has at `paths`, or all of it, in a step of `sandbox`. A link keeps each
-    /// file, so any size fits.
+    /// Keeps the guest's files at `paths`, or all if there are none, in a step of `sandbox`, so that
+    /// `undo` can bring them back. Each is kept by a hard link where possible, so any size fits.
     pub fn record_discard(
         &self,
         context: &Context,
@@ -39,7 +39,7 @@ impl Review {
             let outside_git = all.iter().filter(|path| area == Area::Pending && !is_in_git(path));
             let ignored = self.ignored(context, &layer, outside_git);
             for path in all {
-                // The guest made all of it, and what was never pending is mostly build output.
+                // An ignored file is the guest's work and mostly build output, so the history may evict it.
                 let worth = if ignored.contains(&path) { Worth::Guests } else { Worth::Users };
                 record(&mut draft, (area, &layer), &ancestors, &path, worth)
                     .or_cannot(format_args!("keep {}", path.display()))?;
@@ -68,7 +68,7 @@ impl Review {
         history.add(draft)?.mark_finished()
     }
 
-    /// After all changes were dropped, a review with no fixed view begins anew.
+    /// Takes a new base after all changes were discarded, unless the review has a snapshot.
     pub fn restart(&self, context: &Context) -> Result<()> {
         match self.snapshot {
             true => Ok(()),

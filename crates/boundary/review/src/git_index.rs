@@ -9,15 +9,17 @@ use brig_versions::objects::ObjectId;
 use brig_versions::version::Stamp;
 use gix_index::entry::stat::Time;
 
+/// The size in bytes of the largest index that is read.
 pub const MAX_SIZE: usize = 256 << 20;
 
+/// A file that the index lists.
 pub struct Entry {
     pub path: PathBuf,
     pub id: ObjectId,
     inner: gix_index::Entry,
 }
 
-/// Nothing for an index that is damaged, or of a repository that uses SHA-256.
+/// Parses an index. Returns `None` if it is damaged, or belongs to a repository that uses SHA-256.
 pub fn parse(bytes: &[u8]) -> Option<Vec<Entry>> {
     let options = gix_index::decode::Options {
         thread_limit: Some(1),
@@ -38,7 +40,7 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<Entry>> {
     index.entries().iter().map(entry).collect()
 }
 
-/// Whether two indexes stage the same. They differ in their bytes after a mere `git status`.
+/// Whether two indexes stage the same files. Their bytes cannot tell, since a mere `git status` changes those.
 pub fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
     let staged = |bytes: &[u8]| {
         let entry = |Entry { path, id, inner }| (path, id, inner.mode, inner.stage_raw());
@@ -48,7 +50,8 @@ pub fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
 }
 
 impl Entry {
-    /// A submodule's commit is not in this repository, and a file that is only to be added has no object.
+    /// Whether the entry names a blob of this repository. A submodule's commit is in another, and a
+    /// file from `git add --intent-to-add` has no object.
     pub fn is_blob(&self) -> bool {
         !self.inner.mode.is_submodule()
             && !self.inner.flags.contains(gix_index::entry::Flags::INTENT_TO_ADD)

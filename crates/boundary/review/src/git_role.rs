@@ -8,10 +8,11 @@ use crate::git_index;
 use crate::history::segment::Segment;
 use crate::history::step::Area;
 
+/// What a file in a git directory is for, which decides how `undo` treats it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Object,
-    /// With `HEAD`, `packed-refs` and the reftables.
+    /// A ref, `HEAD`, `packed-refs` or a reftable.
     Ref,
     Index,
     /// Reflogs, `ORIG_HEAD` and the like, which git rewrites as it goes.
@@ -20,7 +21,7 @@ pub enum Role {
     Setting,
 }
 
-/// Nothing for a path outside a repository's directory.
+/// The role of the file at `path`, or `None` if it is outside any git directory.
 pub fn role(area: Area, path: &Path) -> Option<Role> {
     let names: Vec<_> = path.iter().map(|name| name.to_str().unwrap_or_default()).collect();
     let inner = if area.is_git() {
@@ -46,6 +47,7 @@ pub fn role(area: Area, path: &Path) -> Option<Role> {
 }
 
 impl Role {
+    /// Whether two versions of a file in this role mean the same. Indexes are compared by what they stage.
     pub fn is_same(self, one: &Content, other: &Content) -> bool {
         let bytes = |content: &Content| content.bytes().ok().flatten();
         one.version.is_like(&other.version)
@@ -55,7 +57,8 @@ impl Role {
                     .is_some_and(|(one, other)| git_index::stage_the_same(&one, &other))
     }
 
-    /// Goes back as far as nobody else has written the file, and says whether that is all the way.
+    /// Takes a file back through `segments`, as far as nobody else has written it. Returns the result,
+    /// and whether it went all the way. An object is only ever restored, never removed.
     pub fn take_back(self, now: &Content, segments: &[Segment]) -> (Content, bool) {
         if self == Role::Object {
             let lost = segments

@@ -14,8 +14,8 @@ use rustix::fs::FileType;
 use crate::review::Review;
 use brig_base::git::Git;
 
-/// The paths in `project`, which is held as `host`, that the host's git ignores. None outside a
-/// repository, or without git.
+/// Returns those of `paths` that the host's git ignores. `host` is a descriptor of `project`. The set
+/// is empty outside a repository, or without git.
 pub(crate) fn ignored<'a>(
     context: &Context,
     (project, host): (&Path, &OwnedFd),
@@ -51,7 +51,7 @@ pub(crate) fn ignored<'a>(
                 .map(|path| top.join(path))
                 .collect()
         };
-        // With the index, it would also give up in a submodule that is not checked out.
+        // `--no-index` is needed, or git would also give up in a submodule that is not checked out.
         let covered = list(&["check-ignore", "--no-index", "-z", "--stdin"], &paths);
         if !covered.is_empty() {
             ignored.extend(&covered - &list(&["ls-files", "-z", "-ci", "--exclude-standard"], b""));
@@ -75,6 +75,7 @@ pub fn ignored_files(context: &Context, project: &Path, names: &[&str]) -> Vec<P
 }
 
 impl Review {
+    /// Returns those of `paths` that the host's git ignores, taking each for a directory if the guest sees one.
     pub(crate) fn ignored<'a>(
         &self,
         context: &Context,

@@ -14,10 +14,11 @@ use crate::repository::Repository;
 use crate::review::Review;
 use crate::write::DRAFT;
 
-/// Holes are hashed too, so an object may have no more of them than this.
+/// The most bytes of holes that an object may have. Holes are hashed too, so this bounds the work.
 const MAX_HOLES: u64 = 1 << 30;
 
 impl Review {
+    /// Counts the LFS objects that only the guest has.
     pub fn new_lfs_objects(&self) -> Result<usize> {
         let count = |repository: &Repository| new_objects(repository).map(|paths| paths.len());
         self.repositories()?
@@ -27,6 +28,8 @@ impl Review {
             .or_cannot("list the sandbox's LFS objects")
     }
 
+    /// Copies to the host the LFS objects that only the guest has. Fails at the first whose content
+    /// does not match its name.
     pub fn import_lfs_objects(&self) -> Result<()> {
         for repository in self.repositories()? {
             for path in new_objects(&repository).or_cannot("list the sandbox's LFS objects")? {
@@ -74,7 +77,7 @@ fn new_objects(Repository { layer, top, .. }: &Repository) -> io::Result<Vec<Pat
     Ok(paths)
 }
 
-/// Returns whether the object has the content that its name says.
+/// Copies an object to the host if it has the content that its name says, and returns whether it has.
 fn import(Repository { layer, .. }: &Repository, path: &Path) -> io::Result<bool> {
     let Some(theirs) = find(&layer.upper, path)?
         .filter(|theirs| brig_versions::state::kind(theirs).is_ok_and(|kind| kind.is_file()))
@@ -102,7 +105,7 @@ fn import(Repository { layer, .. }: &Repository, path: &Path) -> io::Result<bool
             .transpose()
     };
     let copied = copy();
-    // It is gone already if all went well.
+    // The draft is gone already if all went well.
     let _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty());
     copied.map(|done| done.is_some())
 }

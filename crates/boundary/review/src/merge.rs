@@ -9,13 +9,14 @@ use brig_versions::version::Version;
 
 use brig_base::git::Git;
 
+/// The outcome of a three-way merge.
 pub enum Merged {
     Clean(Content),
-    /// With git's markers, if both sides are texts.
+    /// The sides do not merge. If both are texts, this holds the result with git's conflict markers.
     Conflict(Option<Content>),
 }
 
-/// Makes in the host's file the change from `base` to `other`.
+/// Applies the change from `base` to `other` to the host's file.
 pub fn three_way(context: &Context, base: &Content, host: &Content, other: &Content) -> Merged {
     let same = |one: &Content, other: &Content| one.version.has_data_of(&other.version);
     let finish = |data: &Content| {
@@ -37,7 +38,8 @@ pub fn three_way(context: &Context, base: &Content, host: &Content, other: &Cont
     }
 }
 
-/// Each permission, and the owner, is the host's unless the other side has changed it.
+/// Gives `data` the merged mode: each permission, and the owner, is the host's unless the other side
+/// has changed it.
 fn with_merged_mode(mut data: Version, sides: [&Content; 3]) -> Version {
     let [base, host, other] = sides.map(|side| &side.version);
     let kind = |version: &Version| std::mem::discriminant(&version.state);
@@ -51,7 +53,8 @@ fn with_merged_mode(mut data: Version, sides: [&Content; 3]) -> Version {
     data.with_permissions(host.permissions() & !changed | other.permissions() & changed)
 }
 
-/// Returns the result, and whether it is clean. Nothing for what is no text, or without git.
+/// Runs `git merge-file`, and returns the result and whether it is clean. Returns `None` if a side is
+/// no text, or git is missing or fails.
 fn merge_texts(context: &Context, sides: [&Content; 3]) -> io::Result<Option<(Vec<u8>, bool)>> {
     let scratch = tempfile::tempdir()?;
     let base = sides[1];

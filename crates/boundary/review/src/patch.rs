@@ -13,12 +13,16 @@ use crate::change::{Change, Rename};
 
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// One file's part of a diff, as lines that are safe to print.
 #[derive(Default)]
 pub struct Patch {
     pub header: Vec<String>,
+    /// The lines of all the hunks, with their `@@` headers.
     pub hunks: Vec<String>,
     pub is_binary: bool,
+    /// The number of lines added.
     pub added: usize,
+    /// The number of lines removed.
     pub removed: usize,
 }
 
@@ -58,6 +62,7 @@ fn visible(line: &[u8]) -> String {
     line.utf8_chunks().map(spell).collect::<String>() + end
 }
 
+/// The patches for a change. There are two, as in git, where a file becomes a link or a link a file.
 pub fn of(Change { path, old, new, .. }: &Change) -> io::Result<Vec<Patch>> {
     let before = old.text()?;
     let after = new.text()?;
@@ -80,7 +85,7 @@ pub fn of_rename(Rename { from, to, .. }: &Rename) -> Patch {
     Patch { header, ..Patch::default() }
 }
 
-/// Split here, since the library would end a line at a lone carriage return too.
+/// Splits a text at newlines. The `similar` crate would end a line at a lone carriage return too.
 fn lines(text: &[u8]) -> Vec<&[u8]> {
     text.split_inclusive(|byte| *byte == b'\n').collect()
 }

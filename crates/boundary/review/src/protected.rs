@@ -20,7 +20,7 @@ use crate::merge::{self, Merged};
 use crate::review::Review;
 use brig_base::git::Git;
 
-/// Claude Code writes these keys of this file whenever the user allows something.
+/// Claude Code writes the `PERMISSION_KEYS` of this file whenever the user allows something.
 const LOCAL_SETTINGS: &str = ".claude/settings.local.json";
 const PERMISSION_KEYS: [&str; 4] = [
     "permissions",
@@ -34,25 +34,26 @@ const MAX_COMPARED: usize = 20;
 /// One layer of a partial review.
 pub(crate) struct Part {
     pub protection: Protection,
-    /// What its paths are shown below: nothing, or a repository that lies outside the project.
+    /// The prefix that its paths are shown with: empty for the project, or the path of a repository outside it.
     pub top: PathBuf,
-    /// For the host's tree, and for the guest's view of it.
+    /// The history's areas for the host's tree, and for the guest's view of it.
     pub areas: [Area; 2],
 }
 
 impl Part {
-    /// The path in this layer of one that is shown as `path`.
+    /// Converts a path as the user is shown it to one in this layer. Returns `None` if it belongs to another.
     pub fn inner<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.strip_prefix(&self.top).ok().filter(|inner| inner.is_relative())
     }
 }
 
 impl Review {
-    /// Tells the file server what it cannot see for itself. `settings` are the project's.
+    /// Writes for each layer what the file server must know to protect files, and cannot see for
+    /// itself. `settings` are the project's.
     pub fn write_settings(&self, settings: &Settings) -> Result<()> {
         let outer = self.git_directory.clone().zip(settings.git_directory.clone());
         let outer = outer.map(|(host, guest)| {
-            // A pattern for the project means nothing there, unless it turns everything off.
+            // The project's patterns mean nothing in the repository, except the one that turns protection off.
             let patterns =
                 Vec::from_iter(settings.patterns.iter().filter(|line| *line == "!*").cloned());
             (
@@ -71,10 +72,12 @@ impl Review {
         Ok(())
     }
 
+    /// Whether [`Review::write_settings`] has been run for this review.
     pub fn has_settings(&self) -> bool {
         base_directory(&self.project_layer()).join(settings::FILE).exists()
     }
 
+    /// Opens the layers of a partial review, the project's first.
     pub(crate) fn parts(&self) -> Result<Vec<Part>> {
         let outer = self.git_directory.clone().filter(|top| top.is_dir());
         let outer = outer.map(|top| (top, [Area::Git, Area::PendingGit]));
@@ -100,6 +103,7 @@ impl Review {
         is_blank(self.project_layer()) && is_blank(self.git_layer())
     }
 
+    /// As [`Review::changes`], for a partial review.
     pub(crate) fn partial_changes(&self, context: &Context, paths: &[PathBuf]) -> Result<Changes> {
         let mut changes = Changes::default();
         for mut part in if self.is_blank() { Vec::new() } else { self.parts()? } {
@@ -125,7 +129,8 @@ impl Review {
         let mut changes = Changes::default();
         let bases = journal::read(&protection.layer.top)?;
         let mut paths = touched(&protection.layer, &|_| false)?;
-        // What has passed to the host stays in the layer for a while, and so does a config that lacks its logins.
+        // A file that equals its base is no change. What has passed to the host stays in the layer for
+        // a while, and so does a config that lacks its logins.
         paths.retain(|path| {
             let is_base = |theirs: Content| {
                 theirs.state().tracked() == bases.get(path).copied().unwrap_or_default().tracked()
@@ -170,7 +175,8 @@ impl Review {
                     }
                 }
             };
-            // A removed directory is one entry of the layer.
+            // A removed directory is one entry of the layer, so a file that was in it takes its time
+            // from that entry.
             let entry = path
                 .ancestors()
                 .find_map(|above| Stamp::of(protection.layer.upper.find(above)?).ok());
@@ -183,7 +189,7 @@ impl Review {
         mark_blocked(&protection.layer, &mut changes).map(|()| changes)
     }
 
-    /// Those of `paths` that an installed package has brought along, as many do a `.vscode`.
+    /// Returns those of `paths` that came with an installed package. Many packages have a `.vscode`, for example.
     fn in_packages<'a>(
         &self,
         context: &Context,
@@ -197,7 +203,7 @@ impl Review {
         let nested = Vec::from_iter(paths.filter_map(above));
         let ignored = self.ignored(context, layer, nested.iter().map(|(_, directory)| directory));
         let is_package = |directory: &PathBuf| {
-            // An ignored worktree or clone is one in which work is done.
+            // An ignored worktree or clone is no package, since work is done in it.
             let has_repository = |top: &Path| {
                 top.file_name().is_some() && layer.open_path(&top.join(".git")).is_ok()
             };
@@ -236,7 +242,7 @@ impl Review {
         Ok(())
     }
 
-    /// The pending files that the commit which is checked out has as the guest left them.
+    /// The pending files of a partial review that the guest has committed: `HEAD` has them as the guest left them.
     pub fn committed<'a>(&self, context: &Context, changes: &'a Changes) -> Vec<&'a Path> {
         let Some(git) = Git::at(context, &self.project).filter(|_| self.is_partial) else {
             return Vec::new();
@@ -283,7 +289,8 @@ impl Review {
     }
 }
 
-/// A directory names what is in it only if it is protected itself, or `.` would name everything.
+/// Whether the user has named `path`. A named directory covers what is in it only if it is protected
+/// itself, since `.` would otherwise name everything.
 fn is_named(protection: &Protection, path: &Path, named: &[PathBuf]) -> bool {
     let covers = |named: &PathBuf| {
         named == path

@@ -1,4 +1,4 @@
-//! Reads the refs that the guest has written, from the layer, so it need not be running.
+//! Reads the refs that the guest has written. They come from the layer, so the guest need not be running.
 
 use std::collections::BTreeMap;
 use std::io::{self, Result};
@@ -54,7 +54,7 @@ fn refs_in(layer: &Layer, directory: &Path) -> Result<Vec<Ref>> {
     }
     named
         .extend(packed_refs(&own_text(layer, &directory.join("packed-refs"))?.unwrap_or_default()));
-    // These override the packed ones.
+    // Loose refs override the packed ones.
     loose_refs(layer, directory, "refs".as_ref(), &mut named)?;
     loose_refs(layer, directory, HEAD.as_ref(), &mut named)?;
 
@@ -69,7 +69,7 @@ fn refs_in(layer: &Layer, directory: &Path) -> Result<Vec<Ref>> {
     Ok(all.map(|(name, id)| Ref { name, id: id.to_ascii_lowercase() }).collect())
 }
 
-/// Each name with its id.
+/// Parses the text of a `packed-refs` file into each ref's name and id.
 pub(crate) fn packed_refs(text: &str) -> impl Iterator<Item = (String, String)> {
     let lines = text.lines().filter_map(|line| line.split_once(' '));
     lines

@@ -13,22 +13,24 @@ use crate::patch;
 use crate::review::Review;
 use brig_base::git::Git;
 
+/// A git repository in one of a review's layers.
 pub struct Repository {
     pub layer: Rc<Layer>,
-    /// Its directory in the layer.
+    /// Its git directory, as a path in the layer.
     pub top: PathBuf,
     /// Where the host's git runs for it.
     directory: PathBuf,
-    /// As `top`, but empty for the project's own.
+    /// The same as `top`, but empty for the project's own repository.
     pub name: PathBuf,
 }
 
+/// Whether `path` is a `.git` or lies below one.
 pub fn is_in_git(path: &Path) -> bool {
     path.iter().any(|name| name == ".git")
 }
 
 impl Repository {
-    /// Nothing if the host has no such repository, or no git.
+    /// The host's git for this repository. `None` if the host has no such repository, or no git.
     pub fn git<'a>(&'a self, context: &'a Context) -> Option<Git<'a>> {
         Git::at(context, &self.directory)
             .filter(|_| self.name.file_name().is_some() || self.directory.join(".git").exists())
@@ -36,7 +38,7 @@ impl Repository {
 }
 
 impl Review {
-    /// The project's own comes first.
+    /// The repositories whose work can be imported, the project's own first. A partial review has none.
     pub(crate) fn repositories(&self) -> Result<Vec<Repository>> {
         if self.is_partial {
             return Ok(Vec::new());

@@ -13,20 +13,23 @@ use serde::{Deserialize, Serialize};
 const FORMAT: Format = Format { version: 1, advice: "mend that file" };
 const FILE: &str = "review.json";
 
+/// A sandbox's review, as stored in `review.json`. Its layers hold the pending changes.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Review {
     pub project: PathBuf,
     /// The repository of a worktree or a submodule, which has a layer of its own.
     pub git_directory: Option<PathBuf>,
-    /// The guest has a fixed view.
+    /// Whether the guest has a fixed view of the project, as under `--snapshot`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: bool,
     /// The `--hide` patterns. No copy is kept of what they cover.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hide: Vec<String>,
-    /// Only the changes of protected files go to its layers.
+    /// Whether only the changes of protected files go to its layers, as they do without `--review`.
+    /// Such a review is called partial.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_partial: bool,
+    /// The review's directory.
     #[serde(skip)]
     pub(crate) top: PathBuf,
 }
@@ -50,6 +53,7 @@ impl Review {
             || names.next().is_some_and(|name| [CONTENTS, SERVED].map(Path::new).contains(&name))
     }
 
+    /// Reads the review in the directory `top`. Returns `None` if there is none.
     pub fn load(top: PathBuf) -> Result<Option<Review>> {
         let path = top.join(FILE);
         Ok(FORMAT.read(&path)?.map(|review| Review { top, ..review }))
@@ -64,6 +68,7 @@ impl Review {
         files::remove_tree(&self.top).or_cannot("remove the sandbox's changes")
     }
 
+    /// The directory of the layer over the project.
     pub fn project_layer(&self) -> PathBuf {
         self.top.join("project")
     }
@@ -73,6 +78,7 @@ impl Review {
         self.top.join("staged")
     }
 
+    /// The directory of the layer over a repository that lies outside the project.
     pub fn git_layer(&self) -> PathBuf {
         self.top.join("git")
     }
@@ -113,6 +119,7 @@ impl Review {
         Ok(())
     }
 
+    /// Opens the layer over the project.
     pub fn layer(&self) -> Result<Layer> {
         open(&self.project_layer(), &self.project)
     }

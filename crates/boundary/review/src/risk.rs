@@ -13,16 +13,19 @@ use brig_versions::state::State;
 
 use crate::change::Change;
 
-/// The most pressing first.
+/// How a change could run a program. The variants are in order, the most pressing first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Risk {
     Hook,
     GitSetting,
+    /// A link that may lead out of the project.
     OutsideLink,
+    /// A file that a tool on the host, such as an editor, reads its settings from.
     ToolSetting,
     Ci,
     BuildScript,
+    /// A file that has become executable.
     Executable,
 }
 
@@ -36,8 +39,9 @@ impl From<Kind> for Risk {
     }
 }
 
-/// Lines of a `.gitignore`, which match at any depth and in any letter case. These run only on the user's
-/// own command, so they are not among the protected files.
+/// The names of CI files and build scripts, as lines of a `.gitignore` that match at any depth and in
+/// any letter case. Those run only on the user's own command, so they are not among the protected
+/// files.
 const NAMES: [(Risk, &str); 2] = [
     (
         Risk::Ci,
@@ -71,7 +75,7 @@ fn by_name(matchers: &[(Risk, Gitignore)], path: &Path) -> Option<Risk> {
     matchers.iter().find(|(_, names)| covers(names)).map(|(risk, _)| *risk)
 }
 
-/// For a file outside any repository's directory. What cannot be read counts as risky.
+/// The risk of a change to a file outside any git directory. What cannot be read counts as risky.
 pub(crate) fn of_file(Change { path, old, new, .. }: &Change) -> Option<Risk> {
     let is_executable =
         |content: &Content| matches!(content.state(), State::File { is_executable: true, .. });
@@ -91,15 +95,16 @@ pub(crate) fn of_file(Change { path, old, new, .. }: &Change) -> Option<Risk> {
     }
 }
 
-/// Installed packages and build output are full of scripts and executables, so of the files that git
-/// ignores only those at the project's top are listed with the rest.
+/// Whether `path` is directly in the project, or is below a risky name that is. Of the risky files that
+/// git ignores, only these are listed with the rest, since installed packages and build output are full
+/// of scripts and executables.
 pub(crate) fn is_at_top(path: &Path) -> bool {
     path.iter().count() == 1
         || by_name(&AT_TOP, path).is_some()
         || names::of_path(path).is_some_and(|(_, at)| at == 0)
 }
 
-/// For a hook or a setting in a repository's directory.
+/// The risk of a change to a hook or a setting in a git directory.
 pub(crate) fn of_git_setting(Change { path, old, new, .. }: &Change) -> Option<Risk> {
     let text = |content: &Content| content.text().ok().flatten();
     if path.iter().any(|name| name == "hooks") {

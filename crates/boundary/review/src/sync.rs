@@ -9,11 +9,12 @@ use crate::change::{self, Changes};
 use crate::review::Review;
 
 impl Review {
-    /// Fails on a conflict, unless `markers` is set: then one between texts gets git's markers in the
-    /// guest's file, and any other stays as it is. Returns the guest's files that took an edit of
-    /// the host's. The caller then has the layer drop the files that no longer differ.
+    /// Merges the host's edits into the guest's files, and takes a new base. Fails on a conflict,
+    /// unless `markers` is set: then one between texts gets git's markers in the guest's file, and any
+    /// other stays as it is. Returns the guest's files that took an edit of the host's. The caller then
+    /// has the layer drop the files that no longer differ.
     ///
-    /// The files come before the base. If it is cut short, merging them again changes nothing.
+    /// The files are written before the base. If a sync is cut short, merging them again changes nothing.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn sync(
         &self,
@@ -31,7 +32,7 @@ impl Review {
         let layer = self.layer()?;
         let mut bases = NewBases::new();
         let mut merged = Vec::new();
-        // Removals first, since a file may give way to a directory.
+        // Removals come first, since a directory may replace a file.
         for removals in [true, false] {
             for (path, sides) in &changes.sides {
                 let new = match changes.file(path) {

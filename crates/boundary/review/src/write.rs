@@ -22,11 +22,13 @@ use crate::change::Change;
 use crate::git_role::{Role, role};
 use crate::history::step::Area;
 
-/// The name under which a file is written, in its own directory.
+/// The temporary name under which a file is written, in the directory that it is meant for.
 pub const DRAFT: &str = ".brig-apply";
 
+/// How the modes of written files and directories are chosen.
 #[derive(Clone, Copy, PartialEq)]
 pub enum NewModes {
+    /// Each gets exactly the mode of its version, as an undo needs.
     Exact,
     /// What is new gets its mode less the umask.
     Masked,
@@ -37,15 +39,16 @@ pub enum NewModes {
 pub enum Method {
     /// Only its mode or its attributes change.
     Metadata,
-    /// It is large, so only these ranges are written, in place.
+    /// The file is large, so only these ranges are written, in place.
     Patch(Vec<Range<u64>>),
     /// The history gives up the file that it has kept, which costs no copy and keeps the file's time.
     MoveBack,
-    /// A copy takes its place. That has a new time, so that no build takes the file for unchanged.
+    /// A copy replaces the file. The copy has a new time, so that no build takes the file for unchanged.
     Replace,
 }
 
 impl Method {
+    /// Chooses the method for a change.
     pub fn of(Change { path, old, new, .. }: &Change) -> Method {
         let is_large = [old, new].iter().any(|side| side.version.stamp.size > MAX_TEXT);
         let is_own =
@@ -160,12 +163,12 @@ fn while_writable<'a>(
     done
 }
 
-/// `changes` are sorted by path, and each one's `old` is what was there a moment ago.
+/// Makes `changes` in `tree`. They are sorted by path, and each one's `old` is what was there a moment ago.
 pub fn run(tree: &OwnedFd, changes: &[Change], modes: NewModes) -> brig_base::Result<()> {
     if changes.is_empty() {
         return Ok(());
     }
-    // The guest may have opened a read-only directory for its change, and closed it again.
+    // The guest may have made a read-only directory writable for its change, and then read-only again.
     let parents: BTreeSet<_> = changes.iter().filter_map(|change| change.path.parent()).collect();
     let is_changed =
         |path: &Path| changes.binary_search_by(|change| change.path.as_path().cmp(path)).is_ok();
@@ -198,14 +201,14 @@ fn make(tree: &OwnedFd, changes: &[Change], modes: NewModes) -> brig_base::Resul
     let chmod = |path: &Path, mode: u32| -> Result<()> {
         directory::chmod(tree, path, Mode::from_raw_mode(mode as _))
     };
-    // A directory that changes may be closed, so it is open until its entries are done.
+    // A directory that changes may deny its owner access, so it gets full access until its entries are done.
     let is_closed = |change: &&Change| {
         is_directory(&change.old.version) && change.old.version.permissions() & 0o700 != 0o700
     };
     each(&mut changes.iter().filter(is_closed), &|change| {
         chmod(&change.path, change.old.version.permissions() | 0o700)
     })?;
-    // Removals first, since a file may give way to a directory.
+    // Removals come first, since a directory may replace a file.
     each(&mut changes.iter().rev(), &|change @ Change { old, new, .. }| {
         let gives_way =
             new.version.is_absent() || is_directory(&old.version) != is_directory(&new.version);
@@ -241,7 +244,8 @@ fn check_unchanged(tree: &OwnedFd, Change { path, old, .. }: &Change) -> Result<
 
 fn remove(tree: &OwnedFd, change: &Change) -> Result<()> {
     if change.old.state() == State::Directory {
-        // One that still holds something stays. If a file is to take its place, that reports it.
+        // A directory that still holds a file stays. If a file is to take its place, writing that
+        // reports the error.
         let _ = remove_if_empty(tree, &change.path);
         return Ok(());
     }
@@ -308,6 +312,6 @@ fn write(
         check_unchanged(tree, change)?;
         Ok(rustix::fs::renameat(&parent, DRAFT, &parent, name)?)
     };
-    // One that stays is removed by the next attempt.
+    // A draft that cannot be removed here is removed by the next attempt.
     replace().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, DRAFT, AtFlags::empty()))
 }

@@ -1,7 +1,7 @@
 //! Finds the version of a file that the guest's change was made to.
 //!
-//! That is the one that the review began with, unless the guest has since read a newer one of the host's.
-//! It may have read several, and built on any, so the one nearest to its own counts.
+//! That is the version that the review began with, unless the guest has since read a newer one of the
+//! host's. It may have read several, and built on any, so the one most like its own file counts.
 
 use std::collections::HashMap;
 use std::io::Result;
@@ -19,17 +19,18 @@ use brig_versions::version::Version;
 
 use crate::patch;
 
-/// How much more than their data two files may cost in [`Ancestors::has_older_digest`].
+/// How many bytes of holes [`Ancestors::has_older_digest`] is willing to hash, beyond the two files' data.
 const MAX_HOLES: u64 = 1 << 30;
-/// Of the versions that the guest has read, the newest so many are compared with its own.
+/// How many of the versions that the guest has read are compared with its own file. The newest are taken.
 const MAX_COMPARED: usize = 16;
 
+/// Finds the merge base for each file that the guest has changed in a layer.
 pub struct Ancestors<'a> {
     layer: &'a Layer,
     replaced: Bases,
     seen: Seen,
     earlier: HashMap<PathBuf, Vec<Option<Entry>>>,
-    /// The guest's branch no longer follows the host's.
+    /// Whether the guest has its own work in the repository, so that its branch does not follow the host's.
     is_git_held: bool,
 }
 
@@ -48,6 +49,7 @@ impl<'a> Ancestors<'a> {
         self.replaced.get(path).copied().unwrap_or_default().tracked()
     }
 
+    /// The merge base for `path`, given the host's file and the guest's.
     pub fn of(&self, path: &Path, host: &Content, theirs: &Content) -> Result<Content> {
         let Some(base) = &self.layer.base else { return Ok(self.by_journal(path, host)) };
         let entry = base.manifest.find(path)?.map(|(entry, _)| entry);
@@ -67,7 +69,7 @@ impl<'a> Ancestors<'a> {
             let is_in_git = self.is_git_held
                 && matches!(earlier.as_ref().or(entry.as_ref()), Some(Entry::Tracked(..)));
             let older = content(earlier.as_ref());
-            // Or it began the change before the base moved on.
+            // The earlier version is also the base if the guest began its change before the base moved on.
             if is_in_git && is_own(&older) || older.state() == replaced && first.state() != replaced
             {
                 return Ok(older);
@@ -108,7 +110,8 @@ impl<'a> Ancestors<'a> {
         newest.is_some_and(|newest| !newest.has_data_of(&base.version))
     }
 
-    /// For an ignored file, and a review of an older release. The journal has only a digest.
+    /// Finds the merge base from the journal, for an ignored file or a review of an older release. The
+    /// journal has only a digest, so the base has bytes only if the host's file is still that version.
     pub fn by_journal(&self, path: &Path, host: &Content) -> Content {
         let replaced = self.replaced(path);
         match host.state() == replaced

@@ -29,9 +29,10 @@ use brig_base::git::Git;
 const MAX_ENTRIES: usize = 500_000;
 /// The most that a snapshot copies of what git does not hold.
 const MAX_COPIED: u64 = 4 << 30;
-/// A file that is newer than this could change again, and keep its stamp.
+/// A file that changed less than this long ago could change again within one clock tick, and keep its stamp.
 const TICK: Duration = Duration::from_millis(20);
 
+/// Walks a host directory to make the entries of a base's manifest.
 pub struct Scanner<'a> {
     context: &'a Context,
     review: &'a Review,
@@ -43,13 +44,14 @@ pub struct Scanner<'a> {
     prunes: bool,
     store: Store,
     objects: Objects,
-    /// Each with its index's stamp.
+    /// The files in git's indexes, each with the stamp of the index that lists it.
     tracked: HashMap<PathBuf, (git_index::Entry, Stamp)>,
     ignored: HashSet<PathBuf>,
     copied: u64,
 }
 
 impl<'a> Scanner<'a> {
+    /// Scans the host directory `root`. An entry of `previous` is reused where the file's stamp still matches.
     pub fn run(
         context: &'a Context,
         review: &'a Review,
@@ -150,7 +152,7 @@ impl<'a> Scanner<'a> {
         Ok(entries.into_iter().collect())
     }
 
-    /// Nothing for a file that has just gone.
+    /// Makes the entry for a file or link. Returns `None` if it has just been removed.
     fn file(&mut self, parent: &OwnedFd, name: &OsStr, path: &Path) -> Result<Option<Entry>> {
         let Ok(status) = rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) else {
             return Ok(None);
@@ -163,7 +165,8 @@ impl<'a> Scanner<'a> {
         if let Some(known) = self.previous.get(path).filter(is_reusable) {
             return Ok(Some(known.clone()));
         }
-        // Line ends and most other conversions show in the size.
+        // The blob must hold the file's very bytes. Converted line ends, and most other conversions,
+        // change the size.
         if let Some((entry, index)) = self.tracked.get(path)
             && entry.is_clean(&stamp, index)
             && stamp.size <= MAX_BLOB
@@ -193,7 +196,8 @@ impl<'a> Scanner<'a> {
         {
             Ok(mut version) => {
                 if is_recent {
-                    // No file of the host's has this stamp, so the copy is what is served.
+                    // The file could change and keep its stamp. With inode 0 no host file matches, so
+                    // the copy is served.
                     version.stamp.inode = 0;
                 }
                 Ok(Some(Entry::saved(version)))
@@ -227,7 +231,7 @@ impl<'a> Scanner<'a> {
         self.tracked.extend(plain.map(|entry| (top.join(&entry.path), (entry, index))));
     }
 
-    /// Also keeps the objects that the index names.
+    /// Returns the entries and the stamp of the index of the worktree at `top`, and keeps its repository's objects.
     fn read_index(&mut self, top: &Path) -> io::Result<(Vec<git_index::Entry>, Stamp)> {
         let follow = |file: &Path, prefix: &str| {
             let text = String::from_utf8(self.read(file).ok()?.0).ok()?;
@@ -240,7 +244,7 @@ impl<'a> Scanner<'a> {
         Ok((git_index::parse(&bytes).ok_or(io::ErrorKind::InvalidData)?, stamp))
     }
 
-    /// Returns the name that they are kept under.
+    /// Keeps the git objects in the directory `path`, and returns the name that they are kept under.
     fn keep_objects(&mut self, path: &Path) -> io::Result<String> {
         let held = self.open_path(path)?;
         let name = Digest::of(path.as_os_str().as_encoded_bytes()).hex()[..16].to_owned();
@@ -257,7 +261,8 @@ impl<'a> Scanner<'a> {
         Ok((files::read_limited(reopen(&file)?, git_index::MAX_SIZE)?, Stamp::of(&file)?))
     }
 
-    /// A guest may have written the files that lead here, so only what is shared with it is reached.
+    /// Opens `path` only if it is in the project or its repository, since a guest may have written the
+    /// `.git` or `commondir` file that names it.
     fn open_path(&self, path: &Path) -> io::Result<OwnedFd> {
         let mut shared = [&self.review.project].into_iter().chain(&self.review.git_directory);
         if !shared.any(|top| path.starts_with(top)) {

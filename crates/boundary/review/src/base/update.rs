@@ -23,11 +23,13 @@ use crate::review::Review;
 /// The new base of each of some paths.
 pub type NewBases = BTreeMap<PathBuf, Content>;
 
+/// Whether an update of the base scans the project again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rescan {
     No,
+    /// Scan again. The objects that the host has pruned are dropped, unless the guest has work in the repository.
     Yes,
-    /// The objects that the host has pruned are kept, since discarded commits may come back.
+    /// Scan again, but keep the objects that the host has pruned, since discarded commits may come back.
     KeepingObjects,
 }
 
@@ -41,7 +43,8 @@ impl Review {
         self.update_base(context, Rescan::Yes, NewBases::new()).map(|()| true)
     }
 
-    /// Keeps the objects that the host has added since, which the guest may come to build on.
+    /// Keeps the git objects that the host has added since the base was taken, as the guest may come to
+    /// build on them.
     pub fn keep_objects(&self) -> Result<()> {
         let (mut layer, top) = self.repository_layer()?;
         let (path, Some(mut base)) = (top.join("objects"), layer.base.take()) else {
@@ -62,6 +65,7 @@ impl Review {
             .or_cannot("read the sandbox's repository")
     }
 
+    /// Writes a new manifest, in which each path of `given` has that content as its base.
     #[tracing::instrument(level = "debug", skip_all)]
     pub(crate) fn update_base(
         &self,
@@ -103,9 +107,9 @@ impl Review {
         header.seen.retain(|(path, _)| !bases.contains_key(Path::new(path)));
         let mut finish = || {
             let store = Store::open(&layer.top, CONTENTS)?;
-            // Backwards, so that a directory is empty by the time that it is to go.
+            // The paths go in reverse order, so that a directory is empty by the time that it is to be removed.
             for (path, content) in bases.iter().rev() {
-                // One that has changed meanwhile is known by its digest, which makes a conflict of it.
+                // A file that has changed meanwhile is recorded by its digest alone, so it will show as a conflict.
                 let kept = content.kept_in(&store).or_else(|error| match error.kind() {
                     io::ErrorKind::InvalidData => Ok(content.clone()),
                     _ => Err(error),
@@ -121,8 +125,8 @@ impl Review {
     }
 }
 
-/// The new bases of the paths where the host has all that the guest did. One that the guest only
-/// put back is marked for the layer to drop, so that the host's file shows again.
+/// Returns the new bases of the paths where the host has all that the guest did. A file that the guest
+/// only put back to its base is marked for the layer to drop, so that the host's file shows again.
 pub fn settle(layer: &Layer, changes: &Changes) -> io::Result<NewBases> {
     let mut bases = NewBases::new();
     for (path, sides) in changes.sides.iter().filter(|(path, _)| changes.file(path).is_none()) {
@@ -143,7 +147,8 @@ fn read(layer: &Layer) -> io::Result<(Header, Entries)> {
     Ok((Header { seen: seen.collect(), seen_from, ..manifest.header.clone() }, manifest.entries()?))
 }
 
-/// Also deletes what nothing names any more, if it is from before the second `began`.
+/// Writes the manifest, and deletes the stored files that it does not name and that are older than
+/// `began`, in seconds since the epoch.
 fn write(layer: &Layer, header: &Header, entries: &Entries, began: i64) -> io::Result<()> {
     Manifest::write(&layer.base_directory, header, entries)?;
     let all = entries.values().chain(header.earlier.iter().flat_map(|(_, entry)| entry));
@@ -159,7 +164,8 @@ fn write(layer: &Layer, header: &Header, entries: &Entries, began: i64) -> io::R
     Store::open(&layer.top, SERVED)?.retain(began, |name| name == "empty")
 }
 
-/// Remembers what the `old` entries had where the `new` ones differ: for each path, the first such and the last.
+/// Adds to `header.earlier` what the `old` entries had where the `new` ones differ. Each path keeps
+/// only its first and its latest earlier entry.
 fn add_earlier(header: &mut Header, old: &Entries, new: &Entries) {
     let file = |entries: &Entries, path: &Path| {
         entries.get(path).filter(|entry| entry.stamp().is_some()).cloned()

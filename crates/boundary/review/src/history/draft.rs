@@ -26,10 +26,10 @@ use crate::change::Change;
 use crate::write::Method;
 
 pub(super) const DRAFTS: &str = "drafts";
-/// What the user's own verbs keep is never refused, so it does not count against the limit.
+/// The bin for what brig's own verbs keep. That is never refused, so it does not count against the limit.
 const OWN: Bin = Bin::links(Worth::Users);
 
-/// Dropped before it is added, it is deleted.
+/// A step that is being put together. It is deleted if it is dropped before `History::add` has taken it.
 pub struct Draft {
     sandbox: String,
     kind: Kind,
@@ -40,7 +40,7 @@ pub struct Draft {
 }
 
 impl History {
-    /// The caller holds the sandbox's lock.
+    /// Begins a step of `sandbox`. The caller holds the sandbox's lock.
     pub(crate) fn draft(&self, sandbox: &str, kind: Kind) -> Result<Draft> {
         let path = self.top.join(DRAFTS).join(sandbox);
         let make = || -> io::Result<_> {
@@ -61,12 +61,13 @@ impl History {
         make().or_cannot(format_args!("write {}", path.display()))
     }
 
+    /// Makes `draft` the newest step. It counts as unfinished until `Step::mark_finished`.
     pub(crate) fn add(&self, draft: Draft) -> Result<Step> {
         let number = self.next_number()?;
         let name =
             StepName { sandbox: draft.sandbox.clone(), number, kind: draft.kind, run: number };
         let add = || -> io::Result<()> {
-            // What is replaced next must not be lost with the power.
+            // The step is synced first, so that a power cut cannot lose the files that are about to be replaced.
             directory::sync(&draft.keeper.step)?;
             let path = name.path();
             let (parent, last) = directory::split(&path)?;
@@ -97,7 +98,8 @@ impl Draft {
             .try_for_each(|(_, log)| log.append(record).map(drop))
     }
 
-    /// Returns the change with its bytes in the step, where nobody can alter them.
+    /// Records a change with copies of both sides. Returns it with its bytes in the step, where nobody
+    /// can alter them.
     pub(crate) fn record_copies(&mut self, area: Area, change: &Change) -> io::Result<Change> {
         let [old, new] = self.copy_both((area, LOG), &change.path, [&change.old, &change.new])?;
         Ok(Change::new(&change.path, old, new))
@@ -115,7 +117,7 @@ impl Draft {
         self.copy_both((area, BASES), path, base).map(drop)
     }
 
-    /// Records that the guest's file `own` is dropped, and so leaves it the `base`.
+    /// Records that the guest's file `own` is discarded, after which the guest sees `base`.
     pub(crate) fn record_dropped(
         &mut self,
         area: Area,

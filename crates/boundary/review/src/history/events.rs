@@ -40,12 +40,14 @@ impl Shape {
     }
 }
 
+/// Something that a step did to a tree.
 pub enum Event {
-    /// With the segment's number in its [`Logs`].
+    /// A segment began at this path. The number is the segment's in its [`Logs`].
     Segment(PathBuf, u32),
     Moved(Box<Moved>),
 }
 
+/// A rename of a file or a whole directory.
 pub struct Moved {
     pub from: PathBuf,
     pub to: PathBuf,
@@ -56,7 +58,7 @@ pub struct Moved {
 struct Entry {
     step: u32,
     begin: Position,
-    /// Absent if the file server ended while the guest was writing.
+    /// The position of the last record. `None` if the file server ended while the guest was writing.
     end: Option<Position>,
     shapes: [Shape; 2],
 }
@@ -68,13 +70,15 @@ pub struct Logs<'a> {
     name: &'a str,
     entries: Vec<Entry>,
     overwritten: HashMap<u32, Vec<Range<u64>>>,
-    /// By a hash of a kept file's path, the segment of the last undo that put it in the project.
+    /// For each kept file that an undo put back in the project, the segment of the last such undo. The
+    /// key is a hash of the kept file's path.
     restored: HashMap<u64, u32>,
     open: RefCell<HashMap<u32, Reader>>,
 }
 
 impl<'a> Logs<'a> {
-    /// `name` is that of the log. The events are in the order in which they began.
+    /// Reads the log called `name` that each of `steps` has for `area`. The events are in the order in
+    /// which they began.
     pub fn read(steps: &'a [Step], area: Area, name: &'a str) -> Result<(Logs<'a>, Vec<Event>)> {
         let (entries, overwritten, restored, open) = Default::default();
         let mut logs = Logs { steps, area, name, entries, overwritten, restored, open };
@@ -164,11 +168,12 @@ impl<'a> Logs<'a> {
         self.restored.get(&self.restored.hasher().hash_one(kept.as_os_str())).copied()
     }
 
+    /// The segments in which an undo put a kept file back in the project.
     pub fn restored(&self) -> impl Iterator<Item = u32> {
         self.restored.values().copied()
     }
 
-    /// The segment as it was recorded.
+    /// Loads the segment with this number, as it was recorded.
     pub fn segment(&self, number: u32) -> Result<Segment> {
         let entry = &self.entries[number as usize];
         let mut open = self.open.borrow_mut();
@@ -197,7 +202,8 @@ impl<'a> Logs<'a> {
             Some(end) => (load(end)?.0, None::<SystemTime>),
             None => (Version::stamped(Stamp::default()).into(), Some(reader.modified()?)),
         };
-        // The removal failed, so the file server gave up its link.
+        // The kept link is gone but the file is unchanged: its removal failed, and the file server
+        // deleted the link.
         if kept == Kept::Whole
             && !before.is_kept()
             && before.version.stamp.has_data_of(&after.version.stamp)
@@ -214,7 +220,7 @@ impl<'a> Logs<'a> {
     }
 }
 
-/// A version whose bytes `step` has in its store.
+/// Pairs `version` with its bytes in the store of `step`, if they are there.
 pub fn stored(step: &Step, area: Area, version: Version) -> Content {
     let area = if step.kind == Kind::Run { area.name() } else { "" };
     let path =
@@ -225,7 +231,7 @@ pub fn stored(step: &Step, area: Area, version: Version) -> Content {
     }
 }
 
-/// A version of `step`'s with its bytes.
+/// Pairs a version that `step` recorded with its bytes, and says how they were kept.
 pub fn content(
     step: &Step,
     version: Version,

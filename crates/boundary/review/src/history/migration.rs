@@ -15,9 +15,10 @@ use super::step::{Area, INCOMPLETE, Kind};
 use super::store::{FILE, History, STEPS};
 
 const FIRST_FORMAT: brig_base::Format = brig_base::Format { version: 1, advice: "mend that file" };
-/// Version 1 marked a step that lacked no record.
+/// The file by which version 1 marked a step that lacked no record.
 const COMPLETE: &str = "complete";
 
+/// A sandbox's history in version 1 of the format, read in order to move it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SandboxHistory {
@@ -27,13 +28,13 @@ pub struct SandboxHistory {
     dropped: u64,
     #[serde(skip)]
     top: PathBuf,
-    /// Each with its number in version 1, and its directory.
+    /// The steps, each with its number in version 1, its directory and its new name.
     #[serde(skip)]
     steps: Vec<(u64, PathBuf, StepName)>,
 }
 
 impl SandboxHistory {
-    /// `directory` is the sandbox's.
+    /// Reads the history in the sandbox's `directory`. Returns `None` if it has none.
     pub fn load(directory: &Path, sandbox: &str) -> Result<Option<SandboxHistory>> {
         let top = directory.join("history");
         let read = || -> io::Result<_> {
@@ -57,7 +58,7 @@ impl SandboxHistory {
         read().or_cannot(format_args!("read {}", top.display()))
     }
 
-    /// The new number for a checkpoint's first step, if it has one of version 1.
+    /// Converts the number of a checkpoint's first step from version 1. A number that is converted already stays.
     pub fn renumber(&self, first: u64) -> u64 {
         match self.steps.iter().find(|(number, ..)| *number >= first) {
             _ if first > u32::MAX.into() => first,
@@ -67,7 +68,8 @@ impl SandboxHistory {
         }
     }
 
-    /// It can be run again if it is cut short.
+    /// Moves the steps into the project's `history`, and deletes the old directory. It can be run again
+    /// if it is cut short.
     pub fn move_to(self, history: &mut History) -> Result<()> {
         history.note_git_directory(self.git_directory.as_deref())?;
         let each = |(_, old, name): &(u64, PathBuf, StepName)| -> io::Result<()> {
@@ -90,7 +92,7 @@ impl SandboxHistory {
     }
 }
 
-/// A step's directory was named `<number>-<seconds>-<kind>`.
+/// Parses the name of a step's directory in version 1, which is `<number>-<seconds>-<kind>`.
 fn parse(entry: &fs::DirEntry, sandbox: &str) -> Option<(u64, PathBuf, StepName)> {
     let name = entry
         .file_name()

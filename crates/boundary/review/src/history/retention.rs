@@ -1,4 +1,5 @@
-//! Drops the steps that are past their week. Within it, only the file server's rules let anything go.
+//! Drops the steps that are more than a week old. A newer step loses files only by the file server's
+//! rules for making room.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -16,7 +17,7 @@ use rustix::fs::{AtFlags, Mode};
 use super::step::{Kind, Step};
 use super::store::{History, SCRATCH};
 
-/// Of each sandbox that still exists, this many steps stay past their week, within that size.
+/// Each sandbox that still exists keeps up to this many steps past their week, within `OLD_BYTES`.
 const OLD_STEPS: usize = 20;
 const OLD_BYTES: u64 = 4 << 30;
 /// A sparse file in an old step, whose length is the room that the step takes.
@@ -38,7 +39,7 @@ impl Step {
 }
 
 impl History {
-    /// Keeps every step from the number `needed_from` on. `sandboxes` are those that still exist.
+    /// Deletes old steps, but none from the number `needed_from` on. `sandboxes` are those that still exist.
     pub fn prune(&mut self, needed_from: u64, sandboxes: &HashSet<&str>) -> Result<()> {
         let mut kept = HashMap::<String, (usize, u64)>::new();
         let mut old = Vec::new();
@@ -81,7 +82,7 @@ impl History {
                 if held.try_lock().is_err() {
                     return Ok(false);
                 }
-                // It is moved away first, so that no half of a step is ever read. That needs no room.
+                // The step is moved aside first, so that a half-deleted one is never read. A rename needs no room.
                 let path = step.path();
                 let aside = top.join(format!("{SCRATCH}{}", step.number));
                 let (sandbox, name) = directory::split(&path)?;
@@ -91,7 +92,7 @@ impl History {
                     rustix::fs::CWD,
                     &aside,
                 )?;
-                // It stays if it has other steps.
+                // This fails, and the sandbox's directory stays, if it has other steps.
                 let _ = rustix::fs::unlinkat(&self.steps, sandbox, AtFlags::REMOVEDIR);
                 files::remove_tree(&aside).map(|()| true)
             };
@@ -108,7 +109,7 @@ impl History {
                 files::remove_tree(&entry.path()).or_log("remove what a killed command left");
             }
         }
-        // The steps go first, since on a full disk that makes the room to say so.
+        // `dropped` is written after the deletion, since on a full disk that makes the room for it.
         (newest > 0)
             .then(|| self.update(|stored| stored.dropped = stored.dropped.max(newest)))
             .transpose()

@@ -18,10 +18,11 @@ const SLACK: Duration = Duration::from_millis(50);
 pub struct Segment {
     pub before: Content,
     pub after: Content,
-    /// Which of the steps that were read it began in.
+    /// The step that it began in, as an index into the steps that were read.
     pub step: u32,
     /// Where the version before was kept, below the directory of steps, if it is no longer there.
     pub missing: Option<PathBuf>,
+    /// How the version before was kept.
     pub(super) kept: Kept,
     /// When the file server last wrote, if it ended before it could say how the guest left the file.
     pub(super) last_write: Option<SystemTime>,
@@ -30,15 +31,15 @@ pub struct Segment {
 /// How the version before a segment was kept, which tells what the segment did to the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kept {
-    /// Its bytes did not change.
+    /// Only metadata was kept, since the file's bytes did not change.
     Metadata,
-    /// It was put aside as it was.
+    /// The file was put aside as it was.
     Whole,
-    /// It may have been written in place.
+    /// The file was copied, so it may have been written in place.
     Copied,
 }
 
-/// For each path, the oldest first.
+/// The segments of each path, the oldest first.
 pub type Segments = BTreeMap<PathBuf, Vec<Segment>>;
 
 impl Segment {
@@ -73,7 +74,7 @@ impl Segment {
         joined
     }
 
-    /// Gives each version the bytes that lie in the next.
+    /// Fills in the bytes of each version that were kept only with the next one, or are only in the file `now`.
     pub fn find_bytes(all: &mut [Segment], now: Option<&Content>) {
         let mut next = now.cloned();
         for segment in all.iter_mut().rev() {
@@ -102,7 +103,8 @@ impl Segment {
         }
     }
 
-    /// A guest can set a file's time, so the record of what it did counts for more than the stamps.
+    /// Makes the stamp of an unread `before` agree with what the segment did. A guest can set a file's
+    /// time, so the record counts for more than the stamps.
     fn correct_stamp(&mut self) {
         let mut before = self.before.version.clone();
         let after = &self.after.version;

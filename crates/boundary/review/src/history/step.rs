@@ -16,9 +16,9 @@ use brig_versions::version::Stamp;
 
 /// An empty file in a step whose changes have not all been made.
 pub(crate) const UNFINISHED: &str = "unfinished";
-/// An empty file in a step of version 1 that lacks some records.
+/// An empty file that marks a step of version 1 which lacks some records.
 pub(super) const INCOMPLETE: &str = "incomplete";
-/// Beside the log of what the guest saw under review: the bases of those paths.
+/// The name of a second log in a step, which has the bases of the paths whose pending changes it records.
 pub(crate) const BASES: &str = "bases";
 
 /// A tree that steps change.
@@ -27,14 +27,16 @@ pub enum Area {
     Project,
     /// A repository that lies outside the project.
     Git,
-    /// The guest's view of each of those, under review.
+    /// The guest's view of the project, under review.
     Pending,
+    /// The guest's view of a repository outside the project, under review.
     PendingGit,
 }
 
 impl Area {
     pub const ALL: [Area; 4] = [Area::Project, Area::Git, Area::Pending, Area::PendingGit];
 
+    /// The name of the area's directory in a step.
     pub fn name(self) -> &'static str {
         ["project", "git", "pending", "pending-git"][self as usize]
     }
@@ -48,6 +50,7 @@ impl Area {
     }
 }
 
+/// A step of the history: its name, and the directory of steps that holds it.
 #[derive(Clone)]
 pub struct Step {
     pub(super) name: StepName,
@@ -71,15 +74,17 @@ impl Step {
         matches!(find(&self.steps, &self.path().join(name)), Ok(Some(_)))
     }
 
+    /// Whether it is an `undo` or a `restore`.
     pub(crate) fn takes_back(&self) -> bool {
         [Kind::Undo, Kind::Restore].contains(&self.kind)
     }
 
-    /// Whether no record of it was lost.
+    /// Whether the step has all its records. Only a step from version 1 can lack some.
     pub fn is_complete(&self) -> bool {
         !self.has(INCOMPLETE)
     }
 
+    /// Whether all the changes that the step records have been made. Not so for a verb that was cut short.
     pub fn is_finished(&self) -> bool {
         !self.has(UNFINISHED)
     }
@@ -106,6 +111,7 @@ impl Step {
         self.has(Area::Pending.name()) || self.has(Area::PendingGit.name())
     }
 
+    /// Notes that all the changes that the step records have been made.
     pub fn mark_finished(&self) -> Result<()> {
         let mark = || {
             io::Result::Ok(rustix::fs::unlinkat(
@@ -118,6 +124,7 @@ impl Step {
     }
 }
 
+/// Whether `path` names something below a tree's top: it is relative and not empty, and has no `..`.
 pub(crate) fn is_inside(path: &Path) -> bool {
     path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
 }

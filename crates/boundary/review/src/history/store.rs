@@ -18,9 +18,10 @@ use super::step::{Area, Step};
 const FORMAT: Format = Format { version: 2, advice: "mend that file" };
 pub(super) const FILE: &str = "history.json";
 pub(super) const STEPS: &str = "steps";
-/// Begins the names of temporary directories beside the steps.
+/// The prefix of the names of temporary directories beside the steps.
 pub(super) const SCRATCH: &str = "scratch-";
 
+/// What `history.json` holds.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Stored {
@@ -30,6 +31,7 @@ pub(super) struct Stored {
     pub dropped: u64,
 }
 
+/// A project's history, opened for reading its steps and for adding those of brig's own verbs.
 #[derive(Clone)]
 pub struct History {
     pub project: PathBuf,
@@ -62,14 +64,15 @@ impl History {
         })
     }
 
-    /// A sandbox that no longer has the repository changes nothing here, since its guest may have
-    /// deleted the project's `.git`.
+    /// Remembers the repository that a sandbox has outside the project. `None` leaves the known one,
+    /// since the guest may have deleted the project's `.git`.
     pub fn note_git_directory(&mut self, git_directory: Option<&Path>) -> Result<()> {
         self.update(|stored| {
             stored.git_directory = git_directory.map(Into::into).or(stored.git_directory.take())
         })
     }
 
+    /// Reads `history.json` again, applies `change`, and writes the file if it differs or is missing.
     pub(super) fn update(&mut self, change: impl FnOnce(&mut Stored)) -> Result<()> {
         let path = self.top.join(FILE);
         let before = read(&self.top)?;
@@ -96,7 +99,7 @@ impl History {
         Ok(step::next_number(&names).max(self.dropped + 1))
     }
 
-    /// Has the files that guests have made so far count as the user's, so that none gives way.
+    /// Makes the files that guests have made so far count as the user's, so that the history evicts none of them.
     pub fn adopt_guests_files(&self) -> Result<()> {
         brig_versions::history::forget_made(&self.steps)
             .or_cannot(format_args!("write {}", self.top.display()))
@@ -106,6 +109,7 @@ impl History {
         if area.is_git() { self.git_directory.as_ref() } else { Some(&self.project) }
     }
 
+    /// Opens the host directory of `area`. Returns `None` for a git area if no repository lies outside the project.
     pub(crate) fn tree(&self, area: Area) -> Result<Option<Arc<OwnedFd>>> {
         let open = |path: &PathBuf| {
             open_path_absolute(path)

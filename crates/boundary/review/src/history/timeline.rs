@@ -20,20 +20,21 @@ use crate::change::is_selected;
 /// A file or directory that the steps have touched.
 #[derive(Default)]
 struct Node {
-    /// Absent while that is its place.
+    /// Its path before the steps. `None` while that is still its place.
     origin: Option<PathBuf>,
     segments: Vec<u32>,
-    /// The steps made it.
+    /// Whether the steps made it.
     is_new: bool,
-    /// Of one that has itself been renamed.
+    /// Its inode, if it was itself renamed and not just carried along with a directory.
     inode: u64,
 }
 
+/// The files and directories that some steps touched, each followed through their renames.
 pub struct Timeline<'a> {
     pub logs: Logs<'a>,
     /// What the steps left, by its place.
     present: BTreeMap<PathBuf, Node>,
-    /// What they removed, by its origin.
+    /// What the steps removed, by its origin.
     removed: BTreeMap<PathBuf, Node>,
     has_moves: bool,
 }
@@ -41,7 +42,7 @@ pub struct Timeline<'a> {
 /// The renames that are to be taken back.
 #[derive(Default)]
 pub struct Layout {
-    /// Each origin by its place.
+    /// A map from the place of each renamed file or directory to its origin.
     pub origins: BTreeMap<PathBuf, PathBuf>,
     places: BTreeMap<PathBuf, PathBuf>,
     /// New files that have the name of a directory which is needed again.
@@ -52,7 +53,7 @@ pub struct Layout {
 pub struct Slot {
     pub origin: PathBuf,
     place: Place,
-    /// It is new, and must go before the renames can be taken back.
+    /// Whether it is new, and must be removed before the renames can be taken back.
     pub is_in_the_way: bool,
     segments: Vec<u32>,
 }
@@ -77,7 +78,7 @@ impl Slot {
         Slot { origin, place, is_in_the_way, segments }
     }
 
-    /// Where it is to be looked for now.
+    /// Where the file is to be looked for. `None` if the steps have put something else there.
     pub fn place(&self) -> Option<&Path> {
         match &self.place {
             Place::Origin => Some(&self.origin),
@@ -86,7 +87,7 @@ impl Slot {
         }
     }
 
-    /// Whether it is one of `paths` or lies below one, and is not only a directory above.
+    /// Whether the slot is one of `paths` or lies below one, as opposed to being only a directory above one.
     pub fn is_at(&self, paths: &[PathBuf]) -> bool {
         is_selected(&self.origin, paths)
             || !paths.iter().any(|named| named.starts_with(&self.origin))
@@ -127,14 +128,14 @@ impl Layout {
             .filter(|place| self.origin_of(place) == origin && !self.in_the_way.contains(place))
     }
 
-    /// Where `origin` would be if all but its own rename stayed.
+    /// Where `origin` lies before the directories above it are moved back: its name, in its parent's place.
     pub fn beside(&self, origin: &Path) -> Option<PathBuf> {
         Some(self.locate(origin.parent()?)?.join(origin.file_name()?))
     }
 }
 
 impl<'a> Timeline<'a> {
-    /// `steps` are the oldest first.
+    /// Reads what `steps`, which are sorted oldest first, did to `area`.
     pub fn read(steps: &'a [Step], area: Area) -> Result<Timeline<'a>> {
         let (logs, events) = Logs::read(steps, area, LOG)?;
         let mut timeline =
@@ -190,7 +191,8 @@ impl<'a> Timeline<'a> {
         }
         let origin = node.origin.take().unwrap_or(path);
         match self.removed.get_mut(&origin) {
-            // What was there first comes first, even if it was put aside and outlived its successor.
+            // The segments of the original file come first, even if it was moved aside and outlived the
+            // file that replaced it.
             Some(earlier) if earlier.is_new && !node.is_new => {
                 earlier.segments.splice(..0, node.segments);
                 earlier.is_new = false;
@@ -231,7 +233,7 @@ impl<'a> Timeline<'a> {
     pub fn layout(&self) -> Layout {
         let mut layout = Layout::default();
         for (place, node) in self.present.iter().filter(|(_, node)| !node.is_new) {
-            // A directory comes before its entries.
+            // A directory comes before its entries, so an entry that only moved with it is not added.
             let origin = node.origin.as_ref().unwrap_or(place);
             if *origin != layout.origin_of(place) {
                 layout.add(place.clone(), origin.clone());
@@ -248,7 +250,7 @@ impl<'a> Timeline<'a> {
                 find(tree, path)?.map(Stamp::of).transpose()?.map(|stamp| stamp.inode),
             )
         };
-        // The deepest first, so that no exchange changes a place that is yet to be looked at.
+        // The deepest places come first, so that no exchange changes a place that is yet to be looked at.
         for (place, origin) in layout.origins.iter().rev() {
             let Some(node) =
                 self.present.get(place).filter(|node| node.origin.as_ref() == Some(origin))
@@ -327,7 +329,8 @@ impl<'a> Timeline<'a> {
                 && !node.segments.is_empty()
                 && self.removed.get(&origin).is_some_and(|other| !other.is_new)
             {
-                // The user has made it anew since its removal, and one path takes only one edit.
+                // The user has made the file anew since its removal. One path takes only one edit, so
+                // the segments are joined.
                 node.segments.extend(self.removed.remove(&origin).unwrap_or_default().segments);
                 node.segments.sort_unstable();
             }
@@ -340,7 +343,7 @@ impl<'a> Timeline<'a> {
         for (origin, node) in std::mem::take(&mut self.removed) {
             let is_parent = self.logs.shapes(node.segments[0])[0] == Shape::Directory
                 && paths.iter().any(|named| named.starts_with(&origin));
-            // One that was made and removed again where a renamed file was must not stand for that file.
+            // A file that was made and removed again where a renamed file was must not stand for the renamed one.
             let is_shadow = node.is_new && all.place_of(&origin) != origin;
             if (is_parent
                 || is_selected(&origin, paths)

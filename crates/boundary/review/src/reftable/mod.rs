@@ -15,15 +15,17 @@ const MAX_EXPANDED: usize = 256 << 20;
 /// The size of the footer's own part: five positions and a checksum, after a copy of the header.
 const FOOTER: usize = 44;
 
+/// What a ref points to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     /// An object's id, and for a tag also the id of what that leads to.
     Ids(Vec<Vec<u8>>),
+    /// The name of another ref.
     Symbolic(Vec<u8>),
 }
 
 impl Value {
-    /// In hex.
+    /// The object's id in hex, or `None` for a symbolic ref.
     pub fn id(&self) -> Option<String> {
         if let Value::Ids(ids) = self { ids.first().map(hex::encode) } else { None }
     }
@@ -42,7 +44,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// Lays `table` over the older ones. Nothing if it is malformed.
+    /// Lays `table` over the older ones. Returns `None` if it is malformed.
     pub fn add(&mut self, table: &[u8]) -> Option<()> {
         let (header, id_size) = match (table.get(..5)?, table.get(24..28)) {
             (b"REFT\x01", _) => (24, 20),
@@ -78,17 +80,19 @@ impl Stack {
         Some(())
     }
 
+    /// The number of refs.
     pub fn len(&self) -> usize {
         self.refs.len()
     }
 
-    /// Names, and ids in hex. A symbolic ref has none.
+    /// The name of each ref with its id in hex. Symbolic refs are left out.
     pub fn refs(&self) -> impl Iterator<Item = (String, String)> {
         self.refs.iter().filter_map(|(name, value)| {
             Some((String::from_utf8_lossy(name).into_owned(), value.id()?))
         })
     }
 
+    /// Every ref by its name, the symbolic ones included.
     pub fn values(&self) -> &BTreeMap<Vec<u8>, Value> {
         &self.refs
     }
@@ -109,7 +113,7 @@ impl Stack {
         key.split(|byte| *byte == 0).next().unwrap_or(key)
     }
 
-    /// The ids before and after a log entry, but for that of no object.
+    /// The ids before and after a log entry, without the all-zero id that stands for no object.
     pub fn ids_in(&self, entry: &[u8]) -> impl Iterator<Item = String> {
         entry
             .chunks(self.id_size.max(1))
@@ -118,7 +122,7 @@ impl Stack {
             .map(hex::encode)
     }
 
-    /// The log entries to add, and those to delete, that make the logs of `other` this stack's.
+    /// The log entries to add, and with `None` those to delete, to turn the logs of `other` into this stack's.
     pub fn log_changes_from<'a>(
         &'a self,
         other: &'a Stack,
@@ -155,7 +159,7 @@ impl Stack {
             }
             let entry = rest;
             rest.split_off(..2 * id_size)?;
-            // The author's name and address, the time and its zone, and the message.
+            // Skips the author's name and address, the time and its zone, and the message.
             text(&mut rest)?;
             text(&mut rest)?;
             varint(&mut rest)?;

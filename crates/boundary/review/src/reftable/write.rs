@@ -12,7 +12,7 @@ use super::{Stack, Value};
 const MAX_BLOCK: usize = (1 << 24) - 1;
 const USUAL_BLOCK: usize = 4096;
 
-/// Refs and log entries by their keys. One with no value is deleted.
+/// The refs and log entries of a new table, by their keys. A key with no value deletes that ref or entry.
 #[derive(Default)]
 pub struct Table {
     pub refs: BTreeMap<Vec<u8>, Option<Value>>,
@@ -20,7 +20,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Returns the file's name and its bytes. Nothing if it would be empty, or does not fit.
+    /// Encodes the table as the next one of `stack`, and returns the file's name and bytes. Returns
+    /// `None` if it would be empty, or does not fit.
     pub fn write_over(&self, stack: &Stack) -> Option<(String, Vec<u8>)> {
         let update = stack
             .last_update
@@ -34,7 +35,7 @@ impl Table {
                     (3, [varint(target.len()), target.clone()].concat())
                 }
             };
-            // Its number is counted from the table's first.
+            // The ref's update index is counted from the table's first, so it is 0.
             [key(name, kind), varint(0), bytes].concat()
         });
         let logs = self.logs.iter().flat_map(|(name, entry)| {
@@ -79,7 +80,8 @@ impl Table {
     }
 }
 
-/// A block's type and length, and its body, with one restart point. `before` bytes precede it in its block.
+/// Encodes a block with one restart point, and returns its header (type and length) and its body.
+/// `before` is the size of the file's header for the first block, and else 0.
 fn block(kind: u8, records: &[u8], before: usize) -> Option<(Vec<u8>, Vec<u8>)> {
     let body = [records, &three_bytes(before + 4)?, &1u16.to_be_bytes()].concat();
     Some(([&[kind][..], &three_bytes(before + 4 + body.len())?].concat(), body))

@@ -29,7 +29,7 @@ const INDEX: &str = "index";
 const STASHES: &str = "logs/refs/stash";
 
 impl Review {
-    /// For a review of an exported snapshot. Ignored files are left out.
+    /// Writes the changes of a review of an exported snapshot to the directory `to`. Ignored files are left out.
     pub fn export_changes(&self, context: &Context, to: &Path) -> Result<()> {
         let layer = self.layer()?;
         let changes = self.changes(context, &[])?;
@@ -46,7 +46,8 @@ impl Review {
         copy().or_cannot("copy the sandbox's changes")
     }
 
-    /// `from` is a directory that [`Review::export_changes`] is said to have filled.
+    /// Puts into this review the changes in `from`, which [`Review::export_changes`] is said to have
+    /// filled. Fails at a path that a guest of this review could not change.
     pub fn import_changes(&self, context: &Context, from: &Path) -> Result<()> {
         let layer = self.layer()?;
         let hidden = gitignore::matcher(&self.hide).map_err(Failure::general)?;
@@ -125,12 +126,12 @@ fn export_git_work(layer: &Layer, to: &OwnedFd) -> io::Result<()> {
             write(to, &Path::new(GIT).join(path), &Content::at(&layer.upper, &whole)?)?;
         }
     }
-    // Each is written as a file of its own, since the other repository's files count for more than a packed ref.
+    // Each changed ref is written as a loose one, since in the other repository a loose ref overrides a packed one.
     let exported = Content::at(&layer.host, &top.join("packed-refs"))?.text()?.unwrap_or_default();
     let mut known = BTreeMap::from_iter(packed_refs(&String::from_utf8_lossy(&exported)));
     let head = files::optional(layer.read_text(&top.join(HEAD)))?.unwrap_or_default();
     for mut own in guest_refs(layer, top)?.into_iter().rev() {
-        // That of another worktree, which stays behind.
+        // This is the detached `HEAD` of another worktree, which is not exported, so it becomes a branch.
         if own.name == HEAD && own.id != head.trim() {
             own.name = format!("refs/heads/detached-{:.12}", own.id);
         }

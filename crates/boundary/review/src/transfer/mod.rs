@@ -12,14 +12,14 @@ use brig_versions::content::Content;
 use brig_versions::directory::{self, Listed};
 use rustix::fs::{FileType, Mode};
 
-/// Makes `path` below `top` this file or link.
+/// Writes `content`, a file or a link, at `path` below `top`.
 fn write(top: &OwnedFd, path: &Path, content: &Content) -> io::Result<()> {
     let (parent, name) = directory::split(path)?;
     let parent = directory::make_all(top, parent, Mode::from_raw_mode(0o755))?;
     content.create(&parent, name.as_ref(), content.version.permissions() | 0o600).map(drop)
 }
 
-/// All that is no directory below `top`, as `list` shows it.
+/// Lists everything below `top` but the directories, using `list` to read each directory.
 fn walk(
     top: &Path,
     list: impl Fn(&Path) -> io::Result<Listed>,

@@ -29,6 +29,7 @@ impl Review {
         Ok(worktree.filter(|own| layer.open_lower(own).is_ok()).unwrap_or(top.into()))
     }
 
+    /// Makes a `.git` in the exported snapshot `to`. Does nothing if the snapshot has no repository.
     pub(super) fn export_repository(&self, context: &Context, to: &Path) -> Result<()> {
         let (layer, top) = self.repository_layer()?;
         let objects = layer.base.as_ref().and_then(|base| {
@@ -78,7 +79,7 @@ impl Review {
             git.run(&["read-tree", HEAD], b"")?;
         }
         let config = layer.read(&top.join("config")).unwrap_or_default();
-        // It exits 1 if there is none.
+        // `git config` exits 1 if there is no remote.
         let remotes = git
             .run(
                 &["config", "--file", "-", "--null", "--get-regexp", r"^remote\..*\.url$"],
@@ -101,7 +102,7 @@ impl Review {
     }
 }
 
-/// Each name of the [`KINDS`], with its id.
+/// The branches, remote branches and tags of the repository at `top`, each with its id.
 fn refs(layer: &Layer, top: &Path) -> io::Result<BTreeMap<String, String>> {
     let mut refs = BTreeMap::from_iter(packed_refs(
         &files::optional(layer.read_text(&top.join("packed-refs")))?.unwrap_or_default(),

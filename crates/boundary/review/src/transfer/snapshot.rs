@@ -15,7 +15,7 @@ use crate::review::Review;
 use brig_base::git::Git;
 
 impl Review {
-    /// Fills the empty directory `to`. What is ignored, or that `hide` covers, is left out.
+    /// Writes the snapshot into the empty directory `to`. What is ignored, or that `hide` covers, is left out.
     pub fn export(&self, context: &Context, hide: &[String], to: &Path) -> Result<()> {
         let layer = self.layer()?;
         let hidden = gitignore::matcher(hide).map_err(Failure::general)?;
@@ -45,7 +45,8 @@ impl Review {
     }
 }
 
-/// The snapshot takes nothing to be ignored where git could not tell, as outside a repository.
+/// Deletes the ignored files below `top`. A snapshot holds those where git could not tell which they
+/// are, as outside a repository.
 fn remove_ignored(context: &Context, top: &Path) -> Result<()> {
     let git = Git::at(context, top).ok_or_else(|| Failure::runtime("git is not installed"))?;
     let repository = top.join(".git");

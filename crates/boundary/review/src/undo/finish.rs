@@ -26,11 +26,12 @@ use crate::history::{Area, BASES, Event, History, Logs, Segment, Segments, Shape
 use crate::review::Review;
 use crate::write::{self, NewModes};
 
-/// An empty file beside a log. Once it exists, the origins are free, and what is there must be left alone.
+/// An empty file beside a log, made once the origins of the renames have been cleared. An undo that is
+/// resumed must then leave alone what is at those origins.
 const CLEARED: &str = "cleared";
 
 impl History {
-    /// An `undo` or `restore` that was cut short.
+    /// The newest `undo` or `restore` that was cut short, if there is one.
     pub fn unfinished(&self) -> Result<Option<Step>> {
         let is_unfinished = |step: &Step| step.takes_back() && !step.is_finished();
         Ok(self.steps()?.into_iter().rfind(is_unfinished))
@@ -94,7 +95,7 @@ impl Step {
         };
         let rename = |events: Vec<Event>, is_to_temporary: bool| {
             events.iter().try_for_each(|event| match event {
-                // What is at the place now is another file, which has been moved there.
+                // An earlier attempt has made this move. What is at its source is another file, moved there since.
                 Event::Moved(moved)
                     if is_to_temporary && matches!(find(tree, &moved.to), Ok(Some(_))) =>
                 {
@@ -147,11 +148,11 @@ impl Step {
             (!bases.is_empty())
                 .then(|| review.update_base(context, Rescan::No, bases))
                 .transpose()?;
-            // The base may have changed what lies below.
+            // The layer is opened again, since the new base may have changed what lies below it.
             let layer = review.layer_of(area)?.unwrap_or(layer);
             let mut ordered: Vec<_> =
                 segments.iter().map(|(path, segments)| (path, &segments[0])).collect();
-            // Removals first, since a file may give way to a directory.
+            // Removals come first, since a directory may replace a file.
             ordered.sort_by_key(|(_, segment)| !segment.after.version.is_absent());
             for (path, segment) in ordered {
                 let put = || match layer
@@ -198,7 +199,7 @@ impl Step {
 }
 
 enum Progress {
-    /// From what is there now to what is to be.
+    /// The change is still to be made, from the first content to the second.
     Due(Content, Content),
     Done,
     Skipped,
@@ -211,7 +212,7 @@ fn still_to_make(tree: &Arc<OwnedFd>, path: &Path, segment: &Segment) -> io::Res
     let now = match is_same_file
         && (unread.stamp.has_data_of(&before.version.stamp) || after.needs_base())
     {
-        // Keeping it by a link has changed its time of change, and a patch may be half made.
+        // The file is known by its inode: linking it into the step changed its ctime, and a patch may be half made.
         true => Content::known(tree, path, unread.with_digest_of(&before.version)),
         false => current(tree, path, std::slice::from_ref(segment))?,
     };

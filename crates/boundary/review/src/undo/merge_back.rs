@@ -6,9 +6,9 @@ use brig_versions::content::Content;
 use crate::history::{Segment, Step};
 use crate::merge::{self, Merged};
 
-/// Makes the reverse of each segment's change in `now`, the newest first. Nothing on a conflict.
+/// Applies the reverse of each segment's change to `now`, the newest first. Returns `None` on a conflict.
 pub fn take_back(context: &Context, now: &Content, segments: &[Segment]) -> Option<Content> {
-    // The user has put it back already.
+    // If the user has put the file back already, there is nothing to do.
     let is_guests = segments.last().is_some_and(|last| now.version.is_like(&last.after.version));
     if !is_guests && now.version.is_like(&segments[0].before.version) {
         return Some(now.clone());
@@ -52,7 +52,7 @@ pub fn force_back(
         content = match merge::three_way(context, after, &content, before) {
             Merged::Clean(earlier) => earlier,
             Merged::Conflict(_) if can_be_had(&content) || is_in_now() => {
-                // Of a large file, only what was overwritten is known.
+                // Of a large file only the overwritten ranges were kept, so they are laid over the present content.
                 before.over(&content)
             }
             Merged::Conflict(_) => return (content, false),

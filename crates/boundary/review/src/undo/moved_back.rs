@@ -15,17 +15,19 @@ use crate::history::{Area, Segment, Step, Timeline};
 /// How many undos in a row a file is followed through. A forged log could lead in a circle.
 const MAX_UNDOS: usize = 200;
 
+/// Finds the bytes of kept files that an undo among `steps` has moved back into `tree`.
 pub struct MovedBack<'a> {
     steps: &'a [Step],
     area: Area,
     tree: &'a Arc<OwnedFd>,
-    /// Read when it is first needed, which is seldom.
+    /// The steps' timeline, which is read when it is first needed. That is seldom.
     index: Option<Index<'a>>,
 }
 
 struct Index<'a> {
     timeline: Timeline<'a>,
-    /// By a segment's number: where its file is now, and the segments from that one on.
+    /// For each segment in which an undo restored a kept file: where the file is, and its segments from
+    /// that one on.
     later: HashMap<u32, (Option<PathBuf>, Vec<u32>)>,
 }
 
@@ -34,7 +36,7 @@ impl<'a> MovedBack<'a> {
         MovedBack { steps, area, tree, index: None }
     }
 
-    /// Gives each of the segments the bytes that have left its step.
+    /// Gives its bytes to each segment whose kept file an undo has moved out of its step.
     pub fn supply(&mut self, segments: &mut [Segment]) -> Result<()> {
         if self.index.is_none() && self.steps.iter().any(Step::takes_back) {
             let mut timeline = Timeline::read(self.steps, self.area)?;

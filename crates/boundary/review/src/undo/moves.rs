@@ -12,7 +12,7 @@ use brig_versions::state::{State, find, kind};
 use super::tree::TreeUndo;
 use crate::change::{Change, is_selected};
 
-/// Ends the name under which `--force` leaves what had taken the origin of a rename.
+/// The suffix that `--force` adds to the name of what has taken the origin of a rename.
 const PUT_ASIDE: &str = ".before-undo";
 
 impl TreeUndo {
@@ -44,7 +44,7 @@ impl TreeUndo {
             return Ok(());
         }
         let moves = self.layout.origins.clone();
-        // A file that gives way to a directory must do so before something moves in there.
+        // A file that a directory replaces must be removed before anything is moved into that directory.
         let parents = HashSet::<&Path>::from_iter(
             moves.values().flat_map(|origin| origin.ancestors().skip(1)),
         );

@@ -20,29 +20,31 @@ use crate::review::Review;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
-    /// In the project. With none, everything is taken back.
+    /// The paths in the project to take back. With none, everything is taken back.
     pub paths: &'a [PathBuf],
-    /// Where the edits of both sides do not merge, the file goes back all the same.
+    /// Whether a file goes back even where the edits of both sides do not merge.
     pub force: bool,
 }
 
+/// The plan of an undo: all that it would change, and what it cannot. Making one changes nothing.
 #[derive(Default)]
 pub struct Undo {
-    /// For the project, and for a repository outside it.
+    /// The plans for the project, and for a repository outside it.
     pub(super) trees: BTreeMap<Area, TreeUndo>,
-    /// Under review: what the guest sees, and how the base of that changes.
+    /// The changes to what the guest sees under review, each with the path's base before and after.
     pub(super) pending: Vec<(Area, Change, [Content; 2])>,
     pending_conflicts: Vec<Change>,
 }
 
 impl Review {
+    /// Opens the layer over the project or, for a git area, that over a repository outside it.
     pub(crate) fn layer_of(&self, area: Area) -> Result<Option<Layer>> {
         if area.is_git() { self.outer_layer() } else { self.layer().map(Some) }
     }
 }
 
 impl Undo {
-    /// `steps` are the oldest first.
+    /// Plans how to take back `steps`, which are sorted oldest first.
     #[tracing::instrument(name = "plan_undo", level = "debug", skip_all)]
     pub fn plan(
         context: &Context,
@@ -119,6 +121,7 @@ impl Undo {
         self.trees.values().flat_map(|tree| &tree.conflicts).chain(&self.pending_conflicts)
     }
 
+    /// Fails if there are conflicts, with their paths. `done` completes the message "nothing was ...".
     pub fn refuse_conflicts(&self, done: &str) -> Result<()> {
         let blocked =
             self.trees.values().flat_map(|tree| &tree.blocked_moves).map(|(_, origin)| &**origin);

@@ -23,7 +23,8 @@ use crate::change::Change;
 use crate::history::{Area, Draft, History, Kind, Layout, Step};
 
 impl Undo {
-    /// Returns the step, which [`Step::finish`] then carries out. The caller holds the sandbox's lock.
+    /// Writes the undo down as a step, which [`Step::finish`] then carries out. The caller holds the
+    /// sandbox's lock.
     #[tracing::instrument(name = "record_undo", level = "debug", skip_all)]
     pub fn record(self, history: &History, sandbox: &str, kind: Kind) -> Result<Step> {
         let mut draft = history.draft(sandbox, kind)?;
@@ -54,7 +55,7 @@ impl TreeUndo {
         let mut judge = Judge::default();
         let mut record_edit = |draft: &mut Draft, place: &Path, edit: &Change| {
             let mut record = || {
-                // What an undo removes has no other copy, so only output may give way.
+                // What an undo removes has no other copy, so the history may evict it only if it is rebuildable.
                 let judged =
                     judge.worth(&history.steps, (0, tree), place, &edit.old.version.stamp)?;
                 draft.record_edit(
@@ -71,7 +72,7 @@ impl TreeUndo {
                 let inode = Stamp::of(find(tree, place)?.ok_or(io::ErrorKind::NotFound)?)?.inode;
                 draft.record_move(area, ends, inode)
             };
-        // The deepest first, so that each is still at its place.
+        // The deepest paths move first, so that each is still at its place when its turn comes.
         for (place, aside) in staged.origins.iter().rev() {
             record_move(draft, place, (place, aside))
                 .or_cannot(format_args!("move {}", place.display()))?;
@@ -102,7 +103,8 @@ impl TreeUndo {
         edits.try_for_each(|edit| record_edit(draft, &self.layout.place_of(&edit.path), edit))
     }
 
-    /// Gives each place a name in the nearest directory above both its ends that stays where it is.
+    /// Gives each renamed path a temporary name, in the nearest directory that is above both its place
+    /// and its origin and that stays where it is.
     fn temporary_names(&self) -> Layout {
         let ends = self.layout.origins.iter().flat_map(|(place, origin)| [place, origin]);
         let changing = HashSet::<&Path>::from_iter(

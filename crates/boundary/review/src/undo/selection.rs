@@ -1,4 +1,4 @@
-//! Which steps count, and what each has changed.
+//! Chooses the steps that `undo` and `diff` work on, and sums up what each has changed.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -17,10 +17,10 @@ const BATCH: usize = 2000;
 /// What some steps have changed.
 #[derive(Default)]
 pub struct Summary {
-    /// Files and links outside `.git`. A renamed directory counts as one.
+    /// The number of files and links outside `.git`. A renamed directory counts as one.
     pub files: usize,
     pub has_git_changes: bool,
-    /// Some version that they replaced is no longer kept.
+    /// Whether some version that the steps replaced is no longer kept.
     pub has_losses: bool,
 }
 
@@ -83,7 +83,7 @@ fn has_changes(steps: &[Step], paths: &[PathBuf]) -> Result<bool> {
 }
 
 impl Step {
-    /// Nothing if it has changed nothing.
+    /// Sums up what the step has changed. Returns `None` if it has changed nothing.
     pub fn summary(&self) -> Result<Option<Summary>> {
         let mut summary = None::<Summary>;
         let mut files = BTreeSet::new();
@@ -106,9 +106,10 @@ impl Step {
 /// Some steps to take back or show, the oldest first.
 #[derive(Default)]
 pub struct Selection {
-    /// With those among and after them that changed nothing, since they may have changed a stamp.
+    /// All the steps to read. That includes those among and after the counted ones that changed
+    /// nothing, since they may have changed a stamp.
     pub steps: Vec<Step>,
-    /// The ones that count.
+    /// The steps that changed something, and so count towards the number that was asked for.
     pub counted: Vec<Step>,
 }
 
@@ -187,7 +188,7 @@ impl History {
             let mut wanted = 1;
             let found = any_change(run, paths, &mut |changed| {
                 batch.extend((changed.is_file && !changed.is_git).then_some(changed.path));
-                // Most often the first path settles it.
+                // The first batch is one path, since that most often settles the question.
                 let is_due = batch.len() >= wanted;
                 wanted = if is_due { (wanted * BATCH).min(BATCH * 10) } else { wanted };
                 is_due && is_any_shown(&mut batch)

@@ -1,4 +1,5 @@
-//! An undo as the user is shown it, and reversed, as what its steps did.
+//! Turns an undo's plan into the list of changes that the user is shown. Reversed, the list shows what
+//! the steps did.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use crate::ignored::ignored;
 const BATCH: usize = 50_000;
 
 impl Undo {
-    /// What it does to the project's files. `is_reversed` gives what the steps did instead.
+    /// Lists what the undo does to the project's files or, with `is_reversed`, what the steps did to them.
     pub fn changes(
         &self,
         context: &Context,

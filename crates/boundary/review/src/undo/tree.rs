@@ -20,22 +20,27 @@ use crate::git_role::{self, Role};
 use crate::history::{Area, History, Layout, Segment, Step, Timeline};
 use crate::{ignored, write};
 
-/// Each change is from what is there now.
+/// The plan of an undo for one tree. Each change in it starts from what is in the tree at present.
 #[derive(Default)]
 pub struct TreeUndo {
     pub layout: Layout,
-    /// By their places, the new files that must go before the renames can be taken back.
+    /// The new files that must be removed before the renames can be taken back, by their places.
     pub cleared: Vec<Change>,
-    /// By their origins, and sorted.
+    /// The changes to make after the renames, by their origins, and sorted.
     pub edits: Vec<Change>,
     /// Files that do not change, and that a later undo of this one needs to read.
     pub witnesses: Vec<Change>,
+    /// The files that someone else has changed since, in a way that does not merge.
     pub conflicts: Vec<Change>,
     /// Each place and origin of a rename where something else has taken the origin.
     pub blocked_moves: Vec<(PathBuf, PathBuf)>,
+    /// Refs, worktrees and ignored files that stay as they are, since someone else has changed them too.
     pub left: BTreeSet<PathBuf>,
+    /// The files whose earlier version is no longer kept.
     pub lost: Vec<Change>,
+    /// The files that `--force` takes back only as far as an edit of the user's, of which there is no other copy.
     pub halted: BTreeSet<PathBuf>,
+    /// The refs and indexes that stay as they are, since the objects that they would need are gone.
     pub without_objects: BTreeSet<PathBuf>,
 }
 
@@ -128,7 +133,7 @@ impl TreeUndo {
         let blocked = blocked.or_cannot("look at the project")?;
         undo.conflicts.extend(undo.edits.extract_if(.., |edit| blocked.contains(&edit.path)));
 
-        // Both sides build, and that must not stand in the way.
+        // The user and the guest both build, so a conflict in an ignored file must not stop the undo.
         let paths = undo
             .conflicts
             .iter()
@@ -147,7 +152,7 @@ impl TreeUndo {
         self.paths().next().is_none()
     }
 
-    /// All that it changes.
+    /// Every path that the undo changes.
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.edits
             .iter()
@@ -157,7 +162,8 @@ impl TreeUndo {
     }
 }
 
-/// What is at `path`. It is read only if no stamp tells, and a large file only if a digest could.
+/// Describes what is at `path`. The file is read only if no stamp in `segments` matches it, and a large
+/// one only if a recorded digest could.
 pub fn current(tree: &Arc<OwnedFd>, path: &Path, segments: &[Segment]) -> io::Result<Content> {
     let unread = Version::unread(find(tree, path)?.as_ref())?;
     let versions =

@@ -25,7 +25,7 @@ use crate::history::{Area, History, Kind, Step, recorded_content, stored_content
 use crate::reftable::Stack;
 use brig_base::git::Git;
 
-/// Follows the steps of one sandbox as they grow.
+/// Follows the steps of one sandbox as they grow, and packs into each the commits that lost their ref in it.
 pub struct ObjectKeeper {
     sandbox: String,
     /// The number of the first step to follow.
@@ -51,6 +51,7 @@ impl ObjectKeeper {
         Ok(ObjectKeeper::from(sandbox, newest.map_or(0, |step| step.number)))
     }
 
+    /// Begins with the step that has the number `from`.
     pub fn from(sandbox: &str, from: u64) -> ObjectKeeper {
         ObjectKeeper { sandbox: sandbox.into(), from, followed: HashMap::new() }
     }
@@ -83,7 +84,7 @@ impl ObjectKeeper {
 }
 
 impl Followed {
-    /// Returns whether the new records touch a ref.
+    /// Reads the records that are new since the last call, and returns whether they touch a ref.
     fn read_on(&mut self, step: &Step, area: Area) -> io::Result<bool> {
         let Some(reader) = Reader::open(&step.steps, &step.path().join(area.name()).join(LOG))?
         else {
@@ -139,7 +140,7 @@ fn is_self_contained(tree: &Arc<OwnedFd>, repository: &Path) -> bool {
         && !has("commondir")
 }
 
-/// Packs what only `ids` lead to, and no ref of the repository does.
+/// Saves in `step` a pack of the objects that `ids` lead to, and that no ref of the repository does.
 fn save(
     context: &Context,
     (history, step): (&History, &Step),
@@ -176,7 +177,8 @@ fn save(
     if objects.is_empty() {
         return Ok(());
     }
-    // Given a name, git would write the pack in the repository, and then fail to rename it to another disk.
+    // The pack goes to standard output. Given a name, git would write it in the repository, and then
+    // fail to rename it to another disk.
     let input = objects.join("\n") + "\n";
     git.run_into(&["pack-objects", "--local", "--quiet", "--stdout"], input.as_bytes(), &pack)?;
     let [pack_path, index_path] =

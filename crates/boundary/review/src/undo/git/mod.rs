@@ -28,7 +28,7 @@ use crate::history::{Area, History, Segment, Segments};
 pub struct Repositories<'a> {
     area: Area,
     tree: &'a Arc<OwnedFd>,
-    /// Those of refs and indexes.
+    /// The segments of the refs and indexes.
     pub segments: Segments,
     pub edits: Edits,
     /// Each reftable that the history has, by its path.
@@ -46,7 +46,7 @@ impl<'a> Repositories<'a> {
         }
     }
 
-    /// A table is never changed, so any version of it will do.
+    /// Remembers a kept version of `path`, if it is a reftable. A table is never changed, so any version will do.
     pub fn note_tables(&mut self, path: &Path, recorded: &[Segment]) {
         if path.extension().is_some_and(|end| end == "ref")
             && role(self.area, path) == Some(Role::Ref)
@@ -57,7 +57,7 @@ impl<'a> Repositories<'a> {
         }
     }
 
-    /// Decides which of its edits are made, and adds those to the plan.
+    /// Decides which edits of git's own files are made, and adds those to the plan.
     pub fn settle(mut self, history: &History, mut plan: Plan<'_>) {
         let area = self.area;
         let present = Present { tree: self.tree, layout: plan.layout };
@@ -96,7 +96,7 @@ impl<'a> Repositories<'a> {
         plan.edits.extend(self.edits.into_values().chain(objects.into_packs()));
     }
 
-    /// Leaves a worktree or a repository that the guest made whole, if the user has worked in it since.
+    /// Leaves in place all of a worktree or a repository that the guest made, if the user has worked in it since.
     fn hold_if_in_use(&mut self, top: &Path, branch: Option<&str>, plan: &mut Plan<'_>) {
         let is_new = self
             .segments

@@ -1,6 +1,6 @@
 //! Checks that what an undo makes git refer to is there, or can be brought back from a saved pack.
 //!
-//! git deletes no object that one which it keeps leads to. So a commit that is there stands for its history.
+//! git never deletes an object that a surviving one leads to. So if a commit is there, its history is too.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -23,6 +23,7 @@ use crate::refs::packed_refs;
 
 /// A step's directory of saved packs. Beside each is a list of the commits that it builds on.
 pub const PACKS: &str = "packs";
+/// The extension of the file beside a saved pack that lists the commits it builds on.
 pub const NEEDS: &str = "needs";
 
 /// Whether a pack's index, of version 2, lists the object.
@@ -65,6 +66,7 @@ pub fn saved_indexes(history: &History) -> Vec<PathBuf> {
     history.steps().unwrap_or_default().iter().flat_map(of_step).collect()
 }
 
+/// Whether the saved pack whose index is at `index` holds the object `id`.
 pub fn is_saved_in(history: &History, index: &Path, id: &str) -> bool {
     let file =
         find(&history.steps, index).ok().flatten().and_then(|found| open_as_owner(&found).ok());
@@ -90,6 +92,7 @@ pub fn ids_in(path: &Path, content: &Content) -> Vec<String> {
         .collect()
 }
 
+/// Tells which git objects the repositories will have after an undo, and collects the saved packs that it needs.
 pub struct Objects<'a> {
     history: &'a History,
     present: &'a Present<'a>,
@@ -173,7 +176,7 @@ impl<'a> Objects<'a> {
         }
         let history = self.history;
         self.saved.get_or_insert_with(|| saved_indexes(history));
-        // Each is tried once, so that packs which need each other end the search.
+        // Each pack is tried once, so that the search ends even if packs need each other.
         while let Some(at) =
             self.saved.iter().flatten().position(|index| is_saved_in(history, index, id))
         {
@@ -182,7 +185,7 @@ impl<'a> Objects<'a> {
                 return true;
             }
         }
-        // What it borrows from another repository is not looked at.
+        // A repository with alternates is taken to have the object, since the other repository is not looked at.
         let alternates = repository.join("objects/info/alternates");
         self.present.find(&alternates).is_some()
     }
@@ -235,7 +238,7 @@ impl<'a> Objects<'a> {
         edits.extract_if(.., |_, edit| !is_whole(edit)).map(|(path, _)| path).collect()
     }
 
-    /// Leaves out the entries of each reflog whose commits are gone, as `git reflog expire` has.
+    /// Drops from each edited reflog the entries whose commits are gone, as `git reflog expire` does.
     pub fn trim_reflogs(&mut self, area: Area, edits: &mut Edits) {
         for (path, edit) in edits.iter_mut().filter(|(path, edit)| {
             edit.new.state().is_file() && role(area, path) == Some(Role::Bookkeeping)
@@ -270,6 +273,7 @@ impl<'a> Objects<'a> {
         }
     }
 
+    /// The changes that copy the needed saved packs into their repositories.
     pub fn into_packs(self) -> Vec<Change> {
         self.packs
     }

@@ -17,13 +17,14 @@ use crate::history::Layout;
 /// The edits of git's own files but for its objects, by path.
 pub type Edits = BTreeMap<PathBuf, Change>;
 
+/// Reads a tree's files as they are, by the paths that they will have once the renames are taken back.
 pub struct Present<'a> {
     pub tree: &'a Arc<OwnedFd>,
     pub layout: &'a Layout,
 }
 
 impl Present<'_> {
-    /// What cannot be read counts as absent.
+    /// The file that will be at `path`. What cannot be read counts as absent.
     pub fn content(&self, path: &Path) -> Content {
         self.layout
             .locate(path)
@@ -47,18 +48,20 @@ impl Present<'_> {
     }
 }
 
+/// The trimmed text of `content`. It is empty if there is none, or it cannot be read.
 pub fn text(content: &Content) -> String {
     String::from_utf8_lossy(&content.text().ok().flatten().unwrap_or_default()).trim().to_owned()
 }
 
+/// A regular file of mode 644 that holds `bytes`.
 pub fn new_file(bytes: Vec<u8>) -> Content {
     Content::of_bytes(bytes, &Version::stamped(Stamp::default()).with_permissions(0o644))
 }
 
-/// The parts of a tree's undo that its repositories have a say in.
+/// The fields of a `TreeUndo` that the undo of its repositories reads or changes.
 pub struct Plan<'a> {
     pub layout: &'a Layout,
-    /// All that is not in the [`Edits`].
+    /// The edits of the tree that are not among the [`Edits`] of git's own files.
     pub edits: &'a mut Vec<Change>,
     pub conflicts: &'a mut Vec<Change>,
     pub lost: &'a mut Vec<Change>,

@@ -1,5 +1,5 @@
-//! A ref moves back only if it is where the guest left it. It has several files, so that its own is as
-//! the guest left it does not settle that.
+//! A ref moves back only if it is where the guest left it. Its loose file alone does not tell, since
+//! the ref may also be in `packed-refs`, or be checked out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use crate::refs::packed_refs;
 
 pub const PACKED: &str = "packed-refs";
 
-/// Settles the refs that have no file of their own, in the repository at `top` whose `packed-refs` stays.
-/// Each that goes back gets a file.
+/// Plans the undo of the refs that have no loose file, in the repository at `top`, whose `packed-refs`
+/// is not edited. Each ref that goes back gets a loose file.
 pub fn move_packed_refs(
     present: &Present<'_>,
     top: &Path,

@@ -16,6 +16,7 @@ use crate::git_role::common_of;
 use crate::history::Segment;
 use crate::reftable::{Stack, Table, Value};
 
+/// The reftables of one repository or worktree: those that it has, and those that the history has kept.
 pub struct Tables<'a> {
     top: &'a Path,
     directory: PathBuf,
@@ -23,7 +24,7 @@ pub struct Tables<'a> {
     kept: &'a HashMap<PathBuf, Content>,
 }
 
-/// The stack whose tables `list` names. Nothing if one of them is gone or damaged.
+/// Reads the stack whose tables `list` names. Returns `None` if one of them is gone or damaged.
 pub fn read_stack(list: &Content, table: &dyn Fn(&str) -> Content) -> Option<Stack> {
     (list.is_kept() && list.state().is_file()).then_some(())?;
     let mut stack = Stack::default();
@@ -61,7 +62,8 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// `segments` are those of the list of tables.
+    /// Plans one more table, which takes back the guest's changes of refs and reflogs. `segments` are
+    /// those of `tables.list`.
     pub fn take_back(
         &self,
         segments: &[Segment],
@@ -97,7 +99,8 @@ impl<'a> Tables<'a> {
                 match earlier {
                     _ if earlier == guests || earlier == wanted.get(name) => {}
                     _ if guests != wanted.get(name) => {
-                        // The others are like `ORIG_HEAD`, which git rewrites as it goes.
+                        // Only `HEAD` and `refs/` are reported. The others are like `ORIG_HEAD`, which
+                        // git rewrites as it goes.
                         plan.left.extend(
                             (name == b"HEAD" || name.starts_with(b"refs/")).then(|| path_of(name)),
                         );
