@@ -10,23 +10,23 @@ use rustix::fs::{Mode, XattrFlags};
 use rustix::io::{Errno, Result};
 use sha2::{Digest, Sha256};
 
-/// The number is the version of the format.
+/// The prefix of every attribute that brig writes. The number is the version of the format.
 const PREFIX: &[u8] = b"user.brig.1.";
-/// Followed by `uid:gid:bits`, the last in octal. That is in the name, since a value can be read
-/// only by who may read the file.
+/// The start of the name of the owner's record, which goes on with `uid:gid:bits`, the last in octal.
+/// That is in the name, since a value can be read only by who may read the file.
 const OWNER: &[u8] = b"owner=";
-/// On a directory, for its links, FIFOs and sockets, which can have no attributes. Each is a hash of
-/// its name, a uid and a gid, as little-endian `u32`s.
+/// A directory's attribute for the owners of its links, FIFOs and sockets, which can have no
+/// attributes. Each entry is a hash of the name, a uid and a gid, as little-endian `u32`s.
 const ENTRIES: &[u8] = b"entries";
-/// ext4 has 4 KiB for all of a file's attributes.
+/// The most owners that `ENTRIES` holds, since ext4 has 4 KiB for all of a file's attributes.
 const MAX_ENTRIES: usize = 200;
 const GUESTS: &[u8] = b"user.";
 const SET_ID: u32 = 0o6000;
 
-/// Names, less the prefix, with their values.
+/// A file's recorded attributes: each name, less the prefix, with its value.
 pub type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
 
-/// A file with no record is root's.
+/// A file's owner as the guest sees it. A file with no record is root's.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Owner {
     pub uid: u32,
@@ -45,15 +45,17 @@ impl Owner {
         Owner { bits: mode & !host_mode & SET_ID | host_mode & !mode & 0o777, ..self }
     }
 
+    /// The mode that the guest sees for a file that has `host_mode` on the host.
     pub fn mode(self, host_mode: u32) -> u32 {
         host_mode & !(self.bits & 0o777) | self.bits & SET_ID
     }
 
-    /// Of a regular file or a directory.
+    /// Reads the recorded owner of a regular file or a directory.
     pub fn of(file: impl AsFd) -> Owner {
         names(file).iter().find_map(|name| Owner::parse(name)).unwrap_or_default()
     }
 
+    /// Records this as the owner of a regular file or a directory, in place of any other.
     pub fn record(self, file: impl AsFd) -> Result<()> {
         let new = [OWNER, format!("{}:{}:{:o}", self.uid, self.gid, self.bits).as_bytes()].concat();
         if self != Owner::default() {
@@ -64,12 +66,13 @@ impl Owner {
         old.try_for_each(|name| write(&file, &name, None, XattrFlags::empty()))
     }
 
-    /// Of the link, FIFO or socket `name`.
+    /// Reads the recorded owner of the link, FIFO or socket `name` in `directory`.
     pub fn of_entry(directory: impl AsFd, name: &[u8]) -> Owner {
         let found = entries(directory).into_iter().find(|[key, ..]| *key == hash(name));
         found.map(|[_, uid, gid]| Owner::new(uid, gid)).unwrap_or_default()
     }
 
+    /// Records this as the owner of the link, FIFO or socket `name`. Past `MAX_ENTRIES`, the oldest are forgotten.
     pub fn record_entry(self, directory: impl AsFd, name: &[u8]) -> Result<()> {
         let before = entries(&directory);
         let key = hash(name);
@@ -109,6 +112,7 @@ pub fn list(file: impl AsFd) -> Vec<Vec<u8>> {
     names(file).into_iter().filter(|name| check_name(name).is_ok()).collect()
 }
 
+/// Reads one of the guest's attributes.
 pub fn get(file: impl AsFd, name: &[u8]) -> Result<Vec<u8>> {
     check_name(name).and_then(|()| read(file, name))
 }
@@ -151,7 +155,7 @@ pub fn where_possible(written: Result<()>) -> Result<bool> {
     }
 }
 
-/// Our names on a file, less the prefix. None where they cannot be listed.
+/// The names of brig's attributes on a file, less the prefix. The list is empty if they cannot be listed.
 fn names(file: impl AsFd) -> Vec<Vec<u8>> {
     let listed = sized(|buffer| rustix::fs::listxattr(path_of(&file), buffer)).unwrap_or_default();
     listed
@@ -174,7 +178,7 @@ fn sized(call: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
     }
 }
 
-/// A read-only file takes no attribute, so it is made writable for the moment.
+/// Sets or removes an attribute. A read-only file takes none, so it is made writable for the moment.
 fn write(file: impl AsFd, name: &[u8], value: Option<&[u8]>, flags: XattrFlags) -> Result<()> {
     let path = path_of(&file);
     let name = [PREFIX, name].concat();

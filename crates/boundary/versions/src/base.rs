@@ -25,15 +25,18 @@ use crate::state::{find, kind};
 use crate::store::Store;
 use crate::version::{Stamp, Version};
 
+/// The directory, beside the manifest, that holds the kept git objects.
 pub const OBJECTS: &str = "objects";
+/// The directory of a store, which holds the kept bytes of files.
 pub const CONTENTS: &str = "contents";
-/// Files that stand in for those that the host has changed since.
+/// The directory of the files that stand in for those that the host has changed since the snapshot.
 pub const SERVED: &str = "served";
 const SEEN: &str = "seen";
 
 /// Versions that the guest has read, for each path the oldest first.
 pub type Seen = HashMap<PathBuf, Vec<Version>>;
 
+/// A review's base: a manifest of the tree, with its files' bytes in git's objects or in a store.
 pub struct Base {
     pub manifest: Manifest,
     pub objects: Objects,
@@ -43,7 +46,8 @@ pub struct Base {
 }
 
 impl Base {
-    /// Nothing if `directory` has no manifest yet. `layer` is the layer's directory.
+    /// Opens the base in `directory`, or returns `None` if that has no manifest yet. `layer` is the
+    /// layer's directory.
     pub fn open(directory: &OwnedFd, layer: &OwnedFd) -> Result<Option<Base>> {
         let Some(manifest) = Manifest::open(directory)? else { return Ok(None) };
         let objects = Objects::open(directory, OBJECTS)?;
@@ -57,6 +61,7 @@ impl Base {
         }))
     }
 
+    /// Whether the guest is served the base's versions, and not the host's present files.
     pub fn is_snapshot(&self) -> bool {
         self.manifest.header.is_snapshot
     }
@@ -67,6 +72,8 @@ impl Base {
             && !matches!(self.manifest.find(path), Ok(Some((entry, _))) if entry.is_live())
     }
 
+    /// The version that a manifest's entry describes, with its bytes if they were kept. It is absent
+    /// for a directory or a live entry.
     pub fn content(&self, entry: Option<&Entry>) -> Content {
         match entry {
             Some(Entry::Saved(version)) => Content::stored(&self.store, (**version).clone()),
@@ -79,7 +86,7 @@ impl Base {
         }
     }
 
-    /// Pins what the guest is served at `path`, unless it has a change of its own there.
+    /// Opens a path descriptor for what the guest is served at `path`, where it has no change of its own.
     pub fn find(&self, host: &OwnedFd, path: &Path) -> Result<Option<OwnedFd>> {
         let hosts = || find(host, path);
         match self.manifest.find(path)? {
@@ -106,7 +113,7 @@ impl Base {
         }
     }
 
-    /// Makes a file that is like the entry's. Nothing if its bytes were not kept.
+    /// Makes or reuses a file with the entry's bytes, mode and time. Returns `None` if the bytes were not kept.
     fn stand_in(&self, entry: &Entry) -> Result<Option<OwnedFd>> {
         let served = directory::make_all(&self.layer, SERVED.as_ref(), Mode::RWXU)?;
         let name =
@@ -155,8 +162,9 @@ impl Base {
         }
     }
 
-    /// Keeps the host's file at `path`, which the guest is about to use, where the manifest does not.
-    /// One that the guest replaces without `is_read` counts only if the review began with it.
+    /// Keeps the host's file at `path`, which the guest is about to use, if the manifest lacks that
+    /// version. Without `is_read` the guest only replaces the file, which is then kept only if the
+    /// review began with it.
     pub fn note(&self, path: &Path, file: &OwnedFd, is_read: bool) -> Result<()> {
         let stamp = Stamp::of(file)?;
         let is_repository = path.iter().any(|name| name == ".git");
@@ -173,7 +181,7 @@ impl Base {
             entry => is_read && entry.as_ref().and_then(Entry::stamp) != Some(&stamp),
         };
         if is_needed {
-            // Without its bytes it still tells that the guest has seen it.
+            // Even without its bytes, the record tells that the guest has seen this version.
             let kept = (stamp.size <= MAX_TEXT)
                 .then(|| self.store.keep(Some(file)).or_log("keep a file"))
                 .flatten();

@@ -14,13 +14,15 @@ use crate::state::{State, find, kind, open_as_owner, reopen};
 use crate::store::{self, Store};
 use crate::version::Version;
 
-/// A larger file is neither shown in a patch nor merged.
+/// The size of the largest file that is shown in a patch or merged.
 pub const MAX_TEXT: u64 = 16 << 20;
 
-/// It is shared, since a plan may hold several hundred thousand, and most of them in two lists.
+/// A version, with a way to get its bytes. Clones share the data, since an undo's plan may hold several
+/// hundred thousand, and most of them in two lists. The default is an absent file.
 #[derive(Clone, Default)]
 pub struct Content(Option<Arc<Described>>);
 
+/// What a [`Content`] dereferences to.
 #[derive(Default)]
 pub struct Described {
     pub version: Version,
@@ -42,7 +44,7 @@ enum Source {
 /// The ranges in which a version differs from another of the same file.
 #[derive(Default)]
 pub struct Patch {
-    /// A sparse file that has their bytes at the same offsets.
+    /// A sparse file that has the ranges' bytes at the same offsets, as a directory and a path below it.
     pub file: Option<(Arc<OwnedFd>, PathBuf)>,
     pub ranges: Vec<Range<u64>>,
 }
@@ -73,11 +75,12 @@ impl Content {
         Ok(Content::known(tree, path, Version::of(find(tree, path)?.as_ref())?))
     }
 
-    /// For a caller that knows what is at `path`.
+    /// As [`Content::at`], for a caller that already knows the version at `path`.
     pub fn known(tree: &Arc<OwnedFd>, path: &Path, version: Version) -> Content {
         Content::new(version, Source::At(Arc::clone(tree), path.into()))
     }
 
+    /// Pairs `version` with its bytes in `store`, if they are there.
     pub fn stored(store: &Store, version: Version) -> Content {
         match store::name_of(version.state).filter(|_| store.has(version.state)) {
             Some(name) => Content::known(&store.0, &name, version),
@@ -85,7 +88,7 @@ impl Content {
         }
     }
 
-    /// The file at `path` below the directory of steps, unless that has given way.
+    /// Pairs `version` with the kept file at `path` below the directory of steps, unless that was evicted.
     pub fn kept(steps: &Arc<OwnedFd>, path: &Path, version: Version) -> Content {
         match find(steps, path) {
             Ok(Some(found)) if kind(&found).is_ok_and(|kind| kind.is_file()) => {
@@ -115,6 +118,7 @@ impl Content {
         matches!(&self.source, Source::Patched(patch, _) if patch.file.is_some())
     }
 
+    /// A version whose bytes are another's with `patch` applied. [`Content::over`] supplies the other.
     pub fn patched(version: Version, patch: Patch) -> Content {
         Content::new(version, Source::Patched(patch.into(), None))
     }
@@ -124,7 +128,7 @@ impl Content {
         matches!(&self.source, Source::Patched(_, base) if base.as_ref().is_none_or(Content::needs_base))
     }
 
-    /// The same, with `base` as the version that its patch applies to, if it lacks one.
+    /// Returns this content with `base` as the version that its patch applies to, if it lacks one.
     pub fn over(&self, base: &Content) -> Content {
         let Source::Patched(patch, inner) = &self.source else { return self.clone() };
         let base = inner.as_ref().map_or(base.clone(), |inner| inner.over(base));
@@ -149,7 +153,8 @@ impl Content {
         (is_base && !std::ptr::eq(content, self)).then_some(ranges)
     }
 
-    /// Writes its patches into a file that holds their base, the nearest to that first.
+    /// Writes its patches into `file`, which holds their base, beginning with the patch that is nearest
+    /// to the base.
     pub fn write_patches(&self, file: &File) -> Result<()> {
         let mut layers = Vec::new();
         let mut content = Some(self);
@@ -172,7 +177,7 @@ impl Content {
         Ok(())
     }
 
-    /// The same with its digest, if it is a small file that has not been read.
+    /// Returns this content with its digest, if it is a small file that has not been read yet.
     pub fn identified(&self) -> Content {
         let bytes = self.version.is_unread().then(|| self.bytes().ok().flatten()).flatten();
         bytes.map_or(self.clone(), |bytes| {
@@ -198,12 +203,12 @@ impl Content {
         self.version.state
     }
 
-    /// The same bytes, under another description.
+    /// Returns the same bytes as the content of another `version`.
     pub fn described_as(&self, version: Version) -> Content {
         Content::new(version, self.source.clone())
     }
 
-    /// Whether it can be made again.
+    /// Whether it can be written out again: its bytes are available, or it has none.
     pub fn is_kept(&self) -> bool {
         match &self.source {
             Source::Missing => self.state().digest().is_none(),
@@ -212,15 +217,15 @@ impl Content {
         }
     }
 
-    /// Its bytes, which are none if it is no file or link. Nothing if they are binary, too many,
-    /// or were not kept.
+    /// Reads its bytes, which are empty if it is no file or link. Returns `None` if they are binary,
+    /// more than [`MAX_TEXT`], or were not kept.
     pub fn text(&self) -> Result<Option<Vec<u8>>> {
-        // Stops at the first hole.
+        // Reading stops at the first zero byte, so a sparse file is not read past its first hole.
         let bytes = self.read(|file, bytes| BufReader::new(file).read_until(0, bytes))?;
         Ok(bytes.filter(|bytes| !bytes.contains(&0)))
     }
 
-    /// As [`Content::text`], but they may be binary.
+    /// As [`Content::text`], but the bytes may be binary.
     pub fn bytes(&self) -> Result<Option<Vec<u8>>> {
         self.read(|mut file, bytes| file.read_to_end(bytes))
     }
@@ -256,12 +261,13 @@ impl Content {
         Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= MAX_TEXT))
     }
 
-    /// A file that is kept by a link has the mode that the guest last gave it.
+    /// Opens the source for reading. A file kept by a link has the mode that the guest last gave it,
+    /// which may deny that.
     fn open(&self, path_fd: &OwnedFd) -> Result<File> {
         if self.kept_at().is_some() { open_as_owner(path_fd) } else { reopen(path_fd) }
     }
 
-    /// Fills an empty file. The error is `InvalidData` if the bytes are no longer this version's.
+    /// Writes its bytes into an empty file. The error is `InvalidData` if the source no longer has this version's.
     pub fn write_to(&self, mut file: &File) -> Result<()> {
         match &self.source {
             Source::Missing => Err(io::Error::other("its content was not kept")),
@@ -302,8 +308,8 @@ impl Content {
         Ok(Content::stored(store, self.version.clone()))
     }
 
-    /// Makes `name` in `directory` this file or link, in place of any that is there. A file starts with
-    /// the permissions `mode`, less the umask.
+    /// Creates this file or link as `name` in `directory`, in place of any that is there. A file starts
+    /// with the permissions `mode`, less the umask, and is returned open.
     pub fn create(&self, directory: &OwnedFd, name: &Path, mode: u32) -> Result<Option<File>> {
         let file = crate::directory::create_file(
             directory,

@@ -43,7 +43,7 @@ pub fn copy(from: &File, to: &File) -> io::Result<()> {
     copy_range(from, to, 0..size).and_then(|()| to.set_len(size))
 }
 
-/// Makes that range of `to` what it is in `from`. A hole stays one, unless `to` has data there.
+/// Copies `range` of `from` to the same offsets in `to`. A hole stays a hole, unless `to` has data there.
 pub fn copy_range(mut from: &File, mut to: &File, range: Range<u64>) -> io::Result<()> {
     let mut end = range.start;
     while end < range.end {
@@ -59,7 +59,7 @@ pub fn copy_range(mut from: &File, mut to: &File, range: Range<u64>) -> io::Resu
     Ok(())
 }
 
-/// Overwrites the data in that range, and leaves its holes.
+/// Overwrites the data in `range` with zeros, and leaves its holes.
 fn write_zeros(file: &File, mut range: Range<u64>) -> io::Result<()> {
     while !range.is_empty()
         && let Some(start) = Some(next_data(file, range.start)?).filter(|start| *start < range.end)
@@ -89,7 +89,7 @@ impl Hasher {
     fn finish(self, size: u64) -> [u8; 32] {
         match self.hashed == size {
             true => self.data.finalize().into(),
-            // Another function, so that no file's plain digest equals it.
+            // A file with zero blocks gets another hash function, so that no file's plain digest equals its digest.
             false => self
                 .positions
                 .chain_update(self.data.finalize())
@@ -139,7 +139,7 @@ fn next_data(file: &File, offset: u64) -> io::Result<u64> {
     }
 }
 
-/// Leaves a hole for each page of zeros.
+/// Writes `block` at `offset`, and leaves a hole for each page of zeros.
 fn write_sparse(file: &File, block: &[u8], offset: u64) -> io::Result<()> {
     let has_data: Vec<_> = block.chunks(PAGE).map(|page| *page != ZEROS[..page.len()]).collect();
     let mut start = 0;

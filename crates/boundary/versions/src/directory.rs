@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use crate::state::{find, kind};
 
-/// Each name with its type.
+/// A directory's entries: each name with its type.
 pub type Listed = BTreeMap<OsString, FileType>;
 
 pub fn list(path_fd: &OwnedFd) -> Result<Listed> {
@@ -39,6 +39,7 @@ pub fn list(path_fd: &OwnedFd) -> Result<Listed> {
     Ok(listed)
 }
 
+/// Lists the directory at `path` below `top`. The list is empty if no directory is there.
 pub fn list_at(top: &OwnedFd, path: &Path) -> Result<Listed> {
     match find(top, path)? {
         Some(found) if kind(&found)?.is_dir() => list(&found),
@@ -51,7 +52,7 @@ pub fn split(path: &Path) -> Result<(&Path, &OsStr)> {
     Ok(path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?)
 }
 
-/// Pins the directory at `path`, after making it and its parents where they are missing.
+/// Opens a path descriptor for the directory at `path`, after making it and its parents where they are missing.
 pub fn make_all(top: &OwnedFd, path: &Path, mode: Mode) -> Result<OwnedFd> {
     if let (Err(Errno::NOENT), Ok((parent, name))) = (open_path_beneath(top, path), split(path)) {
         match rustix::fs::mkdirat(make_all(top, parent, mode)?, name, mode) {
@@ -62,12 +63,13 @@ pub fn make_all(top: &OwnedFd, path: &Path, mode: Mode) -> Result<OwnedFd> {
     Ok(open_path_beneath(top, path)?)
 }
 
-/// Fails for what is no directory, a link to one included.
+/// Opens a path descriptor for the directory at `path`. Fails for anything else, even a link to a directory.
 pub fn open_path(top: &OwnedFd, path: &Path) -> Result<OwnedFd> {
     let found = open_path_beneath(top, path)?;
     if kind(&found)?.is_dir() { Ok(found) } else { Err(ErrorKind::NotADirectory.into()) }
 }
 
+/// Sets the mode of the directory at `path`.
 pub fn chmod(top: &OwnedFd, path: &Path, mode: Mode) -> Result<()> {
     let directory = open_path(top, path)?;
     Ok(rustix::fs::chmod(path_of(&directory), mode)?)
@@ -79,7 +81,7 @@ pub fn create_file(
     name: impl AsRef<Path>,
     mode: Mode,
 ) -> Result<File> {
-    // Most often there is none. If one stays, creating the file fails.
+    // Most often there is no old file. If one cannot be removed, creating the new one reports the error.
     let _ = rustix::fs::unlinkat(&directory, name.as_ref(), AtFlags::empty());
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(directory, name.as_ref(), flags, mode)?.into())

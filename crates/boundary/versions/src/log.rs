@@ -12,9 +12,11 @@ use serde::de::DeserializeOwned;
 
 use crate::state::{find, kind, reopen};
 
-/// Far above two of the longest paths, with all that ext4 or XFS keep in attributes.
+/// The size of the largest record that is read. It is far above two of the longest paths, with all that
+/// ext4 or XFS keep in attributes.
 const MAX_RECORD: u64 = 4 << 20;
 
+/// A log that is open for appending.
 pub struct Log(File);
 
 pub(crate) fn open_to_append(directory: &OwnedFd, name: &str) -> Result<File> {
@@ -41,7 +43,7 @@ impl Log {
         self.0.sync_data()
     }
 
-    /// Returns the record's size. Each is in postcard and COBS, between two zero bytes.
+    /// Appends a record, and returns its size. Each is in postcard and COBS, between two zero bytes.
     pub fn append(&self, record: &impl Serialize) -> Result<usize> {
         let bytes = [vec![0], postcard::to_stdvec_cobs(record).map_err(io::Error::other)?].concat();
         (&self.0).write_all(&bytes).map(|()| bytes.len())
@@ -59,6 +61,7 @@ pub struct Position {
 }
 
 impl Reader {
+    /// Opens the log at `path`. Returns `None` if no regular file is there.
     pub fn open(directory: &OwnedFd, path: &Path) -> Result<Option<Reader>> {
         match find(directory, path)? {
             Some(found) if kind(&found)?.is_file() => Ok(Some(Reader(reopen(&found)?))),
@@ -95,6 +98,7 @@ impl Reader {
         Ok(end)
     }
 
+    /// Reads the record at a position that [`Reader::visit`] gave.
     pub fn at<T: DeserializeOwned>(&self, position: Position) -> Result<T> {
         let mut bytes = vec![0; position.size as usize];
         self.0.read_exact_at(&mut bytes, position.offset)?;

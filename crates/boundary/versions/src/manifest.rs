@@ -26,6 +26,7 @@ const VERSION: u32 = 1;
 const FILE: &str = "manifest";
 const DRAFT: &str = "manifest.draft";
 
+/// What a manifest has at a path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
     Directory,
@@ -33,13 +34,14 @@ pub enum Entry {
     Tracked(Stamp, ObjectId),
     /// Any other file or link. The store has its bytes, if they were kept.
     Saved(Box<Version>),
-    /// Whatever the host has there now, and below: it is ignored or hidden.
+    /// An ignored or hidden path, which is not recorded: whatever the host has at and below it counts.
     Live,
     /// A git object directory. It is live, and what it held is also kept under this name.
     Objects(String),
 }
 
 impl Entry {
+    /// The entry for a version that git does not hold.
     pub fn saved(version: Version) -> Entry {
         if version.state == State::Directory {
             Entry::Directory
@@ -56,6 +58,7 @@ impl Entry {
         }
     }
 
+    /// Whether the host's present files count at and below this entry, in place of recorded ones.
     pub fn is_live(&self) -> bool {
         matches!(self, Entry::Live | Entry::Objects(_))
     }
@@ -70,17 +73,18 @@ impl Entry {
     }
 }
 
-/// Every entry by its path. Each parent of one is there too, but for the top.
+/// A whole tree: every entry by its path. Each entry's parent directories are there too, except the top.
 pub type Entries = BTreeMap<PathBuf, Entry>;
 pub type Directory = BTreeMap<OsString, Entry>;
 
+/// What a manifest holds besides its entries.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Header {
-    /// The guest is served these versions, and not the host's files.
+    /// Whether the guest is served these versions, and not the host's files.
     pub is_snapshot: bool,
-    /// The offset in the log of what the guest has read, from which on its records count.
+    /// The offset from which the records count in the log of what the guest has read.
     pub seen_from: u64,
-    /// The records from before that which still count.
+    /// The records from before `seen_from` that still count.
     pub seen: Vec<(OsString, Version)>,
     /// What earlier manifests had, where the guest may still hold it.
     pub earlier: Vec<(OsString, Option<Entry>)>,
@@ -89,6 +93,7 @@ pub struct Header {
 /// A block's offset and size.
 type Span = (u64, u64);
 
+/// A manifest that is open for reading.
 pub struct Manifest {
     file: File,
     pub header: Header,
@@ -97,6 +102,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// Opens the manifest in `directory`. Returns `None` if there is none.
     pub fn open(directory: &OwnedFd) -> Result<Option<Manifest>> {
         let Some(file) = find(directory, FILE.as_ref())?.as_ref().map(reopen).transpose()? else {
             return Ok(None);
@@ -115,6 +121,7 @@ impl Manifest {
         Ok(Some(Manifest { file, header, spans, decoded: RefCell::default() }))
     }
 
+    /// Writes the manifest in `directory`, replacing any other in one rename.
     pub fn write(directory: &OwnedFd, header: &Header, entries: &Entries) -> Result<()> {
         let mut blocks = BTreeMap::<_, Vec<_>>::new();
         for (path, entry) in entries {
@@ -136,7 +143,7 @@ impl Manifest {
         Ok(rustix::fs::renameat(directory, DRAFT, directory, FILE)?)
     }
 
-    /// Empty where it has no directory.
+    /// The entries of the directory at `path`. They are empty if the manifest has no such directory.
     pub fn directory(&self, path: &Path) -> Result<Arc<Directory>> {
         let Some(span) = self.spans.get(path.as_os_str()) else { return Ok(Arc::default()) };
         if let Some(known) = self.decoded.borrow().get(path) {
@@ -163,6 +170,7 @@ impl Manifest {
         Ok(Some((Entry::Directory, rest.as_path())))
     }
 
+    /// Decodes the whole tree.
     pub fn entries(&self) -> Result<Entries> {
         let mut entries = Vec::new();
         for (path, span) in &self.spans {

@@ -14,14 +14,14 @@ use rustix::fs::{AtFlags, Mode};
 use crate::state::{find, reopen};
 use crate::{digest, directory};
 
-/// A SHA-1. Nothing is left to a repository that uses SHA-256.
+/// A git object's SHA-1. In a repository that uses SHA-256, no file's bytes are left to git.
 pub type ObjectId = [u8; 20];
 
-/// A blob is read into memory, so a larger file is not left to git.
+/// The size of the largest file whose bytes are left to git, since a blob is read into memory.
 pub const MAX_BLOB: u64 = 64 << 20;
 const MAX_PACKS: u16 = 4096;
 
-/// Holds a copy of each object directory, by name.
+/// A directory that holds a copy of each of git's object directories, by name.
 pub struct Objects {
     top: OwnedFd,
     databases: OnceCell<Vec<(gix_odb::Handle, OwnedFd)>>,
@@ -39,7 +39,7 @@ impl Objects {
         &self.top
     }
 
-    /// Adds what `objects` holds to the copy `name`. Across file systems it is copied.
+    /// Hard-links what `objects` holds into the copy `name`. Across file systems the files are copied.
     pub fn keep(&mut self, name: &str, objects: &OwnedFd) -> Result<()> {
         self.databases.take();
         let is_hex = |name: &OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit);
@@ -57,7 +57,7 @@ impl Objects {
             let listed = directory::list(&from)?;
             let is_new = |file: &OsStr| is_object(file) && !kept.contains_key(file);
             let to = directory::make_all(&self.top, &place, Mode::RWXU)?;
-            // In reverse, a pack comes before its index, by which git finds it.
+            // In reverse order a pack comes before its index, by which git finds it, so no index lacks its pack.
             for (file, _) in
                 listed.iter().rev().filter(|(file, kind)| kind.is_file() && is_new(file))
             {
@@ -88,6 +88,7 @@ impl Objects {
         header.kind.is_blob().then_some(header.size)
     }
 
+    /// Reads a blob, and checks it against its id.
     pub fn blob(&self, id: &ObjectId) -> Result<Vec<u8>> {
         let id = gix_hash::ObjectId::from(*id);
         let mut buffer = Vec::new();
@@ -129,9 +130,9 @@ pub fn open_database(objects: &Path) -> Option<gix_odb::Handle> {
 }
 
 fn copy(from: &OwnedFd, name: &OsStr, to: &OwnedFd) -> Result<()> {
-    // git may have packed it meanwhile.
+    // The object may be gone, since git may have packed it meanwhile.
     let Some(file) = find(from, name.as_ref())? else { return Ok(()) };
-    // git passes over a name like this.
+    // git ignores a file with a name like this, so it never reads half a copy.
     const DRAFT: &str = "tmp_obj_brig";
     digest::copy(&reopen(&file)?, &directory::create_file(to, DRAFT, Mode::RUSR)?)?;
     Ok(rustix::fs::renameat(to, DRAFT, to, name)?)

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::digest;
 
+/// The type of what is at a path, with the digest of a file's bytes or a link's target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
     #[default]
@@ -29,7 +30,7 @@ pub enum State {
     Special,
 }
 
-/// Opens a path with `O_PATH`. Nothing where it leads nowhere.
+/// Opens a path descriptor for `path`, following no link. Returns `None` if the path leads nowhere.
 pub fn find(directory: impl AsFd, path: &Path) -> io::Result<Option<OwnedFd>> {
     match open_path_beneath(directory, path) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
@@ -41,6 +42,7 @@ pub fn kind(path_fd: &OwnedFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(path_fd)?.st_mode))
 }
 
+/// Opens for reading the file that a path descriptor holds.
 pub fn reopen(path_fd: &OwnedFd) -> io::Result<File> {
     File::open(path_of(path_fd))
 }
@@ -60,12 +62,13 @@ pub fn open_as_owner(path_fd: &OwnedFd) -> io::Result<File> {
 }
 
 impl State {
+    /// Describes what a path descriptor holds, which reads all of a file. `None` gives `Absent`.
     pub fn of(path_fd: Option<&OwnedFd>) -> io::Result<State> {
         State::copying(path_fd, None)
     }
 
-    /// Also fills the empty file `copy` with the very bytes that it describes: a file's, or a link's
-    /// target.
+    /// As [`State::of`], and also fills the empty file `copy` with the very bytes that it describes: a
+    /// file's, or a link's target.
     pub fn copying(path_fd: Option<&OwnedFd>, copy: Option<&File>) -> io::Result<State> {
         let Some(path_fd) = path_fd else { return Ok(State::Absent) };
         Ok(match kind(path_fd)? {
@@ -83,7 +86,7 @@ impl State {
         })
     }
 
-    /// The mode as git writes it. Nothing for what git does not track.
+    /// The mode as git writes it, or `None` for what git does not track.
     pub fn mode(self) -> Option<&'static str> {
         match self {
             State::File { is_executable, .. } => {
@@ -94,7 +97,7 @@ impl State {
         }
     }
 
-    /// Of a file's bytes, or a link's target.
+    /// The digest of a file's bytes or a link's target.
     pub fn digest(self) -> Option<[u8; 32]> {
         match self {
             State::File { digest, .. } | State::Link { digest } => Some(digest),
@@ -106,6 +109,7 @@ impl State {
         matches!(self, State::File { .. })
     }
 
+    /// This state if it is a file or a link, which git can track, and else `Absent`.
     pub fn tracked(self) -> State {
         if self.mode().is_some() { self } else { State::Absent }
     }

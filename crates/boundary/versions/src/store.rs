@@ -13,6 +13,7 @@ use crate::directory;
 use crate::state::{State, find};
 use crate::version::Version;
 
+/// An open directory of bytes by digest.
 #[derive(Clone)]
 pub struct Store(pub(crate) Arc<OwnedFd>);
 
@@ -22,12 +23,12 @@ pub fn name_of(state: State) -> Option<PathBuf> {
 }
 
 impl Store {
-    /// Makes the directory if it is missing.
+    /// Opens the store `name` in `parent`, and makes the directory if it is missing.
     pub fn open(parent: &OwnedFd, name: impl AsRef<Path>) -> Result<Store> {
         Ok(Store(Arc::new(directory::make_all(parent, name.as_ref(), Mode::RWXU)?)))
     }
 
-    /// Describes what is pinned, and keeps its bytes.
+    /// Describes what a path descriptor holds, and stores its bytes.
     pub fn keep(&self, path_fd: Option<&OwnedFd>) -> Result<Version> {
         let unread = Version::unread(path_fd)?;
         if unread.state.digest().is_none() {
@@ -59,8 +60,8 @@ impl Store {
         .or_log("remove a stored file");
     }
 
-    /// Removes the files that are from before the second `time` and not wanted. A newer one may be
-    /// the file server's, which has yet to name it in its log.
+    /// Removes the unwanted files that are older than `time`, in seconds since the epoch. A newer one
+    /// may be the file server's, which has yet to name it in its log.
     pub fn retain(&self, time: i64, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
         for name in directory::list(&self.0)?.keys().map(Path::new).filter(|name| !is_wanted(name))
         {

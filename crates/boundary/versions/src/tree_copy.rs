@@ -13,8 +13,8 @@ use crate::state::{find, reopen};
 use crate::version::Stamp;
 use crate::{attributes, digest, directory};
 
-/// Fills the empty directory `to`. FIFOs and sockets are left out. A file for which `is_immutable`
-/// holds becomes a hard link.
+/// Copies the tree `from` into the empty directory `to`. FIFOs and sockets are left out. A file for
+/// which `is_immutable` holds becomes a hard link.
 pub fn copy(from: &OwnedFd, to: &OwnedFd, is_immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
     let mut copied = HashMap::<_, PathBuf>::new();
     attributes::copy(from, to)?;

@@ -18,10 +18,11 @@ const UNREAD: [u8; 32] = [0; 32];
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,
-    /// With the file's type.
+    /// The `st_mode`, which includes the file's type.
     pub mode: u32,
-    /// Seconds and nanoseconds, as is the next.
+    /// The mtime, in seconds and nanoseconds.
     pub modified: (i64, u32),
+    /// The ctime, in seconds and nanoseconds.
     pub changed: (i64, u32),
 }
 
@@ -66,6 +67,7 @@ impl From<&Stat> for Stamp {
     }
 }
 
+/// What was at a path at some time: its type and digest, its metadata, and the guest's attributes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Version {
     pub state: State,
@@ -74,8 +76,9 @@ pub struct Version {
 }
 
 impl Version {
+    /// Describes what a path descriptor holds, which reads all of a file. `None` gives an absent version.
     pub fn of(path_fd: Option<&OwnedFd>) -> Result<Version> {
-        // The stamp comes first, so that a write meanwhile leaves it out of date.
+        // The stamp is taken before the file is read, so that a write meanwhile leaves it out of date.
         let unread = Version::unread(path_fd)?;
         Ok(Version { state: State::of(path_fd)?, ..unread })
     }
@@ -94,13 +97,13 @@ impl Version {
         })
     }
 
-    /// An unread regular file. With the default stamp, it is like no file that exists.
+    /// A regular file that is known by its stamp alone. With the default stamp, it matches no file that exists.
     pub fn stamped(stamp: Stamp) -> Version {
         let state = State::File { digest: UNREAD, is_executable: stamp.mode & 0o100 != 0 };
         Version { state, stamp, attributes: Attributes::new() }
     }
 
-    /// A version of which only this much was recorded.
+    /// A version of which only the state was recorded. It gets the usual permissions.
     pub fn of_state(state: State) -> Version {
         let mode = match state {
             State::File { is_executable: true, .. } | State::Directory => 0o755,
@@ -113,11 +116,13 @@ impl Version {
         self.state == State::Absent
     }
 
+    /// Whether it is a regular file that is known by its stamp alone, and has no real digest.
     pub fn is_unread(&self) -> bool {
         self.state.digest() == Some(UNREAD)
     }
 
-    /// With no set-id bit, since the guest may have had a hand in the record.
+    /// The permission bits and the sticky bit. The set-id bits are left out, since the guest may have
+    /// had a hand in the record.
     pub fn permissions(&self) -> u32 {
         self.stamp.mode & 0o1777
     }
@@ -130,7 +135,7 @@ impl Version {
         self
     }
 
-    /// For a regular file whose bytes have been read since it was described.
+    /// Sets the digest of a regular file whose bytes have been read since it was described.
     pub fn with_digest(mut self, read: [u8; 32]) -> Version {
         if let State::File { digest, .. } = &mut self.state {
             *digest = read;
@@ -138,7 +143,7 @@ impl Version {
         self
     }
 
-    /// For a regular file that is known to hold the bytes of `other`.
+    /// Gives an unread regular file the digest of `other`, whose bytes it is known to hold.
     pub fn with_digest_of(self, other: &Version) -> Version {
         match other.state {
             State::File { digest, .. } if self.is_unread() => self.with_digest(digest),
@@ -157,7 +162,7 @@ impl Version {
         }
     }
 
-    /// Whether their permissions and owners are the same too.
+    /// Whether both hold the same data, and have the same permissions, owners and attributes.
     pub fn is_like(&self, other: &Version) -> bool {
         let has_mode = self.state.is_file() || self.state == State::Directory;
         self.has_data_of(other)

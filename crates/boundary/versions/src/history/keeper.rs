@@ -14,7 +14,9 @@ use super::space::{Bin, Size, Worth, room_of};
 use crate::state::{find, open_as_owner};
 use crate::{digest, directory};
 
+/// Keeps files in one step, each under a number in one of the step's bins.
 pub struct Keeper {
+    /// The step's directory.
     pub step: OwnedFd,
     bins: Vec<(Bin, OwnedFd)>,
     sizes: Vec<(Bin, Size)>,
@@ -42,18 +44,19 @@ impl Keeper {
         Ok(&self.bins[known.unwrap_or(self.bins.len() - 1)].1)
     }
 
-    /// A name that is free, in a bin that exists.
+    /// Picks a free name in `bin`, and makes the bin if it is missing.
     pub fn next(&mut self, bin: Bin) -> Result<KeptFile> {
         self.count += 1;
         let number = self.count;
         self.bin(bin).map(|_| KeptFile { bin, number })
     }
 
-    /// Whether a link keeps the file as it is. Under another name it could still be changed.
+    /// Whether a hard link would keep the file as it is. One that has a second name could still be changed by that.
     pub fn is_linkable(file: &OwnedFd) -> Result<bool> {
         Ok(rustix::fs::fstat(file)?.st_nlink == 1)
     }
 
+    /// Hard-links `file` into the step as `kept`.
     pub fn link(&mut self, file: &OwnedFd, kept: KeptFile) -> Result<()> {
         let name = kept.number.to_string();
         Ok(rustix::fs::linkat(
@@ -96,7 +99,7 @@ impl Keeper {
         find(&self.step, &kept.path())
     }
 
-    /// Once this has succeeded, counting needs no room on the disk.
+    /// Opens the recorded size of a bin. Once this has succeeded, counting needs no room on the disk.
     pub(super) fn size(&mut self, bin: Bin) -> Result<&Size> {
         let known = self.sizes.iter().position(|(open, _)| *open == bin);
         if known.is_none() {
@@ -111,7 +114,7 @@ impl Keeper {
         self.size(bin)?.add(bytes)
     }
 
-    /// Returns the room that it took. It may have given way already.
+    /// Deletes a kept file, and returns the room that it took. That is 0 if it was evicted already.
     pub fn remove(&mut self, kept: KeptFile) -> u64 {
         let mut remove = || -> Result<u64> {
             let Some(room) = self.find(kept)?.as_ref().map(room_of).transpose()? else {

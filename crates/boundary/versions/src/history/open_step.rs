@@ -26,37 +26,41 @@ const HEARTBEAT: Duration = Duration::from_millis(20);
 /// A tree's number, and a path in that tree.
 pub type Key = (usize, PathBuf);
 
+/// A step that the file server is still writing.
 pub struct OpenStep {
     pub name: StepName,
     pub keeper: Keeper,
     pub segments: BTreeMap<Key, Segment>,
+    /// The versions that the guest has made, and that are not yet saved in the step.
     pub made: Made,
-    /// By the tree's name, each with the time of its last heartbeat.
+    /// The open logs by the tree's name, each with the time of its last heartbeat.
     logs: BTreeMap<String, (Log, Instant)>,
-    /// Hashes of the paths where a file with a past was removed, as git does before it writes one anew.
+    /// Hashes of the paths where a file that existed before was removed, as git does before it writes one anew.
     removed: HashSet<u64>,
     last_time: u64,
-    /// Tells a `prune` that the step is in use.
+    /// A shared lock on the step's directory, which tells a `prune` that the step is in use.
     _lock: File,
 }
 
 /// The guest's changes of one path, since it began or since someone else came between.
 pub struct Segment {
-    /// The file as the guest left it. Nothing for what is absent.
+    /// The file's stamp as the guest left it, or `None` if it left nothing there.
     pub left: Option<Stamp>,
     pub kept: Kept,
-    /// Nothing was at the path before.
+    /// Whether nothing was at the path when the segment began.
     pub is_new: bool,
-    /// Something was at the path before it, or earlier in the step.
+    /// Whether something was at the path when the segment began, or earlier in the step.
     pub has_past: bool,
-    /// All that the file holds is the guest's work, or is kept elsewhere.
+    /// Whether all that the file holds is the guest's work, or is kept elsewhere.
     pub is_guests: bool,
+    /// Whether the file is in a directory of dependencies or build output.
     pub is_rebuildable: bool,
-    /// It is being written through a handle that has not been closed.
+    /// Whether the file is being written through a handle that has not been closed.
     pub is_open: bool,
     pub progress: Progress,
-    /// The digest in its last `End`, and the copy that a later merge needs.
+    /// The digest in the segment's last `End` record.
     pub digest: Option<[u8; 32]>,
+    /// A copy of the file as the guest left it, which a merge with the user's later edits needs.
     pub merge_base: Option<KeptFile>,
 }
 
@@ -68,22 +72,24 @@ pub enum Kept {
     Ranges { file: KeptFile, size: u64, saved: Box<Ranges> },
     /// The file itself, which has this inode and is about to lose its name.
     Link(KeptFile, u64),
-    /// All that there is to keep, or it may be lost.
+    /// Nothing more needs keeping: the whole version was kept, or it may be lost.
     Whole,
 }
 
+/// How far the log is up to date with a segment's file.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     /// The log does not say how the file is now.
     Writing,
     /// The log has the file's stamp, and reading it is left for the end of the step.
     Unread,
+    /// The log says how the guest left the file.
     Recorded,
 }
 
 impl Segment {
-    /// Whether nobody but the guest has changed it since. A directory changes with each entry, so only
-    /// its mode counts.
+    /// Whether the file, whose stamp is `now`, is still as the guest left it. A directory changes with
+    /// each entry, so only its mode counts.
     pub fn is_as_left(&self, now: Option<&Stamp>) -> bool {
         match (&self.left, now) {
             (Some(left), Some(now)) => {
@@ -116,6 +122,7 @@ impl OpenStep {
         })
     }
 
+    /// Remembers that what was at `path` has been removed or moved away in this step.
     pub fn note_removed(&mut self, tree: usize, path: &Path) {
         self.removed.insert(self.removed.hasher().hash_one((tree, path)));
     }
@@ -138,8 +145,8 @@ impl OpenStep {
         self.logs[tree].0.append(record).map(drop)
     }
 
-    /// Moves on the log's time. If the host goes down, that tells the guest's last writes from the
-    /// user's later ones.
+    /// The heartbeat: sets the log's time of modification, at most once in `HEARTBEAT`. If the host
+    /// goes down, that time tells the guest's last writes from the user's later ones.
     pub fn beat(&mut self, tree: &str) -> Result<()> {
         match self.logs.get_mut(tree) {
             Some((log, last)) if last.elapsed() > HEARTBEAT => {
@@ -171,7 +178,7 @@ impl Ranges {
         gaps
     }
 
-    /// `range` is one that was missing.
+    /// Adds `range`, which must not overlap the set.
     pub fn add(&mut self, range: Range<u64>) {
         let end = self.0.remove(&range.end).unwrap_or(range.end);
         match self.0.range_mut(..range.start).next_back() {

@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-/// Any directory that holds one of these.
+/// The markers that make any directory that holds one of them rebuildable.
 const INSIDE: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 const GRADLE: &[&str] = &["build.gradle", "build.gradle.kts"];
-/// A directory of this name, if one of these is beside it. Cargo puts a tag in its `target`.
+/// The names of directories that are rebuildable if one of these markers is beside them. Cargo needs no
+/// entry, since it puts a `CACHEDIR.TAG` in its `target`.
 const BESIDE: [(&str, &[&str]); 5] = [
     ("node_modules", &["package.json"]),
     (".next", &["package.json"]),
@@ -26,6 +27,7 @@ pub fn markers_of(directory: &Path) -> impl Iterator<Item = PathBuf> {
     INSIDE.iter().map(|name| directory.join(name)).chain(beside).chain(itself)
 }
 
+/// Whether a file of this name can mark a directory as rebuildable.
 pub fn is_marker(name: &OsStr) -> bool {
     let mut all = INSIDE.iter().chain(BESIDE.iter().flat_map(|(_, markers)| *markers));
     all.any(|marker| name == *marker)

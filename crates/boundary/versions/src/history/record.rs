@@ -9,20 +9,22 @@ use serde::{Deserialize, Serialize};
 use super::space::Bin;
 use crate::version::Version;
 
-/// A segment is a path's changes from a `Before` or `Begin` to the last `After` or `End` that follows.
+/// One record of a step's log. A segment is a path's changes from a `Before` or `Begin` to the last
+/// `After` or `End` that follows.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
-    /// The bytes of this and the next are in the step's store, under their digest.
+    /// Begins a segment. The bytes of its version, and of an `After`'s, are in the step's store under their digest.
     Before(OsString, Version),
     After(OsString, Version),
-    /// `time` is in microseconds, and orders the changes of steps that overlap.
+    /// Begins a segment, and says where the version's bytes are. `time` is in microseconds, and orders
+    /// the changes of steps that overlap.
     Begin {
         path: OsString,
         version: Version,
         bytes: Bytes,
         time: u64,
     },
-    /// How the path was left for now.
+    /// Says how the path was left. A later `End` of the segment replaces it.
     End(OsString, Version, Bytes),
     /// These bytes are about to change, and the segment's [`Bytes::Ranges`] have them.
     Overwritten(OsString, Range<u64>),
@@ -42,23 +44,24 @@ pub enum Record {
 /// Where a version's bytes are.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Bytes {
-    /// It has none, or they were not kept.
+    /// The version has no bytes, or they were not kept.
     #[default]
     Nowhere,
-    /// They are those of the segment's other end, since only metadata changed.
+    /// The bytes are those of the segment's other end, since only metadata changed.
     Unchanged,
-    /// The file itself, which lost its last name in the project.
+    /// A hard link to the file itself, which lost its last name in the project.
     Link(KeptFile),
     Copy(KeptFile),
-    /// They are those of the other end, but for the overwritten ranges, which are at the same
-    /// offsets in this sparse file.
+    /// The bytes are those of the segment's other end, except for the overwritten ranges, which are at
+    /// the same offsets in this sparse file.
     Ranges(KeptFile),
-    /// A link's target.
+    /// The target of a symbolic link.
     Inline(Vec<u8>),
     /// A whole file that another step keeps, by its path below the directory of steps.
     Borrowed(OsString),
 }
 
+/// The name of a file that a step keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeptFile {
     pub bin: Bin,
@@ -66,7 +69,7 @@ pub struct KeptFile {
 }
 
 impl KeptFile {
-    /// Below its step's directory.
+    /// The file's path below its step's directory.
     pub fn path(self) -> PathBuf {
         [self.bin.name(), &self.number.to_string()].iter().collect()
     }

@@ -1,7 +1,7 @@
-//! The room that a history takes, and what gives way when there is too little.
+//! The room that a history takes, and which kept files are evicted when there is too little.
 //!
-//! Copies count against the limit. Links cost no room when they are made, so they do not. But they
-//! keep a deleted file's room from coming free, so those that may give way have a bound of their own.
+//! Copies count against the limit. Links cost no room when they are made, so they do not. But they keep
+//! a deleted file's room from coming free, so those that may be evicted have a bound of their own.
 
 use std::fs::File;
 use std::io::Result;
@@ -19,18 +19,20 @@ use crate::version::Stamp;
 
 /// By default the history may take one part in this many of the room that is free without it.
 const SHARE: u64 = 4;
-/// A sparse file in each bin, whose length is the room that the bin takes. To change it needs no room.
+/// A sparse file in each bin, whose length is the room that the bin takes. Changing that length needs no room.
 const SIZE: &str = "size";
 const BLOCK: u64 = 4096;
 /// Of the versions that the guest made, those over this size go before any source file does.
 const LARGE: u64 = 1 << 20;
 
-/// What would be lost with a version. The lowest gives way first.
+/// What would be lost with a version. The lowest is evicted first.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Worth {
+    /// The file is in a directory of dependencies or build output.
     Rebuildable,
     /// The guest made it, and what it replaced was kept.
     Guests,
+    /// The file may hold the user's work, so it is never evicted.
     Users,
 }
 
@@ -38,6 +40,7 @@ pub enum Worth {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bin {
     pub worth: Worth,
+    /// Whether its files count against the limit, as copies do and links do not.
     pub is_counted: bool,
 }
 
@@ -50,6 +53,7 @@ impl Bin {
         Bin { worth, is_counted: false }
     }
 
+    /// The name of the bin's directory in a step.
     pub fn name(self) -> &'static str {
         let names = match self.is_counted {
             true => ["rebuildable-copies", "guest-copies", "user-copies"],
@@ -87,11 +91,11 @@ pub(super) fn room_of(file: &OwnedFd) -> Result<u64> {
 /// The history's use of the disk, as last measured and counted on from there.
 #[derive(Default)]
 pub struct Space {
-    /// The setting. Absent for the default share of the free disk.
+    /// The limit in bytes that the user has set, or `None` for the default share of the free disk.
     pub setting: Option<u64>,
     /// The bytes of copies, by their worth. Those of the user's that are past their week are left out.
     copies: [u64; 3],
-    /// The bytes of the links that may give way.
+    /// The bytes of the links that may be evicted.
     links: u64,
     free: u64,
 }
@@ -101,6 +105,7 @@ impl Space {
         Space { setting, ..Space::default() }
     }
 
+    /// Reads the recorded sizes of all the steps' bins, and the free room on the disk.
     pub fn measure(&mut self, steps: &OwnedFd) -> Result<()> {
         let all = step::list(steps)?;
         let total = |bin: Bin| -> u64 {
@@ -119,6 +124,7 @@ impl Space {
         Ok(())
     }
 
+    /// The bytes that count against the limit.
     pub fn used(&self) -> u64 {
         self.copies.iter().sum()
     }
@@ -131,7 +137,7 @@ impl Space {
         self.setting.unwrap_or(self.share())
     }
 
-    /// Whether a copy of `bytes` fits, once all that is worth no more than it has given way.
+    /// Evicts copies that are worth at most `worth` until a copy of `bytes` fits, and returns whether it does.
     pub(super) fn make_room(&mut self, steps: &OwnedFd, worth: Worth, bytes: u64) -> Result<bool> {
         let could_fit = |space: &Space| {
             let staying = &space.copies[(worth as usize + 1).min(Worth::Users as usize)..];
@@ -145,12 +151,13 @@ impl Space {
         self.measure(steps)?;
         let excess = self.used().saturating_add(bytes).saturating_sub(self.limit());
         if excess > 0 && could_fit(self) {
-            // More than is needed, or each further file would cost a look at every step.
+            // More than is needed is evicted, or each further file would cost a look at every step.
             self.evict(steps, true, worth, excess + self.limit() / 16)?;
         }
         Ok(self.used().saturating_add(bytes) <= self.limit())
     }
 
+    /// Adds to the totals the `bytes` that were put in `bin`, or taken out if they are negative.
     pub(super) fn count(&mut self, bin: Bin, bytes: i64) {
         let add = |total: &mut u64, bytes: i64| *total = total.saturating_add_signed(bytes);
         if bin.is_counted {
@@ -161,7 +168,7 @@ impl Space {
         }
     }
 
-    /// Lets links give way until they are within their bound, which shrinks as the disk fills.
+    /// Evicts links until they are within their bound, which shrinks as the disk fills.
     pub fn bound_links(&mut self, steps: &OwnedFd) -> Result<()> {
         match self.links.saturating_sub(self.share()) {
             0 => Ok(()),
@@ -169,8 +176,8 @@ impl Space {
         }
     }
 
-    /// For a disk that is full: lets at least `bytes` give way if there are so many, and says
-    /// whether any did.
+    /// Evicts at least `bytes` from a full disk, if so many are worth at most `up_to`. Returns whether
+    /// any came free.
     pub(super) fn free_up(&mut self, steps: &OwnedFd, up_to: Worth, bytes: u64) -> Result<bool> {
         let mut freed = 0;
         for worth in [Worth::Rebuildable, Worth::Guests].into_iter().filter(|worth| *worth <= up_to)

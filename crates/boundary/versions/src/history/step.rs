@@ -26,19 +26,20 @@ impl Kind {
     /// The kinds of step that the file server writes.
     pub const RECORDED: [Kind; 3] = [Kind::Run, Kind::Copy, Kind::Ssh];
 
-    /// Whether it holds the user's own edits, which only passed through the guest.
+    /// Whether a step of this kind holds the user's own edits, which only passed through the guest.
     pub fn is_users(self) -> bool {
         matches!(self, Kind::Copy | Kind::Ssh)
     }
 }
 
+/// What identifies a step, and makes up the path of its directory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StepName {
     pub sandbox: String,
-    /// When it began, in microseconds since the epoch. It is above that of every earlier step.
+    /// When the step began, in microseconds since the epoch. It is above the number of every earlier step.
     pub number: u64,
     pub kind: Kind,
-    /// The same for all the turns of one run.
+    /// The number of the run's first step, which is the same for all the turns of one run.
     pub run: u64,
 }
 
@@ -53,16 +54,17 @@ pub fn next_number(steps: &[StepName]) -> u64 {
 }
 
 impl StepName {
-    /// Below the directory of steps.
+    /// The step's directory, below the directory of steps.
     pub fn path(&self) -> PathBuf {
         [&self.sandbox, &format!("{}-{}-{}", self.number, self.kind, self.run)].iter().collect()
     }
 
-    /// In seconds since the epoch.
+    /// When the step began, in seconds since the epoch.
     pub fn began(&self) -> i64 {
         (self.number / 1_000_000) as i64
     }
 
+    /// Whether the step is older than [`KEPT_FOR`].
     pub fn is_past_its_week(&self) -> bool {
         Duration::from_micros(now().saturating_sub(self.number)) > KEPT_FOR
     }

@@ -21,13 +21,14 @@ use crate::log::open_to_append;
 use crate::state::{find, reopen};
 use crate::version::Stamp;
 
-/// This file and the next hold little-endian `u64`s: here the hashes of stamps.
+/// A step's file of the hashes of the stamps of the versions that the guest made, as little-endian `u64`s.
 const MADE: &str = "made";
-/// Inode numbers. It never expires, or a marker that a guest has planted would in time pass for the user's.
+/// The file of the inodes that guests have moved, or made as markers, as little-endian `u64`s. It never
+/// expires, or a marker that a guest has planted would in time pass for the user's.
 const PLACED: &str = "placed";
 const MAX_DIRECTORIES: usize = 50_000;
 
-/// Whether a directory lies in a rebuildable one, and on whose word.
+/// Whether a directory lies in a rebuildable one, and who put the marker there.
 #[derive(Clone, Copy, Default)]
 struct Marking {
     by_user: bool,
@@ -35,12 +36,14 @@ struct Marking {
     is_moved: bool,
 }
 
+/// Decides the [`Worth`] of a version, from what guests have made and moved.
 #[derive(Default)]
 pub struct Judge {
-    /// Read when it is first needed, as is the next.
+    /// What the `MADE` files hold. It is read when it is first needed, as is `placed`.
     made: Option<HashSet<u64>>,
     placed: Option<HashSet<u64>>,
-    /// Remembered, since `rm -r` takes a marker away before the files that it marks.
+    /// The directories that have been judged. They are remembered, since `rm -r` takes a marker away
+    /// before the files that it marks.
     directories: HashMap<(usize, PathBuf), Marking>,
 }
 
@@ -58,7 +61,7 @@ fn read_numbers(steps: &OwnedFd, path: &Path, into: &mut HashSet<u64>) -> Result
     Ok(())
 }
 
-/// Has all that guests have made so far count as the user's, as a checkpoint needs.
+/// Makes all that guests have made so far count as the user's, as a checkpoint needs.
 pub fn forget_made(steps: &OwnedFd) -> Result<()> {
     step::list(steps)?.iter().try_for_each(|step| {
         let unlinked = rustix::fs::unlinkat(
@@ -75,7 +78,7 @@ pub fn forget_made(steps: &OwnedFd) -> Result<()> {
 pub struct Made(Vec<u8>);
 
 impl Made {
-    /// A failure only makes those versions count as the user's later on.
+    /// Appends the versions to the step's file. A failure only makes them count as the user's later on.
     pub fn save(&mut self, step: &OwnedFd) {
         let hashes = std::mem::take(&mut self.0);
         if !hashes.is_empty() {
@@ -98,10 +101,12 @@ impl Judge {
         })
     }
 
+    /// Whether a guest made the version that has this stamp.
     pub fn is_made(&mut self, steps: &OwnedFd, stamp: &Stamp) -> bool {
         self.made(steps).contains(&hash(stamp))
     }
 
+    /// Notes that the guest made the version with this stamp, and adds it to `in_step` to be saved.
     pub fn note_made(&mut self, steps: &OwnedFd, stamp: &Stamp, in_step: &mut Made) {
         if self.made(steps).insert(hash(stamp)) {
             in_step.0.extend(hash(stamp).to_le_bytes());
@@ -128,18 +133,19 @@ impl Judge {
         Ok(())
     }
 
-    /// Has directories looked at anew, and reads what other sandboxes have placed.
+    /// Forgets what is cached, so that directories are judged anew and what other sandboxes have placed is read.
     pub fn begin_step(&mut self) {
         self.placed = None;
         self.directories.clear();
     }
 
-    /// For a directory that moves, and so takes other paths along.
+    /// Forgets how directories were judged. That is needed when one moves, since it takes other paths along.
     pub fn forget_directories(&mut self) {
         self.directories.clear();
     }
 
-    /// `tree` is a shared directory with its number, and `stamp` that of the file at `path` in it.
+    /// Judges the file at `path`, whose stamp is `stamp`. `tree` is the shared directory that holds it,
+    /// with its number.
     pub fn worth(
         &mut self,
         steps: &OwnedFd,

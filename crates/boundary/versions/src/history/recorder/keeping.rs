@@ -28,6 +28,7 @@ const PAGE: u64 = 4096;
 /// What a change destroys.
 pub enum Need {
     Metadata,
+    /// These bytes are overwritten or cut off.
     Range(Range<u64>),
     /// The file loses its name. If `is_open`, the guest can still write it afterwards.
     Unlink {
@@ -42,6 +43,7 @@ pub fn is_known_by_stamp(stamp: &Stamp) -> bool {
     stamp.kind().is_file() && stamp.size > SMALL
 }
 
+/// Reads a symbolic link's target, to be kept in the record itself.
 pub fn target_of(link: &OwnedFd) -> Result<Bytes> {
     Ok(Bytes::Inline(rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes()))
 }
@@ -52,6 +54,7 @@ fn is_text(file: &File) -> bool {
 }
 
 impl Recorder {
+    /// Whether `path` is in a git directory. Every tree but the first is a repository.
     pub(super) fn is_in_git(&self, writer: Writer, path: &Path) -> bool {
         writer.tree > 0 || path.iter().any(|name| name == ".git")
     }
@@ -67,7 +70,7 @@ impl Recorder {
         let mut version = Version::unread(found)?;
         let tree = (writer.tree, &self.trees[writer.tree].top);
         let judged = self.judge.worth(&self.steps, tree, path, &version.stamp)?;
-        // A ref or an object that the guest wrote holds the user's commits too.
+        // A ref or an object that the guest wrote holds the user's commits too, so it counts as the user's.
         let is_repository = self.is_in_git(writer, path) && !path.ends_with("index");
         let worth = if is_repository && judged == Worth::Guests { Worth::Users } else { judged };
         let (bytes, kept) = match (found, version.state) {
@@ -135,7 +138,8 @@ impl Recorder {
         Ok((copied.map_or(Bytes::Nowhere, |(kept, _)| Bytes::Copy(kept)), Kept::Whole))
     }
 
-    /// Nothing where no link can be made, as across file systems or to another user's file.
+    /// Keeps a file by a hard link. Returns `None` where none can be made, as across file systems or to
+    /// another user's file.
     fn keep_link(
         &mut self,
         writer: Writer,
@@ -171,8 +175,8 @@ impl Recorder {
         Ok(Some(kept))
     }
 
-    /// Runs `write`, which takes `room` in the bin of copies. Nothing if there is no room, and the
-    /// version may be lost.
+    /// Makes `room` in the bin of copies, and runs `write`. If that fails, the result is an error for a
+    /// version of the user's, and `None` for any other, which may be lost.
     fn within_limit<T>(
         &mut self,
         writer: Writer,
@@ -200,7 +204,7 @@ impl Recorder {
         if worth == Worth::Users { Err(error) } else { Ok(None) }
     }
 
-    /// Adds to the segment's ranges what it lacks of `range`.
+    /// Keeps the bytes in `range` that the segment has not kept yet, if it keeps ranges.
     pub(super) fn keep_range(
         &mut self,
         writer: Writer,
@@ -228,7 +232,7 @@ impl Recorder {
             if is_saved {
                 self.append(writer, &Record::Overwritten(path.into(), range.clone()))?;
             } else {
-                // Some of the ranges would give a wrong file.
+                // An incomplete set of ranges would restore a wrong file, so all of them are dropped.
                 self.release(writer, &Bytes::Ranges(kept));
             }
             match self.segment(writer, path).map(|segment| &mut segment.kept) {
@@ -249,7 +253,7 @@ impl Recorder {
         file: &OwnedFd,
     ) -> Option<(KeptFile, [u8; 32])> {
         let room = room_of(file).ok()?;
-        // It is not worth the loss of any other version.
+        // A merge base is not worth evicting any other version, so it must fit as things are.
         (self.space.used() + room <= self.space.limit()).then_some(())?;
         let copied = self
             .within_limit(writer, Worth::Guests, room, |keeper| copy(keeper, file, Worth::Guests));
@@ -278,7 +282,8 @@ impl Recorder {
         if let Some((step, kept)) = self.still_open.get(&status.st_ino).cloned()
             && find(&self.steps, &step.join(kept.path()))?.is_some_and(|found| is_it(&found))
         {
-            // The history has this very file, so a copy takes its place there.
+            // The history has a link to this very file, which the edit would change, so a copy takes
+            // its place there.
             let mut keeper = Keeper::new(directory::open_path(&self.steps, &step)?);
             let detach = |_: &mut Keeper| {
                 keeper.replace(kept, |copy| digest::copy(&open_as_owner(file)?, copy))
@@ -289,7 +294,7 @@ impl Recorder {
             return Ok(());
         }
         match need {
-            // It has a name that is not known here, so what is overwritten could not be put back.
+            // The file has a name that is not known here, so what is overwritten could not be put back.
             Need::Range(range) if status.st_nlink > 0 && range.start < status.st_size as u64 => {
                 Err(Errno::STALE.into())
             }
@@ -298,7 +303,7 @@ impl Recorder {
     }
 }
 
-/// Returns the copy, and the digest of a file that is small enough to be compared by that.
+/// Copies a file into the step. Returns the copy, with its digest if it is small enough to be compared by that.
 fn copy(keeper: &mut Keeper, file: &OwnedFd, worth: Worth) -> Result<(KeptFile, Option<[u8; 32]>)> {
     let kept = keeper.next(Bin::copies(worth))?;
     let from = open_as_owner(file)?;

@@ -33,40 +33,43 @@ const DISK_PERIOD: Duration = Duration::from_millis(500);
 /// Past this many segments, all are ended. A later change of one of those files then costs a copy.
 const MAX_SEGMENTS: usize = 300_000;
 
-/// How much gives way when the disk is full.
+/// How many bytes are evicted at a time when the disk is full.
 const ROOM_AT_ONCE: u64 = 16 << 20;
 
 /// What a command asks of a running sandbox's recorder. Each completes the records so far.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Instruction {
+    /// Only completes the records, so that a command can read them.
     Flush,
-    /// Answered with the changes that have failed since this was last asked.
+    /// Asks for the changes that have been refused since this was last asked.
     Report,
     /// The next change of this kind begins a step.
     EndStep(Kind),
+    /// The next change of any kind begins a step.
     EndSteps,
     /// The next change begins a step, and a run too.
     EndRun,
-    /// In bytes. Nothing for the default.
+    /// Sets the history's limit in bytes, or with `None` the default.
     Limit(Option<u64>),
 }
 
 /// A shared directory whose changes are recorded.
 pub struct Tree {
     pub top: OwnedFd,
-    /// Its name in a step.
+    /// The name of the tree's directory in a step.
     pub name: String,
 }
 
-/// Gives the file at a path of a tree one more name, below the directory of steps. A confined file
-/// server has those on two mounts, which no link can cross, and must ask for it.
+/// Hard-links the file at a path of a tree to a path below the directory of steps. A confined file
+/// server has those on two mounts, which no link can cross, so it must ask the supervisor.
 pub type Linker = Box<dyn Fn(usize, &Path, &Path) -> Result<()> + Send>;
 
-/// Who changes which tree.
+/// The author of a change, and the tree that it changes.
 #[derive(Clone, Copy)]
 pub struct Writer {
-    /// One of [`Kind::RECORDED`].
+    /// The kind of step that the change belongs to, which is one of [`Kind::RECORDED`].
     pub kind: Kind,
+    /// The index of the tree among the recorder's.
     pub tree: usize,
 }
 
@@ -74,45 +77,49 @@ pub struct Writer {
 #[derive(Clone, PartialEq)]
 pub enum Edit {
     Times,
-    /// Its mode, owner or attributes.
+    /// Changes its mode, owner or attributes.
     Metadata,
-    /// These bytes, by one of many requests that end with [`Recorder::closed`].
+    /// Writes these bytes, as one of many requests that end with [`Recorder::closed`].
     Write(Range<u64>),
-    /// Its size.
+    /// Sets its size.
     Truncate(u64),
 }
 
-/// Why changes of the guest's have failed.
+/// The guest's changes that were refused because the history could not keep what they replace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusals {
     pub count: usize,
     /// The first path that could not be changed.
     pub path: std::ffi::OsString,
+    /// Why the first was refused.
     pub cause: Cause,
 }
 
+/// Why the history could not keep a version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cause {
-    /// The limit, in bytes.
+    /// The history would have exceeded its limit, which is this many bytes.
     Limit(u64),
     FullDisk,
     Other(String),
 }
 
+/// Writes one sandbox's changes to the project's history, as the file server makes them.
 pub struct Recorder {
     steps: OwnedFd,
     sandbox: String,
     trees: Vec<Tree>,
     linker: Linker,
     run: u64,
-    /// For each of [`Kind::RECORDED`].
+    /// The open step of each of [`Kind::RECORDED`].
     open: [Option<OpenStep>; 3],
     space: Space,
     looked_at_disk: Instant,
     judge: Judge,
-    /// By inode, the files that were kept by a link while the guest had them open, each with its step.
+    /// The files that were kept by a link while the guest had them open, by inode, each with its step.
     still_open: HashMap<u64, (PathBuf, KeptFile)>,
-    /// By inode, the user's files to which the guest has added a name, under which it could write them.
+    /// The user's files to which the guest has added a name, under which it could write them. Each
+    /// inode maps to the file's earlier path.
     linked: HashMap<u64, Key>,
     refusals: Option<Refusals>,
 }
@@ -127,7 +134,7 @@ fn over_limit() -> io::Error {
 }
 
 impl Recorder {
-    /// With no `limit`, the history takes its share of the free disk.
+    /// Makes a recorder that writes below `steps`. With no `limit`, the history takes its share of the free disk.
     pub fn new(
         steps: OwnedFd,
         sandbox: String,
@@ -151,6 +158,7 @@ impl Recorder {
         }
     }
 
+    /// Completes the records so far, and carries out `instruction`. Only `Report` has an answer.
     pub fn follow(&mut self, instruction: Instruction) -> Option<Refusals> {
         self.flush();
         match instruction {
@@ -160,14 +168,14 @@ impl Recorder {
                 self.open.get_mut(kind as usize).into_iter().for_each(|step| *step = None)
             }
             Instruction::EndSteps => self.open = Default::default(),
-            // A checkpoint may have made the guest's versions the user's.
+            // The judge is reset too, since a checkpoint may have made the guest's versions the user's.
             Instruction::EndRun => (self.open, self.run, self.judge) = Default::default(),
             Instruction::Limit(limit) => self.space.setting = limit,
         }
         None
     }
 
-    /// For a change that has found the disk full. Returns whether the history has made some room.
+    /// Evicts some kept files, for a change that has found the disk full. Returns whether any room came free.
     pub fn give_way(&mut self) -> bool {
         let freed = self.space.free_up(&self.steps, Worth::Guests, ROOM_AT_ONCE);
         freed.or_log("make room on the disk").unwrap_or(false)
@@ -293,7 +301,7 @@ impl Recorder {
         }
     }
 
-    /// Those of `paths` that lead to the file, and last the name that it had before the guest linked it.
+    /// Returns those of `paths` that lead to the file, followed by the name that it had before the guest linked it.
     fn names_of(&self, writer: Writer, stamp: &Stamp, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
         if let Some((_, first)) =
             self.linked.get(&stamp.inode).filter(|(tree, _)| *tree == writer.tree)
@@ -307,7 +315,8 @@ impl Recorder {
         paths
     }
 
-    /// Runs what must be on the disk before a change of `path`. Its error is the guest's.
+    /// Runs `write`, which records what must be on the disk before `path` changes. If it fails, the
+    /// refusal is noted, and the error is the one to give the guest.
     fn prepare(
         &mut self,
         writer: Writer,
@@ -358,7 +367,7 @@ impl Recorder {
         self.space.bound_links(&self.steps)
     }
 
-    /// The caller has prepared a change, which opens the step.
+    /// The open step of this kind. The caller must have prepared a change, which opens it.
     fn step(&mut self, kind: Kind) -> &mut OpenStep {
         self.open[kind as usize].as_mut().expect("a change was prepared")
     }

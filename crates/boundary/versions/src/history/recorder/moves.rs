@@ -121,7 +121,7 @@ impl Recorder {
             self.step(writer.kind).note_removed(writer.tree, from);
             self.follow_links(writer.tree, (from, to), stamp);
         }
-        // A rename changes a file's stamp.
+        // A rename changes a file's stamp, so the guest's own files are noted again under their new ones.
         for stamp in Vec::from_iter(guests.into_iter().filter_map(|path| self.stamp(writer, path)))
         {
             let step = self.open[writer.kind as usize].as_mut();

@@ -45,11 +45,12 @@ impl Recorder {
             .is_some_and(|segment| segment.is_new && segment.is_as_left(now.as_ref()))
     }
 
+    /// As `begin_at`, for whatever is at `path`.
     pub(super) fn begin(&mut self, writer: Writer, path: &Path, need: &Need) -> Result<()> {
         self.begin_at(writer, path, self.find(writer, path)?.as_ref(), need)
     }
 
-    /// Makes sure of a segment for `path`, where `found` is, that has kept what `need` asks.
+    /// Makes sure that `path` has a segment which has kept what `need` asks for. `found` is the file at `path`.
     pub(super) fn begin_at(
         &mut self,
         writer: Writer,
@@ -80,7 +81,8 @@ impl Recorder {
         }
     }
 
-    /// The end is written first, so that neither a crash nor a full disk leaves a removal unrecorded.
+    /// Records a removal before it is made. The `End` is written too, so that neither a crash nor a
+    /// full disk leaves the removal unrecorded.
     pub(super) fn begin_removal(
         &mut self,
         writer: Writer,
@@ -121,6 +123,7 @@ impl Recorder {
         step.map_or(Ok(()), |step| step.beat(&self.trees[writer.tree].name))
     }
 
+    /// As `settle_at`, for whatever is at `path`. The digest that the segment had is dropped.
     pub(super) fn settle(&mut self, writer: Writer, path: &Path, progress: Progress) {
         if let Some(found) = self.find(writer, path).or_log("look at a changed file") {
             self.segment(writer, path).into_iter().for_each(|segment| segment.digest = None);
@@ -191,7 +194,7 @@ impl Recorder {
         let is_guests = segment.is_guests;
         let mut digest = segment.digest;
         let mut base = segment.merge_base;
-        // An editor's `git status` may replace the index at any moment.
+        // An index is read at once, since an editor's `git status` may replace it at any moment.
         let at_once = if is_final || path.ends_with("index") { MAX_TEXT } else { READ_AT_ONCE };
         let is_worth_reading =
             version.state.is_file() && !segment.is_rebuildable && version.stamp.size <= MAX_TEXT;
@@ -258,6 +261,7 @@ impl Recorder {
         }
     }
 
+    /// Notes that the guest has put the file at `path` there, if its name marks a directory as rebuildable.
     pub(super) fn note_marker(&mut self, writer: Writer, path: &Path) {
         if path.file_name().is_some_and(rebuildable::is_marker)
             && let Some(stamp) = self.stamp(writer, path)
