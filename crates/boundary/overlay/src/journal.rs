@@ -16,6 +16,7 @@ const NAME: &str = "bases";
 const DRAFT: &str = "bases.draft";
 const MAX_ENTRY: usize = 8192;
 
+/// For each path, the state that the guest's change was made to.
 pub type Bases = HashMap<PathBuf, State>;
 
 fn open(top: &OwnedFd, name: &str, flags: OFlags) -> io::Result<File> {
@@ -28,6 +29,7 @@ fn open(top: &OwnedFd, name: &str, flags: OFlags) -> io::Result<File> {
     .into())
 }
 
+/// Adds an entry to the journal in the layer's directory `top`.
 pub fn append(top: &OwnedFd, path: &Path, base: State) -> io::Result<()> {
     write_frame(open(top, NAME, OFlags::WRONLY | OFlags::APPEND)?, &(path.as_os_str(), base))
 }
@@ -40,6 +42,7 @@ pub fn read(top: &OwnedFd) -> io::Result<Bases> {
     Ok(entries.map(|(path, base)| (path.into(), base)).collect())
 }
 
+/// Replaces the whole journal with `bases`, in one rename.
 pub fn replace(top: &OwnedFd, bases: &Bases) -> io::Result<()> {
     let mut draft = BufWriter::new(open(top, DRAFT, OFlags::WRONLY | OFlags::TRUNC)?);
     bases.iter().try_for_each(|(path, base)| write_frame(&mut draft, &(path.as_os_str(), base)))?;

@@ -23,20 +23,25 @@ use rustix::io::Errno;
 
 use crate::journal;
 
-/// A link to this, in a layer, says that the guest removed what lies below.
+/// The target of a whiteout: a symbolic link in a layer which says that the guest removed what lies below.
 pub const WHITEOUT: &[u8] = b"/.brig/whiteout";
 const UPPER: &str = "upper";
 const DRAFT: &str = "draft";
-/// The draft of [`Layer::put`], which runs beside the file server.
+/// The temporary file of [`Layer::put`]. It has its own name, since that runs beside the file server.
 const HOSTS_DRAFT: &str = "draft.host";
 
+/// A directory of the guest's changes, over a host directory that stays as it is.
 pub struct Layer {
-    /// Holds `upper`, the journal, drafts, and what the base keeps of the host's files.
+    /// The layer's directory, which holds `upper`, the journal, drafts, and what the base keeps of the
+    /// host's files.
     pub top: OwnedFd,
+    /// The guest's changed files and whiteouts, each at its path.
     pub upper: Arc<OwnedFd>,
+    /// The host directory below the layer.
     pub host: Arc<OwnedFd>,
+    /// The directory of the base's manifest and git objects.
     pub base_directory: OwnedFd,
-    /// Absent until it has been scanned, as in a review of an older release.
+    /// The base. It is `None` until the host directory has been scanned, as in a review of an older release.
     pub base: Option<Base>,
 }
 
@@ -62,6 +67,7 @@ fn copy_attributes(original: &OwnedFd, copy: impl AsFd) -> Result<()> {
 }
 
 impl Layer {
+    /// Opens the layer in `directory` over the directory `host`, and makes it if it is missing.
     pub fn open(directory: &Path, host: &Path) -> Result<Layer> {
         let host = open_path_absolute(host)?;
         let base = base_directory(directory);
@@ -72,7 +78,7 @@ impl Layer {
         Layer::over(File::open(directory)?.into(), File::open(base)?.into(), host)
     }
 
-    /// As [`Layer::open`], for directories that are held.
+    /// As [`Layer::open`], for directories that are open already.
     pub fn over(top: OwnedFd, base_directory: OwnedFd, host: OwnedFd) -> Result<Layer> {
         let upper = open_path_beneath(&top, UPPER.as_ref())?.into();
         let base = Base::open(&base_directory, &top)?;
@@ -96,6 +102,7 @@ impl Layer {
             .map_or_else(|| find(&self.host, path), |base| base.find(&self.host, path))
     }
 
+    /// The entries that the guest would see in the directory `path` if it had changed nothing.
     pub fn list_lower(&self, path: &Path) -> Result<Listed> {
         self.base
             .as_ref()
@@ -113,12 +120,12 @@ impl Layer {
         find(&self.host, path)?.map_or(Ok(()), |file| base.note(path, &file, true))
     }
 
-    /// Whether a link to `target` is one that the guest may not make.
+    /// Whether a link to `target` is one that the guest may not make, since it would be a whiteout.
     pub fn reserves(target: &[u8]) -> bool {
         target == WHITEOUT
     }
 
-    /// What the guest sees at `path`.
+    /// Opens a path descriptor for what the guest sees at `path`.
     pub fn open_path(&self, path: &Path) -> Result<OwnedFd> {
         match open_path_beneath(&self.upper, path) {
             Err(Errno::NOENT) => self.find_lower(path)?,
@@ -128,15 +135,17 @@ impl Layer {
         .ok_or(Errno::NOENT.into())
     }
 
-    /// Whether the guest's own has taken the place of the host's.
+    /// Whether the layer hides what lies below at `path`, by an entry there or by a file or whiteout above it.
     pub fn covers(&self, path: &Path) -> bool {
         !matches!(open_path_beneath(&self.upper, path), Err(Errno::NOENT))
     }
 
+    /// As [`Layer::find_lower`], but it fails if nothing is there.
     pub fn open_lower(&self, path: &Path) -> Result<OwnedFd> {
         self.find_lower(path)?.ok_or(Errno::NOENT.into())
     }
 
+    /// Opens a path descriptor for what the host has at `path`, even under a snapshot.
     pub fn open_host_path(&self, path: &Path) -> Result<OwnedFd> {
         Ok(open_path_beneath(&self.host, path)?)
     }
@@ -153,7 +162,7 @@ impl Layer {
         }
     }
 
-    /// Makes the guest see this file or link at `path`, or nothing.
+    /// Makes the guest see `content` at `path`: a file or a link, or nothing if it is absent.
     pub fn put(&self, path: &Path, content: &Content) -> Result<()> {
         let seen = self.open_path(path).ok().as_ref().map(kind).transpose()?;
         if content.version.is_absent() {
@@ -192,7 +201,7 @@ impl Layer {
         let parent = directory::split(path)?.0;
         match self.open_path(parent) {
             Ok(found) if kind(&found)?.is_dir() => return Ok(()),
-            // A file that the guest has not made gives way.
+            // A file of the host's is removed to make way for the directory. One that the guest made is not.
             Ok(_) if !self.covers(parent) => self.remove(parent, false)?,
             _ => self.make_parents(parent)?,
         }
@@ -204,6 +213,7 @@ impl Layer {
         self.make(path, |parent| Ok(rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?))
     }
 
+    /// The entries that the guest sees in the directory `path`.
     pub fn list(&self, path: &Path) -> Result<Listed> {
         let mut listed = self.list_lower(path)?;
         for (name, entry) in list_at(&self.upper, path)? {
@@ -215,7 +225,7 @@ impl Layer {
         Ok(listed)
     }
 
-    /// Copies `path` up unless it is there, and pins the copy.
+    /// Copies `path` into `upper` unless it is there, and returns a path descriptor for the copy.
     pub fn copy_up(&self, path: &Path) -> Result<OwnedFd> {
         let seen = self.open_path(path)?;
         if self.covers(path) {
@@ -271,6 +281,7 @@ impl Layer {
         self.mask_lower(path).map(|()| made)
     }
 
+    /// Removes `path` from the guest's view, and fails as `unlink` or `rmdir` would.
     pub fn remove(&self, path: &Path, is_directory: bool) -> Result<()> {
         self.check_replaceable(path, is_directory)?;
         self.note_base(path)?;
@@ -278,6 +289,7 @@ impl Layer {
         self.white_out(path)
     }
 
+    /// Renames `from` in the guest's view, after copying it and all below it into `upper`.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         let is_directory = kind(&self.open_path(from)?)?.is_dir();
         if to.starts_with(from) {
@@ -294,7 +306,7 @@ impl Layer {
         }
         rustix::fs::renameat(source, old, target, new)?;
         self.mask_lower(to)?;
-        // It fails where there is nothing to hold.
+        // The error is ignored, since this fails where there is no ref to hold.
         let _ = self.hold_refs(to);
         self.white_out(from)
     }
@@ -319,6 +331,7 @@ impl Layer {
         }
     }
 
+    /// Copies the parent of `path` into `upper`, and returns it with the last name of `path`.
     pub fn copy_up_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
         let (parent, name) = directory::split(path)?;
         Ok((self.copy_up(parent)?, name))
@@ -341,7 +354,8 @@ impl Layer {
         Ok(())
     }
 
-    /// A directory that takes the place of one of the host's does not get what that held.
+    /// Hides the host's entries below the new directory `path`, so that it does not inherit those of
+    /// one it replaces.
     pub fn mask_lower(&self, path: &Path) -> Result<()> {
         if !kind(&self.open_path(path)?)?.is_dir() {
             return Ok(());

@@ -13,21 +13,25 @@ use crate::layer::{Layer, WHITEOUT, is_whiteout};
 
 const MAX_REFS_FILE: usize = 16 << 20;
 const MAX_TABLES: usize = 64;
+/// The file that lists a repository's reftables.
 pub const TABLES: &str = "tables.list";
 
+/// Whether `word` is a git object's id in hex, of SHA-1 or SHA-256.
 pub fn is_id(word: &str) -> bool {
     [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Layer {
-    /// A `.git`, or the top of the layer that a worktree's repository has.
+    /// Whether a git directory lies below the layer at `path`: a `.git`, or the top of the layer that a
+    /// worktree's repository has.
     pub fn is_repository(&self, path: &Path) -> bool {
         let has = |name: &str| self.open_lower(&path.join(name)).is_ok();
         path.file_name().is_none_or(|name| name == ".git") && has("HEAD") && has("objects")
     }
 
-    /// Once the guest has its own index, its branch must stop following the host's. Otherwise its
-    /// next commit would lie on top of the host's newer ones, and undo them.
+    /// Copies `HEAD` and its branch into the layer, if `written` is a repository's index, `HEAD` or
+    /// list of reftables. Once the guest has its own index, its branch must stop following the host's.
+    /// Otherwise its next commit would lie on top of the host's newer ones, and undo them.
     pub fn hold_refs(&self, written: &Path) -> Result<()> {
         let Some((directory, name)) = written.parent().zip(written.file_name()) else {
             return Ok(());
@@ -52,9 +56,10 @@ impl Layer {
         for part in branch.components().take_while(|part| matches!(part, Component::Normal(_))) {
             path.push(part);
             if self.copy_up(&path).is_err() {
-                // It is packed, and a file that the host makes for it later would count for more.
+                // The ref is packed. A whiteout hides any loose ref that the host makes later, which
+                // would override it.
                 let (parent, name) = self.copy_up_parent(&path)?;
-                // It fails where the guest has removed the ref already.
+                // Making the whiteout fails where the guest has removed the ref already.
                 let _ = rustix::fs::symlinkat(WHITEOUT, parent, name);
                 return self.copy_up(&common.join("packed-refs")).map(drop);
             }
@@ -79,6 +84,7 @@ impl Layer {
         }
     }
 
+    /// Reads the regular file that the guest sees at `path`, which may be no larger than `MAX_REFS_FILE`.
     pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
         let found = self.open_path(path)?;
         match kind(&found)?.is_file() {
@@ -91,7 +97,8 @@ impl Layer {
         Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
     }
 
-    /// Whether the guest has done more there than look, which rewrites the index.
+    /// Whether the guest has changed the repository at `path`. A new index does not count, since a mere
+    /// `git status` rewrites it.
     pub fn holds_git_work(&self, path: &Path, bases: &Bases) -> Result<bool> {
         self.any_own(path, &|path, own| {
             Ok(match is_whiteout(own) {
@@ -103,6 +110,7 @@ impl Layer {
         })
     }
 
+    /// Whether the guest has added a file to an `objects` directory at or below `path`.
     pub fn holds_new_objects(&self, path: &Path) -> Result<bool> {
         self.any_own(path, &|own, _| {
             Ok(own.iter().any(|part| part == "objects") && self.open_lower(own).is_err())

@@ -17,8 +17,8 @@ use crate::layer::{Layer, is_whiteout};
 pub type Discards = Vec<(PathBuf, Vec<OsString>)>;
 
 impl Layer {
-    /// Drops what was discarded and what no longer differs. A file that `is_open` stays, or the
-    /// guest's next write to it would be lost.
+    /// Drops what was discarded and what no longer differs. A file for which `is_open` holds stays, or
+    /// the guest's next write to it would be lost.
     pub fn tidy(&self, discarded: &[OsString], is_open: &dyn Fn(&Stat) -> bool) -> Result<()> {
         self.discard(discarded)?;
         let mut bases = journal::read(&self.top)?;
@@ -62,7 +62,7 @@ impl Layer {
             let (Some(upper), lower) = (find(&self.upper, &path)?, self.find_lower(&path)?) else {
                 continue;
             };
-            // A change of owner is in no patch, and lasts as long as its copy.
+            // A change of owner is in no patch and lasts only as long as the copy, so such a copy stays.
             let has_same_records =
                 lower.as_ref().map(attributes::all) == Some(attributes::all(&upper));
             let is_unchanged = if kind(&upper)?.is_dir() {
@@ -71,7 +71,8 @@ impl Layer {
                     && lower.is_some_and(|lower| kind(&lower).is_ok_and(|kind| kind.is_dir()))
                     && list_at(&self.upper, &path)?.is_empty()
             } else if is_whiteout(&upper) {
-                // Its removal was applied, and ignored files keep the host's in place.
+                // A removed directory shows again if its removal was applied, but ignored files keep it
+                // on the host.
                 let is_applied = |(below, base): (&std::path::PathBuf, &State)| {
                     *base == State::Absent && below.starts_with(&path)
                 };
@@ -79,7 +80,7 @@ impl Layer {
                     self.make_directory(&path)?;
                     self.drop_unchanged(&path, bases, is_open)?;
                 }
-                // Or the host's is newer than the removal, which was therefore not applied.
+                // A whiteout also goes if its base is absent: the host's file is then newer than the removal.
                 let is_settled = |lower: &OwnedFd| {
                     bases.get(&path) == Some(&State::Absent)
                         && kind(lower).is_ok_and(|kind| !kind.is_dir())
