@@ -33,7 +33,7 @@ pub fn set_verbose(verbose: bool) {
     VERBOSE.store(verbose, Ordering::Relaxed);
 }
 
-/// From here on nothing is asked and no progress is shown, even on a terminal.
+/// Turns off questions and progress for the rest of this process, even on a terminal.
 pub fn set_unattended() {
     UNATTENDED.store(true, Ordering::Relaxed);
     set_quiet(true);
@@ -60,6 +60,7 @@ pub fn print(lines: impl Display) -> Result<()> {
     write(format!("{}\n", lines.trim_end_matches('\n')).as_bytes()).map(drop)
 }
 
+/// Prints a value as indented JSON, without the [`Report`] wrapper.
 pub fn print_document(document: &impl Serialize) -> Result<()> {
     stream(|stdout| {
         json::write_indented(&mut *stdout, document).and_then(|()| stdout.write_all(b"\n"))
@@ -67,6 +68,7 @@ pub fn print_document(document: &impl Serialize) -> Result<()> {
     .map(drop)
 }
 
+/// The wrapper of a verb's `--json` output, which names the format's version and the kind of data.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report<T> {
@@ -75,10 +77,12 @@ pub struct Report<T> {
     data: T,
 }
 
+/// Wraps `data` as a [`Report`] of this `kind`.
 pub fn report<T: Serialize>(kind: &'static str, data: T) -> Report<T> {
     Report { api_version: API_VERSION, kind, data }
 }
 
+/// Prints `data` as indented JSON, wrapped as a [`Report`] of this `kind`.
 pub fn print_report(kind: &'static str, data: impl Serialize) -> Result<()> {
     print_document(&report(kind, data))
 }
@@ -108,7 +112,8 @@ pub fn local_time(time: jiff::Timestamp) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
-/// Pads each column to its widest cell, or to its entry in `at_least`.
+/// Lays out rows as text, with `gap` between columns. Each column is as wide as its widest cell, or as its entry in
+/// `at_least` if that is more.
 pub fn table(rows: &[Vec<String>], gap: &str, at_least: &[usize]) -> String {
     let width = |column: usize| {
         let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width());
@@ -146,13 +151,14 @@ pub fn errors(failures: Vec<Failure>) -> u8 {
     failures.first().map_or(0, |failure| failure.kind as u8)
 }
 
+/// Prints a notice to stderr with the `brig:` prefix, even under `-q`.
 pub fn error(notice: &Notice) {
-    // In a log, each line must say whose it is.
+    // When stderr goes to a log, each line needs the prefix to show that it is brig's.
     let continuation = if io::stderr().is_terminal() { "\n      " } else { "\nbrig: " };
     write_stderr(&format!("brig: {}\n", notice.to_string().replace('\n', continuation)));
 }
 
-/// Each warning is shown once, and under `-q` only an essential one.
+/// Prints a warning, unless it has been shown already. Under `-q` only an essential one is printed.
 pub fn warn(notice: &Notice) {
     let mut warned = locked(&WARNED);
     if (notice.is_essential || !QUIET.load(Ordering::Relaxed)) && !warned.contains(notice) {
@@ -161,6 +167,7 @@ pub fn warn(notice: &Notice) {
     }
 }
 
+/// Whether a user is there to answer a question on stdin.
 pub fn can_ask() -> bool {
     io::stdin().is_terminal() && !UNATTENDED.load(Ordering::Relaxed)
 }
@@ -177,7 +184,8 @@ pub fn confirm(question: &str) -> Option<bool> {
     })
 }
 
-/// Goes on after `-y`, or a yes on the terminal.
+/// Fails unless `-y` was given, or the user answers yes to `question`. `done` completes the failure's message
+/// "nothing was ...".
 pub fn require_consent(line: &Line, done: &str, question: &str) -> Result<()> {
     match line.has(&flags::YES).then_some(true).or_else(|| confirm(question)) {
         Some(true) => Ok(()),
@@ -200,7 +208,8 @@ pub fn show_live(lines: &str) {
         .set_message(text::printable(lines));
 }
 
-/// Leaves those lines as they are. The terminal's echo of Ctrl-C moves the cursor, so they could not be erased whole.
+/// Stops redrawing the lines of [`show_live`], and leaves them on the screen. The terminal's echo of Ctrl-C moves
+/// the cursor, so they could not be erased whole.
 pub fn freeze_live() {
     if let Some(live) = &*locked(&SPINNER) {
         live.set_draw_target(ProgressDrawTarget::hidden());
@@ -208,7 +217,7 @@ pub fn freeze_live() {
     }
 }
 
-/// The rows and columns of the terminal that stderr is.
+/// The rows and columns of the terminal on stderr, if there is one.
 pub fn terminal_size() -> Option<(usize, usize)> {
     let size = rustix::termios::tcgetwinsize(io::stderr()).ok().filter(|size| size.ws_col > 0)?;
     Some((size.ws_row.into(), size.ws_col.into()))
@@ -217,6 +226,7 @@ pub fn terminal_size() -> Option<(usize, usize)> {
 /// Shows what is taking time, on a terminal only, until it is dropped.
 pub struct Spinner;
 
+/// Whether progress is shown: stderr is a terminal, and brig is not quiet.
 pub fn is_watched() -> bool {
     io::stderr().is_terminal() && !QUIET.load(Ordering::Relaxed)
 }
@@ -234,7 +244,7 @@ impl Progress for Spinner {
             let own = spinner.clone();
             std::thread::spawn(move || {
                 std::thread::sleep(SPINNER_DELAY);
-                // Under the lock, so that it is not being cleared meanwhile.
+                // The lock keeps the spinner from being cleared while it is made visible.
                 let _current = locked(&SPINNER);
                 if !own.is_finished() {
                     own.set_draw_target(ProgressDrawTarget::stderr());

@@ -6,7 +6,7 @@ use crate::completion;
 use crate::grammar::{Line, Verb};
 use crate::verbs::*;
 
-/// Returns the exit code of a command that did not fail.
+/// A function that carries out a verb. Unless the verb fails, it returns brig's exit code.
 pub type Handler = fn(&Context, &Line) -> Result<u8>;
 
 pub fn handler(verb: &Verb) -> Handler {

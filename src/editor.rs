@@ -7,7 +7,8 @@ use std::process::Command;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_config::document::{Document, Named, Problem};
 
-/// Opens `text` in the user's editor. It replaces `path` only if it loads and `accept` agrees.
+/// Opens `text` in the user's editor. The edited text replaces the file at `path` only if it loads, and `accept`
+/// agrees.
 pub fn edit<T: Named>(
     context: &Context,
     path: &Path,

@@ -1,4 +1,5 @@
-//! A plan as labelled rows: the execution envelope of `info`, and the values that `plan` shares.
+//! Shows a plan as labelled rows. `brig info` and `--verbose` print these as the execution envelope, a summary of
+//! what a sandbox gets. `brig plan` uses many of the same rows.
 
 use std::fmt::Display;
 
@@ -13,11 +14,12 @@ use brig_sandbox::credentials::Credentials;
 
 use crate::console;
 
+/// A table of two columns: a label and a value.
 #[derive(Default)]
 pub struct Rows(Vec<Vec<String>>);
 
 impl Rows {
-    /// A row for each line of each value, with the label on the first.
+    /// Adds a row for each line of each value, with the label on the first. With no values it adds nothing.
     pub fn group(&mut self, label: &str, values: impl IntoIterator<Item = impl Display>) {
         let mut label = Some(label.to_owned());
         for value in values {
@@ -36,7 +38,7 @@ impl Rows {
         console::table(&self.0, "  ", &[])
     }
 
-    /// What `builtin` adds to the reference's rows.
+    /// Adds the rows that the Go brig does not have, which `info` and `plan` both end with.
     pub fn additions(&mut self, plan: &Plan) {
         self.group("AGENT", plan.agent_mounts.shares.iter().map(mounted));
         self.group(
@@ -135,14 +137,17 @@ impl Rows {
     }
 }
 
+/// Describes a mount: its host path, its mode and its path in the guest.
 pub fn mounted(mount: &Mount) -> String {
     format!("{} ({}, mounted at {})", mount.host.display(), mount.mode, mount.guest)
 }
 
+/// Describes the plan's image, and when it is pulled.
 pub fn image(plan: &Plan) -> String {
     format!("{} (pull {})", plan.image.reference, plan.image.pull)
 }
 
+/// Describes how the plan's image is verified.
 pub fn verification(plan: &Plan) -> String {
     match plan.verify.policy {
         TrustPolicy::Brig => format!("{} (brig's own trust policy)", plan.verify.mode),
@@ -153,11 +158,13 @@ pub fn verification(plan: &Plan) -> String {
     }
 }
 
+/// Joins the names with commas, or gives "(none)".
 pub fn or_none(names: &[impl AsRef<str>]) -> String {
     let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
     if names.is_empty() { "(none)".into() } else { names.join(", ") }
 }
 
+/// The execution envelope of a plan, as text.
 pub fn render(plan: &Plan, credentials: &Credentials) -> String {
     let mut rows = Rows::default();
     let runtime = plan.runtime.kind.as_deref().filter(|_| plan.runtime.available);
@@ -193,6 +200,7 @@ pub fn render(plan: &Plan, credentials: &Credentials) -> String {
     rows.render()
 }
 
+/// Describes the plan's runtime: its kind, its program and its backend.
 pub fn runtime(plan: &Plan) -> String {
     let (Some(kind), Some(bin)) = (&plan.runtime.kind, &plan.runtime.bin) else {
         return "unavailable (`brig doctor` says why)".into();

@@ -26,6 +26,7 @@ use brig_config::profile::Catalog;
 
 use crate::grammar::Line;
 
+/// Runs the `brig` command, or the helper process that its first argument names.
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     if let Some(code) = words.first().and_then(|role| brig_sandbox::run_helper(role.to_str()?)) {

@@ -1,4 +1,4 @@
-//! The session that a run line names, and what the line asks of it.
+//! Finds the session that a command line names, and turns the line's flags into a request.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -16,6 +16,7 @@ use brig_sandbox::{Sandbox, projects};
 use crate::grammar::{Flag, Line, flags};
 use crate::target;
 
+/// The session that the line's ref or target names.
 pub fn session(context: &Context, line: &Line) -> Result<Session> {
     session_named(context, line, line.operand(0))
 }
@@ -37,7 +38,8 @@ fn session_named(context: &Context, line: &Line, reference: &str) -> Result<Sess
     )
 }
 
-/// The history that the line's ref sees. Its sandbox may have been removed.
+/// The project's history, as seen from the line's ref. `sandbox` is the result of opening that ref, which may have
+/// failed: a history outlives a removed sandbox.
 pub fn history<'a>(
     context: &'a Context,
     line: &Line,
@@ -52,7 +54,8 @@ pub fn history<'a>(
                 Err(nothing(typed).note("only a project on the builtin runtime has a history"))
             }),
         },
-        // With several sessions, the user who means what is pending in one must name that.
+        // When `.` names no single session, it stands for the project's history. It does not if there are reviews,
+        // since the user may mean what is pending in one, and must name its session.
         Err(failure) if [Kind::NotFound, Kind::Usage].contains(&failure.kind) && typed == "." => {
             let history = ProjectHistory::here(context)?.filter(|history| !history.has_reviews());
             history.ok_or_else(|| failure.clone())
@@ -80,11 +83,12 @@ pub fn wanted_steps(line: &Line) -> Result<Wanted> {
     Ok(Wanted { span, with_users: line.has(&flags::MINE) })
 }
 
-/// The sandbox of a verb that boots nothing.
+/// Opens the sandbox that the line's first operand names, without booting it.
 pub fn sandbox(context: &Context, line: &Line, request: &Request) -> Result<Sandbox> {
     sandbox_named(context, line, line.operand(0), request)
 }
 
+/// As [`sandbox`], for a ref that is not simply the first operand, as in `brig cp`.
 pub fn sandbox_named(
     context: &Context,
     line: &Line,
@@ -96,6 +100,7 @@ pub fn sandbox_named(
     Ok(sandbox)
 }
 
+/// Turns the line's flags and project into a [`Request`].
 pub fn parse(line: &Line) -> Result<Request> {
     let no_project = line.has(&flags::NO_PROJECT);
     if let (true, Some(project)) = (no_project, line.operands.get(1)) {
@@ -123,6 +128,7 @@ pub fn parse(line: &Line) -> Result<Request> {
     })
 }
 
+/// The flag's value as `parse` reads it, if the flag was given. A bad value is a usage error.
 pub fn parsed<T>(
     line: &Line,
     flag: &Flag,
@@ -138,7 +144,7 @@ fn variable(text: &str) -> Result<(String, Option<String>)> {
     let (name, value) =
         text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
     if name.is_empty() || name.contains(char::is_whitespace) {
-        // The word is not repeated, since it may be a value.
+        // The message does not quote the argument, since that may hold a secret value.
         return Err(Failure::usage("--env takes NAME or NAME=VALUE, with no space in the name"));
     }
     Ok((name.into(), value.map(Into::into)))

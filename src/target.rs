@@ -13,25 +13,28 @@ use brig_state::{approval, record};
 
 use crate::grammar::{Line, Verb, flags};
 
-/// A command reads the files once, so that what it shows is what it boots.
+/// The Brigfile. A command reads it only once, so that what the command shows is what it boots.
 static BRIGFILE: OnceLock<Result<Brigfile>> = OnceLock::new();
 
+/// The path of the Brigfile: the one that `--file` names, or else the project's.
 pub fn path(context: &Context, line: &Line) -> Result<PathBuf> {
     brigfile::locate(context, line.value(&flags::BRIGFILE))
 }
 
+/// The Brigfile at [`path`], which is read on the first call.
 pub fn brigfile(context: &Context, line: &Line) -> Result<&'static Brigfile> {
     BRIGFILE.get_or_init(|| Brigfile::read(&path(context, line)?)).as_ref().map_err(Failure::clone)
 }
 
-/// The target's session as the project has it now.
+/// The session of the line's target, as the project's Brigfile describes it at present.
 pub fn session(context: &Context, line: &Line) -> Result<Session> {
     let name = line.value(&flags::TARGET);
     let session = line.value(&flags::SESSION_OF_TARGET);
     Session::of_target(context, brigfile(context, line)?, name, session)
 }
 
-/// Whether the verb works from the project's file. The others work from what a sandbox was made of.
+/// Whether the line names a target, and its verb works from the project's Brigfile. The other verbs work from the
+/// text that the sandbox's record keeps.
 pub fn is_read_from_project(line: &Line) -> bool {
     line.is_of_target
         && line.verb.is_some_and(|verb| verb.has_tail || matches!(verb.name, "info" | "env"))
@@ -64,7 +67,7 @@ pub fn fill_in_ref(context: &Context, line: &mut Line) -> Result<()> {
         && !record::directory(context, &sandbox).exists()
     {
         if verb.name == "rm" && !line.has(&flags::DRY_RUN) {
-            // A first run that failed has left only this.
+            // A first run that failed has left no sandbox, only its approval.
             approval::forget(context, &sandbox)?;
         }
         let which = session.map_or("session".into(), |session| format!("session {session}"));
@@ -139,7 +142,7 @@ fn check_flags(line: &Line) -> Result<()> {
             "is for a Brigfile's target: use --target in place of the ref",
         ),
     };
-    // `--all` of another verb is about ports, or a report.
+    // Only the `--all` of `rm` conflicts with a target. In other verbs it means all ports, or the whole report.
     let is_rm = line.verb.is_some_and(|verb| verb.name == "rm");
     let found =
         misplaced.iter().find(|flag| line.has(flag) && (is_rm || flag.name != flags::ALL.name));

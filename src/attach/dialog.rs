@@ -1,7 +1,8 @@
-//! The host's own questions, on a terminal that a guest has.
+//! The questions that brig itself asks on a terminal which a guest is using.
 //!
-//! While one is shown, the guest's output waits and it gets no key. A guest can make a terminal type
-//! at us, and can draw what looks like our question, so a link opens only for a code that it cannot know.
+//! While a question is shown, the guest's output waits and the guest gets no keys. A guest can make a terminal send
+//! input to brig, and can draw what looks like brig's question. So the user agrees by typing a random code, which
+//! the guest cannot know.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -21,18 +22,21 @@ use brig_unix::pty;
 use super::stdio;
 use super::terminal::Terminal;
 
-/// Keys within this time were meant for the guest.
+/// An Enter on an empty line is ignored for this long after a dialog opens, since it was meant for the guest.
 const TYPE_AHEAD: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(10);
 
+/// Interrupts a guest's use of the terminal to ask the user something, and then restores the guest's screen.
 pub struct Dialogs {
     terminal: Arc<Terminal>,
-    /// What the guest has drawn, to draw it again. Whoever writes to the terminal holds this.
+    /// What the guest has drawn, kept so that it can be drawn again after a dialog. Whoever writes to the terminal
+    /// must hold this lock.
     screen: Mutex<(Screen, WindowSize)>,
     /// Where keys go while a dialog is open.
     keys: Mutex<Option<Sender<Vec<u8>>>>,
 }
 
+/// An open dialog. Dropping it gives the screen and the keys back to the guest.
 struct Dialog<'a> {
     dialogs: &'a Dialogs,
     screen: MutexGuard<'a, (Screen, WindowSize)>,
@@ -40,15 +44,16 @@ struct Dialog<'a> {
 }
 
 impl Dialogs {
-    /// Nothing unless all output goes straight to the terminal. Through a pipe it could arrive during a dialog.
+    /// Sets up dialogs on `terminal`. Returns `None` unless all output goes straight to the terminal, since output
+    /// that goes through a pipe could arrive during a dialog.
     pub fn on(terminal: &Arc<Terminal>) -> Option<Arc<Dialogs>> {
         let size = terminal.full_size()?;
         let screen = Mutex::new((Screen::new(size.rows, size.columns), size));
         Some(Arc::new(Dialogs { terminal: Arc::clone(terminal), screen, keys: Mutex::default() }))
     }
 
-    /// Waits for an open dialog, and keeps the next one out until the result is dropped. The caller
-    /// then writes `output`.
+    /// Waits until no dialog is open, and adds `output` to the copy of the guest's screen. No dialog can open until
+    /// the result is dropped, so the caller can then write `output` to the terminal.
     pub fn reserve(&self, output: &[u8]) -> MutexGuard<'_, (Screen, WindowSize)> {
         let mut guard = locked(&self.screen);
         let now = self.terminal_size();
@@ -60,15 +65,17 @@ impl Dialogs {
         guard
     }
 
-    /// Whether an open dialog has taken the input.
+    /// Passes `input` to the open dialog. Returns false if there is none, in which case the input is the guest's.
     pub fn take(&self, input: &[u8]) -> bool {
         locked(&self.keys).as_ref().is_some_and(|keys| keys.send(input.into()).is_ok())
     }
 
+    /// Calls `look` with the copy of the guest's screen, once no dialog is open.
     pub fn with_screen<T>(&self, look: impl FnOnce(&Screen) -> T) -> T {
         look(&locked(&self.screen).0)
     }
 
+    /// Asks the user whether the sandbox may have a copy of the images at these dropped or pasted paths.
     pub fn agrees_to_give(&self, paths: &[PathBuf]) -> bool {
         let listed = String::from_iter(paths.iter().map(|path| format!("{}\n", path.display())));
         let question =
@@ -103,7 +110,7 @@ impl Dialog<'_> {
             .or_log("write to the terminal");
     }
 
-    /// Nothing if the user gives up, or is not there.
+    /// Reads a line of digits. Returns `None` if the user cancels, or does not answer in time.
     fn read_line(&self) -> Option<String> {
         let began = Instant::now();
         let mut line = String::new();
@@ -143,7 +150,7 @@ impl User for Dialogs {
                 CALLBACK_TIME.as_secs() / 60
             )
         });
-        // The host comes last, where a long link cannot push it off the screen.
+        // The site's name comes last, where a long link cannot push it off the screen.
         let question = format!(
             "{reference} asks to open a link in your browser:\n\n{link}\n\n{callback}The site is {}.",
             link.site

@@ -14,6 +14,8 @@ use signal_hook::iterator::Signals;
 
 use super::{Afterwards, Ended};
 
+/// Runs the runtime's program to its end. The program replaces this process, unless brig has something to do
+/// afterwards or must read the command's exit status from the program's stderr.
 pub fn run(mut handover: Handover, afterwards: Afterwards) -> Result<Ended> {
     let name = handover.program.get_program().display().to_string();
     if afterwards == Afterwards::Report && !io::stdout().is_terminal() {
@@ -44,7 +46,7 @@ fn as_child(mut handover: Handover) -> io::Result<Ended> {
     let errors =
         child.stderr.take().map(|stderr| thread::spawn(move || relay(stderr, find, pass_on)));
     thread::spawn(move || {
-        // A terminal has sent the other two to the child already.
+        // A terminal sends SIGINT and SIGQUIT to the child as well, so on a terminal those are not forwarded.
         let is_ours_alone =
             |signal: &i32| [SIGHUP, SIGTERM].contains(signal) || !io::stdin().is_terminal();
         for signal in signals.forever().filter(is_ours_alone).filter_map(Signal::from_named_raw) {

@@ -1,4 +1,4 @@
-//! What the user types on a guest's terminal, on its way there.
+//! Passes what the user types to the guest's terminal, or to an open dialog, and handles pasted images.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use brig_screen::input::{self, Paste};
 use super::dialog::Dialogs;
 use super::stdio::Input;
 
-/// How many reads may wait for a guest that takes no input. Until then, a dialog still gets its keys.
+/// How many reads of stdin may queue up for a guest that takes no input. Until the queue is full, a dialog still
+/// gets its keys.
 const TYPE_AHEAD: usize = 64;
 
 struct Pastes {
@@ -22,8 +23,8 @@ struct Pastes {
     failures: Sender<Notice>,
 }
 
-/// Starts copying stdin to the command. Only an agent gets images, since Ctrl-V means other things to
-/// an editor or a shell. Returns the pastes that have failed, which are told when the screen is ours again.
+/// Starts copying stdin to the command. Only an agent gets images, since Ctrl-V means other things to an editor or
+/// a shell. Returns a channel of notices about failed pastes, to be shown once the command has left the screen.
 pub fn start(
     context: &Context,
     (stdin, command): (Input, Arc<dyn ProcessInput>),
@@ -46,7 +47,7 @@ pub fn start(
         });
     });
     thread::spawn(move || {
-        // It fails once the command has gone, or the user has detached.
+        // A write fails once the command has ended, or the user has detached.
         let _ = queue.iter().try_for_each(|bytes| {
             let bytes = input::replace_pastes(&bytes, |paste| pastes.as_ref()?.replace(paste));
             bytes.chunks(CHUNK).try_for_each(|chunk| command.write(chunk))
@@ -72,7 +73,8 @@ impl Pastes {
     }
 
     fn give_files(&self, paths: &[PathBuf]) -> Result<Option<String>> {
-        // A drop looks like a paste, and any guest that has had a terminal may have set the clipboard.
+        // The user must agree first: a dropped file looks like a paste, and any guest that has had a terminal may
+        // have put a path in the clipboard.
         if !self.dialogs.agrees_to_give(paths) {
             return Ok(None);
         }

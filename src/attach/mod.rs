@@ -30,17 +30,20 @@ const SILENCE: Duration = Duration::from_secs(3);
 /// What brig has left to do when the command has ended.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Afterwards {
-    /// A runtime's program may then replace this process.
+    /// brig has nothing left to do, so a runtime's program may replace this process.
     Nothing,
+    /// brig may have to print a warning or remove the sandbox, so it must outlive the command.
     Warn,
     /// brig adds a line to stdout.
     Report,
 }
 
+/// How an attached command ended.
 pub struct Ended {
     pub exit: Exit,
     /// The command's stdout did not end in a newline.
     pub is_mid_line: bool,
+    /// The guest's kernel killed a process for lack of memory while the command ran.
     pub ran_out_of_memory: bool,
 }
 
@@ -73,7 +76,7 @@ pub fn run(
 
 /// Shows a held command until it ends or the user detaches.
 pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -> Result<Exit> {
-    // One that has just stopped is reported by the command's events.
+    // A failure here is only logged: if the sandbox has just stopped, the command's events report that.
     let serve = |user| Ok(sandbox.serve_requests(user).or_log("take requests").flatten());
     join(context, run.start.is_agent, serve, |_| Ok(process)).map(|ended| ended.exit)
 }
@@ -126,7 +129,7 @@ fn show(
     dialogs: Option<&Dialogs>,
     keys: &KeyPress,
 ) -> io::Result<Ended> {
-    // What goes to a pipe or a file stays as it is.
+    // Only output for a terminal is filtered. What goes to a pipe or a file stays as it is.
     let mut filters = [
         (Stream::Stdout, io::stdout().is_terminal()),
         (Stream::Stderr, io::stderr().is_terminal()),

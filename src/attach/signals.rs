@@ -14,20 +14,22 @@ const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// brig itself exits at this many ending signals, so that a hung guest cannot hold the user's shell.
 const MAX_ENDINGS: usize = 3;
 
+/// Starts catching the signals that [`forward`] handles. An ending signal that the parent left ignored stays ignored.
 pub fn listen(has_terminal: bool) -> io::Result<Signals> {
     let others = if has_terminal { [SIGWINCH, SIGCONT] } else { [SIGUSR1, SIGUSR2] };
     let wanted: Vec<_> =
         ENDING.into_iter().filter(|signal| !is_ignored(*signal)).chain(others).collect();
     let signals = Signals::new(&wanted)?;
-    // What our parent had blocked stays blocked in us.
+    // A signal mask is inherited, so the signals that our parent had blocked must be unblocked here.
     wanted.into_iter().flat_map(Signal::try_from).collect::<SigSet>().thread_unblock()?;
     Ok(signals)
 }
 
-/// With a terminal, Ctrl-C travels as a byte, so a signal here is meant for brig itself: it hangs
-/// up. Without one, each signal goes to the command.
+/// Handles signals while a command is attached. With a terminal, Ctrl-C travels to the guest as a byte, so an
+/// ending signal is meant for brig itself, which restores the terminal and exits. Without one, signals go to the
+/// command.
 pub fn forward(mut signals: Signals, input: Arc<dyn ProcessInput>, terminal: Option<&Terminal>) {
-    // A send can block for good, and this thread must go on counting.
+    // Sending to the guest can block for good. Another thread does it, so that this one goes on counting signals.
     let (queue, controls) = mpsc::channel();
     std::thread::spawn(move || controls.iter().for_each(|control| input.control(control)));
     let send =

@@ -12,14 +12,15 @@ use super::terminal;
 
 /// stdin, for as long as a command is attached.
 pub struct Input {
+    /// Where the key presses that are read from a terminal are noted, for the filter of the guest's output.
     pub keys: KeyPress,
-    /// Its other end is closed when the command has ended. A read that was waiting then would take the
-    /// answer to brig's own question.
+    /// A pipe whose other end is closed when the command has ended, which stops the reading. A read of stdin that
+    /// was still waiting would otherwise take the answer to brig's own next question.
     ended: PipeReader,
 }
 
 impl Input {
-    /// Reading goes on until the pipe's end is dropped.
+    /// Returns the input, and the writing end of a pipe. Reading from a terminal goes on until that end is dropped.
     pub fn open(keys: KeyPress) -> std::io::Result<(Input, PipeWriter)> {
         std::io::pipe().map(|(ended, attached)| (Input { keys, ended }, attached))
     }
@@ -30,7 +31,7 @@ impl Input {
         command.control(Control::CloseStdin);
     }
 
-    /// Gives stdin to `take`, until it ends or that returns false.
+    /// Passes each chunk of stdin to `take`, until stdin ends or `take` returns false.
     pub fn read(&self, take: impl Fn(&[u8]) -> bool) {
         let stdin = rustix::stdio::stdin();
         let mut buffer = vec![0; CHUNK];
@@ -55,6 +56,7 @@ impl Input {
     }
 }
 
+/// Writes all of `bytes`, and waits for room if `target` is non-blocking.
 pub fn write_all(target: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<()> {
     while !bytes.is_empty() {
         bytes = &bytes[blocking(target, PollFlags::OUT, || rustix::io::write(target, bytes))?..];

@@ -14,11 +14,13 @@ use rustix::termios::{OptionalActions, Termios, isatty};
 const RESET: &[u8] = b"\x18\x1b7\x1b[r\x1b8\x1b[?1049l\x1b[?2026l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\
     \x1b[?2031l\x1b[?2004l\x1b[<8u\x1b[>4m\x1b[?1l\x1b>\x1b[0m\x1b[0 q\x1b[?25h\r\n\x1b[J";
 
+/// The terminal on stdin, with the modes that it had before brig changed them.
 pub struct Terminal {
     saved: Termios,
     is_raw: Mutex<bool>,
 }
 
+/// Keeps the terminal in raw mode until it is dropped.
 pub struct Raw<'a>(&'a Terminal);
 
 impl Drop for Raw<'_> {
@@ -28,11 +30,13 @@ impl Drop for Raw<'_> {
 }
 
 impl Terminal {
+    /// Returns the terminal on stdin, or `None` if there is none or this job is in the background.
     pub fn find() -> Option<Terminal> {
         let saved = rustix::termios::tcgetattr(stdin()).ok().filter(|_| !is_background())?;
         Some(Terminal { saved, is_raw: Mutex::new(false) })
     }
 
+    /// The terminal's size, and which output streams are on it, from which the guest makes its own terminal.
     pub fn describe(&self) -> exec::Terminal {
         let size = rustix::termios::tcgetwinsize(stdin())
             .map_or((24, 80), |size| (size.ws_row, size.ws_col));
@@ -40,7 +44,7 @@ impl Terminal {
         exec::Terminal { size, stdout: isatty(stdout()), stderr: isatty(stderr()) }
     }
 
-    /// Its size, if all three standard streams are on it.
+    /// The terminal's size, if all three standard streams are on it.
     pub fn full_size(&self) -> Option<WindowSize> {
         let terminal = self.describe();
         (terminal.stdout && terminal.stderr).then_some(terminal.size)
@@ -56,11 +60,13 @@ impl Terminal {
         Raw(self)
     }
 
+    /// Leaves raw mode, and puts back the saved modes.
     pub fn restore(&self) {
         self.set(|is_raw| is_raw.then_some(false));
     }
 
-    /// After a stop from outside, the user's shell has put back its own modes.
+    /// Sets raw mode again if it should be on. While this job was stopped from outside, the user's shell has put
+    /// back its own modes.
     pub fn reapply(&self) {
         self.set(|is_raw| is_raw.then_some(true));
     }
@@ -72,10 +78,13 @@ impl Terminal {
         self.set(|_| Some(true));
     }
 
+    /// Turns off the screen modes that a program which was cut short may have left on.
     pub fn reset_screen(&self) {
         rustix::io::write(self.screen(), RESET).or_log("reset the screen");
     }
 
+    /// Changes the mode. `next` gets whether the terminal is raw, and returns whether it should be, or `None` to
+    /// leave it.
     fn set(&self, next: impl FnOnce(bool) -> Option<bool>) {
         let mut is_raw = self.is_raw.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(raw) = next(*is_raw) else { return };

@@ -1,4 +1,4 @@
-//! `brigd` is the `brig` beside it in another role, so the two always do the same work.
+//! `brigd` only runs the `brig` beside it in the role of the daemon, so the two can never differ in what they do.
 #![forbid(unsafe_code)]
 
 use std::os::unix::process::CommandExt;

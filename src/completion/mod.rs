@@ -13,8 +13,10 @@ use brig_state::record::{self, Record};
 use crate::grammar::{Flag, Line, Offer, Verb, flags, table};
 use crate::{console, target};
 
+/// The hidden verb that the completion scripts call.
 pub const VERB: &str = "__complete";
 
+/// `brig completion`: prints the completion script for a shell.
 pub fn script(_: &Context, line: &Line) -> Result<u8> {
     let script = match line.operand(0) {
         "bash" => include_str!("brig.bash"),
@@ -35,7 +37,8 @@ enum Reply {
     Files,
 }
 
-/// `words` are `--`, the words so far, and the one being typed.
+/// `brig __complete`: prints the candidates for the word that is being typed. `words` are `--`, the words so far,
+/// and that word.
 pub fn answer(context: &Context, words: &[OsString]) -> Result<u8> {
     let words = words.strip_prefix(&["--".into()]).unwrap_or(words);
     let (current, before) = words

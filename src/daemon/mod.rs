@@ -19,6 +19,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::protocol::{Inventory, Response};
 use crate::console;
 
+/// The hidden first argument that makes `brig` run as `brigd`.
 pub const ROLE: &str = "__daemon";
 const USAGE: &str = "usage: brigd [--socket PATH]";
 const MAX_LINE: usize = 1 << 20;
@@ -26,6 +27,7 @@ const MAX_CLIENTS: usize = 256;
 const IDLE: Duration = Duration::from_secs(300);
 const DELIVERY: Duration = Duration::from_secs(30);
 
+/// Where `brigd` listens without `--socket`.
 pub fn default_socket(context: &Context) -> PathBuf {
     context
         .path("XDG_RUNTIME_DIR")
@@ -33,6 +35,7 @@ pub fn default_socket(context: &Context) -> PathBuf {
         .join("brigd.sock")
 }
 
+/// Serves clients until SIGINT or SIGTERM. `words` are the arguments of `brigd`.
 pub fn run(context: &Context, words: &[OsString]) -> Result<u8> {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let socket = match &words.iter().flat_map(|word| split_flag(word)).collect::<Vec<_>>()[..] {
@@ -51,7 +54,7 @@ pub fn run(context: &Context, words: &[OsString]) -> Result<u8> {
     let listener = listen(&socket).or_cannot(format_args!("listen on {}", socket.display()))?;
     console::write_stderr(&format!("brigd: listening on {}\n", socket.display()));
     thread::spawn(move || accept(&listener));
-    // The sandboxes go on running.
+    // A signal ends only the daemon. The sandboxes that it started go on running.
     signals.forever().next();
     fs::remove_file(&socket).or_cannot(format_args!("remove {}", socket.display())).map(|()| 0)
 }
@@ -60,6 +63,7 @@ fn split_flag(word: &str) -> impl Iterator<Item = &str> {
     word.splitn(if word.starts_with('-') { 2 } else { 1 }, '=')
 }
 
+/// Takes the lock file beside the socket, so that only one `brigd` serves it.
 fn claim(socket: &Path) -> Result<File> {
     let path = socket.with_added_extension("lock");
     let opened = File::options().read(true).append(true).create(true).mode(0o600).open(&path);
@@ -81,7 +85,7 @@ fn listen(socket: &Path) -> io::Result<UnixListener> {
     if socket.symlink_metadata().is_ok_and(|old| old.file_type().is_socket()) {
         fs::remove_file(socket)?;
     }
-    // So that it is never open to others, even for a moment.
+    // The socket gets its mode from the umask, so that it is never open to other users, even for a moment.
     let usual = rustix::process::umask(Mode::from_raw_mode(0o177));
     let listener = UnixListener::bind(socket);
     rustix::process::umask(usual);

@@ -19,7 +19,7 @@ use crate::verbs::version::Build;
 
 const VERSION: u64 = 1;
 
-/// Unknown fields are passed over, so that a newer client can add some.
+/// One line from a client. Unknown fields are ignored, so that a newer client can add some.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Request {
@@ -64,6 +64,7 @@ impl Response {
         Response { v: VERSION, ok: true, ..Response::default() }
     }
 
+    /// The response to a request that has failed. Its `code` is the exit code that `brig` would have.
     pub fn refusal(failure: Failure) -> Response {
         Response {
             ok: false,
@@ -73,6 +74,7 @@ impl Response {
         }
     }
 
+    /// The response as it is sent: one line of JSON.
     pub fn line(&self) -> String {
         json::compact(self) + "\n"
     }
@@ -83,6 +85,7 @@ impl Response {
 pub struct Inventory(Mutex<BTreeMap<String, Record>>);
 
 impl Inventory {
+    /// Carries out the request on `line`, and returns its response with any warnings.
     pub fn answer(&self, line: &[u8]) -> Response {
         let malformed =
             |error: serde_json::Error| Failure::usage(format!("the request is malformed: {error}"));

@@ -1,23 +1,25 @@
-//! Every flag but those of the settings, which `brig_config::settings` declares.
+//! Every flag except those of the settings, which `brig_config::settings` declares. Each flag's help text says what
+//! it is for.
 
 use brig_config::flag::{early, switch, valued};
 use brig_config::settings;
 
 use super::{Flag, Offer};
 
+/// The flags that go before the verb.
 pub const GLOBAL: &[&Flag] = &[&VERBOSE, &QUIET, &JSON];
 
-/// The flags that every verb with a run line takes.
+/// The flags that describe a sandbox, which `run` and every other verb with `Verb::run_line` take.
 pub fn run_line() -> impl Iterator<Item = &'static Flag> {
     let of_settings =
         settings::ALL.iter().flat_map(|setting| setting.flags()).map(|each| &each.flag);
     of_settings.chain([&HOME, &DETACH, &ENV, &SESSION_NAME, &LATE_QUIET])
 }
 
-/// Those that name a Brigfile's target in place of a ref.
+/// The flags that name a Brigfile's target in place of a ref.
 pub const OF_TARGET: &[&Flag] = &[&TARGET, &SESSION_OF_TARGET, &BRIGFILE];
 
-/// Those that say how one command is run.
+/// The flags that say how one command is run.
 pub const OF_COMMAND: [&Flag; 3] = [&BACKGROUND, &TIMEOUT, &REMOVE];
 
 pub const VERBOSE: Flag = switch("--verbose", "print the execution envelope before a run");
@@ -81,8 +83,10 @@ pub const RECREATE: Flag =
 pub const ORIGINS: Flag =
     switch("--origins", "also say which layer each setting's value comes from");
 pub const SCHEMA: Flag = switch("--schema", "print the JSON Schema of a Brigfile, for editors");
+/// The retired way to give a session's label.
 pub const SESSION_NAME: Flag =
     Flag { short: Some("-n"), successor: Some("<agent>@<label>"), ..valued("--name", "NAME", "") };
+/// `-q` after the verb, which is a retired place for it.
 pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUIET };
 
 pub const ALL: Flag = switch("--all", "every sandbox, after asking");

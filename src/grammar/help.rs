@@ -1,4 +1,4 @@
-//! Help, from the table.
+//! Builds the help texts from the table of verbs.
 
 use brig_base::Result;
 
@@ -60,7 +60,8 @@ fn of_verb(verb: &Verb) -> String {
     if !verb.details.is_empty() {
         text += &format!("\n{}\n", textwrap::fill(verb.details, WIDTH));
     }
-    // `stop` and `rm` accept the run line so that a script can reuse one. It means nothing to them.
+    // `stop` and `rm` accept the flags of `run`, so that a script can reuse its arguments. Those flags mean nothing
+    // to them, so their help leaves them out.
     let shapes_a_run = verb.flags.contains(&&flags::JSON);
     let has_ref = verb.ref_position().is_some();
     for (title, before_ref) in [("Flags", false), ("Flags, only before the ref", true)] {

@@ -1,4 +1,4 @@
-//! Reads a command line against the table.
+//! Parses a command line according to the table of verbs.
 
 use std::ffi::OsString;
 use std::iter::Peekable;
@@ -24,16 +24,17 @@ pub struct Line {
     pub is_retired: bool,
     pub wants_help: bool,
     pub operands: Vec<String>,
-    /// The guest's words, untouched.
+    /// The words for the agent or the command in the guest, untouched.
     pub tail: Vec<OsString>,
     /// A `--` ended brig's flags.
     pub flags_ended: bool,
-    /// That `--` came before the first operand.
+    /// The `--` that ended brig's flags came before the first operand.
     pub operands_follow_marker: bool,
     /// The last flag, if its value is missing.
     pub unfinished: Option<&'static Flag>,
+    /// Warnings about the line, such as for a retired spelling.
     pub notices: Vec<Notice>,
-    /// The ref was not typed: it is that of a Brigfile's target.
+    /// The line names a Brigfile's target, whose ref brig fills in among the operands.
     pub is_of_target: bool,
     global: Vec<&'static Flag>,
     given: Vec<(&'static Flag, String)>,
@@ -73,6 +74,7 @@ impl Line {
         self.global.contains(&&flags::QUIET)
     }
 
+    /// Parses `words`, the arguments after the program's name, into this line.
     pub fn read(&mut self, words: &[OsString]) -> Result<()> {
         let mut words = words.iter().peekable();
         self.read_global_flags(&mut words)?;
@@ -82,8 +84,8 @@ impl Line {
         if self.wants_help { Ok(()) } else { self.check(verb) }
     }
 
-    /// Reads `[flags] <agent> [args]` as a `run` of that agent's project session. Nothing for any
-    /// other line. A verb wins over an agent of its name.
+    /// Reads `[flags] <agent> [args]` as a `run` of that agent's project session. Returns `None` for any other
+    /// line. A verb wins over an agent of the same name.
     pub fn of_agent(
         words: &[OsString],
         is_agent: &dyn Fn(&str) -> bool,
@@ -308,7 +310,7 @@ impl Line {
         }
         let usage =
             format!("usage: {}", format!("brig {} {}", verb.name, verb.usage[0]).trim_end());
-        // Else `rm -f .`, as typed from habit, would remove the default target's sandbox.
+        // Without this check `rm -f .`, typed from habit, would remove the default target's sandbox.
         let has_default = verb.has_tail || matches!(verb.name, "info" | "env");
         if self.names_target() && !has_default && !self.has(&flags::TARGET) {
             let text = format!(
@@ -327,7 +329,7 @@ impl Line {
             });
         }
         match verb.operands.get(given).map(|missing| (missing.name, missing.need)) {
-            // It may find a Brigfile.
+            // `run` needs no ref if the project has a Brigfile, which is checked later.
             Some((_, Need::Subject)) if verb.name == "run" => Ok(()),
             Some((_, Need::Subject)) => Err(self.missing_subject()),
             Some((name, Need::Required)) => {
@@ -337,6 +339,7 @@ impl Line {
         }
     }
 
+    /// The failure for a verb that was given no ref or name to act on.
     pub fn missing_subject(&self) -> Failure {
         let name = &self.topic;
         Failure::general(format!(

@@ -1,4 +1,4 @@
-//! Puts a target's run, or a batch, to the user.
+//! Asks the user to approve a target's run, or a batch.
 
 use brig_base::failure::Kind;
 use brig_base::{Context, Failure, Result};
@@ -10,7 +10,7 @@ use super::plan;
 use crate::grammar::{Line, flags};
 use crate::{console, request};
 
-/// Taken for a log, which has no size.
+/// The rows and columns that are assumed when stderr is not a terminal.
 const PAGE: (usize, usize) = (70, 80);
 
 /// Returns once the run is approved, or if it needs no approval.
@@ -44,18 +44,25 @@ pub fn require(context: &Context, line: &Line, session: &Session, runs_agent: bo
     }
 }
 
+/// A request for approval, as it is shown to the user.
 pub struct Question<'a> {
+    /// Names the target or the batch that needs approval, as the start of a sentence.
     pub asker: String,
     pub approval: &'a Approval,
+    /// The user has approved the same thing before.
     pub is_approved: bool,
+    /// Renders the whole plan, which is shown after the list of what it may reach.
     pub body: &'a dyn Fn() -> String,
+    /// What differs from the last approval.
     pub changes: &'a [Change],
+    /// A closing paragraph, which may be empty.
     pub remark: String,
-    /// What the run needs beside `--approve`.
+    /// The flags that the run needs besides `--approve`, for the hint in a refusal.
     pub more_flags: &'a str,
 }
 
-/// `given` is the digest of `--approve`. Returns whether the user has agreed just now.
+/// Gets the user's approval, or fails. `given` is the digest from `--approve`. Returns true if the user has agreed
+/// just now, and false if an earlier approval holds.
 pub fn ask(line: &Line, given: Option<&str>, question: &Question<'_>) -> Result<bool> {
     let digest = question.approval.digest().to_string();
     let refusal = |text: &str| {
@@ -98,7 +105,8 @@ fn render(Question { asker, approval, body, changes, remark, .. }: &Question<'_>
         );
     }
     text += remark;
-    // The first lines may be off the screen by now, as a hostile file would want.
+    // A hostile file could use a long plan to push the list of access off the screen, so the list is repeated at
+    // the end of a text that does not fit.
     let (rows, columns) = console::terminal_size().unwrap_or(PAGE);
     let fits = |text: &str| {
         text.lines()

@@ -33,6 +33,7 @@ fn listed(file: &Brigfile) -> Vec<Listed<'_>> {
     listed.collect()
 }
 
+/// `brig target ls`.
 pub fn targets(context: &Context, line: &Line) -> Result<u8> {
     let file = target::brigfile(context, line)?;
     let targets = listed(file);

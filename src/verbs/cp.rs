@@ -23,7 +23,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     .map(|()| 0)
 }
 
-/// As for `scp`, a colon before any slash marks a path in a sandbox.
+/// Splits `<ref>:<path>`, or returns `None` for a host path. As for `scp`, a colon before any slash marks a path in
+/// a sandbox.
 fn in_guest(word: &str) -> Option<(&str, &Path)> {
     let (reference, path) = word.split_once(':')?;
     let path = Path::new(if path.is_empty() { "." } else { path });

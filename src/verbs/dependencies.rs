@@ -10,7 +10,7 @@ use brig_sandbox::Sandbox;
 
 const MAX_NAMED: usize = 5;
 
-/// The guest chose the path, and the user will paste it into a shell.
+/// Quotes a path as a shell word. The guest chose the path, and the user will paste it into a shell.
 fn for_shell(path: &Path) -> String {
     let path = path.to_string_lossy();
     let word = if path.starts_with('-') { format!("./{path}") } else { path.into() };
@@ -24,6 +24,8 @@ fn named<'a>(paths: impl ExactSizeIterator<Item = &'a OsStr>) -> String {
     if more == 0 { names } else { format!("{names} and {more} more") }
 }
 
+/// Warns of what has happened to the sandbox's dependency directories and lock files, for a run that started at
+/// `began`.
 pub fn tell(context: &Context, sandbox: &Sandbox, began: SystemTime) {
     let news = sandbox.dependency_news(began);
     let reference = &sandbox.reference;

@@ -50,7 +50,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
                 Check::skipped("boot", "not reached"),
             ]
         });
-    // Scripts may count on the places of the Go brig's ten.
+    // Scripts may rely on the positions of the Go brig's ten checks, so the runtime's further checks go last.
     let added = of_runtime.split_off(3);
     let has_runtime = of_runtime[1].state == Health::Ok;
     checks.extend(of_runtime);

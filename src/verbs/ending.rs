@@ -15,6 +15,7 @@ use super::runs::TIMED_OUT;
 use super::{dependencies, network};
 use crate::console;
 
+/// The exit status of a command that was not found, as in a shell.
 pub const NOT_FOUND: u8 = 127;
 const NAMED_LINKS: usize = 3;
 
@@ -24,7 +25,7 @@ pub struct Ending<'a> {
     pub ran_out_of_memory: bool,
     pub sandbox: &'a Sandbox,
     pub began: Timestamp,
-    /// Its terminal is free for a question.
+    /// The command's terminal is free for brig to ask a question on.
     pub may_ask: bool,
 }
 
@@ -69,7 +70,7 @@ impl Ending<'_> {
     }
 }
 
-/// An agent seldom shows what `xdg-open` has told it.
+/// Warns of the links that the guest was not allowed to open, since an agent seldom shows the error of `xdg-open`.
 fn name_refused_links(context: &Context, reference: &str, refused: Vec<(String, String)>) {
     if !refused.is_empty() {
         let heading = Notice::new(format!("{reference} was refused these links:"));
@@ -80,7 +81,8 @@ fn name_refused_links(context: &Context, reference: &str, refused: Vec<(String, 
     }
 }
 
-/// brig's exit code. `agents_plan` gives the plan if the command was the agent.
+/// Turns the way that a command ended into brig's exit code, and says why if it could not start. `agents_plan`
+/// gives the plan if the command was the agent.
 pub fn status(
     context: &Context,
     exit: Exit,
@@ -88,7 +90,7 @@ pub fn status(
 ) -> Result<u8> {
     match exit {
         Exit::Status(NOT_FOUND) => {
-            // The loader's and `env`'s status, when a library or an interpreter is missing.
+            // The dynamic loader and `env` also exit with this status, when a library or an interpreter is missing.
             if let Some(plan) =
                 agents_plan().filter(|plan| plan.has_host_agent && !plan.has_host_usr)
             {

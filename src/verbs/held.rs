@@ -53,6 +53,7 @@ pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -
     Ok(0)
 }
 
+/// The hint that tells the user how to attach to a held command, or wait for it.
 pub fn how_to_return(sandbox: &Sandbox, run: &Run) -> String {
     let reference = &sandbox.reference;
     let is_newest =
@@ -72,7 +73,7 @@ pub fn wait(context: &Context, line: &Line) -> Result<u8> {
     conclude(context, &sandbox, &run, false)
 }
 
-/// Says what an attached command would have said at its end.
+/// Prints for a held command that has ended what brig prints after an attached one, and returns brig's exit code.
 fn conclude(context: &Context, sandbox: &Sandbox, run: &Run, may_ask: bool) -> Result<u8> {
     let reference = &sandbox.reference;
     let Some(end) = &run.end else {

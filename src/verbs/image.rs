@@ -145,7 +145,8 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
 }
 
 pub fn prune(context: &Context, line: &Line) -> Result<u8> {
-    // First, since a set-up that runs takes the images' lock while it holds its own.
+    // The set-up steps are pruned before the images' lock is taken, since a running set-up takes that lock while it
+    // holds its own.
     let steps = brig_sandbox::setup::prune(context, line.has(&flags::DRY_RUN), &Spinner)?;
     let library = Library::new(context);
     let removal = library.for_removal(&Spinner)?;

@@ -53,7 +53,7 @@ struct Info<'a> {
     settings: serde_json::Map<String, serde_json::Value>,
     #[serde(skip_serializing_if = "is_default")]
     config_left_out: Vec<String>,
-    /// The installs and builds that are the guest's own.
+    /// The dependency directories of which the guest has its own version.
     #[serde(skip_serializing_if = "is_default")]
     dependencies: Vec<OwnDirectory>,
     #[serde(skip_serializing_if = "Option::is_none")]

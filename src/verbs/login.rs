@@ -25,7 +25,7 @@ pub fn login(context: &Context, line: &Line) -> Result<u8> {
     )?;
     let status = console::errors(unreached);
     if line.has(&flags::JSON) {
-        // On a line of its own, after what the agent has printed.
+        // The report goes on a line of its own, after whatever the agent has printed.
         let report = console::report("Login", json!({"agent": agent, "secret": secret}));
         console::write(format!("\n{}\n", json::compact(&report)).as_bytes())?;
     } else {
@@ -45,7 +45,7 @@ pub fn logout(context: &Context, line: &Line) -> Result<u8> {
     let agent = &profile.name;
     let secret = &login::spec(&profile)?.secret;
     let was_stored = login::delete(&vault, secret)?;
-    // Also if it was not stored: an earlier logout may have been cut off.
+    // Running sandboxes are updated even if no login was stored, since an earlier logout may have been cut off.
     let status = live::after_secret(context, &vault, secret, &Spinner).map(console::errors)?;
     let mut text = match was_stored {
         true => format!("logged out of {agent}"),

@@ -19,7 +19,7 @@ use crate::grammar::{Line, flags};
 use crate::{console, request};
 
 const POLL: Duration = Duration::from_millis(200);
-/// A longer line is printed in pieces.
+/// A line of more bytes than this is printed in pieces.
 const MAX_LINE: usize = 64 << 10;
 
 pub fn run(context: &Context, line: &Line) -> Result<u8> {
@@ -108,7 +108,8 @@ fn print(line: &Line, bytes: Vec<u8>) -> Result<bool> {
     }
 }
 
-/// `is_written` tells whether more may come.
+/// Prints a log file, or its last `tail` lines. Under `--follow` it goes on for as long as `is_written` says that
+/// more may come.
 fn print_file(
     line: &Line,
     path: &Path,
@@ -121,7 +122,7 @@ fn print_file(
         Follower::new(files::optional(File::open(path)).or_cannot(&reading)?.ok_or(missing)?);
     let mut pending = Vec::new();
     loop {
-        // Asked before the read, so that the last lines of a sandbox that stops are not missed.
+        // This is checked before the read, so that the last lines of a sandbox that stops are not missed.
         let goes_on = line.has(&flags::FOLLOW) && is_written()?;
         pending.extend(log.read_new().or_cannot(&reading)?);
         if let Some(count) = tail.take() {
@@ -133,7 +134,7 @@ fn print_file(
                 .sum();
             pending.drain(..pending.len() - kept);
         }
-        // Whole lines only: an escape sequence cut in two would not be recognised.
+        // Only whole lines are printed, since an escape sequence that was cut in two would not be recognised.
         let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
         let end = if goes_on && pending.len() - whole < MAX_LINE { whole } else { pending.len() };
         if !print(line, pending.drain(..end).collect())? || !goes_on {

@@ -17,6 +17,7 @@ use super::runs::Summary;
 use crate::console;
 use crate::grammar::{Line, flags};
 
+/// A sandbox, as `brig ls` shows it.
 #[derive(Serialize)]
 pub struct Listed {
     #[serde(rename = "ref", skip_serializing_if = "is_default")]
@@ -45,6 +46,7 @@ pub struct Listed {
 }
 
 impl Listed {
+    /// Describes each entry of the inventory, in the same order.
     pub fn all(context: &Context, inventory: &Inventory, catalog: &Catalog) -> Vec<Listed> {
         let agents = catalog.names();
         let listed = |Entry { sandbox, state, record, running, .. }: &Entry| {
@@ -83,6 +85,7 @@ impl Listed {
         inventory.entries.iter().map(listed).collect()
     }
 
+    /// The first three cells of the sandbox's row: its ref, its name and its state.
     pub fn cells(&self) -> Vec<String> {
         vec![self.reference.clone().unwrap_or("-".into()), self.sandbox.clone(), self.state.clone()]
     }
@@ -145,7 +148,8 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
         if sandboxes.iter().all(|listed| listed.target.is_none()) {
             rows.iter_mut().for_each(|row| row.truncate(6));
         }
-        // A script that is older than project sessions may take the rest of the line for the home.
+        // A script written for the Go brig may take the rest of the line for the home's path. So the later columns
+        // are shown only if there is a project session or a held command.
         if inventory
             .entries
             .iter()

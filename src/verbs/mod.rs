@@ -1,4 +1,5 @@
-//! A file for each verb. Each returns the exit code of a command that did not fail.
+//! The verbs, in a module for each verb or group of verbs. A function that is named after a verb carries it out
+//! and, unless it fails, returns brig's exit code.
 
 pub mod agent;
 mod approval;

@@ -55,12 +55,14 @@ pub fn origins_table(origins: &[origins::Origin]) -> String {
     console::table(&rows, "  ", &[])
 }
 
-/// The words after `--`, which take the place of a target's `args`.
+/// The words typed for the agent, which take the place of a target's `args`. For a target, a bare `--` counts as an
+/// empty list.
 pub fn typed_arguments(line: &Line) -> Option<Vec<String>> {
     let is_typed = !line.tail.is_empty() || line.flags_ended && line.is_of_target;
     is_typed.then(|| line.tail.iter().map(|word| word.to_string_lossy().into()).collect())
 }
 
+/// The plan as `brig plan` prints it. With an `approval`, it also shows the command and the digest to approve.
 pub fn render(plan: &Plan, approval: Option<&Approval>) -> String {
     let mut rows = Rows::default();
     rows.group("REFUSED", &plan.refused);

@@ -99,6 +99,7 @@ fn list_removed(context: &Context) -> Result<u8> {
     .map(|()| 0)
 }
 
+/// `brig rm --all`, and the retired `brig reset`.
 pub fn all(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let inventory = Inventory::take(context, &catalog)?;

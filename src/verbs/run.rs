@@ -23,9 +23,10 @@ use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::{envelope, request};
 
-/// The sandbox's name, kept for the `Run` line of a refusal, which `main` prints.
+/// The sandbox's name, for the `Run` line. It is kept here because `main` prints that line after a refusal.
 static SANDBOX: OnceLock<String> = OnceLock::new();
 
+/// The data of the `Run` line, the JSON report that ends stdout under `--json`.
 #[derive(Default, Serialize)]
 struct Outcome<'a> {
     #[serde(rename = "ref")]
@@ -82,6 +83,7 @@ fn show_plan(plan: &Plan, credentials: &Credentials) {
     Spinner.detail(&envelope::render(plan, credentials));
 }
 
+/// `brig run -d`, and the retired `brig create`: starts the sandbox, and runs no agent.
 pub fn create(context: &Context, line: &Line) -> Result<u8> {
     if let Some(first) = line.tail.first() {
         context.warn(Notice::new(format!(
@@ -104,7 +106,7 @@ pub fn exec(context: &Context, line: &Line) -> Result<u8> {
     run_command(context, line, running, Command::new(&line.tail))
 }
 
-/// The line's session, once it may run.
+/// The session that the line names. For a target, it first gets the user's approval.
 fn named_session(context: &Context, line: &Line, runs_agent: bool) -> Result<Session> {
     let session = request::session(context, line)?;
     SANDBOX.get_or_init(|| session.sandbox.clone());
@@ -198,7 +200,8 @@ fn tell_of_background(context: &Context, line: &Line, sandbox: &Sandbox, run: &R
     console::print(&sandbox.reference).map(|()| 0)
 }
 
-/// Returns brig's exit code, and whether stdout ends in the middle of a line.
+/// Runs the command on this process's streams, and then prints brig's closing warnings. Returns brig's exit code,
+/// and whether stdout ends in the middle of a line.
 pub fn attach_and_report(
     context: &Context,
     running: &Running,
@@ -240,7 +243,7 @@ fn conclude(line: &Line, exit: u8, is_mid_line: bool) -> Result<u8> {
     Ok(exit)
 }
 
-/// Under `--json`, a refusal ends stdout with a `Run` line too.
+/// Prints the `Run` line for a run that brig has refused, so that under `--json` stdout ends with one even then.
 pub fn report_refusal(line: &Line, failure: &Failure) {
     let runs = line.verb.is_some_and(|verb| verb.has_tail && verb.name != "plan");
     if runs && line.has(&flags::JSON) {
@@ -263,7 +266,7 @@ fn report(line: &Line, outcome: Outcome<'_>) -> Result<()> {
 }
 
 fn signal_name(status: u8) -> Option<&'static str> {
-    // The status is a Linux guest's, and these signals have the same numbers on macOS.
+    // The status holds a Linux guest's signal number. On macOS, only the signals with the same number there are named.
     let is_portable =
         |number: &u8| cfg!(target_os = "linux") || ![7, 10, 12].contains(number) && *number < 16;
     signal_hook::low_level::signal_name(status.checked_sub(128).filter(is_portable)?.into())

@@ -11,16 +11,19 @@ use serde::Serialize;
 
 use crate::grammar::{Line, flags};
 
+/// The exit status of a command that reached its `--timeout`.
 pub const TIMED_OUT: u8 = 124;
 
+/// A run's record, reduced to what is shown of it.
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// The run's number, as `--run` takes it.
     pub run: u64,
     pub command: String,
     pub held: bool,
     pub began: Timestamp,
-    /// Absent for one that was interrupted.
+    /// How long the run has lasted. It is absent for a run that was interrupted.
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<u64>,
     state: &'static str,
@@ -28,8 +31,10 @@ pub struct Summary {
     exit: Option<u8>,
     #[serde(skip_serializing_if = "is_default")]
     out_of_memory: bool,
+    /// The command has rung the bell or sent a notification since anyone looked.
     #[serde(skip_serializing_if = "is_default")]
     pub alert: bool,
+    /// The digest of the run's plan.
     pub plan: String,
 }
 
@@ -59,13 +64,14 @@ impl Summary {
         }
     }
 
-    /// To the minute, once it is over an hour.
+    /// How long the run has lasted, as text. From an hour on, the seconds are dropped.
     pub fn length(&self) -> String {
         let rounded =
             self.seconds.map(|seconds| if seconds < 3600 { seconds } else { seconds / 60 * 60 });
         rounded.map_or("-".into(), |seconds| duration::format(Duration::from_secs(seconds)))
     }
 
+    /// The run's state in words, such as "exit 1, out of memory".
     pub fn status(&self) -> String {
         let status = match (self.state, self.exit) {
             ("exited", Some(status)) => format!("exit {status}"),

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::grammar::{Line, flags};
 use crate::{console, request};
 
+/// `brig ssh-config`.
 pub fn config(context: &Context, line: &Line) -> Result<u8> {
     let block = config::block(context)?;
     let installation = Installation::of(context)?;
@@ -72,12 +73,13 @@ pub fn config(context: &Context, line: &Line) -> Result<u8> {
     )
 }
 
+/// `brig ssh-proxy`: starts the sandbox, and serves SSH for it on stdin and stdout.
 pub fn proxy(context: &Context, line: &Line) -> Result<u8> {
     if io::IsTerminal::is_terminal(&io::stdin()) {
         return Err(Failure::usage("ssh runs this, and speaks to it")
             .action("`brig ssh-config --install` sets that up"));
     }
-    // Its stderr is ssh's, where scp and git would show each remark, and the terminal may be raw.
+    // This process shares ssh's stderr, where scp and git would show each remark, and the terminal may be raw.
     console::set_unattended();
     let session = brig_sandbox::ssh::session(context, line.operand(0))?;
     brig_sandbox::projects::follow_rename(context, &session)?;
@@ -88,7 +90,7 @@ pub fn proxy(context: &Context, line: &Line) -> Result<u8> {
     let running = brig_sandbox::start(context, &session, &request, &Silent, &|_, _| {})?;
     let watch = running.watch();
     let requests = running.serve_requests(None)?;
-    // ssh hangs up on this process when it exits, and the run must still be completed.
+    // ssh sends this process SIGHUP when it exits. That is caught, since the run's record must still be completed.
     signal_hook::flag::register(libc::SIGHUP, std::sync::Arc::default())
         .or_cannot("handle signals")?;
     let [input, output] = [rustix::stdio::stdin(), rustix::stdio::stdout()]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::console;
 use crate::grammar::Line;
 
-/// The version of hull's question. A yes to an older one counts as no answer.
+/// The version of hull's question about telemetry. A yes to an older version counts as no answer.
 const CONSENT_VERSION: u64 = 1;
 const OPT_OUTS: [&str; 2] = ["DO_NOT_TRACK", "HULL_TELEMETRY_DISABLED"];
 

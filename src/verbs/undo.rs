@@ -25,7 +25,7 @@ struct Report<'a> {
     steps: Vec<Kind>,
     files: Listed<'a>,
     ignored_files: usize,
-    /// Under review: how many of the sandbox's own files change.
+    /// How many files change in the sandbox's review, if it has one.
     pending_files: usize,
     git: bool,
     left: Vec<String>,
@@ -40,7 +40,7 @@ struct Row {
     git: bool,
     complete: bool,
     sandbox: String,
-    /// The same for all the turns of one run.
+    /// The run that the step belongs to, which is the same for all of that run's turns.
     run: u64,
 }
 
@@ -149,6 +149,7 @@ fn report<'a>(history: &'a ProjectHistory<'_>, prepared: &'a PreparedUndo<'_>) -
     }
 }
 
+/// Writes the report to a temporary file, and returns that file, ready to be read.
 fn set_aside(report: Report<'_>) -> io::Result<BufReader<std::fs::File>> {
     let mut writer = BufWriter::new(tempfile::tempfile()?);
     json::write_indented(&mut writer, &console::report("Undo", report))?;

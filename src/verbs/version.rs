@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::console;
 use crate::grammar::{Line, flags};
 
+/// Which build of brig this is, as `brig version --json` prints it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Build {
@@ -16,7 +17,7 @@ pub struct Build {
     #[serde(skip_serializing_if = "is_default")]
     commit_time: &'static str,
     modified: bool,
-    /// Always empty. Scripts written for the Go brig may read it.
+    /// This field is always empty. It is there because scripts written for the Go brig may read it.
     go_version: &'static str,
     pub os: &'static str,
     pub arch: &'static str,
@@ -24,7 +25,7 @@ pub struct Build {
 }
 
 impl Build {
-    /// The platform has Go's names, as the Go brig printed them.
+    /// Describes this program. The system and the architecture have Go's names, as the Go brig printed them.
     pub fn current() -> Build {
         Build {
             version: env!("BUILD_VERSION"),
@@ -38,6 +39,7 @@ impl Build {
         }
     }
 
+    /// The build as one line of text.
     pub fn line(&self) -> String {
         let origin = [self.commit.get(..7), self.commit_time.get(..10)].into_iter().flatten();
         let origin: String = origin.map(|part| format!("{part}, ")).collect();

@@ -23,10 +23,12 @@ const GROUPS: [&[Verb]; 8] = [
     machine::VERBS,
 ];
 
+/// Every verb, with the retired ones last.
 pub fn verbs() -> impl Iterator<Item = &'static Verb> {
     GROUPS.into_iter().chain([sandboxes::RETIRED]).flatten()
 }
 
+/// A first word that only groups subverbs, such as `policy`.
 pub struct Noun {
     pub name: &'static str,
     pub summary: &'static str,
@@ -35,8 +37,11 @@ pub struct Noun {
 
 /// What a noun with no subverb does.
 pub enum Bare {
+    /// The command fails with exit code 1.
     ExitsOne,
+    /// The command fails as a usage error, with exit code 2.
     ExitsTwo,
+    /// The command runs this subverb.
     Runs(&'static str),
 }
 
@@ -81,7 +86,7 @@ pub const NOUNS: &[Noun] = &[
     },
 ];
 
-/// Retired spellings that are only other words for a current one.
+/// The retired spellings that are only other words for a current verb or noun, each with its current spelling.
 pub const RENAMED: &[(&str, &str)] = &[
     ("profiles", "agent ls"),
     ("agents", "agent ls"),
@@ -106,11 +111,12 @@ pub fn noun(name: &str) -> Option<&'static Noun> {
     NOUNS.iter().find(|noun| noun.name == name)
 }
 
+/// The current spelling of a retired one.
 pub fn renamed(old: &str) -> Option<&'static str> {
     RENAMED.iter().find(|(retired, _)| *retired == old).map(|(_, new)| *new)
 }
 
-/// The current first words, each once.
+/// The first words of the verbs that are not retired, each once.
 pub fn commands() -> Vec<&'static str> {
     let current = verbs().filter(|verb| verb.successor.is_none());
     let mut words: Vec<_> = current.filter_map(|verb| verb.name.split(' ').next()).collect();

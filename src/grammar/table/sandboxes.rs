@@ -165,6 +165,7 @@ pub const VERBS: &[Verb] = &[
     },
 ];
 
+/// The verbs that still work, with a notice, and that the overview in help leaves out.
 pub const RETIRED: &[Verb] = &[
     Verb {
         name: "exec",

@@ -10,7 +10,7 @@ const SECRET_CREATE: Verb = Verb {
     usage: &["<name> [-f FILE]"],
     summary: "store a new secret, from stdin or a file",
     details: "Stdin loses one final newline. A value has 1 to 65536 bytes, and is never an argument.",
-    // The verb refuses a second word itself, without repeating it.
+    // A second operand is let through, so that the verb can refuse it without printing what may be the secret.
     operands: &[SECRET, Operand { need: Any, ..SECRET }],
     flags: &[&VALUE_FILE, &STDIN],
     ..PLAIN

@@ -18,7 +18,7 @@ use crate::{console, editor};
 const FIELD_GUIDE: &str = include_str!("field-guide.txt");
 const GUIDE_OPENING: &str = "# A brig profile.";
 
-/// Also `agent show`, which is this with no destination.
+/// `brig agent export`, and `brig agent show`, which is the same with no destination.
 pub fn export(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let agent = catalog.find(line.operand(0))?;
@@ -84,7 +84,7 @@ fn copy(
         context.warn(Notice::new(format!("{} created", path.display())));
         return console::print_document(&profile);
     }
-    // An anchor on the name would carry the change elsewhere, so the result is read back.
+    // A YAML anchor on the name would carry the change to other fields, so the result is read back and compared.
     let is_faithful = |text: &String| {
         let copy = Profile::load(&Document::new(text.clone().into()));
         copy.ok().zip(Profile::load(&agent.document).ok()).is_some_and(|(copy, mut original)| {
@@ -160,7 +160,7 @@ fn store(
         files::optional(std::fs::remove_file(old))
             .or_cannot(format_args!("remove {}", old.display()))?;
     }
-    // Warns if yet another file declares the name.
+    // Loading the catalog prints a warning if yet another file declares the name.
     Catalog::load(context);
     Ok(path)
 }
@@ -197,7 +197,7 @@ pub fn rm(context: &Context, line: &Line) -> Result<u8> {
         return Err(Failure::general(format!("{name} is built in, so there is no file to remove")));
     }
     check_unused(context, &catalog, name)?;
-    // Naming a file's own stem is consent enough.
+    // brig asks only about the files whose name is not what the user typed.
     let unnamed = paths.iter().filter(|path| path.file_stem().is_some_and(|stem| stem != typed));
     let unnamed: Vec<_> = unnamed.map(|path| path.display().to_string()).collect();
     if !unnamed.is_empty() {

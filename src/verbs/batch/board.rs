@@ -16,6 +16,7 @@ use crate::console::{self, Spinner};
 
 const FRAME: Duration = Duration::from_millis(250);
 
+/// The progress display of a running batch, with a row for each task.
 pub struct Board {
     rows: Mutex<IndexMap<String, Row>>,
     stage: Mutex<String>,
@@ -31,6 +32,7 @@ impl Board {
         }
     }
 
+    /// Replaces a task's row. When there is no live table, it logs a change of the task's state or detail.
     pub fn update(&self, row: Row) {
         let mut all = locked(&self.rows);
         if all.get(&row.task).is_none_or(|old| (old.state, &old.detail) != (row.state, &row.detail))
@@ -46,6 +48,7 @@ impl Board {
         }
     }
 
+    /// Runs `work`, and on a terminal redraws the live table until it returns.
     pub fn show_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let _clears = Spinner;
         let (working, ended) = mpsc::channel::<()>();
@@ -62,7 +65,8 @@ impl Board {
         })
     }
 
-    /// If not all tasks fit, those that have something to show come first.
+    /// Renders the live table for a terminal of this size. If not all tasks fit, the active ones come first, and
+    /// those that wait or have passed come last.
     fn frame(&self, (height, width): (usize, usize)) -> String {
         let all = locked(&self.rows);
         let mut shown = Vec::from_iter(all.values());
@@ -81,7 +85,7 @@ impl Board {
         let lines = table
             .lines()
             .map(|line| String::from_iter(line.chars().take(width.saturating_sub(1))) + "\n");
-        // There may be no room for it in the table.
+        // An unfinished task's detail is repeated after the summary, since the table may have no room for it.
         let reason =
             all.values().filter(|row| !row.state.is_finished()).find_map(|row| row.detail.clone());
         let stage = Some(locked(&self.stage).clone()).filter(|stage| !stage.is_empty());

@@ -9,6 +9,7 @@ use brig_batch::cluster::{ROLE, pod};
 use super::board::Board;
 use crate::console;
 
+/// Runs the role that `words` name: the batch server, one task, or a transfer to or from the batch server.
 pub fn run(context: &Context, words: &[OsString]) -> Result<u8> {
     let board = Board::new(Vec::new(), false);
     match Vec::from_iter(words.iter().filter_map(|word| word.to_str()))[..] {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::console;
 
-/// As `brig run --timeout` exits.
+/// The exit status of a command that timed out, as for `brig run --timeout`.
 const TIMED_OUT: u8 = 124;
 
 fn exit(outcome: &Option<Outcome>) -> Option<u8> {
@@ -45,7 +45,7 @@ fn change(Size { files, added, removed, has_commits }: Size) -> String {
     }
 }
 
-/// The heading, and a line for each task.
+/// The cells of the table: a row of headings, and a row for each task.
 pub fn cells(rows: &[&Row]) -> Vec<Vec<String>> {
     let cells = |row: &&Row| {
         let check = exit(&row.check)
@@ -68,7 +68,8 @@ pub fn cells(rows: &[&Row]) -> Vec<Vec<String>> {
         .collect()
 }
 
-/// Each different detail follows once, with the tasks that have it.
+/// The tasks as a table. Below it, each distinct detail is printed once, with the first task that has it and a
+/// count of the others.
 pub fn table(rows: &[Row]) -> String {
     let mut text = console::table(&cells(&Vec::from_iter(rows)), "  ", &[]);
     let mut details = indexmap::IndexMap::<_, Vec<_>>::new();
@@ -83,14 +84,14 @@ pub fn table(rows: &[Row]) -> String {
     text + "\n"
 }
 
-/// As in "2 running, 1 passed".
+/// Counts the tasks in each state, as in "2 running, 1 passed".
 pub fn summary<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
     let mut counts = std::collections::BTreeMap::<State, usize>::new();
     rows.into_iter().for_each(|row| *counts.entry(row.state).or_default() += 1);
     Vec::from_iter(counts.into_iter().map(|(state, count)| format!("{count} {state}"))).join(", ")
 }
 
-/// A task's news, for a log.
+/// Describes a task's state and result in one line, for a log.
 pub fn line(row: &Row) -> String {
     let failed = [("exit", &row.agent), ("check", &row.check)]
         .into_iter()
@@ -104,6 +105,7 @@ pub fn line(row: &Row) -> String {
     format!("{}: {}{facts}", row.task, row.state)
 }
 
+/// The batch and its tasks, for `--json`.
 pub fn describe(batch: &Batch, rows: &[Row]) -> Value {
     let task = |row: &Row| {
         json!({

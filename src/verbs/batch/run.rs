@@ -127,7 +127,7 @@ fn dry_run(line: &Line, proposal: &Proposal<'_>) -> Result<u8> {
     Ok(0)
 }
 
-/// The tasks outlive this command, which is not what a user of Ctrl-C expects.
+/// Arranges for Ctrl-C to print that the tasks outlive this command, since the user would not expect that.
 fn tell_on_interrupt(name: &str) -> Result<()> {
     let mut signals = Signals::new([SIGINT]).or_cannot("watch for Ctrl-C")?;
     let notice = Notice::new("the tasks that have begun go on")

@@ -1,4 +1,4 @@
-//! What a sandbox reached and was refused.
+//! `brig network log`, and the warning about refused destinations at the end of a run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -79,11 +79,13 @@ impl<'a> Row<'a> {
     }
 }
 
-/// How to lift a sandbox's refusals.
+/// Builds the commands that would allow what a sandbox was refused.
 struct Fixes {
-    /// The start of a command that adds a host port. The flag replaces the list, so it repeats it.
+    /// The start of a command that adds a host port. `--host-port` replaces the list of ports, so the command
+    /// repeats those that are open.
     reopen: String,
-    /// The start of the command that would change each policy of its Brigfile, and what to do instead.
+    /// For each policy of the sandbox's Brigfile: the start of the `brig policy allow` command, which cannot change
+    /// such a policy, and the advice to give in its place.
     in_brigfile: Vec<(String, String)>,
 }
 
@@ -113,7 +115,7 @@ impl Fixes {
         }
     }
 
-    /// What lifts a refusal: the part that it may share with others, and its own.
+    /// The fix for a refusal, in two parts: a start that it may share with other fixes, and its own end.
     fn lift(&self, traffic: &Traffic) -> Option<(String, String)> {
         let fix = traffic.fix.clone()?;
         let host = &traffic.destination.host;

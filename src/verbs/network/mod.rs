@@ -29,7 +29,7 @@ pub fn name_unpublished(
     let ports = selection.unpublished(record);
     let listed =
         |show: fn(&u16) -> String| Vec::from_iter(ports.iter().take(NAMED_PORTS).map(show));
-    // Only root may open a low port of the host.
+    // Only root may open a host port below 1024, so a higher one is suggested for those.
     let published =
         listed(
             |port| if *port < 1024 { format!("{}:{port}", 8000 + port) } else { port.to_string() },

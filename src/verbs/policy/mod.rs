@@ -205,7 +205,7 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
     live::after_attachment(context, &profile.name, label, &Spinner).map(console::errors)
 }
 
-/// Takes any name: the policy or the agent may be gone, and the binding left.
+/// `brig policy detach`. It accepts unknown names, since an attachment may outlive its policy or its agent.
 pub fn detach(context: &Context, line: &Line) -> Result<u8> {
     let catalog = Catalog::load(context);
     let name = line.operand(0);

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::Next;
 use crate::verbs::runs::Summary;
 
+/// The report as the data of `brig report --json`.
 pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next]) -> Value {
     let destinations = report.traffic.iter().map(|entry| {
         let mut row = json!(entry.destination);

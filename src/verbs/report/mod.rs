@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::grammar::{Line, flags};
 use crate::{console, request};
 
+/// A command that the report suggests to the user.
 #[derive(Serialize)]
 struct Next {
     command: String,

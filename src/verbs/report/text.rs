@@ -16,7 +16,7 @@ use super::Next;
 use crate::console;
 use crate::verbs::runs::Summary;
 
-/// How many of each are shown without `--all`.
+/// How many runs are shown without `--all`. The next four limit the other lists in the same way.
 const RUNS: usize = 4;
 const FILES: usize = 8;
 const COMMITS: usize = 3;
@@ -32,6 +32,7 @@ struct Page {
     is_cut: bool,
 }
 
+/// The report as text. Unless `shows_all`, long lists are cut short.
 pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next], shows_all: bool) -> String {
     let mut page = Page { rows: Vec::new(), shows_all, is_cut: report.earlier_runs > 0 };
     page.runs(report);
@@ -223,7 +224,8 @@ impl Page {
         }
     }
 
-    /// Like requests share a line. Those that were refused come first, then those that could write.
+    /// Lists the proxied requests that carried the credential `name`. Equal requests share a line. Those that were
+    /// refused come first, then those that could write.
     fn requests(&mut self, name: &str, requests: &[(Timestamp, ProxiedRequest)]) -> Vec<String> {
         let mut counts = BTreeMap::<_, usize>::new();
         for (_, ProxiedRequest { method, host, path, status, is_refused, .. }) in requests {
@@ -244,7 +246,7 @@ impl Page {
         lines.chain((count > room).then(|| format!("  and {} more", count - room))).collect()
     }
 
-    /// The first few on one line or, for `--all`, each on its own.
+    /// Lists the first few names on one line or, under `--all`, each name on a line of its own.
     fn names(&mut self, names: BTreeSet<String>) -> Vec<String> {
         let count = names.len();
         let room = self.room(names.len(), NAMES);
@@ -261,7 +263,7 @@ fn aligned(rows: &[Vec<String>]) -> Vec<String> {
     console::table(rows, "  ", &[]).lines().map(String::from).collect()
 }
 
-/// Guest text must not start a row of its own.
+/// Makes a guest's text printable and keeps it on one line, so that it cannot forge a row of the report.
 fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }

@@ -23,7 +23,7 @@ struct Diff<'a> {
     files: Listed<'a>,
     ignored_files: usize,
     ignored_bytes: u64,
-    /// What the sandbox's refs lead to, where the host lacks it.
+    /// The ids that the sandbox's git refs point to, where the host lacks them.
     commits: BTreeSet<&'a str>,
     #[serde(skip_serializing_if = "is_default")]
     reverted: Vec<String>,
@@ -155,7 +155,7 @@ fn show(context: &Context, changes: &Changes) -> Result<()> {
     let written =
         child.stdin.take().map_or(Ok(()), |stdin| write_all(&mut io::BufWriter::new(stdin)));
     child.wait().or_cannot("run the pager")?;
-    // The reader may leave before the end.
+    // The user may quit the pager before the end, which is no failure.
     written
         .or_else(
             |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },

@@ -138,7 +138,7 @@ pub fn apply(context: &Context, line: &Line) -> Result<u8> {
     Ok(status)
 }
 
-/// Returns the exit code.
+/// Prints the conflicts that remain as errors, and returns the exit code. `place` says where the conflict markers are.
 fn name_conflicts(changes: &Changes, place: &str) -> u8 {
     let (marked, left): (Vec<_>, Vec<_>) =
         changes.conflicts().partition(|path| changes.has_markers(path));

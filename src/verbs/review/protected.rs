@@ -1,4 +1,4 @@
-//! Asking about protected files: when a run has ended, and in `brig apply`.
+//! Asks the user about changes to protected files: when a run has ended, and in `brig apply`.
 
 use std::time::SystemTime;
 
@@ -46,7 +46,7 @@ fn ask_and_apply(sandbox: &Sandbox) -> Result<bool> {
         patches(changes, &sandbox.reference)?,
         summary::brief(changes, [].into_iter())?
     ));
-    // What was typed for the agent is no answer.
+    // Keys that were typed for the agent must not count as the answer.
     rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush)
         .or_log("drop the keys typed ahead");
     let question = format!(
@@ -88,8 +88,9 @@ fn patches(changes: &Changes, reference: &str) -> Result<String> {
         .collect())
 }
 
-/// Leaves out of `apply` the protected files that no path has named, unless the user agrees to them.
-/// `-y` is no such answer, since a script gives it whatever is pending. Returns whether they have just agreed.
+/// Leaves out of `apply` the protected files that no path has named, unless the user agrees to them. `-y` does not
+/// count as agreeing, since a script passes it whatever is pending. Returns true if the user has just agreed and
+/// those are all the files, so that they need no second question.
 pub fn confirm(
     context: &Context,
     line: &Line,

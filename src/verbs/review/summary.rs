@@ -1,4 +1,4 @@
-//! Changed files, a line or an object each.
+//! Summarises changed files, with a line of text or a JSON object for each.
 
 use brig_base::json::is_default;
 use brig_base::text::{self, counted};
@@ -13,9 +13,10 @@ use crate::console;
 
 /// A question lists no more files than this. `diff --stat` lists them all.
 const MAX_ASKED: usize = 200;
-/// The rows that share their columns' widths, and so are in memory together.
+/// How many rows are laid out at a time. They share their columns' widths, and so are in memory together.
 const ROWS_AT_ONCE: usize = 5000;
 
+/// One changed file, or one rename.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct File {
@@ -32,17 +33,18 @@ pub struct File {
     added: usize,
     removed: usize,
     pub(super) conflict: bool,
-    /// It holds an edit of the host's too.
+    /// The new version also holds an edit of the host's, which was merged in.
     #[serde(skip_serializing_if = "is_default")]
     merged: bool,
-    /// Why it could run a program on the host. Outside review, only such a file is still pending.
+    /// Why the file could run a program on the host. Outside review, only such a file is still pending.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) protected: Option<Kind>,
     #[serde(skip)]
     pub(super) patches: Vec<Patch>,
 }
 
-/// Each file is read when its turn comes, so that any number of them fits in memory.
+/// Describes each change, with its patches. A file is read only when its turn comes, so that any number of them
+/// fits in memory.
 pub fn each(changes: &Changes) -> impl Iterator<Item = Result<File>> {
     let renamed = |rename: &Rename| {
         let name = |path| patch::quoted("", path) + if rename.is_directory { "/" } else { "" };
@@ -87,7 +89,7 @@ pub fn describe(changes: &Changes) -> Result<Vec<File>> {
     each(changes).map(|file| Ok(File { patches: Vec::new(), ..file? })).collect()
 }
 
-/// The files as a list in JSON.
+/// Serializes the changed files as a list, reading one file at a time.
 pub struct Listed<'a>(pub &'a Changes);
 
 impl Serialize for Listed<'_> {
@@ -122,11 +124,12 @@ fn total(count: usize, remarks: impl Iterator<Item = String>) -> String {
     })
 }
 
+/// A table of the files, followed by their count and the `remarks`.
 pub fn text(files: &[File], remarks: impl Iterator<Item = String>) -> String {
     console::table(&Vec::from_iter(files.iter().map(row)), "  ", &[]) + &total(files.len(), remarks)
 }
 
-/// As [`text`], with only the first files of very many.
+/// As [`text`], but lists at most `MAX_ASKED` files.
 pub fn brief(changes: &Changes, remarks: impl Iterator<Item = String>) -> Result<String> {
     let rows =
         each(changes).take(MAX_ASKED).map(|file| Ok(row(&file?))).collect::<Result<Vec<_>>>()?;
@@ -148,6 +151,7 @@ pub fn print(changes: &Changes, remarks: impl Iterator<Item = String>) -> Result
     console::print(total(changes.count(), remarks))
 }
 
+/// The lines that follow a list of changes: what `apply` leaves out, and whether there are new commits.
 pub fn remarks(changes: &Changes, has_commits: bool) -> impl Iterator<Item = String> + use<> {
     let [reverted, stale] = [&changes.reverted, &changes.stale]
         .map(|paths| first_few(paths.iter().map(|path| patch::quoted("", path)).collect()));
@@ -179,6 +183,7 @@ pub fn ignored(changes: &Changes) -> Option<String> {
     (!tops.is_empty()).then(|| format!("{count}, {size}, in {}", first_few(tops)))
 }
 
+/// Joins the first five names with commas, and puts "..." for any others.
 pub fn first_few(mut names: Vec<String>) -> String {
     if names.len() > 5 {
         names.splice(5.., ["...".into()]);

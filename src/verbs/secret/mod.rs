@@ -31,7 +31,7 @@ pub fn update(context: &Context, line: &Line) -> Result<u8> {
 
 fn store(context: &Context, line: &Line, check: fn(&dyn Store, &str) -> Result<()>) -> Result<u8> {
     if line.operands.len() > 1 {
-        // The stray word is most likely the value, so it is not repeated.
+        // The stray word is most likely the secret's value, so the message does not quote it.
         let failure = Failure::usage("a secret's value is never an argument");
         return Err(
             failure.action(format!("pipe it in, or use -f FILE; see `brig help {}`", line.topic))
@@ -44,7 +44,7 @@ fn store(context: &Context, line: &Line, check: fn(&dyn Store, &str) -> Result<(
         return Err(Failure::general("--stdin and -f FILE cannot both be given"));
     }
     let store = vault.required()?;
-    // Once before the value is read, to fail early; once under the lock, to be sure.
+    // The check runs twice: before the value is read, to fail early, and under the lock, to rule out a race.
     check(store, name)?;
     let value = read_value(line, file)?;
     let lock = vault.lock()?;
@@ -68,7 +68,7 @@ fn read_value(line: &Line, file: Option<&str>) -> Result<Secret> {
             let failure = Failure::general("stdin is a terminal, which would show the value");
             return Err(failure.action(format!("pipe it in: {piped}")).action("or use -f FILE"));
         }
-        // Not through `Stdin`, whose buffer would keep a copy.
+        // The value is not read through `Stdin`, whose buffer would keep a copy of it.
         None => io::stdin()
             .as_fd()
             .try_clone_to_owned()
