@@ -1,6 +1,7 @@
-//! Whose step a change goes to: the run's, or that of the user's `brig cp` or SSH session.
+//! Finds the author of a change, which decides its step in the history: the run, or the user's `brig cp` or SSH
+//! session.
 //!
-//! Only the guest knows, and it may lie. That can at most move a change to another step.
+//! Only the guest knows whose thread made a change, and it may lie. A lie can at most move the change to another step.
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
@@ -11,13 +12,14 @@ use brig_versions::history::step::Kind;
 
 use crate::control::Question;
 
-/// How long an answer holds. No thread's number comes round again in that time.
+/// How long the guest's answer about a thread is cached. No thread id is reused in that time.
 const MEMORY: Duration = Duration::from_secs(2);
 const MAX_KNOWN: usize = 4096;
 
+/// Asks the guest, through the supervisor, for the author of each of its threads, and caches the answers.
 pub struct Authors {
     supervisor: Arc<UnixStream>,
-    /// The user's kinds of session that are going on.
+    /// The authors besides the run that are active: a `brig cp`, an SSH session, or both.
     present: Vec<Kind>,
     known: HashMap<i32, (Kind, Instant)>,
 }
@@ -27,12 +29,14 @@ impl Authors {
         Authors { supervisor, present: Vec::new(), known: HashMap::new() }
     }
 
+    /// Notes that an author of this kind has become active, or is no longer.
     pub fn set_present(&mut self, kind: Kind, is_present: bool) {
         self.present.retain(|other| *other != kind);
         self.present.extend(is_present.then_some(kind));
         self.known.clear();
     }
 
+    /// The author of a guest thread's changes. It is the run, unless the guest names another author that is active.
     pub fn of(&mut self, thread: i32) -> Kind {
         match self.known.get(&thread) {
             _ if self.present.is_empty() => return Kind::Run,

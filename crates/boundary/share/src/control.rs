@@ -12,42 +12,48 @@ use brig_versions::history::recorder::{Instruction, Refusals};
 use brig_versions::history::step::Kind;
 use serde::{Deserialize, Serialize};
 
+/// A message from the supervisor to the file server.
 #[derive(Serialize, Deserialize)]
 pub enum ToServer {
-    /// Answered with the host's edits up to now, once these have been dropped from the layers.
+    /// Drops these changes from the layers, and then asks for the host's edits so far. The answer is `Edits`.
     Edits(Discards),
-    /// Answered with `Done`, as is the next.
+    /// An instruction for the history's recorder. The answer is `Done`.
     History(Instruction),
-    /// Whether a `brig cp` or an SSH session is going on. Only then can a change count as theirs.
+    /// Says whether a `brig cp` or an SSH session is going on, since only then can a change count as theirs. The
+    /// answer is `Done`.
     Present(Kind, bool),
-    /// Answered with `Dependencies`, after the edits that come of it.
+    /// A request about dependency directories. The answer is `Dependencies`, after any `Edits` that the request causes.
     Dependencies(Request),
 }
 
+/// A message from the file server to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum FromServer {
+    /// The host's edits, for the guest to repeat. They are also sent unasked, as they happen.
     Edits(Edits),
+    /// The answer to `History` or `Present`.
     Done(Option<Refusals>),
     Dependencies(Answer),
-    /// For PID 1, at any time.
+    /// An order to pass on to the guest's PID 1. It may be sent at any time.
     Order(Order),
 }
 
 /// A directory that the file server writes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Store {
+    /// The project's directory of steps, which holds its history.
     Steps,
     /// The table of the share's dependency directories.
     Dependencies,
 }
 
-/// What the file server asks while it serves a request, on a socket of its own. The answer is a
+/// What the file server asks the supervisor while it serves a request, on a separate socket. The answer is a
 /// `Result<u8, i32>`, whose error is an `errno`.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// Links the file at a path of the recorded share with this number to a path below a store.
+    /// Asks for a hard link to the file at `from` in the recorded share number `tree`, at `to` below `store`.
     Link { tree: usize, from: OsString, store: Store, to: OsString },
-    /// For whom this thread of the guest's works: a place in [`Kind::RECORDED`].
+    /// Asks for the author of this guest thread's changes. The answer is an index into [`Kind::RECORDED`].
     Author(i32),
 }
 

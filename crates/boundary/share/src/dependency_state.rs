@@ -16,28 +16,34 @@ pub struct Dependencies {
     pub classifier: RefCell<Classifier>,
     /// Each `--guest-dir`, with its fixed name on the guest's disk.
     pub guest_dirs: HashMap<PathBuf, String>,
+    /// Whether the share is the project, and not the guest home.
     pub is_project: bool,
+    /// The whole project has been classified, which happens before the guest's first change.
     pub has_walked: bool,
-    /// What the guest has made most recently.
+    /// The files and directories that the guest has made most recently, the newest first.
     pub made: VecDeque<Identity>,
-    /// By object: the ticket of its latest mount.
+    /// The ticket of the latest order to mount each object.
     pub mounting: HashMap<String, u64>,
-    /// The objects that PID 1 has found empty, and those that it cannot mount in this boot.
+    /// The objects that PID 1 has found empty, so that the guest may remove or replace them.
     pub empty: HashSet<String>,
+    /// The objects that PID 1 cannot mount in this boot, since a program works inside them.
     pub in_use: HashSet<String>,
-    /// The directories that have become entries by a rename, and that the guest's kernel has not looked up since.
+    /// The directories that a rename has moved into the table, and that the guest's kernel has not looked up since.
     pub absorbed: HashSet<NodeId>,
-    /// The object that a thread must find unmounted once, as when it is about to move it.
+    /// An object and a thread whose next access to it must not mount it, as when the thread is about to move it.
     pub exempt: Option<(String, i32)>,
-    /// The garbage that PID 1 has been told of.
+    /// The directories on the guest's disk that PID 1 has been ordered to delete, and has not yet reported deleted.
     pub deleting: HashSet<String>,
-    /// The generations of git's indexes at which the host's directories, and the guest's, were last checked.
+    /// The generation of git's indexes at which the host's directories were last checked for tracked files.
     pub checked_at: Option<u64>,
+    /// The generation of git's indexes at which the guest's directories were last checked for tracked files.
     pub exported_at: Option<u64>,
+    /// What has gone wrong with each dependency directory, until a command tells the user.
     pub failures: HashMap<PathBuf, String>,
     /// The entries that PID 1 has been told to move to the host.
     pub exported: Vec<PathBuf>,
-    /// The directories that hold entries and are no longer at these paths.
+    /// The host's directories that hold entries of the table and have left their paths, each with its old path. If
+    /// one turns up elsewhere, its entries follow it.
     pub missing: HashMap<Key, PathBuf>,
 }
 
@@ -67,18 +73,19 @@ impl Dependencies {
         }
     }
 
+    /// Drops what is known of a node that the guest has forgotten.
     pub fn forget(&mut self, id: NodeId) {
         self.absorbed.remove(&id);
     }
 }
 
-/// What the stores' references were last made from.
+/// The host's installs that decide what the guest sees of the package managers' stores, as they were last read.
 #[derive(Default)]
 pub struct Sources {
-    /// Nothing until the guest first looks into a store.
+    /// The paths of the installs in the project. It is `None` until the guest first looks into a store.
     pub paths: Option<BTreeSet<PathBuf>>,
-    /// For each store, its own stamp and those of the sources' records.
+    /// For each store, its own stamp and those of the files that change with each install.
     pub stamps: Vec<Vec<Option<Stamp>>>,
-    /// The guest may remember that a store lacks what it has now.
+    /// A store shows more than it did, so the guest may have cached that something is missing which is there.
     pub have_grown: bool,
 }

@@ -12,15 +12,19 @@ use rustix::fs::{FileType, Stat};
 use crate::host::Inode;
 use crate::spec::ShareSpec;
 
+/// What the guest may do at a path of a share.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Visibility {
     Normal,
-    /// On the way to something hidden. The guest may make it, but only as an empty directory.
+    /// The path leads to something hidden. The guest may create it, but only as an empty directory.
     Anchor,
+    /// The guest may read the path, but not change it.
     Frozen,
+    /// The path does not exist for the guest, which cannot create it either.
     Hidden,
 }
 
+/// One share's rules for hidden and frozen paths.
 #[derive(Clone)]
 pub struct Hiding {
     top: PathBuf,
@@ -29,7 +33,7 @@ pub struct Hiding {
     hidden: HashSet<Inode>,
     /// The hidden directories by path, so that the guest cannot make one that is absent.
     reserved: Vec<PathBuf>,
-    /// What leads to a hidden directory. Moving it aside would let the guest plant its own there.
+    /// The directories that lead to a hidden one. Moving one aside would let the guest plant its own files there.
     anchored: HashSet<Inode>,
 }
 
@@ -38,7 +42,7 @@ fn inode_of(path: &Path) -> Option<Inode> {
 }
 
 impl Hiding {
-    /// `top` is the shared directory.
+    /// Builds the rules from a share's spec. `top` is the shared directory.
     pub fn new(spec: &ShareSpec, top: &Path) -> io::Result<Hiding> {
         let mut hidden = HashSet::new();
         let mut reserved = Vec::new();
@@ -70,6 +74,7 @@ impl Hiding {
         Ok(Hiding { top: top.to_owned(), patterns, hidden, reserved, anchored })
     }
 
+    /// Whether any `.gitignore`-style pattern hides or freezes paths in this share.
     pub fn has_patterns(&self) -> bool {
         !self.patterns.is_empty()
     }
@@ -83,6 +88,7 @@ impl Hiding {
         self.has_patterns() || self.reserved.iter().flatten().any(|part| part == name)
     }
 
+    /// The visibility of `path`, which is relative to the share's root. It goes by the path alone, not by the inode.
     pub fn visibility(&self, path: &Path, is_directory: bool) -> Visibility {
         let whole = self.top.join(path);
         let matches = |(_, top, matcher): &&(Visibility, PathBuf, Gitignore)| {
@@ -112,11 +118,13 @@ impl Hiding {
         self.hidden.contains(&inode)
     }
 
+    /// Whether the file is hidden, by its inode or by its path.
     pub fn hides(&self, path: &Path, status: &Stat) -> bool {
         self.hides_inode((status.st_dev, status.st_ino))
             || self.hides_path(path, FileType::from_raw_mode(status.st_mode).is_dir())
     }
 
+    /// Whether the file is a hidden one or lies on the path to one, so that the guest must not move it.
     pub fn is_anchored(&self, inode: Inode) -> bool {
         self.anchored.contains(&inode)
     }

@@ -1,4 +1,4 @@
-//! Operations on one host file, through a descriptor that pins it.
+//! Operations on one host file, through its path descriptor.
 
 use std::ffi::CStr;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,19 +10,20 @@ use rustix::io::{Errno, Result};
 /// A file's device and inode number.
 pub type Inode = (u64, u64);
 
-/// Tells a file from a later one that was given its inode number.
+/// Identifies a file. Its time of birth tells it from a later file that was given the same inode number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
     inode: Inode,
     born: (i64, u32),
     format: u16,
-    /// In a layer, a hash of its parent and name.
+    /// A hash of the file's parent and name, if each of its names has a node of its own. Otherwise it is 0.
     place: u64,
 }
 
 impl Identity {
-    /// In a layer each name of a host's file is a node, since a write copies up one name. A directory is
-    /// known by its name alone, since it may be the host's, the guest's, or both.
+    /// The identity of this file under one name. In a layer each name of a host's file is a node, since a write
+    /// copies up only that name. A directory is known by its name alone, since it may be the host's, the guest's,
+    /// or both.
     pub fn in_layer(self, parent: u64, name: &CStr) -> Identity {
         let place = BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, name));
         Identity { place, ..self }.without_directorys_inode()
@@ -36,6 +37,7 @@ impl Identity {
         }
     }
 
+    /// Whether `status` describes the file that has this identity.
     pub fn is_of(&self, status: &Status) -> bool {
         Identity { place: self.place, ..status.identity() }.without_directorys_inode() == *self
     }
@@ -46,12 +48,13 @@ impl Identity {
         (self.place != 0 && self.format() == libc::S_IFDIR).then_some(self.place >> 12)
     }
 
+    /// The file's type, as the `S_IFMT` bits of a mode.
     pub fn format(&self) -> u32 {
         self.format.into()
     }
 }
 
-/// Changes whenever a file's content does.
+/// A file's inode, size and change time, which differ whenever its content has changed.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Version {
     inode: Inode,
@@ -59,6 +62,7 @@ pub struct Version {
     changed: (i64, u32),
 }
 
+/// A host file's metadata, read without following a symlink.
 #[derive(Clone, Copy)]
 pub struct Status(pub Statx);
 
@@ -85,6 +89,7 @@ impl Status {
         self.0.stx_mode.into()
     }
 
+    /// Whether every user of the host may read the file, and also enter it if it is a directory.
     pub fn is_public(&self) -> bool {
         self.permissions().contains(if self.kind().is_dir() {
             Mode::ROTH | Mode::XOTH
@@ -93,7 +98,7 @@ impl Status {
         })
     }
 
-    /// Whether Linux lets it have `user.*` attributes.
+    /// Whether Linux lets this type of file have `user.*` attributes.
     pub fn takes_attributes(&self) -> bool {
         self.kind().is_file() || self.kind().is_dir()
     }
@@ -118,12 +123,13 @@ impl Status {
     }
 }
 
+/// The error's number, or `EIO` if it has none.
 pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
-/// `/proc/self/fd`. Its entries lead to the very file that a descriptor pins, for the calls that
-/// take no `O_PATH` descriptor.
+/// The directory `/proc/self/fd`. Its entries lead to the very file that a descriptor holds, so they serve for the
+/// system calls that take no path descriptor.
 pub struct Descriptors(OwnedFd);
 
 impl Descriptors {
@@ -132,6 +138,7 @@ impl Descriptors {
         rustix::fs::open("/proc/self/fd", flags, Mode::empty()).map(Descriptors)
     }
 
+    /// Opens the file behind a path descriptor with `flags`, for reading or writing.
     pub fn reopen(&self, path_fd: &OwnedFd, flags: OFlags) -> Result<OwnedFd> {
         rustix::fs::openat(&self.0, entry(path_fd), flags | OFlags::CLOEXEC, Mode::empty())
     }
@@ -148,8 +155,8 @@ impl Descriptors {
         rustix::fs::linkat(&self.0, entry(path_fd), directory, name, AtFlags::SYMLINK_FOLLOW)
     }
 
-    /// Runs `action`, and if the modes of `files` are in its way, again with the owner's rights
-    /// added to them. The guest's root expects modes not to bind it, and may `chmod` them anyway.
+    /// Runs `action`. If that fails with `EACCES`, runs it again with the owner's permissions added to `files` for
+    /// the moment. The guest's root expects modes not to bind it, and could `chmod` the files anyway.
     pub fn as_root<T>(&self, files: &[&OwnedFd], action: impl Fn() -> Result<T>) -> Result<T> {
         match action() {
             Err(Errno::ACCESS) => {}

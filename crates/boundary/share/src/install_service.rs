@@ -1,7 +1,7 @@
 //! FUSE requests for the snapshots of the host's installs. None of them changes a file.
 //!
-//! A request that is answered with ENOSYS is never sent again, for any share. So each that an honest kernel
-//! makes of a lower layer, and that the tree serves, is served here too.
+//! After one ENOSYS, the guest's kernel never sends that kind of request again, for any share. So this service must
+//! answer every request that the tree serves and that an honest kernel makes of an overlay's lower layer.
 
 use std::ffi::CStr;
 use std::io::Result;
@@ -19,6 +19,7 @@ use virtiofsd::fuse::Attr;
 use crate::mounting::{Entries, INSTALLS_ROOT};
 use crate::server::Server;
 
+/// The read-only file system of the snapshots. PID 1 also sends its reports here, by setting an attribute of the root.
 pub struct Service(pub Server);
 
 impl SerializableFileSystem for Service {}

@@ -68,7 +68,7 @@ pub fn serve(
 ) -> io::Result<()> {
     descriptors::raise_limit()?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    // A user namespace shows a limit of its own.
+    // The host's limits are read before confinement, since a user namespace shows a limit of its own.
     let quota = Quota::of_host();
     let tops: Vec<_> =
         specs.iter().filter(|spec| !spec.is_fixed).map(|spec| spec.path.as_path()).collect();
@@ -82,7 +82,7 @@ pub fn serve(
         Recording::new(spec, steps, &shares, questions)
     };
     let recording = history.map(record).transpose()?;
-    // The guest has applied its own.
+    // The guest has already applied its own umask to the modes that it sends.
     rustix::process::umask(rustix::fs::Mode::empty());
     confinement.apply()?;
     let (server, Queues { orders, jobs }) = server::Server::new(shares, quota, recording)?;

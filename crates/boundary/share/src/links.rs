@@ -11,8 +11,8 @@ use rustix::io::Result;
 
 use crate::host::Status;
 
-/// The number is the version of the format. The value is the inode's number, which a copy with its
-/// attributes does not have, and then the number of names.
+/// The attribute that holds the record. The number in its name is the format's version. Its value is the file's
+/// inode number, so that the record does not hold for a copy, and then the number of names.
 const ATTRIBUTE: &str = "user.brig.links.1";
 
 fn value(status: &Status, names: u32) -> String {
@@ -28,11 +28,12 @@ pub fn has_others(file: impl AsFd, status: &Status) -> bool {
     }
 }
 
+/// Whether the file has a record of its links, even an outdated one.
 pub fn is_recorded(file: impl AsFd) -> bool {
     rustix::fs::getxattr(path_of(&file), ATTRIBUTE, &mut [0; 40]).is_ok()
 }
 
-/// Records that all the `names` of the file are the guest's. With fewer than two, it needs no record.
+/// Records that the file has `names` hard links, all of them the guest's. With fewer than two, it removes the record.
 pub fn record(file: impl AsFd, status: &Status, names: u32) -> Result<()> {
     match names {
         0 | 1 => rustix::fs::removexattr(path_of(&file), ATTRIBUTE),

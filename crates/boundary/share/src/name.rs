@@ -1,4 +1,4 @@
-//! Names from the guest.
+//! Checks the file names that the guest sends.
 
 use std::ffi::CStr;
 
@@ -6,7 +6,7 @@ use rustix::io::{Errno, Result};
 
 const NAME_MAX: usize = 255;
 
-/// Exactly one path component. Nothing else from the guest is ever used as a path.
+/// A name that is exactly one path component. Nothing else from the guest is ever used as a path.
 #[derive(Clone, Copy)]
 pub struct Name<'a>(&'a CStr);
 

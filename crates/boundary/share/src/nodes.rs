@@ -28,32 +28,32 @@ pub type NodeId = u64;
 const FIRST_SHARE: NodeId = 2;
 const MAX_NODES: usize = 4_000_000;
 const MAX_DEPTH: usize = 2048;
-/// Hard links beyond these are found again by lookup.
+/// How many names a node remembers. Further hard links are found again by lookup.
 const MAX_PLACES: usize = 8;
 
 pub struct Node {
     pub share: usize,
-    /// Absent for the root of a share.
+    /// The host file that the node stands for. It is `None` for the root of a share.
     pub identity: Option<Identity>,
-    /// It is known to be a layer's own file, and not the host's.
+    /// The file is known to be a layer's own, and not the host's.
     pub is_copied_up: bool,
-    /// It has been found to be neither a protected file of the host's nor one with a name outside the share.
-    /// Only then may it be changed when it has lost its name.
+    /// The file has been found to be neither a protected file of the host's nor one with a name outside the share.
+    /// Only then may it be changed after it has lost its name.
     pub may_change: bool,
-    /// It is a protected file, and has been changed since that was last passed on.
+    /// The file is protected, and has changed since its changes were last passed on to the host.
     pub is_edited: bool,
-    /// It is the guest's own dependency directory, or lies in one.
+    /// The node is one of the guest's own dependency directories, or lies in one.
     pub is_local: bool,
-    /// When a directory was last found to be none of those.
+    /// When this directory was last found not to be a dependency directory.
     pub found_ordinary: Option<Instant>,
-    /// Parents and names, the latest last.
+    /// The node's names, each with its parent, the latest last.
     places: Vec<(NodeId, CString)>,
-    /// Until when the guest may remember a regular file without asking.
+    /// The end of a regular file's lease, until which the guest may cache it without asking.
     pub leased_until: Option<Instant>,
     /// The names that have left `places` since a leased file's last check. The guest may still have them.
     pub former_places: Vec<(NodeId, CString)>,
     lookups: u64,
-    /// An open file stays reachable after its last name has gone.
+    /// The file's open handles, through which it stays reachable after its last name has gone.
     open: Vec<Weak<File>>,
     /// The content whose size the guest was last told.
     pub reported: Option<Version>,
@@ -206,7 +206,7 @@ impl Nodes {
         let Some(layer) = layer else {
             return Ok(if self.is_apart((parent, name), status, hosts)? { hosts } else { own });
         };
-        // What is known counts first, since the name may have been removed by now.
+        // An existing node is preferred to what the layer says, since the name may have been removed by now.
         let is_own = !status.kind().is_dir()
             && !self.by_identity.contains_key(&hosts)
             && (self.by_identity.contains_key(&own)
@@ -214,7 +214,7 @@ impl Nodes {
         Ok(if is_own { own } else { hosts })
     }
 
-    /// Whether this name of a file has a node of its own, since a write would part it from its other names.
+    /// Whether this name of a file has a node of its own, since a write would go to a copy under this name only.
     fn is_apart(
         &self,
         (parent, name): (NodeId, Name<'_>),
@@ -245,7 +245,7 @@ impl Nodes {
         self.by_identity.get(&self.key(place, status).ok()?).copied()
     }
 
-    /// Has the node stand for another file, which has taken its place under its one name.
+    /// Points the node at another file, which has replaced its file under its one name.
     pub fn replace(&mut self, id: NodeId, status: &Status) -> Result<()> {
         let node = self.get_mut(id)?;
         let share = node.share;
@@ -255,7 +255,7 @@ impl Nodes {
         Ok(())
     }
 
-    /// Has the node stand for the file that `status` describes, under its latest name.
+    /// Points the node at the file that `status` describes, under the node's latest name.
     pub fn follow(&mut self, id: NodeId, status: &Status) -> Result<()> {
         let node = self.get(id)?;
         let (Some((parent, name)), Some(old)) = (node.places.last(), node.identity) else {
@@ -268,7 +268,7 @@ impl Nodes {
         Ok(())
     }
 
-    /// Has the node stand for the file at `place`, and have no other name.
+    /// Points the node at the file at `place`, and drops its other names.
     pub fn retarget(
         &mut self,
         id: NodeId,
@@ -287,7 +287,7 @@ impl Nodes {
         Ok(())
     }
 
-    /// Counts one lookup of the file found at `name` in `parent`.
+    /// Counts one lookup of the file found at `name` in `parent`, and returns its node, which may be new.
     pub fn remember(&mut self, parent: NodeId, name: Name<'_>, status: &Status) -> Result<NodeId> {
         let key = self.key((parent, name), status)?;
         if !self.by_identity.contains_key(&key) {
@@ -328,7 +328,7 @@ impl Nodes {
         found
     }
 
-    /// Takes the name from the node, unless it is what is there `now`. Returns the node's format.
+    /// Takes the name from the node, unless its file is the one there `now`. If it did, returns the node's file type.
     pub fn displace(
         &mut self,
         id: NodeId,
@@ -349,7 +349,7 @@ impl Nodes {
         Some(identity.format())
     }
 
-    /// For a node that is not known, gives a number that no other will have.
+    /// Counts one lookup of the node, and returns its id. For an unknown node, returns an id that no other will have.
     pub fn count_lookup(&mut self, id: Option<NodeId>) -> NodeId {
         match id.and_then(|id| Some((id, self.by_id.get_mut(&id)?))) {
             Some((id, node)) => {
@@ -363,7 +363,7 @@ impl Nodes {
         }
     }
 
-    /// Follows a file from one name to another, or to none.
+    /// Updates the node of a file that has been renamed, or removed if `to` is `None`.
     pub fn moved(
         &mut self,
         status: &Status,
@@ -389,7 +389,7 @@ impl Nodes {
                 node.add_place(parent, name, status.kind().is_dir());
                 self.follow(id, status)?;
             }
-            // Where files have no birth time, the next one with this number must not pass for it.
+            // Where files have no birth time, the next file with this inode number must not pass for this one.
             None if status.kind().is_dir() || status.0.stx_nlink == 1 => {
                 self.by_identity.remove(&key);
                 self.get_mut(id)?.places.clear();
@@ -399,7 +399,7 @@ impl Nodes {
         Ok(())
     }
 
-    /// Pins the node's file, or says that it is no longer there.
+    /// Opens a path descriptor for the node's file. Fails with `ESTALE` if none of its names leads to it any more.
     pub fn open_path(&self, id: NodeId) -> Result<(OwnedFd, Status)> {
         let node = self.get(id)?;
         let share = &self.shares[node.share];
@@ -448,7 +448,7 @@ impl Nodes {
         self.share_of(parent)?.visibility(name, is_directory, || self.path(parent, name))
     }
 
-    /// Whether the guest may change the file itself.
+    /// Fails with `EROFS` unless the guest may change the file itself.
     pub fn check_changeable(&self, id: NodeId) -> Result<()> {
         let node = self.get(id)?;
         let share = self.share_of(id)?;
@@ -478,7 +478,7 @@ impl Nodes {
         }
     }
 
-    /// Below the share's root.
+    /// The path of `name` in `parent`, relative to the share's root.
     pub fn path(&self, parent: NodeId, name: &CStr) -> Result<PathBuf> {
         Ok(self.route(parent, name)?.into_iter().map(OsStr::from_bytes).collect())
     }

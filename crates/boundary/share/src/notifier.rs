@@ -32,6 +32,8 @@ impl Replies {
     }
 }
 
+/// The loop of the thread that listens to the supervisor, reports the host's edits and checks leases. It returns
+/// only on an error, as when the supervisor has gone.
 pub fn run(
     server: &Server,
     counts: &Counts,

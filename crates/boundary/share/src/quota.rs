@@ -1,23 +1,24 @@
-//! How much of the host one guest may hold. Past `open` or `listed`, it is answered ENFILE.
+//! Limits on how much of the host one guest may hold. Past `open` or `listed`, a request fails with ENFILE.
 
 pub struct Quota {
-    /// Directories that are watched for the host's edits.
+    /// How many directories may be watched for the host's edits.
     pub watches: usize,
-    /// Files and directories, each of which takes a descriptor.
+    /// How many files and directories the guest may have open. Each takes a descriptor.
     pub open: usize,
-    /// Names in the open directories of layers, which are kept whole.
+    /// How many names may be kept for the open directories of layers, whose listings are held whole in memory.
     pub listed: usize,
-    /// Files of the host's installs that are held open. Past that, they are copied.
+    /// How many files of the host's installs may be held open. Past that, they are copied.
     pub held: usize,
-    /// Files that the server checks each minute. Past that, the guest asks for them itself.
+    /// How many files may have a lease, which the server checks each minute. Past that, the guest asks for them itself.
     pub leased: usize,
 }
 
 impl Quota {
+    /// The quota that fits this host's limits on inotify watches and open files.
     pub fn of_host() -> Quota {
         let limit =
             std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
-        // The rest is for the user's editor, and other sandboxes.
+        // The other three quarters are left for the user's editor, and for other sandboxes.
         let watches = limit.trim().parse().unwrap_or(8192) / 4;
         let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
         let held = files.unwrap_or(u64::MAX).min(1 << 20) as usize / 2;

@@ -13,7 +13,8 @@ use crate::host::Status;
 use crate::spec::Selection;
 
 impl Selection {
-    /// Pins `path` below `top`, if it is selected. The directories above it were when the guest looked them up.
+    /// Opens a path descriptor for `path` below `top`, or fails with `ENOENT` if it is not selected. The
+    /// directories above it were checked when the guest looked them up.
     pub(crate) fn open_path(
         &self,
         top: &OwnedFd,
@@ -35,7 +36,8 @@ impl Selection {
                 status.is_public() && !tokens::is_in_path(path.to_string_lossy().split('_').skip(1))
             }
             Selection::Programs { allowed } => {
-                // A command names those that are there at the start. This is for one that is written later.
+                // A command names the scripts with tokens that are there at its start. This check also covers a
+                // script that is written later.
                 let has_token =
                     || reopen(&found).is_ok_and(|file| tokens::find_in_script(&file).is_some());
                 let is_checked =

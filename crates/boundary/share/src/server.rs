@@ -11,6 +11,7 @@ use crate::quota::Quota;
 use crate::share::Share;
 use crate::tree::{Recording, Tree};
 
+/// A handle to the file server's state. Each thread has a clone.
 #[derive(Clone)]
 pub struct Server {
     tree: Arc<Mutex<Tree>>,
@@ -30,11 +31,12 @@ impl Server {
         Ok((Server { tree: Arc::new(Mutex::new(tree)), mounting }, queues))
     }
 
+    /// Locks the tree. Requests that need it wait until the guard is dropped.
     pub fn tree(&self) -> MutexGuard<'_, Tree> {
         self.tree.lock().expect("no holder panics")
     }
 
-    /// Passes on an answer, after which the guest's kernel may try again.
+    /// Returns `result` as the answer to a request on `node`. If it is ESTALE, notes that the thread will try again.
     pub(crate) fn answer<T>(
         &self,
         context: &Context,

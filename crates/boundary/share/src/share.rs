@@ -22,32 +22,39 @@ use crate::hiding::{Hiding, Visibility};
 use crate::host::{Inode, Status, errno};
 use crate::spec::{DependencySpec, Graft, Selection, ShareSpec};
 
+/// A share that has been opened from its [`ShareSpec`].
 pub struct Share {
+    /// The share's entry in the device's root.
     pub name: CString,
+    /// The path descriptor of the spec's `path`, from which the host's files are reached.
     pub base: OwnedFd,
     pub writable: bool,
+    /// The share is taken not to change, so it is not watched and the guest may cache it for long.
     pub is_fixed: bool,
-    /// The layer that takes the guest's changes, with its directory.
+    /// Under review, the directory of the layer that takes the guest's changes, and that layer.
     pub layer: Option<(PathBuf, Layer)>,
-    /// The same, for only the changes to protected files.
+    /// The directory of the layer that takes only the changes to protected files, and that layer.
     pub protected: Option<(PathBuf, Layer)>,
     pub only_public: bool,
-    /// Its name in the history.
+    /// The share's name in the history, if its changes are recorded.
     pub history: Option<String>,
-    /// The deepest first.
+    /// The grafts with their host files, the deepest first.
     grafts: Vec<(Graft, OwnedFd)>,
-    /// By its graft's path, what the guest sees of a store.
+    /// What the guest sees of each package manager's store, by the path of the store's graft.
     pub references: HashMap<PathBuf, References>,
+    /// The host path of the share's root.
     pub top: PathBuf,
+    /// The guest path of the share's root, if a `.git` file that the guest writes can name it.
     pub guest_top: Option<PathBuf>,
-    /// With the directories of its table and its verdicts, until the tree has opened them.
+    /// The spec for dependency directories, with the directories of its table and its verdicts. The tree takes it
+    /// when it opens the table.
     pub dependencies: Option<(DependencySpec, [OwnedFd; 2])>,
     /// What the guest has in place of the host's dependency directories.
     pub table: Option<Table>,
     pub hiding: Hiding,
     member: Option<PathBuf>,
     device: u64,
-    /// Keeps apart the inode numbers of shares, which have one device in the guest.
+    /// A value that is mixed into inode numbers to keep the shares' apart, since they are one device in the guest.
     pub inode_salt: u64,
 }
 
@@ -64,7 +71,7 @@ impl Share {
         let open_layer = |directory: &PathBuf| {
             Ok::<_, io::Error>((directory.clone(), Layer::open(directory, &top)?))
         };
-        // One that has gone is served as the empty directory that it would cover.
+        // A graft whose host file has gone is left out, so the guest sees the empty directory that it would cover.
         let path_fd = |graft: &Graft| Some((graft.clone(), open_path_absolute(&graft.host).ok()?));
         let mut grafts: Vec<_> = spec.grafts.iter().filter_map(path_fd).collect();
         grafts.sort_by(|(one, _), (other, _)| other.path.cmp(&one.path));
@@ -96,7 +103,8 @@ impl Share {
         })
     }
 
-    /// The same share, for a process under `confinement`.
+    /// Registers the share's directories with `confinement`, and returns the share with the descriptors that the
+    /// confined process must use.
     pub fn admitted(mut self, confinement: &mut Confinement) -> io::Result<Share> {
         let access =
             if self.writable && self.layer.is_none() { Access::Change } else { Access::Read };
@@ -117,6 +125,7 @@ impl Share {
         Ok(self)
     }
 
+    /// Opens a path descriptor for the share's root, as the guest sees it.
     pub fn open_root(&self) -> Result<OwnedFd> {
         match &self.member {
             _ if self.layer.is_some() => self.open_path("".as_ref()),
@@ -125,15 +134,17 @@ impl Share {
         }
     }
 
+    /// The review's layer, if the share is under review.
     pub fn layer(&self) -> Option<&Layer> {
         self.layer.as_ref().map(|(_, layer)| layer)
     }
 
+    /// The layer that takes the changes to protected files, if the share has one.
     pub fn protected(&self) -> Option<&Layer> {
         self.protected.as_ref().map(|(_, layer)| layer)
     }
 
-    /// What the guest would find at `path`, if nothing were hidden.
+    /// Opens a path descriptor for what the guest would find at `path`, if nothing were hidden.
     pub fn open_path(&self, path: &Path) -> Result<OwnedFd> {
         let local = self.table.as_ref().and_then(|table| table.open_path(path));
         local.unwrap_or_else(|| self.open_underlying(path))
@@ -144,7 +155,7 @@ impl Share {
         self.table.as_ref().is_some_and(|table| table.decides(path))
     }
 
-    /// As [`Share::open_path`], if the guest had no dependency directories of its own.
+    /// As [`Share::open_path`], but as if the guest had no dependency directories of its own.
     pub fn open_underlying(&self, path: &Path) -> Result<OwnedFd> {
         let Some((graft, top, below)) = self.graft_of(path) else {
             return match (self.layer(), self.protected()) {
@@ -170,7 +181,7 @@ impl Share {
             .find_map(|(graft, top)| Some((graft, top, path.strip_prefix(&graft.path).ok()?)))
     }
 
-    /// Whether the host's own entry at `path` is out of the guest's sight.
+    /// Whether `path` is at or below a graft, which covers the share's own entry there.
     pub fn is_grafted(&self, path: &Path) -> bool {
         self.graft_of(path).is_some()
     }
@@ -194,6 +205,7 @@ impl Share {
         Ok(names)
     }
 
+    /// As [`Share::list`], but as if the guest had no dependency directories of its own.
     pub fn list_underlying(&self, path: &Path) -> Result<BTreeSet<OsString>> {
         let listed = match self.layer().or(self.protected()).filter(|_| !self.is_grafted(path)) {
             Some(layer) => layer.list(path),
@@ -204,7 +216,7 @@ impl Share {
         Ok(listed.map_err(errno)?.into_keys().chain(grafted).collect())
     }
 
-    /// Whether it is made of several directories, so that a file is found only by its whole path.
+    /// Whether the share is made of several directories, so that a file is found only by its whole path.
     pub fn is_composed(&self) -> bool {
         self.layer.is_some() || !self.grafts.is_empty()
     }
@@ -235,7 +247,8 @@ impl Share {
         paths.any(|path| kind(self.open_path(&path)) != kind(self.open_underlying(&path)))
     }
 
-    /// A directory may not carry what is hidden or frozen out from under its rule.
+    /// Fails with `EBUSY` if renaming the directory would change the visibility of anything in it. Otherwise the
+    /// guest could move a hidden or frozen file out from under its rule.
     pub fn check_contents_movable(&self, from: &Path, to: &Path) -> Result<()> {
         if !self.hiding.has_patterns() && self.layer.is_none() {
             return Ok(());
@@ -249,7 +262,7 @@ impl Share {
             let to = to.join(&name);
             let before = self.hiding.visibility(&from, kind.is_dir());
             let after = self.hiding.visibility(&to, kind.is_dir());
-            // In a layer it would be copied, which only what the guest can read may be.
+            // In a layer a rename copies the entry, and only what the guest can read may be copied.
             let is_copied = self.layer.is_some()
                 && (before == Visibility::Hidden
                     || self.hides(&Status::of(self.open_underlying(&from)?)?));
@@ -262,8 +275,8 @@ impl Share {
         Ok(())
     }
 
-    /// The mode to give a host file. It must not become set-id to the host's user. In a layer it must not
-    /// be closed to `brig diff`, nor elsewhere if it `stays_open`.
+    /// The mode to give a host file for which the guest asks `mode`. The file must not become set-id to the host's
+    /// user. Under review, or with `stays_open`, its owner keeps access to it, so that `brig diff` can read it.
     pub fn safe_mode(&self, mode: u32, kind: FileType, stays_open: bool) -> Mode {
         let (dropped, kept) = if kind.is_dir() {
             (Mode::SUID, Mode::RWXU)
@@ -278,11 +291,14 @@ impl Share {
         if self.writable { Ok(()) } else { Err(Errno::ROFS) }
     }
 
+    /// Whether the file is hidden whatever its path: by its inode, or because it is not public in a share of public
+    /// files.
     pub fn hides(&self, status: &Status) -> bool {
         self.hiding.hides_inode(status.inode()) || self.only_public && !status.is_public()
     }
 
-    /// `path` gives the entry's path below the share. It is asked only when the name could matter.
+    /// The visibility of the entry `name`. `path` gives the entry's path below the share, and is called only if the
+    /// name could matter.
     pub fn visibility(
         &self,
         name: &CStr,
@@ -296,13 +312,13 @@ impl Share {
         Ok(self.hiding.visibility(&path()?, is_directory))
     }
 
-    /// Whether the file may be removed, renamed or replaced, or have its mode changed.
+    /// Fails with `EBUSY` unless the file may be removed, renamed or replaced, or have its mode changed.
     pub fn check_movable(&self, status: &Status) -> Result<()> {
         if self.hiding.is_anchored(status.inode()) { Err(Errno::BUSY) } else { Ok(()) }
     }
 
-    /// Whether inotify reports all changes. It does not where a directory may be another one from
-    /// one moment to the next.
+    /// Whether inotify can report all of the share's changes. It cannot for a `member` or under review, where a
+    /// path may lead to another directory from one moment to the next.
     pub fn is_watchable(&self) -> bool {
         self.member.is_none() && self.layer.is_none()
     }
@@ -313,7 +329,8 @@ impl Share {
     }
 }
 
-/// Each share's, by its place. Under review all changes go to the layer anyway, and it only keeps git's logins from the guest.
+/// Opens the protection of each share that has one, by the share's index. Under review all changes go to the layer
+/// anyway, so there it only keeps git's logins from the guest.
 pub fn protections(shares: &[Share]) -> io::Result<HashMap<usize, RefCell<Protection>>> {
     let mut all = Vec::new();
     for (at, share) in shares.iter().enumerate() {

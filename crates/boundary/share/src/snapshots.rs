@@ -19,10 +19,12 @@ use crate::control::{Question, Store};
 use crate::mounting::{Install, Job, Key};
 use crate::server::Server;
 
-/// How long a scan waits for an install of the host's to end. The next command looks again.
+/// How long a scan waits for an install that is under way on the host. After that, the next command looks again.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Server {
+    /// Gives the job's install its snapshot, and then orders PID 1 to mount it. A failure is noted for the user,
+    /// and ends the wait for the ticket.
     pub fn mount_when_ready(&self, (ticket, object, mount): Job) {
         let loaded = self.mounting.installs.slot_of(&object).map_or_else(|| self.load(&object), Ok);
         match loaded {
@@ -56,7 +58,8 @@ impl Server {
         ))
     }
 
-    /// Gives the object its snapshot, and returns that one's slot.
+    /// Gives the object its snapshot, from the disk or by a scan of the host's directory, and returns the
+    /// snapshot's slot.
     fn load(&self, object: &str) -> Result<u32> {
         let (install, snapshots) = self.origin_of(object)?;
         if let Some(stored) =
@@ -150,6 +153,7 @@ impl Server {
         }
     }
 
+    /// Acts on a report from PID 1. If the guest has changed an install, a new thread stores its snapshot.
     pub fn take_report(&self, report: Report) -> Result<()> {
         let needs_storing = self.tree().take_report(report)?;
         let server = self.clone();
@@ -159,8 +163,9 @@ impl Server {
             .map(drop)
     }
 
-    /// Gives the guest the host's changes, where it has made none itself. It is `thorough` before a command. For a
-    /// line that the user has typed, it neither waits for an install to end nor scans one that is not watched.
+    /// Gives the guest the host's changes to each install that it has not changed itself. `is_thorough` is true
+    /// before a command. It is false when a step ends, as at a line that the user submits: then this neither waits
+    /// for an install to end, nor scans one that is not watched.
     pub fn follow_host(&self, is_thorough: bool) -> Result<()> {
         let installs = self.tree().follow_host()?;
         let mut changes = Vec::new();
@@ -203,6 +208,7 @@ impl Server {
             .try_for_each(|(key, _, found)| self.tree().follow_change(key.0, &key.1, *found))
     }
 
+    /// Carries out a command's request about dependency directories.
     pub fn answer_request(&self, request: Request) -> Answer {
         let done = match request {
             Request::TakeNews(since) => {
@@ -222,7 +228,7 @@ impl Server {
 }
 
 fn load_stored(install: &Install, snapshots: &OwnedFd, object: &str) -> Result<Option<Snapshot>> {
-    // The guest may have moved it, and the rules hold for where the user has it.
+    // The guest may have moved the install, but the rules for hiding apply to its path on the host.
     let is_hidden = |inner: &Path, is_directory| {
         install.hiding.hides_path(&install.source.0.join(inner), is_directory)
     };

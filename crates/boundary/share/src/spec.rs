@@ -6,31 +6,34 @@ use brig_dependencies::rules::Settings;
 use brig_dependencies::stores::Manager;
 use serde::{Deserialize, Serialize};
 
+/// One share: a host directory or file, and the rules under which the guest gets it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ShareSpec {
-    /// Its entry in the device's root.
+    /// The share's entry in the device's root.
     pub name: String,
-    /// A directory or a file. No part of the path may be a symlink.
+    /// The host directory or file. No part of the path may be a symlink.
     pub path: PathBuf,
-    /// Serve whatever has this name under `path`, even after the host renames a file over it.
+    /// If set, the share is whatever has this name under `path`, even after the host renames a file over it.
     pub member: Option<PathBuf>,
     pub writable: bool,
-    /// The guest may cache it for good.
+    /// The share is taken not to change, so it is not watched and the guest may cache it for long.
     pub is_fixed: bool,
+    /// Host paths that do not exist for the guest, and that it cannot create.
     pub hidden: Vec<PathBuf>,
+    /// Patterns for further paths to hide.
     pub hidden_patterns: Option<Patterns>,
-    /// Readable, and not to be changed.
+    /// Patterns for the paths that the guest may read, but not change.
     pub frozen_patterns: Option<Patterns>,
-    /// Where the guest's changes go, in place of `path`.
+    /// Under review, the directory of the layer that takes the guest's changes in place of `path`.
     pub layer: Option<PathBuf>,
-    /// Where its changes to protected files go.
+    /// The directory of the layer that takes the guest's changes to protected files.
     pub protected: Option<PathBuf>,
     /// The guest gets only what every user of the host may read.
     pub only_public: bool,
-    /// Its name in the history, if what the guest replaces in it is kept there.
+    /// The share's name in the history, if what the guest replaces in it is kept there.
     pub history: Option<String>,
     pub grafts: Vec<Graft>,
-    /// Where the guest has it, if a `.git` file that the guest writes can name it.
+    /// The share's path in the guest, if a `.git` file that the guest writes can name it.
     pub guest_path: Option<PathBuf>,
     pub dependencies: Option<DependencySpec>,
 }
@@ -41,10 +44,11 @@ pub struct DependencySpec {
     pub settings: Settings,
     /// Each `--guest-dir`, with its name on the guest's disk.
     pub guest_dirs: Vec<(PathBuf, String)>,
-    /// The directories of the sandbox's table, and of the verdicts that it shares with others.
+    /// The directory of the sandbox's table of dependency directories.
     pub table: PathBuf,
+    /// The directory of the verdicts, which the sandbox shares with others.
     pub verdicts: PathBuf,
-    /// The other such share is the guest home.
+    /// Whether the share is the project. The only other share with dependency directories is the guest home.
     pub is_project: bool,
 }
 
@@ -53,8 +57,9 @@ pub struct DependencySpec {
 pub struct HistorySpec {
     /// The project's directory of steps.
     pub steps: PathBuf,
+    /// The name of the sandbox that the steps belong to.
     pub sandbox: String,
-    /// In bytes. Absent for the default.
+    /// The most bytes that the history may take, or `None` for the default.
     pub limit: Option<u64>,
 }
 
@@ -72,13 +77,14 @@ pub enum Selection {
     All,
     /// What every user of the host may read.
     Public,
-    /// As `Public`, for apt's lists, each of which is named after its address. That may hold a token.
+    /// As `Public`, for apt's lists. Each list is named after its URL, so one whose name holds a token is left out.
     PackageLists,
-    /// The programs and links at its top, but for a script that holds a token and is not among these names.
+    /// The programs and links at the graft's top. A script that holds a token is left out, unless it is `allowed`.
     Programs {
         allowed: Vec<PathBuf>,
     },
-    /// What the project's installs refer to in this manager's store, which it has at this path.
+    /// The part of this package manager's store that the project's installs refer to. The path is where the manager
+    /// has the store.
     Referred(Manager, PathBuf),
 }
 

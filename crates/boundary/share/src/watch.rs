@@ -12,6 +12,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::nodes::NodeId;
 
+/// The inotify events that count as a change.
 pub const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
@@ -20,22 +21,26 @@ pub const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::CLOSE_WRITE)
     .union(WatchFlags::EXCL_UNLINK);
 const MAX_PENDING: usize = 512;
-/// On these, every change goes through this kernel: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs.
+/// The file systems on which every change goes through this kernel: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs.
 const LOCAL: [u32; 7] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0x2fc1_2fc1, 0xca45_1a4e];
 
+/// The events that the guest has not been told of, by directory and name.
 pub type Pending = BTreeMap<(NodeId, CString), ReadFlags>;
 
+/// Watches the host's directories, and collects their events until they are reported to the guest.
 pub struct Watch {
     inotify: Option<Arc<OwnedFd>>,
-    /// Rings while something is pending, which the thread that serves requests may have gathered.
+    /// An eventfd that is readable while events are pending. It is needed since the thread that serves requests may
+    /// have read them from inotify already.
     wakeup: Arc<OwnedFd>,
     room: usize,
-    /// Two shares may have one directory.
+    /// The nodes of each watch descriptor. There may be several, since two shares may have the same directory.
     by_descriptor: HashMap<i32, Vec<NodeId>>,
-    /// With whether it is on a local filesystem.
+    /// Each node's watch descriptor, and whether its directory is on a local file system.
     by_node: HashMap<NodeId, (i32, bool)>,
     pending: Pending,
+    /// Some changes are not among the pending events, so the guest must drop its whole cache.
     pub has_lost_events: bool,
 }
 
@@ -45,6 +50,7 @@ pub fn is_local(directory: &OwnedFd) -> bool {
 }
 
 impl Watch {
+    /// `room` is the most directories that may be watched.
     pub fn new(room: usize) -> rustix::io::Result<Watch> {
         Ok(Watch {
             wakeup: Arc::new(rustix::event::eventfd(
@@ -60,13 +66,15 @@ impl Watch {
         })
     }
 
+    /// The descriptors to poll, which become readable when there are events to take.
     pub fn wakeups(&self) -> Vec<Arc<OwnedFd>> {
         self.inotify.iter().chain([&self.wakeup]).cloned().collect()
     }
 
+    /// Takes all pending events, with those that the kernel still holds.
     pub fn take(&mut self) -> Pending {
         self.gather(|_, _| false);
-        // It fails when no wake-up is pending.
+        // The read resets the eventfd, and fails when no wake-up is pending.
         let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
         std::mem::take(&mut self.pending)
     }
@@ -74,7 +82,7 @@ impl Watch {
     /// Adds an event that the kernel has not reported.
     pub fn add_event(&mut self, place: (NodeId, CString), events: ReadFlags) {
         *self.pending.entry(place).or_insert(ReadFlags::empty()) |= events;
-        // It fails only when a wake-up is pending already.
+        // The write fails only when a wake-up is pending already.
         let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
@@ -82,10 +90,12 @@ impl Watch {
         self.by_node.contains_key(&id)
     }
 
+    /// Whether every change in the directory is reported: it is watched, and on a local file system.
     pub fn sees_all_in(&self, id: NodeId) -> bool {
         self.by_node.get(&id).is_some_and(|(_, is_local)| *is_local)
     }
 
+    /// Watches the node's host directory, if there is room. A failure leaves it unwatched.
     pub fn add(&mut self, id: NodeId, directory: &OwnedFd) {
         let Some(inotify) = self.inotify.as_ref().filter(|_| self.by_node.len() < self.room) else {
             return;
@@ -106,12 +116,12 @@ impl Watch {
         users.retain(|user| *user != id);
         if users.is_empty() {
             self.by_descriptor.remove(&descriptor);
-            // The kernel has dropped the watch of a directory that was deleted.
+            // This fails if the directory was deleted, since the kernel has then dropped the watch itself.
             let _ = inotify::remove_watch(inotify, descriptor);
         }
     }
 
-    /// Moves the kernel's events to `pending`, but for the entries that the guest has just changed.
+    /// Moves the kernel's events to `pending`, except for the entries that `is_own` says the guest has just changed.
     pub fn gather(&mut self, is_own: impl Fn(NodeId, &CStr) -> bool) {
         let Some(inotify) = &self.inotify else { return };
         let mut buffer = [MaybeUninit::uninit(); 8192];
@@ -124,7 +134,7 @@ impl Watch {
                 continue;
             };
             for id in users.iter().filter(|id| !is_own(**id, name)) {
-                // It fails only when a wake-up is pending already.
+                // The write fails only when a wake-up is pending already.
                 let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
                 let key = (*id, name.to_owned());
                 match self.pending.len() < MAX_PENDING || self.pending.contains_key(&key) {

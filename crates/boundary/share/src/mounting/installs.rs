@@ -1,6 +1,7 @@
 //! The snapshots of the host's installs, which are the lower layers of the guest's overlays.
 //!
-//! A node's number is made of a mark, its snapshot's slot and its place in the listing, so no table of nodes is kept.
+//! A node's number is made of the top bit, its snapshot's slot and its index in that snapshot's listing, so no
+//! table of nodes is needed.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -15,22 +16,25 @@ use rustix::io::Errno;
 use virtiofsd::filesystem::{DirEntry, DirectoryIterator, Entry};
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr};
 
-/// The directory that has each snapshot by its slot. Every node from this number on is served here.
+/// The node of the directory that has each snapshot under its slot's number. Every node from this number on is
+/// served here.
 pub const ROOT: u64 = 1 << 63;
-/// Far above what a kernel asks for at once.
+/// The largest read that is served. It is far above what a kernel asks for at once.
 const MAX_READ: u32 = 16 << 20;
 const FOR_GOOD: Duration = Duration::from_secs(365 * 24 * 3600);
 
 struct Slot {
-    /// Nothing once it is no longer mounted. It then lasts until its last file is closed.
+    /// The object that the snapshot is for. It is `None` once the snapshot is retired, and the slot then lasts
+    /// until its last file is closed.
     object: Option<String>,
     snapshot: Arc<Snapshot>,
     open: u64,
 }
 
+/// The snapshots that are being served, each in a numbered slot.
 #[derive(Default)]
 pub struct Installs {
-    /// With the last slot that was given out.
+    /// The slots by number, and the last number that was given out.
     slots: Mutex<(HashMap<u32, Slot>, u32)>,
 }
 
@@ -43,6 +47,7 @@ fn beside(node: u64, at: usize) -> u64 {
 }
 
 impl Installs {
+    /// Starts serving `snapshot` for `object`, and returns the number of its slot.
     pub fn add(&self, object: &str, snapshot: Arc<Snapshot>) -> u32 {
         let (slots, last) = &mut *locked(&self.slots);
         *last += 1;
@@ -58,7 +63,8 @@ impl Installs {
             .map(|(number, _)| *number)
     }
 
-    /// `snapshot` has the same listing as the one that it replaces.
+    /// Serves `snapshot` in place of the object's present one. Both must have the same listing, since the guest's
+    /// nodes are indexes into it.
     pub fn replace(&self, object: &str, snapshot: Arc<Snapshot>) {
         let slots = &mut locked(&self.slots).0;
         slots
@@ -67,12 +73,14 @@ impl Installs {
             .for_each(|slot| slot.snapshot = snapshot.clone());
     }
 
+    /// The snapshots that have not been written to disk, each with its object.
     pub fn unstored(&self) -> Vec<(String, Arc<Snapshot>)> {
         let slots = &locked(&self.slots).0;
         let unstored = slots.values().filter(|slot| !slot.snapshot.is_stored());
         unstored.filter_map(|slot| Some((slot.object.clone()?, slot.snapshot.clone()))).collect()
     }
 
+    /// Stops serving the snapshot of each object that `is_gone`, once the guest has closed its files.
     pub fn retire(&self, is_gone: impl Fn(&str) -> bool) {
         locked(&self.slots).0.retain(|_, slot| {
             slot.object.take_if(|object| is_gone(object));
@@ -80,6 +88,8 @@ impl Installs {
         });
     }
 
+    /// Counts an open (`change` is 1) or a release (-1) in the node's snapshot, and drops a retired snapshot at its
+    /// last release.
     pub fn count_open(&self, node: u64, change: i64) -> Result<()> {
         let slots = &mut locked(&self.slots).0;
         let slot = slots.get_mut(&split(node).0).ok_or(Errno::STALE)?;
@@ -88,7 +98,8 @@ impl Installs {
         Ok(())
     }
 
-    /// The snapshot of a node, and the node's place in it. The guest may have made the number up.
+    /// The snapshot of a node, and the node's index in its listing. The number is checked, since the guest may have
+    /// made it up.
     pub fn find(&self, node: u64) -> Result<(Arc<Snapshot>, usize)> {
         let (slot, at) = split(node);
         let snapshot = locked(&self.slots).0.get(&slot).ok_or(Errno::STALE)?.snapshot.clone();
@@ -96,8 +107,8 @@ impl Installs {
         if is_visible { Ok((snapshot, at)) } else { Err(Errno::STALE.into()) }
     }
 
-    /// The decoder cannot serve this request: it fills the guest's buffers to their end, and in a pack another
-    /// file's bytes follow.
+    /// Reads up to `size` bytes of a file. `virtiofsd` cannot serve this request: it fills the guest's buffers to
+    /// their end, and in a stored snapshot's pack another file's bytes follow.
     pub fn read(&self, node: u64, offset: u64, size: u32) -> Result<Vec<u8>> {
         let (snapshot, at) = self.find(node)?;
         if size > MAX_READ {
@@ -129,15 +140,18 @@ impl Installs {
         }
     }
 
+    /// The entries of a directory, from `offset` on.
     pub fn entries(&self, directory: u64, offset: u64) -> Result<Entries> {
         Ok(Entries { snapshot: self.find(directory)?.0, directory, offset: offset as usize })
     }
 
+    /// The reply to a lookup of the node, with its attributes.
     pub fn entry(&self, node: u64) -> Result<Entry> {
         let mut attr =
             Attr { ino: node & !ROOT | 1 << 62, nlink: 1, blksize: 4096, ..Attr::default() };
         if node == ROOT {
-            // A superblock of its own keeps its cache when the project's is dropped.
+            // As a submount, this directory has its own superblock, and so keeps its cache when the project's is
+            // dropped.
             (attr.mode, attr.flags) = (libc::S_IFDIR | 0o555, ATTR_SUBMOUNT);
         } else {
             let (snapshot, at) = self.find(node)?;
@@ -158,7 +172,7 @@ impl Installs {
     }
 }
 
-/// A directory from some offset on. The first two offsets are `.` and `..`.
+/// Iterates over a directory's entries, from some offset on. The first two are `.` and `..`.
 pub struct Entries {
     snapshot: Arc<Snapshot>,
     directory: u64,

@@ -31,29 +31,33 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 /// The ticket, the object and the mount of an install that has yet to get its snapshot.
 pub type Job = (u64, String, Mount);
 
-/// An entry, with all that is needed to scan the host's directory while the tree serves requests.
+/// An entry of the table, with all that is needed to scan the host's directory without holding the tree's lock.
 pub struct Install {
     pub share: usize,
     pub entry: Entry,
-    /// The host's directory and its path, which is not the entry's if the guest has moved that.
+    /// The path of the host's directory, and the directory itself if it exists. The path differs from the entry's
+    /// if the guest has moved the entry.
     pub source: (PathBuf, Option<OwnedFd>),
     pub hiding: Hiding,
+    /// The names that are no part of an install's fingerprint, and whose events do not count as a change.
     pub ignored: Vec<String>,
 }
 
+/// The state for mounting dependency directories, which is used without the tree's lock.
 pub struct Mounting {
     pub orders: Orders,
     pub installs: Installs,
-    /// Takes the questions of a share that has a history.
+    /// The socket for questions to the supervisor. It is present only if the sandbox has a history.
     pub supervisor: Option<Arc<UnixStream>>,
     jobs: Sender<Job>,
     pub watch: Mutex<InstallWatch>,
+    /// The allowance of the host's files that snapshots may hold open.
     pub descriptors: Descriptors,
-    /// Held while snapshots are stored.
+    /// This lock is held while snapshots are written to disk.
     pub storing: Mutex<()>,
 }
 
-/// What must be read by a thread each, for a [`Mounting`] to work.
+/// The receiving ends of a [`Mounting`]'s queues. Each must be read by a thread of its own.
 pub struct Queues {
     pub orders: Receiver<Order>,
     pub jobs: Receiver<Job>,
@@ -81,7 +85,8 @@ impl Mounting {
         self.jobs.send((ticket, object, mount)).map(|()| ticket).map_err(|_| rustix::io::Errno::IO)
     }
 
-    /// Nothing if the host has no such directory. With `patience`, it waits that long for an install to end.
+    /// Lists the host's directory and starts watching it, or returns `None` if there is none. While an install
+    /// seems to be under way there, it scans again, for up to `patience`.
     pub fn scan(&self, install: &Install, patience: Duration) -> Result<Option<Listing>> {
         let (path, Some(top)) = &install.source else { return Ok(None) };
         let key = Key::new((install.share, path.clone()));

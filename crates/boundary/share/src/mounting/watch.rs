@@ -16,18 +16,21 @@ use crate::watch::{EVENTS, is_local};
 /// A share, and the path of an install in it.
 pub type Key = Arc<(usize, PathBuf)>;
 
+/// Tracks which of the host's installs have not changed since they were scanned.
 pub struct InstallWatch {
-    /// Made when it is first needed, since a user has few of them.
+    /// The inotify instance. It is made only when first needed, since a user may have only a few.
     inotify: Option<OwnedFd>,
     room: usize,
     watched: HashMap<i32, Key>,
     /// The installs that have had no event since their scan, each with the inode of its top.
     clean: HashMap<Key, u64>,
-    /// Those that have more directories than there is room for, or whose file system reports nothing.
+    /// The installs that cannot be watched: they have more directories than there is room for, or their file system
+    /// does not report every change.
     unwatched: HashSet<Key>,
 }
 
 impl InstallWatch {
+    /// `room` is the most directories that may be watched.
     pub fn new(room: usize) -> InstallWatch {
         InstallWatch {
             inotify: None,
@@ -38,7 +41,8 @@ impl InstallWatch {
         }
     }
 
-    /// Call it before a scan, and [`InstallWatch::add`] for each directory.
+    /// Marks an install as unchanged, at the start of its scan. The scan must then call [`InstallWatch::add`] for
+    /// each directory.
     pub fn begin(&mut self, key: &Key, top: &OwnedFd, inode: u64) {
         self.inotify = self
             .inotify
@@ -49,6 +53,7 @@ impl InstallWatch {
         (!is_local(top)).then(|| self.give_up(key));
     }
 
+    /// Watches one directory of an install. If that fails, the whole install counts as unwatched.
     pub fn add(&mut self, key: &Key, directory: &OwnedFd) {
         let inotify = self
             .inotify
@@ -67,12 +72,12 @@ impl InstallWatch {
         self.unwatched.insert(key.clone());
     }
 
-    /// Has the next command scan it again.
+    /// Marks an install as changed, so that the next command scans it again.
     pub fn forget(&mut self, key: &Key) {
         self.clean.remove(key);
     }
 
-    /// Takes the kernel's events. One for an `ignored` name is no change.
+    /// Reads the kernel's events, and marks their installs as changed. An event for an `ignored` name does not count.
     pub fn gather(&mut self, ignored: &[String]) {
         let Some(inotify) = &self.inotify else { return };
         let mut buffer = [MaybeUninit::uninit(); 8192];
@@ -88,6 +93,7 @@ impl InstallWatch {
         }
     }
 
+    /// Whether the install has had no event since its scan, and its top directory still has this `inode`.
     pub fn is_clean(&self, key: &Key, inode: u64) -> bool {
         self.clean.get(key) == Some(&inode)
     }

@@ -9,7 +9,8 @@ use super::{NameChange, Requester, Route, Tree};
 use crate::nodes::NodeId;
 
 impl Tree {
-    /// Runs a change of these entries, whose events are then not taken for the host's.
+    /// Runs `change`, which creates, links, removes or renames entries, with the [`Route`] that it must take. The
+    /// inotify events of those entries are dropped, so that they are not taken for the host's edits.
     pub fn change_names<T>(
         &mut self,
         thread: i32,
@@ -40,8 +41,8 @@ impl Tree {
         changed
     }
 
-    /// Runs a request on a file, whose events are then not taken for the host's. With no `edit`, it
-    /// changes nothing.
+    /// Runs a request on a file, and drops the file's inotify events, so that they are not taken for the host's
+    /// edits. `edit` describes the change for the history, and is `None` if the request changes nothing.
     pub fn change_node<T>(
         &mut self,
         (node, requester): (NodeId, Requester),

@@ -1,4 +1,4 @@
-//! The host's edits: what the guest is told of them, and the answers when it repeats them.
+//! The host's edits: what the guest is told of them, and the answers to PID 1 when it repeats them in the guest.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
@@ -16,11 +16,13 @@ use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 
 const FIXED_TIMEOUT: Duration = Duration::from_secs(3600);
-/// Bounds the harm of what inotify does not report, such as a new hard link from outside.
+/// How long the guest may cache what it learns in a watched directory. It bounds the harm of a change that inotify
+/// does not report, such as a new hard link from outside.
 pub const WATCHED_TIMEOUT: Duration = Duration::from_secs(60);
 const UNWATCHED_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REMOVED: usize = 8192;
 
+/// What the tree remembers between reports of the host's edits.
 #[derive(Default)]
 pub struct EditState {
     /// What had a name before the host removed it: its node, if the guest knew it, and its format.
@@ -46,8 +48,8 @@ impl Tree {
         })
     }
 
-    /// Drops the events of the request in hand: those of the entries that it names, and of any that it has
-    /// written besides.
+    /// Reads the pending inotify events, and drops those that the current request has caused: those of the entries
+    /// for which `is_named` holds, and of any others that the request has written.
     pub fn gather_events(&mut self, is_named: impl Fn(&Nodes, NodeId, &CStr) -> bool) {
         let nodes = &self.nodes;
         let written = HashSet::<_>::from_iter(self.also_written.drain(..));
@@ -59,8 +61,8 @@ impl Tree {
         });
     }
 
-    /// Takes the host's edits. An answer is for a command that is about to start, which must find
-    /// nothing out of date.
+    /// Takes the host's edits since the last call. With `is_answer`, they are for a command that is about to start,
+    /// which must find nothing out of date.
     pub fn edits(&mut self, is_answer: bool) -> Edits {
         let pending = self.watch.take();
         let mut former = self.nodes.at(&pending);
@@ -156,8 +158,8 @@ impl Tree {
         })
     }
 
-    /// Fails if the name is back: the guest's kernel would never use a directory again that it
-    /// believes to be removed.
+    /// Answers PID 1's repeat of the host's `rmdir`. It fails if the name exists again, since the guest's kernel
+    /// would never again use a directory that it believes to be removed.
     pub fn check_gone(&self, parent: NodeId, name: Name<'_>) -> Result<()> {
         self.find(parent, name).map_or(Ok(()), |_: Status| Err(Errno::NOTEMPTY))
     }

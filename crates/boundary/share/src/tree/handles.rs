@@ -16,11 +16,14 @@ use crate::listing::{Listing, Snapshot};
 use crate::name::Name;
 use crate::nodes::NodeId;
 
-/// What the guest may ask of an open. It sends its own offsets, so O_APPEND is applied per write.
-/// For O_SYNC its kernel sends a sync after each write, which holds no lock here.
+/// The guest's open flags that are passed on to the host. O_APPEND is not, since the guest sends its own offsets,
+/// and it is applied per write. For O_SYNC the guest's kernel sends a sync after each write, which holds no lock
+/// here.
 const OPEN_FLAGS: OFlags = OFlags::ACCMODE.union(OFlags::TRUNC);
 
 impl Tree {
+    /// Opens a regular file for the guest. If the file has changed since the guest was told its size, the first
+    /// attempt fails with ESTALE, so that the guest looks it up again.
     pub fn open(&mut self, id: NodeId, thread: i32, flags: u32) -> Result<(HandleId, OpenOptions)> {
         self.check_room()?;
         let flags = OFlags::from_bits_retain(flags) & OPEN_FLAGS;
@@ -62,6 +65,7 @@ impl Tree {
         Ok((self.add_handle(id, file)?, options))
     }
 
+    /// Creates a regular file and opens it.
     pub fn create(
         &mut self,
         (parent, name): (NodeId, Name<'_>),
@@ -83,7 +87,7 @@ impl Tree {
             _ => self.place((parent, name), route, false, open),
         };
         let file = match opened {
-            // The host made it meanwhile. The guest's kernel will look again, and open that.
+            // The host has created the file meanwhile. The guest's kernel will look again, and open that one.
             Err(Errno::EXIST) if !asked.contains(OFlags::EXCL) => return Err(Errno::STALE),
             created => created?,
         };
@@ -110,6 +114,8 @@ impl Tree {
         Ok((self.add_handle(id, directory)?, options))
     }
 
+    /// Reads a batch of an open directory's entries, from `offset` on. A directory that is made of several is
+    /// listed whole at offset 0, and later batches come from that copy.
     pub fn list(
         &mut self,
         id: NodeId,
@@ -131,7 +137,7 @@ impl Tree {
             return Listing::read(&self.nodes, id, &directory, offset, size);
         } else if offset == 0 || !self.snapshots.contains_key(&handle) {
             self.snapshots.remove(&handle);
-            // Only the others count, so that one directory of any size can be listed.
+            // Only the other open directories count against the quota, so that one of any size can be listed.
             if self.snapshots.values().map(Snapshot::count).sum::<usize>() >= self.quota.listed {
                 return Err(Errno::NFILE.into());
             }
@@ -140,11 +146,12 @@ impl Tree {
         Ok(self.snapshots[&handle].batch(offset, size))
     }
 
+    /// The open file behind a handle. Fails with `EBADF` unless the handle is the node's.
     pub fn file(&self, id: NodeId, handle: HandleId) -> Result<&File> {
         self.open_file(id, handle).map(|file| &**file)
     }
 
-    /// For I/O that is done without the tree's lock.
+    /// As [`Tree::file`], for I/O that is done without the tree's lock.
     pub fn shared_file(&self, id: NodeId, handle: HandleId) -> Result<Arc<File>> {
         self.open_file(id, handle).cloned()
     }
@@ -154,7 +161,8 @@ impl Tree {
         open.map(|(_, file)| file).ok_or(Errno::BADF)
     }
 
-    /// Runs a write of the guest's own, which leaves what it knows of the file up to date.
+    /// Runs the guest's write on an open file. What the guest has cached of the file stays valid, since the change
+    /// is its own.
     pub fn write<T, E: From<Errno>>(
         &mut self,
         id: NodeId,
@@ -175,12 +183,13 @@ impl Tree {
         Ok(written)
     }
 
+    /// Closes a handle, without telling the history's recorder. [`Tree::release_file`] does both.
     pub fn release(&mut self, handle: HandleId) {
         self.handles.remove(&handle);
         self.snapshots.remove(&handle);
     }
 
-    /// Opens `to` for each of the node's handles, in place of the file that it has.
+    /// Reopens each of the node's handles on the file `to`, in place of the file that it has open.
     pub(super) fn move_handles(&mut self, id: NodeId, to: &OwnedFd) -> Result<()> {
         let node = self.nodes.get_mut(id)?;
         for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
@@ -218,7 +227,7 @@ impl Tree {
         status: &Status,
         flags: OFlags,
     ) -> Result<OwnedFd> {
-        // The guest's kernel serves its own FIFOs and devices. These would be the host's.
+        // The guest's kernel serves its own FIFOs and devices. Opening one here would reach the host's.
         if !status.kind().is_file() {
             return Err(Errno::PERM);
         }

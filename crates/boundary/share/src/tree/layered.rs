@@ -15,21 +15,22 @@ use crate::name::Name;
 use crate::nodes::NodeId;
 
 impl Tree {
-    /// Every change of a file itself comes through here first. Afterwards the node is not the host's.
+    /// Checks that the guest may change the file, and under review copies it up to the layer, so that the node is
+    /// no longer the host's file. Every change of a file itself comes through here first.
     pub(super) fn prepare_change(&mut self, id: NodeId) -> Result<()> {
         self.note_read(id);
         self.prepare_overwrite(id)
     }
 
-    /// A failure refuses nothing, or a full disk would keep the guest from reading. It can only
-    /// make `apply` see a conflict where there is none.
+    /// Tells the review's base that the guest reads this file. A failure is only logged, since otherwise a full
+    /// disk would keep the guest from reading. It can at worst make `apply` see a conflict where there is none.
     pub(super) fn note_read(&self, id: NodeId) {
         if let (Ok(Some(layer)), Ok(path)) = (self.nodes.layer_of(id), self.nodes.path_of(id)) {
             layer.note_read(&path).or_log("keep what the guest reads");
         }
     }
 
-    /// Under a snapshot, moves an open file to its fixed version once the host has written to it.
+    /// Under `--snapshot`, switches an open file's handles to the snapshot's version once the host has written to it.
     pub fn keep_fixed(&mut self, id: NodeId) -> Result<()> {
         let (Ok(node), Ok(Some(layer))) = (self.nodes.get(id), self.nodes.layer_of(id)) else {
             return Ok(());
@@ -73,7 +74,7 @@ impl Tree {
         if node.is_copied_up && status.inode() != before.inode() {
             node.reported =
                 node.reported.filter(|known| *known == before.version()).map(|_| status.version());
-            // Those who are reading it must see what is written to it.
+            // The open handles move to the copy, since their readers must see what is written to it.
             self.move_handles(id, &copy)?;
         }
         Ok(())
@@ -101,7 +102,7 @@ impl Tree {
         }
     }
 
-    /// Returns the status of the layer's copy of what is moved.
+    /// Copies the file up to the review's layer, and renames it there. Returns the status of the copy.
     pub(super) fn rename_in_layer(
         &mut self,
         from: (NodeId, Name<'_>),
@@ -121,6 +122,7 @@ impl Tree {
         layer.map_or(Ok(()), |layer| layer.rename(old, new)).map_err(errno).map(|()| copy)
     }
 
+    /// Drops the changes that `discards` names from the layers, and has the guest drop its cache if any layer is named.
     pub fn tidy_layers(&mut self, discards: &Discards) {
         self.tidy_protected(discards);
         let is_open = |file: &Stat| {

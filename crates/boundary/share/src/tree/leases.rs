@@ -1,7 +1,7 @@
-//! Lets the guest remember a watched file for longer than a change that inotify misses may go unseen.
+//! A lease lets the guest cache a watched file for longer than a change that inotify misses may go unseen.
 //!
-//! The server looks at each such file in the guest's stead. That costs it a `stat`, where it would cost the
-//! guest's next `git status` or search a request.
+//! The server checks each leased file in the guest's stead. That costs the server one `stat`, where it would cost
+//! the guest's next `git status` or search a whole request.
 
 use std::time::{Duration, Instant};
 
@@ -12,20 +12,20 @@ use super::Tree;
 use super::edits::WATCHED_TIMEOUT;
 use crate::nodes::NodeId;
 
-/// It ends, so that an idle sandbox comes to cost nothing.
+/// How long a lease lasts. It ends so that an idle sandbox comes to cost nothing.
 const LEASE: Duration = Duration::from_secs(15 * 60);
-/// The guest's requests wait while these are checked.
+/// How many files are checked in one go. The guest's requests wait meanwhile.
 const CHECKS_AT_ONCE: usize = 512;
-/// PID 1 has repeated this many before the next come.
+/// How many edits end a round of checks, so that PID 1 has repeated them before the next come.
 const EDITS_AT_ONCE: usize = 64;
 
 impl Tree {
-    /// Returns how long the guest may remember a regular file whose changes inotify reports.
+    /// Leases a regular file whose changes inotify reports, if there is room. Returns how long the guest may cache it.
     pub(super) fn lease(&mut self, id: NodeId) -> Result<Duration> {
         let node = self.nodes.get_mut(id)?;
         let now = Instant::now();
         let is_new = node.leased_until.is_none();
-        // What could not be checked here is left to the guest.
+        // A file that the server could not check gets no lease, so the guest asks for it again itself.
         if is_new && self.checks.len() >= self.quota.leased || !node.has_room_for_former_place() {
             return Ok(WATCHED_TIMEOUT);
         } else if is_new {
@@ -41,7 +41,8 @@ impl Tree {
         next.map_or(WATCHED_TIMEOUT, |(due, _)| due.saturating_duration_since(Instant::now()))
     }
 
-    /// Checks some of the files that are due at `now`, and has the guest look those up again that have changed.
+    /// Checks some of the leased files that are due at `now`. Returns edits that make the guest look up the changed
+    /// ones again.
     pub fn check_leases(&mut self, now: Instant) -> Vec<Edit> {
         let mut edits = Vec::new();
         for _ in 0..CHECKS_AT_ONCE {

@@ -46,28 +46,31 @@ use crate::retries::Retries;
 use crate::share::Share;
 use crate::watch::Watch;
 
+/// The number by which the guest names a file or directory that it has open.
 pub type HandleId = u64;
 
+/// All the shares as the guest sees them, with its nodes and handles. It carries out the guest's requests.
 pub struct Tree {
     pub nodes: Nodes,
     pub watch: Watch,
     quota: Quota,
     recording: Option<Recording>,
-    /// By share. A lookup may have to bring the view of a git config up to date.
+    /// The protection of each share, by the share's index. It is in a `RefCell` since even a lookup may have to
+    /// bring the view of a git config up to date.
     protections: HashMap<usize, RefCell<Protection>>,
-    /// The host's entries that the request in hand has changed beside those that it names.
+    /// The host's entries that the current request has changed besides those that it names.
     also_written: Vec<PathBuf>,
-    /// By share, for those that have dependency directories.
+    /// The state of each share that has dependency directories, by the share's index.
     dependencies: HashMap<usize, Dependencies>,
     sources: Sources,
     mounting: Arc<Mounting>,
-    /// The ticket of an order that PID 1 must carry out before the request in hand gets its reply.
+    /// The ticket of an order that PID 1 must carry out before the current request gets its reply.
     pub awaited: Option<u64>,
     /// The entries whose events come from a change of a table, and not from the host.
     announced: HashSet<(NodeId, CString)>,
     command_began: Instant,
     edit_state: edits::EditState,
-    /// Each leased node once, by the time of its next check.
+    /// The leased nodes, each once, in the order of their next check.
     checks: VecDeque<(Instant, NodeId)>,
     descriptors: Descriptors,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
@@ -108,6 +111,8 @@ impl Tree {
         tree.open_dependencies().map(|()| tree)
     }
 
+    /// Looks up `name` in `parent` for a guest thread, and counts the lookup. A dependency directory is claimed
+    /// here, so the entry is the guest's own.
     pub fn lookup(&mut self, parent: NodeId, name: Name<'_>, thread: i32) -> Result<Entry> {
         if parent == ROOT_ID {
             let share = self.nodes.shares.iter().position(|share| *share.name == *name.as_c_str());
@@ -115,8 +120,8 @@ impl Tree {
             let (root, status) = self.nodes.open_path(id)?;
             self.keep_watch(id, &status)?;
             let mut entry = self.entry(id, root, &status)?;
-            // A superblock of its own keeps a fixed share's cache when the others' is dropped. Those
-            // stay on the first, the only one where the guest does not ask for
+            // As a submount, a fixed share has its own superblock, and so keeps its cache when that of the other
+            // shares is dropped. Those stay on the first superblock, the only one where the guest does not ask for
             // `security.capability` before every write.
             if status.kind().is_dir() && self.nodes.share_of(id)?.is_fixed {
                 entry.attr.flags = ATTR_SUBMOUNT;
@@ -143,7 +148,7 @@ impl Tree {
         Ok(entry)
     }
 
-    /// Lets the guest remember that a name is not there.
+    /// The reply to a lookup that lets the guest cache that the name is not in `parent`.
     pub fn negative_entry(&mut self, parent: NodeId) -> Result<Entry> {
         let cache_timeout = self.cache_timeout(parent, false)?;
         Ok(Entry {
@@ -155,6 +160,7 @@ impl Tree {
         })
     }
 
+    /// Takes back `lookups` lookups of the node. At the last one, the node and its watch are dropped.
     pub fn forget(&mut self, id: NodeId, lookups: u64) {
         self.nodes.forget(id, lookups);
         if self.nodes.get(id).is_err() {
@@ -217,6 +223,7 @@ impl Tree {
         Ok(())
     }
 
+    /// Answers a `getattr`: the node's attributes, and how long the guest may cache them.
     pub fn attributes(&mut self, id: NodeId, handle: Option<HandleId>) -> Result<(Attr, Duration)> {
         if id == ROOT_ID {
             let root =
@@ -231,6 +238,8 @@ impl Tree {
         self.entry(id, &file, &Status::of(&file)?).map(|entry| (entry.attr, entry.attr_timeout))
     }
 
+    /// Answers a `setattr`: changes the owner, mode, size and times that `valid` selects, and returns the new
+    /// attributes.
     pub fn change(
         &mut self,
         id: NodeId,
@@ -312,7 +321,7 @@ impl Tree {
         self.note_made(entry.inode, route).map(|()| entry)
     }
 
-    /// Pins `parent`, if the guest may change its entry `name`.
+    /// Opens a path descriptor for `parent`, if the guest may change its entry `name`.
     fn directory_for(&self, parent: NodeId, name: Name<'_>, is_mkdir: bool) -> Result<OwnedFd> {
         self.nodes.share_of(parent)?.check_writable()?;
         self.check_served(parent)?;
@@ -389,7 +398,7 @@ impl Tree {
             mode: owner.mode(status.mode()),
             uid: owner.uid.into(),
             gid: owner.gid.into(),
-            // 1 says that the number of subdirectories is not known.
+            // A link count of 1 tells programs that the number of subdirectories is not known.
             nlink: if share.layer.is_some() && status.kind().is_dir() {
                 host.stx_nlink.min(1)
             } else {

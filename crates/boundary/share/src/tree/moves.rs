@@ -14,15 +14,17 @@ use crate::nodes::NodeId;
 type Place<'a> = (NodeId, Name<'a>);
 
 impl Tree {
+    /// Makes a hard link to the node. On the route for protected files it makes a copy instead.
     pub fn link(&mut self, id: NodeId, (parent, name): Place<'_>, route: Route) -> Result<Entry> {
-        // Else a file of a read-only share would gain a name in a writable one.
+        // Without this check, a file of a read-only share could gain a name in a writable one.
         self.check_same_share(id, parent)?;
         if let Route::Protected { thread } = route {
             return self.link_by_copy(id, (parent, name), thread);
         }
         self.prepare_change(id)?;
         let (path_fd, status) = self.nodes.open_path(id)?;
-        // A link parts nothing, since `git clone` checks that it has the source's inode.
+        // A file with the host's links is not replaced by a copy here, since `git clone` checks that a link has the
+        // source's inode.
         let names = if links::has_others(&path_fd, &status) { 0 } else { status.0.stx_nlink + 1 };
         self.place((parent, name), route, false, |directory, name| {
             self.descriptors.link(&path_fd, directory, name)
@@ -34,6 +36,7 @@ impl Tree {
         self.adopt(parent, name, &path_fd, Status::of(&path_fd)?)
     }
 
+    /// Answers an `unlink`, or an `rmdir` if `flags` is `REMOVEDIR`.
     pub fn remove(
         &mut self,
         place @ (parent, name): Place<'_>,
@@ -78,6 +81,7 @@ impl Tree {
         Ok((moved, self.movable(to.0, to.1)?))
     }
 
+    /// Carries out an ordinary rename on its route. The guest's requests come through [`Tree::move_entry`] first.
     pub fn rename(
         &mut self,
         from: Place<'_>,
@@ -98,7 +102,7 @@ impl Tree {
                 self.nodes.share_of(place.0)?.check_contents_movable(leaves, takes)?;
             }
         }
-        // Two names of one file: the rename does nothing.
+        // A rename between two names of one file does nothing.
         let is_same_file = |moved: &Status| {
             replaced.is_some_and(|replaced| replaced.identity() == moved.identity())
         };
@@ -134,7 +138,7 @@ impl Tree {
         moved_node.map_or(Ok(()), |id| self.nodes.move_node(id, &moved, from, Some(to)))
     }
 
-    /// Each place comes with what leaves it.
+    /// Has the host's kernel make the rename. Each place comes with the status of the file that leaves it, if any does.
     fn rename_on_host(
         &self,
         places: [(Place<'_>, Option<Status>); 2],
@@ -143,7 +147,7 @@ impl Tree {
         let [((from, old), _), ((to, new), _)] = places;
         let source = self.nodes.open_path(from)?.0;
         let target = self.nodes.open_path(to)?.0;
-        // A directory that moves has its `..` written.
+        // A directory that moves needs write permission too, since its `..` is rewritten.
         let moving = places
             .into_iter()
             .filter(|(_, status)| status.is_some_and(|status| status.kind().is_dir()));

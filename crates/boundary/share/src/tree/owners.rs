@@ -20,7 +20,8 @@ pub struct Creation {
     pub mode: u32,
 }
 
-/// The mode after a write or a `chown`. Without the group's `x`, its bit is no set-id bit.
+/// The mode without its set-id bits, as after a write or a `chown`. `S_ISGID` stays if the group may not execute
+/// the file, since it is then no set-id bit.
 pub fn without_set_id(mode: u32) -> u32 {
     mode & !libc::S_ISUID & !if mode & libc::S_IXGRP == 0 { 0 } else { libc::S_ISGID }
 }
@@ -41,7 +42,8 @@ impl Tree {
             .unwrap_or_default()
     }
 
-    /// For a link, FIFO or socket that has been made, moved or removed, which cannot be taken back.
+    /// Records on its directory the owner of a symlink, FIFO or socket, which can have no attributes itself. A
+    /// failure is only logged, since the entry has already been made, moved or removed.
     pub(super) fn record_entry(&self, (parent, name): (NodeId, Name<'_>), owner: Owner) {
         let record = |(directory, _)| {
             where_possible(owner.record_entry(directory, name.as_c_str().to_bytes()))
@@ -97,7 +99,8 @@ impl Tree {
             self.record_entry((parent, name), owner);
             return self.adopt(parent, name, file, status);
         }
-        // Only what brig added is masked: the host's default ACL may have widened the rest.
+        // Only the owner's permissions that brig added are hidden from the guest. The host's default ACL may have
+        // widened the group's and the others'.
         let owner = owner.showing(mode | 0o077, status.mode());
         if owner != Owner::default() {
             where_possible(owner.record(file)).or_log("record the owner of a new file");
@@ -124,6 +127,7 @@ impl Tree {
         )
     }
 
+    /// The names of the guest's extended attributes on the node, each followed by a NUL.
     pub fn list_attributes(&self, id: NodeId) -> Result<Vec<u8>> {
         if id == ROOT_ID {
             return Ok(Vec::new());
@@ -132,6 +136,7 @@ impl Tree {
         Ok(names.into_iter().flat_map(|name| name.into_iter().chain([0])).collect())
     }
 
+    /// The value of one of the guest's extended attributes on the node.
     pub fn attribute(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {
         attributes::check_name(name)?;
         let (path_fd, _) = self.nodes.open_path_or_file(id)?;
@@ -141,7 +146,7 @@ impl Tree {
         self.descriptors.as_root(widenable, || attributes::get(&path_fd, name))
     }
 
-    /// Sets an attribute, or removes it.
+    /// Sets an extended attribute, or removes it if `value` is `None`.
     pub fn set_attribute(
         &mut self,
         id: NodeId,

@@ -1,6 +1,7 @@
-//! Parts a file from the hard links that the guest did not make, before any change.
+//! Replaces a file with a copy before the guest changes it, if it has hard links that the guest did not make.
 //!
-//! uv and pnpm link each package's files from a cache, which other projects run too.
+//! uv and pnpm link each package's files from a cache. A change in place would reach the other projects that run
+//! those files.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -23,8 +24,8 @@ use crate::nodes::NodeId;
 pub struct Unlinking(OwnedFd, Status, u32);
 
 impl Tree {
-    /// Every change of a file outside a review comes through here first. Afterwards the node is neither
-    /// a protected file of the host's, nor one with a name that the guest did not make.
+    /// Readies a file for a change. Afterwards the node is neither a protected file of the host's, nor one with a
+    /// name that the guest did not make. Every change of a file outside a review comes through here first.
     pub fn prepare_edit(&mut self, id: NodeId, requester: Requester) -> Result<()> {
         // A write through a handle has been prepared for when that was opened.
         requester.handle.is_none().then(|| self.prepare_file(id)).transpose()?;
@@ -51,7 +52,8 @@ impl Tree {
                     let node = self.nodes.get_mut(id)?;
                     (node.is_copied_up, node.may_change) = (is_in_layer, !status.kind().is_dir());
                 }
-                // It may be a protected file that the guest has removed, or the cache's last name of one.
+                // No name leads to the file any more. It may be a protected file that the guest has removed, or one
+                // whose last name is in a cache.
                 Err(error) => {
                     let (file, status) = self.nodes.open_path_or_file(id)?;
                     if status.0.stx_nlink > 0
@@ -98,7 +100,7 @@ impl Tree {
         Ok(self.replace_file(id, status, &self.nodes.share_of(id)?.open_path(path)?)?)
     }
 
-    /// Has the node and its handles stand for `new`, a copy of the file that `old` describes.
+    /// Points the node and its handles at `new`, a copy of the file that `old` describes.
     pub(super) fn replace_file(&mut self, id: NodeId, old: &Status, new: &OwnedFd) -> Result<()> {
         self.move_handles(id, new)?;
         let status = Status::of(new)?;
@@ -111,20 +113,20 @@ impl Tree {
         self.keep_watch(id, &status)
     }
 
-    /// Records how many `names` the guest has given the file by now. With none, some are the host's.
+    /// Records after a link that the file has `names` names, all of them the guest's. 0 means that some are the host's.
     pub(super) fn count_link(&self, id: NodeId, (file, status): (&OwnedFd, &Status), names: u32) {
         if status.kind().is_file()
             && self.nodes.share_of(id).is_ok_and(|share| share.layer.is_none())
             && (names > 0 || links::is_recorded(file))
         {
-            // Without the record, the file is parted at its next change.
+            // A failure is harmless: without the record, the file is replaced by a copy at its next change.
             let record = || links::record(file, status, names);
             self.descriptors.as_root(&[file], record).or_log("record a hard link");
         }
     }
 
-    /// Notes whether a file that loses its name by this change may still be changed through a handle. It comes
-    /// before the history gives that file a name of its own.
+    /// Notes whether a file that loses its name by this change may still be changed through a handle. It must run
+    /// before the history gives that file a hard link of its own. The result is for [`Tree::count_unlink`].
     pub fn prepare_unlink(
         &mut self,
         names: NameChange<'_>,
@@ -150,6 +152,7 @@ impl Tree {
         Ok(is_linked.then_some(Unlinking(file, *status, left)))
     }
 
+    /// Updates the record of a file's hard links, once it has lost the name that [`Tree::prepare_unlink`] looked at.
     pub fn count_unlink(&self, unlinking: Option<Unlinking>) {
         if let Some(Unlinking(file, status, names)) =
             unlinking.filter(|Unlinking(file, ..)| links::is_recorded(file))

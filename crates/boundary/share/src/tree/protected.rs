@@ -21,7 +21,7 @@ use crate::host::{Status, errno};
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 
-/// Who carries out a change of names.
+/// Where a change to a directory's entries is carried out.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
     /// The host's kernel, or a review's layer.
@@ -69,7 +69,7 @@ impl Tree {
         self.protections.get(&share).filter(|_| self.nodes.shares[share].protected.is_some())
     }
 
-    /// Lends out the protection of the node's share, with the history's recorder.
+    /// Runs `action` on a [`Request`], which has the protection of the node's share and the history's recorder.
     pub(super) fn with_request<T>(
         &mut self,
         id: NodeId,
@@ -103,7 +103,7 @@ impl Tree {
         outcome.map_err(errno)
     }
 
-    /// Says who carries out the change, and readies the host's directory for it.
+    /// Decides whether the change goes to the layer of protected files, and readies the host's directory for it.
     pub fn route(&mut self, thread: i32, names: NameChange<'_>) -> Result<Route> {
         let entries = names.entries();
         let first = entries[0];
@@ -187,7 +187,7 @@ impl Tree {
         self.lookup(parent, name, thread)
     }
 
-    /// For a node that the guest has just made.
+    /// Sets the flags of a node that the guest has just made. If it is protected, passes on to the host what may pass.
     pub(super) fn note_made(&mut self, id: NodeId, route: Route) -> Result<()> {
         let is_in_layer = route != Route::Usual || self.nodes.share_of(id)?.layer.is_some();
         let node = self.nodes.get_mut(id)?;
@@ -200,7 +200,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Passes on what may pass of a protected file that the guest has edited, and no longer has open for writing.
+    /// Passes on to the host the changes that may pass of a protected file, once the guest has edited it and no
+    /// longer has it open for writing.
     pub fn settle(&mut self, id: NodeId, thread: i32) {
         if self.nodes.get(id).is_ok_and(|node| node.is_edited) && !self.is_being_written(id) {
             self.nodes.get_mut(id).into_iter().for_each(|node| node.is_edited = false);
@@ -214,8 +215,9 @@ impl Tree {
         }
     }
 
-    /// Called when the guest has renamed a file to this name, as git does its index. That of a worktree
-    /// lies in another share than its files.
+    /// Passes on to the host the removals of protected files that may pass. It acts only if the guest has renamed a
+    /// file to `index`, which is how git writes its index. It covers every share, since a worktree's index lies in
+    /// another share than its files.
     pub fn settle_removals(&mut self, name: &CStr, thread: i32) {
         for share in Vec::from_iter(self.protections.keys().copied().filter(|_| name == c"index")) {
             let settle = |request: &mut Request<'_>| {
@@ -259,14 +261,15 @@ impl Tree {
         found.is_some_and(|(.., path)| protection.borrow_mut().kind(&path, file_type).is_some())
     }
 
-    /// Whether it is a protected directory of the host's. A change of its mode or times succeeds and does
+    /// Whether the node is a protected directory of the host's. A change of its mode or times succeeds and does
     /// nothing, since `tar` and `cp -a` would fail otherwise.
     pub(super) fn is_protected_directory(&self, id: NodeId) -> bool {
         self.is_protected_as(id, FileType::Directory)
     }
 
-    /// Whether the file must stay open to its owner. A closed directory on the way to git's settings or
-    /// hooks would hide them from the rules, and those are the places where no link may be made.
+    /// Whether the file's owner must keep access to it, whatever mode the guest sets. A closed directory on the way
+    /// to git's settings or hooks would hide them from the rules. Such directories are found as the paths at which
+    /// a symlink would be protected.
     pub(super) fn stays_open(&self, id: NodeId, status: &Status) -> bool {
         self.nodes.get(id).is_ok_and(|node| node.is_copied_up || node.is_local)
             || status.kind().is_dir() && self.is_protected_as(id, FileType::Symlink)
@@ -279,7 +282,8 @@ impl Tree {
         protection.borrow_mut().follow_host(path, &|file| self.is_open(share, file)).map_err(errno)
     }
 
-    /// Runs before each command, and when one has changed a layer.
+    /// Reloads each share's protection, and drops the `discards` from its layer of protected files. It runs before
+    /// each command, and when a command has changed a layer.
     pub(super) fn tidy_protected(&mut self, discards: &Discards) {
         let mut is_view_changed = false;
         for (share, protection) in &self.protections {

@@ -22,6 +22,7 @@ use crate::nodes::NodeId;
 use crate::share::Share;
 use crate::spec::HistorySpec;
 
+/// An entry of a directory: the directory's node, and a name that has not been checked yet.
 pub type Entry<'a> = (NodeId, &'a CStr);
 
 /// What a request does to the entries of directories.
@@ -34,6 +35,7 @@ pub enum NameChange<'a> {
 }
 
 impl<'a> NameChange<'a> {
+    /// The entries that the change names. For a rename, the source comes first.
     pub fn entries(self) -> Vec<Entry<'a>> {
         match self {
             NameChange::Create { entry, .. }
@@ -44,13 +46,15 @@ impl<'a> NameChange<'a> {
     }
 }
 
-/// Who makes a request. The kernel writes a mapped file back on no thread of the program's.
+/// Who makes a request. The handle is needed too, since the kernel writes back a mapped file on a thread that is
+/// not the program's.
 #[derive(Clone, Copy)]
 pub struct Requester {
     pub thread: i32,
     pub handle: Option<HandleId>,
 }
 
+/// The history's recorder, with what the tree needs to find the author of each change.
 pub struct Recording {
     recorder: Recorder,
     /// The shares that are recorded, in the order of the recorder's trees.
@@ -62,7 +66,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `steps` is the spec's directory, and `supervisor` takes [`Question`]s.
+    /// Starts recording the shares that have a name in the history. `steps` is the spec's directory, opened, and
+    /// `supervisor` is the socket for [`Question`]s.
     pub fn new(
         spec: &HistorySpec,
         steps: OwnedFd,
@@ -90,6 +95,7 @@ impl Recording {
         Ok(Recording { recorder, shares, authors, supervisor, handles: HashMap::new() })
     }
 
+    /// The socket for questions to the supervisor.
     pub fn supervisor(&self) -> Arc<UnixStream> {
         Arc::clone(&self.supervisor)
     }
@@ -100,6 +106,7 @@ impl Tree {
         self.recording.as_mut()?.recorder.follow(instruction)
     }
 
+    /// Notes that a `brig cp` or an SSH session has begun or ended, and ends that author's step.
     pub fn set_present(&mut self, kind: Kind, is_present: bool) {
         if let Some(Recording { recorder, authors, .. }) = &mut self.recording {
             recorder.follow(Instruction::EndStep(kind));
@@ -107,7 +114,7 @@ impl Tree {
         }
     }
 
-    /// For a change that has found the disk full. Returns whether the history has made some room.
+    /// Has the history free some space, for a change that has found the disk full. Returns whether it did.
     pub fn give_way(&mut self) -> bool {
         self.recording.as_mut().is_some_and(|recording| recording.recorder.give_way())
     }
@@ -117,6 +124,7 @@ impl Tree {
         self.recorded_share(self.nodes.get(id).ok().filter(|node| !node.is_local)?.share)
     }
 
+    /// The share's number among those that are recorded, or `None` if it has no history.
     pub fn recorded_share(&self, share: usize) -> Option<usize> {
         self.recording.as_ref()?.shares.iter().position(|recorded| *recorded == share)
     }
@@ -144,7 +152,7 @@ impl Tree {
         Name::new(name).ok().and_then(is_open).unwrap_or(false)
     }
 
-    /// Lends the recorder out, so that the change which it runs can have the tree.
+    /// Takes the recorder out of the tree while `action` runs, so that `action` can borrow both.
     pub(super) fn with_recorder<T>(
         &mut self,
         tree: usize,
@@ -163,7 +171,8 @@ impl Tree {
         outcome
     }
 
-    /// A change that is not recorded here is one that the tree refuses.
+    /// Runs a change of entries through the recorder, if its share has a history. A change across shares, or at a
+    /// name that the guest may not change, runs unrecorded, since the tree refuses it anyway.
     pub fn recording_names<T>(
         &mut self,
         thread: i32,
@@ -207,7 +216,7 @@ impl Tree {
         })
     }
 
-    /// Runs an edit of a file, under each name that it is known by.
+    /// Runs an edit of a file through the recorder, which logs it under each name that the file is known by.
     pub fn recording_edit<T, E: From<Errno>>(
         &mut self,
         (id, requester): (NodeId, Requester),

@@ -18,7 +18,7 @@ use crate::mounting::Install;
 use crate::tree::Tree;
 
 impl Tree {
-    /// `source` is the path of the host's directory that is of interest.
+    /// Gathers what a scan needs for the entry at `path`. `source` is the path of the host's directory to scan.
     pub fn install(&self, share: usize, path: &Path, source: &Path) -> Result<Install> {
         let own = &self.nodes.shares[share];
         let top =
@@ -34,8 +34,8 @@ impl Tree {
         })
     }
 
-    /// Follows what one look at each entry shows. Returns the installs of which only a scan can tell, each with
-    /// the inode of the host's directory.
+    /// Updates each table with the host's changes that show without a scan. Returns the installs that only a scan
+    /// can judge, each as its share, its path and the inode of the host's directory.
     pub fn follow_host(&mut self) -> Result<Vec<(usize, PathBuf, u64)>> {
         self.command_began = Instant::now();
         let mut installs = Vec::new();
@@ -121,7 +121,8 @@ impl Tree {
                 self.announce(share, path);
                 return Ok(None);
             }
-            // It waits for a commit of the user's, which changes no path of the index.
+            // A staged directory is checked again next time. It waits for a commit of the user's, and a commit
+            // changes no path of the index.
             self.state(share).checked_at.take_if(|_| is_staged);
         }
         if !stamp.kind().is_dir() {
@@ -136,7 +137,8 @@ impl Tree {
             .then_some(stamp.inode))
     }
 
-    /// Acts on what the host has at an entry's path now. PID 1 has said by then whether the guest has changed its own.
+    /// Acts on `host`, the fingerprint of what the host has at an entry's path. If it has changed, the guest gets
+    /// the host's version, unless the guest has changed its own. PID 1 must have reported that beforehand.
     pub fn follow_change(
         &mut self,
         share: usize,
@@ -168,6 +170,8 @@ impl Tree {
         self.dependencies.iter().find(|(_, state)| state.is_project).map(|(share, _)| *share)
     }
 
+    /// Drops the guest's own dependency directories at and below these paths of the project, so that it has the
+    /// host's again.
     pub fn discard(&mut self, paths: &[PathBuf]) -> Result<()> {
         let Some(share) = self.project_share() else { return Ok(()) };
         for path in paths {
@@ -180,16 +184,19 @@ impl Tree {
         Ok(())
     }
 
+    /// Shows the guest again the host's dependency directories that it has removed from `since` on.
     pub fn restore_removed(&mut self, since: SystemTime) -> Result<()> {
         let removed = self.project_share().map(|share| self.table(share).removed(since));
         self.discard(&removed.unwrap_or_default())
     }
 
+    /// Keeps the cause of a failure with a dependency directory, for [`Tree::take_news`].
     pub fn note_failure(&mut self, share: usize, path: &Path, cause: String) {
         self.state(share).failures.insert(path.to_owned(), cause);
     }
 
-    /// `since` is when the run began that is to be told.
+    /// Returns what the user should be told about the project's dependency directories, and marks it as told.
+    /// `since` is the start of the run that is being reported.
     pub fn take_news(&mut self, since: SystemTime) -> Result<News> {
         let Some(share) = self.project_share() else { return Ok(News::default()) };
         let failures = self.state(share).failures.drain().map(|(path, cause)| (path.into(), cause));

@@ -1,7 +1,9 @@
-//! Gives the guest its own in place of each dependency directory.
+//! Gives the guest a directory of its own in place of each of the host's dependency directories.
 //!
-//! A path is claimed when the guest first looks it up, or names it in a change. From then on the share's table
-//! answers for it, so no node leads to the host's. The nodes at and below such a path are called local.
+//! A path is claimed, that is, entered in the share's table, when the guest first looks it up or names it in a
+//! change. From then on the table answers for it, so no node leads to the host's directory. The nodes at and below
+//! such a path are called local, and all others ordinary. An entry's object is the file or directory that the table
+//! keeps for it.
 
 mod following;
 mod mounts;
@@ -38,7 +40,7 @@ use crate::nodes::{NodeId, Nodes};
 /// How soon a marker that the host has added to a directory keeps the guest from writing there.
 const RECHECK: Duration = Duration::from_secs(1);
 
-/// A share with no regard to its table.
+/// A share as the classifier sees it: as if it had no table.
 struct Underlying<'a>(&'a Tree, usize);
 
 impl Project for Underlying<'_> {
@@ -120,6 +122,7 @@ impl Tree {
             .filter(|share| self.dependencies.contains_key(share))
     }
 
+    /// The share's table of dependency directories. It panics if the share has none.
     pub fn table(&self, share: usize) -> &Table {
         self.nodes.shares[share].table.as_ref().expect("the share has dependencies")
     }
@@ -171,7 +174,7 @@ impl Tree {
         let kind = self.classify(share, |classifier, project| {
             classifier.existing(project, path, (file, status.kind()))
         })?;
-        // What a review already holds there stays a part of it.
+        // A directory in which a layer already holds changes is not claimed, so that those stay pending.
         let own = &self.nodes.shares[share];
         let is_pending = || own.layer().or(own.protected()).is_some_and(|layer| layer.covers(path));
         let Some(kind) = kind.filter(|_| !is_pending()) else { return Ok(false) };
@@ -233,7 +236,7 @@ impl Tree {
         })
     }
 
-    /// Tells the guest of a change to the table that it has not made itself, as of an edit of the host's.
+    /// Tells the guest of a change to the table that it has not made itself, in the same way as of a host's edit.
     fn announce(&mut self, share: usize, path: &Path) {
         let parent = path.parent().and_then(|parent| self.node_at(share, parent));
         let name = path.file_name().and_then(|name| CString::new(name.as_bytes()).ok());
@@ -243,6 +246,7 @@ impl Tree {
         }
     }
 
+    /// Whether the guest has yet to be told of a change to a table or to a package manager's store.
     pub fn has_announcements(&self) -> bool {
         !self.announced.is_empty() || self.sources.have_grown
     }

@@ -25,12 +25,14 @@ impl Tree {
         (!is_served).then_some((node.share, path, entry))
     }
 
-    /// The guest must not remember the attributes of such a directory, since asking for them is what mounts it.
+    /// Whether the node is a directory that PID 1 has to mount. The guest must not cache the attributes of such a
+    /// directory, since asking for them is what mounts it.
     pub(in crate::tree) fn is_mount_point(&self, id: NodeId) -> bool {
         self.to_mount(id).is_some()
     }
 
-    /// The kernel walks a path twice at most. It spends the first walk on finding that what it knew of an absorbed
+    /// Spares the thread a mount at its first lookup of a directory that a rename has moved into the table. The
+    /// guest's kernel walks a path twice at most. It spends the first walk on finding that what it knew of the
     /// directory is stale, so the second must not be spent on a mount.
     pub(in crate::tree) fn note_lookup(&mut self, id: NodeId, thread: i32) {
         let Some(share) = self.share_with_table(id) else { return };
@@ -46,7 +48,8 @@ impl Tree {
         Place { share: name.into(), path: path.as_os_str().as_bytes().to_vec().into() }
     }
 
-    /// Has PID 1 mount the directory for this thread, if it is one of those. Returns whether the request must wait for that.
+    /// Has PID 1 mount the directory for this thread, if it is a mount point. Returns whether the request must wait
+    /// for that.
     pub fn order_mount(&mut self, id: NodeId, thread: i32) -> Result<bool> {
         let Some((share, path, entry)) = self.to_mount(id) else { return Ok(false) };
         let entry = entry.clone();
@@ -88,8 +91,9 @@ impl Tree {
         Ok(true)
     }
 
-    /// Called when the guest has renamed a file to this name, as git does its index. What git now tracks is
-    /// no dependency directory, so it goes to the host before git goes on.
+    /// Has PID 1 move to the host each of the guest's dependency directories that git has begun to track, since
+    /// that makes it an ordinary directory. It is called after each rename, and acts only if the new name is
+    /// `index`, which is how git writes its index. The rename's reply waits for the move.
     pub(in crate::tree) fn export_tracked(
         &mut self,
         (parent, name): (NodeId, &CStr),
@@ -130,7 +134,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Returns whether an install has become the guest's own, and so needs its snapshot stored.
+    /// Acts on a report from PID 1. Returns whether the guest has changed an install, which then needs its snapshot
+    /// stored.
     pub fn take_report(&mut self, report: Report) -> io::Result<bool> {
         let name = match &report {
             Report::Done(ticket) => {

@@ -20,7 +20,7 @@ use crate::tree::{Creation, NameChange, Route, Tree};
 
 type Place<'a> = (NodeId, Name<'a>);
 
-/// A deeper directory cannot be moved entry by entry.
+/// The greatest depth at which a directory is still moved or copied entry by entry.
 const MAX_DEPTH: usize = 128;
 
 fn c_string(name: &OsStr) -> Result<CString> {
@@ -28,7 +28,7 @@ fn c_string(name: &OsStr) -> Result<CString> {
 }
 
 impl Tree {
-    /// Every rename of the guest's comes through here.
+    /// Carries out a rename, through the table if that is concerned. Every rename of the guest's comes through here.
     pub fn move_entry(
         &mut self,
         thread: i32,
@@ -50,7 +50,7 @@ impl Tree {
         self.change_names(thread, names, |tree, route| tree.rename(from, to, route, flags))
     }
 
-    /// Returns false for a rename that is made as any other.
+    /// Carries out a rename that concerns the table. Returns false, having moved nothing, for an ordinary rename.
     fn move_with_table(
         &mut self,
         thread: i32,
@@ -87,7 +87,7 @@ impl Tree {
             || is_entry && (enters_local || is_masked)
             || enters_local && replaced.is_some()
         {
-            // `mv` then copies it.
+            // On EXDEV, `mv` falls back to copying.
             return Err(Errno::XDEV);
         }
         self.check_entry_replaceable(share, &new, is_directory)?;
@@ -119,7 +119,7 @@ impl Tree {
     }
 
     /// Whether the rename of this directory would copy a dependency directory of the host's, or change which
-    /// directories are such. Only the host's kernel can move one as it is.
+    /// directories count as dependency directories. Only the host's kernel can move one without a copy.
     fn would_carry_hosts(
         &mut self,
         thread: i32,
@@ -261,7 +261,8 @@ impl Tree {
         })
     }
 
-    /// Makes what is at an ordinary place the guest's own at `to`. For the host and the history, it is deleted.
+    /// Moves what is at the ordinary place `from` into the table, as the guest's own at `to`. For the host and the
+    /// history, it is deleted.
     fn absorb(&mut self, thread: i32, from: Place<'_>, to: Place<'_>, kind: Kind) -> Result<()> {
         let share = self.nodes.get(from.0)?.share;
         let old = self.nodes.path(from.0, from.1.as_c_str())?;
@@ -322,7 +323,7 @@ impl Tree {
         Ok(!status.kind().is_dir())
     }
 
-    /// Has a node stand for what is at `place` now.
+    /// Points a node at what is at `place`, and renews its watch.
     fn retarget(&mut self, id: NodeId, place: Place<'_>) -> Result<()> {
         let status = self.status_at(place.0, place.1)?;
         self.nodes.retarget(id, place, &status)?;
@@ -330,6 +331,7 @@ impl Tree {
         self.keep_watch(id, &status)
     }
 
+    /// Renames the entry's directory on the guest's disk when the entry arrives at a `--guest-dir`, or leaves one.
     /// A `--guest-dir` has a fixed name on the disk, by which a sandbox finds what a set-up has put there.
     pub(super) fn fit_disk_name(
         &mut self,
@@ -351,7 +353,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Follows the rename of an ordinary directory.
+    /// Moves the table's entries below `from` to `to`, after the rename of an ordinary directory.
     pub(super) fn move_entries_below(
         &mut self,
         share: usize,

@@ -17,11 +17,13 @@ use crate::name::Name;
 use crate::nodes::NodeId;
 use crate::tree::{NameChange, Route, Tree};
 
-/// A marker makes a directory the guest's own only if the guest has made it, and all in it, among this many files.
+/// How many of the guest's newest files are remembered. A marker file, such as a venv's, makes a directory the
+/// guest's own only if the directory and all in it are among them.
 const MAX_MADE: usize = 4096;
 
 impl Tree {
-    /// Claims what the change names, and notes what it could make the rules forget.
+    /// Runs before a change of entries. It claims the dependency directories that the change names, and has the
+    /// classifier note the verdicts whose markers the change could remove.
     pub(in crate::tree) fn prepare_names(
         &mut self,
         thread: i32,
@@ -69,8 +71,8 @@ impl Tree {
         }
     }
 
-    /// Classifies the whole project before the first change of it, or of its repository, since that could be one to
-    /// git's index. Under review no change reaches the host.
+    /// Classifies the whole project before the first change to it or to its repository, since that change could be
+    /// to git's index. This is skipped under review, where no change reaches the host.
     fn walk_once(&mut self, changed: NodeId) -> Result<()> {
         let own = self.nodes.share_of(changed)?;
         let is_due = |share: &usize| {
@@ -137,7 +139,8 @@ impl Tree {
         }
     }
 
-    /// The route of a change that the table, or a directory of its own, takes.
+    /// Returns [`Route::Local`] if the change is one to the table or inside one of its directories, and otherwise
+    /// `None`.
     pub(in crate::tree) fn local_route(&self, names: NameChange<'_>) -> Result<Option<Route>> {
         let (parent, name) = *names.entries().last().ok_or(Errno::INVAL)?;
         let Some(share) = self.share_with_table(parent) else { return Ok(None) };
@@ -165,7 +168,9 @@ impl Tree {
         Ok(kind.map(Route::Local))
     }
 
-    /// For an ordinary directory that is to be removed or replaced: whether the host has dependency directories left in it.
+    /// Whether an ordinary directory that the guest removes or replaces must stay on the host, since the host has
+    /// dependency directories in it. Fails with `ENOTEMPTY` if it has entries of the table and is not empty for the
+    /// guest.
     pub(super) fn stays_on_host(&self, share: usize, path: &Path) -> Result<bool> {
         let own = &self.nodes.shares[share];
         if self.table(share).names_in(path).is_empty() {
@@ -176,7 +181,8 @@ impl Tree {
         Ok(!own.list_underlying(path)?.is_empty())
     }
 
-    /// Fails unless the file server itself keeps what the local directory holds.
+    /// Fails for a local directory whose content is on the guest's disk, or on its way there, and so is not the
+    /// file server's to change.
     pub(in crate::tree) fn check_served(&self, directory: NodeId) -> Result<()> {
         let Some(share) =
             self.share_with_table(directory).filter(|_| self.nodes.is_local(directory))
@@ -196,7 +202,8 @@ impl Tree {
         }
     }
 
-    /// As [`Tree::place`], for the route [`Route::Local`]. Nothing is made for a directory that the host still has.
+    /// As [`Tree::place`], for the route [`Route::Local`]. If the guest has removed a directory there that the host
+    /// still has, that one is shown again, nothing is made, and the result is `None`.
     pub(in crate::tree) fn place_locally<T>(
         &mut self,
         (parent, name): (NodeId, Name<'_>),
@@ -258,7 +265,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Takes the entry from `path`, and returns it. The host's, if it has one there, stays out of sight.
+    /// Takes the entry from `path`, and returns it. Whatever the host has there stays out of the guest's sight.
+    /// With `keeps_data` the entry's content is not deleted, so that it can be put elsewhere.
     pub(super) fn take_entry(
         &mut self,
         share: usize,

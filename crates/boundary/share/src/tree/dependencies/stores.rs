@@ -15,7 +15,8 @@ use crate::spec::Selection;
 use crate::tree::Tree;
 
 impl Tree {
-    /// Call it before the guest learns what the directory holds.
+    /// Works out what the guest may see of the stores, when it first looks into one. It must be called before the
+    /// guest learns what `directory` holds.
     pub(in crate::tree) fn prepare_stores(&mut self, directory: NodeId) {
         let is_in_store = || {
             let share = self
@@ -38,7 +39,8 @@ impl Tree {
         }
     }
 
-    /// Does nothing until a store has been used.
+    /// Adds to each store's view what the host's installs refer to, if they or the store have changed. It does
+    /// nothing until the guest has looked into a store.
     pub(super) fn follow_stores(&mut self) -> Result<()> {
         let Some((share, mut paths)) = self.project_share().zip(self.sources.paths.take()) else {
             return Ok(());
@@ -87,7 +89,8 @@ impl Tree {
         Ok(())
     }
 
-    /// A guest could name any package in a file that it has written.
+    /// Picks the installs that are the user's own, and not hidden. Only those may decide what a store shows, since
+    /// a guest could name any package in a file that it has written.
     fn trusted<'a>(
         &self,
         share: usize,
