@@ -1,4 +1,4 @@
-//! KVM where it works, else emulation.
+//! Chooses how QEMU runs the guest: with KVM where that works, and under emulation otherwise.
 
 use std::fmt;
 use std::fs::File;
@@ -21,6 +21,7 @@ impl fmt::Display for Accelerator {
 }
 
 impl Accelerator {
+    /// Returns the accelerator that `BRIG_ACCEL` names or, if it is unset, the fastest one that works.
     pub fn choose(context: &Context) -> Result<Accelerator> {
         match context.var("BRIG_ACCEL").map(|value| value.trim().to_ascii_lowercase()).as_deref() {
             None => Ok(check_kvm().map_or(Accelerator::Emulation, |()| Accelerator::Kvm)),

@@ -1,4 +1,4 @@
-//! From a plan to a guest that takes commands.
+//! Boots a sandbox: turns a plan into a running guest that takes commands.
 
 use brig_base::progress::Progress;
 use brig_base::sync::locked;
@@ -13,6 +13,8 @@ use crate::template::Template;
 use crate::{disk, host_image, kernel, pin};
 
 impl Builtin {
+    /// Boots the plan's sandbox, and returns when the guest is ready. It is restored from a template where
+    /// possible, and booted cold otherwise.
     pub(crate) fn start(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
         let qemu = self.qemu.clone()?;
         let directory = self.directory(&plan.sandbox);
@@ -33,9 +35,9 @@ impl Builtin {
             .iter()
             .try_for_each(|image| pin::save(&directory, &plan.image.source, image.pin()))?;
         disk::create_if_absent(&self.context, &directory)?;
-        // From here the pin keeps the image from being removed.
+        // The saved pin keeps the image from being removed, so the image need not be held any longer.
         let image = image.map(|image| image.stored.clone());
-        // The first time, this copies from /etc and unpacks the kernel's modules.
+        // Preparing is slow the first time: it copies from `/etc` and unpacks the kernel's modules.
         progress.stage(&format!("preparing {}", plan.sandbox));
         let mut booted = Booted::of(plan, accelerator, &kernel, image.as_ref());
         let mut machine = Machine::describe(
@@ -57,7 +59,7 @@ impl Builtin {
             if is_cold { Ok(None) } else { Template::obtain(&self.context, &machine, progress) };
         progress.stage(&format!("starting {} with {accelerator}", plan.sandbox));
         let client = self.client(&plan.sandbox);
-        // Only a cold boot that works shows that the fault was the template's.
+        // A template is blamed for a failure only after a cold boot has worked, since the fault may lie elsewhere.
         let template = match template {
             Ok(None) => return client.launch(&machine, progress),
             Ok(Some(template)) => template,

@@ -21,16 +21,21 @@ pub const FILE: &str = "booted.json";
 /// The file's version is the protocol's, so that a command knows whether it can talk to the sandbox.
 const FORMAT: Format = Format { version: brig_protocol::VERSION, advice: "stop that sandbox" };
 
+/// What a sandbox was last booted with. It is stored in [`FILE`], in the runtime's directory for that sandbox.
 #[derive(Serialize, Deserialize)]
 pub struct Booted {
     pub accelerator: Accelerator,
+    /// The version of the guest's kernel.
     pub kernel: String,
     #[serde(flatten)]
     pub settings: BootSettings,
+    /// Whether the guest was given CAs beyond its image's: the host's extra ones, or the secret proxy's.
     pub has_host_cas: bool,
     /// The image's variables, as `NAME=value`.
     pub environment: Vec<String>,
+    /// Whether the root lies over the host's `/usr`, as it does for the `host` image and those saved from it.
     pub over_host: bool,
+    /// The names of the host's agent programs that the guest was given.
     programs: Vec<String>,
     /// The fingerprint of the host's packages, for a guest that has them.
     pub packages: Option<Digest>,
@@ -39,7 +44,7 @@ pub struct Booted {
     pub terminal: Option<String>,
     /// The paths that `--host-tools` shared.
     pub tools: Vec<PathBuf>,
-    /// It has a secret proxy, which a login needs.
+    /// Whether the sandbox has a secret proxy, which a login needs.
     pub takes_logins: bool,
 }
 
@@ -51,7 +56,8 @@ pub fn tools_of(plan: &Plan) -> impl Iterator<Item = PathBuf> {
 }
 
 impl Booted {
-    /// What depends on the plan and the image. [`Machine::describe`](crate::machine::Machine::describe) adds the rest.
+    /// Fills in the fields that depend on the plan and the image.
+    /// [`Machine::describe`](crate::machine::Machine::describe) adds the rest.
     pub fn of(
         plan: &Plan,
         accelerator: Accelerator,
@@ -63,7 +69,7 @@ impl Booted {
             None => (vec![format!("PATH={}", host_image::path_variable())], true),
         };
         if plan.has_host_agent && !over_host {
-            // Last, so that the image's own programs come first.
+            // The host's programs go last on `PATH`, so that the image's own come first.
             let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="));
             environment.push(format!("PATH={}:{}", path.unwrap_or(DEFAULT_PATH), HOST_PROGRAMS));
         }
@@ -83,6 +89,7 @@ impl Booted {
         }
     }
 
+    /// Reads the file in `directory`. Returns `None` if it is missing, unreadable or of another protocol version.
     pub fn load(directory: &Path) -> Option<Booted> {
         FORMAT.read(&directory.join(FILE)).ok()?
     }
@@ -103,6 +110,7 @@ impl Booted {
         FORMAT.read::<IgnoredAny>(&directory.join(FILE)).is_err()
     }
 
+    /// Says why the running sandbox cannot serve `plan` without a restart. Returns `None` if it can.
     pub fn drift(&self, plan: &Plan) -> Option<String> {
         // An agent that was upgraded on the host waits for the next boot, as an image does.
         let missing = plan.agent_mounts.programs.keys().find(|name| !self.programs.contains(name));

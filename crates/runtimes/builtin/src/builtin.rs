@@ -14,13 +14,16 @@ use crate::client::{self, Client};
 use crate::kernel::prefetch;
 use crate::qemu;
 
+/// This runtime's name, as `BRIG_RUNTIME` and a sandbox's record spell it.
 pub const KIND: &str = "builtin";
 
-/// What this runtime keeps, in a sandbox's directory.
+/// The subdirectory of a sandbox's directory that holds this runtime's files.
 pub const DIRECTORY: &str = "vm";
 
+/// The `builtin` runtime, which boots each sandbox in QEMU under a supervisor.
 pub struct Builtin {
     pub(crate) context: Context,
+    /// The path of QEMU, or the failure to report when something needs it.
     pub(crate) qemu: Result<PathBuf>,
     pub(crate) library: Library,
     /// The image that was resolved and verified, cached for the boot.
@@ -28,7 +31,7 @@ pub struct Builtin {
 }
 
 impl Builtin {
-    /// `named` is a QEMU that the user chose, in place of the one on PATH.
+    /// Creates the runtime. `named` is a QEMU that the user chose, in place of the one on `PATH`.
     pub fn new(context: &Context, named: Option<PathBuf>) -> Builtin {
         let qemu = named.map_or_else(|| qemu::find(context), Ok);
         Builtin {
@@ -39,6 +42,7 @@ impl Builtin {
         }
     }
 
+    /// Obtains the plan's image, pulling it if need be. Returns `None` for the `host` image, which has no file.
     #[tracing::instrument(level = "debug", skip_all)]
     pub(crate) fn image(
         &self,
@@ -57,6 +61,7 @@ impl Builtin {
         })
     }
 
+    /// Reads what the sandbox was booted with. Fails if that is not stored, or if another version of brig booted it.
     pub(crate) fn booted(&self, sandbox: &str) -> Result<Booted> {
         let directory = self.directory(sandbox);
         Booted::load(&directory).ok_or_else(if Booted::is_foreign(&directory) {
@@ -66,6 +71,7 @@ impl Builtin {
         })
     }
 
+    /// The directory that holds this runtime's files for the sandbox.
     pub(crate) fn directory(&self, sandbox: &str) -> PathBuf {
         record::directory(&self.context, sandbox).join(DIRECTORY)
     }

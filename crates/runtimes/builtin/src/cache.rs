@@ -1,4 +1,4 @@
-//! Files that are made once for each build of brig, and so must not pile up.
+//! Limits the cached files that are made anew for each build of brig, which would otherwise pile up.
 
 use brig_base::ResultExt;
 use std::collections::HashMap;
@@ -11,8 +11,9 @@ pub fn use_again(path: &Path) -> bool {
     File::open(path).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
 }
 
-/// Deletes the least recently used beside `new`, so that it makes `kept`. Files of one stem go
-/// together: a template, its lock, and the draft of a maker that was killed.
+/// Deletes the least recently used files in the directory of `new`, so that `kept` entries remain, `new`
+/// included. Files with the same stem are one entry: a template, its lock, and a draft that a killed process
+/// left.
 pub fn make_room(new: &Path, kept: usize) {
     let entries = new.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
     let mut by_stem = HashMap::<_, Vec<_>>::new();

@@ -21,7 +21,7 @@ const MAX_OVERDUE: Duration = Duration::from_secs(30);
 
 struct Sender {
     stream: Mutex<UnixStream>,
-    /// One for each chunk of stdin that the guest has room for.
+    /// Holds one credit for each chunk of stdin that the guest has room for. A write waits for one.
     credits: Mutex<Receiver<()>>,
 }
 
@@ -30,7 +30,7 @@ struct Events {
     outputs: BufReader<UnixStream>,
     sender: Arc<Sender>,
     credits: SyncSender<()>,
-    /// The caller has had a chunk of output that the guest has not been told is taken.
+    /// Whether the caller has taken a chunk of output that has not yet been acknowledged to the guest.
     owes_credit: bool,
     deadline: Option<Deadline>,
 }
@@ -38,12 +38,12 @@ struct Events {
 /// When the guest should end a command that has a time limit.
 struct Deadline {
     at: Instant,
-    /// How long the guest has been waited for since then.
+    /// How long the caller has waited for the guest since `at`.
     overdue: Duration,
     has_warned: bool,
 }
 
-/// Begins a channel with the message `first`.
+/// Opens a channel to the guest, and sends `first` as its first message.
 pub fn open(client: Client, first: &Input) -> Result<Process> {
     let stream = client.open(&Request::Channel)?;
     let outputs = BufReader::new(stream.try_clone().or_cannot("reach the sandbox")?);
@@ -70,7 +70,7 @@ pub fn open(client: Client, first: &Input) -> Result<Process> {
     Ok(Process { input: sender, events: Box::new(events) })
 }
 
-/// `command` as the guest takes it, with its own variables after `defaults`.
+/// Converts `command` to the protocol's form. Its own variables come after `defaults`, and so override them.
 pub fn message(
     directory: &str,
     defaults: Vec<(String, String)>,
@@ -96,7 +96,7 @@ impl Sender {
     }
 
     fn post(&self, input: &Input) {
-        // A connection that has failed ends the events too, which report it.
+        // The error can be ignored: a failed connection also ends the stream of events, which reports it.
         let _ = self.send(input);
     }
 }
@@ -132,7 +132,7 @@ impl ProcessEvents for Events {
         }
         let began = Instant::now();
         let event = self.receive(timeout);
-        // Only the wait counts, so that a slow reader of the last output does not lose it.
+        // Only the time spent waiting here counts as overdue, so that a slow reader does not lose the last output.
         if let Some(deadline) = &mut self.deadline {
             deadline.overdue += began.max(deadline.at).elapsed();
         }
@@ -152,7 +152,7 @@ impl Events {
             }
             return Some(match read_frame(&mut self.outputs, MAX_GUEST_FRAME) {
                 Ok(Output::InputTaken) => {
-                    // A guest that acknowledges more than it was sent gains nothing.
+                    // The queue of credits is bounded, so a guest gains nothing by acknowledging more than it was sent.
                     let _ = self.credits.try_send(());
                     if began.elapsed() > timeout && self.deadline.is_some() {
                         return None;
@@ -180,7 +180,7 @@ impl Events {
 
 impl Drop for Events {
     fn drop(&mut self) {
-        // It fails only if the supervisor has closed the connection already.
+        // The shutdown fails only if the supervisor has closed the connection already.
         let _ = self.outputs.get_ref().shutdown(Shutdown::Both);
     }
 }

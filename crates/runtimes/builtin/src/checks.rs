@@ -12,6 +12,7 @@ use crate::{disk, kernel, qemu};
 
 const SECONDS_A_DAY: u64 = 24 * 60 * 60;
 
+/// Checks the accelerator, QEMU, the guest's kernel and confinement, in that order.
 pub fn all(context: &Context, qemu: &Result<PathBuf>) -> Vec<Check> {
     let version = qemu.clone().and_then(|bin| Ok((qemu::version(&bin)?, bin)));
     let runtime = match version.and_then(|found| disk::formatter(context).map(|_| found)) {
@@ -80,7 +81,7 @@ fn confinement(context: &Context) -> Check {
         );
     }
     match mechanisms {
-        // Every sandbox shares a guest home.
+        // The directory of guest homes stands in for a sandbox's shares here, since every sandbox shares a home.
         mechanisms if mechanisms.skips_new_root(&[&context.dirs.homes()]) => Check::ok(
             "confine",
             holding("seccomp, Landlock and namespaces")

@@ -27,6 +27,7 @@ use crate::{network, process, qemu};
 const CONSOLE_LINES: usize = 15;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The failure of any request to a sandbox that is not running.
 pub fn has_stopped() -> Failure {
     Failure::general("the sandbox has stopped")
         .action("run the command again")
@@ -40,6 +41,7 @@ pub fn is_foreign() -> Failure {
         .because(Reason::OtherProtocol)
 }
 
+/// Talks to one sandbox's supervisor, through the socket in `directory`. Each request has its own connection.
 pub struct Client {
     directory: PathBuf,
 }
@@ -70,6 +72,7 @@ impl Client {
         }
     }
 
+    /// Connects to the supervisor and sends `request`. Returns the connection, on which any answer arrives.
     pub fn open(&self, request: &Request) -> Result<UnixStream> {
         let stream = self.connect()?.ok_or_else(has_stopped)?;
         if Booted::is_foreign(&self.directory) {
@@ -79,6 +82,7 @@ impl Client {
         Ok(stream)
     }
 
+    /// Sends `request`, and waits for its one answer.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         self.ask_within(request, REPLY_TIMEOUT)
     }
@@ -91,10 +95,10 @@ impl Client {
         reply.or_cannot("get an answer from the sandbox")
     }
 
-    /// A notice if the guest is paused on a full disk, as it is from its first write that does not
-    /// fit until there is room.
+    /// Returns a notice if the guest is paused because the host's disk is full. It is paused from the first
+    /// write that does not fit until there is room.
     pub fn full_disk_notice(&self) -> Option<Notice> {
-        // Briefly, since `stop` asks too, and the supervisor may have hung.
+        // The timeout is short, since `stop` asks this too, and the supervisor may have hung.
         self.ask_within::<bool>(&Request::IsPaused, Duration::from_secs(1))
             .ok()
             .filter(|is_paused| *is_paused)?;
@@ -105,6 +109,7 @@ impl Client {
         Some(Notice::new(text).action("free some space there; it then goes on by itself"))
     }
 
+    /// Returns the supervisor's protocol version, or `None` if it does not answer or the guest is halting.
     pub fn ping(&self) -> Option<u32> {
         self.ask(&Request::Ping).ok()
     }
@@ -129,7 +134,7 @@ impl Client {
         self.ask::<Result<T, String>>(request)?.or_cannot(what)
     }
 
-    /// The guest stands still until the result is closed.
+    /// Has the guest sync its files, and pauses it. It stays paused until the returned connection is closed.
     pub fn freeze(&self) -> Result<UnixStream> {
         self.full_disk_notice().map_or(Ok(()), |notice| Err(Failure::from(notice)))?;
         let stream = self.open(&Request::Freeze)?;
@@ -148,10 +153,12 @@ impl Client {
         self.open(&Request::Network(vec![change])).map(drop)
     }
 
+    /// Halts the sandbox if it runs, and waits for the supervisor to end. A supervisor that takes too long is killed.
     pub fn stop(&self) -> Result<()> {
         let Some(mut stream) = self.connect()? else { return Ok(()) };
         let mut stop = || -> io::Result<()> {
-            // Taken first: if the connection is still open later, this is still that process.
+            // The pidfd is opened first. If the connection is still open later, the pidfd is known to refer to
+            // the supervisor, and not to a process that reused its pid.
             let supervisor = rustix::net::sockopt::socket_peercred(&stream)?.pid;
             let supervisor = rustix::process::pidfd_open(supervisor, PidfdFlags::empty());
             stream.set_read_timeout(Some(HALT_TIMEOUT * 2))?;
@@ -163,7 +170,7 @@ impl Client {
                     Signal::KILL,
                 )?;
             }
-            // Its socket may still accept for a moment after this connection has closed.
+            // Wait for the process to end, since its socket may still accept for a moment after this connection closes.
             if let Ok(supervisor) = &supervisor {
                 let mut ended = [PollFd::new(supervisor, PollFlags::IN)];
                 let timeout = HALT_TIMEOUT.try_into().ok();
@@ -204,7 +211,7 @@ impl Client {
             if outcome.is_err() {
                 supervisor.wait()?;
             } else {
-                // brigd outlives it, and would gather zombies.
+                // The supervisor must be reaped, or a long-lived caller such as brigd would gather zombies.
                 std::thread::spawn(move || supervisor.wait());
             }
             Ok(outcome)
@@ -213,7 +220,7 @@ impl Client {
             return Ok(());
         };
         progress.check_cancelled()?;
-        // Asked only now, as it costs a process.
+        // QEMU's version is checked only after a failed boot, since the check costs a process.
         qemu::version(&machine.qemu)?;
         Err(self.with_console(Failure::general(format!(
             "the sandbox did not boot: {}",
@@ -221,6 +228,7 @@ impl Client {
         ))))
     }
 
+    /// Adds to `failure` the errors that the last boot logged, and the end of the guest's console.
     pub fn with_console(&self, failure: Failure) -> Failure {
         let log = std::fs::read(self.directory.join(CONSOLE_LOG)).unwrap_or_default();
         let log = text::printable(&String::from_utf8_lossy(&log));

@@ -17,18 +17,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal;
 
+/// The journal of the requests that carried a placeholder.
 pub const REQUESTS: &str = "proxied-requests.jsonl";
-/// The hosts are kept apart from the requests, a flood of which would push them out.
+/// The file of the hosts for which each credential was used. It is separate from [`REQUESTS`], where a flood of
+/// requests would push the hosts out.
 pub const HOSTS: &str = "credential-use.json";
 const BRANCHES: &str = "branches.json";
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const MAX_USES: usize = 1000;
-/// The file of hosts is written whole, so not for each request.
+/// The least time between two writes of [`HOSTS`] for one credential and host. The file is written whole, which
+/// is too costly to do for each request.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Hosts {
-    /// The latest last.
+    /// The uses, with the most recent last.
     uses: Vec<CredentialUse>,
 }
 
@@ -41,11 +44,12 @@ fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
     Ok(FORMAT.read(path).or_cannot(format_args!("read {}", path.display()))?.unwrap_or_default())
 }
 
+/// Reads when each credential was last used for each host.
 pub fn hosts(directory: &Path) -> Result<Vec<CredentialUse>> {
     read(&directory.join(HOSTS)).map(|Hosts { uses, .. }| uses)
 }
 
-/// Those that the sandbox has created under `--git-scope`.
+/// Reads the git branches that the sandbox has created under `--git-scope`.
 pub fn branches(directory: &Path) -> Result<BTreeSet<Branch>> {
     read(&directory.join(BRANCHES)).map(|Branches { branches, .. }| branches)
 }

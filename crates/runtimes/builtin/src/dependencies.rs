@@ -23,6 +23,8 @@ fn made(path: PathBuf) -> Result<PathBuf> {
     files::make_private_directory(&path).map(|()| real_prefix(&path))
 }
 
+/// Describes the project's dependency directories and `--guest-dir` paths for the file server. Returns `None`
+/// if there is no project, or if the plan uses neither.
 pub fn of_project(context: &Context, plan: &Plan) -> Result<Option<DependencySpec>> {
     let settings = plan.dependencies.settings.clone().map(|[project, _]| project);
     let Some(project) = plan
@@ -33,7 +35,7 @@ pub fn of_project(context: &Context, plan: &Plan) -> Result<Option<DependencySpe
         return Ok(None);
     };
     let disk_name = |path: &String| {
-        // A target's disk may come from the set-up of another checkout.
+        // A target's disk may come from the set-up of another checkout, so its names omit the project's path.
         let first_project = plan.record.moved_from.as_ref().unwrap_or(&project.host);
         let place = if plan.target.is_some() { path.into() } else { first_project.join(path) };
         (path.into(), Digest::of(place.as_os_str().as_encoded_bytes()).hex()[..24].to_owned())
@@ -52,7 +54,8 @@ pub fn of_project(context: &Context, plan: &Plan) -> Result<Option<DependencySpe
     }))
 }
 
-/// The package managers' caches in the guest home, but for one that has another of the `mounts` in or around it.
+/// Describes the package managers' caches in the guest home for the file server. A cache is left out if another
+/// of the `mounts` lies inside it or contains it.
 pub fn of_home(context: &Context, plan: &Plan, mounts: &[Mount]) -> Result<Option<DependencySpec>> {
     let Some([_, mut settings]) = plan.dependencies.settings.clone() else { return Ok(None) };
     let inner = mounts
@@ -75,6 +78,7 @@ pub fn of_home(context: &Context, plan: &Plan, mounts: &[Mount]) -> Result<Optio
     }))
 }
 
+/// Collects what PID 1 must know about the shares' dependency directories. Returns `None` if no share has any.
 pub fn for_guest(shares: &[ShareSpec], mounts: &[Mount]) -> Option<Dependencies> {
     let mut names = BTreeSet::new();
     let mut all = None::<Dependencies>;
@@ -95,14 +99,16 @@ pub fn for_guest(shares: &[ShareSpec], mounts: &[Mount]) -> Option<Dependencies>
     all.map(|all| Dependencies { names: names.into_iter().collect(), ..all })
 }
 
-/// pnpm would choose a store from which it can make hard links to the project, and refuses an install that was made
-/// with another. A variable for this would have npm warn of it at each command.
+/// Writes settings to the guest home that keep pnpm's store at the host's path. Left alone, pnpm chooses a
+/// store from which it can make hard links to the project, and refuses an install that was made with another
+/// store. An environment variable would work too, but npm would warn about it at each command.
 pub fn configure_pnpm(plan: &Plan) -> Result<()> {
     let Some(store) = plan.dependencies.stores.iter().find(|store| store.manager == Manager::Pnpm)
     else {
         return Ok(());
     };
-    // A session can come to use pnpm at any time. A set-up step has as little as it needs.
+    // A session may start to use pnpm at any time, so it always gets the settings. The sandbox of a set-up step
+    // gets them only if a step or the project uses pnpm.
     let has_lock_file = || {
         plan.record.project.as_ref().is_some_and(|project| project.join("pnpm-lock.yaml").exists())
     };
@@ -114,7 +120,7 @@ pub fn configure_pnpm(plan: &Plan) -> Result<()> {
     }
     let home = brig_home::GuestHome::open(&plan.home.host)?;
     let path = json::compact(&store.path);
-    // Up to pnpm 10 it reads the first, and from 11 on the second.
+    // pnpm reads `rc` up to version 10, and `config.yaml` from version 11 on.
     for (name, line) in
         [("rc", format!("store-dir={path}\n")), ("config.yaml", format!("storeDir: {path}\n"))]
     {

@@ -1,6 +1,6 @@
 //! The sandbox's own disk: the upper layer of its root. The host formats it once and never reads it.
 //!
-//! One that starts from a cached set-up is a qcow2 image over hard links to that set-up's disks.
+//! A disk that starts from a cached set-up is a qcow2 image over hard links to that set-up's disks.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,9 +11,12 @@ use brig_base::{Context, Failure, Result, ResultExt, files};
 
 use crate::process::output_of;
 
+/// The raw ext4 disk of a sandbox that did not start from a set-up.
 pub const FILE: &str = "root.ext4";
-/// In place of [`FILE`], over the disks `0`, `1` and so on in [`LOWER`]. The first of those is raw.
+/// The qcow2 image that a sandbox has in place of [`FILE`] if it started from a set-up. It lies over the disks
+/// in [`LOWER`].
 pub const OVERLAY: &str = "root.qcow2";
+/// The directory of the read-only disks below [`OVERLAY`], named `0`, `1` and so on. Only the first is raw.
 pub const LOWER: &str = "lower";
 /// The disk's size. It is sparse, so this is only the most that a guest can take of the host's
 /// disk.
@@ -31,6 +34,7 @@ pub fn open_lower(directory: &Path) -> io::Result<Vec<File>> {
     (0..count).map(|index| File::open(lower.join(index.to_string()))).collect()
 }
 
+/// Creates an empty disk in `directory` that lies over `layers`, which are given lowest first.
 pub fn create_over(directory: &Path, layers: &[PathBuf]) -> io::Result<()> {
     let lower = directory.join(LOWER);
     let overlay = File::create(directory.join(OVERLAY))?;
@@ -41,6 +45,7 @@ pub fn create_over(directory: &Path, layers: &[PathBuf]) -> io::Result<()> {
     crate::qcow2::write_empty(&overlay, SIZE).and_then(|()| overlay.sync_all())
 }
 
+/// Finds `mke2fs`, which formats a new disk.
 pub fn formatter(context: &Context) -> Result<PathBuf> {
     context.system_tool("mke2fs").ok_or_else(|| {
         Failure::runtime("mke2fs is not installed").action("run `sudo apt-get install e2fsprogs`")

@@ -1,4 +1,4 @@
-//! The variables that a command gets before the profile's. Of two with one name, the later counts.
+//! The environment variables that a command gets before the profile's. If a name repeats, the later value wins.
 
 use brig_base::Context;
 use brig_plan::Plan;
@@ -9,7 +9,8 @@ use crate::skeleton::{DEFAULT_PATH, TOOLS_PATH};
 use crate::time_zone::TimeZone;
 use crate::{terminal, trust};
 
-/// Puts the user's own PATH first, in its order, and brig's links last.
+/// Adds the variables of `--host-tools`. `PATH` gets the user's own entries first, in their order, and the
+/// directory of brig's links last.
 fn with_tools(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(String, String)> {
     let Some(tools) = &plan.host_tools else { return variables };
     let of_image = path_in(&variables);
@@ -37,14 +38,14 @@ fn path_in(variables: &[(String, String)]) -> String {
         .unwrap_or_default()
 }
 
-/// Leads the guest's programs to the host's browser and key.
+/// Adds the variables that make the guest's programs ask the host to open links and to sign commits.
 fn with_requests(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(String, String)> {
     if plan.settings.browser {
         let path = format!("{REQUESTS_DIR}/{OPENER_BIN}:{}", path_in(&variables));
         variables.extend(["PATH", TOOLS_PATH].map(|name| (name.into(), path.clone())));
         variables.push(("BROWSER".into(), format!("{REQUESTS_DIR}/{OPENER}")));
     }
-    // These outrank the repository's own settings.
+    // Settings in `GIT_CONFIG_PARAMETERS` outrank the repository's own.
     let settings = match plan.sign.is_some() {
         true => format!("'gpg.format=openpgp' 'gpg.program={REQUESTS_DIR}/{SIGNER}'"),
         false if plan.unsigned.is_none() => return variables,
@@ -55,7 +56,7 @@ fn with_requests(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(Stri
     variables
 }
 
-/// Those of every process, `dockerd` among them.
+/// The variables that every command gets, and that `dockerd` gets too.
 pub fn of_machine(booted: &Booted) -> Vec<(String, String)> {
     let defaults = [("PATH", DEFAULT_PATH), ("LANG", "C.UTF-8"), ("USER", "root")];
     let trusted = if booted.has_host_cas { trust::variables() } else { Vec::new() };
@@ -63,6 +64,7 @@ pub fn of_machine(booted: &Booted) -> Vec<(String, String)> {
     defaults.into_iter().chain(given).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
+/// The variables of one command: those of [`of_machine`], then what the plan and the user's terminal and time zone add.
 pub fn of_command(
     context: &Context,
     plan: &Plan,

@@ -65,7 +65,7 @@ impl Gateway for Builtin {
     }
 
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
-        // This fails for a stopped sandbox, whose record is complete.
+        // The request fails for a stopped sandbox, whose traffic file is already complete.
         let _ = self.client(sandbox).change_network(vec![Change::SaveTraffic]);
         let directory = network::traffic_directory(&self.directory(sandbox));
         brig_gateway::read_traffic(&directory)
@@ -205,7 +205,8 @@ impl Reviews for Builtin {
     fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()> {
         let discards = review.discards(paths);
         match self.state(sandbox)? {
-            // Its file server knows which files are open, and tells the guest what has changed.
+            // A running sandbox's file server does the discarding, since it knows which files are open and can
+            // tell the guest what has changed.
             State::Running => self.client(sandbox).ask(&Request::Tidy(discards)),
             _ => review.tidy(&discards),
         }

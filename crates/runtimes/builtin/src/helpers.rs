@@ -35,7 +35,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
     })
 }
 
-/// Argument: the descriptor on which the supervisor answers questions.
+/// Runs the file server. Its argument is the descriptor on which the supervisor answers its questions.
 fn file_server() -> io::Result<()> {
     let supervisor =
         std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -45,7 +45,8 @@ fn file_server() -> io::Result<()> {
     brig_share::serve(&shares, history.as_ref(), listener, [supervisor, questions])
 }
 
-/// Arguments: the descriptor of the log of refusals, then that of the secret proxy if there is one.
+/// Runs the gateway. Its arguments are the descriptor of the log of refusals and, if there is a secret proxy,
+/// that of the socket to the proxy.
 fn gateway() -> io::Result<()> {
     let control = io::stdin().as_fd().try_clone_to_owned()?;
     let link = io::stdout().as_fd().try_clone_to_owned()?;
@@ -53,7 +54,8 @@ fn gateway() -> io::Result<()> {
     brig_gateway::serve(control.into(), link.into(), refusals.into(), inherited(3))
 }
 
-/// Arguments: the descriptors of the log of refusals, the record of credential use and the login's store.
+/// Runs the secret proxy. Its arguments are three descriptors: the log of refusals, the record of credential
+/// use, and the socket on which it asks for a login to be refreshed.
 fn proxy() -> io::Result<()> {
     let control = io::stdin().as_fd().try_clone_to_owned()?;
     let gateway = io::stdout().as_fd().try_clone_to_owned()?;
@@ -81,8 +83,8 @@ fn inherited(position: usize) -> Option<OwnedFd> {
     Some(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
-/// Becomes QEMU, confined. Arguments: the descriptors that it may only read, `--`, the
-/// program, and its own.
+/// Confines this process, and then executes QEMU in it. The arguments are the descriptors that QEMU may only
+/// read, `--`, QEMU's path, and QEMU's own arguments.
 #[allow(unsafe_code)]
 fn qemu() -> io::Result<()> {
     let mut words = std::env::args_os().skip(2);

@@ -26,12 +26,15 @@ const DIRECTORIES: [&str; 11] = [
     "/var/log",
     "/var/tmp",
 ];
+/// The directories that are links into `/usr` on a host with a merged `/usr`.
 const MERGED: [&str; 6] = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
+/// The value of `PATH` in the `host` image.
 pub fn path_variable() -> String {
     format!("{}:{DEFAULT_PATH}", HOST_PROGRAMS)
 }
 
+/// The image's two read-only shares: the host's `/usr`, and the copy of its `/etc` and `/var`.
 pub fn shares(context: &Context, plan: &Plan, snapshot: &Snapshot) -> [ShareSpec; 2] {
     let private = ["/usr/etc", "/usr/local/etc", "/usr/home"].map(Path::new);
     let hidden = private.into_iter().chain(context.dirs.own()).chain([context.dirs.home.as_path()]);
@@ -58,7 +61,8 @@ pub fn shares(context: &Context, plan: &Plan, snapshot: &Snapshot) -> [ShareSpec
     ]
 }
 
-/// `has_own_cas` says that the guest adds to the CA bundles, which it does in the skeleton.
+/// The directories, links and files that the `host` image adds to the skeleton. If `has_own_cas` is set, they
+/// include the CA bundles, since the skeleton is where the guest appends the extra CAs to them.
 pub fn skeleton(plan: &Plan, snapshot: &Snapshot, has_own_cas: bool) -> Result<Vec<Entry>> {
     if !Path::new("/lib").is_symlink() {
         return Err(Failure::general("the host image needs /bin and /lib to be links into /usr")
@@ -93,12 +97,14 @@ pub fn skeleton(plan: &Plan, snapshot: &Snapshot, has_own_cas: bool) -> Result<V
     Ok(entries)
 }
 
+/// The warning that the host's packages have changed under a running sandbox.
 pub fn changed_while_running(plan: &Plan) -> Notice {
     Notice::new(format!("this machine's packages have changed since {} started", plan.sandbox))
         .note("its programs may fail until it starts again")
         .action(format!("run `brig stop {}`", plan.record.reference()))
 }
 
+/// The warning that the host's packages have changed since the sandbox's last boot.
 pub fn changed_while_stopped(plan: &Plan) -> Notice {
     Notice::new(format!("this machine's packages have changed since {} last ran", plan.sandbox))
         .note("what was installed in the sandbox stays as it was, and may no longer fit them")

@@ -27,9 +27,10 @@ pub fn append(path: &Path, event: &impl Serialize) -> io::Result<()> {
     CappedLog::open(path, MAX_SIZE)?.append(line.as_bytes())
 }
 
-/// The events, the oldest first. A line that the cap or a crash has cut is left out.
+/// Reads the events from `since` on, oldest first. A line that the size cap or a crash has cut is left out.
 pub fn read<T: DeserializeOwned>(path: &Path, since: Timestamp) -> Result<Vec<(Timestamp, T)>> {
-    // Each command asks at its end, and most have added nothing. A file's time is coarse.
+    // Every command reads the journal when it ends, and most have added nothing, so an old file is skipped. The
+    // two seconds allow for coarse file timestamps.
     if path.metadata().is_ok_and(|file| file.mtime() + 2 < since.as_second()) {
         return Ok(Vec::new());
     }

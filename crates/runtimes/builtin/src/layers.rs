@@ -1,4 +1,4 @@
-//! Roots that start as the disks of other sandboxes.
+//! Turns a set-up step's disk into a layer, and creates new roots on top of such layers.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -27,7 +27,7 @@ impl Layers for Builtin {
     }
 
     fn create_root(&self, plan: &Plan, stack: &Stack) -> Result<()> {
-        // It is made aside, since a root with only its first layers would pass for a whole one.
+        // The root is made under another name first, since one with only some of its layers would look complete.
         let directory = self.directory(&plan.sandbox);
         let draft = directory.with_extension("draft");
         let creating = "create the sandbox's disk";
@@ -45,7 +45,7 @@ impl Layers for Builtin {
     }
 
     fn commit(&self, sandbox: &str, to: &Path) -> Result<()> {
-        // A stop says nothing of a guest that it had to kill, so the guest's word is had first.
+        // `stop` does not report a guest that it had to kill, so `freeze` first confirms that the guest has synced.
         drop(self.client(sandbox).freeze()?);
         self.stop(sandbox)?;
         let top = disk::top(&self.directory(sandbox));

@@ -1,4 +1,4 @@
-//! An attached command's connection for the guest's requests.
+//! The connection on which an attached command receives the guest's requests, such as to open a link.
 
 use std::io;
 use std::net::Shutdown;
@@ -16,6 +16,7 @@ use crate::client::Client;
 use crate::journal;
 use crate::request::{FromListener, Request, ToListener};
 
+/// The journal of the links and signatures that the guest asked for, and of the images pasted into it.
 pub const JOURNAL: &str = "guest-requests.jsonl";
 
 struct Connection {
@@ -48,7 +49,7 @@ impl Connection {
 impl Listener for Connection {
     fn serve(&self, handle: &dyn Fn(Prompt) -> Answer) {
         while let Ok(message) = read_frame(&self.stream, MAX_HOST_FRAME) {
-            // A connection that has failed ends the loop too.
+            // The error can be ignored: on a failed connection the next read ends the loop.
             let _ = self.send(&match message {
                 ToListener::Ready(number) => FromListener::Ready(number),
                 ToListener::Prompt(prompt) => FromListener::Answer(handle(prompt)),
@@ -57,7 +58,7 @@ impl Listener for Connection {
     }
 
     fn mark_active(&self) {
-        // It fails only for a sandbox that has stopped.
+        // Sending fails only if the sandbox has stopped.
         let _ = self.send(&FromListener::Active);
     }
 
@@ -74,7 +75,8 @@ impl Listener for Connection {
     }
 
     fn close(&self) {
-        // A request that is being carried out can still be answered. It fails if the sandbox has stopped.
+        // Only the reading side is shut down, so that a request in progress can still be answered. The shutdown
+        // fails if the sandbox has stopped.
         let _ = self.stream.shutdown(Shutdown::Read);
     }
 }

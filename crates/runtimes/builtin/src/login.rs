@@ -1,4 +1,4 @@
-//! The command line's side of the shared login.
+//! The command line's side of a login that sandboxes share: giving it to one, withdrawing it, and capturing a new one.
 
 use brig_base::secret::Secret;
 use brig_base::{Failure, Result};

@@ -1,5 +1,5 @@
-//! The helper that holds the store for one refresh of a login. It outlives a supervisor that is
-//! killed, so a reply that has reached it is stored.
+//! The helper process that locks a login in the secret store for one refresh. It outlives a supervisor that is
+//! killed, so that new tokens which have reached it are still stored.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -9,7 +9,8 @@ use brig_protocol::{MAX_HOST_FRAME, Sensitive, read_frame, write_frame};
 use brig_secrets::Vault;
 use brig_secrets::login::{self, Login, Refreshed};
 
-/// Arguments: the login's secret, and its agent. Its stdin is a socket to the supervisor.
+/// Runs the helper. Its arguments are the names of the login's secret and of its agent, and its stdin is a
+/// socket to the supervisor.
 pub fn main() -> io::Result<()> {
     brig_unix::process::forbid_core_dumps()?;
     let line = UnixStream::from(brig_unix::process::take_standard_streams()?.0);

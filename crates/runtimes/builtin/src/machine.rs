@@ -21,26 +21,32 @@ use crate::time_zone::TimeZone;
 use crate::{environment, host_image, skeleton, terminal, trust};
 
 const MAX_HOSTNAME: usize = 63;
-/// In MB. Less does not hold the kernel, and is most likely meant as GB.
+/// The least memory that a guest may have, in MB. Less does not hold the kernel, and was most likely meant as GB.
 const MIN_MEMORY: u32 = 64;
 
+/// Everything that a supervisor needs to boot a sandbox. It is the first frame that the supervisor reads.
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
+    /// The directory that holds this runtime's files for the sandbox.
     pub directory: PathBuf,
     pub qemu: PathBuf,
     pub accelerator: Accelerator,
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    /// The image's disk file. The `host` image has none.
     pub image: Option<PathBuf>,
-    /// Absent for a cold boot.
+    /// The template to restore the guest from, or `None` for a cold boot.
     pub template: Option<PathBuf>,
+    /// The guest's memory, in MB.
     pub mem: u32,
     pub cpus: u32,
     pub shares: Vec<ShareSpec>,
     pub history: Option<HistorySpec>,
+    /// The guest's network, or `None` for an offline sandbox.
     pub network: Option<Network>,
-    /// The directory of the host's files that the guest reads, which the supervisor holds.
+    /// The copy of the host's `/etc` and `/var` that the guest reads. The supervisor locks it against removal.
     pub host_files: Option<PathBuf>,
+    /// The message that tells PID 1 how to build the guest's root.
     pub boot: Boot,
     pub ready_timeout: Duration,
     pub idle: Idle,
@@ -50,15 +56,20 @@ pub struct Machine {
 /// When the sandbox stops by itself, and the files that tell whether it is in use.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Idle {
+    /// How long the sandbox may be idle before it stops. With `None` it never stops by itself.
     pub limit: Option<Duration>,
-    /// Absent for a sandbox that is of no use once its lock is free.
+    /// The path of the sandbox's record. It is `None` for a sandbox that has no record, such as a set-up
+    /// step's, which counts as idle and stops once `lock` is free.
     pub record: Option<PathBuf>,
+    /// The sandbox's lock file. The supervisor takes the lock before it stops an idle sandbox.
     pub lock: PathBuf,
+    /// The file on which each command in the sandbox holds a shared lock.
     pub attached: PathBuf,
 }
 
 impl Machine {
-    /// Notes in `booted` what the guest is given of the host.
+    /// Builds the machine for `plan`. It also records in `booted` what the guest gets from the host: the CAs,
+    /// the packages, the time zone and the terminal's description.
     #[tracing::instrument(name = "machine", level = "debug", skip_all)]
     pub fn describe(
         context: &Context,

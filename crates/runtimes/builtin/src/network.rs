@@ -17,15 +17,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{credential_use, trust};
 
+/// What the supervisor needs to start a sandbox's gateway and secret proxy.
 #[derive(Serialize, Deserialize)]
 pub struct Network {
     pub setup: Setup,
+    /// The changes that the gateway puts in force before the guest starts.
     pub changes: Vec<Change>,
     pub secret_proxy: Option<brig_proxy::Setup>,
 }
 
 impl Network {
-    /// Prepares the network. Nothing for an offline sandbox, which has no network device at all.
+    /// Prepares the network. Returns `None` for an offline sandbox, which has no network device at all.
     pub fn prepare(context: &Context, plan: &Plan, directory: &Path) -> Result<Option<Network>> {
         if plan.settings.network == Posture::Offline {
             return Ok(None);
@@ -38,10 +40,11 @@ impl Network {
         })?;
         let traffic = traffic_directory(directory);
         files::make_private_directory(&traffic)?;
-        // It joins even under a policy, which only cuts it off, so that `detach` needs no reboot.
+        // The sandbox joins the shared network even under a policy, which only cuts it off from that network,
+        // so that detaching the policy needs no reboot.
         let switch_port = (plan.record.settings.network == Some(Posture::Shared)).then(|| {
             files::make_private_directory(&context.dirs.switch)?;
-            // Its real path, since the gateway may not see where a link leads.
+            // The path is resolved here, since the confined gateway may not see where a symlink leads.
             SwitchPort::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
                 .or_cannot("join the shared network")
         });
@@ -55,6 +58,7 @@ impl Network {
         }))
     }
 
+    /// The addresses that the guest gives its network interface.
     pub fn interface(&self) -> Interface {
         let netmask = brig_gateway::NETMASK;
         let router = brig_gateway::ROUTER;
@@ -77,6 +81,7 @@ fn secret_proxy(plan: &Plan, directory: &Path) -> Result<brig_proxy::Setup> {
     })
 }
 
+/// Converts a credential's grant to the form that the secret proxy takes.
 pub fn grant(Grant { placeholder, value, proxy }: &Grant) -> brig_proxy::Grant {
     let rule = |rule: &Allow| Rule { methods: rule.methods(), path: rule.path.clone() };
     brig_proxy::Grant {
@@ -100,19 +105,23 @@ pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
         publish(&plan.settings.publish),
         Change::HostPorts(plan.settings.host_ports.clone()),
     ];
-    // A script with a bare environment must not cut a running agent off from its proxy.
+    // The HTTP proxies change only if this command's environment names some. Otherwise a script with a bare
+    // environment would cut a running agent off from its proxy.
     changes.extend(proxies.is_set().then_some(Change::Proxies(proxies)));
     Ok(changes)
 }
 
+/// The change that makes the gateway publish exactly `ports`.
 pub fn publish(ports: &[Port]) -> Change {
     Change::Publish(ports.iter().map(forward).collect())
 }
 
+/// Fails if one of the ports cannot be opened on the host.
 pub fn check_free(ports: &[Port]) -> Result<()> {
     ports.iter().try_for_each(|port| forward(port).check()).map_err(unpublishable)
 }
 
+/// The failure for a port that cannot be published.
 pub fn unpublishable(cause: String) -> Failure {
     Failure::general(cause).action("free it, or name another host port, as in 8081:80")
 }

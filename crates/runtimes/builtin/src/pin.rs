@@ -1,4 +1,4 @@
-//! The exact image under a sandbox's root. The root's upper layer fits no other.
+//! A sandbox's pin, which names the exact image under its root. The root's upper layer fits no other image.
 
 use std::path::Path;
 
@@ -18,8 +18,8 @@ struct Saved {
     pin: Pin,
 }
 
-/// Reads the pin. Nothing for a new sandbox, for the `host` image, or if it was made from another
-/// than `source`.
+/// Reads the pin. Returns `None` for a new sandbox, for the `host` image, or if `source` is given and the pin
+/// was saved for a different one.
 pub fn load(directory: &Path, source: Option<&Source>) -> Result<Option<Pin>> {
     let path = directory.join(FILE);
     let saved = FORMAT.read::<Saved>(&path)?;

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
+/// The first argument that makes brig run as a supervisor. The constants below do the same for the other helpers.
 pub const SUPERVISOR: &str = "__supervisor";
 pub const FILE_SERVER: &str = "__share";
 pub const PROXY: &str = "__proxy";
@@ -15,7 +16,7 @@ pub const PARSER: &str = "__parser";
 pub const LOGIN_STORE: &str = "__login";
 pub const QEMU: &str = "__qemu";
 
-/// The child gets `descriptors`, and is killed when the thread that starts it ends.
+/// Makes the child inherit `descriptors`, and has it killed when the thread that starts it ends.
 #[allow(unsafe_code)]
 pub fn bind_to_parent(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Command {
     let parent = rustix::process::getpid();
@@ -34,7 +35,7 @@ pub fn bind_to_parent(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Co
     }
 }
 
-/// The stdout of a tool that succeeds. One that fails gives its stderr as the error.
+/// Runs a program, and returns its stdout. If it fails, the error holds its stderr.
 pub fn output_of(command: &mut Command) -> io::Result<String> {
     let name = command.get_program().display().to_string();
     let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output();

@@ -7,11 +7,12 @@ use std::os::unix::fs::FileExt;
 
 const CLUSTER_BITS: u32 = 16;
 const CLUSTER: u64 = 1 << CLUSTER_BITS;
-/// The header, the table of reference counts, their one block, and the L1 table.
+/// The clusters of an empty image: the header, the table of reference counts, their one block, and the L1 table.
 const CLUSTERS: u64 = 4;
 const HEADER_LENGTH: u32 = 104;
 
-/// It names no backing file: QEMU is handed that as a descriptor.
+/// Writes an empty image for a disk of `size` bytes. The image names no backing file, since QEMU is handed that
+/// as a descriptor.
 pub fn write_empty(file: &File, size: u64) -> io::Result<()> {
     let l1_entries = size.div_ceil(CLUSTER * CLUSTER / 8) as u32;
     let put = |offset: u64, bytes: &[u8]| file.write_all_at(bytes, offset);
@@ -22,7 +23,7 @@ pub fn write_empty(file: &File, size: u64) -> io::Result<()> {
     put(36, &l1_entries.to_be_bytes())?;
     put(40, &(3 * CLUSTER).to_be_bytes())?;
     put(48, &CLUSTER.to_be_bytes())?;
-    // One cluster for the table, and counts of 2^4 bits.
+    // The table of reference counts takes one cluster, and each count has 2^4 bits.
     put(56, &1u32.to_be_bytes())?;
     put(96, &4u32.to_be_bytes())?;
     put(100, &HEADER_LENGTH.to_be_bytes())?;

@@ -34,9 +34,9 @@ const PLATFORM: Platform = Platform {
     // Five-level paging is slow to emulate, and breaks KVM inside the guest.
     // With `erms` and `fsrm`, memory is copied by an instruction that QEMU runs a byte at a time.
     emulated_cpu: "max,la57=off,erms=off,fsrm=off",
-    // PID 1 finds the device that is plugged in, much sooner than ACPI's handler would.
+    // ACPI's hot-plug event is masked, since PID 1 finds the plugged device much sooner than ACPI's handler would.
     kernel_options: "console=ttyS0 no_timer_check i8042.nokbd i8042.noaux pci=lastbus=0 acpi_mask_gpe=0x01",
-    // With two processors the kernel would distrust the TSC, and read the time from an emulated device.
+    // Without this, a kernel with two processors would distrust the TSC, and read the time from an emulated device.
     emulated_options: " tsc=reliable",
 };
 
@@ -50,7 +50,8 @@ const PLATFORM: Platform = Platform {
     emulated_options: "",
 };
 
-/// Raised with any change to the machine that this file describes, which outdates the templates.
+/// The version of the machine that this file describes. Raise it with any change to that machine: it is part of
+/// each template's key, so the old templates are no longer used.
 pub const SHAPE: u32 = 4;
 const OLDEST_VERSION: [u32; 2] = [7, 2];
 const KERNEL_OPTIONS: &str = "loglevel=4 panic=-1 cryptomgr.notests noresume audit=0";
@@ -60,6 +61,7 @@ fn install_hint() -> String {
     format!("run `sudo apt-get install {}`, or your distribution's equivalent", PLATFORM.package)
 }
 
+/// Finds the QEMU for this architecture on `PATH`.
 pub fn find(context: &Context) -> Result<PathBuf> {
     context.which(PLATFORM.program).ok_or_else(|| {
         Failure::runtime(format!("QEMU is not installed: {} is not on PATH", PLATFORM.program))
@@ -89,26 +91,31 @@ pub struct Devices {
     pub lower: Vec<File>,
     pub image: Option<File>,
     pub console: UnixStream,
+    /// The control port, on which PID 1 talks to the supervisor.
     pub control: UnixStream,
     pub monitor: UnixStream,
+    /// The socket to the file server. A guest that is booted to become a template has none.
     pub shares: Option<UnixStream>,
+    /// The socket to the gateway. An offline sandbox has none.
     pub network: Option<UnixStream>,
-    /// Absent for a cold boot.
+    /// The files for saving or restoring a template, or `None` for an ordinary cold boot.
     pub managed: Option<Managed>,
 }
 
-/// For a guest that is to be saved or restored, whose memory we fill or read.
+/// The files of a guest that is saved as a template or restored from one. brig reads or fills its memory itself.
 pub struct Managed {
     pub memory: File,
-    /// For one that is restored. QEMU needs a kernel to make the same machine, and keeps in its own
-    /// memory all that it is given, so it gets only this.
+    /// The start of the kernel's image, for a guest that is restored. QEMU needs a kernel to make the same
+    /// machine, but keeps all of it in its own memory, so it gets only this much.
     pub kernel_header: Option<File>,
 }
 
+/// The virtio-fs device that carries the shares, as both `-device` and `device_add` take it.
 pub fn shares_device() -> serde_json::Value {
     json!({"driver": "vhost-user-fs-pci", "chardev": "shares", "queue-size": 1024, "tag": SHARES_TAG, "bus": "plug"})
 }
 
+/// Starts QEMU, confined, with its output going to `log`. It is killed when the calling thread ends.
 pub fn spawn(
     machine: &Machine,
     devices: &Devices,

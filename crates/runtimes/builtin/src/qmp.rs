@@ -1,4 +1,4 @@
-//! QEMU's monitor.
+//! A client of QEMU's monitor, which speaks the QEMU Machine Protocol (QMP).
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const FREEZE: &str = "freeze";
 const FREEZE_TIMEOUT: Duration = Duration::from_secs(50);
 
-/// Why the guest stands still: it waits for room on a full disk, or a checkpoint is being made.
+/// Tracks why the guest is paused: it waits for room on a full disk, or it is frozen, as for a checkpoint.
 #[derive(Clone, Default)]
 pub struct Pause {
     stage: Arc<Mutex<Stage>>,
@@ -31,7 +31,7 @@ pub struct Pause {
 
 type Line = (UnixStream, Receiver<()>);
 
-/// The guest goes on when this is dropped.
+/// Keeps the guest frozen. The guest resumes when this is dropped.
 pub struct Frozen<'a> {
     pause: &'a Pause,
     line: MutexGuard<'a, Option<Line>>,
@@ -47,12 +47,14 @@ impl Drop for Frozen<'_> {
     }
 }
 
+/// Where the guest stands in waiting for room on a full disk.
 #[derive(Default)]
 enum Stage {
     #[default]
     Never,
     Stopped,
-    /// A retry that fails stops the guest anew, so one that has lasted has worked.
+    /// The guest was resumed at this time. A write that fails again pauses it at once, so a guest that has run
+    /// for [`RETRY`] since then has found room.
     Retried(Instant),
 }
 
@@ -87,9 +89,11 @@ impl Pause {
     }
 }
 
+/// A connection to QEMU's monitor.
 pub struct Monitor(BufReader<UnixStream>);
 
 impl Monitor {
+    /// Waits for QEMU's greeting and enters command mode. `timeout` limits each read.
     pub fn open(stream: UnixStream, timeout: Duration) -> io::Result<Monitor> {
         stream.set_read_timeout(Some(timeout))?;
         let mut monitor = Monitor(BufReader::new(stream));
@@ -97,6 +101,7 @@ impl Monitor {
         monitor.run("qmp_capabilities", json!({})).map(|()| monitor)
     }
 
+    /// Runs a QMP command, and waits until it has succeeded or failed.
     pub fn run(&mut self, command: &str, arguments: Value) -> io::Result<()> {
         self.send(command, arguments, &[])?;
         self.wait_for(|message| message.get("return").is_some())

@@ -11,49 +11,55 @@ use brig_runtime::requests::{Kind, Prompt};
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "control.sock";
+/// How long the guest gets to halt before it is killed.
 pub const HALT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The first frame of a connection. `Stop` and `Ping` keep their places and meanings for good, so
 /// that any brig can end a sandbox that another started.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The connection closes when the sandbox has ended.
+    /// Halts the sandbox. There is no answer; the connection closes when the sandbox has ended.
     Stop,
-    /// Answered with the protocol's version.
+    /// Asks whether the supervisor is serving. Answered with the protocol's version, unless the guest is halting.
     Ping,
-    /// Answered with a `Result<(), String>`.
+    /// Has the gateway put these changes in force. Answered with a `Result<(), String>`.
     Network(Vec<Change>),
-    /// Followed by one channel's `Input`, and answered with its `Output`.
+    /// Opens a channel to the guest. The connection then carries that channel's `Input` and `Output`.
     Channel,
-    /// Answered when it is done.
+    /// Has the file server discard these pending changes. Answered with `()` when that is done.
     Tidy(brig_overlay::tidy::Discards),
-    /// Answered with a `bool`.
+    /// Asks whether the guest is paused because the host's disk is full. Answered with a `bool`.
     IsPaused,
-    /// Answered as `Network` is, once the guest stands still. It goes on when the connection closes.
+    /// Has the guest sync its files, and pauses it until the connection closes. Answered as `Network` is, once
+    /// the guest is paused.
     Freeze,
-    /// How long the sandbox may be idle from now on. It has no answer.
+    /// Sets how long the sandbox may be idle from now on. It has no answer.
     IdleStop(Option<Duration>),
-    /// Answered as `Network` is.
+    /// Gives the secret proxy these credentials. Answered as `Network` is.
     Grant(Vec<Grant>),
-    /// Answered as `Network` is.
+    /// Sets what may pass between the guest and the user's desktop. Answered as `Network` is.
     Allow(Allowed),
-    /// Answered with `()`, and then the connection carries [`ToListener`] and [`FromListener`].
+    /// Offers to carry out the guest's requests. Answered with `()`, and then the connection carries
+    /// [`ToListener`] and [`FromListener`].
     Listen { has_terminal: bool },
-    /// Opens the callback of a link. Answered as `Network` is.
+    /// Forwards this loopback port to the guest for a while, for a link that leads back to it. Answered as
+    /// `Network` is.
     Callback(u16),
-    /// Answered with a `Result<logins::Outcome, String>`.
+    /// Gives the sandbox a login, or withdraws it. Answered with a `Result<logins::Outcome, String>`.
     Login(Box<LoginChange>),
-    /// Answered with a `Result<Option<Tokens>, String>`.
+    /// Has the secret proxy capture a new login at this endpoint. Answered with a
+    /// `Result<Option<Tokens>, String>`, which holds the tokens once it has them.
     CaptureLogin(Box<Endpoint>),
-    /// Answered with a `network::Listening`.
+    /// Asks which ports the guest listens on. Answered with a `network::Listening`.
     Listening,
-    /// Answered with a `bool`.
+    /// Asks whether the user may paste images into the guest. Answered with a `bool`.
     TakesImages,
-    /// An image's name and bytes. Answered with a `Result<String, String>`, its path in the guest.
+    /// Gives the guest a pasted image, by its name and bytes. Answered with a `Result<String, String>`, which
+    /// holds its path in the guest.
     Paste(String, ByteBuf),
-    /// Answered with an `Option<Refusals>`.
+    /// Passes an instruction about the history to the file server. Answered with an `Option<Refusals>`.
     History(brig_versions::history::recorder::Instruction),
-    /// Answered with its `Answer`.
+    /// Passes a request about dependency directories to the file server. Answered with that request's `Answer`.
     Dependencies(brig_dependencies::request::Request),
 }
 
@@ -79,8 +85,10 @@ impl Allowed {
 #[derive(Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant)]
 pub enum LoginChange {
+    /// Gives the sandbox a login: what the proxy needs, where the login is stored, and the agent's file.
     Give(Endpoint, LoginSource, LoginFile),
-    /// With no file, the profile has no login any more.
+    /// Takes away a login that came from the secret store `store`. If `file` is `None`, the profile no longer
+    /// has a login, and it is taken away whichever store it came from.
     Withdraw {
         store: String,
         file: Option<LoginFile>,
@@ -90,24 +98,30 @@ pub enum LoginChange {
 /// Where a login is stored.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LoginSource {
+    /// The name of the secret that holds the login.
     pub secret: String,
+    /// The agent's name, for the advice to run `brig login`.
     pub agent: String,
-    /// The store's kind, and the variables that lead to it.
+    /// The kind of secret store.
     pub store: String,
+    /// The environment variables with which the helper that refreshes the login finds that store.
     pub variables: Vec<(OsString, OsString)>,
 }
 
+/// What the supervisor sends to an attached command that carries out the guest's requests.
 #[derive(Serialize, Deserialize)]
 pub enum ToListener {
-    /// Answered with the same number.
+    /// Checks that the command is not suspended. It answers with the same number.
     Ready(u64),
+    /// A request of the guest's for the command to carry out.
     Prompt(Prompt),
 }
 
+/// What an attached command that carries out the guest's requests sends to the supervisor.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum FromListener {
     Ready(u64),
     Answer(Answer),
-    /// The user has typed.
+    /// The user has typed in this command's terminal, so it is preferred for the next request.
     Active,
 }

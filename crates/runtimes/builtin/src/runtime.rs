@@ -135,12 +135,12 @@ impl Runtime for Builtin {
     }
 
     fn check_enforceable(&self, _: &Plan) -> Result<()> {
-        // A part that cannot enforce its share of the plan fails the boot.
+        // There is nothing to check ahead: a process that cannot enforce its part of the plan fails the boot.
         Ok(())
     }
 
     fn was_removed(&self, _: &str) -> bool {
-        // Only brig removes these, and their records with them.
+        // Only brig removes this runtime's sandboxes, and it removes their records with them.
         false
     }
 
@@ -163,7 +163,7 @@ impl Runtime for Builtin {
         if plan.settings.network == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
-        // The policy holds even for a guest that has hung.
+        // The policy is set before the guest is pinged, so that it holds even for a guest that has hung.
         self.set_policy(&plan.sandbox, &plan.filter)?;
         self.check_responsive(plan)?;
         record()?;
@@ -255,7 +255,7 @@ impl Builtin {
         } else if let Some(notice) = client.full_disk_notice() {
             return Err(notice.into());
         }
-        // It may only be busy, so ending what runs in it is left to the user.
+        // The guest may only be busy, so the decision to stop it is left to the user.
         Err(Failure::general(format!(
             "{} has not answered in {} s",
             plan.sandbox,

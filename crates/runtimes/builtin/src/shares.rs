@@ -21,7 +21,8 @@ use crate::{booted, dependencies};
 /// Holds the empty files and directories that stand where something else is served or mounted.
 const PLACEHOLDERS: &str = "placeholders";
 
-/// `directory` is the sandbox's own.
+/// Returns the plan's shares, and the guest's mounts in mount order. `directory` is the one that holds this
+/// runtime's files for the sandbox.
 pub fn of(
     context: &Context,
     plan: &Plan,
@@ -71,7 +72,7 @@ pub fn of(
     }
     let review = brig_runtime::review::planned(context, plan);
     let with_layer = |layer: fn(&Review) -> PathBuf, spec: ShareSpec| match &review {
-        // Its settings and hooks need not be read-only, since changes to them go to the layer.
+        // Git's settings and hooks need not be read-only here, since changes to them go to the layer.
         Some(review) if review.is_partial => {
             ShareSpec { protected: Some(layer(review)), frozen_patterns: None, ..spec }
         }
@@ -118,7 +119,7 @@ pub fn of(
         mount(source, plan.profile.guest_path(&volume.path));
     }
     for extra in &plan.mounts {
-        // A file is found by its name each time, since editors save by rename.
+        // A single file is shared as a name in its directory, since editors save by renaming a new file over it.
         let (path, member) = match extra.host.parent().zip(extra.host.file_name()) {
             Some((parent, name)) if extra.host.is_file() => (parent, Some(name.into())),
             _ => (&*extra.host, None),
@@ -154,7 +155,7 @@ pub fn of(
     }
     // The home is the first share.
     shares[0].dependencies = dependencies::of_home(context, plan, &mounts)?;
-    // Each lies on those above it, and at one place the later lies on top.
+    // Parent directories are mounted first. The sort is stable, so of two mounts at one path the later is on top.
     mounts.sort_by_key(|mount| Path::new(&mount.target).components().count());
     Ok((shares, mounts))
 }
@@ -169,7 +170,7 @@ pub fn history(context: &Context, plan: &Plan) -> Result<Option<HistorySpec>> {
     Ok(Some(HistorySpec { steps, sandbox: plan.sandbox.clone(), limit: plan.history_limit() }))
 }
 
-/// What outlives a stop of the tmpfs at `path` in the guest home.
+/// Describes which files of the tmpfs at `path` in the guest home are kept when the sandbox stops.
 fn kept(plan: &Plan, path: &str) -> Kept {
     let inside = |other: &String| Some(other.strip_prefix(path)?.strip_prefix('/')?.to_owned());
     Kept {
@@ -224,7 +225,7 @@ fn place_tools(
     Ok(grafts)
 }
 
-/// The names in a `bin` that `allowTokens` lets in.
+/// The files in the directory `bin` that `allowTokens` lets the guest have, even if they hold a token.
 fn allowed_with_tokens(context: &Context, plan: &Plan, bin: &Path) -> Vec<PathBuf> {
     if plan.profile.allow_tokens.is_empty() {
         return Vec::new();
@@ -245,7 +246,8 @@ fn covered(plan: &Plan, tools: &HostTools) -> BTreeSet<String> {
     let top_of = |path: &Path| tops.into_iter().find_map(|top| below(path, top));
     let mut covered =
         BTreeSet::from_iter(tools.shares.iter().filter_map(|share| top_of(&share.path)));
-    // A store lies in a directory such as `.cache`, of which the rest is the guest's.
+    // Only the store itself is listed, since it lies in a directory such as `.cache` whose other entries are
+    // the guest's.
     let stores = plan
         .dependencies
         .shared_stores()

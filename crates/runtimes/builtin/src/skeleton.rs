@@ -1,4 +1,4 @@
-//! The files that every guest gets afresh at each boot, whatever its image.
+//! The skeleton: the files that every guest gets afresh at each boot, as a read-only layer of its root.
 
 use std::path::Path;
 
@@ -8,9 +8,10 @@ use brig_protocol::{CA_BUNDLES, Entry, HOST_PROGRAMS, SPARE_CAS};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Holds the PATH of `--host-tools`, for a login script to put back.
+/// The variable that holds a copy of the `PATH` that brig has added to, for a login script to put back.
 pub const TOOLS_PATH: &str = "BRIG_PATH";
 
+/// The entries that a guest gets whatever its image: the network's files, and the links that the plan calls for.
 pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     let mut hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n");
     let mut resolver = String::new();
@@ -23,7 +24,8 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
         file("/etc/hosts", hosts),
         file("/etc/resolv.conf", resolver),
     ];
-    // Here and not on the disk, so that an earlier project leaves no empty directory behind.
+    // The project's mount point is in the skeleton and not on the disk, so that an earlier project leaves no
+    // empty directory behind.
     entries.extend(
         plan.project.iter().map(|project| Entry::Directory { path: project.guest.clone() }),
     );
@@ -68,12 +70,13 @@ pub fn keep_path(environment: &[String]) -> Option<Entry> {
     Some(file("/etc/profile.d/00-brig-path.sh", script))
 }
 
+/// The files that give an image the extra `certificates`, and a spare copy of the host's CA bundle.
 pub fn anchors(certificates: &[String]) -> Vec<Entry> {
     if certificates.is_empty() {
         return Vec::new();
     }
     let spare = CA_BUNDLES.iter().find_map(|bundle| std::fs::read(bundle).ok()).unwrap_or_default();
-    // There they outlive `update-ca-certificates`, which apt runs.
+    // Certificates in this directory survive `update-ca-certificates`, which apt runs.
     vec![
         file("/usr/local/share/ca-certificates/brig-host.crt", certificates.concat()),
         file(SPARE_CAS, spare),

@@ -8,7 +8,7 @@ use brig_protocol::Entry;
 
 use crate::skeleton::file;
 
-/// None names a socket, a host or a person.
+/// The variables that identify the terminal program. None of them names a socket, a host or a person.
 const IDENTITY: [&str; 11] = [
     "COLORFGBG",
     "KITTY_WINDOW_ID",
@@ -22,7 +22,7 @@ const IDENTITY: [&str; 11] = [
     "WT_SESSION",
     "XTERM_VERSION",
 ];
-/// Every system describes these.
+/// The values of `TERM` for which every system has a terminfo description.
 const COMMON: [&str; 10] = [
     "dumb",
     "linux",
@@ -40,11 +40,12 @@ const MAX_DESCRIPTION: usize = 32 << 10;
 /// How a compiled description begins, in each of its two formats.
 const MAGIC: [&[u8]; 2] = [b"\x1a\x01", b"\x1e\x02"];
 
+/// The variables that identify the user's terminal program, with their values, where they are set.
 pub fn identity(context: &Context) -> impl Iterator<Item = (&'static str, String)> {
     IDENTITY.into_iter().filter_map(|name| Some((name, context.var(name)?)))
 }
 
-/// The user's `TERM`, with its description for a guest that may lack it.
+/// Returns the user's `TERM` and a skeleton file with its terminfo description, unless every system has that one.
 pub fn description(context: &Context) -> Option<(String, Entry)> {
     let name = context.var("TERM").filter(|name| !COMMON.contains(&name.as_str()))?;
     let listed = std::env::split_paths(context.raw("TERMINFO_DIRS").unwrap_or_default());
@@ -59,7 +60,8 @@ pub fn description(context: &Context) -> Option<(String, Entry)> {
     Some((name, entry))
 }
 
-/// The user's `TERM` if the guest has a description of it. It was booted with that of `described`.
+/// Returns the user's `TERM` if the guest has a description of it, and `xterm-256color` otherwise. `described`
+/// is the `TERM` whose description the guest was given at its boot.
 pub fn name(context: &Context, described: Option<&str>, has_host_usr: bool) -> String {
     let is_known = |name: &String| {
         COMMON.contains(&name.as_str())

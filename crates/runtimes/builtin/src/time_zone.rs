@@ -15,10 +15,11 @@ const MAX_SIZE: usize = 256 << 10;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeZone {
-    /// Such as `Asia/Tokyo`.
+    /// The zone's name, such as `Asia/Tokyo`.
     name: Option<String>,
-    /// Such as `JST-9`, which needs no database.
+    /// The zone's POSIX rule, such as `JST-9`, which needs no database.
     rule: String,
+    /// The content of the zone's file.
     #[serde(skip)]
     data: Option<Vec<u8>>,
 }
@@ -32,7 +33,7 @@ impl TimeZone {
             let rule = context.var("TZ").unwrap_or("UTC0".into());
             return TimeZone { rule, ..TimeZone::default() };
         };
-        // A copy in place of a link has its name in a file beside it.
+        // If `/etc/localtime` is a copy and not a link, `/etc/timezone` holds the zone's name.
         let noted =
             || files::read_text("/etc/timezone".as_ref()).map(|name| database.join(name.trim()));
         let paths = [Some(path.clone()), path.read_link().ok(), path.canonicalize().ok(), noted()];
@@ -44,7 +45,8 @@ impl TimeZone {
         TimeZone { name, rule: String::from_utf8_lossy(rule).replace('\0', ""), data: Some(data) }
     }
 
-    /// Node and Java take the zone's name from the link.
+    /// The skeleton's files for this zone. `/etc/localtime` is a link where the name is known, since Node and
+    /// Java take the zone's name from the link.
     pub fn entries(&self) -> Vec<Entry> {
         match (&self.name, &self.data) {
             (Some(name), Some(data)) => {
@@ -71,7 +73,7 @@ impl TimeZone {
     }
 }
 
-/// Nothing but a zone's file is read, wherever `TZ` points.
+/// Reads a zone's file. Returns `None` for any other file, since `TZ` may point anywhere.
 fn read(path: &Path) -> Option<Vec<u8>> {
     let file = path.is_file().then(|| File::open(path).ok())??;
     files::read_limited(file, MAX_SIZE).ok().filter(|data| data.starts_with(b"TZif"))

@@ -17,8 +17,8 @@ const ANCHORS: [&str; 4] = [
     "/etc/ca-certificates/trust-source/anchors",
 ];
 
-/// The extra CAs, in PEM. They are parsed and written anew, so that a key in the same file stays
-/// behind.
+/// The extra CAs, in PEM. They are parsed and encoded again, so that a private key in the same file never
+/// reaches the guest.
 pub fn certificates(context: &Context) -> Vec<String> {
     let files =
         FILE_VARIABLES.iter().filter_map(|name| context.path(name)).filter(|path| path.is_file());
@@ -40,6 +40,7 @@ pub fn roots() -> Vec<ByteBuf> {
     rustls_native_certs::load_native_certs().certs.iter().map(|root| root.to_vec().into()).collect()
 }
 
+/// Encodes a DER certificate as PEM.
 pub fn pem(der: &[u8]) -> String {
     let lines: String = der.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")

@@ -1,4 +1,4 @@
-//! What a sandbox was booted with. The program cannot be asked for most of it.
+//! What a sandbox was booted with. brig stores this itself, since the runtime's program cannot report most of it.
 
 use std::path::PathBuf;
 
@@ -18,8 +18,9 @@ const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 
 #[derive(Serialize, Deserialize)]
 pub struct Booted {
-    /// False until its volumes are mounted.
+    /// Whether the boot has finished, which it has once the sandbox's volumes are mounted.
     pub is_ready: bool,
+    /// The engine that holds the sandbox, as [`Program::engine`] identifies it.
     pub engine: String,
     #[serde(rename = "footing")]
     pub settings: BootSettings,
@@ -54,6 +55,7 @@ impl Booted {
         files::remove_tree(&path).or_cannot(format_args!("remove {}", path.display()))
     }
 
+    /// Says why the running sandbox cannot serve `plan` without a restart. Returns `None` if it can.
     pub fn drift(&self, plan: &Plan) -> Option<String> {
         if !self.is_ready {
             return Some("its last boot did not finish".into());

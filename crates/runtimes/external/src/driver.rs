@@ -16,20 +16,28 @@ use brig_plan::capabilities::Capabilities;
 use crate::booted::Booted;
 use crate::dialect::Dialect;
 
+/// What a boot needs beyond its plan.
 pub struct Launch<'a> {
+    /// The reference of the image to boot, which is exact if the image was verified.
     pub image: String,
+    /// The OCI annotations that name the boot assets, for a profile that uses those.
     pub annotations: Vec<String>,
     pub env: &'a [(String, Secret)],
 }
 
+/// The part of an external runtime that differs between hull and the container engines.
 pub trait Driver: Send + Sync {
     fn dialect(&self) -> Dialect;
+    /// The hypervisor backend that the user or the profile chose, if any.
     fn named_backend(&self) -> Option<String>;
+    /// Describes for the user what isolates the guest, such as `microVM (hull, vz backend)`.
     fn isolation(&self) -> String;
     fn capabilities(&self) -> Capabilities;
+    /// Fails unless the program and this host can enforce an egress policy.
     fn probe_egress(&self) -> Result<()>;
 
     fn assets(&self) -> BootAssets<'_>;
+    /// The command that downloads the boot assets `reference` into `directory`.
     fn assets_download(&self, reference: &str, directory: &Path) -> Result<Command>;
     /// The verified image to boot, in place of the plan's tag.
     fn verify(&self, plan: &Plan, progress: &dyn Progress) -> Result<Option<Remote>>;
@@ -40,6 +48,7 @@ pub trait Driver: Send + Sync {
     /// Each sandbox's name and state.
     fn list(&self) -> Result<Vec<(String, String)>>;
     fn is_running(&self, sandbox: &str) -> Result<bool>;
+    /// Asks the program which kind of network the sandbox is on.
     fn posture(&self, sandbox: &str) -> Result<Posture>;
     /// Why the running sandbox's network cannot serve the plan.
     fn drift(&self, plan: &Plan, booted: &Booted) -> Option<String>;
@@ -48,19 +57,23 @@ pub trait Driver: Send + Sync {
     fn prepare_run(&self, plan: &Plan, launch: &Launch<'_>) -> Result<Command>;
     /// Opens the plan's ports on a running sandbox that has not drifted.
     fn open_ports_of(&self, plan: &Plan) -> Result<()>;
+    /// Makes a running sandbox publish exactly `ports`. Fails if the program cannot change them.
     fn set_ports(&self, sandbox: &str, ports: &[Port]) -> Result<()>;
+    /// Returns those of `ports` that are open, or `None` if that cannot be told. It opens none.
     fn open_ports(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
 
     /// Stops the network of a sandbox that is known to have stopped.
     fn close_network(&self, sandbox: &str) -> Result<()>;
     /// Deletes the network of a sandbox that has been removed.
     fn free_network(&self, sandbox: &str) -> Result<()>;
+    /// Removes the networks and gateways that no sandbox uses.
     fn prune(&self) -> Result<()>;
     /// The log of a sandbox's gateway or, with no sandbox, of the shared one.
     fn gateway_log(&self, sandbox: Option<&str>) -> Result<PathBuf>;
 }
 
-/// `HOST:GUEST`. The program opens the path later, by name, so it must hold no link now.
+/// Returns the mount argument `HOST:GUEST`. Fails if a path holds one of the `separators`, at which the program
+/// would split it. Also fails if the host's path holds a symlink, since the program opens it later, by name.
 pub fn share(host: &Path, guest: &str, separators: &[char]) -> Result<String> {
     let text = host.to_string_lossy();
     if let Some(mark) =

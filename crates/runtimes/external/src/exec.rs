@@ -24,6 +24,7 @@ use crate::program::{self, Program};
 const QUEUED_EVENTS: usize = 16;
 const POLL: Duration = Duration::from_millis(2);
 
+/// Builds the `exec` command line that runs `command` in the plan's sandbox, without starting it.
 pub fn prepare(
     program: &Program,
     dialect: &Dialect,
@@ -50,9 +51,11 @@ struct Piped {
 
 struct Events(Receiver<Event>, Arc<Piped>);
 
+/// Starts a prepared `exec`, with pipes for its standard streams.
 pub fn spawn(mut handover: Handover) -> Result<Process> {
     let program = &mut handover.program;
-    // In a group of its own, so that a signal from the terminal reaches it once, through the caller.
+    // The program gets its own process group, so that a signal from the terminal reaches it only once, through
+    // the caller.
     program.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child =
         program.spawn().or_cannot(format_args!("run {}", program.get_program().display()))?;

@@ -1,7 +1,7 @@
 //! The runtimes that are other programs: hull, nerdctl and docker. A `Driver` has one program's
 //! flags and its network, and the rest is shared.
 //!
-//! It trusts those programs to isolate the guest, and checks the form of what they print. `sandbox`
+//! This crate trusts those programs to isolate the guest, and checks the form of what they print. `sandbox`
 //! calls it, through the `Runtime` trait.
 #![forbid(unsafe_code)]
 

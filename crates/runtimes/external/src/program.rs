@@ -14,12 +14,13 @@ use brig_plan::credentials::is_structural;
 
 use crate::dialect::Dialect;
 
+/// The time limit for a call that should return at once.
 pub const BRIEF: Duration = Duration::from_secs(5);
-/// Long enough to pull a large image.
+/// The time limit for a command that may download, which is long enough to pull a large image.
 const DOWNLOAD: Duration = Duration::from_secs(3600);
 /// The programs wait up to this long for a guest before they kill it.
 const STOP_GRACE: Duration = Duration::from_secs(30);
-/// These choose which engine the program talks to.
+/// The variables that choose which engine the program talks to.
 const ENGINE_VARIABLES: [&str; 5] = [
     "DOCKER_HOST",
     "DOCKER_CONTEXT",
@@ -28,9 +29,11 @@ const ENGINE_VARIABLES: [&str; 5] = [
     "CONTAINERD_NAMESPACE",
 ];
 
+/// The installed hull, nerdctl or docker.
 #[derive(Clone)]
 pub struct Program {
     pub context: Context,
+    /// Which of the programs this is, by one of the names in `kinds`.
     pub kind: String,
     pub bin: PathBuf,
 }
@@ -43,10 +46,12 @@ impl Program {
         command
     }
 
+    /// The time limit for an ordinary call of the program.
     pub fn timeout(&self) -> Duration {
         self.context.ready_timeout("").max(BRIEF)
     }
 
+    /// Runs the program with `arguments`, under a time limit, and returns its stdout.
     pub fn ask(&self, arguments: &[&str]) -> Result<String> {
         let what = format!("{} {}", self.kind, arguments.join(" "));
         let grace = if arguments[0] == "stop" { STOP_GRACE } else { Duration::ZERO };
@@ -70,6 +75,7 @@ impl Program {
         Ok(())
     }
 
+    /// The failure for `output` of the subcommand `verb` that brig cannot parse.
     pub fn unexpected(&self, verb: &str, output: &str) -> Failure {
         let failure = Failure::general(format!(
             "brig does not understand what `{} {verb}` printed",
@@ -106,8 +112,10 @@ impl Program {
     }
 }
 
-/// Names each variable in the arguments. Its value goes in the program's environment, where `ps` does
-/// not show it.
+/// Passes `variables` to the guest through `command`. As a rule only the name goes in the arguments, and the
+/// value goes in the program's environment, where `ps` does not show it. The value goes in the arguments for
+/// variables that the program itself reads, such as `PATH`, for those that a Brigfile sets, and for those that
+/// `BRIG_ENV_ARGV` exposes.
 pub fn forward(
     command: &mut Command,
     dialect: &Dialect,

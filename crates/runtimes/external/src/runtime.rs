@@ -29,12 +29,14 @@ use crate::hull::Hull;
 use crate::kinds::HULL;
 use crate::program::{self, Program};
 
+/// A runtime that drives another program: hull, nerdctl or docker.
 pub struct External {
     program: Program,
     driver: Box<dyn Driver>,
 }
 
 impl External {
+    /// Creates the runtime for the program `kind`, installed at `bin`. `profile` may choose hull's backend.
     pub fn new(context: &Context, kind: &str, bin: PathBuf, profile: Option<&Profile>) -> External {
         let program = Program { context: context.clone(), kind: kind.into(), bin };
         let driver: Box<dyn Driver> = match kind {
@@ -48,6 +50,7 @@ impl External {
         Guest { program: &self.program, driver: &*self.driver, sandbox }
     }
 
+    /// Whether the program has the sandbox, running or stopped.
     fn holds(&self, sandbox: &str) -> Result<bool> {
         Ok(self.driver.list()?.iter().any(|(name, _)| name == sandbox))
     }
@@ -205,7 +208,8 @@ impl Runtime for External {
             Launch { image, annotations: annotations.transpose()?.unwrap_or_default(), env };
         self.warn_of_own_files(plan);
         brig_home::mark(&plan.home.host)?;
-        // From here a sandbox that is missing was not removed by its user, and keeps its home.
+        // The boot is first saved as unfinished, so that a sandbox that goes missing from here on is not taken
+        // for one that its user removed, and keeps its home.
         let mut booted = Booted::of(&self.program, plan);
         booted.save(&self.program, &plan.sandbox)?;
         if self.holds(&plan.sandbox)? {

@@ -1,4 +1,4 @@
-//! The process that keeps one sandbox's table.
+//! The process that maintains one sandbox's nftables table, and answers its DNS queries.
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
@@ -14,8 +14,11 @@ use crate::resolver;
 use crate::setup::Setup;
 use crate::table::{self, Pins};
 
+/// How often the table is written again, which renews its heartbeat.
 const BEAT: Duration = Duration::from_secs(5);
+/// How often the hosts that the rules name are looked up again.
 const REFRESH: Duration = Duration::from_secs(30);
+/// How long the addresses from such a lookup stay in the table.
 const KEPT: Duration = Duration::from_secs(90);
 /// How long the boot waits for the first lookups, which a silent name server would hold up one by
 /// one.
@@ -27,6 +30,7 @@ pub struct Daemon {
     pins: Mutex<Pins>,
 }
 
+/// Runs the daemon. It reads a [`Setup`] from stdin, and prints an empty line once the rules are in force.
 pub fn main() -> Result<()> {
     let setup: Setup = serde_json::from_reader(io::stdin()).or_cannot("read the setup")?;
     let mut lock = files::lock(&setup.lock, || {})?;
@@ -50,14 +54,16 @@ pub fn main() -> Result<()> {
     resolver::serve(daemon, datagrams, streams);
     println!();
     loop {
-        // Ending here leaves the table to close, and tells the next command to boot again.
+        // If this fails the daemon ends. The table then blocks new connections for lack of a heartbeat, and the
+        // next command boots the sandbox again.
         daemon.pin([], Duration::ZERO, true)?;
         thread::sleep(BEAT);
     }
 }
 
 impl Daemon {
-    /// The addresses of `name`, once the table has their verdicts.
+    /// Looks up the IPv4 addresses of `name`, and returns them once the table applies the name's verdict to
+    /// them. The table does so for at least `kept`.
     pub fn resolve(&self, name: &Host, kept: Duration) -> Found<Ipv4Addr> {
         let only_v4 = |address: IpAddr| match address {
             IpAddr::V4(address) => Some(address),
@@ -65,7 +71,7 @@ impl Daemon {
         };
         let addresses: Vec<_> = lookup::addresses(name)?.into_iter().filter_map(only_v4).collect();
         let filter = &self.setup.filter;
-        // Only where the name changes the verdict that the address has by itself.
+        // An address needs an entry in the table only if the name changes the verdict that it has by itself.
         let decisive = addresses.iter().filter_map(|address| {
             let [named, bare] =
                 [Some(name), None].map(|name| filter.judge(name, Some((*address).into())).allowed);
@@ -75,8 +81,7 @@ impl Daemon {
         Ok(addresses)
     }
 
-    /// Looks up the rules that name one host again. Programs keep an address for longer than its
-    /// TTL.
+    /// Looks up again each host that a rule names exactly, since programs keep an address for longer than its TTL.
     fn refresh(&self) {
         let rules = self.setup.filter.deny.iter().chain(&self.setup.filter.allow);
         for name in rules.filter_map(|rule| Host::parse(&rule.pattern.glob()?)) {
@@ -85,6 +90,8 @@ impl Daemon {
         }
     }
 
+    /// Keeps the `new` addresses in the table for `kept`. The table is written at once if `is_due` is set, or
+    /// if one of them is missing from it or about to expire.
     fn pin(
         &self,
         new: impl IntoIterator<Item = (bool, Ipv4Addr)>,
@@ -99,7 +106,7 @@ impl Daemon {
                 return Err(Failure::general(format!("{MAX_PINS} addresses are pinned")));
             }
             let end = pins.entry(pin).or_insert(now);
-            // Else the next beat carries the new end in time.
+            // An entry that lasts two more beats needs no write yet, since the next beat extends it in time.
             is_due |= *end < now + 2 * BEAT;
             *end = (now + kept).max(*end);
         }

@@ -45,6 +45,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
     ))
 }
 
+/// Starts and stops the process that enforces one sandbox's policy.
 pub struct Firewall<'a> {
     context: &'a Context,
     sandbox: &'a str,
@@ -55,15 +56,17 @@ impl<'a> Firewall<'a> {
         Firewall { context, sandbox }
     }
 
+    /// Fails unless `nft` is installed and works in the network namespace of the containers.
     pub fn probe(&self) -> Result<()> {
         Namespace::find(self.context)?.nft(&["list", "tables"], "").map(drop)
     }
 
+    /// The path of the log that holds the refused names and the process's errors.
     pub fn log(&self) -> PathBuf {
         self.path("log")
     }
 
-    /// Returns once the rules are in force.
+    /// Starts the process that enforces `filter` on `bridge`, and returns once the rules are in force.
     pub fn start(&self, bridge: Bridge, filter: &Filter) -> Result<()> {
         self.stop()?;
         let namespace = Namespace::find(self.context)?;
@@ -98,7 +101,8 @@ impl<'a> Firewall<'a> {
     pub fn stop(&self) -> Result<()> {
         let path = self.path("lock");
         let Ok(written) = fs::read_to_string(&path) else { return Ok(()) };
-        // Opened first: if the lock is still held after that, this is still its holder.
+        // The pidfd is opened first. If the lock is still held after that, the pidfd is known to refer to the
+        // lock's holder, and not to a process that reused its pid.
         let daemon = written.trim().parse().ok().and_then(Pid::from_raw);
         let daemon =
             daemon.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
@@ -107,8 +111,8 @@ impl<'a> Firewall<'a> {
                 .or_log("end the firewall's process");
             drop(files::lock(&path, || {})?);
         }
-        // A namespace that has gone took its table along. A table that stays has no heartbeat, and
-        // so admits nothing.
+        // A failure here is harmless. If the namespace has gone, its table went with it, and a table that stays
+        // has no heartbeat, and so admits no new connection.
         let _ = Namespace::find(self.context)
             .and_then(|inside| inside.nft(&["-f", "-"], &table::removal(&self.table())));
         [self.log(), path]

@@ -18,9 +18,10 @@ use serde::{Deserialize, Serialize};
 pub const SOCKETS_ROLE: &str = "__egress-sockets";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The means to run programs in the network namespace that holds the bridge.
 #[derive(Serialize, Deserialize)]
 pub struct Namespace {
-    /// The words before a program that is to run in it.
+    /// The `nsenter` command line that goes before a program's own. It is empty if the namespace is the host's.
     entry: Vec<String>,
     nft: PathBuf,
 }
@@ -74,11 +75,13 @@ impl Namespace {
         tool::run(self.command(&self.nft).args(arguments), &what, input.as_bytes(), TIMEOUT)
     }
 
-    /// Port 53 inside the namespace, for a process that stays outside and so has the host's resolver.
+    /// Opens port 53 of `address` inside the namespace. The sockets are passed back to this process, which
+    /// stays outside and so can use the host's resolver.
     pub fn dns_sockets(&self, address: Ipv4Addr) -> Result<(UdpSocket, TcpListener)> {
         let receive = || -> io::Result<Option<(UdpSocket, TcpListener)>> {
             let (ours, theirs) = UnixStream::pair()?;
-            // Passed open, since a process in that user namespace may not look into ours.
+            // brig's executable is passed as an open descriptor, since a process in that user namespace may not
+            // be able to reach it through this process's `/proc` entry.
             let mut command = self.command("/proc/self/fd/1".as_ref());
             command
                 .args([SOCKETS_ROLE, &address.to_string()])
@@ -96,13 +99,13 @@ impl Namespace {
     }
 }
 
-/// The helper that runs inside the namespace.
+/// Runs the helper inside the namespace, which binds the DNS sockets and sends them back over its stdin.
 pub fn send_sockets() -> Result<()> {
     let address =
         std::env::args().nth(2).unwrap_or_default().parse().or_cannot("read the address")?;
     let bind = |kind: SocketType| -> io::Result<OwnedFd> {
         let socket = rustix::net::socket(AddressFamily::INET, kind, None)?;
-        // The bridge is made only when its first container starts.
+        // The address may not exist yet, since the bridge is made only when its first container starts.
         sockopt::set_ip_freebind(&socket, true)?;
         sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
         rustix::net::bind(&socket, &SocketAddrV4::new(address, 53))?;

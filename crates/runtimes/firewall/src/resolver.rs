@@ -16,6 +16,7 @@ use crate::daemon::Daemon;
 
 const WORKERS: usize = 8;
 const TTL: u32 = 60;
+/// How long the addresses in an answer stay in the table.
 const PINNED: Duration = Duration::from_secs(120);
 const STREAM_PATIENCE: Duration = Duration::from_secs(5);
 const LOG_PERIOD: Duration = Duration::from_secs(30);
@@ -35,13 +36,14 @@ struct Log {
     size: usize,
 }
 
+/// Starts the threads that answer DNS queries over UDP and TCP, and returns.
 pub fn serve(daemon: &'static Daemon, datagrams: UdpSocket, streams: TcpListener) {
     let log = Mutex::new(Log { since: Instant::now(), names: HashSet::new(), size: 0 });
     let resolver = &*Box::leak(Box::new(Resolver { daemon, datagrams, streams, log }));
     for _ in 0..WORKERS {
         thread::spawn(|| {
             loop {
-                // A question that fails is the guest's to repeat.
+                // An error can be ignored, since the guest repeats a query that gets no answer.
                 let _ = resolver.take_datagram();
             }
         });

@@ -8,9 +8,11 @@ use brig_egress::Rule;
 
 use crate::setup::Setup;
 
+/// How long the table admits new connections after it was last written.
 const HEARTBEAT_SECONDS: u32 = 15;
 
-/// The addresses of names, each with its end. The key's flag says that the name is allowed.
+/// The addresses that names have resolved to, each with the time at which it leaves the table. The key's flag
+/// is true for an address to open, and false for one to close.
 pub type Pins = HashMap<(bool, Ipv4Addr), Instant>;
 
 /// The script that deletes a table. It declares it first, since deleting a table that is not there
@@ -19,6 +21,7 @@ pub fn removal(table: &str) -> String {
     format!("table inet {table}\ndelete table inet {table}\n")
 }
 
+/// The `nft` script that replaces the whole table, with a fresh heartbeat.
 pub fn script(Setup { table, bridge, filter, .. }: &Setup, pins: &Pins) -> String {
     let interface = &bridge.name;
     let address = bridge.address;

@@ -1,22 +1,26 @@
 //! The system's users and groups, less people's accounts, passwords and full names.
 
-/// The ids that distributions give to people. Those above are `nobody`, and Debian's reserve.
+/// Whether an id is outside the range that distributions give to people. The system's ids above that range are
+/// `nobody` and those that Debian reserves.
 fn is_system(id: u32) -> bool {
     id < 1000 || (64000..=65534).contains(&id)
 }
 
+/// The host's system accounts, as the guest gets them.
 #[derive(Default)]
 pub struct Accounts {
     /// Each user's name and id.
     pub users: Vec<(String, u32)>,
     pub groups: Vec<(String, u32)>,
+    /// The text of the guest's `/etc/passwd`. The next two fields hold `/etc/group` and `/etc/shadow`.
     pub passwd: String,
     pub group: String,
     pub shadow: String,
 }
 
 impl Accounts {
-    /// `own` is the id of the person who runs brig, which on an old system may be a low one.
+    /// Picks the system accounts from the text of the host's `passwd` and `group` files. `own` is the uid of
+    /// the person who runs brig, who is left out even if, as on an old system, it is a low one.
     pub fn of(passwd: &str, group: &str, own: u32) -> Accounts {
         let mut accounts = Accounts::default();
         let passwd = format!(
@@ -29,7 +33,7 @@ impl Accounts {
                 continue;
             };
             let (Ok(uid), Ok(gid)) = (uid.parse(), gid.parse::<u32>()) else { continue };
-            // Ubuntu's `syslog` has a home that is never made, in /home.
+            // A home in `/home` marks a person only together with a login shell, since Ubuntu's `syslog` has one too.
             let logs_in = !shell.ends_with("nologin") && !shell.ends_with("false");
             if !is_system(uid) || uid == own && uid != 0 || logs_in && home.starts_with("/home/") {
                 people.push(name);
@@ -61,7 +65,8 @@ impl Accounts {
     }
 }
 
-/// A second name for one id is most often a person's own root account.
+/// Whether neither the name nor the id is known yet. A second name for one id is left out, since it is most
+/// often a person's own root account.
 fn is_new(known: &[(String, u32)], name: &str, id: u32) -> bool {
     known.iter().all(|known| known.0 != name && known.1 != id)
 }

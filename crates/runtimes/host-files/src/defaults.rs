@@ -1,4 +1,4 @@
-//! Files of brig's own, for those that programs need and that cannot come from the host.
+//! brig's replacements for the files that programs need, and that cannot be taken from the host.
 
 const AUTH: &str = "auth required pam_unix.so\n";
 const ACCOUNT: &str = "account required pam_unix.so\n";
@@ -13,7 +13,8 @@ const OPENSSL: &str = include_str!("defaults/openssl.cnf");
 pub const NSSWITCH: &str = "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n\
                             networks: files\nprotocols: files\nservices: files\nrpc: files\n";
 
-/// Each is written where the host has such a file and it was not taken, with this mode.
+/// The path, mode and content of each replacement. It is used only if the host has such a file and that was not
+/// selected.
 pub const FILES: [(&str, u32, &str); 20] = [
     ("/etc/login.defs", 0o644, include_str!("defaults/login.defs")),
     ("/etc/pam.d/common-account", 0o644, ACCOUNT),

@@ -1,4 +1,4 @@
-//! Takes what may be private out of the few edited files that must come all the same.
+//! Removes what may be private from the few files that the guest needs even if they were edited on the host.
 
 use brig_base::tokens;
 
@@ -26,7 +26,7 @@ pub fn apt_has_token(text: &str) -> bool {
         || tokens::is_in_path(paths.flat_map(|(_, path)| path.split('/')))
 }
 
-/// apt's sources, mirror lists or preferences, less comments, and each address's login and query.
+/// Returns apt's sources, mirror lists or preferences without their comments, and without each URL's login and query.
 pub fn apt(text: &str) -> String {
     let line = |line: &str| {
         let words =
@@ -46,7 +46,7 @@ fn without_login(word: &str) -> String {
     }
 }
 
-/// The known properties of a `java.security`, but for any that names a server.
+/// Returns the properties of a `java.security` that [`JAVA_KEYS`] lists, except for any that names a server.
 pub fn java_security(text: &str) -> String {
     let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', '!']));
     let joined = lines

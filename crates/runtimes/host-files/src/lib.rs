@@ -1,7 +1,7 @@
 //! What the `host` image takes from the host's `/etc` and `/var`, so that the programs of `/usr` work.
 //!
-//! It trusts the host's package database. Nothing private may come, so a file stays out unless
-//! [`select`] has a rule for it. `builtin` calls it, and serves the [`Snapshot`] to the guest.
+//! This crate trusts the host's package database. Nothing private may reach the guest, so a file stays out
+//! unless [`select`] has a rule for it. `builtin` calls the crate, and serves the [`Snapshot`] to the guest.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 

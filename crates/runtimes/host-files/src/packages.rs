@@ -11,12 +11,14 @@ use brig_base::digest::Digest;
 use brig_base::{Context, Result, ResultExt, files, tool};
 use sha2::Digest as _;
 
+/// dpkg's database of installed packages.
 pub const DPKG: &str = "/var/lib/dpkg/status";
 const PACMAN: &str = "/var/lib/pacman/local";
 const RPM: [&str; 2] = ["/usr/lib/sysimage/rpm", "/var/lib/rpm"];
 const UCF: &str = "/var/lib/ucf/registry";
 const RPM_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The files that the host's installed packages shipped.
 #[derive(Default)]
 pub struct Packages {
     /// The paths in `/etc` and `/var`, each with its digest in hex if it has one.
@@ -28,7 +30,7 @@ pub struct Packages {
     versions: BTreeSet<String>,
 }
 
-/// `path` of the system whose `/` is at `root`.
+/// Where `path` is found in a system whose `/` is at `root`.
 pub fn within(root: &Path, path: impl AsRef<Path>) -> PathBuf {
     root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
 }
@@ -42,7 +44,8 @@ pub fn databases() -> impl Iterator<Item = PathBuf> {
 }
 
 impl Packages {
-    /// Empty on a host with none of these package managers.
+    /// Reads the package database of the system at `root`. The result is empty if it has none of these package
+    /// managers.
     pub fn read(context: &Context, root: &Path) -> Result<Packages> {
         let mut packages = Packages::default();
         // Another distribution may have dpkg as a tool, with nothing in its database.
@@ -56,7 +59,7 @@ impl Packages {
         Ok(packages)
     }
 
-    /// Changes when a package is installed, upgraded or removed.
+    /// A digest that changes when a package is installed, upgraded or removed.
     pub fn fingerprint(&self) -> Digest {
         Digest::of(format!("{:?}", self.versions))
     }
@@ -150,7 +153,7 @@ impl Packages {
     fn read_rpm(&mut self, rpm: &Path, root: &Path) -> Result<()> {
         let mut query = Command::new(rpm);
         query.env_clear().arg("--root").arg(root);
-        // Else rpm would make a database where there is none.
+        // rpm is run only if a database exists, since it would create one where there is none.
         let Some(database) = RPM.iter().find(|top| within(root, top).is_dir()) else {
             return Ok(());
         };
@@ -171,7 +174,7 @@ impl Packages {
     }
 }
 
-/// Empty for a file that an upgrade has just removed.
+/// Reads a file as text. A missing file reads as empty, since an upgrade may have just removed it.
 fn text(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&files::optional(fs::read(path))?.unwrap_or_default()).into_owned())
 }

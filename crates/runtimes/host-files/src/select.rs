@@ -1,4 +1,4 @@
-//! The rule for what comes. docs/images.md states it for users.
+//! The rules for which of the host's files the guest gets. `docs/images.md` states them for users.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -14,7 +14,7 @@ use crate::{defaults, filters};
 
 const MAX_FILE: usize = 64 << 20;
 const MAX_DEPTH: usize = 24;
-/// What tools generate from the packages alone, with all below it.
+/// The paths that tools generate from the packages alone. The guest gets them, with everything below them.
 pub const GENERATED: [&str; 24] = [
     "/etc/apt/keyrings",
     "/etc/apt/trusted.gpg",
@@ -41,7 +41,7 @@ pub const GENERATED: [&str; 24] = [
     "/var/lib/dpkg/triggers",
     DPKG,
 ];
-/// As [`GENERATED`], but large, so the guest reads them where they are.
+/// Generated paths like [`GENERATED`], but too large to copy, so they are served from where they are.
 pub const GRAFTED: [&str; 10] = [
     "/var/cache/fontconfig",
     "/var/cache/man",
@@ -54,6 +54,7 @@ pub const GRAFTED: [&str; 10] = [
     "/var/lib/sgml-base",
     "/var/lib/texmf",
 ];
+/// apt's sources, mirror lists and preferences, which the guest gets once they are filtered.
 pub const APT_SOURCES: [&str; 5] = [
     "/etc/apt/mirrors",
     "/etc/apt/preferences",
@@ -61,27 +62,31 @@ pub const APT_SOURCES: [&str; 5] = [
     "/etc/apt/sources.list",
     "/etc/apt/sources.list.d",
 ];
-/// The links here are generated, under names that are not their targets'.
+/// The directories in which tools generate links whose names differ from their targets'.
 pub const LINK_DIRECTORIES: [&str; 4] =
     ["/etc/alternatives", "/etc/crypto-policies/back-ends", "/etc/fonts/conf.d", "/etc/ssl/certs"];
-/// Every command starts in a login shell, and would wait for the host's scripts.
+/// The host's login scripts. They are left out, since every command starts in a login shell and would wait for them.
 const LOGIN_SCRIPTS: [&str; 2] = ["/etc/profile", "/etc/profile.d"];
+/// The directories that the guest has in any case, so that a link may lead into them.
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/proc", "/dev"];
 
+/// What the guest gets at one path.
 pub enum Item {
     Directory { mode: u32, uid: u32, gid: u32 },
     File { mode: u32, bytes: Vec<u8> },
     Link(PathBuf),
 }
 
+/// What the guest gets of the host's `/etc` and `/var`, and what is left out.
 #[derive(Default)]
 pub struct Selection {
-    /// Each with the word for why it comes.
+    /// The selected paths, each with the reason: `shipped`, `generated`, `filtered` or `replaced`.
     pub items: BTreeMap<PathBuf, (Item, &'static str)>,
     /// The files that a package shipped and that stay out, having been edited or holding a key.
     pub left_out: Vec<PathBuf>,
-    /// Those of apt's sources that stay out for a token in an address's path.
+    /// The files of apt's sources that stay out because one of their URLs holds a token.
     pub with_tokens: Vec<PathBuf>,
+    /// The directories of [`GRAFTED`] that the host has, and that every user may read.
     pub grafts: Vec<PathBuf>,
 }
 
@@ -93,7 +98,7 @@ struct Selector<'a> {
     selection: Selection,
 }
 
-/// Selects from the system at `root`, for the user `own`.
+/// Selects the guest's files from the system at `root`. `own` is the uid of the person who runs brig.
 pub fn select(root: &Path, packages: &Packages, own: u32) -> Selection {
     let text = |path: &str| {
         String::from_utf8_lossy(&read(root, path.as_ref()).unwrap_or_default()).into_owned()
@@ -117,7 +122,8 @@ fn is_in(path: &Path, tops: &[&str]) -> bool {
     tops.iter().any(|top| path.starts_with(top))
 }
 
-/// By its mode and not by trying, so that root gets no more than anyone.
+/// Whether every user may read the file. This goes by its mode and not by trying to open it, so that root gets
+/// no more than anyone else.
 fn is_public(status: &Metadata) -> bool {
     let needed = if status.is_dir() { 0o5 } else { 0o4 };
     status.mode() & needed == needed
@@ -163,18 +169,18 @@ impl Selector<'_> {
         }
     }
 
-    /// What comes of a regular file, and why.
+    /// Returns the content that the guest gets of a regular file, and the reason, or `None` if the file stays out.
     fn judge(&self, path: &Path, bytes: Vec<u8>) -> Option<(Vec<u8>, &'static str)> {
         let text = || String::from_utf8_lossy(&bytes);
         let filtered = |text: String| Some((text.into_bytes(), "filtered"));
         if is_in(path, &APT_SOURCES) {
-            // apt reads no backup or disabled file, so its host names need not come.
+            // apt reads no backup or disabled file, so the guest need not learn the host names in one.
             let is_read = path.extension().is_none_or(|end| {
                 ["list", "sources", "pref", "txt"].iter().any(|known| end == *known)
             });
             filtered(filters::apt(&text())).filter(|_| is_read)
         } else if path == Path::new("/var/lib/dpkg/statoverride") {
-            // dpkg stops at an owner that it does not know.
+            // Lines for accounts that the guest lacks are dropped, since dpkg stops at an owner that it does not know.
             let is_known = |line: &&str| {
                 let mut words = line.split(' ');
                 words.next().is_some_and(|user| self.accounts.has_user(user))
@@ -195,7 +201,7 @@ impl Selector<'_> {
         }
     }
 
-    /// The packages' directories come empty, with their owners.
+    /// Adds the packages' directories, with their modes and owners but without their contents.
     fn add_directories(&mut self) {
         for path in self.packages.paths.keys().map(PathBuf::as_path).chain(GRAFTED.map(Path::new)) {
             let Some(status) = self.status(path).filter(Metadata::is_dir) else { continue };
@@ -238,8 +244,8 @@ impl Selector<'_> {
         }
     }
 
-    /// A link's name and its target can both be private. One may lead to another, so this goes
-    /// round until no more come.
+    /// Adds the links whose name and target are both known not to be private. One link may lead to another, so
+    /// this repeats until it adds no more.
     fn add_links(&mut self) {
         let mut links = std::mem::take(&mut self.links);
         links.retain(|(path, target)| {
@@ -270,7 +276,8 @@ impl Selector<'_> {
     }
 }
 
-/// As `20-json.ini` or `S01cron` is, where a tool has turned something on.
+/// Whether a link has its target's name, with at most a prefix that orders it. Tools make such links, as in
+/// `20-json.ini` or `S01cron`, to turn something on.
 fn is_named_after(link: &Path, target: &Path) -> bool {
     let [link, target] =
         [link, target].map(|path| path.file_name().unwrap_or_default().to_string_lossy());

@@ -1,4 +1,4 @@
-//! The selection as a directory, which all sandboxes share until the host changes.
+//! Writes the selected files to a directory, which all sandboxes share until the host changes.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -15,24 +15,27 @@ use serde::{Deserialize, Serialize};
 use crate::packages::{self, Packages, within};
 use crate::select::{APT_SOURCES, GENERATED, Item, LINK_DIRECTORIES, Selection, select};
 
-/// Of `snapshot.json`, and of the rule. Another version is made again.
+/// The version of `snapshot.json`, and of the rules for selecting. A snapshot of another version is made again.
 const FORMAT: Format = Format { version: 2, advice: "delete that file" };
 const FILE: &str = "snapshot.json";
-/// Far longer than from [`Snapshot::obtain`] to the supervisor's [`hold`].
+/// How long a snapshot is kept after its last use. This is far longer than the time from [`Snapshot::obtain`]
+/// until the supervisor calls [`hold`].
 const SPARED: Duration = Duration::from_secs(3600);
 
+/// A copy of what the `host` image takes from the host's `/etc` and `/var`.
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
-    /// Changes when a package is installed, upgraded or removed.
+    /// A digest that changes when a package is installed, upgraded or removed.
     pub packages: Digest,
-    /// The host's directories that belong in it, each at its own path.
+    /// The host's directories that are too large to copy. The file server serves each at its own path in the copy.
     pub grafts: Vec<PathBuf>,
+    /// The directory that holds this snapshot.
     #[serde(skip)]
     pub directory: PathBuf,
 }
 
 impl Snapshot {
-    /// Makes one if the host has changed since the last.
+    /// Returns the current snapshot. A new one is made if the host has changed since the last.
     #[tracing::instrument(name = "host files", level = "debug", skip_all)]
     pub fn obtain(context: &Context) -> Result<Snapshot> {
         let store = context.dirs.state.join("host-files");
@@ -66,7 +69,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// Each file and link that comes, with the word for why; then those that are left out.
+    /// Lists each file, link and graft that the guest gets, with the reason, and then the files that are left out.
     pub fn listing(context: &Context) -> Vec<(PathBuf, &'static str)> {
         let selection =
             select("/".as_ref(), &read_packages(context), rustix::process::getuid().as_raw());
@@ -81,7 +84,7 @@ impl Snapshot {
             .collect()
     }
 
-    /// It holds `etc` and `var`.
+    /// The directory that holds the copies of `etc` and `var`.
     pub fn root(&self) -> PathBuf {
         self.directory.join("root")
     }
@@ -105,7 +108,7 @@ fn read_packages(context: &Context) -> Packages {
     })
 }
 
-/// Changes with the package database, and with the files that come though no package has them.
+/// A digest that changes with the package database, and with the selected files that belong to no package.
 fn stamp() -> Digest {
     let listed = GENERATED
         .iter()
@@ -138,7 +141,7 @@ fn remove_unused(store: &Path) {
 }
 
 pub(crate) fn write(selection: &Selection, root: &Path) -> io::Result<()> {
-    // Whatever the umask, since the guest has users of its own.
+    // Modes are set explicitly, whatever the umask, since the guest has users of its own.
     let set_mode = |path: &Path, mode: u32| fs::set_permissions(path, Permissions::from_mode(mode));
     fs::create_dir_all(root)?;
     for (path, (item, _)) in &selection.items {

@@ -10,8 +10,9 @@ use super::{Kernel, initramfs, store, unpacked_in};
 use crate::process::output_of;
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-/// The dependencies that hold the kernel or its modules.
+/// The name prefixes of the packages that hold the kernel or its modules.
 const PARTS: [&str; 4] = ["linux-image-", "linux-modules-", "linux-binary-", "linux-base-"];
+/// The advice for a user whose host cannot fetch a kernel.
 pub const UNPACK_ONE: &str =
     "unpack a kernel package into a directory, and set BRIG_KERNEL_DIR to it";
 
@@ -19,7 +20,7 @@ pub fn is_possible(context: &Context) -> bool {
     context.which("apt-get").is_some()
 }
 
-/// The caller holds the lock.
+/// Downloads and unpacks the distribution's current kernel. The caller must hold the lock on the directory of kernels.
 pub fn from_apt(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
     if !is_possible(context) {
         return Err(Failure::runtime("there is no apt here to fetch a guest kernel with")
@@ -34,7 +35,7 @@ pub fn from_apt(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
 
 fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
     progress.stage("looking for a guest kernel");
-    // Debian's kernel for virtual machines, then Ubuntu's.
+    // Debian's kernel for virtual machines is tried first, then Ubuntu's.
     let candidates = [format!("linux-image-cloud-{ARCHITECTURE}"), "linux-image-virtual".into()];
     let packages = candidates
         .into_iter()
@@ -73,7 +74,7 @@ fn fetch(context: &Context, progress: &dyn Progress) -> io::Result<Kernel> {
     unpacked_in(&top).pop().ok_or_else(no_kernel)
 }
 
-/// A metapackage, then the packages that it stands for.
+/// Returns `metapackage`, followed by the kernel packages that it depends on, directly or indirectly.
 fn parts_of(context: &Context, metapackage: String) -> io::Result<Vec<String>> {
     let mut parts = vec![metapackage];
     let mut next = 0;

@@ -14,6 +14,7 @@ use super::{BUILT_IN, Kernel};
 use crate::cache;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+/// How many initramfs files the cache keeps.
 const KEPT: usize = 4;
 const DRIVERS: [&str; 9] = [
     "virtio_balloon",
@@ -26,10 +27,11 @@ const DRIVERS: [&str; 9] = [
     "ext4",
     "squashfs",
 ];
-/// ext4 asks for this by its algorithm's name, so no dependency names it. Newer kernels lack it.
+/// The module that ext4 needs for its checksums. ext4 asks for it by the algorithm's name, so it is not among
+/// ext4's dependencies. Newer kernels have no such module.
 const CHECKSUM: &str = "crc32c_generic";
 
-/// The initramfs, which is made once for each kernel and build of brig.
+/// Returns the path of the cached initramfs, which is made once for each kernel and build of brig.
 pub fn build(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     let modified = kernel.image.metadata().and_then(|metadata| metadata.modified()).ok();
     let inputs = format!("{:?}", (&kernel.modules, modified, DRIVERS));

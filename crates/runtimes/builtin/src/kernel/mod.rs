@@ -19,12 +19,14 @@ pub use zboot::loadable_image;
 /// The list of the drivers that are part of the kernel itself.
 const BUILT_IN: &str = "modules.builtin";
 
+/// A kernel package's files on the host.
 #[derive(Debug)]
 pub struct Kernel {
     pub version: String,
     /// The directory that holds `boot` and `lib`.
     pub top: PathBuf,
     pub image: PathBuf,
+    /// The directory `lib/modules/<version>`.
     pub modules: PathBuf,
 }
 
@@ -48,6 +50,7 @@ pub fn can_be_fetched(context: &Context) -> bool {
     fetch::is_possible(context)
 }
 
+/// The advice to give when there is no usable kernel.
 pub fn how_to_get_one(context: &Context) -> &'static str {
     match (can_be_fetched(context), context.path("BRIG_KERNEL_DIR")) {
         (true, None) => "run `brig kernel update`",
@@ -66,7 +69,7 @@ pub fn installed(context: &Context) -> Result<Option<Kernel>> {
     })
 }
 
-/// As [`installed`], else one fetched now, else the host's own.
+/// Returns the [`installed`] kernel. If there is none it fetches one, and if that fails it falls back on the host's.
 #[tracing::instrument(name = "kernel", level = "debug", skip_all)]
 pub fn obtain(context: &Context, progress: &dyn Progress) -> Result<Kernel> {
     if let Some(kernel) = installed(context)? {
@@ -85,7 +88,7 @@ fn fetched(context: &Context) -> Option<Kernel> {
     all.filter(Kernel::is_complete).max_by_key(order)
 }
 
-/// The newest that the host has installed, and lets this user read.
+/// The newest kernel that the host has installed, and lets this user read.
 pub fn of_host() -> Option<Kernel> {
     unpacked_in(Path::new("/")).into_iter().max_by_key(order)
 }

@@ -10,6 +10,7 @@ use brig_base::{Result, ResultExt, files};
 use brig_unix::tree::Listing;
 use object::{Object, ObjectSection};
 
+/// A kernel module, decompressed.
 pub struct Module {
     pub bytes: Vec<u8>,
 }
@@ -63,11 +64,13 @@ pub fn find_all(top: &Path) -> io::Result<HashMap<String, PathBuf>> {
     Ok(modules)
 }
 
+/// The module's name for a file such as `virtio-net.ko.xz`, with `_` for `-`. Returns `None` for any other file.
 pub fn name_of(path: &Path) -> Option<String> {
     Some(path.file_name()?.to_str()?.split_once(".ko")?.0.replace('-', "_"))
 }
 
-/// An index for the guest's `modprobe`, if `depmod` has made none. It is cached beside `initramfs`.
+/// Returns an index of the modules for brig's `modprobe` in the guest, or `None` if `depmod` has made its own.
+/// The index is cached beside `initramfs`.
 pub fn index(top: &Path, initramfs: &Path) -> Result<Option<Vec<u8>>> {
     let cached = initramfs.with_extension("modules");
     if top.join("modules.dep").exists() {
@@ -80,7 +83,7 @@ pub fn index(top: &Path, initramfs: &Path) -> Result<Option<Vec<u8>>> {
     files::replace(&cached, index.as_bytes(), 0o600).map(|()| Some(index.into()))
 }
 
-/// Lines as in `modules.dep`, `modules.alias` and `modules.softdep`.
+/// Describes every module, in the line formats of `modules.dep`, `modules.alias` and `modules.softdep`.
 fn describe_all(top: &Path) -> io::Result<String> {
     let mut index = String::new();
     for (name, path) in find_all(top)? {

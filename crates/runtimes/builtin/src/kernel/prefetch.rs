@@ -6,8 +6,8 @@ use std::thread;
 use brig_base::progress::{Progress, Silent};
 use brig_base::{Context, Notice, ResultExt};
 
-/// Runs `pull`. The fetch begins only if that announces a download, so a refusal stays quick. If it
-/// fails, the boot tries again and says why.
+/// Runs `pull`, and fetches the kernel alongside it. The fetch begins only if `pull` announces a download, so
+/// that a refused image still fails quickly. If the fetch fails, the boot tries again and reports why.
 pub fn beside<T>(
     context: &Context,
     progress: &dyn Progress,

@@ -11,6 +11,7 @@ use brig_base::{Context, Result, files};
 use super::Kernel;
 use crate::cache;
 
+/// How many unpacked kernel images the cache keeps.
 const KEPT: usize = 4;
 const MAX_IMAGE: usize = 256 << 20;
 
@@ -35,8 +36,8 @@ pub fn loadable_image(context: &Context, kernel: &Kernel) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The unpacked payload; nothing for a kernel of any other form. Linux's `zboot-header.S` gives the
-/// layout.
+/// Returns a reader of the decompressed kernel image, or `None` if the file is not in zboot form. Linux's
+/// `zboot-header.S` gives the layout.
 fn payload(mut file: impl Read + Seek + 'static) -> io::Result<Option<Box<dyn Read>>> {
     let mut header = [[0; 4]; 14];
     if file.read_exact(header.as_flattened_mut()).is_err()

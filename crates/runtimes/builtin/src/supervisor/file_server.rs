@@ -24,18 +24,21 @@ use crate::machine::Machine;
 
 /// The sockets of a file server that has just been started.
 pub struct Sockets {
+    /// Carries the supervisor's instructions, and the file server's answers, edits and orders.
     pub instructions: UnixStream,
+    /// Carries the file server's questions to the supervisor, and their answers.
     pub questions: UnixStream,
-    /// The history's steps, and each share that is recorded there.
+    /// The directory of the history's steps, and each share whose changes are recorded there.
     recorded: Option<(OwnedFd, Vec<Recorded>)>,
 }
 
 struct Recorded {
     top: OwnedFd,
-    /// The directory of its table of dependency directories.
+    /// The directory that holds the share's table of dependency directories.
     table: Option<OwnedFd>,
 }
 
+/// The supervisor's connection to a running file server.
 pub struct FileServer {
     /// The socket for instructions, and their answers.
     channel: Mutex<(UnixStream, Receiver<FromServer>)>,
@@ -68,7 +71,8 @@ impl Sockets {
 }
 
 impl FileServer {
-    /// `pass_on` sends the host's edits and the server's orders to the guest, and `author_of` asks it about one of its threads.
+    /// Starts the threads that read from the file server. `pass_on` sends the host's edits and the server's
+    /// orders to the guest, and `author_of` asks the guest for the author of one of its threads.
     pub fn start(
         Sockets { instructions, questions, recorded }: Sockets,
         pass_on: impl Fn(ToGuest) -> io::Result<()> + Send + 'static,
@@ -124,6 +128,7 @@ impl FileServer {
         write_frame(socket, message).map(|()| answers.recv().ok()).or_log("ask the file server")?
     }
 
+    /// Sends `message`, and waits until the file server is done with it. Returns the refusals that it reports, if any.
     pub fn ask(&self, message: &ToServer) -> Option<Refusals> {
         if let FromServer::Done(refusals) = self.exchange(message)? { refusals } else { None }
     }
@@ -136,12 +141,13 @@ impl FileServer {
         }
     }
 
-    /// For a line that the user has submitted.
+    /// Ends the author's current step of the history, because the user has submitted a line.
     pub fn end_step(&self, author: Author) {
         self.ask(&ToServer::History(Instruction::EndStep(Kind::RECORDED[author as usize])));
     }
 
-    /// Counts a channel that begins or ends. The user's own channels have a step while any is going on.
+    /// Counts a channel that begins or ends. The file server is told when the first `cp` or SSH channel begins
+    /// and when the last one ends, since those authors have a step only while they have a channel.
     pub fn count_channel(&self, author: Author, begins: bool) {
         let count = &mut locked(&self.channels)[author as usize];
         *count = if begins { *count + 1 } else { *count - 1 };
@@ -151,8 +157,9 @@ impl FileServer {
     }
 }
 
-/// The file server may be in the guest's hands, so neither path leaves its directory. It can write
-/// both already, and gains nothing by a link between them.
+/// Makes a hard link for the file server, from a share into a store. The guest may have taken over the file
+/// server, so neither path may leave its directory. The server can write both directories already, and gains
+/// nothing by a link between them.
 fn link(
     (tree, from): (Option<&OwnedFd>, &Path),
     (store, to): (Option<&OwnedFd>, &Path),

@@ -1,4 +1,4 @@
-//! The supervisor's lines to the gateway and the secret proxy.
+//! The supervisor's connections to the gateway and the secret proxy.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -21,17 +21,17 @@ pub struct Gateway {
     line: Arc<Mutex<BufReader<UnixStream>>>,
     secret_proxy: Option<Arc<Mutex<UnixStream>>>,
     settings: Arc<Mutex<Settings>>,
-    /// Each port, with when it was last opened.
+    /// The loopback ports that are open for links to lead back to the guest, each with when it was last opened.
     callbacks: Arc<Mutex<BTreeMap<u16, Instant>>>,
 }
 
-/// What is in force, which links are judged by too.
+/// The supervisor's copy of the gateway's current settings, by which it judges links and ports.
 #[derive(Clone, Default)]
 pub struct Settings {
     pub filter: Filter,
     pub proxies: Proxies,
     pub published: Vec<Forward>,
-    /// The ports that are open while the guest listens on them.
+    /// The ports that `--auto-publish` has opened, which stay open while the guest listens on them.
     pub automatic: Vec<u16>,
 }
 
@@ -53,7 +53,9 @@ impl Gateway {
         self.tell_proxy(&Control::Grant(grants)).map(drop)
     }
 
-    /// Gives the proxy the values, and only then has the gateway send it their connections.
+    /// Sends `control` to the secret proxy, and only then has the gateway hand it the connections to those
+    /// hosts, so that the proxy has the credentials first. Returns the tokens of a login that the proxy has
+    /// captured, if any.
     pub fn tell_proxy(&self, control: &Control) -> Result<Option<Tokens>, String> {
         let proxy = locked(self.secret_proxy.as_ref().ok_or("it has no secret proxy")?);
         let captured = write_frame(&*proxy, control)
@@ -62,7 +64,7 @@ impl Gateway {
         self.configure(&[Change::Granted(control.hosts())]).map(|()| captured)
     }
 
-    /// Returns once the changes are in force.
+    /// Sends `changes` to the gateway, and returns once they are in force.
     pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
         let mut line = locked(&self.line);
         let mut exchange = || -> io::Result<Result<(), String>> {
@@ -92,6 +94,7 @@ impl Gateway {
         locked(&self.callbacks).contains_key(&port)
     }
 
+    /// Forwards a loopback port of the host to the guest, and closes it again after `CALLBACK_TIME`.
     pub fn open_callback(&self, port: u16) -> Result<(), String> {
         self.keep_callbacks(CALLBACK_TIME, Some(port))?;
         let gateway = self.clone();
@@ -102,7 +105,7 @@ impl Gateway {
         Ok(())
     }
 
-    /// Closes the callbacks that are `age` old, and opens `new`.
+    /// Closes the callback ports that were opened at least `age` ago, and opens `new`.
     pub fn keep_callbacks(&self, age: Duration, new: Option<u16>) -> Result<(), String> {
         let mut callbacks = locked(&self.callbacks);
         let mut wanted = callbacks.clone();
@@ -115,6 +118,7 @@ impl Gateway {
         Ok(())
     }
 
+    /// Makes `ports` the ones that `--auto-publish` keeps open.
     pub fn set_automatic(&self, ports: Vec<u16>) -> Result<(), String> {
         let callbacks = locked(&self.callbacks);
         if ports != self.settings().automatic {

@@ -17,13 +17,14 @@ use crate::machine::Idle;
 const MAX_PERIOD: Duration = Duration::from_secs(60);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Returns where to send a new limit.
+/// Starts the thread that stops the sandbox when it is idle. Returns a sender for changing the limit.
 pub fn watch(idle: Idle, router: Arc<Router>, events: Sender<Event>) -> Sender<Option<Duration>> {
     let (limits, received) = mpsc::channel();
     thread::spawn(move || {
         let lock = wait(idle, &router, &received)?;
         tracing::info!("it is idle, so it stops");
-        // Left to the exit: a command that arrives now waits, and then starts it again.
+        // The lock is held until the process exits, so that a command that arrives meanwhile waits, and then
+        // starts the sandbox again.
         std::mem::forget(lock);
         events.send(Event::Stop(None)).ok()
     });
@@ -53,7 +54,7 @@ fn wait(mut idle: Idle, router: &Router, limits: &Receiver<Option<Duration>>) ->
     }
 }
 
-/// What cannot be told counts as use.
+/// Whether the sandbox is unused. An unreadable record, or a guest that does not answer, counts as use.
 fn is_idle(idle: &Idle, router: &Router) -> bool {
     let Some(record) = &idle.record else { return true };
     let record = record::FORMAT.read::<Record>(record);

@@ -1,4 +1,5 @@
-//! Whether a link may be shown to the user: it passes the policy, and leads to nothing near.
+//! Decides whether a link may be shown to the user. It must pass the policy, and must not lead to the host or
+//! its local network, except to a port that the sandbox has published.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs};
 
@@ -9,7 +10,7 @@ use ipnet::IpNet;
 
 use super::gateway::{Gateway, Settings};
 
-/// Returns the link as the host's browser must have it.
+/// Returns the link in the form that the host's browser needs, or the reason for refusing it.
 pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
     let gateway = gateway.ok_or("the sandbox is offline")?;
     let mut settings = gateway.settings();
@@ -17,7 +18,7 @@ pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
     if let Some(port) = link.callback {
         let is_ours =
             gateway.has_callback(port) || settings.published.iter().any(|own| own.takes(port));
-        // Else the browser would hand the login to whatever has that port.
+        // The callback's port must be free or ours, or the browser would hand the login to whatever has that port.
         if is_taken_on_ipv6(port) || !is_ours && Forward::loopback(port).check().is_err() {
             return Err(format!(
                 "it leads back to port {port} of the host, which is in use or closed"
@@ -30,13 +31,14 @@ pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
     }
 }
 
-/// A browser tries `::1` first for `localhost`.
+/// Whether a program has this port on `::1`, which a browser tries first for `localhost`.
 pub fn is_taken_on_ipv6(port: u16) -> bool {
     TcpListener::bind((Ipv6Addr::LOCALHOST, port))
         .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }
 
-/// The link names a port of the guest's, which may have another number on the host.
+/// Rewrites a loopback link to lead to a published port. The link names a port of the guest's, which may have
+/// another number on the host.
 fn to_published(link: Link, published: &[Forward]) -> Result<Link, String> {
     let tcp = || published.iter().filter(|port| !port.is_udp);
     let found =
@@ -62,7 +64,7 @@ fn check_remote(link: &Link, Settings { filter, proxies, .. }: &Settings) -> Res
         Site::Address(address) => (None, vec![*address]),
         Site::Name(text) => {
             let name = Host::parse(text).ok_or("its host is not a plain name")?;
-            // First, since a lookup sends the name out.
+            // The name is judged before it is looked up, since a lookup sends it out to a name server.
             passes(filter.judge(Some(&name), None))?;
             let is_proxied = proxies.route(text, link.port, !link.is_https).is_some();
             let addresses = match (&**text, link.port).to_socket_addrs() {

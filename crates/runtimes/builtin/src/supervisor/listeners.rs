@@ -21,12 +21,12 @@ pub struct Listeners(Mutex<Vec<Arc<Listener>>>);
 struct Listener {
     has_terminal: bool,
     last_active: Mutex<Instant>,
-    /// Locked for the whole of a request.
+    /// The connection, and the messages that were read from it. It is locked for the whole of a request.
     line: Mutex<(UnixStream, Receiver<FromListener>)>,
 }
 
 impl Listeners {
-    /// Returns when the command has left.
+    /// Offers the guest's requests to the command on `connection`, and returns when that command has left.
     pub fn serve(&self, connection: &UnixStream, has_terminal: bool) -> io::Result<()> {
         let (messages, received) = mpsc::channel();
         let line = Mutex::new((connection.try_clone()?, received));
@@ -47,6 +47,8 @@ impl Listeners {
         Ok(())
     }
 
+    /// Has an attached command carry out `prompt`. Commands with a terminal are preferred, and among those the
+    /// one in which the user typed last.
     pub fn ask(&self, prompt: &Prompt) -> Answer {
         let mut all = locked(&self.0).clone();
         // A commit need not wait for a terminal that is asking about a link.
@@ -69,12 +71,12 @@ impl Listeners {
 }
 
 impl Listener {
-    /// Nothing if the command is suspended, or leaves.
+    /// Has this command carry out `prompt`. Returns `None` if the command is suspended, or leaves.
     fn ask(&self, prompt: &Prompt) -> Option<Answer> {
         let (connection, messages) = &*locked(&self.line);
         let number = getrandom::u64().ok()?;
         write_frame(connection, &ToListener::Ready(number)).ok()?;
-        // What comes before the echo is late for an earlier request.
+        // Messages that come before the echoed number are late answers to an earlier request, and are dropped.
         while messages.recv_timeout(READY_TIMEOUT).ok()? != FromListener::Ready(number) {}
         write_frame(connection, &ToListener::Prompt(prompt.clone())).ok()?;
         match messages.recv_timeout(2 * ANSWER_TIME) {

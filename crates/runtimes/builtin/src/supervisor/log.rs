@@ -28,14 +28,15 @@ pub fn start(path: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
     Ok((sink, pump))
 }
 
-/// Takes the stderr of this process, and so of its children, until it is dropped.
+/// Sends the stderr of this process, and so of its children, to a log until it is dropped.
 pub struct StderrLog {
     sink: UnixStream,
     pump: Option<JoinHandle<()>>,
 }
 
 impl StderrLog {
-    /// Adds to what earlier boots logged, since a crash is looked into after the next start.
+    /// Starts logging to `path`. What earlier boots logged is kept, since a crash is often looked into only
+    /// after the next start.
     pub fn start(path: &Path) -> io::Result<StderrLog> {
         let mut file = CappedLog::open(path, MAX_SIZE)?;
         let (source, sink) = UnixStream::pair()?;

@@ -1,4 +1,5 @@
-//! The sandbox's share in a login: the proxy's grant, the agent's file, and the way to the store.
+//! The supervisor's side of a login: it tells the secret proxy, has the agent's file written, and relays
+//! refreshes to the secret store.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -24,15 +25,16 @@ use crate::process;
 use crate::request::{LoginChange, LoginSource};
 
 const FILE_TIMEOUT: Duration = Duration::from_secs(30);
-/// In a minute. Each takes a lock that all sandboxes share.
+/// The most refreshes that a sandbox may ask for in a minute. Each takes a lock that all sandboxes share.
 const MAX_REFRESHES: usize = 30;
 
+/// The state of a sandbox's login.
 #[derive(Default)]
 pub struct Login {
     held: Mutex<Held>,
-    /// Locked from when the refresh token goes out until the reply is stored.
+    /// A lock that is held from when the refresh token goes out until the reply is stored.
     spending: Mutex<()>,
-    /// The user has been told that the guest has a login of its own.
+    /// Whether the user has been told that the guest has a login of its own.
     has_told: AtomicBool,
 }
 
@@ -40,8 +42,9 @@ pub struct Login {
 enum Held {
     #[default]
     Nothing,
+    /// The sandbox has been given a login. This says where it is stored, and which guest file has its placeholder.
     LastCopy(LoginSource, LoginFile),
-    /// This is the sandbox of `brig login`.
+    /// The sandbox is that of `brig login`, and the proxy waits to capture a new login.
     Awaited,
 }
 
@@ -95,6 +98,7 @@ impl Login {
         locked(&self.spending)
     }
 
+    /// Gives or withdraws the login: first in the secret proxy, and then in the agent's file in the guest.
     pub fn change(
         &self,
         change: LoginChange,
@@ -131,7 +135,7 @@ impl Login {
             }
         };
         drop(held);
-        // After the proxy has it, since a hostile guest can hold this up.
+        // The guest's file is changed only after the proxy has been told, since a hostile guest can hold this step up.
         Ok(match router.ask(Input::Login(file.into()), FILE_TIMEOUT) {
             Some(Output::Exited(0)) => outcome,
             Some(Output::Exited(_)) if self.has_told.swap(true, Ordering::Relaxed) => {
@@ -143,6 +147,7 @@ impl Login {
         })
     }
 
+    /// Has the secret proxy capture a new login at `endpoint`. Returns its tokens, if the proxy has them yet.
     pub fn capture(
         &self,
         endpoint: Endpoint,

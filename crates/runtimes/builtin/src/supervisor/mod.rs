@@ -49,6 +49,8 @@ use crate::machine::Machine;
 use crate::qmp::Pause;
 use crate::request::{HALT_TIMEOUT, Request, SOCKET};
 
+/// Runs the supervisor. Its stdin is a socket, from which it reads a [`Machine`] and on which it reports
+/// whether the boot worked.
 pub fn main() -> io::Result<()> {
     let launcher = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let machine: Machine = read_frame(&launcher, MAX_HOST_FRAME)?;
@@ -96,7 +98,8 @@ pub fn main() -> io::Result<()> {
     let waiting = serve(&processes, &router, &inbox);
     drop(processes);
     tracing::info!("stopped");
-    // Left to the exit, so that whoever waits on one finds the socket closed too.
+    // The clients' connections stay open until the process exits, so that a client that waits on one then finds
+    // the supervisor's socket closed too.
     std::mem::forget((waiting, inbox));
     Ok(())
 }
@@ -154,7 +157,7 @@ fn listen(directory: &std::path::Path, name: &str) -> io::Result<UnixListener> {
     at_short_path(directory, name, UnixListener::bind)
 }
 
-/// Returns when the guest has halted or is lost, with the connections that asked for that.
+/// Handles events until the guest has halted or is lost. Returns the connections of the clients that asked to stop.
 fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -> Vec<UnixStream> {
     let mut waiting = Vec::new();
     let mut deadline = None::<Instant>;
@@ -193,7 +196,7 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
     }
 }
 
-/// What a request can reach.
+/// The parts of the supervisor that a client's request can reach.
 #[derive(Clone)]
 struct Parts {
     auto_publish: Sender<bool>,
@@ -214,7 +217,8 @@ fn accept(listener: &UnixListener, parts: &Parts) {
     }
 }
 
-/// An error means that the client has left, as one does that only asks whether the sandbox runs.
+/// Serves one connection. An error means that the client has left, which is normal for a client that only
+/// checks whether the sandbox runs.
 fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
     let Parts { auto_publish, login, requests, router, gateway, pause, events, idle_limit } = parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {

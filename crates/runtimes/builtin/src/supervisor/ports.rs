@@ -17,10 +17,10 @@ use super::router::Router;
 const PERIOD: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PORTS: usize = 32;
-/// Those below are the system's, even where this user may open them.
+/// The lowest port that is published. Lower ports belong to the system, even where this user may open them.
 const FIRST_PORT: u16 = 1024;
 
-/// Nothing if the guest does not say.
+/// Asks the guest which TCP ports it listens on. Returns `None` if it does not say.
 pub fn listening(router: &Router) -> Option<Vec<u16>> {
     match router.ask(Input::Ports, ANSWER_TIMEOUT)? {
         Output::Listening(ports) => Some(ports),
@@ -28,7 +28,7 @@ pub fn listening(router: &Router) -> Option<Vec<u16>> {
     }
 }
 
-/// Returns where to send whether it is on.
+/// Starts the thread that publishes the guest's ports. Returns a sender for turning that on and off.
 pub fn watch(mut is_on: bool, gateway: Option<Gateway>, router: Arc<Router>) -> Sender<bool> {
     let (settings, received) = mpsc::channel();
     thread::spawn(move || {
@@ -50,7 +50,8 @@ pub fn watch(mut is_on: bool, gateway: Option<Gateway>, router: Arc<Router>) -> 
     settings
 }
 
-/// A port is tried only when it appears. Else the guest would take it while a host program restarts.
+/// Publishes the ports that have appeared, and closes those that have gone. A port is tried only when it first
+/// appears, or the guest could take it from a host program that is restarting.
 fn update(gateway: &Gateway, before: &BTreeSet<u16>, now: &BTreeSet<u16>) {
     let settings = gateway.settings();
     let is_wanted = |port: &u16| {

@@ -32,10 +32,12 @@ use crate::{credential_use, disk, process};
 
 const SHARES_SOCKET: &str = "shares.sock";
 
+/// The supervisor's child processes, and its connections to them.
 #[derive(Default)]
 pub struct Processes {
     children: Vec<Child>,
     console: Option<UnixStream>,
+    /// The threads that copy the children's output to logs and records.
     pumps: Vec<JoinHandle<()>>,
     pub gateway: Option<Gateway>,
     pub file_server: Option<Sockets>,
@@ -44,13 +46,13 @@ pub struct Processes {
 }
 
 impl Processes {
-    /// Must run on the main thread: each child dies with the thread that started it. Also returns
-    /// the host's end of the control port.
+    /// Starts the file server, the gateway, the secret proxy and QEMU, and also returns the host's end of the
+    /// control port. It must run on the main thread, since each child dies with the thread that started it.
     pub fn start(machine: &Machine, events: &Sender<Event>) -> io::Result<(Processes, UnixStream)> {
         let disk = File::options().read(true).write(true).open(disk::top(&machine.directory))?;
-        // QEMU inherits this lock, so a disk never has two, even while one of them is dying.
+        // QEMU inherits this lock, so two QEMUs never have the same disk, even while one of them is dying.
         disk.lock()?;
-        // First, since filling the memory takes longest.
+        // The restore begins first, since filling the guest's memory takes longest.
         let restore = machine.template.as_ref().map(|template| Restore::prepare(template, machine));
         let (restore, managed) = restore.transpose()?.unzip();
         let mut processes = Processes::default();
@@ -82,7 +84,7 @@ impl Processes {
             network,
             managed,
         };
-        // Its end shows as the control port closing.
+        // QEMU needs no thread to watch it, since the control port closes when it ends.
         let qemu = qemu::spawn(machine, &devices, io::stderr().as_fd())?;
         tracing::info!(pid = qemu.id(), "started QEMU");
         processes.children.push(qemu);
@@ -90,7 +92,7 @@ impl Processes {
         let mut monitor = Monitor::open(monitor, machine.ready_timeout)?;
         if let Some(restore) = restore {
             restore.finish(&mut monitor)?;
-            // The saved guest has said so already.
+            // A restored guest does not say that it is listening, since it said so before it was saved.
             events.send(Event::Listening).map_err(io::Error::other)?;
         }
         let pause = processes.pause.clone();
@@ -102,6 +104,7 @@ impl Processes {
         Ok((processes, control))
     }
 
+    /// Writes `text` to the supervisor's log and to the console's log.
     pub fn note(&self, text: &str) {
         self.console.iter().for_each(|console| note(console, text));
     }
@@ -142,7 +145,7 @@ impl Processes {
         let (mut control, their_control) = UnixStream::pair()?;
         let (link, their_link) = UnixStream::pair()?;
         let mut command = helper(process::GATEWAY);
-        // Else glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
+        // Without a fixed threshold, glibc soon keeps the buffers of closed connections, and zeroes them for new ones.
         command.env("MALLOC_MMAP_THRESHOLD_", "200000");
         command.stdin(OwnedFd::from(their_control)).stdout(OwnedFd::from(their_link));
         let log = self.log(machine, GATEWAY_LOG)?;
@@ -158,13 +161,14 @@ impl Processes {
         drop(command);
         self.watch(child, "gateway", events);
         control.write_all((serde_json::to_string(&network.setup)? + "\n").as_bytes())?;
-        // Before QEMU exists, so the rules hold from the first packet.
+        // The gateway is configured before QEMU starts, so that the rules hold from the first packet.
         let gateway = self.gateway.insert(Gateway::new(control, secret_proxy));
         gateway.configure(&network.changes).map_err(io::Error::other)?;
         Ok(link)
     }
 
-    /// Returns our line to it, and the gateway's.
+    /// Starts the secret proxy. Returns the supervisor's socket to it, and the socket on which the gateway
+    /// hands it connections.
     fn start_proxy(
         &mut self,
         machine: &Machine,
@@ -204,7 +208,7 @@ impl Processes {
         self.children.push(child);
         thread::spawn(move || {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-            // It fails once the drop has reaped the child.
+            // The wait fails if the drop has already reaped the child.
             let _ =
                 rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options));
             events.send(Event::HelperEnded(name))
@@ -229,7 +233,7 @@ impl Drop for Processes {
                 tracing::warn!(pid = child.id(), "a process had ended with {status}");
             }
         }
-        // The logs are whole before anyone is told to read them.
+        // The logs are finished here, so that they are complete before anyone is told to read them.
         self.console = None;
         for pump in self.pumps.drain(..) {
             pump.join().map_err(|_| "it panicked").or_log("finish a log");

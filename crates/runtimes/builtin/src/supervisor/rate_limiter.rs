@@ -8,11 +8,12 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct RateLimiter {
     admitted: VecDeque<Instant>,
-    /// The last one was not admitted.
+    /// Whether the last attempt was refused.
     pub is_over: bool,
 }
 
 impl RateLimiter {
+    /// Admits an attempt, and counts it, if fewer than `rate` were admitted in the last minute.
     pub fn admits(&mut self, rate: usize) -> bool {
         while self.admitted.pop_front_if(|time| time.elapsed() > MINUTE).is_some() {}
         self.is_over = self.admitted.len() >= rate;

@@ -1,4 +1,4 @@
-//! The guest's requests. Each must be of a kind that the plan has, within its rate, and parse.
+//! Handles the guest's requests. Each must be of a kind that the plan allows, stay within its rate limit, and parse.
 
 use std::io::{self, Cursor};
 use std::path::PathBuf;
@@ -34,7 +34,8 @@ pub struct Requests {
     journal: PathBuf,
 }
 
-/// How many a minute may have. Each link interrupts the user, and a rebase signs many commits.
+/// How many requests of a kind the guest may make in a minute. Links get few, since each interrupts the user.
+/// Signatures get many, since a rebase signs many commits.
 fn rate(kind: RequestKind) -> usize {
     match kind {
         RequestKind::Link => 10,
@@ -50,7 +51,8 @@ fn kind_of(request: RequestKind) -> Kind {
 }
 
 impl Requests {
-    /// `queues` has one for each kind, so that a signature need not queue behind a link.
+    /// Starts a thread for each of `queues`. There is one queue for each kind of request, so that a signature
+    /// need not wait behind a link.
     pub fn start(
         allowed: Vec<Kind>,
         gateway: Option<Gateway>,
@@ -80,6 +82,7 @@ impl Requests {
         requests
     }
 
+    /// Sets the kinds of request that are allowed. If links are not among them, their callback ports are closed.
     pub fn allow(&self, kinds: Vec<Kind>) -> Result<(), String> {
         let closes = self.gateway.as_ref().filter(|_| !kinds.contains(&Kind::Link));
         *locked(&self.allowed) = kinds;
@@ -119,7 +122,7 @@ impl Requests {
             true => self.carry_out(request, &mut subject),
             false => Err(format!("it is over the limit of {} a minute", rate(kind))),
         };
-        // A flood leaves one line, and so pushes no others out of the record.
+        // A flood of requests over the limit leaves one line, so that it pushes no others out of the journal.
         if !(was_over && limiter.is_over) {
             self.record(kind_of(kind), subject, answer.as_ref().err());
         }

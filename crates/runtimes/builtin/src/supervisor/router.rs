@@ -25,16 +25,19 @@ use brig_versions::history::recorder::{Instruction, Refusals};
 use super::event::Event;
 use super::file_server::{FileServer, Sockets};
 
-/// A window of output, one of acknowledgements, and the few messages that need no credit.
+/// The length of a channel's queue: a window of output, a window of acknowledgements, and the few messages that
+/// need no credit.
 const QUEUE: usize = 2 * WINDOW + 8;
 
 const CLOCK_PERIOD: Duration = Duration::from_secs(2);
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The file server waits for the answer, and with it every request of the guest's.
+/// How long the guest gets to name a thread's author. It is short, since the file server answers no other
+/// request while it waits.
 const AUTHOR_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The host's end of the control port, which all channels share.
 pub struct Router {
     port: Mutex<UnixStream>,
     channels: Mutex<HashMap<ChannelId, SyncSender<Output>>>,
@@ -45,7 +48,7 @@ pub struct Router {
 }
 
 impl Router {
-    /// `requests` has a queue for each kind.
+    /// Starts the thread that reads the guest's frames from `port`. `requests` has a queue for each kind of request.
     pub fn start(
         port: UnixStream,
         events: Sender<Event>,
@@ -66,21 +69,22 @@ impl Router {
         Ok(router)
     }
 
-    /// Returns the event that ends the guest.
+    /// Passes on the guest's frames until it halts or is lost, and returns the event that says which.
     fn listen(
         &self,
         mut port: BufReader<UnixStream>,
         events: &Sender<Event>,
         requests: &[SyncSender<Request>],
     ) -> Event {
-        // Each is passed on once, so that the guest cannot fill the queue of events.
+        // Each of these events is passed on only once, so that the guest cannot fill the queue of events.
         let mut listening = Some(Event::Listening);
         let mut ready = Some(Event::Ready);
         loop {
             let event = match read_frame(&mut port, MAX_GUEST_FRAME) {
                 Ok(FromGuest::Channel(id, output)) => {
                     let mut channels = locked(&self.channels);
-                    // A command that `stop` killed did not end by itself, and its client is told so.
+                    // A command that `stop` killed did not end by itself. Its exit status is dropped and its
+                    // channel closed, so that its client can tell.
                     let killed = self.is_halting() && matches!(output, Output::Exited(_));
                     if channels
                         .get(&id)
@@ -158,7 +162,7 @@ impl Router {
     /// Has the file server write out its records and snapshots.
     pub fn flush(&self) {
         self.instruct_history(Instruction::Flush);
-        // It tells the next command of a snapshot that it could not store.
+        // The answer can be ignored: the file server tells the next command about a snapshot that it could not store.
         let _ = self.ask_about_dependencies(dependencies::Request::Store);
     }
 
@@ -192,6 +196,7 @@ impl Router {
         thread::spawn(move || router.send(&message));
     }
 
+    /// Asks the guest to halt, without waiting for it.
     pub fn halt(self: &Arc<Self>) {
         self.halting.store(true, Ordering::Relaxed);
         self.post(ToGuest::Halt);
@@ -205,6 +210,7 @@ impl Router {
         write_frame(&*locked(&self.port), message)
     }
 
+    /// Carries one channel between `client` and the guest, until either side ends it.
     pub fn relay(&self, client: UnixStream) -> io::Result<()> {
         let id = self.next_channel.fetch_add(1, Ordering::Relaxed);
         let (queue, outputs) = mpsc::sync_channel(QUEUE);
@@ -218,7 +224,7 @@ impl Router {
         let _span = tracing::debug_span!("channel", id).entered();
         let mut started = None;
         let mut sent = Ok(());
-        // Unbuffered, so that no copy of a secret outlives its frame.
+        // The client is read without a buffer, so that no copy of a secret outlives its frame.
         while sent.is_ok()
             && let Ok(input) = read_frame(&client, MAX_HOST_FRAME)
         {
@@ -228,7 +234,7 @@ impl Router {
                     file_server.count_channel(command.author, true);
                     self.pass_on_edits(&Vec::new());
                 }
-                // Before the guest has the line, so that all that comes of it is in the next step.
+                // The step ends before the guest gets the line, so that all that the line causes is in the next step.
                 (Input::Stdin(bytes), Some((author, true)), Some(file_server))
                     if submits_a_line(bytes) =>
                 {

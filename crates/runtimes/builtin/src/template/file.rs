@@ -17,13 +17,14 @@ const PAGE: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
 struct Index {
-    /// In seconds, which every file system keeps.
+    /// The file's time of modification, in whole seconds, which every file system can store.
     modified: u64,
     /// Each offset in memory with its length, in the order of their bytes in the file.
     ranges: Vec<(u64, u64)>,
     devices: ByteBuf,
 }
 
+/// Writes a template to `file`, from a stopped guest's `memory` and the state of its `devices`.
 pub fn write(file: &File, memory: &File, devices: Vec<u8>) -> io::Result<()> {
     let mut to = BufWriter::with_capacity(1 << 20, file);
     let mut ranges = Vec::<(u64, u64)>::new();
@@ -44,7 +45,7 @@ pub fn write(file: &File, memory: &File, devices: Vec<u8>) -> io::Result<()> {
         }
         at = start + size;
     }
-    // In the past, so that a write within this second shows too.
+    // The time is set in the past, so that even a write within this second changes it.
     let modified = SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?.as_secs() - 2;
     let end: u64 = ranges.iter().map(|(_, length)| length).sum();
     write_frame(&mut to, &Index { modified, ranges, devices: devices.into() })?;

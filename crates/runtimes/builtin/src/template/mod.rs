@@ -28,8 +28,9 @@ use crate::qemu::{self, Devices, Managed};
 use crate::qmp::Monitor;
 use crate::{cache, disk};
 
+/// How many templates the cache keeps.
 const KEPT: usize = 12;
-/// More than the setup code at the start of an x86 kernel.
+/// How much of the kernel's image QEMU gets for a restore: more than the setup code at the start of an x86 kernel.
 const KERNEL_HEADER: u64 = 64 << 10;
 /// The free space that is needed: somewhat more than a template takes.
 const ROOM: u64 = 200 << 20;
@@ -37,13 +38,14 @@ const ROOM: u64 = 200 << 20;
 /// only slow it.
 const RETRY_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// A saved guest in the cache.
 pub struct Template {
     pub path: PathBuf,
     is_new: bool,
 }
 
 impl Template {
-    /// Finds the machine's template, or makes it. Nothing on a platform that has no templates.
+    /// Finds the machine's template, or makes it. Returns `None` on a platform that has no templates.
     #[tracing::instrument(name = "template", level = "debug", skip_all)]
     pub fn obtain(
         context: &Context,
@@ -69,12 +71,13 @@ impl Template {
         let preparing = || progress.stage("preparing a guest that later starts are restored from");
         let _lock = files::lock(&path.with_extension("lock"), preparing)
             .map_err(|failure| unsaved(&failure))?;
-        // The template's own time is its seal, so its lock's says when it was used.
+        // The template's time of modification shows that it is intact and must not change, so its last use is
+        // noted on its lock file.
         let is_new = !(cache::use_again(&path.with_extension("lock")) && path.exists());
         if is_new {
             preparing();
             cache::make_room(&path, KEPT);
-            // Known before a guest is booted for nothing.
+            // The draft is created first, so that no guest is booted for a template that cannot be written.
             let file = create_draft(&directory, &draft).map_err(|error| {
                 unsaved(&format!("cannot write in {}: {error}", directory.display()))
             })?;
@@ -98,7 +101,7 @@ impl Template {
 /// Why a guest boots cold.
 pub struct Unsaved {
     cause: String,
-    /// Present if finding this out cost a boot.
+    /// The file to create so that later starts skip the attempt. It is set only if the attempt cost a boot.
     marker: Option<PathBuf>,
 }
 
@@ -121,8 +124,8 @@ fn create_draft(directory: &Path, draft: &Path) -> io::Result<File> {
     File::create(draft)
 }
 
-/// The host's processor and kernel decide which features `-cpu host` has, and a home may be shared
-/// among machines.
+/// Describes the host's processor and kernel, for a template's key. They decide which features `-cpu host` has,
+/// and the cache may be in a home directory that several machines share.
 fn host_processor() -> Vec<String> {
     const STABLE: [&str; 7] =
         ["vendor_id", "cpu family", "model", "model name", "stepping", "microcode", "flags"];
@@ -135,7 +138,8 @@ fn host_processor() -> Vec<String> {
     lines.take_while(|line| !line.is_empty()).filter(is_stable).chain([release]).collect()
 }
 
-/// Everything that the saved machine depends on. The initramfs is named after its content.
+/// A digest of everything that the saved machine depends on. The initramfs counts by its name, which is derived
+/// from its content.
 fn key(machine: &Machine) -> String {
     let stamp = |path: &Path| path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
     let programs = [&machine.qemu, &machine.kernel].map(|path| (path, stamp(path)));
@@ -169,7 +173,7 @@ impl Drop for Running {
 fn make(machine: &Machine, draft: &File) -> io::Result<()> {
     let (control, their_control) = UnixStream::pair()?;
     let (monitor, their_monitor) = UnixStream::pair()?;
-    // Nothing is read from these: a guest that has come this far says very little.
+    // Nobody reads these sockets. The guest writes too little before it is saved to fill them.
     let (_console, console) = UnixStream::pair()?;
     let (_link, link) = UnixStream::pair()?;
     let (_output, log) = UnixStream::pair()?;
@@ -210,6 +214,7 @@ pub struct Restore {
 }
 
 impl Restore {
+    /// Starts to fill a new guest's memory from `template`. Also returns the files that QEMU is to be started with.
     pub fn prepare(template: &Path, machine: &Machine) -> io::Result<(Restore, Managed)> {
         let memory = memory_file(u64::from(machine.mem) << 20)?;
         let template = template.to_owned();
@@ -220,9 +225,10 @@ impl Restore {
         Ok((Restore { reading }, Managed { memory, kernel_header: Some(kernel_header) }))
     }
 
+    /// Loads the devices' state into QEMU, resumes the guest, and plugs in the file server.
     pub fn finish(self, monitor: &mut Monitor) -> io::Result<()> {
         let (mut feed, channel) = UnixStream::pair()?;
-        // Else QEMU sends frames to announce the guest's move.
+        // By default QEMU would send network frames to announce that the guest has migrated.
         monitor.run("migrate-set-parameters", json!({"announce-rounds": 0}))?;
         let reading = self.reading;
         // QEMU takes the state as it comes, so it gets ready while the memory is filled.

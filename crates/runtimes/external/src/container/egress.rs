@@ -10,11 +10,12 @@ use serde_json::Value;
 
 use crate::program::Program;
 
+/// Fails if this host cannot enforce a policy, because `nft` is missing or does not work.
 pub fn probe(program: &Program) -> Result<()> {
     Firewall::new(&program.context, "").probe()
 }
 
-/// Returns the resolver's address.
+/// Puts the plan's policy in force on the sandbox's bridge, and returns the address of the DNS resolver to use.
 pub fn start(program: &Program, plan: &Plan) -> Result<Ipv4Addr> {
     let output = program.ask(&["network", "inspect", "--mode", "native", &plan.sandbox])?;
     let bridge = bridge(&output).ok_or_else(|| program.unexpected("network inspect", &output))?;
@@ -30,6 +31,7 @@ pub fn stop(program: &Program, sandbox: &str) -> Result<()> {
     Firewall::new(&program.context, sandbox).stop()
 }
 
+/// The path of the firewall's log, if the sandbox has one.
 pub fn log(program: &Program, sandbox: &str) -> Option<PathBuf> {
     Some(Firewall::new(&program.context, sandbox).log()).filter(|log| log.exists())
 }
@@ -40,7 +42,7 @@ fn bridge(output: &str) -> Option<Bridge> {
         .as_array()?
         .iter()
         .find(|plugin| plugin["type"] == "bridge")?;
-    // The name goes into the rules, so it must be only a name.
+    // The bridge's name is written into nftables rules, so it may hold only plain characters.
     let name = plugin["bridge"].as_str().filter(|name| {
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     })?;

@@ -28,8 +28,10 @@ use crate::program::{self, Program};
 const URUNC: &str = "io.containerd.urunc.v2";
 const HYPERVISOR: &str = "com.urunc.unikernel.hypervisor=cloud-hypervisor";
 
+/// The driver for nerdctl and docker.
 pub struct Container {
     program: Program,
+    /// The containerd shim that runs the sandbox, which decides whether it is a microVM.
     shim: String,
 }
 
@@ -70,7 +72,7 @@ impl Container {
         match plan.settings.network == Posture::Isolated && plan.filter.is_bound() {
             true => egress::start(&self.program, plan)
                 .map(|resolver| each(command, "--dns", [resolver.to_string()])),
-            // One that a killed command left would close this boot's network.
+            // A firewall that a killed command left behind would block this boot's network.
             false => egress::stop(&self.program, name),
         }
     }
@@ -316,7 +318,7 @@ fn has_word(shim: &str, word: &str) -> bool {
         .any(|part| part.eq_ignore_ascii_case(word))
 }
 
-/// An empty name is the engine's default, which is runc.
+/// Whether `shim` is known to run containers on the host's kernel. An empty name means the engine's default, runc.
 fn shares_kernel(shim: &str) -> bool {
     let real = Path::new(shim).canonicalize().unwrap_or_default();
     let is_known = |name: &str| has_word(name, "runc") || has_word(name, "crun");

@@ -1,4 +1,5 @@
-//! Off Linux, the bridge is in a VM that brig cannot reach.
+//! Stands in for `egress.rs` on hosts other than Linux. There the bridge is in a VM that brig cannot reach, so
+//! no policy can be enforced.
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;

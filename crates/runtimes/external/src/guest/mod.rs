@@ -15,11 +15,13 @@ use crate::program::{BRIEF, Program};
 const POLL: Duration = Duration::from_millis(300);
 /// The most that is sent on one command's stdin. hull loses what goes beyond it.
 const MAX_INPUT: usize = 2048;
+/// Where the home's volumes are bound first, so that they can still be reached after a tmpfs covers their paths.
 const ASIDE: &str = "/run/brig/persist";
 const VOLUMES: &str = include_str!("volumes.sh");
 const SECRET_FILE: &str = include_str!("secret_file.sh");
 const TAKE_BACK: &str = include_str!("take_back.sh");
 
+/// A sandbox's guest, which is reached through the program's `exec`.
 pub struct Guest<'a> {
     pub program: &'a Program,
     pub driver: &'a dyn Driver,
@@ -37,6 +39,7 @@ pub fn tmpfs_options(volume: &Volume) -> String {
 }
 
 impl Guest<'_> {
+    /// Waits until the guest can run a command. Fails, with the end of its log, if it stops or takes too long.
     pub fn wait(&self, profile: &Profile) -> Result<()> {
         let start = Instant::now();
         let limit = self.program.context.ready_timeout(&profile.name);
@@ -65,12 +68,13 @@ impl Guest<'_> {
         }
     }
 
+    /// Whether the guest's home is the plan's, judged by a marker file that the host writes and the guest reads.
     pub fn has_home_of(&self, plan: &Plan) -> Result<bool> {
         let written = brig_home::mark(&plan.home.host)?;
         let marker = format!("{}/{}", plan.home.guest, brig_home::MARKER);
         let read = self.output(User::OfImage, &["cat", &marker], b"")?;
         if !read.status.success() {
-            // A runtime that cannot run anything says nothing about the home.
+            // If no command runs at all, the failed read says nothing about the home, so that error is returned.
             self.run(User::OfImage, &["/bin/true"], b"")?;
         }
         Ok(read.stdout.trim_ascii() == written.as_bytes())

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::gateway::Gateway;
 use crate::program::BRIEF;
 
+/// The largest reply that is read from the gateway, in bytes.
 const MAX_REPLY: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]

@@ -21,17 +21,21 @@ use crate::program::{BRIEF, Program};
 
 const SHARED: &str = "gateway-198-18-0-0_24.sock";
 const OWN_PREFIX: &str = "sandbox-";
-/// The file of allocated addresses. The Go brig allocates from the same two files.
+/// The file of the addresses that are allocated on the shared network. The Go brig allocates from this file and
+/// the next one too.
 const SHARED_HOSTS: &str = "gateway-ips.json";
+/// The file of the networks that are allocated to isolated sandboxes.
 const OWN_NETWORKS: &str = "sandbox-nets.json";
 const MAX_SOCKET_PATH: usize = 103;
 const STARTUP: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(25);
 
+/// A gateway, as one sandbox uses it.
 pub struct Gateway {
     pub socket: PathBuf,
-    /// The sandbox's address, with its network's length.
+    /// The sandbox's address, with its network's prefix length.
     pub guest: Ipv4Net,
+    /// Whether the gateway serves only this sandbox, as it does for an isolated one.
     pub is_own: bool,
 }
 
@@ -58,6 +62,7 @@ impl Gateway {
         }))
     }
 
+    /// Allocates the sandbox an address, and starts its gateway unless that is the shared one and already runs.
     pub fn start(program: &Program, plan: &Plan) -> Result<Gateway> {
         let directory = &program.context.dirs.gateway;
         let sandbox = &plan.sandbox;
@@ -83,6 +88,7 @@ impl Gateway {
         UnixStream::connect(self.socket.with_added_extension("qemu")).is_ok()
     }
 
+    /// The path of the gateway's HTTP socket, through which ports are published.
     pub fn api(&self) -> PathBuf {
         self.socket.with_extension("api")
     }
@@ -176,7 +182,8 @@ pub fn stop_shared_if_idle(context: &Context) -> Result<()> {
         return Ok(());
     }
     let _lock = lock(context)?;
-    // An address is taken before a boot, and a VMM of any state directory names the socket.
+    // The gateway is in use if a sandbox that has an address may be booting, or if another process names its
+    // socket. The latter also finds the VMMs that belong to other state directories.
     let is_user = |(_, line): &(Pid, String)| {
         line.contains(&*socket.to_string_lossy()) && !serves(line, &socket)
     };

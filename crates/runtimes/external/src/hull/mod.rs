@@ -27,6 +27,7 @@ use crate::program::{self, BRIEF, Program};
 const HVI_NEEDS_MACOS: u32 = 15;
 const PROBE: Duration = Duration::from_secs(30);
 
+/// The driver for hull.
 pub struct Hull {
     program: Program,
     named_backend: Option<String>,
@@ -50,6 +51,7 @@ impl Hull {
         self.backend() == "hvi" && plan.settings.network != Posture::Offline
     }
 
+    /// Returns the failure to report if this macOS is too old for the chosen backend.
     fn macos_floor(&self) -> Option<Failure> {
         let mut command = Command::new(
             self.program.context.which("sw_vers").filter(|_| self.backend() == "hvi")?,
@@ -78,7 +80,7 @@ impl Driver for Hull {
             root: "root",
             before_command: Some("--"),
             mounts_volumes: false,
-            // Older releases do, and cannot be told from those that do not.
+            // Older releases of hull split at commas, and cannot be told from those that do not.
             splits_at_commas: true,
             logs_status: false,
         }
@@ -194,7 +196,8 @@ impl Driver for Hull {
     }
 
     fn drift(&self, plan: &Plan, _: &Booted) -> Option<String> {
-        // The backend is that of the next boot. The running one may have had no gateway.
+        // `self.backend()` is what the next boot would use. The running sandbox may have been booted with a
+        // backend that has no gateway.
         let Some(gateway) = Gateway::of(&self.program, &plan.sandbox).ok().flatten() else {
             let needs_one = self.has_gateway(plan)
                 && (plan.filter.is_bound() || !plan.settings.publish.is_empty());

@@ -6,10 +6,11 @@ use brig_config::posture::Posture;
 use serde_json::Value;
 
 const STATES: [&str; 4] = ["running", "stopped", "starting", "stopping"];
+/// The first release candidate of hull 0.1.0 that boots an image by its digest.
 const FIRST_BY_DIGEST: u32 = 23;
 
-/// Each instance's name and state. Nothing for text that is not a listing, which must not pass for
-/// an empty one.
+/// Parses each instance's name and state from the output of `ps`. Returns `None` for text that is not a
+/// listing, which must not be taken for an empty one.
 pub fn instances(output: &str) -> Option<Vec<(String, String)>> {
     let mut rows: Vec<Vec<_>> = output
         .lines()
@@ -57,7 +58,7 @@ pub fn posture(output: &str) -> Option<Posture> {
     )
 }
 
-/// Whether the output of `images --json` lists `image`. Nothing for text that is not such a list.
+/// Whether the output of `images --json` lists `image`. Returns `None` for text that is not such a list.
 pub fn has_image(output: &str, image: &str) -> Option<bool> {
     let stored: Vec<Value> = serde_json::from_str(output).ok()?;
     let digest = image.split_once('@').map(|(_, digest)| digest);
