@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// `own` are the layers that may have such a file. `from` is the host's, and `root` the overlay.
+/// Appends the host's accounts to each account file in `root` that lacks them. `own` are the layers that may
+/// have their own copy of such a file, `from` is the host's layer, and `root` is the mounted overlay.
 pub fn merge(own: &[&str], from: &str, root: &str) -> io::Result<()> {
     for (name, has_ids) in [("etc/passwd", true), ("etc/group", true), ("etc/shadow", false)] {
         let [hosts, merged] = [from, root].map(|top| Path::new(top).join(name));

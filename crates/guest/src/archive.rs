@@ -1,7 +1,7 @@
 //! Writes the root as a tar, for `brig image save`.
 //!
-//! It reads the overlay's layers and not the overlay, so no mount is in it, and nothing that the
-//! host makes up at each boot.
+//! The archive is read from the overlay's layers and not from the mounted overlay, so it holds nothing of the
+//! mounts or of the skeleton.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -18,19 +18,23 @@ use rustix::fs::FileType;
 
 use crate::errors::ResultExt;
 
+/// The first argument that makes this program the archiver.
 pub const FLAG: &str = "--archive";
 const OPAQUE: &str = "trusted.overlay.opaque";
 const MAX_XATTRS: usize = 64 << 10;
 
 struct Archiver<W: Write> {
     writer: Writer<W>,
-    /// The upper layer of the host's `/usr`. With it, deletions are kept: there is more below.
+    /// The upper layer of `/usr`, for a root that lies over the host's. If it is set, whiteouts are archived
+    /// too, since the saved image will have the host's files below it.
     usr: Option<PathBuf>,
+    /// The first path that was archived for each file with several hard links, by device and inode.
     linked: HashMap<(u64, u64), Vec<u8>>,
     buffer: Vec<u8>,
 }
 
-/// Arguments: the upper layer of `/usr` or nothing, then the layers of `/`, top first.
+/// Writes the archive to stdout. The first argument is the upper layer of `/usr`, or empty if there is none.
+/// The rest are the layers of `/`, top first.
 pub fn main(arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let mut paths = arguments.map(PathBuf::from);
     let usr = paths.next().filter(|path| path.is_absolute());
@@ -61,7 +65,7 @@ impl<W: Write> Archiver<W> {
         }
         for (name, stack) in children {
             match self.add(&path.join(&name), &stack) {
-                // The sandbox goes on running, and has deleted it.
+                // The sandbox still runs, and has deleted the file since it was listed.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 result => result?,
             }
@@ -123,7 +127,7 @@ impl<W: Write> Archiver<W> {
     }
 }
 
-/// The kind of archive member for a file. Nothing for a socket, which a tar cannot hold.
+/// The kind of archive member for a file. Returns `None` for a socket, which a tar cannot hold.
 fn kind_of(path: &Path, metadata: &Metadata) -> io::Result<Option<Kind>> {
     let major = rustix::fs::major(metadata.rdev());
     let minor = rustix::fs::minor(metadata.rdev());

@@ -12,7 +12,8 @@ use rustix::process::{Resource, Rlimit};
 
 const FIRST_MARK: u64 = 1 << 40;
 
-/// Call it before `process` is spawned. A run's processes have no mark.
+/// Marks `process` and its descendants as working for `author`. Call this before `process` is spawned. The
+/// processes of [`Author::Run`] get no mark.
 pub fn mark(process: &mut Command, author: Author) {
     let limit = Rlimit { current: Some(FIRST_MARK + author as u64), maximum: None };
     if author != Author::Run {
@@ -23,6 +24,7 @@ pub fn mark(process: &mut Command, author: Author) {
     }
 }
 
+/// Reads a thread's author from its mark. A thread that has none, or has ended, counts as the run's.
 pub fn of_thread(thread: i32) -> Author {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: with no new limit the call only fills `limit`, or fails and leaves it as it is.

@@ -37,13 +37,13 @@ struct Mailbox {
 
 impl Mailbox {
     fn post(&self, event: Event) {
-        // Both fail only for a channel that has ended.
+        // The send and the wake-up fail only for a channel that has ended.
         let _ = self.events.send(event);
         let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 }
 
-/// Dropping it hangs up on the command.
+/// The way to pass input to a running command. Dropping the handle hangs up on the command.
 pub struct Handle(Mailbox);
 
 impl Handle {
@@ -58,11 +58,13 @@ impl Drop for Handle {
     }
 }
 
-/// Answers a question with a status, which is 0 for yes. It has a thread, since a share may be slow.
+/// Answers a question with an exit status, which is 0 for yes. `question` runs on its own thread, since it may
+/// touch a slow share.
 pub fn answer(id: ChannelId, port: &Port, question: impl FnOnce() -> bool + Send + 'static) {
     try_answer(id, port, || Ok(question()));
 }
 
+/// Does the same as [`answer`] for a question that can fail. The error is sent as `Output::Failed`.
 pub fn try_answer(
     id: ChannelId,
     port: &Port,
@@ -75,6 +77,8 @@ pub fn try_answer(
     });
 }
 
+/// Runs `command` on a new thread, for at most `limit`. Returns `None`, and tells the client, if that thread
+/// cannot be started.
 pub fn start(
     id: ChannelId,
     command: Box<Command>,
@@ -191,7 +195,7 @@ struct Channel<'a> {
 }
 
 impl Channel<'_> {
-    /// Returns the exit status, or nothing if the client left first.
+    /// Moves the command's input and output until it exits. Returns its status, or `None` if the client left first.
     fn relay(&mut self, wakeup: &OwnedFd, inbox: &Receiver<Event>) -> Option<u8> {
         loop {
             self.wait(wakeup);
@@ -203,7 +207,8 @@ impl Channel<'_> {
                         return Some(exit_status(status));
                     }
                     Event::Process(_) if self.has_terminal => {
-                        // What it printed on its way out belongs before the host's prompt.
+                        // What the command printed as it was suspended must arrive before the host's shell
+                        // prints its prompt.
                         self.forward_output();
                         self.client.send(Output::Suspended);
                     }
@@ -229,7 +234,8 @@ impl Channel<'_> {
     fn apply(&mut self, input: Input) {
         match input {
             Input::Stdin(bytes) => {
-                // A line that is typed is a command too, and must find what the host has just installed.
+                // A line typed at a terminal may start a program too, so the host's edits are replayed first.
+                // The program then finds what the host has just installed.
                 (self.has_terminal && bytes.contains(&b'\r')).then(|| self.replay.catch_up());
                 self.pending_input.push_back(io::Cursor::new(bytes.into_vec()))
             }
@@ -257,7 +263,7 @@ impl Channel<'_> {
     }
 
     fn signal(&self, signal: Signal) {
-        // It fails if the command has just ended.
+        // Signalling fails if the command has just ended.
         let _ = rustix::process::kill_process_group(self.leader, signal);
         if signal == Signal::HUP {
             self.signal(Signal::CONT);
@@ -276,7 +282,7 @@ impl Channel<'_> {
                     self.client.send(Output::InputTaken);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-                // With no more credit, the client stops reading its own stdin.
+                // The chunk is not acknowledged, so the client runs out of credit and stops reading its own stdin.
                 Err(_) => self.stdin = None,
             }
         }
@@ -292,7 +298,7 @@ impl Channel<'_> {
                 self.forward(stream);
             }
         }
-        // Turn about, so that a flood on one stream cannot take all the credit.
+        // The streams take turns at going first, so that a flood on one cannot take all the credit.
         self.outputs.reverse();
     }
 
@@ -344,8 +350,8 @@ impl Channel<'_> {
         self.discard_output();
     }
 
-    /// Reads and drops later output. A server left in the background would else die of SIGPIPE at
-    /// its next log line.
+    /// Reads and drops later output. Otherwise a server left in the background would die of SIGPIPE at its next
+    /// log line.
     fn discard_output(mut self) {
         while !self.outputs.is_empty() {
             let mut waits: Vec<_> =

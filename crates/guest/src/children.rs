@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatu
 
 type Watcher = Box<dyn Fn(WaitStatus) + Send>;
 
+/// PID 1's child processes, with a callback for each one that it started itself.
 #[derive(Default)]
 pub struct Children {
     watchers: Mutex<HashMap<Pid, Watcher>>,
@@ -19,6 +20,7 @@ pub struct Children {
 }
 
 impl Children {
+    /// Starts the thread that reaps every child.
     pub fn start() -> Arc<Children> {
         let children = Arc::new(Children::default());
         let reaper = Arc::clone(&children);
@@ -32,7 +34,8 @@ impl Children {
 
     /// Starts a process. `watcher` is told of each stop, and of the exit.
     pub fn spawn(&self, command: &mut Command, watcher: Watcher) -> io::Result<Pid> {
-        // Held across the spawn: the child may exit at once, and a failed spawn reaps its own.
+        // The lock is held across the spawn. The child may exit before its watcher is registered, and a spawn
+        // that fails must be left to reap its own child.
         let mut watchers = self.lock();
         let pid = Pid::from_child(&command.spawn()?);
         watchers.insert(pid, watcher);
@@ -45,7 +48,7 @@ impl Children {
         // Interactive shells ignore TERM and leave on HUP.
         for signals in [&[Signal::TERM, Signal::HUP, Signal::CONT][..], &[Signal::KILL]] {
             for signal in signals {
-                // Group 1 is how `kill(-1)` is spelt here.
+                // Signalling process group 1 is how rustix spells `kill(-1)`, which reaches every process.
                 let _ = rustix::process::kill_process_group(Pid::INIT, *signal);
             }
             let deadline = Instant::now() + grace;
@@ -57,7 +60,7 @@ impl Children {
 
     fn reap(&self) {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT;
-        // This only waits. The call below finds out what for.
+        // This call only blocks until a child has changed state. The call below finds out which, and reaps it.
         let _ = rustix::process::waitid(WaitId::All, peek);
         let mut watchers = self.lock();
         match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {

@@ -1,4 +1,4 @@
-//! Keeps the guest's clock with the host's, which may have slept.
+//! Keeps the guest's clock in step with the host's, since the guest falls behind while the host sleeps.
 
 use std::io;
 use std::time::{Duration, Instant, SystemTime};
@@ -8,7 +8,7 @@ const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Clock {
-    /// When it was last found ahead, and by how much.
+    /// Since when the guest's clock has been found ahead, and the smallest lead seen in that time.
     ahead: Option<(Instant, Duration)>,
 }
 
@@ -19,8 +19,9 @@ impl Clock {
         self.correction(own, host, Instant::now()).map_or(Ok(()), set)
     }
 
-    /// The time to step to. A message can be late but never early, so one is enough to step
-    /// forward, and it takes two to step back.
+    /// Returns the time to set the clock to, if it needs setting. A message from the host can be late but never
+    /// early. So one message is enough to step forward, but stepping back takes a lead that lasts for
+    /// [`CONFIRM_AFTER`].
     fn correction(&mut self, own: Duration, host: Duration, now: Instant) -> Option<Duration> {
         let lead = own.saturating_sub(host);
         let earlier = self.ahead.take();

@@ -9,7 +9,8 @@ use std::os::unix::net::UnixStream;
 
 use brig_protocol::CHUNK;
 
-/// Arguments: addresses with their ports, of which the first that answers counts; or a socket's path.
+/// Connects to the first of `places` that answers, and relays until the peer closes. `places` are addresses
+/// with their ports, or one Unix socket's path. A `+` on stdout tells the host that the connection is made.
 pub fn main(places: &[OsString]) -> io::Result<()> {
     let addresses: Vec<SocketAddr> =
         places.iter().filter_map(|place| place.to_str()?.parse().ok()).collect();
@@ -25,14 +26,15 @@ pub fn main(places: &[OsString]) -> io::Result<()> {
     let mut sending = socket.try_clone()?;
     stdout.write_all(b"+")?;
     std::thread::spawn(move || {
-        // The server sees the end either way.
+        // An error can be ignored, since the server sees the end of the stream either way.
         let _ = copy(&mut io::stdin(), &mut sending);
         rustix::net::shutdown(&sending, rustix::net::Shutdown::Write)
     });
     copy(&mut &socket, &mut stdout)
 }
 
-/// The types are hidden from `io::copy`, whose splice would lock the pipe while it waits on the socket.
+/// Copies through trait objects, which keeps `io::copy` from using `splice`. That would lock the pipe while it
+/// waits on the socket.
 fn copy(from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()> {
     io::copy(&mut BufReader::with_capacity(CHUNK, from), to).map(drop)
 }

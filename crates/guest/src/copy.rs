@@ -10,14 +10,15 @@ use std::process::ExitCode;
 use brig_archive::tree::{Source, Target};
 use brig_protocol::{CHUNK, PACK};
 
-/// Arguments: the role, the path, and for a target the name of what comes, if it has one.
+/// Packs a path to stdout, or unpacks stdin to one. The arguments are [`PACK`] or `UNPACK`, the path, and for
+/// unpacking the name of what arrives, if it has one.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     let path = arguments.get(1).map_or("".as_ref(), Path::new);
     let result = match arguments[0] == PACK {
         true => pack(path),
         false => unpack(path, arguments.get(2).map(OsString::as_os_str)),
     };
-    // One write, since the host shows the last.
+    // The message goes out in one write, since the host shows only the last.
     let say = |error: &io::Error| {
         drop(io::Write::write_all(&mut io::stderr(), error.to_string().as_bytes()))
     };
@@ -35,11 +36,11 @@ fn unpack(path: &Path, name: Option<&OsStr>) -> io::Result<()> {
     let real = real_path(path)?;
     let mut stdin = BufReader::with_capacity(CHUNK, io::stdin());
     Target::open(&real, name)?.unpack(&mut stdin, |_, _| {})?;
-    // The end of the stream, which the host is still writing.
+    // The rest of the stream is drained, since the host is still writing it.
     io::copy(&mut stdin, &mut io::sink()).map(drop)
 }
 
-/// Resolves a path whose last name need not exist yet. A last `/` stays.
+/// Resolves a path whose last component need not exist yet. A trailing `/` is kept.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize().or_else(|error| {
         let (parent, last) = path.parent().zip(path.file_name()).ok_or(error)?;

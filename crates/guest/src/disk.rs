@@ -1,4 +1,4 @@
-//! The sandbox's own disk, which lies outside the root once that is entered.
+//! The sandbox's own disk, which no path leads to once PID 1 has switched to the sandbox's root.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -10,6 +10,7 @@ use crate::errors::ResultExt;
 
 const TRASH: &str = "trash";
 
+/// The disk's top directory, held open.
 pub struct Disk(pub File);
 
 fn delete_later(path: PathBuf) {
@@ -25,7 +26,8 @@ impl Disk {
         format!("/proc/1/fd/{}/{name}", self.0.as_raw_fd())
     }
 
-    /// Mounts the directory `name` at `target`. It is in no layer, and so in no saved image.
+    /// Mounts the disk's directory `name` at `target`, and first creates it with `mode` if need be. The
+    /// directory is in no layer of the root, and so in no saved image.
     pub fn bind(&self, name: &str, mode: u32, target: &str) -> io::Result<()> {
         let source = self.path(name);
         let bind = || {
@@ -63,15 +65,17 @@ impl Disk {
             .for_each(|entry| delete_later(entry.path()));
     }
 
-    /// As [`Disk::delete`], but one that is empty stays.
+    /// Deletes a directory as [`Disk::delete`] does, unless it is already empty.
     pub fn empty(&self, name: &str) -> io::Result<()> {
         let has_entries =
             fs::read_dir(self.path(name)).is_ok_and(|mut entries| entries.next().is_some());
         if has_entries { self.delete(name) } else { Ok(()) }
     }
 
+    /// Syncs every file system, and then freezes the disk. Nothing can write to it afterwards, so this is only
+    /// for halting.
     pub fn sync(&self) {
-        // The disk first: a share blocks for good when its server has died.
+        // The disk is synced first, since syncing a share blocks forever if the file server has died.
         rustix::fs::syncfs(&self.0)
             .unwrap_or_else(|error| eprintln!("brig-init: cannot sync the disk: {error}"));
         rustix::fs::sync();

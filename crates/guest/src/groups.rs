@@ -1,4 +1,4 @@
-//! The groups as which PID 1 tells the file server that a request is its own.
+//! PID 1 tells the file server that a request is its own by making the request under a special group id.
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
@@ -6,16 +6,17 @@ use std::os::fd::AsFd;
 use brig_protocol::dependencies::DETACHING_GROUP;
 use rustix::fs::Mode;
 
-/// Returns the group before.
+/// Sets the group as which this thread accesses files, and returns the previous one.
 #[allow(unsafe_code)]
 pub fn act_as(group: u32) -> u32 {
     // SAFETY: it takes a number, and changes only this thread.
     unsafe { libc::setfsgid(group) as u32 }
 }
 
-/// Drops every mount on the entry, in every namespace. `umount` would reach only one, and none that a sandbox
-/// inside the guest has locked. To make a name, the kernel always asks the server for it, and on being told that
-/// there is none it forgets the old one, with its mounts.
+/// Drops every mount on the entry `name`, in every namespace. `umount` would reach only one namespace, and no
+/// mount that a sandbox inside the guest has locked. So this calls `mkdir`, for which the kernel always looks
+/// the name up afresh. The file server says that there is no such name, and the kernel forgets the old entry
+/// with its mounts.
 pub fn detach(parent: impl AsFd, name: &OsStr) {
     let group = act_as(DETACHING_GROUP);
     // The server makes nothing for this group.

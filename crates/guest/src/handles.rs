@@ -7,12 +7,14 @@ use std::path::Path;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::OpenTreeFlags;
 
+/// Makes a detached bind mount of `path`, which can be attached elsewhere later.
 pub fn clone_mount(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     Ok(rustix::mount::open_tree(CWD, path.as_ref(), flags)?)
 }
 
-/// Holds the file with no request to its file system. A link at the end is not followed.
+/// Opens a path descriptor, which holds the file without an open request to its file system. A symlink at the
+/// end of the path is not followed.
 pub fn open_path(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(
         path.as_ref(),

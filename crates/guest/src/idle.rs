@@ -4,7 +4,8 @@ use std::fs;
 
 use crate::service::GROUP;
 
-/// Docker's engine waits for work. A container shows by its own processes.
+/// The daemons that do not count as use, since they only wait for work. A running container counts by its own
+/// processes.
 const SERVICES: [&str; 2] = ["dockerd", "containerd"];
 /// `PF_KTHREAD`, in a process's flags.
 const KERNEL_THREAD: u64 = 0x0020_0000;
@@ -21,7 +22,8 @@ pub fn is_idle() -> bool {
     stats.all(|stat| is_background(&String::from_utf8_lossy(&stat)) == Some(true))
 }
 
-/// Reads `pid (name) state parent group session tty foreground flags ...`.
+/// Whether a process is a kernel thread, a zombie or one of [`SERVICES`]. `stat` has the form
+/// `pid (name) state parent group session tty foreground flags ...`.
 fn is_background(stat: &str) -> Option<bool> {
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
     let flags: u64 = rest.split(' ').nth(6)?.parse().ok()?;

@@ -13,7 +13,8 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use crate::children::exit_status;
 use crate::launch::CANNOT_EXECUTE;
 
-/// Arguments: the program's path, then its whole argv.
+/// Runs a command as the foreground job of a new session on the terminal at stdin. The arguments are the
+/// program's path, and then its whole argv.
 pub fn lead() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|error| {
         eprintln!("brig: cannot start the command: {error}");

@@ -1,4 +1,4 @@
-//! A tmpfs volume with `keep`: all in it but the login outlives a stop, in the guest home.
+//! A tmpfs volume with `keep`. Everything in it except the login is saved to the guest home, and so outlives a stop.
 //!
 //! A directory that the home has already is bound into the tmpfs, and so is written at once. The rest
 //! is copied to the home every few seconds, and before a checkpoint or a stop. A single file is not
@@ -21,11 +21,11 @@ const DRAFT: &str = ".brig-draft";
 static VOLUMES: Mutex<Vec<Volume>> = Mutex::new(Vec::new());
 
 pub struct Volume {
-    /// Held open, since the tmpfs may cover it.
+    /// The volume's directory in the guest home. It is held open, since the tmpfs may cover it.
     home: File,
     tmpfs: PathBuf,
     kept: Kept,
-    /// The files that the home has a copy of, each with its time of change then.
+    /// The files that the home has a copy of, each with its `ctime` in the tmpfs when it was copied.
     saved: BTreeMap<PathBuf, (i64, i64)>,
 }
 
@@ -43,7 +43,7 @@ fn changed(metadata: &Metadata) -> (i64, i64) {
 }
 
 impl Volume {
-    /// Call it before the tmpfs is mounted.
+    /// Opens the volume's directory in the guest home. Call this before the tmpfs is mounted, which may cover it.
     pub fn open(kept: &Kept, tmpfs: &str) -> io::Result<Volume> {
         fs::create_dir_all(&kept.home)?;
         Ok(Volume {
@@ -77,7 +77,8 @@ impl Volume {
         Path::new("/proc/self/fd").join(self.home.as_raw_fd().to_string()).join(path)
     }
 
-    /// An agent writes its login under a longer name first, and then renames it.
+    /// Whether `path` is neither loaded nor saved: a draft, a login, or another mount. Logins match by prefix,
+    /// since an agent writes its login under a longer name first, and then renames it.
     fn is_excepted(&self, path: &Path) -> bool {
         let path = path.to_string_lossy();
         path.ends_with(DRAFT)
@@ -93,7 +94,7 @@ impl Volume {
             if self.is_excepted(&path) {
                 continue;
             } else if !entry.symlink_metadata()?.is_dir() {
-                // One that does not fit stays in the home, and must not keep the guest from booting.
+                // A file that does not fit stays in the home, and must not keep the guest from booting.
                 match copy(&entry, &target) {
                     Ok(()) => drop(self.saved.insert(path, changed(&target.symlink_metadata()?))),
                     Err(error) => eprintln!("brig-init: cannot load {}: {error}", path.display()),
@@ -101,7 +102,7 @@ impl Volume {
             } else if self.kept.logins.iter().any(|inner| Path::new(inner).starts_with(&path)) {
                 fs::create_dir(&target).and_then(|()| self.load(&path))?;
             } else if fs::read_dir(&entry)?.next().is_some() {
-                // An empty one may be a lock, which a mount would hold for good.
+                // An empty directory is not bound, since it may be a lock, and a mount point can never be removed.
                 fs::create_dir(&target)?;
                 rustix::mount::mount_bind(&entry, &target)?;
             }
@@ -114,7 +115,8 @@ impl Volume {
         self.list("".as_ref(), self.tmpfs.metadata()?.dev(), &mut present)?;
         let gone = Vec::from_iter(self.saved.extract_if(.., |path, _| !present.contains_key(path)));
         for (path, _) in gone {
-            // It fails for what is gone already, and for the first directory that holds something else.
+            // Errors are expected: the file may be gone already, and removing its parents stops at the first
+            // one that is not empty.
             let _ = fs::remove_file(self.in_home(&path));
             let mut above = path.ancestors().skip(1).filter(|above| above.file_name().is_some());
             let _ = above.try_for_each(|above| fs::remove_dir(self.in_home(above)));
@@ -160,12 +162,13 @@ impl Volume {
     }
 }
 
-/// Replaces `to` whole. The time goes along, since an agent clears out its files by their age.
+/// Replaces `to` atomically with a copy of `from`. A file keeps its time of modification, since an agent clears
+/// out its files by their age.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let metadata = from.symlink_metadata()?;
     let draft = to.with_file_name(DRAFT);
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    // Most often there is none. If one stays, the next call fails or writes over it.
+    // Usually there is no old draft. If one cannot be removed, the call below fails or writes over it.
     let _ = fs::remove_file(&draft);
     if metadata.is_symlink() {
         symlink(fs::read_link(from)?, &draft)?;

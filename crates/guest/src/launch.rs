@@ -15,19 +15,23 @@ use rustix::termios::Winsize;
 
 use crate::errors::ResultExt;
 
+/// The exit status for a program that cannot be executed, as in a shell.
 pub const CANNOT_EXECUTE: u8 = 126;
+/// The exit status for a program that does not exist, as in a shell.
 pub const NOT_FOUND: u8 = 127;
 
+/// A process that is ready to spawn, with PID 1's ends of its standard streams.
 pub struct Launch {
     pub process: process::Command,
     pub stdin: File,
     pub outputs: Vec<(Stream, File)>,
 }
 
+/// Finds the command's program, and sets up its pipes or terminal. `command.argv` must not be empty.
 pub fn prepare(command: &Command) -> io::Result<Launch> {
     let mut argv: Vec<&OsStr> = command.argv.iter().map(|word| OsStr::from_bytes(word)).collect();
     let mut program = find(command, argv[0]);
-    // The host's copy may lack its libraries here, so the image's own stand-in comes before it.
+    // The fallback also replaces a program that comes from the host, since that may lack its libraries in this image.
     if let Some(fallback) = &command.fallback
         && program.as_ref().is_none_or(|program| program.starts_with(brig_protocol::HOST_PROGRAMS))
     {
@@ -89,6 +93,7 @@ fn find(command: &Command, name: &OsStr) -> Option<PathBuf> {
     on_path(OsStr::from_bytes(&path.0), start, name)
 }
 
+/// Finds the file `name` in the directories of `path`, a value of `PATH`. Relative directories begin at `start`.
 pub fn on_path(path: &OsStr, start: &Path, name: &OsStr) -> Option<PathBuf> {
     std::env::split_paths(path)
         .map(|directory| start.join(directory).join(name))

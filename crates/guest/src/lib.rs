@@ -59,6 +59,7 @@ use crate::root::Root;
 
 const HALT_GRACE: Duration = Duration::from_secs(2);
 
+/// The program's entry point. As PID 1 it serves the host, and in any other process it takes one of its other roles.
 pub fn main() -> ExitCode {
     if !rustix::process::getpid().is_init() {
         return run_role();
@@ -111,9 +112,9 @@ fn serve() -> io::Result<()> {
         return Err(io::Error::other("the host sent no boot message"));
     };
     let (root, replay) = prepare(&boot, &children).inspect_err(|error| {
-        // The host ends QEMU on hearing of it, so the console comes first.
+        // The host ends QEMU when it hears of the failure, so the error is written to the console first.
         eprintln!("brig-init: {error}");
-        // The first error is the one to report, and it is on its way out.
+        // Errors from these two calls are ignored, so that the boot's error is the one that is returned.
         let _ = rustix::termios::tcdrain(io::stderr());
         let _ = port.send(&FromGuest::BootFailed(error.to_string()));
     })?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use brig_protocol::RELAY_PORT;
 
 const LISTEN: &str = "0A";
-/// As many as fit in a frame with room to spare.
+/// The most ports that are reported, which fit in a frame with room to spare.
 const MAX_PORTS: usize = 1024;
 
 pub fn ports() -> Vec<u16> {
@@ -15,11 +15,12 @@ pub fn ports() -> Vec<u16> {
     ports.into_iter().filter(|port| *port != RELAY_PORT).take(MAX_PORTS).collect()
 }
 
-/// Reads `number: address:port peer state ...`, which is in hexadecimal.
+/// Returns the port of a line of `/proc/net/tcp` or `tcp6`, if that socket listens where the relay can reach
+/// it. The line has the form `number: address:port peer state ...`, in hexadecimal.
 fn listener(line: &str) -> Option<u16> {
     let mut fields = line.split_whitespace();
     let (address, port) = fields.nth(1)?.split_once(':')?;
-    // The relay dials no other loopback address.
+    // The relay connects to no IPv4 loopback address other than 127.0.0.1.
     let is_reached = address == "0100007F" || address.len() != 8 || !address.ends_with("7F");
     u16::from_str_radix(port, 16).ok().filter(|_| is_reached && fields.nth(1) == Some(LISTEN))
 }

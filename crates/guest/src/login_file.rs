@@ -8,11 +8,12 @@ use std::path::Path;
 use brig_protocol::{LoginFile, PLACEHOLDER_PREFIX};
 use serde_json::{Map, Value};
 
-/// Returns false, and changes nothing, if the file holds a login that was made in this sandbox.
+/// Merges `content` into the login file or, with no content, removes the entries that hold the placeholder.
+/// Returns false, and changes nothing, if `content` would replace a login that was made in this sandbox.
 pub fn update(LoginFile { path, placeholder, content }: &LoginFile) -> io::Result<bool> {
     let path = Path::new(path);
     let old = if path.is_file() { fs::read_to_string(path)? } else { String::new() };
-    // Its other keys stay, since Claude Code keeps the logins of MCP servers there.
+    // The file's other keys stay, since Claude Code keeps the logins of MCP servers there.
     let mut fields: Map<String, Value> = serde_json::from_str(&old).unwrap_or_default();
     let before = Value::Object(fields.clone());
     if let Some(content) = content {
@@ -23,7 +24,7 @@ pub fn update(LoginFile { path, placeholder, content }: &LoginFile) -> io::Resul
         fields.extend(given);
     } else if old.contains(placeholder) {
         fields.retain(|_, value| !value.to_string().contains(placeholder));
-        // Plain values, such as Codex's mode, belong to the login.
+        // The file is removed if only plain values are left, since those, such as Codex's mode, belong to the login.
         if !fields.values().any(Value::is_object) {
             return fs::remove_file(path).map(|()| true);
         }

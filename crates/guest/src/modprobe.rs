@@ -15,16 +15,18 @@ use rustix::io::Errno;
 use crate::errors::ResultExt;
 
 const FOR_KERNEL: &str = "/run/brig/modprobe";
-/// Has the kernel decompress the file.
+/// The flag of `finit_module` that has the kernel decompress the file.
 const COMPRESSED_FILE: i32 = 4;
 const KNOWN_OPTIONS: &str = "-abqsv";
 
+/// Has the kernel run this program when it needs a module.
 pub fn register() -> io::Result<()> {
     fs::create_dir_all("/run/brig")?;
     symlink(INIT, FOR_KERNEL)?;
     fs::write("/proc/sys/kernel/modprobe", FOR_KERNEL)
 }
 
+/// Loads the named modules and their dependencies, or leaves that to the image's kmod if that can do it.
 pub fn main(arguments: Vec<OsString>) -> io::Result<()> {
     let top = Path::new("/lib/modules").join(&*rustix::system::uname().release().to_string_lossy());
     let is_kmod = |path: &&str| fs::canonicalize(path).is_ok_and(|real| real.ends_with("kmod"));
@@ -56,7 +58,8 @@ pub fn main(arguments: Vec<OsString>) -> io::Result<()> {
         for module in found {
             let mut order = Vec::new();
             index.add_in_order(module, &mut HashSet::new(), &mut order);
-            // One that was only wished for may fail. One that is needed fails the last too.
+            // Errors from the dependencies are ignored. A soft dependency may fail, and if a hard one does,
+            // loading the module itself fails too.
             order
                 .iter()
                 .filter(|other| **other != module.path)
@@ -100,6 +103,7 @@ struct Index<'a> {
     built_in: Vec<String>,
     modules: Vec<Module<'a>>,
     aliases: Vec<(&'a str, &'a str)>,
+    /// The soft dependencies: each module's name, with the names of those to load before it.
     wishes: Vec<(&'a str, &'a str)>,
 }
 
@@ -122,7 +126,7 @@ impl<'a> Index<'a> {
         index
     }
 
-    /// The module of that name, else those that it is an alias of.
+    /// Returns the module called `name` or, if there is none, the modules that have it as an alias.
     fn named(&self, name: &str) -> Vec<&Module<'a>> {
         let find = |name: &str| {
             let name = module_name(name);

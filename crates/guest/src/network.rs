@@ -16,12 +16,14 @@ const UP: Setting = Setting { ifru_flags: (libc::IFF_UP | libc::IFF_RUNNING) as 
 pub fn bring_links_up() -> io::Result<()> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     set(&socket, c"lo", libc::SIOCSIFFLAGS, UP)?;
-    // The gateway carries none. An offline guest has no eth0.
+    // IPv6 is turned off, since the gateway does not carry it. Both calls may fail, since an offline guest has
+    // no `eth0`.
     let _ = std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
     let _ = set(&socket, c"eth0", libc::SIOCSIFFLAGS, UP);
     Ok(())
 }
 
+/// Gives `eth0` its address, and adds the default route.
 pub fn configure(interface: &Interface) -> io::Result<()> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     for (request, setting) in [
@@ -56,7 +58,7 @@ fn set(
 
 fn sockaddr(address: Ipv4Addr) -> libc::sockaddr {
     let mut sa_data = [0; 14];
-    // The port comes first.
+    // The address follows the two bytes of the port.
     sa_data[2..6].copy_from_slice(&address.octets().map(|octet| octet as libc::c_char));
     libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data }
 }

@@ -8,9 +8,11 @@ use brig_protocol::{FromGuest, MAX_HOST_FRAME, ToGuest, read_frame, write_frame}
 
 use crate::errors::{ResultExt, retry_until_present};
 
+/// The sending side of the control port, which all threads share.
 #[derive(Clone)]
 pub struct Port(Arc<Mutex<File>>);
 
+/// The receiving side of the control port.
 pub struct Messages(BufReader<File>);
 
 impl Port {

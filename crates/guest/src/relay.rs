@@ -14,11 +14,11 @@ use brig_protocol::{CHUNK, Interface, RELAY_PORT};
 const STACK: usize = 128 << 10;
 const IDLE: Duration = Duration::from_secs(180);
 
-/// Set at the boot. The relay starts before that, so that a template has it running.
+/// The guest's addresses, which are set at the boot. The relay starts before that, so that a template has it running.
 pub static INTERFACE: OnceLock<Interface> = OnceLock::new();
 
-/// Our interface, if `from` is the router. Another shared sandbox must not reach this one's
-/// loopback.
+/// Returns the guest's interface if `from` is the router. Other senders are refused, since another sandbox on
+/// the shared network must not reach this one's loopback.
 fn interface_for(from: SocketAddr) -> Option<&'static Interface> {
     INTERFACE.get().filter(|interface| from.ip() == interface.router)
 }
@@ -41,7 +41,7 @@ pub fn start() -> io::Result<()> {
 }
 
 fn spawn(work: impl FnOnce() -> io::Result<()> + Send + 'static) {
-    // With no thread the connection is dropped, which its client sees.
+    // If no thread can be started, the connection is dropped, which its client sees.
     let _ = thread::Builder::new().stack_size(STACK).spawn(work);
 }
 

@@ -19,6 +19,7 @@ use crate::groups::{act_as, detach};
 /// Beyond this many waiting batches, dropping the caches is quicker than mending them.
 const MAX_BACKLOG: usize = 8;
 
+/// The queue of the thread that repeats the host's edits in the guest.
 #[derive(Clone)]
 pub struct Replay {
     queue: Sender<Edits>,
@@ -32,8 +33,9 @@ struct Counts {
 }
 
 impl Replay {
-    /// Starts the thread. Each of `shares` is a mount of its own with nothing mounted inside, where
-    /// an edit would be real. `store_layers` are the mounts through which the host's stores are seen, from the top down.
+    /// Starts the thread. Each of `shares` must be a mount of its own with nothing mounted inside, since an
+    /// edit that is repeated in an inner mount would really happen. `store_layers` are the mounts through which
+    /// the guest sees the host's package stores, from the top down.
     pub fn start(shares: HashMap<String, OwnedFd>, store_layers: Vec<OwnedFd>) -> Replay {
         let (queue, batches) = mpsc::channel();
         let replay = Replay { queue, counts: Arc::default() };
@@ -43,15 +45,17 @@ impl Replay {
                 batches.into_iter().enumerate()
             {
                 let is_behind = own.counts().added > number + MAX_BACKLOG;
-                // Dropping the caches misses the files that are open, and leaves those to the server's checks.
+                // A backlog is skipped in favour of dropping the caches. That misses files that are open, so
+                // the `Outdated` edits from the server's checks are still repeated.
                 for edit in
                     edits.iter().filter(|edit| !is_behind || edit.action == Action::Outdated)
                 {
-                    // The host may have changed the name again since, and then a later edit follows.
+                    // A failure can be ignored: the host may have changed the name again, and then a later edit
+                    // follows.
                     let _ = shares.get(&edit.share).map(|share| repeat(share, edit));
                     act_as(0);
                 }
-                // They have one superblock.
+                // One share is enough, since all of them have the same superblock.
                 shares
                     .values()
                     .take(usize::from(is_stale || is_behind))
@@ -100,7 +104,7 @@ fn repeat(share: &OwnedFd, Edit { directory, name, action, .. }: &Edit) -> rusti
         Action::Removed { is_directory: true } => {
             let remove = || rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR);
             remove().or_else(|error| match error {
-                // A dependency directory is a mount.
+                // A dependency directory is a mount, which must be detached first.
                 Errno::BUSY => {
                     detach(&directory, OsStr::from_bytes(name));
                     remove()

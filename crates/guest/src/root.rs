@@ -1,4 +1,4 @@
-//! From the initramfs to the sandbox's root.
+//! Builds the sandbox's root from its layers and mounts, and switches to it from the initramfs.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
@@ -31,6 +31,7 @@ const NEW_ROOT: &str = "/new";
 const KERNEL_FILESYSTEMS: [(&str, &str); 3] =
     [("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev")];
 
+/// What PID 1 keeps hold of after it has switched to the sandbox's root.
 pub struct Root {
     pub disk: Disk,
     image: Option<File>,
@@ -39,6 +40,7 @@ pub struct Root {
 }
 
 impl Root {
+    /// Builds the root that `boot` describes, and switches to it. Also starts the thread that replays the host's edits.
     pub fn enter(boot: &Boot) -> io::Result<(Root, Replay)> {
         // The disk is sparse, so its inode tables read as zeroes already.
         retry_until_present(|| {
@@ -66,7 +68,7 @@ impl Root {
         let tools =
             if boot.has_tools { format!(":{SHARES}/{TOOLS_SHARE}/.") } else { String::new() };
         if boot.over_host {
-            // Here an image holds a sandbox's changes, so it lies on top.
+            // An image over the host's files holds a saved sandbox's changes, so it lies on top of them.
             let changes = |below: &str| {
                 if boot.has_image { format!("{IMAGE}{below}:") } else { String::new() }
             };
@@ -130,7 +132,7 @@ impl Root {
                 handles.shares.extend(tree.map(|tree| (name.clone(), tree)));
             }
         }
-        // Its thread is started first, since no filter must hold it up.
+        // The replay's thread starts before the seccomp filter is installed, so that the filter never holds it up.
         let replay = Replay::start(followed, store_layers);
         let dependencies = boot
             .dependencies
@@ -166,6 +168,7 @@ pub fn mount_kernel_filesystems() -> io::Result<()> {
         .try_for_each(|(kind, target)| mount(kind, target, kind, MountFlags::NOSUID, c""))
 }
 
+/// Loads the initramfs's modules in the order of their names, and deletes their files.
 pub fn load_modules() -> io::Result<()> {
     let mut modules: Vec<_> = fs::read_dir(MODULES_DIR)?.flatten().map(|m| m.path()).collect();
     modules.sort();
@@ -177,6 +180,7 @@ pub fn load_modules() -> io::Result<()> {
     Ok(())
 }
 
+/// Adds the host's `entropy` to the kernel's random generator, and reseeds it.
 #[allow(unsafe_code)]
 pub fn seed_randomness(entropy: &[u8; 32]) -> io::Result<()> {
     const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
@@ -224,7 +228,7 @@ fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
     let work = format!("{DISK}/{layer}/work");
     fs::create_dir_all(&upper)?;
     fs::create_dir_all(&work)?;
-    // These features tie the upper layer to a lower one that never changes. Ours does.
+    // These features are off, since they need a lower layer that never changes, and ours does change.
     let options = format!(
         "lowerdir={lower},upperdir={upper},workdir={work},\
          xino=off,index=off,metacopy=off,redirect_dir=off"
@@ -235,7 +239,8 @@ fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
 fn make_entry(entry: &Entry, is_over_image: bool) -> io::Result<()> {
     let (Entry::Directory { path } | Entry::File { path, .. } | Entry::Link { path, .. }) = entry;
     let is_link = |parent: &Path| Path::new(&format!("{IMAGE}{}", parent.display())).is_symlink();
-    // Our directory would hide the link, and all that the image keeps behind it.
+    // The entry is skipped if one of its parents is a link in the image. The skeleton's directory would hide
+    // that link, and all that the image keeps behind it.
     if is_over_image && Path::new(path).ancestors().skip(1).any(is_link) {
         return Ok(());
     }

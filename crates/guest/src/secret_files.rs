@@ -12,9 +12,9 @@ use crate::errors::ResultExt;
 
 static DELIVERED: Mutex<Vec<SecretFile>> = Mutex::new(Vec::new());
 
-/// A file is written only when its value has changed or it is missing: the agent may have refreshed
-/// its login, and then holds the only live token. One whose secret has gone is taken back, unless
-/// the agent has changed it.
+/// Makes `files` the delivered credentials. A file is written only when its value has changed or it is missing,
+/// since the agent may have refreshed its login, and then holds the only live token. A file whose secret has
+/// gone is removed, unless the agent has changed it.
 pub fn deliver(files: Vec<SecretFile>) -> io::Result<()> {
     update(&mut DELIVERED.lock().expect("panics abort"), files, has_swap())
 }
@@ -57,9 +57,9 @@ fn update(
 fn write(file: &SecretFile) -> io::Result<()> {
     let directory = Path::new(&file.path).parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(directory)?;
-    // Renamed into place, so that a running agent never reads half of it.
+    // The file is renamed into place, so that a running agent never reads half of it.
     let draft = directory.join(".brig-secret");
-    // There is one only after a failure. If it stays, creating it fails.
+    // An old draft exists only after a failure. If it cannot be removed, creating the new one fails.
     let _ = fs::remove_file(&draft);
     let mut output = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let mut fill = || {
@@ -70,7 +70,7 @@ fn write(file: &SecretFile) -> io::Result<()> {
         output.set_permissions(Permissions::from_mode(file.mode))?;
         fs::rename(&draft, &file.path)
     };
-    // The first error is the one to report.
+    // An error in removing the draft is ignored, so that the first error is the one that is reported.
     fill().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 

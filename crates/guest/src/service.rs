@@ -1,5 +1,5 @@
-//! A Brigfile's services. A keeper runs each, and copies its output to the console. What is known of
-//! one is in files, so that every later command can ask.
+//! A Brigfile's services. Each is run by a process of this program, its keeper, which copies its output to the
+//! console. A service's state is kept in files, so that every later command can read it.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -21,8 +21,9 @@ pub const KEEPER: &str = "brig-service";
 pub const GROUP: &str = "brig-services";
 const STATE: &str = "/run/brig/services";
 const POLL: Duration = Duration::from_millis(100);
+/// How long a new service that has no readiness check is watched for an early failure.
 const SETTLE: Duration = Duration::from_secs(1);
-/// The least that one check of readiness is given, and the most that a failed service's last lines are.
+/// The least time that one readiness check gets, and the longest wait for a failed service's last output.
 const GRACE: Duration = Duration::from_secs(5);
 const KEPT_LINES: usize = 20;
 const MAX_LINE: u64 = 4096;
@@ -44,7 +45,8 @@ impl State {
     }
 }
 
-/// Starts the service if need be, and waits until it is ready.
+/// Starts the service if need be, and waits until it is ready. The arguments are its name, its script, the
+/// timeout in seconds, and its readiness check if it has one.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     let [name, run, seconds, ready @ ..] = arguments else { return ExitCode::FAILURE };
     let state = State::of(name);
@@ -59,11 +61,11 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         {
             thread::sleep(POLL / 5);
         }
-        // One that an earlier command gave up on is checked once.
+        // A service that an earlier command started gets no more time, and is checked at most once.
         wait(&state, ready.first(), Duration::from_secs(if is_new { timeout } else { 0 }))
     });
     let Err(error) = waited else { return ExitCode::SUCCESS };
-    // In one write, so that the host gets it in one piece.
+    // The text goes out in one write, so that the host gets it in one piece.
     let text = format!("{error}\n{}", state.read("output").unwrap_or_default());
     eprint!("{text}");
     ExitCode::FAILURE
@@ -123,7 +125,7 @@ fn check(ready: &OsStr, deadline: Instant) -> io::Result<bool> {
     child.wait().map(|_| false)
 }
 
-/// Runs the service to its end. A script that starts a daemon and exits 0 has not failed.
+/// Runs as the keeper of a service, until that ends. A script that starts a daemon and exits 0 has not failed.
 pub fn keep(arguments: &[OsString]) -> io::Result<()> {
     let [name, run] = arguments else { return Err(io::ErrorKind::InvalidInput.into()) };
     let state = State::of(name);

@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps};
 
 use crate::copy::real_path;
 
-/// OpenSSH's own limit.
+/// The packet size that clients are told to stay within, which is OpenSSH's own limit.
 const MAX_PACKET: usize = 256 << 10;
 const MAX_DATA: usize = MAX_PACKET - 1024;
 const NAMES_AT_ONCE: usize = 100;
@@ -183,7 +183,8 @@ impl Server {
     }
 }
 
-/// Some clients read the long name as a line of `ls -l`, and the library's has a field too many.
+/// Describes a directory entry. Its long name is corrected, since some clients parse that as a line of `ls -l`,
+/// and the library's has a field too many.
 fn describe(name: String, metadata: &Metadata) -> sftp::File {
     let mut file = sftp::File::new(name, attributes(metadata));
     let mut fields = Vec::from_iter(file.longname.splitn(10, ' '));
@@ -194,7 +195,7 @@ fn describe(name: String, metadata: &Metadata) -> sftp::File {
     file
 }
 
-/// The library's own conversion marks a link as a file too.
+/// Converts a file's metadata. The mode is set here, since the library's own conversion marks a link as a file too.
 fn attributes(metadata: &Metadata) -> FileAttributes {
     FileAttributes { permissions: Some(metadata.mode()), ..metadata.into() }
 }

@@ -10,7 +10,8 @@ use rustix::process::{Resource, Rlimit};
 
 use crate::errors::ResultExt;
 
-/// The defaults follow the size of memory, and are too low for watchers, databases and builds.
+/// The sysctls that are raised or opened up. Most defaults follow the size of memory, and are too low for
+/// watchers, databases and builds.
 const SETTINGS: [(&str, &str); 10] = [
     ("fs/aio-max-nr", "1048576"),
     ("fs/file-max", "8388608"),
@@ -25,7 +26,8 @@ const SETTINGS: [(&str, &str); 10] = [
 ];
 const LIMITS: [(Resource, Option<u64>); 3] =
     [(Resource::Nofile, Some(1 << 20)), (Resource::Nproc, None), (Resource::Memlock, None)];
-/// Each with its minor number among the miscellaneous devices. Opening one loads its module.
+/// The device nodes to create, each with its minor number among the miscellaneous devices, and its mode.
+/// Opening one loads its module.
 const DEVICES: [(&str, u32, u32); 4] = [
     ("/dev/fuse", 229, 0o666),
     ("/dev/loop-control", 237, 0o660),
@@ -37,6 +39,7 @@ const MISCELLANEOUS: u32 = 10;
 const REPORTING_ORDER: (&str, &str) =
     ("/sys/module/page_reporting/parameters/page_reporting_order", "3");
 
+/// Applies the kernel's settings and the resource limits, and creates the device nodes.
 pub fn prepare() -> io::Result<()> {
     for (name, value) in SETTINGS {
         fs::write(format!("/proc/sys/{name}"), value)

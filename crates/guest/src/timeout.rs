@@ -17,14 +17,15 @@ use rustix::process::{Pid, Signal};
 const GRACE: Duration = Duration::from_secs(5);
 const PROCESSES: &str = "cgroup.procs";
 
-/// Dropped, it goes on, so that a command whose client has left still ends in time.
+/// The time limit of one command. It keeps running when dropped, so that a command whose client has left still
+/// ends in time.
 pub struct Timer {
     cancel: Sender<()>,
     thread: JoinHandle<bool>,
 }
 
 impl Timer {
-    /// Call it before `process` is spawned.
+    /// Starts the timer, and has `process` join a new cgroup. Call this before `process` is spawned.
     pub fn start(id: ChannelId, limit: Duration, process: &mut Command) -> io::Result<Timer> {
         let group = PathBuf::from(format!("/sys/fs/cgroup/brig-{id}"));
         fs::create_dir(&group)?;
@@ -39,16 +40,17 @@ impl Timer {
             if is_due {
                 end_all(&group);
             }
-            // It stays while something that the command left behind is in it.
+            // The cgroup cannot be removed while a process that the command left behind is in it.
             let _ = fs::remove_dir(&group);
             is_due
         })?;
         Ok(Timer { cancel, thread })
     }
 
-    /// Returns whether the time ran out, and then only once the whole tree has ended.
+    /// Cancels the timer, and returns whether the time had run out. If it had, this first waits for the whole
+    /// process tree to be ended.
     pub fn stop(self) -> bool {
-        // It fails if the thread has done its work.
+        // Sending fails if the timer's thread has already finished.
         let _ = self.cancel.send(());
         self.thread.join().unwrap_or(false)
     }

@@ -7,10 +7,11 @@ use std::path::Path;
 
 use brig_protocol::{ALL_CAS, CA_BUNDLES, HOST_CAS, SPARE_CAS};
 
-/// Writes each bundle that the root will have into the skeleton, with what it lacks.
+/// Writes into the skeleton a copy of each CA bundle that the root will have, with the `certificates` that it
+/// lacks appended.
 pub fn extend_bundles(certificates: &[String], skeleton: &str, image: &str) -> io::Result<()> {
     for bundle in CA_BUNDLES.iter().filter(|_| !certificates.is_empty()) {
-        // A directory in the skeleton would hide a link of the image's.
+        // A bundle behind a symlink is skipped, since a directory in the skeleton would hide the image's link.
         let read = |top: &str| {
             let path = format!("{top}{bundle}");
             fs::canonicalize(&path)
@@ -24,7 +25,7 @@ pub fn extend_bundles(certificates: &[String], skeleton: &str, image: &str) -> i
     Ok(())
 }
 
-/// Writes the bundles for the programs that bring their own, and take another from a variable.
+/// Writes the bundles for programs that bring their own CAs, and read others only from a file that a variable names.
 pub fn publish(certificates: &[String]) -> io::Result<()> {
     if certificates.is_empty() {
         return Ok(());

@@ -25,20 +25,23 @@ use crate::groups::act_as;
 struct Handler {
     directories: Arc<Directories>,
     listener: OnceLock<Listener>,
-    /// The threads that are in no slow call.
+    /// How many of the handler's threads are free to take a call.
     free: AtomicUsize,
 }
 
+/// Installs the seccomp filter on the calling thread, and starts to handle the calls that it stops.
 pub(super) fn start(directories: Arc<Directories>) -> io::Result<()> {
     let handler = Arc::new(Handler { directories, listener: OnceLock::new(), free: 0.into() });
-    // It is started first, so that neither it nor its own threads are filtered.
+    // The handler's thread starts before the filter is installed, so that neither it nor the threads that it
+    // starts are filtered.
     handler.add_thread()?;
     let listener = Listener::install().or_cannot("filter system calls")?;
     handler.listener.get_or_init(|| listener);
     Ok(())
 }
 
-/// The path for PID 1. Nothing for one that would lead it to its own descriptors.
+/// Turns a thread's path argument into a path by which PID 1 reaches the same file. Returns `None` for a path
+/// in `/proc`, `/dev` or `/sys`, which could lead PID 1 to its own descriptors.
 fn resolve(thread: i32, Argument { directory, path }: &Argument) -> Option<PathBuf> {
     let start = match *directory {
         _ if ["/proc", "/dev", "/sys"].iter().any(|top| path.starts_with(top)) => return None,
@@ -65,8 +68,8 @@ fn parent_of(path: &Path) -> Option<(u64, u64, u64)> {
     ))
 }
 
-/// The user and group as which the thread reaches files. Nothing for one in a sandbox of its own, whose limits
-/// a call of PID 1's would pass by.
+/// The user and group as which the thread accesses files. Returns `None` for a thread with `no_new_privs`: it
+/// may be in a sandbox of its own, whose limits PID 1 would bypass by making the call for it.
 fn identity_of(thread: i32) -> Option<(u32, u32)> {
     let status = std::fs::read_to_string(format!("/proc/{thread}/status")).ok()?;
     let last = |key: &str| {
@@ -81,7 +84,7 @@ fn identity_of(thread: i32) -> Option<(u32, u32)> {
     (last("NoNewPrivs:")? == 0).then_some((last("Uid:")?, last("Gid:")?))
 }
 
-/// Has this thread reach files as that user and group for a while.
+/// Runs `action` with this thread accessing files as that user and group.
 #[allow(unsafe_code)]
 fn as_user<T>((user, group): (u32, u32), action: impl FnOnce() -> T) -> T {
     // SAFETY: it takes a number, changes only this thread, and returns the number before.
@@ -113,7 +116,8 @@ impl Handler {
     fn serve(self: Arc<Self>) {
         let listener = self.listener.wait();
         let own = rustix::thread::gettid();
-        // A program waits for each answer, so a busy guest must not hold it up. Without this it is only slower.
+        // A program waits for each answer, so this thread gets the highest priority. If that fails, the answers
+        // are only slower.
         let _ = rustix::process::setpriority_process(Some(own), -20);
         loop {
             let Some(notification) = listener.receive() else { continue };
@@ -125,7 +129,8 @@ impl Handler {
                 listener.answer(&notification, None);
                 continue;
             }
-            // Following a path can wait for a mount, or for a file system of the user's that makes such calls itself.
+            // Another thread is started if this was the last free one. Following a path can wait for a mount,
+            // or for a file system of the user's that makes such calls itself.
             if self.free.fetch_sub(1, Ordering::Relaxed) == 1 && self.add_thread().is_err() {
                 self.free.fetch_sub(1, Ordering::Relaxed);
             }
@@ -144,7 +149,8 @@ impl Handler {
                 .is_some_and(|name| self.directories.state().names.contains(name))
     }
 
-    /// Rules most calls out by their words alone.
+    /// Whether the call may involve a dependency directory. This rules out most calls by their arguments alone,
+    /// without touching a file.
     fn may_concern(&self, call: &Call) -> bool {
         match call {
             Call::Pin(_) => true,

@@ -7,8 +7,9 @@ fn has_attribute(path: &Path, name: &str) -> bool {
     rustix::fs::lgetxattr(path, format!("trusted.overlay.{name}"), &mut [0u8; 0][..]).is_ok()
 }
 
-/// What has an `ignored` name does not count, nor does a directory that was only copied up on the way to that.
-/// In doubt there is a change, since without one the layer may be deleted.
+/// Whether the layer `upper` holds a change. An entry with an `ignored` name does not count, nor does a
+/// directory that was copied up only to hold one. Any doubt counts as a change, since an unchanged layer may be
+/// deleted.
 pub fn any_in(upper: &Path, ignored: &[String]) -> bool {
     let is_change = |entry: fs::DirEntry| {
         let path = entry.path();

@@ -11,7 +11,7 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter,
 };
 
-/// The value of `AUDIT_ARCH_*`. The calls of another ABI, as of a 32-bit program, are let through.
+/// This architecture's `AUDIT_ARCH_*` value. The calls of another ABI, such as a 32-bit program's, are let through.
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xc000_003e;
 #[cfg(target_arch = "aarch64")]
@@ -21,12 +21,15 @@ const SEND: libc::Ioctl = 0xc018_2101_u32 as _;
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
 const SMALLEST_PAGE: u64 = 4096;
 
-/// The argument that has a call's flags, the flags that count, and those of them that it must have.
+/// A test of a call's flags: the index of the argument that holds them, a mask, and the value that the masked
+/// flags must have.
 type Flags = (u32, i32, i32);
 
+/// The calls that the filter stops, each with the test that its flags must pass, if any.
 const STOPPED: &[(c_long, Option<Flags>)] = &[
     (libc::SYS_openat, Some((2, PIN_DIRECTORY, PIN_DIRECTORY))),
-    // `lchmod` opens each file with `O_NOFOLLOW` too, and `tar` calls that for each directory.
+    // `O_PATH` opens with `O_NOFOLLOW` are let through, since `lchmod` makes one, and `tar` calls that for each
+    // directory.
     (libc::SYS_openat, Some((2, libc::O_PATH | libc::O_NOFOLLOW, libc::O_PATH))),
     (libc::SYS_unlinkat, Some((2, libc::AT_REMOVEDIR, libc::AT_REMOVEDIR))),
     (libc::SYS_renameat2, None),
@@ -50,20 +53,24 @@ pub struct Argument {
     pub path: PathBuf,
 }
 
+/// A stopped system call, with its arguments.
 pub enum Call {
-    /// An open that checks no permission, and so would not have the directory mounted.
+    /// An `O_PATH` open. It checks no permission, and so would not by itself cause the directory to be mounted.
     Pin(Argument),
     RemoveDirectory(Argument),
+    /// A rename: the old path, the new path, and the flags of `renameat2`.
     Rename(Argument, Argument, u32),
 }
 
+/// A thread that the filter has stopped, and that waits for an answer.
 pub struct Notification {
     id: u64,
     pub thread: i32,
-    /// Nothing if its paths cannot be read, which the kernel will then say.
+    /// The call, or `None` if its paths cannot be read. Such a call is let through, for the kernel to report the error.
     pub call: Option<Call>,
 }
 
+/// The descriptor on which the filter's notifications arrive.
 pub struct Listener(OwnedFd);
 
 fn program() -> Vec<sock_filter> {
@@ -165,7 +172,7 @@ impl Listener {
         Ok(Listener(listener))
     }
 
-    /// Nothing if the thread was interrupted meanwhile.
+    /// Waits for the next stopped call. Returns `None` if its thread was interrupted meanwhile.
     pub fn receive(&self) -> Option<Notification> {
         // SAFETY: it is made of numbers, and the kernel wants them zero.
         let mut received: libc::seccomp_notif = unsafe { std::mem::zeroed() };
@@ -179,7 +186,8 @@ impl Listener {
         })
     }
 
-    /// With no outcome, the kernel makes the call itself.
+    /// Lets the stopped thread go on, with `outcome` as its call's result. With `None`, the kernel makes the
+    /// call itself.
     pub fn answer(&self, notification: &Notification, outcome: Option<io::Result<()>>) {
         let flags =
             if outcome.is_none() { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };

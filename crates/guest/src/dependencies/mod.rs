@@ -1,7 +1,7 @@
 //! Carries out the file server's orders for dependency directories. See [`brig_protocol::dependencies`].
 //!
-//! Each is a mount, made when a program first touches it. A mount cannot be removed or renamed, so [`calls`] sees
-//! those system calls first, and takes it away.
+//! Each dependency directory is a mount, made when a program first touches it. A mount cannot be removed or
+//! renamed, so [`calls`] sees those system calls first, and takes the mount away.
 
 mod calls;
 mod changes;
@@ -34,7 +34,7 @@ use crate::groups::act_as;
 /// How soon the host learns that an install has been changed, and stores its snapshot.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
 
-/// What lies outside the root once that is entered.
+/// Descriptors for the places that no path leads to once PID 1 has switched to the sandbox's root.
 pub struct Handles {
     pub disk: Disk,
     /// The root of the file server's device.
@@ -58,20 +58,21 @@ struct Directories {
 struct State {
     /// The last names of the directories that are mounts, or can be.
     names: HashSet<OsString>,
-    /// By the device and inode of a mount's root, its directory on the disk.
+    /// The name on the disk of each mounted directory, by the device and inode of the mount's root.
     mounted: HashMap<(u64, u64), String>,
     /// The installs that are mounted, and have not been found changed.
     unchanged: HashSet<String>,
-    /// By thread of ours, the program's thread whose path it follows.
+    /// For each thread of PID 1's that handles a stopped call, the program's thread that made the call.
     clients: HashMap<i32, i32>,
 }
 
 enum Job {
     Order(Order),
-    /// Answered when all earlier orders are done, and the host knows of every change.
+    /// A request to be told when all earlier orders are done, and the host knows of every change.
     Settle(Sender<()>),
 }
 
+/// The queue of the thread that carries out the file server's orders.
 #[derive(Clone)]
 pub struct Queue(Sender<Job>);
 
@@ -80,6 +81,7 @@ impl Queue {
         self.0.send(Job::Order(order)).expect("that thread never ends");
     }
 
+    /// Waits until the earlier orders are done, other than exports, and the host knows of every changed install.
     pub fn settle(&self) {
         let (done, awaited) = mpsc::channel();
         self.0
@@ -90,7 +92,8 @@ impl Queue {
     }
 }
 
-/// Every process that the calling thread starts from here on, through any of its threads, is covered.
+/// Starts the threads that serve dependency directories, and installs the seccomp filter. The filter covers the
+/// calling thread, and every thread and process that descends from it from here on.
 pub fn start(settings: &Dependencies, handles: Handles) -> io::Result<Queue> {
     let state =
         State { names: settings.names.iter().map(Into::into).collect(), ..State::default() };
@@ -114,7 +117,8 @@ pub fn start(settings: &Dependencies, handles: Handles) -> io::Result<Queue> {
             .for_each(|(ticket, place)| exporting.finish(ticket, exporting.export(&place)))
     });
     calls::start(directories)?;
-    // No order can be taken yet, so none must be caused. One inside a dependency directory is on the disk anyway.
+    // No order can be received yet, so the parents are made as the group that causes none. A parent that lies
+    // inside a dependency directory is on the disk anyway.
     act_as(MOUNTING_GROUP);
     let made = settings.parents.iter().try_for_each(|parent| match fs::create_dir_all(parent) {
         Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => Ok(()),
@@ -156,7 +160,7 @@ impl Directories {
                 },
                 Ok(Job::Settle(done)) => {
                     self.check_all();
-                    // It fails if the one who asked has stopped waiting.
+                    // Sending fails if the caller has stopped waiting.
                     let _ = done.send(());
                 }
                 Err(RecvTimeoutError::Timeout) => {
@@ -177,7 +181,7 @@ impl Directories {
             .unwrap_or_else(|error| eprintln!("brig-init: a dependency directory: {error}"));
     }
 
-    /// The file server has acted on it when this returns.
+    /// Sends `report` to the file server, which has acted on it when this returns.
     fn report(&self, report: &Report) -> io::Result<()> {
         if self.installs_root.get().is_none() {
             let opened = File::open(path_of(&self.handles.device).join(INSTALLS_SHARE))?;
@@ -210,7 +214,8 @@ impl Directories {
             .join(OsStr::from_bytes(path)))
     }
 
-    /// The file server makes an ordinary directory under the old name, since git tracks it now.
+    /// Moves a dependency directory's content to the host, because git now tracks it. The directory is renamed
+    /// aside and then moved back, and the file server makes an ordinary directory under the old name.
     fn export(&self, place: &Place) -> io::Result<()> {
         let path = self.path_in_root(place)?;
         let aside = trees::name_beside(&path);
@@ -220,7 +225,7 @@ impl Directories {
         rename(&path, &aside).or_cannot("move it aside")?;
         let moved =
             trees::move_across(&aside, &path, &|directory: &Path| self.prepare_removal(directory));
-        // With nothing under its name, the copy has failed and the original is whole.
+        // If nothing has the old name, the copy failed and the original is whole, so the original is put back.
         moved.or_cannot("move it to the host").or_else(|error| {
             path.symlink_metadata()
                 .is_err()

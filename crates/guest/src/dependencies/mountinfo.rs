@@ -8,15 +8,15 @@ use std::path::PathBuf;
 pub struct Mount {
     pub id: u64,
     pub device: u64,
-    /// The directory of its file system that it shows.
+    /// The directory of the file system that the mount shows.
     pub root: PathBuf,
-    /// From the thread's root.
+    /// The mount point, relative to the thread's root.
     pub target: PathBuf,
     pub is_read_only: bool,
     pub source: PathBuf,
 }
 
-/// Empty for a thread that has ended.
+/// Reads a thread's mounts. The result is empty for a thread that has ended.
 pub fn of_thread(thread: i32) -> Vec<Mount> {
     let table = std::fs::read(format!("/proc/{thread}/mountinfo")).unwrap_or_default();
     table.split(|byte| *byte == b'\n').filter_map(parse).collect()
@@ -36,7 +36,7 @@ fn parse(line: &[u8]) -> Option<Mount> {
     Some(Mount { id, device, root, target, is_read_only, source })
 }
 
-/// A space, a tab, a newline and a backslash are each written as a backslash and three octal digits.
+/// Decodes a field, in which a space, a tab, a newline or a backslash is written as a backslash and three octal digits.
 fn unescape(field: &[u8]) -> PathBuf {
     let mut parts = field.split(|byte| *byte == b'\\');
     let mut path = parts.next().unwrap_or_default().to_vec();

@@ -19,7 +19,8 @@ use crate::errors::ResultExt;
 use crate::groups::detach;
 use crate::handles::{clone_mount, open_path};
 
-/// On the disk. An install's directory there is its overlay's upper layer.
+/// The directory of the disk that holds the dependency directories. An install's entry there is its overlay's
+/// upper layer.
 pub const DIRECTORIES: &str = "dirs";
 const WORK: &str = "work";
 /// How an install's overlay is named in a table of mounts.
@@ -31,7 +32,8 @@ struct Target {
     is_read_only: bool,
 }
 
-/// The device and the inode. A directory gets another inode when the file server takes it over, so that is asked.
+/// Returns a file's device and inode. The file server is asked afresh, since a directory gets another inode
+/// when the server takes it over.
 fn identity(file: impl AsFd) -> io::Result<(u64, u64)> {
     let status = rustix::fs::statx(
         file,
@@ -129,7 +131,8 @@ impl Directories {
         Ok(())
     }
 
-    /// Each place at which the thread has the directory. A container has the project where it was asked to.
+    /// Finds each place at which the thread sees the directory. In a container, the project is wherever the
+    /// user mounted it.
     fn targets(
         &self,
         order: &Mounting,
@@ -162,8 +165,9 @@ impl Directories {
         Ok(mounts.filter_map(of_mount).collect())
     }
 
-    /// Makes the directory on the disk, if it has none, with what the file server holds. Returns false if a
-    /// program works in that, and would go on seeing it under a mount.
+    /// Makes the directory on the disk if it is not there yet, as a copy of what the file server holds. Returns
+    /// false if a program's working directory is inside, since it would go on seeing the served files under the
+    /// mount.
     fn fill(&self, name: &str, served: &OwnedFd) -> io::Result<bool> {
         let path = self.on_disk(name);
         let source = path_of(served).join(".");
@@ -227,13 +231,14 @@ impl Directories {
             .filter(|own| *own == from)
             .for_each(|own| *own = to.into());
         match fs::rename(self.on_disk(from), self.on_disk(to)) {
-            // It has never been mounted.
+            // The directory is not on the disk, since it has never been mounted.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             renamed => renamed,
         }
     }
 
-    /// The name on the disk of the directory at `path`, if that is one of ours. Looking at it has it mounted.
+    /// The name on the disk of the directory at `path`, if that is a dependency directory. Looking at it causes
+    /// it to be mounted.
     fn mounted_at(&self, path: &Path) -> Option<String> {
         let found = path.symlink_metadata().ok().filter(fs::Metadata::is_dir)?;
         let name = self.state().mounted.get(&(found.dev(), found.ino())).cloned()?;
@@ -260,7 +265,8 @@ impl Directories {
         self.report(&Report::Empty(name)).and_then(|()| self.unmount(path))
     }
 
-    /// Readies it to be renamed. A `mover` takes it to another directory, for which the kernel looks at it once more.
+    /// Readies the directory at `path` to be renamed, if it is one of ours. `mover` is the thread that moves it
+    /// to another parent. The kernel then looks at it once more, which must not cause it to be mounted again.
     pub(super) fn prepare_move(&self, path: &Path, mover: Option<i32>) -> io::Result<()> {
         let Some(name) = self.mounted_at(path) else { return Ok(()) };
         mover.map_or(Ok(()), |thread| self.report(&Report::Moving(name, thread)))?;

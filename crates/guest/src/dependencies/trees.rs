@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 use rustix::io::Errno;
 
-/// Runs before each directory is removed.
+/// A callback that runs before each directory is removed.
 type Prepare<'a> = &'a dyn Fn(&Path) -> io::Result<()>;
 
-/// A name in the same directory that nothing has.
+/// Returns an unused temporary name in the same directory as `path`.
 pub fn name_beside(path: &Path) -> PathBuf {
     static LAST: AtomicU64 = AtomicU64::new(0);
     let names = std::iter::repeat_with(|| {
@@ -21,7 +21,7 @@ pub fn name_beside(path: &Path) -> PathBuf {
     names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
 }
 
-/// Keeps modes, owners and times. `to` must not exist.
+/// Copies a file or a tree, with its modes, owners and times. `to` must not exist.
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let original = from.symlink_metadata()?;
     let permissions = Permissions::from_mode(original.mode());
@@ -54,7 +54,8 @@ fn remove(path: &Path, prepare: Prepare<'_>) -> io::Result<()> {
     prepare(path).and_then(|()| fs::remove_dir(path))
 }
 
-/// Does what `rename` would. A file arrives at once, and a directory entry by entry. The original stays until all has.
+/// Does what `rename` would, across file systems. A file appears at `to` atomically, and a directory entry by
+/// entry. The original is removed only when the whole copy is made.
 pub fn move_across(from: &Path, to: &Path, prepare: Prepare<'_>) -> io::Result<()> {
     let is_directory = from.symlink_metadata()?.is_dir();
     let replaced = to.symlink_metadata().ok();
@@ -67,7 +68,7 @@ pub fn move_across(from: &Path, to: &Path, prepare: Prepare<'_>) -> io::Result<(
     let draft = if is_directory { to.to_owned() } else { name_beside(to) };
     let copied = copy(from, &draft)
         .and_then(|()| if is_directory { Ok(()) } else { fs::rename(&draft, to) });
-    // What was there before the copy began is another program's.
+    // If the destination already existed, another program made it, and it must not be removed.
     let is_ours = |error: &io::Error| error.kind() != io::ErrorKind::AlreadyExists;
     copied.inspect_err(|error| drop(is_ours(error).then(|| remove(&draft, prepare))))?;
     remove(from, prepare)

@@ -23,15 +23,17 @@ use crate::launch;
 /// The name under which this program becomes `dockerd`.
 pub const ROLE: &str = "brig-dockerd";
 const SOCKET: &str = "/run/docker.sock";
-/// Where clients look for it.
+/// The path at which clients look for the socket.
 const USUAL_SOCKET: &str = "/var/run/docker.sock";
 const LOG: &str = "/var/log/docker.log";
-/// `dockerd` gives its containerd 15 seconds, which a first start under emulation can take.
+/// How often `dockerd` is started before giving up. It waits only 15 seconds for its containerd, and a first
+/// start under emulation can take longer.
 const ATTEMPTS: usize = 3;
-/// A client asks several times in a row, and each gets the same refusal.
+/// After a failed start, clients are refused until none has connected for this long. A client connects several
+/// times in a row, and each attempt should get the same refusal.
 const QUIET: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
-/// `environment` is `dockerd`'s.
+/// Opens Docker's socket, and starts the thread that runs `dockerd` with `environment` when a client connects.
 pub fn listen(
     disk: &Disk,
     environment: Vec<(String, String)>,
@@ -66,7 +68,7 @@ fn is_wanted(listener: &UnixListener, timeout: Option<&Timespec>) -> bool {
     }) == Ok(1)
 }
 
-/// Returns when the engine has ended.
+/// Runs `dockerd` on `listener`, and returns when it has ended.
 fn run_engine(
     listener: &UnixListener,
     environment: &[(String, String)],
@@ -101,7 +103,7 @@ fn run_engine(
             .stdout(log.try_clone()?)
             .stderr(log)
             .process_group(0);
-        // Nobody listens any more only if this thread has ended.
+        // Sending the status fails only if this thread no longer waits for it.
         children.spawn(&mut command, Box::new(move |status| _ = ended.send(status)))?;
         if status.iter().find(|status| !status.stopped()).map(exit_status) == Some(0) {
             return Ok(());
@@ -133,7 +135,7 @@ fn refuse(mut client: &UnixStream, cause: &io::Error) -> io::Result<()> {
 
 /// Becomes `dockerd`, and hands it the socket on stdin as systemd would.
 pub fn main(dockerd: &std::ffi::OsStr) -> io::Result<()> {
-    // It gets the lowest free number, 3, and stays open across the exec.
+    // The duplicate gets the lowest free descriptor, 3, and stays open across the exec.
     let _socket = rustix::io::dup(io::stdin().as_fd())?;
     let mut command = Command::new(dockerd);
     command.args(["--host", "fd://"]).stdin(File::open("/dev/null")?);

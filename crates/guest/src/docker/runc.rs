@@ -1,6 +1,6 @@
 //! Stands in front of `runc`, so that each container and build step trusts the sandbox's CAs.
 //!
-//! They arrive as a mount in `/dev` and as variables, so nothing of them stays in an image.
+//! The CAs arrive as a mount in `/dev` and as variables, so nothing of them stays in an image.
 
 use std::ffi::OsString;
 use std::fs;
@@ -25,7 +25,7 @@ const VARIABLES: [(&str, &str); 6] = [
     ("APT_CONFIG", "apt.conf"),
 ];
 
-/// Returns the directory to put first on `dockerd`'s PATH.
+/// Installs the `runc` wrapper and its CA files, and returns the directory to put first on `dockerd`'s `PATH`.
 pub fn install() -> io::Result<&'static str> {
     if !fs::exists(BIN)? {
         fs::create_dir_all(TRUST)?;
@@ -41,6 +41,7 @@ pub fn install() -> io::Result<&'static str> {
     Ok(BIN)
 }
 
+/// Adds the CAs to the container or process that `arguments` describe, and then executes the real `runc`.
 pub fn main(arguments: Vec<OsString>) -> io::Result<()> {
     let value_of = |option: &str| {
         arguments.windows(2).find(|pair| pair[0] == option).map(|pair| PathBuf::from(&pair[1]))
@@ -67,7 +68,7 @@ fn add_to_container(config: &mut Value) {
     }
 }
 
-/// A variable that the image or the user has set stays.
+/// Adds the variables that name the CA files, except those that the image or the user has set.
 fn add_to_process(process: &mut Value) {
     let Some(environment) = process["env"].as_array_mut() else { return };
     for (name, file) in VARIABLES {

@@ -27,16 +27,17 @@ pub struct Answers(Vec<Sender<Answer>>);
 
 impl Answers {
     pub fn deliver(&self, kind: RequestKind, answer: Answer) {
-        // Its receiver lasts as long as this process.
+        // Sending cannot fail, since the receiver lasts as long as this process.
         let _ = self.0[kind as usize].send(answer);
     }
 }
 
-/// Called before the boot, so that a template has it done.
+/// Installs the programs that make requests, and starts to serve their socket. This runs before the boot
+/// message arrives, so that a template has it done.
 pub fn start(port: Port) -> io::Result<Answers> {
     fs::create_dir_all(DIRECTORY)?;
     rustix::mount::mount("tmpfs", DIRECTORY, "tmpfs", MountFlags::NOSUID, c"mode=0755")?;
-    // A copy, since only root, and only outside a PID namespace, can follow `INIT`.
+    // The program is copied, since only root, and only outside a PID namespace, can follow a link to `INIT`.
     fs::copy(INIT, format!("{DIRECTORY}/{OPENER}"))?;
     symlink(OPENER, format!("{DIRECTORY}/{SIGNER}"))?;
     fs::create_dir(format!("{DIRECTORY}/{OPENER_BIN}"))?;
@@ -51,7 +52,7 @@ pub fn start(port: Port) -> io::Result<Answers> {
         for program in listener.incoming().flatten() {
             let port = port.clone();
             let turns = Arc::clone(&turns);
-            // With no thread the connection is dropped, which its program sees.
+            // If no thread can be started, the connection is dropped, which its program sees.
             let _ = thread::Builder::new().spawn(move || carry(&program, &port, &turns));
         }
     });

@@ -15,12 +15,14 @@ use brig_protocol::{
 use super::SOCKET;
 use crate::errors::ResultExt;
 
+/// Asks the host to open the link that is the only argument.
 pub fn open(arguments: Vec<OsString>) -> io::Result<()> {
     let [link] = <[_; 1]>::try_from(arguments).map_err(|_| io::Error::other("give one link"))?;
     ask(RequestKind::Link, link.into_vec()).map(drop)
 }
 
-/// git takes whatever it is given for the signature, so that may be SSH's too.
+/// Has the host sign the commit on stdin, and passes any other call on to `gpg`. git uses whatever is printed
+/// as the signature, so the host may also answer with an SSH signature.
 pub fn sign(arguments: Vec<OsString>) -> io::Result<()> {
     if arguments.iter().all(|word| word != "-bsau") {
         return Err(Command::new("gpg").args(arguments).exec()).or_cannot("run gpg");
@@ -28,7 +30,7 @@ pub fn sign(arguments: Vec<OsString>) -> io::Result<()> {
     let mut commit = Vec::new();
     io::stdin().read_to_end(&mut commit)?;
     io::stdout().write_all(&ask(RequestKind::Signature, commit)?)?;
-    // git looks for this line.
+    // git takes the signing to have failed unless it sees this line.
     io::stderr().write_all(b"\n[GNUPG:] SIG_CREATED \n")
 }
 
