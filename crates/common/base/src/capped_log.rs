@@ -10,13 +10,14 @@ const CUT: &[u8] = b"brig: the log reached its limit, and what came before this 
 /// How much of what it has read a follower keeps, to find its place after a cut.
 const REMEMBERED: usize = 4096;
 
+/// A log file that drops its oldest part when it would grow past a limit.
 pub struct CappedLog {
     file: File,
     limit: u64,
 }
 
 impl CappedLog {
-    /// Only the user can read a new file.
+    /// Opens the log for appending, with a `limit` in bytes. A new file is readable only by the user.
     pub fn open(path: &Path, limit: u64) -> io::Result<CappedLog> {
         let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
         Ok(CappedLog { file, limit })
@@ -26,7 +27,7 @@ impl CappedLog {
         self.file.set_len(0)
     }
 
-    /// At the limit, the log is first cut back to its newest quarter.
+    /// Appends `bytes`. If they would take the log past its limit, it is first cut back to its newest quarter.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let size = self.file.metadata()?.len();
         if size + bytes.len() as u64 > self.limit {
@@ -52,7 +53,8 @@ impl Follower {
         Follower { file, last: Vec::new() }
     }
 
-    /// Where its place is unclear, it repeats rather than skips.
+    /// Returns what has been appended since the last call. If a cut has made its place in the log unclear, it repeats
+    /// bytes rather than skip any.
     pub fn read_new(&mut self) -> io::Result<Vec<u8>> {
         let mut bytes = self.read_from(SeekFrom::Current(-(self.last.len() as i64)))?;
         if !bytes.starts_with(&self.last) {

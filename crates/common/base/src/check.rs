@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::Notice;
 use crate::json::is_default;
 
+/// Whether a check passed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Health {
     #[serde(rename = "ok")]
@@ -15,11 +16,13 @@ pub enum Health {
     Skipped,
 }
 
+/// The result of one check that `brig doctor` makes.
 #[derive(Debug, Serialize)]
 pub struct Check {
     pub name: &'static str,
     pub state: Health,
     pub finding: String,
+    /// What the user can do about a failed check.
     #[serde(skip_serializing_if = "is_default")]
     pub fix: Option<String>,
 }
@@ -37,7 +40,7 @@ impl Check {
         Check { state: Health::Failed, fix: Some(fix.into()), ..Check::ok(name, finding) }
     }
 
-    /// A failure's text is the finding, and its details are the fix.
+    /// Makes a failed check whose finding is the notice's text, and whose fix is the notice's hints.
     pub fn from_notice(name: &'static str, notice: &Notice) -> Check {
         let details = notice.hints.iter().map(|hint| hint.text());
         Check::failed(name, &notice.text, details.collect::<Vec<_>>().join("; "))

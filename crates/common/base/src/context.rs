@@ -15,12 +15,14 @@ use crate::{Failure, Notice, Result, words};
 /// Reads what guests could write from the stored state, which this crate does not know.
 pub type LoadExposures = fn(&Context) -> Exposures;
 
-/// A clone shares all that the original has learnt of what guests can write.
+/// The variables, directories and warning handler of one brig command.
+///
+/// A clone shares all that the original has learnt about which directories guests can write.
 #[derive(Clone)]
 pub struct Context {
     variables: Arc<HashMap<OsString, OsString>>,
     pub dirs: Dirs,
-    /// Empty when the directory has been deleted.
+    /// The current directory. It is empty if that directory has been deleted.
     pub cwd: PathBuf,
     warnings: Arc<dyn Fn(Notice) + Send + Sync>,
     shared: Arc<Mutex<Vec<PathBuf>>>,
@@ -35,6 +37,7 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// Parses the value. An error names the variable.
     pub fn parse<T: FromStr<Err = String>>(&self) -> Result<T> {
         self.value.parse().map_err(|cause| Failure::general(format!("{}: {cause}", self.name)))
     }
@@ -43,6 +46,7 @@ impl Setting {
 words!(Switch { On = "1" | "true" | "yes" | "on", Off = "0" | "false" | "no" | "off" });
 
 impl Context {
+    /// Makes a context, and works out brig's directories from `variables`. `warnings` is called with each warning.
     pub fn new(
         variables: impl IntoIterator<Item = (OsString, OsString)>,
         cwd: PathBuf,
@@ -88,7 +92,7 @@ impl Context {
         }
     }
 
-    /// A copy that also has these variables, none of which moves a directory.
+    /// A copy that also has these variables. [`Context::dirs`] is not worked out again from them.
     pub fn with_variables(&self, more: Vec<(OsString, OsString)>) -> Context {
         let mut context = self.refreshed();
         Arc::make_mut(&mut context.variables).extend(more);
@@ -136,15 +140,17 @@ impl Context {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
+    /// Reads a variable as text, replacing any bytes that are not UTF-8.
     pub fn var(&self, name: &str) -> Option<String> {
         self.raw(name).map(|value| value.to_string_lossy().into_owned())
     }
 
+    /// Reads a variable as a path. A relative one starts from the current directory.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         self.raw(name).map(|value| self.cwd.join(value).components().collect())
     }
 
-    /// `BRIG_<AGENT>_<KEY>`, else `BRIG_<KEY>`.
+    /// Reads the setting `key` from the variable `BRIG_<AGENT>_<KEY>`, or else from `BRIG_<KEY>`.
     pub fn setting(&self, agent: &str, key: &str) -> Option<Setting> {
         let agent = agent.to_ascii_uppercase().replace('-', "_");
         [format!("BRIG_{agent}_{key}"), format!("BRIG_{key}")]
@@ -152,10 +158,12 @@ impl Context {
             .find_map(|name| Some(Setting { value: self.var(&name)?, name }))
     }
 
+    /// The text of a [setting](Context::setting), without the name of its variable.
     pub fn value(&self, agent: &str, key: &str) -> Option<String> {
         self.setting(agent, key).map(|setting| setting.value)
     }
 
+    /// Reads a [setting](Context::setting) and parses it. A value that does not parse is a failure.
     pub fn parsed<T: FromStr<Err = String>>(&self, agent: &str, key: &str) -> Result<Option<T>> {
         self.setting(agent, key).map(|setting| setting.parse()).transpose()
     }
@@ -165,6 +173,7 @@ impl Context {
         self.value(agent, key)?.trim().parse().ok().filter(|number| *number > 0)
     }
 
+    /// Reads a [setting](Context::setting) that is on or off. Returns `default` if it is unset.
     pub fn switch(&self, agent: &str, key: &str, default: bool) -> Result<bool> {
         let switch = self.parsed::<Switch>(agent, key);
         let switch =
@@ -172,6 +181,7 @@ impl Context {
         Ok(switch.map_or(default, |switch| switch == Switch::On))
     }
 
+    /// Replaces a leading `~` with the user's home.
     pub fn expand_home(&self, path: &str) -> PathBuf {
         Path::new(path)
             .strip_prefix("~")

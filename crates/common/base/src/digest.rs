@@ -10,14 +10,17 @@ use serde::{Deserialize, Serialize};
 pub struct Digest(String);
 
 impl Digest {
+    /// Wraps a SHA-256 hash that has already been computed.
     pub fn from_hash(hash: impl AsRef<[u8]>) -> Digest {
         Digest(format!("sha256:{}", hex::encode(hash)))
     }
 
+    /// Hashes `bytes`.
     pub fn of(bytes: impl AsRef<[u8]>) -> Digest {
         Digest::from_hash(<sha2::Sha256 as sha2::Digest>::digest(bytes))
     }
 
+    /// The 64 hex digits, without `sha256:`.
     pub fn hex(&self) -> &str {
         &self.0["sha256:".len()..]
     }

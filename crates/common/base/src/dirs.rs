@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use crate::paths::follow;
 use crate::{Result, ResultExt, files};
 
+/// The host paths that brig uses, as the variables and the defaults give them.
 #[derive(Default, Clone)]
 pub struct Dirs {
+    /// The user's home on the host.
     pub home: PathBuf,
+    /// The directory of the sandboxes, their homes and their history: `~/.brig` by default.
     pub state: PathBuf,
     /// Where the Go brig keeps its network and port records.
     pub gateway: PathBuf,
-    /// Where the shared sandboxes' gateways meet.
+    /// The directory in which the gateways of sandboxes with the `shared` posture find each other.
     pub switch: PathBuf,
     pub config: PathBuf,
     /// The administrator's file of defaults and restrictions. No variable moves it.
@@ -30,8 +33,8 @@ impl Dirs {
             .map(PathBuf::as_path)
     }
 
-    /// What to hide from a guest that has `shares`: our own directories, those that a shell with
-    /// no variables set would use, and whatever a linked profile or policy leads to.
+    /// The paths to hide from a guest that has `shares`: brig's own directories, those that brig would use with no
+    /// variables set, and whatever a linked profile or policy leads to.
     pub fn concealed(&self, shares: &[&Path]) -> Result<Vec<PathBuf>> {
         let defaults = [".brig", ".config/brig", ".cache/brig", ".local/share/brig"];
         let mut named: Vec<_> = self.own().map(Path::to_owned).into();
@@ -47,7 +50,7 @@ impl Dirs {
         for path in named {
             let real = follow(&path, &mut |_, _| {});
             let checked = |real: PathBuf| -> io::Result<PathBuf> {
-                // Behind a closed directory, it could be a link to anywhere.
+                // Fail if the path cannot be examined: behind an unreadable directory, it could be a link to anywhere.
                 if shares.iter().any(|share| real.starts_with(share)) {
                     files::optional(real.symlink_metadata())?;
                 }
@@ -65,10 +68,12 @@ impl Dirs {
         self.config.join("config")
     }
 
+    /// The directory of the guest homes that brig makes.
     pub fn homes(&self) -> PathBuf {
         self.state.join("homes")
     }
 
+    /// The directory that has a subdirectory for each sandbox, with its record.
     pub fn sandboxes(&self) -> PathBuf {
         self.state.join("sandboxes")
     }

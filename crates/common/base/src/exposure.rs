@@ -1,8 +1,8 @@
-//! When guests could write which host directories.
+//! Records when guests could write which host directories.
 //!
-//! While a sandbox has a directory, nothing in it is trusted. Afterwards only what was last changed
-//! during that time is not. The kernel sets a file's change time, so a guest cannot forge it, and
-//! the user makes a file their own again by touching it.
+//! While a sandbox has a directory, nothing in it is trusted. Afterwards, only the files that were last changed during
+//! that time are distrusted. The kernel sets a file's change time, so a guest cannot forge it, and the user makes a
+//! file trusted again by touching it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,30 +15,34 @@ use crate::paths::is_user_writable;
 /// Stands for every directory that the user can write, where it is not known which a guest had.
 pub const ANYWHERE: &str = "/";
 
+/// Why a host file is not trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Taint {
-    /// A sandbox has it now.
+    /// A sandbox can write the file now.
     Writable,
-    /// It was last changed while a sandbox had it.
+    /// The file was last changed while a sandbox could write it.
     Changed,
 }
 
+/// One exposure: a span of time in which a sandbox could write a host directory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period {
     pub sandbox: String,
     pub directory: PathBuf,
-    /// In microseconds since the epoch, as is `until`.
+    /// When the sandbox got the directory, in microseconds since the epoch.
     pub from: u64,
-    /// Absent while the sandbox has the directory.
+    /// When the sandbox gave the directory up, in the same unit. It is `None` while the sandbox still has it.
     pub until: Option<u64>,
 }
 
+/// All the known periods in which guests could write host directories.
 #[derive(Default)]
 pub struct Exposures {
     pub periods: Vec<Period>,
 }
 
 impl Exposures {
+    /// Why the file at `path` is not trusted, or `None` if no guest can have written it.
     pub fn taint(&self, path: &Path) -> Option<Taint> {
         let periods: Vec<_> = self.periods.iter().filter(|period| period.covers(path)).collect();
         if periods.iter().any(|period| period.until.is_none()) {
@@ -50,6 +54,7 @@ impl Exposures {
         periods.iter().any(is_within).then_some(Taint::Changed)
     }
 
+    /// Whether any guest can write `path`, or once could, whenever the file was last changed.
     pub fn ever_covered(&self, path: &Path) -> bool {
         self.periods.iter().any(|period| period.covers(path))
     }

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+/// A message for the user: a text, and the hints that follow it. Both warnings and failures are shown as one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
     pub text: String,
     #[serde(rename = "details")]
     pub hints: Vec<Hint>,
-    /// Shown even under `-q`.
+    /// Whether the notice is shown even under `-q`.
     pub is_essential: bool,
 }
 
@@ -36,7 +37,7 @@ impl Hint {
     }
 }
 
-/// As a terminal shows it, and as a run's record keeps it.
+/// Writes a hint as a terminal shows it, and as a run's record keeps it.
 impl Display for Hint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -67,18 +68,22 @@ impl Notice {
         Notice { text: text.into(), hints: Vec::new(), is_essential: false }
     }
 
+    /// Marks the notice as one to show even under `-q`.
     pub fn essential(self) -> Notice {
         Notice { is_essential: true, ..self }
     }
 
+    /// Adds a line that says more about what happened.
     pub fn note(self, text: impl Display) -> Notice {
         self.with(Hint::Note(text.to_string()))
     }
 
+    /// Adds a line that says what the user can do next.
     pub fn action(self, text: impl Display) -> Notice {
         self.with(Hint::Action(text.to_string()))
     }
 
+    /// Adds a line that names something that was looked for and not found.
     pub fn missing(self, text: impl Display) -> Notice {
         self.with(Hint::Missing(text.to_string()))
     }
@@ -96,20 +101,25 @@ impl Display for Notice {
     }
 }
 
-/// The discriminant is the exit code.
+/// The class of a failure. Its discriminant is brig's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     General = 1,
     Usage = 2,
     NotFound = 3,
+    /// There is no usable runtime, kernel or tool.
     Runtime = 4,
+    /// The image was not verified.
     Verification = 5,
+    /// A required secret is missing, or the secret store does not open.
     Secret = 6,
+    /// The runtime lacks a capability that the sandbox needs.
     Unenforceable = 7,
+    /// A target's run, or a batch, has not been approved.
     Unapproved = 8,
 }
 
-/// Why something failed, where a program can do more about that than show it.
+/// Why something failed, for callers that act on a failure rather than only show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     /// The caller gave the work up.
@@ -122,7 +132,7 @@ pub enum Reason {
     InUse,
     /// The sandbox has changes that must first be applied or discarded.
     PendingChanges,
-    /// An administrator's restriction forbids it.
+    /// An administrator's restriction forbids what was asked for.
     Restricted,
     /// The sandbox is not running.
     Stopped,
@@ -130,6 +140,7 @@ pub enum Reason {
     OtherProtocol,
 }
 
+/// brig's error type: a notice for the user, with the kind that gives the exit code.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: Kind,
@@ -144,6 +155,7 @@ impl Failure {
         Failure { kind, reason: None, notice: Notice::new(text), cause: None }
     }
 
+    /// Sets the reason, which a caller can match on.
     pub fn because(self, reason: Reason) -> Failure {
         Failure { reason: Some(reason), ..self }
     }
@@ -152,6 +164,7 @@ impl Failure {
         Failure { kind, ..self }
     }
 
+    /// Keeps `cause` as the error's source. The message does not change.
     pub fn caused_by(self, cause: impl Into<Cause>) -> Failure {
         Failure { cause: Some(cause.into().into()), ..self }
     }
@@ -172,15 +185,17 @@ impl Failure {
         Failure::new(Kind::Runtime, text)
     }
 
+    /// Adds a line that says more about what happened.
     pub fn note(self, text: impl Display) -> Failure {
         Failure { notice: self.notice.note(text), ..self }
     }
 
+    /// Adds a line that says what the user can do next.
     pub fn action(self, text: impl Display) -> Failure {
         Failure { notice: self.notice.action(text), ..self }
     }
 
-    /// Names the candidate that `typed` is most likely a slip for, if one is near.
+    /// Adds a "did you mean" line, if `typed` looks like a typo for one of `candidates`.
     pub fn suggest<'a>(
         self,
         typed: &str,
@@ -218,8 +233,10 @@ impl Error for Failure {
     }
 }
 
+/// Any error that a [`Failure`] can keep as its source.
 pub type Cause = Box<dyn Error + Send + Sync>;
 
+/// Ways to report the error of any `Result`.
 pub trait ResultExt<T, E> {
     /// Turns an error into "cannot `what`: error", and keeps it as the cause. A [`Failure`] keeps its kind and reason.
     fn or_cannot(self, what: impl Display) -> Result<T>

@@ -18,6 +18,7 @@ const DRAFT: &str = ".brig-draft-";
 /// The age at which a temporary file counts as abandoned: far longer than any write takes.
 const ABANDONED: Duration = Duration::from_secs(600);
 
+/// Creates a directory and its missing parents, so that only the user can enter the new ones.
 pub fn make_private_directory(path: &Path) -> Result<()> {
     DirBuilder::new()
         .recursive(true)
@@ -26,7 +27,7 @@ pub fn make_private_directory(path: &Path) -> Result<()> {
         .or_cannot(format_args!("create {}", path.display()))
 }
 
-/// Turns "not found" into nothing.
+/// Turns a "not found" error into `Ok(None)`.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -34,7 +35,8 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Stops reading at `limit`, so that a huge or endless source is refused quickly.
+/// Reads all of `source`, and fails as soon as it is over `limit` bytes, so that a huge or endless one is refused
+/// quickly.
 pub fn read_limited(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
@@ -50,7 +52,8 @@ pub fn read_user_text(path: &Path) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&read_limited(File::open(path)?, MAX_TEXT)?).0.into_owned())
 }
 
-/// Reads a small file that a guest can replace. Nothing for a link, a FIFO, or what is not text.
+/// Reads a small file that a guest can replace. Returns `None` for a link, a FIFO, or anything else that is not a
+/// readable file of UTF-8 text.
 pub fn read_text(path: &Path) -> Option<String> {
     let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits() as i32;
     let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
@@ -77,8 +80,7 @@ pub fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<()> {
     write().or_cannot(format_args!("write {}", path.display()))
 }
 
-/// Deletes the temporary files of a writer that was killed. One may hold secrets that have since
-/// been deleted.
+/// Deletes the temporary files of a writer that was killed. Such a file may hold secrets that have since been deleted.
 fn sweep_drafts(directory: &Path) {
     let is_abandoned = |entry: &fs::DirEntry| {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -107,6 +109,7 @@ pub fn try_lock(path: &Path) -> Option<File> {
     File::open(path).ok().filter(|file| file.try_lock().is_ok())
 }
 
+/// Whether someone holds a lock, shared or exclusive, on the file.
 pub fn is_locked(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock().is_err())
 }
@@ -141,7 +144,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         rustix::fs::openat(parent, name, flags, Mode::empty())
     };
-    // If the mode stays in the way, the next step reports it.
+    // An error is ignored here: if the mode still keeps us out, the `open` below reports that.
     let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
     let top = open(CWD, path)?;
     let mut pending = vec![".".to_owned()];

@@ -21,7 +21,7 @@ pub struct Format {
     pub advice: &'static str,
 }
 
-/// Why some bytes are not of a format.
+/// Why some bytes could not be read in a [`Format`].
 #[derive(Debug)]
 pub enum FormatError {
     Damaged(serde_json::Error),
@@ -42,7 +42,7 @@ impl Format {
         files::replace(path, (json::indented(&self.versioned(value)) + "\n").as_bytes(), 0o600)
     }
 
-    /// The version is read first, since a newer format may have any shape.
+    /// Parses JSON of this format. The version is checked first, since a newer format may have any shape.
     pub fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, FormatError> {
         #[derive(Deserialize)]
         struct Header {
@@ -90,8 +90,8 @@ impl From<FormatError> for io::Error {
     }
 }
 
-/// Wraps first the type to read, then the object's entries. Serde's own `flatten` would keep a struct
-/// from refusing unknown keys.
+/// An adapter that hides the `version` key from the type being read. Around `PhantomData<T>` it is the visitor, and
+/// around a map it skips that key. Serde's own `flatten` would keep a struct from refusing unknown keys.
 struct WithoutVersion<T>(T);
 
 impl<'de, T: Deserialize<'de>> Visitor<'de> for WithoutVersion<PhantomData<T>> {

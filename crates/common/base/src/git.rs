@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::{Context, Failure, Result, ResultExt, tool};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// Short, since a guest can make the project's config include a FIFO.
+/// The time allowed for reading git's config. It is short, since a guest can make the project's config include a FIFO.
 const CONFIG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One of git's settings, and where it comes from.
@@ -25,14 +25,14 @@ pub struct ConfigEntry {
 }
 
 impl ConfigEntry {
-    /// Whether it is in the system's config or the user's, and not in a repository's.
+    /// Whether the entry comes from the system's config or the user's, and not from a repository's.
     pub fn is_users(&self) -> bool {
         matches!(&*self.scope, "system" | "global")
     }
 }
 
-/// The settings whose keys match `pattern`, as `directory` sees them. They are in git's order, where
-/// the last counts. A host with no git has none.
+/// Reads git's settings whose keys match the regular expression `pattern`, as git sees them in `directory`. They are in
+/// git's order, in which the last one wins. A host with no git has none.
 pub fn config(context: &Context, directory: &Path, pattern: &str) -> Result<Vec<ConfigEntry>> {
     let Some(git) = Git::at(context, directory) else { return Ok(Vec::new()) };
     let mut command =
@@ -70,12 +70,12 @@ pub struct Git<'a> {
     program: PathBuf,
     context: &'a Context,
     project: &'a Path,
-    /// `project` is the repository's own directory, so git must not look for another.
+    /// Whether `project` is the git directory itself, so that git must not look for another.
     is_repository: bool,
 }
 
 impl<'a> Git<'a> {
-    /// Nothing on a host that has no git.
+    /// Finds the host's git, to run in `project`. Returns `None` on a host that has no trusted git.
     pub fn at(context: &'a Context, project: &'a Path) -> Option<Git<'a>> {
         Some(Git { program: context.which("git")?, context, project, is_repository: false })
     }
@@ -85,7 +85,8 @@ impl<'a> Git<'a> {
         Git::at(context, repository).map(|git| Git { is_repository: true, ..git })
     }
 
-    /// Of the user's variables, the command gets only those that lead to their config.
+    /// Builds a git command that runs no hook, fsmonitor or transport. Of the user's variables, it gets only a safe
+    /// `PATH` and those that lead to their config.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command
@@ -96,7 +97,8 @@ impl<'a> Git<'a> {
             |name: &OsStr| name == "XDG_CONFIG_HOME" || name.as_bytes().starts_with(b"GIT_CONFIG_");
         command.envs(self.context.variables().into_iter().filter(|(name, _)| names_config(name)));
         command.envs(self.is_repository.then_some(("GIT_DIR", ".")));
-        // An older git ignores the first, and would fetch a missing object by a command of the config.
+        // An older git ignores `GIT_NO_LAZY_FETCH`, and would fetch a missing object with a command that the config
+        // names. So every protocol is forbidden too.
         command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
         command
             .args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"])
@@ -105,11 +107,12 @@ impl<'a> Git<'a> {
         command
     }
 
+    /// Runs a command with `input` on its stdin, and returns its output whatever its exit status.
     pub fn output(&self, arguments: &[&str], input: &[u8]) -> io::Result<Output> {
         tool::output_within(&mut self.command(arguments), input, TIMEOUT)
     }
 
-    /// The paths that a command prints with `-z`, whatever its status. None if it cannot be run.
+    /// The paths that a command prints with `-z`, whatever its exit status. The list is empty if git cannot be run.
     pub fn paths(&self, arguments: &[&str], input: &[u8]) -> Vec<PathBuf> {
         let output = self.output(arguments, input).map(|output| output.stdout).unwrap_or_default();
         let paths = output.split(|byte| *byte == 0).filter(|path| !path.is_empty());

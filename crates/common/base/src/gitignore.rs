@@ -12,7 +12,7 @@ pub fn escape(path: &str) -> String {
         .collect()
 }
 
-/// Compiles patterns that match in any letter case, as the host's filesystem may take any.
+/// Compiles patterns so that they match in any letter case, since the host's file system may ignore case.
 pub fn matcher(patterns: &[String]) -> Result<Gitignore, String> {
     let mut builder = GitignoreBuilder::new("");
     builder.case_insensitive(true).map_err(|error| error.to_string())?.allow_unclosed_class(false);

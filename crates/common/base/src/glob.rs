@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::Chars;
 
+/// A compiled pattern, of either dialect.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Glob(Vec<Piece>);
 
@@ -28,7 +29,8 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     if pattern.contains('*') { Glob::of_stars(pattern).matches(text) } else { pattern == text }
 }
 
-/// The paths below `top` that match a pattern of that dialect, in order. One with no `*` need not exist.
+/// The paths below `top` that match a pattern in the dialect of [`Glob::of_stars`], sorted. Names without a `*` are
+/// joined on unchecked, so a path that ends in one need not exist.
 pub fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
     let below = |directory: PathBuf, name: &str| -> Vec<PathBuf> {
         if !name.contains('*') {
@@ -47,7 +49,7 @@ pub fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// What lies before `pattern`, if `path` ends with it.
+/// If the last components of `path` match `pattern`, returns the part before them.
 pub fn strip_suffix<'a>(path: &'a Path, pattern: &str) -> Option<&'a Path> {
     names(pattern).rev().try_fold(path, |path, name| {
         matches(name, path.file_name()?.to_str()?).then(|| path.parent())?
@@ -97,7 +99,7 @@ impl Glob {
     /// It backtracks only to the latest `*` and the latest `**`, so no pattern takes exponential time.
     pub fn matches_with(&self, text: &str, allowed: fn(char) -> bool) -> bool {
         let mut place = (0, text.chars());
-        // Where to go on if a run is to take one more character: for the latest `*`, and the latest `**`.
+        // Where to resume if a star has to match one more character: for the latest `*`, and the latest `**`.
         let mut retries: [Option<(usize, Chars<'_>)>; 2] = [None, None];
         loop {
             let (at, rest) = &mut place;

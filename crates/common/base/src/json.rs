@@ -4,24 +4,27 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+/// The `apiVersion` of brig's JSON output, and of the policies, Brigfiles and batches that it reads.
 pub const API_VERSION: &str = "brig.sh/v1alpha1";
 const ESCAPED: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
 const WRITABLE: &str = "our types have string keys, and paths are checked to be UTF-8";
 
+/// Writes JSON on one line, escaped as Go escapes it.
 pub fn compact(value: &impl Serialize) -> String {
     escape(serde_json::to_string(value))
 }
 
-/// For people to read: on one line, with nothing escaped for Go's sake.
+/// Writes JSON for people to read: on one line, and without Go's extra escapes.
 pub fn plain(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect(WRITABLE)
 }
 
+/// Writes indented JSON, escaped as Go escapes it.
 pub fn indented(value: &impl Serialize) -> String {
     escape(serde_json::to_string_pretty(value))
 }
 
-/// Writes what [`indented`] would give, without holding it.
+/// Writes what [`indented`] would return, without holding all of it in memory.
 pub fn write_indented(to: impl Write, value: &impl Serialize) -> io::Result<()> {
     Ok(serde_json::to_writer_pretty(Escaping(to), value)?)
 }
@@ -50,7 +53,7 @@ fn escape(json: serde_json::Result<String>) -> String {
     ESCAPED.into_iter().fold(json, |json, c| json.replace(c, &format!("\\u{:04x}", u32::from(c))))
 }
 
-/// For `skip_serializing_if`.
+/// Whether a value is its type's default. This is for serde's `skip_serializing_if`.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

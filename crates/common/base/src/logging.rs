@@ -1,8 +1,7 @@
 //! Sends brig's `tracing` events to stderr, one printable line each.
 //!
-//! No event may hold a secret's value. So none holds a variable's value, a command's arguments, or a
-//! name or text that a running guest chose; and only brig's own crates are heard, since a library
-//! may log what it sends.
+//! No event may hold a secret's value. So none holds a variable's value, a command's arguments, or a name or text that
+//! a running guest chose. Only the events of brig's own crates are logged, since a library may log what it sends.
 
 use std::io::{self, Write};
 
@@ -13,17 +12,19 @@ use tracing_subscriber::layer::SubscriberExt;
 
 use crate::{Failure, Result, ResultExt, text};
 
+/// The variable that sets the level of the log.
 pub const VARIABLE: &str = "BRIG_LOG";
 
-/// Logs at the level that `BRIG_LOG` names, and else not at all.
+/// Starts logging at the level that `BRIG_LOG` names. If that is unset, nothing is logged.
 pub fn start_for_command() -> Result<()> {
     level()?.map_or(Ok(()), start)
 }
 
-/// Logs a process whose stderr is a sandbox's log: its main events at least, and its panics.
+/// Starts logging in a process whose stderr is a sandbox's log. It logs panics, and events at `info` level or at a more
+/// detailed one that `BRIG_LOG` names.
 pub fn start_for_helper() -> Result<()> {
     std::panic::set_hook(Box::new(|panic| {
-        // A message that was formatted may quote the data in hand.
+        // Only a literal message is logged, since a formatted one may quote a secret.
         let message = panic.payload().downcast_ref::<&str>().unwrap_or(&"the message is withheld");
         tracing::error!(
             "panic at {}: {message}",

@@ -1,4 +1,5 @@
-//! Stars out the values in a stream: a server's reply, or a command's output. Lengths stay as they were.
+//! Replaces secret values with stars in a stream, such as a server's reply or a command's output. The stream keeps its
+//! length.
 
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 /// The shortest base64 that is masked. A shorter piece would match by chance.
 const MIN_ENCODED: usize = 6;
 
+/// The byte strings to mask: each secret value, as it is and in its common encodings.
 pub struct Patterns {
     all: Vec<Vec<u8>>,
     /// The bytes that could be part of a value.
@@ -25,6 +27,7 @@ impl Patterns {
         Patterns { all, alphabet }
     }
 
+    /// Overwrites each match in `bytes` with stars.
     pub fn mask(&self, bytes: &mut [u8]) {
         let found: Vec<_> = self
             .all
@@ -64,6 +67,7 @@ fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
     all
 }
 
+/// Masks a stream that arrives in pieces, where a value may be split between two of them.
 pub struct Masker {
     patterns: Arc<Patterns>,
     held: Vec<u8>,
@@ -78,8 +82,10 @@ impl Masker {
         self.patterns = patterns;
     }
 
-    /// Holds back a last word, which may be the start of a value. Whether it is one does not count:
-    /// that would let a guest learn a value byte by byte.
+    /// Takes the next piece, and returns the masked bytes that are ready to pass on.
+    ///
+    /// The last word is held back, since it may be the start of a value. It is held whether or not it matches one so
+    /// far: otherwise a guest could learn a value byte by byte.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut ready = [&self.held, bytes].concat();
         self.patterns.mask(&mut ready);
@@ -94,6 +100,7 @@ impl Masker {
         ready
     }
 
+    /// Ends the stream, and returns the bytes that were held back.
     pub fn finish(self) -> Vec<u8> {
         self.held
     }

@@ -10,7 +10,8 @@ use crate::{Failure, Result};
 
 const MAX_LINKS: usize = 40;
 
-/// Resolves an absolute path, as far as it exists, and shows `visit` each link with what it leads to.
+/// Resolves the links of an absolute path, as far as it exists. `visit` is called with each link and the path that it
+/// leads to.
 pub fn follow(path: &Path, visit: &mut dyn FnMut(&Path, &Path)) -> io::Result<PathBuf> {
     fn walk(
         mut at: PathBuf,
@@ -52,7 +53,7 @@ pub fn is_user_writable(path: &Path) -> bool {
     })
 }
 
-/// A path as text. Paths go into JSON and records, so any other is refused.
+/// Returns a path as text. One that is not UTF-8 is refused, since paths go into JSON and records.
 pub fn utf8(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| {
         Failure::general(format!("the path {} is not valid UTF-8", path.display()))

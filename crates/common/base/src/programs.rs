@@ -9,13 +9,14 @@ use crate::exposure::Taint;
 use crate::paths::follow;
 
 impl Context {
-    /// The absolute directories of PATH that have `program`. A relative one could be the project's.
+    /// Each absolute path at which `PATH` has `program`, trusted or not. A relative entry is skipped, since it could
+    /// lead into the project.
     pub fn on_path(&self, program: &str) -> impl Iterator<Item = PathBuf> {
         let found = which::which_in_global(program, self.raw("PATH")).into_iter().flatten();
         found.filter(|path| path.is_absolute())
     }
 
-    /// Finds a program to run on the host, so never one that a guest could have written.
+    /// Finds a program to run on the host. It skips, with a warning, any that a guest could have written.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
         self.on_path(program).find(|path| self.is_trusted(path))
     }
@@ -27,8 +28,8 @@ impl Context {
         self.which(name).or_else(|| in_sbin.find(|path| path.exists()))
     }
 
-    /// PATH, for a program that starts others: less each directory that a guest can write, or that
-    /// holds a program which one could have written.
+    /// The `PATH` to give a host program that starts others. It leaves out each directory that a guest can write, or
+    /// that holds a program which a guest could have written.
     pub fn safe_path(&self) -> OsString {
         let is_safe = |directory: &PathBuf| {
             let real = self.check_links(directory, |real| {
@@ -80,7 +81,8 @@ impl Context {
         false
     }
 
-    /// The real path, unless a link on the way is tainted or `at_end` objects to where they lead.
+    /// Resolves `path`. Fails with the path at fault if a link on the way is tainted, or if `at_end` returns a taint
+    /// for the real path.
     fn check_links(
         &self,
         path: &Path,
@@ -112,8 +114,8 @@ impl Context {
     }
 }
 
-/// Whether a path is the system's. No guest is given these, which spares most commands the reading
-/// of every record.
+/// Whether a path is in one of the system's directories of programs. No guest can write these, so most commands need
+/// not read every record to trust a program.
 fn is_system(path: &Path) -> bool {
     ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].iter().any(|top| path.starts_with(top))
 }

@@ -5,16 +5,18 @@ use std::time::Duration;
 use crate::failure::Reason;
 use crate::{Failure, Notice, Result};
 
-/// How often a wait looks whether it has been cancelled.
+/// How often code that waits checks whether it has been cancelled.
 pub const TICK: Duration = Duration::from_millis(100);
 
-/// Shown to a person who is waiting.
+/// Receives what a long operation has to tell, or ask, the person who is waiting for it.
 pub trait Progress {
+    /// Says which stage of the work has begun.
     fn stage(&self, text: &str);
-    /// A stage that may take minutes, so that a log has a line for it too.
+    /// As [`Progress::stage`], for a stage that may take minutes, so that it gets a line in a log too.
     fn announce(&self, text: &str);
+    /// Tells the user something that is not a stage of the work.
     fn remark(&self, notice: Notice);
-    /// A tool's own output, for `--verbose`.
+    /// Passes on a tool's own output, which is shown under `--verbose`.
     fn detail(&self, text: &str);
     /// Asks a yes-or-no question. Returns nothing when there is nobody to ask.
     fn confirm(&self, question: &str) -> Option<bool>;
@@ -34,7 +36,7 @@ pub trait Progress {
     }
 }
 
-/// For work that nobody watches.
+/// A [`Progress`] that shows nothing and answers no question, for work that nobody watches.
 pub struct Silent;
 
 impl Progress for Silent {

@@ -15,6 +15,7 @@ impl Secret {
         Secret(Zeroizing::new(bytes.into()))
     }
 
+    /// The secret's bytes, which the caller must not log or print.
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
@@ -26,6 +27,7 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Checks that `name` can be a secret's name, and says why if it cannot.
 pub fn check_name(name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     if name.len() > MAX_NAME {

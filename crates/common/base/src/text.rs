@@ -9,10 +9,12 @@ pub fn printable(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+/// A count with its noun, as in "1 file" or "2 files".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// A size in binary units, as in "1.5 MiB".
 pub fn size(bytes: u64) -> String {
     let step = (bytes.max(1).ilog2() / 10).min(4);
     match ["B", "KiB", "MiB", "GiB", "TiB"][step as usize] {
@@ -21,7 +23,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// The candidate that `typed` is most likely a slip for.
+/// The candidate that `typed` is most likely a typo for, if any is close enough.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let slips = (typed.trim_start_matches('-').len() / 3).clamp(1, 2);

@@ -1,7 +1,7 @@
-//! The one check for tokens and private keys, on all that brig copies or shares unasked.
+//! Detects tokens and private keys. All that brig copies or shares without being asked goes through this one check.
 //!
-//! It knows the forms that providers give their tokens, and the places where one is written down: a
-//! URL's login, an `Authorization` header, and the value of a name such as `API_KEY`.
+//! It knows the forms that providers give their tokens, and the places where one is written down: a URL's login, an
+//! `Authorization` header, and the value of a name such as `API_KEY`.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -9,8 +9,8 @@ use std::io::{BufRead, BufReader, Read};
 
 use memchr::memmem;
 
-/// A private key in PEM, OpenPGP's armor or PuTTY's format, and the object ids that mark one in JKS
-/// and PKCS #12.
+/// The bytes that mark a private key in PEM, OpenPGP's armor, or OpenVPN's or PuTTY's format, and the object ids that
+/// mark one in JKS and PKCS #12.
 const KEY_MARKS: [&[u8]; 6] = [
     b"PRIVATE KEY-----",
     b"PRIVATE KEY BLOCK-----",
@@ -21,14 +21,14 @@ const KEY_MARKS: [&[u8]; 6] = [
 ];
 /// How a binary OpenPGP secret key begins.
 const SECRET_KEY_PACKETS: [u8; 3] = [0x94, 0x95, 0xc5];
-/// No word of a language begins with one of these, so [`MIN_VALUE`] more characters make a token.
+/// Prefixes of providers' tokens. No ordinary word begins with one, so any [`MIN_VALUE`] more characters make a token.
 const PREFIXES: &str = "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- gldt- glrt- sk-ant- sk-proj- sk-or- \
     sk_live_ sk_test_ rk_live_ whsec_ xoxb- xoxp- xoxa- xoxr- xoxs- xapp- ya29. dckr_pat_ dop_v1_ lin_api_ \
     sntrys_ sntryu_ shpat_ tskey- AGE-SECRET-KEY-";
-/// These begin ordinary names too, so what follows must look random.
+/// Prefixes of tokens that begin ordinary names too, so what follows must look random.
 const SHORT_PREFIXES: &str = "sk- npm_ hf_ pypi- gsk_ xai- ntn_ hvs. AIza ATATT SG.";
 const AWS_PREFIXES: [&str; 2] = ["AKIA", "ASIA"];
-/// Whoever has one of these addresses can post there.
+/// The starts of webhook URLs. Such a URL is a secret, since whoever has it can post there.
 const WEBHOOKS: [&str; 2] = ["hooks.slack.com/services/", "discord.com/api/webhooks/"];
 /// The ends of the names whose values are secret, in lower case and with only their letters.
 const SECRET_NAMES: &str = "token secret password passwd passphrase apikey accesskey secretkey \
@@ -48,7 +48,7 @@ pub fn find(bytes: &[u8]) -> Option<&'static str> {
     tokens(&String::from_utf8_lossy(bytes)).next().map(|_| "a token")
 }
 
-/// As [`find`], for a program. A compiled one is not looked into.
+/// As [`find`], for an executable file. A compiled program, which has a NUL near its start, is not searched.
 pub fn find_in_script(file: &File) -> Option<&'static str> {
     let mut reader = BufReader::with_capacity(512, file);
     reader.fill_buf().is_ok_and(|start| !start.contains(&0)).then_some(())?;
@@ -66,8 +66,9 @@ pub fn masked(text: &str, mask: &str) -> String {
     tokens(text).fold(text.into(), |masked, token| masked.replace(token, mask))
 }
 
+/// Whether the bytes hold a private key.
 pub fn holds_a_key(bytes: &[u8]) -> bool {
-    // A program that looks for keys has their first line too, with a quote or a bracket after it.
+    // A program that looks for keys holds a key's first line too, but with a quote or a bracket after it.
     let begins_key = |mark: &&[u8]| {
         let mut rests = memmem::find_iter(bytes, mark).map(|at| &bytes[at + mark.len()..]);
         let is_body = |byte: &u8| {
@@ -75,7 +76,7 @@ pub fn holds_a_key(bytes: &[u8]) -> bool {
         };
         rests.any(|rest| !mark.ends_with(b"-----") || rest.first().is_none_or(is_body))
     };
-    // UTF-8 has 0xc5 too, as the first byte of some letters.
+    // 0xc5 also begins some letters in UTF-8, so valid UTF-8 does not count as a packet.
     let is_packet = bytes.first().is_some_and(|first| SECRET_KEY_PACKETS.contains(first));
     is_packet && str::from_utf8(bytes).is_err() || KEY_MARKS.iter().any(begins_key)
 }
@@ -85,7 +86,7 @@ fn tokens(text: &str) -> impl Iterator<Item = &str> {
     logins.chain(webhooks(text)).chain(text.lines().flat_map(words))
 }
 
-/// The text, less each URL's login. `ssh://git@host` keeps its user, without which it leads nowhere.
+/// Removes the login from each URL in the text. `ssh://git@host` keeps its user, since it does not work without one.
 pub fn without_logins(text: &str) -> Cow<'_, str> {
     let mut kept = Cow::Borrowed(text);
     for login in logins(text) {
@@ -163,7 +164,7 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
                 from_word.split_at(from_word.find(|c| !is_in_word(c)).unwrap_or(from_word.len()));
             let before = std::mem::replace(&mut earlier, ["", word]);
             (rest, earlier[0]) = (after, before[1]);
-            // With a bracket after it, it is a call in a program.
+            // A word with a bracket after it is a call or an index in a program, and not a literal.
             let is_literal = word.len() >= MIN_VALUE && !after.starts_with(['(', '[']);
             if is_literal
                 && (has_known_form(word) || is_secret_value(before, between, word))
@@ -176,7 +177,7 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
 }
 
 fn has_known_form(word: &str) -> bool {
-    // As in `${NAME:-value}`.
+    // A token may follow a dash, as in `${NAME:-value}`.
     let word = word.trim_start_matches('-');
     let rests =
         |prefixes: &'static str| prefixes.split(' ').filter_map(|one| word.strip_prefix(one));
@@ -194,7 +195,8 @@ fn has_known_form(word: &str) -> bool {
             || is_jwt())
 }
 
-/// `between` stands between the word and the last of the two words before it.
+/// Whether the two words before `word` mark it as a secret, as in `API_KEY=word` or `Authorization: Bearer word`.
+/// `between` is the text between `name` and `word`.
 fn is_secret_value([header, name]: [&str; 2], between: &str, word: &str) -> bool {
     let signs = between.trim_matches(|c: char| c.is_whitespace() || "\"'\\".contains(c));
     let is_opaque = is_random(word)

@@ -23,12 +23,13 @@ pub fn last_lines(output: &Output) -> Vec<String> {
     kept.iter().map(|line| line.chars().take(400).collect()).collect()
 }
 
-/// The stdout of a tool that succeeds in time. Any other end is a failure that quotes it.
+/// Runs a tool and returns its stdout. If it fails or runs past `limit`, the failure names it as `what`.
 pub fn run(command: &mut Command, what: &str, input: &[u8], limit: Duration) -> Result<String> {
     let output = output_within(command, input, limit).or_cannot(format_args!("run `{what}`"))?;
     succeeded(what, &output)
 }
 
+/// Returns the stdout of a tool that has succeeded, or else a failure that quotes its last lines.
 pub fn succeeded(what: &str, output: &Output) -> Result<String> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
@@ -73,7 +74,7 @@ pub fn output_to(
     })
 }
 
-/// Reads a stream up to a limit, and drops the rest: what a guest prints can come this way.
+/// Reads a stream on a new thread, up to a limit, and drops the rest, since it may carry a guest's output.
 fn gather(stream: Option<impl Read + Send + 'static>) -> std::thread::JoinHandle<Vec<u8>> {
     std::thread::spawn(move || {
         let mut bytes = Vec::new();

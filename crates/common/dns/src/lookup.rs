@@ -14,6 +14,7 @@ const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(4);
 /// world outside.
 const PROXIED_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The answers to a lookup, or the DNS error to reply with.
 pub type Found<T> = Result<Vec<T>, ResponseCode>;
 
 /// Looks a name up through the system's resolver, so VPNs and the hosts file count.
@@ -32,11 +33,12 @@ pub fn addresses(name: &Host) -> Found<IpAddr> {
     }
 }
 
-/// Whatever the host knows of a name that a proxy will resolve, so that the addresses are judged.
+/// Looks up a name that a proxy will resolve, so that the rules can be applied to its addresses too. The list is empty
+/// if the host has no answer in time.
 pub fn addresses_if_known(name: &Host) -> Vec<IpAddr> {
     let (send, found) = mpsc::channel();
     let name = name.clone();
-    // With no thread the channel closes, which counts as no answer.
+    // If the thread cannot start, the channel closes, which counts as no answer.
     let _ = std::thread::Builder::new().spawn(move || send.send(addresses(&name)));
     found.recv_timeout(PROXIED_TIMEOUT).ok().and_then(Result::ok).unwrap_or_default()
 }
@@ -51,7 +53,7 @@ pub fn datagram_socket(to: SocketAddr) -> io::Result<UdpSocket> {
 
 /// Asks the host's name servers for the record types that its resolver has no call for.
 pub fn records(name: &Host, kind: RecordType) -> Found<Record> {
-    // Built afresh: none of the guest's own bytes reach a server on the host.
+    // The question is built afresh, so that none of the guest's own bytes reach a name server.
     let mut question = Message::query();
     question.metadata.recursion_desired = true;
     let name = Name::from_labels(name.as_str().split('.').map(str::as_bytes));

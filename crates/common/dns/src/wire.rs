@@ -1,4 +1,4 @@
-//! A guest's questions, and our answers.
+//! Parses a guest's DNS questions, and encodes the answers.
 
 use std::net::Ipv4Addr;
 
@@ -16,6 +16,7 @@ pub fn parse(bytes: &[u8]) -> Option<Message> {
     plain.then_some(message)
 }
 
+/// The `A` records that answer `question` with `addresses`. A question of another type gets none.
 pub fn records(
     question: &Message,
     ttl: u32,
@@ -27,6 +28,8 @@ pub fn records(
     addresses.into_iter().filter(|_| query.query_type == RecordType::A).map(record).collect()
 }
 
+/// Encodes the reply to `question`. `is_stream` says that it goes over TCP. A reply that is too large loses its
+/// answers, and is marked as truncated.
 pub fn response(question: &Message, found: Found<Record>, is_stream: bool) -> Option<Vec<u8>> {
     let mut reply = Message::response(question.metadata.id, OpCode::Query);
     reply.metadata.recursion_desired = question.metadata.recursion_desired;
@@ -43,7 +46,7 @@ pub fn response(question: &Message, found: Found<Record>, is_stream: bool) -> Op
     reply.to_vec().ok()
 }
 
-/// A message as it goes over TCP.
+/// Puts a message's length before it, as DNS over TCP requires.
 pub fn framed(message: &[u8]) -> Vec<u8> {
     [&(message.len() as u16).to_be_bytes(), message].concat()
 }

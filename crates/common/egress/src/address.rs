@@ -8,7 +8,7 @@ const OWN: &str = "it is the host's own address";
 const LINK_LOCAL: &str = "link-local addresses are closed";
 const NOT_ONE_MACHINE: &str = "it is not the address of one machine";
 
-/// Why `address` is closed, if it is. `own` lists the host's addresses.
+/// Why no guest may connect to `address`, or `None` if it is not closed. `own` lists the host's addresses.
 pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
     match canonical(address) {
         address if own.contains(&address) => Some(OWN),
@@ -21,7 +21,7 @@ pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
         },
         IpAddr::V6(address) => match address.segments() {
             [0, 0, 0, 0, 0, 0, ..] => Some(OWN),
-            // The second is where EC2 keeps the services that it has on link-local IPv4.
+            // `fd00:ec2::/32` is where EC2 has the services that are link-local in IPv4.
             [0xfe80..=0xfebf, ..] | [0xfd00, 0xec2, ..] => Some(LINK_LOCAL),
             [0xff00..=0xffff, ..] => Some(NOT_ONE_MACHINE),
             _ => None,
@@ -29,12 +29,12 @@ pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
     }
 }
 
-/// A CIDR, or one address.
+/// Parses a CIDR, or a single address as a network of its own.
 pub fn network(text: &str) -> Option<IpNet> {
     text.parse().ok().or(text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-/// An IPv4 address as itself, also when it is mapped into IPv6 or reached through NAT64.
+/// Returns the IPv4 address behind an IPv4-mapped or NAT64 address. Any other address is returned as it is.
 pub fn canonical(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {

@@ -12,18 +12,20 @@ use brig_base::glob::Glob;
 /// policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Filter {
+    /// The names of the policies that the rules come from.
     pub policies: Vec<String>,
     /// The first policy whose default is deny.
     pub closed_by: Option<String>,
-    /// The rules are not known, so nothing passes.
+    /// Whether every destination is refused, because a policy did not load and so the rules are not known.
     pub is_sealed: bool,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
-    /// A target's rules, which a destination must pass apart from the user's.
+    /// A target's rules. A destination must pass both these and the user's.
     #[serde(default)]
     pub also: Option<Box<Filter>>,
 }
 
+/// One `allow` or `deny` entry, with the name of the policy that it comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub policy: String,
@@ -44,13 +46,15 @@ enum Covers {
     Network(IpNet),
 }
 
+/// Whether a destination is allowed, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub allowed: bool,
+    /// The rule or the reason that decided it, in words for the user.
     pub rule: String,
-    /// Only a host rule lets it through, so the connection must keep to that name.
+    /// Whether only a rule for host names allows the destination, so that the connection must keep to that name.
     pub by_name: bool,
-    /// For a refusal: the command that lifts it.
+    /// The command that would lift a refusal, if there is one.
     pub fix: Option<String>,
 }
 
@@ -100,6 +104,7 @@ impl Rule {
 }
 
 impl Pattern {
+    /// The addresses that the pattern covers, or `None` if it is a host glob.
     pub fn network(&self) -> Option<IpNet> {
         match self.covers {
             Covers::Network(network) => Some(network.trunc()),
@@ -107,11 +112,12 @@ impl Pattern {
         }
     }
 
-    /// The glob, in the letters of a DNS query.
+    /// The host glob as DNS spells names: in lower case and Punycode. It is `None` for an address or a CIDR.
     pub fn glob(&self) -> Option<String> {
         self.network().is_none().then(|| name_in_dns(&self.written))
     }
 
+    /// Whether the pattern matches a destination: a glob by its name, and a network by its address.
     pub fn covers(&self, name: Option<&Host>, address: Option<IpAddr>) -> bool {
         match &self.covers {
             Covers::Names(glob) => name.is_some_and(|name| glob.matches(name.as_str())),
@@ -133,11 +139,12 @@ impl Verdict {
 }
 
 impl Filter {
+    /// A filter that refuses everything, for a sandbox whose policy does not load.
     pub fn sealed() -> Filter {
         Filter { is_sealed: true, ..Filter::default() }
     }
 
-    /// One policy, which denies by default.
+    /// A filter of one policy that has no rules yet, and denies by default.
     pub fn closed(policy: &str) -> Filter {
         Filter {
             policies: vec![policy.into()],
@@ -146,10 +153,12 @@ impl Filter {
         }
     }
 
+    /// Whether any policy applies to the sandbox, even one that did not load.
     pub fn is_bound(&self) -> bool {
         self.is_sealed || !self.policies.is_empty()
     }
 
+    /// Whether any `deny` rule is a host glob.
     pub fn denies_names(&self) -> bool {
         self.deny.iter().any(Rule::is_for_names)
     }

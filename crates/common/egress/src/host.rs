@@ -13,6 +13,7 @@ const MAX_LABEL: usize = 63;
 pub struct Host(String);
 
 impl Host {
+    /// Parses a host name. Returns `None` for text that is not one, or that a resolver would read as an address.
     pub fn parse(text: &str) -> Option<Host> {
         Host::from_labels(text.strip_suffix('.').unwrap_or(text).split('.').map(str::as_bytes))
     }

@@ -9,6 +9,7 @@ use url::Url;
 
 use crate::address::network;
 
+/// The HTTP proxies that the user's variables name, and the destinations that bypass them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proxies {
     https: Option<Proxy>,
@@ -22,6 +23,7 @@ pub struct Proxy {
     /// The proxy's host. An IPv6 address has its brackets.
     pub host: String,
     pub port: u16,
+    /// The user name and the password.
     pub login: Option<(String, String)>,
 }
 
@@ -32,6 +34,7 @@ impl fmt::Debug for Proxy {
 }
 
 impl Proxies {
+    /// Reads the proxy variables through `variable`. A name in lower case wins over the same one in upper case.
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Proxies, String> {
         let either = |name: &str| {
             [name.to_owned(), name.to_uppercase()]
@@ -59,7 +62,7 @@ impl Proxies {
         self.https.is_some() || self.http.is_some()
     }
 
-    /// The proxy for a destination, if it takes one. `host` is in lower case.
+    /// The proxy to use for a destination, or `None` to connect directly. `host` must be in lower case.
     pub fn route(&self, host: &str, port: u16, plain_http: bool) -> Option<&Proxy> {
         let direct =
             is_loopback(host) || self.exceptions.iter().any(|entry| covers(entry, host, port));
@@ -67,6 +70,7 @@ impl Proxies {
     }
 }
 
+/// Whether a URL's host is `localhost` or a loopback address.
 pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || address(host).is_some_and(|address| address.is_loopback())
 }

@@ -23,25 +23,30 @@ pub struct Destination {
     pub protocol: Transport,
 }
 
+/// One entry of the network log: a destination, its verdict, and how much traffic it has had.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
     pub destination: Destination,
     pub allowed: bool,
+    /// The rule or the reason that decided the verdict.
     pub rule: String,
+    /// The command that would lift a refusal.
     pub fix: Option<String>,
     pub count: u64,
+    /// The number of bytes that the guest has sent.
     pub sent: u64,
+    /// The number of bytes that the guest has received.
     pub received: u64,
     /// When it was last counted, in milliseconds since the epoch.
     pub last: u64,
 }
 
-/// That the secret proxy has put a credential in a request.
+/// A record that the secret proxy has put a credential into a request to a host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CredentialUse {
     pub placeholder: String,
     pub host: String,
-    /// In milliseconds since the epoch.
+    /// When the proxy last did so, in milliseconds since the epoch.
     pub last: u64,
 }
 
@@ -53,14 +58,14 @@ pub struct ProxiedRequest {
     pub method: String,
     pub host: String,
     pub path: String,
-    /// Absent if no answer came.
+    /// The HTTP status of the reply, or `None` if no reply came.
     pub status: Option<u16>,
-    /// The proxy did not send it.
+    /// Whether the proxy refused to send the request.
     pub is_refused: bool,
 }
 
 impl Destination {
-    /// Counts what comes after the list is full.
+    /// The `host` of the entry that counts all further destinations once the log is full.
     pub const OTHERS: &str = "(others)";
 }
 

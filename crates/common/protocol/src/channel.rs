@@ -27,21 +27,24 @@ impl Drop for Sensitive {
     }
 }
 
+/// A program for PID 1 to start, with its environment.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Command {
-    /// Empty to deliver `files` and run nothing.
+    /// The program and its arguments. If it is empty, `files` are delivered and nothing is run.
     pub argv: Vec<ByteBuf>,
-    /// Run in place of `argv[0]` when the guest has no such program.
+    /// The program to run in place of `argv[0]` when the guest has no such program.
     pub fallback: Option<String>,
     pub env: Vec<(String, Sensitive)>,
+    /// The working directory, in the guest.
     pub directory: String,
-    /// Absent to leave the delivered ones as they are.
+    /// The credential files to deliver. `None` leaves those that were delivered before as they are.
     pub files: Option<Vec<SecretFile>>,
+    /// The terminal to give the command, or `None` to give it only pipes.
     pub terminal: Option<Terminal>,
     pub author: Author,
 }
 
-/// For whom a command changes the project. Each has steps of its own in the history.
+/// On whose behalf a command changes the project. Each author has steps of its own in the history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Author {
     /// The agent, `brig sh`, and all else that runs in the guest.
@@ -49,6 +52,7 @@ pub enum Author {
     Run,
     /// `brig cp`.
     Copy,
+    /// An SSH session.
     Ssh,
 }
 
@@ -56,7 +60,7 @@ impl Author {
     pub const ALL: [Author; 3] = [Author::Run, Author::Copy, Author::Ssh];
 }
 
-/// Written to tmpfs before the command starts.
+/// A credential's file, which PID 1 writes to a tmpfs before the command starts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SecretFile {
     pub path: String,
@@ -69,11 +73,12 @@ pub struct SecretFile {
 pub struct LoginFile {
     pub path: String,
     pub placeholder: String,
-    /// A JSON object. Absent to remove what has the placeholder.
+    /// The login, as a JSON object. `None` removes the login that has the placeholder.
     pub content: Option<String>,
 }
 
-/// Stdin is a terminal. An output that is not one gets a pipe, and so stays byte-exact.
+/// The terminal of a command whose stdin is one. `stdout` and `stderr` say whether those are the terminal too. One that
+/// is not gets a pipe, so that its bytes pass unchanged.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Terminal {
     pub size: WindowSize,
@@ -87,6 +92,7 @@ pub struct WindowSize {
     pub columns: u16,
 }
 
+/// One of a command's outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
@@ -94,6 +100,7 @@ pub enum Stream {
     Terminal,
 }
 
+/// A message from the host on one channel. The first is `Start`, or a request that is sent in its place.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Input {
     Start(Box<Command>),
@@ -102,36 +109,40 @@ pub enum Input {
     Resize(WindowSize),
     /// A Linux signal number, for the command's process group.
     Signal(i32),
+    /// Acknowledges one chunk of output, so that the guest may send another.
     OutputTaken,
-    /// Nobody reads this stream any more, so its writer is due a SIGPIPE.
+    /// Nobody reads this stream any more, so its writer should get a SIGPIPE.
     Close(Stream),
     /// The client has gone.
     Hangup,
-    /// In place of `Start`. PID 1 answers with `InputTaken`.
+    /// Asks whether PID 1 is alive, in place of `Start`. The answer is `InputTaken`.
     Ping,
-    /// In place of `Start`. Stdout is a tar of the root.
+    /// Asks for a tar archive of the root on stdout, in place of `Start`.
     Archive,
-    /// In place of `Start`. It exits 0 if the guest has the command's program, and runs nothing.
+    /// Asks whether the guest has the command's program, in place of `Start`. It exits 0 if so, and runs nothing.
     Find(Box<Command>),
-    /// In place of `Start`. It exits 0 when every file system has been synced.
+    /// Syncs every file system, in place of `Start`. It exits 0 when that is done.
     Sync,
-    /// As `Start`. When the time is up, the command and all that it started are ended.
+    /// Starts a command with a time limit. When the time is up, the command and all that it started are ended.
     StartFor(std::time::Duration, Box<Command>),
-    /// In place of `Start`. It exits 0 if the user has left no process running.
+    /// Asks whether the guest is idle, in place of `Start`. It exits 0 if the user has left no process running.
     Idle,
-    /// In place of `Start`. It exits 0 when it is done, and 1 if the file has a login of the guest's own.
+    /// Updates an agent's login file, in place of `Start`. It exits 0 when that is done, and 1 if the file has a login
+    /// of the guest's own.
     Login(Box<LoginFile>),
-    /// In place of `Start`. Answered with `Listening`.
+    /// Asks which ports the guest listens on, in place of `Start`. The answer is `Listening`.
     Ports,
-    /// In place of `Start`. It exits 0 when the bytes are in a new file at that path.
+    /// Writes pasted bytes to a new file at this path, in place of `Start`. It exits 0 when they are there.
     Paste(String, ByteBuf),
-    /// In place of `Start`. It exits with the place in [`Author::ALL`] of that thread's author.
+    /// Asks for the author of a thread, in place of `Start`. It exits with that author's index in [`Author::ALL`].
     AuthorOf(i32),
 }
 
+/// A message from PID 1 on one channel.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Output {
     Data(Stream, ByteBuf),
+    /// Acknowledges one chunk of stdin, so that the host may send another. It also answers `Ping`.
     InputTaken,
     /// Job control stopped the command.
     Suspended,
@@ -142,9 +153,9 @@ pub enum Output {
         status: u8,
         cause: String,
     },
-    /// Before `Exited`: the guest's kernel has killed a process for memory.
+    /// The guest's kernel has killed a process for lack of memory. This comes before `Exited`.
     OutOfMemory,
-    /// In place of `Exited`.
+    /// The command was ended at its time limit. This comes in place of `Exited`.
     TimedOut,
     /// The TCP ports on which the guest's programs listen.
     Listening(Vec<u16>),

@@ -6,20 +6,22 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// The group of PID 1 while it mounts. It finds the empty directory, and causes no further order.
+/// The group id that PID 1 takes while it mounts. The file server shows this group the empty directory, and orders no
+/// further mount for it.
 pub const MOUNTING_GROUP: u32 = 0xffff_ff04;
-/// The group that finds no name, upon which the guest's kernel drops every mount there. It can change nothing.
+/// The group id for which the file server says that the name does not exist, so that the guest's kernel drops every
+/// mount there. This group can change nothing.
 pub const DETACHING_GROUP: u32 = 0xffff_ff05;
 
 /// The entry of the device's root that holds the snapshots of the host's installs.
 pub const INSTALLS_SHARE: &str = "installs";
-/// PID 1 sets this attribute of that entry to a framed [`Report`].
+/// PID 1 reports to the file server by setting this attribute of [`INSTALLS_SHARE`] to a framed [`Report`].
 pub const REPORT_ATTRIBUTE: &str = "user.brig.report";
 
-/// What PID 1 must know from the boot on.
+/// What PID 1 is told at boot about dependency directories.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Dependencies {
-    /// The last names of the directories that can be mounts.
+    /// The file names, such as `node_modules`, of the directories that can be mounts.
     pub names: Vec<String>,
     /// The names inside an install whose changes do not make it the guest's own.
     pub ignored: Vec<String>,
@@ -27,6 +29,7 @@ pub struct Dependencies {
     pub parents: Vec<String>,
 }
 
+/// A task that the file server gives PID 1.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Order {
     /// PID 1 answers with [`Report::Done`] and this number.
@@ -34,7 +37,7 @@ pub struct Order {
     pub task: Task,
 }
 
-/// A `String` here names a directory of the guest's disk.
+/// What PID 1 is to do with a dependency directory. Each `String` here names a directory of the guest's disk.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Task {
     Mount(Mounting),
@@ -49,37 +52,44 @@ pub enum Task {
     Export(Place),
 }
 
+/// A path in a share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Place {
     pub share: String,
-    /// Below the share's root.
+    /// The path, relative to the share's root.
     pub path: ByteBuf,
 }
 
+/// An order to mount a directory of the guest's disk over a dependency directory.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Mounting {
-    /// The thread that waits. The mount is for its namespace.
+    /// The guest thread whose request is held. The mount is made in its mount namespace.
     pub thread: i32,
     pub place: Place,
-    /// The number of the directory to cover, which may have been moved meanwhile.
+    /// The inode number of the directory to mount over, which may have been moved meanwhile.
     pub inode: u64,
+    /// The name of the directory of the guest's disk to mount.
     pub directory: String,
-    /// The entry of [`INSTALLS_SHARE`] that lies below it.
+    /// The entry of [`INSTALLS_SHARE`] that is the overlay's lower layer, if the directory starts from an install.
     pub lower: Option<String>,
 }
 
-/// A hostile guest can lie in any of these, and so confuse only its own directories.
+/// What PID 1 tells the file server. Each `String` names a directory of the guest's disk. A hostile guest can lie in
+/// any of these, but that confuses only its own directories.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
+    /// The [`Order`] with this ticket is finished.
     Done(u64),
-    /// The disk has this directory now, with what the file server had held of it.
+    /// The guest's disk has this directory now, filled with what the file server had held of it.
     Filled(String),
-    /// A program works inside it, so the file server must go on serving it.
+    /// A program is working inside this directory, so the file server must go on serving it.
     InUse(String),
+    /// The guest has changed this install.
     Changed(String),
-    /// It is empty, and about to be removed or replaced.
+    /// This directory is empty, and about to be removed or replaced.
     Empty(String),
-    /// This thread is about to move it to another directory, and must not have it mounted again first.
+    /// This thread is about to move the directory elsewhere, and must not have it mounted again first.
     Moving(String, i32),
+    /// This directory has been deleted from the guest's disk.
     Deleted(String),
 }

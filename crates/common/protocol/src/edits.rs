@@ -1,26 +1,28 @@
-//! What the host did to shared files.
+//! Tells the guest what the host did to shared files.
 //!
-//! FUSE cannot tell a guest's watchers of that. So PID 1 does the same thing again, as one of the
-//! groups below, and the file server answers as if it had been done. The guest's kernel then raises
-//! the events and mends its caches by itself. Those groups can change nothing.
+//! FUSE cannot notify a guest's file watchers of such a change. So PID 1 repeats the change, under one of the group ids
+//! below, and the file server answers as if it had been carried out. The guest's kernel then raises the events and
+//! updates its caches by itself. Those groups can change nothing.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// The group of a repeated removal, which finds the name still there.
+/// The group id under which PID 1 repeats a removal. The file server shows it the name as still there.
 pub const REMOVING_GROUP: u32 = 0xffff_ff01;
-/// The group of a repeated creation, which finds the name not there yet.
+/// The group id under which PID 1 repeats a creation. The file server shows it the name as not there yet.
 pub const CREATING_GROUP: u32 = 0xffff_ff02;
+/// The group id under which PID 1 repeats every other [`Action`].
 pub const WRITING_GROUP: u32 = 0xffff_ff03;
 
+/// The host's changes to shared files since the last such message.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Edits {
     pub edits: Vec<Edit>,
-    /// The guest may hold more that is out of date than `edits` mends.
+    /// Whether the guest's caches may have more that is out of date than `edits` lists.
     pub is_stale: bool,
-    /// Nothing that the host has done up to now is still to come.
+    /// Whether this answers a request to catch up, so that no change that the host has made so far is still to come.
     pub is_answer: bool,
-    /// A package manager's store, which lies below the root, shows more than it did.
+    /// Whether a package manager's store, which is a lower layer of the root, shows more files than it did.
     pub are_stores_stale: bool,
 }
 
@@ -30,15 +32,17 @@ impl Edits {
     }
 }
 
+/// One change that the host made to the entry `name` of a shared directory.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
     pub share: String,
-    /// Below the share's root.
+    /// The directory, relative to the share's root.
     pub directory: ByteBuf,
     pub name: ByteBuf,
     pub action: Action,
 }
 
+/// What the host did to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     Removed {
@@ -48,7 +52,8 @@ pub enum Action {
         mode: u32,
     },
     Written,
+    /// The file's attributes changed, but not its content.
     Touched,
-    /// The guest may have missed a change of it. It looks the name up again, and raises no event.
+    /// The guest may have missed a change of the file. It looks the name up again, and raises no event.
     Outdated,
 }

@@ -16,7 +16,7 @@ pub const MAX_GUEST_FRAME: usize = crate::CHUNK + 1024;
 const HEADER: usize = size_of::<u32>();
 
 pub fn write_frame<T: Serialize>(mut to: impl Write, message: &T) -> io::Result<()> {
-    // Sized first: a buffer that grew would leave copies of a secret behind.
+    // The size is computed first, since a buffer that grew would leave copies of a secret behind.
     let size = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default())
         .map_err(io::Error::other)?;
     let header = u32::try_from(size).map_err(io::Error::other)?.to_le_bytes();
@@ -26,6 +26,7 @@ pub fn write_frame<T: Serialize>(mut to: impl Write, message: &T) -> io::Result<
     to.write_all(&frame)
 }
 
+/// Reads one frame and decodes it. A frame of more than `limit` bytes is refused before its body is read.
 pub fn read_frame<T: DeserializeOwned>(mut from: impl Read, limit: usize) -> io::Result<T> {
     let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
     let mut header = [0; HEADER];

@@ -28,8 +28,8 @@ pub use serde_bytes::ByteBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// Changes with any message to PID 1 or the supervisor. A sandbox that runs another version can only
-/// be listed, stopped and removed.
+/// The protocol's version, which changes whenever a message to PID 1 or the supervisor does. A sandbox that runs
+/// another version can only be listed, stopped and removed.
 pub const VERSION: u32 = 4;
 
 /// How each placeholder of the secret proxy begins.
@@ -38,29 +38,33 @@ pub const PLACEHOLDER_PREFIX: &str = "brig-proxied-";
 /// The tag of the one virtio-fs device. Each share is an entry of its root.
 pub const SHARES_TAG: &str = "brig";
 
-/// The shares of the `host` image: the host's `/usr`, and what comes of its `/etc` and `/var`.
+/// The share of the `host` image that is the host's `/usr`.
 pub const USR_SHARE: &str = "usr";
+/// The share of the `host` image that holds what is taken from the host's `/etc` and `/var`.
 pub const HOST_FILES_SHARE: &str = "host";
-/// The host's toolchains, each at its own path.
+/// The share of the host's toolchains, each at its own path.
 pub const TOOLS_SHARE: &str = "tools";
 
 /// A directory on the guest's PATH, with a link to each program that it gets from the host.
 pub const HOST_PROGRAMS: &str = "/opt/brig/bin";
-/// PID 1's own program. Through a link named `modprobe`, it is that.
+/// The guest path of PID 1's own program. When it is run through a link named `modprobe`, it acts as `modprobe`.
 pub const INIT: &str = "/proc/1/exe";
-/// The first arguments that make [`INIT`] an end of `brig cp`.
+/// The first argument that makes [`INIT`] the sending end of `brig cp`.
 pub const PACK: &str = "--pack";
+/// The first argument that makes [`INIT`] the receiving end of `brig cp`.
 pub const UNPACK: &str = "--unpack";
-/// The first arguments that make [`INIT`] an SFTP server, and a connection to a socket of the guest's.
-/// That writes one byte when it has connected.
+/// The first argument that makes [`INIT`] an SFTP server.
 pub const SFTP: &str = "--sftp";
+/// The first argument that makes [`INIT`] connect its stdin and stdout to a socket of the guest's. It writes one byte
+/// when it has connected.
 pub const CONNECT: &str = "--connect";
 /// The first argument that makes [`INIT`] start a service. Its name, its script, the seconds that it
 /// may take, and perhaps the script that says it is ready, follow.
 pub const SERVICE: &str = "--service";
-/// In the guest: an index of the kernel's modules, if `depmod` has made none.
+/// The guest path of an index of the kernel's modules, for when `depmod` has made none.
 pub const MODULE_INDEX: &str = "/var/lib/brig/modules";
 
+/// The message for a sandbox that has `--docker` but no `dockerd`.
 pub const NO_DOCKERD: &str = "--docker finds no dockerd in the sandbox. Install it there, as with \
                               `apt-get update && apt-get install docker.io`, or use an image that has it";
 
@@ -79,14 +83,16 @@ pub const CA_BUNDLES: [&str; 5] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-/// In the guest: the host's private CAs alone, and with the guest's own.
+/// The guest path of a bundle of only the host's private CAs.
 pub const HOST_CAS: &str = "/run/brig/host-ca.crt";
+/// The guest path of a bundle of the host's private CAs together with the guest's own.
 pub const ALL_CAS: &str = "/run/brig/ca-bundle.crt";
-/// The host's own bundle, for an image that has none.
+/// The guest path of the host's whole bundle of CAs, for an image that has none.
 pub const SPARE_CAS: &str = "/usr/local/share/brig/ca-bundle.crt";
 
 pub type ChannelId = u64;
 
+/// A message from the supervisor to PID 1.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGuest {
     Boot(Box<Boot>),
@@ -95,14 +101,17 @@ pub enum ToGuest {
     Edits(Edits),
     /// The host's time, since the epoch.
     Clock(std::time::Duration),
+    /// The answer to the guest's open [`Request`] of this kind.
     Answer(RequestKind, Answer),
     Dependencies(dependencies::Order),
 }
 
+/// A message from PID 1 to the supervisor.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromGuest {
     /// The port is open and the guest waits for [`ToGuest::Boot`].
     Listening,
+    /// The boot has finished, and the guest takes commands.
     Ready,
     BootFailed(String),
     Channel(ChannelId, Output),

@@ -5,16 +5,20 @@ use serde_bytes::ByteBuf;
 
 use crate::CHUNK;
 
-/// In the guest: PID 1's socket for requests, and the programs that make them.
+/// The guest directory that holds PID 1's socket for requests, and the programs that make them.
 pub const REQUESTS_DIR: &str = "/run/brig/requests";
-/// In that directory. xdg-open passes over a `$BROWSER` of its own name, so this has another.
+/// The program in [`REQUESTS_DIR`] that asks the host to open a link. It is not named `xdg-open`, since `xdg-open`
+/// skips a `$BROWSER` of its own name.
 pub const OPENER: &str = "brig-open";
+/// The program in [`REQUESTS_DIR`] that asks the host to sign a commit.
 pub const SIGNER: &str = "brig-sign";
-/// In that directory, and for `PATH`. It holds `xdg-open`.
+/// The directory in [`REQUESTS_DIR`] that goes on the guest's `PATH`. It holds `xdg-open`.
 pub const OPENER_BIN: &str = "bin";
 
+/// The most bytes that a request's content may have.
 pub const MAX_REQUEST: usize = CHUNK;
 
+/// What a guest asks the host to do: open a link, or sign a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RequestKind {
@@ -26,7 +30,7 @@ impl RequestKind {
     pub const ALL: [RequestKind; 2] = [RequestKind::Link, RequestKind::Signature];
 }
 
-/// A guest has one request of each kind open at a time.
+/// A request from the guest to the host. A guest has at most one of each kind open at a time.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub kind: RequestKind,

@@ -45,18 +45,19 @@ pub fn open_path_absolute(path: &Path) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat2(CWD, path, PATH_ONLY, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
-/// A short name for the very file that is held, whatever has become of its own.
+/// A short path, under `/proc/self/fd`, to the file that a descriptor holds, even if that has been renamed or deleted.
 pub fn path_of(held: impl AsFd) -> String {
     format!("/proc/self/fd/{}", held.as_fd().as_raw_fd())
 }
 
+/// Raises this process's limit on open files to its hard limit.
 pub fn raise_limit() -> io::Result<()> {
     let mut files = rustix::process::getrlimit(Resource::Nofile);
     files.current = files.maximum;
     Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
 }
 
-/// Sends one message, with up to two descriptors. It fails where it would have to wait.
+/// Sends one message, with up to two descriptors. It fails rather than block.
 pub fn send(socket: impl AsFd, bytes: &[u8], passed: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut room = [MaybeUninit::uninit(); ROOM];
     let mut rights = SendAncillaryBuffer::new(&mut room);

@@ -11,13 +11,14 @@ use rustix::stdio;
 
 static HELPER_PROGRAM: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
 
-/// Names the `brig` that runs the helpers of a program which is not `brig` itself. The first counts.
+/// Sets the `brig` executable that [`helper`] runs, for a program that is not `brig` itself. Only the first call
+/// counts.
 pub fn set_helper_program(program: &std::path::Path) {
     HELPER_PROGRAM.get_or_init(|| program.to_owned());
 }
 
-/// This very program again, in `role`, even if an upgrade has replaced its file. It keeps neither
-/// the user's variables, which hold tokens, nor their directory: only the level of the log.
+/// A command that runs this same program as the helper `role`, even if an upgrade has replaced its file. It starts in
+/// `/`, and of the user's variables, which hold tokens, it gets only `BRIG_LOG`.
 pub fn helper(role: &str) -> Command {
     let mut command = Command::new(
         HELPER_PROGRAM.get().map_or("/proc/self/exe".as_ref(), |named| named.as_path()),
@@ -42,7 +43,8 @@ pub fn detach(command: &mut Command) -> &mut Command {
     }
 }
 
-/// A helper's stdin and stdout, as descriptors that close when they are dropped.
+/// Takes over a helper's stdin and stdout, as descriptors that close when they are dropped. `/dev/null` takes their
+/// places.
 pub fn take_standard_streams() -> io::Result<(OwnedFd, OwnedFd)> {
     let taken = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
     let null = File::options().read(true).write(true).open("/dev/null")?;
@@ -51,7 +53,7 @@ pub fn take_standard_streams() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(taken)
 }
 
-/// For a process that secrets pass through.
+/// Turns core dumps off, for a process that secrets pass through.
 pub fn forbid_core_dumps() -> io::Result<()> {
     Ok(rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
 }

@@ -18,11 +18,12 @@ use rustix::termios::Winsize;
 pub struct Pty {
     pub master: File,
     pub slave: File,
-    /// The slave's.
+    /// The path of the slave's device.
     pub path: OsString,
 }
 
 impl Pty {
+    /// Opens a new pseudo-terminal of `ws_row` rows and `ws_col` columns.
     pub fn open(ws_row: u16, ws_col: u16) -> io::Result<Pty> {
         let master = File::from(rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?);
         rustix::io::fcntl_setfd(&master, FdFlags::CLOEXEC)?;
@@ -38,8 +39,8 @@ impl Pty {
         Ok(Pty { master, slave, path })
     }
 
-    /// Makes it the controlling terminal of a command that is [detached](crate::process::detach), and
-    /// is started while this is open.
+    /// Makes this the controlling terminal of `command`. The command must be [detached](crate::process::detach), and be
+    /// started while this is open.
     #[allow(unsafe_code)]
     pub fn control(&self, command: &mut Command) {
         let slave = self.slave.as_raw_fd();

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-/// Reaches a socket through its open directory, as a socket's path holds only 107 bytes.
+/// Calls `action` with a short path to the socket `name` in `directory`. The path goes through a descriptor of the
+/// directory, since a socket's path holds only 107 bytes.
 pub fn at_short_path<T>(
     directory: &Path,
     name: &str,
@@ -18,14 +19,14 @@ pub fn at_short_path<T>(
     action(format!("{}/{name}", crate::descriptors::path_of(&directory)))
 }
 
-/// The connections to `listener`, without end. A failure most likely means that descriptors have run
-/// out, so it waits for some client to leave.
+/// Accepts connections to `listener` without end. A failed accept most likely means that descriptors have run out, so
+/// it pauses to let some client leave.
 pub fn connections(listener: &UnixListener) -> impl Iterator<Item = UnixStream> {
     let pause = |_: &io::Error| std::thread::sleep(Duration::from_millis(100));
     listener.incoming().filter_map(move |accepted| accepted.inspect_err(pause).ok())
 }
 
-/// Waits up to `timeout` for something to read, or for the end.
+/// Whether `timeout` passes with nothing to read and the stream still open. It blocks for up to that long.
 pub fn is_silent_for(reader: &BufReader<UnixStream>, timeout: Duration) -> bool {
     let mut waits = [PollFd::new(reader.get_ref(), PollFlags::IN)];
     let timeout = timeout.try_into().ok();

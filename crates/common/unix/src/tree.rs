@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-/// How many of the directories above an entry stay open. A guest can nest more than a process may hold.
+/// The most directories above an entry that stay open. A guest can nest more of them than a process may hold open.
 const MAX_OPEN: usize = 64;
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -20,7 +20,7 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags
 pub struct Entry<'a> {
     pub parent: BorrowedFd<'a>,
     pub name: &'a OsStr,
-    /// From the top of the walk.
+    /// The entry's path, relative to the top of the walk.
     pub path: &'a Path,
     /// The number of directories between the top and the entry.
     pub depth: usize,
@@ -47,18 +47,18 @@ impl Entry<'_> {
 /// A directory whose entries are to be visited.
 pub struct Listing<S> {
     directory: OwnedFd,
-    /// The last name first.
+    /// The entries still to visit, in reverse order of their names, so that `pop` gives the next.
     entries: Vec<(OsString, Stat)>,
     state: S,
 }
 
 impl<S> Listing<S> {
-    /// All that `directory` holds.
+    /// Lists all that `directory` holds.
     pub fn all(directory: impl AsFd, state: S) -> Result<Listing<S>> {
         Listing::of(directory.as_fd(), ".".as_ref(), state)
     }
 
-    /// Only the entry `name` of `directory`, which need not be readable.
+    /// Lists only the entry `name` of `directory`. The directory need not be readable.
     pub fn one(directory: impl AsFd, name: &OsStr, state: S) -> Result<Listing<S>> {
         let status = rustix::fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
         Ok(Listing {
@@ -77,7 +77,7 @@ impl<S> Listing<S> {
                 continue;
             }
             match rustix::fs::statat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW) {
-                // It has gone since the directory was read.
+                // The entry has been removed since the directory was read.
                 Err(Errno::NOENT) => {}
                 status => entries.push((name, status?)),
             }
@@ -134,7 +134,7 @@ pub fn copy(
 ) -> Result<()> {
     let mut targets = Descent::new(to.as_fd().try_clone_to_owned()?);
     let mut modes = Vec::new();
-    // A directory gets its mode once it is full, since that may close it.
+    // A directory gets its mode only once it is filled, since that mode may forbid writing to it.
     let leave = |targets: &mut Descent, modes: &mut Vec<Mode>, depth: usize| {
         modes.drain(depth..).rev().try_for_each(|mode| {
             targets.pop()?.map_or(Ok(()), |full| Ok(rustix::fs::fchmod(full, mode)?))
@@ -165,7 +165,7 @@ pub fn copy(
     leave(&mut targets, &mut modes, 0)
 }
 
-/// The way down to a directory.
+/// The current directory of a walk, and the directories above it.
 struct Descent {
     current: OwnedFd,
     above: Vec<Above>,
@@ -173,7 +173,7 @@ struct Descent {
 
 enum Above {
     Open(OwnedFd),
-    /// It is found again by `..`, and known by its status.
+    /// A directory whose descriptor was closed. It is opened again through `..`, and checked against this status.
     Closed(Box<Stat>),
 }
 
@@ -193,7 +193,7 @@ impl Descent {
         Ok(())
     }
 
-    /// Goes up, and returns the directory that it has left. Nothing at the top.
+    /// Goes up one directory, and returns the one that it has left. Returns `None` at the top.
     fn pop(&mut self) -> Result<Option<OwnedFd>> {
         let outer = match self.above.pop() {
             None => return Ok(None),

@@ -17,7 +17,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_JSON: usize = 4 << 20;
 
+/// An HTTP client that uses the host's proxy and CAs.
 pub struct Web {
+    /// The `ureq` client. Pass each request that is made with it through [`Web::route`].
     pub agent: Agent,
     proxies: Proxies,
 }
@@ -50,7 +52,7 @@ impl Web {
         Ok(Web { agent: config.build().new_agent(), proxies })
     }
 
-    /// Has the request go through the proxy, if `url` takes one.
+    /// Makes the request go through the proxy, if there is one for `url`.
     pub fn route<B>(&self, url: &Url, request: RequestBuilder<B>) -> Result<RequestBuilder<B>> {
         let proxy = self.proxy_for(url).map(|proxy| {
             let mut builder =
