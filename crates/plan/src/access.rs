@@ -1,7 +1,7 @@
-//! How a plan reaches toward the host, in words. Each line ends the sentence "The sandbox may".
+//! Describes in words what a plan lets the guest reach on the host. Each line ends the sentence "The sandbox may".
 //!
-//! It says what is permitted, and not what this machine happens to have, so that a new login or
-//! another terminal's PATH changes no approval.
+//! The lines say what is permitted, and not what this machine happens to have, so that a new login or another
+//! terminal's PATH changes no approval.
 
 use std::path::Path;
 
@@ -14,6 +14,7 @@ use brig_image::source::Source;
 use crate::Plan;
 use crate::session::Session;
 
+/// The lines for a plan's files, network, credentials and programs, in that order.
 pub fn describe(session: &Session, plan: &Plan) -> Vec<String> {
     let declared = |section: Section| plan.settings.approval(section);
     [

@@ -15,8 +15,8 @@ use crate::{Plan, access};
 const ACCESS: &str = "access";
 const COMMAND: &str = "command";
 const TASK: &str = "the task ";
-/// The plan's keys that follow the state of this machine, where [`access`] covers what they permit;
-/// and `env`, which is typed for one command.
+/// The plan's keys that an approval leaves out. Most follow the state of this machine, and [`access`] covers what they
+/// permit. `env` is typed for one command.
 const UNSTEADY: [&str; 14] = [
     "refused",
     "runtime",
@@ -34,11 +34,12 @@ const UNSTEADY: [&str; 14] = [
     "env",
 ];
 
+/// What the user is asked to approve for a target's run or a batch.
 pub struct Approval {
     pub terms: Terms,
 }
 
-/// One subject of two approvals, with the lines that only one of them has.
+/// A subject in which two approvals differ, with the lines that only one of them has.
 pub struct Change {
     pub subject: String,
     pub removed: Vec<String>,
@@ -46,7 +47,8 @@ pub struct Change {
 }
 
 impl Approval {
-    /// `arguments` are the agent's, if they were typed. Nothing for a session that is no target's.
+    /// The approval that a target's run needs, or `None` if the session is not a target's. `arguments` are the agent's,
+    /// if they were typed.
     pub fn of(session: &Session, plan: &Plan, arguments: Option<&[String]>) -> Option<Approval> {
         let own = session.target.as_ref()?;
         let mut terms = Terms::from([(ACCESS.into(), access::describe(session, plan))]);
@@ -70,7 +72,7 @@ impl Approval {
         Some(Approval { terms })
     }
 
-    /// `session` and `plan` are those that the tasks' are made after.
+    /// The approval that a batch needs. `session` and `plan` are those from which each task's are made.
     pub fn of_batch(session: &Session, plan: &Plan, file: &BatchFile) -> Approval {
         let access = || Terms::from([(ACCESS.into(), access::describe(session, plan))]);
         let mut terms = Approval::of(session, plan, None).map_or_else(access, |own| own.terms);
@@ -104,15 +106,17 @@ impl Approval {
         digest(&self.terms)
     }
 
+    /// The lines that say what the sandbox may reach.
     pub fn access(&self) -> &[String] {
         &self.terms[ACCESS]
     }
 
+    /// The agent's command line, as a JSON list. Panics for a batch that runs no target, which has none.
     pub fn command(&self) -> &str {
         &self.terms[COMMAND][0]
     }
 
-    /// How it differs from `earlier`. The agent's command counts only for one who runs it.
+    /// How this approval differs from `earlier`. A change of the agent's command counts only if `runs_agent`.
     pub fn changes(&self, earlier: &Terms, runs_agent: bool) -> Vec<Change> {
         let gone = earlier.keys().filter(|subject| !self.terms.contains_key(*subject));
         let subjects =
@@ -134,7 +138,8 @@ impl Approval {
     }
 }
 
-/// Each field is a subject, and each item of a list a line, so that a change can be named exactly.
+/// Adds a JSON value to `terms`. Each field becomes a subject, and each item of a list a line, so that a change can be
+/// named exactly.
 fn add(terms: &mut Terms, subject: &str, value: &Value) {
     let lines = match value {
         Value::Object(fields) => {

@@ -9,22 +9,25 @@ use brig_image::source::Source;
 
 use crate::plan::Plan;
 
+/// What a runtime can do and enforce, on this host and with its backend.
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
     /// The runtime with its backend, as a refusal names it.
     pub subject: String,
     /// Why nothing boots with these settings on this host.
     pub unbootable: Option<Failure>,
+    /// Whether it can show the window of an agent that has a GUI.
     pub display: bool,
     pub egress_policy: bool,
     /// How to get a backend that enforces a policy, where this one does not.
     pub policy_advice: Option<&'static str>,
     pub isolated_network: bool,
     pub published_ports: bool,
+    /// Whether it can supply the kernel for a profile that has `genericBoot`.
     pub generic_boot: bool,
-    /// The flags and images that the Go brig lacks.
+    /// Whether it supports the flags and images that the Go brig lacks.
     pub additions: bool,
-    /// The guest's root outlives `stop`, and so belongs to one image.
+    /// Whether the guest's root outlives `stop`, and so belongs to one image.
     pub keeps_root: bool,
 }
 
@@ -33,7 +36,7 @@ impl Capabilities {
         if self.isolated_network { Posture::Isolated } else { Posture::Shared }
     }
 
-    /// The first of the plan's needs that is not met.
+    /// The failure for the first of the plan's needs that the runtime does not meet, if there is one.
     pub fn refusal(&self, plan: &Plan) -> Option<Failure> {
         let refuse =
             |kind: Kind, what: String, action: &str| Some(self.cannot(kind, &what).action(action));
@@ -68,6 +71,7 @@ impl Capabilities {
         }
     }
 
+    /// A failure which says that this runtime cannot do `what`.
     pub fn cannot(&self, kind: Kind, what: &str) -> Failure {
         Failure::new(kind, format!("{} cannot {what}", self.subject))
     }

@@ -1,6 +1,6 @@
-//! Where each of a profile's credentials comes from.
+//! Works out where each of a profile's credentials comes from.
 //!
-//! `plan` and `run` take the same walk. One asks the store whether a name is there; the other asks
+//! `plan` and `run` both call [`Bindings::trace`]. `plan` asks the store only whether a secret is there, and `run` asks
 //! for its value.
 
 use std::os::unix::ffi::OsStrExt;
@@ -15,19 +15,23 @@ words!(Delivery { Env = "env", File = "file", Nowhere = "none" });
 words!(Origin { Environment = "environment", Secret = "secret" });
 words!(State { Resolved = "resolved", Unresolved = "unresolved", Withheld = "withheld", Unknown = "unknown" });
 
+/// One credential as a plan shows it: where it comes from, and how it reaches the guest. It holds no value.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Credential {
+    /// The name of the variable, the path of the file, or the name of a secret that nothing delivers.
     pub name: String,
     pub delivery: Delivery,
     #[serde(skip_serializing_if = "is_default")]
     pub source: Option<Origin>,
+    /// The name of the secret in the store that was looked up for it.
     #[serde(skip_serializing_if = "is_default")]
     pub secret: Option<String>,
     pub required: bool,
     pub state: State,
+    /// Why the credential is not resolved, or is withheld.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,
-    /// Present when the guest gets a placeholder.
+    /// The proxy's rule for the credential. It is present when the guest gets a placeholder.
     #[serde(skip_serializing_if = "is_default")]
     pub proxy: Option<Proxy>,
 }
@@ -41,20 +45,23 @@ pub enum Stored<V> {
     Unknown(String),
 }
 
+/// A credential's value: one from a variable or the profile, or what the store returned.
 pub enum Value<V> {
     Plain(Secret),
     Stored(V),
 }
 
+/// A credential with its value, which is `None` if it was not found or is withheld.
 pub struct Traced<V> {
     pub credential: Credential,
     pub value: Option<Value<V>>,
 }
 
-/// A profile's bindings under `BRIG_FORWARD_ENV`, and the guards on them.
+/// A profile's variable bindings as `BRIG_FORWARD_ENV` changes them, and the checks that can withhold a value.
 #[derive(Clone, Debug)]
 pub struct Bindings {
     pub(crate) env: Vec<Binding>,
+    /// Whether `BRIG_ALLOW_DENIED` lets variables on the agent's denylist through.
     pub allow_denied: bool,
     pub(crate) allow_refs: bool,
     proxying: Proxying,
@@ -89,12 +96,12 @@ impl Bindings {
         })
     }
 
-    /// Whether the guest is kept from the value of a credential with this rule.
+    /// Whether a credential with this proxy rule is proxied, so that the guest never gets its value.
     pub(crate) fn is_proxied(&self, rule: Option<&Proxy>) -> bool {
         self.proxying == Proxying::Always || self.proxying == Proxying::WithRule && rule.is_some()
     }
 
-    /// The variable of this machine that a credential has its value from.
+    /// The name of the host's variable that a credential takes its value from, if it comes from one.
     pub fn variable_of<'a>(
         &'a self,
         context: &Context,
@@ -112,8 +119,8 @@ impl Bindings {
         )
     }
 
-    /// Variables in binding order, then files, then required secrets that nothing delivers. The
-    /// store is asked only for names that matter.
+    /// Looks up each of the profile's credentials: its variables in binding order, then its files, then the required
+    /// secrets that nothing delivers. `store` is asked only for the names that matter.
     pub fn trace<V>(
         &self,
         context: &Context,
@@ -268,13 +275,13 @@ fn is_reference(value: &[u8]) -> bool {
 }
 
 impl Credential {
-    /// A variable's name, or that of a file's secret.
+    /// The name to show for the credential: a variable's own name, or the name of a file's secret.
     pub fn label(&self) -> &str {
         self.secret.as_ref().filter(|_| self.delivery == Delivery::File).unwrap_or(&self.name)
     }
 }
 
-/// Variables that a runtime needs to see, so they cannot be kept secret from it.
+/// Whether a variable is one that a runtime needs to see, so that it cannot be kept secret from the runtime.
 pub fn is_structural(variable: &str) -> bool {
     matches!(variable, "HOME" | "PATH" | "TMPDIR") || variable.starts_with("XDG_")
 }

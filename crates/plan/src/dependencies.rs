@@ -14,22 +14,25 @@ use serde::Serialize;
 
 use crate::mount::is_mountable;
 
-/// The line of `--live-dir` that leaves nothing to the guest.
+/// The pattern of `--live-dir` that makes every directory live, so that the guest has none of its own.
 const ALL: &str = "*";
 const MAX_SETTINGS: usize = 8 << 20;
 
+/// A plan's rules for dependency directories, and the package managers' stores that go with them.
 #[derive(Clone, Debug, Default)]
 pub struct Dependencies {
-    /// The rules for the project, and for the caches in the guest home. Nothing where all is live.
+    /// The rules for the project, then those for the caches in the guest home. It is `None` if every directory is live.
     pub settings: Option<[Settings; 2]>,
-    /// Whether the host has them yet or not, since both sides must use one path.
+    /// The package managers' stores. One is listed even before the host has it, since host and guest must use the same
+    /// path.
     pub stores: Vec<Store>,
 }
 
+/// The directory in which a package manager keeps its downloads on the host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Store {
     pub manager: Manager,
-    /// As the package manager spells it. The guest has it there too.
+    /// The store's path as the package manager spells it. The guest has it at that path too.
     pub path: PathBuf,
     /// The real path, if the guest gets a part of what is there.
     #[serde(skip)]
@@ -37,7 +40,8 @@ pub struct Store {
 }
 
 impl Dependencies {
-    /// `live` has the lines of `--live-dir`. The stores come with the host's toolchains.
+    /// Loads the rules and finds the stores. `live` has the lines of `--live-dir`. A store's content is shared only if
+    /// the guest gets the host's toolchains, which `has_tools` says.
     pub(crate) fn resolve(
         context: &Context,
         project: &Path,
@@ -80,7 +84,7 @@ impl Dependencies {
         Ok(Dependencies { settings, stores: places.into_iter().filter_map(store).collect() })
     }
 
-    /// The stores are at the host's paths, but empty, and no rule holds.
+    /// A copy that keeps only the stores' paths: nothing of them is shared, and there are no dependency directories.
     pub fn only_places(&self) -> Dependencies {
         Dependencies {
             settings: None,
@@ -92,11 +96,12 @@ impl Dependencies {
         }
     }
 
+    /// The stores of which the guest gets a part.
     pub fn shared_stores(&self) -> impl Iterator<Item = &Store> {
         self.stores.iter().filter(|store| store.shared.is_some())
     }
 
-    /// What leads the guest's Yarn and Playwright to their stores.
+    /// The variables that lead the guest's Yarn and Playwright to their stores.
     pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
         self.stores.iter().filter_map(|store| {
             let (name, path) = match store.manager {
@@ -117,7 +122,7 @@ fn first(context: &Context, places: &[&str]) -> Option<PathBuf> {
 
 /// The value of a key at the start of a line, in an ini, YAML or JSON file.
 fn setting(path: &Path, key: &str) -> Option<String> {
-    // A project can have a FIFO there.
+    // The open must not block, since a project can have a FIFO at this path.
     let file =
         File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?);
     let bytes = read_limited(file, MAX_SETTINGS).ok()?;
@@ -138,7 +143,8 @@ fn setting(path: &Path, key: &str) -> Option<String> {
 }
 
 fn pnpm_store(context: &Context, project: &Path) -> Option<PathBuf> {
-    // pnpm chooses another one for a project on another disk. The project is not trusted, so that must be a store.
+    // pnpm chooses another store for a project on another disk, and notes it in the install. The project is not
+    // trusted, so the path that it names must look like a store.
     let of_install =
         setting(&project.join("node_modules/.modules.yaml"), "storeDir").map(PathBuf::from);
     let is_store = |version: &PathBuf| {

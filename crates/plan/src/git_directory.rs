@@ -14,7 +14,8 @@ use serde::Serialize;
 use crate::directory::real_path;
 use crate::mount::{Mount, is_mountable};
 
-/// What would make the host's git run something, or look elsewhere.
+/// The paths of a git directory that are read-only, since a change could make the host's git run a program or look
+/// elsewhere.
 const FROZEN: [&str; 7] = [
     "/hooks",
     "/config",
@@ -27,6 +28,7 @@ const FROZEN: [&str; 7] = [
 const FROZEN_IN_WORKTREE: [&str; 6] =
     ["hooks", "config", "config.worktree", "commondir", "gitdir", "modules"];
 
+/// The git directory of a worktree or a submodule, which is shared beside the project.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct GitDirectory {
     #[serde(flatten)]
@@ -34,11 +36,13 @@ pub struct GitDirectory {
     /// The paths in it that are read-only, in gitignore syntax.
     #[serde(skip)]
     pub frozen: Vec<String>,
-    /// Where in the guest it expects the project, if that is not where the project is.
+    /// The guest path at which the git directory expects the project, if the project is mounted elsewhere.
     #[serde(skip)]
     pub expected_project: Option<String>,
 }
 
+/// Finds the git directory that the project's `.git` file names, if it lies outside the project and is safe to share.
+/// `writable` lists the host directories that the guest can write.
 pub fn find(context: &Context, project: &Mount, writable: &[&Path]) -> Option<GitDirectory> {
     let pointer = read_text(&project.host.join(".git"))?;
     let named = pointer.strip_prefix("gitdir:")?.trim();

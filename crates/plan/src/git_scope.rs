@@ -1,6 +1,7 @@
-//! `--git-scope`: the repositories that `GH_TOKEN` is kept to.
+//! `--git-scope`: the repositories that `GH_TOKEN` is limited to.
 //!
-//! A guest can add a remote, so the project's are read only when the scope is set, and then confirmed.
+//! A guest can add a remote. So the project's remotes are read only when the scope is set, and the user then confirms
+//! them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,9 +14,10 @@ use url::Url;
 
 use crate::request::Request;
 
+/// The credential that `--git-scope` limits.
 pub const TOKEN: &str = "GH_TOKEN";
 
-/// The repositories, sorted, each as `host/owner/name`.
+/// The repositories in the scope, sorted, each as `host/owner/name`.
 pub(crate) fn resolve(
     context: &Context,
     profile: &Profile,
@@ -73,7 +75,7 @@ fn repository(remote: &str) -> Option<(Host, String)> {
         !part.trim_matches('.').is_empty()
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
-    // With an owner alone, each of their repositories would lie below it in the API.
+    // A path with only an owner is refused, since in the API all of that owner's repositories lie below it.
     (path.contains('/') && path.split('/').all(is_plain))
         .then_some((Host::parse(url.host_str()?)?, path.into()))
 }

@@ -23,10 +23,12 @@ const INTERPRETERS: [&str; 3] = ["node", "bun", "deno"];
 const MAX_PACKAGES: usize = 256;
 const MANIFEST: &str = "package.json";
 
+/// What the guest needs in order to run an agent that is installed on the host.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostAgent {
-    /// Guest paths, by program name.
+    /// The guest path of each program, by its name.
     pub programs: BTreeMap<String, String>,
+    /// The host's files and directories to share, read-only.
     pub shares: Vec<Mount>,
     /// Links between the shared packages, as pnpm lays them out: guest paths, and where they lead.
     pub links: BTreeMap<String, String>,
@@ -43,7 +45,10 @@ struct Finder<'a> {
     modules: Vec<PathBuf>,
 }
 
-/// Finds nothing when the agent is not on PATH: it may have been installed inside the sandbox.
+/// Finds the program `binary` on the host's PATH, and what must be shared to run it. The result is empty if it is not
+/// there, since it may have been installed inside the sandbox.
+///
+/// `is_present` says whether the guest has a host path already, and `writable` lists what the guest can write.
 pub fn find(
     context: &Context,
     binary: &str,
@@ -53,7 +58,7 @@ pub fn find(
     let mut finder =
         Finder { context, writable, is_present, found: HostAgent::default(), modules: Vec::new() };
     let wanted = finder.add_program(binary)?.as_deref().and_then(interpreter);
-    // The guest may have written that line, so it cannot name just any program of the host's.
+    // A guest may have written the `#!` line, so only a known interpreter is shared for it.
     if let Some(interpreter) = wanted.filter(|name| INTERPRETERS.contains(&name.as_str())) {
         finder.add_program(&interpreter)?;
     }
@@ -86,7 +91,7 @@ impl Finder<'_> {
             }
             format!("{SHARED}/{name}/{}", utf8(program.strip_prefix(top).unwrap_or(&program))?)
         } else if first_line(&program).is_some() && has_own_directory(&program, name) {
-            // A launcher beside its runtime and bundle, as Cursor installs.
+            // The program is a launcher script beside its runtime and bundle, as Cursor installs it.
             let directory = program.parent().unwrap_or(&program);
             let file = program.file_name().unwrap_or_default();
             self.share(directory, format!("{SHARED}/{name}"))?;
@@ -108,7 +113,7 @@ impl Finder<'_> {
             top.join(marker).exists() && !self.context.guest_writes(&top.join(marker))
         };
         if has(&format!("{name}-package.json")) || has(&format!("{name}-resources")) {
-            // Codex's own installer.
+            // This is the layout that Codex's own installer makes.
             let prefix = format!("{name}-");
             let directories = BTreeSet::from([top, directory]);
             let entries = directories.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
@@ -184,9 +189,8 @@ impl Finder<'_> {
         Ok(())
     }
 
-    /// Resolves a path's links. One that any guest could have written may lead only within its
-    /// `node_modules`, or to what this guest sees already. The `shim` that named the path counts as
-    /// a link.
+    /// Resolves a path's links. A link that any guest could have written may lead only within its `node_modules`, or to
+    /// what this guest sees already. The `shim` that named the path counts as a link.
     fn resolve(&self, path: &Path, shim: Option<&Path>) -> Result<PathBuf> {
         let mut planted =
             Vec::from_iter(shim.filter(|shim| self.context.guest_writes(shim)).map(Path::to_owned));
@@ -298,7 +302,7 @@ pub(crate) fn resolve(
     let binary = profile.binary.as_ref().filter(|_| profile.kind() == Kind::Agent);
     match binary.map(|binary| find(context, binary, &is_present, writable)) {
         Some(Ok(found)) => (found, None),
-        // An image is of use without it, if only to install the agent there.
+        // An image is useful without the host's agent, if only to install the agent there, so this is only a warning.
         Some(Err(failure)) if !has_host_usr => {
             context.warn(failure.notice);
             Default::default()

@@ -9,8 +9,8 @@ use brig_config::profile::Profile;
 
 use crate::mount::Mount;
 
-/// Lists what this machine has of the profile's `configFiles`, with paths in the guest home. Also
-/// gives the profile a volume for each that would else lie on a tmpfs, and be lost at `stop`.
+/// Lists what this machine has of the profile's `configFiles`, with their paths in the guest home. It also gives the
+/// profile a volume for each that would otherwise lie on a tmpfs, and be lost at `stop`.
 pub fn find(context: &Context, profile: &mut Profile) -> Vec<Mount> {
     let mut copies = Vec::new();
     for source in profile.config_files.clone() {

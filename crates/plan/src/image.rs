@@ -9,7 +9,7 @@ use brig_state::record::Record;
 use crate::plan::Image;
 use crate::project_session::suits_host_image;
 
-/// An agent with no published image needs one to be named, until it has a sandbox.
+/// Fails if the agent has no published image, unless an image `is_named` by the user or by the sandbox's record.
 pub fn check_published(profile: &Profile, is_named: bool) -> Result<()> {
     if !profile.unpublished || is_named {
         return Ok(());

@@ -1,4 +1,6 @@
-//! A plan as JSON. The digest is of this text, so a key never changes its place.
+//! A plan as JSON. The plan's digest is computed from this text, so the keys must keep their order.
+//!
+//! "The reference" is the Go brig, whose keys come first.
 
 use brig_base::digest::Digest;
 use brig_base::json;
@@ -47,7 +49,7 @@ impl Serialize for Plan {
 }
 
 impl Plan {
-    /// Every key of its JSON.
+    /// The plan as a JSON object, with every key in its order.
     pub fn fields(&self) -> Fields {
         let mut fields = self.reference_fields();
         let mut added = self.setting_fields();
@@ -72,7 +74,8 @@ impl Plan {
         fields
     }
 
-    /// The settings that are on and that the reference lacks. Some are shown by what they lead to.
+    /// The JSON fields of the settings that are in use and that the Go brig lacks. Some, such as `mounts`, show what
+    /// the setting leads to on this host.
     pub fn setting_fields(&self) -> Fields {
         let added = self.settings.in_use().filter(|setting| !IN_REFERENCE.contains(&setting.key()));
         let mut fields = Fields::from_iter(
@@ -127,7 +130,7 @@ impl Plan {
         fields
     }
 
-    /// The plan with its digest.
+    /// Computes the plan's digest, and returns the plan with it.
     pub(crate) fn sealed(mut self) -> Plan {
         self.digest.clear();
         self.digest = Digest::of(json::compact(&self)).to_string();

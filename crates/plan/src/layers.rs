@@ -37,12 +37,12 @@ pub fn of_files(
     layers
 }
 
-/// Whether the user's value in `layer` holds against a target: it restricts, or no target may give one.
+/// Whether the user's value in `layer` wins over a target's: it is a strict value, or one that no target may set.
 fn binds(setting: &dyn AnySetting, layer: &Layer) -> bool {
     setting.binds_targets() && (setting.is_strict(layer) || !setting.is_allowed_in(Place::Target))
 }
 
-/// A sandbox's settings by its files and its record alone, for work that has no run line.
+/// Merges a sandbox's settings from its files and its record alone, for work that has no flags or variables to apply.
 pub fn of_record(context: &Context, profile: &Profile, record: &Record) -> Result<Merged> {
     let config = ConfigFiles::load(context)?;
     let target = record
@@ -60,7 +60,8 @@ pub fn of_record(context: &Context, profile: &Profile, record: &Record) -> Resul
     .merge()
 }
 
-/// Names what would win over the user's config for this setting, so that a new value never fails to count in silence.
+/// A notice that names whatever would win over the user's config for this setting, so that a new value is never
+/// silently ignored.
 pub fn above_config(context: &Context, setting: &dyn AnySetting) -> Result<Option<Notice>> {
     let config = ConfigFiles::load(context)?;
     let alone = Layers {

@@ -7,16 +7,16 @@ use brig_config::settings::is_project_directory;
 
 use crate::mount::{Mount, is_mountable};
 
-/// Where a set-up step has the project, in every checkout. Later this is a link, so that the paths
-/// which a step has written down stay right.
+/// The guest path of the project during a set-up step, which is the same for every checkout. Afterwards it is a link to
+/// the project, so that the paths which a step has written down stay right.
 pub const SETUP_PROJECT: &str = "/opt/brig/project";
 
-/// Where a project is without `--same-path`. With it, this is a link.
+/// The guest path of a project without `--same-path`. With that flag, this path is a link to the project.
 pub fn usual_place(host: &Path) -> String {
     format!("/work/{}", host.file_name().unwrap_or_default().display())
 }
 
-/// Fails for a host path that the guest needs for itself.
+/// Fails if the project cannot be at its host path in the guest, because the guest needs that path for itself.
 pub(crate) fn check_same_path(project: &Path, home: &Mount) -> Result<()> {
     let covers = |own: &str| Path::new(own).starts_with(project);
     if is_mountable(project)

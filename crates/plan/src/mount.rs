@@ -9,6 +9,7 @@ use serde::Serialize;
 const SYSTEM: [&str; 9] =
     ["/proc", "/sys", "/dev", "/run", "/etc", "/usr", "/bin", "/sbin", "/lib"];
 
+/// A host file or directory, the path at which the guest has it, and how it is shared.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Mount {
     pub host: PathBuf,

@@ -10,6 +10,7 @@ use crate::plan::Plan;
 use crate::request::RuntimeStatus;
 use crate::session::Session;
 
+/// A sandbox's posture and egress rules.
 pub struct Network {
     /// The posture that was asked for, as a policy narrows it.
     pub posture: Posture,
@@ -17,7 +18,9 @@ pub struct Network {
     now: Option<Posture>,
     /// Why the posture of a sandbox that exists cannot be told.
     pub unknown: Option<Failure>,
+    /// The policies' merged rules, as a plan shows them.
     pub egress: Option<Rules>,
+    /// The same rules, as the gateway enforces them.
     pub filter: Filter,
 }
 
@@ -47,10 +50,12 @@ impl Network {
         })
     }
 
+    /// The posture's name, or `unknown`.
     pub fn word(&self) -> String {
         self.unknown.as_ref().map_or(self.posture.to_string(), |_| "unknown".into())
     }
 
+    /// The posture described for the user. It also says if the next boot will change the posture.
     pub fn sentence(&self) -> String {
         match self.now {
             _ if self.unknown.is_some() => "unknown (the runtime does not say)".to_owned(),
@@ -62,6 +67,7 @@ impl Network {
     }
 }
 
+/// The failure for an offline sandbox that is asked to publish a port, or to reach one of the host's.
 pub fn offline_refusal(plan: &Plan) -> Option<Failure> {
     let refuse = |what: String| Failure::general(format!("an offline sandbox cannot {what}"));
     match (plan.settings.publish.first(), plan.settings.host_ports.first()) {

@@ -18,7 +18,8 @@ pub struct Origin {
     pub origin: String,
 }
 
-/// Every setting but the empty lists, then the policies, and what a target has beyond its settings.
+/// Lists the origin of every setting, then of the policies, then of what a target has beyond its settings. Empty lists
+/// are left out, unless a restriction gave them.
 pub fn of_plan(context: &Context, session: &Session, plan: &Plan) -> Result<Vec<Origin>> {
     let target = session.target.as_ref().map(SessionTarget::anchored);
     let mut files =

@@ -8,7 +8,7 @@ use brig_base::gitignore::{escape, matcher};
 use brig_base::paths::{normal, real_prefix};
 use brig_base::{Context, Failure, Result};
 
-/// The lines for the values of a flag.
+/// Turns the values that were typed for `flag` into lines of a `.gitignore`.
 pub(crate) fn of_flag(
     context: &Context,
     flag: &str,
@@ -20,7 +20,8 @@ pub(crate) fn of_flag(
     lines.map(|lines| lines.concat()).map_err(|cause| Failure::usage(format!("{flag}: {cause}")))
 }
 
-/// Turns each full path among `lines` into a line of the project, since a profile or a record may have one.
+/// Rewrites each absolute path among `lines` as a pattern from the project's top, since a profile or a record may have
+/// one. Fails if a line is not a valid pattern.
 pub(crate) fn anchor(flag: &str, project: Option<&Path>, lines: &mut [String]) -> Result<()> {
     for line in lines.iter_mut() {
         if let Some(anchored) = project.and_then(|project| in_project(project, line.as_ref())) {
@@ -30,7 +31,8 @@ pub(crate) fn anchor(flag: &str, project: Option<&Path>, lines: &mut [String]) -
     matcher(lines).map(drop).map_err(|cause| Failure::usage(format!("{flag}: {cause}")))
 }
 
-/// The lines that cover, from the directory `inner` of a project, what `line` does from its top.
+/// Rewrites `line`, a pattern from the project's top, as the patterns that match the same files from its subdirectory
+/// `inner`.
 pub(crate) fn below(line: &str, inner: &Path) -> Vec<String> {
     let (sign, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern));
     if !pattern.trim_end_matches('/').contains('/') {
@@ -45,7 +47,8 @@ pub(crate) fn below(line: &str, inner: &Path) -> Vec<String> {
         .collect()
 }
 
-/// What may be left of a pattern once it has matched a directory of this name. An empty one has matched whole.
+/// What may be left of a pattern once it has matched a directory of this name. An empty rest means that the whole
+/// pattern has matched.
 fn after<'a>(pattern: &'a str, name: &OsStr) -> Vec<&'a str> {
     let (first, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
     match first {
@@ -67,7 +70,8 @@ fn in_project(project: &Path, path: &Path) -> Option<String> {
     Some(format!("/{}", if is_pattern { inner.to_str()?.into() } else { escape(inner.to_str()?) }))
 }
 
-/// The lines for one value of the flag. It has two where it names both a file of the current directory and another from the project's top.
+/// The lines for one value of the flag. There are two if the value names one file from the current directory and
+/// another from the project's top.
 fn lines_of(context: &Context, project: Option<&Path>, typed: &str) -> Result<Vec<String>, String> {
     let (sign, text) = typed.strip_prefix('!').map_or(("", typed), |text| ("!", text));
     let path = normal(&context.cwd.join(context.expand_home(text)));

@@ -30,30 +30,43 @@ use crate::signer::Signer;
 /// The permissions of one run. [`crate::json`] gives it the form that `brig plan --json` prints.
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// The session's name, or `None` for the agent's session with no label.
     pub session: Option<String>,
     pub profile: Profile,
+    /// The sandbox's name.
     pub sandbox: String,
+    /// Why the plan must not run. `brig plan` still prints such a plan.
     pub refused: Option<Failure>,
     /// The settings as they take effect. The fields after `overruled` have what those lead to on this host.
     pub settings: Values,
+    /// The layer that each setting's value came from.
     pub sources: Sources,
+    /// The values that an administrator's restriction has overruled.
     pub overruled: Vec<Overruled>,
     pub runtime: RuntimeInfo,
+    /// How the runtime isolates the guest, in words.
     pub isolation: String,
     pub home: Mount,
     pub project: Option<Mount>,
+    /// Why the project that the sandbox remembers cannot be mounted.
     pub project_refused: Option<String>,
+    /// The directories of the agent's config on the host that `--skills` copies into the guest home.
     pub skills: Vec<Mount>,
     pub image: Image,
+    /// How the image is to be verified.
     pub verify: Verify,
     /// The posture as a sentence.
     pub network: String,
-    /// The posture, or `unknown` where that refuses the run.
+    /// The posture's name, or `unknown` if it cannot be told, which refuses the run.
     pub posture_word: String,
+    /// The policies' merged rules, for showing. `filter` is what is enforced.
     pub egress: Option<Rules>,
     pub credentials: Vec<Credential>,
+    /// The variables that `BRIG_ENV_ARGV=1` puts on a runtime's command line.
     pub argv_exposed: Vec<String>,
+    /// What is shared so that the guest can run the host's agent.
     pub agent_mounts: HostAgent,
+    /// The shares of `--mount`.
     pub mounts: Vec<Mount>,
     pub git_directory: Option<GitDirectory>,
     pub host_tools: Option<HostTools>,
@@ -61,37 +74,45 @@ pub struct Plan {
     pub host_config: Option<Vec<Mount>>,
     /// The names of `--env`, less those on the denylist.
     pub env: Vec<String>,
-    /// The repositories that `GH_TOKEN` is kept to.
+    /// The repositories that `GH_TOKEN` is limited to.
     pub git_scope: Vec<String>,
+    /// How the host signs the guest's commits, if it does.
     pub sign: Option<Signer>,
     /// The login of `brig login`, where one is stored or is being made.
     pub login: Option<Login>,
     pub target: Option<PlannedTarget>,
     pub dependencies: Dependencies,
+    /// The SHA-256 digest of the plan's JSON.
     pub digest: String,
 
     /// What the session remembers once this run has booted.
     pub record: Record,
+    /// The egress rules that the gateway enforces.
     pub filter: Filter,
     pub bindings: Bindings,
+    /// Which credentials go through the secret proxy.
     pub proxying: Proxying,
-    /// The scripts in a shared `bin` that stay out, each with what it holds.
+    /// The scripts in a shared `bin` that are kept from the guest, each with the kind of secret that it holds.
     pub scripts_with_tokens: Vec<(PathBuf, &'static str)>,
+    /// Whether git in the guest is set up to use `GH_TOKEN`. `BRIG_GIT_CONFIG` sets this.
     pub git_config: bool,
     /// Why commits are not signed, where git on the host would sign them.
     pub unsigned: Option<Failure>,
+    /// Whether the agent is told to trust its working directory. `BRIG_TRUST_WORKSPACE` sets this.
     pub trust_workspace: bool,
+    /// Whether the guest has the host's `/usr`, as under the `host` image.
     pub has_host_usr: bool,
-    /// The agent is the host's: so is the guest's `/usr`, or its image was found to lack one.
+    /// Whether the guest runs the host's agent, because it has the host's `/usr` or its image was found to lack the
+    /// agent.
     pub has_host_agent: bool,
     /// Where commands start, in the guest.
     pub directory: String,
     pub command: CommandOptions,
-    /// The boot is only to reach the sandbox's files, so `/tmp` stays as the last one left it.
+    /// Whether the boot is only to reach the sandbox's files, so that `/tmp` stays as the last boot left it.
     pub keeps_tmp: bool,
-    /// The runtime serves the project itself, and so can keep changes from it.
+    /// Whether the runtime serves the project itself, and so can hold back changes to protected files.
     pub can_protect: bool,
-    /// The sandbox has no record, and stops when whoever holds its lock has gone.
+    /// Whether the sandbox has no record, and stops when whoever holds its lock has gone.
     pub ends_with_lock: bool,
 }
 
@@ -99,8 +120,10 @@ pub struct Plan {
 #[derive(Clone, Debug, Serialize)]
 pub struct PlannedTarget {
     pub name: String,
+    /// The label of a further session of the target.
     #[serde(skip_serializing_if = "is_default")]
     pub session: Option<String>,
+    /// The Brigfile's path.
     pub file: PathBuf,
     #[serde(skip_serializing_if = "is_default")]
     pub env: IndexMap<String, String>,
@@ -108,11 +131,12 @@ pub struct PlannedTarget {
     pub setup: Vec<Step>,
     #[serde(skip_serializing_if = "is_default")]
     pub services: IndexMap<String, Service>,
-    /// Those of the plan's policies that are the file's own.
+    /// The names of the plan's policies that come from the Brigfile.
     #[serde(skip_serializing_if = "is_default")]
     pub policies: Vec<String>,
 }
 
+/// The runtime that would boot the sandbox, as a plan shows it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct RuntimeInfo {
     #[serde(skip_serializing_if = "is_default")]
@@ -124,6 +148,7 @@ pub struct RuntimeInfo {
     pub backend: Option<String>,
 }
 
+/// The image that a sandbox boots, and when it is pulled.
 #[derive(Clone, Debug, Serialize)]
 pub struct Image {
     #[serde(rename = "ref")]
@@ -133,6 +158,7 @@ pub struct Image {
     pub source: Source,
 }
 
+/// The guest's memory, in MiB, and its number of vCPUs.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Limits {
     pub mem: u32,
@@ -140,7 +166,7 @@ pub struct Limits {
 }
 
 impl Plan {
-    /// A login is proxied even where the other credentials are not.
+    /// Whether the sandbox needs a secret proxy. A login is proxied even where the other credentials are not.
     pub fn has_secret_proxy(&self) -> bool {
         (self.proxying != Proxying::Never || self.login.is_some())
             && self.settings.network != Posture::Offline
@@ -169,11 +195,12 @@ impl Plan {
             || self.profile.allows_tokens_in(context, ".git/config".as_ref())
     }
 
-    /// In bytes. Nothing for the default.
+    /// The most bytes that the history may take, or `None` if no size is set.
     pub fn history_limit(&self) -> Option<u64> {
         if let HistoryLimit::Bytes(bytes) = self.settings.history { Some(bytes) } else { None }
     }
 
+    /// The target's set-up steps. There are none without a target.
     pub fn setup(&self) -> &[Step] {
         self.target.as_ref().map_or(&[], |target| &target.setup)
     }
@@ -209,7 +236,8 @@ impl Plan {
         settings::protects_nothing(&self.settings.protect)
     }
 
-    /// The plan with the settings of a sandbox of this purpose, and without what only the others led to.
+    /// A copy of the plan for a sandbox that brig makes for `purpose`. It has only the settings that such a sandbox
+    /// keeps, and nothing that the dropped ones led to.
     pub fn dedicated(&self, purpose: Purpose) -> Plan {
         let mut plan = Plan { settings: self.settings.dedicated(purpose), ..self.clone() };
         let settings = &plan.settings;

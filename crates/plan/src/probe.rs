@@ -23,7 +23,7 @@ pub(crate) struct Probe {
     /// The directory of a project session.
     pub root: Option<PathBuf>,
     pub home: Mount,
-    /// brig makes the home, and deletes it with the sandbox.
+    /// Whether brig makes the home, and deletes it with the sandbox.
     pub is_ephemeral: bool,
     pub project: Option<Mount>,
     pub project_refused: Option<Failure>,
@@ -104,7 +104,8 @@ impl Probe {
     }
 }
 
-/// The stored record if it is this session's, as much of it as outlives a changed Brigfile, or else a new one.
+/// The record that resolving starts from: the stored one if it is this session's, as much of that as outlives a changed
+/// Brigfile, or else a new one.
 fn starting_record(
     context: &Context,
     session: &Session,

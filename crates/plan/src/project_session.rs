@@ -19,6 +19,7 @@ use crate::patterns;
 use crate::request::Request;
 use crate::session::Session;
 
+/// The end of the ref of an agent's project session, as in `claude@.`.
 pub const SUFFIX: &str = "@.";
 const MAX_NAME: usize = 32;
 const MAX_AT_ONE_PATH: usize = 256;
@@ -74,8 +75,8 @@ impl Session {
     }
 }
 
-/// The directory's name, and enough of a hash of its path to tell two checkouts apart. The later ones
-/// are for further projects at that path.
+/// The labels that a project session at `root` may have. Each is the directory's name, and enough of a hash of its path
+/// to tell two checkouts apart. Those after the first are for later projects at the same path.
 fn labels(root: &Path) -> impl Iterator<Item = String> {
     let name: String = slug(&root.file_name().unwrap_or_default().to_string_lossy())
         .chars()
@@ -84,7 +85,7 @@ fn labels(root: &Path) -> impl Iterator<Item = String> {
     successive_keys(root).map(move |key| slug(&format!("{name}-{}", &Digest::of(key).hex()[..6])))
 }
 
-/// What tells apart the projects that have been at one path, for a hash.
+/// The bytes to hash for the first project at the path `root`, for the second, and so on.
 pub(crate) fn successive_keys(root: &Path) -> impl Iterator<Item = Vec<u8>> {
     (0..MAX_AT_ONE_PATH)
         .map(|earlier| [root.as_os_str().as_encoded_bytes(), &vec![0; earlier]].concat())
@@ -98,7 +99,7 @@ pub(crate) fn too_many_sessions(root: &Path) -> Failure {
     .action("remove those that `brig ls` marks as gone")
 }
 
-/// Whether it is a further session of its project, beside the one that the agent's or target's name gives.
+/// Whether the record is of a further session of its project, beside the one that the agent's or target's name gives.
 fn is_fork(record: &Record) -> bool {
     match (&record.target, record.moved_from.as_ref().or(record.project_root.as_ref())) {
         (Some(target), _) => target.session.is_some(),
@@ -113,8 +114,8 @@ fn holds_home(context: &Context, directory: &Path) -> bool {
     real_prefix(&context.dirs.home).starts_with(directory)
 }
 
-/// The deepest of the sessions' directories that the current one is in. None counts that has a repository
-/// between the two: that is a project of its own.
+/// The deepest of `directories` that holds the current directory. One does not count if a repository lies between the
+/// two, since that repository is a project of its own.
 fn innermost<'a>(
     context: &Context,
     directories: impl Iterator<Item = &'a PathBuf>,
@@ -143,7 +144,7 @@ fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result
     let known = innermost(context, around.flat_map(|record| &record.project_root));
     let root =
         known.map(PathBuf::as_path).or_else(|| worktree(&context.cwd)).unwrap_or(&context.cwd);
-    // In the home itself, the first run asks.
+    // The home itself is not refused here, since the first run in it asks the user.
     if holds_home(context, root) && root != context.cwd {
         let failure = Failure::general(format!(
             "{} would be the project, and it holds all of your home",
@@ -154,7 +155,8 @@ fn implied_project(context: &Context, records: &[Record], agent: &str) -> Result
     real_path(context, root, "project")
 }
 
-/// The current project's one session. A fork or an ordinary one counts where it has no other.
+/// The record of the current project's one session. A fork, or a session that is not a project session, counts only if
+/// the project has no other.
 fn only_session(context: &Context) -> Result<Record> {
     let mut records = record::readable(context);
     records.retain(|record| is_around(context, record));
@@ -186,8 +188,8 @@ fn only_session(context: &Context) -> Result<Record> {
     }
 }
 
-/// The session of this agent whose project has the new one at `root` inside it. Its guest may have made
-/// that repository, so as to be rid of its restrictions.
+/// The record of this agent's session whose project contains the new project at `root`. That session's guest may have
+/// made the inner repository in order to escape its restrictions.
 pub fn enclosing(context: &Context, agent: &str, root: &Path) -> Option<Record> {
     let depth = |record: &Record| {
         let top =
@@ -198,7 +200,7 @@ pub fn enclosing(context: &Context, agent: &str, root: &Path) -> Option<Record> 
     record::readable(context).into_iter().filter(|record| depth(record).is_some()).max_by_key(depth)
 }
 
-/// What a new session at `root` starts with: the restrictions of the one around it.
+/// The record that a new session at `root` starts with, which has the restrictions of the [`enclosing`] session.
 pub(crate) fn inherited(context: &Context, agent: &str, root: &Path) -> Option<Record> {
     let outer = enclosing(context, agent, root)?;
     let inner = root.strip_prefix(outer.project_root.as_ref()?).ok()?.to_owned();

@@ -15,14 +15,15 @@ use crate::plan::RuntimeInfo;
 pub struct Request {
     pub project: Option<PathBuf>,
     pub no_project: bool,
+    /// The guest home that the run line names.
     pub home: Option<PathBuf>,
-    /// Use the home in the record, whatever `BRIG_WORKSPACE` says.
+    /// Whether to use the home in the record, whatever `BRIG_WORKSPACE` says.
     pub recorded_home: bool,
     /// The settings of the flags.
     pub settings: Layer,
     /// Settings of the sandbox's record that hold whatever the variables say now.
     pub recorded: Layer,
-    /// Set for a sandbox that brig makes for a job of its own.
+    /// The job that the sandbox is for, if brig makes it for one of its own.
     pub purpose: Option<Purpose>,
     /// The remotes of `--git-remote`, which need no confirming.
     pub git_remotes: Vec<String>,
@@ -36,15 +37,15 @@ pub struct Request {
 pub struct CommandOptions {
     pub background: bool,
     pub timeout: Option<Duration>,
-    /// The sandbox is made for it, and removed after it.
+    /// Whether the sandbox is made for this command, and removed after it.
     pub remove: bool,
-    /// It makes the login that all sandboxes share.
+    /// Whether the command makes the login that all sandboxes share.
     pub logs_in: bool,
-    /// It is not run unless the target's services are ready. Any other command is only warned.
+    /// Whether the command is run only if the target's services are ready. Any other command only gets a warning.
     pub needs_services: bool,
-    /// A target's sandbox is first made anew, with the same home.
+    /// Whether a target's sandbox is first made anew, with the same home.
     pub recreates: bool,
-    /// It serves an SSH connection, which is part of no run.
+    /// Whether the command serves an SSH connection, which is part of no run.
     pub serves_ssh: bool,
 }
 
@@ -52,11 +53,12 @@ pub struct CommandOptions {
 #[derive(Clone, Debug)]
 pub struct RuntimeStatus {
     pub runtime: RuntimeInfo,
+    /// How the runtime isolates the guest, in words.
     pub isolation: String,
-    /// Absent when there is no runtime to ask.
+    /// What the runtime can do, or `None` if there is no runtime to ask.
     pub capabilities: Option<Capabilities>,
     pub is_running: bool,
-    /// The posture that the sandbox was booted with, or why that cannot be told. Absent when the
-    /// runtime holds none.
+    /// The posture that the sandbox was booted with, or why that cannot be told. It is `None` if the runtime has no
+    /// such sandbox.
     pub booted: Option<Result<Posture>>,
 }

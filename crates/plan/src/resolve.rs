@@ -216,7 +216,8 @@ impl Lookup<'_> {
                 self.merged.values.same_path = true;
                 project.guest = utf8(&project.host)?.into();
             }
-            // As a default it gives way, and is refused only where someone asked for it.
+            // If `samePath` is only a default, the project goes to its usual place. The run is refused only if someone
+            // asked for it.
             Some(Err(failure)) if self.merged.sources.same_path != Source::Default => {
                 self.faults.of_settings.push(failure)
             }
@@ -262,7 +263,7 @@ impl Lookup<'_> {
         Ok(Secrets { profile, proxying, git_scope, git_hosts, login, bindings, credentials })
     }
 
-    /// Only a project session keeps the guest's installs apart from the user's.
+    /// The plan's dependency directories. Only a project session keeps the guest's installs apart from the user's.
     fn dependencies(&mut self, project: Option<&Path>) -> Dependencies {
         let Values { live_dirs, host_tools, .. } = &self.merged.values;
         let project = project.filter(|_| self.probe.root.is_some() && self.probe.has_additions());
@@ -275,7 +276,7 @@ impl Lookup<'_> {
         let Probe { profile, record, .. } = self.probe;
         let asked =
             Some(self.merged.values.sign).filter(|_| self.merged.sources.sign != Source::Default);
-        // Where it is turned off, git's settings are read too, so that the user can be told of unsigned commits.
+        // When signing is turned off, git's settings are still read, so that the user can be told of unsigned commits.
         if !self.merged.values.sign && (asked.is_none() || !self.probe.has_additions()) {
             return Signing::default();
         }

@@ -1,4 +1,4 @@
-//! The scripts in a shared `bin` that hold a token, and so stay out.
+//! Finds the scripts in a shared `bin` that hold a token, and so are kept from the guest.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -9,10 +9,11 @@ use brig_config::profile::Profile;
 
 use crate::host_tools::HostTools;
 
-/// No package manager of the system's fills these.
+/// The directories of `/usr` to check. The system's package manager does not fill these, so they hold the user's
+/// scripts.
 const IN_USR: [&str; 2] = ["/usr/local/bin", "/usr/local/sbin"];
 
-/// Each with what it holds.
+/// Lists the scripts to keep from the guest, each with the kind of secret that it holds.
 pub(crate) fn with_tokens(
     context: &Context,
     profile: &Profile,

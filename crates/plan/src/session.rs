@@ -15,14 +15,18 @@ use crate::target::{PREFIX, SessionTarget, sandbox_name};
 /// The longest name of a sandbox. It goes into file names, which hold 255 bytes.
 const MAX_SANDBOX_NAME: usize = 240;
 
+/// A session that a ref has been resolved to: its agent, its label and the name of its sandbox.
 #[derive(Clone, Debug)]
 pub struct Session {
     pub agent: Agent,
     /// The session's name, as typed.
     pub name: Option<String>,
+    /// The session's name in the form that goes into refs and the sandbox's name.
     pub slug: Option<String>,
+    /// The sandbox's name.
     pub sandbox: String,
-    /// The project, if the ref was `<agent>@.`. Named by its label, it has that from its record.
+    /// The project, if the ref was `<agent>@.` or the session was read from a Brigfile. A session that is named by its
+    /// label gets the project from its record.
     pub project: Option<PathBuf>,
     pub target: Option<SessionTarget>,
 }
@@ -75,6 +79,7 @@ impl Session {
         Ok(Session { agent, name, slug, sandbox, project: None, target: None })
     }
 
+    /// The session that a record belongs to.
     pub fn of_record(context: &Context, catalog: &Catalog, record: &Record) -> Result<Session> {
         match record.target {
             Some(_) => Session::of_target_sandbox(context, &record.sandbox),
@@ -82,7 +87,7 @@ impl Session {
         }
     }
 
-    /// The session `label` of the record's agent or target.
+    /// Another session, with the label `label`, of the record's agent or target.
     pub fn beside(
         context: &Context,
         catalog: &Catalog,
@@ -108,15 +113,17 @@ impl Session {
         .usable_profile()
     }
 
-    /// The policies that bind it, merged: to show, if there are any, and to enforce.
+    /// Merges the policies that bind the session. Returns the rules to show, if there are any, and the filter to
+    /// enforce.
     pub fn policies(&self, context: &Context) -> Result<(Option<Rules>, Filter)> {
         let of_target = self.target.as_ref().map_or(&[][..], |own| &own.target.policies);
         let users = self.users_profile(context)?;
         policy::bound(context, (self.profile(), self.slug.as_deref()), users.as_ref(), of_target)
     }
 
-    /// For a target, the user's own profile of the agent that it runs, whose restrictions hold there too.
-    /// One that does not load is a failure, since the target would run without them.
+    /// The user's own profile of the agent that a target runs, whose restrictions hold for the target too. It is `None`
+    /// for a session that is not a target's. A profile that does not load is a failure, since the target would run
+    /// without those restrictions.
     pub fn users_profile(&self, context: &Context) -> Result<Option<Profile>> {
         let Some(own) = self.target.as_ref().map(|own| &own.target.profile) else {
             return Ok(None);
@@ -137,6 +144,7 @@ impl Session {
         &self.agent.profile
     }
 
+    /// The ref that names this session. A target's session is named by its sandbox.
     pub fn reference(&self) -> Ref {
         match self.target {
             Some(_) => Ref { agent: self.sandbox.clone(), label: None },
@@ -144,7 +152,8 @@ impl Session {
         }
     }
 
-    /// Our record of the sandbox, else what the Go brig kept. It may be another session's.
+    /// Loads the sandbox's record, or else makes one from what the Go brig kept. The record may be another session's,
+    /// which [`Session::check_owner`] detects.
     pub fn record(&self, context: &Context) -> Result<Option<Record>> {
         match Record::load(context, &self.sandbox)? {
             None => go_records::record(

@@ -17,13 +17,15 @@ const KEYS: &str =
 
 words!(Format { OpenPgp = "openpgp", X509 = "x509", Ssh = "ssh" });
 
+/// The program, key and identity with which the host signs a guest's commits.
 #[derive(Clone, Debug, Serialize)]
 pub struct Signer {
     pub format: Format,
     pub program: String,
-    /// Absent where the identity, or `key_command`, chooses it.
+    /// The value of `user.signingkey`, or `None` if the identity or `key_command` chooses the key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The value of `gpg.ssh.defaultKeyCommand`.
     #[serde(skip)]
     pub key_command: Option<String>,
     pub name: String,
@@ -37,7 +39,8 @@ pub struct SigningConfig<'a> {
 }
 
 impl SigningConfig<'_> {
-    /// The project counts for the user's `includeIf`. One whose config does not load is passed over.
+    /// Reads git's settings in the project, since the user's `includeIf` may depend on that. If the project's config
+    /// does not load, they are read outside any project.
     pub fn read<'a>(context: &'a Context, project: Option<&Path>) -> SigningConfig<'a> {
         let read = |directory: &Path| brig_base::git::config(context, directory, KEYS).ok();
         let settings = project.and_then(read).or_else(|| read("/".as_ref())).unwrap_or_default();
@@ -74,7 +77,8 @@ impl SigningConfig<'_> {
             .collect()
     }
 
-    /// `known` is what the sandbox's record has.
+    /// The signer that the user's git config describes, or why the host cannot sign. `known` is what the sandbox's
+    /// record has, and the config must still come from the same files.
     pub fn signer(&self, known: Option<&record::Signing>) -> Result<Signer> {
         let cannot = |why: String, action: &str| {
             Failure::general(format!("the host cannot sign commits: {why}"))
@@ -144,7 +148,8 @@ pub(crate) struct Signing {
 }
 
 impl Signing {
-    /// `asked` is what any layer says, and `flag` what the flags do. Where none says, git's settings decide.
+    /// Decides whether commits are signed. `asked` is the merged setting, and `flag` is what the flags alone say. If no
+    /// layer sets it, git's settings decide.
     pub fn resolve(
         config: &SigningConfig<'_>,
         profile: &Profile,
@@ -158,7 +163,7 @@ impl Signing {
         let has_key = signer.as_ref().is_ok_and(|signer| signer.key.is_some());
         let has_identity =
             config.context.value(&profile.name, "GIT_IDENTITY").as_deref() != Some("0");
-        // The repository's wish counts only before a guest of this session could have written it.
+        // The repository's own `commit.gpgsign` counts only before a guest of this session could have written it.
         let begins =
             config.user_signs() || record.runtime.is_empty() && config.project_signs() && has_key;
         // Another shell's settings must not leave a running agent's commits unsigned.

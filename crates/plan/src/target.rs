@@ -19,16 +19,17 @@ use crate::plan::PlannedTarget;
 use crate::project_session::{successive_keys, too_many_sessions};
 use crate::session::Session;
 
-/// Begins the name of each target's sandbox. No agent's name begins with a dash.
+/// The start of the name of each target's sandbox. It clashes with no other, since no agent's name begins with a dash.
 pub const PREFIX: &str = "brig--";
-/// With the prefix and the hash, it fits a host name.
+/// The length of the readable part of a sandbox's name. With the prefix and the hash, the name still fits a host name.
 const MAX_READABLE: usize = 44;
 
+/// The target that a session runs, and what the session's record keeps of it.
 #[derive(Clone, Debug)]
 pub struct SessionTarget {
     pub target: Target,
     pub record: TargetRecord,
-    /// It was read from the project, and not from a record, so a run needs approval.
+    /// Whether the target was read from the project, and not from a record, so that a run needs approval.
     pub is_from_project: bool,
 }
 
@@ -172,11 +173,11 @@ impl SessionTarget {
         })
     }
 
-    /// What a session keeps when its configuration changes: its home, and the flags that restrict it.
-    /// One that loosens it would cancel what the file has since added.
+    /// The record that a session keeps when its target's configuration changes: its home, and the flags that restrict
+    /// it. A flag that loosens it is dropped, since it would cancel what the Brigfile has since added.
     pub(crate) fn carry_over(old: &Record, agent: &str) -> Record {
         let mut settings = old.settings.only(|setting| setting.is_carried(&old.settings));
-        // A sandbox remembers its network from any layer, and one that the old file chose goes with it.
+        // A sandbox remembers its network from any layer. If the old Brigfile chose that network, it is forgotten.
         let made_for = old.target.as_ref().and_then(|target| SessionTarget::stored(target).ok());
         let by_file = made_for
             .and_then(|own| own.target.spec.settings.network.or(own.target.profile.network));
@@ -204,7 +205,7 @@ impl SessionTarget {
         }
     }
 
-    /// Has a new sandbox remember the target's ports, unless it is asked to be offline.
+    /// Makes a new sandbox remember the target's ports, unless it is asked to be offline.
     pub(crate) fn give_ports(&self, layers: &mut Layers) {
         let Layers { session, flags, recorded, remembered, .. } = layers;
         if !session.is_new

@@ -9,10 +9,11 @@ use crate::{Plan, network, view};
 /// What was found wrong while the plan was put together.
 #[derive(Default)]
 pub(crate) struct Faults {
-    /// With the profile, the project or the sandbox itself. These are told first.
+    /// Faults of the profile, the project or the sandbox itself. These are reported first.
     pub of_session: Vec<Failure>,
-    /// With what a setting leads to. These matter only if the runtime has that setting.
+    /// Faults in what a setting leads to. These matter only if the runtime supports that setting.
     pub of_settings: Vec<Failure>,
+    /// Why the host's agent cannot be shared.
     pub of_agent: Option<Failure>,
 }
 
@@ -32,14 +33,15 @@ pub(crate) fn refusal(
         .or(faults.of_agent)
 }
 
-/// A restriction wins over any other layer with a notice. A flag is refused, since its user is there to be told.
+/// Refuses a flag that a restriction has overruled, since its user is there to be told. Any other layer is overruled
+/// with only a notice.
 fn overruled_flag(context: &Context, plan: &Plan) -> Option<Failure> {
     let Overruled { key, limit, .. } =
         plan.overruled.iter().find(|each| each.source == Source::Flag)?;
     Some(restricted(context, key, limit))
 }
 
-/// The refusal of what asks for more than the administrator's restriction `key: limit`.
+/// The failure for a request that asks for more than the administrator's restriction `key: limit` allows.
 pub fn restricted(context: &Context, key: &str, limit: &serde_json::Value) -> Failure {
     let path = context.dirs.system_config.display();
     Failure::general(format!(

@@ -56,7 +56,8 @@ pub(crate) fn anchor_lists(values: &mut Values, project: Option<&Path>) -> Resul
     Ok(())
 }
 
-/// The mounts of these texts. One that has gone is a failure, which refuses a run and not `plan`.
+/// Resolves the values of `--mount`. One whose host path has gone is a failure, which refuses a run but not
+/// `brig plan`.
 pub(crate) fn mounts(context: &Context, texts: &[String]) -> Result<Vec<Mount>> {
     let mut mounts: Vec<_> =
         texts.iter().map(|text| mount(context, text)).collect::<Result<_>>()?;

@@ -29,32 +29,38 @@ const LOGINS: &str = ".npmrc npmrc .condarc condarc.d pip.conf .pypirc .netrc **
 const SYSTEM_LINKS: &str = "/usr/local/bin";
 const MAX_SHARES: usize = 512;
 
+/// The host's toolchains that a guest gets, and the PATH and variables that lead to them.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostTools {
-    /// Sorted by path. Each is at its host path in the guest.
+    /// What is shared, sorted by path. The guest has each at its host path.
     pub shares: Vec<Share>,
-    /// The guest's PATH, before its image's.
+    /// The entries of the guest's PATH that come before its image's.
     pub path: Vec<String>,
     /// The entries of the host's PATH that the guest does not get.
     pub left_out: Vec<String>,
     /// The links on the way to the shares, and where they lead.
     #[serde(skip)]
     pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Lines of a `.gitignore` at `/`.
+    /// What to hide within the shares, as the lines of a `.gitignore` at `/`.
     #[serde(skip)]
     pub hide: BTreeSet<String>,
+    /// The files that the guest sees as empty.
     #[serde(skip)]
     pub blank: BTreeSet<PathBuf>,
+    /// The variables that the toolchains need in the guest.
     #[serde(skip)]
     pub variables: BTreeMap<String, String>,
 }
 
+/// One host file or directory of a toolchain, which the guest can read.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Share {
     pub path: PathBuf,
+    /// The name of the toolchain that it belongs to.
     pub toolchain: String,
+    /// Whether only the programs directly in this directory are shared, and none of its subdirectories.
     #[serde(skip_serializing_if = "brig_base::json::is_default")]
     pub only_programs: bool,
 }
@@ -79,6 +85,7 @@ struct Finder<'a> {
     tools: HostTools,
 }
 
+/// Finds the toolchains that the user's PATH leads to. `has_host_usr` says that the guest has the host's `/usr`.
 pub fn find(context: &Context, project: Option<&Mount>, has_host_usr: bool) -> HostTools {
     let private =
         [&*context.dirs.home].into_iter().chain(context.dirs.own()).map(real_prefix).collect();
@@ -167,7 +174,7 @@ impl Finder<'_> {
             }
         }
         for pattern in &layout.hide {
-            // Its first name may be a link to another disk.
+            // The pattern's first component may be a link to another disk, so it is resolved.
             let (first, rest) = pattern
                 .split_once('/')
                 .filter(|(first, _)| !first.contains('*'))
@@ -202,7 +209,8 @@ impl Finder<'_> {
         }
     }
 
-    /// A link among the programs brings its target's installation, or else that one file.
+    /// Follows the links among the shared programs. For each, it adds the installation that the link leads into, or
+    /// else just the file that it leads to.
     fn add_link_targets(&mut self, mut directories: Vec<PathBuf>) {
         let mut seen = 0;
         loop {
@@ -289,7 +297,7 @@ impl Finder<'_> {
         }
         for name in self.forwarded.iter().map(String::as_str).chain(["VIRTUAL_ENV"]) {
             let Some(value) = self.context.var(name) else { continue };
-            // A path goes along only if the guest has the programs there.
+            // A variable that holds a path is forwarded only if the guest has the programs in its `bin`.
             let bin = in_guest(&Path::new(&value).join("bin"));
             let value = if value.contains('/') {
                 bin.and_then(|bin| Some(bin.strip_suffix("/bin")?.into()))
