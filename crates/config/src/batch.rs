@@ -15,7 +15,7 @@ const MAX_TASKS: usize = 5000;
 const MAX_ATTEMPTS: u32 = 100;
 const MAX_NAME: usize = 48;
 const MAX_TEXT: usize = 16 << 20;
-/// So that a task which hangs gives up its place.
+/// The time limit of a task that sets none, so that one which hangs does not hold up the tasks that wait.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 keys_in_any_case!(Spec, TaskSpec);
@@ -55,6 +55,7 @@ struct TaskSpec {
     check: Option<String>,
 }
 
+/// A batch's file, checked, and with its defaults applied to each task.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BatchFile {
     pub name: String,
@@ -62,7 +63,7 @@ pub struct BatchFile {
     pub image: Option<String>,
     pub mem: Option<u32>,
     pub cpus: Option<u32>,
-    /// One for each attempt.
+    /// The tasks. One that has several attempts appears once for each.
     pub tasks: Vec<Task>,
 }
 
@@ -73,14 +74,17 @@ pub enum Subject {
     Target(String),
 }
 
+/// One attempt at one of a batch's tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub name: String,
+    /// The agent's arguments.
     pub args: Vec<String>,
+    /// The command that checks the agent's work afterwards.
     #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<String>,
-    /// Of the agent, and again of the check.
+    /// The time limit of the agent. The check gets as long again.
     pub timeout_seconds: u64,
 }
 
@@ -181,7 +185,7 @@ impl Spec {
     }
 }
 
-/// A name is part of a session's label, as it stands.
+/// Checks the name of a batch or a task, which must be usable unchanged in a session's label. `at` is the key to blame.
 pub fn check_name(name: &str, at: &str) -> Result<(), Invalid> {
     require(!name.is_empty(), at, "name is required")?;
     require(name.len() <= MAX_NAME, at, format!("a name has at most {MAX_NAME} characters"))?;

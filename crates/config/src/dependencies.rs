@@ -96,8 +96,10 @@ fn trimmed(paths: &[String]) -> Vec<String> {
     paths.iter().map(|path| path.trim_end_matches('/').into()).collect()
 }
 
-/// The settings for a project and for the guest home. The user's rules come first, and replace the built-in ones of their name.
-/// One that does not load is an error, since the guest would write the host's directories that it names.
+/// Loads the dependency rules, and returns the settings for a project and for the guest home. The user's rules come
+/// first, and replace the built-in ones of their name.
+///
+/// A rule that does not load is an error, since the guest would then write the host's directories that it names.
 pub fn load(context: &Context) -> brig_base::Result<[Settings; 2]> {
     let own = DocumentDirectory::<Description>::load(&context.dirs.config.join("dependencies"), "");
     own.check_loaded(&[])?;

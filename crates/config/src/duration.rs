@@ -24,7 +24,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// As [`parse`] reads it.
+/// Writes a length of time in a form that [`parse`] reads.
 pub fn format(length: Duration) -> String {
     let signed = SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX);
     SpanPrinter::new().spacing(Spacing::None).duration_to_string(&signed)

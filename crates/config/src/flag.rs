@@ -18,6 +18,7 @@ pub enum Offer {
     ConfigKeys,
 }
 
+/// A flag's spellings, value and help, from which parsing, help and completion all work.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Flag {
     pub name: &'static str,
@@ -28,10 +29,10 @@ pub struct Flag {
     pub retired: &'static [&'static str],
     /// What took the place of a flag that is retired as a whole.
     pub successor: Option<&'static str>,
-    /// The placeholder of its value.
+    /// The word that stands for the flag's value in help. It is `None` if the flag takes no value.
     pub value: Option<&'static str>,
     pub offer: Offer,
-    /// The flag is read only before the ref. After it, the word is the agent's.
+    /// Whether the flag is read only before the ref. After the ref, the same word goes to the agent.
     pub before_ref: bool,
     pub help: &'static str,
 }

@@ -4,7 +4,7 @@ use brig_base::words;
 
 words!(MountMode { ReadWrite = "read-write", ReadOnly = "read-only", Copy = "copy" });
 
-/// `HOST[:GUEST][:ro]`. The host's path may hold colons.
+/// Splits `HOST[:GUEST][:ro]` into its three parts. The host's path may hold colons.
 pub fn split(text: &str) -> (&str, Option<&str>, MountMode) {
     let (places, mode) = match text.rsplit_once(':') {
         Some((places, word)) if word.eq_ignore_ascii_case("ro") => (places, MountMode::ReadOnly),

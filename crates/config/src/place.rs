@@ -6,6 +6,7 @@ use brig_base::Context;
 
 use crate::document::{Invalid, require};
 
+/// Checks that `place` has one of those three forms. `at` is the key to blame.
 pub fn check(place: &str, at: &str) -> Result<(), Invalid> {
     require(
         place.starts_with(['/', '~', '$']),
@@ -14,7 +15,7 @@ pub fn check(place: &str, at: &str) -> Result<(), Invalid> {
     )
 }
 
-/// Each of `places` whose variable, if it has one, is set.
+/// Expands `~` and the variable in each of `places`. A place whose variable is not set to an absolute path is skipped.
 pub fn expand<'a>(
     context: &'a Context,
     places: &'a [String],

@@ -8,6 +8,7 @@ use brig_base::{as_text, words};
 
 words!(Protocol { Tcp = "tcp", Udp = "udp" });
 
+/// A published port: the host's address and port, and the guest's port that they lead to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
     pub host: SocketAddrV4,
@@ -26,6 +27,7 @@ impl Port {
             && (one == two || one.is_unspecified() || two.is_unspecified())
     }
 
+    /// `/udp` for a UDP port, and nothing for TCP.
     pub fn protocol_suffix(&self) -> &'static str {
         if self.protocol == Protocol::Udp { "/udp" } else { "" }
     }
@@ -58,7 +60,7 @@ impl Display for Port {
     }
 }
 
-/// Takes out the ports whose host side is `text`: `8080`, `0.0.0.0:8080` or `5353/udp`.
+/// Removes the ports whose host side is `text`: `8080`, `0.0.0.0:8080` or `5353/udp`. Returns whether there were any.
 pub fn withdraw(ports: &mut Vec<Port>, text: &str) -> Result<bool, String> {
     let (side, protocol) = split_protocol(text)?;
     let (address, port) = match side.split(':').collect::<Vec<_>>()[..] {
@@ -87,6 +89,7 @@ pub fn merge(ports: &mut Vec<Port>, new: &[Port]) -> Result<(), String> {
     Ok(())
 }
 
+/// Parses a port number, from 1 to 65535.
 pub fn number(text: &str) -> Result<u16, String> {
     let digits = text.bytes().all(|byte| byte.is_ascii_digit());
     let port = text.parse().ok().filter(|port| digits && *port > 0);

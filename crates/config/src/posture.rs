@@ -4,17 +4,19 @@ use brig_base::words;
 use brig_egress::Filter;
 
 words!(
-    /// The variants are in order, from the most open to the most closed.
+    /// A sandbox's kind of network. The variants are in order, from the most open to the most closed.
     #[derive(Default)]
     Posture { Shared = "shared", #[default] Isolated = "isolated", Offline = "offline" }
 );
 
 impl Posture {
-    /// The posture under a policy, which is never shared: other sandboxes would be a way round it.
+    /// The posture that takes effect under `filter`. A sandbox with a policy is never shared, since the other sandboxes
+    /// would be a way round the policy.
     pub fn under(self, filter: &Filter) -> Posture {
         if self == Posture::Shared && filter.is_bound() { Posture::Isolated } else { self }
     }
 
+    /// The posture's name with what it means, for the user.
     pub fn sentence(self) -> &'static str {
         match self {
             Posture::Shared => "shared (one network for every sandbox on this host)",

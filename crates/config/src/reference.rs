@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use brig_base::{Failure, Result};
 
+/// The name of a session as the user types it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ref {
     pub agent: String,
@@ -50,7 +51,7 @@ pub fn slug(name: &str) -> String {
     parts.collect::<Vec<_>>().join("-").trim_matches(['-', '.']).to_owned()
 }
 
-/// The grammar of profile and policy names.
+/// Checks that `name` can be the name of a profile or a policy.
 pub fn check_name(name: &str) -> Result<(), String> {
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_name_character)
     {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// In bytes. Each unit is 1,024 of the one below. A bare number is refused, since `mem` counts in MB.
+/// Parses a size into bytes. Each unit is 1,024 of the one below. A bare number is refused, since `mem` counts in MB.
 pub fn parse(text: &str) -> Result<u64, String> {
     let parsed = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
     parsed
@@ -14,7 +14,7 @@ pub fn parse(text: &str) -> Result<u64, String> {
 /// How much the history of a sandbox's project may keep in copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum HistoryLimit {
-    /// A share of the free disk.
+    /// The limit is a fraction of the free disk.
     #[default]
     Auto,
     /// The sandbox's changes are not recorded.

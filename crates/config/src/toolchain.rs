@@ -10,28 +10,31 @@ use crate::place;
 
 keys_in_any_case!(Layout);
 
-/// Paths are relative to the installation's top, and `*` stands for part of one name.
+/// How to recognise one toolchain's installation, and what of it to share. Paths are relative to the installation's
+/// top, and `*` stands for part of one name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", default)]
 pub struct Layout {
     pub name: String,
-    /// Where the top may be. If empty, anywhere.
+    /// The places where the installation's top may be. If there are none, it may be anywhere.
     pub at: Vec<String>,
-    /// The directories that PATH would name. If empty, it is found by `at` alone.
+    /// The installation's directories that PATH would name. If there are none, it is found by `at` alone.
     pub bin: Vec<String>,
     /// A program that must be on PATH.
     pub program: Option<String>,
-    /// What must all exist.
+    /// The paths that must all exist for a directory to count as this installation.
     pub markers: Vec<String>,
+    /// The files and directories that are shared whole.
     pub share: Vec<String>,
     /// Directories of which only the programs and links are shared.
     pub programs: Vec<String>,
+    /// The paths within the shares that are hidden from the guest.
     pub hide: Vec<String>,
-    /// Hidden files that a tool must find, and so finds empty.
+    /// Files whose content is hidden but which a tool must find, so the guest sees them as empty.
     pub blank: Vec<String>,
     /// Variables that are set to a path of the installation.
     pub env: BTreeMap<String, String>,
-    /// The host's variables that choose a version.
+    /// The host's variables that choose a version, which the guest gets too.
     pub forward: Vec<String>,
 }
 

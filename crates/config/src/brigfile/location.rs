@@ -45,7 +45,7 @@ pub(super) fn not_found(path: &Path) -> Failure {
     }
 }
 
-/// Reads a regular file below `top`. A link is followed as long as it stays there.
+/// Reads a regular file below `top`. A symlink is followed only if it stays below `top`.
 pub fn read_below(top: &Path, relative: &str) -> io::Result<Document> {
     let top = Dir::open_ambient_dir(top, cap_std::ambient_authority())?;
     let file =

@@ -27,26 +27,29 @@ use crate::policy::Policy;
 use crate::profile::{ALIASES, Catalog, Kind, Profile, from_repository};
 use crate::settings::{self, Place};
 
-/// Of a Brigfile and the files that it names, together.
+/// The most bytes that a Brigfile and the files that it names may have together.
 const MAX_TOTAL: usize = 4 << 20;
 
 /// The text of a Brigfile and of the files that it names, by their paths in the project.
 pub type Documents = BTreeMap<String, String>;
 
+/// A Brigfile that has been loaded and checked, with the files that it names.
 #[derive(Clone, Debug)]
 pub struct Brigfile {
     pub path: PathBuf,
     pub name: Option<String>,
     pub default_target: Option<String>,
-    /// For each alias, where it comes from: `builtin:<name>`, `file:<path>` or `inline`.
+    /// Where each profile comes from, by its alias: `builtin:<name>`, `file:<path>` or `inline`.
     pub profiles: IndexMap<String, String>,
+    /// Where each policy comes from, by its alias: `file:<path>` or `inline`.
     pub policies: IndexMap<String, String>,
     pub targets: IndexMap<String, Target>,
     pub documents: Documents,
 }
 
 impl Brigfile {
-    /// Reads each file once. Fails with exit code 3 if there is none at `path`.
+    /// Loads the Brigfile at `path`, reading it and each file that it names once. Fails with exit code 3 if there is
+    /// none.
     pub fn read(path: &Path) -> Result<Brigfile> {
         if let Ok(None) = files::optional(path.symlink_metadata()) {
             return Err(location::not_found(path));
@@ -125,6 +128,7 @@ impl Brigfile {
         })
     }
 
+    /// The project's directory, which is the one that holds the Brigfile.
     pub fn project(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
@@ -154,7 +158,7 @@ fn failure(path: &Path, problem: Problem) -> Failure {
     Failure::general(format!("{} does not load: {problem}", path.display()))
 }
 
-/// Adds the field that the parser stopped at, and the fix for a slip that other tools' files invite.
+/// Adds to a problem the field that the parser stopped at, and the fix for mistakes that other tools' formats invite.
 fn with_field(document: &Document, Problem { line, mut cause }: Problem) -> Problem {
     let outline: Outline = document.parse().unwrap_or_default();
     let field = line.map(|line| outline.path_at(line)).unwrap_or_default();

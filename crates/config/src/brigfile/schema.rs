@@ -147,7 +147,7 @@ pub struct Service {
     pub timeout: Option<Duration>,
 }
 
-/// In draft 7, which most editors know.
+/// The Brigfile's JSON Schema. It is in draft 7, which most editors know.
 pub fn json_schema() -> serde_json::Value {
     SchemaSettings::draft07().into_generator().into_root_schema_for::<Spec>().into()
 }

@@ -9,14 +9,15 @@ use crate::profile::Profile;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub spec: TargetSpec,
-    /// As its source gives it, before the target's settings.
+    /// The profile as its source gives it, before the target's settings are applied.
     pub profile: Profile,
-    /// The target's, then its profile's. Each is named by its alias.
+    /// The target's policies, then its profile's. Each is named by its alias.
     pub policies: Vec<Policy>,
 }
 
 impl Target {
-    /// Whether a sandbox that was made for `other` serves this one too.
+    /// Whether the two targets differ at most in the agent's arguments, so that a sandbox made for one serves the
+    /// other.
     pub fn has_configuration_of(&self, other: &Target) -> bool {
         let spec = TargetSpec { args: other.spec.args.clone(), ..self.spec.clone() };
         (&spec, &self.profile, &self.policies) == (&other.spec, &other.profile, &other.policies)
@@ -40,7 +41,7 @@ impl Target {
         target
     }
 
-    /// The profile of the target's sessions. Its policies are among the target's own.
+    /// The profile of the target's sessions. It lists no policies, since [`Target::policies`] has them already.
     pub fn session_profile(&self) -> Profile {
         let mut profile = self.profile.clone();
         profile.policy.clear();

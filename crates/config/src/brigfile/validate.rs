@@ -13,7 +13,7 @@ use crate::reference::check_name;
 
 type Checked = Result<(), Invalid>;
 
-/// Of profiles, policies, targets, steps and services, each.
+/// The most profiles, policies or targets in a file, and the most steps or services in a target.
 const MAX_ITEMS: usize = 64;
 const MAX_NAME: usize = 64;
 
@@ -61,7 +61,7 @@ pub(super) fn check_target(target: &TargetSpec) -> Checked {
         "network",
         "a Brigfile may not ask for the shared network; write isolated or offline",
     )?;
-    // These are shown on one line, among others that they could pass for.
+    // An approval shows each of these on one line, so a newline in one could pass for another line of the approval.
     check_text(&settings.mounts, "mounts", &[])?;
     check_text(&settings.guest_dirs, "guestDirs", &[])?;
     check_text(&target.overrides.image, "overrides.image", &[])?;

@@ -10,6 +10,7 @@ use super::{Document, Problem};
 
 pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
+/// A kind of document that declares its own name, such as a profile.
 pub trait Named: Sized {
     /// "profile" or "policy", for messages.
     const NOUN: &str;
@@ -18,6 +19,7 @@ pub trait Named: Sized {
     fn name(&self) -> &str;
 }
 
+/// A document that has loaded, with its path and its text.
 #[derive(Clone, Debug)]
 pub struct DocumentFile<T> {
     pub value: T,
@@ -28,15 +30,17 @@ pub struct DocumentFile<T> {
 /// A file that did not load.
 pub struct Broken {
     pub path: PathBuf,
-    /// The name that it seems to declare, else its stem.
+    /// The name that the file seems to declare, or else its stem.
     pub name: String,
     problem: Problem,
 }
 
+/// The documents of one directory, and the files there that did not load.
 pub struct DocumentDirectory<T> {
-    /// The files that loaded, in the order of their names. Of two with one name, the later counts.
+    /// The files that loaded, sorted by path. If two declare the same name, the later one wins.
     pub files: Vec<DocumentFile<T>>,
     pub broken: Vec<Broken>,
+    /// The warnings to show about the directory and its files.
     pub problems: Vec<Notice>,
     /// Why the directory could not be listed.
     unlisted: Option<Notice>,
@@ -97,8 +101,8 @@ impl<T: Named> DocumentDirectory<T> {
         }
     }
 
-    /// Fails if a file that would count for one of `names` did not load. What would be used in its
-    /// place may restrict less.
+    /// Fails if the file that would win for one of `names` did not load, since what would be used in its place may
+    /// restrict less.
     pub fn check_loaded(&self, names: &[&str]) -> brig_base::Result<()> {
         if let Some(notice) = &self.unlisted {
             let failure = Failure::general(&notice.text);
@@ -122,7 +126,7 @@ impl<T: Named> DocumentDirectory<T> {
         files.map(|file| file.path.as_path()).collect()
     }
 
-    /// The file that declares `name`, else a broken one that is named after it.
+    /// The path of the file that declares `name`, or else of a broken one that seems to.
     pub fn path_to_edit(&self, name: &str) -> Option<&Path> {
         let broken = self.broken.iter().rfind(|file| {
             file.name == name || file.path.file_stem().is_some_and(|stem| stem == name)

@@ -3,7 +3,7 @@
 
 use schemars::JsonSchema;
 
-/// For enums that `words!` made.
+/// Implements `JsonSchema` for enums that `words!` made.
 macro_rules! schema_of_words {
     ($($name:ident),+) => {$(
         impl schemars::JsonSchema for $name {

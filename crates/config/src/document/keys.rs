@@ -9,7 +9,8 @@ use serde_saphyr::Spanned;
 use super::AT_LINE;
 use super::values::Lenient;
 
-/// Completes a struct that derives both traits under `#[serde(remote = "Self")]`.
+/// Implements `Serialize` and `Deserialize` for structs that derive both under `#[serde(remote = "Self")]`, so that
+/// their keys are read in any letter case.
 macro_rules! keys_in_any_case {
     ($($name:ident),+) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
@@ -50,6 +51,7 @@ pub fn at_line(cause: &str, line: u64) -> String {
     format!("{cause}{AT_LINE}{line}")
 }
 
+/// A deserializer that wraps `D`, and matches a struct's keys in any letter case. `K` takes the [`MoreKeys`].
 pub struct AnyCase<D, K>(pub D, pub K);
 
 impl<'de, D: Deserializer<'de>, K: MoreKeys> Deserializer<'de> for AnyCase<D, K> {
@@ -74,7 +76,7 @@ impl<'de, D: Deserializer<'de>, K: MoreKeys> Deserializer<'de> for AnyCase<D, K>
     }
 }
 
-/// Wraps first the struct's visitor, then the map that it reads.
+/// The adapter that matches the keys. It wraps first the struct's visitor, and then the map that the visitor reads.
 struct Folding<T, K> {
     fields: Fields,
     more: K,

@@ -25,7 +25,7 @@ pub const MAX_SIZE: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 100_000;
 
-/// How the parser, and we after it, end a message.
+/// What comes before the line number at the end of a message, in the parser's messages and in ours.
 const AT_LINE: &str = " at line ";
 const TAB: &str = "found a tab";
 const PLAINER: [(&str, &str); 7] = [
@@ -70,7 +70,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    /// The same, for a value that stands at `parent` in a larger document.
+    /// Puts `parent` before the path, for a value that is part of a larger document.
     pub fn within(self, parent: &str) -> Invalid {
         Invalid { at: format!("{parent}.{}", self.at).trim_end_matches('.').into(), ..self }
     }
@@ -81,6 +81,7 @@ pub fn require(holds: bool, at: &str, cause: impl Display) -> Result<(), Invalid
     if holds { Ok(()) } else { Err(invalid(at, cause)) }
 }
 
+/// An [`Invalid`] for the value at the path `at`.
 pub fn invalid(at: &str, cause: impl Display) -> Invalid {
     Invalid { at: at.to_owned(), cause: cause.to_string() }
 }
@@ -106,6 +107,8 @@ impl Document {
         self.text.trim_start().starts_with('{')
     }
 
+    /// Parses the text as YAML, which includes JSON, within limits on its depth and size. An error is put in plain
+    /// words.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         self.refuse_tags()?;
         let options = serde_saphyr::options! {
@@ -118,7 +121,8 @@ impl Document {
             let (cause, place) = message.split_once(AT_LINE).unwrap_or((&message, ""));
             let line =
                 place.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok());
-            // The parser blames the value before a tab, which it took to go on there.
+            // The parser blames the line of the value before a tab, since it took the tab's line to continue that
+            // value.
             let line = if cause.ends_with(TAB) { self.next_tab(line).or(line) } else { line };
             let plainer = PLAINER.iter().find(|(jargon, _)| cause.contains(jargon));
             let mut cause = plainer.map_or(cause, |(_, plain)| plain).to_owned();
@@ -132,8 +136,8 @@ impl Document {
         })
     }
 
-    /// YAML drops a `!` before a value as its tag, which turns `! grep -q TODO f` into its opposite.
-    /// A text that does not parse is left to the next reader, which explains why.
+    /// Refuses YAML tags. YAML takes a `!` before a value for a tag and drops it, which would turn `! grep -q TODO f`
+    /// into its opposite. A text that does not parse passes here, and the caller's parser explains what is wrong.
     fn refuse_tags(&self) -> Result<(), Problem> {
         let parser = self.text.contains('!').then(|| Parser::new_from_str(&self.text));
         let mut events = parser.into_iter().flatten().map_while(Result::ok);
@@ -188,7 +192,8 @@ impl Document {
     }
 }
 
-/// A text as YAML writes it: bare if that reads back the same in a list, which is the stricter place.
+/// Writes a text as a YAML scalar. It is left unquoted if it reads back the same inside a list, where the rules are
+/// strictest.
 pub(crate) fn scalar(text: &str) -> String {
     let read = Document::new(format!("[{text}]").into()).parse::<Vec<serde_json::Value>>();
     if read.is_ok_and(|items| items == [text]) {

@@ -1,4 +1,4 @@
-//! Where each value of a document stands.
+//! The structure of a document, with the line of each value, so that an error can name its line.
 
 use std::fmt;
 

@@ -5,10 +5,11 @@ use serde_json::Value;
 
 use super::{Invalid, invalid, require};
 
-/// The guest's kernel takes 128 KiB in one argument.
+/// The most bytes in one text. The guest's kernel takes 128 KiB in one argument.
 const MAX_TEXT: usize = 64 << 10;
 
-/// Refuses the characters with which a text could look like another in an approval.
+/// Checks every string in `value`. It refuses one that is too long, or that has a control or bidirectional character
+/// with which it could look like another in an approval. The control characters in `allowed` pass.
 pub fn check_text(value: &impl Serialize, at: &str, allowed: &[char]) -> Result<(), Invalid> {
     fn walk(value: &Value, at: &str, allowed: &[char]) -> Result<(), Invalid> {
         let check = |text: &str| {

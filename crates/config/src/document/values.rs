@@ -1,5 +1,5 @@
-//! A key with nothing after it, as when every item below it is commented out, has an empty value.
-//! A number or a boolean may be quoted.
+//! Reads values as leniently as users write them. A key with nothing after it, as when every item below it is commented
+//! out, has an empty value. A number or a boolean may be quoted.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,7 +11,8 @@ use serde::{Serialize, Serializer};
 
 use crate::duration;
 
-/// Wraps first a field's seed, then the deserializer that it reads.
+/// The adapter that reads a field leniently. It wraps first the field's seed, and then the deserializer that the seed
+/// reads.
 pub struct Lenient<T>(pub T);
 
 impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Lenient<S> {
@@ -101,6 +102,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Wanted<V> {
     }
 }
 
+/// Deserializes a positive whole number, or a blank as `None`.
 pub fn positive<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
     let parse = |text: String| {
         let number = text.replace('_', "").parse().ok().filter(|number| *number > 0);
@@ -109,12 +111,14 @@ pub fn positive<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Er
     blank_as_absent(from)?.map(parse).transpose()
 }
 
+/// Deserializes a length of time such as `30m`, or a blank as `None`.
 pub fn length<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     blank_as_absent(from)?
         .map(|text: String| duration::parse(&text).map_err(Error::custom))
         .transpose()
 }
 
+/// Serializes a length of time as [`length`] reads it.
 pub fn length_as_text<S: Serializer>(length: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
     length.map(duration::format).serialize(to)
 }

@@ -13,11 +13,14 @@ use crate::profile::Profile;
 
 type Lists = BTreeMap<String, Vec<String>>;
 
+/// The policies that the user has attached to profiles and sessions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", default)]
 pub struct Attachments {
+    /// The names of the policies, by profile.
     #[serde(skip_serializing_if = "is_default")]
     pub profiles: Lists,
+    /// The names of the policies, by profile and then by the session's label.
     #[serde(skip_serializing_if = "is_default")]
     pub sessions: BTreeMap<String, Lists>,
 }
@@ -64,7 +67,8 @@ impl Attachments {
             lists.retain(|_, names| !names.is_empty());
         }
         after.sessions.retain(|_, lists| !lists.is_empty());
-        // The lists are written anew, so the user's comments gather at the top. No name has a `#`.
+        // The lists are written anew, so the user's comments are gathered at the top. No name has a `#`, so each begins
+        // a comment.
         let comments =
             text.lines().filter_map(|line| Some(format!("#{}\n", line.split_once('#')?.1)));
         let body = serde_saphyr::to_string(&after).or_cannot("write the attachments")?;
@@ -72,6 +76,7 @@ impl Attachments {
         Ok(true)
     }
 
+    /// The policies attached to the profile's session `slug`, or to the profile itself if `slug` is `None`.
     pub fn list(&self, profile: &str, slug: Option<&str>) -> &[String] {
         let names = match slug {
             Some(slug) => self.sessions.get(profile).and_then(|sessions| sessions.get(slug)),

@@ -33,14 +33,16 @@ pub struct Rules {
     pub default: Verdict,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
-    /// Where both a target's policies and the user's deny by default: the target's `allow`, which a destination
-    /// must pass too.
+    /// The target's `allow` rules, which a destination must pass too. They are present only if both the target's
+    /// policies and the user's deny by default.
     #[serde(rename = "targetAllow", default, skip_serializing_if = "Option::is_none")]
     pub target_allow: Option<Vec<Rule>>,
 }
 
-/// The policies bound to a session, merged: to show, if there are any, and to enforce. For a target, `users` is
-/// the user's own profile of its agent, and `of_target` are the policies that its Brigfile gives it.
+/// Merges the policies bound to a session. Returns the rules to show, if there are any, and the filter to enforce.
+///
+/// For a target, `users` is the user's own profile of its agent, and `of_target` are the policies that its Brigfile
+/// gives it.
 pub fn bound(
     context: &Context,
     (profile, slug): (&Profile, Option<&str>),
@@ -62,7 +64,8 @@ pub fn bound(
         return Ok((None, Filter::default()));
     }
     let (mut rules, mut filter) = merged(&[of_target, &of_user].concat())?;
-    // Among the policies of one owner, what any allows is allowed. Neither owner may widen the other's.
+    // The user's policies add up, and so do the target's: what any of them allows is allowed. But neither set may widen
+    // the other.
     let closed = [&of_user[..], of_target].map(merged).into_iter().collect::<Result<Vec<_>>>()?;
     let mut closed = closed.into_iter().filter(|(rules, _)| rules.default == Verdict::Deny);
     if let Some((own_rules, own)) = closed.next() {
@@ -100,6 +103,7 @@ fn merged(all: &[Policy]) -> Result<(Rules, Filter)> {
     Ok((rules, filter))
 }
 
+/// The failure for a policy that is bound to `profile`, but is missing or does not load.
 pub fn not_loaded(name: &str, profile: &Profile) -> Failure {
     Failure::general(format!("the policy {name} is bound to {} and did not load", profile.name))
         .action(format!(

@@ -17,13 +17,14 @@ use crate::document::{Document, Invalid, Named, Outline, Problem, invalid, requi
 use crate::reference;
 
 words!(
-    /// Ordered so that the stricter is the greater.
+    /// What a policy does with a destination that no rule covers. The stricter variant is the greater.
     Verdict { Allow = "allow", Deny = "deny" }
 );
 
 keys_in_any_case!(Policy, Egress, Rule, Resource, Metadata, Spec, InlinePolicy);
 schema_of_words!(Verdict);
 
+/// An egress policy. A document of either shape is loaded into this one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Policy {
@@ -64,7 +65,7 @@ impl fmt::Display for Rule {
     }
 }
 
-/// The second shape, told from the flat one by its `kind`.
+/// A policy in its second shape, with `metadata` and `spec`. Its `kind` key tells it from the flat shape.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "camelCase")]
 struct Resource {
@@ -190,7 +191,7 @@ impl Policy {
 }
 
 impl Rule {
-    /// A rule for a name, a glob, an address or a CIDR.
+    /// Makes a rule from a host name, a glob, an address or a CIDR, as the user typed it.
     pub fn for_target(text: &str) -> Result<Rule, String> {
         let cidr = network(text).map(|network| network.to_string());
         let rule = Rule { host: cidr.is_none().then(|| text.to_ascii_lowercase()), cidr };

@@ -28,28 +28,32 @@ const BUILT_IN: [(&str, &str); 9] = built_in![
     "ubuntu"
 ];
 
+/// Short names for built-in profiles, each with the profile's full name.
 pub const ALIASES: [(&str, &str); 2] = [("claude", "claude-code"), ("desktop", "claude-desktop")];
 
 /// The profile directory may hold a file of this name that is no profile.
 const CONFIG: &str = "config";
 const MAX_PARENTS: usize = 8;
 
+/// An agent of the catalog: its complete profile, and the document that it came from.
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub profile: Profile,
     pub document: Document,
-    /// Absent for a built-in.
+    /// The user's file that declares the agent, or `None` for a built-in.
     pub file: Option<PathBuf>,
-    /// Why it must not run: the user's own file for it did not load.
+    /// Why the agent must not run: the user's own file for it did not load.
     pub refused: Option<Failure>,
 }
 
 impl Agent {
+    /// The profile, or the failure if the agent is refused.
     pub fn usable_profile(self) -> Result<Profile> {
         self.refused.map_or(Ok(self.profile), Err)
     }
 }
 
+/// The agents that can be run: the user's own profiles, and the built-in ones that those do not replace.
 pub struct Catalog {
     pub directory: DocumentDirectory<Profile>,
 }
@@ -70,6 +74,7 @@ impl Catalog {
         catalog
     }
 
+    /// Loads the user's profiles without warning of any.
     pub fn load_quietly(context: &Context) -> Catalog {
         Catalog { directory: DocumentDirectory::load(&context.dirs.profiles, CONFIG) }
     }
@@ -103,6 +108,8 @@ impl Catalog {
         aliases.filter(|alias| *alias != name && self.canonical(alias) == name).collect()
     }
 
+    /// The full name for an alias, unless a profile of the user's has taken that alias. Any other name is returned as
+    /// it is.
     pub fn canonical<'a>(&self, typed: &'a str) -> &'a str {
         let alias = ALIASES
             .iter()
@@ -117,12 +124,13 @@ impl Catalog {
             .any(|(_, text)| text.lines().any(|line| line.strip_prefix("image: ") == Some(image)))
     }
 
-    /// Whether `typed` names an agent, if only one whose file does not load.
+    /// Whether `typed` names an agent, even one whose file does not load.
     pub fn has(&self, typed: &str) -> bool {
         self.names().contains(&self.canonical(typed))
             || self.directory.broken.iter().any(|file| file.name == typed)
     }
 
+    /// Finds an agent by its name or alias, with all that its profile inherits.
     pub fn find(&self, typed: &str) -> Result<Agent> {
         self.find_within(typed, MAX_PARENTS)
     }
@@ -174,7 +182,7 @@ impl Catalog {
             })
         });
         let own = own.transpose()?;
-        // A file named after the alias would have taken it.
+        // A broken file that is named after the alias counts too, since it would have taken the alias.
         let refused = self.directory.check_loaded(&[name, typed]).err();
         let agent = own.or_else(|| Catalog::built_in(name));
         agent.map(|agent| Agent { refused, ..agent }).ok_or_else(|| {
@@ -227,7 +235,7 @@ fn with_newer_keys(mut profile: Profile) -> Profile {
         if profile.config_files.is_empty() {
             profile.config_files = built_in.config_files;
         }
-        // Without its list, a file would be copied whole.
+        // A file that had no list of safe keys would be copied whole.
         for (path, keys) in built_in.safe_keys {
             profile.safe_keys.entry(path).or_insert(keys);
         }

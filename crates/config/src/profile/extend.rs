@@ -8,7 +8,8 @@ use crate::document::{Document, Outline, Problem};
 /// The keys by which an item of a list takes the place of the parent's.
 const IDENTITIES: [&str; 2] = ["name", "path"];
 
-/// `written` is the outline of the text that `child` was parsed from.
+/// Merges `child` over `parent`, and validates the result. `written` is the outline of the text that `child` was parsed
+/// from, which tells the keys that it sets.
 pub fn extend(parent: &Profile, child: &Profile, written: &Outline) -> Result<Profile, Problem> {
     let mut merged = fields(parent);
     let given = fields(child);
@@ -30,13 +31,14 @@ pub fn extend(parent: &Profile, child: &Profile, written: &Outline) -> Result<Pr
         };
         match (spelt(&given), spelt(&merged)) {
             (Some(key), _) => merge(merged.entry(&key).or_insert(Value::Null), given[&key].clone()),
-            // It was written as false, empty or blank, which is not printed.
+            // The child set this key to false, empty or blank, which is not serialized. So the parent's value is
+            // dropped.
             (None, inherited) => drop(inherited.map(|key| merged.remove(&key))),
         }
     }
     merged.remove("extends");
     let mut profile: Profile = Document::new(Value::Object(merged).to_string().into()).parse()?;
-    // The lines of the merged lists are not the document's.
+    // The error gets no line, since positions in the merged lists are not those in the document.
     validate::normalise(&mut profile)
         .map_err(|invalid| Problem { line: None, cause: invalid.cause })?;
     profile.built_in_keys =

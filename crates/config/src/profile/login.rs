@@ -10,28 +10,31 @@ use crate::document::{Invalid, invalid, require};
 
 keys_in_any_case!(Login);
 
+/// A profile's `login`: how to log the agent in, and how its tokens are used.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Login {
-    /// Its name in the store.
+    /// The name of the secret that holds the login.
     pub secret: String,
-    /// The agent's arguments, as a shell would split them.
+    /// The arguments that make the agent log in, in one string that is split as a shell would split it.
     pub args: String,
-    /// Those for a host with no browser, if they differ.
+    /// The arguments for a host with no browser, if they differ.
     #[serde(default, skip_serializing_if = "is_default")]
     pub server_args: Option<String>,
     /// The links, less their queries, that `brig login` opens with no question.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pages: Vec<String>,
+    /// The URL at which the agent gets and refreshes its tokens.
     pub token_url: String,
-    /// Where the access token goes.
+    /// The hosts and the header for which the secret proxy adds the access token.
     pub proxy: Proxy,
     /// The JSON file in which the agent keeps its login, in the guest home.
     pub file: String,
-    /// The key in that file for when the access token ends, in milliseconds. Dots join its parts.
+    /// The key in that file that says when the access token expires, in milliseconds. Dots join the parts of a nested
+    /// key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expiry_key: Option<String>,
-    /// The keys that would go stale, and so are given to no sandbox.
+    /// The keys of that file that would go stale, and so are given to no sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omit: Vec<String>,
 }
@@ -45,6 +48,7 @@ impl Login {
         Some((Host::parse(host)?, path))
     }
 
+    /// The agent's arguments for logging in, on a host with or without a browser.
     pub fn arguments(&self, has_browser: bool) -> Vec<String> {
         shlex::split(self.server_args.as_ref().filter(|_| !has_browser).unwrap_or(&self.args))
             .unwrap_or_default()

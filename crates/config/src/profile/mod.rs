@@ -51,17 +51,18 @@ impl Profile {
             })
     }
 
-    /// One that has nothing but a name, and cannot run.
+    /// A profile that has nothing but a name, and cannot run.
     pub fn named(name: &str) -> Profile {
         Profile { name: name.into(), ..Profile::default() }
     }
 
+    /// Whether a Brigfile defines this profile, which is then not trusted.
     pub fn is_from_repository(&self) -> bool {
         self.name.starts_with(REPOSITORY_PREFIX)
     }
 
-    /// The agent to name in `brig login` and `brig secret import`. Only a repository's profile keeps
-    /// its `extends` once it is whole.
+    /// The agent to name in `brig login` and `brig secret import`: the built-in that a repository's profile extends, or
+    /// else the profile's own name. No other profile keeps its `extends` once it is complete.
     pub fn catalog_name(&self) -> &str {
         self.extends.as_ref().unwrap_or(&self.name)
     }
@@ -79,25 +80,27 @@ impl Profile {
         self.secrets.iter().find(|secret| secret.name == name)
     }
 
-    /// `BRIG_FORWARD_ENV` may have replaced the variable's binding, and its hosts still hold.
+    /// The proxy rule for a variable. It still applies if `BRIG_FORWARD_ENV` has replaced the variable's binding.
     pub fn proxy_of(&self, variable: &str) -> Option<&Proxy> {
         let bound = self.env.iter().find(|binding| binding.name == variable);
         bound.and_then(|binding| binding.proxy.as_ref()).or(self.proxies.get(variable))
     }
 
-    /// `asked` is what the settings say of `proxySecrets`, and `has_proxy` whether the runtime has one.
+    /// Decides which credentials are proxied. `asked` is what the settings say of `proxySecrets`, and `has_proxy` is
+    /// whether the runtime has a secret proxy.
     pub fn proxying(&self, asked: Option<bool>, has_proxy: bool) -> Proxying {
         let has_rule = self.proxy_rules().next().is_some() || self.login.is_some();
         match asked {
             Some(true) => Proxying::Always,
-            // Only the proxy can keep to an `allow`.
+            // Only the proxy can enforce an `allow`.
             None if self.proxy_rules().any(|proxy| proxy.allow.is_some()) => Proxying::Always,
             None if has_proxy && has_rule => Proxying::WithRule,
             _ => Proxying::Never,
         }
     }
 
-    /// Its settings in two layers: those that it has from a built-in profile, and its own. The user's config lies between them.
+    /// The profile's settings in two layers: those that it has from a built-in profile, and its own. The user's config
+    /// lies between them.
     pub fn layers(&self) -> [Layer; 2] {
         let all = Layer {
             image: Some(self.image.clone()),
@@ -117,7 +120,7 @@ impl Profile {
         of_env.chain(of_files).chain(self.proxies.values())
     }
 
-    /// Has the proxy add a variable's value for these hosts too.
+    /// Makes the secret proxy add a variable's value for these hosts too.
     pub fn add_proxy_hosts(&mut self, variable: &str, hosts: &[String]) {
         let bound = self
             .env
@@ -131,14 +134,14 @@ impl Profile {
         }
     }
 
-    /// The secrets whose file is that of `brig login`.
+    /// The secrets that would be delivered to the file in which `brig login` puts its login.
     pub fn replaced_by_login(&self) -> impl Iterator<Item = &str> {
         let is_replaced =
             |file: &&FileSpec| self.login.as_ref().is_some_and(|login| login.file == file.path);
         self.files.iter().filter(is_replaced).filter_map(|file| file.source.secret())
     }
 
-    /// Drops the file that `brig login`'s takes the place of, as that of an imported login.
+    /// Drops the delivered file, such as an imported login, whose place the file of `brig login` takes.
     pub fn prefer_login(&mut self) {
         let file = self.login.as_ref().map(|login| &login.file);
         self.files.retain(|imported| Some(&imported.path) != file);

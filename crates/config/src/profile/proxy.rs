@@ -17,9 +17,9 @@ const RESERVED_HEADERS: [&str; 6] =
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Proxying {
     Never,
-    /// Those that have a `proxy`. It gets the values of the others.
+    /// Those that have a `proxy` rule are proxied. The guest gets the values of the others.
     WithRule,
-    /// `--proxy-secrets`: one that has no `proxy` is withheld.
+    /// Every credential is proxied, as under `--proxy-secrets`. One that has no `proxy` rule is withheld.
     Always,
 }
 
@@ -48,6 +48,7 @@ pub struct Allow {
     pub path: String,
 }
 
+/// The OAuth token endpoint and client id with which a delivered login is refreshed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Refresh {
@@ -55,7 +56,8 @@ pub struct Refresh {
     pub client_id: String,
 }
 
-/// A list whose items have all been commented out must not come to mean "everything".
+/// Reads a blank as an empty list, and not as an absent one. A list whose items have all been commented out must not
+/// come to mean "everything".
 fn blank_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Option<Vec<T>>, D::Error> {
@@ -99,7 +101,7 @@ impl Proxy {
 }
 
 impl Allow {
-    /// In upper case.
+    /// The rule's methods, in upper case. The list is empty for a rule that allows every method.
     pub fn methods(&self) -> Vec<String> {
         self.methods.iter().flatten().map(|method| method.to_ascii_uppercase()).collect()
     }

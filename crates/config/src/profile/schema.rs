@@ -20,7 +20,7 @@ use crate::document::values::blank_as_absent;
 use crate::posture::Posture;
 use crate::settings::{self, Layer, Place};
 
-/// Begins the name of a Brigfile's own profile. No user's profile, attachment or variable can be named so.
+/// The start of the name of a Brigfile's own profile. No user's profile, attachment or variable can have such a name.
 pub(super) const REPOSITORY_PREFIX: &str = "brigfile:";
 
 words!(Kind { Agent = "agent", Shell = "shell", Gui = "gui" });
@@ -172,11 +172,11 @@ fn memory<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", default)]
 pub struct ConfigFiles {
-    /// The first whose variable is set counts.
+    /// The places on the host to copy from. The first whose variable, if it has one, is set is used.
     pub from: Vec<String>,
-    /// In the guest home.
+    /// The directory to copy to, in the guest home.
     pub to: String,
-    /// A directory ends with a slash.
+    /// The files and directories to copy. A directory ends with a slash.
     pub copy: Vec<String>,
 }
 
@@ -212,11 +212,13 @@ impl Binding {
         }
     }
 
+    /// The places to look for the variable's value, in order: its `ref`, or its `refs`.
     pub fn chain(&self) -> impl Iterator<Item = &ValueRef> {
         self.single.iter().chain(&self.refs)
     }
 }
 
+/// Where a value comes from: a variable of the host (`env.<NAME>`), or the secret store (`secrets.<name>`).
 #[derive(Clone, Debug, PartialEq)]
 pub enum ValueRef {
     Env(String),
@@ -298,6 +300,7 @@ impl SecretSpec {
         self.sources.as_deref().unwrap_or_default()
     }
 
+    /// What to tell a user who lacks the secret: its own hint, or else the first that a source has.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref().or_else(|| self.sources().iter().find_map(|s| s.hint.as_deref()))
     }
@@ -333,6 +336,7 @@ impl<'de> Deserialize<'de> for SecretSpec {
     }
 }
 
+/// A place on the host from which `brig secret import` reads a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Source {
@@ -374,6 +378,7 @@ pub struct FileSpec {
 }
 
 impl FileSpec {
+    /// The file's permission bits, `0600` by default. It is `None` if the profile's value is not a valid mode.
     pub fn mode(&self) -> Option<u32> {
         let digits = self.mode.as_deref().unwrap_or("0600");
         u32::from_str_radix(digits, 8).ok().filter(|mode| *mode <= 0o777)
@@ -402,6 +407,7 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// The size of a tmpfs, `64m` by default.
     pub fn size(&self) -> &str {
         self.size.as_deref().unwrap_or("64m")
     }

@@ -1,4 +1,5 @@
-//! The rules that a profile's shape does not express. Retired and inline forms are folded here.
+//! The rules that a profile's shape does not express. Retired and inline forms are rewritten into the current ones
+//! here.
 
 use std::collections::HashSet;
 
@@ -16,6 +17,7 @@ type Checked = Result<(), Invalid>;
 const SYSTEM_DIRECTORIES: [&str; 12] =
     ["proc", "sys", "dev", "run", "tmp", "etc", "usr", "bin", "sbin", "boot", "var", "work"];
 
+/// Rewrites a profile's retired and inline forms into the current ones, and checks all of its rules.
 pub fn normalise(profile: &mut Profile) -> Checked {
     fold_kind(profile)?;
     check_basics(profile)?;
@@ -161,6 +163,7 @@ fn check_env(profile: &Profile) -> Checked {
     Ok(())
 }
 
+/// Checks that `name` can be the name of an environment variable. `at` is the key to blame.
 pub fn check_variable(name: &str, at: &str) -> Checked {
     let usable = !name.is_empty() && !name.contains(['=', ' ', '\t', '\n', '\0']);
     require(usable, at, format!("{name:?} is not a variable's name"))
@@ -313,6 +316,7 @@ fn is_clean(relative: &str) -> bool {
     !relative.contains('\0') && relative.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
+/// Whether a path of the guest home is at or below a volume of this kind.
 pub fn is_covered(profile: &Profile, path: &str, kind: VolumeKind) -> bool {
     profile
         .volumes

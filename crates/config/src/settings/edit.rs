@@ -75,7 +75,8 @@ fn find(typed: &str) -> Result<&'static dyn AnySetting> {
     }
 }
 
-/// `wanted` has what the file must say of the setting afterwards. Returns whether the text changed.
+/// Rewrites one key in the user's config, and returns whether the text changed. `wanted` has what the file must say of
+/// the setting afterwards.
 fn change(
     context: &Context,
     setting: &dyn AnySetting,
@@ -102,7 +103,8 @@ fn change(
         .map(|_| has_changed)
 }
 
-/// The new text, unless it would not read back as it should. The old value of the key need not be valid.
+/// The config's text with one key changed, or `None` if that text would not read back as it should. The old value of
+/// the key need not be valid.
 pub(super) fn rewritten(
     document: &Document,
     setting: &dyn AnySetting,

@@ -1,4 +1,4 @@
-//! What can be done with a setting of any type, as its declaration has it.
+//! [`AnySetting`], the operations on a setting of any type, which all work from its declaration in the table.
 
 use brig_base::{Failure, Result};
 use serde::Serialize;
@@ -12,7 +12,7 @@ use super::table::{Layer, Sources, Values};
 pub struct Merged {
     pub values: Values,
     pub sources: Sources,
-    /// What the sandbox's record is to keep.
+    /// The settings that the sandbox's record is to keep.
     pub remembered: Layer,
     pub overruled: Vec<Overruled>,
 }
@@ -28,62 +28,69 @@ pub struct Overruled {
 
 /// A setting, whatever the type of its value.
 pub trait AnySetting: Sync {
-    /// Its name in files and in JSON.
+    /// The setting's name in files and in JSON.
     fn key(&self) -> &'static str;
-    /// One sentence on what it is for.
+    /// One sentence on what the setting is for.
     fn summary(&self) -> &'static str;
     fn flags(&self) -> &'static [SettingFlag];
     fn variable(&self) -> Variable;
     fn is_allowed_in(&self, place: Place) -> bool;
     fn is_list(&self) -> bool;
+    /// Whether the user's own restricting value wins over a Brigfile's target.
     fn binds_targets(&self) -> bool;
-    /// The JSON Schema of its value.
+    /// The JSON Schema of the setting's value.
     fn schema(&self) -> Value;
 
-    /// Sets it in `layer` from the words of a file, or with no place from those of a variable.
+    /// Parses `words`, and sets the setting in `layer`. `place` is where in a file they stand, or `None` for the words
+    /// of a flag or a variable.
     fn read(&self, words: &[String], place: Option<Place>, layer: &mut Layer)
     -> Result<(), String>;
     /// As [`AnySetting::read`], for the flag of this name.
     fn read_flag(&self, name: &str, words: &[String], layer: &mut Layer) -> Result<()>;
-    /// Its value in `layer`, if that has one.
+    /// The setting's value in `layer` as JSON, if the layer has one.
     fn written(&self, layer: &Layer) -> Option<Value>;
-    /// Gives it the same value in `to` as in `from`, or none.
+    /// Gives the setting the same value in `to` as in `from`, or none if `from` has none.
     fn copy(&self, from: &Layer, to: &mut Layer);
-    /// Whether `layer` has a value of it that restricts the guest.
+    /// Whether `layer` gives the setting a value that restricts the guest.
     fn is_strict(&self, layer: &Layer) -> bool;
     /// Whether the value in `layer` outlives a change of the target's Brigfile.
     fn is_carried(&self, layer: &Layer) -> bool;
 
+    /// The setting's merged value, as JSON.
     fn value(&self, values: &Values) -> Value;
+    /// The layer that the setting's merged value came from.
     fn source<'a>(&self, sources: &'a Sources) -> &'a Source;
+    /// Whether the merged value is its type's default, which means "off".
     fn is_off(&self, values: &Values) -> bool;
-    /// Its lines in this section of an approval.
+    /// The setting's lines in this section of an approval.
     fn approval(&self, values: &Values, section: Section) -> Vec<String>;
-    /// Its label and lines in `brig plan`.
+    /// The setting's label and lines in `brig plan`, unless it is off or has no row.
     fn row(&self, values: &Values) -> Option<(&'static str, Vec<String>)>;
+    /// The capability that the merged value needs of the runtime, if any.
     fn needs(&self, values: &Values) -> Option<Capability>;
-    /// What of its value no running sandbox can change, unless that is off.
+    /// The part of the value that a running sandbox cannot change without a restart. It is `None` if there is no such
+    /// part, or if that part is off.
     fn fixed_at_boot(&self, values: &Values) -> Option<Value>;
 
-    /// The first step of a merge: gives it its default.
+    /// The first step of a merge: gives the setting its default.
     fn begin(&self, merged: &mut Merged, session: SessionKind);
-    /// Puts the value of `layer` on top.
+    /// Puts the value of `layer`, if it has one, on top of what has been merged so far.
     fn apply(&self, merged: &mut Merged, layer: &Layer, source: &Source);
     /// Changes what the sandbox remembers by what the flags say.
     fn amend(&self, remembered: &mut Layer, flags: &Layer) -> Result<()>;
-    /// Gives it the value that it has in a sandbox of this purpose.
+    /// Gives the setting the value that it has in a sandbox of this purpose.
     fn dedicate(&self, merged: &mut Merged, purpose: Purpose);
-    /// Brings it within the administrator's restrictions.
+    /// Brings the setting's value within the administrator's restrictions.
     fn restrict(&self, merged: &mut Merged, restrictions: &Layer, purpose: Option<Purpose>);
-    /// The last step of a merge: settles what the sandbox remembers of it.
+    /// The last step of a merge: settles what the sandbox remembers of the setting.
     fn finish(&self, merged: &mut Merged, session: SessionKind);
-    /// Has the sandbox remember its value, whichever layer gave it.
+    /// Makes the sandbox remember the setting's value, whichever layer gave it.
     fn keep(&self, merged: &mut Merged);
 }
 
 type Access<Whole, Part> = (fn(&Whole) -> &Part, fn(&mut Whole) -> &mut Part);
 
-/// A declaration, and the way to its field in each struct.
+/// A setting's declaration, with accessors for its field in `Layer`, `Values` and `Sources`.
 pub(super) struct Field<T: 'static> {
     pub key: &'static str,
     pub summary: &'static str,
@@ -304,7 +311,8 @@ impl<T: Clone + Default + PartialEq + Serialize + Sync> AnySetting for Field<T> 
             Restricts::By { tighten, .. } => tighten(&mut value, limit),
         };
         let source = self.source(&merged.sources).clone();
-        // A default that the restriction agrees with could still be decided otherwise, as `sign` is by git.
+        // A default is replaced even if the restriction agrees with it, since a default could still be decided
+        // otherwise later, as git's settings decide `sign`.
         if value != *self.of_values(&merged.values) || source == Source::Default {
             self.set(merged, value, Source::Restriction);
         }

@@ -10,15 +10,16 @@ use super::property::Place;
 use super::table::{Layer, protects_nothing};
 use crate::document::{Document, Problem, invalid};
 
-/// What both files say. A file that is not there says nothing.
+/// The settings of the administrator's config and of the user's. A file that is not there gives empty layers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ConfigFiles {
+    /// The administrator's defaults.
     pub system: Layer,
     pub restrictions: Layer,
     pub user: Layer,
 }
 
-/// The user's file.
+/// The settings of the user's config.
 #[derive(Debug, Default, PartialEq)]
 pub struct ConfigFile(pub Layer);
 
@@ -32,7 +33,7 @@ struct SystemFile {
 }
 
 impl ConfigFiles {
-    /// A file that does not load is a failure, since a sandbox would run without what it restricts.
+    /// Loads both files. One that does not load is a failure, since a sandbox would run without what it restricts.
     pub fn load(context: &Context) -> Result<ConfigFiles> {
         let SystemFile { defaults, restrictions } =
             read(&context.dirs.system_config, SystemFile::load).map_err(|failure| {

@@ -1,4 +1,4 @@
-//! The types that settings have.
+//! The types that settings have: how each is parsed, and how its values combine.
 
 use std::path::{Component, Path};
 use std::str::FromStr;
@@ -36,7 +36,7 @@ pub const COUNT: Kind<u32> = Kind {
     )
 };
 
-/// Only a file may give a unit. The reference has a flag or variable with one refused.
+/// An amount of memory, in MB. Only a file may give a unit, since the Go brig refuses one in a flag or a variable.
 pub const MEGABYTES: Kind<u32> = Kind {
     read: |words, place| match place {
         Some(_) if words[0].trim_end().ends_with(char::is_alphabetic) => megabytes(&words[0]),
@@ -57,7 +57,7 @@ pub const IMAGE_NAME: Kind<String> = single(
 pub const POSTURE: Kind<Posture> =
     Kind { schema: || json!({"anyOf": [{"enum": Posture::WORDS}, {"type": "null"}]}), ..parsed() };
 
-/// A flag's list takes the place of the remembered one, and so does each layer's.
+/// A list of port numbers. A flag's list replaces the remembered one, and each layer's replaces the one below.
 pub const PORT_NUMBERS: Kind<Vec<u16>> = Kind {
     is_list: true,
     ..single(
@@ -73,7 +73,7 @@ pub const PORT_NUMBERS: Kind<Vec<u16>> = Kind {
     )
 };
 
-/// A flag's ports join the remembered ones.
+/// A list of published ports. A flag's ports are added to the remembered ones.
 pub const PORTS: Kind<Vec<Port>> = Kind {
     is_list: true,
     bad_flag: |_, cause| Failure::usage(cause),
@@ -90,7 +90,7 @@ pub const PORTS: Kind<Vec<Port>> = Kind {
     )
 };
 
-/// A flag's list takes the place of the remembered one, and adds to the files'.
+/// A list of mounts. A flag's list replaces the remembered one, and adds to the files'.
 pub const MOUNTS: Kind<Lines> = lines(|words, place| {
     let is_anchored = |text: &String| text.starts_with(['/', '~']);
     match place {
@@ -133,7 +133,7 @@ pub const PROTECTED: Kind<Lines> = Kind {
     ..PATTERNS
 };
 
-/// One word that `T` parses.
+/// The kind of a setting whose value is one word, which `T` parses.
 pub const fn parsed<T: Clone + FromStr<Err = String>>() -> Kind<T> {
     single(|words, _| words[0].parse(), || json!({"type": ["string", "number", "boolean", "null"]}))
 }
@@ -207,7 +207,7 @@ fn positive(text: &str, place: Option<Place>) -> Read<u32> {
     number.ok_or_else(|| format!("{text:?} is not a positive whole number"))
 }
 
-/// A size with its unit, in MB.
+/// Parses a size with its unit into a whole number of MB.
 pub fn megabytes(text: &str) -> Read<u32> {
     let whole = size::parse(text).ok().and_then(|bytes| u32::try_from(bytes >> 20).ok());
     whole.filter(|megabytes| *megabytes > 0).ok_or_else(|| {
@@ -215,7 +215,7 @@ pub fn megabytes(text: &str) -> Read<u32> {
     })
 }
 
-/// The reference has this exit 1, and not 2.
+/// The failure for a flag's bad number. It exits 1 and not 2, as in the Go brig.
 fn bad_number(flag: &str, cause: String) -> Failure {
     Failure::general(format!("{flag}: {cause}"))
         .action("if the flag is the agent's, put it after --")

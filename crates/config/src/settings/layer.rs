@@ -41,7 +41,8 @@ impl Layer {
         }
     }
 
-    /// A layer for each variable that is set for this agent. One is not read if a layer of `above` has its setting.
+    /// Makes a layer for each variable that is set for this agent. A variable is not read if a layer of `above` has its
+    /// setting.
     pub fn of_variables(
         context: &Context,
         agent: &str,
@@ -70,7 +71,7 @@ impl Layer {
         Ok(layers)
     }
 
-    /// The part of it that has the settings which `is_wanted` picks.
+    /// A copy of the layer with only the settings that `is_wanted` picks.
     pub fn only(&self, is_wanted: impl Fn(&dyn AnySetting) -> bool) -> Layer {
         let mut part = Layer::default();
         ALL.iter()
@@ -79,14 +80,14 @@ impl Layer {
         part
     }
 
-    /// The values in it that restrict the guest.
+    /// A copy of the layer with only the values that restrict the guest.
     pub fn strict_part(&self) -> Layer {
         self.only(|setting| setting.is_strict(self))
     }
 }
 
 impl Values {
-    /// The values in a sandbox that brig makes, for this purpose, after one that has these.
+    /// The values for a sandbox that brig makes for `purpose`, derived from these.
     pub fn dedicated(&self, purpose: Purpose) -> Values {
         let mut merged = Merged { values: self.clone(), ..Merged::default() };
         ALL.iter().for_each(|setting| setting.dedicate(&mut merged, purpose));
@@ -98,7 +99,7 @@ impl Values {
         ALL.iter().copied().filter(|setting| !setting.is_off(self))
     }
 
-    /// Their lines in this section of an approval.
+    /// The lines of all settings in this section of an approval.
     pub fn approval(&self, section: Section) -> Vec<String> {
         ALL.iter().flat_map(|setting| setting.approval(self, section)).collect()
     }

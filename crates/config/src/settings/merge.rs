@@ -13,6 +13,7 @@ pub struct Layers {
     pub session: SessionKind,
     /// The configs, the profile and the target, the lowest first.
     pub files: Vec<(Source, Layer)>,
+    /// The settings in the sandbox's record.
     pub remembered: Layer,
     pub variables: Vec<(Source, Layer)>,
     /// Those of the remembered values that the variables must not change.
@@ -23,7 +24,7 @@ pub struct Layers {
 }
 
 impl Layers {
-    /// Fails only for flags that do not fit what the sandbox remembers.
+    /// Merges the layers. It fails only for flags that do not fit what the sandbox remembers.
     pub fn merge(&self) -> Result<Merged> {
         let mut merged = Merged::default();
         ALL.iter().for_each(|setting| setting.begin(&mut merged, self.session));
@@ -69,7 +70,7 @@ impl Layers {
         }
         // The Go brig's records have their ports in any order.
         values.publish.sort_by_key(ToString::to_string);
-        // Ports that a file opens for all sandboxes must not keep one from going offline.
+        // Host ports that a file opens for all sandboxes must not keep one sandbox from going offline.
         if values.network == Posture::Offline && remembered.host_ports.is_none() {
             values.host_ports.clear();
         }
@@ -88,7 +89,7 @@ impl Layers {
     }
 }
 
-/// The same layer, in which a snapshot begins a review.
+/// A copy of the layer in which `snapshot` turns `review` on, unless the layer sets `review` itself.
 fn with_review(layer: &Layer) -> Layer {
     Layer { review: layer.review.or(layer.snapshot.filter(|is_on| *is_on)), ..layer.clone() }
 }
@@ -98,13 +99,14 @@ impl Merged {
         ALL.iter().for_each(|setting| setting.apply(self, layer, source));
     }
 
-    /// Whether any layer has said to proxy secrets or not to. If none has, the profile's rules decide.
+    /// What the layers say of `proxySecrets`. It is `None` if none has set it, and the profile's rules then decide.
     pub fn asked_proxy(&self) -> Option<bool> {
         Some(self.values.proxy_secrets)
             .filter(|is_on| *is_on || self.sources.proxy_secrets != Source::Default)
     }
 
-    /// What the record of a batch's pod remembers. The pod has neither config, so that is every value but the defaults.
+    /// The settings for the record of a batch's pod. The pod has neither config file, so they include every value that
+    /// is not a default.
     pub fn for_cluster(mut self) -> Layer {
         for setting in ALL {
             if *setting.source(&self.sources) != Source::Default {

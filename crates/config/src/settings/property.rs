@@ -21,22 +21,26 @@ pub struct Setting<T: 'static> {
     pub binds_targets: bool,
     pub carried: Carried<T>,
     pub approval: Approval<T>,
-    /// Its label and lines in `brig plan`, unless it is off or is part of another row.
+    /// The setting's label and lines in `brig plan`, which are left out when it is off. It is `None` if the setting is
+    /// part of another row.
     pub row: Option<(&'static str, Text<T>)>,
     pub needs: Needs<T>,
     pub change: Change<T>,
+    /// The setting's value in the sandbox of a set-up step.
     pub in_setup: InSandbox<T>,
+    /// The setting's value in the sandbox of `brig login`.
     pub in_login: InSandbox<T>,
+    /// The setting's value in the sandbox of a batch's task.
     pub in_batch: InSandbox<T>,
-    /// Its value in a batch's pod, on top of `in_batch`.
+    /// The setting's value in a batch's pod, on top of `in_batch`.
     pub on_cluster: InSandbox<T>,
 }
 
 /// The type of a setting: how it is written, and how two values of it combine.
 pub struct Kind<T> {
     pub is_list: bool,
-    /// Reads the words of a file, or with no place those of a flag or variable. There is one word
-    /// unless it is a list.
+    /// Parses a value from its words. The place is `None` for the words of a flag or a variable. There is one word
+    /// unless the setting is a list.
     pub read: fn(&[String], Option<Place>) -> Result<T, String>,
     /// Turns a flag's name and the reason that its value is wrong into the failure.
     pub bad_flag: fn(&str, String) -> Failure,
@@ -62,7 +66,7 @@ pub enum Variable {
     None,
     /// A bad value is an error.
     Strict(&'static str),
-    /// A bad value is passed over, as the reference has it.
+    /// A bad value is ignored, as in the Go brig.
     Lenient(&'static str),
     /// As `Strict`, but a runtime without [`Capability::Additions`] passes it over, since the
     /// variable is for all of the user's sandboxes.
@@ -86,8 +90,9 @@ pub enum Place {
 
 /// A setting's value where no layer gives one.
 pub enum Initial<T> {
+    /// The setting is off.
     Off,
-    /// Every profile must give it.
+    /// Every profile must give the setting a value.
     OfProfile,
     /// This value in a project session, and off elsewhere.
     InProjectSession(T),
@@ -95,27 +100,30 @@ pub enum Initial<T> {
     InNewProjectSession(T),
 }
 
-/// What decides the defaults, and what a sandbox remembers.
+/// The facts about a session that decide its defaults, and what its sandbox remembers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SessionKind {
     pub is_project: bool,
+    /// Whether the session is being made now.
     pub is_new: bool,
-    /// The runtime has [`Capability::Additions`]. Without them, a project session has no defaults.
+    /// Whether the runtime has [`Capability::Additions`]. Without that, a project session has no defaults of its own.
     pub has_additions: bool,
 }
 
 /// What a sandbox's record keeps of a setting.
 pub enum Remembered {
     Never,
+    /// The record keeps a value that a flag gave.
     Flag,
+    /// The record keeps a value that a flag gave, but only in a project session.
     FlagInProjectSession,
-    /// The value, whichever layer gave it.
+    /// The record keeps the value, whichever layer gave it.
     Always,
 }
 
-/// Which of a setting's values leave the guest less.
+/// Which of a setting's values restrict the guest.
 pub enum Restricts<T> {
-    /// None does, so an administrator cannot restrict it.
+    /// No value does, so an administrator cannot restrict the setting.
     No,
     /// This one value does.
     When(T),
@@ -140,7 +148,7 @@ pub enum Approval<T> {
     /// The setting gives the guest no more of the host.
     Silent,
     Says(Section, Text<T>),
-    /// The plan has the words, since they depend on what the value leads to on the host.
+    /// The `plan` crate writes the lines, since they depend on what the value leads to on the host.
     ByPlan,
 }
 
@@ -153,14 +161,16 @@ pub enum Section {
 
 /// The lines that describe a value.
 pub enum Text<T> {
+    /// One fixed line.
     Is(&'static str),
+    /// A function that makes the lines from the value.
     Of(fn(&T) -> Vec<String>),
 }
 
 /// What a runtime may lack.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Capability {
-    /// The flags and images that the reference's runtimes do not have.
+    /// The flags and images that the Go brig's runtimes do not have.
     Additions,
     IsolatedNetwork,
     PublishedPorts,
@@ -182,21 +192,28 @@ pub enum Change<T> {
     RestartsWith(fn(&T) -> bool),
 }
 
-/// A sandbox that brig makes for a job of its own.
+/// The job for which brig makes a sandbox of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
+    /// Running a target's set-up step.
     Setup,
+    /// Running `brig login`.
     Login,
+    /// Running a batch's task.
     Batch,
+    /// Running a batch's task in a pod of a cluster.
     Cluster,
 }
 
 /// A setting's value in a sandbox that has a [`Purpose`].
 pub enum InSandbox<T> {
+    /// The setting keeps its merged value.
     Same,
-    /// It has no use there, so it is off whatever an administrator restricts.
+    /// The setting has no use there, so it is off whatever an administrator restricts.
     Unused,
+    /// The setting has this value.
     Is(T),
+    /// The setting has what this function makes of its merged value.
     Adjusted(fn(&T) -> T),
 }
 
@@ -210,10 +227,13 @@ pub enum Source {
     UserConfig,
     Profile,
     Target,
+    /// A target's `overrides`.
     Overrides,
+    /// What the sandbox's record remembers.
     Sandbox,
     Variable(String),
     Flag,
+    /// The value that the setting has in a sandbox with a [`Purpose`].
     Purpose,
     Restriction,
 }

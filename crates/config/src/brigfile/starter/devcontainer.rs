@@ -1,4 +1,4 @@
-//! What a `devcontainer.json` says that a target can.
+//! Translates the parts of a `devcontainer.json` that a target can express.
 
 use std::path::Path;
 
@@ -10,12 +10,13 @@ use crate::brigfile::schema::{Service, Step, TargetSpec};
 use crate::brigfile::validate;
 
 const PLACES: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
-/// In the order that they run.
+/// The keys of the commands that set a dev container up, in the order that they run.
 const CREATE: [&str; 3] = ["onCreateCommand", "updateContentCommand", "postCreateCommand"];
-/// These say nothing of the container.
+/// The keys that say nothing about the container, and so are ignored.
 const LABELS: [&str; 2] = ["name", "$schema"];
 
-/// Returns the file that was read, if any.
+/// Adds what the project's `devcontainer.json` says to `target`, and what cannot be added to `left_out`. Returns the
+/// path of the file that was read, if any.
 pub fn carry_over(
     top: &Path,
     managers: &[&Manager],

@@ -13,15 +13,16 @@ use crate::document::check_text;
 const REQUIREMENTS: &str = "requirements.txt";
 const MAX_INPUTS: usize = 64;
 
+/// A package manager, and what a target needs in order to install with it.
 pub struct Manager {
     pub lock_file: &'static str,
-    /// Of those with one language, only the first that is found counts.
+    /// The language that it is for. Only the first manager that is found for a language is used.
     language: &'static str,
     run: &'static str,
-    /// Those that the project has become inputs, beside the lock file.
+    /// The other files that the step reads. Those that the project has become its inputs, beside the lock file.
     others: &'static [&'static str],
     guest_dirs: &'static [&'static str],
-    /// These move what it fetches out of the home, which a step does not keep.
+    /// Variables that move what the manager fetches out of the guest home, which a step does not keep.
     env: &'static [(&'static str, &'static str)],
 }
 
@@ -94,6 +95,7 @@ const MANAGERS: [Manager; 11] = [
     },
 ];
 
+/// The package managers whose lock files are at the project's top, at most one for each language.
 pub fn find(top: &Path) -> Vec<&'static Manager> {
     let mut found =
         Vec::from_iter(MANAGERS.iter().filter(|manager| top.join(manager.lock_file).is_file()));
@@ -125,6 +127,7 @@ fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
     brig_base::glob::expand(top, pattern).into_iter().filter(|path| path.exists()).collect()
 }
 
+/// The subdirectories of `top`, sorted. Symlinks are left out.
 pub fn directories(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = top.read_dir().into_iter().flatten().flatten();
     BTreeSet::from_iter(
@@ -136,6 +139,7 @@ pub fn directories(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 impl Manager {
+    /// The inputs of this manager's step: its lock file, and those of its other files that the project has.
     pub fn inputs(&self, top: &Path) -> Vec<String> {
         let exists = |pattern: &String| !expand(top, pattern).is_empty();
         let all = self.others.iter().map(|name| name.to_string()).chain(self.named_files(top));
@@ -147,7 +151,8 @@ impl Manager {
         usable.filter(exists).take(MAX_INPUTS).chain([self.lock_file.into()]).collect()
     }
 
-    /// The files that its own lead to: a workspace's members, or the lists that a list includes.
+    /// The further files that the manager's own files name: the manifests of a workspace's members, or the lists that
+    /// `requirements.txt` includes.
     fn named_files(&self, top: &Path) -> Vec<String> {
         if self.lock_file == REQUIREMENTS {
             let text = read_below(top, REQUIREMENTS).map(|file| file.text).unwrap_or_default();
@@ -176,7 +181,8 @@ impl Manager {
             .collect()
     }
 
-    /// Adds its step before the others, unless one of those installs with it already.
+    /// Adds this manager's step to `target`, before the others, unless one of them installs with it already. Also adds
+    /// the manager's guest directories and variables.
     pub fn add_to(&self, top: &Path, target: &mut TargetSpec) {
         let opening = Vec::from_iter(self.run.split(' ').take(2));
         let installs = |step: &Step| {

@@ -10,11 +10,12 @@ use brig_base::json::API_VERSION;
 use super::schema::TargetSpec;
 use crate::document::scalar;
 
+/// A first Brigfile for a project, made from its lock files and its `devcontainer.json`.
 pub struct Starter {
     pub text: String,
     /// The files that it was made from.
     pub sources: Vec<String>,
-    /// What those have and it lacks, each with why.
+    /// What those files ask for that the Brigfile lacks, each with the reason.
     pub left_out: Vec<String>,
 }
 
