@@ -1,5 +1,5 @@
-//! What the user has approved for a target's session. It is kept apart from the sandbox's directory,
-//! which a first start that fails takes back.
+//! What the user has approved for a target's session. It is kept apart from the sandbox's directory, since that is
+//! deleted if the first start fails.
 
 use std::path::PathBuf;
 

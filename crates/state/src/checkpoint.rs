@@ -16,22 +16,25 @@ const FILE: &str = "checkpoint.json";
 /// Where a checkpoint is put together. No checkpoint's name begins with a dot.
 pub const DRAFT: &str = ".draft";
 
-/// It lies in a directory that is laid out as its sandbox's is, with the home beside the rest.
+/// The description of one checkpoint. It is stored in the checkpoint's directory, which is laid out as its sandbox's
+/// is, with the guest home beside the rest.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
-    /// In milliseconds since the epoch.
+    /// When the checkpoint was made, in milliseconds since the epoch.
     pub created: i64,
     pub project: Option<PathBuf>,
+    /// Whether the sandbox was under review.
     #[serde(default, skip_serializing_if = "is_default")]
     pub review: bool,
-    /// The steps of the history from this number on come after it.
+    /// The number of the first step of the history that comes after the checkpoint.
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<u64>,
     pub image: Option<String>,
+    /// The record's [`image_without_agent`](crate::record::Record::image_without_agent) at that time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_without_agent: Option<String>,
-    /// The room that it took on the disk.
+    /// The bytes that the checkpoint took on the disk.
     pub size: u64,
     #[serde(skip)]
     pub name: String,
@@ -45,11 +48,12 @@ impl Checkpoint {
     }
 }
 
+/// The directory that holds a sandbox's checkpoints.
 pub fn directory(context: &Context, sandbox: &str) -> PathBuf {
     record::directory(context, sandbox).join(DIRECTORY)
 }
 
-/// The oldest first.
+/// A sandbox's checkpoints, the oldest first.
 pub fn list(context: &Context, sandbox: &str) -> Result<Vec<Checkpoint>> {
     list_in(&record::directory(context, sandbox))
 }
@@ -74,11 +78,12 @@ pub fn list_in(sandbox: &Path) -> Result<Vec<Checkpoint>> {
     Ok(all)
 }
 
-/// While a restore is under way, this file holds the checkpoint's name.
+/// The path of the file that holds the checkpoint's name while a restore is under way.
 pub fn restore_marker(context: &Context, sandbox: &str) -> PathBuf {
     record::directory(context, sandbox).join("restoring")
 }
 
+/// Fails if a restore of the sandbox was cut short. `reference` is the ref to name in the message.
 pub fn check_not_restoring(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
     let Some(name) = files::read_text(&restore_marker(context, sandbox)) else { return Ok(()) };
     Err(Failure::general(format!("a restore of {reference} was cut short"))

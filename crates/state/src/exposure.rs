@@ -1,4 +1,4 @@
-//! `exposures.json`: remembers which host directories each guest could write, beyond its `rm`.
+//! `exposures.json`: remembers which host directories each guest could write, even after its sandbox is removed.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -60,7 +60,7 @@ impl History {
     }
 }
 
-/// Reads the history. If it cannot be read, everything that the user can write counts as exposed.
+/// Reads the exposures. If they cannot be read, everything that the user can write counts as exposed.
 pub fn load(context: &Context) -> Exposures {
     let known = read(context).and_then(|known| Ok((known, record::sandboxes(context)?)));
     let (mut all, sandboxes) = known.unwrap_or_else(|failure| {
@@ -79,7 +79,8 @@ pub fn load(context: &Context) -> Exposures {
     Exposures { periods: all.periods }
 }
 
-/// Notes what the sandbox can write from now on. It must be stopped; `before` is what it last had.
+/// Notes that the sandbox can write the directories `wanted` from now on. The sandbox must be stopped, and `before` is
+/// its last record.
 pub fn begin(
     context: &Context,
     sandbox: &str,
@@ -114,7 +115,7 @@ pub fn end(context: &Context, sandbox: &str, record: Option<&Record>) {
     }
 }
 
-/// Has what guests could write in a project count at its new path too.
+/// Copies the exposures of a project that has moved from `old` to `new`, so that they count at its new path too.
 pub fn follow_move(context: &Context, old: &Path, new: &Path) -> Result<()> {
     update(context, |all| {
         let moved = |period: &Period| {
@@ -133,7 +134,7 @@ fn update(context: &Context, change: impl FnOnce(&mut History)) -> Result<()> {
     let mut all = before.clone();
     change(&mut all);
     all.close(|period| !record::directory(context, &period.sandbox).exists());
-    // Nothing in a home that brig made is ever trusted.
+    // Nothing in a guest home that brig made is ever trusted, so its ended periods need not be kept.
     all.periods.retain(|period| {
         period.until.is_none() || !period.directory.starts_with(context.dirs.homes())
     });

@@ -1,6 +1,7 @@
 //! The state files of the Go brig, so that a user who switches keeps homes and projects.
 //!
-//! They are read for a sandbox that has no record of ours, and changed only to forget one.
+//! They are read for a sandbox that has no record of ours. They are changed only to forget a sandbox, or to allocate it
+//! a number in a file that both programs use.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -47,8 +48,8 @@ pub fn refs(context: &Context) -> Vec<String> {
     read::<Indexed>(&context.dirs.state.join(SESSIONS)).unwrap_or_default().into_keys().collect()
 }
 
-/// As [`record`], for a sandbox whose ref is not known. Failing the index, the longest of `agents`
-/// that its name opens with is its agent.
+/// As [`record`], for a sandbox whose ref is not known. If the index does not have the sandbox, its agent is the
+/// longest of `agents` that its name begins with.
 pub fn record_of(context: &Context, sandbox: &str, agents: &[&str]) -> Option<Record> {
     let index = read::<Indexed>(&context.dirs.state.join(SESSIONS)).unwrap_or_default();
     let indexed = index.into_iter().find(|(_, entry)| entry.sandbox == sandbox).map(|(key, _)| key);
@@ -117,6 +118,7 @@ pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
     paths.iter().try_for_each(|path| deallocate(path, sandbox))
 }
 
+/// Removes a sandbox's entries from the file at `path`, which frees any number that [`allocate`] gave it there.
 pub fn deallocate(path: &Path, sandbox: &str) -> Result<()> {
     let is_ours =
         |key: &String, value: &serde_json::Value| key == sandbox || value["sandbox"] == sandbox;
@@ -131,7 +133,8 @@ pub fn deallocate(path: &Path, sandbox: &str) -> Result<()> {
     files::replace(path, (json::indented(&entries) + "\n").as_bytes(), 0o600)
 }
 
-/// Gives a sandbox the lowest free number in one of the files that both programs allocate from.
+/// Gives a sandbox the lowest free number of `range`, in one of the files that both programs allocate from. A sandbox
+/// that has a number keeps it. Returns `None` if none is free.
 pub fn allocate(path: &Path, sandbox: &str, range: RangeInclusive<u8>) -> Result<Option<u8>> {
     let _lock = files::lock(&path.with_added_extension("lock"), || {})?;
     let mut taken = read::<u8>(path).unwrap_or_default();
@@ -142,6 +145,7 @@ pub fn allocate(path: &Path, sandbox: &str, range: RangeInclusive<u8>) -> Result
     files::replace(path, (json::indented(&taken) + "\n").as_bytes(), 0o600).map(|()| Some(number))
 }
 
+/// The number of each sandbox in the file at `path`. A file that cannot be read counts as empty.
 pub fn allocated(path: &Path) -> BTreeMap<String, u8> {
     read(path).unwrap_or_default()
 }

@@ -17,15 +17,17 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: Format = Format { version: 1, advice: "mend that file" };
 const FILE: &str = "project.json";
-/// Its value is the project's id.
+/// The extended attribute of a project's directory that holds the project's id.
 const ATTRIBUTE: &str = "user.brig.project";
 
+/// A project that a sandbox has had. It is recognised even after its directory has moved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Project {
-    /// Where it was last seen.
+    /// Where the project was last seen.
     pub path: PathBuf,
     #[serde(flatten)]
     identity: Identity,
+    /// A random id, which names the project's directory in brig's state.
     #[serde(skip)]
     pub id: String,
 }
@@ -34,7 +36,7 @@ pub struct Project {
 struct Identity {
     device: u64,
     inode: u64,
-    /// In nanoseconds since the epoch. Some file systems keep no such time.
+    /// The directory's time of birth, in nanoseconds since the epoch. Some file systems keep no such time.
     #[serde(default, skip_serializing_if = "is_default")]
     born: Option<u64>,
 }
@@ -59,6 +61,7 @@ fn top(context: &Context) -> PathBuf {
     context.dirs.state.join("projects")
 }
 
+/// The directory in brig's state that holds what is kept for the project `id`.
 pub fn directory(context: &Context, id: &str) -> PathBuf {
     top(context).join(id)
 }
@@ -69,7 +72,7 @@ impl Project {
         Ok(FORMAT.read::<Project>(&path)?.map(|project| Project { id: id.into(), ..project }))
     }
 
-    /// Those that can be read. One that cannot is an error only to the sandboxes that have it.
+    /// All the projects that can be read. One that cannot is an error only to the sandboxes that have it.
     pub fn all(context: &Context) -> Vec<Project> {
         let ids = fs::read_dir(top(context))
             .into_iter()
@@ -97,7 +100,7 @@ impl Project {
                 && self.renamed().is_none()
     }
 
-    /// Its new path, if it has been renamed within its parent.
+    /// The project's new path, if its directory has been renamed within its parent.
     pub fn renamed(&self) -> Option<PathBuf> {
         let siblings = fs::read_dir(self.path.parent()?)
             .ok()?
@@ -132,7 +135,8 @@ impl Project {
         let mut bytes = [0; 8];
         getrandom::fill(&mut bytes).or_cannot("draw random bytes")?;
         let id = hex::encode(bytes);
-        // First, since on an overlay it gives the directory a new time of birth. Not every file system takes it.
+        // The attribute is set before the identity is read, since on an overlay that gives the directory a new time of
+        // birth. An error is ignored, since not every file system takes attributes.
         let _ = rustix::fs::lsetxattr(directory, ATTRIBUTE, id.as_bytes(), XattrFlags::empty());
         let identity = Identity::of(directory)
             .ok_or("it is no directory")
@@ -141,7 +145,7 @@ impl Project {
         project.save(context).map(|()| project)
     }
 
-    /// Notes that it is at `directory`. One that is mounted in two places keeps the first.
+    /// Notes that the project is at `directory`. A project that is mounted in two places keeps its first path.
     pub fn seen_at(&self, context: &Context, directory: &Path) -> Result<Project> {
         match Identity::of(directory) {
             Some(identity)
@@ -160,7 +164,7 @@ impl Project {
         FORMAT.write(&directory(context, &self.id).join(FILE), self)
     }
 
-    /// Deletes all that is kept of it.
+    /// Deletes all that is kept for the project, including its history.
     pub fn forget(&self, context: &Context) -> Result<()> {
         let directory = directory(context, &self.id);
         files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))

@@ -32,14 +32,14 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "is_default")]
     pub session: Option<String>,
     pub home: PathBuf,
-    /// brig made the home, and deletes it with the sandbox.
+    /// Whether brig made the home, and deletes it with the sandbox.
     pub ephemeral: bool,
     /// A home that brig made, before the session was given another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier_home: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub project: Option<PathBuf>,
-    /// An image that was found to lack the agent, so that it gets the host's.
+    /// An image that was found to lack the agent, so that the sandbox gets the host's agent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_without_agent: Option<String>,
     /// The directory of a project session. It stays when that directory has gone.
@@ -52,7 +52,7 @@ pub struct Record {
     pub signing: Option<Signing>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<TargetRecord>,
-    /// The batch that made it for one of its tasks.
+    /// The batch that made the sandbox for one of its tasks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -63,7 +63,7 @@ pub struct Record {
     /// Where the project first was, if it has moved. The names of the session and its directories come from that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved_from: Option<PathBuf>,
-    /// Those of `BRIG_GIT_HOSTS` that the proxy adds `GH_TOKEN` for, as it was last set.
+    /// The hosts for which the proxy also adds `GH_TOKEN`, from `BRIG_GIT_HOSTS` as it was last set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_hosts: Vec<String>,
     /// The settings that the sandbox remembers. Its network is as it was asked for, before a policy tightened it.
@@ -77,7 +77,7 @@ mod stored_settings {
     use serde::{Deserialize, Deserializer, Serializer, de};
     use serde_json::{Map, Value, json};
 
-    /// The keys that a record spells otherwise: each setting's, and then the record's.
+    /// The keys that a record spells differently. Each pair has the setting's key, and then the record's.
     const RENAMED: [(&str, &str); 2] = [("network", "posture"), ("publish", "ports")];
 
     pub fn serialize<S: Serializer>(settings: &Layer, to: S) -> Result<S::Ok, S::Error> {
@@ -108,19 +108,23 @@ mod stored_settings {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TargetRecord {
     pub name: String,
+    /// The label of a further session of the target.
     #[serde(default, skip_serializing_if = "is_default")]
     pub session: Option<String>,
+    /// The Brigfile's path.
     pub file: PathBuf,
-    /// As they were last approved. Only a command with `--target` reads the project's own.
+    /// The text of the Brigfile and of the files that it names, as last approved. Only a command with `--target` reads
+    /// them from the project.
     pub documents: Documents,
 }
 
-/// What was found of the user's signing.
+/// What a sandbox remembers of how the user's git signs commits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Signing {
     /// The files that the user's settings came from. A guest can make an `includeIf` bring in others.
     pub files: BTreeSet<PathBuf>,
+    /// Whether the sandbox's commits are signed.
     pub is_on: bool,
 }
 
@@ -130,7 +134,7 @@ impl Record {
         Record::load_in(&directory(context, sandbox))
     }
 
-    /// For a directory that was a sandbox's.
+    /// Reads the record in `directory`, which is or was a sandbox's.
     pub fn load_in(directory: &Path) -> Result<Option<Record>> {
         let path = directory.join(FILE);
         FORMAT.read(&path)
@@ -140,12 +144,13 @@ impl Record {
         self.save_in(&directory(context, &self.sandbox))
     }
 
-    /// For a directory that is to become the sandbox's.
+    /// Writes the record into `directory`, which is or is to become the sandbox's.
     pub fn save_in(&self, directory: &Path) -> Result<()> {
         FORMAT.write(&directory.join(FILE), self)
     }
 
-    /// A target's ref is its sandbox's name, since its profile may change and need not be the user's.
+    /// The ref that names the session. A target's ref is its sandbox's name, since its profile may change and need not
+    /// be the user's.
     pub fn reference(&self) -> Ref {
         match self.target {
             Some(_) => Ref { agent: self.sandbox.clone(), label: None },
@@ -153,18 +158,18 @@ impl Record {
         }
     }
 
-    /// Where its project is, or was when a project session last had it.
+    /// Where the sandbox's project is, or was when a project session last had it.
     pub fn project_path(&self) -> Option<&PathBuf> {
         self.project.as_ref().or(self.project_root.as_ref())
     }
 
-    /// Whether its project is the one at `directory` now, and not an earlier one of that path.
+    /// Whether the sandbox's project is the one at `directory` now, and not an earlier project at that path.
     pub fn is_of(&self, context: &Context, directory: &Path) -> bool {
         let project = self.project_id.as_ref().and_then(|id| Project::load(context, id).ok()?);
         project.is_none_or(|project| project.is_at(directory))
     }
 
-    /// What the session's own policies are attached under.
+    /// The session's label, as it appears in refs and in the attachments of policies.
     pub fn label(&self) -> Option<String> {
         self.session.as_deref().map(slug)
     }
@@ -176,7 +181,7 @@ impl Record {
         (home.file_name().is_some() && parent == Some(context.dirs.homes())).then_some(home)
     }
 
-    /// The ports that it publishes.
+    /// The ports that the sandbox publishes.
     pub fn ports(&self) -> &[brig_config::port::Port] {
         self.settings.publish.as_deref().unwrap_or_default()
     }
@@ -186,7 +191,8 @@ impl Record {
         self.settings.mounts.iter().flatten().map(|text| brig_config::mount::split(text).0.into())
     }
 
-    /// A project or named home inside `home`, which deleting it would take along.
+    /// Finds any sandbox's project, mount or home that lies inside `home`, and so would be deleted with it. The home
+    /// that brig made for this sandbox does not count.
     pub fn mount_inside(&self, context: &Context, home: &Path) -> Option<PathBuf> {
         let records = readable(context).into_iter().chain([self.clone()]);
         let mut mounted = records.flat_map(|record| {
@@ -221,8 +227,8 @@ pub fn sandboxes(context: &Context) -> Result<Vec<String>> {
     names_in(&context.dirs.sandboxes())
 }
 
-/// The names of all sandboxes that have a lock: also those that a command is making at this moment,
-/// and some that are gone.
+/// The names of all sandboxes that have a lock file. That includes those that a command is making at this moment, and
+/// some that are gone.
 pub fn ever_locked(context: &Context) -> Result<Vec<String>> {
     names_in(&context.dirs.state.join("locks"))
 }
@@ -237,17 +243,20 @@ fn names_in(top: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// The records of all sandboxes, less those that cannot be read.
 pub fn readable(context: &Context) -> Vec<Record> {
     let names = sandboxes(context).unwrap_or_default();
     names.iter().filter_map(|sandbox| Record::load(context, sandbox).ok()?).collect()
 }
 
+/// Deletes the sandbox's directory, with its record and all else in it.
 pub fn forget(context: &Context, sandbox: &str) -> Result<()> {
     let directory = directory(context, sandbox);
     files::remove_tree(&directory).or_cannot(format_args!("remove {}", directory.display()))
 }
 
-/// Serialises the commands that change one sandbox. The file outlives it, as waiters hold it open.
+/// Takes the sandbox's lock, which serialises the commands that change it. `waiting` is called if another command has
+/// it. The lock file outlives the sandbox, since waiting commands hold it open.
 pub fn lock(context: &Context, sandbox: &str, waiting: impl FnOnce()) -> Result<File> {
     files::lock(&lock_path(context, sandbox), waiting)
 }
@@ -266,6 +275,7 @@ pub fn is_locked(context: &Context, sandbox: &str) -> bool {
 pub struct Discarded(PathBuf);
 
 impl Discarded {
+    /// The marker for `home`, whether or not it has been set.
     pub fn of(context: &Context, home: &Path) -> Discarded {
         Discarded(context.dirs.state.join("discarded").join(home.file_name().unwrap_or_default()))
     }

@@ -12,13 +12,15 @@ use jiff::Timestamp;
 
 use crate::record::{self, Record};
 
+/// How long a removed sandbox can be brought back.
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
-/// The number is the version of the layout.
+/// The directory of the removed sandboxes. The number is the version of its layout.
 const DIRECTORY: &str = "removed/1";
-/// In a removed sandbox's directory, beside what that held: its guest home and its approval.
+/// The name under which a removed sandbox's directory holds its guest home.
 pub const HOME: &str = "removed-home";
+/// The name under which a removed sandbox's directory holds its approval.
 pub const APPROVAL: &str = "approval.json";
-/// A sparse file there, whose length is the room that it takes.
+/// A sparse file in that directory, whose length records how many bytes the sandbox takes.
 const SIZE: &str = "size";
 
 /// How a removal ends.
@@ -35,7 +37,8 @@ impl Fate {
         [".delete-", ".keep-"][self as usize]
     }
 
-    /// Where the sandbox's directory is meanwhile. A rename within one directory needs no room.
+    /// The path of the sandbox's directory while its removal is under way. It has the same parent as before, since a
+    /// rename within one directory needs no free space.
     pub fn path(self, context: &Context, sandbox: &str) -> PathBuf {
         context.dirs.sandboxes().join(format!("{}{sandbox}", self.prefix()))
     }
@@ -62,16 +65,19 @@ pub fn shelf(context: &Context, sandbox: &str) -> PathBuf {
     context.dirs.state.join(DIRECTORY).join(sandbox)
 }
 
+/// A sandbox that `rm` has moved aside, and that can be brought back until it expires.
 #[derive(Clone)]
 pub struct Removed {
     pub record: Record,
+    /// When the sandbox was removed.
     pub time: Timestamp,
-    /// It is laid out as the sandbox's own was.
+    /// The directory that holds it, laid out as the sandbox's own was.
     pub directory: PathBuf,
 }
 
 impl Removed {
-    /// Takes in a sandbox's directory, which has its home by now and takes `size` bytes.
+    /// Moves a sandbox's directory among the removed ones. The directory must hold the guest home already, and takes
+    /// `size` bytes.
     pub fn add(context: &Context, sandbox: &str, directory: &Path, size: u64) -> Result<()> {
         File::create(directory.join(SIZE))
             .and_then(|note| note.set_len(size))
@@ -81,7 +87,7 @@ impl Removed {
         fs::rename(directory, &target).or_cannot(format_args!("write {}", target.display()))
     }
 
-    /// The oldest first.
+    /// All the removed sandboxes, the oldest first.
     pub fn all(context: &Context) -> Result<Vec<Removed>> {
         let mut all = Vec::new();
         for sandbox in names(&context.dirs.state.join(DIRECTORY)) {
@@ -89,7 +95,7 @@ impl Removed {
                 let directory = shelf(context, &sandbox).join(&name);
                 let time =
                     name.parse().ok().and_then(|time| Timestamp::from_microsecond(time).ok());
-                // One whose deletion was cut short has no record, and is as good as expired.
+                // A sandbox whose deletion was cut short has no record, and counts as expired.
                 let record = Record::load_in(&directory)?;
                 let time = time.filter(|_| record.is_some()).unwrap_or_default();
                 all.push(Removed {
@@ -104,7 +110,7 @@ impl Removed {
         Ok(all)
     }
 
-    /// The records of those that can be brought back.
+    /// The records of the removed sandboxes that can still be brought back.
     pub fn records(context: &Context) -> Vec<Record> {
         let all = Removed::all(context).or_log("read the removed sandboxes").unwrap_or_default();
         all.into_iter()
@@ -113,6 +119,7 @@ impl Removed {
             .collect()
     }
 
+    /// The bytes that the sandbox took when it was removed, or 0 if that was not noted.
     pub fn size(&self) -> u64 {
         self.directory.join(SIZE).metadata().map_or(0, |note| note.len())
     }
@@ -121,11 +128,11 @@ impl Removed {
         self.time < Timestamp::now().saturating_sub(KEPT_FOR).unwrap_or_default()
     }
 
-    /// Its record goes first, so that no half of it is ever brought back.
+    /// Deletes the sandbox for good. Its record goes first, so that a half-deleted one is never brought back.
     pub fn delete(&self) -> Result<()> {
         let deleted = files::remove_tree(&self.directory.join(record::FILE))
             .and_then(|()| files::remove_tree(&self.directory));
-        // It stays if it has others.
+        // An error is ignored: the parent stays if it holds other removed sandboxes of this name.
         let _ = self.directory.parent().map(fs::remove_dir);
         deleted.or_cannot(format_args!("remove {}", self.directory.display()))
     }

@@ -15,22 +15,25 @@ use crate::record;
 
 pub const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const MAX_RECORDS: usize = 100;
-/// The newest held runs keep their record and output, however many others follow.
+/// How many of the newest held runs keep their record and output, however many other runs follow.
 const MAX_OUTPUTS: usize = 10;
 const DIRECTORY: &str = "runs";
 const RECORD: &str = "jsonl";
-/// The files beside a held run's record.
+/// The extension of the file, beside a held run's record, that holds its output.
 pub const OUTPUT: &str = "log";
+/// The extension of the socket at which terminals attach to a held run.
 pub const SOCKET: &str = "sock";
+/// The extension of the file whose presence says that a held run has asked for attention.
 pub const ALERT: &str = "alert";
-/// The name of the run that follows a task's agent.
+/// The name of the run of a batch's check, which follows a task's agent.
 pub const CHECK: &str = "batch check";
 
+/// The first line of a run's record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
     pub began: Timestamp,
-    /// The program alone, since its arguments may hold a secret.
+    /// The program's name, without its arguments, since those may hold a secret.
     pub name: String,
     pub is_agent: bool,
     pub is_held: bool,
@@ -40,6 +43,7 @@ pub struct Start {
     pub credentials: Vec<String>,
 }
 
+/// The last line of a run's record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct End {
@@ -47,11 +51,12 @@ pub struct End {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ran_out_of_memory: bool,
-    /// Those of a held run, which had nobody to show them to.
+    /// The warnings of a held run, which had nobody to show them to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<Notice>,
 }
 
+/// How a run ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
@@ -61,11 +66,12 @@ pub enum Outcome {
         cause: String,
     },
     TimedOut,
-    /// The sandbox stopped first.
+    /// The sandbox stopped before the command ended.
     Lost,
 }
 
-/// One that is not alive and has no end was interrupted: its brig was killed, or the host went down.
+/// A run, as its record has it. A run that is not alive and has no end was interrupted: its brig was killed, or the
+/// host went down.
 #[derive(Debug)]
 pub struct Run {
     pub number: u64,
@@ -73,11 +79,11 @@ pub struct Run {
     pub end: Option<End>,
     pub is_alive: bool,
     path: PathBuf,
-    /// Kept open, so that the end can be read after `--rm` has deleted the sandbox.
+    /// The record's file. It is kept open, so that the end can be read after `--rm` has deleted the sandbox.
     file: File,
 }
 
-/// The locked record of a run. The run is alive until every copy of it is closed.
+/// The locked record of a run. The run is alive until every copy of this descriptor is closed.
 pub struct RunWriter(pub File);
 
 impl RunWriter {
@@ -126,7 +132,7 @@ impl Run {
         Run::open(&directory(context, sandbox), number)
     }
 
-    /// The oldest first.
+    /// A sandbox's runs, the oldest first.
     pub fn all(context: &Context, sandbox: &str) -> Result<Vec<Run>> {
         let directory = directory(context, sandbox);
         let numbers =
@@ -153,9 +159,9 @@ impl Run {
         opened.or_cannot(format_args!("read {}", path.display()))
     }
 
-    /// A line with no newline was cut short by a crash, and counts as not written.
+    /// Parses a run's record. A line with no newline was cut short by a crash, and counts as not written.
     fn read(number: u64, path: PathBuf, mut file: File) -> io::Result<Option<Run>> {
-        // Asked first: a run that has let go of the lock has written all that it will.
+        // The lock is tested before the file is read, since a run that has let go of it has written all that it will.
         let is_locked = file.try_lock_shared().is_err();
         file.unlock()?;
         file.rewind()?;
@@ -175,7 +181,7 @@ impl Run {
         }))
     }
 
-    /// The run as it is now.
+    /// Reads the run's record again.
     pub fn reload(&self) -> Result<Run> {
         let read =
             self.file.try_clone().and_then(|file| Run::read(self.number, self.path.clone(), file));
@@ -183,23 +189,23 @@ impl Run {
             .or_cannot(format_args!("read {}", self.path.display()))
     }
 
-    /// The run once it is over.
+    /// Waits until the run is over, and returns it as it is then.
     pub fn wait(&self) -> Result<Run> {
         self.file.lock_shared().or_cannot("wait for the run")?;
         self.reload()
     }
 
-    /// The path of its [`OUTPUT`], [`SOCKET`] or [`ALERT`].
+    /// The path of the run's [`OUTPUT`], [`SOCKET`] or [`ALERT`].
     pub fn beside(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 
-    /// Whether it has rung the bell or sent a notification since anyone looked.
+    /// Whether the run has rung the bell or sent a notification since anyone looked.
     pub fn has_alert(&self) -> bool {
         self.is_alive && self.beside(ALERT).exists()
     }
 
-    /// For a run that did not start after all.
+    /// Deletes the files of a run that did not start after all.
     pub fn delete(self) {
         delete(&self.path, &[SOCKET, ALERT, OUTPUT, RECORD]);
     }
@@ -226,7 +232,7 @@ fn path(directory: &Path, number: u64, extension: &str) -> PathBuf {
     directory.join(format!("{number}.{extension}"))
 }
 
-/// Sorted.
+/// The numbers of the runs that have a file with this extension, sorted.
 fn numbers(directory: &Path, extension: &str) -> io::Result<Vec<u64>> {
     let entries = files::optional(fs::read_dir(directory))?.into_iter().flatten().flatten();
     let number = |entry: fs::DirEntry| {
