@@ -42,6 +42,7 @@ struct Entry<V> {
 type Encoded = Zeroizing<String>;
 
 impl FileStore {
+    /// Opens the store. It fails if the file is damaged, or if other users have any access to it.
     pub fn open(path: PathBuf) -> Result<FileStore> {
         if path.metadata().is_ok_and(|metadata| metadata.mode() & 0o077 != 0) {
             let failure =
@@ -57,7 +58,7 @@ impl FileStore {
         let refuse = |cause: String| {
             unusable(format!("the secret store {} does not open: {cause}", self.path.display()))
         };
-        // The parser's own message can quote the file.
+        // Only the line is reported, since the parser's own message can quote a secret.
         let broken = |error: serde_json::Error| {
             refuse(format!("it is damaged at line {}", error.line()))
                 .action("mend it or restore it; brig does not overwrite it")
@@ -77,7 +78,7 @@ impl FileStore {
     fn change(&self, change: impl FnOnce(&mut BTreeMap<String, Entry<Encoded>>)) -> Result<()> {
         let mut contents = self.load()?;
         change(&mut contents.secrets);
-        // Made large enough at once: a buffer that grew would leave copies behind.
+        // The buffer is made large enough at once, since one that grew would leave copies of the secrets behind.
         let room: usize = contents.secrets.values().map(|entry| entry.value.len() + 1024).sum();
         let mut bytes = Zeroizing::new(Vec::with_capacity(room + 1024));
         serde_json::to_writer_pretty(&mut *bytes, &FORMAT.versioned(&contents))

@@ -16,7 +16,8 @@ use crate::provenance::Provenance;
 use crate::store::Item;
 use crate::value;
 
-/// Reads the first source that has a value. One that cannot be read fails the secret.
+/// Reads the secret from the first source that has a value. A source that cannot be read is a failure, and is not
+/// skipped.
 pub fn from_sources(context: &Context, spec: &SecretSpec) -> Result<Item> {
     let locator = |source: &Source| format!("{}:{}", source.from, source.locator());
     for source in spec.sources() {

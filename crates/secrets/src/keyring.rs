@@ -16,7 +16,8 @@ const CONTENT_TYPE: &str = "application/octet-stream";
 pub struct Keyring(SecretService<'static>);
 
 impl Keyring {
-    /// Connects to the keyring. No bus, no service and no default collection all mean no store.
+    /// Connects to the keyring. Returns `None` if the host has no session bus, no Secret Service or no default
+    /// collection.
     pub fn connect() -> Result<Option<Keyring>> {
         let connect = || {
             let service = SecretService::connect(EncryptionType::Plain)?;

@@ -41,8 +41,7 @@ impl Vault {
         Vault { context: context.clone(), store: OnceLock::new() }
     }
 
-    /// The store: nothing on a host that has none, and a failure when there is one and it does not
-    /// open.
+    /// Opens the store. Returns `None` on a host that has none, and a failure if there is one and it does not open.
     pub fn store(&self) -> Result<Option<&dyn Store>> {
         self.store
             .get_or_init(|| open(&self.context))
@@ -51,6 +50,7 @@ impl Vault {
             .map_err(Failure::clone)
     }
 
+    /// As [`Vault::store`], but a host that has no store is a failure too.
     pub fn required(&self) -> Result<&dyn Store> {
         self.store()?.ok_or_else(|| {
             unusable("this host has no secret store: no keyring answers on the session bus")
@@ -64,7 +64,7 @@ impl Vault {
         self.context.dirs.data.join(format!("refresh-{name}.lock"))
     }
 
-    /// Makes a look and the write that follows it one step, among all brig processes.
+    /// Locks the store against all other brig processes, so that a read and the write that follows it are one step.
     pub fn lock(&self) -> Result<File> {
         files::lock(&self.context.dirs.data.join("secrets.lock"), || {})
     }

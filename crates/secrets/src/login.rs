@@ -14,18 +14,20 @@ use crate::{Item, Provenance, Store, Vault, value};
 
 const FORMAT: Format = Format { version: 1, advice: "log in again" };
 const PROVENANCE: &str = "login";
-/// In seconds. Agents refresh five minutes before the end, and are then given a new token.
+/// How many seconds before its expiry an access token is refreshed. Agents ask five minutes before the end, and must
+/// then be given a new token.
 const MARGIN: i64 = 10 * 60;
-/// For a service that does not say.
+/// The lifetime of an access token, in seconds, if its service does not give one.
 const USUAL_LIFETIME: i64 = 60 * 60;
 
+/// A stored login: its tokens, when they expire, and what the agent is shown in their place.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Login {
     pub access_token: Zeroizing<String>,
     pub refresh_token: Zeroizing<String>,
     pub client_id: Option<String>,
-    /// This and the next are in seconds since the epoch.
+    /// When the access token was issued. This and `expires` are in seconds since the epoch.
     issued: i64,
     expires: i64,
     state: State,
@@ -40,7 +42,7 @@ enum State {
     Live,
     /// The refresh token has gone out, and no reply is stored.
     Refreshing,
-    /// The service has refused it. A guest can cause that, so it is still tried.
+    /// The service has refused the refresh token. A guest can cause that, so the token is still tried.
     Refused,
 }
 
@@ -53,6 +55,7 @@ fn text(token: &brig_protocol::Sensitive) -> Zeroizing<String> {
 }
 
 impl Login {
+    /// A login from freshly granted tokens. `file` is the agent's login file, with placeholders.
     pub fn new(tokens: &Tokens, file: Value) -> Login {
         let (access_token, refresh_token, reply) = Default::default();
         let client_id = tokens.client_id.clone();
@@ -79,7 +82,7 @@ impl Login {
     }
 
     pub fn read(store: &dyn Store, name: &str) -> Result<Option<Login>> {
-        // The parser's own message can quote a token.
+        // The parser's own message is dropped, since it can quote a token.
         let unreadable = |_| {
             Failure::general(format!("the secret {name} is not a login that this brig can read"))
                 .action("upgrade brig, or replace it with `brig login`")
@@ -90,7 +93,7 @@ impl Login {
             .transpose()
     }
 
-    /// The caller holds the store's lock.
+    /// Stores the login as the secret `name`. The caller must hold [`Vault::lock`].
     pub fn write(&self, store: &dyn Store, name: &str) -> Result<()> {
         let value = Secret::new(json::compact(&FORMAT.versioned(self)));
         if value.expose().len() > value::MAX_SIZE {
@@ -105,7 +108,7 @@ impl Login {
             && rejected != Some(self.access_token.as_bytes())
     }
 
-    /// What the token endpoint would say now.
+    /// The token endpoint's last reply, with placeholders, and with `expires_in` brought up to date.
     pub fn reply(&self) -> String {
         let mut reply = self.reply.clone();
         reply
@@ -115,7 +118,7 @@ impl Login {
         reply.to_string()
     }
 
-    /// The agent's file, as it would be after the last refresh.
+    /// The agent's login file, with placeholders, as it would be after the last refresh.
     pub fn file(&self, spec: &profile::Login) -> String {
         let pointer = |key: &str| format!("/{}", key.replace('.', "/"));
         let mut file = self.file.clone();
@@ -150,7 +153,7 @@ impl Login {
     }
 }
 
-/// What the user must know of a stored login.
+/// A warning for the user if the stored login's last refresh was cut off or refused.
 pub fn warning(vault: &Vault, name: &str, agent: &str) -> Result<Option<Notice>> {
     let look = || Ok(Login::read(vault.required()?, name)?.and_then(|login| login.warning(agent)));
     // While the lock is taken, a refresh is under way and has not been cut off.
@@ -160,7 +163,8 @@ pub fn warning(vault: &Vault, name: &str, agent: &str) -> Result<Option<Notice>>
     look()
 }
 
-/// A JWT's claims change with each refresh, and the placeholder at its end does not.
+/// Puts `new` in place of each string that ends in the same placeholder. A JWT's claims change with each refresh, and
+/// the placeholder at its end does not.
 fn replace_token(within: &mut Value, new: &str) {
     match within {
         Value::Object(fields) => fields.values_mut().for_each(|value| replace_token(value, new)),
@@ -169,14 +173,18 @@ fn replace_token(within: &mut Value, new: &str) {
     }
 }
 
+/// The result of [`refresh`].
 pub enum Refreshed {
+    /// The login has an access token that can be used.
     Fresh(Box<Login>),
-    /// Only a new login helps.
+    /// The login is gone, or its service has refused it. Only a new login helps.
     Ended,
+    /// The refresh did not succeed this time, and can be tried again.
     Failed,
 }
 
-/// Has `spend` use the refresh token, unless another sandbox has just done so. All take turns.
+/// Refreshes the login `name`, unless another sandbox has just done so. `spend` sends the refresh token to the service,
+/// and `rejected` is an access token that a server has refused. Only one refresh of a login runs at a time.
 pub fn refresh(
     vault: &Vault,
     name: &str,

@@ -27,6 +27,7 @@ struct Encoded {
 }
 
 impl Provenance {
+    /// A provenance for the source `locator`, which is cut to length and has unusual characters replaced.
     pub fn new(locator: &str, expires: Option<Timestamp>) -> Provenance {
         let cleaned = locator
             .bytes()
@@ -42,6 +43,7 @@ impl Provenance {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
     }
 
+    /// The text to store in the secret's attribute, or `None` if the provenance is empty.
     pub fn encode(&self) -> Option<String> {
         let expires_at = self.expires.map_or(0, Timestamp::as_millisecond);
         let encoded = Encoded { v: 1, from: self.from.clone().unwrap_or_default(), expires_at };

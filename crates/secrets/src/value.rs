@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use brig_base::secret::Secret;
 use zeroize::Zeroizing;
 
+/// The most bytes that a secret's value may have.
 pub const MAX_SIZE: usize = 65536;
 
 /// Reads a value as it is, as from a file.
@@ -19,7 +20,8 @@ pub fn piped(source: impl Read) -> io::Result<Secret> {
 }
 
 fn read_past_limit(source: impl Read) -> io::Result<Zeroizing<Vec<u8>>> {
-    // Room for a line ending and one byte more. It never grows, so it leaves no copy behind.
+    // The buffer never grows, so it leaves no copy behind. The read allows for a line ending, and for one byte more to
+    // detect a value that is too long.
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_SIZE));
     source.take(MAX_SIZE as u64 + 3).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -34,7 +34,7 @@ impl Keychain {
         Keychain { program: "/usr/bin/security".into() }
     }
 
-    /// The output, or nothing when no such item exists.
+    /// Runs `security`, and returns its output, or `None` if no such item exists.
     fn run(&self, arguments: &[&str], input: &str) -> Result<Option<Text>> {
         let run = || {
             let mut command = Command::new(&self.program);
@@ -100,7 +100,7 @@ impl Keychain {
             ],
             "",
         )?;
-        // No part can hold a quote: a name has its grammar, and the rest is base64.
+        // No part of this line can hold a quote: a secret's name allows none, and the rest is base64.
         let comment = item.provenance.encode().unwrap_or_default();
         let line = format!(
             "add-generic-password -s {SERVICE} -a {name} -l \"{label}\" -D \"brig secret\" -j \"{comment}\" -U -w "
@@ -172,7 +172,8 @@ impl Store for Keychain {
 
     fn write(&self, name: &str, item: &Item) -> Result<()> {
         let before = self.password(name)?;
-        // With the key kept, one write replaces the value, and no crash can part the halves.
+        // An existing key is reused. Then one write replaces the value, and a crash cannot leave a key that does not
+        // match it.
         let key = before
             .as_ref()
             .and_then(|password| Key::decode(password))

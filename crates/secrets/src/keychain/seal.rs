@@ -11,6 +11,7 @@ use zeroize::Zeroizing;
 const KEY_PREFIX: &str = "brigsealed1:";
 const MAGIC: &[u8] = b"BRIGSEAL";
 
+/// The key of one secret, which is kept in a keychain item of its own.
 pub struct Key(Zeroizing<[u8; 32]>);
 
 fn random<const N: usize>() -> Result<[u8; N]> {
@@ -23,7 +24,7 @@ fn decode(text: &str) -> Option<Zeroizing<Vec<u8>>> {
     STANDARD.decode(text.trim_end()).ok().map(Zeroizing::new)
 }
 
-/// The older layout: the value itself, in base64.
+/// Reads a secret in the older layout, where the password is the value itself in base64.
 pub fn unsealed(password: &str) -> Option<Secret> {
     decode(password).map(|value| Secret::new(&value[..]))
 }
@@ -33,6 +34,7 @@ impl Key {
         random().map(|bytes| Key(Zeroizing::new(bytes)))
     }
 
+    /// Reads a key from a keychain item's password. Returns `None` if the password is not a key.
     pub fn decode(password: &str) -> Option<Key> {
         Some(Key(Zeroizing::new(decode(password.strip_prefix(KEY_PREFIX)?)?[..].try_into().ok()?)))
     }
@@ -45,6 +47,7 @@ impl Key {
         LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &*self.0).expect("the key has 32 bytes"))
     }
 
+    /// Encrypts the value of the secret `name`, and returns it in base64.
     pub fn seal(&self, name: &str, value: &Secret) -> Result<String> {
         let nonce: [u8; NONCE_LEN] = random()?;
         let mut body = Vec::with_capacity(value.expose().len() + MAX_TAG_LEN);
@@ -58,6 +61,7 @@ impl Key {
         Ok(STANDARD.encode([MAGIC, &nonce, &body].concat()))
     }
 
+    /// Decrypts what [`Key::seal`] returned. Returns `None` if it is damaged, or was sealed with another key or name.
     pub fn open(&self, name: &str, sealed: &str) -> Option<Secret> {
         let mut bytes = decode(sealed).filter(|bytes| bytes.starts_with(MAGIC))?;
         let (nonce, body) = bytes[MAGIC.len()..].split_first_chunk_mut::<NONCE_LEN>()?;
