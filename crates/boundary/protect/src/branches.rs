@@ -21,10 +21,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tip {
-    /// The top of its worktree, below the project's.
+    /// The top directory of the branch's worktree, relative to the project's.
     pub repository: PathBuf,
+    /// The commit's id, in hex.
     pub commit: String,
-    /// No guest had changed the project since the branches were last looked at.
+    /// Whether the commit counts as the user's: no guest had changed the project since the branches were last looked
+    /// at.
     pub is_users: bool,
 }
 
@@ -33,13 +35,14 @@ type Entry = (EntryKind, ObjectId);
 /// The tips of one repository, and its objects.
 pub(crate) struct Branches {
     database: gix_odb::Handle,
-    /// The database's path leads through this.
+    /// Held open because the database's path leads through this descriptor.
     _objects: OwnedFd,
-    /// Each readable tip's tree, the oldest first, with whether it is the user's.
+    /// The tree of each readable tip, oldest first, with whether that tip is the user's.
     trees: Vec<(ObjectId, bool)>,
 }
 
 impl Branches {
+    /// Opens a repository's `objects` directory and finds the tree of each tip. Tips that cannot be read are left out.
     pub fn open<'a>(objects: OwnedFd, tips: impl Iterator<Item = &'a Tip>) -> Option<Branches> {
         let database = open_database(path_of(&objects).as_ref())?;
         let mut buffer = Vec::new();
@@ -51,7 +54,7 @@ impl Branches {
         Some(Branches { trees: tips.filter_map(tree).collect(), database, _objects: objects })
     }
 
-    /// What each tip has at `path`, with whether it is the user's. One that cannot be read is left out.
+    /// Returns what each tip has at `path`, with whether that tip is the user's. Tips that cannot be read are left out.
     fn at(&self, path: &Path) -> Vec<(Option<Entry>, bool)> {
         let mut known = HashMap::new();
         let mut buffer = Vec::new();
@@ -83,7 +86,7 @@ impl Branches {
         self.at(path).iter().any(|(entry, is_users)| entry.is_some() && *is_users)
     }
 
-    /// Whether a branch of the user's had this at `path` before any of the guest's did.
+    /// Whether a branch of the user's had `content` at `path` before any branch of the guest's did.
     pub fn has(&self, path: &Path, content: &Content) -> bool {
         let kind = match content.state() {
             State::Absent => return self.at(path).contains(&(None, true)),

@@ -1,4 +1,4 @@
-//! The guest's view of a git config: the host's, less its logins, with the guest's own settings on top.
+//! The guest's view of a git config: the host's file without its logins, with the guest's own settings on top.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -17,7 +17,7 @@ use crate::names::{Kind, fold};
 use crate::protection::Protection;
 
 impl Protection {
-    /// Whether an entry of this name may be a git config, or its lock.
+    /// Whether an entry of this name may be a git config, or the lock file of one.
     pub fn may_be_config(&self, name: &OsStr) -> bool {
         ["config", "config.worktree"].contains(&fold(name).trim_end_matches(".lock"))
             || self.included().any(|path| path.file_name() == Some(name))
@@ -30,8 +30,8 @@ impl Protection {
         files.filter_map(|(path, _)| path.strip_prefix(&settings.host).ok())
     }
 
-    /// Brings the view of the entry at `path` up to date, if it is a git config. It fails for the host's
-    /// own lock of one, which has the logins too.
+    /// Brings the guest's view of the entry at `path` up to date, if it is a git config. Fails with `ENOENT` for the
+    /// host's lock file of a config, since that holds the logins too.
     pub fn show_config(&mut self, path: &Path, is_review: bool) -> Result<()> {
         let is_lock = path.extension().is_some_and(|end| fold(end) == "lock");
         let config = if is_lock { path.with_extension("") } else { path.to_owned() };
@@ -81,7 +81,7 @@ impl Protection {
         Ok(())
     }
 
-    /// As [`Protection::show_config`], for a directory that a review is about to copy.
+    /// Calls [`Protection::show_config`] for each config below `top`, a directory that a review is about to copy.
     pub fn show_configs_below(&mut self, top: &Path) -> Result<()> {
         let mut waiting = vec![top.to_owned()];
         while let Some(directory) = waiting.pop() {
@@ -96,7 +96,8 @@ impl Protection {
         Ok(())
     }
 
-    /// `new` is the host's config as the guest may read it. A view that is no config stays as it is.
+    /// Merges a change of the host's into the guest's view of a config. `new` is the host's config as the guest may
+    /// read it. If the guest has changed its view into something that does not parse, the view is left alone.
     fn update_view(&self, path: &Path, new: &Content) -> Result<()> {
         let base = self.base(path)?;
         let theirs = self.layer.content(path)?;
@@ -112,7 +113,7 @@ impl Protection {
         else {
             return Ok(());
         };
-        // In place, since the guest may have it open.
+        // The file is rewritten in place, since the guest may have it open.
         if merged != theirs {
             let mut file =
                 File::options().write(true).open(path_of(&self.layer.open_path(path)?))?;

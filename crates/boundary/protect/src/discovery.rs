@@ -19,24 +19,27 @@ use crate::names::{self, Kind, fold, fold_path};
 use crate::rules::Rules;
 use crate::settings::Settings;
 
-/// The first walk passes over these, which are large and hold other people's files. A directory in one is
-/// looked at when something below it changes.
+/// The first walk skips these directories, which are large and hold other people's files. A directory inside one is
+/// inspected when something below it changes.
 const NOT_WALKED: [&str; 3] = [".git", "node_modules", "site-packages"];
 const MAX_REMEMBERED: usize = 100_000;
-/// Linux's limit, and git's.
+/// The most symlinks that one path may lead through. It is Linux's limit.
 const MAX_LINKS: usize = 40;
+/// How deeply config files may include one another. It is git's limit.
 const MAX_INCLUDES: usize = 10;
-/// How soon a change that the host makes to a repository's config counts.
+/// How long the repositories' configs are cached, and so how soon a change that the host makes to one takes effect.
 const PERIOD: Duration = Duration::from_secs(1);
-/// The entries by which git knows a repository's directory.
+/// The names, folded, by which git recognises a repository's directory.
 pub(crate) const MARKERS: [&str; 5] = ["head", "objects", "refs", "commondir", "worktrees"];
 
-/// The host's directory, or the guest's view of it.
+/// A directory tree to search for protected paths: the host's directory, or the guest's view of it.
 pub trait Tree {
+    /// Opens a path descriptor for `path`, without following links.
     fn find(&self, path: &Path) -> Option<OwnedFd>;
-    /// Empty for what is no directory, or cannot be read.
+    /// Lists the directory at `path`. The list is empty if that is not a directory, or cannot be read.
     fn entries(&self, path: &Path) -> Listed;
 
+    /// Reads the regular file at `path`, within the size limit of a git config.
     fn read(&self, path: &Path) -> Option<Vec<u8>> {
         let file = self.find(path).filter(|file| kind(file).is_ok_and(|kind| kind.is_file()))?;
         read_limited(reopen(&file).ok()?, MAX_SIZE).ok()
@@ -63,13 +66,14 @@ impl Tree for Layer {
     }
 }
 
-/// Git needs no `HEAD` in a directory that a worktree's entry leads to.
+/// Whether git could use a directory as a repository, given which of the [`MARKERS`] it `has`. Git needs no `HEAD` in a
+/// directory that a worktree's entry leads to.
 pub(crate) fn makes_repository(has: impl Fn(&str) -> bool) -> bool {
     has("objects") && has("refs") && (has("head") || has("worktrees"))
         || has("head") && has("commondir")
 }
 
-/// The path in a file such as `commondir`, or after the `gitdir: ` of a `.git`.
+/// Parses the path in a file such as `commondir`, or after the `gitdir: ` prefix of a `.git` file.
 pub(crate) fn written_path<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
     let mut path = text.strip_prefix(prefix.as_bytes())?;
     while let [rest @ .., b'\n' | b'\r'] = path {
@@ -79,18 +83,19 @@ pub(crate) fn written_path<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path>
         .then(|| OsStr::from_bytes(path).as_ref())
 }
 
-/// What has been found, in the host's own spelling. The rules hold for every spelling, but a directory that only
-/// has the name of a repository in another letter case may still hold files of the guest's.
+/// The repositories and protected paths that have been found, spelt as on the host. The rules hold for every spelling,
+/// but a directory whose name matches a repository's only in another letter case may still hold files of the guest's.
 #[derive(Clone, Default)]
 struct Known {
     /// Each git directory, with the worktrees that use it.
     repositories: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
-    /// Those that have had all that git needs. Any other has only been named, as by a `.git` file.
+    /// The git directories that have had every entry that git needs. The others have only been named, as by a `.git`
+    /// file.
     complete: BTreeSet<PathBuf>,
     paths: BTreeMap<PathBuf, Kind>,
 }
 
-/// The rules at some time, with what they were made from.
+/// A saved copy of the rules and of the findings that they were made from, to compare with or to go back to.
 #[derive(Clone)]
 pub(crate) struct Checkpoint(Rules, Known);
 
@@ -114,6 +119,7 @@ impl Checkpoint {
     }
 }
 
+/// Keeps the [`Rules`] up to date with the repositories, configs and links that it finds in a tree.
 pub struct Discovery {
     pub rules: Rules,
     known: Known,
@@ -121,9 +127,9 @@ pub struct Discovery {
     inspected: HashSet<PathBuf>,
     searched: HashSet<PathBuf>,
     has_walked: bool,
-    /// When the repositories' configs were last read. Nothing if that is due.
+    /// When the repositories' configs were last read, or `None` if they must be read again.
     read_at: Option<Instant>,
-    /// The paths that have become protected since this was last emptied.
+    /// The paths that have become protected since this list was last emptied.
     added: Vec<PathBuf>,
 }
 
@@ -142,7 +148,7 @@ impl Discovery {
         }
     }
 
-    /// Has a directory looked at again, or all of them.
+    /// Marks `directory` to be inspected again, or every directory if it is `None`. The configs will be read again too.
     pub fn forget(&mut self, directory: Option<&Path>) {
         match directory {
             Some(directory) => drop(self.inspected.remove(directory)),
@@ -151,7 +157,7 @@ impl Discovery {
         self.read_at = None;
     }
 
-    /// Forgets a repository at `path` whose directory has gone, so that an ordinary one can have its name.
+    /// Forgets the repository at `path` if its directory is gone, so that an ordinary directory can take its name.
     pub(crate) fn forget_removed(&mut self, tree: &dyn Tree, path: &Path) {
         if self.known.repositories.contains_key(path) && tree.find(path).is_none() {
             self.known.repositories.remove(path);
@@ -173,13 +179,13 @@ impl Discovery {
         is_own(directory) || list.and_then(Path::parent).is_some_and(is_own)
     }
 
-    /// Notes a directory that has, or is about to get, all that git needs.
+    /// Records a directory that has, or is about to get, every entry that git needs in a repository.
     pub(crate) fn add_complete(&mut self, tree: &dyn Tree, directory: &Path) {
         self.added.extend(self.known.complete.insert(directory.into()).then(|| directory.into()));
         self.add_repository(tree, directory, None);
     }
 
-    /// Makes the rules complete for `path`.
+    /// Finds everything that could protect `path`, so that the rules give the right answer for it.
     pub fn prepare(&mut self, tree: &dyn Tree, path: &Path) {
         if !std::mem::replace(&mut self.has_walked, true) {
             self.walk(tree);
@@ -194,6 +200,7 @@ impl Discovery {
         self.added.clear();
     }
 
+    /// Saves the current rules, and starts a new list of the paths that become protected.
     pub(crate) fn checkpoint(&mut self) -> Checkpoint {
         self.added.clear();
         Checkpoint(self.rules.clone(), self.known.clone())
@@ -203,7 +210,7 @@ impl Discovery {
         Checkpoint(self.rules, self.known) = checkpoint;
     }
 
-    /// The host's files that have become protected since the checkpoint. It fails past `limit` of them.
+    /// Returns the host's files that have become protected since the checkpoint. Fails if there are more than `limit`.
     pub(crate) fn newly_protected(
         &mut self,
         host: &OwnedFd,
@@ -243,7 +250,8 @@ impl Discovery {
         }
     }
 
-    /// Returns its entries, unless it has been looked at before.
+    /// Looks for a repository and for protected links in `directory`, and returns its entries. If it has been inspected
+    /// before, does nothing and returns no entries.
     pub(crate) fn inspect_once(&mut self, tree: &dyn Tree, directory: &Path) -> Listed {
         if self.inspected.contains(directory) {
             return Listed::new();
@@ -284,12 +292,13 @@ impl Discovery {
     pub(crate) fn add_worktree_of(&mut self, tree: &dyn Tree, top: &Path, named: &Path) {
         self.protect_users_hooks(tree, top);
         if let Some(own) = self.resolve(tree, named, Kind::GitSetting) {
-            // With this, no link can take the place of a directory on the way.
+            // Protecting the config also keeps a link from taking the place of a directory on the way to it.
             (own != top.join(".git")).then(|| self.protect(&own.join("config"), Kind::GitSetting));
             self.add_repository(tree, &own, Some(top));
         }
     }
 
+    /// Records the git directory `own`, with a worktree that uses it. If either is new, protects what its config names.
     pub(crate) fn add_repository(&mut self, tree: &dyn Tree, own: &Path, worktree: Option<&Path>) {
         if !self.rules.is_git_directory(own) {
             self.rules.git_directories.insert(fold_path(own));
@@ -311,7 +320,7 @@ impl Discovery {
         for (path, kind) in &settings.files {
             self.protect_through_links(tree, path, *kind);
         }
-        // A pattern that names one path must not be led round by a link above it.
+        // A link above the one path that a pattern names must not become a way round that pattern.
         let is_path = |line: &&String| {
             line.trim_end_matches('/').contains('/') && !line.contains(['!', '*', '?', '[', '\\'])
         };
@@ -354,7 +363,8 @@ impl Discovery {
         }
     }
 
-    /// An include counts whatever its condition, which the guest may bring about.
+    /// Protects the hooks and files that the config at `path` names, for the worktrees `tops`. A conditional include
+    /// always counts, since the guest may be able to make its condition true.
     fn read_config(
         &mut self,
         tree: &dyn Tree,
@@ -401,7 +411,8 @@ impl Discovery {
 
     fn protect_hooks(&mut self, tree: &dyn Tree, top: &Path, named: &Path) {
         match self.resolve(tree, &top.join(named), Kind::Hook) {
-            // All of the worktree would be protected otherwise.
+            // The hooks directory is the worktree or lies above it. Only the hooks' names are protected, or the whole
+            // worktree would be.
             Some(hooks) if top.starts_with(&hooks) => names::git_hooks()
                 .for_each(|name| self.protect_through_links(tree, &hooks.join(name), Kind::Hook)),
             Some(hooks) if hooks.ends_with(".git/hooks") => {
@@ -436,7 +447,7 @@ impl Discovery {
             if !self.searched.insert(path.clone()) {
                 continue;
             } else if target_of(tree, &path).is_some() {
-                // One that leads to a directory above itself would protect all that is in that.
+                // A link to a directory above itself is skipped, since it would protect everything in that directory.
                 let real = self.resolve(tree, &path, kind).filter(|real| !path.starts_with(real));
                 real.iter().for_each(|real| self.protect(real, kind));
                 waiting.extend(real);
@@ -451,8 +462,8 @@ impl Discovery {
         }
     }
 
-    /// Resolves a path as the host's kernel would, and protects each link on the way. Nothing if it
-    /// ends outside the tree.
+    /// Resolves a path as the host's kernel would, and protects each link on the way. Returns `None` if the path ends
+    /// outside the tree, or leads through too many links.
     fn resolve(&mut self, tree: &dyn Tree, path: &Path, kind: Kind) -> Option<PathBuf> {
         let top = self.rules.settings.host.clone();
         let steps = |path: &Path| {

@@ -8,13 +8,14 @@ use std::time::SystemTime;
 use brig_versions::content::Content;
 use rustix::fs::{AtFlags, Mode};
 
-/// A name that `protected.txt` keeps every guest from.
+/// Returns a new name for a draft. `protected.txt` lists its pattern, so no guest can write such a file on the host.
 pub fn name() -> PathBuf {
     format!(".brig-draft-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos())
         .into()
 }
 
-/// Makes `name` in `directory` a copy with the same time and, but for `added`, the same mode.
+/// Writes a copy of `content` as `name` in `directory`. The copy has the same time of modification, and the same
+/// permissions plus those in `added`.
 pub(crate) fn write(
     directory: &OwnedFd,
     name: &Path,
@@ -32,8 +33,8 @@ pub(crate) fn write(
     write().inspect_err(|_| remove(directory, name))
 }
 
-/// The disk may be full, and half a copy would keep it so.
+/// Removes a draft after a failure. The disk may be full, and a partial copy would keep it full.
 pub fn remove(directory: &OwnedFd, name: &Path) {
-    // It fails where none was made.
+    // The error is ignored, since the draft may never have been created.
     let _ = rustix::fs::unlinkat(directory, name, AtFlags::empty());
 }

@@ -1,19 +1,19 @@
 //! A git config, read as git reads it, and edited so that every other line stays as it is.
 //!
-//! The file server needs this where it can run no program.
+//! The file server needs a parser of its own, because it cannot run git or any other program.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use brig_base::tokens;
 
-/// Far above a config with thousands of branches.
+/// The size of the largest config that is read. It is far above that of a config with thousands of branches.
 pub const MAX_SIZE: usize = 4 << 20;
 /// The most keys that are changed one by one, each of which costs a pass over the config.
 pub(crate) const MAX_KEYS: usize = 1000;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
-/// The section and the name are in lower case.
+/// The full name of a setting, `section.subsection.name`. The section and the name are in lower case.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub section: String,
@@ -21,9 +21,10 @@ pub struct Key {
     pub name: String,
 }
 
-/// Nothing for a key with no `=`, which means true.
+/// The value of a setting. It is `None` for a key with no `=`, which git reads as true.
 pub type Value = Option<Vec<u8>>;
 
+/// A parsed config that keeps the text of each line, so that an edit leaves the other lines as they were.
 #[derive(Clone, Default)]
 pub struct Config(Vec<Item>);
 
@@ -31,7 +32,7 @@ pub struct Config(Vec<Item>);
 struct Item {
     text: Vec<u8>,
     begins_line: bool,
-    /// That of the section which it is in or begins. Only an entry's has a name.
+    /// The key of the section that the item is in or begins. Its name is empty unless the item is an entry.
     key: Key,
     part: Part,
 }
@@ -76,7 +77,7 @@ fn is_in_name(byte: u8) -> bool {
 }
 
 impl Reader<'_> {
-    /// A CRLF reads as a newline, and so does the end.
+    /// Takes the next byte. A CRLF reads as a newline, and so does the end of the text.
     fn next(&mut self) -> u8 {
         let (byte, length) = match &self.text[self.at..] {
             [] => (b'\n', 0),
@@ -87,7 +88,7 @@ impl Reader<'_> {
         byte
     }
 
-    /// Returns the first byte that is not `is_skipped`.
+    /// Reads on from `byte`, and returns the first byte that is a newline or for which `is_skipped` is false.
     fn skip(&mut self, mut byte: u8, is_skipped: impl Fn(u8) -> bool) -> u8 {
         while byte != b'\n' && is_skipped(byte) {
             byte = self.next();
@@ -175,7 +176,7 @@ impl Item {
         }
     }
 
-    /// In the form that git gives it.
+    /// Makes an entry, formatted as git would write it.
     fn entry(key: &Key, value: &Value) -> Item {
         let mut text = format!("\t{}", key.name).into_bytes();
         if let Some(value) = value {
@@ -200,9 +201,9 @@ fn escaped(text: &[u8], is_value: bool) -> Vec<u8> {
 }
 
 impl Config {
-    /// Nothing for a text that git would refuse.
+    /// Parses a config. Returns `None` for a text that git would refuse, or that has a NUL.
     pub fn parse(text: &[u8]) -> Option<Config> {
-        // Git would end a name or a value there.
+        // Git would end a name or a value at a NUL, and so read the text differently.
         (!text.contains(&0)).then_some(())?;
         let mut reader = Reader { text, at: if text.starts_with(BOM) { BOM.len() } else { 0 } };
         let mut items = Vec::new();
@@ -239,6 +240,7 @@ impl Config {
         Some(Config(items))
     }
 
+    /// Returns the config as the text of a file.
     pub fn text(&self) -> Vec<u8> {
         let mut text = Vec::new();
         for item in &self.0 {
@@ -257,11 +259,12 @@ impl Config {
         })
     }
 
+    /// Returns every value that `key` has, in the order of the file.
     pub fn get(&self, key: &Key) -> Vec<Value> {
         self.entries().filter(|(own, _)| *own == key).map(|(_, value)| value.clone()).collect()
     }
 
-    /// Gives the key these values. A section goes with its last entry, as it does under `git config`.
+    /// Replaces the values of `key`. A section is removed along with its last entry, as it is by `git config`.
     pub fn set(&mut self, key: &Key, values: &[Value]) {
         let is_its = |item: &Item| item.key == *key && item.part != Part::Header;
         let in_section = |item: &Item| item.key.has_section_of(key);
@@ -278,7 +281,8 @@ impl Config {
         }
     }
 
-    /// The keys whose values are others in `new`, in its order, and then those that it lacks.
+    /// Returns the keys whose values differ in `new`: first those that `new` has, in its order, then those that it
+    /// lacks.
     pub fn changed_keys(&self, new: &Config) -> Vec<Key> {
         let numbered = |config: &'_ Config| {
             let mut entries =
@@ -294,7 +298,8 @@ impl Config {
         in_order.filter(|(key, _)| changed.remove(key)).map(|(key, _)| key.clone()).collect()
     }
 
-    /// This config, with the values that `other` has for `keys`. Nothing if its text would read otherwise.
+    /// Returns a copy of this config with the values that `other` has for `keys`. Returns `None` if the text of the
+    /// copy would not parse back to the same settings.
     pub fn with(&self, keys: &[Key], other: &Config) -> Option<Config> {
         let mut merged = self.clone();
         keys.iter().for_each(|key| merged.set(key, &other.get(key)));
@@ -302,14 +307,15 @@ impl Config {
     }
 }
 
-/// Makes in `host` the changes from `base` to `own`, key by key. Nothing if one of them is no config.
+/// Applies the changes from `base` to `own` to the config `host`, key by key. Returns `None` if one of the three does
+/// not parse, or if too many keys have changed.
 pub fn merge(base: &[u8], host: &[u8], own: &[u8]) -> Option<Vec<u8>> {
     let own = Config::parse(own)?;
     let keys = Config::parse(base)?.changed_keys(&own);
     Some(Config::parse(host).filter(|_| keys.len() <= MAX_KEYS)?.with(&keys, &own)?.text())
 }
 
-/// The config as the guest may read it: less each URL's login, and each line that still has a token.
+/// Returns the config as the guest may read it: without the login in each URL, or any line that still has a token.
 pub fn without_tokens(text: &[u8]) -> Vec<u8> {
     let is_clean = |text: &[u8]| tokens::find(text).is_none();
     let Some(Config(items)) = Config::parse(text) else {
@@ -330,7 +336,7 @@ pub fn without_tokens(text: &[u8]) -> Vec<u8> {
             },
             _ => item,
         };
-        // These hold a secret in whatever form.
+        // These keys hold a secret, whether or not the value looks like a token.
         let is_secret = ["extraheader", "password", "token", "smtppass"].contains(&&*item.key.name);
         (!is_secret && is_clean(&item.text) && item.key.subsection.as_deref().is_none_or(is_clean))
             .then_some(item)

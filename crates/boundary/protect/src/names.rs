@@ -13,16 +13,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    /// A git hook, or the settings of a tool that runs hooks.
     Hook,
+    /// A file that changes what git does, such as its config.
     GitSetting,
+    /// The settings of another tool, such as an editor, or a path that the user has asked to protect.
     ToolSetting,
-    /// An agent's own. It stays in the layer, and is not listed.
+    /// An agent's local state, such as its permission rules. It stays in the layer, and is not listed as pending.
     Local,
     /// A lock, a draft, or another worktree's entry. It is dropped from the layer at the next command.
     Transient,
 }
 
 impl Kind {
+    /// Returns the words for this kind in a message, such as "a hook".
     pub fn description(self) -> &'static str {
         match self {
             Kind::Hook => "a hook",
@@ -31,18 +35,18 @@ impl Kind {
         }
     }
 
-    /// Whether a change of it is one that the user is asked about.
+    /// Whether a change to a file of this kind is listed as pending, so that the user is asked about it.
     pub fn is_listed(self) -> bool {
         !matches!(self, Kind::Local | Kind::Transient)
     }
 }
 
 struct Entry {
-    /// The directory that it must be in.
+    /// The name of the directory that the file must be in, if the entry gives one.
     parent: Option<&'static str>,
     is_file: bool,
     pattern: &'static str,
-    /// What comes before the pattern's first `*` and after its last, which rules out most names quickly.
+    /// The text before the pattern's first `*` and after its last. Comparing these rules out most names quickly.
     ends: Option<(&'static str, &'static str)>,
     kind: Option<Kind>,
 }
@@ -82,11 +86,12 @@ pub fn in_home() -> impl Iterator<Item = &'static str> {
     listed("home")
 }
 
+/// The names of the hooks that git runs.
 pub(crate) fn git_hooks() -> impl Iterator<Item = &'static str> {
     listed("git-hook")
 }
 
-/// A name in the one spelling that stands for all that some file system takes for it.
+/// Folds a name to one spelling that stands for every spelling which some file system treats as the same name.
 pub fn fold(name: &OsStr) -> Cow<'_, str> {
     let name = name.to_string_lossy();
     if name.is_ascii()
@@ -95,7 +100,7 @@ pub fn fold(name: &OsStr) -> Cow<'_, str> {
     {
         return name;
     }
-    // HFS+ passes over these, and NTFS over dots and spaces at the end.
+    // HFS+ ignores these characters, and NTFS ignores dots and spaces at the end of a name.
     let is_ignorable = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let folded = name.to_uppercase().to_lowercase().replace(is_ignorable, "");
     match folded.trim_end_matches(['.', ' ']) {
@@ -117,23 +122,23 @@ impl Entry {
     }
 }
 
-/// The entry for a folded name. With a `parent`, only those for that directory count.
+/// Returns the entry for a folded name. With a `parent`, only the entries for that directory count.
 fn entry(parent: Option<&str>, name: &str) -> Option<&'static Entry> {
     ENTRIES.iter().find(|entry| entry.parent == parent && entry.matches(name))
 }
 
-/// Whether the list has the name at all.
+/// Whether the list has this folded name at all, as a file or as a parent. It is a quick test before the full rules.
 pub(crate) fn may_be_protected(folded: &str) -> bool {
     ENTRIES.iter().any(|entry| entry.matches(folded) || entry.parent == Some(folded))
 }
 
-/// The kind of the path with these folded names, and the place of the name that makes it so.
+/// Returns the kind of the path with these folded names, and the index of the name that makes it protected.
 pub(crate) fn kind_of(names: &[Cow<'_, str>], file_type: FileType) -> Option<(Kind, usize)> {
     let mut found = None::<(Kind, usize)>;
     for (at, name) in names.iter().enumerate() {
         let is_last = at + 1 == names.len();
         let in_parent = || entry(Some(&*names[at.checked_sub(1)?]), name);
-        // A link would give that directory other entries.
+        // A link in place of a listed parent directory would give that directory other entries.
         let as_parent = || ENTRIES.iter().find(|entry| entry.parent == Some(name));
         let decides = match found {
             None => entry(None, name)
@@ -148,7 +153,7 @@ pub(crate) fn kind_of(names: &[Cow<'_, str>], file_type: FileType) -> Option<(Ki
     found
 }
 
-/// What the built-in list says of a file.
+/// Returns the kind that the built-in list gives a regular file at `path`, and the index of the name that decides it.
 pub fn of_path(path: &Path) -> Option<(Kind, usize)> {
     kind_of(&Vec::from_iter(path.iter().map(fold)), FileType::RegularFile)
 }

@@ -1,4 +1,4 @@
-//! What has passed from the layer to the host, which decides what else may.
+//! A log of the files that have passed from the layer to the host. It decides which later changes may pass too.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -11,18 +11,19 @@ use brig_versions::state::State;
 use rustix::fs::AtFlags;
 
 const NAME: &str = "passed";
-/// Past this many paths, a change of another waits for `apply`.
+/// The most paths that the log keeps. Once it is full, a change at any other path waits for `apply`.
 const MAX_PATHS: usize = 100_000;
 const MAX_REPLACED: usize = 8;
 
 #[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 struct History {
-    /// The host's file, if nobody but the guest has had a part in it.
+    /// The state of the host's file, if only the guest has had a part in it.
     guests: Option<State>,
     /// The user's versions that a pass has replaced, as `git stash` does.
     replaced: Vec<State>,
 }
 
+/// The history of each path at which a change has passed, kept in memory and in a log in the layer's directory.
 pub(crate) struct Passed {
     paths: HashMap<PathBuf, History>,
     logged: usize,
@@ -38,21 +39,25 @@ impl Passed {
         Ok(Passed { paths, logged })
     }
 
+    /// Whether a change at `path` can be logged without going over [`MAX_PATHS`].
     pub fn has_room(&self, path: &Path) -> bool {
         self.paths.len() < MAX_PATHS || self.paths.contains_key(path)
     }
 
-    /// Whether the host has nothing at `path`, or only what the guest made. `host` is what it has.
+    /// Whether the host has nothing at `path`, or only what the guest made. `host` is the state of the host's file.
     pub fn is_guests(&self, path: &Path, host: State) -> bool {
         host == State::Absent
             || self.paths.get(path).is_some_and(|history| history.guests == Some(host))
     }
 
+    /// Whether `state` is a version of the user's that an earlier pass replaced at `path`, and that may therefore
+    /// return.
     pub fn was_users(&self, path: &Path, state: State) -> bool {
         self.paths.get(path).is_some_and(|history| history.replaced.contains(&state))
     }
 
-    /// Notes that the host's file at `path` has gone from `old` to `new`. `can_return` says that `old` may pass later.
+    /// Records that the host's file at `path` has gone from `old` to `new`. With `can_return`, a later change back to
+    /// `old` may pass too.
     pub fn note(
         &mut self,
         top: &OwnedFd,
@@ -81,7 +86,8 @@ impl Passed {
         if self.logged > 2 * self.paths.len() + 1000 { self.rewrite(top) } else { Ok(()) }
     }
 
-    /// A kill meanwhile loses entries, and the changes that they would have let pass then wait.
+    /// Writes the log anew with one record for each path. If the process is killed meanwhile, entries are lost, and the
+    /// changes that they would have let pass wait for `apply` instead.
     fn rewrite(&mut self, top: &OwnedFd) -> Result<()> {
         rustix::fs::unlinkat(top, NAME, AtFlags::empty())?;
         let log = Log::open(top, NAME)?;

@@ -22,11 +22,12 @@ use crate::git_config::{Config, Key, MAX_KEYS, MAX_SIZE};
 use crate::names::Kind;
 use crate::request::Request;
 
-/// Past this many in one command of git's, a removal waits for `apply`.
+/// The most removals that can pass for one git command. Any further ones wait for `apply`.
 const MAX_REMOVED: usize = 10_000;
 
 impl Request<'_> {
-    /// Passes on what may pass of the change at `path`, once the guest has finished it. What fails to stays pending.
+    /// Passes to the host as much of the change at `path` as may pass, once the guest has finished writing. Whatever
+    /// does not pass stays pending.
     pub fn settle(&mut self, path: &Path) {
         self.try_to_settle(path).or_log("pass a change to the host");
     }
@@ -36,7 +37,7 @@ impl Request<'_> {
         let upper = find(&layer.upper, path)?;
         let hosts = find(&layer.host, path)?;
         let Some(upper) = upper else {
-            // The guest's file is gone, and so is what it was made from.
+            // The layer has no file at this path any more, so its base is dropped too.
             return self.protection.set_base(path, &Content::default());
         };
         let file_type = kind(layer.open_path(path).ok().or(hosts).as_ref().unwrap_or(&upper))?;
@@ -107,7 +108,8 @@ impl Request<'_> {
         }
     }
 
-    /// Also removes the directories that the guest has, and that only this file kept on the host.
+    /// Removes the host's file at `path`, and the directories above it that the guest has removed and that only this
+    /// file kept on the host.
     fn pass_removal(&mut self, path: &Path, host: &Content) -> Result<()> {
         self.remove_from_host(path, AtFlags::empty())?;
         self.protection.passed.note(
@@ -136,12 +138,14 @@ impl Request<'_> {
         self.protect_more(|discovery| discovery.protect_through_links(&*host, &target, kind))
     }
 
-    /// A worktree or a clone that the guest has made is compared with each of the user's repositories.
+    /// Whether a branch of the user's has `content` at `path`. A path in a worktree or a clone that the guest has made
+    /// is compared with each of the user's repositories.
     fn is_on_a_branch(&mut self, path: &Path, content: &Content) -> bool {
         self.protection.any_branches(path, |branches, inner| branches.has(inner, content))
     }
 
-    /// Whether it is one of the three files that tie a worktree or a submodule in the project to its repository.
+    /// Whether `theirs` is a `.git`, `gitdir` or `commondir` file as git writes it to tie a worktree or a submodule in
+    /// the project to its repository. For a `.git` file, this also protects that repository's hooks.
     fn is_everyday_pointer(&mut self, path: &Path, theirs: &Content) -> Result<bool> {
         let (directory, name) = split(path)?;
         let rules = self.protection.rules();
@@ -188,7 +192,7 @@ impl Request<'_> {
         }) {
             return Ok(false);
         }
-        // The entry has no `commondir` yet, so its repository's hooks are looked for by that.
+        // The worktree's entry has no `commondir` file yet, so its repository is added here to find the hooks.
         self.protect_more(|discovery| {
             discovery.add_worktree_of(&*host, directory, &named);
             common
@@ -279,7 +283,8 @@ impl Request<'_> {
         }
     }
 
-    /// Holds git's own lock meanwhile, so that no write of the host's git is lost.
+    /// Replaces the host's config with `new`, if it is still `old`. It holds git's own lock file meanwhile, so that no
+    /// write by the host's git is lost.
     fn write_config(&mut self, path: &Path, new: &Content, old: &Content) -> Result<()> {
         let lock = path.with_added_extension("lock");
         let host = self.protection.layer.host.clone();
@@ -297,7 +302,8 @@ impl Request<'_> {
     }
 }
 
-/// The guest's version, which nobody else may write, nor read who could not read the host's.
+/// Returns the guest's version with its permissions narrowed, so that other users can read or write it only if they
+/// could the host's file. If the host has no file, they cannot write it.
 fn no_more_open(theirs: &Version, host: &Version) -> Version {
     let allowed = if host.state.is_file() { host.permissions() | 0o111 } else { 0o755 };
     theirs.clone().with_permissions(theirs.permissions() & allowed | 0o600)

@@ -1,7 +1,7 @@
 //! The layer of one shared directory, and the rules for what goes there.
 //!
-//! Unlike a review's, it lies over a directory that the guest writes too. So a directory that both have is
-//! the host's, and the layer's only leads to the files that it holds.
+//! Unlike a review's layer, this one lies over a directory that the guest writes too. So where both have a directory,
+//! the guest sees the host's, and the layer's only serves to hold the layer's files.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, Result};
@@ -28,21 +28,23 @@ use crate::passed::Passed;
 use crate::rules::Rules;
 use crate::settings::Settings;
 
+/// The protected files of one share: the layer that takes their changes, and the rules that say which files they are.
 pub struct Protection {
     pub layer: Layer,
     pub(crate) discovery: Discovery,
     pub(crate) passed: Passed,
-    /// The bytes of what lay below each of the guest's files, for merging.
+    /// The contents of the host's files that the guest's files were made from, kept for merging.
     pub(crate) bases: Store,
-    /// By the top of each worktree, those that have been opened.
+    /// The branches of each repository that has been opened, by the top of its worktree. `None` means that opening
+    /// failed.
     pub(crate) branches: HashMap<PathBuf, Option<Branches>>,
-    /// The repository of a project that is a worktree.
+    /// The git directory of a project that is a worktree, and whose repository lies outside it.
     pub git_directory: Option<Arc<OwnedFd>>,
-    /// For each git config, the host's file that the guest's view of it is up to date with.
+    /// For each git config, the stamp of the host's file when the guest's view of it was last brought up to date.
     pub(crate) shown_configs: HashMap<PathBuf, Option<Stamp>>,
     /// The files that the guest has removed since git last wrote an index.
     pub(crate) removed: Vec<PathBuf>,
-    /// Set while the layer is tidied, if that drops anything but a copy of the host's file.
+    /// Whether the current `tidy` has dropped anything other than a copy of the host's file.
     pub(crate) is_view_changed: bool,
 }
 
@@ -50,7 +52,7 @@ pub(crate) fn is_directory(found: &OwnedFd) -> bool {
     kind(found).is_ok_and(FileType::is_dir)
 }
 
-/// What the guest sees at `path`.
+/// Opens what the guest sees at `path`. Where both the layer and the host have a directory, that is the host's.
 pub fn view(layer: &Layer, path: &Path) -> Result<OwnedFd> {
     if !layer.covers(path) {
         // The host may have a file where the layer has a directory above `path`.
@@ -62,7 +64,7 @@ pub fn view(layer: &Layer, path: &Path) -> Result<OwnedFd> {
 }
 
 impl Protection {
-    /// Nothing if no command has written the layer's settings.
+    /// Opens the protection of a layer. Returns `None` if no command has written the layer's settings.
     pub fn open(layer: Layer) -> Result<Option<Protection>> {
         let Some(settings) = Settings::load(&layer.base_directory)? else { return Ok(None) };
         Ok(Some(Protection {
@@ -94,14 +96,15 @@ impl Protection {
         &self.discovery.rules
     }
 
-    /// Why a file of this type is protected at `path`, by all that the host has now.
+    /// Returns why a file of this type is protected at `path`, if it is, after bringing the rules up to date with the
+    /// host.
     pub fn kind(&mut self, path: &Path, file_type: FileType) -> Option<Kind> {
         self.discovery.prepare(&*self.layer.host, path);
         self.rules().kind(path, file_type)
     }
 
-    /// As [`Protection::kind`], for paths that `apply` could write. So the guest's own repositories
-    /// count too, and each file of a bare one that the host lacks.
+    /// Like [`Protection::kind`], for paths that `apply` could write. So the guest's own repositories count too, and so
+    /// does each file of a bare repository that the host lacks.
     pub fn kinds<'a>(
         &mut self,
         paths: impl Iterator<Item = &'a PathBuf> + Clone,
@@ -123,8 +126,8 @@ impl Protection {
         paths.map(kind_of).collect()
     }
 
-    /// Whether a change at `path` goes to the layer. So does that of an ordinary path, where the host
-    /// still has something in the way.
+    /// Whether a change at `path` goes to the layer. That is so for a protected path, for one that the layer covers
+    /// already, and for an ordinary path where a file of the host's is still in the way of its directory.
     pub fn takes(&mut self, path: &Path, file_type: FileType) -> bool {
         self.kind(path, file_type).is_some()
             || self.layer.covers(path)
@@ -143,7 +146,7 @@ impl Protection {
             .is_some_and(|parent| parent.file_name().is_some() && self.layer.covers(parent))
     }
 
-    /// Whether the file is the layer's own one at `path`.
+    /// Whether `file` is the one that the layer itself has at `path`.
     pub fn holds(&self, path: &Path, file: &OwnedFd) -> bool {
         let inode = |file: &OwnedFd| {
             rustix::fs::fstat(file).ok().map(|status| (status.st_dev, status.st_ino))
@@ -151,11 +154,13 @@ impl Protection {
         self.layer.upper.find(path).is_some_and(|own| inode(&own) == inode(file))
     }
 
+    /// Whether a branch of the user's has anything at `path`.
     pub fn is_committed_by_user(&mut self, path: &Path) -> bool {
         self.any_branches(path, Branches::has_path)
     }
 
-    /// Whether `holds` does for the branches of the repository that `path` is in, and the path from its top.
+    /// Whether `holds` is true of the branches of the repository that `path` is in. It gets the path relative to that
+    /// repository's top. If no tips are known for that repository, each of the known ones is tried.
     pub(crate) fn any_branches(
         &mut self,
         path: &Path,
@@ -196,17 +201,17 @@ impl Protection {
         self.bases.keep(hosts.filter(is_small).as_ref()).map(drop)
     }
 
-    /// What the guest's file at `path` was made from.
+    /// Returns the base of the guest's file at `path`: the content that it was made from.
     pub(crate) fn base(&self, path: &Path) -> Result<Content> {
         Ok(self.stored(journal::read(&self.layer.top)?.remove(path).unwrap_or_default()))
     }
 
-    /// A base that the layer's journal names, with its bytes if they were kept.
+    /// Returns the content of a base that the layer's journal names, with its bytes if they were kept.
     pub fn stored(&self, state: State) -> Content {
         Content::stored(&self.bases, Version::of_state(state))
     }
 
-    /// From here on, a file like `content` at `path` is no change of the guest's.
+    /// Makes `content` the base at `path`, so that a file there with the same content is not a change of the guest's.
     pub fn set_base(&self, path: &Path, content: &Content) -> Result<()> {
         (content.version.stamp.size <= MAX_TEXT)
             .then(|| content.kept_in(&self.bases))
@@ -220,13 +225,13 @@ impl Protection {
         self.layer.note_base(path)?;
         let (parent, name) = self.layer.copy_up_parent(path)?;
         let draft = draft::name();
-        // `brig diff` must be able to read it.
+        // The copy is made readable by its owner, since `brig diff` must be able to read it.
         draft::write(&self.layer.top, &draft, content, Mode::RUSR)?;
         let renamed = rustix::fs::renameat(&self.layer.top, &draft, parent, name);
         Ok(renamed.inspect_err(|_| draft::remove(&self.layer.top, &draft))?)
     }
 
-    /// Takes out of the layer the directories above `path` that lead to nothing any more.
+    /// Removes from the layer the directories above `path` that are empty and that the host has too.
     pub(crate) fn prune_above(&self, path: &Path) -> Result<()> {
         let (parent, _) = split(path)?;
         let is_spent = parent.file_name().is_some()

@@ -22,24 +22,26 @@ use crate::draft;
 use crate::names::{self, fold};
 use crate::protection::{Protection, is_directory, view};
 
-/// One change is refused if more of the host's files would become protected by it.
+/// The most host files that one change may make protected. A change that would protect more is refused.
 const MAX_WITHDRAWN: usize = 1000;
-/// A directory with protected files deeper than this cannot be renamed.
+/// The greatest depth to which a directory is moved entry by entry. A rename with protected files below that fails.
 const MAX_DEPTH: usize = 128;
 
-/// What the guest has looked up and opened.
+/// The file server's table of the files that the guest has looked up and opened.
 pub trait OpenFiles {
     fn is_open(&self, file: &OwnedFd) -> bool;
     fn is_being_written(&self, file: &OwnedFd) -> bool;
-    /// What the guest knew as `old` is `new` from here on.
+    /// Makes the guest's references to the file `old` lead to `new`. `is_in_layer` says where `new` is.
     fn replace(&mut self, old: &OwnedFd, new: &OwnedFd, is_in_layer: bool) -> Result<()>;
 }
 
+/// One request of the guest's, with what is needed to carry it out across the layer and the host's directory.
 pub struct Request<'a> {
     pub protection: &'a mut Protection,
+    /// The recorder through which changes on the host go into the history, if there is one, and who makes them.
     pub history: Option<(&'a mut Recorder, Writer)>,
     pub files: &'a mut dyn OpenFiles,
-    /// The host's entries that it has changed, which are not to be taken for the host's own edits.
+    /// The paths on the host that this request has changed, so that they are not mistaken for the host's own edits.
     pub written: Vec<PathBuf>,
 }
 
@@ -48,7 +50,8 @@ fn errno(error: std::io::Error) -> Errno {
 }
 
 impl Request<'_> {
-    /// Readies `path` for a new entry, and returns whether that goes to the layer.
+    /// Prepares for a new entry at `path`, and returns whether the entry goes to the layer. If it would make a
+    /// repository, the files that become protected move to the layer first.
     pub fn prepare_entry(&mut self, path: &Path, file_type: FileType) -> Result<bool> {
         if self.protection.takes(path, file_type) {
             return Ok(true);
@@ -73,7 +76,7 @@ impl Request<'_> {
         Ok(false)
     }
 
-    /// Extends the rules as a change of the guest's is about to require. The guest may have written the
+    /// Runs `extend` to add the rules that a coming change of the guest's requires. The guest may have written the
     /// files that become protected, so they move to the layer first.
     pub(crate) fn protect_more(&mut self, extend: impl FnOnce(&mut Discovery)) -> Result<()> {
         let saved = self.protection.discovery.checkpoint();
@@ -86,7 +89,7 @@ impl Request<'_> {
             )?;
             files.iter().try_for_each(|path| request.withdraw(path)).map(|()| files)
         };
-        // The rules must not go on to say that those files are the user's.
+        // On failure the old rules are restored, or files that the guest wrote would count as the user's.
         let files =
             withdraw(self).inspect_err(|_| self.protection.discovery.restore(saved.clone()))?;
         files.iter().for_each(|path| self.settle(path));
@@ -110,6 +113,8 @@ impl Request<'_> {
         self.protection.layer.copy_up(path)
     }
 
+    /// Removes the entry at `path` from the guest's view. The removal of a protected file reaches the host only if it
+    /// may pass.
     pub fn remove(&mut self, path: &Path, is_directory: bool) -> Result<()> {
         let layer = &self.protection.layer;
         layer.check_replaceable(path, is_directory)?;
@@ -151,7 +156,7 @@ impl Request<'_> {
         while let Some(inner) = waiting.pop() {
             let entries = match list_at(host, &from.join(&inner)) {
                 Ok(entries) => entries,
-                // The guest has put nothing in another user's closed directory.
+                // The guest cannot have put anything in an unreadable directory of another user's.
                 Err(_) if is_anothers(host, &from.join(&inner)) => continue,
                 Err(error) => return Err(error),
             };
@@ -176,7 +181,8 @@ impl Request<'_> {
         Ok(false)
     }
 
-    /// A rename that is not plain. It is made entry by entry, so one that fails may leave some of them moved.
+    /// Carries out a rename for which [`Request::is_plain_rename`] is false. It moves entry by entry, so a failure may
+    /// leave some entries moved.
     pub fn rename(&mut self, from: &Path, to: &Path) -> Result<()> {
         let layer = &self.protection.layer;
         if to.starts_with(from) {
@@ -217,7 +223,7 @@ impl Request<'_> {
         self.remove(from, true)
     }
 
-    /// Gives `to` a copy of the file at `from`, and returns whether that is in the layer.
+    /// Copies the file at `from` to `to`, and returns whether the copy is in the layer.
     pub fn copy(&mut self, from: &Path, to: &Path) -> Result<bool> {
         self.show_config(from).and_then(|()| self.show_config(to))?;
         let file_type = kind(&view(&self.protection.layer, from)?)?;
@@ -259,7 +265,7 @@ impl Request<'_> {
         Ok(attributes::copy(model, view(&self.protection.layer, path)?)?)
     }
 
-    /// Gives the host a directory that only the layer has, since something in it is to be the host's.
+    /// Creates on the host a directory that only the layer has, because an entry in it is about to go to the host.
     fn make_on_host(&mut self, directory: &Path) -> Result<()> {
         if self.protection.layer.host.find(directory).is_some() {
             return Ok(());
@@ -283,6 +289,7 @@ impl Request<'_> {
         self.protection.layer.host.find(path).is_some_and(|file| self.files.is_open(&file))
     }
 
+    /// Runs `create`, which makes the host's entry at `path`, and records that in the history.
     pub(crate) fn create_on_host(
         &mut self,
         path: &Path,
@@ -321,6 +328,8 @@ impl Request<'_> {
         }?)
     }
 
+    /// Writes `content` to a draft on the host and renames that to `path`. No handle of the guest's leads to the new
+    /// file.
     pub(crate) fn write_on_host(&mut self, path: &Path, content: &Content) -> Result<()> {
         if content.state() == State::Special {
             return Err(Errno::PERM.into());

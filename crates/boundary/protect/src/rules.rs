@@ -12,17 +12,18 @@ use rustix::fs::FileType;
 use crate::names::{self, Kind, fold, fold_path};
 use crate::settings::Settings;
 
-/// A repository stays in the sets for as long as its directory is there, or a guest could take it apart,
-/// edit it and put it together again. Their paths are folded.
+/// The rules that decide whether a path is protected. The paths in its sets are folded. A repository stays in them for
+/// as long as its directory exists, or a guest could take it apart, edit it and put it together again.
 #[derive(Clone)]
 pub struct Rules {
     pub settings: Arc<Settings>,
+    /// The user's own patterns, compiled.
     pub(crate) patterns: Option<Arc<Gitignore>>,
-    /// The directories that git takes for a repository's own, beside those named `.git`.
+    /// The directories that git takes for git directories, besides those named `.git`.
     pub(crate) git_directories: BTreeSet<PathBuf>,
-    /// The entries of the worktrees that the guest does not have.
+    /// The `worktrees/<name>` entries of the worktrees that the guest does not have.
     pub(crate) other_worktrees: BTreeSet<PathBuf>,
-    /// What a repository's settings name, and what protected links lead to.
+    /// The paths that a repository's settings name, and those that protected links lead to.
     pub(crate) found: BTreeMap<PathBuf, Kind>,
 }
 
@@ -39,14 +40,15 @@ impl Rules {
         rules
     }
 
+    /// Replaces the settings, and keeps what has been found so far.
     pub(crate) fn set(&mut self, settings: Settings) {
-        // A plan has only patterns that compile.
+        // The error can be ignored, since a plan has only patterns that compile.
         let patterns = gitignore::matcher(&settings.patterns).ok();
         self.patterns = patterns.filter(|patterns| !patterns.is_empty()).map(Arc::new);
         self.settings = Arc::new(settings);
     }
 
-    /// Why a file of this type would be protected at `path`.
+    /// Returns why a file of this type would be protected at `path`, or `None` if it would not be.
     pub fn kind(&self, path: &Path, file_type: FileType) -> Option<Kind> {
         let users = self.patterns.as_ref().filter(|_| path.file_name().is_some());
         let users = users.map(|users| users.matched_path_or_any_parents(path, file_type.is_dir()));
@@ -67,13 +69,13 @@ impl Rules {
             above.push(&**name);
             found = found.or_else(|| self.found.get(&above).copied());
         }
-        // A branch may have any name that does not begin with a dot.
+        // A branch may have any name that does not begin with a dot, so such names must not match the built-in list.
         names[in_refs..]
             .iter_mut()
             .filter(|name| !name.starts_with('.'))
             .for_each(|name| *name = "".into());
         let is_pointer = !file_type.is_dir() && above.ends_with(".git");
-        // A link there would lead git to other hooks.
+        // A link above a protected path is protected too, since it could lead git to other hooks.
         let leads_there = || self.found_below(&above).next().map(|(_, kind)| *kind);
         in_git
             .or(is_pointer.then_some(Kind::GitSetting))
@@ -83,7 +85,8 @@ impl Rules {
             .or(users.filter(|verdict| verdict.is_ignore()).map(|_| Kind::ToolSetting))
     }
 
-    /// `inner` are the folded names that lead from the git directory `top` to the file.
+    /// Returns the kind of a file in the git directory `top`. `inner` has the folded names that lead from `top` to the
+    /// file.
     fn in_git_directory(
         &self,
         top: &Path,
@@ -105,9 +108,9 @@ impl Rules {
             ["hooks", name] if name.ends_with(".sample") && file_type.is_file() => None,
             ["hooks", ..] => Some(Kind::Hook),
             ["config.lock" | "config.worktree.lock", ..] => Some(Kind::Transient),
-            // `git commit` copies each file that this names into the repository, from anywhere.
+            // `git commit` copies each file that `MERGE_RR` names into the repository, from anywhere.
             ["merge_rr", ..] => Some(Kind::Transient),
-            // `git commit` writes this stash to the worktree, hooks included.
+            // `git commit` applies the stash in `MERGE_AUTOSTASH` to the worktree, hooks included.
             ["merge_autostash", ..] => Some(Kind::GitSetting),
             [
                 "config" | "config.worktree" | "commondir" | "gitdir" | "remotes" | "branches",
@@ -115,7 +118,7 @@ impl Rules {
             ]
             | ["info", "attributes", ..]
             | ["objects", "info", "alternates" | "http-alternates", ..] => Some(Kind::GitSetting),
-            // Git writes its logs and messages through a link, to any file of the user's.
+            // Git would write its logs and messages through a link, and so to any file of the user's.
             _ => file_type.is_symlink().then_some(Kind::GitSetting),
         }
     }
@@ -128,7 +131,7 @@ impl Rules {
         self.is_folded_git_directory(&fold_path(path))
     }
 
-    /// Whether it is the entry that a repository has for one of its further worktrees.
+    /// Whether `path` is the `worktrees/<name>` entry that a repository has for one of its linked worktrees.
     pub(crate) fn is_worktree_entry(&self, path: &Path) -> bool {
         let folded = fold_path(path);
         let list = folded.parent().filter(|list| list.ends_with("worktrees"));

@@ -17,14 +17,15 @@ use rustix::fs::FileType;
 use crate::names::Kind;
 use crate::protection::{Protection, is_directory};
 
-/// A lock that is younger may be one that git is about to rename.
+/// How long a lock file is kept. Git may be about to rename a younger one.
 const LOCK_TIME: Duration = Duration::from_secs(60);
 
-/// Whether the guest has the file open. Its next write would be lost if that were dropped.
+/// Tells whether the guest has a file open. Such a file is not dropped, or the guest's next write would be lost.
 pub type IsOpen<'a> = &'a dyn Fn(&OwnedFd) -> bool;
 
 impl Protection {
-    /// Also drops the changes at the `discarded` paths. Returns whether the guest's view of any file has changed.
+    /// Drops from the layer whatever is not a change of the guest's, and the changes at the `discarded` paths. Returns
+    /// whether the guest's view of any file has changed.
     pub fn tidy(&mut self, discarded: &[OsString], is_open: IsOpen<'_>) -> Result<bool> {
         self.reload()?;
         self.layer.discard(discarded)?;
@@ -47,7 +48,8 @@ impl Protection {
         Ok(is_view_changed)
     }
 
-    /// For an entry that the host has changed. Returns whether the guest may see another file there now.
+    /// Updates the layer after the host has changed the entry at `path`. Returns whether the guest may see a different
+    /// file there as a result.
     pub fn follow_host(&mut self, path: &Path, is_open: IsOpen<'_>) -> Result<bool> {
         self.discovery.forget(path.parent());
         if !self.layer.covers(path) || self.rules().is_git_config(path) {
@@ -61,7 +63,7 @@ impl Protection {
             .map_or(!self.layer.covers(path), |theirs| is_directory(&theirs)))
     }
 
-    /// Returns whether `path` has been dropped.
+    /// Drops from the layer what is unchanged at and below `path`. Returns whether `path` itself was dropped.
     fn drop_unchanged(&mut self, path: &Path, bases: &Bases, is_open: IsOpen<'_>) -> Result<bool> {
         let (Some(theirs), hosts) = (find(&self.layer.upper, path)?, find(&self.layer.host, path)?)
         else {
@@ -96,7 +98,7 @@ impl Protection {
             (hosts.is_some() || bases.contains_key(path)) && {
                 let state = State::of(Some(&theirs))?;
                 is_alike = State::of(hosts.as_ref()).is_ok_and(|hosts| hosts == state);
-                // A config that lacks only the host's logins would be made again at once.
+                // A view of a config that only lacks the host's logins is kept, since it would be made again at once.
                 let is_view = hosts.is_some()
                     && self.shown_configs.get(path)
                         == Some(&hosts.as_ref().map(Stamp::of).transpose()?);
@@ -107,7 +109,8 @@ impl Protection {
         is_unchanged.then(|| self.layer.erase(path)).transpose().map(|erased| erased.is_some())
     }
 
-    /// Whether the host has a file at or below `path` that the guest did not remove, or may not.
+    /// Whether the host has a file at or below `path` that the guest did not remove, or whose removal does not belong
+    /// in the layer.
     fn hides_more_than_was_removed(&mut self, path: &Path, bases: &Bases) -> Result<bool> {
         let Some(hosts) = find(&self.layer.host, path)? else { return Ok(false) };
         if !is_directory(&hosts) {
