@@ -9,7 +9,8 @@ use rustix::fs::Mode;
 use crate::rules::{Kind, Rules};
 use crate::table::{Entry, Table};
 
-/// `guest_dirs` has each `--guest-dir` with its name on the guest's disk.
+/// Updates the table for this boot's rules and flags, and drops the entries that hold nothing of the guest's.
+/// `guest_dirs` maps each `--guest-dir` to its name on the guest's disk.
 pub fn adjust(
     table: &mut Table,
     rules: &Rules,
@@ -17,7 +18,7 @@ pub fn adjust(
 ) -> Result<()> {
     for (path, entry) in table.entries.clone() {
         if entry.is_asked_for && !guest_dirs.contains_key(&path) {
-            // The disk keeps it under its fixed name, for when the flag is back.
+            // Only the entry goes. The disk keeps the directory under its fixed name, for when the flag is given again.
             table.set(&path, None)?;
         } else if !entry.is_changed && entry.disk.is_none() {
             table.replace(&path, None)?;
@@ -37,6 +38,7 @@ pub fn adjust(
     table.sweep()
 }
 
+/// Adds the entry of a `--guest-dir` at `path`. `disk` is the directory's name on the guest's disk.
 pub fn add_guest_dir(table: &mut Table, path: &Path, disk: String) -> Result<()> {
     let object = Table::new_name()?;
     rustix::fs::mkdirat(&table.objects, &object, Mode::from_raw_mode(0o755))?;

@@ -1,7 +1,7 @@
 //! Decides whether a path is a dependency directory.
 //!
-//! The guest can place and remove markers, and write git's index. Neither may open the host's directory to it,
-//! nor make one of the user's disappear. So what a directory was found to be before that goes on counting.
+//! The guest can place and remove markers, and write git's index. Neither may open the host's directory to the guest,
+//! nor make one of the user's disappear. So the verdict that a directory got before such a change stays in force.
 
 use std::ffi::OsStr;
 use std::io::Result;
@@ -19,14 +19,15 @@ use crate::verdicts::{Key, Verdict, Verdicts};
 
 /// A shared directory, as it would be with no dependency directories.
 pub trait Project {
-    /// Where the host has it.
+    /// The directory's path on the host.
     fn top(&self) -> &Path;
-    /// A full path may lead to a repository that lies outside the project.
+    /// Opens a path descriptor for `path`. An absolute path may lead to a repository that lies outside the project.
     fn find(&self, path: &Path) -> Option<OwnedFd>;
-    /// Whether a commit of the user's has this path. Nothing where that is not known.
+    /// Whether a commit of the user's has this path, or `None` if that is not known.
     fn is_committed_by_user(&self, path: &Path) -> Option<bool>;
 }
 
+/// Applies the rules to a project's paths, taking earlier verdicts and git's indexes into account.
 pub struct Classifier {
     pub rules: Rules,
     verdicts: Verdicts,
@@ -39,12 +40,14 @@ fn has_marker_beside(project: &dyn Project, rule: &Rule, path: &Path) -> bool {
 }
 
 impl Classifier {
-    /// `verdicts` is a directory that all sandboxes of the project have.
+    /// Makes a classifier that keeps its verdicts in the directory `verdicts`, which all sandboxes of the project
+    /// share.
     pub fn new(rules: Rules, verdicts: OwnedFd) -> Classifier {
         Classifier { rules, verdicts: Verdicts::new(verdicts), indexes: Indexes::default() }
     }
 
-    /// The kind of the host's `file`, which is at `path`. A link with a directory's name counts as that.
+    /// Classifies the host's `file`, which is at `path`, and records the verdict. Returns `None` for an ordinary file.
+    /// A link that has the name of a dependency directory counts as one.
     pub fn existing(
         &mut self,
         project: &dyn Project,
@@ -71,7 +74,7 @@ impl Classifier {
             _ => has_marker_beside(project, rule, path),
         };
         let Some(rule) = candidates.into_iter().find(holds) else { return Ok(None) };
-        // A guest may have staged a file there before the user installed afresh.
+        // The verdict by path counts too, since a guest may have staged a file there before the user installed afresh.
         let at_path = self.verdicts.get(Key::of_path(&spelt))?;
         let is_tracked = match (known.or(at_path), self.indexes.tracks(project, &spelt)) {
             (Some(Verdict::Dependency | Verdict::WasTracked), in_index @ true)
@@ -92,7 +95,7 @@ impl Classifier {
         Ok((!is_tracked).then_some(rule.kind))
     }
 
-    /// The kind of a file of this type that the guest is about to make, where the host has none.
+    /// Classifies a file of this type that the guest is about to make at `path`, where the host has none.
     pub fn new_entry(
         &mut self,
         project: &dyn Project,
@@ -108,7 +111,8 @@ impl Classifier {
         (!self.rules.is_live(path) && !self.indexes.tracks(project, path)).then_some(rule.kind)
     }
 
-    /// Call it when the guest has put `file` at `path` on the host, as it may where git tracks that.
+    /// Records that `file` is tracked, after the guest has put it at `path` on the host. The guest may do that under
+    /// the name of a dependency directory if git tracks the path.
     pub fn after_placing(
         &mut self,
         project: &dyn Project,
@@ -127,8 +131,8 @@ impl Classifier {
         }
     }
 
-    /// Whether the rename of this ordinary directory would take a dependency directory from under its rule, or put
-    /// another directory under one. `found` is what [`Classifier::walk`] has found in it.
+    /// Whether renaming the ordinary directory `old` to `new` would take a dependency directory out from under its
+    /// rule, or put another directory under a rule. `found` is what [`Classifier::walk`] has found in `old`.
     pub fn would_change_by(
         &self,
         project: &dyn Project,
@@ -173,8 +177,8 @@ impl Classifier {
         (is_free && !self.indexes.tracks(project, directory)).then_some(rule.kind)
     }
 
-    /// Call it before the guest makes, moves or removes the file at `path`, which may be a marker or git's index.
-    /// With `arrives`, it is to be there afterwards.
+    /// Records the verdicts that a change at `path` could affect, since that file may be a marker or git's index. Call
+    /// it before the guest makes, moves or removes the file. `arrives` says that the file will be there afterwards.
     pub fn before_change(
         &mut self,
         project: &dyn Project,
@@ -235,17 +239,18 @@ impl Classifier {
         Ok(is_install && self.verdicts.get(Key::of(file, path)?)? == Some(Verdict::Dependency))
     }
 
+    /// Whether git's index has a file at or below `path`.
     pub fn is_tracked(&mut self, project: &dyn Project, path: &Path) -> bool {
         self.indexes.tracks(project, path)
     }
 
-    /// Reads the index of the git directory `git`, and those read before. The number that it returns stays the
-    /// same for as long as they all have the same paths.
+    /// Reads the index of the git directory `git`, and those that were read before. Returns a number that stays the
+    /// same for as long as none of them gains or loses a path.
     pub fn read_indexes(&mut self, project: &dyn Project, git: &Path) -> u64 {
         self.indexes.read_all(project, git)
     }
 
-    /// `path` with its last name as a rule spells it, where the host's file system takes the one for the other.
+    /// Returns `path` with its last name spelt as in a rule, if the host's file system treats both as the same name.
     fn spelling(&self, project: &dyn Project, path: &Path, file: &OwnedFd) -> PathBuf {
         let own = path.file_name().unwrap_or_default();
         let inode = |file: &OwnedFd| Stamp::of(file).ok().map(|stamp| stamp.inode);

@@ -7,27 +7,28 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Answered once the disk has a snapshot of each install that the guest has changed.
+    /// Asks for a stored snapshot of each install that the guest has changed. It is answered once they are on disk.
     Store,
-    /// What the user has not been told, and all about a run that began at this time.
+    /// Asks for the [`News`] that the user has not been told, and for the lock files changed since this start of a run.
     TakeNews(SystemTime),
     /// Drops what the guest has at and below these paths of the project.
     Discard(Vec<OsString>),
-    /// Shows the guest again the host's directories that it has removed from this time on.
+    /// Brings back into the guest's view the host's directories that it has removed since this time.
     RestoreRemoved(SystemTime),
 }
 
-/// Paths are below the project's top.
+/// What the user should be told about a sandbox's dependency directories. Paths are relative to the project.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct News {
-    /// What both sides have changed. The guest keeps its own.
+    /// The directories that both the host and the guest have changed. The guest keeps its own.
     pub diverged: Vec<OsString>,
     /// The lock files that the guest has changed, each with the command that installs from it.
     pub lock_files: Vec<(OsString, String)>,
     /// The installs that could not be given to the guest, or kept for it, each with the cause.
     pub failures: Vec<(OsString, String)>,
-    /// What git tracks now, and could not be moved to the host.
+    /// The directories that git has come to track, but that could not be moved to the host.
     pub not_exported: Vec<OsString>,
 }
 
+/// The reply to a [`Request`]. The news is empty for all but [`Request::TakeNews`].
 pub type Answer = Result<News, String>;

@@ -7,43 +7,47 @@ use std::path::Path;
 use brig_base::gitignore::{self, Gitignore};
 use serde::{Deserialize, Serialize};
 
+/// How a dependency directory starts, and where the guest's copy is kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    /// It starts as the host's, and the guest's changes go to its disk.
+    /// Installed packages. The directory starts as the host's, and the guest's changes go to its disk.
     #[default]
     Install,
-    /// It starts empty, on the guest's disk.
+    /// Build output. The directory starts empty, on the guest's disk.
     Build,
-    /// It starts empty. It is small, and a mount would cost more than it saves, so the file server keeps it.
+    /// A small cache, which starts empty. A mount would cost more than it saves, so the file server keeps it.
     Cache,
 }
 
+/// One rule: the names and the markers by which some dependency directories are recognised.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub kind: Kind,
-    /// How the path of such a directory ends. If there are none, any directory with a marker `inside` counts.
+    /// The endings of the paths of such directories. If there are none, any directory with a marker `inside` counts.
     pub directories: Vec<String>,
+    /// The endings of the paths of single files that are treated in the same way.
     pub files: Vec<String>,
-    /// One of these must be in the directory, if any is given.
+    /// Markers, one of which must be in the directory. An empty list asks for none.
     pub inside: Vec<String>,
-    /// One of these must be beside it, if any is given.
+    /// Markers, one of which must be beside the directory. An empty list asks for none.
     pub beside: Vec<String>,
 }
 
 /// All that a sandbox knows of dependency directories.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    /// The first that matches counts.
+    /// The rules in order. The first that matches counts.
     pub rules: Vec<Rule>,
-    /// The names inside an install that only running it writes.
+    /// The names inside an install that are written merely by using it, so that changes to them do not count.
     pub ignored: BTreeSet<String>,
     /// For the name of each lock file, the command that installs from it.
     pub lock_files: BTreeMap<String, String>,
-    /// Lines of a `.gitignore`, for what stays the host's whatever the rules say.
+    /// Patterns in the syntax of `.gitignore`, for the paths that stay the host's whatever the rules say.
     pub live: Vec<String>,
 }
 
+/// The [`Settings`], with their `live` patterns compiled.
 pub struct Rules {
     pub settings: Settings,
     live: Option<Gitignore>,
@@ -63,18 +67,19 @@ impl Rule {
 
 impl Rules {
     pub fn new(settings: Settings) -> Rules {
-        // A plan has only patterns that compile.
+        // The error can be ignored, since a plan has only patterns that compile.
         let live = gitignore::matcher(&settings.live).ok().filter(|live| !live.is_empty());
         Rules { settings, live }
     }
 
+    /// Whether a `live` pattern covers `path`, so that the guest uses the host's own files there.
     pub fn is_live(&self, path: &Path) -> bool {
         self.live
             .as_ref()
             .is_some_and(|live| live.matched_path_or_any_parents(path, true).is_ignore())
     }
 
-    /// The rules that hold at `path` if their markers are there.
+    /// Returns the rules whose names match `path`. Each applies only if its markers are there too.
     pub fn naming<'a>(
         &'a self,
         path: &'a Path,
@@ -109,12 +114,13 @@ impl Rules {
             .filter_map(|name| name.rsplit('/').next())
     }
 
+    /// Returns the command that installs from this lock file, if the file's name is that of a known one.
     pub fn install_command(&self, lock_file: &Path) -> Option<&str> {
         self.settings.lock_files.get(lock_file.file_name()?.to_str()?).map(String::as_str)
     }
 }
 
-/// Some of the host's file systems take any letter case for a name.
+/// Whether `name` is `wanted` in any letter case, since some of the host's file systems ignore case.
 pub(crate) fn is_named(name: &OsStr, wanted: &str) -> bool {
     name.eq_ignore_ascii_case(wanted)
         || !name.is_ascii() && name.to_string_lossy().to_uppercase() == wanted.to_uppercase()

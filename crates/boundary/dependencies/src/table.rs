@@ -1,7 +1,7 @@
 //! What one sandbox has in place of the host's dependency directories, by path.
 //!
-//! Each entry that exists has a file or a directory in `objects`, which the file server serves at its path. A
-//! directory that is on the guest's disk is empty there, and only has the mount over it.
+//! Each entry that exists has a file or a directory in `objects`, which the file server serves at the entry's path. For
+//! a directory that is on the guest's disk, that object is empty and serves only as the mount point.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -29,48 +29,52 @@ const OBJECTS: &str = "objects";
 const SNAPSHOTS: &str = "snapshots";
 pub const MAX_ENTRIES: usize = 200_000;
 
-/// Tells one state of the host's file or directory from another.
+/// A digest that tells one state of the host's file or directory from another.
 pub type Fingerprint = [u8; 32];
-/// Stands for a directory that has not been scanned.
+/// The fingerprint that stands for a directory which has not been scanned.
 pub const UNKNOWN: Fingerprint = [1; 32];
 
+/// What the guest has at the path of one dependency directory or file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub kind: Kind,
-    /// Its name in `objects`, and that of its snapshot. Nothing if the guest has removed it.
+    /// The entry's name in `objects`, and that of its snapshot. It is `None` if the guest has removed the entry.
     pub object: Option<String>,
-    /// Its directory on the guest's disk, once it has one.
+    /// The name of the entry's directory on the guest's disk, once it has one.
     pub disk: Option<String>,
-    /// The host's directory that lies below it.
+    /// The host's install that the entry starts as, which is the lower layer of its overlay.
     pub origin: Option<Origin>,
-    /// The guest has changed it, so the host's later changes do not reach it.
+    /// Whether the guest has changed the entry. If so, the host's later changes do not reach it.
     pub is_changed: bool,
-    /// What the host had at this path when the guest's began. Nothing if it had none.
+    /// The fingerprint of what the host had at this path when the guest's copy began, or `None` if it had nothing.
     pub host: Option<Fingerprint>,
+    /// Whether the host has changed its copy too, and whether the user has been told.
     pub news: Divergence,
-    /// It is a `--guest-dir`.
+    /// Whether the entry is a `--guest-dir`, and not one that a rule has found.
     pub is_asked_for: bool,
+    /// When the guest removed the entry, if it has.
     pub removed_at: Option<SystemTime>,
-    /// The directory that it is in, by which it is found again when the host has renamed that.
+    /// The directory that the entry is in. The entry is found again by this if the host renames that directory.
     pub parent: Option<Key>,
 }
 
 impl Entry {
-    /// Whether what it holds can only be seen through a mount.
+    /// Whether the entry's contents can only be seen through a mount.
     pub fn needs_disk(&self) -> bool {
         self.disk.is_some() || self.origin.is_some()
     }
 
-    /// Whether it is known to be other than what the guest would get afresh.
+    /// Whether the entry is known to differ from what the guest would get afresh.
     pub fn is_guests(&self) -> bool {
         self.is_changed || self.origin.is_none() && self.disk.is_some()
     }
 }
 
+/// The host's install that an entry starts as.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub path: OsString,
-    /// Known from the first mount on.
+    /// The install's fingerprint, which is known from the first mount on.
     pub fingerprint: Option<Fingerprint>,
 }
 
@@ -79,22 +83,25 @@ pub struct Origin {
 pub enum Divergence {
     #[default]
     None,
+    /// Both have changed it, and the user has not been told.
     Untold,
+    /// Both have changed it, and the user has been told.
     Told,
 }
 
 /// A lock file that the guest has written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LockChange {
-    /// The digest of what it held before.
+    /// The digest of what the file held before.
     pub before: Option<Fingerprint>,
     pub time: SystemTime,
+    /// Whether the user has been told of the change.
     pub is_told: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Record {
-    /// The first record, which keeps its place in every version.
+    /// The version of the format. It is the first record, and must stay the first variant in every version.
     Version(u32),
     Entry(OsString, Option<Entry>),
     Dormant(OsString, Option<Entry>),
@@ -103,20 +110,26 @@ enum Record {
     Lock(OsString, Option<LockChange>),
 }
 
+/// All that a table holds, as read from its log.
 #[derive(Default)]
 pub struct Contents {
-    /// None lies inside another.
+    /// The entries by their paths in the share. None lies inside another.
     pub entries: BTreeMap<PathBuf, Entry>,
-    /// What the guest had at the paths that are now live. It comes back if that ends.
+    /// The entries that are out of use, because their path is live or another entry covers it. They come back when that
+    /// ends.
     pub dormant: BTreeMap<PathBuf, Entry>,
-    /// The directories that the guest has removed, and that stay on the host for the dependency directories in them.
+    /// The directories that the guest has removed, but that stay on the host because of the dependency directories in
+    /// them.
     pub masked: BTreeSet<PathBuf>,
     /// The directories of the guest's disk that PID 1 has yet to delete.
     pub garbage: BTreeSet<String>,
+    /// The lock files that the guest has written, by their paths.
     pub locks: BTreeMap<PathBuf, LockChange>,
 }
 
+/// A sandbox's table, open for changes. Each change is appended to a log before it takes effect.
 pub struct Table {
+    /// The table's directory, which has the log, `objects` and `snapshots`.
     pub top: OwnedFd,
     pub objects: OwnedFd,
     pub snapshots: OwnedFd,
@@ -210,12 +223,12 @@ impl Contents {
         Some((&self.entries[top], path.strip_prefix(top).ok()?))
     }
 
-    /// Whether the table says what is at `path`, and not the host.
+    /// Whether the table, and not the host's directory, says what is at `path`.
     pub fn decides(&self, path: &Path) -> bool {
         self.top_of(path).is_some() || self.masked.contains(path)
     }
 
-    /// The paths of the host's directories and files that the guest has removed from this time on.
+    /// The paths of the host's directories and files that the guest has removed since that time.
     pub fn removed(&self, since: SystemTime) -> Vec<PathBuf> {
         let removed = self.entries.iter().filter(|(_, entry)| entry.removed_at >= Some(since));
         removed.map(|(path, _)| path.clone()).collect()
@@ -241,7 +254,7 @@ impl Contents {
         from_here.take_while(move |path| path.starts_with(top))
     }
 
-    /// The names in `directory` that the table decides, each with whether the guest has it.
+    /// The names in `directory` that the table decides, each with whether it exists for the guest.
     pub fn names_in(&self, directory: &Path) -> BTreeMap<OsString, bool> {
         let entries = self.below(directory).map(|(path, entry)| (path, entry.object.is_some()));
         let all = entries.chain(self.masked_below(directory).map(|path| (path, false)));
@@ -259,7 +272,8 @@ impl std::ops::Deref for Table {
 }
 
 impl Table {
-    /// Only one process has a table open: the file server, or a command while the sandbox is stopped.
+    /// Opens the table in the directory `top`. Only one process may have it open: the file server, or a command while
+    /// the sandbox is stopped.
     pub fn open(top: OwnedFd) -> Result<Table> {
         let [objects, snapshots] =
             [OBJECTS, SNAPSHOTS].map(|name| directory::make_all(&top, name.as_ref(), Mode::RWXU));
@@ -267,7 +281,7 @@ impl Table {
         let log = Log::open(&top, FILE)?;
         let mut table =
             Table { objects: objects?, snapshots: snapshots?, contents, log, top, appended: 0 };
-        // A sandbox whose disk is full must still start.
+        // A failure is only logged, since a sandbox whose disk is full must still start.
         table.compact().or_log("rewrite the table of dependency directories");
         Ok(table)
     }
@@ -277,17 +291,18 @@ impl Table {
         path.iter().any(|name| name == SNAPSHOTS) && !path.iter().any(|name| name == OBJECTS)
     }
 
-    /// A path below `snapshots`, as one below the table's directory.
+    /// Turns a path relative to `snapshots` into one relative to the table's directory.
     pub fn snapshot_path(inner: &Path) -> PathBuf {
         Path::new(SNAPSHOTS).join(inner)
     }
 
-    /// A name for an object or a directory of the disk. It is random, since a checkpoint can take the table back.
+    /// Returns a new name for an object or a directory of the disk. It is random, since restoring a checkpoint would
+    /// take a counter back.
     pub fn new_name() -> Result<String> {
         Ok(format!("{:016x}", getrandom::u64()?))
     }
 
-    /// What the guest finds at `path`. Nothing if the table has no say there.
+    /// Opens what the guest finds at `path`. Returns `None` if the table does not decide that path.
     pub fn open_path(&self, path: &Path) -> Option<rustix::io::Result<OwnedFd>> {
         match self.around(path) {
             Some((Entry { object: Some(object), .. }, rest)) => Some(open_path_beneath(
@@ -299,20 +314,21 @@ impl Table {
         }
     }
 
+    /// Fails with `EDQUOT` if the table is full.
     pub fn check_room(&self) -> Result<()> {
         if self.count() < MAX_ENTRIES { Ok(()) } else { Err(Errno::DQUOT.into()) }
     }
 
-    /// Adds, changes or takes out an entry, and leaves what it had.
+    /// Adds, changes or removes the entry at `path`. Unlike [`Table::replace`], it keeps the old entry's data.
     pub fn set(&mut self, path: &Path, entry: Option<Entry>) -> Result<()> {
         self.record(Record::Entry(path.into(), entry))
     }
 
-    /// Adds an entry, and makes those dormant that it takes the place of.
+    /// Adds an entry, and makes the entries at and below its path dormant.
     pub fn cover(&mut self, path: &Path, entry: Entry) -> Result<()> {
         let covered = Vec::from_iter(self.below(path).map(|(inner, _)| inner.clone()));
         for inner in covered {
-            // The disk keeps a `--guest-dir` under its fixed name.
+            // A `--guest-dir` need not be dormant, since the disk keeps it under its fixed name.
             if self.entries[&inner].is_asked_for {
                 self.set(&inner, None)
             } else {
@@ -329,7 +345,7 @@ impl Table {
         if entry == *old { Ok(()) } else { self.set(path, Some(entry)) }
     }
 
-    /// Puts another entry at `path`, or none, and deletes what the one there had.
+    /// Puts another entry at `path`, or none, and deletes the old entry's data.
     pub fn replace(&mut self, path: &Path, entry: Option<Entry>) -> Result<()> {
         let old = self.entries.get(path).cloned();
         self.set(path, entry)?;
@@ -418,7 +434,7 @@ impl Table {
     }
 }
 
-/// Deletes a file or a tree. What stays is swept up at the next start.
+/// Deletes a file or a tree. A failure is only logged, since the next start sweeps up what is left.
 pub fn delete(parent: &OwnedFd, name: impl AsRef<Path>) {
     files::remove_tree(&Path::new(&path_of(parent)).join(name))
         .or_log("delete a dependency directory");

@@ -16,16 +16,17 @@ use crate::classifier::Project;
 
 const MAX_INDEX: usize = 256 << 20;
 const MAX_POINTER: usize = 8192;
-/// Past this many repositories, their indexes are read again.
+/// The most indexes that are cached. Past that the cache is emptied, and they are read again.
 const MAX_KEPT: usize = 64;
 
 type GitPath = Box<[u8]>;
 
+/// A cache of the paths in the index of each of a project's repositories.
 #[derive(Default)]
 pub struct Indexes {
-    /// By git directory, the sorted paths of its index.
+    /// For each git directory, the stamp of its index and the sorted paths in it.
     kept: HashMap<PathBuf, (Stamp, Vec<GitPath>)>,
-    /// Grows whenever an index is found to have other paths than before.
+    /// A counter that grows whenever an index is found to have other paths than before.
     generation: u64,
 }
 
@@ -34,7 +35,7 @@ fn read(file: &OwnedFd, limit: usize) -> Option<Vec<u8>> {
     read_limited(reopen(file).ok()?, limit).ok()
 }
 
-/// An index does not say which hash its repository uses.
+/// Decodes an index. Both hashes are tried, since an index does not say which one its repository uses.
 fn decode(bytes: &[u8]) -> Option<gix_index::State> {
     [gix_hash::Kind::Sha1, gix_hash::Kind::Sha256].into_iter().find_map(|hash| {
         let options = gix_index::decode::Options {
@@ -48,7 +49,7 @@ fn decode(bytes: &[u8]) -> Option<gix_index::State> {
     })
 }
 
-/// The git directory of the worktree at `top`, if it is one.
+/// Returns the git directory of the worktree at `top`, or `None` if `top` has no usable `.git`.
 fn git_directory(project: &dyn Project, top: &Path) -> Option<PathBuf> {
     let path = top.join(".git");
     let Some(pointer) = read(&project.find(&path)?, MAX_POINTER) else { return Some(path) };
@@ -57,6 +58,7 @@ fn git_directory(project: &dyn Project, top: &Path) -> Option<PathBuf> {
 }
 
 impl Indexes {
+    /// Whether the index of any repository at or above `path` has a file at or below `path`.
     pub fn tracks(&mut self, project: &dyn Project, path: &Path) -> bool {
         path.ancestors().any(|top| {
             let Some(paths) = git_directory(project, top).and_then(|git| self.paths(project, git))
@@ -71,7 +73,7 @@ impl Indexes {
         })
     }
 
-    /// Reads the index in `git`, and every known one that has been written. Returns the generation.
+    /// Reads the index in `git`, and again each known index that has changed. Returns the generation.
     pub fn read_all(&mut self, project: &dyn Project, git: &Path) -> u64 {
         for git in Vec::from_iter(self.kept.keys().cloned().chain([git.to_owned()])) {
             self.paths(project, git);

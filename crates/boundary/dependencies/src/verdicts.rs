@@ -17,22 +17,25 @@ use brig_versions::log::{self, Log};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-/// The number is the version of the format.
+/// The name of the log. The number is the version of the format.
 const FILE: &str = "verdicts.1";
 const MAX_VERDICTS: usize = 1_000_000;
 
+/// What one of the host's directories was found to be.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
+    /// It is a dependency directory that no guest has written.
     Dependency,
-    /// It would be one, but holds a tracked file.
+    /// It would be a dependency directory, but it holds a tracked file.
     Tracked,
-    /// A guest has placed its marker.
+    /// It was an ordinary directory until a guest placed its marker, so that marker does not count.
     Unmarked,
-    /// It is one now that it is no longer tracked, but a guest may have written it before.
+    /// It is a dependency directory, but it was not always one, so a guest may have written it.
     WasTracked,
 }
 
-/// An inode's number and time of birth, which a rename keeps. Where files have no such time, its name stands in.
+/// Identifies a file across renames, by its inode number and time of birth. Where files have no such time, a hash of
+/// the name stands in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key(u64, u64);
 
@@ -45,7 +48,7 @@ impl Key {
         Ok(Key(status.ino(), born.map_or_else(of_name, |born| born.as_nanos() as u64)))
     }
 
-    /// Stands for whatever is at the path. No file has this inode.
+    /// Returns a key that stands for whatever is at `path`. Its inode number is 0, which no file has.
     pub(crate) fn of_path(path: &Path) -> Key {
         Key(0, hash(path.as_os_str()))
     }
@@ -55,6 +58,7 @@ fn hash(text: &OsStr) -> u64 {
     u64::from_le_bytes(digest::of_bytes(text.as_bytes()).as_chunks().0[0])
 }
 
+/// The project's log of verdicts, with what this process has read of it or has yet to write.
 pub struct Verdicts {
     directory: OwnedFd,
     known: HashMap<Key, Verdict>,
@@ -82,11 +86,13 @@ impl Verdicts {
             _ => self.known.insert(key, verdict),
         };
         self.unsaved.push((key, verdict));
-        // A full disk must not keep the guest from reading. What could mislead a later sandbox calls `save` first.
+        // A failure is ignored, since a full disk must not keep the guest from reading. A change that could mislead a
+        // later sandbox calls `save` first.
         let _ = self.save();
         Ok(())
     }
 
+    /// Appends to the log the verdicts that could not be written so far.
     pub fn save(&mut self) -> Result<()> {
         while let Some(verdict) = self.unsaved.first() {
             Log::open(&self.directory, FILE)?.append(verdict)?;

@@ -21,11 +21,12 @@ use super::Listing;
 use crate::table::Table;
 
 const SMALL: u64 = 16 << 10;
-/// Package managers do rewrite their own records, which lie at the top.
+/// The size up to which a file at the top of an install is copied. Package managers do rewrite their own records, which
+/// lie there.
 const SMALL_AT_TOP: u64 = 8 << 20;
 const BUDGET: u64 = 32 << 20;
 
-/// How many more files the snapshots of one process may hold open. Past that, they copy.
+/// A count of how many more files the snapshots of one process may hold open. When it runs out, they copy files.
 #[derive(Clone)]
 pub struct Descriptors(Arc<AtomicUsize>);
 
@@ -39,24 +40,28 @@ impl Descriptors {
     }
 }
 
+/// Where the bytes of one of a snapshot's files are.
 pub(super) enum Source {
-    /// At this offset of the pack.
+    /// The bytes have been copied to this offset of the pack.
     Packed(u64),
+    /// The host's file is held open.
     Held(File),
-    /// In a stored snapshot, a file that is named after its place in the listing.
+    /// A stored snapshot has the bytes in a file that is named after the node's index in the listing.
     Stored {
         is_link: bool,
     },
 }
 
+/// A fixed view of one install: its listing, and a source for the bytes of each file.
 pub struct Snapshot {
     pub listing: Listing,
-    /// The host's directory, or that of a stored snapshot.
+    /// The host's directory, or the directory of a stored snapshot.
     pub(super) top: Option<OwnedFd>,
     pub(super) is_stored: bool,
     pub(super) sources: Vec<OnceLock<Source>>,
-    /// Nothing on a full disk.
+    /// The one file that all copies are appended to. It is `None` if it could not be made, as on a full disk.
     pub(super) pack: Option<File>,
+    /// How many bytes of the pack are taken.
     pub(super) packed: AtomicU64,
     pub(super) descriptors: Descriptors,
 }
@@ -76,7 +81,8 @@ pub(super) fn copy_bytes(
 }
 
 impl Snapshot {
-    /// `listing` is a scan of `top`. The copies go to a nameless file in `scratch`.
+    /// Makes a snapshot of the host's directory `top`, of which `listing` is a scan. Copies go to a nameless file in
+    /// `scratch`.
     pub fn of_host(
         listing: Listing,
         top: Option<OwnedFd>,
@@ -105,15 +111,16 @@ impl Snapshot {
         self.is_stored
     }
 
-    /// Secures every file against the host's next install, for as long as `goes_on` holds.
+    /// Copies or holds open every file, so that the host's next install cannot change it. Stops once `goes_on` is
+    /// false.
     pub fn hold_all(&self, goes_on: impl Fn() -> bool) {
         let files =
             (0..self.sources.len()).filter(|at| self.listing.nodes[*at].stamp.kind().is_file());
-        // One that fails is tried again when the guest reads it.
+        // A file that fails here is tried again when the guest reads it.
         files.take_while(|_| goes_on()).for_each(|at| _ = self.source(at));
     }
 
-    /// Runs `read` on a file that has the bytes of the node, from the offset that it is given.
+    /// Calls `read` with a file that has the bytes of the node `at`, and the offset at which they begin.
     pub fn read<T>(&self, at: usize, read: impl FnOnce(&File, u64) -> Result<T>) -> Result<T> {
         let checked = |file: &File, read: Result<T>| self.check(at, file).and(read);
         match self.source(at) {
@@ -136,8 +143,8 @@ impl Snapshot {
         if Stamp::of(&found)?.kind().is_file() { reopen(&found) } else { Err(Errno::IO.into()) }
     }
 
-    /// Fails if the file is not the one that was listed, or has been written since. Its inode's number is
-    /// left out for a stored one, which may have been moved to another disk.
+    /// Fails if `file` is not the one that was listed, or has been written since. The inode number is not compared for
+    /// a stored snapshot, which may have been moved to another disk.
     pub(super) fn check(&self, at: usize, file: &File) -> Result<()> {
         let listed = &self.listing.nodes[at].stamp;
         let now = Stamp::of(file)?;
@@ -145,6 +152,7 @@ impl Snapshot {
         if now.has_data_of(listed) { Ok(()) } else { Err(Errno::IO.into()) }
     }
 
+    /// Returns where the bytes of the node `at` are. On first use, the host's file is copied or held open.
     pub(super) fn source(&self, at: usize) -> Result<&Source> {
         let (node, known) =
             self.listing.nodes.get(at).zip(self.sources.get(at)).ok_or(Errno::STALE)?;

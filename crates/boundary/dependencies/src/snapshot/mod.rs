@@ -1,7 +1,7 @@
 //! One of the host's installs, as it was at one moment.
 //!
-//! The guest has it below an overlay, which needs a tree that never changes. So its names and metadata are read
-//! once and served from memory, and [`contents`] sees to it that no later bytes are.
+//! The guest has it as the lower layer of an overlay, which needs a tree that never changes. So its names and metadata
+//! are read once and served from memory, and [`contents`] makes sure that no later bytes are served.
 
 mod contents;
 mod stored;
@@ -28,39 +28,44 @@ pub const MAX_FILES: usize = 2_000_000;
 /// A tree that has changed this recently may be in the midst of an install.
 pub const QUIET: Duration = Duration::from_millis(250);
 
+/// One file, directory or link of a [`Listing`].
 #[derive(Serialize, Deserialize)]
 pub struct Node {
     pub name: CString,
+    /// The index of its directory in the listing.
     pub parent: u32,
     pub stamp: Stamp,
-    /// Their places in the listing. They are sorted by name.
+    /// The indexes of a directory's entries in the listing. They are sorted by name.
     pub children: Range<u32>,
     /// Where a link leads.
     pub target: Option<CString>,
-    /// A rule that came after the scan keeps it from the guest.
+    /// Whether a rule that came after the scan hides it from the guest.
     #[serde(skip)]
     pub is_hidden: bool,
 }
 
-/// Every file of a tree. The first is its top.
+/// Every file of a tree, with its metadata. The first node is the tree's top directory.
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
     pub nodes: Vec<Node>,
     pub fingerprint: Fingerprint,
+    /// Whether the tree had changed within [`QUIET`] of the scan, so that an install may still be going on.
     #[serde(skip)]
     pub is_settling: bool,
 }
 
-/// What a scan leaves out, and whom it tells.
+/// The callbacks of [`Listing::scan`].
 pub struct Scan<'a> {
+    /// Says which files to leave out of the listing.
     pub is_hidden: &'a dyn Fn(&Path, &Stat) -> bool,
-    /// What has such a name is listed, and is no part of the fingerprint.
+    /// Says which names to leave out of the fingerprint, with all that is below them. They are still listed.
     pub is_ignored: &'a dyn Fn(&OsStr) -> bool,
-    /// Gets each directory that counts, before that is read.
+    /// Is called with each directory that is part of the fingerprint, before that is read.
     pub on_directory: &'a mut dyn FnMut(&OwnedFd),
 }
 
-/// A file's part of a fingerprint. Its time of change is left out, since a new hard link from a store sets that.
+/// Returns one file's part of a fingerprint. The time of change is left out, since a new hard link from a store sets
+/// it.
 pub fn fingerprint_of(stamp: &Stamp) -> Fingerprint {
     let Stamp { inode, size, mode, modified, .. } = *stamp;
     let numbers = [inode, size, mode.into(), modified.0 as u64, modified.1.into()];
@@ -78,12 +83,13 @@ impl Node {
 }
 
 impl Listing {
-    /// Stands in for an install that is lost.
+    /// Returns the listing of an empty directory, which stands in for an install that is lost.
     pub fn empty() -> Listing {
         let top = Node::new(CString::default(), 0, Stamp { mode: 0o040_755, ..Stamp::default() });
         Listing { nodes: vec![top], fingerprint: Fingerprint::default(), is_settling: false }
     }
 
+    /// Reads the names and metadata of the tree at `top`. Fails if it has more than [`MAX_FILES`] files.
     pub fn scan(top: &OwnedFd, scan: Scan<'_>) -> Result<Listing> {
         let began = SystemTime::now();
         let mut hasher = Sha256::new();
@@ -103,7 +109,7 @@ impl Listing {
             }
             let path = listing.path(at);
             let first = listing.nodes.len() as u32;
-            // One that the user cannot read is empty, as is one that has just gone.
+            // A directory that the user cannot read is listed as empty, as is one that has just gone.
             let Ok(Some(parent)) = find(top, &path) else { continue };
             counts[at].then(|| (scan.on_directory)(&parent));
             for name in directory::list(&parent).unwrap_or_default().into_keys() {
@@ -149,6 +155,7 @@ impl Listing {
         })
     }
 
+    /// Returns the path of the node `at`, relative to the top.
     pub fn path(&self, at: usize) -> PathBuf {
         let upward = std::iter::successors(Some(at), |at| Some(self.nodes[*at].parent as usize));
         let mut names =
@@ -163,6 +170,7 @@ impl Listing {
             .map_or(0..0, |node| node.children.start as usize..node.children.end as usize)
     }
 
+    /// Returns the index of the entry `name` in the directory `parent`, unless it is hidden.
     pub fn find(&self, parent: usize, name: &CStr) -> Option<usize> {
         let children = self.children(parent);
         let found =

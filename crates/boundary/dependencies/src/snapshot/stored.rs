@@ -1,7 +1,7 @@
 //! A snapshot on the host's disk, for an install that the guest has changed and so keeps after a stop.
 //!
-//! Its directory has the listing, one pack of the small files, and each large file by its place in the listing.
-//! None of them changes afterwards.
+//! Its directory has the listing, one pack of the small files, and each large file under its index in the listing. None
+//! of them changes afterwards.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -19,7 +19,7 @@ use super::contents::{Descriptors, Snapshot, Source, copy_bytes};
 use super::{Listing, Node};
 use crate::table::{self, Table};
 
-/// The number is the version of the format.
+/// The file that holds the listing. The number is the version of the format.
 const LISTING: &str = "listing.1";
 const PACK: &str = "pack";
 /// From this size on, a file is kept by a hard link where that is possible.
@@ -27,7 +27,7 @@ const LARGE: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Place {
-    /// It is no regular file, or the host changed it before it could be held.
+    /// No bytes are stored: the node is not a regular file, or the host changed it before it could be held.
     None,
     Packed(u64),
     Linked,
@@ -35,8 +35,8 @@ enum Place {
 }
 
 impl Snapshot {
-    /// Writes it to the directory `name` in `parent`. `link` gives the host's file at the first path a further name,
-    /// the second, below `parent`. Returns how many files the host had changed before they could be held.
+    /// Writes the snapshot to the directory `name` in `parent`. `link` makes a hard link from the host's file at its
+    /// first path to its second, below `parent`. Returns how many files the host had changed before they could be held.
     pub fn store(
         &self,
         parent: &OwnedFd,
@@ -92,14 +92,14 @@ impl Snapshot {
         write().inspect_err(|_| table::delete(parent, &draft))
     }
 
-    /// Whether the link leads to the file that was listed. One that does not is removed.
+    /// Whether the new hard link `name` leads to the file that was listed. A link that does not is removed.
     fn has_linked(&self, at: usize, top: &OwnedFd, name: &OsStr) -> bool {
         let linked = find(top, name.as_ref()).ok().flatten().map(File::from);
         linked.is_some_and(|file| self.check(at, &file).is_ok())
             || rustix::fs::unlinkat(top, name, AtFlags::empty()).is_err()
     }
 
-    /// Nothing if none has been stored under that name.
+    /// Loads the snapshot that was stored as `name` in `parent`, or returns `None` if there is none.
     pub fn load(
         parent: &OwnedFd,
         name: &str,

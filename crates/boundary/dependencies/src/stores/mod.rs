@@ -19,6 +19,7 @@ pub use self::pnpm::is_pnpm_version;
 
 const MAX_FILE: usize = 256 << 20;
 
+/// A tool whose store the host's installs can refer to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Manager {
@@ -27,14 +28,15 @@ pub enum Manager {
     Playwright,
 }
 
-/// It only grows, since the guest may keep an install that the host has replaced.
+/// The paths of one store that the guest may see. The set only grows, since the guest may keep an install that the host
+/// has replaced.
 pub struct References {
     manager: Manager,
     /// The directory of the sandbox's table.
     state: OwnedFd,
-    /// Each is seen with all below it.
+    /// The paths that the guest sees, each with all that is below it.
     paths: HashSet<PathBuf>,
-    /// The directories that lead to those.
+    /// The directories that lead to those paths.
     parents: HashSet<PathBuf>,
     /// The files that the guest gets in place of the store's.
     substitutes: HashMap<PathBuf, OwnedFd>,
@@ -42,12 +44,12 @@ pub struct References {
 
 /// One of the host's dependency directories or files, which no guest has written.
 pub struct Source<'a> {
-    /// Its full path.
+    /// The full path of `file` on the host.
     pub path: PathBuf,
     pub file: &'a OwnedFd,
 }
 
-/// The file at `path`, or `top` itself for an empty one.
+/// Reads the text of the file at `path` below `top`, or of `top` itself if `path` is empty.
 fn read(top: &OwnedFd, path: impl AsRef<Path>) -> Option<String> {
     let inner = (path.as_ref() != "").then(|| find(top, path.as_ref()).ok().flatten());
     let file = inner
@@ -93,14 +95,14 @@ fn playwright_browsers(modules: &OwnedFd, store: &OwnedFd) -> Vec<PathBuf> {
             wanted.extend(revisions.map(|revision| (name.clone(), format!("-{revision}"))));
         }
     }
-    // A build for one system has that system's name before its revision.
+    // The directory of a build for one system has that system's name before its revision.
     let is_wanted = |name: &str| {
         wanted.iter().any(|(start, end)| name.starts_with(start) && name.ends_with(end))
     };
     browsers_in(store).filter(|name| name.to_str().is_some_and(is_wanted)).collect()
 }
 
-/// What Playwright has installed, as opposed to what a browser has written.
+/// The browsers that Playwright has installed in its store, as opposed to the directories that a browser has written.
 fn browsers_in(store: &OwnedFd) -> impl Iterator<Item = PathBuf> {
     let names = list_at(store, "".as_ref()).unwrap_or_default().into_keys().map(PathBuf::from);
     names.filter(move |name| {
@@ -109,7 +111,7 @@ fn browsers_in(store: &OwnedFd) -> impl Iterator<Item = PathBuf> {
 }
 
 impl Manager {
-    /// Below a source, the file that changes with each install. Empty for the source itself.
+    /// The files that change with each install, relative to a [`Source`]. An empty path stands for the source itself.
     pub fn records(self) -> &'static [&'static str] {
         match self {
             Manager::Pnpm => &[".pnpm/lock.yaml", ".modules.yaml"],
@@ -119,7 +121,7 @@ impl Manager {
 }
 
 impl References {
-    /// Begins with what earlier boots have found.
+    /// Opens the references of one store, starting with those that earlier boots have logged in `state`.
     pub fn open(manager: Manager, state: OwnedFd) -> Result<References> {
         let (paths, parents, substitutes) = Default::default();
         let mut references = References { manager, state, paths, parents, substitutes };
@@ -129,7 +131,7 @@ impl References {
         Ok(references)
     }
 
-    /// The number is the version of the format.
+    /// The name of the log of references. The number is the version of the format.
     fn log_name(&self) -> String {
         format!("{:?}.1", self.manager).to_lowercase()
     }
@@ -146,14 +148,14 @@ impl References {
         is_below && self.paths.insert(path)
     }
 
-    /// Adds what these refer to in `store`, which the package manager has at `place`. Returns whether any of it is new.
+    /// Adds what `sources` refer to in `store`, whose path on the host is `place`. Returns whether any of it is new.
     pub fn add(
         &mut self,
         (store, place): (&OwnedFd, &Path),
         sources: &[Source<'_>],
     ) -> Result<bool> {
         let before = self.paths.len();
-        // What an install cannot run without, and what only spares a download.
+        // `needed` is what an install cannot run without, and is logged. `cached` only spares a download.
         let mut needed = Vec::new();
         let mut cached = Vec::new();
         match self.manager {
@@ -165,7 +167,7 @@ impl References {
                 needed.extend(
                     sources.iter().flat_map(|source| playwright_browsers(source.file, store)),
                 );
-                // Under Plug'n'Play its list of browsers is inside an archive.
+                // Under Plug'n'Play, Playwright's list of browsers is inside an archive, so every browser is added.
                 let has_archive = |text: String| {
                     yarn_archives(&text).any(|name| name.starts_with("playwright-core-"))
                 };
@@ -195,10 +197,12 @@ impl References {
         Ok(self.paths.len() > before)
     }
 
+    /// Returns the file that the guest gets in place of the store's at `path`, such as pnpm's filtered index.
     pub fn substitute(&self, path: &Path) -> Option<&OwnedFd> {
         self.substitutes.get(path)
     }
 
+    /// Whether the guest may see the store's entry at `path`.
     pub fn allows(&self, path: &Path, is_directory: bool) -> bool {
         is_directory && self.parents.contains(path)
             || path.ancestors().any(|above| self.paths.contains(above))

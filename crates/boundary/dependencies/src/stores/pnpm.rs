@@ -22,11 +22,12 @@ use super::{Source, read};
 pub(super) const INDEX: &str = "index.db";
 const SHA512_DIGITS: usize = 128;
 
+/// Whether `name` is that of the directory for one version of the store's layout, such as `v10`.
 pub fn is_pnpm_version(name: &OsStr) -> bool {
     name.to_str().and_then(|name| name.strip_prefix('v')?.parse::<u32>().ok()).is_some()
 }
 
-/// Each hash in the form of Subresource Integrity, which lock files and the JSON index have.
+/// Finds each hash in `text` that has the form of Subresource Integrity, as in lock files and the JSON index.
 fn integrities(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !(c.is_ascii_alphanumeric() || "+/=-".contains(c)));
     words.filter(|word| word.starts_with("sha512-") || word.starts_with("sha1-"))
@@ -37,7 +38,8 @@ fn in_hex(integrity: &str) -> Option<String> {
         .filter(|digits| digits.len() >= 40)
 }
 
-/// The hashes in a row of the database. It is MessagePack, which begins a string of that length with these two bytes.
+/// Finds the hashes in a row of the database. The row is MessagePack, in which a string of a hash's length begins with
+/// `0xd9` and that length.
 fn digests(row: &[u8]) -> impl Iterator<Item = &str> {
     let strings = row
         .windows(SHA512_DIGITS + 2)
@@ -113,7 +115,7 @@ fn json_indexes(store: &OwnedFd, version: &Path, packages: &BTreeSet<&str>) -> V
     indexes
 }
 
-/// A database with the same tables, and only the rows of these packages. Their files' hashes are added to `files`.
+/// Returns a database with the same tables, and only the rows of `packages`. Their files' hashes are added to `files`.
 fn filter_database(
     (file, has_log): (&OwnedFd, bool),
     packages: &BTreeSet<&str>,
@@ -151,8 +153,8 @@ pub(super) fn save_index(directory: &OwnedFd, name: &str, bytes: &[u8]) -> Resul
     file.write_all(bytes).map(|()| file.into())
 }
 
-/// With a global virtual store, `node_modules` has links to directories of the store, and those to one another.
-/// `place` is where the store is.
+/// Returns the directories of the store that `source` reaches by links. With a global virtual store, `node_modules` has
+/// links to such directories, and those to one another. `place` is the store's path on the host.
 pub(super) fn linked_packages(
     source: &Source<'_>,
     store: &OwnedFd,
