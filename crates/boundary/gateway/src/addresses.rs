@@ -6,8 +6,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 /// Shared sandboxes have 198.18.0.0/24, and 198.19.0.0/16 stands in for names.
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 1);
 
+/// The address of a guest that is not on the shared network.
 pub const LONE_GUEST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 2);
-/// Stands for the host's loopback, on the ports that the user opened.
+/// The address that stands for the host's loopback, on the ports that the user opened.
 pub const HOST: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 3);
 pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 254, 0);
 pub const GUEST_MAC: [u8; 6] = [0x52, 0x54, 0, 0x12, 0x34, 0x56];

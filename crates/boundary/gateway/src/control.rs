@@ -1,5 +1,5 @@
-//! The line to the supervisor: a [`Setup`], then lists of [`Change`]s, each a line of JSON. A list
-//! is answered with an empty line once it is in force, or with what went wrong.
+//! The connection to the supervisor, which sends a [`Setup`] and then lists of [`Change`]s, each as a line of JSON. A
+//! list is answered with an empty line once it is in force, or else with what went wrong.
 
 use std::io::{self, BufRead, BufReader, Write};
 
@@ -15,30 +15,37 @@ use crate::setup::Setup;
 /// A change to the gateway's settings. Until the first `Policy`, nothing leaves.
 #[derive(Serialize, Deserialize)]
 pub enum Change {
+    /// Replaces the rules for where the guest may connect. Open connections that they refuse are cut.
     Policy(Filter),
+    /// Sets the ports of the host's loopback that the guest may reach.
     HostPorts(Vec<u16>),
+    /// Sets the host's HTTP proxies, through which connections are dialled.
     Proxies(Proxies),
     /// Publishes exactly these ports. On a failure, those that were open before stay.
     Publish(Vec<Forward>),
+    /// Writes the traffic counts to disk at once.
     SaveTraffic,
-    /// More hosts whose connections go through the secret proxy.
+    /// Adds hosts whose connections go through the secret proxy.
     Granted(Vec<String>),
-    /// As `Publish`, for ports of the loopback that no record keeps: a link's callback, and those that are open while the guest listens.
+    /// Like `Publish`, for ports of the loopback that the record does not keep: a link's callback, and those that are
+    /// open only while the guest listens.
     Temporary(Vec<u16>),
 }
 
+/// The gateway's end of the connection to the supervisor.
 pub struct Control {
     stream: BufReader<UnixStream>,
     line: Vec<u8>,
 }
 
 impl Control {
+    /// Waits for the [`Setup`], and then registers the stream with the event loop.
     pub fn new(
         stream: std::os::unix::net::UnixStream,
         registry: &Registry,
     ) -> io::Result<(Control, Setup)> {
         let mut setup = String::new();
-        // A byte at a time, so that the first change is left to wake the loop.
+        // The line is read a byte at a time, so that the first change stays in the socket and wakes the loop.
         BufReader::with_capacity(1, &stream).read_line(&mut setup)?;
         stream.set_nonblocking(true)?;
         let mut stream = UnixStream::from_std(stream);
@@ -49,6 +56,7 @@ impl Control {
         ))
     }
 
+    /// Returns the next list of changes, or `None` if no whole line has come yet.
     pub fn receive(&mut self) -> io::Result<Option<Vec<Change>>> {
         if transferred(self.stream.read_until(b'\n', &mut self.line))?.is_none() {
             return Ok(None);

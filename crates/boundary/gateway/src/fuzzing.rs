@@ -14,8 +14,8 @@ use crate::setup::Setup;
 use crate::traffic_log::TrafficLog;
 use crate::{Gateway, packet};
 
-/// Frames, each after its kind and length, go through a whole gateway. It has been given no policy,
-/// so it must dial nothing.
+/// Sends frames through a whole gateway. In `bytes`, each frame follows its kind and its length. The gateway has been
+/// given no policy, so it must dial nothing.
 pub fn packets(mut bytes: &[u8]) {
     let (mut guest, link) = UnixStream::pair().unwrap();
     guest.set_nonblocking(true).unwrap();
@@ -55,13 +55,13 @@ fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
     let mut frame =
         packet::to_guest(LONE_GUEST, to, *protocol, body.len(), |room| room.copy_from_slice(body))
             .unwrap();
-    // The two hardware addresses change places.
+    // The source and destination hardware addresses are swapped, so that the frame comes from the guest.
     frame[..12].rotate_left(6);
     frame
 }
 
-/// A stream, after a byte that gives its port and the size of its pieces. It goes on unchanged, and
-/// no further once a name is refused.
+/// Feeds a stream to the inspector. The first byte gives the port and the size of the pieces. The stream must come out
+/// unchanged, and must stop once a name is refused.
 pub fn requests(bytes: &[u8]) {
     let Some((shape, stream)) = bytes.split_first() else { return };
     let mut inspector = Inspector::new(80 + u16::from(shape & 1), None);

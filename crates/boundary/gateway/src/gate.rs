@@ -1,4 +1,4 @@
-//! The one decision that every connection, datagram and lookup passes.
+//! Decides whether each connection, datagram and lookup may leave the sandbox.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -17,8 +17,10 @@ const MAX_CLAIMS: usize = 8;
 /// The most names that are judged for one address. A wildcard domain can give it any number.
 const MAX_NAMES: usize = 16;
 
+/// Judges the guest's traffic by the policy, and records each verdict in the traffic log.
 pub struct Gate {
     pub filter: Filter,
+    /// The ports of the host's loopback that the guest may reach.
     pub host_ports: Vec<u16>,
     pub proxies: Proxies,
     /// The hosts that the secret proxy has a credential for.
@@ -45,6 +47,7 @@ impl Admitted {
         self.remote.port()
     }
 
+    /// The real addresses to dial, each with the port.
     pub fn targets(&self) -> impl Iterator<Item = SocketAddr> {
         self.addresses.iter().map(|address| SocketAddr::new(*address, self.port()))
     }
@@ -66,9 +69,9 @@ impl Gate {
         Gate { filter: Filter::sealed(), host_ports, proxies, granted, names, traffic_log }
     }
 
-    /// Judges a new connection or flow. Each refusal, here and below, is recorded.
+    /// Judges a new connection or flow. This and the other methods record each refusal in the traffic log.
     pub fn admit(&mut self, protocol: Transport, remote: SocketAddrV4) -> Option<Admitted> {
-        // Asked each time: addresses come and go with networks and VPNs.
+        // The host's own addresses are listed each time, since they come and go with networks and VPNs.
         let own =
             if_addrs::get_if_addrs().map(|own| own.iter().map(|own| own.ip()).collect::<Vec<_>>());
         self.admit_given(protocol, remote, own.ok().as_deref())
@@ -117,7 +120,7 @@ impl Gate {
             behind => behind.ok_or("nothing is there on the sandbox's network")?.to_vec(),
         };
         let own = own.ok_or("the host's own addresses cannot be listed")?;
-        // One is enough: a proxy would choose among them itself.
+        // One closed address is enough to refuse the name, since a proxy would choose among the addresses itself.
         addresses
             .iter()
             .find_map(|address| address::closed(*address, own))
@@ -133,6 +136,7 @@ impl Gate {
         verdict.allowed
     }
 
+    /// Judges an admitted connection again, with a name that the guest has given inside it.
     pub fn allows_claim(&mut self, admitted: &mut Admitted, claim: Claim) -> bool {
         if admitted.claims.contains(&claim) {
             return true;
@@ -214,13 +218,14 @@ impl Gate {
         names().find(is_claimed).or_else(|| names().find(is_allowed)).or(names().next())
     }
 
-    /// The strictest of the rulings on each address.
+    /// Judges each address, and returns the strictest verdict.
     fn verdict(&self, name: Option<&Host>, addresses: &[IpAddr]) -> Verdict {
         let each = addresses.iter().map(|address| self.filter.judge(name, Some(*address)));
         each.min_by_key(|verdict| (verdict.allowed, !verdict.by_name))
             .unwrap_or_else(|| self.filter.judge(name, None))
     }
 
+    /// Returns those of the connection's names that the secret proxy has a credential for.
     pub fn granted_names(&self, admitted: &Admitted) -> Vec<String> {
         let own = Host::parse(HOST_NAME).filter(|_| *admitted.remote.ip() == HOST);
         admitted
@@ -249,6 +254,7 @@ impl Gate {
         self.traffic_log.add(*admitted.entry.insert(entry), sent, received);
     }
 
+    /// Logs that an admitted connection could not be made.
     pub fn failed(&mut self, admitted: &Admitted, cause: impl std::fmt::Display) {
         let destination = admitted.destination(self.name_of(admitted));
         self.traffic_log.log_line(format!("failed {} {destination}: {cause}", admitted.protocol));
@@ -260,6 +266,7 @@ impl Gate {
             .count(admitted.destination(self.name_of(admitted)), &Verdict::refuse(why, None));
     }
 
+    /// Records the refusal of a packet that is neither TCP nor UDP.
     pub fn refuse_protocol(&mut self, address: Ipv4Addr) {
         let host = self.names.of(address).next().map_or(address.to_string(), Host::to_string);
         let destination = Destination { host, port: None, protocol: Transport::Icmp };

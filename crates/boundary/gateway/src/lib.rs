@@ -1,9 +1,9 @@
 //! A sandbox's network. The guest's Ethernet frames end here, and each connection that is allowed
 //! is dialled again as an ordinary host socket, so nothing needs root.
 //!
-//! This is a trust boundary. The process has no file of the user's, and no secret but a proxy's
-//! login. One thread runs it, with a few more that wait on the host's resolver. Every verdict is
-//! the [`gate`]'s. `builtin` runs it, as a helper process.
+//! This is a trust boundary. The process has no file of the user's, and no secret but a proxy's login. One thread runs
+//! it, with a few more that wait on the host's resolver. Every verdict comes from [`gate`]. `builtin` runs it, as a
+//! helper process.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
@@ -176,7 +176,7 @@ impl Gateway {
         }
     }
 
-    /// Does what is due, and returns the time until more is.
+    /// Handles the frames, answers and timers that are due, and returns the time until there is more to do.
     fn run_due(&mut self) -> io::Result<Option<Duration>> {
         self.link.receive()?.into_iter().for_each(|frame| self.route(frame));
         for (client, question) in self.connections.questions() {
@@ -190,7 +190,7 @@ impl Gateway {
                 Client::Stream(flow) => self.connections.answer(flow, &answer),
             }
         }
-        // A policy makes a shared sandbox an isolated one.
+        // A shared sandbox that has a policy is cut off from the others, as an isolated one is.
         let is_shared = !self.gate.filter.is_bound();
         let timers = [
             self.switch.as_mut().and_then(|switch| switch.exchange(&mut self.link, is_shared)),

@@ -13,12 +13,13 @@ use crate::addresses::MTU;
 use crate::poll::{LINK, transferred};
 
 const PREFIX: usize = size_of::<u32>();
-/// The most that QEMU sends at once.
+/// The size of the largest frame that QEMU sends.
 pub const MAX_FRAME: usize = 4096 + 65536;
 const READ_BUFFER: usize = 512 << 10;
 /// The most that is queued for the guest. Past this, TCP waits and datagrams are dropped.
 const MAX_BACKLOG: usize = 2 << 20;
 
+/// The gateway's end of the guest's Ethernet link, which is also the TCP stack's device.
 pub struct Link {
     /// The only address that the guest may use.
     pub guest: Ipv4Addr,
@@ -75,6 +76,7 @@ impl Link {
         Ok(frames)
     }
 
+    /// Queues a frame for the guest, if there is one. It is dropped if the link is congested.
     pub fn send(&mut self, frame: Option<Vec<u8>>) {
         if let Some(frame) = frame.filter(|_| !self.is_congested()) {
             phy::TxToken::consume(Slot(&mut self.outgoing), frame.len(), |slot| {
@@ -97,12 +99,15 @@ impl Link {
         Ok(((self.readable || was_congested) && !self.is_congested()).then_some(Duration::ZERO))
     }
 
+    /// Whether the queue for the guest is full.
     pub fn is_congested(&self) -> bool {
         self.outgoing.len() >= MAX_BACKLOG
     }
 }
 
+/// The token through which smoltcp reads one frame of the guest's.
 pub struct Frame(Vec<u8>);
+/// The token through which smoltcp writes one frame to the queue for the guest.
 pub struct Slot<'a>(&'a mut Vec<u8>);
 
 impl phy::RxToken for Frame {
@@ -136,7 +141,7 @@ impl phy::Device for Link {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ethernet;
         capabilities.max_transmission_unit = usize::from(MTU) + smoltcp::wire::ETHERNET_HEADER_LEN;
-        // Memory does not corrupt frames.
+        // The checksums of incoming segments are not checked, since the link is memory and corrupts nothing.
         capabilities.checksum.tcp = Checksum::Tx;
         capabilities
     }

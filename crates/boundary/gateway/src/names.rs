@@ -16,16 +16,17 @@ const KEPT: Duration = Duration::from_secs(3600);
 /// How long a lookup is remembered when the table is full.
 const KEPT_AT_LEAST: Duration = Duration::from_secs(120);
 
+/// The table of the guest's lookups, and of the stand-in addresses that it was given.
 #[derive(Default)]
 pub struct Names {
-    /// The names of each address, the latest lookup last.
+    /// The names that were looked up for each address, with the latest lookup last.
     by_address: HashMap<Ipv4Addr, Vec<(Host, Instant)>>,
     stand_ins: HashMap<Host, (Ipv4Addr, Vec<IpAddr>)>,
     entries: usize,
     next: u16,
 }
 
-/// Whether the guest would take `address` for one of ours.
+/// Whether `address` is in the range that the gateway uses for the sandbox's network and for stand-ins.
 pub fn is_reserved(address: Ipv4Addr) -> bool {
     matches!(address.octets(), [198, 18 | 19, ..])
 }
@@ -65,7 +66,7 @@ impl Names {
         names.filter(|(_, asked)| asked.elapsed() < KEPT).map(|(name, _)| name)
     }
 
-    /// The addresses behind a stand-in's name.
+    /// Returns the real addresses of a name that was given a stand-in.
     pub fn behind(&self, name: &Host) -> Option<&[IpAddr]> {
         self.stand_ins.get(name).map(|(_, real)| &real[..])
     }

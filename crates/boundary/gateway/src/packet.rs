@@ -1,4 +1,4 @@
-//! Sorts the guest's frames, and builds the ones that the TCP stack does not.
+//! Classifies the guest's frames, and builds the frames that the TCP stack does not build.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -11,21 +11,22 @@ use smoltcp::wire::{
 
 use crate::addresses::{GUEST_MAC, MTU, ROUTER, ROUTER_MAC};
 
-/// A conversation of the guest's, whose own address is fixed.
+/// One TCP or UDP conversation of the guest's. The guest's own address is left out, since it is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flow {
     pub guest_port: u16,
     pub remote: SocketAddrV4,
 }
 
+/// What a frame from the guest is, and so which part of the gateway handles it.
 #[derive(Debug, PartialEq)]
 pub enum Packet<'a> {
-    /// Asks for a new TCP connection.
+    /// A TCP segment that asks for a new connection.
     Syn(Flow),
     Datagram(Flow, &'a [u8]),
-    /// ARP, and TCP past its first segment.
+    /// A frame for the TCP stack: ARP, or TCP past its first segment.
     ForStack,
-    /// Ping and every other protocol, answered so that they fail at once.
+    /// Ping or any other protocol, with its destination. It gets an ICMP error, so that the sender fails at once.
     Unsupported(Ipv4Addr),
     Ignored,
 }
@@ -38,7 +39,7 @@ impl Packet<'_> {
     fn try_parse(frame: &[u8], guest: Ipv4Addr) -> Option<Packet<'_>> {
         let ethernet = EthernetFrame::new_checked(frame).ok()?;
         if ethernet.ethertype() == EthernetProtocol::Arp {
-            // The stack answers for any address, the guest's own included.
+            // The stack would answer ARP for any address, so a question about the guest's own is kept from it.
             let arp = ArpPacket::new_checked(ethernet.payload()).ok()?;
             return (arp.target_protocol_addr() != guest.octets()).then_some(Packet::ForStack);
         }
@@ -65,7 +66,7 @@ impl Packet<'_> {
 
 const ECHO_REQUEST: u8 = 8;
 
-/// A whole IPv4 packet for one machine.
+/// Returns the IPv4 packet in a frame, if it is not a fragment and is addressed to a single machine.
 pub fn ipv4(frame: &[u8]) -> Option<Ipv4Packet<&[u8]>> {
     let ethernet = EthernetFrame::new_checked(frame).ok()?;
     let ip = Ipv4Packet::new_checked(ethernet.payload()).ok()?;
@@ -78,7 +79,7 @@ pub fn ipv4(frame: &[u8]) -> Option<Ipv4Packet<&[u8]>> {
     ok.then_some(ip)
 }
 
-/// A UDP reply to the guest.
+/// Builds the frame of a UDP datagram from the flow's remote end to the guest.
 pub fn datagram(guest: Ipv4Addr, flow: Flow, payload: &[u8]) -> Option<Vec<u8>> {
     let from = *flow.remote.ip();
     let header = UdpRepr { src_port: flow.remote.port(), dst_port: flow.guest_port };
@@ -94,7 +95,7 @@ pub fn datagram(guest: Ipv4Addr, flow: Flow, payload: &[u8]) -> Option<Vec<u8>> 
     })
 }
 
-/// Tells the guest that the packet in `frame` goes nowhere.
+/// Builds the ICMP error which tells the guest that the packet in `frame` goes nowhere.
 pub fn unreachable(frame: &[u8]) -> Option<Vec<u8>> {
     let ip = ipv4(frame)?;
     let data = ip.payload().get(..8)?;
@@ -109,6 +110,7 @@ pub fn unreachable(frame: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
+/// Builds an IPv4 frame for the guest, whose payload `fill` writes. Returns `None` if it would be over the MTU.
 pub fn to_guest(
     src_addr: Ipv4Addr,
     dst_addr: Ipv4Addr,
@@ -126,6 +128,7 @@ pub fn to_guest(
     Some(frame.into_inner())
 }
 
+/// Writes the Ethernet header of an IPv4 frame from the router to the guest.
 pub fn address_to_guest(frame: &mut EthernetFrame<Vec<u8>>) {
     let from = EthernetAddress(ROUTER_MAC);
     let to = EthernetAddress(GUEST_MAC);

@@ -7,12 +7,14 @@ use mio::{Interest, Registry, Token};
 
 pub const LINK: Token = Token(0);
 pub const CONTROL: Token = Token(1);
+/// The token by which the resolver's threads wake the loop when they have an answer.
 pub const ANSWERS: Token = Token(2);
 pub const SWITCH: Token = Token(3);
 
 /// Watches host sockets, each under a token of its own.
 pub struct Watcher {
     pub registry: Registry,
+    /// The number of the last token that was handed out.
     pub last: usize,
 }
 
@@ -31,7 +33,7 @@ pub fn ready(result: io::Result<usize>) -> io::Result<Option<usize>> {
     }
 }
 
-/// As [`ready`], on a socket whose close ends the gateway.
+/// Like [`ready`], for a socket whose close ends the gateway: a count of zero is an error.
 pub fn transferred(result: io::Result<usize>) -> io::Result<Option<usize>> {
     match ready(result)? {
         Some(0) => Err(io::ErrorKind::UnexpectedEof.into()),

@@ -19,6 +19,7 @@ use crate::udp::MAX_FLOWS;
 /// The first of the router's ports, each of which stands for one client.
 pub const FIRST_PORT: u16 = 1024;
 
+/// A published port: an address on the host, and the guest's port that it leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Forward {
     pub host: SocketAddrV4,
@@ -31,6 +32,7 @@ enum Listener {
     Udp(UdpSocket),
 }
 
+/// The host sockets that listen for the published and the temporary ports.
 #[derive(Default)]
 pub struct Ports {
     published: Vec<Forward>,
@@ -42,17 +44,18 @@ pub struct Ports {
 }
 
 impl Forward {
+    /// Returns a TCP forward from `port` on 127.0.0.1 to the same port in the guest.
     pub fn loopback(port: u16) -> Forward {
         Forward { host: SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), guest: port, is_udp: false }
     }
 
-    /// Whether it gets the connections to that port of 127.0.0.1.
+    /// Whether this forward gets the TCP connections to that port of 127.0.0.1.
     pub fn takes(&self, port: u16) -> bool {
         let addresses = [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED];
         !self.is_udp && self.host.port() == port && addresses.contains(self.host.ip())
     }
 
-    /// Whether the host port could be opened now.
+    /// Checks that the host port can be opened, by opening and closing it.
     pub fn check(&self) -> Result<(), String> {
         self.listen().map(drop)
     }
@@ -151,7 +154,7 @@ impl Ports {
                 .find(|(_, client)| **client == (token, from))
                 .map(|(port, _)| *port);
             let port = known.unwrap_or_else(|| {
-                // The oldest client gives way.
+                // Ports are handed out in turn, so the oldest client loses its port when they run out.
                 self.next = (self.next + 1) % MAX_FLOWS as u16;
                 self.clients.insert(FIRST_PORT + self.next, (token, from));
                 FIRST_PORT + self.next
@@ -162,13 +165,13 @@ impl Ports {
         Vec::new()
     }
 
-    /// Whether the datagram was the relay's answer to a client.
+    /// Sends the guest's datagram on to its client, if it is an answer from the relay. Returns whether it was one.
     pub fn reply(&self, flow: Flow, payload: &[u8]) -> bool {
         let is_reply = (flow.guest_port, *flow.remote.ip()) == (RELAY_PORT, ROUTER);
         if let Some((token, client)) = self.clients.get(&flow.remote.port()).filter(|_| is_reply)
             && let Some((_, Listener::Udp(socket))) = self.open.get(token)
         {
-            // A datagram may be lost.
+            // An error is ignored, since UDP may lose any datagram.
             let _ = socket.send_to(payload, *client);
         }
         is_reply

@@ -24,6 +24,7 @@ const TTL: u32 = 5;
 /// The most addresses in an answer, so that it fits in 512 bytes.
 const MAX_ADDRESSES: usize = 12;
 
+/// Where a question came from, and so where its answer goes: a UDP flow or a TCP connection.
 #[derive(Clone, Copy)]
 pub enum Client {
     Datagram(Flow),
@@ -43,6 +44,7 @@ enum Outcome {
     Records(Found<Record>),
 }
 
+/// Answers the guest's DNS questions. Worker threads make the blocking lookups on the host.
 pub struct Resolver {
     jobs: SyncSender<Job>,
     done: Receiver<(Job, Outcome)>,
@@ -62,7 +64,7 @@ impl Resolver {
                 let next = || shared.0.lock().ok()?.recv().ok();
                 while let Some(job) = next() {
                     let outcome = job.run();
-                    // Both fail only when the gateway is ending.
+                    // Sending and waking fail only when the gateway is ending.
                     let _ = finished.send((job, outcome));
                     let _ = shared.1.wake();
                 }
@@ -71,6 +73,7 @@ impl Resolver {
         Resolver { jobs, done, ready: Vec::new(), switch_port }
     }
 
+    /// Judges a DNS question, and answers it or queues it for a worker. [`Resolver::answers`] returns the reply.
     pub fn ask(&mut self, client: Client, bytes: &[u8], gate: &mut Gate) {
         let Some(question) = parse(bytes) else { return };
         let kind = question.queries[0].query_type;
@@ -83,16 +86,16 @@ impl Resolver {
             return self.reply(client, &question, Ok(records(&question, TTL, [own])));
         }
         let verdict = gate.filter.judge(Some(&name), None);
-        // An address lookup is counted by its connection. Reverse lookups are only noise.
+        // An allowed address lookup is not counted here, since its connection will be. Reverse lookups are only noise.
         let is_news = kind != RecordType::AAAA && !name.as_str().ends_with(".arpa");
         if is_news && !(verdict.allowed && kind == RecordType::A) {
             gate.count_lookup(&name, &verdict);
         }
         if !verdict.allowed {
-            // musl waits out its time limit on REFUSED.
+            // The answer is NXDOMAIN, because musl waits out its time limit on REFUSED.
             return self.reply(client, &question, Err(ResponseCode::NXDomain));
         } else if kind == RecordType::AAAA {
-            // The guest's network is IPv4.
+            // The answer is empty, since the guest's network has only IPv4.
             return self.reply(client, &question, Ok(Vec::new()));
         }
         gate.note_lookup(&name);
@@ -110,6 +113,7 @@ impl Resolver {
         }
     }
 
+    /// Returns the replies that are ready, and records in the gate which name each of their addresses was given for.
     pub fn answers(&mut self, gate: &mut Gate) -> Vec<(Client, Vec<u8>)> {
         while let Ok((job, outcome)) = self.done.try_recv() {
             let found = match outcome {

@@ -10,13 +10,14 @@ use crate::switch::SwitchPort;
 
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
-    /// A directory for the record of the traffic, and nothing else.
+    /// The directory for the record of the traffic. It holds nothing else.
     pub traffic: PathBuf,
-    /// Present for a shared sandbox.
+    /// The sandbox's port on the switch, if it is on the shared network.
     pub switch_port: Option<SwitchPort>,
 }
 
 impl Setup {
+    /// The guest's IP address.
     pub fn guest(&self) -> Ipv4Addr {
         self.switch_port.as_ref().map_or(LONE_GUEST, SwitchPort::address)
     }

@@ -1,5 +1,5 @@
-//! The network of the shared sandboxes. It is a directory and no process: each gateway has a
-//! datagram socket there, named by the last byte of its guest's address, and a link from its name.
+//! The network of the shared sandboxes. It is a directory, with no process of its own. Each gateway has a datagram
+//! socket there, named by the last byte of its guest's address, and a link to that from the sandbox's name.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -20,14 +20,16 @@ use crate::poll::SWITCH;
 
 const NETWORK: [u8; 3] = [198, 18, 0];
 const MAX_WAITING: usize = 256;
-/// How long a frame waits for a peer. One that does not read must not hold up the others.
+/// How long a frame waits for a peer. A peer that does not read must not hold up the others.
 const MAX_WAIT: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(1);
 
-/// A sandbox's port on the switch. It keeps it until it is removed.
+/// A sandbox's port on the switch, which gives it its address. The sandbox keeps it until it is removed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SwitchPort {
+    /// The switch's directory.
     pub directory: PathBuf,
+    /// The sandbox's name, by which the other sandboxes look it up.
     pub name: String,
     number: u8,
 }
@@ -41,6 +43,7 @@ fn address_of(number: u8) -> Ipv4Addr {
 }
 
 impl SwitchPort {
+    /// Returns the port of the sandbox `name`, and gives it the first free one if it has none.
     pub fn take(directory: &Path, name: &str) -> io::Result<SwitchPort> {
         let held = File::open(directory)?;
         held.lock()?;
@@ -60,11 +63,13 @@ impl SwitchPort {
         Ok(SwitchPort { directory: directory.into(), name: name.into(), number })
     }
 
+    /// Frees the port of the sandbox `name`.
     pub fn release(directory: &Path, name: &str) {
         // A sandbox that never joined has no such file.
         let _ = fs::remove_file(directory.join(name));
     }
 
+    /// The path of the log that the gateways of all shared sandboxes write to.
     pub fn log(directory: &Path) -> PathBuf {
         directory.join("gateway.log")
     }
@@ -79,6 +84,7 @@ impl SwitchPort {
     }
 }
 
+/// One gateway's socket on the switch, with the frames that wait for a slow peer.
 pub struct Switch {
     /// The switch's directory. A socket's path holds only 107 bytes, so sockets are reached through
     /// this.
@@ -97,7 +103,7 @@ impl Switch {
     pub fn join(switch_port: &SwitchPort, registry: &Registry) -> io::Result<Switch> {
         let directory = File::open(&switch_port.directory)?;
         let path = socket_path(&directory, switch_port.number);
-        // There is one only after an earlier boot. If it stays, binding fails.
+        // A socket is there only after an earlier boot. If it cannot be removed, binding reports the failure.
         let _ = fs::remove_file(&path);
         let mut socket = UnixDatagram::bind(path)?;
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4 << 20)?;

@@ -13,9 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::setup::Setup;
 
+/// The name of the file that holds the counts.
 pub const FILE: &str = "traffic.json";
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
-/// The limit for each verdict, so that a flood of refusals cannot crowd out what was reached.
+/// The most destinations that are counted for each verdict. Allowed and refused ones have separate limits, so that a
+/// flood of refusals cannot crowd out what was reached.
 const MAX_DESTINATIONS: usize = 4096;
 const SAVE_DELAY: Duration = Duration::from_secs(1);
 /// A line is not repeated within this time.
@@ -26,14 +28,16 @@ const MAX_SHARED_LOG: u64 = 4 << 20;
 #[derive(Default, Serialize, Deserialize)]
 struct Saved {
     traffic: Vec<Traffic>,
-    /// When each name was last looked up, of those that the policy allows.
+    /// When each name that the policy allows was last looked up.
     #[serde(default)]
     lookups: BTreeMap<String, u64>,
 }
 
+/// The index of one destination's counts in a [`TrafficLog`].
 #[derive(Clone, Copy)]
 pub struct Entry(usize);
 
+/// The counts of a sandbox's traffic by destination, and the logs that its refusals are written to.
 pub struct TrafficLog {
     directory: PathBuf,
     saved: Saved,
@@ -48,10 +52,12 @@ pub struct TrafficLog {
     shared: Option<(File, String)>,
 }
 
+/// Reads the counts that a gateway has saved in `directory`.
 pub fn read(directory: &Path) -> io::Result<Vec<Traffic>> {
     load(directory).map(|saved| saved.traffic)
 }
 
+/// Reads the names that the guest has looked up, each with its latest time in milliseconds since the epoch.
 pub fn read_lookups(directory: &Path) -> io::Result<BTreeMap<String, u64>> {
     load(directory).map(|saved| saved.lookups)
 }
@@ -66,7 +72,7 @@ fn load(directory: &Path) -> io::Result<Saved> {
 
 impl TrafficLog {
     pub fn open(setup: &Setup, refusals: impl Write + 'static) -> io::Result<TrafficLog> {
-        // The counts are not worth a sandbox that cannot start.
+        // Counts that cannot be read start afresh, since they are not worth a sandbox that cannot start.
         let Saved { traffic, lookups, .. } = load(&setup.traffic).unwrap_or_default();
         let key = |entry: &Traffic| (entry.destination.clone(), entry.rule.clone());
         let shared = setup.switch_port.as_ref().map(|switch_port| {
@@ -89,6 +95,7 @@ impl TrafficLog {
         })
     }
 
+    /// Counts one connection or lookup under its destination and rule, and logs it if it was refused.
     pub fn count(&mut self, destination: Destination, verdict: &Verdict) -> Entry {
         let mut key = (destination, verdict.rule.clone());
         let mut fix = verdict.fix.clone();
@@ -128,6 +135,7 @@ impl TrafficLog {
         entry
     }
 
+    /// Adds transferred bytes to an entry's counts.
     pub fn add(&mut self, entry: Entry, sent: usize, received: usize) {
         let traffic = &mut self.saved.traffic[entry.0];
         traffic.sent += sent as u64;
@@ -135,8 +143,8 @@ impl TrafficLog {
         self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
     }
 
-    /// A name can carry data out though no connection follows. At the limit the oldest gives way, and
-    /// stands as [`Destination::OTHERS`].
+    /// Records a lookup, since a name can carry data out even if no connection follows. At the limit, the oldest name
+    /// is replaced by [`Destination::OTHERS`].
     pub fn note_lookup(&mut self, name: String) {
         let lookups = &mut self.saved.lookups;
         lookups.insert(name, now());
@@ -149,6 +157,7 @@ impl TrafficLog {
         self.due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
     }
 
+    /// Writes a line to the logs, unless it was written lately or too many others were.
     pub fn log_line(&mut self, line: String) {
         if self.logged.len() >= MAX_LINES {
             self.logged.retain(|_, logged| logged.elapsed() < QUIET);

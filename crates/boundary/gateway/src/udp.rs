@@ -13,7 +13,7 @@ use crate::link::Link;
 use crate::packet::{self, Flow};
 use crate::poll::{Watcher, ready};
 
-/// Past this, the flow that has been idle longest makes room.
+/// The most flows that are open. Past this, the one that has been idle longest is closed to make room.
 pub const MAX_FLOWS: usize = 1024;
 const IDLE: Duration = Duration::from_secs(180);
 
@@ -55,6 +55,7 @@ impl Flows {
         Some(())
     }
 
+    /// Passes to the guest the datagrams that wait on the socket with this token.
     pub fn wake(&mut self, token: Token, gate: &mut Gate, link: &mut Link) {
         let Some((flow, open)) = self.open.iter_mut().find(|(_, open)| open.token == token) else {
             return;
@@ -73,6 +74,7 @@ impl Flows {
         open.used = Instant::now();
     }
 
+    /// Judges every flow again after a change of settings, and closes those that are refused.
     pub fn close_refused(&mut self, gate: &mut Gate) {
         self.open.retain(|_, open| gate.allows(&open.admitted));
     }

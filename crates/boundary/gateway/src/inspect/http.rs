@@ -11,11 +11,13 @@ const MAX_HEADERS: usize = 256;
 
 /// How requests are readdressed for a proxy that does not tunnel to port 80.
 pub struct Relayed {
+    /// The `host:port` of the destination.
     pub authority: String,
     /// The `Proxy-Authorization` header line, or an empty string.
     pub login: String,
 }
 
+/// Parses the head of a request, and finds the names that it gives and how its body is framed.
 pub(super) fn request(bytes: &[u8], relayed: Option<&Relayed>) -> Step {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = Request::new(&mut headers);
@@ -58,7 +60,7 @@ fn judged(request: &Request<'_, '_>, size: usize, relayed: Option<&Relayed>) -> 
     let Some(Relayed { authority, login }) = relayed else {
         return Some(Step::Judge(size, next, claims, None));
     };
-    // A proxy may answer these itself, and show our login.
+    // These requests are refused, since a proxy may answer them itself and so show the guest its login.
     if !target.starts_with('/')
         || ["CONNECT", "TRACE"].iter().any(|own| method.eq_ignore_ascii_case(own))
     {
@@ -84,6 +86,7 @@ fn claim(authority: &str) -> Option<Claim> {
     }
 }
 
+/// Parses the line that begins a chunk of a chunked body.
 pub(super) fn chunk_size(bytes: &[u8]) -> Step {
     let digits = bytes.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
     let size =

@@ -1,5 +1,5 @@
-//! Reads the names that the guest gives inside a connection: a TLS hello's, and each HTTP
-//! request's. What carries a name is held back until that name has been judged.
+//! Reads the names that the guest gives inside a connection: in a TLS hello, and in each HTTP request. The bytes that
+//! carry a name are held back until that name has been judged.
 
 mod http;
 #[cfg(test)]
@@ -14,11 +14,13 @@ const WEB_PORTS: [u16; 2] = [80, 443];
 /// How an SSH stream begins. Code hosts offer SSH on port 443.
 const SSH: &[u8] = b"SSH-";
 
+/// The server that the guest says, inside a connection, that it wants.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claim {
     Name(Host),
+    /// An HTTP request gives an IP address in place of a name.
     Address,
-    /// It is TLS or HTTP, and a server might read a name in it where we cannot.
+    /// The stream is TLS or HTTP that cannot be parsed here, though a server might read a name in it.
     Unreadable,
 }
 
@@ -26,36 +28,37 @@ pub enum Claim {
 enum State {
     #[default]
     Start,
-    /// Any protocol may follow, or more requests if the server declined.
+    /// A request has asked to switch protocols. Any protocol may follow, or more requests if the server declined.
     Upgraded,
-    /// Another request must follow.
+    /// Another HTTP request must follow.
     Request,
     Body(u64),
     ChunkSize,
-    /// The bytes left before its line end, and whether it is the last.
+    /// Inside a chunk, with the bytes left before its line end, and whether it is the last chunk.
     Chunk(u64, bool),
     Opaque,
 }
 
 enum Step {
     More,
-    /// A first line that may be any protocol's. It goes on; only its end is held.
+    /// An unfinished first line, which may be any protocol's. It is passed on, and only its line end is held back.
     Undecided,
     Pass(usize, State),
-    /// These many bytes may pass once their claims are allowed, or be replaced by the given ones.
+    /// This many bytes may pass once their claims are allowed. If other bytes are given, those go in their place.
     Judge(usize, State, Vec<Claim>, Option<Vec<u8>>),
     Unreadable,
 }
 
+/// Follows what the guest sends on one connection, and has each claim approved before it goes on.
 #[derive(Default)]
 pub struct Inspector {
     state: State,
     held: Vec<u8>,
-    /// How much of `held` has gone on already.
+    /// How much of `held` has been passed on already.
     sent_early: usize,
-    /// The port is a web port, so an unrecognised stream is not let through.
+    /// Whether the port is 80 or 443, where a stream that is not recognised counts as unreadable.
     is_web: bool,
-    /// The other end is a proxy that would act on anything, so only whole requests may reach it.
+    /// Set if the other end is a proxy that would act on anything, so that only whole requests may reach it.
     relayed: Option<Relayed>,
 }
 
@@ -64,11 +67,12 @@ impl Inspector {
         Inspector { is_web: WEB_PORTS.contains(&port), relayed, ..Inspector::default() }
     }
 
+    /// Returns an inspector that passes everything on unread, for a connection that comes in to the guest.
     pub fn idle() -> Inspector {
         Inspector { state: State::Opaque, ..Inspector::default() }
     }
 
-    /// Adds what may go on to `out`. False once the connection must end.
+    /// Takes bytes from the guest, and adds to `out` those that may go on. Returns false once the connection must end.
     pub fn feed(
         &mut self,
         bytes: &[u8],
@@ -171,7 +175,7 @@ fn recognise(bytes: &[u8], is_web: bool, state: State) -> Step {
     };
     match (bytes, line_end) {
         _ if blank > 0 => Step::Pass(blank, state),
-        // Any TLS record: a server may skip an alert that comes before the hello.
+        // Any TLS record counts, since a server may skip an alert that comes before the hello.
         ([0x14..=0x17] | [0x14..=0x17, 0x03, ..], _) => hello(bytes),
         ([first, ..], _) if !first.is_ascii_graphic() => other,
         (_, Some(_)) if has_version() => http::request(bytes, None),

@@ -18,14 +18,18 @@ use crate::ports::Forward;
 /// reset.
 const PROBE: Duration = Duration::from_secs(60);
 
+/// Which side opened a connection.
 pub enum Direction {
+    /// The guest opened it, and the gate admitted it.
     Out(Admitted),
+    /// A client opened it, on a published port.
     In(Forward),
 }
 
+/// One TCP connection: the guest's socket in the stack, and the host socket that carries its bytes on.
 pub struct Connection {
     pub direction: Direction,
-    /// Absent once the guest's side is over. What it sent may still be on its way to the host.
+    /// The guest's socket, or `None` once that side is over. What it sent may still be on its way to the host.
     pub guest: Option<(Flow, SocketHandle)>,
     host: TcpStream,
     inspector: Inspector,
@@ -34,7 +38,7 @@ pub struct Connection {
     readable: bool,
     writable: bool,
     host_ended: bool,
-    /// The host's side has failed. What it sent before still goes to the guest, and then a reset.
+    /// Whether the host's side has failed. What it sent before still goes to the guest, and then a reset.
     host_failed: bool,
     guest_ended: bool,
     shut: bool,
@@ -74,10 +78,12 @@ impl Connection {
         (self.readable, self.writable) = (true, true);
     }
 
+    /// Marks the connection to be reset at the next [`Connection::relay`].
     pub fn cut(&mut self) {
         self.cut = true;
     }
 
+    /// Moves the bytes that can move in both directions. On a failure or a refusal, it resets the guest's side.
     pub fn relay(&mut self, mut guest: Option<&mut Socket<'_>>, gate: &mut Gate) {
         // A reset during the handshake sets a socket listening again.
         self.cut |= guest.as_ref().is_some_and(|guest| guest.state() == State::Listen);
@@ -87,12 +93,12 @@ impl Connection {
         guest.filter(|_| self.cut).into_iter().for_each(Socket::abort);
     }
 
-    /// Whether it can be dropped. A connection that carried nothing is counted here.
+    /// Whether the connection can be dropped. One that carried nothing is counted in the traffic log here.
     pub fn is_over(&mut self, gate: &mut Gate) -> bool {
         let is_over = self.guest.is_none() && (self.cut || self.shut || !self.guest_ended);
         if is_over && !self.shut {
-            // The far end must not take a cut-off stream for a whole one.
-            // If that fails it gets a plain close.
+            // A zero linger time sends a reset, so that the far end does not take a cut-off stream for a whole one. If
+            // setting it fails, the far end gets a plain close.
             let _ = rustix::net::sockopt::set_socket_linger(&self.host, Some(Duration::ZERO));
         }
         if is_over
@@ -114,7 +120,7 @@ impl Connection {
         let mut sent = self.send();
         let mut received = 0;
         if let Some(guest) = &mut guest {
-            // The stack forgets what it holds soon after both sides have closed, so that is all taken.
+            // The stack forgets its buffer soon after both sides have closed, so all of it is taken once the guest has.
             let has_ended = [State::CloseWait, State::LastAck, State::Closing, State::TimeWait]
                 .contains(&guest.state());
             while guest.can_recv() && (self.outbound.is_empty() || has_ended) {

@@ -19,7 +19,7 @@ use crate::poll::{Watcher, ready};
 
 /// How long a dial may take. By then the guest's kernel has given up.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(130);
-/// The host socket's keep-alive time. The guest's own end here, and a NAT on the way forgets a
+/// The host socket's keep-alive time. The guest's own probes end at the gateway, and a NAT on the way would forget a
 /// silent connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 const PROXY_TTL: Duration = Duration::from_secs(10);
@@ -29,11 +29,12 @@ const MAX_REPLY: usize = 16 << 10;
 enum Route {
     Direct,
     Tunnel,
-    /// CONNECT has been sent.
+    /// CONNECT has been sent to the proxy, and its reply is awaited.
     Asked,
     Relayed,
 }
 
+/// A connection attempt in progress. It tries each address or proxy in turn.
 pub struct Dial {
     pub stream: TcpStream,
     pub deadline: Instant,
@@ -77,10 +78,12 @@ impl ProxyAddresses {
     }
 }
 
+/// How far a [`Dial`] has come.
 pub enum Progress {
     Waiting,
-    /// It goes on with another socket.
+    /// That attempt failed, and the next one uses another socket, which has this token.
     Moved(Token),
+    /// The socket is connected. With a [`Relayed`], it leads to a proxy that needs each request readdressed.
     Connected(Option<Relayed>),
 }
 
@@ -183,6 +186,7 @@ impl Plan {
     }
 }
 
+/// Sets a host socket's TCP options, and registers it with the event loop.
 pub fn watch(stream: &mut TcpStream, watcher: &mut Watcher) -> io::Result<Token> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&*stream, true)?;

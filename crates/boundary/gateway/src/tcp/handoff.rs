@@ -23,7 +23,7 @@ pub fn through(
     theirs.set_nonblocking(true)?;
     watcher.registry.deregister(&mut server)?;
     descriptors::send(proxy, names.join(" ").as_bytes(), &[theirs.as_fd(), server.as_fd()])?;
-    // Only read, written and shut down, as any stream socket can be.
+    // The unix socket can pose as a `TcpStream`, since it is only read, written and shut down.
     let mut ours = TcpStream::from(OwnedFd::from(ours));
     Ok((watcher.add(&mut ours, Interest::READABLE | Interest::WRITABLE)?, ours))
 }

@@ -41,6 +41,7 @@ const LARGE_BUFFER: usize = 2 << 20;
 const FEW: usize = 32;
 const RELAY_PATIENCE: Duration = Duration::from_secs(60);
 
+/// All of the guest's TCP connections, with the stack in which they end.
 pub struct Connections {
     stack: Interface,
     sockets: SocketSet<'static>,
@@ -77,9 +78,9 @@ impl Connections {
         let mut stack = Interface::new(config, link, Instant::now());
         let prefix = NETMASK.to_bits().count_ones() as u8;
         stack.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(ROUTER.into(), prefix)]));
-        // With these two, the stack takes every address for its own.
+        // With `any_ip` and a default route through itself, the stack takes every address for its own.
         stack.set_any_ip(true);
-        // It fails only for a full table, and this one is new.
+        // Adding a route fails only if the table is full, and this one is new.
         let _ = stack.routes_mut().add_default_ipv4_route(ROUTER);
         let sockets = SocketSet::new(Vec::new());
         let (flows, dialling, open, asking, proxies) = Default::default();
@@ -96,6 +97,7 @@ impl Connections {
         }
     }
 
+    /// Handles a SYN from the guest: starts a dial if the gate admits it, and else answers with a reset.
     pub fn open(
         &mut self,
         flow: Flow,
@@ -148,12 +150,12 @@ impl Connections {
 
     fn accept(&mut self, flow: Flow, syn: Vec<u8>, link: &mut Link) -> SocketHandle {
         let mut socket = socket(self.flows.len());
-        // It fails only for port 0, and the stack then answers the SYN with a reset.
+        // Listening fails only for port 0, and the stack then answers the SYN with a reset.
         let _ = socket.listen(flow.remote);
         let handle = self.sockets.add(socket);
         self.flows.insert(flow, false);
         self.deliver(syn, link);
-        // Left listening by a malformed SYN, it would take a later one that was never admitted.
+        // A malformed SYN leaves the socket listening, and it would then accept a later one that was never admitted.
         let socket = self.sockets.get_mut::<Socket<'_>>(handle);
         if socket.is_listening() {
             socket.abort();
@@ -166,6 +168,7 @@ impl Connections {
         self.deliver(pending.syn, link);
     }
 
+    /// Hands one of the guest's frames to the TCP stack.
     pub fn deliver(&mut self, frame: Vec<u8>, link: &mut Link) {
         link.for_stack = Some(frame);
         self.stack.poll_ingress_single(Instant::now(), link, &mut self.sockets);
@@ -241,6 +244,7 @@ impl Connections {
         }
     }
 
+    /// Judges every outgoing connection and dial again after a change of settings, and resets those that are refused.
     pub fn close_refused(&mut self, gate: &mut Gate, link: &mut Link) {
         let refused: Vec<_> =
             self.dialling.extract_if(|_, pending| !gate.allows(&pending.admitted)).collect();
@@ -294,7 +298,7 @@ impl Connections {
         }
     }
 
-    /// Moves what can be moved, and returns the time until the next timer.
+    /// Moves the bytes of every connection, drops those that are over, and returns the time until the next timer.
     pub fn relay(&mut self, gate: &mut Gate, link: &mut Link) -> Option<Duration> {
         let clock = std::time::Instant::now();
         for (_, pending) in self.dialling.extract_if(|_, pending| pending.dial.deadline < clock) {
@@ -307,7 +311,7 @@ impl Connections {
         }
         let now = Instant::now();
         self.stack.poll(now, link, &mut self.sockets);
-        // The last segments have not gone yet.
+        // No socket is released while the link is congested, since its last segments may not have been sent.
         if link.is_congested() {
             return None;
         }
