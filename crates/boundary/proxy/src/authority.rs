@@ -9,10 +9,12 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 
+/// The certificate authority that the guest trusts, and that signs a certificate for each intercepted host.
 #[derive(Serialize, Deserialize)]
 pub struct Authority {
     name: String,
     key: Sensitive,
+    /// The CA's own certificate, in DER.
     pub certificate: Vec<u8>,
 }
 
@@ -32,7 +34,7 @@ impl Authority {
         let mut leaf = CertificateParams::new([host.to_string()])?;
         let key = KeyPair::generate()?;
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        // Python asks for it since 3.13.
+        // Python has required this extension since 3.13.
         leaf.use_authority_key_identifier_extension = true;
         Ok((
             leaf.signed_by(&key, &issuer)?.into(),

@@ -20,13 +20,14 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(120);
 /// Bounds the memory of the bodies that are being read.
 static READERS: Semaphore = Semaphore::const_new(4);
 
+/// Reads a whole body of up to `limit` bytes, within [`READ_TIMEOUT`].
 pub async fn read(body: Body, limit: usize) -> Outcome<Bytes> {
     let _turn = READERS.acquire().await?;
     let collected = tokio::time::timeout(READ_TIMEOUT, Limited::new(body, limit).collect());
     Ok(collected.await??.to_bytes())
 }
 
-/// Refuses a POST whose body names another method, as Rails and Laravel let it.
+/// Returns the body, or refuses a POST whose body names another method, which Rails and Laravel would obey.
 pub async fn without_override(head: &Parts, body: Body) -> Result<Body, Refusal> {
     let kinds = head.headers.get_all(CONTENT_TYPE).iter();
     let kind = kinds.map(|kind| String::from_utf8_lossy(kind.as_bytes())).collect::<String>();
@@ -47,6 +48,7 @@ pub async fn without_override(head: &Parts, body: Body) -> Result<Body, Refusal>
     }
 }
 
+/// Whether a body of the content type `kind` has a `_method` field.
 pub fn names_a_method(kind: &str, body: &[u8]) -> bool {
     let in_json = || {
         serde_json::from_slice::<std::collections::HashMap<String, IgnoredAny>>(body)

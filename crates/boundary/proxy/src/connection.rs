@@ -1,5 +1,5 @@
-//! One connection: intercepted if its TLS name is granted and is the one that was dialled, else
-//! passed on untouched.
+//! Carries one connection. It is intercepted if its TLS name has a grant and is a name that the guest dialled. Any
+//! other is passed on untouched.
 
 use std::io::{self, Cursor};
 use std::os::fd::OwnedFd;
@@ -31,14 +31,16 @@ const HANDSHAKE: Duration = Duration::from_secs(60);
 const H2: &[u8] = b"h2";
 const H1: &[u8] = b"http/1.1";
 
+/// What the proxy is told once, as it starts.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub authority: Authority,
-    /// The host's trust store.
+    /// The certificates of the host's trust store, against which servers are verified.
     pub roots: Vec<ByteBuf>,
     pub git_scope: Option<GitScope>,
 }
 
+/// The state that all of the proxy's connections share.
 pub struct Proxy {
     pub grants: Arc<Grants>,
     pub login: Arc<Login>,
@@ -71,6 +73,8 @@ impl Proxy {
         self.grants.cover(host) || self.login.endpoint_at(host).is_some()
     }
 
+    /// Carries one connection until it ends. `dialled` has the names that the guest looked up for it, and `ends` the
+    /// guest's socket and then the server's.
     pub async fn carry(&self, dialled: Vec<Host>, ends: Vec<OwnedFd>) -> Outcome<()> {
         let [guest, server] = <[OwnedFd; 2]>::try_from(ends).map_err(|_| "out of descriptors")?;
         let mut guest = UnixStream::from_std(guest.into())?;
@@ -93,7 +97,8 @@ impl Proxy {
             .try_acquire()
             .inspect_err(|_| crate::refusals::log(&host, "too many connections are open"))?;
 
-        // Under HTTP/2, replies that the guest leaves unread would hold up the one with the new tokens.
+        // The token host gets only HTTP/1.1. Under HTTP/2, replies that the guest leaves unread would hold up the one
+        // with the new tokens.
         protocols.retain(|protocol| protocol != H2 || self.login.endpoint_at(&host).is_none());
         let mut verifying = self.verifying.clone();
         verifying.alpn_protocols.clone_from(&protocols);
@@ -127,7 +132,8 @@ impl Proxy {
     }
 }
 
-/// The TLS server name, and the versions of HTTP that are offered. What was read stays in `output`.
+/// Reads the guest's TLS hello, and returns its server name and the versions of HTTP that it offers. The bytes that
+/// were read stay in `output`.
 async fn read_hello(guest: &mut UnixStream, output: &mut Vec<u8>) -> Option<(Host, Vec<Vec<u8>>)> {
     let mut acceptor = Acceptor::default();
     while output.len() < MAX_HELLO {

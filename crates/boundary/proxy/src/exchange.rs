@@ -34,6 +34,7 @@ struct Exchange {
     login: Arc<Login>,
 }
 
+/// Answers the guest's HTTP requests on one intercepted connection, until either side closes it.
 pub async fn serve(
     guest: impl Stream,
     is_h2: bool,
@@ -112,14 +113,14 @@ impl Exchange {
         body: Body,
     ) -> Result<Response<Body>, Refusal> {
         check(&head, &self.host)?;
-        // A reply is masked as plain bytes.
+        // Compression is turned off, since credentials are masked in the plain bytes of a reply.
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
         if let Some(endpoint) =
             self.login.endpoint_at(&self.host).filter(|own| own.is_called_by(&head))
         {
             let exchange = Arc::clone(self);
-            // A task of its own goes on if the guest hangs up.
+            // The call runs as a task of its own, so that it goes on if the guest hangs up.
             let call = tokio::spawn(async move {
                 let Exchange { host, upstream, grants, login } = &*exchange;
                 Call { login, endpoint, host, upstream, grants }.answer(head, body).await
@@ -158,7 +159,8 @@ impl Exchange {
         }
     }
 
-    /// Holds a request to the limits of each credential that it carries.
+    /// Checks a request against the limits of each credential that it carries. Returns its body, and its ref updates if
+    /// it is a push.
     async fn judge(
         &self,
         carried: &[Grant],
@@ -204,7 +206,7 @@ impl Exchange {
                 let server = TokioIo::new(server_side.await?);
                 tokio::select! {
                     ended = websocket::relay(guest, server, &patterns) => ended,
-                    // It stays logged in for as long as it is open.
+                    // A WebSocket stays logged in for as long as it is open, so a revoked grant must close it.
                     () = grants.revoked(&host, &granted) => Ok(()),
                 }
             });

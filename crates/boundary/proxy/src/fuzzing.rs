@@ -4,7 +4,7 @@ use crate::git::pkt_line::Commands;
 use crate::login::tokens::{self, TokenRequest};
 use crate::{body, target};
 
-/// The bytes are taken as a path, a form, a push, its report, a token request and its reply.
+/// Parses the bytes in turn as a path, a form, a push, its report, a token request and its reply.
 pub fn proxied(bytes: &[u8]) {
     if let Ok(path) = target::decode(&String::from_utf8_lossy(bytes)) {
         assert!(!path.contains("//") && path.split('/').all(|part| part != ".." && part != "."));

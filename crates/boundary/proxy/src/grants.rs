@@ -11,19 +11,22 @@ use tokio::sync::Notify;
 use crate::git::GitScope;
 use crate::rules::Rule;
 
-/// Earlier values go on being masked, up to this many.
+/// The most grants that are remembered. Up to this many, values that were replaced go on being masked.
 const MAX_REMEMBERED: usize = 64;
 
+/// One credential: its placeholder, its real value, and where that value may be sent.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub placeholder: String,
     pub value: Sensitive,
     pub hosts: Vec<String>,
+    /// The name of the only header in which the placeholder is replaced.
     pub header: String,
-    /// The requests that it is added to. An empty list stands for all.
+    /// The requests that the credential may be added to. An empty list stands for all.
     pub allow: Vec<Rule>,
 }
 
+/// All the grants that the proxy holds.
 pub struct Grants {
     pub git_scope: Option<GitScope>,
     /// Every grant, the newest last. One with no hosts is only masked.
@@ -40,6 +43,7 @@ impl Grants {
         self.all.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Adds a grant. An older value of the same placeholder loses its hosts, but is still masked.
     pub fn add(&self, new: Grant) {
         let mut all = self.all();
         all.retain(|old| old.placeholder != new.placeholder || old.value.0 != new.value.0);
@@ -75,10 +79,12 @@ impl Grants {
         }
     }
 
+    /// Whether any grant is for `host`.
     pub fn cover(&self, host: &Host) -> bool {
         self.all().iter().any(|grant| grant.is_for(host))
     }
 
+    /// Returns the patterns that mask every value in a reply, replaced values included.
     pub fn patterns(&self) -> Arc<Patterns> {
         Arc::new(Patterns::of(self.all().iter().map(|grant| &grant.value.0[..])))
     }

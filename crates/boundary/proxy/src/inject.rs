@@ -9,7 +9,7 @@ use hyper::header::HeaderValue;
 use crate::grants::Grant;
 use crate::stream::Outcome;
 
-/// Returns the grants that it has used.
+/// Replaces the placeholders in `headers` that are granted for `host`, and returns the grants that were used.
 pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Outcome<Vec<Grant>> {
     let mut used = Vec::new();
     for (name, value) in headers.iter_mut() {

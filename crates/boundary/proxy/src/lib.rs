@@ -50,10 +50,12 @@ pub use crate::login::Endpoint;
 pub use crate::rules::Rule;
 pub use crate::usage::Event;
 
-/// What the supervisor tells the proxy. Each is answered with the tokens that a new login has got.
+/// A message from the supervisor. Each is answered with the tokens of a new login, if one has been captured.
 #[derive(Serialize, Deserialize)]
 pub enum Control {
+    /// Adds these grants, each in place of an earlier one with the same placeholder.
     Grant(Vec<Grant>),
+    /// Sets the login's token endpoint, or revokes the login.
     Login(Option<Endpoint>),
 }
 
@@ -73,7 +75,8 @@ impl Control {
     }
 }
 
-/// `control` brings a [`Setup`], then [`Control`]s. `store` leads to the login's holder.
+/// Runs the proxy until the supervisor goes away. `control` brings a [`Setup`] and then [`Control`]s, and `gateway`
+/// brings connections. `usage` takes [`Event`]s, and `store` leads to the secret store, which holds the login.
 pub fn serve(
     control: UnixStream,
     gateway: OwnedFd,

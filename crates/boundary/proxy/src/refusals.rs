@@ -14,6 +14,7 @@ use crate::stream::{Body, whole};
 
 static LOG: OnceLock<File> = OnceLock::new();
 
+/// A request that the proxy does not carry, with the status and the reason that the guest gets.
 pub struct Refusal {
     pub status: StatusCode,
     pub why: String,
@@ -24,6 +25,7 @@ impl Refusal {
         Refusal { status: StatusCode::FORBIDDEN, why: why.into() }
     }
 
+    /// Logs the refusal, and returns the response for the guest, which also closes the connection.
     pub fn answer(&self, host: &Host) -> Response<Body> {
         log(host, &self.why);
         let mut response = Response::new(whole(format!("brig's secret proxy: {}\n", self.why)));
@@ -41,6 +43,7 @@ impl From<Box<dyn Error + Send + Sync>> for Refusal {
     }
 }
 
+/// Sets the file that refusals are logged to.
 pub fn write_to(file: File) {
     LOG.get_or_init(|| file);
 }

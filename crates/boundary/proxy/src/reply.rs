@@ -40,7 +40,7 @@ impl Decoder {
     }
 }
 
-/// Rebuilds a response, so that nothing but the status passes unmasked.
+/// Rebuilds a response with its body decoded and the credentials masked. Nothing but the status passes unmasked.
 pub fn masked(response: Response<Incoming>, patterns: Arc<Patterns>) -> Outcome<Response<Body>> {
     let (mut head, body) = response.into_parts();
     let listed = |name| {
@@ -64,7 +64,7 @@ pub fn masked(response: Response<Incoming>, patterns: Arc<Patterns>) -> Outcome<
         head.headers.remove(CONTENT_ENCODING);
         head.headers.remove(CONTENT_LENGTH);
     }
-    // Such a server hangs up after each reply, which the guest would learn too late for a next request.
+    // An HTTP/1.0 server hangs up after each reply, which the guest would learn too late for its next request.
     if head.version == Version::HTTP_10 {
         head.headers.entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
     }
@@ -85,7 +85,7 @@ pub fn masked(response: Response<Incoming>, patterns: Arc<Patterns>) -> Outcome<
     Ok(response)
 }
 
-/// A response with nothing masked, for the proxy itself to read.
+/// Decodes a response and masks nothing, for the proxy itself to read.
 pub fn decoded(response: Response<Incoming>) -> Outcome<Response<Body>> {
     masked(response, Arc::new(Patterns::of([].into_iter())))
 }

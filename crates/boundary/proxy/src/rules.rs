@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::target::Target;
 
+/// One entry of an `allow` list: the methods and paths of requests that may carry the credential.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Rule {
-    /// In upper case. An empty list stands for every method.
+    /// The methods, in upper case. An empty list stands for every method.
     pub methods: Vec<String>,
+    /// A glob for the path. One that ends in `/**` also matches the path before that.
     pub path: String,
 }
 
@@ -28,7 +30,8 @@ impl fmt::Display for Rule {
     }
 }
 
-/// A refusal names the rules, and why the request is outside them.
+/// Checks a request against the rules of the credential `name`. The error lists the rules, and says why the request is
+/// outside them.
 pub fn check(name: &str, rules: &[Rule], target: &Result<Target, &str>) -> Result<(), String> {
     let why = match target {
         Ok(target) if rules.iter().any(|rule| rule.covers(target)) => return Ok(()),

@@ -1,5 +1,5 @@
-//! The method and path of a request, as its server will take them. One that a server could read in
-//! another way is refused, since a rule would then judge the wrong thing.
+//! The method and path of a request, as its server will read them. A request that a server could read in another way is
+//! refused, since a rule would then judge the wrong thing.
 
 use hyper::header::UPGRADE;
 use hyper::http::request::Parts;
@@ -17,14 +17,16 @@ const OVERRIDES: [&str; 7] = [
     "x-rewrite-url",
 ];
 
+/// The method and path by which a request is judged.
 #[derive(Debug, PartialEq)]
 pub struct Target {
     pub method: String,
-    /// With its escapes decoded.
+    /// The path, with its percent escapes decoded.
     pub path: String,
 }
 
 impl Target {
+    /// Reads a request's method and path, or says why they cannot be judged.
     pub fn of(head: &Parts) -> Result<Target, &'static str> {
         // CGI reads `_` and `-` in a header's name alike.
         let is_override = |name: &str| OVERRIDES.contains(&&*name.replace('_', "-"));
@@ -39,6 +41,7 @@ impl Target {
     }
 }
 
+/// Decodes the percent escapes of a path, and refuses one that a server could split or normalise in another way.
 pub fn decode(path: &str) -> Result<String, &'static str> {
     let segments = path.strip_prefix('/').filter(|_| path.len() <= MAX_PATH);
     let mut decoded = String::new();
@@ -64,7 +67,8 @@ pub fn has_method_field(form: &[u8]) -> bool {
     fields.any(|(name, _)| is_method_field(&name))
 }
 
-/// PHP turns a dot or a space in a field's name into `_`, and Rack drops brackets.
+/// Whether a server could read a field's name as `_method`. PHP turns a dot or a space in a name into `_`, and Rack
+/// drops brackets.
 pub fn is_method_field(name: &str) -> bool {
     let name = name.trim_start_matches([' ', '[', ']']).split(['[', ']', '\0']).next();
     name.is_some_and(|name| name.replace('.', "_").eq_ignore_ascii_case("_method"))

@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 
 use crate::stream::{Body, Outcome, Stream};
 
+/// The HTTP connection to the real server, over which the guest's requests are sent on.
 pub enum Upstream {
     Http1(Mutex<http1::SendRequest<Body>>),
     Http2(http2::SendRequest<Body>),
@@ -18,6 +19,7 @@ pub enum Upstream {
     Unusable(String),
 }
 
+/// The task that runs the connection to a server. It ends when that connection closes.
 pub type Driver = JoinHandle<hyper::Result<()>>;
 
 impl Upstream {

@@ -18,13 +18,16 @@ const MAX_PATH: usize = 300;
 
 static SINK: OnceLock<Mutex<File>> = OnceLock::new();
 
+/// What the proxy reports to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
+    /// A request carried a placeholder.
     Used(ProxiedRequest),
-    /// All that the sandbox has created under `--git-scope`.
+    /// The full set of branches that the sandbox has created under `--git-scope`, sent when it changes.
     Branches(BTreeSet<Branch>),
 }
 
+/// Sets the file through which events go to the supervisor.
 pub fn write_to(file: File) {
     SINK.get_or_init(|| Mutex::new(file));
 }
@@ -35,8 +38,8 @@ pub fn send(event: &Event) {
     }
 }
 
-/// A request that carries a placeholder. It is sent when dropped, so a guest that hangs up before
-/// the reply does not keep it out of the record.
+/// A request that carries a placeholder. It is reported when this is dropped, so a guest that hangs up before the reply
+/// does not keep it out of the record.
 pub struct Use(pub ProxiedRequest);
 
 impl Use {

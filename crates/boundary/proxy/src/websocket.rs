@@ -33,7 +33,8 @@ async fn messages(
         let size = match from.read_u8().await? {
             126 => from.read_u16().await?.into(),
             127 => from.read_u64().await?,
-            // A server never masks its frames.
+            // A server never sets the frame's mask bit. If it is set, the size is made too large, so the frame is
+            // refused.
             short => Some(short).filter(|short| *short < 126).map_or(u64::MAX, u64::from),
         };
         if first & EXTENSIONS != 0 || size > MAX_MESSAGE - message.len() as u64 {

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::target::Target;
 
+/// The limits of `--git-scope` on one credential.
 #[derive(Serialize, Deserialize)]
 pub struct GitScope {
+    /// The placeholder of the credential that is limited.
     pub placeholder: String,
-    /// Each as `host/owner/name`, in lower case.
+    /// The repositories that it may be used for, each as `host/owner/name` in lower case.
     pub repositories: Vec<String>,
     /// The branches that the sandbox has created.
     pub branches: Mutex<BTreeSet<Branch>>,
@@ -23,14 +25,15 @@ pub struct GitScope {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Branch {
     pub repository: String,
-    /// With its `refs/heads/`.
+    /// The full name of the git ref, with its `refs/heads/`.
     pub name: String,
 }
 
+/// What becomes of a request that `--git-scope` does not refuse outright.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Pass,
-    /// It is a push to this repository, whose ref updates must be judged too.
+    /// The request is a push to this repository, so its ref updates must be judged too.
     Push(String),
 }
 
@@ -57,13 +60,14 @@ impl GitScope {
     }
 }
 
-/// `place` is a request's host and path.
+/// Judges a request for one repository, and returns `None` if that does not allow it. `place` is the request's host and
+/// path.
 fn verdict(repository: &str, method: &str, place: &str) -> Option<Verdict> {
     let (host, name) = repository.split_once('/')?;
     let below = |top: String| {
         place.strip_prefix(&top).filter(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    // The second is where GitHub Enterprise Server has its API.
+    // The second form is where GitHub Enterprise Server has its API.
     let of_api = below(format!("api.{host}/repos/{name}"))
         .or_else(|| below(format!("{host}/api/v3/repos/{name}")));
     let of_git = below(format!("{repository}.git")).or_else(|| below(repository.into()));

@@ -2,21 +2,23 @@
 
 const FLUSH: &[u8] = b"0000";
 
+/// The start of a push: the ref updates that the client asks for, and the capabilities that it uses.
 #[derive(Debug, Default, PartialEq)]
 pub struct Commands {
     pub updates: Vec<Update>,
     pub capabilities: Vec<String>,
 }
 
+/// The update of one git ref in a push.
 #[derive(Debug, PartialEq)]
 pub struct Update {
     pub name: String,
-    /// The server refuses it if the ref exists.
+    /// Whether the update creates the ref. The server refuses a creation if the ref exists.
     pub is_creation: bool,
     pub is_deletion: bool,
 }
 
-/// The lines up to the first flush. Nothing if that has not come yet.
+/// Splits off the lines up to the first flush packet. Returns `None` if that has not come yet.
 fn lines(mut bytes: &[u8]) -> Result<Option<Vec<&[u8]>>, &'static str> {
     let mut lines = Vec::new();
     while let Some(digits) = bytes.get(..4) {
@@ -34,7 +36,7 @@ fn lines(mut bytes: &[u8]) -> Result<Option<Vec<&[u8]>>, &'static str> {
 }
 
 impl Commands {
-    /// Nothing if more bytes are needed.
+    /// Parses the start of a push. Returns `None` if more bytes are needed.
     pub fn parse(bytes: &[u8]) -> Result<Option<Commands>, &'static str> {
         let Some(lines) = lines(bytes)? else { return Ok(None) };
         let is_id = |id: &str| {
@@ -52,7 +54,8 @@ impl Commands {
                 [old, new, name]
                     if is_id(old) && is_id(new) && !name.contains(char::is_control) =>
                 {
-                    // Deleting ignores an old id of zeros, so that is no proof that the ref was absent.
+                    // A server ignores an old id of zeros in a deletion, so there it does not prove that the ref was
+                    // absent.
                     let is_creation = is_zero(old) && !is_zero(new);
                     let is_deletion = is_zero(new);
                     commands.updates.push(Update { name: name.into(), is_creation, is_deletion });
@@ -63,12 +66,12 @@ impl Commands {
         Ok(Some(commands))
     }
 
-    /// git takes any capability with a value after it too.
+    /// Whether the client has asked for `capability`. git also accepts any capability with a value after it.
     pub fn has(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|asked| asked.split('=').next() == Some(capability))
     }
 
-    /// The refs that the server says it has updated. A hook's text is on another band.
+    /// Returns the refs that the server's report says were updated. A hook's text is on another band, and is ignored.
     pub fn accepted(&self, reply: &[u8]) -> Vec<String> {
         let all = |bytes| lines(bytes).ok().flatten().unwrap_or_default();
         let bands = all(reply);
@@ -79,7 +82,7 @@ impl Commands {
         names.map(|name| String::from_utf8_lossy(name).trim_end_matches('\n').into()).collect()
     }
 
-    /// A report that refuses each update, which is how `git push` can be made to show a reason.
+    /// Builds a report that refuses each update, which is the way to make `git push` show a reason.
     pub fn rejection(&self, why: impl Fn(&Update) -> String) -> Vec<u8> {
         let line = |text: &[u8]| [format!("{:04x}", text.len() + 4).as_bytes(), text].concat();
         let each =

@@ -14,12 +14,13 @@ use crate::refusals::Refusal;
 use crate::stream::{Body, Outcome, whole};
 use crate::usage::{self, Event};
 
-/// Room for some 2,000 refs.
+/// The most bytes of ref updates in one push, which is room for some 2,000 refs.
 const MAX_COMMANDS: usize = 256 << 10;
 const MAX_NAME: usize = 1024;
 const MAX_REPORT: usize = 4 << 20;
 const MAX_BRANCHES: usize = 1000;
 
+/// The ref updates of one push, with the repository that they are for.
 pub struct Push {
     repository: String,
     commands: Commands,
@@ -68,7 +69,7 @@ impl Push {
         } else if update.is_creation && created.len() + all.len() > MAX_BRANCHES {
             Some("this sandbox has created too many branches")
         } else if self.commands.has("push-options") {
-            // At GitLab, one of them merges the branch.
+            // Push options are refused because one of GitLab's merges the branch.
             Some("push options are not carried")
         } else {
             None
@@ -80,10 +81,11 @@ impl Push {
         self.commands.updates.iter().find_map(|update| self.objection(scope, update))
     }
 
-    /// Answers in the server's place. git reads no answer until it has sent its pack.
+    /// Refuses the push in the server's place. The body is drained first, since git reads no answer until it has sent
+    /// its pack.
     pub async fn reject(&self, scope: &GitScope, mut body: Body) -> Response<Body> {
         let drained = async { while let Some(Ok(_)) = body.frame().await {} };
-        // A client that is still sending then sees the connection close.
+        // After the timeout, a client that is still sending sees the connection close.
         let _ = tokio::time::timeout(READ_TIMEOUT, drained).await;
         let why = |update: &Update| {
             let why = self.objection(scope, update).unwrap_or("another ref of the push is refused");
@@ -95,7 +97,8 @@ impl Push {
         response
     }
 
-    /// Notes what the server has accepted. Only its word shows that a branch was not there before.
+    /// Records the branches that the server says it has created or deleted, and returns its reply. Only that report
+    /// shows that a branch was not there before.
     pub async fn settle(&self, scope: &GitScope, reply: Response<Body>) -> Outcome<Response<Body>> {
         let (head, body) = reply.into_parts();
         let report = body::read(body, MAX_REPORT).await?;

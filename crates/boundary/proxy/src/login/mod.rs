@@ -32,30 +32,32 @@ use crate::usage::Use;
 use crate::{body, reply};
 
 const MAX_BODY: usize = 64 << 10;
-/// Small, so that no reply which repeats it is too large to store.
+/// The size of the largest refresh request. It is small, so that no reply which repeats it is too large to store.
 const MAX_REFRESH: usize = 4 << 10;
-/// Long after the agent has given up, since a reply that is not waited for is a login lost.
+/// How long a reply is awaited. It is long after the agent has given up, since a missed reply loses the login.
 const TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
+/// The OAuth token endpoint of a login, at which the proxy swaps placeholders and real tokens.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Endpoint {
     pub host: String,
     pub path: String,
-    /// The access token's. Its value is empty while a new login is awaited.
+    /// The grant of the access token. Its value is empty while a new login is awaited.
     pub grant: Grant,
-    /// A new login is kept here for `brig login`, and the store is never asked.
+    /// Whether the proxy keeps a new login for `brig login` to collect. If so, the store is never asked.
     pub captures: bool,
 }
 
+/// The proxy's state for the sandbox's login.
 pub struct Login {
     endpoint: Mutex<Option<Endpoint>>,
     captured: Mutex<Option<Tokens>>,
     rejected: Mutex<Option<Sensitive>>,
-    /// Locked for the whole of a refresh.
+    /// The connection to the secret store. It is locked for the whole of a refresh.
     store: tokio::sync::Mutex<Arc<UnixStream>>,
 }
 
-/// A request to the endpoint, on its way.
+/// One request to the token endpoint, with all that is needed to answer it.
 pub struct Call<'a> {
     pub login: &'a Login,
     pub endpoint: Endpoint,
@@ -70,7 +72,7 @@ impl Login {
         Login { endpoint, captured, rejected, store: Arc::new(store).into() }
     }
 
-    /// With no endpoint, it revokes the login.
+    /// Sets the token endpoint and grants its access token. `None` revokes the login.
     pub fn set(&self, endpoint: Option<Endpoint>, grants: &Grants) {
         let old = std::mem::replace(&mut *locked(&self.endpoint), endpoint.clone());
         let is_same = |old: &Grant| {
@@ -82,6 +84,7 @@ impl Login {
         endpoint.into_iter().for_each(|endpoint| grants.add(endpoint.grant));
     }
 
+    /// Returns the tokens of the new login that was captured for `brig login`, if there is one.
     pub fn captured(&self) -> Option<Tokens> {
         locked(&self.captured).clone()
     }
@@ -108,7 +111,7 @@ impl Endpoint {
 }
 
 impl Call<'_> {
-    /// It must run to its end, whatever the guest does: a reply that is dropped is a login lost.
+    /// Answers the request. It must run to its end whatever the guest does, since a dropped reply loses the login.
     pub async fn answer(&self, head: Parts, body: Body) -> Result<Response<Body>, Refusal> {
         let bytes = body::read(body, MAX_BODY).await?;
         let request = TokenRequest::parse(&bytes);
@@ -130,7 +133,8 @@ impl Call<'_> {
         } else if self.endpoint.captures {
             Ok(self.capture(head, request).await?)
         } else {
-            // A login that is made here is this guest's own. To store it would plant an account in the others.
+            // A login that the guest makes here stays its own. Storing it would plant an account in the other
+            // sandboxes.
             let response = self.upstream.send(Request::from_parts(head, whole(bytes))).await?;
             Ok(reply::masked(response, self.grants.patterns())?)
         }
@@ -174,7 +178,7 @@ impl Call<'_> {
             };
             answer = ask(&store, spent).await?;
         }
-        // The service's own words never go on, since they could repeat the token.
+        // The service's own error text never goes to the guest, since it could repeat the token.
         Ok(match answer {
             FromStore::Fresh { access, reply } => self.grant(access, reply),
             FromStore::Failed { is_final, cause } => self.failure(is_final, &cause),
@@ -189,7 +193,7 @@ impl Call<'_> {
             .for_each(|name| _ = head.headers.remove(name));
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         head.headers.insert(CONTENT_LENGTH, body.len().into());
-        // A reply in another form could not be read, and its token would be lost.
+        // JSON is asked for, since a reply in another form could not be read and its token would be lost.
         head.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         let exchange = async {
             let response = self.upstream.send(Request::from_parts(head, whole(body))).await?;
@@ -215,7 +219,7 @@ impl Call<'_> {
         json_response(StatusCode::OK, reply)
     }
 
-    /// After `invalid_grant` an agent forgets its login, so a passing fault is told otherwise.
+    /// Builds an OAuth error. An agent forgets its login after `invalid_grant`, so a temporary fault gets another code.
     fn failure(&self, is_final: bool, cause: &str) -> Response<Body> {
         refusals::log(self.host, cause);
         let (status, error) = match is_final {

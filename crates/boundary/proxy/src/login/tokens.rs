@@ -10,7 +10,7 @@ use brig_protocol::login::Tokens;
 use serde_json::{Map, Value};
 use url::form_urlencoded;
 
-/// A request's fields. It is written anew from these, so the server reads what was judged.
+/// The fields of a token request. The request is written anew from these, so the server reads what was judged.
 pub struct TokenRequest {
     fields: Map<String, Value>,
     is_json: bool,
@@ -33,7 +33,7 @@ impl TokenRequest {
         self.fields.insert(name.into(), value.into());
     }
 
-    /// The content type, and the body.
+    /// Encodes the request in the form that it came in, and returns its content type and its body.
     pub fn encode(&self) -> (&'static str, String) {
         if self.is_json {
             return ("application/json", Value::Object(self.fields.clone()).to_string());
@@ -47,6 +47,7 @@ impl TokenRequest {
     }
 }
 
+/// Returns the placeholder of the refresh token, given that of the access token.
 pub fn refresh_placeholder(placeholder: &str) -> String {
     format!("{placeholder}-refresh")
 }
@@ -69,7 +70,8 @@ pub fn is_refusal(reply: &[u8]) -> bool {
         .any(|code| code == "invalid_grant" || code.starts_with("refresh_token_"))
 }
 
-/// Takes the tokens out of a reply. Nothing if it grants none.
+/// Takes the tokens out of a reply, and puts placeholders in the copy for the guest. Returns `None` if the reply has no
+/// access token.
 pub fn take(reply: &[u8], placeholder: &str, client_id: Option<&str>) -> Option<Tokens> {
     let mut fields: Map<String, Value> = serde_json::from_slice(reply).ok()?;
     let [access, refresh, id] = ["access_token", "refresh_token", "id_token"].map(|name| {
@@ -83,7 +85,8 @@ pub fn take(reply: &[u8], placeholder: &str, client_id: Option<&str>) -> Option<
     fields.retain(|name, _| {
         !["token", "key", "secret"].iter().any(|end| name.to_lowercase().ends_with(end))
     });
-    // An agent reads its plan and the expiry from a JWT's claims, which are no credential with no signature.
+    // A JWT keeps its claims, from which an agent reads its plan and the expiry. They are no credential without the
+    // signature.
     let unsigned = |token: &str, placeholder: &str| {
         claims(token).map_or(placeholder.into(), |(signed, _)| format!("{signed}.{placeholder}"))
     };
