@@ -21,7 +21,8 @@ use crate::tree::Tree;
 const DOWNLOADS: usize = 4;
 const TICK: Duration = Duration::from_millis(100);
 
-/// `kept` is the directory of the layers that earlier pulls fetched from the same place.
+/// Downloads an image's layers and makes its disk, unless the store has it already. `kept` is the directory of the
+/// layers that earlier pulls fetched from the same registry.
 pub fn from_layers(
     context: &Context,
     store: &ImageStore,
@@ -45,7 +46,7 @@ pub fn from_layers(
         )));
     }
     progress.announce(&format!("pulling {name} ({})", text::size(total)));
-    // It outlives a failure, for the next pull to go on from.
+    // The work directory outlives a failure, so that the next pull can go on from it.
     let work = store.work()?.join(id.hex());
     files::make_private_directory(&work)?;
     let file = |(index, layer): (usize, &crate::manifest::Descriptor)| {
@@ -59,7 +60,7 @@ pub fn from_layers(
         });
         layers.zip(&paths)
     };
-    // The download then finds it complete, and checks it as it does any other.
+    // A kept layer is linked into place. The download then finds it complete, and checks it as it does any other.
     for ((kept, size), path) in reusable().filter(|(_, path)| !path.exists()) {
         if kept.metadata().is_ok_and(|kept| kept.len() == size) {
             fs::hard_link(kept, path).or_log("use a kept layer");
@@ -125,7 +126,7 @@ fn finish(
     work: &Path,
     keep: impl FnOnce(&Path) -> Result<Stored>,
 ) -> Result<Stored> {
-    // A name of its own: the `sqfstar` of a killed pull may still be writing the last one.
+    // The draft gets a directory of its own, since the `sqfstar` of a killed pull may still be writing the last one.
     let drafts = tempfile::tempdir_in(work).map_err(|error| cannot_write(work, &error))?;
     let draft = drafts.path().join("disk");
     disk::write(program, tree, layers, &draft)?;

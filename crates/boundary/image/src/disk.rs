@@ -15,6 +15,7 @@ use crate::{layer, sqfstar};
 const MAX_XATTR_NAME: usize = 255;
 const MAX_XATTR_VALUE: usize = 65535;
 
+/// Finds `sqfstar`, or says how to install it.
 pub fn program(context: &Context) -> Result<PathBuf> {
     context.which("sqfstar").ok_or_else(|| {
         Failure::runtime("sqfstar is not installed, and makes an image's disk")
@@ -22,6 +23,7 @@ pub fn program(context: &Context) -> Result<PathBuf> {
     })
 }
 
+/// Runs `program`, which is `sqfstar`, to write `tree` to `disk`. The contents come from the files `layers`.
 pub fn write(program: &Path, tree: Tree, layers: &[PathBuf], disk: &Path) -> Result<()> {
     let run = || -> io::Result<()> {
         let mut output = tempfile::tempfile()?;
@@ -45,6 +47,7 @@ pub fn write(program: &Path, tree: Tree, layers: &[PathBuf], disk: &Path) -> Res
     run().map_err(|error| cannot_write(disk, &error))
 }
 
+/// Writes one tar with the members of `layers` that `paths` has, each under its paths in the final tree.
 pub fn feed(
     mut paths: HashMap<Option<Place>, Vec<tree::Path>>,
     layers: &[PathBuf],

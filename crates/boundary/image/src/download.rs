@@ -14,8 +14,9 @@ use crate::manifest::{Descriptor, Origin, corrupt};
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
+/// The failure of one attempt at a download, with whether to try again.
 pub enum DownloadError {
-    /// Worth another attempt, after at least this pause.
+    /// The failure is worth another attempt, after at least this pause.
     Transient(Failure, Duration),
     Final(Failure),
 }
@@ -27,6 +28,7 @@ impl From<Failure> for DownloadError {
 }
 
 impl DownloadError {
+    /// Classifies an error from reading `what`. All are transient, except that of a size limit.
     pub fn reading(what: &str, error: &io::Error) -> DownloadError {
         let failure = Failure::general(format!("cannot read {what}: {error}"));
         match error.kind() {
@@ -39,6 +41,7 @@ impl DownloadError {
     }
 }
 
+/// Runs `attempt` up to [`ATTEMPTS`] times while its failures are transient, with a growing pause between.
 pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T, DownloadError>) -> Result<T> {
     let mut failed = 0;
     loop {
@@ -60,11 +63,12 @@ pub fn cannot_write(path: &Path, error: &io::Error) -> Failure {
     failure.action("if that disk is full, free some space, with `brig image prune` for example")
 }
 
+/// The download of one blob to the file at `path`, which may hold a part of it already.
 pub struct Download<'a> {
     pub origin: &'a dyn Origin,
     pub blob: &'a Descriptor,
     pub path: &'a Path,
-    /// The bytes on disk.
+    /// How many bytes are on disk. Another thread reads it to show progress.
     pub done: &'a AtomicU64,
     pub cancelled: &'a AtomicBool,
 }
@@ -74,10 +78,10 @@ impl Download<'_> {
         let unwritable = |error: io::Error| cannot_write(self.path, &error);
         let file = File::options().append(true).create(true).open(self.path).map_err(unwritable)?;
         self.done.store(file.metadata().map_err(unwritable)?.len(), Ordering::Relaxed);
-        // What an earlier pull left may be at fault, so a mismatch earns one fresh start.
+        // What an earlier pull left may be corrupt, so after a wrong digest the download starts afresh, once.
         for _ in 0..2 {
             while self.on_disk() < self.blob.size {
-                // Only attempts that bring nothing new are counted.
+                // Only the attempts that bring no new bytes count against the limit.
                 let before = self.on_disk();
                 with_retries(|| match self.extend(&file) {
                     Err(DownloadError::Transient(..)) if self.on_disk() > before => Ok(()),

@@ -31,6 +31,7 @@ struct Files {
     _unpacked: Option<NamedTempFile>,
 }
 
+/// Finds the image in a layout or an archive. `place` is its path, perhaps followed by a colon and a tag.
 pub fn resolve(format: Format, place: &str, store: &ImageStore) -> Result<Resolved> {
     let splits = place.rmatch_indices(':').map(|(at, _)| (&place[..at], Some(&place[at + 1..])));
     let found =
@@ -54,7 +55,7 @@ pub fn resolve(format: Format, place: &str, store: &ImageStore) -> Result<Resolv
     }
     let listed = manifest::parse::<Manifest>(&index, "index")?.manifests.unwrap_or_default();
     let tag_of = |entry: &Descriptor| entry.annotations.as_ref()?.get(TAG).cloned();
-    // One image for several CPUs needs no tag.
+    // An index that only lists one image for several CPUs needs no tag.
     if tag.is_none()
         && listed.iter().all(|entry| entry.platform.is_some() && tag_of(entry).is_none())
     {
@@ -65,7 +66,7 @@ pub fn resolve(format: Format, place: &str, store: &ImageStore) -> Result<Resolv
     manifest::resolve(Box::new(files), bytes)
 }
 
-/// The image with that tag, or the only one.
+/// Picks the image with that tag or, if no tag is given, the only image.
 fn pick<T>(mut images: Vec<T>, tag: Option<&str>, tags: impl Fn(&T) -> Vec<String>) -> Result<T> {
     let is_named = |name: &String| {
         tag == Some(name)

@@ -8,8 +8,8 @@ use crate::disk;
 use crate::layer::{self, Budget};
 use crate::tree::Tree;
 
-/// A layer, laid twice. What goes to `sqfstar` must be a tree: plain paths, each once, and each in
-/// a directory.
+/// Stacks the bytes twice as a layer. What goes to `sqfstar` must then be a tree: plain paths, each once, and each in a
+/// directory.
 pub fn layers(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, with_checksums(bytes)).unwrap();

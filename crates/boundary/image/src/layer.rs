@@ -9,6 +9,7 @@ use brig_archive::Kind;
 use brig_base::digest::Digest;
 use sha2::{Digest as _, Sha256};
 
+/// The most bytes that an image may have once it is unpacked.
 pub const MAX_UNPACKED: u64 = 64 << 30;
 const MAX_FILES: u64 = 2_000_000;
 const MAX_NAMES: u64 = 256 << 20;
@@ -16,9 +17,10 @@ const MAX_NAMES: u64 = 256 << 20;
 const MAX_XATTRS: u64 = 64 << 20;
 const BUFFER: usize = 256 << 10;
 
+/// The path and kind of each member of a layer, in the order of its tar.
 pub type Listing = Vec<(Vec<u8>, Kind)>;
 
-/// What all the layers of an image have used.
+/// How much of each limit the layers of an image have used together.
 #[derive(Default)]
 pub struct Budget {
     streamed: AtomicU64,
@@ -30,6 +32,7 @@ pub struct Budget {
 
 #[cfg(any(test, fuzzing))]
 impl Budget {
+    /// Returns a budget with only `bytes` left of the limit on size.
     pub fn with_room(bytes: u64) -> Budget {
         let spent = || AtomicU64::new(MAX_UNPACKED - bytes);
         Budget { streamed: spent(), declared: spent(), ..Budget::default() }
@@ -47,6 +50,7 @@ fn spend_bytes(used: &AtomicU64, amount: u64) -> io::Result<()> {
     spend(used, amount, MAX_UNPACKED, "64 GiB unpacked")
 }
 
+/// A reader that computes the SHA-256 digest of all that is read through it.
 pub struct Hashing<R>(R, Sha256);
 
 impl<R: Read> Hashing<R> {
@@ -54,7 +58,7 @@ impl<R: Read> Hashing<R> {
         Hashing(source, Sha256::new())
     }
 
-    /// Reads on to the end.
+    /// Reads on to the end, and returns the digest of the whole stream.
     pub fn finish(mut self) -> io::Result<Digest> {
         io::copy(&mut BufReader::with_capacity(BUFFER, &mut self), &mut io::sink())?;
         Ok(Digest::from_hash(self.1.finalize()))
@@ -85,6 +89,7 @@ pub fn is_packed(start: &[u8]) -> bool {
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
+/// Opens a layer for reading, and decompresses it if it is gzip or zstd.
 pub fn unpacked(path: &Path) -> io::Result<Box<dyn Read>> {
     let mut file = BufReader::with_capacity(BUFFER, File::open(path)?);
     let start = file.fill_buf()?;
@@ -98,6 +103,7 @@ pub fn unpacked(path: &Path) -> io::Result<Box<dyn Read>> {
     Ok(Box::new(BufReader::with_capacity(BUFFER, stream)))
 }
 
+/// Lists a layer's members within the `budget`, and returns them with the digest of the unpacked tar.
 pub fn scan(path: &Path, budget: &Budget) -> io::Result<(Listing, Digest)> {
     let mut stream = Hashing::new(Metered(unpacked(path)?, budget));
     let mut listing = Vec::new();

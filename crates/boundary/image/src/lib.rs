@@ -47,18 +47,19 @@ use crate::trust::{Verify, VerifyMode};
 use crate::verify::Verifier;
 pub use crate::verify::verify;
 
-/// One image exactly, as a sandbox remembers it.
+/// The exact identity of an image, which a sandbox remembers so that it always boots the same one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
     /// The digest of the image's config, which names the content and so the disk.
     pub id: Digest,
-    /// What the reference stood for, and what a signature covers.
+    /// The digest that the reference stood for, which is what a signature covers.
     pub digest: Digest,
 }
 
 /// An image that stays on disk for as long as this is held.
 pub struct Image {
     pub stored: Stored,
+    /// The digest that the reference stood for, as in [`Pin::digest`].
     pub digest: Digest,
     _hold: File,
 }
@@ -69,6 +70,7 @@ impl Image {
     }
 }
 
+/// The images on this machine: those that were pulled into the cache, and those that were saved from sandboxes.
 pub struct Library {
     context: Context,
     cached: ImageStore,
@@ -86,7 +88,8 @@ impl Library {
         }
     }
 
-    /// The verified image for a boot; nothing for `host`. An existing sandbox passes its `pin`.
+    /// Returns the image for a boot, pulled and verified as the settings ask, or `None` for `host`. An existing sandbox
+    /// passes its `pin`.
     pub fn obtain(
         &self,
         source: &Source,
@@ -112,7 +115,8 @@ impl Library {
         Ok(Some(Image { stored, digest, _hold }))
     }
 
-    /// The verified digest that a registry has under that name now. Nothing is pulled.
+    /// Looks up and verifies the digest that the registry has for `remote`, and returns a reference to that digest.
+    /// Nothing is pulled.
     pub fn resolve(
         &self,
         remote: &Remote,
@@ -238,7 +242,7 @@ impl Library {
         stored.is_some_and(|stored| stored.over_host)
     }
 
-    /// Keeps the tar that `produce` writes as `source`.
+    /// Makes an image from the tar that `produce` writes, and saves it under the name in `source`.
     pub fn save(
         &self,
         source: &Source,
@@ -262,7 +266,7 @@ impl Library {
         Ok([self.cached.list(&self.context)?, self.saved.list(&self.context)?].concat())
     }
 
-    /// Waits until no image is being fetched or booted for the first time.
+    /// Takes the lock for removing images. It waits until no image is being fetched or booted for the first time.
     pub fn for_removal(&self, progress: &dyn Progress) -> Result<Removal<'_>> {
         let waiting = || progress.stage("waiting for another command that uses images");
         Ok(Removal { library: self, _lock: brig_base::files::lock(&self.lock_path(), waiting)? })
@@ -306,19 +310,21 @@ impl Library {
     }
 }
 
+/// The right to remove images. No other command fetches or starts to use one while this is held.
 pub struct Removal<'a> {
     library: &'a Library,
     _lock: File,
 }
 
 impl Removal<'_> {
-    /// Takes one name off an image, or all. The disk goes with the last.
+    /// Takes the name `reference` off an image, or all its names if that is `None`. The disk goes with the last name.
     pub fn remove(&self, stored: &Stored, reference: Option<&str>) -> Result<()> {
         let mut left = stored.clone();
         left.names.retain(|name| reference.is_some_and(|gone| name.reference != gone));
         if left.names.is_empty() { left.delete() } else { left.write() }
     }
 
+    /// The bytes that the layers kept from earlier pulls take.
     pub fn size_of_layers(&self) -> u64 {
         self.library.cached.size_of_layers()
     }
@@ -328,6 +334,7 @@ impl Removal<'_> {
         self.library.cached.sweep().and_then(|()| self.library.saved.sweep())
     }
 
+    /// Whether the image was saved from a sandbox, and so cannot be fetched again.
     pub fn is_saved(&self, stored: &Stored) -> bool {
         self.library.saved.holds(stored)
     }

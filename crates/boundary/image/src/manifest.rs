@@ -1,4 +1,4 @@
-//! From a manifest or an index, in Docker's or OCI's form, to one image for this CPU.
+//! Resolves a manifest or an index, in Docker's or OCI's form, to one image for this CPU.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -13,6 +13,7 @@ use crate::download::DownloadError;
 const MAX_DOCUMENT: usize = 4 << 20;
 const MAX_LAYERS: usize = 256;
 const MAX_NESTING: usize = 4;
+/// This machine's architecture, as images name it.
 pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// Variants that every CPU of their architecture runs.
 const BASELINES: [&str; 3] = ["", "v1", "v8"];
@@ -25,6 +26,7 @@ pub trait Origin: Sync {
     fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, Box<dyn Read>), DownloadError>;
 }
 
+/// An OCI descriptor: a reference to a blob or a manifest, by digest and size.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
@@ -44,6 +46,7 @@ pub struct Platform {
     variant: String,
 }
 
+/// An index, which has `manifests`, or the manifest of one image, which has `config` and `layers`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
@@ -52,6 +55,7 @@ pub struct Manifest {
     pub layers: Option<Vec<Descriptor>>,
 }
 
+/// The one image that a reference leads to on this CPU, before its layers are fetched.
 pub struct Resolved {
     pub origin: Box<dyn Origin>,
     /// The digest of the first manifest or index.
@@ -62,6 +66,7 @@ pub struct Resolved {
     pub layers: Vec<Descriptor>,
 }
 
+/// The parts of an image's config that brig reads.
 #[derive(Deserialize)]
 pub struct Config {
     #[serde(flatten)]
@@ -81,6 +86,7 @@ struct Rootfs {
     diff_ids: Option<Vec<Digest>>,
 }
 
+/// Reads a manifest, a config or another small document, within the size limit.
 pub fn read_document(source: impl Read) -> std::io::Result<Vec<u8>> {
     files::read_limited(source, MAX_DOCUMENT)
 }
@@ -89,6 +95,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(bytes).or_cannot(format_args!("use the image's {what}"))
 }
 
+/// Returns `bytes` if they have that digest.
 pub fn checked(bytes: Vec<u8>, digest: &Digest) -> Result<Vec<u8>> {
     if Digest::of(&bytes) == *digest { Ok(bytes) } else { Err(corrupt(digest)) }
 }
@@ -98,6 +105,7 @@ pub fn corrupt(digest: &Digest) -> Failure {
         .action("try again; if it stays so, the image must be pushed or exported anew")
 }
 
+/// Follows the manifest or index in `bytes` down to the image for this CPU.
 pub fn resolve(origin: Box<dyn Origin>, mut bytes: Vec<u8>) -> Result<Resolved> {
     let digest = Digest::of(&bytes);
     for _ in 0..MAX_NESTING {
@@ -172,6 +180,7 @@ impl Resolved {
         Ok(Resolved { origin, digest, config, layers })
     }
 
+    /// Fetches the config, and checks it against its digest, this CPU and the number of layers.
     pub fn read_config(&self) -> Result<Config> {
         let digest = &self.config.digest;
         let bytes = crate::download::with_retries(|| {
@@ -191,10 +200,12 @@ impl Resolved {
 }
 
 impl Config {
+    /// The digest of each layer once it is unpacked, which OCI calls `diff_ids`.
     pub fn unpacked_digests(&self) -> &[Digest] {
         self.rootfs.diff_ids.as_deref().unwrap_or_default()
     }
 
+    /// The image's variables as `NAME=value`, without any that are malformed.
     pub fn environment(self) -> Vec<String> {
         let listed = self.config.and_then(|config| config.environment).unwrap_or_default();
         let is_sound =

@@ -15,16 +15,19 @@ const MAX_TAG: usize = 128;
 words!(Pull { Missing = "missing", Always = "always", Never = "never" });
 words!(Format { Layout = "oci", LayoutArchive = "oci-archive", DockerArchive = "docker-archive" });
 
+/// Where an image comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     Host,
-    /// What `brig image save` kept under this name.
+    /// The image that `brig image save` kept under this name.
     Saved(String),
-    /// An absolute path, then perhaps a colon and a tag. Only the disk can tell the two apart.
+    /// An image in files: an absolute path, then perhaps a colon and a tag. A path may hold a colon too, so only a look
+    /// at the disk can tell the two apart.
     Files(Format, String),
     Registry(Remote),
 }
 
+/// A reference to an image in a registry, in its canonical spelling.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remote {
     pub registry: String,
@@ -60,6 +63,7 @@ impl Source {
         })
     }
 
+    /// Returns the source of the saved image `name`, or fails if that is not a valid name.
     pub fn saved(name: &str) -> Result<Source> {
         if is_path_part(name) && name.len() <= MAX_TAG {
             return Ok(Source::Saved(name.into()));
@@ -76,7 +80,7 @@ fn is_path_part(part: &str) -> bool {
         && part.chars().all(|c| plain(c) || "._-".contains(c))
 }
 
-/// A registry's host as it is compared: no scheme, no `:443`, in lower case.
+/// Returns a registry's host in the form in which it is compared: lower case, no `:443`, and one name for Docker Hub.
 pub fn canonical_registry(host: &str) -> String {
     match host.strip_suffix(":443").unwrap_or(host).to_ascii_lowercase() {
         host if ["index.docker.io", "registry-1.docker.io"].contains(&&*host) => DOCKER_HUB.into(),
@@ -133,6 +137,7 @@ impl FromStr for Remote {
 }
 
 impl Remote {
+    /// Returns a reference to exactly this digest, in the same repository.
     pub fn at(&self, digest: &Digest) -> Remote {
         Remote { version: Version::Digest(digest.clone()), ..self.clone() }
     }
@@ -148,7 +153,7 @@ impl Display for Remote {
     }
 }
 
-/// One spelling for each image.
+/// Writes the canonical spelling, so that references to an image can be compared as text.
 impl Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

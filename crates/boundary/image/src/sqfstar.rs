@@ -22,7 +22,7 @@ pub fn command(program: &Path, disk: &Path) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Becomes `sqfstar`, if `role` is that helper's.
+/// Confines this process and replaces it with `sqfstar`, if `role` is that helper's. Returns `None` for any other role.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
     let words: Vec<OsString> = std::env::args_os().skip(2).collect();
     let (ROLE, [program, disk]) = (role, &words[..]) else { return None };

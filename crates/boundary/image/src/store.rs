@@ -12,22 +12,26 @@ const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const WORK: &str = "work";
 const LAYERS: &str = "layers";
 
+/// The description of one root disk in a store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
+    /// The image's id, after which its files are named.
     pub id: Digest,
+    /// The size of the disk, in bytes.
     pub size: u64,
-    /// When it came to this machine, in RFC 3339.
+    /// When the image came to this machine, in RFC 3339.
     pub added: String,
     /// The image's variables, as `NAME=value`.
     pub environment: Vec<String>,
-    /// It holds only the changes that a sandbox made to the `host` image.
+    /// Whether the disk holds only the changes that a sandbox made to the `host` image.
     pub over_host: bool,
     pub names: Vec<Name>,
     #[serde(skip)]
     pub disk: PathBuf,
 }
 
+/// A reference that leads to a stored image, with the digest that it stood for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Name {
     pub reference: String,
@@ -68,6 +72,7 @@ impl ImageStore {
             .filter(|stored| stored.disk.metadata().is_ok_and(|disk| disk.len() == stored.size)))
     }
 
+    /// Lists the store's images. One whose description cannot be read is left out, with a warning.
     pub fn list(&self, context: &Context) -> Result<Vec<Stored>> {
         let warn = |failure: Failure| context.warn(failure.notice);
         Ok(self.ids("json")?.iter().filter_map(|id| self.get(id).map_err(warn).ok()?).collect())
@@ -83,14 +88,14 @@ impl ImageStore {
         Ok(entries.into_iter().flatten().flatten().filter_map(id).collect())
     }
 
-    /// Where downloads and drafts go. Nothing there is trusted unchecked.
+    /// Returns the directory for downloads and drafts. Nothing there is trusted unchecked.
     pub fn work(&self) -> Result<PathBuf> {
         let work = self.0.join(WORK);
         files::make_private_directory(&work).map(|()| work)
     }
 
-    /// Where the layers from one registry are kept, each under its digest. They are apart, so that
-    /// no other registry gets one into its image by naming the digest.
+    /// Returns the directory in which the layers from one registry are kept, each under its digest. Each registry has
+    /// its own, so that no other gets a layer into its image by naming the digest.
     pub fn layers(&self, registry: &str) -> Result<PathBuf> {
         let layers = self.0.join(LAYERS).join(&Digest::of(registry).hex()[..16]);
         files::make_private_directory(&layers).map(|()| layers)

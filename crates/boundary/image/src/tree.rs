@@ -16,18 +16,19 @@ const MAX_PATH_BYTES: usize = 512 << 20;
 /// The limit on path components followed. Links can make a short path very long to follow.
 const MAX_STEPS: usize = 40_000_000;
 
-/// Relative to the root, with no `.`, `..` or symlink on the way.
+/// A path relative to the image's root, with no `.`, `..` or symlink on the way.
 pub type Path = Vec<u8>;
-/// A layer's position, and a member's within it.
+/// Where a member comes from: the index of its layer, and its index within that layer.
 pub type Place = (usize, usize);
 
 #[derive(Clone)]
 struct Node {
-    /// Absent for a directory that is only implied.
+    /// The member that the node comes from, or `None` for a directory that is only implied.
     place: Option<Place>,
     kind: Kind,
 }
 
+/// The files that remain once the layers so far are stacked, by path.
 #[derive(Default)]
 pub struct Tree {
     nodes: BTreeMap<Path, Node>,
@@ -81,7 +82,7 @@ impl Tree {
         Ok(())
     }
 
-    /// The paths of each member that is left. Those of the implied directories are under `None`.
+    /// Returns the paths of each member that remains in the tree. Those of the implied directories are under `None`.
     pub fn into_paths(self) -> HashMap<Option<Place>, Vec<Path>> {
         let mut paths = HashMap::<_, Vec<_>>::new();
         self.nodes
@@ -90,8 +91,8 @@ impl Tree {
         paths
     }
 
-    /// Follows the links on the way to `path`, within the root, and makes the missing directories.
-    /// Nothing for the root itself.
+    /// Follows the links on the way to `path`, within the root, and makes the missing directories. Returns the real
+    /// path, or `None` for the root itself.
     fn locate(&mut self, path: &[u8]) -> Result<Option<Path>, String> {
         let mut pending: Vec<Vec<u8>> =
             components(path)?.into_iter().rev().map(Vec::from).collect();
@@ -154,7 +155,7 @@ impl Tree {
         if directory.is_empty() {
             return self.nodes.clear();
         }
-        // `0` is the byte after `/`.
+        // `0` is the byte after `/`, so this range has exactly the paths below the directory.
         let below = [directory, b"/"].concat()..[directory, b"0"].concat();
         self.nodes.extract_if(below, |_, _| true).for_each(drop);
     }

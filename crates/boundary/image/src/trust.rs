@@ -7,14 +7,17 @@ use serde::Serialize;
 
 const REGISTRY: &str = "ghcr.io/brig-sh/";
 const IDENTITY: &str = r"^https://github\.com/brig-sh/community-images/\.github/workflows/build-images\.yml@refs/heads/main$";
+/// The issuer of the identities that GitHub Actions workflows sign with.
 pub const ISSUER: &str = "https://token.actions.githubusercontent.com";
 
 words!(VerifyMode { Warn = "warn", Require = "require" | "strict", Off = "off" | "none" | "0" });
 words!(TrustPolicy { Brig = "brig", Replaced = "replaced", Off = "off" });
 
+/// The settings for verifying signatures, as read from the `BRIG_VERIFY*` variables.
 #[derive(Clone, Debug, Serialize)]
 pub struct Verify {
     pub mode: VerifyMode,
+    /// Whether the prefix and the signer are brig's own or the user's, or verification is off.
     pub policy: TrustPolicy,
     /// The images under this prefix must be signed.
     #[serde(skip)]
@@ -25,8 +28,10 @@ pub struct Verify {
     cosign: String,
 }
 
+/// Whose signature an image must have.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Signer {
+    /// A Sigstore certificate from `issuer`, whose identity matches the regular expression `identity`.
     Keyless {
         identity: String,
         issuer: String,
@@ -58,7 +63,7 @@ impl Verify {
         Ok(Verify { mode, policy, prefix, signer, cosign: setting("COSIGN_BIN", "cosign") })
     }
 
-    /// The same mode and cosign, for something that `identity` signs.
+    /// Returns settings with the same mode and cosign, for the artifacts under `prefix` that `identity` signs.
     pub fn trusting(&self, prefix: &str, identity: &str) -> Verify {
         let signer = Signer::Keyless { identity: identity.into(), issuer: ISSUER.into() };
         Verify { prefix: prefix.into(), signer, ..self.clone() }

@@ -15,17 +15,18 @@ use crate::trust::{Signer, Verify, VerifyMode};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Checks the signature of one image in a registry.
 pub struct Verifier<'a> {
     context: &'a Context,
     settings: &'a Verify,
     remote: &'a Remote,
     cosign: PathBuf,
-    /// Verify again, even if an earlier success is remembered.
+    /// Whether to verify again, even if an earlier success is remembered.
     is_fresh: bool,
 }
 
 impl<'a> Verifier<'a> {
-    /// Fails with the reason why the image cannot be verified.
+    /// Makes a verifier for `source`, or fails with the reason why that image cannot be verified.
     pub fn new(
         context: &'a Context,
         settings: &'a Verify,
@@ -45,7 +46,8 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    /// The verifier for an image; or, if it may boot unverified, nothing and a notice for the user.
+    /// Returns the verifier for an image. If the image cannot be verified but may still boot, returns no verifier, and
+    /// perhaps a notice for the user.
     pub fn for_image(
         context: &'a Context,
         settings: &'a Verify,
@@ -58,17 +60,18 @@ impl<'a> Verifier<'a> {
                     .note("BRIG_VERIFY=require boots only what it has verified")
                     .action("name a signed image, with cosign installed; or set BRIG_VERIFY=warn"))
             }
-            // The user made it, and knows that it is not signed.
+            // No notice is needed, since the user made this image and knows that it is not signed.
             Err(_) if matches!(source, Source::Host | Source::Saved(_)) => Ok((None, None)),
             Err(why) => Ok((None, Some(Notice::new(why).essential()))),
         }
     }
 
+    /// Sets whether to verify again, even if an earlier success is remembered.
     pub fn fresh(self, is_fresh: bool) -> Verifier<'a> {
         Verifier { is_fresh, ..self }
     }
 
-    /// Checks the digest. Under `warn`, a person may overrule a failure.
+    /// Checks the signature of `digest`. Under `warn`, the user may overrule a failure.
     pub fn admit(&self, digest: &Digest, progress: &dyn Progress) -> Result<()> {
         progress.stage(&format!("verifying {}", self.remote));
         let verified = || Notice::new(format!("{} is verified at {digest}", self.remote));
@@ -83,7 +86,7 @@ impl<'a> Verifier<'a> {
         if overruled { Ok(()) } else { Err(failure) }
     }
 
-    /// What the reference stands for now.
+    /// Returns the digest that the reference stands for at present.
     pub fn current_digest(&self) -> Result<Digest> {
         if let Version::Digest(digest) = &self.remote.version {
             return Ok(digest.clone());
@@ -98,7 +101,7 @@ impl<'a> Verifier<'a> {
     fn cosign(&self) -> Command {
         let mut command = Command::new(&self.cosign);
         command.env("PATH", self.context.safe_path());
-        // Go takes a list here, and reads the system's bundle as well.
+        // cosign is written in Go, which takes a list in `SSL_CERT_DIR` and reads the system's bundle as well.
         let named = std::env::split_paths(
             self.context.raw("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs".as_ref()),
         );
@@ -110,7 +113,7 @@ impl<'a> Verifier<'a> {
         command
     }
 
-    /// Under `require`, a reference that cannot be resolved is one that cannot be verified.
+    /// Adjusts the failure to resolve a reference. Under `require` it counts as a failure to verify.
     pub fn unresolved(&self, failure: Failure) -> Failure {
         let required = self.settings.mode == VerifyMode::Require;
         if required { failure.with_kind(Kind::Verification) } else { failure }
@@ -158,10 +161,11 @@ impl<'a> Verifier<'a> {
             .action("check the BRIG_VERIFY_* settings, and that the image is the one you mean"))
     }
 
-    /// cosign's arguments, with a digest of what they trust, unless that can change where we cannot
-    /// see it.
+    /// Returns cosign's arguments, with a digest of the key or identity that they trust. There is no digest if the key
+    /// can change where brig cannot see it.
     fn arguments(&self) -> Result<(Vec<String>, Option<Digest>)> {
-        // The key is the whole trust, and a team's signatures are often in no public log.
+        // With a key, the transparency log is not checked: the key is all that is trusted, and a team's signatures are
+        // often in no public log.
         let with_key =
             |key: &str| ["--key", key, "--insecure-ignore-tlog=true"].map(String::from).into();
         Ok(match &self.settings.signer {

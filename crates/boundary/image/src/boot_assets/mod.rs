@@ -26,10 +26,11 @@ const PROVENANCE: &str = "provenance.json";
 const PREFIX: &str = "ghcr.io/nofireai/";
 const IDENTITY: &str = r"^https://github\.com/NOFireAI/hull-assets/\.github/workflows/build-assets\.yml@refs/heads/main$";
 
+/// The directory that holds the kernel and the initrd, with the means to fetch and verify them.
 pub struct BootAssets<'a> {
     context: &'a Context,
     directory: PathBuf,
-    /// The user chose the directory, so nothing is fetched into it.
+    /// Whether the user chose the directory, with `BRIG_BOOT_ASSETS`. If so, nothing is fetched into it.
     is_named: bool,
 }
 
@@ -38,17 +39,19 @@ pub type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<()>;
 
 enum Finding {
     Verified,
-    /// Not verified: `require` refuses it, and `warn` boots it.
+    /// The assets are not verified. `require` refuses them, and `warn` boots them.
     Doubtful(Failure),
     Refused(Failure),
 }
 
 impl<'a> BootAssets<'a> {
+    /// Uses the directory that `BRIG_BOOT_ASSETS` names, or else `default`.
     pub fn new(context: &'a Context, default: impl FnOnce() -> PathBuf) -> BootAssets<'a> {
         let named = context.path("BRIG_BOOT_ASSETS");
         BootAssets { context, is_named: named.is_some(), directory: named.unwrap_or_else(default) }
     }
 
+    /// The `boot` line of `brig doctor`.
     pub fn check(&self) -> Check {
         match self.missing() {
             None => Check::ok("boot", format!("assets present at {}", self.directory.display())),
@@ -56,7 +59,7 @@ impl<'a> BootAssets<'a> {
         }
     }
 
-    /// The annotations that name the two files, once they are fetched and verified.
+    /// Fetches and verifies the two files as needed, and returns the annotations that name them to the runtime.
     pub fn obtain(
         &self,
         settings: &Verify,
@@ -161,7 +164,7 @@ impl<'a> BootAssets<'a> {
 
     fn fetch(&self, remote: &Remote, digest: &str, fetch: Fetch<'_>) -> Result<()> {
         files::make_private_directory(&self.directory)?;
-        // hull does not download over files that are there.
+        // The old files are removed first, since hull does not download over files that are there.
         for path in FILES.map(|name| self.directory.join(name)) {
             files::optional(fs::remove_file(&path))
                 .or_cannot(format_args!("remove {}", path.display()))?;

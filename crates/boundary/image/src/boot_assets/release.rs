@@ -14,10 +14,12 @@ const SUMS: &str = "SHA256SUMS";
 const SIGNED: &str = "checksums.txt";
 const IDENTITY: &str = r"^https://github\.com/NOFireAI/brig-standalone-linux/\.github/workflows/release\.yml@refs/tags/";
 
+/// Whether `directory` has the checksums that come with the runtime bundle.
 pub fn is_in(directory: &Path) -> bool {
     directory.join(SUMS).exists()
 }
 
+/// Checks the assets in `directory` against their checksums, and those against the release's signature.
 pub fn verify(context: &Context, settings: &Verify, agent: &str, directory: &Path) -> Finding {
     let unchecked = |why: &str| {
         let text = format!("the boot assets in {} are not verified: {why}", directory.display());

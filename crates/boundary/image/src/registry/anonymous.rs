@@ -4,6 +4,7 @@ use std::process::Command;
 
 use brig_base::{Context, Notice, Result, files};
 
+/// The warning that a registry refused the user's login, and that brig went on without it.
 pub fn notice(registry: &str) -> Notice {
     Notice::new(format!("{registry} refused your login, so brig went on without it")).action(
         format!("`docker login {registry}` renews it, and `docker logout {registry}` drops it"),

@@ -15,9 +15,10 @@ pub type Response = ureq::http::Response<ureq::Body>;
 
 const MAX_REDIRECTS: usize = 10;
 
+/// An HTTP client for one registry. It follows redirects itself, so that it can check where each leads.
 pub struct Client {
     web: Web,
-    /// The registry is on this machine's loopback.
+    /// Whether the registry is on this machine's loopback.
     is_local: bool,
 }
 
@@ -40,7 +41,7 @@ impl Client {
         })
     }
 
-    /// On loopback, a registry that does not speak TLS is spoken to in plain HTTP.
+    /// Changes `base` to plain HTTP if the registry is on loopback and does not speak TLS.
     pub fn choose_scheme(&self, base: &mut Url) {
         let probe = || self.web.agent.head(base.as_str()).config().proxy(None).build().call();
         if self.is_local && probe().is_err_and(|error| !is_distrusted(&error)) {
@@ -111,7 +112,7 @@ impl Client {
         let failure = failure
             .action("check the network, or run with `--image host`, which needs no download");
         match error {
-            // The first request: the network is down, and more waiting would not help.
+            // A timeout on the first request means that the network is down, and more waiting would not help.
             ureq::Error::Timeout(_) if url.path().contains("/manifests/") => failure.into(),
             ureq::Error::ConnectProxyFailed(_) => failure.into(),
             _ => DownloadError::Transient(failure, Duration::ZERO),
@@ -119,7 +120,8 @@ impl Client {
     }
 }
 
-/// A registry elsewhere must not steer requests, or a login, into the clear or at this machine.
+/// Refuses plain HTTP and loopback, unless the registry is on loopback itself. A registry elsewhere must not steer
+/// requests, or a login, into the clear or at this machine.
 fn check_destination(url: &Url, from_loopback: bool) -> Result<()> {
     let to_loopback = is_loopback(url.host_str().unwrap_or_default());
     match url.scheme() {

@@ -20,7 +20,7 @@ const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Login {
-    /// `user:password`.
+    /// A user and a password, as `user:password`.
     Password(Zeroizing<Vec<u8>>),
     RefreshToken(Zeroizing<String>),
 }
@@ -76,6 +76,7 @@ impl Lookup {
         Lookup(LazyLock::new(later))
     }
 
+    /// Returns a lookup that finds no login.
     pub fn none() -> Lookup {
         Lookup(LazyLock::new(Box::new(|| Ok(None))))
     }
@@ -92,7 +93,7 @@ fn read_config(context: &Context) -> Result<Config, String> {
     let document = files::optional(files::read_user_text(&path))
         .map_err(|error| format!("{}: {error}", path.display()))?;
     match document.filter(|document| !document.trim().is_empty()) {
-        // The parser's own message can quote the file.
+        // Only the line number is given, since the parser's own message can quote the file.
         Some(document) => serde_json::from_str(&document)
             .map_err(|error| format!("{} is damaged at line {}", path.display(), error.line())),
         None => Ok(Config::default()),
@@ -102,7 +103,7 @@ fn read_config(context: &Context) -> Result<Config, String> {
 fn for_registry<T>(entries: Option<HashMap<String, T>>, registry: &str) -> Option<T> {
     let host = |key: &str| canonical_registry(without_scheme(key).split('/').next().unwrap_or(key));
     let matching = entries?.into_iter().filter(|(key, _)| host(key) == registry);
-    // Docker keeps its hub's own tokens under longer names.
+    // The shortest key wins, since Docker keeps its hub's own tokens under longer names.
     matching.min_by_key(|(key, _)| key.len()).map(|(_, entry)| entry)
 }
 

@@ -31,6 +31,7 @@ const TOKEN: &str = "a token";
 /// The longest `Retry-After` that is honoured.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
+/// A client for one repository of a registry, with the authorization that it has obtained.
 pub struct Registry {
     client: Client,
     remote: Remote,
@@ -42,17 +43,18 @@ pub struct Registry {
 }
 
 impl Registry {
+    /// Fetches the manifest of `remote`, and follows it to the image for this CPU.
     pub fn resolve(context: &Context, remote: &Remote) -> Result<Resolved> {
         let (registry, bytes) = Registry::open(context, remote)?;
         manifest::resolve(Box::new(registry), bytes)
     }
 
-    /// What the reference stands for now, which is what a signature covers.
+    /// Returns the digest that the reference stands for at present, which is what a signature covers.
     pub fn digest(context: &Context, remote: &Remote) -> Result<Digest> {
         Registry::open(context, remote).map(|(_, manifest)| Digest::of(manifest))
     }
 
-    /// The parts of an artifact, which need not be an image's.
+    /// Returns the layers that the manifest of `remote` lists. It may be any OCI artifact, and need not be an image.
     pub fn layers(context: &Context, remote: &Remote) -> Result<Vec<Descriptor>> {
         let manifest: Manifest = manifest::parse(&Registry::open(context, remote)?.1, "manifest")?;
         Ok(manifest.layers.unwrap_or_default())
@@ -119,7 +121,8 @@ impl Registry {
         self.accepted(response, path)
     }
 
-    /// The `Authorization` that answers the challenge.
+    /// Returns the `Authorization` header that answers the challenge in `refusal`, and fetches a token if that is
+    /// needed.
     fn authorize(&self, refusal: &Response) -> Result<Option<String>, DownloadError> {
         let challenges =
             http_auth::parse_challenges(header(refusal, "WWW-Authenticate")).unwrap_or_default();
