@@ -15,6 +15,7 @@ pub use write::Writer;
 
 const XATTR_PREFIX: &str = "SCHILY.xattr.";
 
+/// The metadata of one entry of a tar.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Member {
     pub path: Vec<u8>,
@@ -22,10 +23,12 @@ pub struct Member {
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
+    /// The time of modification, in seconds since the epoch.
     pub modified: u32,
     pub xattrs: Vec<(String, Vec<u8>)>,
 }
 
+/// The type of a member. A link has its target, and a device its major and minor numbers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Kind {
     #[default]

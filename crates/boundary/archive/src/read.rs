@@ -11,7 +11,7 @@ const BLOCK: usize = 512;
 /// The limit on one member's headers, which the `tar` crate holds in memory whatever their size.
 const MAX_HEADERS: usize = 1 << 20;
 
-/// Keeps a copy of what is read while `headers` is there.
+/// A reader that copies what it reads into `headers`, while that is `Some`.
 struct Recorder<'a, R> {
     source: R,
     position: u64,
@@ -39,7 +39,7 @@ impl<R: Read> Read for Recorder<'_, R> {
     }
 }
 
-/// Shows `visit` each member of a hostile stream, with its content.
+/// Calls `visit` with each member of a hostile stream, and a reader of its content.
 pub fn read(
     source: impl Read,
     mut visit: impl FnMut(Member, &mut dyn Read) -> io::Result<()>,

@@ -67,6 +67,7 @@ impl<W: Write> Writer<W> {
         self.0.append(&header, name.chain(&[0][..]))
     }
 
+    /// Writes the end of the archive, and flushes it.
     pub fn finish(self) -> io::Result<()> {
         self.0.into_inner()?.flush()
     }

@@ -19,11 +19,12 @@ const MAX_DEPTH: usize = 128;
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_BYTES: u64 = 64 << 30;
 
+/// The totals of one copy.
 #[derive(Debug, Default, PartialEq)]
 pub struct Copied {
     pub entries: usize,
     pub bytes: u64,
-    /// Sockets, FIFOs and devices.
+    /// How many sockets, FIFOs and devices were left out.
     pub skipped: usize,
 }
 

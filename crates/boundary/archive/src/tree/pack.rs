@@ -16,16 +16,18 @@ use rustix::io::Errno;
 use super::{Copied, TOP, at, place};
 use crate::{Kind, Member, Writer};
 
+/// A file or a tree that has been listed, and is ready to be sent.
 pub struct Source {
     parent: OwnedFd,
-    /// For messages.
+    /// The path as it was given, which is used only in messages.
     path: PathBuf,
-    /// The depth and name of each, a directory before what it holds. They are listed before any is
-    /// sent, so that a copy into the tree itself comes to an end.
+    /// The depth and name of each entry, with a directory before what it holds. All are listed before any is sent, so
+    /// that a copy into the tree itself comes to an end.
     entries: Vec<(usize, OsString)>,
 }
 
 impl Source {
+    /// Lists the file or the tree at `path`, and fails if it is over a limit.
     pub fn open(path: &Path) -> io::Result<Source> {
         let (parent, name) = place::find(path)?;
         let mut entries = Vec::new();
@@ -49,14 +51,15 @@ impl Source {
         Ok(Source { parent, path: path.into(), entries })
     }
 
+    /// Writes the listed entries to `to` as a tar. An entry below the top that has gone meanwhile is left out.
     pub fn pack(self, to: &mut dyn Write) -> io::Result<Copied> {
-        // When dropped it would write zeros, which could pass for the end of a file that failed.
+        // A dropped writer would write zeros, which could pass for the end of a file that failed.
         let mut writer = ManuallyDrop::new(Writer::new(to));
         let mut copied = Copied::default();
         let mut directories = vec![(self.parent, PathBuf::new())];
         for (depth, name) in &self.entries {
             directories.truncate(depth + 1);
-            // Its directory has gone since it was listed.
+            // The entry is skipped if its directory has gone since it was listed.
             let Some((directory, above)) = directories.get(*depth) else { continue };
             let inner = if *depth == 0 { PathBuf::new() } else { above.join(name) };
             let shown: PathBuf = self.path.iter().chain(&inner).collect();
@@ -91,20 +94,20 @@ impl Source {
     }
 }
 
-/// Returns its size.
+/// Adds the regular file `name` to the stream, and returns its size.
 fn add_file(
     writer: &mut Writer<&mut dyn Write>,
     member: Member,
     directory: &OwnedFd,
     name: &OsStr,
 ) -> io::Result<u64> {
-    // It may have become a FIFO.
+    // The open must not block, since the file may have become a FIFO.
     let file = File::from(place::open(directory, name, OFlags::NONBLOCK | OFlags::NOCTTY)?);
     let size = file.metadata()?.size();
     writer.add(&Member { kind: Kind::File(size), ..member }, file.chain(Shrunk)).map(|()| size)
 }
 
-/// Fails where the writer would pad a file with zeros.
+/// A reader that always fails. Chained after a file that has shrunk, it keeps the writer from padding that with zeros.
 struct Shrunk;
 
 impl Read for Shrunk {

@@ -9,16 +9,18 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
 
 use super::at;
 
-/// To pass through a directory takes no right to list it.
+/// The flags for opening a directory only to pass through it, which needs no right to list it.
 #[cfg(target_os = "linux")]
 const SEARCH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const SEARCH: OFlags = OFlags::RDONLY;
 
+/// Opens `name` in `directory`, and does not follow it if it is a link.
 pub fn open(directory: impl AsFd, name: &OsStr, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat(directory, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
+/// Opens the subdirectory `name`, to pass through it. A link is refused.
 pub fn enter(directory: impl AsFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
     open(directory, name, SEARCH | OFlags::DIRECTORY)
 }
@@ -35,7 +37,8 @@ fn is_system_link(directory: &OwnedFd, link: &Stat) -> io::Result<bool> {
     Ok(is_closed && link.st_uid == 0 && !rustix::process::geteuid().is_root())
 }
 
-/// The directory that holds `path`, and its name there. It need not exist, and is no link.
+/// Opens the directory that holds `path`, and returns it with the last name. That entry need not exist, but must not be
+/// a link.
 pub fn find(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let mut directory = enter(CWD, ".".as_ref())?;
     let mut walked = PathBuf::new();

@@ -13,19 +13,21 @@ use rustix::io::Errno;
 use super::{Copied, TOP, at, place};
 use crate::{Kind, Member};
 
+/// The place where a copied file or tree is to be made.
 pub struct Target {
     parent: OwnedFd,
     name: OsString,
     pub path: PathBuf,
-    /// It was typed with a last `/`, and does not exist.
+    /// Whether the path was typed with a final `/`, so that only a directory may be made there.
     must_be_directory: bool,
-    /// A lower limit on its files together, which holes can make larger than the stream.
+    /// A limit on the size of all its files together, below the general one. Holes can make them larger than the
+    /// stream.
     pub max_bytes: u64,
 }
 
 impl Target {
-    /// As `cp -r` has it: `path` itself, or `name` in it if it is a directory. With no name, the
-    /// directory gets the contents.
+    /// Chooses the place as `cp -r` does: `path` itself, or `name` inside `path` if that is a directory. With no name,
+    /// such a directory gets the contents.
     pub fn open(path: &Path, name: Option<&OsStr>) -> io::Result<Target> {
         let (parent, last) = place::find(path)?;
         let must_be_directory = path.as_os_str().as_bytes().ends_with(b"/");
@@ -47,14 +49,15 @@ impl Target {
         })
     }
 
-    /// Shows `on_link` each link that it makes: its path below the top, and its target.
+    /// Makes the files of the stream `from`. Calls `on_link` for each symlink that it makes, with its path below the
+    /// top and its target.
     pub fn unpack(
         self,
         from: impl Read,
         mut on_link: impl FnMut(&Path, &Path),
     ) -> io::Result<Copied> {
         let Target { parent, name: top, path, must_be_directory, max_bytes } = self;
-        // The directories above the last member, by the stream's names for them.
+        // `directories` has those above the last member, each with the stream's name for it.
         let mut copied = Copied::default();
         let mut directories = vec![(parent, Vec::new())];
         crate::read(from, |member, content| {
@@ -103,7 +106,7 @@ impl Target {
     }
 }
 
-/// Without the set-id and sticky bits. The umask applies too.
+/// Returns `mode` without the set-id and sticky bits. The umask applies too.
 fn permissions(mode: u32) -> Mode {
     Mode::from_raw_mode((mode & 0o777) as _)
 }
@@ -119,7 +122,8 @@ fn make_directory(directory: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<Ow
     })
 }
 
-/// By a rename, so that what was there is never written through, nor lost to a copy that fails.
+/// Writes a file or a link as a draft, and renames that to `name`. So what was there is never written through, nor lost
+/// to a copy that fails.
 fn replace(
     directory: &OwnedFd,
     name: &OsStr,
@@ -127,7 +131,7 @@ fn replace(
     content: &mut dyn Read,
 ) -> io::Result<()> {
     let draft = format!(".brig-cp-{}", std::process::id());
-    // A copy that was killed may have left one. Any other cause shows next.
+    // A copy that was killed may have left a draft. If it cannot be removed, creating the new one reports the error.
     let _ = rustix::fs::unlinkat(directory, &draft, AtFlags::empty());
     let written = match &member.kind {
         Kind::Symlink(target) => Ok(rustix::fs::symlinkat(&target[..], directory, &draft)?),
