@@ -14,6 +14,7 @@ const HELPER_SCRIPT: &str = r#"#!/bin/sh
 printf 'username=%s\npassword=%s\n' "${BRIG_GIT_USER:-${URUNC_GIT_USER:-x-access-token}}" "$GH_TOKEN"
 "#;
 
+/// The settings of the git credential helper that gives the guest's git the token in `GH_TOKEN`.
 pub struct GitHelper {
     /// Where the home is mounted in the guest.
     pub guest_home: String,
@@ -37,7 +38,8 @@ impl GitHelper {
     }
 }
 
-/// Turns signing on as a user's own config does, so that a repository can still turn it off.
+/// Turns commit signing on with `program`, or off if there is none. It does so in the guest's global config, so that a
+/// repository can still turn it off.
 pub(crate) fn set_signing(home: &GuestHome, program: Option<&str>) -> Result<()> {
     let Some(program) = program else {
         return if home.has(SIGNING) { home.remove(SIGNING) } else { Ok(()) };
@@ -49,7 +51,7 @@ pub(crate) fn set_signing(home: &GuestHome, program: Option<&str>) -> Result<()>
     include(home, SIGNING)
 }
 
-/// Adds a file to the guest's own config, once. git passes over one that is missing.
+/// Includes the file `name` in the guest's `.gitconfig`, unless it is there already. git ignores a missing include.
 fn include(home: &GuestHome, name: &str) -> Result<()> {
     let mut own = home.read(".gitconfig")?.unwrap_or_default();
     let path = format!("~/{name}");

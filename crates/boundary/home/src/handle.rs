@@ -15,6 +15,7 @@ use rustix::io::Errno;
 /// The largest file that is read. Claude Code's state file grows with its history.
 const MAX_READ: usize = 64 << 20;
 
+/// An open guest home. Its methods take paths relative to it, and reach nothing outside it.
 pub struct GuestHome {
     directory: Dir,
     pub path: PathBuf,
@@ -44,6 +45,7 @@ impl GuestHome {
         self.directory.symlink_metadata(relative).is_ok()
     }
 
+    /// Whether a regular file that is not empty is at this path.
     pub fn has_content(&self, relative: &str) -> bool {
         self.directory
             .symlink_metadata(relative)
@@ -56,6 +58,7 @@ impl GuestHome {
         })
     }
 
+    /// Reads a regular file, or returns `None` if it does not exist.
     pub fn read(&self, relative: &str) -> Result<Option<Vec<u8>>> {
         let read = || {
             // Opening a FIFO would wait for a writer.
@@ -90,6 +93,7 @@ impl GuestHome {
         })
     }
 
+    /// Creates an empty file, unless a regular file is there already.
     pub fn ensure_file(&self, relative: &str) -> Result<()> {
         self.at_file(relative, |parent, name, exists| match exists {
             true => Ok(()),
@@ -128,6 +132,7 @@ impl GuestHome {
         outcome.map_err(|error| self.refusal(relative, &error))
     }
 
+    /// Returns the failure for a path in the home that cannot be used, with advice for the user.
     pub fn refusal(&self, relative: &Path, error: &io::Error) -> Failure {
         Failure::general(format!(
             "cannot use {}: {}",
@@ -151,6 +156,7 @@ fn describe(error: &io::Error) -> String {
     }
 }
 
+/// Returns a random name for a file that is written whole before it is renamed into place.
 pub fn draft_name() -> io::Result<String> {
     Ok(format!(
         ".brig-draft-{:016x}",
@@ -172,9 +178,9 @@ pub fn create(
     Ok(file)
 }
 
-/// Steps down one component at a time, through no symlink.
+/// Opens `path` below `directory` one component at a time, through no symlink, and makes the missing directories.
 pub fn descend(mut directory: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
-    // A directory above the home may be searchable and not readable.
+    // `O_PATH` is used where it exists, since a directory above the home may be searchable but not readable.
     #[cfg(target_os = "linux")]
     const PASSING: OFlags = OFlags::PATH;
     #[cfg(not(target_os = "linux"))]

@@ -28,17 +28,19 @@ pub struct HomeSetup {
     pub state_file: Option<StateFile>,
     /// Directories that are made, empty, if they are absent.
     pub directories: Vec<String>,
+    /// Files that are made, empty, if they are absent.
     pub files: Vec<String>,
-    /// Host directories, and where the entries that the home lacks are copied to.
+    /// The host directories of `--skills`, each with the place in the home that its missing entries are copied to.
     pub skills: Vec<(PathBuf, PathBuf)>,
     pub git_helper: Option<GitHelper>,
-    /// The guest's program that has a commit signed, under `--sign`.
+    /// The program in the guest that asks the host to sign a commit, under `--sign`.
     pub signer: Option<String>,
-    /// Credential files that earn a warning if they are there.
+    /// Credential files that should not be on disk. Each that is there causes a warning.
     pub stale_credentials: Vec<String>,
 }
 
 impl HomeSetup {
+    /// Writes all of this into the home. `admits` says which of the host's skill files may be copied.
     pub fn apply(&self, admits: skills::Admits<'_>, warn: &dyn Fn(Notice)) -> Result<()> {
         let home = GuestHome::open(&self.path)?;
         self.state_file.iter().try_for_each(|file| file.update(&home, warn))?;
@@ -60,7 +62,7 @@ impl HomeSetup {
     }
 }
 
-/// A file that names the home. A guest that reads other text there has another directory mounted.
+/// The name of a file that identifies the home. If a guest reads other text there, it has another directory mounted.
 pub const MARKER: &str = ".brig-workspace";
 
 /// Writes the marker, and returns its text.

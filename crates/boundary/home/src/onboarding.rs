@@ -10,12 +10,12 @@ use crate::handle::GuestHome;
 /// A JSON object whose values stay as they were written, so no number loses precision.
 type Object = BTreeMap<String, Box<RawValue>>;
 
-/// An agent's JSON state, by its path in the home.
+/// The JSON file in which an agent keeps its state. `path` is relative to the home.
 pub struct StateFile {
     pub path: String,
-    /// Where an earlier version of the agent kept it, at the top of the home.
+    /// The name under which an earlier version of the agent kept the file, at the top of the home.
     pub former_path: Option<String>,
-    /// What an absent file starts with.
+    /// The content that the file starts with if it is absent.
     pub seed: serde_json::Map<String, serde_json::Value>,
     /// The nested keys of the flag that says that the project is trusted.
     pub trust_flag: Option<[String; 3]>,
@@ -25,7 +25,7 @@ impl StateFile {
     pub(crate) fn update(&self, home: &GuestHome, warn: &dyn Fn(Notice)) -> Result<()> {
         let file = &self.path;
         self.former_path.iter().try_for_each(|former| home.move_file(former, file))?;
-        // An empty file is what a hostmount leaves where there was none.
+        // An empty file counts as absent, since a hostmount leaves one where there was no file.
         let existing = home.read(file)?.filter(|bytes| !bytes.is_empty());
         let seed = serde_json::to_string(&self.seed).or_cannot("write the seed")?;
         let mut changed = (existing.is_none() && !self.seed.is_empty()).then(|| seed.clone());
@@ -47,7 +47,7 @@ impl StateFile {
     }
 }
 
-/// The document with `true` at `path`, or nothing if that is there already.
+/// Returns the document with `true` at the keys `path`, or `None` if it has that already.
 fn set_true(json: &str, path: &[&str]) -> serde_json::Result<Option<String>> {
     let Some((key, rest)) = path.split_first() else {
         return Ok((json != "true").then(|| "true".into()));

@@ -11,15 +11,17 @@ use serde_json::Value;
 use crate::handle::GuestHome;
 use crate::settings;
 
-/// The ending of a guest's version that had to give way.
+/// The suffix of the backup that keeps the guest's version of a file when the host's replaces it.
 const BACKUP: &str = ".sandbox";
 
+/// What the host wants the guest to have at a path.
 pub enum Content {
+    /// A plain file. What the guest has appended to its copy is kept.
     File {
         bytes: Vec<u8>,
         is_executable: bool,
     },
-    /// Merged key by key.
+    /// A settings file, which is merged with the guest's key by key.
     Settings(Value),
 }
 
@@ -31,8 +33,8 @@ pub enum LastCopy {
     Settings(Value),
 }
 
-/// Makes the home at `path` go from `last` to `wanted`, and returns what it now has. A file that
-/// cannot be written is a warning: the guest could else block every later run.
+/// Updates the home at `path` from `last` to `wanted`, and returns what it has then been given. A file that cannot be
+/// written only causes a warning, or the guest could block every later run.
 pub fn refresh(
     path: &Path,
     last: &BTreeMap<String, LastCopy>,

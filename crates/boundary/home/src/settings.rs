@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-/// `path` gives the format. An empty file has no settings.
+/// Parses a settings file, whose format is taken from the extension of `path`. An empty file has no settings.
 pub fn parse(path: &str, bytes: &[u8]) -> Result<Value, String> {
     let text = encoding_rs::UTF_8.decode(bytes).0;
-    // The parsers' own messages may quote a line, and so a token.
+    // The parsers' own messages are not passed on, since they may quote a line that holds a token.
     let value = match path.ends_with(".toml") {
         true => toml::from_str(&text).map_err(|_| "it is not valid TOML")?,
         false => jsonc_parser::parse_to_serde_value::<Option<Value>>(&text, &Default::default())

@@ -11,9 +11,10 @@ use rustix::fs::AtFlags;
 
 use crate::handle::{GuestHome, create, draft_name};
 
-/// Whether a regular file of the host's is copied.
+/// Decides whether a regular file of the host's may be copied.
 pub type Admits<'a> = &'a dyn Fn(&Path) -> bool;
 
+/// For each pair of a host directory and a place in the home, copies the entries that the place lacks.
 pub fn copy(copies: &[(PathBuf, PathBuf)], home: &GuestHome, admits: Admits<'_>) -> Result<()> {
     for (source, relative) in copies {
         let target = home.directory(relative)?;
@@ -59,7 +60,7 @@ fn copy_whole(
             entry.kind().is_file().then(copy_file).transpose().map(drop)
         },
     )?;
-    // There is no draft of a special file, or of one that is not admitted.
+    // The draft may be missing, since none is made of a special file or of one that is not admitted.
     files::optional(
         rustix::fs::renameat(target, &draft, target, child.name).map_err(io::Error::from),
     )
