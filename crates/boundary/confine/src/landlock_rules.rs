@@ -12,7 +12,7 @@ use rustix::fs::FileType;
 
 use crate::{Access, Network};
 
-/// Each version of Landlock that adds something which is used here.
+/// The version of Landlock that allows renames. The next three are those that added the other features used here.
 const RENAMES: i32 = 2;
 const TRUNCATION: i32 = 3;
 const TCP: i32 = 4;
@@ -31,8 +31,8 @@ pub fn are_supported() -> bool {
     version() >= RENAMES
 }
 
-/// Only what this kernel has is asked for, and all of that must hold: left to its default, the
-/// library drops what it cannot apply.
+/// A Landlock ruleset that is being built. It asks only for what this kernel has, and all of that must be enforced: by
+/// default, the library would drop what it cannot apply.
 pub struct Rules {
     rules: RulesetCreated,
     files: ABI,
@@ -57,6 +57,7 @@ impl Rules {
         Ok(Rules { rules: create().map_err(io::Error::other)?, files })
     }
 
+    /// Allows `access` to the file `top`, or to all that is below the directory `top`.
     pub fn allow(&mut self, top: impl AsFd, access: Access) -> io::Result<()> {
         let rights = match access {
             Access::Read => make_bitflags!(AccessFs::{ReadFile | ReadDir}),

@@ -28,7 +28,7 @@ use crate::namespaces::Root;
 const SYSTEM: [&str; 5] = ["/etc", "/usr", "/lib", "/lib64", "/nix/store"];
 /// Where resolvers keep their settings and sockets.
 const RESOLVERS: [&str; 2] = ["/run", "/mnt/wsl"];
-/// The user's session bus, agents, drives and keys.
+/// The directories in `/run` that are hidden: they have the user's session bus, agents, drives and keys.
 const PRIVATE_IN_RUN: [&str; 3] = ["/run/user", "/run/media", "/run/secrets"];
 
 /// The confinement mechanisms that the host has, beside seccomp.
@@ -39,6 +39,7 @@ pub struct Mechanisms {
 }
 
 impl Mechanisms {
+    /// Finds out which mechanisms work on this host.
     pub fn of_host() -> Mechanisms {
         Mechanisms {
             landlock: landlock_rules::are_supported(),
@@ -60,19 +61,23 @@ impl Mechanisms {
         })
     }
 
-    /// Whether the file server of these shares goes without a root of its own. In one, its guest
-    /// would write under a later mount of the host's, where the user does not see it.
+    /// Whether the file server of the shares at `tops` goes without a root of its own. In a new root it might miss a
+    /// mount that the host makes later, and its guest would then write below that mount, where the user does not see
+    /// it.
     pub fn skips_new_root(self, tops: &[&Path]) -> bool {
         self.namespaces && self.landlock && !namespaces::would_follow_mounts(tops)
     }
 }
 
+/// What a confined process may do with a file, or below a directory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Read,
+    /// Read files, and run them as programs.
     Run,
-    /// To write its files anew.
+    /// Create, write and remove regular files, without reading them.
     Replace,
+    /// Read and change anything.
     Change,
 }
 
@@ -82,8 +87,8 @@ enum Network {
     None,
 }
 
-/// The limits for one process. It is made while the process has one thread, and only what is opened
-/// after that can be admitted.
+/// The limits for one process. They must be made while the process has one thread, and only files that are opened after
+/// that can be admitted.
 #[must_use]
 pub struct Confinement {
     rules: Option<Rules>,
@@ -92,7 +97,7 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// The shares that are then admitted, which are at `tops`, and no network.
+    /// The limits of the file server: no network, and only the shares that are then admitted, which are at `tops`.
     pub fn file_server(mut mechanisms: Mechanisms, tops: &[&Path]) -> io::Result<Confinement> {
         if mechanisms.skips_new_root(tops) {
             namespaces::enter_without_root(Network::None)?;
@@ -103,8 +108,8 @@ impl Confinement {
         Ok(confinement)
     }
 
-    /// The network, what the system's resolver needs, and the directory of its own record. The
-    /// directory of the shared `switch` can be opened until the confinement is applied.
+    /// The limits of the gateway: the network, what the system's resolver needs, and the directory `traffic` for its
+    /// record. The directory of the shared `switch` can be opened until the confinement is applied.
     pub fn gateway(
         mechanisms: Mechanisms,
         traffic: &Path,
@@ -129,13 +134,13 @@ impl Confinement {
         confinement.root.take().map_or(Ok(()), Root::enter).map(|()| confinement)
     }
 
-    /// Only the descriptors that it is handed.
+    /// The limits of the secret proxy: only the descriptors that it is handed.
     pub fn proxy(mechanisms: Mechanisms) -> io::Result<Confinement> {
         Confinement::new(mechanisms, Network::None, seccomp::proxy()?)
     }
 
-    /// The system's files, KVM, and the descriptors that it is handed, of which `read_only` may be
-    /// opened again by their names.
+    /// The limits of QEMU: the system's files, KVM, and the descriptors that it is handed. Those in `read_only` may
+    /// also be opened again by their names.
     pub fn qemu(
         mechanisms: Mechanisms,
         program: &Path,
@@ -152,7 +157,7 @@ impl Confinement {
         Ok(confinement)
     }
 
-    /// For `sqfstar`: the system's files, and the one directory that it writes its disk in.
+    /// The limits of `sqfstar`: the system's files, and the one directory that it writes its disk in.
     pub fn sqfstar(
         mechanisms: Mechanisms,
         program: &Path,
@@ -163,7 +168,7 @@ impl Confinement {
         confinement.allow_running(program).map(|()| confinement)
     }
 
-    /// For a program that is not brig's own, and needs no network.
+    /// The starting limits for a program that is not brig's own, and needs no network.
     fn for_program(mechanisms: Mechanisms, program: &Path) -> io::Result<Confinement> {
         let mut start = [0; 2];
         let is_script =
@@ -177,7 +182,7 @@ impl Confinement {
         let is_shown =
             |path: &Path| SYSTEM.iter().chain(&["/bin"]).any(|top| path.starts_with(top));
         if !is_shown(&real) {
-            // Where any other build keeps its libraries and data cannot be known.
+            // The program lies outside the system's directories, so its libraries and data could be anywhere.
             self.root.take().map_or(Ok(()), Root::keep_whole)?;
             self.allow(["/"], Access::Run)?;
         }
@@ -201,7 +206,8 @@ impl Confinement {
         })
     }
 
-    /// Returns the same file or directory, from which `..` leads to nothing of the host's.
+    /// Gives the process `access` to `held`. Returns a descriptor of the same file or directory, to use in its place.
+    /// With namespaces, `..` leads from that to nothing of the host's.
     pub fn admit(&mut self, held: OwnedFd, access: Access) -> io::Result<OwnedFd> {
         self.rules.iter_mut().try_for_each(|rules| rules.allow(&held, access))?;
         match &mut self.root {
@@ -228,7 +234,8 @@ impl Confinement {
         Ok(())
     }
 
-    /// The path leads somewhere, and Landlock still refuses to open it.
+    /// Mounts `path` in the new root, with no Landlock rule for it. So the path resolves, but Landlock refuses to open
+    /// it.
     fn expose(&mut self, path: &Path, access: Access) -> io::Result<()> {
         self.root
             .iter_mut()
@@ -243,7 +250,7 @@ impl Confinement {
     }
 }
 
-/// The resolver's files, where they are links that lead out of the usual places.
+/// The real paths of the resolver's files, where those are links that lead out of the usual places.
 fn linked_elsewhere() -> impl Iterator<Item = PathBuf> {
     let real = ["/etc/hosts", "/etc/resolv.conf"].into_iter().flat_map(std::fs::canonicalize);
     real.filter(|real| !SYSTEM.iter().chain(&RESOLVERS).any(|top| real.starts_with(top)))

@@ -36,7 +36,7 @@ pub fn in_child(attempt: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     // SAFETY: the child takes no lock but the allocator's, which the C library frees at a fork.
     let child = match unsafe { libc::fork() } {
         0 => {
-            // The exit status reports the failure even if its text is lost.
+            // A failed write is ignored, since the exit status reports the failure even if its text is lost.
             let failed = attempt().inspect_err(|error| drop(write!(writer, "{error}"))).is_err();
             // SAFETY: it leaves without running anything of the parent's.
             unsafe { libc::_exit(failed.into()) }
@@ -58,20 +58,23 @@ pub fn open_path(path: &Path) -> io::Result<OwnedFd> {
 enum Entry {
     Tree(OwnedFd),
     Link(PathBuf),
-    /// An empty directory, or the null device.
+    /// Hides what is at the path: a directory under an empty one, or a file under the null device.
     Cover(Option<OwnedFd>),
 }
 
+/// A new root directory that is being put together, in a mount namespace of the process's own.
 pub struct Root {
-    /// In the order in which they are laid.
+    /// What the root will hold, in the order in which it is mounted.
     entries: Vec<(PathBuf, Entry)>,
     has_borrowed: bool,
 }
 
 impl Root {
+    /// Enters new namespaces, and starts a root that holds nothing yet.
     pub fn begin(network: Network) -> io::Result<Root> {
         let has_borrowed = unshare(network, UnshareFlags::NEWNS)?;
-        // Ours never leave, and what the host shares still arrives. The step between makes every mount bindable.
+        // Our mounts must not reach the host, while those that the host shares must still arrive. The middle step makes
+        // every mount bindable.
         for kind in [
             MountPropagationFlags::DOWNSTREAM,
             MountPropagationFlags::SHARED,
@@ -96,11 +99,12 @@ impl Root {
         Ok(tree)
     }
 
+    /// Adds a symlink to the root.
     pub fn link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
         self.entries.push((path.into(), Entry::Link(target.into())));
     }
 
-    /// Hides a part of what has been shown, if it is there.
+    /// Hides `path`, if it exists, inside a directory that has been exposed.
     pub fn cover(&mut self, path: PathBuf) -> io::Result<()> {
         let null = match path.symlink_metadata() {
             Ok(found) if found.is_dir() => None,
@@ -113,8 +117,9 @@ impl Root {
         Ok(())
     }
 
+    /// Switches to the new root, mounts its entries, and gives up any borrowed capabilities.
     pub fn enter(self) -> io::Result<()> {
-        // Any directory would do to build on, and every host has this one.
+        // The new root is built on `/proc`. Any directory would do, and every host has this one.
         mount_empty("/proc".as_ref())?;
         std::env::set_current_dir("/proc")?;
         rustix::process::pivot_root(".", ".")?;
@@ -129,15 +134,15 @@ impl Root {
         drop_capabilities(self.has_borrowed)
     }
 
-    /// Stays with all of the host's root, read-only but for what has been shown.
+    /// An alternative to [`Root::enter`] that keeps all of the host's root, read-only except for what has been exposed.
     pub fn keep_whole(self) -> io::Result<()> {
         set_read_only(&open_path("/".as_ref())?, libc::AT_RECURSIVE)?;
         self.entries.iter().try_for_each(|(path, entry)| mount_entry(path, entry))?;
         drop_capabilities(self.has_borrowed)
     }
 
-    /// A file that is open for reading can be opened again for writing, by its name in `/proc`. So
-    /// this puts one from a read-only mount under the same number.
+    /// Replaces the descriptor `file` with one for the same file on a read-only mount. Otherwise a file that is open
+    /// for reading could be opened again for writing, by its name in `/proc`.
     pub fn seal(&self, file: BorrowedFd<'_>) -> io::Result<()> {
         let tree = clone_tree(&open_path(&fs::read_link(path_of(file))?)?, Access::Read)?;
         let sealed = File::open(path_of(&tree))?;
@@ -149,7 +154,7 @@ impl Root {
     }
 }
 
-/// Every namespace but one for mounts.
+/// Enters the same namespaces as [`Root::begin`], except the one for mounts.
 pub fn enter_without_root(network: Network) -> io::Result<()> {
     drop_capabilities(unshare(network, UnshareFlags::empty())?)
 }

@@ -1,4 +1,4 @@
-//! The system calls of each process. None of brig's own can run a program, or signal or trace another.
+//! The system calls that each process may make. None of brig's own can run a program, or signal or trace another.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,7 +10,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
-/// Memory, threads, time, and the descriptors that it has.
+/// The calls that each of brig's processes needs: for memory, threads, time, and the descriptors that it has.
 #[rustfmt::skip]
 const BASIC: &[c_long] = &[
     SYS_brk, SYS_madvise, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap, SYS_membarrier, SYS_exit,
@@ -56,14 +56,14 @@ const SHARES: &[c_long] = &[
 const SHARES_BY_OLDER_NAMES: &[c_long] = &[SYS_rmdir];
 #[cfg(target_arch = "aarch64")]
 const SHARES_BY_OLDER_NAMES: &[c_long] = &[];
-/// The timers are for the modules that the system's resolver loads.
+/// The calls for the network. The timers are for the modules that the system's resolver loads.
 #[rustfmt::skip]
 const NETWORK: &[c_long] = &[
     SYS_accept4, SYS_bind, SYS_connect, SYS_listen, SYS_recvmmsg, SYS_sendmmsg, SYS_socket,
     SYS_socketpair, SYS_timerfd_create, SYS_timerfd_settime,
 ];
 
-/// A call, when each of these tests of an argument holds.
+/// A call with tests of its arguments, each as an index, a comparison and a value. It matches if all the tests hold.
 type Case = (c_long, Vec<(u8, SeccompCmpOp, u64)>);
 
 pub fn file_server() -> io::Result<BpfProgram> {
@@ -78,8 +78,9 @@ pub fn proxy() -> io::Result<BpfProgram> {
     only(&[])
 }
 
-/// For QEMU, beside the filter of its own `-sandbox`, and for `sqfstar`. A script may start the
-/// program as a child, whose pid is not known here, and which must signal its own threads.
+/// The filter for `sqfstar`, and for QEMU in addition to that of its own `-sandbox`. It lists what is refused. With
+/// `is_script`, `tgkill` stays open: a script may start the program as a child, whose pid is not known here, and which
+/// must signal its own threads.
 pub fn other_program(is_script: bool) -> io::Result<BpfProgram> {
     #[rustfmt::skip]
     let seccomp = [
@@ -94,7 +95,7 @@ pub fn other_program(is_script: bool) -> io::Result<BpfProgram> {
     compile(&seccomp, cases, SeccompAction::Allow, REFUSED)
 }
 
-/// As a kernel without the call would answer, so that a library falls back to an older one.
+/// A refused call fails as on a kernel without it, so that a library falls back to an older one.
 const REFUSED: SeccompAction = SeccompAction::Errno(ENOSYS as u32);
 
 /// `F_SETOWN` and `F_SETOWN_EX`. A file's owner can be any process, and is sent its signals.
