@@ -1,28 +1,30 @@
 //! The control sequences that a guest may send to the user's terminal.
 //!
-//! A question passes only if the answer is the terminal's own. Any other could type a command into the
-//! user's shell, or pass for a key.
+//! A query passes only if the terminal alone decides its answer. With any other, the guest could make the terminal type
+//! a command into the user's shell, or send what passes for a key.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::filter::KeyPress;
 
-/// The private modes of the cursor, the screens, the mouse and the keyboard. VT52's and Tektronix's have
-/// other sequences, and kitty's 5522 hands over the clipboard.
+/// The private modes that are allowed: those of the cursor, the screens, the mouse and the keyboard. VT52's and
+/// Tektronix's modes are left out because they have other sequences, and kitty's 5522 because it hands over the
+/// clipboard.
 const MODES: &[u32] = &[
     1, 4, 5, 6, 7, 8, 9, 12, 25, 45, 47, 66, 67, 69, 80, 1000, 1001, 1002, 1003, 1004, 1005, 1006,
     1007, 1015, 1016, 1034, 1035, 1036, 1039, 1047, 1048, 1049, 1070, 2004, 2026, 2027, 2031, 2048,
     7727, 8452, 9001,
 ];
-/// Insertion, the direction of text, and a newline's carriage return.
+/// The ANSI modes that are allowed: insertion, the direction of text, and a newline's carriage return.
 const ANSI_MODES: &[u32] = &[4, 8, 20];
-/// The sizes of the window, and the stack of titles. Others move the window, or report its title.
+/// The window operations that are allowed: reports of its size, and the stack of titles. Others move the window, or
+/// report its title.
 const WINDOW_OPERATIONS: [u32; 5] = [14, 16, 18, 22, 23];
-/// Of a title, a link or a notification.
+/// The most bytes in a title, a link or a notification.
 const MAX_TEXT: usize = 8192;
 
-/// For ESC, `between` and `last`.
+/// Whether the escape sequence that consists of ESC, `between` and `last` is allowed.
 pub fn is_escape(between: &[u8], last: u8) -> bool {
     match between {
         [] => b"6789=>DEHMNOcno".contains(&last),
@@ -32,7 +34,8 @@ pub fn is_escape(between: &[u8], last: u8) -> bool {
     }
 }
 
-/// What passes of a sequence that has `inside` between its CSI and `last`.
+/// Filters a control sequence that has `inside` between its CSI and `last`. Returns the part of `inside` that may pass,
+/// or `None` if the sequence is dropped.
 pub fn control(inside: &str, last: u8) -> Option<Cow<'_, str>> {
     let (mark, rest) = inside.split_at(usize::from(inside.starts_with(['?', '>', '<', '='])));
     let (numbers, after) = rest.split_at(
@@ -66,11 +69,12 @@ pub fn control(inside: &str, last: u8) -> Option<Cow<'_, str>> {
     is_allowed.then_some(inside.into())
 }
 
-/// The rules for strings, which depend on what came before.
+/// The rules for control strings (OSC, DCS and APC). They have state, since they depend on what came before.
 #[derive(Clone)]
 pub struct Rules {
     keys: KeyPress,
-    /// The commands by which the guest has set a colour, so that it would choose their answers.
+    /// The numbers of the OSC commands by which the guest has set a colour. It may not query those, since it would
+    /// choose the answer.
     set_colours: BTreeSet<String>,
 }
 
@@ -83,7 +87,8 @@ impl Rules {
         Rules { keys, set_colours: BTreeSet::new() }
     }
 
-    /// What passes of a string that begins with ESC and `kind`. Its text has no control character.
+    /// Filters a control string that begins with ESC and `kind`, and returns the text that may pass. `text` must have
+    /// no control character.
     pub fn string(&mut self, kind: u8, text: String) -> Option<String> {
         match kind {
             b']' => self.is_command(&text).then_some(text),
@@ -105,17 +110,18 @@ impl Rules {
             }
             "1337" => is_inline_image(rest),
             _ if text.len() > MAX_TEXT => false,
-            // Titles, links, text of another size, the marks of a prompt, and colours put back.
+            // These are titles, links, text of another size and resets of colours. 133 marks a prompt.
             "0" | "1" | "2" | "8" | "66" | "104" | "110" | "111" | "112" => true,
             "133" => ["A", "B", "C", "D"].contains(&first),
-            // With another number first, it is one of ConEmu's commands, which can start a program.
+            // OSC 9 is a notification, or with 4 a progress bar. With another number first it is one of ConEmu's
+            // commands, which can start a program.
             "9" => {
                 first == "4"
                     || !rest.starts_with(|c: char| c.is_ascii_digit())
                     || first.parse::<u64>().is_err() && first.contains(' ')
             }
             "777" => first == "notify",
-            // kitty answers the others with an id that the guest has chosen.
+            // Only plain notifications pass. kitty answers the other kinds with an id that the guest has chosen.
             "99" => first.split(':').all(|pair| match pair.split_once('=') {
                 Some(("p", payload)) => ["title", "body"].contains(&payload),
                 Some(("a", actions)) => {
@@ -133,7 +139,7 @@ impl Rules {
                 is_plain && !self.set_colours.contains(number)
             }
             "4" | "10" | "11" | "12" => {
-                // A further value sets the next colour.
+                // Only one value is allowed, since a further one would set the next colour.
                 let is_one = number == "4" || second.is_empty();
                 self.set_colours.extend(is_one.then(|| number.into()));
                 is_one
@@ -148,7 +154,7 @@ fn is_sixel(text: &str) -> bool {
     data.is_some_and(str::is_ascii)
 }
 
-/// iTerm2 saves a file that is not `inline` among the user's downloads.
+/// Whether an iTerm2 command only shows an image. iTerm2 saves a file that is not `inline` among the user's downloads.
 fn is_inline_image(command: &str) -> bool {
     let (name, rest) = command.split_once('=').unwrap_or((command, ""));
     let (arguments, data) = rest.split_once(':').unwrap_or((rest, ""));
@@ -167,8 +173,8 @@ fn is_inline_image(command: &str) -> bool {
     }
 }
 
-/// Any other medium than the sequence itself is a file of the host's. Only a probe gets an answer,
-/// since that repeats the image's id.
+/// Filters a command of kitty's graphics protocol. The data must be in the sequence itself, since any other medium is a
+/// file of the host's. Answers are turned off except for a probe, since an answer repeats the image's id.
 fn kitty_image(command: &str) -> Option<String> {
     let (keys, data) = command.split_once(';').unwrap_or((command, ""));
     let mut keys =

@@ -1,7 +1,7 @@
 //! Passes on only those of a guest's control sequences that draw, and the few others that agents need.
 //!
-//! A sequence is held until it is whole, and is then written anew or dropped. So the terminal never
-//! sees the start of one that it could end in another way than this does.
+//! A sequence is held until it is whole, and is then written anew or dropped. So the terminal never sees the start of a
+//! sequence that it could end in another place than the filter does.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,32 +11,33 @@ use crate::input;
 
 const ESC: u8 = 0x1b;
 const BEL: u8 = 7;
-/// CAN and SUB.
+/// CAN and SUB, which cancel a sequence.
 const CANCEL: [u8; 2] = [0x18, 0x1a];
-/// The bell, moves of the cursor, and the shifts between character sets. ENQ would be answered.
+/// The control characters that pass: the bell, moves of the cursor, and the shifts between character sets. ENQ is left
+/// out, since the terminal would answer it.
 const CONTROLS: &[u8] = b"\x07\x08\t\n\x0b\x0c\r\x0e\x0f";
 const MAX_SEQUENCE: usize = 256;
-/// An inline image, in base64.
+/// The most bytes in a control string, which leaves room for an inline image in base64.
 const MAX_STRING: usize = 32 << 20;
 /// How long after a key the guest may write the clipboard, once.
 const CLIPBOARD_TIME: Duration = Duration::from_secs(3);
-/// tmux passes what follows to its own terminal, with each ESC doubled.
+/// The prefix of a string that tmux passes on to its own terminal. Each ESC inside is doubled.
 const PASSTHROUGH: &[u8] = b"tmux;";
 
-/// The user's last press of a key.
+/// Tracks the user's last press of a key, since the guest may write the clipboard only just after one.
 #[derive(Clone, Default)]
 pub struct KeyPress(Arc<Mutex<Presses>>);
 
 #[derive(Default)]
 struct Presses {
-    /// Nothing if the clipboard has been written since.
+    /// When a key was last pressed, or `None` if that press has been used up by a write of the clipboard.
     last: Option<Instant>,
     /// The start of a sequence, whose rest is still to be read.
     unfinished: Vec<u8>,
 }
 
 impl KeyPress {
-    /// Looks at what the terminal has sent.
+    /// Looks for a press of a key or a button in what the terminal has sent.
     pub fn note(&self, input: &[u8]) {
         let mut presses = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let whole = [&presses.unfinished, input].concat();
@@ -45,6 +46,7 @@ impl KeyPress {
         presses.unfinished = unfinished[..unfinished.len().min(MAX_SEQUENCE)].into();
     }
 
+    /// Uses up the last press, and returns whether it was recent enough for a write of the clipboard.
     pub(crate) fn take(&self) -> bool {
         let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).last.take();
         last.is_some_and(|time| time.elapsed() < CLIPBOARD_TIME)
@@ -57,16 +59,17 @@ enum State {
     Text,
     Escape,
     Control,
-    /// A string that began with ESC and this byte, and whether its last byte was an ESC.
+    /// Inside a string that began with ESC and this byte. The flag says whether its last byte was an ESC.
     String(u8, bool),
 }
 
+/// The filter for one stream of output on its way to the user's terminal.
 pub struct Filter {
     state: State,
     /// The sequence so far, or the first bytes of a character.
     held: Vec<u8>,
     is_too_long: bool,
-    /// It filters the inside of a passthrough, where another is not taken.
+    /// Whether this filters the inside of a tmux passthrough, where a further passthrough is not allowed.
     is_inner: bool,
     rules: Rules,
 }
@@ -80,7 +83,7 @@ impl Filter {
         Filter { state: State::Text, held: Vec::new(), is_too_long: false, is_inner, rules }
     }
 
-    /// Returns what may go to the terminal so far.
+    /// Takes more output, and returns what may go to the terminal. An unfinished sequence is held for the next call.
     pub fn feed(&mut self, mut output: &[u8]) -> Vec<u8> {
         let mut passed = Vec::with_capacity(output.len());
         loop {
@@ -150,7 +153,7 @@ impl Filter {
             _ => {
                 self.held.push(byte);
                 match str::from_utf8(&self.held) {
-                    // U+0080 to U+009F stand for ESC and a letter.
+                    // U+0080 to U+009F are dropped, since a terminal reads each as ESC and a letter.
                     Ok(character) if character.contains(char::is_control) => self.held.clear(),
                     Ok(_) => passed.append(&mut self.held),
                     Err(error) if error.error_len().is_some() => self.flush_invalid(passed),
@@ -160,7 +163,8 @@ impl Filter {
         }
     }
 
-    /// A terminal may use Latin-1, and there the bytes up to 0x9f are controls.
+    /// Passes on held bytes that are not UTF-8, since the terminal may use Latin-1. The bytes up to 0x9f are controls
+    /// there, so each becomes `?`.
     fn flush_invalid(&mut self, passed: &mut Vec<u8>) {
         passed.extend(self.held.drain(..).map(|byte| if byte < 0xa0 { b'?' } else { byte }));
     }
@@ -188,7 +192,8 @@ impl Filter {
                             [byte].into_iter().chain((byte == ESC).then_some(ESC))
                         }));
                     self.rules = inner.rules;
-                    // Outside tmux, a terminal would take it for text after an empty string.
+                    // The inside must begin with ESC. Outside tmux, a terminal would take it for text after an empty
+                    // string.
                     doubled.starts_with(&[ESC]).then(|| [PASSTHROUGH, &doubled].concat())
                 }
                 None => {

@@ -1,10 +1,10 @@
 //! What a terminal sends: keys, in any of the encodings that agents turn on, and its own reports.
 
-/// As the user is told it.
+/// The keys that detach from a held command, as messages name them.
 pub const DETACH_KEYS: &str = "Ctrl-\\ d";
 
 const ESC: u8 = 0x1b;
-/// In kitty's protocol: Ctrl, the two locks, a key's release, and the modifier keys themselves.
+/// The modifier bit of Ctrl in kitty's keyboard protocol. The two locks, `RELEASE` and `MODIFIER_KEYS` are from it too.
 const CTRL: u32 = 4;
 const LOCKS: u32 = 64 | 128;
 const RELEASE: u32 = 3;
@@ -30,13 +30,13 @@ const CTRL_V: u8 = 0x16;
 const PASTE_START: &str = "\x1b[200~";
 const PASTE_END: &str = "\x1b[201~";
 
-/// Whether the user typed any of this.
+/// Whether the user typed any of `input`, as opposed to the terminal sending reports.
 pub fn has_keys(input: &[u8]) -> bool {
     tokens(input).any(|(token, _)| token != Token::Report)
 }
 
-/// Whether the user pressed a key or a button, and the start of a sequence that `input` ends with. A flood of
-/// answers is read in pieces, and neither half of one is a key. Nor is a move of the mouse.
+/// Returns whether the user pressed a key or a button, and any unfinished sequence that `input` ends with. A flood of
+/// answers is read in pieces, and neither half of a split answer counts as a key. Nor does a move of the mouse.
 pub(crate) fn has_press(input: &[u8]) -> (bool, &[u8]) {
     let mut rest = input;
     let mut has_press = false;
@@ -106,7 +106,7 @@ pub fn replace_pastes(
                         str::from_utf8(&rest[..end]).ok().map(Paste::Text),
                         PASTE_START.len() + end + PASTE_END.len(),
                     ),
-                    // One that is longer than a read is no path.
+                    // The paste does not end within this read, so it is too long to be a path.
                     None => (None, input.len()),
                 }
             }
@@ -121,7 +121,7 @@ pub fn replace_pastes(
     }
 }
 
-/// Finds [`DETACH_KEYS`]. The first of them, typed twice, is sent once.
+/// Finds [`DETACH_KEYS`] in the user's input. Typing the first key twice sends it to the command once.
 #[derive(Default)]
 pub struct DetachFilter {
     prefix: Option<Vec<u8>>,
@@ -143,7 +143,8 @@ impl DetachFilter {
     }
 }
 
-/// A terminal writes each sequence at once, so one that is cut short is taken as it is.
+/// Splits input into tokens, each with its bytes. A terminal writes each sequence at once, so the rest of one that is
+/// cut short is not waited for.
 fn tokens(mut input: &[u8]) -> impl Iterator<Item = (Token, &[u8])> {
     std::iter::from_fn(move || {
         let (token, length) = match input {

@@ -1,5 +1,5 @@
-//! A command's terminal: which of its control sequences pass, its screen, kept so that it can be drawn again,
-//! and what is typed.
+//! A command's terminal. This crate filters the command's control sequences, keeps its screen so that it can be drawn
+//! again, and parses what the user types.
 //!
 //! The command's output is hostile. It is parsed in bounded memory and time, and nothing here opens a
 //! file. `sandbox` and the command line call it.

@@ -13,24 +13,28 @@ use crate::sequences::Sequences;
 const SCROLLBACK: usize = 1000;
 /// The most rows, and columns, that are kept.
 const MAX_SIDE: u16 = 1000;
-/// A few bytes can ask for 65,535 characters. What is not parsed in this time is left off the screen.
+/// The time allowed for parsing one piece of output, since a few bytes can ask for 65,535 characters. What is not
+/// parsed in this time is left off the screen.
 const BUDGET: Duration = Duration::from_secs(1);
 const PIECE: usize = 512;
 
-/// Ends a sequence, a string, VT52's mode, a printer's copy and a held frame.
+/// Sequences that end whatever the terminal may be in the middle of: a sequence, a string, VT52's mode, a printer's
+/// copy and a held frame.
 const INTERRUPT: &str = "\x18\x1b\\\x1b<\x1b[4i\x1b[?2026l";
-/// No margins, insertion, other character set, reports or keyboard modes. The colours are exact,
-/// since the command can change what the named ones are.
+/// Sequences that clear the screen and turn off margins, insertion, other character sets, reports and keyboard modes.
+/// The colours are given as RGB, since the command can change what the named ones are.
 const PLAIN: &str = "\x1b[r\x1b[?69l\x1b[?6l\x1b[?7h\x1b[4l\x1b(B\x0f\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\
     \x1b[?2004l\x1b[<8u\x1b[>4m\x1b[?25h\x1b[0;38;2;255;255;255;48;2;0;0;0m\x1b[2J\x1b[H";
 
+/// A terminal emulator that keeps a command's screen and scrollback.
 pub struct Screen(Parser<Sequences>);
 
+/// What some output caused, other than changes to the screen.
 #[derive(Debug, Default, PartialEq)]
 pub struct Effects {
-    /// The command rang the bell, or sent a notification.
+    /// Whether the command rang the bell, or sent a notification.
     pub has_alert: bool,
-    /// A terminal's answers to its questions.
+    /// The answers that a terminal would give to the command's queries.
     pub reply: String,
 }
 
@@ -48,6 +52,7 @@ impl Screen {
         ))
     }
 
+    /// Applies the command's output to the screen.
     pub fn feed(&mut self, output: &[u8]) -> Effects {
         let began = Instant::now();
         self.guarded(|parser| {
@@ -62,7 +67,7 @@ impl Screen {
         self.guarded(|parser| parser.set_size(side(rows), side(columns)));
     }
 
-    /// What brings a terminal of this size to this state, with the scrollback above it.
+    /// Returns the output that brings a terminal of this size to this state, with the scrollback above it.
     pub fn repaint(&mut self) -> Vec<u8> {
         let draw = |parser: &mut Parser<Sequences>| {
             let shown = parser.screen();
@@ -92,14 +97,14 @@ impl Screen {
         self.0.screen().bracketed_paste()
     }
 
-    /// What gives the host a blank, plain screen, whatever modes the command has set. The main
+    /// Returns the output that gives the host a blank, plain screen, whatever modes the command has set. The main
     /// screen stays as it is, with all that the terminal showed before the command.
     pub fn cover(&self) -> String {
         let aside = if self.0.screen().alternate_screen() { "" } else { "\x1b[?1049h" };
         format!("{INTERRUPT}{aside}{PLAIN}")
     }
 
-    /// What undoes [`Screen::cover`].
+    /// Returns the output that undoes [`Screen::cover`].
     pub fn uncover(&mut self) -> String {
         let draw = |parser: &mut Parser<Sequences>| {
             let screen = parser.screen();
@@ -109,13 +114,13 @@ impl Screen {
                 false => "\x1b[?1049l\x1b[?25h".into(),
             };
             let modes = screen.input_mode_formatted() + &parser.callbacks().modes();
-            // A PIN prompt may have left the alternate screen.
+            // The alternate screen is entered again first, since a PIN prompt may have left it.
             format!("\x1b[m\x1b[?1047h{contents}\x1b[<8u{modes}")
         };
         self.guarded(draw).unwrap_or_default()
     }
 
-    /// A fault in the emulator costs the screen, and not the command.
+    /// Runs `action`, and starts a blank screen if it panics. So a fault in the emulator does not end the command.
     fn guarded<T>(&mut self, action: impl FnOnce(&mut Parser<Sequences>) -> T) -> Option<T> {
         let (rows, columns) = self.0.screen().size();
         let result = catch_unwind(AssertUnwindSafe(|| action(&mut self.0)));

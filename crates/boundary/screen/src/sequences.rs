@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-/// Focus reports, and reports of a change of colour scheme.
+/// The private modes that turn on focus reports, and reports of a change of colour scheme.
 const REPORT_MODES: [u16; 2] = [1004, 2031];
 const MAX_KEYBOARD_MODES: usize = 8;
 const MAX_REPLY: usize = 1024;
 
+/// The emulator's callbacks, with the alerts, answers and modes that they have collected.
 #[derive(Default)]
 pub struct Sequences {
     pub has_alert: bool,
@@ -16,12 +17,12 @@ pub struct Sequences {
     report_modes: BTreeSet<u16>,
     /// The stack of kitty's keyboard protocol.
     keyboard: Vec<u16>,
-    /// xterm's modifyOtherKeys.
+    /// The level of xterm's `modifyOtherKeys`.
     other_keys: u16,
 }
 
 impl Sequences {
-    /// What puts a fresh terminal in these modes.
+    /// Returns the output that puts a fresh terminal in these modes.
     pub fn modes(&self) -> String {
         let mut parts =
             Vec::from_iter(self.report_modes.iter().map(|mode| format!("\x1b[?{mode}h")));
@@ -47,7 +48,8 @@ impl vt100::Callbacks for Sequences {
         self.title = String::from_utf8_lossy(title).replace(char::is_control, "");
     }
 
-    /// The notifications of iTerm2, rxvt and kitty. `9;4` is a progress bar, and `p=?` a question.
+    /// Detects the notifications of iTerm2, rxvt and kitty. `9;4` is a progress bar and `p=?` a query, so neither
+    /// counts.
     fn unhandled_osc(&mut self, _: &mut vt100::Screen, parts: &[&[u8]]) {
         self.has_alert |= match parts {
             [b"9", b"4", ..] => false,
