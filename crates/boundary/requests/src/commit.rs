@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 const MAX_SUBJECT: usize = 72;
 const NOT_A_COMMIT: &str = "the host signs commits, and nothing else";
-/// A second of these could be read in place of the first. The last four are a tag's.
+/// The headers that must not come after the committer's, since a second one could be read in place of the first. The
+/// last four belong to a tag.
 const FIXED_HEADERS: [&str; 10] = [
     "tree",
     "parent",
@@ -18,15 +19,19 @@ const FIXED_HEADERS: [&str; 10] = [
     "tagger",
 ];
 
+/// The parts of a commit that are checked, or shown to the user, before it is signed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
-    /// The committer's. A rebase keeps another person's work under their name as its author.
+    /// The committer's name. The author's is not used, since a rebase keeps another person as the author of their work.
     pub name: String,
+    /// The committer's email address.
     pub email: String,
+    /// The first line of the message, cut short and without control characters.
     pub subject: String,
 }
 
 impl Commit {
+    /// Parses an unsigned commit object, and refuses anything else, such as a tag.
     pub fn parse(bytes: &[u8]) -> Result<Commit, &'static str> {
         Commit::read(&String::from_utf8_lossy(bytes)).ok_or(NOT_A_COMMIT)
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::commit::Commit;
 pub use crate::link::{Link, Site, near};
 
+/// A request of the guest's that has been found to be well formed.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Parsed {
     Link(Link),

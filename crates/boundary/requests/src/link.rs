@@ -13,7 +13,7 @@ use url::{Position, Url};
 const MAX_LINK: usize = 4096;
 /// How many links deep a callback is looked for, as when a login page leads on to another.
 const MAX_NESTING: usize = 3;
-/// The program that opens a link is often a shell script.
+/// The characters that are percent-encoded in a link, since the program that opens it is often a shell script.
 const SHELL_SYNTAX: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'"')
@@ -30,6 +30,7 @@ const SHELL_SYNTAX: &AsciiSet = &CONTROLS
     .add(b'{')
     .add(b'}');
 
+/// An `http` or `https` link that the guest asks the host to open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub is_https: bool,
@@ -37,10 +38,11 @@ pub struct Link {
     pub port: u16,
     /// The path, the query and the fragment.
     pub rest: String,
-    /// The port on `localhost` that its query sends the browser back to.
+    /// The port on `localhost` that the link's query sends the browser back to, as for a login.
     pub callback: Option<u16>,
 }
 
+/// The host part of a link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Site {
     Name(String),
@@ -72,6 +74,7 @@ impl Link {
         }
     }
 
+    /// Returns the link as text, without its query and its fragment.
     pub fn without_query(&self) -> String {
         self.to_string().split(['?', '#']).next().unwrap_or_default().into()
     }
@@ -88,7 +91,7 @@ fn find_callbacks(url: &Url, depth: usize, found: &mut BTreeSet<u16>) {
                 found.extend(inner.port_or_known_default());
             }
             Some(inner) => find_callbacks(&inner, depth - 1, found),
-            // A path on the same site.
+            // The value is a path on the same site, whose own query may hold the callback.
             None if value.starts_with('/') => {
                 url.join(&value).iter().for_each(|inner| find_callbacks(inner, depth - 1, found));
             }
@@ -106,7 +109,7 @@ impl Site {
         })
     }
 
-    /// A browser takes every name under `localhost` for this machine, and asks no resolver.
+    /// Whether the site is this machine. A browser takes every name under `localhost` for it, and asks no resolver.
     pub fn is_loopback(&self) -> bool {
         match self {
             Site::Name(name) => name == "localhost" || name.ends_with(".localhost"),
@@ -133,11 +136,12 @@ impl fmt::Display for Link {
     }
 }
 
-/// Why an address is too near for a link, if it is. `own` has the host's addresses, with their networks.
+/// Returns why a link must not lead to `address`, such as that it is this machine or on a local network. `own` has the
+/// host's addresses, with their networks.
 pub fn near(address: IpAddr, own: &[IpNet]) -> Option<&'static str> {
     let address = address::canonical(address);
     let is_private = match address {
-        // The second range is that of carriers, and of Tailscale.
+        // 100.64.0.0/10 is the range of carrier-grade NAT, and of Tailscale.
         IpAddr::V4(v4) => v4.is_private() || matches!(v4.octets(), [100, 64..128, ..]),
         IpAddr::V6(v6) => matches!(v6.segments()[0], 0xfc00..=0xfdff | 0xfec0..=0xfeff),
     };
