@@ -1,4 +1,4 @@
-//! A task's side.
+//! The client with which a task's pod fetches the project from the store, and delivers its result.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,7 +14,8 @@ use crate::wire::{self, MAX_FRAME, NAME, Reply, Request, SILENCE};
 
 type Stream = StreamOwned<ClientConnection, TcpStream>;
 
-/// What lets one task in. The error `PermissionDenied` is final, and any other may pass.
+/// One task's credentials for the store: its name, its token and the store's certificate. Of the errors that its
+/// methods return, `PermissionDenied` is final, and any other may be temporary.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     pub(crate) task: String,
@@ -25,20 +26,21 @@ pub struct Access {
 }
 
 impl Access {
-    /// Returns false, with no project, if the task has a result already.
+    /// Downloads the project into the file `project`. Returns false, and downloads nothing, if the task has a result
+    /// already.
     pub fn fetch(&self, address: SocketAddr, project: &File) -> io::Result<bool> {
         let Some(stream) = self.connect(address, false)? else { return Ok(false) };
         wire::receive(stream, u64::MAX, project).map(|()| true)
     }
 
-    /// Returns once the store has a result of this task on its disk: this one, or an earlier one.
+    /// Uploads `result`. Returns once the store has a result of this task on its disk: this one, or an earlier one.
     pub fn deliver(&self, address: SocketAddr, result: &File) -> io::Result<()> {
         let Some(mut stream) = self.connect(address, true)? else { return Ok(()) };
         wire::send(result, &mut stream)?;
         read_frame::<Reply>(stream, MAX_FRAME).map(drop)
     }
 
-    /// Nothing if the task has a result already.
+    /// Connects to the store, and sends the request. Returns `None` if the task has a result already.
     pub(crate) fn connect(
         &self,
         address: SocketAddr,

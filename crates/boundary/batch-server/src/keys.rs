@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::Access;
 use crate::wire::NAME;
 
+/// The secrets of one batch's store: its TLS certificate and key, and the key for the tasks' tokens.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keys {
@@ -31,11 +32,13 @@ impl Keys {
         })
     }
 
+    /// Returns the credentials of `task`. Its token is an HMAC of its name, so it is of no use for another task.
     pub fn access(&self, task: &str) -> Access {
         let token = hmac::sign(&self.key(), task.as_bytes()).as_ref().into();
         Access { task: task.into(), token, certificate: self.certificate.clone() }
     }
 
+    /// Whether `token` is the one for `task`.
     pub(crate) fn admits(&self, task: &str, token: &[u8]) -> bool {
         hmac::verify(&self.key(), task.as_bytes(), token).is_ok()
     }

@@ -1,4 +1,4 @@
-//! The store's side, and its directory.
+//! The server that answers the tasks, and the directory in which it keeps the project and their results.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -18,19 +18,22 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use crate::keys::Keys;
 use crate::wire::{self, MAX_FRAME, MAX_RESULT, Reply, Request, SILENCE};
 
-/// Further connections wait. A task has one at a time, so it cannot take them all.
+/// How many connections are served at once. Further ones wait. A task may have only one transfer at a time.
 const THREADS: usize = 64;
 const PROJECT: &str = "project";
 const DRAFTS: &str = "drafts";
 const RESULT: &str = ".result";
 
+/// The store's directory, which holds the project and one result for each task.
 pub struct Store(pub PathBuf);
 
 impl Store {
+    /// Keeps the project, which `from` has in the form that [`wire::send`] writes.
     pub fn put_project(&self, from: impl Read) -> io::Result<()> {
         self.keep(from, u64::MAX, &self.0.join(PROJECT))
     }
 
+    /// Sends the result of `task` to `to`. Fails with `NotFound` if there is none, or if it has been freed.
     pub fn get_result(&self, task: &str, to: impl Write) -> io::Result<()> {
         let file = File::open(self.result(task))?;
         if file.metadata()?.len() == 0 {
@@ -40,7 +43,7 @@ impl Store {
         }
     }
 
-    /// An empty file stays, which keeps the task from running again.
+    /// Frees the space of a task's result. An empty file stays, which keeps the task from running again.
     pub fn free_result(&self, task: &str) -> io::Result<()> {
         File::create(self.result(task)).map(drop)
     }
@@ -56,7 +59,7 @@ impl Store {
         self.0.join(format!("{task}{RESULT}"))
     }
 
-    /// The first whole file stays.
+    /// Receives a file, and puts it at `path` once it is whole and on disk. If a file is there already, that one stays.
     fn keep(&self, from: impl Read, limit: u64, path: &Path) -> io::Result<()> {
         fs::create_dir_all(self.0.join(DRAFTS))?;
         let draft = tempfile::NamedTempFile::new_in(self.0.join(DRAFTS))?;
@@ -68,7 +71,7 @@ impl Store {
         }
     }
 
-    /// Returns only if it cannot begin.
+    /// Serves the tasks on the listener that `bind` makes. It returns only if it cannot start.
     pub fn serve(
         &self,
         keys: &Keys,
@@ -82,7 +85,7 @@ impl Store {
                     .with_no_client_auth()
                     .with_single_cert(vec![keys.certificate.clone().into()], private_key)
             });
-        // An earlier pod may have been killed in the middle of a file.
+        // Old drafts are removed, since an earlier pod may have been killed in the middle of a file.
         files::remove_tree(&self.0.join(DRAFTS))?;
         let config = Arc::new(config.map_err(io::Error::other)?);
         let listener = bind()?;
