@@ -19,28 +19,31 @@ use crate::{login, start};
 
 /// What the library needs of the program that the user sits at.
 pub struct Frontend<'a> {
+    /// Shows the stages of the start, and puts questions to the user.
     pub progress: &'a dyn Progress,
     /// The size of the terminal that the command would have, if there is one.
     pub terminal: Option<WindowSize>,
-    /// Sees the plan once nothing in it is refused, before anything is changed.
+    /// Is called with the plan once nothing in it is refused, and before anything is changed.
     pub on_plan: &'a dyn Fn(&Plan, &Credentials),
+    /// Runs the agent's login command, if the user accepts the offer to log in first.
     pub run_login: login::RunLogin<'a>,
 }
 
 /// A command that has been started, or that the caller is to start.
 pub enum Launched {
-    /// The sandbox holds it, and the caller is attached to its terminal.
+    /// The sandbox holds the command, and the caller is attached to its terminal.
     Held { sandbox: Sandbox, run: Run, process: Process },
-    /// The sandbox holds it, with nobody attached.
+    /// The sandbox holds the command, with nobody attached.
     InBackground { sandbox: Sandbox, run: Run },
-    /// It ends with the caller, who runs it with [`Running::exec`] and then calls [`Running::leave`].
+    /// The command has not started, and will end with the caller. The caller runs it with [`Running::exec`]
+    /// and then calls [`Running::leave`].
     Direct { running: Box<Running>, command: Command },
-    /// It was to run in the background, and the guest has no such program.
+    /// The agent was to run in the background, but the guest does not have its program.
     NotInstalled { plan: Box<Plan>, command: Command },
 }
 
-/// Starts the sandbox and its agent, or returns to the agent that it holds. With no `arguments`, a
-/// target's agent gets the target's.
+/// Starts the sandbox and its agent, or attaches to the agent that the sandbox already holds. With no
+/// `arguments`, a target's agent gets the arguments that the target lists.
 pub fn launch(
     context: &Context,
     session: &Session,
@@ -62,7 +65,8 @@ pub fn launch(
     let return_to = |sandbox: Sandbox, (run, size): (Run, WindowSize)| {
         held::attach(&run, size).map(|process| Launched::Held { sandbox, run, process })
     };
-    // With no setting to change, nothing may come between the user and their agent.
+    // If the request changes no setting, attach at once, so that no question or failed check keeps the user
+    // from their running agent.
     if (Request { project: None, ..request.clone() }) == Request::default()
         && let Some(held) = held_agent()?
     {
@@ -91,14 +95,14 @@ pub fn launch(
     running.launch_command(command, frontend.terminal, frontend.progress)
 }
 
-/// The arguments that were typed, else the target's.
+/// Returns the arguments that were typed or, if there are none, those that the session's target lists.
 pub fn arguments_or_targets(session: &Session, typed: Option<&[OsString]>) -> Vec<OsString> {
     let of_target = session.target.iter().flat_map(|own| &own.target.spec.args);
     typed.map_or_else(|| of_target.map(Into::into).collect(), Vec::from)
 }
 
 impl Sandbox {
-    /// See [`launch`].
+    /// Calls [`launch`] for this sandbox's session.
     pub fn launch_agent(
         &self,
         request: &Request,
@@ -110,7 +114,8 @@ impl Sandbox {
 }
 
 impl Running {
-    /// Has the sandbox hold `command` if the request asked for the background. Any other is left to the caller.
+    /// Has the sandbox hold `command` if the request asked for the background. Otherwise the command is
+    /// returned for the caller to run.
     pub fn launch_command(
         self,
         command: Command,

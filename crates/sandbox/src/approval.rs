@@ -13,25 +13,28 @@ use crate::resolve::Resolved;
 
 /// A run of a target, as it is put to the user.
 pub struct Proposal {
+    /// What the sandbox would be booted with.
     pub plan: Plan,
+    /// What the user is asked to consent to.
     pub approval: Approval,
-    /// How it differs from what was approved last. Absent if nothing was.
+    /// How this approval differs from the last one that was given. `None` if there has been none.
     pub changes: Option<Vec<Change>>,
-    /// Why it would be refused even so.
+    /// Why the run would be refused even if approved: the sandbox was made from another configuration.
     pub outdated: Option<Failure>,
 }
 
 /// What the command runs in the sandbox.
 #[derive(Clone, Copy)]
 pub enum Program<'a> {
-    /// With the arguments that were typed, if any.
+    /// The agent, with the arguments that were typed, if any.
     Agent(Option<&'a [String]>),
-    /// The user's own command, or none.
+    /// A command of the user's own, or no command at all.
     Other,
 }
 
 impl Proposal {
-    /// Nothing for a session that needs no approval. Reads no secret, and changes nothing.
+    /// Resolves the run and compares it with the stored approval. Returns `None` for a session that needs no
+    /// approval. Reads no secret, and changes nothing.
     pub fn new(
         context: &Context,
         session: &Session,
@@ -77,10 +80,12 @@ impl Proposal {
         Ok(Some(Proposal { plan: plan.clone(), approval, changes, outdated }))
     }
 
+    /// Whether an earlier approval covers this run, with no change.
     pub fn is_approved(&self) -> bool {
         self.changes.as_ref().is_some_and(Vec::is_empty)
     }
 
+    /// Stores the user's approval of this run.
     pub fn approve(&self, context: &Context) -> Result<()> {
         approval::save(context, &self.plan.sandbox, &self.approval.terms)
     }

@@ -1,4 +1,5 @@
-//! Whether commands are attached to a sandbox. Each holds a shared lock, on any runtime.
+//! Tracks whether commands are attached to a sandbox. Each attached command holds a shared lock, so this
+//! works on any runtime.
 
 use std::fs::File;
 
@@ -8,21 +9,24 @@ use brig_base::{Context, Failure, Result, files};
 use brig_state::record::{self, Record};
 use brig_state::runs::Run;
 
-/// The caller holds the sandbox's lock, or takes over from a command that is attached.
+/// Marks the caller as attached until the returned file is closed. The caller must hold the sandbox's lock,
+/// or be taking over from a command that is still attached.
 pub fn join(context: &Context, sandbox: &str) -> Result<File> {
     files::lock_shared(&record::attached_path(context, sandbox), || {})
 }
 
-/// Only a caller that holds the sandbox's lock can rely on the answer.
+/// Whether any command is attached. Only a caller that holds the sandbox's lock can rely on the answer.
 pub fn is_any(context: &Context, sandbox: &str) -> bool {
     files::is_locked(&record::attached_path(context, sandbox))
 }
 
-/// Marks a command as part of the sandbox's run. `brig cp` and SSH sessions are not.
+/// Marks a command as part of the sandbox's run, until the returned file is closed. `brig cp` and SSH
+/// sessions are not part of a run.
 pub fn join_run(context: &Context, sandbox: &str) -> Result<File> {
     files::lock_shared(&run_path(context, sandbox), || {})
 }
 
+/// Whether any command still holds the lock of [`join_run`].
 pub fn is_run_going_on(context: &Context, sandbox: &str) -> bool {
     files::is_locked(&run_path(context, sandbox))
 }
@@ -31,10 +35,11 @@ fn run_path(context: &Context, sandbox: &str) -> std::path::PathBuf {
     context.dirs.state.join("in-run").join(sandbox)
 }
 
-/// The reason to restart a sandbox that runs another protocol.
+/// The reason that the user is given for restarting a sandbox which speaks another version of the protocol.
 pub const FOREIGN: &str = "another version of brig started it";
 
-/// Asks before a restart cuts off another command. With nobody to ask, it refuses if one is held.
+/// Asks the user before a restart cuts off another command. With nobody to ask, it refuses the restart only
+/// if the sandbox has a held command.
 pub fn confirm_restart(
     context: &Context,
     record: &Record,

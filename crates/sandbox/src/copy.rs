@@ -22,11 +22,13 @@ use brig_runtime::files::Files;
 use crate::attached;
 use crate::sandbox::Sandbox;
 
-/// The guest says nothing for as long as it lists or writes a tree.
+/// How long the guest may send nothing during a copy. This is long, since it sends nothing for as long as it
+/// lists or writes a tree.
 const SILENCE: Duration = Duration::from_secs(24 * 3600);
 const MAX_NAMED: usize = 10;
 
 impl Sandbox {
+    /// Copies the guest's file or tree at `from` to `to` on the host. Warns of links that lead out of the copy.
     pub fn copy_out(&self, from: &Path, to: &Path, progress: &dyn Progress) -> Result<()> {
         let what = format!("copy {}:{}", self.reference, from.display());
         let target = Target::open(to, last_name(from)).or_cannot(&what)?;
@@ -44,7 +46,7 @@ impl Sandbox {
             let process = files.pack(plan, &from_home(plan, from))?;
             let (reader, mut writer) = io::pipe().or_cannot(&what)?;
             let (sender, ended) = mpsc::channel();
-            // Its result is there before the pipe closes.
+            // The thread sends its result before it closes the pipe, so a reader that meets the end can see why.
             thread::spawn(move || sender.send(process.capture(&mut writer, SILENCE)));
             let mut reader = BufReader::with_capacity(CHUNK, reader);
             let finish = || match target.unpack(&mut reader, note_link) {
@@ -65,6 +67,7 @@ impl Sandbox {
         copied.map(|copied| self.warn_of_skipped(&copied))
     }
 
+    /// Copies the host's file or tree at `from` to `to` in the guest.
     pub fn copy_in(&self, from: &Path, to: &Path, progress: &dyn Progress) -> Result<()> {
         let source = Source::open(from).or_cannot(format_args!("copy {}", from.display()))?;
         if to.starts_with("/tmp") && self.state()? == State::Stopped {
@@ -92,6 +95,7 @@ impl Sandbox {
         copied.map(|copied| self.warn_of_skipped(&copied))
     }
 
+    /// Runs `action` with the sandbox running. A stopped sandbox is booted for it, and stopped again.
     fn with_files<T>(
         &self,
         progress: &dyn Progress,
@@ -103,7 +107,8 @@ impl Sandbox {
         let mut locked = Some(self.lock(progress)?);
         let was_running = self.state()? == State::Running;
         self.while_running(progress, |plan| {
-            // A long copy keeps no other command waiting, unless the sandbox runs only for it.
+            // The lock is released so that a long copy keeps no other command waiting. It is kept if the
+            // sandbox runs only for this copy.
             let _attached = attached::join(&self.context, self.name())?;
             locked.take_if(|_| was_running);
             progress.stage("copying");
@@ -119,7 +124,7 @@ impl Sandbox {
     }
 }
 
-/// Expands a first `~`, and keeps a last `/`.
+/// Expands a leading `~` to the guest's home, and keeps any trailing `/`.
 fn from_home(plan: &Plan, path: &Path) -> PathBuf {
     match path.as_os_str().as_bytes() {
         [b'~', rest @ ..] if path.starts_with("~") => {
@@ -135,6 +140,7 @@ fn last_name(path: &Path) -> Option<&OsStr> {
     path.file_name().filter(|_| !means_contents)
 }
 
+/// A guest command's stdin, as a [`Write`].
 struct Stdin<'a>(&'a dyn ProcessInput);
 
 impl Write for Stdin<'_> {

@@ -19,12 +19,13 @@ use brig_state::runs::Run;
 use crate::review::relative_to;
 use crate::sandbox::Sandbox;
 
-/// An install or a build of the guest's own.
+/// A dependency directory in which the guest has its own install or build.
 pub struct Own {
-    /// Below the project's top.
+    /// The directory's path, relative to the project.
     pub path: PathBuf,
+    /// Whether the guest has removed the directory.
     pub is_removed: bool,
-    /// The host's has changed since.
+    /// Whether the host's directory has changed since the guest got its own.
     pub has_diverged: bool,
 }
 
@@ -42,7 +43,8 @@ fn contents(context: &Context, record: &Record) -> Result<Contents> {
     open(context, record)?.map_or(Ok(Contents::default()), read)
 }
 
-/// A running sandbox may have changed an install in the last few seconds that is not listed yet.
+/// Lists the dependency directories that the guest has made or changed, except caches and `--guest-dir`s. A
+/// running sandbox may have changed an install in the last few seconds that is not listed yet.
 pub fn own(context: &Context, record: &Record) -> Result<Vec<Own>> {
     let entries = contents(context, record)?.entries.into_iter();
     let listed = entries
@@ -56,7 +58,8 @@ pub fn own(context: &Context, record: &Record) -> Result<Vec<Own>> {
         .collect())
 }
 
-/// Has the file server of a running sandbox act, and else `offline` on its table. The caller holds its lock.
+/// Changes the table of dependency directories. If the sandbox runs, `request` goes to its file server.
+/// Otherwise `offline` is called on the table. The caller holds the sandbox's lock.
 fn change(
     context: &Context,
     (runtime, record): (&dyn Runtime, &Record),
@@ -72,8 +75,9 @@ fn change(
     }
 }
 
-/// For `undo`, after which the guest must not lack what the host has had all along. It goes back
-/// to the start of the run that made the `first_change`, since the history has no record of such a removal.
+/// Brings back the dependency directories that the guest has removed, so that after `undo` it does not lack
+/// what the host has had all along. The history has no record of such a removal, so this covers the time
+/// since the start of the run that made `first_change`.
 pub(crate) fn restore_removed(
     context: &Context,
     runtime: &dyn Runtime,
@@ -93,7 +97,8 @@ pub(crate) fn restore_removed(
 }
 
 impl Sandbox {
-    /// What to say at the end of a run that began at `since`. A stopped sandbox keeps it for the next.
+    /// Takes what the user should be told about dependency directories at the end of a run that began at
+    /// `since`. A stopped sandbox reports nothing, and keeps that for its next run.
     pub fn dependency_news(&self, since: SystemTime) -> News {
         let has_table = self
             .record
@@ -107,8 +112,9 @@ impl Sandbox {
             .unwrap_or_default()
     }
 
-    /// Drops the guest's dependency directories at and below these paths, or all of them. Returns those that were its
-    /// own, and for each path whether anything went there.
+    /// Drops the guest's dependency directories at and below the `typed` paths, or all of them if there is no
+    /// path. Returns the dropped directories that were named or were the guest's own, and for each typed path
+    /// whether anything was dropped there.
     pub(crate) fn discard_dependencies(
         &self,
         typed: &[impl AsRef<Path>],
@@ -119,7 +125,8 @@ impl Sandbox {
         else {
             return Ok(Default::default());
         };
-        // A full path may be that of a worktree's repository, which has none.
+        // A full path may lie in a worktree's repository, outside the project, where there are no dependency
+        // directories.
         let inside = typed
             .iter()
             .filter(|path| path.as_ref().is_relative() || path.as_ref().starts_with(project));

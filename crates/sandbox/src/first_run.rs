@@ -21,7 +21,7 @@ use crate::resolve::Resolved;
 const MAX_DEPTH: usize = 3;
 const MAX_VISITED: usize = 2000;
 const MAX_NAMED: usize = 10;
-/// The ends of the names of `.env` files that hold no values.
+/// The extensions of `.env` files that are only templates, and so hold no real values.
 const TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
 
 /// Asks before a sandbox first gets the user's home, or a directory of many projects.
@@ -77,6 +77,7 @@ pub fn confirm_project(
     }
 }
 
+/// Whether `top` is in no repository itself, but has one not far below it.
 fn holds_repositories(top: &Path) -> bool {
     let mut waiting = VecDeque::from_iter(worktree(top).is_none().then(|| (top.to_owned(), 0)));
     for _ in 0..MAX_VISITED {
@@ -95,7 +96,8 @@ fn holds_repositories(top: &Path) -> bool {
     false
 }
 
-/// Names the ignored `.env` files that a new sandbox could read. Returns the lines for `--hide`, if the user wants them hidden.
+/// Warns of the `.env` files that git ignores and a new sandbox could read, and offers to hide them. Returns
+/// the patterns for `--hide` if the user accepts.
 pub fn offer_to_hide(
     context: &Context,
     resolved: &Resolved,
@@ -125,7 +127,7 @@ pub fn offer_to_hide(
         if found.len() > MAX_NAMED { " and more" } else { "" }
     );
     let first = shlex::try_quote(lines.first()?).unwrap_or_default();
-    // A target's run has been approved as it is.
+    // A target's user is not asked, since hiding files would change the plan that they approved.
     match plan
         .target
         .is_none()
@@ -145,7 +147,8 @@ pub fn offer_to_hide(
     None
 }
 
-/// Names what the user or the project asked for, and an administrator's restriction has overruled.
+/// A notice of the settings that the user or the project asked for, and that an administrator's restriction
+/// has overruled.
 pub fn restrictions(context: &Context, plan: &Plan) -> Option<Notice> {
     let is_chosen = |source: &Source| {
         !matches!(
@@ -162,7 +165,7 @@ pub fn restrictions(context: &Context, plan: &Plan) -> Option<Notice> {
     }))
 }
 
-/// What a new project session tells its user of itself.
+/// The notice that tells the user what a new project session shares and does. `None` for any other session.
 pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
     let root = plan.record.project_root.as_ref()?;
     let reference = plan.record.reference();

@@ -8,21 +8,25 @@ use brig_plan::Plan;
 
 const FALLBACK_USER: &str = "x-access-token";
 
+/// The identity and the login with which the guest uses git.
 #[derive(Default)]
 pub struct GitAccess {
-    /// Absent under `BRIG_GIT_IDENTITY=0`.
+    /// Who the guest commits as. `None` under `BRIG_GIT_IDENTITY=0`.
     pub identity: Option<Identity>,
-    /// Present under `BRIG_GIT_CONFIG`.
+    /// The user name that is sent with the token. It is set only under `BRIG_GIT_CONFIG`.
     pub user: Option<String>,
+    /// The hosts for which the guest's git is given the token.
     pub hosts: Vec<String>,
 }
 
+/// The author and committer of the guest's commits.
 pub struct Identity {
     pub name: Option<String>,
     pub email: Option<String>,
 }
 
 impl GitAccess {
+    /// Reads the `BRIG_GIT_*` variables, and takes what they leave out from the host's settings for git and `gh`.
     #[tracing::instrument(name = "git", level = "debug", skip_all)]
     pub fn resolve(context: &Context, plan: &Plan) -> Result<GitAccess> {
         let setting = |key: &str| context.value(&plan.profile.name, key);
@@ -62,7 +66,8 @@ impl GitAccess {
         Ok(access)
     }
 
-    /// Says where the guest's commits differ from those that git on the host would make.
+    /// A notice of how the guest's commits will differ from those that git on the host would make: they are
+    /// unsigned, or signed as someone other than their author.
     pub fn signing_notice(&self, plan: &Plan) -> Option<Notice> {
         if let Some(Failure { notice, .. }) =
             plan.unsigned.clone().filter(|_| !plan.command.logs_in)
@@ -78,6 +83,7 @@ impl GitAccess {
         })
     }
 
+    /// The variables that pass the identity and the user name to the guest.
     pub fn variables(&self) -> Vec<(&'static str, &str)> {
         let (name, email) =
             self.identity.as_ref().map_or((&None, &None), |who| (&who.name, &who.email));

@@ -8,7 +8,8 @@ use brig_plan::request::Request;
 
 use crate::resolve::Resolved;
 
-/// Asks about repositories that came from the project's config, which a guest can write.
+/// Asks the user to confirm the repositories that were read from the project's git config, since a guest can
+/// write that file. Repositories that were named with `--git-remote` or confirmed before need no question.
 pub fn confirm(resolved: &Resolved, request: &Request, progress: &dyn Progress) -> Result<()> {
     let wanted = &resolved.plan.git_scope;
     let is_confirmed = |repository: &String| {

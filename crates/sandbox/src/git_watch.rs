@@ -1,5 +1,5 @@
-//! Notices when a command leaves something in the project's `.git` that the host's git would run. It serves
-//! where files are not protected: on other runtimes, and under `--protect none`.
+//! Notices when a command leaves something in the project's `.git` that the host's git would run. It is used
+//! where files are not protected: on runtimes other than `builtin`, and under `--protect none`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, Metadata};
@@ -19,17 +19,17 @@ const MAX_VISITED: usize = 4096;
 /// The inode and time of change of a file and, if it is a link, of what it leads to.
 type Stamp = [Option<(u64, i64, i64)>; 2];
 
-/// Each file that matters, with a config's text.
+/// The state of a project's git hooks and settings at one time: a stamp of each file, and the text of each config.
 pub struct GitWatch {
     project: PathBuf,
     files: BTreeMap<PathBuf, (Stamp, Option<String>)>,
-    /// Why some were not looked at.
+    /// Why some files were not looked at, if any were not.
     gap: Option<String>,
 }
 
 impl GitWatch {
-    /// Notes the hooks and settings as they are now. Nothing where the guest cannot write the
-    /// project.
+    /// Notes the hooks and settings as they are now. Returns `None` if there is no project, or if review or
+    /// protection keeps the guest from changing them.
     pub fn start(plan: &Plan) -> Option<GitWatch> {
         Some(GitWatch::of(
             &plan
@@ -42,7 +42,8 @@ impl GitWatch {
 
     fn of(project: &Path) -> GitWatch {
         let mut watch = GitWatch { project: project.to_owned(), files: BTreeMap::new(), gap: None };
-        // Breadth first, so that the hooks themselves come before any flood below them.
+        // The walk is breadth first, so that a flood of files in a subdirectory cannot keep the hooks
+        // themselves from being seen.
         let mut waiting = VecDeque::from([project.join(".git")]);
         for _ in 0..MAX_VISITED {
             let Some(path) = waiting.pop_front() else { return watch };
@@ -55,7 +56,7 @@ impl GitWatch {
         watch
     }
 
-    /// Notes a file, or returns what matters in a directory, up to `limit` entries.
+    /// Notes the file at `path`. For a directory, returns the entries to visit next, up to `limit` of them.
     fn visit(&mut self, path: &Path, limit: usize) -> io::Result<Vec<PathBuf>> {
         let Some(found) = optional(path.symlink_metadata())? else { return Ok(Vec::new()) };
         let target = path.metadata().ok();
@@ -88,6 +89,7 @@ impl GitWatch {
         Ok(listed)
     }
 
+    /// Warns of the hooks and settings that have changed since the watch began.
     pub fn report(self, context: &Context) {
         let now = GitWatch::of(&self.project);
         let mut found = Vec::new();

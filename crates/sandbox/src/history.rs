@@ -1,4 +1,4 @@
-//! Has each run recorded in its project's history, and keeps that within its limits.
+//! Has each run recorded in its project's history, and keeps the history within its limits.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -33,7 +33,8 @@ pub(crate) fn of_record(context: &Context, record: &Record) -> Result<Option<His
     projects::of_record(context, record)?.map(|project| open(context, &project)).transpose()
 }
 
-/// Moves the history that a sandbox kept in version 1 to its project. The caller holds the lock.
+/// Moves a history of format version 1, which is in the sandbox's directory, to the sandbox's project. The
+/// caller holds the sandbox's lock.
 pub(crate) fn migrate(context: &Context, runtime: &dyn Runtime, record: &Record) -> Result<()> {
     let old = SandboxHistory::load(&record::directory(context, &record.sandbox), &record.sandbox)?;
     let Some(old) = old else { return Ok(()) };
@@ -70,7 +71,7 @@ pub(crate) fn prepare_boot(context: &Context, runtime: &dyn Runtime, plan: &Plan
     })
 }
 
-/// Tells the sandbox's recorder, if it has one that runs.
+/// Passes an instruction to the history's recorder, if the sandbox is running and has one.
 pub(crate) fn instruct(
     runtime: &dyn Runtime,
     sandbox: &str,
@@ -79,8 +80,8 @@ pub(crate) fn instruct(
     runtime.reviews().map_or(Ok(None), |reviews| reviews.instruct_history(sandbox, instruction))
 }
 
-/// Begins a run, unless a command of one is going on: then this one joins that. Returns the lock that
-/// tells so. The caller holds the sandbox's.
+/// Begins a run or, if a command of one is still going on, joins that run. Returns the lock that marks this
+/// command as part of it; an SSH session gets none. The caller holds the sandbox's lock.
 pub(crate) fn begin_run(
     context: &Context,
     runtime: &dyn Runtime,
@@ -112,6 +113,7 @@ pub(crate) fn begin_run(
 pub(crate) struct RefWatch(Sender<()>, JoinHandle<()>);
 
 impl RefWatch {
+    /// Starts the thread. Returns `None` if the sandbox's changes are not recorded, or the history cannot be read.
     pub fn start(context: &Context, plan: &Plan) -> Option<RefWatch> {
         let history = (plan.is_recorded() && plan.record.runtime == "builtin")
             .then(|| of_record(context, &plan.record).or_log("open the history"))???;
@@ -131,13 +133,15 @@ impl RefWatch {
         Some(RefWatch(stop, thread::spawn(watch)))
     }
 
+    /// Saves the commits a last time, and waits for the thread to end.
     pub fn finish(self) {
         drop(self.0);
         self.1.join().map_err(|_| "it panicked").or_log("save commits");
     }
 }
 
-/// Completes the records when a command has ended, and says why any of its changes failed.
+/// Completes the history's records when a command has ended, and prunes the history. Warns of any changes
+/// that were refused because they could not be recorded.
 pub(crate) fn end_run(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
     if !plan.is_recorded() || runtime.reviews().is_none() {
         return Ok(());
@@ -183,7 +187,7 @@ fn explain(Refusals { count, path, cause }: Refusals, record: &Record) -> Notice
     notice.essential()
 }
 
-/// Drops the project's steps that are past their time.
+/// Drops the project's steps that have expired, except those that a checkpoint still needs.
 pub(crate) fn prune(context: &Context, project: &Project) -> Result<()> {
     let mut history = open(context, project)?;
     let mut needed_from = u64::MAX;

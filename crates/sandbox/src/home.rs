@@ -13,6 +13,7 @@ use brig_protocol::{REQUESTS_DIR, SIGNER};
 
 use crate::git_access::GitAccess;
 
+/// Writes what the plan needs into the guest home: the agent's state file, its skills and git's helpers.
 #[tracing::instrument(name = "home", level = "debug", skip_all)]
 pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
     let profile = &plan.profile;
@@ -40,7 +41,7 @@ pub fn prepare(context: &Context, plan: &Plan, git: &GitAccess) -> Result<()> {
         stale_credentials: profile.stale_credential_files.clone(),
     };
     if plan.host_config.is_some() {
-        // Else `git config --global` would write into the copy of the host's settings.
+        // This file must exist, or `git config --global` would write into the copy of the host's settings.
         setup.files.push(".gitconfig".into());
     }
     let left_out = RefCell::new(Vec::new());
@@ -80,7 +81,8 @@ fn state_file(plan: &Plan, onboarding: &Onboarding) -> StateFile {
     }
 }
 
-/// The start directory, raised to its repository's top within the mount.
+/// The guest directory that the agent is told to trust: the top of the repository that the command starts in,
+/// if that lies within the mount, and otherwise the start directory itself.
 fn trusted_directory(plan: &Plan) -> String {
     let mount = plan.project.as_ref().unwrap_or(&plan.home);
     let below = Path::new(&plan.directory).strip_prefix(&mount.guest).unwrap_or(Path::new(""));

@@ -1,4 +1,4 @@
-//! Finishes what a killed command has left, and deletes what is past its time.
+//! Finishes what a killed command has left undone, and deletes what has expired.
 
 use std::fs::File;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::{history, origin, protected, remove};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(24 * 3600);
 
-/// Finishes each `rm`, and takes back each `fork`, whose command has gone.
+/// Finishes each `rm`, and rolls back each `fork`, whose command was killed.
 pub fn finish_interrupted(context: &Context) {
     for sandbox in removed::under_way(context).into_iter().chain(origin::under_way(context)) {
         if let Some(_lock) = record::try_lock(context, &sandbox) {
@@ -21,12 +21,14 @@ pub fn finish_interrupted(context: &Context) {
     }
 }
 
-/// The caller holds the sandbox's lock.
+/// Finishes an interrupted `rm` of this sandbox, and rolls back an interrupted `fork` to it. The caller holds
+/// the sandbox's lock.
 pub(crate) fn finish_for(context: &Context, sandbox: &str) -> Result<()> {
     remove::finish(context, sandbox).and_then(|()| origin::take_back(context, sandbox))
 }
 
-/// Deletes the removed sandboxes that are past their week and, once a day, the old steps of every project.
+/// Deletes the removed sandboxes and set-aside changes that have expired and, once a day, the old steps of
+/// every project.
 pub fn sweep(context: &Context) {
     protected::sweep(context);
     let sweep = || {

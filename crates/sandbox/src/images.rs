@@ -18,6 +18,7 @@ use crate::sandbox::Sandbox;
 /// The refs of the sandboxes whose root, or one of whose checkpoints, is based on each image.
 pub type Users = HashMap<Digest, Vec<String>>;
 
+/// Finds the users of each stored image. Removed sandboxes count for as long as they can be brought back.
 pub fn users(context: &Context) -> Result<Users> {
     let mut users = Users::new();
     for sandbox in record::sandboxes(context)? {
@@ -71,7 +72,8 @@ pub fn update_kernel(context: &Context, progress: &dyn Progress) -> Result<Strin
 }
 
 impl Sandbox {
-    /// Keeps the sandbox's root as `image`, and returns its id.
+    /// Saves the sandbox's root as `image`, and returns the image's id. An image of that name is replaced
+    /// only if `replaces` is set.
     pub fn save_image(
         &self,
         image: &Source,

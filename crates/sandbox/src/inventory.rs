@@ -1,4 +1,4 @@
-//! The sandboxes of every runtime that brig knows to have one.
+//! Lists the sandboxes of all the runtimes that may hold one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -11,23 +11,27 @@ use brig_state::runs::Run;
 
 use crate::runtimes::RuntimeSelection;
 
+/// One sandbox of an [`Inventory`].
 pub struct Entry {
     pub sandbox: String,
+    /// The runtime's own word for the sandbox's state, or `unknown` if it could not be asked.
     pub state: String,
+    /// The sandbox's record, if it has one that can be read.
     pub record: Option<Record>,
-    /// The commands that run in it, the oldest first.
+    /// The commands that run in the sandbox, the oldest first.
     pub running: Vec<Run>,
-    /// Absent where the agent's `runtimeBin` names nothing.
+    /// The sandbox's runtime. `None` if the agent's `runtimeBin` names no program.
     pub selection: Option<Rc<RuntimeSelection>>,
 }
 
+/// The sandboxes on this machine, from both brig's records and the runtimes' own lists.
 #[derive(Default)]
 pub struct Inventory {
-    /// Sorted by sandbox.
+    /// The sandboxes that exist, or whose runtime could not be asked, sorted by name.
     pub entries: Vec<Entry>,
-    /// Recorded, and not held by their runtime.
+    /// The sandboxes that have a record, but that their runtime does not hold.
     pub missing: Vec<Entry>,
-    /// Of the runtimes that could not be asked.
+    /// The failures of the runtimes that could not be asked.
     pub failures: Vec<Failure>,
     /// Each runtime that answered.
     pub answered: Vec<Rc<RuntimeSelection>>,

@@ -77,7 +77,8 @@ pub use brig_runtime::{State, exec};
 pub use brig_state::runs::Run;
 pub use brig_unix::process::set_helper_program;
 
-/// The context of a client that has these variables and this directory. `warnings` gets what the user should be told.
+/// Makes the context for a client with these environment variables and this working directory. `warnings` is
+/// called with each notice that the user should see.
 pub fn context(
     variables: impl IntoIterator<Item = (std::ffi::OsString, std::ffi::OsString)>,
     directory: std::path::PathBuf,

@@ -28,7 +28,8 @@ enum Change<'a> {
     Profile,
 }
 
-/// The caller must not hold the store's lock, which refreshing a login takes.
+/// Renews or withdraws the secret `name` in the running sandboxes, after it was written or deleted. The
+/// caller must not hold the store's lock, since refreshing a login takes it.
 pub fn after_secret(
     context: &Context,
     vault: &Vault,
@@ -50,6 +51,8 @@ pub fn after_secret(
     update_credentials(context, vault, &change_of, progress)
 }
 
+/// Updates the credentials of the running sandboxes after a change to the profile `agent`. This includes the
+/// sandboxes of profiles that are based on it.
 pub fn after_profile(
     context: &Context,
     agent: &str,
@@ -66,6 +69,7 @@ pub fn after_profile(
     )
 }
 
+/// Updates the rules of the running sandboxes that are bound to the policy `name`, after it has changed.
 pub fn after_policy(
     context: &Context,
     name: &str,
@@ -80,7 +84,8 @@ pub fn after_policy(
     )
 }
 
-/// After a policy was attached to `agent`, or detached; to its session `only`, if one is named.
+/// Updates the rules of the running sandboxes after a policy was attached to `agent`, or detached from it. If
+/// `only` names a session, the others are left alone.
 pub fn after_attachment(
     context: &Context,
     agent: &str,
@@ -114,7 +119,7 @@ fn update_credentials<'a>(
     progress: &dyn Progress,
 ) -> Result<Vec<Failure>> {
     for_each_sandbox(context, "credentials", |sandbox| {
-        // Waits for a boot, which may have read the old value.
+        // The lock waits for any boot in progress, which may have read the old value.
         let _lock = lock(context, sandbox, progress)?;
         let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
         let Some(change) = change_of(&record) else { return Ok(()) };
@@ -127,7 +132,8 @@ fn carry(recipient: &Recipient<'_>, change: Change<'_>) -> Result<()> {
     let reference = recipient.record.reference();
     let trigger =
         if let Change::Secret(name) = change { Trigger::Secret(name) } else { Trigger::Check };
-    // A guest can make the first fail, which must not keep a login from being revoked.
+    // A guest can make the refresh fail. Its error is held until the login is synced, so that the guest
+    // cannot keep a login from being revoked.
     let refreshed = recipient.refresh(trigger);
     let login = (!matches!(change, Change::Secret(_))).then(|| recipient.sync_login());
     refreshed?.iter().for_each(|outcome| context.warn(outcome.notice(&reference)));
@@ -167,14 +173,14 @@ fn update_policies(
         if Record::load(context, sandbox)?.is_some_and(|record| is_spared(&record)) {
             return Ok(());
         }
-        // Waits for a boot, which may have read the old rules.
+        // The lock waits for any boot in progress, which may have read the old rules.
         let _lock = lock(context, sandbox, progress)?;
         let record = Record::load(context, sandbox)?.filter(|record| !is_spared(record));
         record.map_or(Ok(()), |record| set_policy(context, &record, profile_of(&record)))
     })
 }
 
-/// Rules that cannot be read let nothing out.
+/// Puts the current rules in force on a running sandbox. If they cannot be read, all connections are refused.
 fn set_policy(context: &Context, record: &Record, profile: Result<Profile>) -> Result<()> {
     let selection = RuntimeSelection::make(context, profile.as_ref().ok(), Some(record))?;
     let reference = record.reference();

@@ -1,6 +1,7 @@
 //! `brig login`: the agent's own login, in a throwaway sandbox whose proxy keeps the tokens.
 //!
-//! A new login is stored only from here. A guest that had seen a project could plant an account.
+//! A new login is stored only from such a sandbox, since a guest that had seen a project could log in to an
+//! attacker's account.
 
 use brig_base::progress::Progress;
 use brig_base::{Context, Failure, Notice, Result, ResultExt};
@@ -24,9 +25,10 @@ use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
 
 const LABEL: &str = "brig-login";
-/// These would give the sandbox something of another's.
+/// The settings that are ignored for a login, since they would give its sandbox another home or the user's credentials.
 const SHARING_SETTINGS: [&str; 4] = ["WORKSPACE", "FORWARD_ENV", "GIT_CONFIG", "GIT_HOSTS"];
 
+/// Returns the profile's `login` section, or fails with advice if it has none.
 pub fn spec(profile: &Profile) -> Result<&profile::Login> {
     profile.login.as_ref().ok_or_else(|| {
         Failure::general(format!("the profile {} has no `login`", profile.name)).action(format!(
@@ -111,6 +113,7 @@ fn start(
     }
 }
 
+/// Removes the sandbox that a killed `brig login` has left. Fails if another login is under way.
 fn remove_leftover(context: &Context, session: &Session, progress: &dyn Progress) -> Result<()> {
     let _lock = lock(context, &session.sandbox, progress)?;
     let is_ours = |record: &Record| {
@@ -126,6 +129,7 @@ fn remove_leftover(context: &Context, session: &Session, progress: &dyn Progress
 }
 
 impl Running {
+    /// Has the proxy keep the tokens of a new login from the guest, and returns those that it has got so far.
     fn captured(&self) -> Result<Option<brig_protocol::login::Tokens>> {
         let runtime = self.selection.runtime()?;
         runtime
@@ -188,7 +192,8 @@ pub fn offer(
     run: RunLogin<'_>,
 ) -> Result<()> {
     if is_wanted(context, session, request, progress)? {
-        // Not in the run's own image, which may be the project's and could plant an account.
+        // The login does not use the run's own image, which may come from the project and could log in to an
+        // attacker's account.
         let agent = session.profile().catalog_name();
         let wants_browser = request.settings.browser != Some(false);
         let (_, unreached) = log_in(context, agent, None, wants_browser, progress, run)?;

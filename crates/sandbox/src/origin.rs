@@ -1,5 +1,5 @@
-//! New sessions with the settings and policies of another, under `--snapshot`: forks, and the tasks of
-//! a batch. Each is put together aside, and exists from the one rename at the end.
+//! Makes new sessions with the settings and policies of another, under `--snapshot`: forks, and the tasks of
+//! a batch. Each is assembled in a draft directory, and comes into being with one rename at the end.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,9 +17,10 @@ use brig_state::record::{self, Discarded, Record};
 use crate::checkpoint::copy;
 use crate::sandbox::lock;
 
-/// The session that others are made after. It need have no sandbox.
+/// The session that new sessions are modelled on. It need not have a sandbox.
 pub struct Origin<'a> {
     context: &'a Context,
+    /// The record from which each new session's record is made.
     pub record: Record,
     catalog: Catalog,
     attachments: Attachments,
@@ -29,13 +30,13 @@ fn drafts(context: &Context) -> PathBuf {
     context.dirs.state.join("forks")
 }
 
-/// The sessions that have been begun and not finished.
+/// The sandbox names of the new sessions that have been begun and not finished.
 pub(crate) fn under_way(context: &Context) -> Vec<String> {
     let entries = fs::read_dir(drafts(context)).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
-/// Deletes what there is of a session that was not finished. The caller holds its lock.
+/// Deletes the draft and the home of a new session that was not finished. The caller holds that sandbox's lock.
 pub(crate) fn take_back(context: &Context, sandbox: &str) -> Result<()> {
     let draft = drafts(context).join(sandbox);
     let home = context.dirs.homes().join(sandbox);
@@ -52,6 +53,7 @@ impl<'a> Origin<'a> {
         Ok(Origin { context, record, catalog, attachments })
     }
 
+    /// Returns the new session that has this `label`. Nothing is created.
     pub fn session(&self, label: &str) -> Result<Session> {
         Session::beside(self.context, &self.catalog, &self.record, label)
     }
@@ -68,7 +70,7 @@ impl<'a> Origin<'a> {
         drafts(self.context).join(&session.sandbox)
     }
 
-    /// Why the session cannot be made, as in "exists already".
+    /// Returns why the session cannot be made, if there is a reason, as the end of a sentence such as "exists already".
     pub fn obstacle(&self, session: &Session) -> Result<Option<String>> {
         let context = self.context;
         let home = self.home(session);
@@ -84,7 +86,7 @@ impl<'a> Origin<'a> {
             _ if home.exists() && !self.draft(session).exists() => {
                 Some(format!("has left its home {}", home.display()))
             }
-            // A second policy could allow what the first does not.
+            // A policy that the origin lacks could allow what the inherited ones do not.
             _ => (self
                 .policies(session.slug.as_deref())
                 .iter()
@@ -93,8 +95,9 @@ impl<'a> Origin<'a> {
         })
     }
 
-    /// `fill` gets the directory that is to become the sandbox's, and its home, which does not exist.
-    /// The caller holds the session's lock.
+    /// Creates the session, and returns its record. `fill` is called with the draft directory that is to
+    /// become the sandbox's, and with the path of its home, which does not exist yet. The caller holds the
+    /// new sandbox's lock.
     pub(crate) fn create(
         &self,
         session: &Session,
@@ -130,7 +133,7 @@ impl<'a> Origin<'a> {
             copy::make_empty(&draft)?;
             fill(&draft, &home)?;
             record.save_in(&draft)?;
-            // Read again, since a batch goes on for hours.
+            // The attachments are read again, since a batch goes on for hours and they may have changed.
             let now = Attachments::load(context)?;
             let policies = Vec::from_iter(
                 self.record
@@ -152,8 +155,8 @@ impl<'a> Origin<'a> {
         Ok(record)
     }
 
-    /// Makes a session that has no root yet, and a copy of the review in the directory `snapshot`.
-    /// `fill` gets that copy, its sandbox's directory and its home.
+    /// Creates a session that has no root yet, with a copy of the review that is in the directory `snapshot`.
+    /// `fill` is called with that copy, the new sandbox's directory and the path of its home.
     pub fn create_on(
         &self,
         session: &Session,

@@ -1,4 +1,4 @@
-//! The end of what a command has written, to show if it fails.
+//! Keeps the end of a command's output, to show if the command fails.
 
 use std::time::{Duration, Instant};
 
@@ -9,11 +9,13 @@ use brig_runtime::exec::{Control, Event, Exit, Process};
 const MAX_BYTES: usize = 16 << 10;
 const MAX_LINES: usize = 40;
 
+/// The last bytes that a command has written.
 #[derive(Default)]
 pub struct Tail(Vec<u8>);
 
 impl Tail {
-    /// Runs a command with no input to its end, and says why unless it exits 0.
+    /// Runs a command with no input to its end, and passes its output to `on_output`. Returns the reason as
+    /// an error unless it exits 0 within `limit`.
     pub fn follow(
         &mut self,
         mut process: Process,
@@ -46,6 +48,7 @@ impl Tail {
         Err("the guest has not answered".into())
     }
 
+    /// The last lines of the output, as they would look on a terminal.
     pub fn lines(&self) -> Vec<String> {
         let lines = Vec::from_iter(visible_lines(&String::from_utf8_lossy(&self.0)));
         lines[lines.len().saturating_sub(MAX_LINES)..].into()

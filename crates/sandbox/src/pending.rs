@@ -1,4 +1,4 @@
-//! The changes that a sandbox under `--review` holds, which no verb may lose by the way.
+//! The pending changes of a sandbox under `--review`, which no verb may lose as a side effect.
 
 use brig_base::text::counted;
 use brig_base::{Context, Failure, Notice, Result};
@@ -9,12 +9,14 @@ use brig_state::record::Record;
 
 use crate::protected;
 
-/// What is pending. Changes that cannot be read count.
+/// Describes what is pending in the sandbox, as in "2 changed files and new commits". Returns `None` if
+/// nothing is. Changes that cannot be read count as pending.
 pub fn describe(context: &Context, sandbox: &str) -> Option<String> {
     describe_with(context, sandbox, true)
 }
 
-/// Protected files are set aside when their review ends, so they hold nothing up.
+/// As [`describe`], but protected files count only if `counts_protected`. They are set aside when their
+/// review ends, so they need not keep it from ending.
 fn describe_with(context: &Context, sandbox: &str, counts_protected: bool) -> Option<String> {
     let list = |review: Review| {
         let changes = review.changes(context, &[])?;
@@ -36,6 +38,7 @@ fn describe_with(context: &Context, sandbox: &str, counts_protected: bool) -> Op
     }
 }
 
+/// Fails if the sandbox's review has changes pending, other than those of protected files.
 pub fn check_none(context: &Context, sandbox: &str, reference: &str) -> Result<()> {
     describe_with(context, sandbox, false).map_or(Ok(()), |pending| {
         let failure = Failure::general(format!("{reference} has {pending} pending"))
@@ -45,7 +48,7 @@ pub fn check_none(context: &Context, sandbox: &str, reference: &str) -> Result<(
     })
 }
 
-/// Whether the layer of protected files is given up for this plan, which needs the sandbox stopped.
+/// Whether this plan ends the sandbox's review of protected files. The sandbox must be stopped for that.
 pub(crate) fn ends_partial_review(context: &Context, plan: &Plan) -> bool {
     let kept = brig_runtime::review::stored_of_any_kind(context, &plan.sandbox).ok().flatten();
     let wanted = brig_runtime::review::planned(context, plan);
@@ -81,7 +84,7 @@ pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<
     protected::prepare(context, runtime, plan, &review)
 }
 
-/// Runs `boot` while the review's base is taken, which takes about as long in a large project.
+/// Runs `boot` while another thread scans the review's base, since in a large project the two take about as long.
 pub fn with_base<T>(
     context: &Context,
     runtime: &dyn Runtime,
@@ -110,6 +113,7 @@ pub fn with_base<T>(
     Ok(booted)
 }
 
+/// Warns the user if the sandbox has changes pending.
 pub fn remind(context: &Context, record: &Record) {
     let reference = record.reference();
     if let Some(pending) = describe(context, &record.sandbox) {

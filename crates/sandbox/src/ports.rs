@@ -13,14 +13,16 @@ use crate::resolve::Resolved;
 use crate::runtimes::RuntimeSelection;
 use crate::sandbox::Sandbox;
 
-/// From here up the kernel chooses a port. Codex, for one, keeps such a port open for itself.
+/// The first port of the range from which the kernel chooses. Such ports are not reported as unpublished,
+/// since programs such as Codex keep one open for their own use.
 const FIRST_EPHEMERAL: u16 = 32768;
 
+/// A port of the guest that is published on the host.
 pub struct Published {
     pub port: Port,
-    /// Absent where the runtime cannot be asked.
+    /// Whether the port is open on the host now. `None` where the runtime cannot be asked.
     pub is_open: Option<bool>,
-    /// It is open only because the guest listens on it.
+    /// Whether the port is open only because the guest listens on it, under `--auto-publish`.
     pub is_automatic: bool,
 }
 
@@ -42,7 +44,7 @@ impl RuntimeSelection {
 }
 
 impl Sandbox {
-    /// Sorted by host port.
+    /// Lists the published ports, sorted by host port.
     pub fn ports(&self) -> Result<Vec<Published>> {
         let ports = self.session.record(&self.context)?.unwrap_or_default().ports().to_vec();
         let open =
@@ -66,6 +68,7 @@ impl Sandbox {
         Ok(all)
     }
 
+    /// Adds ports to the sandbox's record, and opens them at once if it is running.
     pub fn publish(&self, new: &[Port], progress: &dyn Progress) -> Result<()> {
         self.change_ports(new, progress, |ports| {
             let Resolved { mut plan, capabilities, .. } =

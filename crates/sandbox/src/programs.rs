@@ -20,6 +20,7 @@ pub fn needs_host_agent(context: &Context, runtime: &dyn Runtime, plan: &Plan) -
     }
 }
 
+/// The notice that the sandbox gets the host's agent, since its image has none.
 pub fn host_agent_notice(plan: &Plan) -> Notice {
     let name = plan.profile.binary.as_deref().unwrap_or_default();
     Notice::new(format!(
@@ -32,7 +33,8 @@ pub fn host_agent_notice(plan: &Plan) -> Notice {
     ))
 }
 
-/// Only a warning, since the engine is installed from inside the sandbox.
+/// Warns if Docker is asked for and the guest has no `dockerd`. It is no failure, since the engine is
+/// installed from inside the sandbox.
 pub fn check_docker(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<()> {
     if let Some(images) = runtime.images().filter(|_| plan.settings.docker)
         && !images.has_program(plan, "dockerd")?

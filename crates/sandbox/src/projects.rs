@@ -15,7 +15,7 @@ use brig_state::record::{self, Record, TargetRecord};
 use brig_state::removed::Removed;
 use brig_state::{checkpoint, exposure};
 
-/// As [`Session::find_here`], once its session has followed a project that has moved.
+/// Finds a session as [`Session::find_here`] does, but first updates the sessions of a project that has moved.
 pub fn find_session(
     context: &Context,
     catalog: &Catalog,
@@ -26,7 +26,7 @@ pub fn find_session(
     follow_moves(context, project)?;
     let find = || Session::find_here(context, catalog, reference, label, project);
     let session = find()?;
-    // Only a target's session holds a path.
+    // A target's session holds a path into the project, so only it must be found again after a rename.
     let session = if follow_rename(context, &session)? && session.target.is_some() {
         find()?
     } else {
@@ -35,8 +35,8 @@ pub fn find_session(
     inherit_policies(context, &session).map(|()| session)
 }
 
-/// Gives a new session the policies of the one that was at its path, as before a fresh clone, or of the one
-/// around it. So it does not start with fewer restrictions.
+/// Gives a new session the policies of an earlier session at the same path, as after a fresh clone, or of a
+/// session whose project contains this one. The new session then does not start with fewer restrictions.
 pub fn inherit_policies(context: &Context, session: &Session) -> Result<()> {
     let target = session.target.as_ref().map(|target| &target.record);
     let path = session.project.as_deref().or(target.and_then(|target| target.file.parent()));
@@ -84,7 +84,8 @@ pub fn inherit_policies(context: &Context, session: &Session) -> Result<()> {
     Ok(())
 }
 
-/// Looks for projects that have moved to the current directory, to one above it, or to `named`.
+/// Looks for projects that have moved to the current directory, to one above it, or to `named`, and updates
+/// their sessions.
 pub fn follow_moves(context: &Context, named: Option<&Path>) -> Result<()> {
     let mut records = record::readable(context);
     for record in records.iter_mut().filter(|record| record.project_id.is_none()) {
@@ -137,7 +138,8 @@ pub(crate) fn of_record(context: &Context, record: &Record) -> Result<Option<Pro
     record.project_id.as_ref().map_or(Ok(None), |id| Project::load(context, id))
 }
 
-/// The id of the plan's project. Only a project session needs one on a runtime that keeps no history.
+/// Returns the id of the plan's project, and registers the project if it has none. On a runtime that keeps no
+/// history, only a project session needs an id.
 pub(crate) fn register(
     context: &Context,
     runtime: &dyn Runtime,
@@ -164,7 +166,7 @@ pub(crate) fn register(
     }
 }
 
-/// Gives an id to a sandbox from before projects had one.
+/// Adds the project's id to a record that an older release wrote without one.
 fn adopt(context: &Context, record: &mut Record) -> Result<()> {
     let is_wanted = record.runtime == "builtin" || record.project_root.is_some();
     if let Some(path) = record.project.clone().filter(|path| is_wanted && path.is_dir())
@@ -179,8 +181,8 @@ fn adopt(context: &Context, record: &mut Record) -> Result<()> {
 
 fn move_sessions(context: &Context, project: &Project, records: &[Record]) -> Result<()> {
     let is_behind = |record: &Record| {
-        // An ordinary sandbox was given a path. It keeps that while a directory is there, unless it may
-        // have changes pending.
+        // An ordinary sandbox was given a path, not a project. It keeps that path while a directory is there,
+        // unless it may have changes pending.
         let is_bound = record.project_root.is_some()
             || record.target.is_some()
             || record.settings.review == Some(true);
@@ -199,7 +201,8 @@ fn move_sessions(context: &Context, project: &Project, records: &[Record]) -> Re
     Ok(())
 }
 
-/// The record is saved last, so that a move which is cut short is made again.
+/// Points a session, its review and its checkpoints at the project's `new` path. The record is saved last, so
+/// that a move which is cut short is made again.
 fn move_session(context: &Context, mut record: Record, new: &Path) -> Result<()> {
     let old = record.project_path().cloned().unwrap_or_default();
     let follow = |path: &mut PathBuf| {

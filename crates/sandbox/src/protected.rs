@@ -30,6 +30,7 @@ const KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A sandbox's changes of protected files.
 pub struct Pending {
+    /// The sandbox's partial review, whose layer holds only protected files.
     pub review: Review,
     pub changes: Changes,
 }
@@ -45,7 +46,7 @@ pub(crate) fn prepare(
     let Some(project) = &plan.project else { return Ok(()) };
     let quiet = context.without_warnings();
     if review.is_partial {
-        // What the guest still has open counts as a change too.
+        // The recorder is flushed first, so that files which the guest still has open count as changed too.
         history::instruct(runtime, &plan.sandbox, Instruction::Flush)
             .or_log("complete the history");
     }
@@ -54,7 +55,8 @@ pub(crate) fn prepare(
         let tips = review.is_partial.then(|| note_branches(context, &plan.record)).transpose();
         (tips, reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    // With no tips, more waits for `apply`. A full disk must not keep the user from their work.
+    // A failure is only a warning, since a full disk must not keep the user from their work. Without the
+    // tips, more changes wait for `apply`.
     let tips = tips.map_err(|failure| context.warn(failure.notice)).unwrap_or_default();
     let written = review.write_settings(&Settings {
         host: project.host.clone(),
@@ -79,7 +81,8 @@ pub(crate) fn prepare(
     Ok(())
 }
 
-/// The relative `core.hooksPath`s that the project's git reads, and the files that it and the user's shell run.
+/// Returns the relative `core.hooksPath`s that the project's git reads, and the paths inside the project that
+/// the user's git or shell runs or reads settings from.
 fn files_of_host(context: &Context, project: &Path) -> (Vec<PathBuf>, Vec<(PathBuf, Kind)>) {
     let home = &context.dirs.home;
     let mut relative_hooks = Vec::new();
@@ -96,7 +99,7 @@ fn files_of_host(context: &Context, project: &Path) -> (Vec<PathBuf>, Vec<(PathB
             _ => files.push((origin.with_file_name("").join(named), Kind::GitSetting)),
         }
     }
-    // The file server cannot follow a link that lies outside the project.
+    // Links are followed here, since the file server cannot follow one that lies outside the project.
     let mut inside = Vec::new();
     for (path, kind) in files {
         let mut links = Vec::new();
@@ -112,7 +115,7 @@ fn files_of_host(context: &Context, project: &Path) -> (Vec<PathBuf>, Vec<(PathB
     (relative_hooks, inside)
 }
 
-/// Notes where the project's branches are, and whose doing that is.
+/// Notes the tips of the project's branches, and whether a guest put them there.
 fn note_branches(context: &Context, record: &Record) -> Result<Vec<Tip>> {
     let Some((id, path)) = record.project_id.as_ref().zip(record.project.as_ref()) else {
         return Ok(Vec::new());
@@ -122,7 +125,8 @@ fn note_branches(context: &Context, record: &Record) -> Result<Vec<Tip>> {
     })
 }
 
-/// Whether no guest has changed the record's project since a time. One with no history may have.
+/// Whether it is certain that no guest has changed the record's project since the time `since`. A sandbox
+/// that keeps no history may have.
 fn is_quiet(context: &Context, record: &Record, since: u64) -> Result<bool> {
     let is_unrecorded = |other: &Record| {
         other.project_id == record.project_id && other.settings.history == Some(HistoryLimit::Off)
@@ -138,7 +142,7 @@ fn is_quiet(context: &Context, record: &Record, since: u64) -> Result<bool> {
         && !record::readable(context).iter().any(is_unrecorded))
 }
 
-/// Notes the guest's commits when a command has ended, so that the user's later ones are told from them.
+/// Notes the guest's commits when a command has ended, so that the user's later commits can be told from them.
 pub(crate) fn end_run(context: &Context, plan: &Plan) -> Result<()> {
     let Some(id) = plan.record.project_id.as_ref().filter(|_| plan.protects_files()) else {
         return Ok(());
@@ -154,7 +158,8 @@ pub(crate) fn end_run(context: &Context, plan: &Plan) -> Result<()> {
 }
 
 impl Pending {
-    /// Nothing if none is pending, or the sandbox is under review, where all changes are.
+    /// Reads the sandbox's pending changes of protected files. Returns `None` if there are none, or if the
+    /// sandbox is under review, where every change is pending.
     pub fn of(context: &Context, sandbox: &str) -> Result<Option<Pending>> {
         let review = brig_runtime::review::stored_of_any_kind(context, sandbox)?;
         let Some(review) = review.filter(|review| review.is_partial && review.project.is_dir())
@@ -165,18 +170,20 @@ impl Pending {
         Ok((!changes.files.is_empty()).then_some(Pending { review, changes }))
     }
 
-    /// As [`Pending::of`], for a verb that has more to say. What cannot be read is a warning.
+    /// As [`Pending::of`], but a failure is only a warning, so that the verb can go on.
     pub fn or_warn(context: &Context, sandbox: &str) -> Option<Pending> {
         Pending::of(context, sandbox).map_err(|failure| context.warn(failure.notice)).ok()?
     }
 
+    /// The notice that names the changed files, and says how to apply or discard them.
     pub fn notice(&self, reference: &str) -> Notice {
         let count = counted(self.changes.files.len(), "protected file");
         with_names(Notice::new(format!("the sandbox has changed {count}, in its own view only")), &self.changes)
             .action(format!("`brig diff {reference}` shows the changes, `brig apply {reference}` takes them, and `brig discard {reference}` drops them"))
     }
 
-    /// Warns where the host's git would take the missing change for an edit of the user's.
+    /// A warning about the pending files that the guest has also committed. The host's git shows each of
+    /// those as if the user had reverted it.
     pub fn committed_notice(&self, context: &Context) -> Option<Notice> {
         let names = change::names(self.review.committed(context, &self.changes).into_iter());
         let notice = Notice::new(
@@ -197,11 +204,13 @@ fn with_names(notice: Notice, changes: &Changes) -> Notice {
     changes.files.iter().take(MAX_NAMED).map(name).chain(more).fold(notice, Notice::note)
 }
 
+/// The directory that keeps the protected changes of reviews that were deleted.
 fn shelf(context: &Context) -> PathBuf {
     context.dirs.state.join("set-aside")
 }
 
-/// The changes of protected files in a review that is about to be deleted. A project that has gone has none.
+/// The changes of protected files in a review that is about to be deleted. Returns `None` if there are none,
+/// or if the project is gone.
 pub(crate) fn left_in(context: &Context, review: &Review) -> Option<Changes> {
     let changes = review
         .project
@@ -211,7 +220,8 @@ pub(crate) fn left_in(context: &Context, review: &Review) -> Option<Changes> {
     (!changes.files.is_empty()).then_some(changes)
 }
 
-/// Names the protected changes of a review that is about to be deleted, and keeps a copy of each. No guest runs on it.
+/// Warns of the protected changes in a review that is about to be deleted, and keeps a copy of each. No guest
+/// may be running on the review.
 pub(crate) fn set_aside(context: &Context, sandbox: &str, review: &Review) {
     let Some(changes) = left_in(context, review) else { return };
     let top = shelf(context)
@@ -247,7 +257,7 @@ fn write_copies(top: &Path, changes: &Changes) -> std::io::Result<()> {
     all.flush()
 }
 
-/// Names what goes with a sandbox that is moved aside.
+/// Warns of the pending protected changes that go with a sandbox when it is moved aside.
 pub(crate) fn name_removed(context: &Context, record: &Record) {
     let review = brig_runtime::review::stored_of_any_kind(context, &record.sandbox)
         .or_log("read the review")
@@ -260,7 +270,7 @@ pub(crate) fn name_removed(context: &Context, record: &Record) {
     }
 }
 
-/// Deletes what was set aside, once it is past its time.
+/// Deletes the changes that were set aside, once they have expired.
 pub(crate) fn sweep(context: &Context) {
     for entry in fs::read_dir(real_prefix(&shelf(context))).into_iter().flatten().flatten() {
         let age = entry.metadata().ok().and_then(|status| status.modified().ok()?.elapsed().ok());

@@ -1,4 +1,4 @@
-//! Between a command's exit and its run's record.
+//! Converts between a command's exit and the end that its run's record holds.
 
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ pub(crate) fn end(exit: &Exit, ran_out_of_memory: bool) -> End {
     End { ended: Timestamp::now(), outcome, ran_out_of_memory, warnings: Vec::new() }
 }
 
+/// Converts a recorded outcome to the exit that a caller attached to the command would have seen.
 pub fn exit(outcome: Outcome) -> Exit {
     match outcome {
         Outcome::Exited(status) => Exit::Status(status),
@@ -27,7 +28,7 @@ pub fn exit(outcome: Outcome) -> Exit {
     }
 }
 
-/// A command's events, whose last is written to its record.
+/// Passes on a command's events, and writes the last of them to the run's record.
 pub(crate) struct Recorded {
     pub events: Box<dyn ProcessEvents>,
     pub record: Option<RunWriter>,

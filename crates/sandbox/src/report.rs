@@ -18,47 +18,51 @@ use crate::sandbox::Sandbox;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// How far back a report goes. A run that was going on at that time is in it whole.
+/// How far back a report goes. A run that was going on at the start of the period is included whole.
 #[derive(Clone, Copy)]
 pub enum Period {
     /// A day, or back to the newest run if that is older.
     Recent,
+    /// This long before now.
     Last(Duration),
     All,
 }
 
+/// What a sandbox has done in a [`Period`], as `brig report` shows it.
 pub struct Report {
     pub state: State,
-    /// The oldest first.
+    /// The runs of the period, the oldest first.
     pub runs: Vec<Run>,
-    /// How many runs came before those.
+    /// How many runs came before the period.
     pub earlier_runs: usize,
-    /// Nothing where changes are not recorded, or cannot be read.
+    /// What the sandbox changed in the project. `None` where changes are not recorded, or cannot be read.
     pub activity: Option<Activity>,
     pub is_under_review: bool,
     /// The changes of protected files that wait for `apply`, whenever they were made.
     pub protected: Vec<ChangedFile>,
-    /// What was last reached or refused in the period.
+    /// The destinations that were last reached or refused within the period.
     pub traffic: Vec<Traffic>,
-    /// The names that it was allowed to look up.
+    /// The host names that the sandbox was allowed to look up.
     pub lookups: BTreeSet<String>,
-    /// By name.
+    /// The use of each credential, by its name.
     pub credentials: BTreeMap<String, Credential>,
     /// What the guest asked of the host, the oldest first.
     pub requests: Vec<(Timestamp, Handled)>,
 }
 
+/// What is known of the use of one credential.
 #[derive(Default)]
 pub struct Credential {
     /// The guest had the value itself, so brig cannot tell where it went.
     pub is_exposed: bool,
-    /// Where the proxy sent it, and when last.
+    /// The hosts to which the proxy sent the credential, each with the last time.
     pub hosts: BTreeMap<String, Timestamp>,
     /// The requests that carried its placeholder, the oldest first.
     pub requests: Vec<(Timestamp, ProxiedRequest)>,
 }
 
 impl Sandbox {
+    /// Gathers the report. Fails on a runtime that has no gateway of brig's own.
     pub fn report(&self, period: Period) -> Result<Report> {
         let runtime = self.runtime()?;
         let gateway = runtime.gateway().ok_or_else(|| runtime.cannot("tell what a sandbox did"))?;
@@ -103,7 +107,8 @@ impl Sandbox {
             Some(review) => review.activity(&self.context, since.as_second()).map(Some),
             None => self.activity_since(since),
         };
-        // The rest is worth having, as when the project has been moved.
+        // If the changes cannot be read, as when the project has been moved, the rest of the report is still
+        // worth having.
         let activity = activity.unwrap_or_else(|Failure { notice, .. }| {
             self.context
                 .warn(Notice::new("the report lacks the files").note(notice.text).essential());

@@ -19,8 +19,10 @@ use crate::runtimes::RuntimeSelection;
 
 /// A plan, and what it was resolved from.
 pub struct Resolved {
+    /// The sandbox's record as it is stored, if it has one. The record that a start would save is in the plan.
     pub record: Option<Record>,
     pub selection: RuntimeSelection,
+    /// What the selected runtime can enforce.
     pub capabilities: Capabilities,
     pub is_running: bool,
     pub vault: Vault,
@@ -28,7 +30,7 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    /// Starts nothing, and reads no secret's value.
+    /// Resolves `request` into a plan for the session. Starts nothing, and reads no secret's value.
     #[tracing::instrument(name = "resolve", level = "debug", skip_all)]
     pub fn new(context: &Context, session: &Session, request: &Request) -> Result<Resolved> {
         let record = session.record(context)?;
@@ -87,7 +89,7 @@ impl Resolved {
     }
 }
 
-/// Asks for the image, home and posture that a sandbox has.
+/// A request for the image, home, posture and proxying of secrets that the record has.
 pub fn recorded_request(record: Record) -> Request {
     let Layer { image, network, proxy_secrets, .. } = record.settings;
     let recorded = Layer { image, network, proxy_secrets, ..Layer::default() };

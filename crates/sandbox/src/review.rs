@@ -31,47 +31,55 @@ pub struct Selection<'a> {
     paths: Vec<PathBuf>,
 }
 
-/// Which of the changes to apply.
+/// How much `apply` takes, and what it does about conflicts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
-    /// A conflict refuses all of them.
+    /// Applies the changes only if none of them has a conflict.
     Clean,
     /// A conflict between texts gets git's markers, and any other stays pending.
     WithMarkers,
     /// The guest's file is taken as it is where there is a conflict, or a path names it.
     Forced,
+    /// Brings only the guest's commits, and no files.
     Commits,
 }
 
 /// Changes that can be applied. The sandbox is locked until this is dropped.
 pub struct Prepared<'a> {
     selection: &'a Selection<'a>,
+    /// The changes to make to the project's files.
     pub changes: Changes,
+    /// The git refs that only the guest has, by repository.
     pub refs: Vec<NewRefs>,
+    /// How many Git LFS objects only the guest has.
     pub lfs_objects: usize,
     scope: Scope,
     _lock: File,
 }
 
+/// The result of [`Prepared::apply`].
 pub struct Applied {
-    /// The refs that arrived. They stay even if the files failed.
+    /// The git refs that were imported. They stay even if applying the files failed.
     pub imported: Vec<Imported>,
     /// How many refs are left for another `apply`.
     pub refs_left: usize,
+    /// Whether the files were applied.
     pub files: Result<()>,
 }
 
+/// The result of [`Selection::sync`].
 pub struct Synced {
-    /// The sandbox's changes, as they were before.
+    /// The sandbox's changes, as they were before the merge.
     pub changes: Changes,
-    /// Its files that took an edit of the host's.
+    /// The sandbox's files into which an edit of the host's was merged.
     pub merged: Vec<PathBuf>,
 }
 
+/// The result of [`Sandbox::discard`].
 pub struct Discarded {
-    /// Nothing if the whole review went, since its project is gone.
+    /// How many changed files were dropped. `None` if the whole review was deleted, because its project is gone.
     pub files: Option<usize>,
-    /// The sandbox's own dependency directories that went.
+    /// The sandbox's own dependency directories that were dropped.
     pub dependencies: Vec<PathBuf>,
 }
 
@@ -80,7 +88,8 @@ impl Sandbox {
         Ok(brig_runtime::review::stored(&self.context, self.name())?.is_some())
     }
 
-    /// Each of `paths` is relative to the project, or a full path inside it.
+    /// Selects the sandbox's pending changes at `paths`, or all of them if there is no path. Each path is
+    /// relative to the project, or a full path inside it.
     pub fn review(&self, paths: &[impl AsRef<Path>]) -> Result<Selection<'_>> {
         let reference = &self.reference;
         let review = brig_runtime::review::stored_of_any_kind(&self.context, self.name())?;
@@ -111,7 +120,8 @@ impl Sandbox {
         Ok(Selection { sandbox: self, paths, review })
     }
 
-    /// With no paths and no review, it drops only the protected files that wait.
+    /// Drops the pending changes and the dependency directories at `paths`, or all of them if there is no
+    /// path. With no path and no `--review`, it drops only the pending changes of protected files.
     pub fn discard(
         &self,
         paths: &[impl AsRef<Path>],
@@ -125,7 +135,7 @@ impl Sandbox {
             let changes = self.review(&[path]).and_then(|selection| selection.changes_if_any());
             changes.is_ok_and(|changes| changes.files.len() + changes.ignored.len() > 0)
         };
-        // A path at which something has gone needs no pending change as well.
+        // A path at which a dependency directory was dropped need not have a pending change as well.
         let rest = paths
             .iter()
             .map(AsRef::as_ref)
@@ -142,11 +152,13 @@ impl Sandbox {
 }
 
 impl Selection<'_> {
+    /// The pending changes at the selected paths, of which there may be none.
     pub fn changes_if_any(&self) -> Result<Changes> {
         self.review.changes(&self.sandbox.context, &self.paths)
     }
 
-    /// Fails for a named path that has no change, which is most likely a slip.
+    /// The pending changes at the selected paths. Fails for a named path that has no change, which is most
+    /// likely a typing mistake.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn changes(&self) -> Result<Changes> {
         let changes = self.changes_if_any()?;
@@ -167,7 +179,8 @@ impl Selection<'_> {
         }
     }
 
-    /// The refs that only the guest has. None when paths are named, since a commit belongs to no one path.
+    /// The git refs that only the guest has. The list is empty when paths are named, since a commit belongs
+    /// to no one path.
     pub fn new_refs(&self) -> Result<Vec<NewRefs>> {
         if self.paths.is_empty() {
             self.review.new_refs(&self.sandbox.context)
@@ -190,7 +203,8 @@ impl Selection<'_> {
         Ok(Prepared { selection: self, changes, refs: self.new_refs()?, lfs_objects, scope, _lock })
     }
 
-    /// Merges the host's newer state into the guest's view.
+    /// Merges the host's newer state into the guest's view. With `markers`, a conflict between texts gets
+    /// git's markers.
     pub fn sync(&self, markers: bool, progress: &dyn Progress) -> Result<Synced> {
         let _lock = lock(&self.sandbox.context, self.sandbox.name(), progress)?;
         if self.review.is_partial {
@@ -212,7 +226,8 @@ impl Selection<'_> {
         history.note_git_directory(self.review.git_directory.as_deref()).map(|()| history)
     }
 
-    /// A failure only warns, since discarding is how room is made on a full disk.
+    /// Records a discard in the history, so that it can be undone. A failure is only a warning, since
+    /// discarding is how room is made on a full disk.
     fn record_discard(&self, record: impl FnOnce((&History, &str)) -> Result<()>) {
         if let Err(failure) =
             self.history().and_then(|history| record((&history, self.sandbox.name())))
@@ -239,7 +254,8 @@ impl Selection<'_> {
         }
         apply::clean_up(review)?;
         if review.is_partial {
-            // What is not listed stays, such as the rules that the agent was given.
+            // Only the listed changes are dropped. The rest of the layer stays, such as the rules that the
+            // agent was given.
             let changes = self.changes()?;
             self.record_discard(|history| review.record_partial_discard(history, &changes));
             self.drop_copies(&Vec::from_iter(
@@ -248,7 +264,8 @@ impl Selection<'_> {
             return Ok(Some(changes.files.len()));
         }
         let count = self.changes().map(|changes| changes.files.len() + changes.ignored.len());
-        // Discarding everything is the way out for changes that cannot be read.
+        // A failure to count does not stop a discard of everything, which is the way out for changes that
+        // cannot be read.
         let count = if paths.is_empty() { count.unwrap_or(0) } else { count? };
         let everything = [PathBuf::new()];
         self.record_discard(|history| review.record_discard(context, history, paths));
@@ -284,7 +301,7 @@ impl Selection<'_> {
         )
     }
 
-    /// The guest's own git makes the pack, so a stopped sandbox is started for that.
+    /// Imports the guest's new commits. The guest's own git makes the pack, so a stopped sandbox is started for that.
     fn fetch_commits(&self, all: &[NewRefs], progress: &dyn Progress) -> Result<Vec<Imported>> {
         let sandbox = self.sandbox;
         let context = &self.sandbox.context;
@@ -317,7 +334,7 @@ impl Prepared<'_> {
         self.changes.files.is_empty() && self.refs.is_empty() && self.lfs_objects == 0
     }
 
-    /// Brings the commits, then the files.
+    /// Imports the commits into the project, and then applies the files.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn apply(&self, progress: &dyn Progress) -> Result<Applied> {
         let selection @ Selection { sandbox, review, paths } = self.selection;
@@ -369,7 +386,7 @@ impl Prepared<'_> {
     }
 }
 
-/// Each of `typed` is relative to the project, or a full path inside it.
+/// Makes each of `typed` relative to the project. Each must be so already, or be a full path inside the project.
 pub(crate) fn relative_to(project: &Path, typed: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     typed.iter().map(|typed| inside(project, typed.as_ref())).collect()
 }

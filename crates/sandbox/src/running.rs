@@ -27,14 +27,15 @@ use crate::runtimes::RuntimeSelection;
 use crate::sandbox::Sandbox;
 use crate::{attached, history, housekeeping, protected};
 
-/// A started sandbox, with the credentials that its commands get. While it lives, a restart asks first.
+/// A started sandbox, with the credentials that its commands get. While this value lives, another command
+/// asks before it restarts the sandbox.
 pub struct Running {
     pub(crate) context: Context,
     pub(crate) session: Session,
     pub selection: RuntimeSelection,
     /// The variables that every command gets, credentials among them.
     pub(crate) env: Vec<(String, Secret)>,
-    /// The names of the credentials that the guest has as they are.
+    /// The names of the credentials whose real values the guest has.
     pub(crate) exposed: Vec<String>,
     /// What a held command's log must not show.
     pub(crate) masks: Vec<Secret>,
@@ -44,11 +45,12 @@ pub struct Running {
     /// Tells a command that starts beside this one that it is part of the same run.
     pub(crate) _in_run: Option<File>,
     pub(crate) can_hold: bool,
-    /// Under `--rm`.
+    /// The sandbox's directory, if `--rm` asks for its removal afterwards.
     pub(crate) temporary: Option<Temporary>,
 }
 
-/// What goes on beside a command: its logins are kept fresh, and `.git` is watched.
+/// The work that goes on beside a command: its logins are kept fresh, `.git` is watched, and commits that
+/// lose their ref are saved.
 pub struct Watch {
     git: Option<GitWatch>,
     refresher: Option<Refresher>,
@@ -56,14 +58,15 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Whether there may be something to say when the command has ended.
+    /// Whether `.git` is being watched, so that there may be a warning when the command has ended.
     pub fn may_warn(&self) -> bool {
         self.git.is_some()
     }
 }
 
 impl Running {
-    /// For a process that takes over from one that is still attached.
+    /// Joins a running sandbox without starting it. A holder uses this to take over from a command that is
+    /// still attached.
     pub(crate) fn rejoin(context: &Context, session: Session, remove: bool) -> Result<Running> {
         let Resolved { plan, selection, .. } = Resolved::from_record(context, &session)?;
         let attached = attached::join(context, &plan.sandbox)?;
@@ -84,7 +87,7 @@ impl Running {
         })
     }
 
-    /// The context that it was started in.
+    /// The context in which the sandbox was started.
     pub fn context(&self) -> &Context {
         &self.context
     }
@@ -97,13 +100,14 @@ impl Running {
         Command::new(words.map(OsString::from).chain(arguments.iter().cloned()))
     }
 
+    /// Whether `command` starts the profile's agent.
     pub fn is_agent(&self, command: &Command) -> bool {
         command.title.is_none()
             && command.argv.first().and_then(|name| name.to_str())
                 == self.plan.profile.binary.as_deref()
     }
 
-    /// Whether the guest has the agent. It is taken to, where the runtime cannot tell.
+    /// Whether the guest has the agent's program. The answer is yes where the runtime cannot tell.
     pub fn has_agent(&self) -> Result<bool> {
         match self.selection.runtime()?.images().zip(self.plan.profile.binary.as_ref()) {
             Some((images, name)) => images.has_program(&self.plan, name),
@@ -130,6 +134,7 @@ impl Running {
         }
     }
 
+    /// Begins the record of a run of `command`, and returns it with the writer that keeps it locked.
     pub(crate) fn record_start(
         &self,
         command: &Command,
@@ -153,7 +158,7 @@ impl Running {
 
     /// The host program that runs `command` on the caller's own streams, if the runtime is such a program.
     pub fn handover(&self, command: &Command, on_terminal: bool) -> Result<Option<Handover>> {
-        // That program may take this process's place.
+        // That program may replace this process, so the lock that marks it as attached must survive `exec`.
         rustix::io::fcntl_setfd(&self.attached, FdFlags::empty()).or_cannot("stay attached")?;
         self.selection
             .runtime()?
@@ -167,7 +172,8 @@ impl Running {
         Command { env: [self.env.clone(), command.env].concat(), timeout, ..command }
     }
 
-    /// Call it before a command, and [`Running::finish_command`] after.
+    /// Starts the work that goes on beside a command. Call this before the command, and
+    /// [`Running::finish_command`] after it.
     pub fn watch(&self) -> Watch {
         Watch {
             git: GitWatch::start(&self.plan),
@@ -176,7 +182,8 @@ impl Running {
         }
     }
 
-    /// Completes what is kept of the project when a command has ended, and warns of what it lacks.
+    /// Ends `watch` when a command has ended, completes the project's history or review, and warns of
+    /// whatever went wrong with those or with the login.
     pub fn finish_command(&self, watch: Watch) {
         drop(watch.refresher);
         let context = &self.context;
@@ -195,14 +202,15 @@ impl Running {
         watch.git.into_iter().for_each(|git| git.report(context));
     }
 
-    /// The sandbox, for a verb that is to work on it while this stays attached.
+    /// Returns a handle of the sandbox, for a verb that works on it while this value stays attached.
     pub fn sandbox(&self) -> Result<Sandbox> {
         let request = recorded_request(self.plan.record.clone());
         let sandbox = Sandbox::open(&self.context, self.session.clone(), &request)?;
         Ok(Sandbox { reference: self.plan.record.reference().to_string(), ..sandbox })
     }
 
-    /// Stops counting as attached. The sandbox stays, under `--rm` too: that is for a holder to do.
+    /// Stops counting as attached, and returns a handle of the sandbox. The sandbox stays even under `--rm`,
+    /// since its removal is then the holder's job.
     pub fn into_sandbox(self) -> Sandbox {
         let reference = self.plan.record.reference().to_string();
         Sandbox {

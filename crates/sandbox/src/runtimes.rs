@@ -21,8 +21,8 @@ const URUNC_SHIM: &str = "containerd-shim-urunc-v2";
 pub struct RuntimeSelection(Result<Box<dyn Runtime>>);
 
 impl RuntimeSelection {
-    /// Fails for a setting that names no runtime or no program. A sandbox stays with the runtime
-    /// that its record names.
+    /// Chooses the runtime. A sandbox stays with the runtime that its record names. Fails for a setting that
+    /// names no runtime or no program.
     pub fn make(
         context: &Context,
         profile: Option<&Profile>,
@@ -65,14 +65,17 @@ impl RuntimeSelection {
         })))
     }
 
+    /// Returns the runtime, or fails if it is not installed.
     pub fn runtime(&self) -> Result<&dyn Runtime> {
         self.0.as_deref().map_err(Failure::clone)
     }
 
+    /// Describes the runtime. The description is empty if there is none.
     pub fn info(&self) -> RuntimeInfo {
         self.runtime().map(Runtime::info).unwrap_or_default()
     }
 
+    /// What a plan for `sandbox` needs to know of the runtime. A missing runtime is no failure here.
     pub fn status(&self, sandbox: &str) -> Result<RuntimeStatus> {
         let absent = || RuntimeStatus {
             runtime: self.info(),
@@ -94,7 +97,7 @@ impl RuntimeSelection {
         traffic.into_iter().flatten().filter(is_new_refusal).collect()
     }
 
-    /// The links that were refused since `time`, each with why, and the newest first.
+    /// The links that were refused since `time`, each with the reason, the newest first.
     pub fn refused_links_since(&self, sandbox: &str, time: Timestamp) -> Vec<(String, String)> {
         let requests = self.runtime().ok().and_then(|runtime| runtime.requests());
         let handled = requests

@@ -23,7 +23,7 @@ use crate::runtimes::RuntimeSelection;
 pub struct Sandbox {
     pub(crate) context: Context,
     pub session: Session,
-    /// Absent if it has none, or one that cannot be read.
+    /// The sandbox's record. `None` if it has none, or if it cannot be read.
     pub record: Option<Record>,
     pub selection: RuntimeSelection,
     /// The ref as the user gave it, for messages.
@@ -31,8 +31,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// The sandbox need not exist. A record that cannot be read stops a run, but must not stand in
-    /// the way of ending one, so here it is a warning.
+    /// Makes a handle of the session's sandbox, which need not exist. A record that cannot be read stops a
+    /// run, but must not stand in the way of ending one, so here it is only a warning.
     pub fn open(context: &Context, session: Session, request: &Request) -> Result<Sandbox> {
         let record = match session.record(context) {
             Ok(record) => {
@@ -79,7 +79,7 @@ impl Sandbox {
         Ok(Sandbox { reference: self.reference.clone(), ..sandbox })
     }
 
-    /// What a start with this request would be allowed.
+    /// Resolves the plan that a start with this request would boot.
     pub fn plan(&self, request: &Request) -> Result<Plan> {
         Resolved::new(&self.context, &self.session, request).map(|resolved| resolved.plan)
     }
@@ -121,7 +121,8 @@ impl Sandbox {
         self.stop_if_foreign(progress).map(|()| lock)
     }
 
-    /// Stops a sandbox that runs another protocol, after asking if something runs in it. The caller holds the lock.
+    /// Stops the sandbox if another program or another version of brig started it. It asks first if a command
+    /// runs there. The caller holds the sandbox's lock.
     pub(crate) fn stop_if_foreign(&self, progress: &dyn Progress) -> Result<()> {
         let Some((runtime, record)) = self.runtime().ok().zip(self.record.as_ref()) else {
             return Ok(());
@@ -138,7 +139,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Leaves it running if a command is attached.
+    /// Stops the sandbox, unless a command is attached to it.
     pub fn stop_unless_in_use(&self, progress: &dyn Progress) -> Result<()> {
         let _lock = lock(&self.context, self.name(), progress)?;
         if attached::is_any(&self.context, self.name()) {
@@ -168,7 +169,7 @@ pub(crate) fn lock(context: &Context, sandbox: &str, progress: &dyn Progress) ->
         return files::lock(&path, || {});
     }
     progress.stage(&format!("waiting for another command on {sandbox}"));
-    // On a thread, so that the wait can be given up. A lock that nobody receives is dropped.
+    // The wait is on a thread, so that it can be cancelled. If nobody receives the lock, it is dropped.
     let (sender, taken) = mpsc::channel();
     thread::Builder::new()
         .spawn(move || sender.send(files::lock(&path, || {})).is_ok())

@@ -14,7 +14,8 @@ use crate::variables;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Returns when each is ready. They start in order, so that one may need those before it.
+/// Starts the target's services, and returns when all are ready. They start in order, so that each can rely
+/// on those before it. A service that fails is only a warning, unless the command needs the services.
 #[tracing::instrument(name = "services", level = "debug", skip_all)]
 pub fn start(
     context: &Context,

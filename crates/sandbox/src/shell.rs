@@ -9,6 +9,8 @@ use brig_runtime::exec::Command;
 const SETTABLE: &str = "abCefhmnuvx";
 const SHELL_SYNTAX: [char; 11] = [' ', '\t', '\n', '|', '&', ';', '<', '>', '$', '`', '*'];
 
+/// Makes the command for the `words` of `brig sh`: a login shell if there are none, a script after `-c`, and
+/// otherwise one program with its arguments.
 pub fn command(context: &Context, words: &[OsString]) -> Result<Command> {
     let mut argv: Vec<OsString> = vec!["bash".into()];
     if words.is_empty() {
@@ -18,7 +20,8 @@ pub fn command(context: &Context, words: &[OsString]) -> Result<Command> {
         let script = script.ok_or_else(|| {
             Failure::usage("-c needs a script").action("for example: -c 'ls | wc -l'")
         })?;
-        // Set inside, so that they spare the login profile; on its line, so that line numbers hold.
+        // The options are set inside the script, so that they do not apply to the login profile. They go on
+        // its first line, so that its line numbers stay right.
         let mut text =
             OsString::from(if options.is_empty() { options } else { format!("set{options}; ") });
         text.push(script);
@@ -43,7 +46,8 @@ pub fn command(context: &Context, words: &[OsString]) -> Result<Command> {
     })
 }
 
-/// The program that the words start. An assignment may hold a secret, so it is never that.
+/// The title of the command: the name of the program that the words start, or else `shell`. A leading
+/// assignment is never used, since it may hold a secret.
 fn title(words: &[OsString]) -> String {
     let first = split_options(words).map_or(words, |(_, rest)| rest).first();
     let text = first.map(|word| word.to_string_lossy()).unwrap_or_default();
@@ -54,7 +58,8 @@ fn title(words: &[OsString]) -> String {
     format!("{:.32}", program.unwrap_or("shell"))
 }
 
-/// If the words open with options that end in `-c`: those options as `set` takes them, and the rest.
+/// If the words begin with options that end in `-c`, returns those options in the form that `set` takes, and
+/// the remaining words.
 fn split_options(mut words: &[OsString]) -> Option<(String, &[OsString])> {
     let mut options = String::new();
     loop {

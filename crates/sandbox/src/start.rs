@@ -1,4 +1,4 @@
-//! From a session and a request to a sandbox that takes commands.
+//! Starts a sandbox: turns a session and a request into a guest that takes commands.
 
 use brig_base::failure::Kind;
 use brig_base::failure::Reason;
@@ -30,8 +30,8 @@ use crate::{
     projects, services, variables,
 };
 
-/// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` sees
-/// the plan once nothing in it is refused, before anything is changed.
+/// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` is called with
+/// the plan once nothing in it is refused, and before anything is changed.
 #[tracing::instrument(level = "debug", skip_all, fields(sandbox = session.sandbox))]
 pub fn start<'a>(
     context: &'a Context,
@@ -83,7 +83,7 @@ fn start_locked<'a>(
     let runtime = resolved.selection.runtime()?;
     let vault = &resolved.vault;
     let profile = Some(&plan.profile);
-    // Before anything that can fail: what is no longer allowed goes even if this run does not.
+    // Stale credentials are withdrawn before the checks below, so that they go even if this run is refused.
     if let Some(record) = &resolved.record
         && resolved.is_running
         && !is_foreign
@@ -91,7 +91,7 @@ fn start_locked<'a>(
         && session.agent.refused.is_none()
         && !plan.command.recreates
     {
-        // One that is not proxied keeps its imported login until it restarts.
+        // A sandbox that is not proxied keeps its imported login until it restarts.
         let profile =
             if plan.proxying != Proxying::Never { profile } else { Some(session.profile()) };
         withdraw_stale(&Recipient { context, vault, runtime, record, profile })?;
@@ -117,7 +117,8 @@ fn start_locked<'a>(
     }
     progress.check_cancelled()?;
     let has_booted = bring_up(context, &resolved, &git, &env, progress)?;
-    // Only the guest can tell what its root holds, and a share cannot be added while it runs.
+    // A missing agent needs a second boot: only the guest can tell what its root holds, and a share cannot be
+    // added while it runs.
     if has_booted && programs::needs_host_agent(context, runtime, plan)? {
         context.warn(programs::host_agent_notice(plan));
         runtime.stop(&plan.sandbox)?;
@@ -192,8 +193,8 @@ fn check_no_credentials_command(context: &Context, agent: &str) -> Result<()> {
     Err(failure.action(format!("unset it, and store the value once: {import}")))
 }
 
-/// Prepares the review, the root and the home, and returns whether it booted. A failure takes back
-/// what it made.
+/// Prepares the review, the root and the home, and boots the sandbox if it needs that. Returns whether it
+/// booted. On a failure, it removes what it has made.
 fn bring_up(
     context: &Context,
     resolved: &Resolved,
@@ -205,7 +206,7 @@ fn bring_up(
     let runtime = resolved.selection.runtime()?;
     let before = resolved.record.as_ref().filter(|record| !record.runtime.is_empty());
     let stored = Record::load(context, &plan.sandbox)?;
-    // Asked before anything is changed, so that a refusal leaves the sandbox as it was.
+    // The user is asked before anything is changed, so that a refusal leaves the sandbox as it was.
     let restart = resolved
         .is_running
         .then(|| reason_to_restart(context, runtime, plan))
@@ -274,7 +275,8 @@ fn bring_up(
 }
 
 impl Sandbox {
-    /// Boots the sandbox unless it is running as planned. [`Progress::is_cancelled`] gives the start up.
+    /// Boots the sandbox unless it is running as planned. The caller can cancel the start through
+    /// [`Progress::is_cancelled`].
     pub fn start(&self, request: &Request, progress: &dyn Progress) -> Result<Running> {
         start(&self.context.refreshed(), &self.session, request, progress, &|_, _| ())
     }
@@ -347,7 +349,7 @@ fn boot_or_update(
 ) -> Result<bool> {
     let plan = &resolved.plan;
     let runtime = resolved.selection.runtime()?;
-    // Saved first, so that whatever is killed from here on, `ls` and `rm` know of the sandbox.
+    // The record is saved before the boot, so that `ls` and `rm` know of the sandbox even if brig is killed.
     let save = || if before == Some(&plan.record) { Ok(()) } else { plan.record.save(context) };
     if state == State::Running {
         let Some(why) = restart else {

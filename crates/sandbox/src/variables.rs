@@ -9,7 +9,7 @@ use crate::credentials::Credentials;
 use crate::credentials::exposed::MIN_PART;
 use crate::git_access::GitAccess;
 
-/// Of two with one name, the later counts.
+/// The variables that every command in the sandbox gets. If two have the same name, the later one counts.
 pub fn of_sandbox(
     context: &Context,
     plan: &Plan,
@@ -37,7 +37,7 @@ pub fn of_sandbox(
     env
 }
 
-/// Those of a target's set-up and services, which get no credential.
+/// The variables of a target's set-up and services, which get no credential.
 pub fn of_target(plan: &Plan) -> Vec<(String, String)> {
     let bindings = plan.profile.env.iter().filter(|_| plan.profile.is_from_repository());
     let of_profile =
@@ -46,7 +46,7 @@ pub fn of_target(plan: &Plan) -> Vec<(String, String)> {
     [("HOME".into(), plan.home.guest.clone())].into_iter().chain(of_profile).chain(own).collect()
 }
 
-/// Those of `--env`, which are for one command and so never reach a boot.
+/// The variables of `--env`. They are for one command, and so are never passed to a boot.
 pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(String, Secret)> {
     let mut env = Vec::new();
     for (name, given) in &request.env {
@@ -68,8 +68,8 @@ pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(Str
     env
 }
 
-/// The variables of `env` that may be secret. A short value that was typed on the line is a setting,
-/// such as `CI=true`.
+/// The variables of `env` that may be secret. A short value that was typed on the command line is taken to be
+/// a setting, such as `CI=true`.
 pub fn secret<'a>(request: &Request, env: &'a [(String, Secret)]) -> Vec<&'a (String, Secret)> {
     let is_typed =
         |name: &String| request.env.iter().any(|(asked, value)| asked == name && value.is_some());

@@ -1,5 +1,5 @@
-//! Copies a sandbox's state from one directory to another. Memory is no part of it, so no delivered
-//! secret is.
+//! Copies a sandbox's state from one directory to another. The guest's memory is not copied, so neither are
+//! the secrets that were delivered to it.
 
 use std::fs::{self, File};
 use std::io;
@@ -19,7 +19,8 @@ use brig_versions::{digest, directory, tree_copy};
 use crate::sandbox::Sandbox;
 use crate::{host_config, setup};
 
-/// A restore replaces all that the home holds, so it must hold nothing else that matters.
+/// Fails if the guest home contains the user's home, a share or one of brig's own directories. A restore
+/// replaces all that the guest home holds, so it must hold nothing else that matters.
 pub fn check_home(context: &Context, plan: &Plan) -> Result<()> {
     let mounts = plan.project.iter().chain(&plan.mounts).map(|mount| mount.host.clone());
     let mut others = context
@@ -39,6 +40,7 @@ pub fn check_home(context: &Context, plan: &Plan) -> Result<()> {
     .action("give the sandbox a home of its own, with --home"))
 }
 
+/// Makes an empty private directory at `path`, in place of whatever was there.
 pub fn make_empty(path: &Path) -> Result<()> {
     files::remove_tree(path).or_cannot(format_args!("remove {}", path.display()))?;
     files::make_private_directory(path)
@@ -51,6 +53,7 @@ pub fn finish(top: &Path) -> io::Result<u64> {
 }
 
 impl Sandbox {
+    /// Runs `action` with the guest paused, if it is running, so that a copy of its files is consistent.
     pub(super) fn while_frozen<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
         let _frozen = (self.state()? == State::Running)
             .then(|| self.roots()?.freeze(self.name()))
@@ -58,12 +61,14 @@ impl Sandbox {
         action()
     }
 
+    /// Copies the sandbox's state to the directory `to`, and its guest home to `home`.
     pub(super) fn copy_state(&self, plan: &Plan, to: &Path, home: &Path) -> Result<()> {
         self.replace_state(&record::directory(&self.context, self.name()), to)?;
         replace_tree(&plan.home.host, home, &|_| false)
     }
 
-    /// Makes the root, the review, the dependency directories and the copied settings in the directory `to` those of `from`.
+    /// Replaces the root, the review, the dependency directories and the records of the set-up and of
+    /// `--host-config` in the directory `to` with those in `from`.
     #[tracing::instrument(level = "debug", skip_all)]
     pub(super) fn replace_state(&self, from: &Path, to: &Path) -> Result<()> {
         for name in self
@@ -96,7 +101,8 @@ impl Sandbox {
     }
 }
 
-/// `to` itself stays, since a home that the user named may be a mount point.
+/// Replaces the contents of `to` with a copy of those of `from`. The directory `to` itself stays, since a
+/// home that the user named may be a mount point.
 pub fn replace_tree(from: &Path, to: &Path, is_immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
     files::make_private_directory(to)?;
     let copy = || {

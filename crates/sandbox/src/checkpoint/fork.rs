@@ -10,6 +10,7 @@ use crate::origin::Origin;
 use crate::sandbox::{Sandbox, lock};
 
 impl Sandbox {
+    /// Makes a new session with this `label` as a copy of the sandbox, and returns its record.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn fork(&self, label: &str, progress: &dyn Progress) -> Result<Record> {
         let context = &self.context;
@@ -18,7 +19,7 @@ impl Sandbox {
             let failure = Failure::general(format!("{} exists already", fork.reference()));
             return Err(failure.action("choose another label"));
         }
-        // In one order, so that two forks cannot wait for each other.
+        // The locks are taken in sorted order, so that two forks cannot deadlock.
         let mut names = [self.name(), &fork.sandbox];
         names.sort();
         let _locks = [lock(context, names[0], progress)?, lock(context, names[1], progress)?];

@@ -1,5 +1,5 @@
-//! Checkpoints: copies of a sandbox's root, its home and its review. Without a review, the project's
-//! state is a place in the history.
+//! Checkpoints: copies of a sandbox's root, its home and its review. Without a review the project is not
+//! copied, and the checkpoint notes a position in its history instead.
 
 pub(crate) mod copy;
 mod fork;
@@ -23,12 +23,14 @@ use crate::history;
 use crate::resolve::Resolved;
 use crate::sandbox::Sandbox;
 
-/// Begins the name of the checkpoint that a restore makes first.
+/// The prefix of the name of the checkpoint that a restore saves before it changes anything.
 pub(crate) const BEFORE_RESTORE: &str = "before-restore-";
+/// The name of the guest home's copy in a checkpoint's directory.
 pub(crate) const HOME: &str = "home";
 const MAX_NAME: usize = 100;
 
 impl Sandbox {
+    /// The runtime's support for copying roots. Fails if it has none.
     fn roots(&self) -> Result<&dyn Checkpoints> {
         let runtime = self.runtime()?;
         runtime
@@ -36,7 +38,7 @@ impl Sandbox {
             .ok_or_else(|| runtime.cannot("copy a sandbox").with_kind(Kind::Unenforceable))
     }
 
-    /// The plan of a sandbox that can be copied. The caller holds the lock.
+    /// Returns the sandbox's plan, or fails if the sandbox cannot be copied. The caller holds the sandbox's lock.
     fn copyable_plan(&self) -> Result<Plan> {
         self.roots()?;
         self.check_exists()?;
@@ -66,7 +68,7 @@ impl Sandbox {
             .action(format!("`brig checkpoint ls {}` lists them", self.reference))
     }
 
-    /// With no name, it gets a number.
+    /// Saves a checkpoint of the sandbox. If no `name` is given, the checkpoint is named with the next number.
     pub fn create_checkpoint(
         &self,
         name: Option<&str>,
@@ -98,6 +100,7 @@ impl Sandbox {
         );
     }
 
+    /// Returns `prefix` followed by a number that is higher than that of any checkpoint with this prefix.
     fn numbered(&self, prefix: &str) -> Result<String> {
         let number =
             |checkpoint: &Checkpoint| checkpoint.name.strip_prefix(prefix)?.parse::<u32>().ok();
@@ -152,7 +155,8 @@ impl Sandbox {
         })
     }
 
-    /// Returns the number from which on the history's steps come after this moment.
+    /// Ends the current run in the history, and returns a number that separates its earlier steps from the
+    /// later ones. Returns `None` if the sandbox's changes are not recorded.
     fn mark_in_history(&self, plan: &Plan) -> Result<Option<u64>> {
         let Some(history) =
             history::of_record(&self.context, &plan.record)?.filter(|_| plan.is_recorded())
@@ -171,7 +175,7 @@ impl Sandbox {
         let target = self.checkpoint_directory(name)?;
         let draft = target.with_file_name(DRAFT);
         files::remove_tree(&draft).or_cannot("remove an unfinished checkpoint")?;
-        // It is moved away first, so that no half of it is ever restored.
+        // The checkpoint is renamed before it is deleted, so that a half-deleted one can never be restored.
         let moved = files::optional(fs::rename(&target, &draft))
             .or_cannot(format_args!("remove {}", target.display()))?;
         moved.ok_or_else(|| self.no_checkpoint(name))?;

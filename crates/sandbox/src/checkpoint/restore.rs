@@ -1,5 +1,5 @@
-//! Goes back to a checkpoint. A marker keeps the sandbox from starting until that is done, so a restore
-//! that is cut short can only be run again.
+//! Restores a checkpoint. A marker file keeps the sandbox from starting until the restore is done, so the
+//! only way on from a restore that was cut short is to restore again.
 
 use std::fs::{self, File};
 
@@ -25,9 +25,9 @@ pub struct PreparedRestore<'a> {
     plan: Plan,
     checkpoint: Checkpoint,
     force: bool,
-    /// What it does to the project itself, which is nothing under review.
+    /// What the restore will change in the project itself. This is empty under review.
     pub changes: Changes,
-    /// Commands are attached to the sandbox, and will be ended.
+    /// Whether commands are attached to the sandbox. The restore will end them.
     pub is_in_use: bool,
     lock: File,
 }
@@ -88,6 +88,7 @@ impl Sandbox {
 }
 
 impl PreparedRestore<'_> {
+    /// The project's history, if the checkpoint has a position in it. Fails if the steps since have been deleted.
     fn history(&self) -> Result<Option<History>> {
         let Some(first) = self.checkpoint.step else { return Ok(None) };
         let sandbox = self.sandbox;
@@ -106,6 +107,7 @@ impl PreparedRestore<'_> {
         history.map(Some)
     }
 
+    /// Plans the undo of this sandbox's steps since the checkpoint.
     fn plan_project(&self, history: &History) -> Result<Undo> {
         let mut steps = history.steps()?;
         steps.retain(|step| {
@@ -121,7 +123,8 @@ impl PreparedRestore<'_> {
         )
     }
 
-    /// `on_saved` is told of the checkpoint that it first makes of the present.
+    /// Carries out the restore, and starts the sandbox again if it was running. It first saves the present
+    /// state as another checkpoint, which it passes to `on_saved`.
     #[tracing::instrument(name = "restore", level = "debug", skip_all)]
     pub fn run(
         self,
@@ -138,7 +141,7 @@ impl PreparedRestore<'_> {
         let marker = restore_marker(context, name);
         progress.stage(&format!("stopping {name}"));
         runtime.stop(name)?;
-        // The guest may have done more while the user was asked.
+        // The undo is planned again, since the guest may have changed more while the user was being asked.
         let history = self.history()?;
         let undo = history.as_ref().map(|history| self.plan_project(history)).transpose()?;
         let shortfall = undo.as_ref().and_then(|undo| crate::undo::shortfall(undo, &[]));

@@ -1,4 +1,4 @@
-//! The values that a guest is given as they are, and what of them is masked in its output.
+//! The credentials whose real values a guest is given, and the text that is masked in its output to hide them.
 
 use brig_base::secret::Secret;
 use brig_config::profile::Profile;
@@ -7,13 +7,15 @@ use serde_json::Value;
 
 use super::Credentials;
 
-/// A shorter value would match by chance.
+/// The length of the shortest value that is masked. A shorter one would match other text by chance.
 const MIN_VALUE: usize = 6;
-/// For what may be no secret at all: a part of a file, or a value that was typed on the line.
+/// The shortest length that is masked of text that may be no secret at all: a part of a file, or a value that
+/// was typed on the command line.
 pub(crate) const MIN_PART: usize = 16;
 
 impl Credentials {
-    /// Not placeholders, and not what the profile spells out.
+    /// The credentials whose real values the guest gets. This leaves out proxied credentials, variables such
+    /// as `HOME` and `PATH`, and values that are written in the profile itself.
     pub(crate) fn exposed<'a>(
         &'a self,
         profile: &'a Profile,
@@ -44,12 +46,14 @@ impl Credentials {
         })
     }
 
+    /// The text to mask in a command's output, for all exposed credentials.
     pub(crate) fn masks(&self, profile: &Profile) -> Vec<Secret> {
         self.exposed(profile).flat_map(|(_, value)| masks_of(value)).collect()
     }
 }
 
-/// A document is masked by its strings, or its lines, too, since a program prints those apart.
+/// Returns the text to mask for one value. The strings of a JSON document and the lines of a longer text are
+/// each masked too, since a program may print them separately.
 pub(crate) fn masks_of(value: &Secret) -> Vec<Secret> {
     let bytes = value.expose().trim_ascii();
     let mut parts = Vec::new();

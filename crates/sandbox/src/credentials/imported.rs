@@ -1,4 +1,4 @@
-//! An imported login file, proxied. The guest's copy holds placeholders, and the host keeps the token fresh.
+//! Proxies an imported login file. The guest's copy holds a placeholder, and the host keeps the token fresh.
 
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Notice, Result};
@@ -11,22 +11,27 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const LOGIN: &str = "claudeAiOauth";
-/// The rest of the file may hold other tokens, so only these go to the guest.
+/// The fields of the login that the guest gets. The rest of the file may hold other tokens.
 const HARMLESS: [&str; 3] = ["scopes", "subscriptionType", "rateLimitTier"];
-/// The year 2100, so that the guest never tries to refresh it.
+/// The expiry that the guest is shown: the year 2100, so that it never tries to refresh the token.
 const NEVER: i64 = 4_102_444_800_000;
+/// How long before its expiry a token is refreshed.
 const MARGIN_MS: i64 = 5 * 60 * 1000;
+/// How long to wait after a failed refresh before the next try.
 pub const RETRY_MS: i64 = 60 * 1000;
 
+/// An imported login that the host refreshes for the guest.
 #[derive(Clone)]
 pub struct Login {
+    /// The login's name in the secret store.
     pub secret: String,
     pub placeholder: String,
     pub proxy: Proxy,
-    /// When it is next to be refreshed, in milliseconds since the epoch.
+    /// When the login is next to be refreshed, in milliseconds since the epoch.
     pub due: i64,
 }
 
+/// The current time, in milliseconds since the epoch.
 pub fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }
@@ -36,7 +41,8 @@ fn due(file: &Value) -> i64 {
 }
 
 impl Login {
-    /// The guest's file, and what stands behind it. Nothing for a value that is not such a login.
+    /// Refreshes the login if that is due. Returns the file for the guest, which holds the placeholder, and
+    /// the grant with the real token. Returns `None` if `stored` is not a login file of this form.
     pub fn open(
         &mut self,
         context: &Context,
@@ -68,7 +74,8 @@ impl Login {
         ))
     }
 
-    /// A refresh token works once, so all sandboxes take turns, and each looks again first.
+    /// Refreshes the token and stores the result. A refresh token works once, so sandboxes take turns under
+    /// the store's lock, and each first checks that no other has just refreshed it.
     fn renew(&self, context: &Context, vault: &Vault, refresh: &Refresh) -> Result<Value> {
         let _lock = vault.lock()?;
         let store = vault.required()?;

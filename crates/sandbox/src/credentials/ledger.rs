@@ -25,6 +25,7 @@ use crate::runtimes::RuntimeSelection;
 
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 
+/// The list of the credentials that one running sandbox has been given.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     entries: Vec<Entry>,
@@ -33,18 +34,19 @@ pub struct Ledger {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
-    /// A variable, or a path in the guest home.
+    /// The name of a variable, or a path in the guest home.
     name: String,
     is_file: bool,
-    /// Absent for a value from the environment.
+    /// The secret's name in the store. `None` for a value from the environment.
     secret: Option<String>,
-    /// The store that held the secret. Absent where that is not known.
+    /// The kind of store that held the secret. `None` where that is not known.
     store: Option<String>,
-    /// A digest of what the profile said about it.
+    /// A digest of the profile's binding for this credential, which shows when the profile has changed it.
     binding: Digest,
     /// What the guest holds in place of a proxied value.
     placeholder: Option<String>,
-    /// False once it is taken back. The entry stays, so that a secret that is made again returns.
+    /// False once the credential has been withdrawn. The entry stays, so that the sandbox gets the secret
+    /// again if it is created anew.
     is_live: bool,
     /// When a login is next refreshed, in milliseconds since the epoch.
     due: Option<i64>,
@@ -61,13 +63,16 @@ pub enum Trigger<'a> {
 
 /// What a refresh did to one credential.
 pub struct Outcome {
+    /// The variable's name or, for a file, the secret's.
     pub name: String,
+    /// True if the credential was taken back, and false if it was renewed.
     pub is_withdrawn: bool,
     /// The guest was given the value itself, so a command that runs still has the old one.
     pub was_exposed: bool,
 }
 
 impl Outcome {
+    /// The message that tells the user of this change in the session `reference`.
     pub fn notice(&self, reference: &Ref) -> Notice {
         let notice = Notice::new(match self.is_withdrawn {
             true => format!("{} is withdrawn from {reference}", self.name),
@@ -80,7 +85,8 @@ impl Outcome {
     }
 }
 
-/// Calls `action` if the sandbox is running. The caller holds its lock.
+/// Calls `action` with the sandbox as a [`Recipient`] if it is running, and otherwise returns the default
+/// value. The caller holds the sandbox's lock.
 pub fn with_recipient<T: Default>(
     context: &Context,
     vault: &Vault,
@@ -93,7 +99,8 @@ pub fn with_recipient<T: Default>(
     if runtime.state(&record.sandbox)? != brig_runtime::State::Running {
         return Ok(T::default());
     }
-    // One that is not proxied keeps its imported login until it restarts, since it can have no other.
+    // A sandbox that is not proxied keeps its imported login until it restarts, since it cannot be given the
+    // login of `brig login`.
     if let Some(profile) = &mut profile
         && proxying(context, record, profile) != Proxying::Never
         && let (Some(login), Ok(Some(store))) = (&profile.login, vault.store())
@@ -107,7 +114,8 @@ pub fn with_recipient<T: Default>(
     action(&Recipient { context, vault, runtime, record, profile: profile.as_ref() })
 }
 
-/// If a config does not load, the secrets count as proxied, so that the guest gets no value by mistake.
+/// Which of the sandbox's credentials are proxied. If a config does not load, all count as proxied, so that
+/// the guest gets no value by mistake.
 fn proxying(context: &Context, record: &Record, profile: &Profile) -> Proxying {
     let asked = layers::of_record(context, profile, record)
         .map_or(Some(true), |merged| merged.asked_proxy());
@@ -120,13 +128,12 @@ pub struct Recipient<'a> {
     pub vault: &'a Vault,
     pub runtime: &'a dyn Runtime,
     pub record: &'a Record,
-    /// Absent if it does not load, and then nothing counts as bound.
+    /// The sandbox's profile. `None` if it does not load, and then no credential counts as bound.
     pub profile: Option<&'a Profile>,
 }
 
 impl Ledger {
-    /// Reads the ledger. Nothing for a sandbox that an older release booted, or if the file cannot
-    /// be read.
+    /// Reads the ledger. Returns `None` for a sandbox that an older release booted, or if the file cannot be read.
     fn load(context: &Context, sandbox: &str) -> Option<Ledger> {
         FORMAT.read(&path(context, sandbox)).ok()?
     }
@@ -169,8 +176,9 @@ impl Ledger {
 }
 
 impl Recipient<'_> {
-    /// Gives what a command has opened. What that lacks is left as it is: another shell may have
-    /// the variable, or the store.
+    /// Gives the sandbox the credentials that a command has opened. Those that the command lacks are not
+    /// withdrawn, since the user may have given them from another shell, with other variables or another
+    /// store.
     #[tracing::instrument(name = "deliver", level = "debug", skip_all)]
     pub fn give(&self, credentials: &Credentials) -> Result<()> {
         let mut ledger = self.ledger();
@@ -180,11 +188,12 @@ impl Recipient<'_> {
                 && old.is_live
                 && !given.iter().any(|new| new.is_file && new.name == old.name)
         };
-        // Files go as a whole set, and one that is left out is taken back.
+        // Files are sent as a whole set, and any that is left out is taken back. So none is sent if the
+        // sandbox has one that this command lacks.
         let sends_files = self.profile.is_some_and(|profile| !profile.files.is_empty())
             && !ledger.entries.iter().any(is_kept);
         given.iter().for_each(|entry| ledger.put(entry.clone()));
-        // Saved first, so that nothing is ever granted and in no ledger.
+        // The ledger is saved first, so that no credential is ever granted without being listed in it.
         ledger.save(self.context, &self.record.sandbox)?;
         self.send(credentials, &given, sends_files)
     }
@@ -250,7 +259,7 @@ impl Recipient<'_> {
         Some(self.vault.store().ok()??.kind())
     }
 
-    /// The stored value, if the profile still gives it to this sandbox in this way.
+    /// Reads the entry's value from the store again, if the profile still gives it to this sandbox in the same way.
     fn reopen(&self, entry: &Entry) -> Option<(Credential, Secret)> {
         let secret = entry.secret.as_ref().filter(|_| self.is_from_this_store(entry))?;
         let mut bindings = bindings_of(self.profile?);
@@ -276,7 +285,7 @@ impl Recipient<'_> {
             .is_some_and(|profile| proxying(self.context, self.record, profile) == Proxying::Always)
     }
 
-    /// Sends the new values, and revokes each placeholder of `replaced` that has none.
+    /// Sends the new values, and revokes each placeholder of `replaced` that has no new value.
     fn send(&self, credentials: &Credentials, replaced: &[Entry], sends_files: bool) -> Result<()> {
         let masks = self.profile.map(|profile| credentials.masks(profile)).unwrap_or_default();
         send_masks(self.context, &self.record.sandbox, &masks);
@@ -287,7 +296,7 @@ impl Recipient<'_> {
             |placeholder| Grant { placeholder, value: Secret::new([]), proxy: Proxy::default() };
         let grants: Vec<_> =
             revoked.map(revocation).chain(credentials.grants.iter().cloned()).collect();
-        // Before the files, which a hostile guest can hold up.
+        // The grants go before the files, since a hostile guest can hold up the delivery of a file.
         if !grants.is_empty() {
             let gateway =
                 self.runtime.gateway().ok_or_else(|| self.runtime.cannot("proxy secrets"))?;
@@ -320,7 +329,7 @@ impl Recipient<'_> {
         given.filter_map(entry).collect()
     }
 
-    /// With no ledger, the sandbox may hold any secret that its profile binds.
+    /// Loads the sandbox's ledger. If there is none, the sandbox is taken to hold every secret that its profile binds.
     fn ledger(&self) -> Ledger {
         let assumed = |profile| {
             bindings_of(profile).map(move |mut credential| {

@@ -10,7 +10,7 @@ use brig_secrets::login::{self, Login};
 use super::ledger::Recipient;
 
 impl Recipient<'_> {
-    /// Gives the login if one is stored, and else takes it back.
+    /// Gives the sandbox its agent's login if one is stored, and otherwise takes the login back.
     #[tracing::instrument(name = "login", level = "debug", skip_all)]
     pub fn sync_login(&self) -> Result<Outcome> {
         let (Some(logins), sandbox) = (self.runtime.logins(), &self.record.sandbox) else {
@@ -21,7 +21,7 @@ impl Recipient<'_> {
         else {
             return logins.withdraw(sandbox, None, "");
         };
-        // A store that does not open holds no login, as the plan has it.
+        // A store that does not open is taken to hold no login, as it is in the plan.
         let store =
             self.vault.store().ok().flatten().filter(|store| store.has(&spec.secret).is_ok());
         let kind = store.map(|store| store.kind()).unwrap_or_default();
@@ -63,10 +63,10 @@ impl Recipient<'_> {
     }
 }
 
-/// Says so if the plan's login has ended, or may have.
+/// Warns if the plan's login has ended, or may have.
 pub fn warn(context: &Context, vault: &Vault, plan: &Plan) {
     if let Some(spec) = plan.login.as_ref().filter(|_| !plan.command.logs_in) {
-        // One that cannot be read has been named when it was to be given.
+        // A failure to read the login is only logged here, since `sync_login` warns of it.
         let found = login::warning(vault, &spec.secret, plan.profile.catalog_name())
             .or_log("read the login");
         found.into_iter().flatten().for_each(|notice| context.warn(notice));

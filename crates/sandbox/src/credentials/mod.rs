@@ -25,22 +25,31 @@ use serde::Serialize;
 
 pub use self::refresher::Refresher;
 
+/// The values of the credentials that one command gives to its sandbox.
 #[derive(Default)]
 pub struct Credentials {
+    /// The variables for the guest, by name. [`Credentials::substitute`] replaces the proxied values.
     pub variables: Vec<(String, Secret)>,
+    /// The files for the guest. [`Credentials::substitute`] replaces the proxied values.
     pub files: Vec<SecretFile>,
-    /// Variables in binding order, then files under their secret's name.
+    /// The names to show the user: the variables in the order of their bindings, then each file under its
+    /// secret's name.
     pub names: Vec<Named>,
+    /// The secrets that were imported, each with its source.
     pub logins: Vec<Login>,
+    /// The values for the secret proxy. This is empty until [`Credentials::substitute`] is called.
     pub grants: Vec<Grant>,
+    /// The imported logins that the host keeps fresh.
     renewed: Vec<imported::Login>,
-    /// In the order of delivery.
+    /// Every credential that was looked for, found or not, in the order of delivery.
     pub entries: Vec<Credential>,
 }
 
+/// A credential's name and source, without its value.
 #[derive(Serialize)]
 pub struct Named {
     pub name: String,
+    /// One of `environment`, `secret` and `file`.
     pub source: &'static str,
 }
 
@@ -48,6 +57,7 @@ pub struct Named {
 #[derive(PartialEq, Serialize)]
 pub struct Login {
     pub name: String,
+    /// Where the secret was imported from.
     pub source: String,
     #[serde(skip_serializing_if = "is_default")]
     pub expired: bool,
@@ -56,6 +66,7 @@ pub struct Login {
 type Reads = BTreeMap<String, Result<Option<Item>>>;
 
 impl Credentials {
+    /// Reads the value of each credential that the plan binds. Fails if a required secret is missing.
     #[tracing::instrument(name = "credentials", level = "debug", skip_all)]
     pub fn open(context: &Context, vault: &Vault, plan: &Plan) -> Result<Credentials> {
         let profile = &plan.profile;
@@ -97,7 +108,7 @@ impl Credentials {
             &reads,
             plan.record.project_root.is_some() && plan.settings.proxy_secrets,
         )?;
-        // A project session is run many times a day, so it says this once.
+        // A project session is run many times a day, so it warns of missing optional secrets only on its first run.
         if plan.record.project_root.is_none() || Record::load(context, &plan.sandbox)?.is_none() {
             optional.into_iter().for_each(|notice| context.warn(notice));
         }
@@ -155,7 +166,8 @@ impl Credentials {
         }
     }
 
-    /// Fails with every required secret that has no value. The notice names the optional ones.
+    /// Fails, naming each required secret that has no value. Otherwise returns a notice of the optional
+    /// secrets that have none.
     fn check_missing(
         &self,
         vault: &Vault,
@@ -196,7 +208,8 @@ impl Credentials {
             .then(|| list("runs without these optional secrets:", &optional)))
     }
 
-    /// Puts placeholders in place of the proxied values. `info` does not, since it may refresh a login.
+    /// Replaces each proxied value with its placeholder, and adds its grant. This is a separate step because
+    /// it may refresh a login, which `brig info` must not do.
     pub fn substitute(&mut self, context: &Context, vault: &Vault, profile: &Profile) {
         for credential in &self.entries {
             let Some(proxy) = credential.proxy.clone() else { continue };
@@ -240,7 +253,8 @@ impl Credentials {
         }
     }
 
-    /// What no guest can be given, though `info` can still show it.
+    /// Fails for a variable that no guest can be given. This is a separate step so that `brig info` can still
+    /// show such a variable.
     pub fn check_deliverable(&self) -> Result<()> {
         for (named, (name, value)) in self.names.iter().zip(&self.variables) {
             if named.source == "secret" && is_structural(name) {
@@ -259,6 +273,7 @@ impl Credentials {
     }
 }
 
+/// The text that the guest holds in place of this credential's value.
 pub fn placeholder(credential: &Credential) -> String {
     format!("{PLACEHOLDER_PREFIX}{}", credential.label())
 }

@@ -13,13 +13,15 @@ use brig_state::record::{self, Record};
 use super::imported::{RETRY_MS, now};
 use super::ledger::{self, Ledger, Trigger};
 
-/// The wall clock is polled, since a timer would stand still while the host sleeps.
+/// How often the wall clock is checked. It is polled, since a timer would stand still while the host sleeps.
 const TICK: Duration = Duration::from_secs(1);
 
-/// Dropping it waits for a refresh that has begun: to exit before that is stored would lose the login.
+/// A thread that refreshes a sandbox's imported logins when they are due. Dropping it waits for a refresh
+/// that has begun, since exiting before the new token is stored would lose the login.
 pub struct Refresher(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Refresher {
+    /// Starts the thread. Returns `None` if the plan has no proxied login to refresh.
     pub(crate) fn start(context: &Context, plan: &Plan) -> Option<Refresher> {
         let is_refreshed =
             |file: &FileSpec| file.proxy.as_ref().is_some_and(|proxy| proxy.refresh.is_some());
@@ -56,7 +58,7 @@ fn run(context: &Context, sandbox: &str, stopped: &Receiver<()>) {
 }
 
 fn refresh(context: &Context, sandbox: &str, secret: &str) -> Result<()> {
-    // If another command has the sandbox, the next tick tries again.
+    // If another command holds the sandbox's lock, the next tick tries again.
     let Some(_lock) = record::try_lock(context, sandbox) else { return Ok(()) };
     let Some(record) = Record::load(context, sandbox)? else { return Ok(()) };
     ledger::with_recipient(context, &Vault::new(context), &record, |recipient| {

@@ -1,4 +1,4 @@
-//! A connection to a holder, as a [`Process`] whose end leaves the command running.
+//! A connection to a holder, in the form of a [`Process`]. Closing it leaves the command running.
 
 use std::io::{self, BufReader};
 use std::net::Shutdown;
@@ -25,7 +25,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Sender {
     connection: UnixStream,
-    /// Its lock also keeps two threads' frames apart.
+    /// Watches the input for the keys that detach. Its lock also keeps two threads' frames from interleaving.
     filter: Mutex<DetachFilter>,
     has_detached: AtomicBool,
 }
@@ -36,6 +36,7 @@ struct Events {
     run: Run,
 }
 
+/// Calls `action` with a path to the run's socket that is short enough for a socket address.
 pub(super) fn at_socket<T>(
     run: &Run,
     action: impl FnOnce(String) -> io::Result<T>,
@@ -48,7 +49,7 @@ pub(super) fn at_socket<T>(
     )
 }
 
-/// Attaches a terminal of `size`. Its first output draws the screen.
+/// Attaches a terminal of `size` to a held command. The first output that it gets draws the current screen.
 pub fn attach(run: &Run, size: WindowSize) -> Result<Process> {
     let connection = at_socket(run, UnixStream::connect)
         .and_then(|connection| {
@@ -59,6 +60,7 @@ pub fn attach(run: &Run, size: WindowSize) -> Result<Process> {
     process(connection, run)
 }
 
+/// Wraps a connection to the holder of `run` as a [`Process`].
 pub(super) fn process(connection: UnixStream, run: &Run) -> Result<Process> {
     let messages = BufReader::new(connection.try_clone().or_cannot("attach")?);
     let sender =
@@ -72,7 +74,7 @@ pub fn send_masks(context: &Context, sandbox: &str, values: &[Secret]) {
     let is_due = !values.is_empty() && Run::is_any_held(context, sandbox);
     let runs = is_due.then(|| Run::held_now(context, sandbox).or_log("list the runs")).flatten();
     for run in runs.iter().flatten() {
-        // One with no socket is ending, or is starting with the values of its own launch.
+        // A holder with no socket is ending, or is starting and has the values to mask from its own launch.
         let Ok(connection) = at_socket(run, UnixStream::connect) else { continue };
         let sent = (connection.set_read_timeout(Some(ANSWER_TIMEOUT)))
             .and_then(|()| {
@@ -90,7 +92,7 @@ pub fn send_masks(context: &Context, sandbox: &str, values: &[Secret]) {
 impl Sender {
     fn detach(&self) {
         self.has_detached.store(true, Ordering::Relaxed);
-        // It fails only if the holder has closed the connection already.
+        // The shutdown fails only if the holder has closed the connection already.
         let _ = self.connection.shutdown(Shutdown::Both);
     }
 }
@@ -116,7 +118,7 @@ impl ProcessInput for Sender {
             Control::Signal(number) => ToHolder::Signal(number),
         };
         let _turn = locked(&self.filter);
-        // A connection that has failed ends the events too, which report it.
+        // The error is ignored: a failed connection also ends the events, and those report it.
         let _ = write_frame(&self.connection, &message);
     }
 }

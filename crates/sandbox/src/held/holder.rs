@@ -32,7 +32,8 @@ const SILENCE: Duration = Duration::from_secs(3);
 /// How long a stalled terminal gets to take the last output.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// Its stdin is a socket to the command that starts it, and its stdout the run's locked record.
+/// Runs the holder if `role` names it, and otherwise returns `None`. The holder's stdin is a socket to the
+/// command that started it, and its stdout is the run's locked record.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
     let held = || {
         brig_base::logging::start_for_helper()?;
@@ -61,7 +62,7 @@ fn hold() -> Result<(), brig_base::Cause> {
     let size = job.size;
     let is_attached = job.is_attached;
     let started = Held::start(&context, job);
-    // The launcher has shown these.
+    // The launcher has already shown the warnings that came up during the start.
     locked(&warnings).clear();
     // The command goes on if the launcher has been killed.
     let _ = write_frame(&launcher, &started.as_ref().map(drop).map_err(Failure::to_string));
@@ -128,6 +129,7 @@ impl Held {
     }
 }
 
+/// Passes the command's events to its terminals and its log until it ends, and returns how it ended.
 fn relay(process: &mut Process, viewers: &Viewers, log: &Mutex<OutputLog>) -> End {
     let mut ran_out_of_memory = false;
     loop {

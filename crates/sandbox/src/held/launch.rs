@@ -75,7 +75,8 @@ impl Running {
     }
 }
 
-/// The holder inherits the record's lock, so the run is alive with no gap.
+/// Starts the holder, and returns the connection to it once it has started the command. The holder inherits
+/// the lock on the run's record, so there is no moment at which the run seems to have ended.
 fn spawn(job: &Job, record: RunWriter, log: Stdio) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = helper(ROLE);

@@ -25,11 +25,12 @@ pub use self::client::attach;
 pub(crate) use self::holder::run_helper;
 use crate::sandbox::Sandbox;
 
-/// The terminal of a command that starts with nobody attached.
+/// The size of the terminal of a command that starts with nobody attached.
 pub const BACKGROUND_SIZE: WindowSize = WindowSize { rows: 40, columns: 120 };
 
 impl Sandbox {
-    /// The run of that number. With none, the newest that `is_wanted`, else the newest held one.
+    /// Finds the run with this `number`. With no number, it finds the newest held run for which `is_wanted`
+    /// is true or, failing that, the newest held run.
     pub fn find_run(&self, number: Option<u64>, is_wanted: impl Fn(&Run) -> bool) -> Result<Run> {
         let reference = &self.reference;
         let found = match number {

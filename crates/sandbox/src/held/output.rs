@@ -10,11 +10,12 @@ use brig_protocol::Sensitive;
 
 const MAX_SIZE: u64 = 16 << 20;
 
+/// A log of limited size for a held command's output, in which credentials are masked.
 pub struct OutputLog {
     file: CappedLog,
     values: Vec<Sensitive>,
     masker: Masker,
-    /// Why some of the output is missing.
+    /// The last error in writing, which means that some of the output is missing.
     failure: Option<io::Error>,
 }
 
@@ -25,18 +26,20 @@ impl OutputLog {
         Ok(OutputLog { file, values: Vec::new(), masker, failure: None })
     }
 
-    /// Earlier values stay masked, since the command may still have them.
+    /// Adds values to mask. Earlier values stay masked, since the command may still have them.
     pub fn mask(&mut self, mut values: Vec<Sensitive>) {
         values.retain(|new| self.values.iter().all(|old| old.0 != new.0));
         self.values.extend(values);
         self.masker.set_patterns(patterns(&self.values));
     }
 
-    /// A full disk does not hold up the command.
+    /// Appends masked output. An error is kept for [`OutputLog::finish`], so that a full disk does not hold
+    /// up the command.
     pub fn write(&mut self, bytes: &[u8]) {
         self.failure = self.file.append(&self.masker.feed(bytes)).err().or(self.failure.take());
     }
 
+    /// Writes what the masker still holds back. Fails if any of the output could not be logged.
     pub fn finish(&mut self) -> io::Result<()> {
         let last = std::mem::replace(&mut self.masker, Masker::new(patterns(&[]))).finish();
         self.file.append(&last).and(self.failure.take().map_or(Ok(()), Err))

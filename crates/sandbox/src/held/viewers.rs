@@ -23,27 +23,31 @@ use rustix::process::Signal;
 
 use super::messages::{ToHolder, ToViewer};
 
-/// A terminal that is this far behind skips to the screen as it is.
+/// A terminal with more than this many bytes queued loses them, and is sent the current screen instead.
 const MAX_BEHIND: usize = 4 << 20;
-/// What a message costs beside its bytes.
+/// The bytes that each queued message counts for, in addition to its output.
 const OVERHEAD: usize = 64;
-/// Ends a sequence that was cut short, and leaves the modes that the skipped output may have left.
+/// What a terminal is sent before it skips to the current screen. It cancels an escape sequence that was cut
+/// short, and resets the modes that the skipped output might have reset.
 const CATCH_UP: &[u8] = b"\x18\x1b[?1049l\x1b[r\x1b[<8u";
 const MAX_REPLIES: usize = 16;
 
+/// The attached terminals of one held command, with the command's screen.
 pub struct Viewers {
     state: Mutex<State>,
     changed: Condvar,
     command: Arc<dyn ProcessInput>,
-    /// Answers to the command. They have a thread, since the command may not be reading.
+    /// Answers to the command's terminal queries, for when no terminal is attached. They are written by a
+    /// thread of their own, since the command may not be reading.
     replies: SyncSender<String>,
+    /// A file that exists while the command has rung the bell and nobody has attached or typed since.
     alert: PathBuf,
 }
 
 struct State {
     screen: Screen,
     size: WindowSize,
-    /// The active one is last.
+    /// The attached terminals. The active one is last.
     viewers: Vec<Viewer>,
     next_id: u64,
     has_alert: bool,
@@ -56,7 +60,7 @@ struct Viewer {
     size: WindowSize,
     queue: VecDeque<ToViewer>,
     queued: usize,
-    /// It needs the whole screen, after these bytes.
+    /// If set, the terminal must be sent these bytes and then the whole screen.
     repaint: Option<&'static [u8]>,
 }
 
@@ -100,7 +104,8 @@ impl Viewers {
         })
     }
 
-    /// `is_first` is for the terminal that started the command, which has missed nothing.
+    /// Adds a terminal, which becomes the active one. It is sent the current screen unless `is_first`, which
+    /// marks the terminal that started the command and so has missed nothing.
     pub fn attach(
         self: &Arc<Self>,
         connection: UnixStream,
@@ -172,7 +177,7 @@ impl Viewers {
                     return;
                 }
                 self.update_command(state, is_typed);
-                // It fails once the command has gone, which its events tell.
+                // The write fails once the command has gone, which the command's events report.
                 let _ = bytes.0.chunks(CHUNK).try_for_each(|chunk| self.command.write(chunk));
             }
             ToHolder::Resize(size) => {
@@ -195,8 +200,8 @@ impl Viewers {
         self.update_command(state, true);
     }
 
-    /// Gives the command the active terminal's size. With `resumes`, it also undoes a Ctrl-Z, whose
-    /// terminal may never come back.
+    /// Gives the command the active terminal's size. With `resumes`, it also continues a command that Ctrl-Z
+    /// has suspended, since the terminal that did so may never come back.
     fn update_command(&self, mut state: MutexGuard<'_, State>, resumes: bool) {
         let size =
             state.viewers.last().map(|active| active.size).filter(|size| *size != state.size);
@@ -224,6 +229,7 @@ impl Viewers {
         }
     }
 
+    /// Queues the command's output for every terminal, and applies it to the screen.
     pub fn output(&self, bytes: &[u8]) {
         let mut state = locked(&self.state);
         state
@@ -235,14 +241,14 @@ impl Viewers {
             self.set_alert(&mut state, true);
         }
         if state.viewers.is_empty() && !effects.reply.is_empty() {
-            // A command that asks and does not read gets no more answers.
+            // If the queue is full, the command is sending queries without reading the answers, so this one is dropped.
             let _ = self.replies.try_send(effects.reply);
         }
         drop(state);
         self.changed.notify_all();
     }
 
-    /// Tells the active terminal. With none, a command that was suspended goes on.
+    /// Sends `message` to the active terminal. If there is none, a suspended command is continued.
     pub fn tell(&self, message: ToViewer) {
         let mut state = locked(&self.state);
         state.is_suspended |= matches!(message, ToViewer::Suspended);

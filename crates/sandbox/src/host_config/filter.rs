@@ -3,20 +3,21 @@
 use brig_base::{glob, tokens};
 use serde_json::Value;
 
-/// Stands for the project's path, as a key.
+/// The key that stands for the project's path in a rule.
 const PROJECT: &str = "$PROJECT";
-/// A server or a hook is of no use without these, and some agents refuse the whole file.
+/// The keys without which a server or a hook is of no use. If one is dropped, its whole entry is, since some
+/// agents would refuse the whole file.
 const ESSENTIAL: [&str; 4] = ["args", "command", "httpUrl", "url"];
-/// What the keys and values of the rules that restrict an agent begin with.
+/// The prefixes of the keys and values that mark a setting as one that restricts the agent.
 const DENIALS: [&str; 4] = ["deny", "ask", "exclude", "disabled"];
 
-/// What is left of one of the profile's rules, at some depth.
+/// The part of a `safeKeys` rule that remains to be matched at some depth of the file.
 #[derive(Clone, Copy)]
 struct Rule<'a> {
     keys: &'a [&'a str],
-    /// The patterns of which the value must match one, with `|` between.
+    /// The patterns of which the value must match one, separated by `|`.
     values: Option<&'a str>,
-    /// As the profile has it.
+    /// The whole rule, as it is written in the profile.
     written: &'a str,
 }
 
@@ -26,8 +27,8 @@ struct Filter<'a> {
     dropped: Vec<String>,
 }
 
-/// The safe part of `value`, and the names of the keys that were dropped. `is_asked_for` says which of the
-/// rules let a token pass.
+/// Returns the part of `value` that the rules in `safe` let through, and the names of the keys that were
+/// dropped. `is_asked_for` says whether a rule lets a token through as well.
 pub fn safe_part(
     value: &Value,
     safe: &[String],
@@ -121,8 +122,8 @@ impl Filter<'_> {
         }
     }
 
-    /// What is left of a value that `rule` takes whole, and that holds a token. A rule that restricts gets a
-    /// wildcard in the token's place, and so covers all that it did.
+    /// Removes the tokens from a value that `rule` would let through whole. In a setting that restricts the
+    /// agent, a wildcard takes the token's place, so that the setting still covers all that it did.
     fn without_tokens(&mut self, value: &Value, rule: &Rule<'_>, name: &str) -> Option<Value> {
         let restricts = |word: &str| DENIALS.iter().any(|start| word.starts_with(start));
         match value {
@@ -152,12 +153,12 @@ impl Filter<'_> {
     }
 }
 
-/// `key` is the value's own, which may say that it is a secret.
+/// Whether `value` holds a token at any depth. `key` is the value's key, whose name may show that it is a secret.
 fn has_token(key: &str, value: &Value) -> bool {
     match value {
         Value::String(text) => tokens::find(format!("{key}: {text}").as_bytes()).is_some(),
         Value::Array(items) => {
-            // An option and its value are two items.
+            // The items are also searched joined together, since an option and its value are two items.
             let words = Vec::from_iter(items.iter().filter_map(Value::as_str)).join(" ");
             tokens::find(words.as_bytes()).is_some() || items.iter().any(|item| has_token("", item))
         }
@@ -168,8 +169,8 @@ fn has_token(key: &str, value: &Value) -> bool {
     }
 }
 
-/// Whether text, or a list's words with spaces between, matches. A `*` takes no space, `=`, `:`,
-/// `@` or `?`, so it cannot reach into a further argument, a login or a query.
+/// Whether a string, or a list of strings joined by spaces, matches one of `patterns`. A `*` matches no
+/// space, `=`, `:`, `@` or `?`, so it cannot reach into a further argument, a login or a query.
 fn fits(value: &Value, patterns: &str) -> bool {
     let words: Option<Vec<_>> = value
         .as_array()
@@ -185,6 +186,7 @@ fn fits(value: &Value, patterns: &str) -> bool {
     })
 }
 
+/// Replaces `from` with `to` in every string of `value`, at any depth.
 pub fn replace_in_text(value: &mut Value, from: &str, to: &str) {
     match value {
         Value::String(text) => *text = text.replace(from, to),

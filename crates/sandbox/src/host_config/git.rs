@@ -10,10 +10,10 @@ use brig_home::Content;
 
 use super::HostConfig;
 
-/// git reads these before `~/.gitconfig`, which stays the guest's own.
+/// Where the copies go in the guest home. git reads this config before `~/.gitconfig`, which stays the guest's own.
 const CONFIG: &str = ".config/git/config";
 const IGNORE: &str = ".config/git/ignore";
-/// None of these names a program, a path, a server or a key.
+/// The patterns of the git settings that are copied. None of them names a program, a path, a server or a key.
 const HARMLESS: &str = "advice.* alias.* apply.whitespace blame.coloring blame.date branch.autosetupmerge \
     branch.autosetuprebase branch.sort checkout.defaultremote color.* column.* commit.cleanup commit.verbose \
     core.abbrev core.autocrlf core.commentchar core.eol core.quotepath core.safecrlf core.whitespace diff.algorithm \
@@ -21,7 +21,7 @@ const HARMLESS: &str = "advice.* alias.* apply.whitespace blame.coloring blame.d
     fetch.all fetch.prune* format.pretty grep.* help.autocorrect init.defaultbranch log.abbrevcommit log.date log.decorate \
     log.follow merge.conflictstyle merge.ff merge.log pretty.* pull.ff pull.rebase push.autosetupremote push.default \
     push.followtags rebase.* rerere.* stash.* status.* submodule.recurse tag.sort";
-/// These reach the guest in another way.
+/// The settings that are not reported as left out, since they reach the guest in another way.
 const HANDLED: [&str; 9] = [
     "user.name",
     "user.email",
@@ -33,10 +33,12 @@ const HANDLED: [&str; 9] = [
     "gpg.format",
     "gpg.program",
 ];
-/// An alias with one of these may carry a login in a form that the check for tokens does not know.
+/// An alias that contains one of these words is left out, since it may carry a login in a form that the check
+/// for tokens does not know.
 const SUSPECT: [&str; 6] = ["://", "token", "bearer", "password", "secret", "authorization"];
 
 impl HostConfig<'_> {
+    /// Adds the user's harmless git settings and their ignore file, and notes the settings that are left out.
     pub(super) fn add_git(&mut self) {
         let home = &self.context.dirs.home;
         let mut ignore =
@@ -46,7 +48,7 @@ impl HostConfig<'_> {
         for ConfigEntry { file, key, value, .. } in self.global_settings() {
             let section = key.split('.').next().unwrap_or_default();
             let name = key.rsplit('.').next().unwrap_or_default();
-            // What lies between can be an address with a login.
+            // The subsection is left out of the reported name, since it can be an address that contains a login.
             let short = format!("{section}.{name}");
             let is_suspect = section == "alias"
                 && SUSPECT.iter().any(|mark| value.to_lowercase().contains(mark))
@@ -79,7 +81,8 @@ impl HostConfig<'_> {
         }
     }
 
-    /// The file server takes them out of the guest's view of each config, and only the project's own is named.
+    /// Notes that the guest does not see the logins in the project's git config. The file server takes them
+    /// out of every git config that it serves, but only the project's own is reported.
     pub(super) fn name_git_logins(&mut self) {
         let plan = self.plan;
         let name = Path::new(".git/config");
@@ -94,7 +97,8 @@ impl HostConfig<'_> {
         }
     }
 
-    /// The user's own settings. git runs outside any repository, which a guest can write.
+    /// Reads the user's global git settings. git is run outside any repository, since a guest can write a
+    /// repository's config.
     fn global_settings(&mut self) -> Vec<ConfigEntry> {
         let mut entries = git::config(self.context, "/".as_ref(), ".").unwrap_or_else(|failure| {
             self.leave_out(Path::new("git"), failure.notice.text);

@@ -1,7 +1,7 @@
-//! Which links among the user's settings are followed.
+//! Decides which symlinks among the user's settings are followed.
 //!
-//! The user made those at the top, as into a repository of dotfiles. One inside a skill came with the
-//! skill, and could lead to anything of theirs.
+//! A link at the top of the settings was made by the user, such as one into a repository of dotfiles. A link
+//! inside a skill came with the skill, and could lead to any of the user's files.
 
 use std::path::{Path, PathBuf};
 
@@ -11,13 +11,16 @@ use brig_config::brigfile::worktree;
 use brig_plan::mount::Mount;
 
 const SKILL: &str = "SKILL.md";
-/// Home Manager links each file into a directory of its own there.
+/// The Nix store counts as one repository of dotfiles, since Home Manager links each file into a separate
+/// directory there.
 const NIX_STORE: &str = "/nix/store";
 
 /// The real directories and files that a link may lead into.
 pub struct Places(Vec<PathBuf>);
 
 impl Places {
+    /// Collects the targets of `copies` and of the user's own links at their top, and the repositories of
+    /// dotfiles that those are in. A place that contains the user's home is left out.
     pub fn of(context: &Context, copies: &[Mount]) -> Places {
         let home = real_prefix(&context.dirs.home);
         let mut places = Vec::new();
@@ -41,6 +44,7 @@ impl Places {
         Places(places)
     }
 
+    /// Whether the resolved path `real` lies in one of the places.
     pub fn hold(&self, real: &Path) -> bool {
         self.0.iter().any(|place| real.starts_with(place))
     }

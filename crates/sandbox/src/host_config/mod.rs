@@ -23,22 +23,25 @@ use serde::{Deserialize, Serialize};
 use self::links::Places;
 
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
+/// The file in a sandbox's directory that records what the guest was last given.
 pub(crate) const FILE: &str = "host-config.json";
 const MAX_FILES: usize = 10_000;
 const MAX_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 16;
 const MAX_NAMED: usize = 12;
-/// What is left out of a directory that is copied whole.
+/// The patterns of the names that are left out of a directory that is copied whole, since they may hold logins.
 const PRIVATE: &str = ".git .env .env.* .netrc .npmrc .pypirc .git-credentials *.pem *.key id_rsa id_ecdsa id_ed25519 \
     *credentials*.json auth.json *token.json .token client_secret*.json";
-/// The files of an agent's rules, which would lose their denials if they stayed out.
+/// The files of an agent's rules. One that holds a token is copied with the token masked, since leaving it
+/// out would also drop its denials.
 const RULES: [&str; 2] = ["**/rules/**.rules", "**/policies/**.toml"];
 
+/// Whether a file of this name may hold a login, and so stays on the host.
 pub(crate) fn is_private(name: &str) -> bool {
     PRIVATE.split_whitespace().any(|pattern| glob::matches(pattern, name))
 }
 
-/// What a sandbox was last given, which tells the guest's changes from the host's.
+/// What a sandbox was last given. Comparing with it tells the guest's changes from the host's.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Delivered {
@@ -46,10 +49,11 @@ struct Delivered {
     left_out: Vec<String>,
 }
 
+/// The host's settings that a guest is to get, and a list of what is left out of them.
 pub struct HostConfig<'a> {
     context: &'a Context,
     plan: &'a Plan,
-    /// By their paths in the guest home.
+    /// The files to copy, by their paths in the guest home.
     files: BTreeMap<String, Content>,
     bytes: usize,
     places: Places,
@@ -58,7 +62,8 @@ pub struct HostConfig<'a> {
 }
 
 impl<'a> HostConfig<'a> {
-    /// Without `--host-config` it has no files, and only names what other shares lack.
+    /// Reads the settings from the host. Without `--host-config` the result has no files, and only lists what
+    /// is left out of the other shares.
     pub fn read(context: &'a Context, plan: &'a Plan) -> HostConfig<'a> {
         let places = Places::of(context, plan.host_config.as_deref().unwrap_or_default());
         let mut config = HostConfig {
@@ -85,13 +90,14 @@ impl<'a> HostConfig<'a> {
         config
     }
 
-    /// Fills a new home that is to be a guest's on another machine.
+    /// Copies the settings into a new directory, which is to be a guest's home on another machine.
     pub fn copy_to(&self, home: &Path) -> Result<()> {
         brig_home::refresh(home, &BTreeMap::new(), &self.files, &|notice| self.context.warn(notice))
             .map(drop)
     }
 
-    /// Also takes back what an earlier run gave, and this one does not.
+    /// Writes the settings into the guest home, and warns if something new is left out. It also takes back
+    /// what an earlier run gave and this one does not.
     #[tracing::instrument(name = "host config", level = "debug", skip_all)]
     pub(crate) fn deliver(self) -> Result<()> {
         let path = record::directory(self.context, &self.plan.sandbox).join(FILE);
@@ -106,7 +112,7 @@ impl<'a> HostConfig<'a> {
             })?;
         if self.left_out.iter().any(|line| !last.left_out.contains(line)) {
             let notice = Notice::new("these of your settings stay on this machine:");
-            // The new ones first, so that none is pushed off the list.
+            // The new lines go first, so that the old ones do not push them off the list.
             let (old, new): (Vec<_>, Vec<_>) =
                 self.left_out.iter().partition(|line| last.left_out.contains(line));
             let more = (self.left_out.len() > MAX_NAMED)
@@ -130,7 +136,8 @@ impl<'a> HostConfig<'a> {
         self.left_out.push(format!("{}: {why}", shown.display()));
     }
 
-    /// `above` are the real directories that this one is in.
+    /// Adds the file or directory `host` at `path` in the guest home, or notes why it is left out. `above`
+    /// holds the resolved directories through which it was reached.
     fn add(&mut self, host: &Path, path: String, above: &[PathBuf]) {
         if let Err(why) = self.try_add(host, path, above) {
             self.leave_out(host, why);
@@ -148,7 +155,7 @@ impl<'a> HostConfig<'a> {
         } else if self.files.len() >= MAX_FILES || above.len() > MAX_DEPTH {
             return Err(format!("the limit is {MAX_FILES} files, {MAX_DEPTH} directories deep"));
         }
-        // Through no link: a guest may be swapping one in at this moment.
+        // The path is opened without following any link, since a guest may be swapping one in at this moment.
         let path_fd = open_path_absolute(&real).map_err(|error| error.to_string())?;
         let status = fs::metadata(path_of(&path_fd)).map_err(|error| error.to_string())?;
         if status.is_dir() {
@@ -192,7 +199,8 @@ impl<'a> HostConfig<'a> {
         self.plan.profile.allows_tokens_in(self.context, host)
     }
 
-    /// Fails for a file that holds a token. One of rules only loses that.
+    /// Returns the bytes to copy, or fails if the file holds a token. A file of rules is copied with its
+    /// tokens masked instead.
     fn checked(&mut self, host: &Path, path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, String> {
         let Some(held) = tokens::find(&bytes).filter(|_| !self.is_allowed(host)) else {
             return Ok(bytes);
@@ -206,6 +214,7 @@ impl<'a> HostConfig<'a> {
         Ok(masked)
     }
 
+    /// Parses a settings file, and returns the keys that the rules in `safe` let through.
     fn settings(
         &mut self,
         host: &Path,
@@ -219,7 +228,7 @@ impl<'a> HostConfig<'a> {
             .as_ref()
             .filter(|_| self.plan.settings.same_path)
             .map(|project| &*project.guest);
-        // A key that the user has listed is one that they asked for, whatever it holds.
+        // A rule that no built-in profile has was listed by the user, so its key is copied even if it holds a token.
         let built_in = std::cell::LazyCell::new(|| {
             let agents = Catalog::built_in_names().into_iter().filter_map(Catalog::built_in);
             Vec::from_iter(
@@ -234,14 +243,15 @@ impl<'a> HostConfig<'a> {
             &is_asked_for,
             project,
         );
-        // A state file is mostly logins and history, which nobody would expect.
+        // A state file is mostly logins and history, which nobody expects to be copied. So only its MCP
+        // servers are reported as left out.
         if self.plan.profile.onboarding.as_ref().is_some_and(|state| state.file == path) {
             dropped.retain(|key| key.contains("mcpServers."));
         }
         if !dropped.is_empty() {
             self.leave_out(host, dropped.join(", "));
         }
-        // A hook may name its script by its full path.
+        // A hook may name its script by its full path on the host, so such paths are rewritten for the guest.
         for copy in self.plan.host_config.iter().flatten() {
             filter::replace_in_text(
                 &mut kept,

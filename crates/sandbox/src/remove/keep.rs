@@ -23,7 +23,7 @@ use crate::{pending, projects};
 /// The room for all removed sandboxes together, unless `BRIG_REMOVED_LIMIT` says otherwise.
 const DEFAULT_LIMIT: u64 = 20 << 30;
 
-/// Whether it holds work that its user would miss. The reference has any other deleted.
+/// Whether the sandbox holds work that its user would miss. Any other sandbox is deleted at once.
 pub fn is_worth_keeping(context: &Context, record: &Record) -> bool {
     record.project_root.is_some()
         || record.target.is_some()
@@ -33,9 +33,11 @@ pub fn is_worth_keeping(context: &Context, record: &Record) -> bool {
         || pending::describe(context, &record.sandbox).is_some()
 }
 
+/// The sandbox's guest directories: those of its profile and configs, and those that its record remembers.
 pub fn guest_directories(context: &Context, record: &Record) -> Vec<String> {
     let profile = Session::profile_of(context, &Catalog::load_quietly(context), record);
-    // The remembered list is added on its own, since its `none` leaves what the others had on the disk.
+    // The remembered list is not merged with the others but added to them, since a remembered `none` leaves
+    // their directories on the disk.
     let unflagged = Record { settings: Default::default(), ..record.clone() };
     let of_files =
         profile.and_then(|profile| brig_plan::layers::of_record(context, &profile, &unflagged));
@@ -43,7 +45,8 @@ pub fn guest_directories(context: &Context, record: &Record) -> Vec<String> {
     of_files.chain(record.settings.guest_dirs.clone().unwrap_or_default()).collect()
 }
 
-/// The login files that its profile names, in the home that is kept and in each checkpoint's.
+/// Finds the login files that the sandbox's profile names, in `home` and in the home of each checkpoint.
+/// Returns each as a home and a path in it.
 pub fn logins(
     context: &Context,
     record: &Record,
@@ -73,15 +76,15 @@ fn size_of(path: &Path) -> u64 {
     File::open(path).and_then(|top| directory::size(&top.into())).unwrap_or(0)
 }
 
-/// The room for removed sandboxes. None gives way for another before its week is over.
+/// Counts the disk space that removed sandboxes take. None is deleted to make room for another before its week is over.
 #[derive(Default)]
 pub struct Room {
-    /// Read once and counted on from there, since a dry run moves nothing.
+    /// The bytes in use. They are read once and then added to, since a dry run moves nothing.
     taken: Option<u64>,
 }
 
 impl Room {
-    /// Fails if the sandbox does not fit.
+    /// Counts the sandbox and its `home` against the limit, or fails if they do not fit.
     pub fn take(&mut self, context: &Context, record: &Record, home: Option<&Path>) -> Result<()> {
         let setting = context.var("BRIG_REMOVED_LIMIT").map(|text| brig_config::size::parse(&text));
         let limit = setting
@@ -128,7 +131,7 @@ fn move_tree(from: &Path, to: &Path) -> Result<()> {
     files::remove_tree(from).or_cannot(format_args!("remove {}", from.display()))
 }
 
-/// Ends the removal of a sandbox that is kept, whose directory is at `path` by now.
+/// Finishes the removal of a sandbox that is kept. Its directory has already been renamed to `path`.
 pub fn finish(context: &Context, sandbox: &str, path: &Path, home: Option<&Path>) -> Result<()> {
     home.map_or(Ok(()), |home| move_tree(home, &path.join(removed::HOME)))?;
     move_tree(&approval::path(context, sandbox), &path.join(removed::APPROVAL))?;
@@ -170,7 +173,7 @@ pub fn find(context: &Context, typed: &str) -> Result<Vec<Removed>> {
     Ok(all)
 }
 
-/// Makes it a sandbox again. No other has its name.
+/// Makes a removed sandbox a sandbox again. Fails if another has taken its directory or its home.
 pub fn bring_back(
     context: &Context,
     Removed { record, directory, .. }: &Removed,
@@ -191,11 +194,12 @@ pub fn bring_back(
         ));
         return Err(failure.action("move that away, and try again"));
     }
-    // If this is killed, the next command takes it for a removal, and moves it all aside again.
+    // If this command is killed, the next one takes this directory for an unfinished removal, and moves it
+    // all aside again.
     let passing = Fate::Kept.path(context, sandbox);
     files::make_private_directory(&context.dirs.sandboxes())?;
     fs::rename(directory, &passing).or_cannot(format_args!("move {}", directory.display()))?;
-    // It stays if it has others.
+    // This fails, harmlessly, if the directory holds other removed sandboxes of the same name.
     let _ = fs::remove_dir(removed::shelf(context, sandbox));
     if let Some(home) = home {
         files::make_private_directory(&context.dirs.homes())
@@ -207,7 +211,8 @@ pub fn bring_back(
         fs::rename(passing.join(removed::APPROVAL), &approval)
             .or_cannot(format_args!("write {}", approval.display()))?;
     }
-    // Another runtime has deleted its own part, and a record with no sandbox would end the session.
+    // A runtime other than `builtin` has deleted its own part of the sandbox. The record is then not
+    // restored, since a record with no sandbox would end the session.
     let restored = if record.runtime == "builtin" {
         fs::rename(&passing, &target)
     } else {

@@ -25,8 +25,9 @@ use crate::{attached, history, pending, protected};
 
 /// What a removal has just done, or in a dry run would do.
 pub enum Step<'a> {
+    /// The sandbox of this name was removed.
     Removed(&'a str),
-    /// With its guest home, if brig made that.
+    /// The sandbox was moved aside, together with its guest `home` if brig made that.
     MovedAside {
         record: &'a Record,
         home: Option<&'a Path>,
@@ -39,29 +40,32 @@ pub enum Step<'a> {
         sandbox: &'a str,
         path: &'a str,
     },
+    /// This login file was deleted from a home that is moved aside.
     DeletedLogin(&'a Path),
-    /// One that was moved aside earlier.
+    /// A sandbox that was moved aside earlier was deleted for good.
     DeletedRemoved(&'a Removed),
     DeletedHome(&'a Path),
-    /// `holds` is a project or a named home inside it, if that is why it stays.
+    /// The guest home stays. `holds` is a project or a named home inside it, if that is the reason.
     LeftHome {
         home: &'a Path,
         holds: Option<&'a Path>,
     },
+    /// The project stays, as it always does.
     LeftProject(&'a Path),
 }
 
-/// How to remove, and whom to tell.
+/// The options of a removal, and where it reports what it does.
 pub struct Removal<'a> {
     pub is_dry_run: bool,
-    /// Nothing is moved aside.
+    /// Whether to delete every sandbox for good, instead of moving aside those that hold work.
     pub purges: bool,
     pub progress: &'a dyn Progress,
+    /// Is called with each thing that the removal does.
     pub on_step: &'a dyn Fn(Step<'_>) -> Result<()>,
 }
 
-/// The directory of a sandbox that `--rm` has made. It is held open, so that one which has since
-/// taken its name is told from it.
+/// The directory of a sandbox that `--rm` has made. It is held open, so that a later sandbox of the same name
+/// can be told from it.
 pub(crate) struct Temporary(File, PathBuf);
 
 impl Temporary {
@@ -70,6 +74,7 @@ impl Temporary {
         Ok(Temporary(File::open(&path).or_cannot(format_args!("open {}", path.display()))?, path))
     }
 
+    /// Whether the directory at the sandbox's path is still the one that was made.
     fn is_there(&self) -> bool {
         matches!((self.0.metadata(), self.1.metadata()), (Ok(made), Ok(now)) if made.ino() == now.ino())
     }
@@ -98,7 +103,7 @@ pub(crate) fn check_new(resolved: &Resolved, context: &Context) -> Result<()> {
 }
 
 impl Sandbox {
-    /// Refuses while a review has changes pending.
+    /// Removes the sandbox. Refuses while its review has changes pending.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn remove(&self, removal: &Removal<'_>) -> Result<()> {
         let take_lock = || lock(&self.context, self.name(), removal.progress);
@@ -106,7 +111,7 @@ impl Sandbox {
         self.remove_locked(removal)
     }
 
-    /// Removes whatever there is of it, pending changes and all.
+    /// Deletes whatever there is of the sandbox for good, even if changes are pending.
     pub fn remove_regardless(&self, progress: &dyn Progress) -> Result<()> {
         let _lock = lock(&self.context, self.name(), progress)?;
         let removal = Removal::silent_purge(progress);
@@ -128,7 +133,8 @@ impl Sandbox {
         }
     }
 
-    /// The caller holds the lock.
+    /// Stops and deletes the sandbox, or warns of why it stays, such as an attached command. The caller holds
+    /// the sandbox's lock.
     pub(crate) fn remove_unused(&self, progress: &dyn Progress) {
         let remove = || {
             if attached::is_any(&self.context, self.name()) {
@@ -150,13 +156,13 @@ impl Sandbox {
         let runtime = self.runtime()?;
         let sandbox = self.name();
         let is_dry_run = removal.is_dry_run;
-        // A command that held the lock may have changed the record.
+        // The record is read again, since a command that held the lock may have changed it.
         (!is_dry_run).then(|| finish(context, sandbox)).transpose()?;
         let record = self.session.record(context).unwrap_or_else(|_| self.record.clone());
         let check = || pending::check_none(context, sandbox, &self.reference);
         check()?;
         if runtime.state(sandbox)? != State::Absent {
-            // Checked again once nothing can add to the changes.
+            // Pending changes are checked again once the guest has stopped and cannot add any.
             (!is_dry_run).then(|| runtime.stop(sandbox).and_then(|()| check())).transpose()?;
             return removal.run(context, runtime, sandbox, record.as_ref(), &mut Room::default());
         }
@@ -231,7 +237,7 @@ impl Inventory {
 }
 
 impl<'a> Removal<'a> {
-    /// Deletes for good, and tells nobody.
+    /// A removal that deletes for good, and reports none of its steps.
     pub fn silent_purge(progress: &'a dyn Progress) -> Removal<'a> {
         Removal { is_dry_run: false, purges: true, progress, on_step: &|_| Ok(()) }
     }
@@ -347,8 +353,8 @@ impl<'a> Removal<'a> {
         })
     }
 
-    /// Brings back the sandbox that the ref `typed` named when it was last removed. One that has its
-    /// name by now is moved aside in its place.
+    /// Brings back the sandbox that the ref `typed` named when it was last removed. If another sandbox has
+    /// taken its name, that one is moved aside.
     pub fn take_back(&self, context: &Context, typed: &str) -> Result<Removed> {
         let removed = keep::find(context, typed)?.pop().ok_or_else(|| {
             Failure::not_found(format!("no removed sandbox is kept for {typed}"))
@@ -365,7 +371,7 @@ impl<'a> Removal<'a> {
                 return Err(failure.action(format!("first run `brig stop {reference}`")));
             }
             let selection = RuntimeSelection::make(context, None, Some(&present))?;
-            // No earlier one gives way for it, since that might be the very one that is wanted.
+            // The limit on room is not applied here, so that it cannot keep the wanted sandbox from coming back.
             self.move_aside(context, selection.runtime()?, &present, None)?;
         }
         drop(held);
@@ -376,7 +382,7 @@ impl<'a> Removal<'a> {
     }
 }
 
-/// Ends the sandbox, and takes its directory out of sight. [`finish`] does the rest.
+/// Begins a removal: stops the sandbox, and renames its directory so that it is not listed. [`finish`] does the rest.
 fn begin(
     context: &Context,
     runtime: &dyn Runtime,
@@ -384,7 +390,7 @@ fn begin(
     record: Option<&Record>,
     fate: Fate,
 ) -> Result<()> {
-    // Its network may be there even where the sandbox is not.
+    // The runtime is told to stop even a sandbox that is gone, since its network may still be there.
     runtime.stop(sandbox)?;
     let is_in_directory = runtime.checkpoints().is_some();
     (!is_in_directory).then(|| runtime.remove(sandbox)).transpose()?;
@@ -426,7 +432,7 @@ pub(crate) fn finish(context: &Context, sandbox: &str) -> Result<()> {
 }
 
 /// Ends the session of a sandbox that its runtime no longer has. The home is marked for the next run to
-/// delete, and that comes last, so a failure keeps it.
+/// delete. That is done last, so that the home is kept if any other part fails.
 fn forget(
     context: &Context,
     runtime: &dyn Runtime,
@@ -444,6 +450,7 @@ fn forget(
         .map_or(Ok(()), |home| Discarded::of(context, home).mark())
 }
 
+/// The guest home, if brig made it and no project or named home lies inside it.
 fn deletable_home<'a>(context: &Context, record: &'a Record) -> Option<&'a PathBuf> {
     record.made_home(context).filter(|home| record.mount_inside(context, home).is_none())
 }

@@ -11,27 +11,31 @@ use brig_unix::process::detach;
 
 use super::Handler;
 
-/// A program that is still running after this long is the browser itself.
+/// How long to wait for the opener to fail. A program that is still running after this long is taken to be
+/// the browser itself.
 const STARTING: Duration = Duration::from_secs(1);
 
-/// `$BROWSER`, else the desktop's opener. Nothing on a server.
+/// Finds the program that opens links: the first usable entry of `$BROWSER`, or else `xdg-open` if there is a
+/// display. Returns `None` if there is neither, as on a server.
 pub(crate) fn find(context: &Context) -> Option<Command> {
     let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| context.raw(name).is_some());
     let listed = context.var("BROWSER").unwrap_or_default();
     let mut candidates = listed.split(':').chain(has_display.then_some("xdg-open"));
     candidates.find_map(|entry| {
-        // A path with a space in it is seldom quoted.
+        // The whole entry is tried as a path before it is split, since a path with a space in it is seldom quoted.
         let words = context
             .which(entry)
             .map_or_else(|| shlex::split(entry), |_| Some(vec![entry.into()]))?;
         let mut command = Command::new(context.which(words.first()?)?);
-        // `%s` marks the link's place. It goes last, and into no other word.
+        // `%s` marks the link's place, but the link is always passed as the last argument. An entry that has
+        // `%s` inside another word is skipped.
         command.args(words[1..].iter().filter(|word| *word != "%s"));
         (!command.get_args().any(|word| word.to_string_lossy().contains("%s"))).then_some(command)
     })
 }
 
 impl Handler {
+    /// Opens `link` in the host's browser. The user is asked first, unless it is one of the pages of `brig login`.
     pub(super) fn open(&self, link: &Link) -> Result<()> {
         let context = &self.context;
         let mut browser = find(context).ok_or_else(|| {

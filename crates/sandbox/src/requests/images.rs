@@ -14,8 +14,8 @@ const MAX_DROPPED: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const EXTENSIONS: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
 
-/// A program that reads the clipboard: its display's variable, its name, and its arguments to list
-/// the types and to read one.
+/// The programs that can read the clipboard. Each has the variable of its display, its name, its arguments to
+/// list the types on offer, and its arguments to read one.
 const READERS: [(&str, &str, &str, &str); 2] = [
     ("WAYLAND_DISPLAY", "wl-paste", "--list-types", "--no-newline --type"),
     (
@@ -26,12 +26,13 @@ const READERS: [(&str, &str, &str, &str); 2] = [
     ),
 ];
 
+/// Gives the guest the images that the user pastes or drops on its terminal.
 pub struct Images {
     pub(super) context: Context,
     pub(super) listener: Arc<dyn Listener>,
 }
 
-/// The extension for an image's bytes. Nothing for any other bytes, whatever they are called.
+/// The extension for an image, judged by its first bytes and not by its name. `None` if it is of no known type.
 fn extension(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
         [0x89, b'P', b'N', b'G', ..] => Some("png"),
@@ -42,8 +43,8 @@ fn extension(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// The images that a pasted text names, if it is nothing else. Terminals quote a dropped file's path as
-/// a shell would, or leave it bare, or give its URL.
+/// Returns the paths of the images that a pasted text names, if it holds nothing else. A terminal may quote a
+/// dropped file's path as a shell would, leave it bare, or give its URL.
 pub fn dropped_paths(text: &str) -> Option<Vec<PathBuf>> {
     let image = |word: &str| {
         let path = url::Url::parse(word)
@@ -67,11 +68,12 @@ pub fn dropped_paths(text: &str) -> Option<Vec<PathBuf>> {
 }
 
 impl Images {
+    /// Whether the sandbox accepts images at present.
     pub fn are_taken(&self) -> bool {
         self.listener.takes_images()
     }
 
-    /// Gives the guest the clipboard's image, and returns its path there. Nothing if it holds none.
+    /// Gives the guest the clipboard's image, and returns its path there. Returns `None` if the clipboard has no image.
     pub fn give_clipboard(&self) -> Result<Option<String>> {
         let context = &self.context;
         let usable = READERS.iter().filter(|(display, ..)| context.raw(display).is_some());

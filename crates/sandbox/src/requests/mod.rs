@@ -1,4 +1,4 @@
-//! Carries out the guest's requests beside a command: opens its links, and signs its commits.
+//! Carries out the guest's requests while a command runs: opens its links, and signs its commits.
 
 pub(crate) mod browser;
 mod images;
@@ -21,16 +21,18 @@ use crate::sandbox::Sandbox;
 
 /// The person at a command's terminal.
 pub trait User: Send + Sync {
-    /// Shows the link where the guest can neither draw nor answer. `reference` is its sandbox.
+    /// Asks the user whether to open `link`, in a place where the guest can neither draw nor answer.
+    /// `reference` is the ref of the sandbox that asks.
     fn agrees_to_open(&self, reference: &str, link: &Link) -> bool;
 
     fn terminal_size(&self) -> WindowSize;
 
-    /// Joins the terminal to the pseudo-terminal `program`, under `heading`, until `is_done`.
+    /// Connects the user's terminal to the pseudo-terminal `program`, below `heading`, until `is_done`
+    /// returns true. This lets the user answer a signing program.
     fn attend(&self, heading: &str, program: &File, is_done: &mut dyn FnMut() -> bool);
 }
 
-/// Takes requests until it is dropped, which waits for one that has begun.
+/// A thread that serves the guest's requests. Dropping it ends the thread, after any request that has begun.
 pub struct Server {
     listener: Arc<dyn Listener>,
     thread: Option<JoinHandle<()>>,
@@ -40,7 +42,7 @@ struct Handler {
     context: Context,
     reference: String,
     sandbox: String,
-    /// The links that `brig login` is there to open.
+    /// The pages that `brig login` is meant to open, for which the user is not asked.
     pages: Vec<String>,
     user: Option<Arc<dyn User>>,
     listener: Arc<dyn Listener>,
@@ -78,6 +80,7 @@ impl Server {
         Ok(Some(Server { listener, thread: Some(thread) }))
     }
 
+    /// Returns the means to give this sandbox pasted images.
     pub fn images(&self, context: &Context) -> Images {
         Images { context: context.without_warnings(), listener: Arc::clone(&self.listener) }
     }
@@ -99,7 +102,8 @@ impl Drop for Server {
 }
 
 impl Running {
-    /// With no `user`, nothing is asked. It listens whatever the plan has, since a later command can change that.
+    /// Starts to serve the guest's requests. With no `user`, those that need an answer are refused. It
+    /// listens even if the plan allows no request, since a later command can change the plan.
     pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
         let login = self.plan.login.iter().filter(|_| self.plan.command.logs_in);
         let pages = login.flat_map(|login| login.pages.clone()).collect();
@@ -108,7 +112,7 @@ impl Running {
 }
 
 impl Sandbox {
-    /// For a terminal that is attached to a held command.
+    /// Starts to serve the guest's requests, for a terminal that is attached to a held command.
     pub fn serve_requests(&self, user: Option<Arc<dyn User>>) -> Result<Option<Server>> {
         self.record.as_ref().map_or(Ok(None), |record| {
             Server::start(&self.context, self.runtime()?, record, Vec::new(), user)

@@ -17,11 +17,13 @@ use rustix::process::{Pid, Signal};
 
 use super::Handler;
 
-/// A program that takes longer most likely waits for a touch, of which the user must be told.
+/// How long a signing program may run before the user is shown it. One that takes longer is most likely
+/// waiting for a touch of the key.
 const QUIET: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(5);
 
 impl Handler {
+    /// Signs a commit with the user's key, and returns the signature. Refuses unless the user is its committer.
     pub(super) fn sign(&self, commit: &Commit, bytes: &[u8]) -> Result<Vec<u8>> {
         let context = &self.context;
         let record = Record::load(context, &self.sandbox)?.unwrap_or_default();
@@ -36,7 +38,8 @@ impl Handler {
                 "the host signs only what {name} <{email}> commits"
             )));
         }
-        // Not in the system's temporary directory, which may be a project.
+        // The scratch files do not go in the system's temporary directory, which may be shared with a guest
+        // as its project.
         files::make_private_directory(&context.dirs.cache)?;
         let scratch = tempfile::Builder::new().prefix("sign-").tempdir_in(&context.dirs.cache);
         let scratch = scratch.or_cannot("make room to sign")?;
@@ -65,7 +68,7 @@ impl Handler {
                     .stdin(File::open(&input)?)
                     .stdout(File::create(&signature)?);
             }
-            // The user's own terminal is the guest's for now, so a PIN must not be asked for there.
+            // The guest can draw on and read the user's own terminal for now, so a PIN must not be asked for there.
             detach(command.stderr(File::create(&errors)?).env_remove("GPG_TTY"));
             if let Some(pty) = &pty {
                 pty.control(command.env("GPG_TTY", &pty.path));
@@ -89,7 +92,8 @@ impl Handler {
         )
     }
 
-    /// Returns whether the program succeeded. The user sees it only if it speaks or is slow.
+    /// Waits for the signing program, and returns whether it succeeded. The user is shown its terminal only
+    /// if it writes there or is slow.
     fn wait(&self, mut program: Child, pty: Option<&Pty>, commit: &Commit) -> io::Result<bool> {
         let began = Instant::now();
         let mut is_done =
@@ -146,7 +150,8 @@ fn key(context: &Context, signer: &Signer) -> Result<String> {
     }
 }
 
-/// A key is a file's path, or a public key whose private half the agent has.
+/// Adds the arguments with which `ssh-keygen` signs. `key` is a file's path, or a public key whose private
+/// half is in the SSH agent.
 fn ssh_arguments(
     context: &Context,
     command: &mut Command,

@@ -1,5 +1,6 @@
-//! The results of set-up steps. Each is a directory, named for its key, inside that of the step before
-//! it: its disk fits that very one, and so must go when that goes.
+//! The cache of the results of set-up steps. Each result is a directory named for its key, inside the
+//! directory of the step before it. Its disk is valid only over that step's disk, so it must be deleted with
+//! it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -11,11 +12,13 @@ use brig_state::record;
 
 use crate::runtimes::RuntimeSelection;
 
+/// The name of the layer in a step's directory.
 pub const DISK: &str = "disk";
-/// Begins the name of a step's sandbox, which is no session, and so in no list.
+/// The prefix of the name of a step's sandbox. Such a sandbox is not a session, and so is in no list.
 pub const SANDBOX_PREFIX: &str = "setup-";
 
-/// It is in the state directory, so that a sandbox can hold a hard link. The last name is its version.
+/// The cache's directory, whose last component is the version of its format. It is in the state directory, so
+/// that a sandbox can hold hard links to its files.
 pub fn directory(context: &Context) -> PathBuf {
     context.dirs.state.join("setup/1")
 }
@@ -29,7 +32,7 @@ pub fn hold(context: &Context, progress: &dyn Progress) -> Result<File> {
     files::lock_shared(&lock_path(context), || progress.stage("waiting for `brig image prune`"))
 }
 
-/// Clears the cache, and returns the bytes that it held. A sandbox keeps what it stands on.
+/// Clears the cache, and returns how many bytes it held. Existing sandboxes keep their layers, as hard links.
 pub fn prune(context: &Context, is_dry_run: bool, progress: &dyn Progress) -> Result<u64> {
     let top = directory(context);
     if !lock_path(context).exists() {
@@ -63,7 +66,7 @@ pub fn sweep(context: &Context) {
     }
 }
 
-/// The caller holds its lock.
+/// Stops and deletes a step's sandbox. The caller holds that sandbox's lock.
 pub fn remove_sandbox(context: &Context, name: &str) -> Result<()> {
     let record = record::Record { runtime: "builtin".into(), ..Default::default() };
     RuntimeSelection::make(context, None, Some(&record))?.runtime()?.stop(name)?;

@@ -42,7 +42,8 @@ impl Project {
         Ok(Project { top, left_out, hide: matcher(&plan.settings.hide).map_err(Failure::general)? })
     }
 
-    /// The digest of what `patterns` name. It is copied to the directory `to`, if one is given.
+    /// Returns the digest of the files that `patterns` match. They are also copied to the directory `to`, if
+    /// one is given.
     pub fn read(&self, patterns: &[String], to: Option<&Path>) -> Result<Digest> {
         let to = to.map(|to| Dir::open_ambient_dir(to, cap_std::ambient_authority())).transpose();
         let to = to.or_cannot("copy the inputs")?;
@@ -68,6 +69,7 @@ impl Project {
         Ok(Digest::of(lines.collect::<Vec<_>>().concat()))
     }
 
+    /// Whether the sandbox would see this path of the project.
     fn has(&self, path: &Path, is_directory: bool) -> bool {
         !path.ends_with(".git")
             && !self.hide.matched(path, is_directory).is_ignore()
@@ -88,7 +90,8 @@ impl Walk<'_> {
     fn take_matching(&mut self, parts: &[GlobMatcher]) -> io::Result<bool> {
         let is_any_depth =
             |at: usize| parts.get(at).is_some_and(|part| part.glob().glob() == ANY_DEPTH);
-        // A place is how many parts a directory has matched. `**` may match no name at all.
+        // A place is how many parts of the pattern a directory has matched. `**` may match no name at all, so
+        // a place at one also counts as the place after it.
         let with_skips = |mut places: BTreeSet<usize>| {
             for at in (0..parts.len()).filter(|at| is_any_depth(*at)) {
                 places.extend(places.contains(&at).then_some(at + 1));

@@ -25,14 +25,14 @@ use serde::{Deserialize, Serialize};
 use self::inputs::Project;
 use self::step::StepSandbox;
 
-/// In a sandbox's directory: the steps that its root was set up by.
+/// The file in a sandbox's directory that lists the steps by which its root was set up.
 pub(crate) const FILE: &str = "setup.json";
 const FORMAT: Format = Format { version: 1, advice: "delete that file" };
 const KEY_LENGTH: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Applied {
-    /// Each of a command and its inputs.
+    /// For each step, a digest of its command and its inputs.
     steps: Vec<Digest>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    /// Runs the steps that are not cached. Nothing for a plan that has none.
+    /// Runs the steps that are not in the cache yet. Returns `None` for a plan that has no steps.
     #[tracing::instrument(name = "setup", level = "debug", skip_all)]
     pub fn obtain(
         context: &Context,
@@ -103,7 +103,7 @@ impl<'a> Setup<'a> {
         Ok(Some(Setup { layers, stack, inputs, _hold }))
     }
 
-    /// Makes it the root of the plan's sandbox, which has none.
+    /// Gives the plan's sandbox, which has no root yet, a root that starts from this set-up.
     pub fn apply(self, context: &Context, plan: &Plan) -> Result<()> {
         let steps = plan
             .setup()
@@ -124,7 +124,8 @@ fn applied_path(context: &Context, plan: &Plan) -> PathBuf {
     record::directory(context, &plan.sandbox).join(FILE)
 }
 
-/// Only a warning: an agent that adds a dependency changes the lock file, and has installed it too.
+/// Warns if the set-up or its inputs have changed since the root was made. It is no failure, since an agent
+/// that adds a dependency changes the lock file, and has installed the dependency too.
 pub(crate) fn warn_if_outdated(context: &Context, plan: &Plan) {
     let Some(target) = plan.target.as_ref().filter(|target| !target.setup.is_empty()) else {
         return;

@@ -23,9 +23,9 @@ use brig_unix::tree::Listing;
 use crate::output::{Tail, visible_lines};
 use crate::variables;
 
-/// What programs leave in a home and never miss.
+/// The directories of a home that programs fill and can do without, so that their loss needs no warning.
 const CACHES: [&str; 3] = [".cache", ".npm", ".config"];
-/// These choose no toolchain, and only some of a user's shells have them on PATH.
+/// The `PATH` entries that a step does not get. They choose no toolchain, and only some of a user's shells list them.
 const NO_TOOLCHAINS: [&str; 6] =
     ["/bin", "/sbin", "/usr/sbin", "/usr/local/sbin", "/usr/games", "/usr/local/games"];
 const MAX_NAMED: usize = 5;
@@ -43,7 +43,7 @@ const ACCOUNTED_FOR: [&str; 9] = [
     "idleStop",
 ];
 
-/// The plan of every step of `plan`, but for its sandbox's name and directories.
+/// The plan that all set-up steps of `plan` share. Each step adds only its sandbox's name and directories.
 pub fn template(plan: &Plan) -> Plan {
     let tools = plan.host_tools.clone().map(|tools| without_local_parts(tools, plan));
     let mut profile = Profile::named(&plan.profile.name);
@@ -65,7 +65,8 @@ pub fn template(plan: &Plan) -> Plan {
     }
 }
 
-/// Drops what differs among terminals and checkouts and chooses no toolchain, so that they share steps.
+/// Drops the `PATH` entries and variables that differ among terminals and checkouts but choose no toolchain,
+/// so that those can share cached steps.
 fn without_local_parts(mut tools: HostTools, plan: &Plan) -> HostTools {
     let is_in_project = |path: &String| {
         plan.project.iter().any(|project| {
@@ -78,12 +79,14 @@ fn without_local_parts(mut tools: HostTools, plan: &Plan) -> HostTools {
     tools
 }
 
+/// The variables that a set-up step gets.
 pub fn environment(plan: &Plan) -> Vec<(String, String)> {
     // Nobody is there to answer a package's questions.
     [vec![("DEBIAN_FRONTEND".into(), "noninteractive".into())], variables::of_target(plan)].concat()
 }
 
-/// Covers all that a step of `template` can see, so that no other project can make it do otherwise.
+/// Computes a step's cache key. `before` is the key of the step before it, or the image's id. The key covers
+/// all that the step can see, so another project with the same key cannot make it behave differently.
 pub fn key(
     before: &Digest,
     template: &Plan,
@@ -116,12 +119,12 @@ pub struct StepSandbox<'a> {
     pub context: &'a Context,
     pub runtime: &'a dyn Runtime,
     pub plan: Plan,
-    /// As in "set-up step 1 of 2".
+    /// The step's name in messages, such as "set-up step 1 of 2".
     pub title: String,
 }
 
 impl StepSandbox<'_> {
-    /// Gives it an empty home and an empty project, and returns the latter.
+    /// Gives the sandbox an empty home and an empty project, and returns the project's path on the host.
     pub fn make_directories(&mut self) -> Result<PathBuf> {
         let top = brig_state::record::directory(self.context, &self.plan.sandbox);
         let mount = |name: &str, guest: &str| {
@@ -138,6 +141,7 @@ impl StepSandbox<'_> {
         Ok(project.host)
     }
 
+    /// Boots the sandbox and runs the step. Warns if the step wrote to the home or the project, which are not kept.
     pub fn run(
         &self,
         step: &Step,
@@ -183,7 +187,8 @@ impl StepSandbox<'_> {
         Ok(())
     }
 
-    /// What is in its project and at the top of its home, both of which are thrown away.
+    /// Lists the paths in the step's project and at the top of its home, both of which are thrown away.
+    /// `enters` chooses the directories of the project to look inside.
     fn names(&self, enters: &dyn Fn(&Path) -> bool) -> BTreeSet<PathBuf> {
         let in_home = fs::read_dir(&self.plan.home.host)
             .into_iter()

@@ -1,4 +1,4 @@
-//! A channel, joined to a process of the guest's by a thread for each direction.
+//! An SSH channel, joined to a process in the guest by one thread for each direction.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -15,18 +15,19 @@ use rustix::process::Signal;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-/// Past each of these sizes, a packet waits up to that long for the guest to take some input.
+/// Pairs of a size and a time. When the backlog is above the size, each packet waits up to that time for the
+/// guest to take some input.
 const BRAKES: [(usize, Duration); 2] =
     [(256 << 20, Duration::from_secs(5)), (4 << 20, Duration::from_millis(5))];
 /// How often a quiet process's thread looks whether its channel has closed.
 const SILENCE: Duration = Duration::from_secs(3);
-/// As ssh's own, for a command that has none.
+/// The exit status for a command that has none. `ssh` itself uses the same one.
 const NO_STATUS: u8 = 255;
 
 /// The input that no process has taken yet.
 ///
-/// The library opens a channel's window whether or not its data is read. To stop reading would stop all
-/// channels, and the output for which the guest may be waiting. So reading only slows down.
+/// `russh` opens a channel's window whether or not its data is read. To stop reading would stop all channels,
+/// and also the output for which the guest may be waiting. So reading only slows down.
 #[derive(Default)]
 pub struct Backlog {
     bytes: AtomicUsize,
@@ -34,27 +35,29 @@ pub struct Backlog {
 }
 
 impl Backlog {
+    /// If the backlog is large, waits for a short time or until it shrinks.
     pub async fn slow_down(&self) {
         let bytes = self.bytes.load(Ordering::Relaxed);
         if let Some((_, wait)) = BRAKES.iter().find(|(size, _)| bytes > *size) {
-            // To time out is the other way to go on.
+            // The server reads on after a timeout too, so the result does not matter.
             let _ = tokio::time::timeout(*wait, self.shrunk.notified()).await;
         }
     }
 }
 
-/// Dropping it hangs up on the process.
+/// A channel that is joined to a process in the guest. Dropping it hangs up on the process.
 pub struct Joined {
     process: Arc<dyn ProcessInput>,
     input: Option<mpsc::Sender<Vec<u8>>>,
     backlog: Arc<Backlog>,
     open: watch::Sender<()>,
-    /// Present if it has a terminal.
+    /// Tells the output's filter of the user's keys. It is set only if the process has a terminal.
     keys: Option<KeyPress>,
 }
 
 impl Joined {
-    /// `opening` is a forwarded connection's, which is confirmed when the guest has connected.
+    /// Starts the threads that join `process` to `channel`. For a forwarded connection, `opening` is the
+    /// client's request, which is confirmed once the guest has connected.
     pub fn new(
         (process, has_terminal): (Process, bool),
         channel: ChannelWriteHalf<Msg>,
@@ -68,7 +71,7 @@ impl Joined {
         let tasks = Handle::current();
         thread::spawn(move || {
             while let Ok(mut bytes) = queue.recv() {
-                // Each message costs the guest as much as a full one.
+                // Small packets are joined, since each message costs the guest as much as a full one.
                 while let Some(more) =
                     (bytes.len() <= CHUNK / 2).then(|| queue.try_recv().ok()).flatten()
                 {
@@ -99,6 +102,7 @@ impl Joined {
         }
     }
 
+    /// Queues input for the process, without waiting.
     pub fn write(&self, bytes: &[u8]) {
         self.keys.iter().for_each(|keys| keys.note(bytes));
         if let Some(input) = &self.input {
@@ -107,6 +111,7 @@ impl Joined {
         }
     }
 
+    /// Closes the process's stdin once the queued input has been written.
     pub fn end_input(&mut self) {
         self.input = None;
     }
@@ -133,7 +138,7 @@ impl Output {
         tokio::select! {
             biased;
             _ = closed.changed() => {}
-            // It fails when the client has left.
+            // Sending fails only when the client has left, so the result does not matter.
             _ = self.send() => {}
         }
     }
@@ -157,7 +162,7 @@ impl Output {
                     }
                     self.channel.data_bytes(bytes).await?;
                 }
-                // Nothing above it could bring it back.
+                // No shell above the command could continue it, so that is done at once.
                 Some(Event::Suspended) => {
                     self.process.control(Control::Signal(Signal::CONT.as_raw()))
                 }

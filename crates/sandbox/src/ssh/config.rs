@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result, ResultExt, files};
 
+/// The suffix of every sandbox's SSH host name.
 pub const SUFFIX: &str = ".brig";
-/// An editor seldom has the variables of the user's shell, so the command carries these.
+/// The variables that are written into the `ProxyCommand`, since an editor seldom has those of the user's shell.
 const CARRIED: [&str; 11] = [
     "BRIG_STATE_DIR",
     "BRIG_PROFILE_DIR",
@@ -22,7 +23,8 @@ const CARRIED: [&str; 11] = [
     "XDG_CACHE_HOME",
 ];
 
-/// No host key is kept or checked, since the connection is a pipe to a program of the user's own.
+/// The fixed settings of the block. No host key is kept or checked, since the connection is a pipe to a
+/// program of the user's own.
 const SETTINGS: &str = "  User root
   StrictHostKeyChecking no
   UserKnownHostsFile /dev/null
@@ -33,6 +35,7 @@ const SETTINGS: &str = "  User root
   ForwardX11 no
 ";
 
+/// Returns the `Host` block that sends ssh through `brig ssh-proxy`. Fails if a guest could write brig's program.
 pub fn block(context: &Context) -> Result<String> {
     let program = std::env::current_exe().or_cannot("find brig itself")?;
     if context.guest_writes(&program) {
@@ -55,11 +58,13 @@ pub fn block(context: &Context) -> Result<String> {
     Ok(format!("Host *{SUFFIX}\n  ProxyCommand {} '%h'\n{SETTINGS}", line.replace('%', "%%")))
 }
 
+/// The files through which the user's ssh reads the `Host` block.
 pub struct Installation {
-    /// The user's own config.
+    /// The user's own `~/.ssh/config`.
     pub config: PathBuf,
-    /// Where the block is saved, which no guest sees.
+    /// The file in which the block is saved. No guest sees it.
     pub saved: PathBuf,
+    /// The `Include` line that makes ssh read the saved file.
     pub include: String,
     home: PathBuf,
 }
@@ -82,7 +87,8 @@ impl Installation {
         Ok(read.or_cannot(format_args!("read {}", self.config.display()))?.unwrap_or_default())
     }
 
-    /// Only a line above the first `Host` or `Match` counts for every host.
+    /// Whether the user's config includes the saved file. Only a line above the first `Host` or `Match`
+    /// counts, since only that applies to every host.
     pub fn is_included(&self) -> Result<bool> {
         let config = String::from_utf8_lossy(&self.own_config()?).into_owned();
         let lines = config.lines().filter_map(|line| shlex::split(&line.replacen('=', " ", 1)));
@@ -97,7 +103,8 @@ impl Installation {
             .any(|words| is(&words, "Include") && words.iter().any(is_ours)))
     }
 
-    /// The line goes first: ssh takes the first value of each setting, and a later line could be inside a `Host`.
+    /// Saves `block`, and adds the `Include` line to the user's config. The line goes first, since ssh takes
+    /// the first value of each setting, and a later line could be inside a `Host`.
     pub fn install(&self, block: &str) -> Result<()> {
         files::replace(&self.saved, block.as_bytes(), 0o600)?;
         if self.is_included()? {

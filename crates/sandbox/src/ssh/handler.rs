@@ -1,5 +1,5 @@
-//! What the server does for each request of its client. The library refuses all that is not here:
-//! agent forwarding, `-R`, and a channel for X11.
+//! What the server does for each request of its client. `russh` refuses all that is not here: agent
+//! forwarding, `-R`, and a channel for X11.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,15 +17,17 @@ use super::{Job, Jobs};
 
 type Done = Result<(), russh::Error>;
 
+/// The server's state for one SSH connection.
 pub struct Handler {
     jobs: Jobs,
-    /// The sessions that have started nothing yet, each with the terminal that it has asked for.
+    /// The SSH sessions that have started nothing yet, each with the terminal that it has asked for.
     opened: HashMap<ChannelId, (ChannelWriteHalf<Msg>, Option<Terminal>)>,
     joined: HashMap<ChannelId, Joined>,
     backlog: Arc<Backlog>,
 }
 
-/// The addresses in the guest for a destination that is its loopback.
+/// The guest addresses to try for a forwarded connection. Returns `None` unless `host` is a loopback address
+/// or `localhost`.
 fn loopback(host: &str, port: u32) -> Option<Vec<String>> {
     let addresses = match host.eq_ignore_ascii_case("localhost") {
         true => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
@@ -47,7 +49,7 @@ impl Handler {
 
     async fn start(&mut self, job: Job) -> Result<Process> {
         let (reply, started) = oneshot::channel();
-        // If nobody takes it, its reply is dropped too.
+        // If the send fails, the job's reply channel is dropped with it, and the wait below reports that.
         let _ = self.jobs.send((job, reply));
         started.await.unwrap_or_else(|_| Err(Failure::general("the server is ending")))
     }
@@ -109,7 +111,7 @@ impl Handler {
 impl russh::server::Handler for Handler {
     type Error = russh::Error;
 
-    /// Whoever can run this program can run `brig sh`.
+    /// Accepts every client, since whoever can run this program can also run `brig sh`.
     async fn auth_none(&mut self, _: &str) -> Result<Auth, russh::Error> {
         Ok(Auth::Accept)
     }
@@ -179,7 +181,7 @@ impl russh::server::Handler for Handler {
         session.channel_failure(id)
     }
 
-    /// A session has the environment of `brig sh`, and nothing of the client's.
+    /// Refuses the client's variables. An SSH session has the environment of `brig sh`, and nothing else.
     async fn env_request(
         &mut self,
         id: ChannelId,

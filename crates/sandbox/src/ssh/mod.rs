@@ -27,19 +27,22 @@ use crate::running::Running;
 
 /// What a channel wants to have started in the guest.
 enum Job {
-    /// With no script, a login shell.
+    /// A script to run or, with no script, a login shell.
     Shell(Option<Vec<u8>>, Option<Terminal>),
     Sftp,
+    /// A connection to the first of these addresses or socket paths that answers.
     Connect(Vec<String>),
 }
 
 type Jobs = mpsc::Sender<(Job, oneshot::Sender<Result<Process>>)>;
 
+/// The name by which ssh reaches the sandbox.
 pub fn host_name(sandbox: &str) -> String {
     format!("{sandbox}{}", config::SUFFIX)
 }
 
-/// The session of a host name, which ssh has put in lower case. Its `brig-` may be left out.
+/// Finds the session that has this SSH host name. Case is ignored, since ssh passes the name in lower case,
+/// and the prefix `brig-` may be left out.
 pub fn session(context: &Context, host: &str) -> Result<Session> {
     let is_named = |record: &Record| {
         let own = host_name(&record.sandbox);
@@ -54,7 +57,8 @@ pub fn session(context: &Context, host: &str) -> Result<Session> {
 }
 
 impl Running {
-    /// Returns when the client has left. `shell` makes the command for a script, or for none.
+    /// Serves one SSH client on `pipes`, its input and its output, and returns when the client has left.
+    /// `shell` makes the command for a script, or for a login shell if there is none.
     pub fn serve_ssh(
         &self,
         pipes: [OwnedFd; 2],
@@ -91,7 +95,7 @@ fn serve([input, output]: [OwnedFd; 2], jobs: Jobs) -> io::Result<()> {
     config.inactivity_timeout = None;
     [&input, &output].into_iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        // Unchecked, since some clients give their proxy a socket.
+        // The descriptors are not checked to be pipes, since some clients give their proxy a socket.
         let stream = tokio::io::join(
             pipe::Receiver::from_owned_fd_unchecked(input)?,
             pipe::Sender::from_owned_fd_unchecked(output)?,
@@ -100,7 +104,7 @@ fn serve([input, output]: [OwnedFd; 2], jobs: Jobs) -> io::Result<()> {
             russh::server::run_stream(Arc::new(config), stream, Handler::new(jobs)).await?.await
         };
         match session.await {
-            // A client that is killed says no goodbye.
+            // A client that is killed closes the connection without a message, which is no failure.
             Ok(()) | Err(russh::Error::IO(_) | russh::Error::Disconnect) => Ok(()),
             Err(error) => Err(io::Error::other(error)),
         }

@@ -27,10 +27,11 @@ pub struct ProjectHistory<'a> {
     context: &'a Context,
     project: Project,
     pub(crate) history: History,
-    /// The ref's sandbox. Absent for `.` in a project that has no session.
+    /// The name of the ref's sandbox. `None` for `.` in a project that has no session.
     pub sandbox: Option<String>,
+    /// Whether the ref is `.`, and so sees the steps of all the project's sandboxes.
     is_whole: bool,
-    /// As the user gave it.
+    /// The ref as the user gave it, for messages.
     pub reference: String,
 }
 
@@ -38,16 +39,19 @@ pub struct ProjectHistory<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Wanted {
     pub span: Span,
-    /// The steps of `brig cp` and SSH sessions count too.
+    /// Whether the steps of `brig cp` and SSH sessions count too.
     pub with_users: bool,
 }
 
+/// How far back in the history to go.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Span {
-    /// One step for `undo`, and one run for `diff`.
+    /// The default span: the last step for `undo`, and the last run for `diff`.
     #[default]
     Last,
+    /// This many of the newest steps.
     Steps(usize),
+    /// The newest run, with all that its sandbox has done since.
     Run,
 }
 
@@ -55,13 +59,14 @@ pub enum Span {
 #[derive(Default)]
 pub struct Shown {
     pub changes: Changes,
+    /// Whether the steps also changed git's own files.
     pub changes_git: bool,
-    /// They had changes, and none of those is left.
+    /// Whether the steps had changes, all of which have been taken back.
     pub is_taken_back: bool,
 }
 
 impl Sandbox {
-    /// The history that its ref sees. The sandbox may have been removed.
+    /// Opens the history that this sandbox's ref sees. The sandbox may have been removed.
     pub fn project_history(&self) -> Result<Option<ProjectHistory<'_>>> {
         let project = match &self.record {
             Some(record) => projects::of_record(&self.context, record)?,
@@ -85,14 +90,15 @@ impl Sandbox {
 }
 
 impl<'a> ProjectHistory<'a> {
-    /// That of the nearest project around the current directory, for `.` where there is no session.
+    /// Opens the history of the nearest project around the current directory. This serves the ref `.` where
+    /// there is no session.
     pub fn here(context: &'a Context) -> Result<Option<ProjectHistory<'a>>> {
         let all = Project::all(context);
         let project = context.cwd.ancestors().find_map(|directory| Project::find(&all, directory));
         project.map(|project| ProjectHistory::open(context, project.clone(), None, ".")).transpose()
     }
 
-    /// That of the project in which a sandbox that is gone last changed something.
+    /// Opens the history of the project in which a removed sandbox last changed something.
     pub fn of_removed(
         context: &'a Context,
         sandbox: &str,
@@ -161,7 +167,8 @@ impl<'a> ProjectHistory<'a> {
             .any(|record| record.settings.review == Some(true))
     }
 
-    /// What has been recorded can be read even if a sandbox has hung.
+    /// Passes an instruction to the recorder of each of the project's sandboxes. A failure is only logged, so
+    /// that the history can still be read if a sandbox has hung.
     fn instruct_all(&self, instruction: Instruction) {
         for record in records_of(self.context, &self.project) {
             let instruct = |selection: RuntimeSelection| {
@@ -173,7 +180,8 @@ impl<'a> ProjectHistory<'a> {
         }
     }
 
-    /// The steps that the ref sees, the oldest first. What is only pending in another sandbox is none of them.
+    /// The steps that the ref sees, the oldest first. Steps that only changed what is pending in another
+    /// sandbox are left out.
     fn steps(&self, with_users: bool) -> Result<Vec<Step>> {
         let mut steps = self.history.steps()?;
         steps.retain(|step| {
@@ -235,6 +243,7 @@ impl<'a> ProjectHistory<'a> {
         }
     }
 
+    /// Returns what the `wanted` steps have changed at `paths`, or anywhere if there is no path.
     pub fn diff(&self, paths: &[impl AsRef<Path>], wanted: Wanted) -> Result<Shown> {
         let context = self.context;
         let history = &self.history;

@@ -24,23 +24,25 @@ use crate::sandbox::lock;
 /// An undo that has no conflict. The history and the sandbox are locked until it has ended.
 pub struct PreparedUndo<'a> {
     source: &'a ProjectHistory<'a>,
-    /// The sandbox whose step it will be.
+    /// The sandbox under whose name the undo will be recorded as a step.
     pub sandbox: String,
     review: Option<Review>,
     paths: Vec<PathBuf>,
-    /// What it takes back, the oldest first.
+    /// The steps that the undo takes back, the oldest first.
     pub steps: Vec<Step>,
-    /// An undo that was cut short. This one only finishes that.
+    /// An earlier undo that was cut short. If there is one, this undo only finishes it.
     pub unfinished: Option<Step>,
+    /// The plan for taking the steps back.
     pub undo: Undo,
+    /// What the undo will change, to show the user.
     pub changes: Changes,
     locks: [File; 2],
 }
 
-/// An undo whose changes have been made. Until it is closed, another would only finish it.
+/// An undo whose changes have been made. Until it is closed, another `undo` would only finish this one.
 pub struct MadeUndo {
     step: Step,
-    /// The files that were changed while it ran, and stay as they are.
+    /// The files that the undo left as they are, because they were changed while it ran.
     pub skipped: Vec<PathBuf>,
     _locks: [File; 2],
 }
@@ -67,7 +69,7 @@ impl ProjectHistory<'_> {
             .filter(|review| review.project == self.project.path))
     }
 
-    /// The sandbox whose review the steps have changed, else that of the newest.
+    /// The sandbox whose review the steps have changed or, if there is none, the sandbox of the newest step.
     fn sandbox_of(&self, steps: &[Step]) -> Result<Option<String>> {
         let mut reviewed = Vec::from_iter(
             steps.iter().filter(|step| step.changes_review()).map(|step| &step.sandbox),
@@ -82,7 +84,8 @@ impl ProjectHistory<'_> {
         Ok(reviewed.pop().or(steps.last().map(|step| &step.sandbox)).cloned())
     }
 
-    /// Under review a restore is no step, so the user who means it would take back something older.
+    /// Fails if a checkpoint was restored under review after the newest of `steps`. Such a restore is not a
+    /// step, so a user who meant to undo it would take back something older.
     fn check_not_restored_since(&self, steps: &[Step]) -> Result<()> {
         let Some(sandbox) = &self.sandbox else { return Ok(()) };
         let began = steps.last().map_or(0, |step| step.number);
@@ -155,7 +158,8 @@ impl ProjectHistory<'_> {
     }
 }
 
-/// Fails on a conflict, and warns of what it will leave.
+/// Plans the undo of `steps`. Fails on a conflict, and warns of the files that it will leave as they are.
+/// `done` is the verb for the conflict's message, such as "undone".
 pub(crate) fn plan(
     context: &Context,
     history: &History,
@@ -181,7 +185,7 @@ pub(crate) fn plan(
     Ok(undo)
 }
 
-/// What an undo of `steps` cannot do. Nothing if it can do all.
+/// Returns a failure that lists what an undo of `steps` cannot take back, or `None` if it can take back all.
 pub fn shortfall(undo: &Undo, steps: &[Step]) -> Option<Failure> {
     let parts = [
         (
@@ -212,6 +216,7 @@ pub fn shortfall(undo: &Undo, steps: &[Step]) -> Option<Failure> {
 }
 
 impl PreparedUndo<'_> {
+    /// Records the undo as a step of its own, and makes its changes.
     pub fn run(self) -> Result<MadeUndo> {
         let PreparedUndo {
             source,
@@ -266,7 +271,8 @@ impl PreparedUndo<'_> {
 }
 
 impl MadeUndo {
-    /// Call it last, when the user has been told. Until then, a kill and another `undo` reverse nothing.
+    /// Marks the undo as finished. Call this last, when the user has been told the result: if brig is killed
+    /// before then, the next `undo` finishes this one and takes back nothing more.
     pub fn close(self) -> Result<()> {
         self.step.mark_finished()
     }
