@@ -1,4 +1,4 @@
-//! What no runtime can change without a boot.
+//! The settings that no runtime can change without booting the sandbox again.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -13,13 +13,14 @@ use brig_plan::Plan;
 use brig_plan::mount::Mount;
 use serde::{Deserialize, Serialize};
 
+/// What a sandbox was booted with, kept so that a later plan can be compared with it.
 #[derive(Serialize, Deserialize)]
 pub struct BootSettings {
-    /// As asked for, before a policy tightened it.
+    /// The posture that was asked for, before any policy tightened it.
     pub posture: Posture,
     home: Directory,
     project: Option<Directory>,
-    /// Each added setting that is in use, by name, with its value in JSON.
+    /// The other settings that are fixed at boot and in use, each by its name in messages, with its value in JSON.
     #[serde(default)]
     additions: BTreeMap<String, String>,
 }
@@ -28,7 +29,7 @@ pub struct BootSettings {
 struct Directory {
     host: PathBuf,
     guest: String,
-    /// A directory that was deleted and made again is not the one that the guest holds.
+    /// The directory's device and inode. One that was deleted and made again is not the one that the guest holds.
     inode: Option<(u64, u64)>,
 }
 
@@ -49,7 +50,7 @@ impl BootSettings {
                 setting.fixed_at_boot(&plan.settings).filter(|_| setting.key() != "network")?;
             Some((setting.flags()[0].flag.name, json::compact(&value)))
         });
-        // What the settings lead to on the host. An entry here takes the place of a declared one.
+        // These entries hold what the settings resolve to on the host. Each replaces a declared entry of the same name.
         let found = [
             ("proxying of secrets", json::compact(&(plan.proxying == Proxying::WithRule))),
             ("--git-scope", json::compact(&plan.git_scope)),
@@ -73,6 +74,8 @@ impl BootSettings {
         }
     }
 
+    /// Describes the first way in which `plan` differs from these settings, as a reason to restart. Returns
+    /// `None` if there is no difference.
     pub fn drift(&self, plan: &Plan) -> Option<String> {
         let wanted = BootSettings::of(plan);
         if self.posture != wanted.posture {

@@ -6,10 +6,12 @@ use brig_base::Context;
 use brig_base::digest::Digest;
 use brig_state::record::{self, Record};
 
-/// Its name in a sandbox's directory. In a project's, one of this name has the verdicts.
+/// The name of the directory of tables in a sandbox's directory. A project's directory has one of the same
+/// name, which holds the verdicts.
 pub const DIRECTORY: &str = "dependencies";
 
-/// An ordinary sandbox can be given another project, so it has a table for each.
+/// The directory of the sandbox's table for its current project. An ordinary sandbox can be given another
+/// project, so it has a table for each.
 pub fn table_directory(context: &Context, sandbox: &str, record: &Record) -> PathBuf {
     let first = record
         .moved_from

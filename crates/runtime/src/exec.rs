@@ -9,19 +9,21 @@ use brig_base::Notice;
 use brig_base::secret::Secret;
 pub use brig_protocol::{Author, CHUNK, Stream, Terminal, WindowSize};
 
+/// A program to run in the guest, and how to run it.
 #[derive(Clone, Debug, Default)]
 pub struct Command {
     pub argv: Vec<OsString>,
-    /// Run in place of `argv[0]` when the guest has no such program.
+    /// The program to run in place of `argv[0]` if the guest does not have that.
     pub fallback: Option<String>,
-    /// Of two with one name, the later counts.
+    /// The command's variables. If two have the same name, the later one counts.
     pub env: Vec<(String, Secret)>,
+    /// The terminal to give the command, if it is to have one.
     pub terminal: Option<Terminal>,
-    /// What `ls` and `report` call it, if not by its program.
+    /// The name that `ls` and `report` show for the command, in place of its program's.
     pub title: Option<String>,
-    /// When this has passed, the command and all that it started are ended.
+    /// The time after which the command and all that it started are ended.
     pub timeout: Option<Duration>,
-    /// Whose steps of the history its changes go to.
+    /// Whose steps in the history the command's changes belong to.
     pub author: Author,
 }
 
@@ -37,15 +39,17 @@ pub struct Process {
     pub events: Box<dyn ProcessEvents>,
 }
 
+/// The sending side of a started command. Several threads can share it.
 pub trait ProcessInput: Send + Sync {
     /// Writes up to [`CHUNK`] bytes to stdin. It waits while the command does not read, or while
     /// nobody takes its events, and fails once the command has gone.
     fn write(&self, bytes: &[u8]) -> io::Result<()>;
 
-    /// A command that has gone ignores it; its events say so.
+    /// Sends `control` to the command. If the command has gone, this does nothing, and its events report the end.
     fn control(&self, control: Control);
 }
 
+/// What can be sent to a command apart from its input.
 #[derive(Clone, Copy, Debug)]
 pub enum Control {
     CloseStdin,
@@ -56,24 +60,28 @@ pub enum Control {
     Signal(i32),
 }
 
+/// The receiving side of a started command: its output, and what happens to it.
 pub trait ProcessEvents: Send {
-    /// Nothing if `timeout` passes first. The command waits when its output is not taken.
+    /// Waits for the next event, or returns `None` if `timeout` passes first. The command is held up while
+    /// its output is not taken.
     fn next(&mut self, timeout: Duration) -> Option<Event>;
 }
 
+/// Something that a command wrote, or that happened to it.
 #[derive(Debug)]
 pub enum Event {
     Output(Stream, Vec<u8>),
     /// Job control stopped the command, which has a terminal.
     Suspended,
-    /// The guest's kernel has killed a process for memory.
+    /// The guest's kernel has killed a process for lack of memory.
     OutOfMemory,
     /// The guest is waiting, for this reason, and will go on by itself.
     Stalled(Notice),
-    /// The last event.
+    /// The command has ended. No event follows this one.
     Ended(Exit),
 }
 
+/// How a command ended, as its caller sees it.
 #[derive(Debug, PartialEq)]
 pub enum Exit {
     /// The command's status, or 128 plus the signal that ended it.
@@ -83,7 +91,7 @@ pub enum Exit {
         status: u8,
         cause: String,
     },
-    /// The sandbox stopped first.
+    /// The sandbox stopped before the command ended.
     Lost,
     TimedOut,
     /// The command is held, and goes on without this terminal.
@@ -91,8 +99,8 @@ pub enum Exit {
 }
 
 impl Process {
-    /// Gives a command no input, and copies its stdout to `to`. Fails unless it exits 0, and never
-    /// stays silent for `timeout`.
+    /// Gives a command no input, and copies its stdout to `to`. Fails if it does not exit 0, or if it stays
+    /// silent for `timeout`.
     pub fn capture(self, to: &mut dyn Write, timeout: Duration) -> io::Result<()> {
         self.input.control(Control::CloseStdin);
         self.finish(to, timeout)

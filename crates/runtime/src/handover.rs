@@ -4,21 +4,25 @@ use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-/// As large as a pipe can be, so that a read never splits a status that was logged in one write.
+/// The size of one read. It is as large as a pipe can be, so that a read never splits a status that was
+/// logged in one write.
 const READ_SIZE: usize = 1 << 20;
 
-/// Finds the guest's status at the end of a program's stderr: where that report begins, and the status.
+/// A function that finds the guest's status at the end of a program's stderr. It returns the offset at which
+/// that report begins, and the status.
 pub type StatusReader = fn(&[u8]) -> Option<(usize, u8)>;
 
+/// A host program that runs a command in the guest, on the streams that the caller gives it.
 pub struct Handover {
+    /// The runtime's program, with its arguments and variables.
     pub program: Command,
-    /// Present if the program exits 1 for any failing command, and logs the real status.
+    /// How to read the real status from the program's stderr. It is set if the program exits 1 for any failing command.
     pub logged_status: Option<StatusReader>,
 }
 
 impl Handover {
-    /// The command's status, from the program's and what [`relay`] held back of its stderr. Also
-    /// returns those bytes, if they were not the status after all.
+    /// Works out the guest command's status from the program's `status` and the bytes of its stderr that
+    /// [`relay`] `held` back. Also returns those bytes, if they were not the status after all.
     pub fn guest_status(&self, status: ExitStatus, held: Vec<u8>) -> (u8, Vec<u8>) {
         let status =
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;

@@ -1,8 +1,8 @@
 //! What brig asks of a runtime: the [`Runtime`] trait for the life cycle and for commands, and a
 //! trait for each feature that only some runtimes offer.
 //!
-//! It holds no logic that reads a guest's bytes. `sandbox` calls these traits, and never asks which
-//! runtime it has; the crates in `runtimes/` implement them.
+//! It holds no logic that reads a guest's bytes. `sandbox` drives every runtime through these traits, and the
+//! crates in `runtimes/` implement them.
 #![forbid(unsafe_code)]
 
 pub mod boot_settings;

@@ -6,9 +6,10 @@ use brig_config::profile::Profile;
 use brig_protocol::login::Tokens;
 use serde::{Deserialize, Serialize};
 
-/// Each is for a running sandbox, and for the `login` of `profile`.
+/// Gives and withdraws the shared login. Each method acts on a running sandbox, and on the `login` of `profile`.
 pub trait Logins {
-    /// Grants the access token, and writes the agent's file. `store` is the kind that holds the login.
+    /// Grants the `access` token to the secret proxy, and writes `file` as the agent's login file. `store` is
+    /// the kind of secret store that holds the login.
     fn give(
         &self,
         sandbox: &str,
@@ -18,22 +19,24 @@ pub trait Logins {
         file: String,
     ) -> Result<Outcome>;
 
-    /// Takes the login back, unless it came from another store than `store`. With no profile, or none
-    /// in it, it is taken back from any.
+    /// Takes the login back, unless it came from a store other than `store`. If there is no profile, or the
+    /// profile has no `login`, it is taken back whichever store it came from.
     fn withdraw(&self, sandbox: &str, profile: Option<&Profile>, store: &str) -> Result<Outcome>;
 
-    /// From now on, the tokens of a new login stay out of the guest. Returns those that it has got.
+    /// Has the secret proxy keep the tokens of a new login out of the guest from now on. Returns the tokens
+    /// that the proxy has got so far.
     fn capture(&self, sandbox: &str, profile: &Profile) -> Result<Option<Tokens>>;
 }
 
+/// The result of giving or withdrawing a login.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     Changed,
     Unchanged,
-    /// It was started with no secret proxy.
+    /// The sandbox was started with no secret proxy, so it cannot get the login until it restarts.
     NeedsRestart,
     /// The agent's file has a login that was made in the sandbox, and is left alone.
     HasOwnLogin,
-    /// The proxy has the change, and the guest has not, for this reason.
+    /// The proxy has the change, but the guest's file could not be written, for this reason.
     Unwritten(String),
 }

@@ -13,15 +13,16 @@ use serde::{Deserialize, Serialize};
 
 /// Ports of the guest that are published on the host.
 pub trait Ports {
-    /// Opens exactly `ports` on a running sandbox. For any other, checks that `new` could be opened.
+    /// Makes exactly `ports` open on a running sandbox. If the sandbox is not running, it only checks that
+    /// the `new` ones could be opened.
     fn publish(&self, sandbox: &str, ports: &[Port], new: &[Port]) -> Result<()>;
 
-    /// The TCP ports on which a running guest listens, and those of them that are open on the host for that reason alone.
+    /// The TCP ports on which a running guest listens, and those of them that `--auto-publish` has opened.
     fn listening(&self, _sandbox: &str) -> Listening {
         Listening::default()
     }
 
-    /// Those of `ports` that are open now, if the runtime can be asked.
+    /// Returns which of `ports` are open now, or `None` if the runtime cannot be asked.
     fn published(&self, sandbox: &str, ports: &[Port]) -> Option<Vec<Port>>;
 }
 
@@ -33,8 +34,8 @@ pub trait Gateway {
     /// What the sandbox has reached and been refused, up to now.
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>>;
 
-    /// The names that it was allowed to look up, each with the last time in milliseconds since the
-    /// epoch. As new as the last [`Gateway::traffic`].
+    /// The names that the sandbox was allowed to look up, each with the last time in milliseconds since the
+    /// epoch. The list is as recent as the last call of [`Gateway::traffic`].
     fn lookups(&self, sandbox: &str) -> Result<BTreeMap<String, u64>>;
 
     /// Where the secret proxy has sent each credential, up to now.
@@ -47,14 +48,14 @@ pub trait Gateway {
         since: Timestamp,
     ) -> Result<Vec<(Timestamp, ProxiedRequest)>>;
 
-    /// The JSON files that those records are in, from a sandbox's directory. A stopped sandbox
-    /// with no root yet has their directories.
+    /// The JSON files that hold the gateway's records, relative to a sandbox's directory. Their directories
+    /// may exist in a stopped sandbox that has no root yet.
     fn record_files(&self) -> Vec<PathBuf>;
 
     /// All the CAs that this machine trusts, in PEM.
     fn trusted_certificates(&self) -> String;
 
-    /// Has the secret proxy put these in the sandbox's requests. One with no hosts revokes.
+    /// Has the secret proxy put these values in the sandbox's requests. A grant with no hosts revokes its placeholder.
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()>;
 }
 
@@ -63,12 +64,14 @@ pub trait Gateway {
 pub struct Grant {
     pub placeholder: String,
     pub value: Secret,
+    /// The rules for where the value may be sent.
     pub proxy: Proxy,
 }
 
+/// The TCP ports on which a guest listens.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Listening {
     pub ports: Vec<u16>,
-    /// Each is on the same port of the host's loopback.
+    /// Those of `ports` that `--auto-publish` has opened, each on the same port of the host's loopback.
     pub automatic: Vec<u16>,
 }

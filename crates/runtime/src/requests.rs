@@ -16,38 +16,43 @@ pub const CALLBACK_TIME: Duration = Duration::from_secs(5 * 60);
 /// How long the user has to agree to a link, or to unlock a key.
 pub const ANSWER_TIME: Duration = Duration::from_secs(2 * 60);
 
+/// Access to the requests of a sandbox's guest, as they arrive and as they were recorded.
 pub trait Requests {
-    /// Nothing for a sandbox that takes no requests. Each goes to one listener: of those that have a
-    /// terminal, the one where the user last typed.
+    /// Starts to listen for the guest's requests. Returns `None` for a sandbox that takes none. Each request
+    /// goes to one listener: of those that have a terminal, the one where the user last typed.
     fn listen(&self, sandbox: &str, has_terminal: bool) -> Result<Option<Arc<dyn Listener>>>;
 
-    /// The requests, as far as they are kept, and the oldest first.
+    /// The requests that were handled since `since`, as far as they are kept, the oldest first.
     fn handled(&self, sandbox: &str, since: Timestamp) -> Result<Vec<(Timestamp, Handled)>>;
 }
 
+/// One attached command's connection for the guest's requests.
 pub trait Listener: Send + Sync {
     /// Gives each request to `handle`, until the sandbox stops or [`Listener::close`] is called.
     fn serve(&self, handle: &dyn Fn(Prompt) -> Answer);
 
-    /// The user has typed on this listener's terminal.
+    /// Notes that the user has typed on this listener's terminal, so that the next requests come here.
     fn mark_active(&self);
 
-    /// Leads that port of the host's loopback to the guest's, for [`CALLBACK_TIME`].
+    /// Forwards this port of the host's loopback to the guest's, for [`CALLBACK_TIME`].
     fn open_callback(&self, port: u16) -> Result<()>;
 
     /// Whether the sandbox takes images now.
     fn takes_images(&self) -> bool;
 
-    /// Puts an image in a new file of the guest's, and returns its path there. `name` is plain.
+    /// Puts an image in a new file in the guest, and returns its path there. `name` must be a plain file name.
     fn paste(&self, name: &str, image: Vec<u8>) -> Result<String>;
 
+    /// Stops listening, which makes [`Listener::serve`] return.
     fn close(&self);
 }
 
 /// A request that the runtime has let through.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Prompt {
+    /// Open this link in the host's browser.
     Link(Link),
+    /// Sign this commit, which is given both parsed and as the bytes to sign.
     Signature(Commit, ByteBuf),
 }
 
@@ -57,15 +62,16 @@ pub enum Prompt {
 pub enum Kind {
     Link,
     Signature,
-    /// The guest cannot ask for one. The user gives it.
+    /// A pasted image. The guest cannot ask for one; only the user can give it.
     Image,
 }
 
+/// The record of one request, and of whether it was refused.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handled {
     pub kind: Kind,
-    /// A link less its query, a commit's subject, or an image's name. Empty if the request was not parsed.
+    /// A link without its query, a commit's subject, or an image's name. It is empty if the request was not parsed.
     pub subject: String,
-    /// Why it was not carried out.
+    /// Why the request was not carried out. `None` if it was.
     pub refusal: Option<String>,
 }

@@ -9,7 +9,7 @@ use brig_review::Review;
 use brig_state::record;
 use brig_versions::history::recorder::{Instruction, Refusals};
 
-/// The review's name in its sandbox's directory.
+/// The name of the review's directory in a sandbox's directory.
 pub const DIRECTORY: &str = "review";
 
 /// Offered by a runtime that serves the project itself: through a review's layers, or with a record
@@ -18,7 +18,8 @@ pub trait Reviews {
     /// Drops the changes at `paths`, and every copy that no longer differs from the host's file.
     fn discard(&self, sandbox: &str, review: &Review, paths: &[PathBuf]) -> Result<()>;
 
-    /// Passes an instruction to the recorder of a running sandbox. A stopped one needs none.
+    /// Passes an instruction to the history's recorder in a running sandbox, and returns the refused changes
+    /// that it reports. A stopped sandbox needs no instruction.
     fn instruct_history(&self, sandbox: &str, instruction: Instruction)
     -> Result<Option<Refusals>>;
 
@@ -34,7 +35,7 @@ pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
     Some(review)
 }
 
-/// A fixed view of the plan's project, to be kept in `top`.
+/// A review with a fixed view of the plan's project, to be kept in `top`. Returns `None` if there is no project.
 pub fn snapshot_in(top: PathBuf, plan: &Plan) -> Option<Review> {
     let git_directory = plan.git_directory.as_ref().map(|git| git.mount.host.clone());
     let mut review = Review::new(top, plan.project.as_ref()?.host.clone(), git_directory);
@@ -42,13 +43,13 @@ pub fn snapshot_in(top: PathBuf, plan: &Plan) -> Option<Review> {
     Some(review)
 }
 
-/// The review of a sandbox under `--review`.
+/// Loads the review of a sandbox under `--review`. A partial review, which holds only protected files, does not count.
 pub fn stored(context: &Context, sandbox: &str) -> Result<Option<Review>> {
     Ok(stored_of_any_kind(context, sandbox)?.filter(|review| !review.is_partial))
 }
 
-/// The review that the sandbox has, which may be partial. It is found without the runtime, which a
-/// damaged record would not name.
+/// Loads the sandbox's review, even a partial one, which holds only protected files. This needs no runtime,
+/// since a damaged record would not name one.
 pub fn stored_of_any_kind(context: &Context, sandbox: &str) -> Result<Option<Review>> {
     Review::load(directory(context, sandbox))
 }

@@ -23,7 +23,10 @@ use crate::requests::Requests;
 use crate::review::Reviews;
 use crate::services::Services;
 
+/// What boots sandboxes and runs commands in them. Each optional feature has a method that returns its trait,
+/// or `None` if this runtime lacks it.
 pub trait Runtime: Send + Sync {
+    /// Describes the runtime, for plans and messages.
     fn info(&self) -> RuntimeInfo;
 
     /// What a plan for this sandbox needs to know of the runtime. Starts nothing.
@@ -46,14 +49,14 @@ pub trait Runtime: Send + Sync {
     /// Whether a recorded sandbox that is not listed is sure to have been removed behind brig's back.
     fn was_removed(&self, sandbox: &str) -> bool;
 
-    /// Whether the sandbox runs, and another program or another version of brig started it. Such a one
+    /// Whether the sandbox runs, and another program or another version of brig started it. Such a sandbox
     /// can be listed, stopped and removed, and must be restarted for anything else.
     fn is_foreign(&self, sandbox: &str) -> Result<bool>;
 
     /// How the running sandbox differs from `plan`, where only a new boot can close the gap.
     fn drift(&self, plan: &Plan) -> Result<Option<String>>;
 
-    /// Returns once the guest takes commands. A failure leaves nothing running.
+    /// Boots the plan's sandbox, and returns once the guest takes commands. A failure leaves nothing running.
     fn boot(&self, plan: &Plan, env: &[(String, Secret)], progress: &dyn Progress) -> Result<()>;
 
     /// Applies what can change on a running sandbox. `record` is called once the guest is known to
@@ -85,6 +88,7 @@ pub trait Runtime: Send + Sync {
     /// Removes the networks and gateways that no sandbox is on.
     fn prune(&self) -> Result<()>;
 
+    /// Tells where one of the sandbox's logs can be read.
     fn log(&self, sandbox: &str, log: Log) -> Result<LogSource>;
 
     fn ports(&self) -> &dyn Ports;
@@ -135,6 +139,7 @@ impl dyn Runtime + '_ {
     }
 }
 
+/// Whether a runtime holds a sandbox, and whether that runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     Absent,
@@ -143,6 +148,7 @@ pub enum State {
 }
 
 impl State {
+    /// The state's name in messages and logs.
     pub fn word(self) -> &'static str {
         match self {
             State::Absent => "absent",
@@ -152,6 +158,7 @@ impl State {
     }
 }
 
+/// One of the logs that a runtime keeps of a sandbox.
 #[derive(Clone, Copy)]
 pub enum Log {
     Console {
@@ -159,21 +166,24 @@ pub enum Log {
         tail: Option<usize>,
     },
     Gateway,
-    /// Of the network that the shared sandboxes are on.
+    /// The log of the gateway that the sandboxes with the `shared` posture use.
     SharedGateway,
     /// What the sandbox's own processes on the host have logged.
     Supervisor,
 }
 
+/// Where a log can be read.
 pub enum LogSource {
     File(PathBuf),
-    /// Prints the log, and has been told what to follow and keep.
+    /// A program that prints the log. Its arguments already say whether to follow, and how many lines to show.
     Program(Box<std::process::Command>),
 }
 
+/// A credential that is delivered as a file in the guest.
 #[derive(Debug)]
 pub struct SecretFile {
     pub guest_path: String,
+    /// The file's permission bits.
     pub mode: u32,
     pub content: Secret,
 }

@@ -8,16 +8,22 @@ use brig_plan::Plan;
 
 use crate::exec::Process;
 
+/// A program that a target keeps running in the guest.
 pub struct Service<'a> {
     pub name: &'a str,
+    /// The script that runs the service.
     pub run: &'a str,
+    /// A script that succeeds once the service is ready, if it has one.
     pub ready: Option<&'a str>,
+    /// How long the service has to become ready.
     pub timeout: Duration,
     pub env: Vec<(String, Secret)>,
 }
 
+/// Starts a target's services in a running guest.
 pub trait Services {
-    /// Starts the service, unless it runs or has ended well. The process exits 0 once the service is
-    /// ready, and else says why not on its stderr. The service's output goes to the console.
+    /// Starts the service, unless it is running or has ended successfully. The returned process exits 0 once
+    /// the service is ready, and otherwise gives the reason on its stderr. The service's own output goes to
+    /// the console.
     fn start_service(&self, plan: &Plan, service: Service<'_>) -> Result<Process>;
 }
