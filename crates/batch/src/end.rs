@@ -18,13 +18,14 @@ use crate::status::State;
 
 const MAX_NAMED: usize = 20;
 
-/// Ends the command that runs the batch, and its unfinished tasks. Their sessions stay.
+/// Stops the command that runs the batch, and the batch's unfinished tasks. Their sessions stay.
 pub fn stop(context: &Context, batch: &Batch, progress: &dyn Progress) -> Result<()> {
     let _lock = stop_here(context, batch, progress)?;
     cluster::withdraw(context, batch, false, progress)
 }
 
-/// Refuses while any session has changes pending, unless `is_forced`. Returns how many it removed.
+/// Removes the batch and its sessions, and returns how many sessions it removed. Unless `is_forced`, it
+/// refuses while any session has changes pending.
 pub fn remove(
     context: &Context,
     batch: &Batch,
@@ -47,7 +48,7 @@ pub fn remove(
             progress.stage(&format!("removing {}", entry.reference));
             match is_forced || sandbox.check_exists().is_err() {
                 true => sandbox.remove_regardless(progress)?,
-                // Someone may be working in it.
+                // This removal checks for pending changes again, since someone may be working in the sandbox.
                 false => sandbox.remove(&Removal::silent_purge(progress))?,
             }
             count += 1;
@@ -63,14 +64,15 @@ pub fn remove(
     batch.forget().map(|()| count)
 }
 
-/// Returns the batch's lock, which the command that runs it gives up when its tasks have ended.
+/// Marks the batch as stopped, and stops its unfinished tasks on this machine. Returns the batch's lock,
+/// which the command that runs the batch gives up once its tasks have ended.
 fn stop_here(context: &Context, batch: &Batch, progress: &dyn Progress) -> Result<File> {
     progress.stage(&format!("stopping the batch {}", batch.name));
     let catalog = Catalog::load_quietly(context);
     loop {
         let lock = state::try_lock(context, &batch.name)?;
         batch.set_stopped(true)?;
-        // A run may have added tasks.
+        // The batch is read again, since a `batch run` may have added tasks.
         for entry in &Batch::open(context, &batch.name)?.tasks {
             if !batch.is_finished(&entry.task)? {
                 sandbox(context, &catalog, batch, entry)?
@@ -96,7 +98,8 @@ fn sandbox(
     batch.session_record(context, entry)?.map(open).transpose()
 }
 
-/// What a pod has changed so far cannot be seen from here. This also collects the results that are waiting.
+/// Fails if a task is at work on the cluster, since what its pod has changed so far cannot be seen from here.
+/// This also collects the results that are waiting.
 fn check_none_running(context: &Context, batch: &Batch, progress: &dyn Progress) -> Result<()> {
     let rows = cluster::status(context, batch, progress)?;
     let name = &batch.name;

@@ -16,11 +16,11 @@ use crate::task::TaskRun;
 /// What QEMU and brig's own processes take beside a guest's memory, in MB.
 pub(crate) const OVERHEAD: u32 = 256;
 
-/// As many sandboxes as the free memory holds, each with all of its own in use.
+/// How many tasks to run at once by default: as many sandboxes as the free memory holds, if each uses all of its own.
 pub fn default_jobs(plan: &Plan) -> Result<usize> {
     let available = fs::read_to_string("/proc/meminfo").or_cannot("tell how much memory is free");
     let available = available.map_err(|failure| failure.action("give --jobs"))?;
-    // Inside a container, this is its limit.
+    // Inside a container, this file has the container's limit on memory.
     let limit = fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
     Ok(fitting(&available, &limit, plan.settings.mem))
 }
@@ -33,6 +33,7 @@ fn fitting(meminfo: &str, limit: &str, mem: u32) -> usize {
     ((bytes >> 20) / (u64::from(mem) + u64::from(OVERHEAD))).max(1) as usize
 }
 
+/// Runs the tasks of `entries`, up to `jobs` at a time, until all have ended or the batch is stopped.
 pub(crate) fn run(
     context: &Context,
     batch: &Batch,
@@ -47,13 +48,13 @@ pub(crate) fn run(
         if batch.row(context, entry, false)?.state.is_active() { &mut begun } else { &mut waiting }
             .push(entry);
     }
-    // Those that outlived an earlier `batch run` come first, since they hold memory already.
+    // Tasks that outlived an earlier `batch run` come first, since they hold memory already.
     let threads = jobs.min(begun.len() + waiting.len());
     let queue = Mutex::new(begun.into_iter().chain(waiting));
     let next = || locked(&queue).next().filter(|_| !batch.is_stopped());
     let work = || {
         while let Some(entry) = next() {
-            // The task's row has its failure.
+            // The error is ignored here, since the task's row reports it.
             let _ = TaskRun { context, batch, origin, entry, observer }.run();
         }
     };

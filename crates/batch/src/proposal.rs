@@ -1,4 +1,4 @@
-//! From a batch's file to what would run, and whether the user must approve it first.
+//! Resolves a batch's file into what would run, and decides whether the user must approve it first.
 
 use std::path::{Path, PathBuf};
 
@@ -21,23 +21,30 @@ use brig_state::record::Record;
 
 use crate::state::{self, Batch, Place};
 
+/// A batch as it would run, resolved from its file and put to the user for approval.
 pub struct Proposal<'a> {
     pub(crate) context: &'a Context,
+    /// The full path of the batch's file.
     pub path: PathBuf,
     pub file: BatchFile,
-    /// The project's own session, which need not exist. Each task's is made after it.
+    /// The project's own session, which need not exist. Each task's session is modelled on it.
     pub session: Session,
+    /// The request from which the tasks' plan was resolved.
     pub request: Request,
     pub resolved: Resolved,
+    /// The cluster that the batch runs on. `None` for this machine.
     pub cluster: Option<Place>,
+    /// What the user is asked to consent to.
     pub approval: Approval,
-    /// How it differs from what was approved last. Absent if nothing was.
+    /// How this approval differs from the last one that was given. `None` if there has been none.
     pub changes: Option<Vec<Change>>,
+    /// Whether the batch needs no approval: its file is the user's own, and any target is approved already.
     is_trusted: bool,
 }
 
 impl<'a> Proposal<'a> {
-    /// Reads no secret, and changes nothing. A batch that has begun stays where it runs.
+    /// Reads the batch's file at `typed`, and resolves its plan. Reads no secret, and starts nothing. A batch
+    /// that has begun stays on the machine or cluster where it began.
     pub fn new(context: &'a Context, typed: &Path, cluster: Option<Place>) -> Result<Proposal<'a>> {
         let path = PathBuf::from_iter(context.cwd.join(typed).components());
         let (mut file, is_users) = read(context, &path)?;
@@ -114,11 +121,13 @@ impl<'a> Proposal<'a> {
         Ok(proposal)
     }
 
+    /// Whether the batch needs no approval, or an earlier one covers it with no change.
     pub fn is_approved(&self) -> bool {
         self.is_trusted || self.changes.as_ref().is_some_and(Vec::is_empty)
     }
 
-    /// Also for a file that needs no approval now: the batch's own guests will have its directory.
+    /// Stores the user's approval. Call this even for a file that needs none yet, since it may need one once
+    /// the batch's own guests have had its directory.
     pub fn approve(&mut self) -> Result<()> {
         brig_state::approval::save(
             self.context,
@@ -143,7 +152,7 @@ impl<'a> Proposal<'a> {
         self.session.target.as_ref().map(|own| own.record.name.clone())
     }
 
-    /// The record that each task's is made after.
+    /// The record from which each task's record is made.
     pub(crate) fn origin(&self) -> Record {
         let plan = &self.resolved.plan;
         Record {
@@ -162,6 +171,7 @@ impl<'a> Proposal<'a> {
         }
     }
 
+    /// Fails unless this proposal can continue `batch`: it must have the same project, agent, target and cluster.
     pub(crate) fn check_continues(&self, batch: &Batch) -> Result<()> {
         let is_elsewhere = |(asked, own): (&Place, &Place)| {
             asked.context != own.context
@@ -189,7 +199,8 @@ impl<'a> Proposal<'a> {
     }
 }
 
-/// Whoever wrote a repository chose what a file in it runs, and with which of the user's credentials.
+/// Whether the batch's file is in the project or in another repository. Such a file needs approval, since
+/// whoever wrote the repository chose what it runs, and with which of the user's credentials.
 fn is_in_a_project(context: &Context, file: &Path, session: &Session) -> bool {
     let home = real_prefix(&context.dirs.home);
     let places = [real_prefix(file), real_prefix(file.parent().unwrap_or(file))];
@@ -199,7 +210,7 @@ fn is_in_a_project(context: &Context, file: &Path, session: &Session) -> bool {
     })
 }
 
-/// Also returns whether no guest could have written the file, or a link on the way to it.
+/// Reads the batch's file. Also returns true if no guest could have written the file, or a link on the way to it.
 fn read(context: &Context, path: &Path) -> Result<(BatchFile, bool)> {
     if matches!(path.try_exists(), Ok(false)) {
         return Err(Failure::not_found(format!("there is no file {}", path.display())));

@@ -19,7 +19,7 @@ use crate::status::{Observer, Row, State};
 pub struct Runner<'a, 'c> {
     proposal: &'a Proposal<'c>,
     pub batch: Batch,
-    /// The snapshot is from an earlier run.
+    /// Whether the batch was begun earlier, and so keeps the snapshot from that time.
     pub is_resumed: bool,
     _lock: File,
 }
@@ -73,14 +73,15 @@ impl<'a, 'c> Runner<'a, 'c> {
                 files::remove_tree(&batch.directory).or_log("remove an unfinished batch");
             })?;
         }
-        // Those that are on a cluster come back with the settings that they left with.
+        // A submitted batch keeps its earlier record, so that its tasks come back with the settings that they
+        // left with.
         let record = if cluster::is_submitted(&batch)? { batch.origin()? } else { origin.record };
         batch.save(&record)?;
         batch.set_stopped(false)?;
         Ok(Runner { proposal, batch, is_resumed, _lock })
     }
 
-    /// Those of the file's tasks.
+    /// The rows of the tasks that the batch's file lists.
     pub fn rows(&self) -> Result<Vec<Row>> {
         self.listed().map(|entry| self.batch.row(self.proposal.context, entry, false)).collect()
     }
@@ -97,6 +98,7 @@ impl<'a, 'c> Runner<'a, 'c> {
             .collect()
     }
 
+    /// Runs the unfinished tasks on this machine, up to `jobs` at a time.
     pub fn run_here(&self, jobs: usize, observer: Observer<'_>) -> Result<()> {
         local::run(self.proposal.context, &self.batch, self.unfinished()?, jobs, observer)
     }
@@ -117,13 +119,13 @@ impl<'a, 'c> Runner<'a, 'c> {
     }
 }
 
-/// The file's tasks, and then the earlier ones that have left a trace.
+/// The batch's tasks: those of its file, and then the earlier ones that have a record or may be on a cluster.
 fn entries(proposal: &Proposal<'_>, batch: &Batch, origin: &Origin<'_>) -> Result<Vec<Entry>> {
     let context = proposal.context;
     let is_submitted = cluster::is_submitted(batch)?;
     let mut earlier =
         HashMap::<_, _>::from_iter(batch.tasks.iter().map(|entry| (&entry.task.name, entry)));
-    // Its result will be that of the task as it was.
+    // A task that has begun keeps its earlier definition, since its result will come from that.
     let has_begun = |entry: &Entry| {
         batch.archive(&entry.task).exists()
             || batch.row(context, entry, false).is_ok_and(|row| {

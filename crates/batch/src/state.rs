@@ -17,10 +17,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const FORMAT: Format = Format { version: 1, advice: "mend that file" };
 const FILE: &str = "batch.json";
-/// The record that each task's is made after.
+/// The file of the record from which each task's record is made.
 const ORIGIN: &str = "record.json";
+/// A file that exists while the batch is stopped.
 const STOPPED: &str = "stopped";
 
+/// The stored record of a batch.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Batch {
@@ -29,8 +31,10 @@ pub struct Batch {
     /// When the snapshot was taken.
     pub created: Timestamp,
     pub agent: String,
+    /// The name of the Brigfile's target that the tasks run, if they run one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<String>,
+    /// The cluster that the batch runs on. `None` for this machine.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cluster: Option<Place>,
     pub(crate) tasks: Vec<Entry>,
@@ -41,7 +45,9 @@ pub struct Batch {
 /// A cluster, as `kubectl` names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Place {
+    /// The context's name in the kubeconfig.
     pub context: String,
+    /// The namespace. `None` stands for the context's own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<String>,
 }
@@ -53,7 +59,7 @@ pub(crate) struct Entry {
     #[serde(rename = "ref")]
     pub reference: String,
     pub sandbox: String,
-    /// What its policies are attached under.
+    /// The label under which the session's policies are attached.
     pub slug: String,
 }
 
@@ -65,41 +71,47 @@ impl Entry {
     }
 }
 
-/// How far a task has come. Its runs say the rest.
+/// How far a task has come. The records of its session's runs say the rest.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TaskRecord {
-    /// The number of the session's last run before the agent's. It is noted first, so that no crash
-    /// leaves an agent running unknown.
+    /// The number of the session's last run before the agent's. It is noted before the agent starts, so that
+    /// no crash leaves an agent running that the batch does not know of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub after_run: Option<u64>,
-    /// Why it has no result. The next `batch run` tries it again.
+    /// Why the task has no result. The next `batch run` tries the task again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<Finished>,
 }
 
+/// The result of a task that has finished.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Finished {
     pub began: Timestamp,
     pub ended: Timestamp,
     pub agent: Outcome,
+    /// How the check ended. `None` if the task has no check, or its agent failed.
     pub check: Option<Outcome>,
     pub ran_out_of_memory: bool,
-    /// It committed in a repository inside the project, which does not come back from a cluster.
+    /// Whether the agent committed in a repository inside the project. Such commits do not come back from a cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_commits: bool,
-    /// Absent if the changes could not be read.
+    /// The size of the task's changes. `None` if they could not be read.
     pub change: Option<Size>,
 }
 
+/// How much a task has changed.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Size {
+    /// The number of changed files.
     pub files: usize,
+    /// The number of added lines.
     pub added: usize,
+    /// The number of removed lines.
     pub removed: usize,
     pub has_commits: bool,
 }
@@ -111,18 +123,19 @@ pub(crate) fn directory(context: &Context, name: &str) -> Result<PathBuf> {
     Ok(context.dirs.state.join("batches").join(name))
 }
 
-/// Names the batch's lock and its approval, among those of the sandboxes.
+/// The name of the batch's lock and of its approval, which are kept among those of the sandboxes.
 pub(crate) fn key(name: &str) -> String {
     format!("batch-{name}")
 }
 
-/// Whoever runs, collects, stops or removes a batch holds this.
+/// Takes the lock that whoever runs, collects, stops or removes a batch holds. Returns `None` if another
+/// command has it.
 pub(crate) fn try_lock(context: &Context, name: &str) -> Result<Option<File>> {
     let path = record::lock_path(context, &key(name));
     if !path.exists() {
         drop(files::lock_shared(&path, || {})?);
     }
-    // Another command may only be looking whether it is held.
+    // The lock is tried several times, since another command may hold it for a moment only to test it.
     let attempts = (0..5).map(|attempt| {
         std::thread::sleep(Duration::from_millis(20 * attempt));
         files::try_lock(&path)
@@ -136,6 +149,7 @@ impl Batch {
         Ok(FORMAT.read::<Batch>(&directory.join(FILE))?.map(|batch| Batch { directory, ..batch }))
     }
 
+    /// Loads the batch of this name, or fails if there is none.
     pub fn open(context: &Context, name: &str) -> Result<Batch> {
         Batch::load(context, name)?.ok_or_else(|| {
             let names = Batch::names(context).unwrap_or_default();
@@ -145,7 +159,7 @@ impl Batch {
         })
     }
 
-    /// Sorted.
+    /// The names of all batches, sorted.
     pub fn names(context: &Context) -> Result<Vec<String>> {
         let listed = files::optional(fs::read_dir(context.dirs.state.join("batches")))
             .or_cannot("list the batches")?;
@@ -162,6 +176,7 @@ impl Batch {
             .and_then(|()| self.write(FILE, self))
     }
 
+    /// Reads the record from which each task's record is made.
     pub(crate) fn origin(&self) -> Result<Record> {
         let path = self.directory.join(ORIGIN);
         record::FORMAT
@@ -169,20 +184,23 @@ impl Batch {
             .ok_or_else(|| Failure::general(format!("{} is gone", path.display())))
     }
 
+    /// The directory of the review that holds the batch's snapshot.
     pub(crate) fn snapshot(&self) -> PathBuf {
         self.directory.join(brig_runtime::review::DIRECTORY)
     }
 
-    /// A result from a cluster, until it has become a session.
+    /// The path at which a task's result from a cluster is kept, until it has become a session.
     pub(crate) fn archive(&self, task: &Task) -> PathBuf {
         self.directory.join(format!("tasks/{}.tar", task.name))
     }
 
+    /// The label of a task's session.
     pub(crate) fn label(&self, task: &Task) -> String {
         format!("{}-{}", self.name, task.name)
     }
 
-    /// The record of a task's session, if the batch has made it. Another may have taken its name since.
+    /// The record of a task's session, if the batch has made that session. Another session may have taken its
+    /// name since.
     pub(crate) fn session_record(
         &self,
         context: &Context,
@@ -195,7 +213,7 @@ impl Batch {
         Ok(Record::load(context, &entry.sandbox)?.filter(is_own))
     }
 
-    /// Nothing for a task that has not begun.
+    /// Reads a task's record. Returns `None` for a task that has not begun.
     pub(crate) fn task_record(&self, task: &Task) -> Result<Option<TaskRecord>> {
         self.read(&format!("tasks/{}.json", task.name))
     }
@@ -226,6 +244,7 @@ impl Batch {
         }
     }
 
+    /// Whether a command holds the batch's lock.
     pub(crate) fn is_in_use(&self, context: &Context) -> bool {
         record::is_locked(context, &key(&self.name))
     }
@@ -243,7 +262,8 @@ impl Batch {
         files::remove_tree(&path).or_cannot(format_args!("remove {}", path.display()))
     }
 
-    /// Its own file goes first, so that no half of it is taken for a batch.
+    /// Deletes the batch's directory. `batch.json` goes first, so that a half-deleted directory is not taken
+    /// for a batch.
     pub(crate) fn forget(&self) -> Result<()> {
         self.delete(FILE).and_then(|()| self.delete(""))
     }

@@ -20,29 +20,36 @@ words!(State {
     Error = "error",
 });
 
-/// Told of each change to a task, from any thread.
+/// A function that is called with a task's row each time that it changes, from any thread.
 pub type Observer<'a> = &'a (dyn Fn(Row) + Sync);
 
+/// Where one task stands, as a line of `brig batch status`.
 #[derive(Clone, PartialEq)]
 pub struct Row {
+    /// The task's name.
     pub task: String,
+    /// The ref of the task's session.
     pub reference: String,
     pub state: State,
+    /// How the agent ended, if it has.
     pub agent: Option<Outcome>,
+    /// How the check ended, if it has.
     pub check: Option<Outcome>,
     pub began: Option<Timestamp>,
     pub ended: Option<Timestamp>,
+    /// How much the finished task has changed.
     pub change: Option<Size>,
-    /// What it waits for, or what went wrong.
+    /// What the task waits for, or what went wrong.
     pub detail: Option<String>,
 }
 
 impl State {
-    /// A finished task is never run again.
+    /// Whether the task has a result. A finished task is never run again.
     pub fn is_finished(self) -> bool {
         matches!(self, State::Passed | State::Failed | State::TimedOut)
     }
 
+    /// Whether the task is under way.
     pub fn is_active(self) -> bool {
         matches!(self, State::Starting | State::Running | State::Checking | State::Collecting)
     }
@@ -56,6 +63,7 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
+    /// Finds the task's runs among the sandbox's held runs after the number `after_run`.
     pub fn of(context: &Context, sandbox: &str, after_run: Option<u64>) -> Result<Runs> {
         let Some(after) = after_run else { return Ok(Runs::default()) };
         let held = Run::all(context, sandbox)?
@@ -66,19 +74,20 @@ impl Runs {
     }
 }
 
-/// Nothing for a run that goes on, or that was cut off.
+/// How a run ended. `None` for a run that goes on, or that was cut off.
 pub(crate) fn outcome(run: &Run) -> Option<Outcome> {
     run.end.as_ref().map(|end| end.outcome.clone()).filter(|outcome| *outcome != Outcome::Lost)
 }
 
 impl Batch {
-    /// From this machine's records alone.
+    /// Returns each task's row, from this machine's records alone. No cluster is asked.
     pub fn rows(&self, context: &Context) -> Result<Vec<Row>> {
         let is_run = self.is_in_use(context);
         self.tasks.iter().map(|entry| self.row(context, entry, is_run)).collect()
     }
 
-    /// `is_run` says that a `batch run` is at work.
+    /// Returns one task's row. `is_run` says whether a `batch run` is at work; if none is, a task that has
+    /// begun and has no running command counts as interrupted.
     pub(crate) fn row(&self, context: &Context, entry: &Entry, is_run: bool) -> Result<Row> {
         let idle = |state: State| if self.is_stopped() { State::Stopped } else { state };
         let row = Row {

@@ -25,9 +25,10 @@ use jiff::Timestamp;
 use crate::state::{Batch, Entry, Finished, Size};
 use crate::status::{Observer, Row, Runs, outcome};
 
-/// The guest ends a command at its timeout. One that has not, this much later, is stopped.
+/// The guest ends a command at its timeout. If the command still runs this much later, its sandbox is stopped.
 const GRACE: Duration = Duration::from_secs(30);
 
+/// One task of a batch, with what is needed to run it.
 pub struct TaskRun<'a> {
     pub context: &'a Context,
     pub batch: &'a Batch,
@@ -37,7 +38,8 @@ pub struct TaskRun<'a> {
 }
 
 impl TaskRun<'_> {
-    /// A failure is recorded as the task's error, too.
+    /// Runs the task's agent and its check, and records the result. A failure is also recorded as the task's
+    /// error, unless the batch has been stopped.
     #[tracing::instrument(name = "task", level = "debug", skip_all, fields(sandbox = self.entry.sandbox))]
     pub fn run(&self) -> Result<()> {
         let batch = self.batch;
@@ -88,7 +90,8 @@ impl TaskRun<'_> {
         let (agent, earlier_check) = match runs.agent.filter(counts) {
             Some(agent) => (agent, runs.check.filter(counts)),
             None => {
-                // It may have been stopped to give it more.
+                // The batch's current memory and processors are used, since the task may have been stopped to
+                // give it more.
                 record.settings.mem = self.origin.record.settings.mem;
                 record.settings.cpus = self.origin.record.settings.cpus;
                 let running = self.start(session, &record)?;
@@ -130,7 +133,7 @@ impl TaskRun<'_> {
         })
     }
 
-    /// By the record, whatever the variables say now.
+    /// Starts the task's sandbox as its record describes it, whatever the variables say now.
     fn start(&self, session: &Session, record: &Record) -> Result<Running> {
         let timeout = Some(Duration::from_secs(self.entry.task.timeout_seconds));
         let request = Request {
@@ -145,7 +148,7 @@ impl TaskRun<'_> {
         self.check_not_stopped()?;
         let mut running = brig_sandbox::start(self.context, session, &request, self, &|_, _| ())?;
         self.check_not_stopped()?;
-        // The same, from whichever directory the batch is run.
+        // The task starts at the project's top, from whichever directory the batch is run.
         if let Some(project) = &running.plan.project {
             running.plan.directory = project.guest.clone();
         }
@@ -168,7 +171,7 @@ impl TaskRun<'_> {
         }
     }
 
-    /// Also returns whether it ran out of memory.
+    /// Waits for a held run to end. Returns its outcome, and whether the guest ran out of memory.
     fn wait(&self, session: &Session, run: Run) -> Result<(Outcome, bool)> {
         self.notify(None);
         let name = run.start.name.clone();
@@ -202,7 +205,7 @@ impl TaskRun<'_> {
     }
 }
 
-/// Nobody is asked, and only what takes long is told.
+/// A task asks the user nothing, and reports only the stages that take long, as its row's detail.
 impl Progress for TaskRun<'_> {
     fn stage(&self, _: &str) {}
     fn announce(&self, text: &str) {

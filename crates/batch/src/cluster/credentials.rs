@@ -16,9 +16,11 @@ use brig_secrets::{Item, Provenance, Vault};
 use super::layout::SecretData;
 use crate::proposal::Proposal;
 
+/// The prefix of the Secret's keys that become variables in the pod.
 const VARIABLE: &str = "env.";
+/// The prefix of the Secret's keys that go into the pod's secret store.
 const STORED: &str = "secret.";
-/// The settings of an agent that no record keeps.
+/// The `BRIG_*` settings that no record keeps, and that must therefore be sent to the pods as variables.
 const SETTINGS: [&str; 8] = [
     "ALLOW_DENIED",
     "ALLOW_REFS",
@@ -30,13 +32,14 @@ const SETTINGS: [&str; 8] = [
     "TRUST_WORKSPACE",
 ];
 
+/// Collects the credentials and settings that the pods need. Fails if the agent has only a login that rotates.
 pub fn gather(proposal: &Proposal<'_>) -> Result<SecretData> {
     let context = proposal.context;
     let vault = &proposal.resolved.vault;
     let plan = &proposal.resolved.plan;
     Credentials::open(context, vault, plan)?.check_deliverable()?;
     let read = |name: &str| vault.store()?.map_or(Ok(None), |store| store.read(name));
-    // Each failure to read has been told of above.
+    // Failures to read are ignored here, since `Credentials::open` has reported them above.
     let found = |name: &str| {
         read(name).ok().flatten().map(|item| item.value).filter(|value| !value.expose().is_empty())
     };
@@ -82,7 +85,8 @@ pub fn gather(proposal: &Proposal<'_>) -> Result<SecretData> {
     Ok(data)
 }
 
-/// A refresh token works once, so the pods would log each other out, and this machine too.
+/// The refusal to send a rotating login to a cluster. A refresh token works once, so the pods would log each
+/// other out, and this machine too.
 fn refusal(profile: &Profile, login: &Proxy) -> Failure {
     let text = format!(
         "the login of {} rotates, so it cannot be shared with a cluster",
@@ -105,11 +109,11 @@ fn refusal(profile: &Profile, login: &Proxy) -> Failure {
     })
 }
 
-/// In a pod: fills its store from the Secret that is mounted at `top`, and returns the variables.
+/// Fills a pod's secret store from the Secret that is mounted at `top`, and returns the variables in that Secret.
 pub fn receive(context: &Context, top: &str) -> Result<Vec<(OsString, OsString)>> {
     let read = || -> io::Result<Vec<(String, Vec<u8>)>> {
         let names = fs::read_dir(top)?.flatten().flat_map(|entry| entry.file_name().into_string());
-        // The kubelet keeps entries of its own there.
+        // Names that begin with a dot are the kubelet's own entries.
         names
             .filter(|name| !name.starts_with('.'))
             .map(|name| fs::read(format!("{top}/{name}")).map(|value| (name, value)))

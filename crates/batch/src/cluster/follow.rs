@@ -16,28 +16,31 @@ use crate::state::{Batch, Entry};
 use crate::status::{Observer, Row, State};
 
 const RETRY: Duration = Duration::from_secs(10);
-/// After so many, the other downloads wait for the next try.
+/// After this many failed downloads, the others wait for the next try.
 const MAX_FAILURES: usize = 3;
-/// A pod's last words come by another watch than its Job's end.
+/// How long to wait after a Job fails. The pod's reason for failing arrives on another watch, and may come later.
 const SETTLE: Duration = Duration::from_secs(1);
 
+/// Reports the state of a submission's tasks to an observer, and collects their results.
 pub struct Follower<'a> {
     context: &'a Context,
     batch: &'a Batch,
     source: &'a Source,
     is_complete: bool,
-    /// Absent for a command that does not hold the batch's lock, and so only looks.
+    /// What collected results are made into sessions with. `None` for a command that does not hold the
+    /// batch's lock, and so only looks.
     origin: Option<Origin<'a>>,
     observer: Observer<'a>,
-    /// The tasks that are still out, by their Jobs' names.
+    /// The tasks that have no result or error yet, by their Jobs' names.
     open: HashMap<String, &'a Entry>,
-    /// Those of them that have ended, with why each could not be collected.
+    /// Those of the open tasks that have ended, each with the reason why it could not be collected.
     uncollected: HashMap<String, String>,
-    /// Of the downloads since the last look at all tasks.
+    /// The failures of the downloads since the last check of all tasks.
     failures: Vec<String>,
 }
 
 impl<'a> Follower<'a> {
+    /// Makes a follower of the submission's open tasks. Only a caller that holds the batch's lock may set `collects`.
     pub fn new(
         context: &'a Context,
         batch: &'a Batch,
@@ -66,7 +69,7 @@ impl<'a> Follower<'a> {
         })
     }
 
-    /// Until every task has ended, or the batch is stopped.
+    /// Watches the cluster and collects results until every task has ended, or the batch is stopped.
     pub fn follow(&mut self, progress: &dyn Progress) -> Result<()> {
         let mut watch = self.source.watch()?;
         let store = self.source.names.store();
@@ -94,6 +97,7 @@ impl<'a> Follower<'a> {
         self.release_if_done()
     }
 
+    /// Reports the state of every open task, and collects those that have ended.
     pub fn check_all(&mut self, view: &View) -> Result<()> {
         self.failures.clear();
         Vec::from_iter(self.open.keys().cloned()).iter().try_for_each(|job| self.check(view, job))
@@ -129,7 +133,7 @@ impl<'a> Follower<'a> {
         self.uncollected.values().next().map_or(Ok(()), |why| Err(failure.note(why)))
     }
 
-    /// With the credentials, as soon as nothing needs them.
+    /// Deletes the batch from the cluster once no task is open, so that its credentials stay no longer than needed.
     pub fn release_if_done(&self) -> Result<()> {
         if self.open.is_empty() && self.origin.is_some() {
             Submission::release(self.batch, self.source)
@@ -170,7 +174,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    /// Records the task's result or error. Else it returns why that must wait.
+    /// Records the result or the error of a task that has ended. If that must wait, returns the reason.
     fn collect(&mut self, view: &View, entry: &Entry, ended: JobStatus) -> Result<Option<String>> {
         let Some(origin) = &self.origin else {
             return Ok(Some("another command is collecting it".into()));
@@ -182,7 +186,7 @@ impl<'a> Follower<'a> {
             return Ok(Some(why.clone()));
         }
         let error = match view.status(&self.source.names.store()) {
-            // Also for a Job that failed, as its pod may have delivered first.
+            // The store is asked even if the Job failed, since its pod may have delivered a result first.
             JobStatus::Running { pod, is_ready: true, .. } => {
                 match (result::download(self.batch, entry, &self.source.kubectl, &pod), ended) {
                     (Ok(true), _) => return import(),

@@ -1,4 +1,4 @@
-//! The user's own `kubectl`, which has their contexts and login plugins.
+//! Runs the user's own `kubectl`, which has their contexts and login plugins.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -18,14 +18,17 @@ use crate::state::Place;
 const PATIENCE: Duration = Duration::from_secs(300);
 const MAX_ERROR: u64 = 4096;
 
-/// Where a [`Place`] led when it was looked up.
+/// The cluster and the namespace that a [`Place`] resolved to when it was looked up.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Destination {
+    /// The context's name in the kubeconfig.
     pub context: String,
+    /// The URL of the API server.
     pub server: String,
     pub namespace: String,
 }
 
+/// The `kubectl` program, bound to one context and namespace.
 #[derive(Clone)]
 pub struct Kubectl {
     program: PathBuf,
@@ -34,7 +37,7 @@ pub struct Kubectl {
 }
 
 impl Kubectl {
-    /// Asks the cluster nothing.
+    /// Finds `kubectl`, and resolves `place` from the kubeconfig. It does not contact the cluster.
     pub fn new(context: &Context, place: &Place) -> Result<Kubectl> {
         let program = context.which("kubectl");
         let program = program.ok_or_else(|| {
@@ -64,6 +67,7 @@ impl Kubectl {
         check_namespace(&kubectl.destination.namespace).map(|()| kubectl)
     }
 
+    /// Builds a `kubectl` command with these arguments, for this context and namespace.
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command
@@ -74,7 +78,7 @@ impl Kubectl {
         command
     }
 
-    /// An error of the server with the reason `harmless` is none.
+    /// Runs `kubectl`, and returns its stdout. Errors from the server whose reason is `harmless` count as success.
     fn run(&self, words: &[&str], input: &[u8], what: &str, harmless: &str) -> Result<Vec<u8>> {
         let output =
             tool::output_within(&mut self.command(words), input, PATIENCE).or_cannot(what)?;
@@ -91,6 +95,7 @@ impl Kubectl {
         }
     }
 
+    /// The failure "cannot `what`", with the last line of kubectl's `errors` as a note.
     pub fn failure(&self, what: &str, errors: &str) -> Failure {
         let failure =
             Failure::general(format!("cannot {what} (context {})", self.destination.context));
@@ -99,16 +104,17 @@ impl Kubectl {
         last.into_iter().fold(failure, |failure, line| failure.note(format!("{line:.1000}")))
     }
 
+    /// Runs `kubectl`, and parses its output as JSON. `what` names the action in a failure.
     pub fn json<T: DeserializeOwned>(&self, words: &[&str], input: &[u8], what: &str) -> Result<T> {
         serde_json::from_slice(&self.run(words, input, what, "")?).or_cannot(what)
     }
 
-    /// The URL of a collection. `api` is as in `apis/batch/v1`.
+    /// The URL path of a collection in the namespace. `api` is a prefix such as `apis/batch/v1`.
     pub fn path(&self, api: &str, resource: &str) -> String {
         format!("/{api}/namespaces/{}/{resource}", self.destination.namespace)
     }
 
-    /// Creates, in order, those that do not exist.
+    /// Creates the objects in order, and skips those that exist already.
     pub fn create(&self, objects: &[Value], what: &str) -> Result<()> {
         let list = json::plain(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
         self.run(
@@ -120,7 +126,7 @@ impl Kubectl {
         .map(drop)
     }
 
-    /// `which` is a name, or a selector's option. What they own goes with them.
+    /// Deletes Jobs, and the objects that they own. `which` is a Job's name, or a `--selector` option.
     pub fn delete_jobs(&self, which: &str) -> Result<()> {
         self.run(
             &["delete", "jobs", which, "--cascade=background", "--wait=false"],
@@ -131,7 +137,8 @@ impl Kubectl {
         .map(drop)
     }
 
-    /// Runs a command in a pod while `talk` has its streams. Returns nothing if it exits with `absent`.
+    /// Runs a command in a pod, and calls `talk` with its stdin and stdout. Returns `None` if the command
+    /// exits with the status `absent`.
     pub fn exec<T>(
         &self,
         (pod, words): (&str, &[&str]),
@@ -174,7 +181,7 @@ impl Kubectl {
     }
 }
 
-/// Keeps the start, since a pod can write here.
+/// Reads kubectl's stderr to its end. Only the start is kept, since a pod can write any amount to it.
 pub fn read_errors(mut stream: impl Read) -> String {
     let mut bytes = Vec::new();
     let kept = stream.by_ref().take(MAX_ERROR).read_to_end(&mut bytes);
@@ -182,7 +189,8 @@ pub fn read_errors(mut stream: impl Read) -> String {
     String::from_utf8_lossy(&bytes).into()
 }
 
-/// Its files, as `KUBECONFIG` lists them. One can name a program to run, so no guest may have written it.
+/// The value of `KUBECONFIG` for `kubectl`, with full paths. Fails if a guest could have written one of the
+/// files, since a kubeconfig can name a program to run.
 fn configuration(context: &Context) -> Result<OsString> {
     let default = context.dirs.home.join(".kube/config");
     let listed = env::split_paths(context.raw("KUBECONFIG").unwrap_or(default.as_os_str()));
@@ -204,6 +212,7 @@ fn configuration(context: &Context) -> Result<OsString> {
     env::join_paths(paths).or_cannot("name the kubeconfig")
 }
 
+/// Fails unless `name` has only the characters that a namespace may have.
 pub fn check_namespace(name: &str) -> Result<()> {
     if !name.is_empty()
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')

@@ -10,37 +10,50 @@ use brig_config::batch::Task;
 use brig_state::record::Record;
 use serde::{Deserialize, Serialize};
 
+/// The keys and values of a Kubernetes Secret.
 pub type SecretData = BTreeMap<String, Secret>;
 
 /// brig's first argument in a pod.
 pub const ROLE: &str = "__pod";
+/// The port on which the store listens.
 pub const PORT: u16 = 7443;
+/// The variable that holds the address of the pod's node.
 pub const NODE_ADDRESS: &str = "NODE_ADDRESS";
-/// Where the volumes are mounted.
+/// Where the store's pod mounts the volume that holds the project and the results.
 pub const VOLUME: &str = "/store";
+/// Where the store's pod mounts the Secret with its keys.
 pub const KEYS: &str = "/run/brig/keys";
+/// Where a task's pod mounts its scratch disk.
 pub const SCRATCH: &str = "/scratch";
+/// Where a task's pod mounts a volume in memory, which holds its secret store.
 pub const MEMORY: &str = "/run/brig/data";
+/// Where a task's pod mounts the Secret with its [`Assignment`].
 pub const ASSIGNMENT: &str = "/run/brig/assignment";
+/// Where a task's pod mounts the Secret with the credentials that all tasks share.
 pub const CREDENTIALS: &str = "/run/brig/credentials";
+/// Where a task's pod mounts the pull secret, if there is one.
 pub const REGISTRY: &str = "/run/brig/registry";
 /// The one key of the Secrets at [`KEYS`] and [`ASSIGNMENT`].
 pub const FILE: &str = "data.json";
-/// The client's answer to a result that is on its disk.
+/// What the client answers once a result is on its disk, so that the store can free the room.
 pub const KEPT: &[u8] = b"kept";
+/// Where a task's pod unpacks the project's archive.
 pub const UNPACKED: &str = "/scratch/batch";
 
+/// What one task's pod is told: its task, and how to reach the store.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Assignment {
     pub task: Task,
+    /// The store's address in the cluster.
     pub store: SocketAddr,
+    /// What lets this task fetch the project from the store and deliver its result.
     pub access: Access,
-    /// The cluster's, which the guest must not reach.
+    /// The cluster's networks, which the guest must not reach.
     pub networks: Vec<String>,
 }
 
-/// Those of a task's container.
+/// The environment variables of a task's container.
 pub fn variables(has_kvm: bool) -> [(&'static str, String); 10] {
     [
         ("HOME", format!("{SCRATCH}/home")),
@@ -50,15 +63,15 @@ pub fn variables(has_kvm: bool) -> [(&'static str, String); 10] {
         ("BRIG_PROFILE_DIR", format!("{UNPACKED}/{PROFILES}")),
         ("BRIG_POLICY_DIR", format!("{UNPACKED}/{POLICIES}")),
         ("BRIG_SECRET_STORE", "file".into()),
-        // The image is named by the digest that the client verified.
+        // The pod need not verify the image, since it is named by the digest that the client verified.
         ("BRIG_VERIFY", "off".into()),
-        // A template pays from the second boot on.
+        // A template saves time only from the second boot on, and a pod boots once.
         ("BRIG_COLD_BOOT", "1".into()),
         ("BRIG_ACCEL", if has_kvm { "kvm" } else { "tcg" }.into()),
     ]
 }
 
-/// The entries of the project's archive.
+/// The entry of the project's archive that holds the [`Description`]. The constants below name its other entries.
 pub const DESCRIPTION: &str = "batch.json";
 pub const PROFILES: &str = "profiles";
 pub const POLICIES: &str = "policies";
@@ -66,14 +79,18 @@ pub const HOME: &str = "home";
 pub const CERTIFICATES: &str = "ca.pem";
 pub const WORK: &str = "work";
 
+/// What every pod needs to know of the batch to make its task's session.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Description {
+    /// The batch's name.
     pub name: String,
-    /// The project's name in [`WORK`].
+    /// The name of the project's directory in [`WORK`].
     pub directory: PathBuf,
+    /// The patterns of the paths that are hidden from the guest.
     pub hide: Vec<String>,
-    /// Those in [`POLICIES`].
+    /// The names of the policies in [`POLICIES`].
     pub policies: Vec<String>,
+    /// The record from which the task's record is made.
     pub record: Record,
 }

@@ -18,18 +18,21 @@ use super::layout::{
 use super::settings::Settings;
 use crate::local::OVERHEAD;
 
+/// The label that holds the submission's id, on each of its objects.
 pub const LABEL: &str = "brig.sh/batch-id";
 const COMPONENT: &str = "app.kubernetes.io/component";
 const USER: u32 = 10001;
-/// How often a pod that failed, or was deleted, is replaced. An evicted one always is.
+/// How many times a pod that failed, or was deleted, is replaced. An evicted pod is always replaced.
 const RETRIES: u32 = 3;
-/// What a pod gets beside its timeouts: for images, set-up and a store that is away.
+/// The time that a pod gets beyond its commands' timeouts, to pull images, run the set-up and wait for the store.
 const SLACK_SECONDS: u64 = 2 * 3600;
 
 /// The names of one submission's objects.
 #[derive(Clone)]
 pub struct Names {
+    /// The submission's random id.
     pub id: String,
+    /// What the name of each object begins with.
     pub prefix: String,
 }
 
@@ -38,11 +41,12 @@ impl Names {
         Names { id: id.into(), prefix: format!("brig-{:.14}-{id}", in_dns(batch)) }
     }
 
-    /// That of its Job, volume, Service and keys.
+    /// The name of the store's Job, and also of its volume, its Service and the Secret with its keys.
     pub fn store(&self) -> String {
         format!("{}-store", self.prefix)
     }
 
+    /// The label selector that matches the tasks' objects, and not the store's.
     pub fn tasks_selector(&self) -> String {
         format!("{LABEL}={},{COMPONENT}=task", self.id)
     }
@@ -51,7 +55,7 @@ impl Names {
         format!("{}-credentials", self.prefix)
     }
 
-    /// Short enough that a pod's name holds it whole.
+    /// The name of a task's Job and Secret. It is short enough that a pod's name holds it whole.
     pub fn task(&self, task: &str) -> String {
         format!("{}-{:.18}-{:.8}", self.prefix, in_dns(task), Digest::of(task).hex())
     }
@@ -61,9 +65,11 @@ fn in_dns(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
 }
 
+/// Builds the Kubernetes objects of one submission.
 pub struct Manifests<'a> {
     pub names: &'a Names,
     pub settings: &'a Settings,
+    /// The memory and the processors of each task's guest.
     pub limits: Limits,
     /// The uid of the store's Job, once it has one.
     pub owner: Option<String>,
@@ -93,12 +99,13 @@ impl Manifests<'_> {
             data.iter().map(|(key, value)| (key, STANDARD.encode(value.expose()))),
         );
         let mut secret = self.object(("v1", "Secret"), name, component, ("data", data));
-        // The kubelets then keep no watch on it.
+        // The kubelets keep no watch on a Secret that is immutable.
         secret["immutable"] = true.into();
         secret
     }
 
-    /// It meets the "restricted" Pod Security Standard. `volumes` are each a path and its source.
+    /// A pod template that meets the "restricted" Pod Security Standard. Each of `volumes` is a mount path
+    /// and the volume's source.
     fn pod(&self, component: &str, volumes: &[(&str, Value)], resources: Value) -> Value {
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
         let mounts = volumes.iter().map(|(path, _)| json!({"name": name(path), "mountPath": path}));
@@ -113,9 +120,9 @@ impl Manifests<'_> {
                 "restartPolicy": "Never",
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
-                // The node's resolver, which knows no name of the cluster's.
+                // This selects the node's resolver, which knows none of the cluster's names.
                 "dnsPolicy": "Default",
-                // So that brig is not PID 1, which ignores SIGTERM and must reap.
+                // This keeps brig from being PID 1, which ignores SIGTERM and must reap orphans.
                 "shareProcessNamespace": true,
                 "imagePullSecrets": Value::from_iter(self.settings.pull_secret.iter().map(|name| json!({"name": name}))),
                 "securityContext": {
@@ -144,6 +151,7 @@ impl Manifests<'_> {
         })
     }
 
+    /// The Job that runs the store. It owns all other objects, and its deadline deletes them.
     pub fn store_job(&self) -> Value {
         let name = self.names.store();
         let volumes = [
@@ -180,14 +188,14 @@ impl Manifests<'_> {
         ]
     }
 
-    /// Its Secret, and its Job.
+    /// A task's two objects: the Secret that holds its `assignment`, and its Job.
     pub fn task(&self, task: &Task, assignment: Secret) -> [Value; 2] {
         let name = self.names.task(&task.name);
         let Limits { mem, cpus } = self.limits;
         let memory = |more: u32| format!("{}Mi", u64::from(mem) + u64::from(more));
         let mut resources = json!({
             "requests": {"cpu": cpus.to_string(), "memory": memory(OVERHEAD)},
-            // The file server and the gateway work beside the guest.
+            // The limits are above the guest's size, since the file server and the gateway work beside it.
             "limits": {"cpu": (u64::from(cpus) + 1).to_string(), "memory": memory(3 * OVERHEAD)},
         });
         if let Some(resource) = &self.settings.kvm_resource {
@@ -219,7 +227,7 @@ impl Manifests<'_> {
             "backoffLimit": RETRIES,
             "podFailurePolicy": {"rules": [
                 {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-                // brig's codes for what another try would not mend.
+                // These are brig's exit codes for failures that another try would not mend.
                 {"action": "FailJob", "onExitCodes": {"operator": "In", "values": Vec::from_iter(2..=8)}},
             ]},
             "template": pod,

@@ -53,7 +53,7 @@ pub(crate) fn check(proposal: &Proposal<'_>, place: &Place) -> Result<()> {
     credentials::gather(proposal).map(drop)
 }
 
-/// What would be created. The Secrets are shown without their values.
+/// Returns the objects that a submission would create. The Secrets are shown without their values.
 pub fn manifests(proposal: &Proposal<'_>) -> Result<Vec<Value>> {
     let names = &Names::new(&proposal.file.name, "00000000");
     let settings = &Settings::read(proposal.context)?;
@@ -70,6 +70,7 @@ pub fn manifests(proposal: &Proposal<'_>) -> Result<Vec<Value>> {
     Ok(all)
 }
 
+/// Whether the batch has a submission, and so may have objects on a cluster.
 pub(crate) fn is_submitted(batch: &Batch) -> Result<bool> {
     Submission::load(batch).map(|found| found.is_some())
 }
@@ -107,6 +108,7 @@ pub(crate) fn resume(
         .map(|()| names)
 }
 
+/// Submits the tasks of `entries` to the batch's cluster, and follows them to their end.
 pub(crate) fn run(
     proposal: &Proposal<'_>,
     batch: &Batch,
@@ -131,7 +133,8 @@ fn submit_and_follow(
     let source = submission.source(context, batch)?;
     if let Some(payload) = payload {
         submission.complete(batch, &source, &payload, progress).inspect_err(|_| {
-            // With no task out, nothing is lost, and the next try takes the settings as they are then.
+            // If no task has a Job, releasing the batch loses nothing, and lets the next try use the settings
+            // as they are then.
             let has_no_task = |view: view::View| {
                 submission
                     .tasks
@@ -156,7 +159,8 @@ fn submit_and_follow(
     Follower::new(context, batch, (&submission, &source), true, observer)?.follow(progress)
 }
 
-/// The rows as the cluster has them now. It collects what has ended, unless another command is at that.
+/// Returns each task's row as the cluster has it now. It also collects the results of tasks that have ended,
+/// unless another command holds the batch's lock.
 pub fn status(context: &Context, batch: &Batch, progress: &dyn Progress) -> Result<Vec<Row>> {
     let lock =
         is_submitted(batch)?.then(|| state::try_lock(context, &batch.name)).transpose()?.flatten();

@@ -24,13 +24,17 @@ use super::{credentials, result};
 use crate::proposal::Proposal;
 use crate::state::{Batch, FORMAT};
 
+/// All that a submission sends to the cluster.
 pub struct Payload {
     pub settings: Settings,
+    /// The memory and the processors of each task's guest.
     pub limits: Limits,
     pub credentials: SecretData,
+    /// The project's archive, as a file with no name.
     pub archive: File,
 }
 
+/// Returns the plan's image, or fails if it is in no registry from which a pod could pull it.
 pub fn image(plan: &Plan) -> Result<&Remote> {
     if let Source::Registry(remote) = &plan.image.source {
         return Ok(remote);
@@ -43,6 +47,7 @@ pub fn image(plan: &Plan) -> Result<&Remote> {
 }
 
 impl Payload {
+    /// Reads the credentials, verifies the image, and packs the snapshot with the profile and the policies.
     pub fn gather(
         proposal: &Proposal<'_>,
         batch: &Batch,
@@ -53,7 +58,7 @@ impl Payload {
         let settings = Settings::read(context)?;
         let credentials = credentials::gather(proposal)?;
         warn_of_what_stays(proposal);
-        // Verified here, since a pod has neither cosign nor the user's trust policy.
+        // The image is verified here, since a pod has neither cosign nor the user's trust policy.
         let image = Library::new(context).resolve(image(plan)?, &plan.verify, progress)?;
 
         progress.stage("packing the project");
@@ -123,7 +128,7 @@ impl Payload {
     }
 }
 
-/// Without what names this machine's files.
+/// A copy of the profile for a pod, without the settings that name this machine's files.
 fn in_pod(profile: &Profile) -> Profile {
     let mut profile = profile.clone();
     profile.runtime_bin = None;

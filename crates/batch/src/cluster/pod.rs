@@ -27,20 +27,22 @@ use crate::state::{self, Batch, Entry, FORMAT};
 use crate::status::Observer;
 use crate::task::TaskRun;
 
-/// Where Azure and Alibaba Cloud serve a node its secrets. Other clouds use link-local addresses, which are always closed.
+/// The addresses at which Azure and Alibaba Cloud serve a node its secrets. Other clouds use link-local
+/// addresses, which a guest can never reach.
 const METADATA: [&str; 2] = ["168.63.129.16", "100.100.100.200"];
-/// How long a task waits for a store that is away.
+/// How long a task waits for a store that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
-/// The client shows this as the reason for the pod's end.
+/// Writes `failure` as the pod's termination message, which the client shows as the reason for the pod's end.
 pub fn leave_message(failure: &Failure) {
     fs::write("/dev/termination-log", failure.to_string()).or_log("leave a termination message");
 }
 
+/// Runs the store, which serves the project to the tasks' pods and takes their results.
 pub fn serve_store() -> Result<()> {
     let keys =
         fs::read(Path::new(KEYS).join(FILE)).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-    // The first takes both families, where the pod has IPv6.
+    // The IPv6 address is tried first, since it accepts IPv4 connections too where the pod has IPv6.
     let any = [
         SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT)),
         SocketAddr::from((Ipv4Addr::UNSPECIFIED, PORT)),
@@ -49,11 +51,13 @@ pub fn serve_store() -> Result<()> {
         .or_cannot("start the store")
 }
 
+/// Saves the project's archive, which the client sends, on the store's volume.
 pub fn put_project(from: impl Read) -> Result<()> {
     Store(VOLUME.into()).put_project(from).or_cannot("keep the project")
 }
 
-/// The room is freed if the client then says that it has kept the result.
+/// Sends a task's result from the store to the client. The result's room is freed if the client's `answer`
+/// then says that it has kept the result.
 pub fn get_result(task: &str, to: impl Write, answer: impl Read) -> Result<()> {
     let store = Store(VOLUME.into());
     let sent = files::optional(store.get_result(task, to)).or_cannot("send the result")?;
@@ -62,11 +66,13 @@ pub fn get_result(task: &str, to: impl Write, answer: impl Read) -> Result<()> {
     if is_kept { store.free_result(task).or_cannot("free the result's room") } else { Ok(()) }
 }
 
+/// The names of the tasks whose results are in the store.
 pub fn list_results() -> Result<Vec<String>> {
     Store(VOLUME.into()).results().or_cannot("list the results")
 }
 
-/// Does nothing if an earlier pod of the task has delivered a result.
+/// Runs this pod's task: fetches the project, runs the agent and the check, and delivers the result. It does
+/// nothing if an earlier pod of the task has delivered a result.
 pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
     let assignment: Assignment = read(&Path::new(ASSIGNMENT).join(FILE))?;
     let Assignment { access, store, .. } = &assignment;
@@ -82,7 +88,8 @@ pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
     let context = &context.with_variables(credentials::receive(context, CREDENTIALS)?);
     close_networks(context, &description, &assignment)?;
     let result = run(context, description, &assignment.task, observer)?;
-    // Another pod would repeat the agent's work, and meet the same store.
+    // A failed delivery gets an exit code that fails the Job, since another pod would repeat the agent's work
+    // and meet the same store.
     persist(context, "deliver the result", || access.deliver(*store, &result)).map_err(|failure| {
         failure
             .with_kind(Kind::Runtime)
@@ -100,6 +107,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     })
 }
 
+/// Repeats a request to the store, with growing pauses, until it succeeds, is denied or has taken too long.
 fn persist<T>(context: &Context, what: &str, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
     let began = Instant::now();
     let mut pause = Duration::from_millis(250);

@@ -1,4 +1,5 @@
-//! A task's result: packed in its pod, and made into a session here. What arrives is hostile.
+//! A task's result, which is packed in its pod and made into a session on the user's machine. What arrives
+//! from the cluster is treated as hostile.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Write};
@@ -24,7 +25,7 @@ use crate::task::conclude;
 
 const SUMMARY: &str = "result.json";
 const CHANGES: &str = "changes";
-/// Above what brig itself lets a log or a record grow to.
+/// The largest log or record that is read from a result. It is above what brig itself lets one grow to.
 const MAX_FILE: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +36,8 @@ struct Summary {
     lacks_commits: bool,
 }
 
-/// For a task that has finished. `top` must not exist.
+/// Packs a finished task's changes, logs and records, and returns the archive. They are gathered in the
+/// directory `top`, which must not exist yet.
 pub fn pack(context: &Context, batch: &Batch, entry: &Entry, top: &Path) -> Result<File> {
     let lacking = || Failure::general("the task has left no result");
     let record = batch.task_record(&entry.task)?.ok_or_else(lacking)?;
@@ -86,7 +88,7 @@ pub fn pack(context: &Context, batch: &Batch, entry: &Entry, top: &Path) -> Resu
     Ok(archive)
 }
 
-/// A file with no name, beside `top`.
+/// Packs the tree at `top` into a file with no name, in the directory that holds `top`.
 pub fn archive(top: &Path) -> io::Result<File> {
     let file = tempfile::tempfile_in(top.parent().unwrap_or(top))?;
     let mut writer = BufWriter::new(&file);
@@ -103,7 +105,8 @@ fn record_files(context: &Context, record: &Record) -> Result<Vec<PathBuf>> {
         .unwrap_or_default())
 }
 
-/// Returns false if the store has no result of the task.
+/// Downloads a task's result from the pod `store` to the batch's directory. Returns false if the store has no
+/// result of the task.
 pub fn download(batch: &Batch, entry: &Entry, kubectl: &Kubectl, store: &str) -> Result<bool> {
     let path = batch.archive(&entry.task);
     let what = "fetch the result";
@@ -124,7 +127,7 @@ pub fn import(context: &Context, batch: &Batch, origin: &Origin<'_>, entry: &Ent
     let archive = &batch.archive(&entry.task);
     let top = batch.directory.join("incoming");
     let imported = unpack(archive, &top).or_cannot("read its result").and_then(|summary| {
-        // It exists if brig was killed at this point before.
+        // The session exists already if an earlier import was killed after making it.
         if batch.session_record(context, entry)?.is_none() {
             let records = record_files(context, &origin.record)?;
             origin.create_on(
@@ -175,7 +178,7 @@ fn unpack(archive: &Path, top: &Path) -> io::Result<Summary> {
     let mut target = Target::open(top, None)?;
     let mut has_stray_link = false;
     target.max_bytes = MAX_RESULT;
-    // All else is then read by its path.
+    // Links are allowed only among the changed files, so that every other file can safely be read by its path.
     target.unpack(BufReader::new(File::open(archive)?), |link, _| {
         has_stray_link |= !link.starts_with(CHANGES) || link.iter().count() < 3
     })?;
@@ -213,7 +216,7 @@ fn import_records(
     for (((start, end), log, name), number) in runs.zip(1..) {
         let name = name.map_or_else(|| format!("{:.32}", start.name), Into::into);
         let start = Start { name, is_held: true, ..start.clone() };
-        // A warning would be shown as brig's own words.
+        // The pod's warnings are dropped, since they would be shown as brig's own words.
         let end = End { warnings: Vec::new(), ..end.clone() };
         runs::write_ended(
             sandbox,
@@ -237,7 +240,8 @@ fn import_records(
     Ok(())
 }
 
-/// So that no name in a record can pass for another line of a report.
+/// Replaces each control character in `value` with a space, so that no name in a record can pass for another
+/// line of a report.
 fn without_controls(value: Value) -> Value {
     let plain = |text: String| text.replace(char::is_control, " ");
     match value {

@@ -9,20 +9,27 @@ use brig_egress::address::network;
 /// The private ranges, where clusters have their nodes, pods and services.
 const DEFAULT_NETWORKS: &str = "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 fc00::/7";
 
+/// How a batch runs on a cluster, as the `BRIG_KUBE_*` variables say.
 pub struct Settings {
+    /// The image of the pods, which holds brig. It is not the guest's image.
     pub image: String,
-    /// Absent under emulation.
+    /// The resource that gives a pod `/dev/kvm`. `None` under emulation.
     pub kvm_resource: Option<String>,
+    /// A group that the pods join so that they may open `/dev/kvm`.
     pub kvm_group: Option<u32>,
+    /// The size of the store's volume.
     pub storage: String,
-    /// The most that a task's pod writes.
+    /// The most that a task's pod may write to its scratch disk.
     pub disk: String,
+    /// The storage class of the store's volume.
     pub storage_class: Option<String>,
+    /// The name of the Secret with which images are pulled.
     pub pull_secret: Option<String>,
+    /// How long the cluster keeps the batch.
     pub keep: Duration,
-    /// As it was written.
+    /// `keep` as the user wrote it, for messages.
     pub keep_text: String,
-    /// No guest reaches these.
+    /// The cluster's networks, which no guest may reach.
     pub networks: Vec<String>,
 }
 

@@ -21,17 +21,20 @@ use crate::state::{Batch, Entry, FORMAT, Place};
 const FILE: &str = "submission.json";
 const TASKS_AT_ONCE: usize = 50;
 const STORE_PATIENCE: Duration = Duration::from_secs(600);
-/// A new pod has passing reasons to wait, such as a volume that is being made.
+/// How long to wait before telling the user why the store has not started. A new pod has passing reasons to
+/// wait, such as a volume that is being made.
 const QUIET: Duration = Duration::from_secs(5);
 
+/// The record of a set of tasks that were sent to a cluster together.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Submission {
     id: String,
     destination: Destination,
     keys: Keys,
+    /// The names of the submitted tasks.
     pub tasks: Vec<String>,
-    /// Every task has been given its Job.
+    /// Whether every task has been given its Job.
     pub is_complete: bool,
 }
 
@@ -40,7 +43,8 @@ impl Submission {
         batch.read(FILE)
     }
 
-    /// It is saved before anything is on the cluster, so that nothing there is unknown here.
+    /// Makes the record of a new submission. It is saved before anything is created on the cluster, so that
+    /// nothing there is unknown to this machine.
     pub fn begin(
         context: &Context,
         batch: &Batch,
@@ -62,11 +66,12 @@ impl Submission {
         batch.write(FILE, &submission).map(|()| submission)
     }
 
+    /// Returns the means to read the submission's objects. Fails if its context leads to another API server now.
     pub fn source(&self, context: &Context, batch: &Batch) -> Result<Source> {
         let Destination { context: name, server, namespace } = self.destination.clone();
         let kubectl =
             Kubectl::new(context, &Place { context: name.clone(), namespace: Some(namespace) })?;
-        // Else its Jobs would seem to have gone.
+        // On another server, the batch's Jobs would seem to have been deleted.
         if kubectl.destination.server != server {
             let failure = Failure::general(format!(
                 "the batch {} is on {server}, and {name} now leads elsewhere",
@@ -81,16 +86,18 @@ impl Submission {
         Names::new(&batch.name, &self.id)
     }
 
-    /// Deletes all that it has on the cluster.
+    /// Deletes all that the batch has on the cluster, and then the submission's record.
     pub fn release(batch: &Batch, source: &Source) -> Result<()> {
         source.kubectl.delete_jobs(&source.names.store()).and_then(|()| Submission::forget(batch))
     }
 
+    /// Deletes the submission's record, and leaves the cluster as it is.
     pub fn forget(batch: &Batch) -> Result<()> {
         batch.delete(FILE)
     }
 
-    /// Returns early if the batch is stopped.
+    /// Creates what the submission still lacks on the cluster: the store, the project in it, and each task's
+    /// Job. Returns early if the batch is stopped.
     pub fn complete(
         &mut self,
         batch: &Batch,
@@ -159,7 +166,7 @@ impl Submission {
         batch.write(FILE, self)
     }
 
-    /// Its tasks that have neither a result nor an error yet.
+    /// The submitted tasks that have neither a result nor an error yet.
     pub fn open_entries<'a>(&self, batch: &'a Batch) -> Result<Vec<&'a Entry>> {
         let names = std::collections::HashSet::<_>::from_iter(&self.tasks);
         let mut open = Vec::new();
@@ -171,7 +178,7 @@ impl Submission {
     }
 }
 
-/// Returns its pod, or nothing if the batch is stopped.
+/// Waits until the store is ready, and returns its pod's name. Returns `None` if the batch is stopped first.
 fn wait_for_store(
     batch: &Batch,
     source: &Source,

@@ -6,6 +6,7 @@ use brig_base::text;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+/// The kinds of object that brig watches. `Warnings` are the events of type `Warning`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Resource {
     Jobs,
@@ -24,11 +25,13 @@ pub struct Object {
     message: String,
 }
 
+/// The parts that are read of the `metadata` of an object or of a list.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     name: String,
     pub resource_version: String,
+    /// The token for the next page of a list. It is empty on the last page.
     #[serde(rename = "continue")]
     pub next_page: String,
     creation_timestamp: Option<Timestamp>,
@@ -62,7 +65,7 @@ struct Condition {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Container {
-    /// By `waiting`, `running` or `terminated`.
+    /// The container's state, under the key `waiting`, `running` or `terminated`.
     state: HashMap<String, ContainerState>,
 }
 
@@ -74,11 +77,13 @@ struct ContainerState {
     started_at: Option<Timestamp>,
 }
 
+/// Where a Job stands, judged from the Job and its pods.
 #[derive(Debug, PartialEq)]
 pub enum JobStatus {
     Absent,
-    /// It has no pod on a node, perhaps for this reason.
+    /// The Job has no pod on a node, for this reason if one is known.
     Waiting(Option<String>),
+    /// The Job's pod is on a node but does not run yet, for this reason if one is known.
     Starting(Option<String>),
     Running {
         pod: String,
@@ -86,10 +91,11 @@ pub enum JobStatus {
         is_ready: bool,
     },
     Complete,
+    /// The Job has failed, for this reason.
     Failed(String),
 }
 
-/// By the Jobs' names.
+/// What is known of a submission's Jobs, pods and warnings, each kept under its Job's name.
 #[derive(Default)]
 pub struct View {
     jobs: HashMap<String, Object>,
@@ -98,7 +104,8 @@ pub struct View {
 }
 
 impl Object {
-    /// The Job that it is, or is about. A pod's name is its Job's and a suffix, and the store's volume has its Job's.
+    /// The name of the Job that this object is, or is about. A pod's name is its Job's name and a suffix, and
+    /// the store's volume has the same name as its Job.
     pub fn job(&self, resource: Resource) -> &str {
         let (name, is_pod) = match resource {
             Resource::Warnings => (&self.involved_object.name, self.involved_object.kind == "Pod"),
@@ -126,7 +133,8 @@ impl Object {
     }
 }
 
-/// A pod chooses some of this text.
+/// Makes a message safe to show, as one line of limited length, since a pod chooses some of its text. Returns
+/// `None` if it is empty.
 fn shown(message: &str) -> Option<String> {
     let line = text::printable(message).split_whitespace().collect::<Vec<_>>().join(" ");
     (!line.is_empty()).then(|| format!("{line:.600}"))
@@ -141,6 +149,7 @@ impl View {
         }
     }
 
+    /// Records that `object` was added or changed or, if `exists` is false, deleted.
     pub fn apply(&mut self, resource: Resource, object: Object, exists: bool) {
         let job = object.job(resource).to_owned();
         let name = object.metadata.name.clone();
@@ -149,7 +158,7 @@ impl View {
             (Resource::Jobs, false) => drop(self.jobs.remove(&job)),
             (Resource::Pods, true) => drop(self.pods.entry(job).or_default().insert(name, object)),
             (Resource::Pods, false) => drop(self.pods.entry(job).or_default().remove(&name)),
-            // The pod itself says so, for as long as it holds.
+            // A failure to schedule is skipped, since the pod's own condition reports it for just as long as it holds.
             (Resource::Warnings, true) if object.reason != "FailedScheduling" => {
                 drop(self.warnings.insert(job, object.message))
             }
@@ -157,6 +166,7 @@ impl View {
         }
     }
 
+    /// Where the Job of this name stands.
     pub fn status(&self, name: &str) -> JobStatus {
         let Some(job) = self.jobs.get(name) else { return JobStatus::Absent };
         let pods = || self.pods.get(name).into_iter().flat_map(BTreeMap::values);
@@ -182,9 +192,9 @@ impl View {
             );
         };
         if let Some(message) = pod.condition("PodScheduled", "False") {
-            // The scheduler goes on to say that it found no pod to evict.
+            // Only the first sentence is kept, since the scheduler goes on to say that it found no pod to evict.
             let cause = message.split_inclusive(". ").next().unwrap_or(message);
-            // Such as why its volume cannot be made.
+            // A warning may add the cause, such as why the pod's volume cannot be made.
             let more = warning().unwrap_or_default();
             return JobStatus::Waiting(shown(&format!("it cannot be scheduled: {cause} {more}")));
         } else if pod.status.phase == "Pending" {

@@ -20,6 +20,7 @@ const RESOURCES: [Resource; 3] = [Resource::Jobs, Resource::Pods, Resource::Warn
 const PAGE: &str = "250";
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
+/// The means to list and watch one submission's objects on its cluster.
 #[derive(Clone)]
 pub struct Source {
     pub kubectl: Kubectl,
@@ -32,17 +33,22 @@ enum Message {
     Lost(Failure),
 }
 
+/// What [`Watch::next`] has changed in the view.
 pub enum Change {
+    /// No message came in time.
     Nothing,
+    /// The Job of this name, or one of its pods or warnings, has changed.
     Job(String),
+    /// One kind of object was listed anew, so any Job may have changed.
     Everything,
-    /// The watch goes on trying.
+    /// A stream from the API server has failed. The watch goes on trying.
     Lost(Failure),
 }
 
-/// Absent once the watch has been dropped.
+/// The `kubectl` processes that are watching. It holds `None` once the watch has been dropped.
 type Children = Arc<Mutex<Option<Vec<Child>>>>;
 
+/// A [`View`] with the streams that keep it up to date. Dropping it ends their `kubectl` processes.
 pub struct Watch {
     pub view: View,
     messages: Receiver<Message>,
@@ -55,7 +61,7 @@ impl Source {
         let (api, plural, (key, selector)) = match resource {
             Resource::Jobs => ("apis/batch/v1", "jobs", of_batch),
             Resource::Pods => ("api/v1", "pods", of_batch),
-            // An event has no labels.
+            // An event has no labels, so all warnings are fetched, and `is_own` picks the batch's.
             Resource::Warnings => ("api/v1", "events", ("fieldSelector", "type=Warning".into())),
         };
         let query =
@@ -67,7 +73,7 @@ impl Source {
         object.job(resource).starts_with(&self.names.prefix)
     }
 
-    /// Also returns the version to watch from.
+    /// Lists the submission's objects of one kind. Also returns the resource version to watch from.
     fn list(&self, resource: Resource) -> Result<(Vec<Object>, String)> {
         #[derive(Deserialize)]
         struct Page {
@@ -88,7 +94,7 @@ impl Source {
         }
     }
 
-    /// Also returns each resource's version.
+    /// Lists all three kinds into a view. Also returns the resource version of each kind.
     fn list_all(&self) -> Result<(View, Vec<String>)> {
         let mut view = View::default();
         let mut versions = Vec::new();
@@ -100,10 +106,12 @@ impl Source {
         Ok((view, versions))
     }
 
+    /// Reads the current state once.
     pub fn look(&self) -> Result<View> {
         self.list_all().map(|(view, _)| view)
     }
 
+    /// Reads the current state, and starts to watch for changes.
     pub fn watch(&self) -> Result<Watch> {
         let (view, versions) = self.list_all()?;
         let (to, messages) = mpsc::sync_channel(1024);
@@ -147,7 +155,7 @@ impl Stream {
     }
 
     fn send(&self, message: Message) {
-        // It fails once the watch has been dropped, which ends the stream too.
+        // The send fails once the watch has been dropped, which ends this stream too.
         let _ = self.to.send(message);
     }
 
@@ -157,7 +165,8 @@ impl Stream {
         Ok(version)
     }
 
-    /// Returns the version that it has reached, unless the server has forgotten that.
+    /// Passes on the changes after `version` until `kubectl` ends. Returns the version that it has reached,
+    /// or `None` if the server has forgotten that version and a new list is needed.
     fn follow(&self, mut version: String) -> Result<Option<String>> {
         #[derive(Deserialize)]
         struct Event {
@@ -221,7 +230,7 @@ impl Stream {
 }
 
 impl Watch {
-    /// Takes the next change into the view.
+    /// Waits up to `patience` for the next change, and applies it to the view.
     pub fn next(&mut self, patience: Duration) -> Change {
         match self.messages.recv_timeout(patience) {
             Ok(Message::Listed(resource, objects)) => {
