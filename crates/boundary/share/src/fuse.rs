@@ -12,33 +12,32 @@ use brig_protocol::dependencies::{DETACHING_GROUP, INSTALLS_SHARE, MOUNTING_GROU
 use brig_protocol::{CREATING_GROUP, REMOVING_GROUP, WRITING_GROUP};
 use brig_versions::attributes::Owner;
 use brig_versions::history::recorder::Edit;
-use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, RenameFlags, SeekFrom};
-use rustix::io::Errno;
-use virtiofsd::filesystem::{
-    Context, Entry, Extensions, FileSystem, FsOptions, GetxattrReply, ListxattrReply, OpenOptions,
-    ROOT_ID, SerializableFileSystem, SetattrValid, SetxattrFlags, ZeroCopyReader, ZeroCopyWriter,
+use fuse_backend_rs::abi::fuse_abi::{CreateIn, WRITE_KILL_PRIV, stat64};
+use fuse_backend_rs::api::filesystem::{
+    Context, Entry, FileSystem, FsOptions, GetxattrReply, ListxattrReply, OpenOptions, ROOT_ID,
+    SetattrValid, ZeroCopyReader, ZeroCopyWriter,
 };
-use virtiofsd::fuse::{Attr, SetattrIn};
-use virtiofsd::oslib::WritevFlags;
-use virtiofsd::soft_idmap::Id;
+use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, RenameFlags, SeekFrom};
+use rustix::io::{Errno, ReadWriteFlags};
 
 use crate::host::errno;
-use crate::listing::Listing;
 use crate::mounting::INSTALLS_ROOT;
 use crate::name::Name;
+use crate::replies::{self, AddEntry, AddName, NO_FLUSH};
 use crate::server::Server;
+use crate::transfer::Transfer;
 use crate::tree::{Creation, NameChange, Requester};
 
 impl Server {
     fn make(
         &self,
-        context: Context,
+        context: &Context,
         parent: u64,
         name: &CStr,
         (kind, mode): (FileType, u32),
         make: impl Fn(&OwnedFd, &CStr, Mode) -> rustix::io::Result<()>,
     ) -> Result<Entry> {
-        match group(&context) {
+        match group(context) {
             CREATING_GROUP => Ok(self.tree().lookup(parent, Name::new(name)?, context.pid)?),
             WRITING_GROUP | DETACHING_GROUP => Err(Errno::EXIST.into()),
             _ => {
@@ -47,7 +46,7 @@ impl Server {
                     tree.make(
                         (parent, Name::new(name)?),
                         route,
-                        (kind, creation(&context, mode)),
+                        (kind, creation(context, mode)),
                         &make,
                     )
                 })?)
@@ -66,8 +65,8 @@ impl Server {
         }
     }
 
-    fn remove(&self, context: Context, parent: u64, name: &CStr, flags: AtFlags) -> Result<()> {
-        match group(&context) {
+    fn remove(&self, context: &Context, parent: u64, name: &CStr, flags: AtFlags) -> Result<()> {
+        match group(context) {
             REMOVING_GROUP if flags.is_empty() => Ok(()),
             REMOVING_GROUP => Ok(self.tree().check_gone(parent, Name::new(name)?)?),
             _ => Ok(self.tree().change_names(
@@ -81,7 +80,7 @@ impl Server {
 
 /// The requester's group. Some groups mark a request that only repeats an edit of the host's.
 fn group(context: &Context) -> u32 {
-    context.gid.into_inner()
+    context.gid
 }
 
 fn by(context: &Context, handle: Option<u64>) -> Requester {
@@ -90,7 +89,7 @@ fn by(context: &Context, handle: Option<u64>) -> Requester {
 
 fn creation(context: &Context, mode: u32) -> Creation {
     let group = if group(context) == MOUNTING_GROUP { 0 } else { group(context) };
-    Creation { owner: Owner::new(context.uid.into_inner(), group), mode }
+    Creation { owner: Owner::new(context.uid, group), mode }
 }
 
 /// The bytes, or their number if the guest has asked for only that.
@@ -102,27 +101,32 @@ fn fitted<T>(bytes: Vec<u8>, room: u32, whole: fn(Vec<u8>) -> T, count: fn(u32) 
     }
 }
 
-impl SerializableFileSystem for Server {}
-
 impl FileSystem for Server {
     type Inode = u64;
     type Handle = u64;
-    type DirIter = Listing;
 
     fn init(&self, _: FsOptions) -> Result<FsOptions> {
-        Ok(FsOptions::DO_READDIRPLUS
+        Ok(FsOptions::ASYNC_READ
+            | FsOptions::ASYNC_DIO
+            | FsOptions::ATOMIC_O_TRUNC
+            | FsOptions::AUTO_INVAL_DATA
+            | FsOptions::BIG_WRITES
+            | FsOptions::MAX_PAGES
+            | FsOptions::PARALLEL_DIROPS
+            | FsOptions::SUBMOUNTS
+            | FsOptions::DO_READDIRPLUS
             | FsOptions::READDIRPLUS_AUTO
             | FsOptions::CACHE_SYMLINKS
             | FsOptions::HANDLE_KILLPRIV_V2)
     }
 
-    fn lookup(&self, context: Context, parent: u64, name: &CStr) -> Result<Entry> {
+    fn lookup(&self, context: &Context, parent: u64, name: &CStr) -> Result<Entry> {
         if parent == ROOT_ID && name.to_bytes() == INSTALLS_SHARE.as_bytes() {
             return self.mounting.installs.entry(INSTALLS_ROOT);
         }
         let mut tree = self.tree();
         let name = Name::new(name)?;
-        Ok(match group(&context) {
+        Ok(match group(context) {
             REMOVING_GROUP => tree.lookup_removed(parent, name),
             CREATING_GROUP | DETACHING_GROUP => Err(Errno::NOENT),
             _ => match tree.lookup(parent, name, context.pid) {
@@ -132,22 +136,22 @@ impl FileSystem for Server {
         }?)
     }
 
-    fn forget(&self, _: Context, node: u64, count: u64) {
+    fn forget(&self, _: &Context, node: u64, count: u64) {
         self.tree().forget(node, count);
     }
 
     fn getattr(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
         handle: Option<u64>,
-    ) -> Result<(Attr, Duration)> {
-        self.await_mount(&context, node)?;
+    ) -> Result<(stat64, Duration)> {
+        self.await_mount(context, node)?;
         let attributes = self.tree().attributes(node, handle);
-        self.answer(&context, node, attributes)
+        self.answer(context, node, attributes)
     }
 
-    fn listxattr(&self, _: Context, node: u64, size: u32) -> Result<ListxattrReply> {
+    fn listxattr(&self, _: &Context, node: u64, size: u32) -> Result<ListxattrReply> {
         fitted(
             self.tree().list_attributes(node)?,
             size,
@@ -156,67 +160,59 @@ impl FileSystem for Server {
         )
     }
 
-    fn getxattr(&self, _: Context, node: u64, name: &CStr, size: u32) -> Result<GetxattrReply> {
+    fn getxattr(&self, _: &Context, node: u64, name: &CStr, size: u32) -> Result<GetxattrReply> {
         let value = self.tree().attribute(node, name.to_bytes())?;
         fitted(value, size, GetxattrReply::Value, GetxattrReply::Count)
     }
 
     fn setxattr(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
         name: &CStr,
         value: &[u8],
         flags: u32,
-        _: SetxattrFlags,
     ) -> Result<()> {
-        Ok(self.tree().change_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
+        Ok(self.tree().change_node((node, by(context, None)), Some(Edit::Metadata), |tree| {
             tree.set_attribute(node, name.to_bytes(), Some(value), flags)
         })?)
     }
 
-    fn removexattr(&self, context: Context, node: u64, name: &CStr) -> Result<()> {
-        Ok(self.tree().change_node((node, by(&context, None)), Some(Edit::Metadata), |tree| {
+    fn removexattr(&self, context: &Context, node: u64, name: &CStr) -> Result<()> {
+        Ok(self.tree().change_node((node, by(context, None)), Some(Edit::Metadata), |tree| {
             tree.set_attribute(node, name.to_bytes(), None, 0)
         })?)
     }
 
     fn setattr(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
-        wanted: SetattrIn,
+        wanted: stat64,
         handle: Option<u64>,
         valid: SetattrValid,
-    ) -> Result<(Attr, Duration)> {
+    ) -> Result<(stat64, Duration)> {
         let edit = if valid.contains(SetattrValid::SIZE) {
-            Edit::Truncate(wanted.size)
+            Edit::Truncate(wanted.st_size as u64)
         } else if valid.intersects(SetattrValid::MODE | SetattrValid::UID | SetattrValid::GID) {
             Edit::Metadata
         } else {
             Edit::Times
         };
-        Ok(match group(&context) {
+        Ok(match group(context) {
             WRITING_GROUP => self.tree().attributes(node, handle),
-            _ => self.tree().change_node((node, by(&context, handle)), Some(edit), |tree| {
+            _ => self.tree().change_node((node, by(context, handle)), Some(edit), |tree| {
                 tree.change(node, handle, &wanted, valid)
             }),
         }?)
     }
 
-    fn readlink(&self, _: Context, node: u64) -> Result<Vec<u8>> {
+    fn readlink(&self, _: &Context, node: u64) -> Result<Vec<u8>> {
         let (link, _) = self.tree().nodes.open_path(node)?;
         Ok(rustix::fs::readlinkat(link, c"", Vec::new())?.into_bytes())
     }
 
-    fn symlink(
-        &self,
-        context: Context,
-        to: &CStr,
-        parent: u64,
-        name: &CStr,
-        _: Extensions,
-    ) -> Result<Entry> {
+    fn symlink(&self, context: &Context, to: &CStr, parent: u64, name: &CStr) -> Result<Entry> {
         if brig_overlay::layer::Layer::reserves(to.to_bytes()) {
             return Err(Errno::PERM.into());
         }
@@ -226,13 +222,12 @@ impl FileSystem for Server {
 
     fn mknod(
         &self,
-        context: Context,
+        context: &Context,
         parent: u64,
         name: &CStr,
         mode: u32,
         _device: u32,
         _umask: u32,
-        _: Extensions,
     ) -> Result<Entry> {
         let kind = FileType::from_raw_mode(mode);
         if !matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket) {
@@ -245,28 +240,27 @@ impl FileSystem for Server {
 
     fn mkdir(
         &self,
-        context: Context,
+        context: &Context,
         parent: u64,
         name: &CStr,
         mode: u32,
         _umask: u32,
-        _: Extensions,
     ) -> Result<Entry> {
         let make = |directory: &_, name: &CStr, safe| rustix::fs::mkdirat(directory, name, safe);
         self.make(context, parent, name, (FileType::Directory, mode), make)
     }
 
-    fn unlink(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
+    fn unlink(&self, context: &Context, parent: u64, name: &CStr) -> Result<()> {
         self.remove(context, parent, name, AtFlags::empty())
     }
 
-    fn rmdir(&self, context: Context, parent: u64, name: &CStr) -> Result<()> {
+    fn rmdir(&self, context: &Context, parent: u64, name: &CStr) -> Result<()> {
         self.remove(context, parent, name, AtFlags::REMOVEDIR)
     }
 
     fn rename(
         &self,
-        context: Context,
+        context: &Context,
         from: u64,
         old: &CStr,
         to: u64,
@@ -277,7 +271,7 @@ impl FileSystem for Server {
         Ok(self.tree().move_entry(context.pid, (from, old), (to, new), flags)?)
     }
 
-    fn link(&self, context: Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
+    fn link(&self, context: &Context, node: u64, parent: u64, name: &CStr) -> Result<Entry> {
         let names = NameChange::Link { source: node, entry: (parent, name) };
         Ok(self.tree().change_names(context.pid, names, |tree, route| {
             tree.link(node, (parent, Name::new(name)?), route)
@@ -286,48 +280,44 @@ impl FileSystem for Server {
 
     fn open(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
-        _kill_priv: bool,
         flags: u32,
-    ) -> Result<(Option<u64>, OpenOptions)> {
-        let flags = if group(&context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
+        _fuse_flags: u32,
+    ) -> Result<(Option<u64>, OpenOptions, Option<u32>)> {
+        let flags = if group(context) == WRITING_GROUP { libc::O_RDONLY as u32 } else { flags };
         let edit = (flags & libc::O_TRUNC as u32 != 0).then_some(Edit::Write(0..u64::MAX));
-        let opened = self.tree().change_node((node, by(&context, None)), edit, |tree| {
+        let opened = self.tree().change_node((node, by(context, None)), edit, |tree| {
             tree.open(node, context.pid, flags)
         });
-        let (handle, options) = self.answer(&context, node, opened)?;
-        Ok((Some(handle), options))
+        let (handle, options) = self.answer(context, node, opened)?;
+        Ok((Some(handle), options, None))
     }
 
     fn create(
         &self,
-        context: Context,
+        context: &Context,
         parent: u64,
         name: &CStr,
-        mode: u32,
-        _kill_priv: bool,
-        flags: u32,
-        _umask: u32,
-        _: Extensions,
-    ) -> Result<(Entry, Option<u64>, OpenOptions)> {
+        CreateIn { mode, flags, .. }: CreateIn,
+    ) -> Result<(Entry, Option<u64>, OpenOptions, Option<u32>)> {
         let names = NameChange::Create {
             entry: (parent, name),
             kind: FileType::RegularFile,
             is_open: true,
         };
         let (entry, handle) = self.tree().change_names(context.pid, names, |tree, route| {
-            tree.create((parent, Name::new(name)?), route, creation(&context, mode), flags)
+            tree.create((parent, Name::new(name)?), route, creation(context, mode), flags)
         })?;
-        Ok((entry, Some(handle), OpenOptions::NOFLUSH))
+        Ok((entry, Some(handle), NO_FLUSH, None))
     }
 
-    fn read<W: ZeroCopyWriter>(
+    fn read(
         &self,
-        _: Context,
+        _: &Context,
         node: u64,
         handle: u64,
-        mut to: W,
+        to: &mut dyn ZeroCopyWriter,
         size: u32,
         offset: u64,
         _lock_owner: Option<u64>,
@@ -337,47 +327,49 @@ impl FileSystem for Server {
         tree.keep_fixed(node)?;
         let file = tree.shared_file(node, handle)?;
         drop(tree);
-        to.read_from_file_at(&file, size as usize, offset, None)
+        to.write_from(&mut Transfer(&file, ReadWriteFlags::empty()), size as usize, offset)
     }
 
-    fn write<R: ZeroCopyReader>(
+    fn write(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
         handle: u64,
-        mut from: R,
+        from: &mut dyn ZeroCopyReader,
         size: u32,
         offset: u64,
         _lock_owner: Option<u64>,
         from_page_cache: bool,
-        kill_priv: bool,
         flags: u32,
+        fuse_flags: u32,
     ) -> Result<usize> {
         let has = |wanted: i32| !from_page_cache && flags & wanted as u32 == wanted as u32;
-        let mut flags = WritevFlags::empty();
+        let mut flags = ReadWriteFlags::empty();
         // The host may have appended too, so the guest's idea of the end is not to be trusted.
-        flags.set(WritevFlags::RWF_APPEND, has(libc::O_APPEND));
+        flags.set(ReadWriteFlags::APPEND, has(libc::O_APPEND));
         // The guest's kernel sends no sync after a direct write that was asynchronous.
-        flags.set(WritevFlags::RWF_DSYNC, has(libc::O_DIRECT | libc::O_DSYNC));
-        flags.set(WritevFlags::RWF_SYNC, has(libc::O_DIRECT | libc::O_SYNC));
+        flags.set(ReadWriteFlags::DSYNC, has(libc::O_DIRECT | libc::O_DSYNC));
+        flags.set(ReadWriteFlags::SYNC, has(libc::O_DIRECT | libc::O_SYNC));
         let start = if has(libc::O_APPEND) { u64::MAX } else { offset };
         let edit = Edit::Write(start..start.saturating_add(size.into()));
-        Ok(self.tree().change_node((node, by(&context, Some(handle))), Some(edit), |tree| {
-            kill_priv.then(|| tree.drop_set_id(node, handle)).transpose()?;
+        Ok(self.tree().change_node((node, by(context, Some(handle))), Some(edit), |tree| {
+            if fuse_flags & WRITE_KILL_PRIV != 0 {
+                tree.drop_set_id(node, handle)?;
+            }
             tree.write(node, handle, |file| {
-                from.write_to_file_at(file, size as usize, offset, Some(flags)).map_err(errno)
+                from.read_to(&mut Transfer(file, flags), size as usize, offset).map_err(errno)
             })
         })?)
     }
 
-    fn fsync(&self, _: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
+    fn fsync(&self, _: &Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
         let file = self.tree().shared_file(node, handle)?;
         if data_only { file.sync_data() } else { file.sync_all() }
     }
 
     fn fallocate(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
         handle: u64,
         mode: u32,
@@ -393,13 +385,13 @@ impl FileSystem for Server {
             _ => at..u64::MAX,
         };
         let edit = Edit::Write(overwritten);
-        let requester = by(&context, Some(handle));
+        let requester = by(context, Some(handle));
         Ok(self.tree().change_node((node, requester), Some(edit), |tree| {
             tree.write(node, handle, allocate)
         })?)
     }
 
-    fn lseek(&self, _: Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
+    fn lseek(&self, _: &Context, node: u64, handle: u64, offset: u64, whence: u32) -> Result<u64> {
         let position = match whence as i32 {
             libc::SEEK_DATA => SeekFrom::Data(offset),
             libc::SEEK_HOLE => SeekFrom::Hole(offset),
@@ -410,7 +402,7 @@ impl FileSystem for Server {
 
     fn release(
         &self,
-        context: Context,
+        context: &Context,
         node: u64,
         _flags: u32,
         handle: u64,
@@ -418,15 +410,15 @@ impl FileSystem for Server {
         _flock_release: bool,
         _lock_owner: Option<u64>,
     ) -> Result<()> {
-        Ok(self.tree().change_node((node, by(&context, Some(handle))), None, |tree| {
+        Ok(self.tree().change_node((node, by(context, Some(handle))), None, |tree| {
             tree.release_file(node, handle);
             Ok(())
         })?)
     }
 
     #[allow(unsafe_code)]
-    fn statfs(&self, context: Context, node: u64) -> Result<libc::statvfs64> {
-        self.await_mount(&context, node)?;
+    fn statfs(&self, context: &Context, node: u64) -> Result<libc::statvfs64> {
+        self.await_mount(context, node)?;
         let (file, _) = self.tree().nodes.open_path_or_file(node)?;
         let mut usage = std::mem::MaybeUninit::uninit();
         // SAFETY: `usage` has room for the result, and is read only after the call has filled it.
@@ -438,27 +430,42 @@ impl FileSystem for Server {
         }
     }
 
-    fn opendir(&self, _: Context, node: u64, _flags: u32) -> Result<(Option<u64>, OpenOptions)> {
+    fn opendir(&self, _: &Context, node: u64, _flags: u32) -> Result<(Option<u64>, OpenOptions)> {
         let (handle, options) = self.tree().open_directory(node)?;
         Ok((Some(handle), options))
     }
 
     fn readdir(
         &self,
-        _: Context,
+        _: &Context,
         node: u64,
         handle: u64,
         size: u32,
         offset: u64,
-    ) -> Result<Listing> {
-        self.tree().list(node, handle, offset, size)
+        add: AddName<'_>,
+    ) -> Result<()> {
+        let listing = self.tree().list(node, handle, offset, size)?;
+        replies::add_names(listing.names(), add)
     }
 
-    fn fsyncdir(&self, context: Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
+    fn readdirplus(
+        &self,
+        context: &Context,
+        node: u64,
+        handle: u64,
+        size: u32,
+        offset: u64,
+        add: AddEntry<'_>,
+    ) -> Result<()> {
+        let listing = self.tree().list(node, handle, offset, size)?;
+        replies::add_entries(self, (context, node), listing.names(), add)
+    }
+
+    fn fsyncdir(&self, context: &Context, node: u64, data_only: bool, handle: u64) -> Result<()> {
         self.fsync(context, node, data_only, handle)
     }
 
-    fn releasedir(&self, _: Context, _node: u64, _flags: u32, handle: u64) -> Result<()> {
+    fn releasedir(&self, _: &Context, _node: u64, _flags: u32, handle: u64) -> Result<()> {
         self.tree().release(handle);
         Ok(())
     }

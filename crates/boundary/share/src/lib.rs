@@ -1,6 +1,6 @@
 //! The file server: one virtio-fs device whose root lists a sandbox's shares.
 //!
-//! This is a trust boundary, and the guest's kernel is hostile. `virtiofsd` decodes FUSE;
+//! This is a trust boundary, and the guest's kernel is hostile. `fuse-backend-rs` decodes FUSE;
 //! what a request may touch is decided here:
 //!
 //! - a name is one path component ([`name`]);
@@ -28,6 +28,7 @@ mod name;
 mod nodes;
 mod notifier;
 mod quota;
+mod replies;
 mod retries;
 mod selection;
 mod server;
@@ -36,6 +37,7 @@ mod snapshots;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod tree;
 mod watch;
 

@@ -5,25 +5,21 @@ use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::FileType;
-use virtiofsd::filesystem::{DirEntry, DirectoryIterator};
-use virtiofsd::read_dir::ReadDir;
+use rustix::fs::{FileType, RawDir, SeekFrom};
 
 use crate::hiding::Visibility;
 use crate::host::Status;
 use crate::nodes::{NodeId, Nodes};
+use crate::replies::Listed;
 
 const SMALLEST_ENTRY: usize = 32;
 const MAX_BATCH: usize = 1 << 20;
 
-#[derive(Default)]
-pub struct Listing {
-    entries: Vec<Listed>,
-    next: usize,
-}
+pub struct Listing(Vec<Stored>);
 
+/// A `Listed` that owns its name.
 #[derive(Clone)]
-struct Listed {
+struct Stored {
     inode: u64,
     offset: u64,
     kind: u32,
@@ -42,7 +38,7 @@ impl Listing {
     ) -> io::Result<Listing> {
         loop {
             match Listing::read_batch(nodes, id, directory, offset, size)? {
-                (listing, Some(reached)) if listing.entries.is_empty() => offset = reached,
+                (listing, Some(reached)) if listing.0.is_empty() => offset = reached,
                 (listing, _) => return Ok(listing),
             }
         }
@@ -57,38 +53,64 @@ impl Listing {
     ) -> io::Result<(Listing, Option<u64>)> {
         let share = nodes.share_of(id)?;
         let device = Status::of(directory)?.inode().0;
-        let buffer = vec![0; (size as usize).min(MAX_BATCH)];
-        let mut batch = ReadDir::new(directory, offset, buffer)?;
+        let mut buffer = Vec::with_capacity((size as usize).min(MAX_BATCH));
+        rustix::fs::seek(directory, SeekFrom::Start(offset))?;
+        let mut batch = RawDir::new(directory, buffer.spare_capacity_mut());
         let mut entries = Vec::new();
         let mut reached = None;
-        while let Some(entry) = batch.next() {
-            reached = Some(entry.offset);
+        // `RawDir` would refill its buffer, and the reply has room for one bufferful at most.
+        while reached.is_none() || !batch.is_buffer_empty() {
+            let Some(entry) = batch.next().transpose()? else { break };
+            let offset = entry.next_entry_cookie();
+            reached = Some(offset);
+            let name = entry.file_name();
             // A mount point is listed under the inode that it covers, so ask about each directory.
-            let is_dots = matches!(entry.name.to_bytes(), b"." | b"..");
+            let is_dots = matches!(name.to_bytes(), b"." | b"..");
             let may_be_hidden = !is_dots
                 && (share.only_public
-                    || matches!(entry.type_ as u8, libc::DT_DIR | libc::DT_UNKNOWN));
-            let status = may_be_hidden.then(|| Status::at(directory, entry.name).ok()).flatten();
+                    || matches!(entry.file_type(), FileType::Directory | FileType::Unknown));
+            let status = may_be_hidden.then(|| Status::at(directory, name).ok()).flatten();
             if status.is_some_and(|status| share.hides(&status))
                 || !is_dots
                     && nodes.visibility(
                         id,
-                        entry.name,
+                        name,
                         status.is_some_and(|status| status.kind().is_dir()),
                     )? == Visibility::Hidden
             {
                 continue;
             }
-            let inode = share.guest_inode((device, entry.ino));
-            let name = entry.name.to_owned();
-            entries.push(Listed { inode, offset: entry.offset, kind: entry.type_, name });
+            let inode = share.guest_inode((device, entry.ino()));
+            entries.push(Stored {
+                inode,
+                offset,
+                kind: listed_kind(entry.file_type()),
+                name: name.to_owned(),
+            });
         }
-        Ok((Listing { entries, next: 0 }, reached))
+        Ok((Listing(entries), reached))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = Listed<'_>> {
+        self.0.iter().map(|&Stored { inode, offset, kind, ref name }| Listed {
+            inode,
+            offset,
+            kind,
+            name,
+        })
+    }
+}
+
+/// The `DT_` constant for a type of file.
+fn listed_kind(kind: FileType) -> u32 {
+    match kind {
+        FileType::Unknown => libc::DT_UNKNOWN.into(),
+        _ => kind.as_raw_mode() >> 12,
     }
 }
 
 /// A directory of a composed share, whole.
-pub struct Snapshot(Vec<Listed>);
+pub struct Snapshot(Vec<Stored>);
 
 impl Snapshot {
     pub fn take(nodes: &Nodes, id: NodeId) -> io::Result<Snapshot> {
@@ -100,10 +122,10 @@ impl Snapshot {
         };
         let mut entries = Vec::new();
         let mut add = |name: CString, inode: u64, kind: FileType| {
-            entries.push(Listed {
+            entries.push(Stored {
                 inode,
                 offset: entries.len() as u64 + 1,
-                kind: kind.as_raw_mode() >> 12,
+                kind: listed_kind(kind),
                 name,
             });
         };
@@ -136,19 +158,6 @@ impl Snapshot {
 
     pub fn batch(&self, offset: u64, size: u32) -> Listing {
         let entries = self.0.iter().skip(offset as usize).take(size as usize / SMALLEST_ENTRY + 1);
-        Listing { entries: entries.cloned().collect(), next: 0 }
-    }
-}
-
-impl DirectoryIterator for Listing {
-    fn next(&mut self) -> Option<DirEntry<'_>> {
-        let entry = self.entries.get(self.next)?;
-        self.next += 1;
-        Some(DirEntry {
-            ino: entry.inode,
-            offset: entry.offset,
-            type_: entry.kind,
-            name: &entry.name,
-        })
+        Listing(entries.cloned().collect())
     }
 }

@@ -3,8 +3,8 @@
 use std::io::Result;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use fuse_backend_rs::api::filesystem::Context;
 use rustix::io::Errno;
-use virtiofsd::filesystem::Context;
 
 use crate::mounting::{Mounting, Queues};
 use crate::quota::Quota;

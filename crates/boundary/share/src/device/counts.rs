@@ -3,9 +3,14 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use virtiofsd::fuse::Opcode;
+use fuse_backend_rs::abi::fuse_abi::Opcode;
 
 const OPCODES: usize = 64;
+
+/// Names a request's number. `Opcode::from` transmutes, so it must not see a number that FUSE leaves unused.
+pub fn opcode(number: u32) -> Option<Opcode> {
+    (!matches!(number, 0 | 7 | 19) && number < Opcode::MaxOpcode as u32).then(|| number.into())
+}
 
 pub struct Counts {
     requests: [AtomicU64; OPCODES],
@@ -31,9 +36,9 @@ impl Counts {
         let taken = (0..)
             .zip(&self.requests)
             .map(|(opcode, count): (u32, _)| (opcode, count.swap(0, Relaxed)));
-        let named = taken.filter(|(_, count)| *count > 0).filter_map(|(opcode, count)| {
-            Some(format!(" {:?}={count}", Opcode::try_from(opcode).ok()?))
-        });
+        let named = taken
+            .filter(|(_, count)| *count > 0)
+            .filter_map(|(opcode, count)| Some(format!(" {:?}={count}", self::opcode(opcode)?)));
         let requests = String::from_iter(named);
         let wakeups = self.wakeups.swap(0, Relaxed);
         if !requests.is_empty() {

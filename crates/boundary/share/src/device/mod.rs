@@ -8,27 +8,28 @@ mod polling;
 mod ring;
 mod workers;
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
+use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode};
+use fuse_backend_rs::api::filesystem::FileSystem;
+use fuse_backend_rs::api::server::Server as Decoder;
+use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
 use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::bitmap::BitmapMmapRegion;
 use vhost_user_backend::{VhostUserBackend, VringT};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
-use virtiofsd::descriptor_utils::{Reader, Writer};
-use virtiofsd::filesystem::FileSystem;
-use virtiofsd::fuse::{InHeader, Opcode, OutHeader, ReadIn};
-use virtiofsd::server::Server as Decoder;
 use vmm_sys_util::epoll::EventSet;
 use vmm_sys_util::event::{
     EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
 };
 
 pub use self::counts::Counts;
+use self::counts::opcode;
 use self::polling::Polling;
 pub use self::ring::Memory;
 use self::ring::{Request, Ring};
@@ -69,15 +70,12 @@ impl Device {
     fn serve_one(&self, vring: &Ring) -> io::Result<bool> {
         let Some(request) = vring.take().map_err(io::Error::other)? else { return Ok(false) };
         // The guest can change it before it is read again, and so only choose the thread.
-        let header = Reader::new(request.chain.memory(), request.chain.clone())
+        let header = Reader::from_descriptor_chain(request.chain.memory(), request.chain.clone())
             .ok()
             .and_then(|mut request| request.read_obj::<InHeader>().ok());
-        let opcode = header.and_then(|header| Opcode::try_from(header.opcode).ok());
+        let opcode = header.and_then(|header| opcode(header.opcode));
         opcode.inspect(|opcode| self.counts.add(*opcode));
-        let is_for_install = header.is_some_and(|header| header.nodeid >= INSTALLS_ROOT);
-        if is_for_install && matches!(opcode, Some(Opcode::Read)) {
-            self.read_install(request)?;
-        } else if is_for_install {
+        if header.is_some_and(|header| header.nodeid >= INSTALLS_ROOT) {
             answer(&self.installs, request)?;
         } else if matches!(opcode, Some(Opcode::Fsync | Opcode::Fsyncdir)) {
             let decoder = Arc::clone(&self.decoder);
@@ -95,23 +93,6 @@ impl Device {
             }))?;
         }
         Ok(true)
-    }
-
-    fn read_install(&self, request: Request) -> io::Result<()> {
-        let chain = &request.chain;
-        let mut reader = Reader::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
-        let mut writer = Writer::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
-        let header = reader.read_obj::<InHeader>()?;
-        let wanted = reader.read_obj::<ReadIn>()?;
-        let (bytes, error) =
-            match self.server.mounting.installs.read(header.nodeid, wanted.offset, wanted.size) {
-                Ok(bytes) => (bytes, 0),
-                Err(error) => (Vec::new(), -error.raw_os_error().unwrap_or(libc::EIO)),
-            };
-        let len = (size_of::<OutHeader>() + bytes.len()) as u32;
-        writer.write_obj(OutHeader { len, error, unique: header.unique })?;
-        writer.write_all(&bytes)?;
-        request.reply(len)
     }
 
     fn serve(&self, vrings: &[Ring]) -> io::Result<()> {
@@ -152,10 +133,11 @@ fn answer(decoder: &Decoder<impl FileSystem + Sync>, request: Request) -> io::Re
 /// Carries the request out, and returns the length of the reply that it has written.
 fn decode(decoder: &Decoder<impl FileSystem + Sync>, request: &Request) -> io::Result<u32> {
     let chain = &request.chain;
-    let reader = Reader::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
-    let writer = Writer::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
+    let reader =
+        Reader::from_descriptor_chain(chain.memory(), chain.clone()).map_err(io::Error::other)?;
+    let writer = VirtioFsWriter::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
     let length =
-        decoder.handle_message(reader, writer, None::<&mut ()>).map_err(io::Error::other)?;
+        decoder.handle_message(reader, writer.into(), None, None).map_err(io::Error::other)?;
     length.try_into().map_err(io::Error::other)
 }
 

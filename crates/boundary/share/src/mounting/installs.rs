@@ -12,9 +12,11 @@ use std::time::Duration;
 
 use brig_base::sync::locked;
 use brig_dependencies::snapshot::Snapshot;
+use fuse_backend_rs::abi::fuse_abi::{ATTR_SUBMOUNT, Attr};
+use fuse_backend_rs::api::filesystem::Entry;
 use rustix::io::Errno;
-use virtiofsd::filesystem::{DirEntry, DirectoryIterator, Entry};
-use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr};
+
+use crate::replies::{self, Listed};
 
 /// The node of the directory that has each snapshot under its slot's number. Every node from this number on is
 /// served here.
@@ -107,8 +109,7 @@ impl Installs {
         if is_visible { Ok((snapshot, at)) } else { Err(Errno::STALE.into()) }
     }
 
-    /// Reads up to `size` bytes of a file. `virtiofsd` cannot serve this request: it fills the guest's buffers to
-    /// their end, and in a stored snapshot's pack another file's bytes follow.
+    /// Reads no further than the file's end, since in a pack another file's bytes follow.
     pub fn read(&self, node: u64, offset: u64, size: u32) -> Result<Vec<u8>> {
         let (snapshot, at) = self.find(node)?;
         if size > MAX_READ {
@@ -140,11 +141,6 @@ impl Installs {
         }
     }
 
-    /// The entries of a directory, from `offset` on.
-    pub fn entries(&self, directory: u64, offset: u64) -> Result<Entries> {
-        Ok(Entries { snapshot: self.find(directory)?.0, directory, offset: offset as usize })
-    }
-
     /// The reply to a lookup of the node, with its attributes.
     pub fn entry(&self, node: u64) -> Result<Entry> {
         let mut attr =
@@ -162,41 +158,25 @@ impl Installs {
             (attr.ctime, attr.ctimensec) = (stamp.changed.0 as u64, stamp.changed.1);
             (attr.atime, attr.atimensec) = (attr.mtime, attr.mtimensec);
         }
-        Ok(Entry {
-            inode: node,
-            generation: 0,
-            attr,
-            attr_timeout: FOR_GOOD,
-            entry_timeout: FOR_GOOD,
-        })
+        Ok(replies::entry(node, attr, FOR_GOOD))
     }
 }
 
-/// Iterates over a directory's entries, from some offset on. The first two are `.` and `..`.
-pub struct Entries {
-    snapshot: Arc<Snapshot>,
-    directory: u64,
-    offset: usize,
-}
-
-impl DirectoryIterator for Entries {
-    fn next(&mut self) -> Option<DirEntry<'_>> {
-        let listing = &self.snapshot.listing;
-        let own = split(self.directory).1;
-        let (at, name) = loop {
-            self.offset = self.offset.checked_add(1)?;
-            match self.offset {
-                1 => break (own, c"."),
-                2 => break (listing.nodes[own].parent as usize, c".."),
-                _ => {}
-            }
-            let at = listing.children(own).nth(self.offset - 3)?;
-            if !listing.nodes[at].is_hidden {
-                break (at, &*listing.nodes[at].name);
+/// The names of one of `snapshot`'s directories, from `offset` on. The first two are `.` and `..`.
+pub fn names(snapshot: &Snapshot, directory: u64, offset: u64) -> impl Iterator<Item = Listed<'_>> {
+    let nodes = &snapshot.listing.nodes;
+    let itself = split(directory).1;
+    let children = snapshot.listing.children(itself);
+    (offset..children.len() as u64 + 2).filter_map(move |position| {
+        let (at, name) = match position {
+            0 => (itself, c"."),
+            1 => (nodes[itself].parent as usize, c".."),
+            _ => {
+                let at = children.start + position as usize - 2;
+                (!nodes[at].is_hidden).then_some((at, &*nodes[at].name))?
             }
         };
-        let ino = beside(self.directory, at) & !ROOT | 1 << 62;
-        let type_ = listing.nodes[at].stamp.mode >> 12;
-        Some(DirEntry { ino, offset: self.offset as u64, type_, name })
-    }
+        let inode = beside(directory, at) & !ROOT | 1 << 62;
+        Some(Listed { inode, offset: position + 1, kind: nodes[at].stamp.mode >> 12, name })
+    })
 }

@@ -19,7 +19,7 @@ use brig_dependencies::table::Entry;
 use brig_protocol::dependencies::{Mounting as Mount, Order, Task};
 use brig_versions::version::Stamp;
 
-pub use self::installs::{Entries, Installs, ROOT as INSTALLS_ROOT};
+pub use self::installs::{Installs, ROOT as INSTALLS_ROOT, names as installed_names};
 use self::orders::Orders;
 use self::watch::InstallWatch;
 pub use self::watch::Key;

@@ -5,15 +5,16 @@ use std::ffi::{CStr, CString};
 use std::time::{Duration, Instant};
 
 use brig_protocol::{Action, Edit, Edits};
+use fuse_backend_rs::abi::fuse_abi::Attr;
+use fuse_backend_rs::api::filesystem::Entry;
 use rustix::fs::inotify::ReadFlags;
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::Entry;
-use virtiofsd::fuse::Attr;
 
 use super::Tree;
 use crate::host::Status;
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
+use crate::replies;
 
 const FIXED_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long the guest may cache what it learns in a watched directory. It bounds the harm of a change that inotify
@@ -146,16 +147,12 @@ impl Tree {
         let inode = self.nodes.count_lookup(id);
         // A size of zero would take the pages from under a program that still has it open.
         let attr = match self.nodes.open_path_or_file(inode) {
-            Ok((file, status)) => Attr { nlink: 1, ..self.entry(inode, file, &status)?.attr },
+            Ok((file, status)) => {
+                Attr { nlink: 1, ..self.entry(inode, file, &status)?.attr.into() }
+            }
             Err(_) => Attr { ino: inode, mode: format, nlink: 1, ..Attr::default() },
         };
-        Ok(Entry {
-            inode,
-            generation: 0,
-            attr,
-            attr_timeout: Duration::ZERO,
-            entry_timeout: Duration::ZERO,
-        })
+        Ok(replies::entry(inode, attr, Duration::ZERO))
     }
 
     /// Answers PID 1's repeat of the host's `rmdir`. It fails if the name exists again, since the guest's kernel

@@ -6,15 +6,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use fuse_backend_rs::api::filesystem::{Entry, OpenOptions};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::{Entry, OpenOptions};
 
 use super::{Creation, HandleId, Requester, Route, Tree};
 use crate::host::Status;
 use crate::listing::{Listing, Snapshot};
 use crate::name::Name;
 use crate::nodes::NodeId;
+use crate::replies::NO_FLUSH;
 
 /// The guest's open flags that are passed on to the host. O_APPEND is not, since the guest sends its own offsets,
 /// and it is applied per write. For O_SYNC the guest's kernel sends a sync after each write, which holds no lock
@@ -59,7 +60,7 @@ impl Tree {
         let file = self.reopen(id, &path_fd, &status, flags)?;
         let version = Some(Status::of(&file)?.version());
         let node = self.nodes.get_mut(id)?;
-        let mut options = OpenOptions::NOFLUSH;
+        let mut options = NO_FLUSH;
         options.set(OpenOptions::KEEP_CACHE, node.cached == version);
         node.cached = version;
         Ok((self.add_handle(id, file)?, options))

@@ -24,11 +24,10 @@ use std::time::{Duration, Instant};
 
 use brig_protect::Protection;
 use brig_unix::descriptors::open_path_beneath;
+use fuse_backend_rs::abi::fuse_abi::{ATTR_SUBMOUNT, Attr, stat64};
+use fuse_backend_rs::api::filesystem::{Entry, ROOT_ID, SetattrValid};
 use rustix::fs::{FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::{Entry, ROOT_ID, SetattrValid};
-use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
-use virtiofsd::soft_idmap::Id;
 
 pub use self::owners::Creation;
 use self::owners::without_set_id;
@@ -42,6 +41,7 @@ use crate::mounting::Mounting;
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 use crate::quota::Quota;
+use crate::replies;
 use crate::retries::Retries;
 use crate::share::Share;
 use crate::watch::Watch;
@@ -124,7 +124,7 @@ impl Tree {
             // shares is dropped. Those stay on the first superblock, the only one where the guest does not ask for
             // `security.capability` before every write.
             if status.kind().is_dir() && self.nodes.share_of(id)?.is_fixed {
-                entry.attr.flags = ATTR_SUBMOUNT;
+                entry.attr_flags = ATTR_SUBMOUNT;
             }
             return Ok(entry);
         }
@@ -151,13 +151,7 @@ impl Tree {
     /// The reply to a lookup that lets the guest cache that the name is not in `parent`.
     pub fn negative_entry(&mut self, parent: NodeId) -> Result<Entry> {
         let cache_timeout = self.cache_timeout(parent, false)?;
-        Ok(Entry {
-            inode: 0,
-            generation: 0,
-            attr: Attr::default(),
-            attr_timeout: cache_timeout,
-            entry_timeout: cache_timeout,
-        })
+        Ok(replies::entry(0, Attr::default(), cache_timeout))
     }
 
     /// Takes back `lookups` lookups of the node. At the last one, the node and its watch are dropped.
@@ -224,11 +218,15 @@ impl Tree {
     }
 
     /// Answers a `getattr`: the node's attributes, and how long the guest may cache them.
-    pub fn attributes(&mut self, id: NodeId, handle: Option<HandleId>) -> Result<(Attr, Duration)> {
+    pub fn attributes(
+        &mut self,
+        id: NodeId,
+        handle: Option<HandleId>,
+    ) -> Result<(stat64, Duration)> {
         if id == ROOT_ID {
             let root =
                 Attr { ino: ROOT_ID, mode: libc::S_IFDIR | 0o555, nlink: 2, ..Attr::default() };
-            return Ok((root, Duration::from_secs(3600)));
+            return Ok((root.into(), Duration::from_secs(3600)));
         }
         self.keep_fixed(id)?;
         let file = match handle {
@@ -244,9 +242,9 @@ impl Tree {
         &mut self,
         id: NodeId,
         handle: Option<HandleId>,
-        wanted: &SetattrIn,
+        wanted: &stat64,
         valid: SetattrValid,
-    ) -> Result<(Attr, Duration)> {
+    ) -> Result<(stat64, Duration)> {
         self.nodes.share_of(id)?.check_writable()?;
         if self.is_protected_directory(id) {
             return self.attributes(id, handle);
@@ -255,15 +253,15 @@ impl Tree {
         let old_owner = self.owner(id, path_fd, &status);
         let mut owner = old_owner;
         let old_mode = old_owner.mode(status.mode());
-        let mut mode = if valid.contains(SetattrValid::MODE) { wanted.mode } else { old_mode };
+        let mut mode = if valid.contains(SetattrValid::MODE) { wanted.st_mode } else { old_mode };
         if valid.contains(SetattrValid::KILL_SUIDGID) && status.kind().is_file() {
             mode = without_set_id(mode);
         }
         if valid.contains(SetattrValid::UID) {
-            owner.uid = wanted.uid.into_inner();
+            owner.uid = wanted.st_uid;
         }
         if valid.contains(SetattrValid::GID) {
-            owner.gid = wanted.gid.into_inner();
+            owner.gid = wanted.st_gid;
         }
         // A `chown` that changes nothing, as `tar` makes, must not copy a file into a layer.
         let sets_owner =
@@ -285,10 +283,12 @@ impl Tree {
         }
         if valid.contains(SetattrValid::SIZE) {
             match handle {
-                Some(handle) => rustix::fs::ftruncate(self.file(id, handle)?, wanted.size)?,
+                Some(handle) => {
+                    rustix::fs::ftruncate(self.file(id, handle)?, wanted.st_size as u64)?
+                }
                 None => {
                     let file = self.reopen(id, &path_fd, &status, OFlags::WRONLY)?;
-                    rustix::fs::ftruncate(file, wanted.size)?;
+                    rustix::fs::ftruncate(file, wanted.st_size as u64)?;
                 }
             }
         }
@@ -396,9 +396,9 @@ impl Tree {
             mtimensec: host.stx_mtime.tv_nsec,
             ctimensec: host.stx_ctime.tv_nsec,
             mode: owner.mode(status.mode()),
-            uid: owner.uid.into(),
-            gid: owner.gid.into(),
-            // A link count of 1 tells programs that the number of subdirectories is not known.
+            uid: owner.uid,
+            gid: owner.gid,
+            // 1 says that the number of subdirectories is not known.
             nlink: if share.layer.is_some() && status.kind().is_dir() {
                 host.stx_nlink.min(1)
             } else {
@@ -412,22 +412,27 @@ impl Tree {
         } else {
             cache_timeout
         };
-        Ok(Entry { inode: id, generation: 0, attr, attr_timeout, entry_timeout: cache_timeout })
+        Ok(Entry { attr_timeout, ..replies::entry(id, attr, cache_timeout) })
     }
 }
 
-fn timestamps(wanted: &SetattrIn, valid: SetattrValid) -> Timestamps {
-    let time = |set: SetattrValid, now: SetattrValid, seconds: u64, nanoseconds: u32| Timespec {
-        tv_sec: seconds as i64,
+fn timestamps(wanted: &stat64, valid: SetattrValid) -> Timestamps {
+    let time = |set: SetattrValid, now: SetattrValid, seconds: i64, nanoseconds: i64| Timespec {
+        tv_sec: seconds,
         tv_nsec: match (valid.contains(now), valid.contains(set)) {
             (true, _) => rustix::fs::UTIME_NOW,
-            (_, true) => nanoseconds.into(),
+            (_, true) => nanoseconds,
             _ => rustix::fs::UTIME_OMIT,
         },
     };
     use SetattrValid as Valid;
     Timestamps {
-        last_access: time(Valid::ATIME, Valid::ATIME_NOW, wanted.atime, wanted.atimensec),
-        last_modification: time(Valid::MTIME, Valid::MTIME_NOW, wanted.mtime, wanted.mtimensec),
+        last_access: time(Valid::ATIME, Valid::ATIME_NOW, wanted.st_atime, wanted.st_atime_nsec),
+        last_modification: time(
+            Valid::MTIME,
+            Valid::MTIME_NOW,
+            wanted.st_mtime,
+            wanted.st_mtime_nsec,
+        ),
     }
 }

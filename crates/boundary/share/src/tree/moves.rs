@@ -1,9 +1,9 @@
 //! The requests that give a file another name, or take one from it.
 
 use brig_versions::attributes::Owner;
+use fuse_backend_rs::api::filesystem::Entry;
 use rustix::fs::{AtFlags, RenameFlags};
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::Entry;
 
 use super::{Route, Tree};
 use crate::host::{Status, errno};

@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use brig_base::ResultExt;
 use brig_versions::attributes::{self, Owner, where_possible};
+use fuse_backend_rs::api::filesystem::{Entry, ROOT_ID};
 use rustix::fs::{Mode, XattrFlags};
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::{Entry, ROOT_ID};
 
 use super::{HandleId, Tree};
 use crate::host::Status;

@@ -12,9 +12,9 @@ use brig_dependencies::rules::Kind;
 use brig_overlay::tidy::Discards;
 use brig_protect::{OpenFiles, Protection, Request};
 use brig_versions::history::recorder::{Recorder, Writer};
+use fuse_backend_rs::api::filesystem::Entry;
 use rustix::fs::{FileType, RenameFlags};
 use rustix::io::{Errno, Result};
-use virtiofsd::filesystem::Entry;
 
 use super::{NameChange, Requester, Tree};
 use crate::host::{Status, errno};

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use brig_dependencies::rules::{Kind, Rule, Settings};
 use brig_dependencies::table::{Entry, MAX_ENTRIES};
 use brig_protocol::dependencies::{REPORT_ATTRIBUTE, Report, Task};
-use virtiofsd::filesystem::{FileSystem, SetxattrFlags};
+use fuse_backend_rs::api::filesystem::FileSystem;
 
 use super::super::{errno, guest};
 use super::{Guest, Project, boot_share, share_of};
@@ -82,7 +82,7 @@ impl Project {
     fn mount(&self, queues: &Queues, path: &str) -> (u64, String) {
         let server = &self.guest.0;
         assert_eq!(
-            errno(server.getattr(guest(), self.guest.node(path).unwrap(), None)),
+            errno(server.getattr(&guest(), self.guest.node(path).unwrap(), None)),
             libc::ESTALE
         );
         server.mount_when_ready(queues.jobs.try_recv().unwrap());
@@ -92,7 +92,7 @@ impl Project {
         let mount = queues.orders.try_iter().find_map(is_mount).unwrap();
         server.take_report(Report::Filled(mount.directory.clone())).unwrap();
         let root = Service(server.clone()).lookup(
-            guest(),
+            &guest(),
             INSTALLS_ROOT,
             &CString::new(mount.lower.unwrap()).unwrap(),
         );
@@ -102,7 +102,7 @@ impl Project {
     fn read_below(&self, root: u64, path: &str) -> Result<String, i32> {
         let service = Service(self.guest.0.clone());
         let node = path.split('/').fold(root, |parent, name| {
-            service.lookup(guest(), parent, &CString::new(name).unwrap()).unwrap().inode
+            service.lookup(&guest(), parent, &CString::new(name).unwrap()).unwrap().inode
         });
         let bytes =
             self.guest.0.mounting.installs.read(node, 0, 4).map_err(|error| {
@@ -119,9 +119,9 @@ fn no_request_reaches_a_dependency_directory_of_the_hosts() {
     let root = project.guest.node("").unwrap();
     let server = &project.guest.0;
     // With no lookup first.
-    assert_eq!(errno(server.rmdir(guest(), root, c"node_modules")), libc::ENOTEMPTY);
-    server.rename(guest(), root, c"env", root, c"moved", 0).unwrap();
-    server.unlink(guest(), root, c".pnp.cjs").unwrap();
+    assert_eq!(errno(server.rmdir(&guest(), root, c"node_modules")), libc::ENOTEMPTY);
+    server.rename(&guest(), root, c"env", root, c"moved", 0).unwrap();
+    server.unlink(&guest(), root, c".pnp.cjs").unwrap();
     assert_eq!(errno(project.guest.write("node_modules/x", "")), libc::EROFS);
     assert_eq!(errno(project.guest.node("node_modules/a")), libc::ENOENT);
     for path in ["target/out", "__pycache__/a.pyc", ".pnp.cjs"] {
@@ -142,10 +142,7 @@ fn a_directory_that_the_host_marks_later_takes_no_more_writes() {
     project.guest.write("later/bin/early", "").unwrap();
     project.host("touch later/pyvenv.cfg");
     project.guest.0.follow_host(true).unwrap();
-    assert_eq!(
-        errno(project.guest.0.mkdir(guest(), held, c"late", 0o755, 0, Default::default())),
-        libc::ESTALE
-    );
+    assert_eq!(errno(project.guest.0.mkdir(&guest(), held, c"late", 0o755, 0)), libc::ESTALE);
     assert_eq!(project.host("ls later/bin"), "early");
 }
 
@@ -299,7 +296,7 @@ fn changes_that_outlive_their_snapshot_lie_over_no_other_install() {
     let Queues { orders, jobs } = project.start_sandbox("first", Quota::of_host(), |_| {});
     let server = &project.guest.0;
     assert_eq!(
-        errno(server.getattr(guest(), project.guest.node("node_modules").unwrap(), None)),
+        errno(server.getattr(&guest(), project.guest.node("node_modules").unwrap(), None)),
         libc::ESTALE
     );
     let job = jobs.recv().unwrap();
@@ -325,20 +322,19 @@ fn a_snapshot_takes_no_write_and_a_false_report_changes_nothing_of_the_hosts() {
     let before = project.files();
     let (root, disk) = project.mount(&queues, "node_modules");
     let service = Service(project.guest.0.clone());
-    assert_eq!(errno(service.open(guest(), root + 2, false, libc::O_RDWR as u32)), libc::EROFS);
+    assert_eq!(errno(service.open(&guest(), root + 2, libc::O_RDWR as u32, 0)), libc::EROFS);
     for made_up in [root + 99, root + (1 << 32), u64::MAX] {
-        assert_eq!(errno(service.getattr(guest(), made_up, None)), libc::ESTALE);
+        assert_eq!(errno(service.getattr(&guest(), made_up, None)), libc::ESTALE);
     }
     let report = |report: Report| {
         let mut frame = Vec::new();
         brig_protocol::write_frame(&mut frame, &report).unwrap();
         errno(service.setxattr(
-            guest(),
+            &guest(),
             INSTALLS_ROOT,
             &CString::new(REPORT_ATTRIBUTE).unwrap(),
             &frame,
             0,
-            SetxattrFlags::empty(),
         ))
     };
     assert_eq!(report(Report::Filled("../../project".into())), libc::ENOENT);
@@ -350,7 +346,7 @@ fn a_snapshot_takes_no_write_and_a_false_report_changes_nothing_of_the_hosts() {
         ],
         [0; 3]
     );
-    project.guest.0.rmdir(guest(), project.guest.node("").unwrap(), c"node_modules").unwrap();
+    project.guest.0.rmdir(&guest(), project.guest.node("").unwrap(), c"node_modules").unwrap();
     assert_eq!(project.files(), before);
 }
 
@@ -359,7 +355,7 @@ fn past_its_limits_the_server_refuses() {
     let (project, _queues) = Project::installed("");
     let target = project.guest.node("target").unwrap();
     let errors =
-        Vec::from_iter((0..513).map(|_| errno(project.guest.0.getattr(guest(), target, None))));
+        Vec::from_iter((0..513).map(|_| errno(project.guest.0.getattr(&guest(), target, None))));
     assert_eq!(errors[511..], [libc::ESTALE, libc::ENFILE]);
     let before = project.files();
     let mut tree = project.guest.0.tree();
@@ -419,7 +415,7 @@ fn a_guest_cannot_name_more_of_a_store_than_the_hosts_install_does() {
     let find = |name| {
         [c"tools", c"cache", name]
             .iter()
-            .fold(1, |parent, name| project.guest.0.lookup(guest(), parent, name).unwrap().inode)
+            .fold(1, |parent, name| project.guest.0.lookup(&guest(), parent, name).unwrap().inode)
     };
     assert_eq!([c"used.zip", c"private.zip"].map(|name| find(name) != 0), [true, false]);
 }

@@ -1,19 +1,17 @@
 //! A guest's system calls, as the requests that its kernel makes of them.
 
 use std::ffi::CString;
-use std::fs::File;
-use std::io::{Result, Write};
+use std::io::{Read, Result};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use virtiofsd::filesystem::{
-    DirectoryIterator, Entry, FileSystem, ROOT_ID, SetattrValid, ZeroCopyReader,
-};
-use virtiofsd::fuse::SetattrIn;
-use virtiofsd::oslib::WritevFlags;
+use fuse_backend_rs::abi::fuse_abi::SetattrIn;
+use fuse_backend_rs::api::filesystem::{Entry, FileSystem, ROOT_ID, SetattrValid, ZeroCopyReader};
+use fuse_backend_rs::file_buf::FileVolatileSlice;
+use fuse_backend_rs::file_traits::FileReadWriteVolatile;
+use vm_memory::VolatileSlice;
 
-use super::super::{guest, none};
+use super::super::{creating, guest, names};
 use crate::server::Server;
 
 pub struct Guest(pub Server);
@@ -27,20 +25,22 @@ pub struct Open {
 
 struct Written<'a>(&'a [u8]);
 
+impl Read for Written<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
 impl ZeroCopyReader for Written<'_> {
-    fn write_to_file_at(
+    fn read_to(
         &mut self,
-        mut file: &File,
+        file: &mut dyn FileReadWriteVolatile,
         _: usize,
         offset: u64,
-        flags: Option<WritevFlags>,
     ) -> Result<usize> {
-        match flags.is_some_and(|flags| flags.contains(WritevFlags::RWF_APPEND)) {
-            true => std::io::Seek::seek(&mut file, std::io::SeekFrom::End(0))
-                .and_then(|_| file.write_all(self.0)),
-            false => file.write_all_at(self.0, offset),
-        }
-        .map(|()| self.0.len())
+        let mut bytes = self.0.to_vec();
+        let memory = VolatileSlice::from(bytes.as_mut_slice());
+        file.write_at_volatile(FileVolatileSlice::from_volatile_slice(&memory), offset)
     }
 }
 
@@ -50,9 +50,9 @@ fn name_of(path: &Path) -> CString {
 
 impl Guest {
     pub fn entry(&self, path: &Path) -> Result<Entry> {
-        let top = self.0.lookup(guest(), ROOT_ID, c"project")?;
+        let top = self.0.lookup(&guest(), ROOT_ID, c"project")?;
         path.iter().try_fold(top, |parent, name| {
-            match self.0.lookup(guest(), parent.inode, &name_of(name.as_ref()))? {
+            match self.0.lookup(&guest(), parent.inode, &name_of(name.as_ref()))? {
                 Entry { inode: 0, .. } => Err(rustix::io::Errno::NOENT.into()),
                 entry => Ok(entry),
             }
@@ -70,13 +70,13 @@ impl Guest {
     pub fn open(&self, path: impl AsRef<Path>, flags: i32) -> Result<Open> {
         let (parent, name) = self.place(&path)?;
         match self.entry(path.as_ref()) {
-            Ok(entry) if entry.attr.mode & libc::S_IFMT != libc::S_IFREG => {
+            Ok(entry) if entry.attr.st_mode & libc::S_IFMT != libc::S_IFREG => {
                 Err(rustix::io::Errno::ISDIR.into())
             }
             Ok(entry) => self.reopen(entry.inode, flags),
             Err(_) => {
-                let (entry, handle, _) =
-                    self.0.create(guest(), parent, &name, 0o644, false, flags as u32, 0, none())?;
+                let (entry, handle, ..) =
+                    self.0.create(&guest(), parent, &name, creating(0o644, flags as u32))?;
                 Ok(Open { node: entry.inode, handle: handle.unwrap() })
             }
         }
@@ -84,11 +84,11 @@ impl Guest {
 
     /// As through `/proc/self/fd`, which the kernel tries twice.
     pub fn reopen(&self, node: u64, flags: i32) -> Result<Open> {
-        let open = || self.0.open(guest(), node, false, flags as u32);
+        let open = || self.0.open(&guest(), node, flags as u32, 0);
         let again = |error: std::io::Error| {
             if error.raw_os_error() == Some(libc::ESTALE) { open() } else { Err(error) }
         };
-        open().or_else(again).map(|(handle, _)| Open { node, handle: handle.unwrap() })
+        open().or_else(again).map(|(handle, ..)| Open { node, handle: handle.unwrap() })
     }
 
     /// With no offset, it appends.
@@ -101,22 +101,22 @@ impl Guest {
         let flags = if offset.is_none() { libc::O_APPEND as u32 } else { 0 };
         self.0
             .write(
-                guest(),
+                &guest(),
                 node,
                 handle,
-                Written(bytes),
+                &mut Written(bytes),
                 bytes.len() as u32,
                 offset.unwrap_or(0),
                 None,
                 false,
-                false,
                 flags,
+                0,
             )
             .map(drop)
     }
 
     pub fn close(&self, Open { node, handle }: Open) {
-        self.0.release(guest(), node, 0, handle, false, false, None).unwrap();
+        self.0.release(&guest(), node, 0, handle, false, false, None).unwrap();
     }
 
     fn edit(
@@ -147,7 +147,7 @@ impl Guest {
     pub fn punch(&self, path: impl AsRef<Path>, offset: u64, size: u64) -> Result<()> {
         let mode = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE) as u32;
         self.edit(path, 0, |Open { node, handle }| {
-            self.0.fallocate(guest(), node, handle, mode, offset, size)
+            self.0.fallocate(&guest(), node, handle, mode, offset, size)
         })
     }
 
@@ -159,7 +159,7 @@ impl Guest {
     }
 
     fn set(&self, path: impl AsRef<Path>, wanted: SetattrIn, valid: SetattrValid) -> Result<()> {
-        self.0.setattr(guest(), self.node(path)?, wanted, None, valid).map(drop)
+        self.0.setattr(&guest(), self.node(path)?, wanted.into(), None, valid).map(drop)
     }
 
     pub fn truncate(&self, path: impl AsRef<Path>, size: u64) -> Result<()> {
@@ -180,17 +180,17 @@ impl Guest {
 
     pub fn mkdir(&self, path: impl AsRef<Path>) -> Result<()> {
         let (parent, name) = self.place(path)?;
-        self.0.mkdir(guest(), parent, &name, 0o755, 0, none()).map(drop)
+        self.0.mkdir(&guest(), parent, &name, 0o755, 0).map(drop)
     }
 
     pub fn symlink(&self, target: &str, path: impl AsRef<Path>) -> Result<()> {
         let (parent, name) = self.place(path)?;
-        self.0.symlink(guest(), &CString::new(target).unwrap(), parent, &name, none()).map(drop)
+        self.0.symlink(&guest(), &CString::new(target).unwrap(), parent, &name).map(drop)
     }
 
     pub fn link(&self, source: impl AsRef<Path>, path: impl AsRef<Path>) -> Result<()> {
         let (parent, name) = self.place(path)?;
-        self.0.link(guest(), self.node(source)?, parent, &name).map(drop)
+        self.0.link(&guest(), self.node(source)?, parent, &name).map(drop)
     }
 
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
@@ -205,7 +205,7 @@ impl Guest {
     ) -> Result<()> {
         let (source, old) = self.place(from)?;
         let (target, new) = self.place(to)?;
-        self.0.rename(guest(), source, &old, target, &new, flags)
+        self.0.rename(&guest(), source, &old, target, &new, flags)
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {
@@ -216,35 +216,30 @@ impl Guest {
     }
 
     pub fn target(&self, link: &Path) -> Result<Vec<u8>> {
-        self.0.readlink(guest(), self.node(link)?)
+        self.0.readlink(&guest(), self.node(link)?)
     }
 
     /// The names in a directory, sorted.
     pub fn list(&self, path: &Path) -> Result<Vec<String>> {
         let node = self.node(path)?;
-        let handle = self.0.opendir(guest(), node, 0)?.0.unwrap();
-        let mut listing = self.0.readdir(guest(), node, handle, 1 << 20, 0)?;
-        let mut names = Vec::new();
-        while let Some(listed) = listing.next() {
-            names.push(listed.name.to_str().unwrap().to_owned());
-        }
-        self.0.releasedir(guest(), node, 0, handle)?;
+        let handle = self.0.opendir(&guest(), node, 0)?.0.unwrap();
+        let mut names = names(&self.0, node, handle)?;
+        self.0.releasedir(&guest(), node, 0, handle)?;
         names.retain(|name| name != "." && name != "..");
-        names.sort();
         Ok(names)
     }
 
     /// As `rm -r`. The empty path stands for all that the project holds.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, entry) = (path.as_ref(), self.entry(path.as_ref())?);
-        if entry.attr.mode & libc::S_IFMT != libc::S_IFDIR {
+        if entry.attr.st_mode & libc::S_IFMT != libc::S_IFDIR {
             return self
                 .place(path)
-                .and_then(|(parent, name)| self.0.unlink(guest(), parent, &name));
+                .and_then(|(parent, name)| self.0.unlink(&guest(), parent, &name));
         }
         self.list(path)?.iter().try_for_each(|name| self.remove(path.join(name)))?;
         path.parent().map_or(Ok(()), |_| {
-            self.place(path).and_then(|(parent, name)| self.0.rmdir(guest(), parent, &name))
+            self.place(path).and_then(|(parent, name)| self.0.rmdir(&guest(), parent, &name))
         })
     }
 }

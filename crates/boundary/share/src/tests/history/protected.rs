@@ -7,8 +7,8 @@ use brig_protect::settings::Settings;
 use brig_review::branch_tips::BranchTips;
 use brig_review::change::Changes;
 use brig_review::{Review, apply};
-use virtiofsd::filesystem::{FileSystem, SetattrValid};
-use virtiofsd::fuse::SetattrIn;
+use fuse_backend_rs::abi::fuse_abi::SetattrIn;
+use fuse_backend_rs::api::filesystem::{FileSystem, SetattrValid};
 
 use super::super::errno;
 use super::{Guest, Project, SANDBOX, boot_with};
@@ -269,9 +269,9 @@ fn a_protected_file_is_not_reached_through_a_handle_or_another_name() {
         guest
             .0
             .setattr(
-                super::super::guest(),
+                &super::super::guest(),
                 reading.node,
-                SetattrIn::default(),
+                SetattrIn::default().into(),
                 None,
                 SetattrValid::MODE
             )
@@ -401,25 +401,15 @@ fn a_file_is_parted_from_the_links_that_the_guest_did_not_make() {
         .and_then(|()| guest.set_time("c", (1, 0)))
         .and_then(|()| guest.truncate("d", 0))
         .unwrap();
-    let inode = guest.entry("e".as_ref()).unwrap().attr.ino;
+    let inode = guest.entry("e".as_ref()).unwrap().attr.st_ino;
     guest.link("e", "third").unwrap();
-    assert_eq!(guest.entry("third".as_ref()).unwrap().attr.ino, inode);
+    assert_eq!(guest.entry("third".as_ref()).unwrap().attr.st_ino, inode);
     guest.write("third", "third").and_then(|()| guest.write("e", "")).unwrap();
     guest.link("e", "own").and_then(|()| guest.write("own", "both")).unwrap();
     let reading = guest.open("f", libc::O_RDONLY).unwrap();
     guest.remove("f").unwrap();
     assert!(guest.reopen(reading.node, libc::O_WRONLY).is_err());
-    guest
-        .0
-        .setxattr(
-            super::super::guest(),
-            guest.node("g").unwrap(),
-            c"user.k",
-            b"v",
-            0,
-            virtiofsd::filesystem::SetxattrFlags::empty(),
-        )
-        .unwrap();
+    guest.0.setxattr(&super::super::guest(), guest.node("g").unwrap(), c"user.k", b"v", 0).unwrap();
     assert_eq!(rustix::fs::listxattr(project.top.join("../cache/g"), &mut [0; 99]), Ok(0));
     assert_eq!(
         (project.host(describe), project.host("cat a twin e")),

@@ -54,7 +54,7 @@ fn seen_by(guest: &Guest) -> Files {
     let mut waiting = vec![PathBuf::new()];
     while let Some(directory) = waiting.pop() {
         for path in guest.list(&directory).unwrap().into_iter().map(|name| directory.join(name)) {
-            let mode = guest.entry(&path).unwrap().attr.mode;
+            let mode = guest.entry(&path).unwrap().attr.st_mode;
             let bytes = guest.read(&path).map(String::into_bytes).or_else(|_| guest.target(&path));
             waiting.extend((mode & libc::S_IFMT == libc::S_IFDIR).then(|| path.clone()));
             seen.insert(path, (mode, bytes.unwrap_or_default()));
