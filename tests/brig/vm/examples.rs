@@ -8,13 +8,14 @@ use std::path::Path;
 use crate::support::images::file;
 use crate::support::{World, eventually};
 
-const PAGES: [&str; 15] = [
+const PAGES: [&str; 16] = [
     "README.md",
     // `cluster.rs` uses its Role.
     "docs/batches.md",
     "docs/brigd.md",
     // A test in `cli/brigfile.rs` loads its example.
     "docs/brigfile.md",
+    "docs/config.md",
     "docs/dependencies.md",
     "docs/images.md",
     "docs/logins.md",
@@ -91,6 +92,16 @@ fn the_readme_then_the_pages_on_ports_and_uninstalling() {
     assert!(run(&world, "docs/network.md").contains("5353"));
     run(&world, "docs/troubleshooting.md");
     assert_eq!(world.processes("").len(), 0);
+}
+
+#[test]
+fn the_page_on_configs() {
+    let world = reader();
+    let files = blocks("docs/config.md", "yaml");
+    world.write(".config/brig/config", &files[0]);
+    world.system_config(&files[1]);
+    let said = run(&world, "docs/config.md");
+    assert!(said.contains("restriction") && said.contains("public.pem"), "{said}");
 }
 
 #[test]
