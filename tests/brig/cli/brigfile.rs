@@ -156,7 +156,8 @@ fn a_target_keeps_the_users_own_restrictions() {
     let plan = |target: &str| {
         world.in_demo(&format!("brig --json plan --target {target}")).json()["data"].take()
     };
-    let (dev, ci) = (plan("dev"), plan("ci"));
+    let dev = plan("dev");
+    let ci = plan("ci");
     assert_eq!(
         json!([
             dev["hide"],

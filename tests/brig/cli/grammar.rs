@@ -67,10 +67,8 @@ fn json_is_taken_only_where_it_is_listed() {
     let world = World::new();
     for verb in ["ls", "info claude", "plan claude", "doctor", "version", "agent ls", "env claude"]
     {
-        let (global, local) = (
-            world.brig(&format!("--json {verb}")).json(),
-            world.brig(&format!("{verb} --json")).json(),
-        );
+        let global = world.brig(&format!("--json {verb}")).json();
+        let local = world.brig(&format!("{verb} --json")).json();
         assert_eq!(
             (&global, &global["apiVersion"]),
             (&local, &"brig.sh/v1alpha1".into()),
@@ -154,7 +152,8 @@ fn retired_spellings_work_with_a_notice() {
         ("plan host -q", "-q plan host"),
     ];
     for (old, new) in pairs {
-        let (retired, current) = (world.brig(old), world.brig(new));
+        let retired = world.brig(old);
+        let current = world.brig(new);
         assert_eq!(
             (retired.stderr.lines().count(), current.stderr.as_str()),
             (2, ""),

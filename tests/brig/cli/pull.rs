@@ -86,7 +86,8 @@ fn an_index_gives_the_image_for_this_cpu() {
                 .ok();
             json!({"mediaType": "application/vnd.oci.image.manifest.v1+json", "digest": world.read("digest"), "size": manifest.len(), "platform": {"os": "linux", "architecture": architecture}})
         };
-        let (foreign, native) = (part("other", "s390x"), part("one", ours));
+        let foreign = part("other", "s390x");
+        let native = part("one", ours);
         let kind = format!("application/vnd.{kind}+json");
         for (tag, parts) in [("both", json!([foreign, native])), ("foreign", json!([foreign]))] {
             world.write(
@@ -243,7 +244,8 @@ fn a_pull_keeps_to_the_hosts_network_settings() {
 #[test]
 fn a_bad_answer_is_retried_or_named_and_never_kept() {
     let (world, _registry) = with_registry();
-    let (fault, asked) = (Arc::new(AtomicUsize::new(0)), AtomicUsize::new(0));
+    let fault = Arc::new(AtomicUsize::new(0));
+    let asked = AtomicUsize::new(0);
     let chosen = Arc::clone(&fault);
     let requests = serve_http("127.0.0.1:5001", move |request| {
         let mut answer = ask_registry(5000, request);

@@ -102,7 +102,8 @@ fn a_link_that_the_guest_can_write_does_not_choose_what_is_shared() {
 #[test]
 fn the_originals_records_open_whole() {
     let world = World::new();
-    let (home, project) = (world.mkdir(".brig/homes/brig-host-my-idea"), world.mkdir("demo"));
+    let home = world.mkdir(".brig/homes/brig-host-my-idea");
+    let project = world.mkdir("demo");
     let sessions = serde_json::json!({
         "host@my-idea": {"home": home, "sandbox": "brig-host-my-idea", "project": project, "ephemeral": true},
         "ubuntu": {"home": world.mkdir("brig/ubuntu"), "sandbox": "brig-ubuntu", "ephemeral": true},

@@ -109,10 +109,12 @@ pub fn serve_http(
     address: &str,
     answer: impl Fn(&str) -> Vec<u8> + Send + Sync + 'static,
 ) -> Requests {
-    let (requests, answer) = (Requests::default(), Arc::new(answer));
+    let requests = Requests::default();
+    let answer = Arc::new(answer);
     let seen = Arc::clone(&requests);
     serve_tcp(address, move |mut stream| {
-        let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+        let mut reader = BufReader::new(&stream);
+        let mut request = String::new();
         if !reader.fill_buf().is_ok_and(|start| start.first().is_some_and(u8::is_ascii_uppercase)) {
             return;
         }
@@ -140,7 +142,8 @@ pub fn reply(status_and_headers: &str, body: &str) -> Vec<u8> {
 
 /// The answer of the real registry on `port`.
 pub fn ask_registry(port: u16, request: &str) -> Vec<u8> {
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), Vec::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let mut answer = Vec::new();
     stream.write_all(request.replacen("\r\n", "\r\nConnection: close\r\n", 1).as_bytes()).unwrap();
     stream.read_to_end(&mut answer).unwrap();
     answer

@@ -141,7 +141,9 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Ran {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child =
         started.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-    let (pid, mut stdin, input) = (child.id(), child.stdin.take().unwrap(), input.to_vec());
+    let pid = child.id();
+    let mut stdin = child.stdin.take().unwrap();
+    let input = input.to_vec();
     let (done, result) = mpsc::channel();
     thread::spawn(move || stdin.write_all(&input));
     thread::spawn(move || done.send(child.wait_with_output().unwrap()));
@@ -300,7 +302,8 @@ impl World {
 
     /// Makes the directory a file system of its own, of `size`.
     pub fn small_disk(&self, relative: &str, size: &str) {
-        let (path, options) = (self.mkdir(relative), format!("size={size}"));
+        let path = self.mkdir(relative);
+        let options = format!("size={size}");
         let options = std::ffi::CString::new(options).unwrap();
         rustix::mount::mount("tmpfs", &path, "tmpfs", MountFlags::empty(), &*options).unwrap();
     }

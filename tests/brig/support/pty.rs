@@ -39,7 +39,8 @@ impl World {
         };
         let process = Started(command.spawn().unwrap());
         let screen = Arc::new(Mutex::new(String::new()));
-        let (mut reader, shown) = (master.try_clone().unwrap(), Arc::clone(&screen));
+        let mut reader = master.try_clone().unwrap();
+        let shown = Arc::clone(&screen);
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(count @ 1..) = reader.read(&mut buffer) {

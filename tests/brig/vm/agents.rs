@@ -14,7 +14,8 @@ pub fn with_agents() -> World {
 
 fn with_programs(directories: &[PathBuf]) -> World {
     let mut world = World::new().with_kernel();
-    let (own, node) = ([world.top.join("bin")], asset("node/bin"));
+    let own = [world.top.join("bin")];
+    let node = asset("node/bin");
     let all =
         own.iter().chain(directories).cloned().chain(["/usr/bin".into(), "/bin".into(), node]);
     world.set("PATH", std::env::join_paths(all).unwrap().to_str().unwrap());
@@ -177,7 +178,8 @@ mod outside {
     fn codex_edits_the_project_with_a_key_that_never_enters_the_guest() {
         let mut world = World::new().with_kernel();
         // As its own installer lays it out. The npm package holds the same files.
-        let (vendor, top) = (asset("agents/node_modules/@openai"), ".codex/packages/standalone");
+        let vendor = asset("agents/node_modules/@openai");
+        let top = ".codex/packages/standalone";
         world.shell(&format!(
         "mkdir -p {top}/releases .local/bin; cp -r {}/codex-linux-*/vendor/* {top}/releases/1; echo > {top}/releases/1/private
         ln -s releases/1 {top}/current; ln -s ~/{top}/current/bin/codex ../bin/codex", vendor.display()

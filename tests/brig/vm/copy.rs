@@ -42,7 +42,8 @@ fn files_and_trees_go_both_ways_as_with_cp() {
 fn a_link_that_the_guest_left_leads_no_copy_to_the_hosts_files() {
     let world = World::booted();
     let private = world.write("private/key", "mine");
-    let (directory, key) = (private.parent().unwrap().display(), private.display());
+    let directory = private.parent().unwrap().display();
+    let key = private.display();
     world.guest(&format!("echo theirs > /opt/key; ln -s {directory} out; ln -s {key} key; mkdir docs; ln -s {key} docs")).ok();
     for line in [
         "host:/opt/key demo/out",

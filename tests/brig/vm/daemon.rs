@@ -37,7 +37,8 @@ fn many_clients_at_once_share_one_sandbox() {
     let session = json!({"agent": "host", "name": "My Task", "sandbox": "brig-host-my-task", "workspace": home, "running": true});
     std::thread::scope(|scope| {
         for id in 0..100 {
-            let (world, session) = (&world, &session);
+            let world = &world;
+            let session = &session;
             scope.spawn(move || {
                 let answer = &ask(world, json!({"id": id.to_string(), "op": "ensure", "agent": "host", "name": "My Task"}).to_string())[0];
                 let warnings = ["the session \"My Task\" is host@my-task"];

@@ -211,7 +211,8 @@ fn each_read_has_one_whole_version_while_the_host_saves_by_rename() {
     let world = World::booted();
     let version = |number: usize| format!("{}\n", number % 10).repeat(100 + number % 10);
     let path = world.write("demo/saved", version(0));
-    let (draft, is_done) = (world.path("demo/draft"), AtomicBool::new(false));
+    let draft = world.path("demo/draft");
+    let is_done = AtomicBool::new(false);
     let reads = std::thread::scope(|scope| {
         scope.spawn(|| {
             for number in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {

@@ -13,7 +13,8 @@ fn unpacked(archive: &[u8]) -> World {
 fn a_stored_ledger_and_the_exposures_are_read() {
     let world = unpacked(include_bytes!("../../formats/ledger.tar.gz"));
     let path = ".brig/sandboxes/brig-kept-one/credentials.json";
-    let (ledger, exposures) = (world.read(path), world.read(".brig/exposures.json"));
+    let ledger = world.read(path);
+    let exposures = world.read(".brig/exposures.json");
     world.brig("run kept@one -d").ok();
     assert_eq!(world.read(".brig/exposures.json"), exposures);
     world.write(path, ledger);

@@ -74,7 +74,8 @@ fn what_the_user_copies_in_or_writes_over_ssh_is_passed_over() {
 fn a_worktree_that_the_guest_has_wiped_comes_back_after_another_start() {
     let world = with_repository("echo 0 > a");
     world.shell("mv demo main; git -C main worktree add -q ../demo; echo mine > demo/notes").ok();
-    let (wipe, look) = ("find . -mindepth 1 -delete", "git status --short; cat a notes");
+    let wipe = "find . -mindepth 1 -delete";
+    let look = "git status --short; cat a notes";
     run(&world, "true").ok();
     world.in_demo("brig checkpoint create . whole").ok();
     for back in ["undo . -y", "checkpoint restore . whole -y"] {

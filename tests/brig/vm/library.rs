@@ -112,7 +112,8 @@ fn a_program_drives_a_whole_life_cycle() {
 
     process.input.write(b"typed").unwrap();
     process.input.control(Control::CloseStdin);
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     let exit = loop {
         match process.events.next(DEADLINE).unwrap() {
             Event::Output(Stream::Stdout, bytes) => stdout.extend(bytes),

@@ -97,7 +97,8 @@ fn logs_give_the_console_without_its_escapes() {
 #[test]
 fn a_user_of_the_original_keeps_home_and_project() {
     let world = World::new().with_kernel();
-    let (home, project) = (world.mkdir(".brig/homes/brig-host-old"), world.path("demo"));
+    let home = world.mkdir(".brig/homes/brig-host-old");
+    let project = world.path("demo");
     world.write(home.join("notes"), "kept\n");
     let entry = serde_json::json!({"home": home, "sandbox": "brig-host-old", "project": project, "ephemeral": true});
     let other = serde_json::json!({"home": "/elsewhere", "sandbox": "brig-codex", "later": 1});

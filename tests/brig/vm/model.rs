@@ -56,7 +56,8 @@ impl Model {
     }
 
     fn step(&mut self, number: u32) {
-        let (file, place) = (format!("f{}", self.pick(2)), self.pick(30) * 3 + 1);
+        let file = format!("f{}", self.pick(2));
+        let place = self.pick(30) * 3 + 1;
         let insert = |who: &str, file: &str| format!("sed -i '/^{place}$/a{who}-{number}' {file}");
         match (self.pick(16), self.is_reviewed) {
             (0..=2, _) => {
@@ -140,7 +141,8 @@ fn interleave(flag: &str) {
     seed[..4].copy_from_slice(&number("MODEL_SEED", 1).to_le_bytes());
     let world = with_repository("seq 90 | tee f0 > f1");
     let users_commit = world.in_demo(&format!("brig run -d {flag} host@. > /dev/null; brig checkpoint create . first > /dev/null; git rev-parse HEAD")).ok();
-    let (chance, is_reviewed) = (TestRng::from_seed(RngAlgorithm::ChaCha, &seed), !flag.is_empty());
+    let chance = TestRng::from_seed(RngAlgorithm::ChaCha, &seed);
+    let is_reviewed = !flag.is_empty();
     let mut model = Model {
         world,
         chance,

@@ -174,7 +174,8 @@ fn shared_sandboxes_reach_each_other_until_a_policy_is_bound() {
     world.shell("brig run host@a -d --network shared & brig run host@b -d --network shared & brig run host -d; wait").ok();
     let address = world.inside("host@a", "hostname -I; head -c 20M /dev/urandom > /tmp/big; cd /tmp
         python3 -m http.server 80 &>/dev/null & until curl -s localhost >/dev/null; do sleep 1; done").ok();
-    let (address, sum) = (address.trim(), world.inside("host@a", "md5sum < /tmp/big").ok());
+    let address = address.trim();
+    let sum = world.inside("host@a", "md5sum < /tmp/big").ok();
     assert_eq!(
         world.inside("host@b", "ping -qc1 brig-host-a >&2; curl -sS brig-host-a/big | md5sum").ok(),
         sum

@@ -114,10 +114,8 @@ fn a_changed_policy_holds_in_the_running_sandbox() {
     let talk = |name: &str| {
         let mut command = world
             .start(&format!("brig sh host -c 'exec 3<>/dev/tcp/{name}/7; cat <&0 >&3 & cat <&3'"));
-        let (mut stdin, mut lines) = (
-            command.0.stdin.take().unwrap(),
-            BufReader::new(command.0.stdout.take().unwrap()).lines(),
-        );
+        let mut stdin = command.0.stdin.take().unwrap();
+        let mut lines = BufReader::new(command.0.stdout.take().unwrap()).lines();
         move || {
             let _ = (&command, stdin.write_all(b"there\n"));
             lines.next().is_some()

@@ -34,7 +34,8 @@ fn what_a_guest_wrote_is_not_run_without_its_record_or_after_rm() {
     let mut world = World::new().with_kernel();
     let own = |name: &str| format!("#!/bin/sh\necho {name} >> ~/ran\nexec /usr/bin/git \"$@\"\n");
     world.script("demo/bin/cosign", &own("the user's"));
-    let (project, tools) = (world.path("demo/bin"), world.top.join("bin"));
+    let project = world.path("demo/bin");
+    let tools = world.top.join("bin");
     world.set("PATH", &format!("{}:{}:/usr/bin:/bin", project.display(), tools.display()));
     world.brig("run host demo -d").ok();
     world.guest(&format!("echo '{}' > bin/git; chmod +x bin/git", own("planted"))).ok();

@@ -72,7 +72,8 @@ fn a_value_goes_only_to_its_host() {
             .ok();
         (said, world.read("seen"))
     };
-    let (masked, sent) = (format!("Bearer {STARS}\n"), format!(" Bearer {TOKEN} {PLACEHOLDER}\n"));
+    let masked = format!("Bearer {STARS}\n");
+    let sent = format!(" Bearer {TOKEN} {PLACEHOLDER}\n");
     assert_eq!(curl("https://api.test/"), (masked.clone(), format!("2.0{sent}")));
     assert_eq!(
         curl("--http1.1 https://api.test/{gzip,deflate,split}"),
@@ -183,7 +184,8 @@ fn a_grant_follows_its_secret_and_its_binding_in_a_running_sandbox() {
             "- {{name: {name}, ref: {source}, proxy: {{hosts: [api.test], header: Authorization}}}}\n"
         )
     };
-    let (stored, forwarded) = (binding("STORED", "secrets.key"), binding("TOKEN", "env.TOKEN"));
+    let stored = binding("STORED", "secrets.key");
+    let forwarded = binding("TOKEN", "env.TOKEN");
     let bind = |bindings: &str| {
         world.profile(
             "box",

@@ -135,7 +135,8 @@ fn a_clients_signal_reaches_its_command() {
         }
     }
 
-    let (world, (ours, theirs)) = (World::booted(), UnixStream::pair().unwrap());
+    let world = World::booted();
+    let (ours, theirs) = UnixStream::pair().unwrap();
     let mut command = world.command(&format!("brig ssh-proxy {HOST}"));
     let _proxy = Started(
         command

@@ -17,7 +17,8 @@ fn each_start_from_a_template_is_a_sound_guest_of_its_own() {
         seen
     };
     let templates = || world.shell("ls .cache/brig/templates | cut -d. -f2").ok();
-    let (first, second) = (start(), start());
+    let first = start();
+    let second = start();
     assert_eq!(first[3], second[3], "both come from one boot");
     assert!(first[0] != second[0] && first[1] != second[1]);
 

@@ -85,7 +85,8 @@ fn the_terminal_is_restored_however_brig_ends() {
 fn control_sequences_are_filtered_only_for_a_terminal() {
     let world = World::booted();
     world.name_user();
-    let (drawn, write) = ("\x1b[1m\x1b]0;title\x07\x1b[>1u", "\x1b]52;c;QQ==\x07");
+    let drawn = "\x1b[1m\x1b]0;title\x07\x1b[>1u";
+    let write = "\x1b]52;c;QQ==\x07";
     let hostile = format!("<\x1b]52;c;?\x07\x1b[21t{write}{drawn}\x1bP$qid\x1b\\>");
     world.write("demo/hostile", &hostile);
     world.write("demo/write", write);

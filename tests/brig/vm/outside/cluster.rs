@@ -22,8 +22,10 @@ struct Cluster {
 
 /// `kubectl` is the user's, with the Role of the docs, and `admin` may do anything.
 fn cluster(mut world: World, image: &str) -> Cluster {
-    let (programs, top) = (asset("kubectl/bin"), world.mkdir("../cluster"));
-    let (programs, top) = (programs.display(), top.display());
+    let programs = asset("kubectl/bin");
+    let top = world.mkdir("../cluster");
+    let programs = programs.display();
+    let top = top.display();
     world.write("../batches.md", include_str!("../../../../docs/batches.md"));
     world.write("../control_plane.py", include_str!("../../../cluster/control_plane.py"));
     let mut control_plane =

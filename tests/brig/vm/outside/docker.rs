@@ -57,7 +57,8 @@ fn compose_runs_two_services_under_the_sandboxs_policy() {
         "overlay2\nfrom the project\ntrusted\nrefused\n"
     );
     assert!(world.read("demo/bundle").contains(&world.read("ca.crt")));
-    let (mut page, mut web) = (String::new(), TcpStream::connect("127.0.0.1:8080").unwrap());
+    let mut page = String::new();
+    let mut web = TcpStream::connect("127.0.0.1:8080").unwrap();
     std::io::Write::write_all(&mut web, b"GET / HTTP/1.0\r\n\r\n").unwrap();
     web.read_to_string(&mut page).unwrap();
     assert!(page.ends_with("from the project\n"), "{page}");

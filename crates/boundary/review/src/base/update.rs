@@ -47,9 +47,8 @@ impl Review {
     /// build on them.
     pub fn keep_objects(&self) -> Result<()> {
         let (mut layer, top) = self.repository_layer()?;
-        let (path, Some(mut base)) = (top.join("objects"), layer.base.take()) else {
-            return Ok(());
-        };
+        let Some(mut base) = layer.base.take() else { return Ok(()) };
+        let path = top.join("objects");
         let mut keep = || match (base.manifest.find(&path)?, layer.open_host_path(&path)) {
             (Some((Entry::Objects(name), _)), Ok(objects)) => base.objects.keep(&name, &objects),
             _ => Ok(()),

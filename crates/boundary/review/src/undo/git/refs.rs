@@ -71,10 +71,8 @@ pub fn hold_checked_out(
     edits: &mut Edits,
     left: &mut BTreeSet<PathBuf>,
 ) {
-    let (head, Some(branch)) = (top.join("HEAD"), branch.map(|name| common_of(top).join(name)))
-    else {
-        return;
-    };
+    let Some(branch) = branch.map(|name| common_of(top).join(name)) else { return };
+    let head = top.join("HEAD");
     if left.contains(&branch) {
         for path in [head, top.join("index"), top.join("logs/HEAD")] {
             edits.remove(&path);

@@ -231,7 +231,8 @@ impl Guest {
 
     /// As `rm -r`. The empty path stands for all that the project holds.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, entry) = (path.as_ref(), self.entry(path.as_ref())?);
+        let path = path.as_ref();
+        let entry = self.entry(path)?;
         if entry.attr.st_mode & libc::S_IFMT != libc::S_IFDIR {
             return self
                 .place(path)
