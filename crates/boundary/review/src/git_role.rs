@@ -46,6 +46,14 @@ pub fn role(area: Area, path: &Path) -> Option<Role> {
     })
 }
 
+/// The ref whose reflog is at `path`. Only the repository's own `logs` counts, since a branch or a directory of
+/// the project may have that name too.
+pub fn ref_of_log(area: Area, path: &Path) -> Option<PathBuf> {
+    let is_logs = |above: &&Path| above.ends_with("logs") && role(area, above).is_some();
+    let logs = path.ancestors().filter(is_logs).last()?;
+    Some(logs.parent()?.join(path.strip_prefix(logs).ok()?))
+}
+
 impl Role {
     /// Whether two versions of a file in this role mean the same. Indexes are compared by what they stage.
     pub fn is_same(self, one: &Content, other: &Content) -> bool {

@@ -21,7 +21,7 @@ pub use self::present::Plan;
 use self::present::{Edits, Present, text};
 use self::tables::Tables;
 use crate::change::Change;
-use crate::git_role::{Role, common_of, role, top_of};
+use crate::git_role::{Role, common_of, ref_of_log, role, top_of};
 use crate::history::{Area, History, Segment, Segments};
 
 /// What the undo of a tree has found for the repositories in it.
@@ -87,7 +87,7 @@ impl<'a> Repositories<'a> {
         }
         // A reflog goes with its ref.
         let is_of_staying = |path: &Path| {
-            let of_ref = PathBuf::from_iter(path.iter().filter(|name| *name != "logs"));
+            let of_ref = ref_of_log(area, path).unwrap_or_else(|| path.into());
             plan.left.contains(&of_ref) || plan.without_objects.contains(&of_ref)
         };
         self.edits

@@ -126,6 +126,16 @@ fn the_guests_commit_goes_though_the_user_has_added_a_tag_and_packed() {
 }
 
 #[test]
+fn a_branch_that_stays_keeps_its_reflog_whatever_its_name() {
+    let project = Project::repository(FORMATS[0], "git switch -qc fix/logs");
+    project.guest_runs("git commit -qm guest --allow-empty");
+    project.host("git commit -qm mine --allow-empty");
+    let reflog = project.host("git reflog show fix/logs");
+    project.undo(1);
+    assert_eq!(project.host("git reflog show fix/logs"), reflog);
+}
+
+#[test]
 fn a_ref_that_the_user_has_moved_stays_with_its_index() {
     for format in FORMATS {
         let project = Project::repository(format, "git branch kept");
