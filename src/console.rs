@@ -227,13 +227,13 @@ pub fn terminal_size() -> Option<(usize, usize)> {
 pub struct Spinner;
 
 /// Whether progress is shown: stderr is a terminal, and brig is not quiet.
-pub fn is_watched() -> bool {
+pub fn shows_progress() -> bool {
     io::stderr().is_terminal() && !QUIET.load(Ordering::Relaxed)
 }
 
 impl Progress for Spinner {
     fn stage(&self, text: &str) {
-        if !is_watched() {
+        if !shows_progress() {
             return;
         }
         let mut current = locked(&SPINNER);
@@ -257,7 +257,7 @@ impl Progress for Spinner {
     }
 
     fn announce(&self, text: &str) {
-        if is_watched() { self.stage(text) } else { warn(&Notice::new(text)) }
+        if shows_progress() { self.stage(text) } else { warn(&Notice::new(text)) }
     }
 
     fn confirm(&self, question: &str) -> Option<bool> {
@@ -271,7 +271,7 @@ impl Progress for Spinner {
     }
 
     fn remark(&self, notice: Notice) {
-        if is_watched() {
+        if shows_progress() {
             warn(&notice);
         }
     }

@@ -10,7 +10,7 @@ use brig_config::profile::Catalog;
 use brig_config::settings::Layer;
 use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
-use brig_sandbox::undo::{ProjectHistory, Span, Wanted};
+use brig_sandbox::undo::{ProjectHistory, Span, StepSelection};
 use brig_sandbox::{Sandbox, projects};
 
 use crate::grammar::{Flag, Line, flags};
@@ -68,7 +68,7 @@ pub fn history<'a>(
 }
 
 /// Which steps `--steps`, `--run` and `--mine` ask for.
-pub fn wanted_steps(line: &Line) -> Result<Wanted> {
+pub fn wanted_steps(line: &Line) -> Result<StepSelection> {
     let count =
         line.value(&flags::STEPS).map(|text| text.parse().map(NonZeroUsize::get)).transpose();
     let span = match (
@@ -80,7 +80,7 @@ pub fn wanted_steps(line: &Line) -> Result<Wanted> {
         (None, true) => Span::Run,
         (None, false) => Span::Last,
     };
-    Ok(Wanted { span, with_users: line.has(&flags::MINE) })
+    Ok(StepSelection { span, with_users: line.has(&flags::MINE) })
 }
 
 /// Opens the sandbox that the line's first operand names, without booting it.

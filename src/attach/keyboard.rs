@@ -59,8 +59,9 @@ pub fn start(
 
 impl Pastes {
     fn replace(&self, paste: Paste<'_>) -> Option<String> {
-        let is_wanted =
-            || self.dialogs.with_screen(|screen| screen.takes_pastes()) && self.images.are_taken();
+        let is_wanted = || {
+            self.dialogs.with_screen(|screen| screen.takes_pastes()) && self.images.are_accepted()
+        };
         let given = match paste {
             Paste::Key => is_wanted().then(|| self.images.give_clipboard())?,
             Paste::Text(text) => {

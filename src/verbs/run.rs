@@ -49,7 +49,7 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
     }
     let session = named_session(context, line, true)?;
     let profile = session.profile();
-    let arguments = agent::arguments_or_targets(&session, typed_words(line));
+    let arguments = agent::arguments_or_default(&session, typed_words(line));
     match profile.kind() {
         Kind::Shell => run_shell(context, line, &session, &arguments, true),
         Kind::Gui if !arguments.is_empty() => {

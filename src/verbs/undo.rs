@@ -8,7 +8,7 @@ use brig_base::{Context, Failure, Result, ResultExt, json};
 use brig_review::change;
 use brig_review::history::{Kind, Step};
 use brig_review::patch::quoted;
-use brig_sandbox::undo::{PreparedUndo, ProjectHistory, Span, Wanted, shortfall};
+use brig_sandbox::undo::{PreparedUndo, ProjectHistory, Span, StepSelection, shortfall};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -175,7 +175,7 @@ fn describe(PreparedUndo { undo, changes, .. }: &PreparedUndo<'_>) -> Result<Str
     ))
 }
 
-fn list(history: &ProjectHistory<'_>, line: &Line, wanted: Wanted) -> Result<u8> {
+fn list(history: &ProjectHistory<'_>, line: &Line, wanted: StepSelection) -> Result<u8> {
     let mut table =
         vec![["STEPS", "WHAT", "BEGAN", "CHANGED", "SANDBOX"].map(String::from).to_vec()];
     let mut rows = Vec::new();

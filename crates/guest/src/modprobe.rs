@@ -104,7 +104,7 @@ struct Index<'a> {
     modules: Vec<Module<'a>>,
     aliases: Vec<(&'a str, &'a str)>,
     /// The soft dependencies: each module's name, with the names of those to load before it.
-    wishes: Vec<(&'a str, &'a str)>,
+    soft_dependencies: Vec<(&'a str, &'a str)>,
 }
 
 impl<'a> Index<'a> {
@@ -115,7 +115,7 @@ impl<'a> Index<'a> {
                 index.aliases.extend(rest.rsplit_once(' '));
             } else if let Some(rest) = line.strip_prefix("softdep ") {
                 index
-                    .wishes
+                    .soft_dependencies
                     .extend(rest.split("post:").next().and_then(|rest| rest.split_once(" pre:")));
             } else if let Some((path, needs)) = line.split_once(':') {
                 index.modules.push(Module { name: module_name(path), path, needs });
@@ -149,8 +149,9 @@ impl<'a> Index<'a> {
         order: &mut Vec<&'a str>,
     ) {
         if seen.insert(module.path) {
-            let wishes = self.wishes.iter().filter(|(name, _)| module_name(name) == module.name);
-            let before = wishes
+            let soft_dependencies =
+                self.soft_dependencies.iter().filter(|(name, _)| module_name(name) == module.name);
+            let before = soft_dependencies
                 .map(|(_, names)| *names)
                 .chain([module.needs])
                 .flat_map(str::split_whitespace);

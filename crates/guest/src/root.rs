@@ -86,13 +86,13 @@ impl Root {
         }
         // Shares are picked up here and attached inside, where links in a target mean what the
         // guest takes them to mean.
-        let trees: Vec<_> = boot.mounts.iter().map(detach_share).collect::<io::Result<_>>()?;
+        let trees: Vec<_> = boot.mounts.iter().map(clone_share).collect::<io::Result<_>>()?;
         let mut followed = HashMap::new();
         for (spec, tree) in boot.mounts.iter().zip(&trees) {
             if let MountSource::Share { name, is_fixed: false } = &spec.source
                 && tree.as_ref().is_some_and(is_directory)
             {
-                followed.extend(detach_share(spec)?.map(|copy| (name.clone(), copy)));
+                followed.extend(clone_share(spec)?.map(|copy| (name.clone(), copy)));
             }
         }
         let requests = clone_mount(requests::DIRECTORY)?;
@@ -259,7 +259,7 @@ fn make_parent(path: &str) -> io::Result<()> {
     Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-fn detach_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
+fn clone_share(spec: &Mount) -> io::Result<Option<OwnedFd>> {
     let source = match &spec.source {
         MountSource::Share { name, .. } => format!("{SHARES}/{name}"),
         MountSource::Root => format!("{NEW_ROOT}{}", spec.target),

@@ -17,7 +17,7 @@ const COMMAND: &str = "command";
 const TASK: &str = "the task ";
 /// The plan's keys that an approval leaves out. Most follow the state of this machine, and [`access`] covers what they
 /// permit. `env` is typed for one command.
-const UNSTEADY: [&str; 14] = [
+const UNAPPROVED_KEYS: [&str; 14] = [
     "refused",
     "runtime",
     "isolation",
@@ -55,7 +55,7 @@ impl Approval {
         let words = plan.profile.binary.iter().chain(arguments.unwrap_or(&own.target.spec.args));
         terms.insert(COMMAND.into(), vec![json::plain(&Vec::from_iter(words))]);
         let mut fields = plan.fields();
-        fields.retain(|key, _| !UNSTEADY.contains(&&**key));
+        fields.retain(|key, _| !UNAPPROVED_KEYS.contains(&&**key));
         fields.insert("args".into(), own.target.spec.args.clone().into());
         let settings = serde_json::json!({
             "runtime": plan.runtime.kind,

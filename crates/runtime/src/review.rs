@@ -31,7 +31,7 @@ pub trait Reviews {
 pub fn planned(context: &Context, plan: &Plan) -> Option<Review> {
     let mut review = snapshot_in(directory(context, &plan.sandbox), plan)
         .filter(|_| plan.settings.review || plan.protects_files())?;
-    (review.snapshot, review.is_partial) = (plan.settings.snapshot, !plan.settings.review);
+    (review.snapshot, review.is_protected_only) = (plan.settings.snapshot, !plan.settings.review);
     Some(review)
 }
 
@@ -45,7 +45,7 @@ pub fn snapshot_in(top: PathBuf, plan: &Plan) -> Option<Review> {
 
 /// Loads the review of a sandbox under `--review`. A partial review, which holds only protected files, does not count.
 pub fn stored(context: &Context, sandbox: &str) -> Result<Option<Review>> {
-    Ok(stored_of_any_kind(context, sandbox)?.filter(|review| !review.is_partial))
+    Ok(stored_of_any_kind(context, sandbox)?.filter(|review| !review.is_protected_only))
 }
 
 /// Loads the sandbox's review, even a partial one, which holds only protected files. This needs no runtime,

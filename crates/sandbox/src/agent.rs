@@ -81,7 +81,7 @@ pub fn launch(
     if let Some(held) = held_agent()? {
         return return_to(running.into_sandbox(), held);
     }
-    let command = running.agent_command(&arguments_or_targets(session, arguments));
+    let command = running.agent_command(&arguments_or_default(session, arguments));
     if let Some(size) =
         frontend.terminal.filter(|_| running.holds_its_agent() && !request.command.background)
     {
@@ -96,7 +96,7 @@ pub fn launch(
 }
 
 /// Returns the arguments that were typed or, if there are none, those that the session's target lists.
-pub fn arguments_or_targets(session: &Session, typed: Option<&[OsString]>) -> Vec<OsString> {
+pub fn arguments_or_default(session: &Session, typed: Option<&[OsString]>) -> Vec<OsString> {
     let of_target = session.target.iter().flat_map(|own| &own.target.spec.args);
     typed.map_or_else(|| of_target.map(Into::into).collect(), Vec::from)
 }

@@ -192,7 +192,7 @@ pub(crate) fn prune(context: &Context, project: &Project) -> Result<()> {
     let mut history = open(context, project)?;
     let mut needed_from = u64::MAX;
     let mut sandboxes = Vec::new();
-    if history.steps()?.first().is_some_and(|oldest| oldest.is_past_its_week()) {
+    if history.steps()?.first().is_some_and(|oldest| oldest.is_expired()) {
         sandboxes = record::sandboxes(context)?;
         let removed = Removed::all(context)?.into_iter().map(|removed| removed.directory);
         for directory in

@@ -53,7 +53,7 @@ pub(crate) fn ends_partial_review(context: &Context, plan: &Plan) -> bool {
     let kept = brig_runtime::review::stored_of_any_kind(context, &plan.sandbox).ok().flatten();
     let wanted = brig_runtime::review::planned(context, plan);
     kept.is_some_and(|kept| {
-        kept.is_partial && wanted.is_none_or(|wanted| !wanted.has_project_of(&kept))
+        kept.is_protected_only && wanted.is_none_or(|wanted| !wanted.has_project_of(&kept))
     })
 }
 
@@ -68,7 +68,7 @@ pub fn prepare(context: &Context, runtime: &dyn Runtime, plan: &Plan) -> Result<
     {
         let check = || check_none(context, &plan.sandbox, &plan.record.reference().to_string());
         check()?;
-        if !kept.is_partial {
+        if !kept.is_protected_only {
             context.warn(
                 Notice::new(format!("the review of {} ends", plan.sandbox))
                     .note("commands that are attached to it are cut off"),

@@ -45,14 +45,15 @@ pub(crate) fn prepare(
 ) -> Result<()> {
     let Some(project) = &plan.project else { return Ok(()) };
     let quiet = context.without_warnings();
-    if review.is_partial {
+    if review.is_protected_only {
         // The recorder is flushed first, so that files which the guest still has open count as changed too.
         history::instruct(runtime, &plan.sandbox, Instruction::Flush)
             .or_log("complete the history");
     }
     let (tips, (relative_hooks, files)) = std::thread::scope(|scope| {
         let reading = scope.spawn(|| files_of_host(&quiet, &project.host));
-        let tips = review.is_partial.then(|| note_branches(context, &plan.record)).transpose();
+        let tips =
+            review.is_protected_only.then(|| note_branches(context, &plan.record)).transpose();
         (tips, reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     // A failure is only a warning, since a full disk must not keep the user from their work. Without the
@@ -121,13 +122,13 @@ fn note_branches(context: &Context, record: &Record) -> Result<Vec<Tip>> {
         return Ok(Vec::new());
     };
     BranchTips::update(context, &project::directory(context, id), path, |since| {
-        is_quiet(context, record, since)
+        has_no_guest_change(context, record, since)
     })
 }
 
 /// Whether it is certain that no guest has changed the record's project since the time `since`. A sandbox
 /// that keeps no history may have.
-fn is_quiet(context: &Context, record: &Record, since: u64) -> Result<bool> {
+fn has_no_guest_change(context: &Context, record: &Record, since: u64) -> Result<bool> {
     let is_unrecorded = |other: &Record| {
         other.project_id == record.project_id && other.settings.history == Some(HistoryLimit::Off)
     };
@@ -162,7 +163,8 @@ impl Pending {
     /// sandbox is under review, where every change is pending.
     pub fn of(context: &Context, sandbox: &str) -> Result<Option<Pending>> {
         let review = brig_runtime::review::stored_of_any_kind(context, sandbox)?;
-        let Some(review) = review.filter(|review| review.is_partial && review.project.is_dir())
+        let Some(review) =
+            review.filter(|review| review.is_protected_only && review.project.is_dir())
         else {
             return Ok(None);
         };
@@ -205,7 +207,7 @@ fn with_names(notice: Notice, changes: &Changes) -> Notice {
 }
 
 /// The directory that keeps the protected changes of reviews that were deleted.
-fn shelf(context: &Context) -> PathBuf {
+fn set_aside_directory(context: &Context) -> PathBuf {
     context.dirs.state.join("set-aside")
 }
 
@@ -216,7 +218,7 @@ pub(crate) fn left_in(context: &Context, review: &Review) -> Option<Changes> {
         .project
         .is_dir()
         .then(|| review.changes(context, &[]).or_log("list the sandbox's changes"))??;
-    let changes = if review.is_partial { changes } else { changes.only_protected() };
+    let changes = if review.is_protected_only { changes } else { changes.only_protected() };
     (!changes.files.is_empty()).then_some(changes)
 }
 
@@ -224,7 +226,7 @@ pub(crate) fn left_in(context: &Context, review: &Review) -> Option<Changes> {
 /// may be running on the review.
 pub(crate) fn set_aside(context: &Context, sandbox: &str, review: &Review) {
     let Some(changes) = left_in(context, review) else { return };
-    let top = shelf(context)
+    let top = set_aside_directory(context)
         .join(format!("{sandbox}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%.3f")));
     let text = match files::make_private_directory(&top).and_then(|()| {
         write_copies(&top, &changes).or_cannot(format_args!("write {}", top.display()))
@@ -272,7 +274,9 @@ pub(crate) fn name_removed(context: &Context, record: &Record) {
 
 /// Deletes the changes that were set aside, once they have expired.
 pub(crate) fn sweep(context: &Context) {
-    for entry in fs::read_dir(real_prefix(&shelf(context))).into_iter().flatten().flatten() {
+    for entry in
+        fs::read_dir(real_prefix(&set_aside_directory(context))).into_iter().flatten().flatten()
+    {
         let age = entry.metadata().ok().and_then(|status| status.modified().ok()?.elapsed().ok());
         age.filter(|age| *age > KEPT)
             .map(|_| files::remove_tree(&entry.path()).or_log("delete old changes"));

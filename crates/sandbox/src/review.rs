@@ -94,7 +94,7 @@ impl Sandbox {
         let reference = &self.reference;
         let review = brig_runtime::review::stored_of_any_kind(&self.context, self.name())?;
         let has_use = |review: &Review| {
-            !review.is_partial
+            !review.is_protected_only
                 || !paths.is_empty()
                 || Pending::of(&self.context, self.name()).map_or(true, |pending| pending.is_some())
         };
@@ -111,7 +111,7 @@ impl Sandbox {
         })?;
         checkpoint::check_not_restoring(&self.context, self.name(), reference)?;
         // The protected files of a worktree's repository are shown by their full paths.
-        let outer = review.git_directory.as_deref().filter(|_| review.is_partial);
+        let outer = review.git_directory.as_deref().filter(|_| review.is_protected_only);
         let path = |typed: &Path| match outer.filter(|outer| typed.starts_with(outer)) {
             Some(outer) => inside(outer, typed).map(|inner| outer.join(inner)),
             None => inside(&review.project, typed),
@@ -196,7 +196,7 @@ impl Selection<'_> {
             if scope == Scope::Commits { Changes::default() } else { self.changes()? };
         match scope {
             Scope::Clean => apply::refuse_conflicts(&changes)?,
-            Scope::Forced => changes.prefer_own(&self.paths),
+            Scope::Forced => changes.prefer_theirs(&self.paths),
             Scope::WithMarkers | Scope::Commits => {}
         }
         let lfs_objects = if self.paths.is_empty() { self.review.new_lfs_objects()? } else { 0 };
@@ -207,7 +207,7 @@ impl Selection<'_> {
     /// git's markers.
     pub fn sync(&self, markers: bool, progress: &dyn Progress) -> Result<Synced> {
         let _lock = lock(&self.sandbox.context, self.sandbox.name(), progress)?;
-        if self.review.is_partial {
+        if self.review.is_protected_only {
             return Err(Failure::general(format!(
                 "{} is not under review, so it has your edits already",
                 self.sandbox.reference
@@ -253,7 +253,7 @@ impl Selection<'_> {
             return review.delete().map(|()| None);
         }
         apply::clean_up(review)?;
-        if review.is_partial {
+        if review.is_protected_only {
             // Only the listed changes are dropped. The rest of the layer stays, such as the rules that the
             // agent was given.
             let changes = self.changes()?;

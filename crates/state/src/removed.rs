@@ -25,13 +25,13 @@ const SIZE: &str = "size";
 
 /// How a removal ends.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum RemovalKind {
     Deleted,
     Kept,
 }
 
-impl Fate {
-    pub const ALL: [Fate; 2] = [Fate::Deleted, Fate::Kept];
+impl RemovalKind {
+    pub const ALL: [RemovalKind; 2] = [RemovalKind::Deleted, RemovalKind::Kept];
 
     fn prefix(self) -> &'static str {
         [".delete-", ".keep-"][self as usize]
@@ -55,13 +55,13 @@ fn names(directory: &Path) -> impl Iterator<Item = String> + use<> {
 /// The sandboxes whose removal has begun and not ended.
 pub fn under_way(context: &Context) -> Vec<String> {
     let sandbox = |name: String| {
-        Fate::ALL.iter().find_map(|fate| name.strip_prefix(fate.prefix())).map(String::from)
+        RemovalKind::ALL.iter().find_map(|fate| name.strip_prefix(fate.prefix())).map(String::from)
     };
     names(&context.dirs.sandboxes()).filter_map(sandbox).collect()
 }
 
 /// The directory for the removed sandboxes of one name.
-pub fn shelf(context: &Context, sandbox: &str) -> PathBuf {
+pub fn directory_for(context: &Context, sandbox: &str) -> PathBuf {
     context.dirs.state.join(DIRECTORY).join(sandbox)
 }
 
@@ -82,41 +82,47 @@ impl Removed {
         File::create(directory.join(SIZE))
             .and_then(|note| note.set_len(size))
             .or_log("note a sandbox's size");
-        let target = shelf(context, sandbox).join(Timestamp::now().as_microsecond().to_string());
-        files::make_private_directory(&shelf(context, sandbox))?;
+        let target =
+            directory_for(context, sandbox).join(Timestamp::now().as_microsecond().to_string());
+        files::make_private_directory(&directory_for(context, sandbox))?;
         fs::rename(directory, &target).or_cannot(format_args!("write {}", target.display()))
     }
 
     /// All the removed sandboxes, the oldest first.
     pub fn all(context: &Context) -> Result<Vec<Removed>> {
-        let mut all = Vec::new();
-        for sandbox in names(&context.dirs.state.join(DIRECTORY)) {
-            for name in names(&shelf(context, &sandbox)) {
-                let directory = shelf(context, &sandbox).join(&name);
-                let time =
-                    name.parse().ok().and_then(|time| Timestamp::from_microsecond(time).ok());
-                // A sandbox whose deletion was cut short has no record, and counts as expired.
-                let record = Record::load_in(&directory)?;
-                let time = time.filter(|_| record.is_some()).unwrap_or_default();
-                all.push(Removed {
-                    record: record
-                        .unwrap_or(Record { sandbox: sandbox.clone(), ..Record::default() }),
-                    time,
-                    directory,
-                });
-            }
-        }
-        all.sort_by_key(|removed| removed.time);
-        Ok(all)
+        Removed::each(context).into_iter().collect()
     }
 
-    /// The records of the removed sandboxes that can still be brought back.
+    /// The records of the removed sandboxes that can still be brought back. One that cannot be read is left out.
     pub fn records(context: &Context) -> Vec<Record> {
-        let all = Removed::all(context).or_log("read the removed sandboxes").unwrap_or_default();
-        all.into_iter()
-            .filter(|removed| !removed.is_expired())
-            .map(|removed| removed.record)
-            .collect()
+        let readable = Removed::each(context)
+            .into_iter()
+            .filter_map(|each| each.or_log("read a removed sandbox"));
+        readable.filter(|removed| !removed.is_expired()).map(|removed| removed.record).collect()
+    }
+
+    fn each(context: &Context) -> Vec<Result<Removed>> {
+        let mut all = Vec::new();
+        for sandbox in names(&context.dirs.state.join(DIRECTORY)) {
+            let parent = directory_for(context, &sandbox);
+            all.extend(
+                names(&parent)
+                    .into_iter()
+                    .map(|name| Removed::read(&sandbox, parent.join(&name), &name)),
+            );
+        }
+        all.sort_by_key(|each| each.as_ref().ok().map(|removed| removed.time));
+        all
+    }
+
+    /// `name` is that of `directory`: the time of the removal, in microseconds.
+    fn read(sandbox: &str, directory: PathBuf, name: &str) -> Result<Removed> {
+        let time = name.parse().ok().and_then(|time| Timestamp::from_microsecond(time).ok());
+        // A sandbox whose deletion was cut short has no record, and counts as expired.
+        let record = Record::load_in(&directory)?;
+        let time = time.filter(|_| record.is_some()).unwrap_or_default();
+        let record = record.unwrap_or(Record { sandbox: sandbox.into(), ..Record::default() });
+        Ok(Removed { record, time, directory })
     }
 
     /// The bytes that the sandbox took when it was removed, or 0 if that was not noted.
@@ -135,5 +141,32 @@ impl Removed {
         // An error is ignored: the parent stays if it holds other removed sandboxes of this name.
         let _ = self.directory.parent().map(fs::remove_dir);
         deleted.or_cannot(format_args!("remove {}", self.directory.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_record_hides_no_other_removed_sandbox() {
+        let home = tempfile::tempdir().unwrap();
+        let variables = [("HOME".into(), home.path().into())];
+        let context =
+            Context::new(variables, home.path().into(), Box::new(drop), |_| Default::default())
+                .unwrap();
+        let record = Record { sandbox: "brig-a".into(), ..Record::default() };
+        record.save(&context).unwrap();
+        let now = Timestamp::now().as_microsecond().to_string();
+        let [whole, damaged] =
+            ["brig-a", "brig-b"].map(|name| directory_for(&context, name).join(&now));
+        [&whole, &damaged].iter().for_each(|directory| std::fs::create_dir_all(directory).unwrap());
+        std::fs::rename(crate::record::directory(&context, "brig-a"), whole).unwrap();
+        std::fs::write(damaged.join("record.json"), "{").unwrap();
+        assert_eq!(
+            Vec::from_iter(Removed::records(&context).into_iter().map(|each| each.sandbox)),
+            ["brig-a"]
+        );
+        assert!(Removed::all(&context).is_err());
     }
 }

@@ -43,7 +43,7 @@ impl Board {
     }
 
     fn log(&self, text: &str) {
-        if !console::is_watched() && !self.is_quiet {
+        if !console::shows_progress() && !self.is_quiet {
             console::error(&Notice::new(text));
         }
     }
@@ -54,7 +54,7 @@ impl Board {
         let (working, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             scope.spawn(move || {
-                while console::is_watched()
+                while console::shows_progress()
                     && ended.recv_timeout(FRAME) == Err(RecvTimeoutError::Timeout)
                 {
                     console::show_live(&self.frame(console::terminal_size().unwrap_or((24, 80))));

@@ -10,9 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::console;
-
-/// The exit status of a command that timed out, as for `brig run --timeout`.
-const TIMED_OUT: u8 = 124;
+use crate::verbs::runs::TIMED_OUT;
 
 fn exit(outcome: &Option<Outcome>) -> Option<u8> {
     match outcome.as_ref()? {

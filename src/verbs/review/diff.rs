@@ -113,8 +113,8 @@ pub fn diff(context: &Context, line: &Line) -> Result<u8> {
 }
 
 fn show(context: &Context, changes: &Changes) -> Result<()> {
-    let is_watched = io::stdout().is_terminal();
-    let paint = |colour: &str, line: &String| match is_watched {
+    let shows_progress = io::stdout().is_terminal();
+    let paint = |colour: &str, line: &String| match shows_progress {
         false => format!("{line}\n"),
         true if context.raw("NO_COLOR").is_some() || colour.is_empty() => {
             format!("{}\n", line.replace('\r', "^M"))
@@ -143,7 +143,7 @@ fn show(context: &Context, changes: &Changes) -> Result<()> {
         .var("GIT_PAGER")
         .or_else(|| context.var("PAGER"))
         .or_else(|| context.which("less").map(|_| "less".into()));
-    let Some(pager) = pager.filter(|_| is_watched && changes.count() > 0) else {
+    let Some(pager) = pager.filter(|_| shows_progress && changes.count() > 0) else {
         return console::stream(write_all).map(drop);
     };
     let mut command = Command::new("/bin/sh");

@@ -77,7 +77,7 @@ pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
     let assignment: Assignment = read(&Path::new(ASSIGNMENT).join(FILE))?;
     let Assignment { access, store, .. } = &assignment;
     let archive = tempfile::tempfile_in(SCRATCH).or_cannot("fetch the project")?;
-    if !persist(context, "fetch the project", || access.fetch(*store, &archive))? {
+    if !retry(context, "fetch the project", || access.fetch(*store, &archive))? {
         return Ok(());
     }
     let unpacked = Target::open(UNPACKED.as_ref(), None)
@@ -90,7 +90,7 @@ pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
     let result = run(context, description, &assignment.task, observer)?;
     // A failed delivery gets an exit code that fails the Job, since another pod would repeat the agent's work
     // and meet the same store.
-    persist(context, "deliver the result", || access.deliver(*store, &result)).map_err(|failure| {
+    retry(context, "deliver the result", || access.deliver(*store, &result)).map_err(|failure| {
         failure
             .with_kind(Kind::Runtime)
             .action("if the store's volume is full, raise BRIG_KUBE_STORAGE")
@@ -108,7 +108,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 /// Repeats a request to the store, with growing pauses, until it succeeds, is denied or has taken too long.
-fn persist<T>(context: &Context, what: &str, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
+fn retry<T>(context: &Context, what: &str, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
     let began = Instant::now();
     let mut pause = Duration::from_millis(250);
     loop {

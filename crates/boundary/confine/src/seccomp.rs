@@ -83,7 +83,7 @@ pub fn proxy() -> io::Result<BpfProgram> {
 /// must signal its own threads.
 pub fn other_program(is_script: bool) -> io::Result<BpfProgram> {
     #[rustfmt::skip]
-    let seccomp = [
+    let calls = [
         SYS_socket, SYS_connect, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
         SYS_pidfd_getfd, SYS_io_uring_setup, SYS_keyctl, SYS_kill, SYS_tkill,
         SYS_pidfd_send_signal, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
@@ -92,7 +92,20 @@ pub fn other_program(is_script: bool) -> io::Result<BpfProgram> {
     let mut cases = Vec::from_iter((!is_script).then_some(others));
     cases.extend(SET_OWNER.map(|command| (SYS_fcntl, vec![(1, Eq, command)])));
     cases.extend(SET_SOCKET_OWNER.map(|command| (SYS_ioctl, vec![(1, Eq, command)])));
-    compile(&seccomp, cases, SeccompAction::Allow, REFUSED)
+    Ok([&WITHOUT_X32[..], &compile(&calls, cases, SeccompAction::Allow, REFUSED)?].concat())
+}
+
+/// Ends a process that makes a call of the x32 ABI. Those have x86-64's architecture and other numbers, so they would pass
+/// a list of refused calls. No other architecture has numbers this high.
+const WITHOUT_X32: [seccompiler::sock_filter; 3] = [
+    instruction(BPF_LD | BPF_W | BPF_ABS, 0, std::mem::offset_of!(seccomp_data, nr) as u32),
+    instruction(BPF_JMP | BPF_JSET | BPF_K, 1, 0x4000_0000),
+    instruction(BPF_RET | BPF_K, 0, SECCOMP_RET_KILL_PROCESS),
+];
+
+/// A jump passes over `skipped` instructions when its test fails.
+const fn instruction(code: u32, skipped: u8, operand: u32) -> seccompiler::sock_filter {
+    seccompiler::sock_filter { code: code as u16, jt: 0, jf: skipped, k: operand }
 }
 
 /// A refused call fails as on a kernel without it, so that a library falls back to an older one.
@@ -122,13 +135,13 @@ fn only(lists: &[&[c_long]]) -> io::Result<BpfProgram> {
 }
 
 fn compile(
-    seccomp: &[c_long],
+    calls: &[c_long],
     cases: Vec<Case>,
     otherwise: SeccompAction,
     listed: SeccompAction,
 ) -> io::Result<BpfProgram> {
     let build = || -> Result<BpfProgram, BackendError> {
-        let mut rules: BTreeMap<_, _> = seccomp.iter().map(|call| (*call, Vec::new())).collect();
+        let mut rules: BTreeMap<_, _> = calls.iter().map(|call| (*call, Vec::new())).collect();
         for (call, tests) in cases {
             let conditions = tests.into_iter().map(|(argument, test, value)| {
                 SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)

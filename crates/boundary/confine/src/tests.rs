@@ -145,6 +145,19 @@ fn by_path(own: &Path, shown: &Path) -> io::Result<[OwnedFd; 2]> {
 }
 
 #[test]
+fn another_program_cannot_make_a_call_by_its_x32_number() {
+    let survives = |number: libc::c_long| {
+        in_child(|| {
+            seccompiler::apply_filter(&seccomp::other_program(false).unwrap()).unwrap();
+            // SAFETY: `getpid` takes no arguments.
+            unsafe { libc::syscall(number) };
+            "yes".into()
+        })
+    };
+    assert_eq!([libc::SYS_getpid, libc::SYS_getpid | 0x4000_0000].map(survives), ["yes", ""]);
+}
+
+#[test]
 fn with_no_walls_every_attempt_succeeds() {
     assert_eq!(
         possible(BOTH, |_, own, shown| by_path(own, shown)),

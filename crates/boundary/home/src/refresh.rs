@@ -17,10 +17,7 @@ const BACKUP: &str = ".sandbox";
 /// What the host wants the guest to have at a path.
 pub enum Content {
     /// A plain file. What the guest has appended to its copy is kept.
-    File {
-        bytes: Vec<u8>,
-        is_executable: bool,
-    },
+    File { bytes: Vec<u8>, is_executable: bool },
     /// A settings file, which is merged with the guest's key by key.
     Settings(Value),
 }

@@ -32,10 +32,7 @@ pub struct Verify {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Signer {
     /// A Sigstore certificate from `issuer`, whose identity matches the regular expression `identity`.
-    Keyless {
-        identity: String,
-        issuer: String,
-    },
+    Keyless { identity: String, issuer: String },
     /// A public key's file, or a URI that cosign knows.
     Key(String),
 }

@@ -121,7 +121,7 @@ impl Layer {
     }
 
     /// Whether a link to `target` is one that the guest may not make, since it would be a whiteout.
-    pub fn reserves(target: &[u8]) -> bool {
+    pub fn is_reserved_target(target: &[u8]) -> bool {
         target == WHITEOUT
     }
 
@@ -307,7 +307,7 @@ impl Layer {
         rustix::fs::renameat(source, old, target, new)?;
         self.mask_lower(to)?;
         // The error is ignored, since this fails where there is no ref to hold.
-        let _ = self.hold_refs(to);
+        let _ = self.copy_up_refs(to);
         self.white_out(from)
     }
 

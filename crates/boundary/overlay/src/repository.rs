@@ -32,7 +32,7 @@ impl Layer {
     /// Copies `HEAD` and its branch into the layer, if `written` is a repository's index, `HEAD` or
     /// list of reftables. Once the guest has its own index, its branch must stop following the host's.
     /// Otherwise its next commit would lie on top of the host's newer ones, and undo them.
-    pub fn hold_refs(&self, written: &Path) -> Result<()> {
+    pub fn copy_up_refs(&self, written: &Path) -> Result<()> {
         let Some((directory, name)) = written.parent().zip(written.file_name()) else {
             return Ok(());
         };

@@ -97,12 +97,12 @@ struct Known {
 
 /// A saved copy of the rules and of the findings that they were made from, to compare with or to go back to.
 #[derive(Clone)]
-pub(crate) struct Checkpoint(Rules, Known);
+pub(crate) struct SavedRules(Rules, Known);
 
-impl Checkpoint {
+impl SavedRules {
     /// The rules that have kept the guest from the files at and below `path`.
     fn rules_at(&self, path: &Path) -> Rules {
-        let Checkpoint(rules, known) = self;
+        let SavedRules(rules, known) = self;
         let counts = |own: &&PathBuf| path.starts_with(own) || own.starts_with(path);
         let paths = known.paths.iter().filter(|(own, _)| counts(own));
         Rules {
@@ -201,20 +201,20 @@ impl Discovery {
     }
 
     /// Saves the current rules, and starts a new list of the paths that become protected.
-    pub(crate) fn checkpoint(&mut self) -> Checkpoint {
+    pub(crate) fn checkpoint(&mut self) -> SavedRules {
         self.added.clear();
-        Checkpoint(self.rules.clone(), self.known.clone())
+        SavedRules(self.rules.clone(), self.known.clone())
     }
 
-    pub(crate) fn restore(&mut self, checkpoint: Checkpoint) {
-        Checkpoint(self.rules, self.known) = checkpoint;
+    pub(crate) fn restore(&mut self, checkpoint: SavedRules) {
+        SavedRules(self.rules, self.known) = checkpoint;
     }
 
     /// Returns the host's files that have become protected since the checkpoint. Fails if there are more than `limit`.
     pub(crate) fn newly_protected(
         &mut self,
         host: &OwnedFd,
-        checkpoint: &Checkpoint,
+        checkpoint: &SavedRules,
         limit: usize,
     ) -> io::Result<BTreeSet<PathBuf>> {
         let mut files = BTreeSet::new();

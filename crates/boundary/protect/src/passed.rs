@@ -16,7 +16,7 @@ const MAX_PATHS: usize = 100_000;
 const MAX_REPLACED: usize = 8;
 
 #[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-struct History {
+struct PathRecord {
     /// The state of the host's file, if only the guest has had a part in it.
     guests: Option<State>,
     /// The user's versions that a pass has replaced, as `git stash` does.
@@ -25,17 +25,17 @@ struct History {
 
 /// The history of each path at which a change has passed, kept in memory and in a log in the layer's directory.
 pub(crate) struct Passed {
-    paths: HashMap<PathBuf, History>,
+    paths: HashMap<PathBuf, PathRecord>,
     logged: usize,
 }
 
 impl Passed {
     pub fn load(top: &OwnedFd) -> Result<Passed> {
-        let (records, _) = log::read::<(OsString, History)>(top, NAME, 0)?;
+        let (records, _) = log::read::<(OsString, PathRecord)>(top, NAME, 0)?;
         let logged = records.len();
         let mut paths =
             HashMap::from_iter(records.into_iter().map(|(path, history)| (path.into(), history)));
-        paths.retain(|_, history| *history != History::default());
+        paths.retain(|_, history| *history != PathRecord::default());
         Ok(Passed { paths, logged })
     }
 
@@ -78,7 +78,7 @@ impl Passed {
         }
         Log::open(top, NAME)?.append(&(path.as_os_str(), &history))?;
         self.logged += 1;
-        if history == History::default() {
+        if history == PathRecord::default() {
             self.paths.remove(path)
         } else {
             self.paths.insert(path.into(), history)

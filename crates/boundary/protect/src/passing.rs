@@ -81,7 +81,7 @@ impl Request<'_> {
         }
         self.write_on_host(
             path,
-            &theirs.described_as(no_more_open(&theirs.version, &host.version)),
+            &theirs.described_as(narrow_permissions(&theirs.version, &host.version)),
         )?;
         self.protection.passed.note(
             &self.protection.layer.top,
@@ -264,7 +264,7 @@ impl Request<'_> {
             self.protect_more(|discovery| discovery.protect_users_hooks(&*host, &top))?;
         }
         if !keys.is_empty() {
-            let model = no_more_open(&theirs.version, &host.version);
+            let model = narrow_permissions(&theirs.version, &host.version);
             let written = Content::of_bytes(passed.text(), &model);
             self.write_config(path, &written, host)?;
             self.protection.passed.note(
@@ -304,7 +304,7 @@ impl Request<'_> {
 
 /// Returns the guest's version with its permissions narrowed, so that other users can read or write it only if they
 /// could the host's file. If the host has no file, they cannot write it.
-fn no_more_open(theirs: &Version, host: &Version) -> Version {
+fn narrow_permissions(theirs: &Version, host: &Version) -> Version {
     let allowed = if host.state.is_file() { host.permissions() | 0o111 } else { 0o755 };
     theirs.clone().with_permissions(theirs.permissions() & allowed | 0o600)
 }

@@ -21,7 +21,7 @@ use crate::grants::{Grant, Grants};
 use crate::login::{Call, Login};
 use crate::refusals::{self, Refusal};
 use crate::stream::{Body, Outcome, Stream};
-use crate::target::Target;
+use crate::target::RequestTarget;
 use crate::upstream::{Driver, Upstream};
 use crate::usage::Use;
 use crate::{body, inject, reply, rules, websocket};
@@ -167,7 +167,7 @@ impl Exchange {
         head: &Parts,
         body: Body,
     ) -> Result<(Option<Push>, Body), Refusal> {
-        let target = Target::of(head);
+        let target = RequestTarget::of(head);
         let mut verdict = None;
         for grant in carried.iter().filter(|grant| !grant.allow.is_empty()) {
             let name = grant.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);

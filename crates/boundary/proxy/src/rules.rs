@@ -5,7 +5,7 @@ use std::fmt;
 use brig_base::glob;
 use serde::{Deserialize, Serialize};
 
-use crate::target::Target;
+use crate::target::RequestTarget;
 
 /// One entry of an `allow` list: the methods and paths of requests that may carry the credential.
 #[derive(Clone, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    fn covers(&self, Target { method, path }: &Target) -> bool {
+    fn covers(&self, RequestTarget { method, path }: &RequestTarget) -> bool {
         let patterns = [&*self.path].into_iter().chain(self.path.strip_suffix("/**"));
         (self.methods.is_empty() || self.methods.contains(method))
             && patterns.into_iter().any(|pattern| glob::matches(pattern, path))
@@ -32,7 +32,11 @@ impl fmt::Display for Rule {
 
 /// Checks a request against the rules of the credential `name`. The error lists the rules, and says why the request is
 /// outside them.
-pub fn check(name: &str, rules: &[Rule], target: &Result<Target, &str>) -> Result<(), String> {
+pub fn check(
+    name: &str,
+    rules: &[Rule],
+    target: &Result<RequestTarget, &str>,
+) -> Result<(), String> {
     let why = match target {
         Ok(target) if rules.iter().any(|rule| rule.covers(target)) => return Ok(()),
         Ok(_) => "this is none of them",
@@ -54,7 +58,8 @@ mod tests {
         ];
         let passes = |line: &str| {
             let (method, path) = line.split_once(' ').unwrap();
-            check("T", &rules, &Ok(Target { method: method.into(), path: path.into() })).is_ok()
+            check("T", &rules, &Ok(RequestTarget { method: method.into(), path: path.into() }))
+                .is_ok()
         };
         assert!(
             ["GET /repos/me/app", "GET /repos/me/app/a/b", "PUT /items/1"].into_iter().all(passes)

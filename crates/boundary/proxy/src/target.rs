@@ -19,15 +19,15 @@ const OVERRIDES: [&str; 7] = [
 
 /// The method and path by which a request is judged.
 #[derive(Debug, PartialEq)]
-pub struct Target {
+pub struct RequestTarget {
     pub method: String,
     /// The path, with its percent escapes decoded.
     pub path: String,
 }
 
-impl Target {
+impl RequestTarget {
     /// Reads a request's method and path, or says why they cannot be judged.
-    pub fn of(head: &Parts) -> Result<Target, &'static str> {
+    pub fn of(head: &Parts) -> Result<RequestTarget, &'static str> {
         // CGI reads `_` and `-` in a header's name alike.
         let is_override = |name: &str| OVERRIDES.contains(&&*name.replace('_', "-"));
         if head.headers.keys().any(|name| is_override(name.as_str()))
@@ -37,7 +37,7 @@ impl Target {
         } else if head.headers.contains_key(UPGRADE) {
             return Err("what a WebSocket carries cannot be judged");
         }
-        Ok(Target { method: head.method.to_string(), path: decode(head.uri.path())? })
+        Ok(RequestTarget { method: head.method.to_string(), path: decode(head.uri.path())? })
     }
 }
 
@@ -85,7 +85,7 @@ mod tests {
     fn a_request_that_a_server_could_read_otherwise_is_refused() {
         let target = |uri: &str, header: &str| {
             let request = hyper::Request::get(uri).header(header, "DELETE").body(());
-            Target::of(&request.unwrap().into_parts().0).map(|target| target.path)
+            RequestTarget::of(&request.unwrap().into_parts().0).map(|target| target.path)
         };
         assert_eq!(target("/a/%62.c/d%20e/?x=../_method", "accept").unwrap(), "/a/b.c/d e/");
         let uris = "/a/../b /a/./b /a/%2e%2E/b /a/..;/b /a%2fb /a%5Cb /a\\b /a/%252e%252e /a//b \

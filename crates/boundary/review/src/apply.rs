@@ -76,7 +76,7 @@ pub fn run(
         let written = record_and_write((layer, areas), history, applied);
         written.and(files::remove_tree(&review.staging()).or_cannot("finish applying"))
     };
-    if review.is_partial {
+    if review.is_protected_only {
         return review.parts()?.iter().try_for_each(|part| {
             let theirs = |(change, sides): &(Change, _)| {
                 Some((Change { path: part.inner(&change.path)?.into(), ..change.clone() }, *sides))

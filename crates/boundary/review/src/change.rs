@@ -107,7 +107,7 @@ impl Changes {
     }
 
     /// Takes the guest's file as it is for each conflict, and for each of the `named` files.
-    pub fn prefer_own(&mut self, named: &[PathBuf]) {
+    pub fn prefer_theirs(&mut self, named: &[PathBuf]) {
         for change in &mut self.files {
             let Sides { host, theirs, .. } = &self.sides[&change.path];
             if change.is_conflict || named.contains(&change.path) {

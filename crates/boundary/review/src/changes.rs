@@ -23,7 +23,7 @@ impl Review {
     /// The changes at or under `paths`, or all if there are none.
     #[tracing::instrument(level = "debug", skip_all)]
     pub fn changes(&self, context: &Context, paths: &[PathBuf]) -> Result<Changes> {
-        if self.is_partial {
+        if self.is_protected_only {
             return self.partial_changes(context, paths);
         }
         let layer = self.layer()?;
@@ -38,9 +38,9 @@ impl Review {
         };
 
         // A repository that cannot be read must not keep the files from being seen.
-        let is_git_held = self.is_git_held().unwrap_or(true);
+        let has_git_work = self.has_git_work().unwrap_or(true);
         let ancestors =
-            Ancestors::new(&layer, is_git_held).or_cannot("read the sandbox's changes")?;
+            Ancestors::new(&layer, has_git_work).or_cannot("read the sandbox's changes")?;
         let mut changes = Changes::default();
         for path in touched {
             if ignored.contains(&path) && !is_asked_for(&path) {

@@ -32,7 +32,7 @@ impl Review {
             .into_iter()
             .chain(outer.map(|layer| (Area::PendingGit, layer)))
         {
-            let ancestors = Ancestors::new(&layer, self.is_git_held().unwrap_or(true));
+            let ancestors = Ancestors::new(&layer, self.has_git_work().unwrap_or(true));
             let ancestors = ancestors.or_cannot("list the sandbox's changes")?;
             let mut all = touched(&layer, &|_| false).or_cannot("list the sandbox's changes")?;
             all.retain(|path| is_selected(path, paths));

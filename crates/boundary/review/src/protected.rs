@@ -32,7 +32,7 @@ const PERMISSION_KEYS: [&str; 4] = [
 const MAX_COMPARED: usize = 20;
 
 /// One layer of a partial review.
-pub(crate) struct Part {
+pub(crate) struct ProtectedLayer {
     pub protection: Protection,
     /// The prefix that its paths are shown with: empty for the project, or the path of a repository outside it.
     pub top: PathBuf,
@@ -40,7 +40,7 @@ pub(crate) struct Part {
     pub areas: [Area; 2],
 }
 
-impl Part {
+impl ProtectedLayer {
     /// Converts a path as the user is shown it to one in this layer. Returns `None` if it belongs to another.
     pub fn inner<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.strip_prefix(&self.top).ok().filter(|inner| inner.is_relative())
@@ -78,7 +78,7 @@ impl Review {
     }
 
     /// Opens the layers of a partial review, the project's first.
-    pub(crate) fn parts(&self) -> Result<Vec<Part>> {
+    pub(crate) fn parts(&self) -> Result<Vec<ProtectedLayer>> {
         let outer = self.git_directory.clone().filter(|top| top.is_dir());
         let outer = outer.map(|top| (top, [Area::Git, Area::PendingGit]));
         let mut parts = Vec::new();
@@ -90,7 +90,11 @@ impl Review {
                 .map(Protection::open)
                 .transpose()
                 .or_cannot("read the sandbox's changes")?;
-            parts.extend(protection.flatten().map(|protection| Part { protection, top, areas }));
+            parts.extend(protection.flatten().map(|protection| ProtectedLayer {
+                protection,
+                top,
+                areas,
+            }));
         }
         Ok(parts)
     }
@@ -122,7 +126,7 @@ impl Review {
     fn changes_in(
         &self,
         context: &Context,
-        part: &mut Part,
+        part: &mut ProtectedLayer,
         named: &[PathBuf],
     ) -> io::Result<Changes> {
         let protection = &mut part.protection;
@@ -244,7 +248,7 @@ impl Review {
 
     /// The pending files of a partial review that the guest has committed: `HEAD` has them as the guest left them.
     pub fn committed<'a>(&self, context: &Context, changes: &'a Changes) -> Vec<&'a Path> {
-        let Some(git) = Git::at(context, &self.project).filter(|_| self.is_partial) else {
+        let Some(git) = Git::at(context, &self.project).filter(|_| self.is_protected_only) else {
             return Vec::new();
         };
         let is_committed = |Change { path, old, .. }: &&Change| {
@@ -275,7 +279,7 @@ impl Review {
     /// The protected files that the guest has removed, at or under `paths`.
     pub fn removals(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut removed = Vec::new();
-        for Part { protection: Protection { layer, .. }, top, .. } in self.parts()? {
+        for ProtectedLayer { protection: Protection { layer, .. }, top, .. } in self.parts()? {
             let touched = touched(&layer, &|_| false).or_cannot("list the sandbox's changes")?;
             removed.extend(
                 touched

@@ -40,7 +40,7 @@ impl Repository {
 impl Review {
     /// The repositories whose work can be imported, the project's own first. A partial review has none.
     pub(crate) fn repositories(&self) -> Result<Vec<Repository>> {
-        if self.is_partial {
+        if self.is_protected_only {
             return Ok(Vec::new());
         }
         let (layer, top) = self.repository_layer()?;
@@ -64,7 +64,7 @@ impl Review {
 
     /// Describes each kind of git work in the guest that `apply` does not bring.
     pub fn untransferable(&self, context: &Context) -> Result<Vec<String>> {
-        if self.is_partial {
+        if self.is_protected_only {
             return Ok(Vec::new());
         }
         let layer = self.layer()?;

@@ -28,7 +28,7 @@ pub struct Review {
     /// Whether only the changes of protected files go to its layers, as they do without `--review`.
     /// Such a review is called partial.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub is_partial: bool,
+    pub is_protected_only: bool,
     /// The review's directory.
     #[serde(skip)]
     pub(crate) top: PathBuf,
@@ -37,13 +37,20 @@ pub struct Review {
 impl Review {
     /// A review that is kept in the directory `top`, once it is saved.
     pub fn new(top: PathBuf, project: PathBuf, git_directory: Option<PathBuf>) -> Review {
-        Review { project, git_directory, snapshot: false, hide: Vec::new(), is_partial: false, top }
+        Review {
+            project,
+            git_directory,
+            snapshot: false,
+            hide: Vec::new(),
+            is_protected_only: false,
+            top,
+        }
     }
 
     /// Whether both review the same files of one project, whatever their settings.
     pub fn has_project_of(&self, other: &Review) -> bool {
         (&self.project, &self.git_directory) == (&other.project, &other.git_directory)
-            && self.is_partial == other.is_partial
+            && self.is_protected_only == other.is_protected_only
     }
 
     /// Whether a file of a review's directory is only ever replaced whole, so that a copy may be a link.
@@ -99,7 +106,7 @@ impl Review {
 
     /// Drops changes from a stopped sandbox's layers, as the file server does for a running one.
     pub fn tidy(&self, discards: &Discards) -> Result<()> {
-        if self.is_partial {
+        if self.is_protected_only {
             return self.parts()?.iter_mut().zip(discards).try_for_each(|(part, (_, paths))| {
                 part.protection
                     .tidy(paths, &|_| false)

@@ -213,7 +213,7 @@ impl FileSystem for Server {
     }
 
     fn symlink(&self, context: &Context, to: &CStr, parent: u64, name: &CStr) -> Result<Entry> {
-        if brig_overlay::layer::Layer::reserves(to.to_bytes()) {
+        if brig_overlay::layer::Layer::is_reserved_target(to.to_bytes()) {
             return Err(Errno::PERM.into());
         }
         let make = |directory: &_, name: &CStr, _| rustix::fs::symlinkat(to, directory, name);

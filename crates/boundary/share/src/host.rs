@@ -130,12 +130,12 @@ pub fn errno(error: std::io::Error) -> Errno {
 
 /// The directory `/proc/self/fd`. Its entries lead to the very file that a descriptor holds, so they serve for the
 /// system calls that take no path descriptor.
-pub struct Descriptors(OwnedFd);
+pub struct ProcFds(OwnedFd);
 
-impl Descriptors {
-    pub fn open() -> Result<Descriptors> {
+impl ProcFds {
+    pub fn open() -> Result<ProcFds> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        rustix::fs::open("/proc/self/fd", flags, Mode::empty()).map(Descriptors)
+        rustix::fs::open("/proc/self/fd", flags, Mode::empty()).map(ProcFds)
     }
 
     /// Opens the file behind a path descriptor with `flags`, for reading or writing.
@@ -157,7 +157,11 @@ impl Descriptors {
 
     /// Runs `action`. If that fails with `EACCES`, runs it again with the owner's permissions added to `files` for
     /// the moment. The guest's root expects modes not to bind it, and could `chmod` the files anyway.
-    pub fn as_root<T>(&self, files: &[&OwnedFd], action: impl Fn() -> Result<T>) -> Result<T> {
+    pub fn with_owner_access<T>(
+        &self,
+        files: &[&OwnedFd],
+        action: impl Fn() -> Result<T>,
+    ) -> Result<T> {
         match action() {
             Err(Errno::ACCESS) => {}
             result => return result,

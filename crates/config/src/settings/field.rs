@@ -79,7 +79,7 @@ pub trait AnySetting: Sync {
     /// Changes what the sandbox remembers by what the flags say.
     fn amend(&self, remembered: &mut Layer, flags: &Layer) -> Result<()>;
     /// Gives the setting the value that it has in a sandbox of this purpose.
-    fn dedicate(&self, merged: &mut Merged, purpose: Purpose);
+    fn apply_purpose(&self, merged: &mut Merged, purpose: Purpose);
     /// Brings the setting's value within the administrator's restrictions.
     fn restrict(&self, merged: &mut Merged, restrictions: &Layer, purpose: Option<Purpose>);
     /// The last step of a merge: settles what the sandbox remembers of the setting.
@@ -289,7 +289,7 @@ impl<T: Clone + Default + PartialEq + Serialize + Sync> AnySetting for Field<T> 
         Ok(())
     }
 
-    fn dedicate(&self, merged: &mut Merged, purpose: Purpose) {
+    fn apply_purpose(&self, merged: &mut Merged, purpose: Purpose) {
         let value = match self.in_sandbox(purpose) {
             InSandbox::Same => return,
             InSandbox::Unused => T::default(),

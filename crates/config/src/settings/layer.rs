@@ -90,7 +90,7 @@ impl Values {
     /// The values for a sandbox that brig makes for `purpose`, derived from these.
     pub fn dedicated(&self, purpose: Purpose) -> Values {
         let mut merged = Merged { values: self.clone(), ..Merged::default() };
-        ALL.iter().for_each(|setting| setting.dedicate(&mut merged, purpose));
+        ALL.iter().for_each(|setting| setting.apply_purpose(&mut merged, purpose));
         merged.values
     }
 

@@ -53,7 +53,9 @@ impl Layers {
 
         let restrictions = with_review(&self.restrictions);
         for setting in ALL {
-            self.purpose.into_iter().for_each(|purpose| setting.dedicate(&mut merged, purpose));
+            self.purpose
+                .into_iter()
+                .for_each(|purpose| setting.apply_purpose(&mut merged, purpose));
             setting.restrict(&mut merged, &restrictions, self.purpose);
         }
         self.reconcile(&mut merged);
@@ -112,7 +114,7 @@ impl Merged {
             if *setting.source(&self.sources) != Source::Default {
                 setting.keep(&mut self);
             }
-            setting.dedicate(&mut self, Purpose::Cluster);
+            setting.apply_purpose(&mut self, Purpose::Cluster);
         }
         // As a remembered list, an empty one would turn protection off.
         self.remembered.protect.take_if(|lines| lines.is_empty() && self.values.protect.is_empty());

@@ -153,7 +153,7 @@ impl Handler {
     /// without touching a file.
     fn may_concern(&self, call: &Call) -> bool {
         match call {
-            Call::Pin(_) => true,
+            Call::OpenPath(_) => true,
             Call::RemoveDirectory(path) => self.may_be_mount(path),
             Call::Rename(from, to, _) => {
                 (from.directory, from.path.parent()) != (to.directory, to.path.parent())
@@ -165,7 +165,7 @@ impl Handler {
 
     fn handle(&self, thread: i32, call: &Call) -> Option<io::Result<()>> {
         match call {
-            Call::Pin(path) => resolve(thread, path)?.metadata().ok().and(None),
+            Call::OpenPath(path) => resolve(thread, path)?.metadata().ok().and(None),
             Call::RemoveDirectory(path) => {
                 self.directories.prepare_removal(&resolve(thread, path)?).err().map(Err)
             }

@@ -27,7 +27,7 @@ type Flags = (u32, i32, i32);
 
 /// The calls that the filter stops, each with the test that its flags must pass, if any.
 const STOPPED: &[(c_long, Option<Flags>)] = &[
-    (libc::SYS_openat, Some((2, PIN_DIRECTORY, PIN_DIRECTORY))),
+    (libc::SYS_openat, Some((2, OPEN_PATH_DIRECTORY, OPEN_PATH_DIRECTORY))),
     // `O_PATH` opens with `O_NOFOLLOW` are let through, since `lchmod` makes one, and `tar` calls that for each
     // directory.
     (libc::SYS_openat, Some((2, libc::O_PATH | libc::O_NOFOLLOW, libc::O_PATH))),
@@ -41,7 +41,7 @@ const STOPPED: &[(c_long, Option<Flags>)] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_rename, None),
 ];
-const PIN_DIRECTORY: i32 = libc::O_PATH | libc::O_DIRECTORY;
+const OPEN_PATH_DIRECTORY: i32 = libc::O_PATH | libc::O_DIRECTORY;
 #[cfg(target_arch = "x86_64")]
 const RENAMEAT: c_long = libc::SYS_renameat;
 #[cfg(target_arch = "aarch64")]
@@ -56,7 +56,7 @@ pub struct Argument {
 /// A stopped system call, with its arguments.
 pub enum Call {
     /// An `O_PATH` open. It checks no permission, and so would not by itself cause the directory to be mounted.
-    Pin(Argument),
+    OpenPath(Argument),
     RemoveDirectory(Argument),
     /// A rename: the old path, the new path, and the flags of `renameat2`.
     Rename(Argument, Argument, u32),
@@ -131,12 +131,12 @@ fn decode(thread: i32, data: &libc::seccomp_data) -> Option<Call> {
     };
     let relative = |index: usize| at(data.args[index] as i32, index + 1);
     Some(match c_long::from(data.nr) {
-        libc::SYS_openat => Call::Pin(relative(0)?),
+        libc::SYS_openat => Call::OpenPath(relative(0)?),
         libc::SYS_unlinkat => Call::RemoveDirectory(relative(0)?),
         libc::SYS_renameat2 => Call::Rename(relative(0)?, relative(2)?, data.args[4] as u32),
         RENAMEAT => Call::Rename(relative(0)?, relative(2)?, 0),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_open => Call::Pin(at(libc::AT_FDCWD, 0)?),
+        libc::SYS_open => Call::OpenPath(at(libc::AT_FDCWD, 0)?),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_rmdir => Call::RemoveDirectory(at(libc::AT_FDCWD, 0)?),
         #[cfg(target_arch = "x86_64")]

@@ -65,9 +65,9 @@ impl Builtin {
     pub(crate) fn booted(&self, sandbox: &str) -> Result<Booted> {
         let directory = self.directory(sandbox);
         Booted::load(&directory).ok_or_else(if Booted::is_foreign(&directory) {
-            client::is_foreign
+            client::other_protocol
         } else {
-            client::has_stopped
+            client::stopped
         })
     }
 

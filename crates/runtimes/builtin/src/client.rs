@@ -28,14 +28,14 @@ const CONSOLE_LINES: usize = 15;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The failure of any request to a sandbox that is not running.
-pub fn has_stopped() -> Failure {
+pub fn stopped() -> Failure {
     Failure::general("the sandbox has stopped")
         .action("run the command again")
         .because(Reason::Stopped)
 }
 
 /// The failure of any request to a sandbox that runs another protocol.
-pub fn is_foreign() -> Failure {
+pub fn other_protocol() -> Failure {
     Failure::general("another version of brig started the sandbox")
         .action("stop it with `brig stop`, and try again")
         .because(Reason::OtherProtocol)
@@ -74,9 +74,9 @@ impl Client {
 
     /// Connects to the supervisor and sends `request`. Returns the connection, on which any answer arrives.
     pub fn open(&self, request: &Request) -> Result<UnixStream> {
-        let stream = self.connect()?.ok_or_else(has_stopped)?;
+        let stream = self.connect()?.ok_or_else(stopped)?;
         if Booted::is_foreign(&self.directory) {
-            return Err(is_foreign());
+            return Err(other_protocol());
         }
         write_frame(&stream, request).or_cannot("reach the sandbox")?;
         Ok(stream)

@@ -52,7 +52,7 @@ const PLATFORM: Platform = Platform {
 
 /// The version of the machine that this file describes. Raise it with any change to that machine: it is part of
 /// each template's key, so the old templates are no longer used.
-pub const SHAPE: u32 = 4;
+pub const MACHINE_VERSION: u32 = 4;
 const OLDEST_VERSION: [u32; 2] = [7, 2];
 const KERNEL_OPTIONS: &str = "loglevel=4 panic=-1 cryptomgr.notests noresume audit=0";
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";

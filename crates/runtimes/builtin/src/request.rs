@@ -89,10 +89,7 @@ pub enum LoginChange {
     Give(Endpoint, LoginSource, LoginFile),
     /// Takes away a login that came from the secret store `store`. If `file` is `None`, the profile no longer
     /// has a login, and it is taken away whichever store it came from.
-    Withdraw {
-        store: String,
-        file: Option<LoginFile>,
-    },
+    Withdraw { store: String, file: Option<LoginFile> },
 }
 
 /// Where a login is stored.

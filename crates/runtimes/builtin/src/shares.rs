@@ -73,7 +73,7 @@ pub fn of(
     let review = brig_runtime::review::planned(context, plan);
     let with_layer = |layer: fn(&Review) -> PathBuf, spec: ShareSpec| match &review {
         // Git's settings and hooks need not be read-only here, since changes to them go to the layer.
-        Some(review) if review.is_partial => {
+        Some(review) if review.is_protected_only => {
             ShareSpec { protected: Some(layer(review)), frozen_patterns: None, ..spec }
         }
         review => ShareSpec { layer: review.as_ref().map(layer), ..spec },

@@ -15,7 +15,7 @@ use brig_plan::credentials::is_structural;
 use crate::dialect::Dialect;
 
 /// The time limit for a call that should return at once.
-pub const BRIEF: Duration = Duration::from_secs(5);
+pub const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The time limit for a command that may download, which is long enough to pull a large image.
 const DOWNLOAD: Duration = Duration::from_secs(3600);
 /// The programs wait up to this long for a guest before they kill it.
@@ -48,7 +48,7 @@ impl Program {
 
     /// The time limit for an ordinary call of the program.
     pub fn timeout(&self) -> Duration {
-        self.context.ready_timeout("").max(BRIEF)
+        self.context.ready_timeout("").max(SHORT_TIMEOUT)
     }
 
     /// Runs the program with `arguments`, under a time limit, and returns its stdout.

@@ -328,8 +328,12 @@ fn virtualisation(context: &Context) -> Check {
     let is_present = match context.system_tool("sysctl").filter(|_| cfg!(target_os = "macos")) {
         Some(sysctl) => {
             let mut command = std::process::Command::new(sysctl);
-            let output =
-                tool::run(command.args(["-n", "kern.hv_support"]), "sysctl", b"", program::BRIEF);
+            let output = tool::run(
+                command.args(["-n", "kern.hv_support"]),
+                "sysctl",
+                b"",
+                program::SHORT_TIMEOUT,
+            );
             output.is_ok_and(|output| output.trim() == "1")
         }
         None => std::path::Path::new("/dev/kvm").exists(),

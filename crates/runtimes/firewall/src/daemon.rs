@@ -12,7 +12,7 @@ use brig_egress::Host;
 
 use crate::resolver;
 use crate::setup::Setup;
-use crate::table::{self, Pins};
+use crate::table::{self, Addresses};
 
 /// How often the table is written again, which renews its heartbeat.
 const BEAT: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ const MAX_PINS: usize = 8192;
 
 pub struct Daemon {
     pub setup: Setup,
-    pins: Mutex<Pins>,
+    pins: Mutex<Addresses>,
 }
 
 /// Runs the daemon. It reads a [`Setup`] from stdin, and prints an empty line once the rules are in force.

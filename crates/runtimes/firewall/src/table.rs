@@ -13,7 +13,7 @@ const HEARTBEAT_SECONDS: u32 = 15;
 
 /// The addresses that names have resolved to, each with the time at which it leaves the table. The key's flag
 /// is true for an address to open, and false for one to close.
-pub type Pins = HashMap<(bool, Ipv4Addr), Instant>;
+pub type Addresses = HashMap<(bool, Ipv4Addr), Instant>;
 
 /// The script that deletes a table. It declares it first, since deleting a table that is not there
 /// fails.
@@ -22,7 +22,7 @@ pub fn removal(table: &str) -> String {
 }
 
 /// The `nft` script that replaces the whole table, with a fresh heartbeat.
-pub fn script(Setup { table, bridge, filter, .. }: &Setup, pins: &Pins) -> String {
+pub fn script(Setup { table, bridge, filter, .. }: &Setup, pins: &Addresses) -> String {
     let interface = &bridge.name;
     let address = bridge.address;
     let subnet = bridge.subnet;

@@ -12,7 +12,7 @@ use brig_home::GuestHome;
 use brig_plan::session::Session;
 use brig_state::project::Project;
 use brig_state::record::{self, Discarded, Record};
-use brig_state::removed::{self, Fate, Removed};
+use brig_state::removed::{self, RemovalKind, Removed};
 use brig_state::{approval, checkpoint};
 use brig_versions::directory;
 
@@ -196,11 +196,11 @@ pub fn bring_back(
     }
     // If this command is killed, the next one takes this directory for an unfinished removal, and moves it
     // all aside again.
-    let passing = Fate::Kept.path(context, sandbox);
+    let passing = RemovalKind::Kept.path(context, sandbox);
     files::make_private_directory(&context.dirs.sandboxes())?;
     fs::rename(directory, &passing).or_cannot(format_args!("move {}", directory.display()))?;
     // This fails, harmlessly, if the directory holds other removed sandboxes of the same name.
-    let _ = fs::remove_dir(removed::shelf(context, sandbox));
+    let _ = fs::remove_dir(removed::directory_for(context, sandbox));
     if let Some(home) = home {
         files::make_private_directory(&context.dirs.homes())
             .and_then(|()| move_tree(&passing.join(removed::HOME), home))?;

@@ -12,7 +12,7 @@ use brig_base::{Context, Failure, Result, ResultExt, files};
 use brig_home::GuestHome;
 use brig_runtime::{Runtime, State};
 use brig_state::record::{self, Discarded, Record};
-use brig_state::removed::{self, Fate, Removed};
+use brig_state::removed::{self, RemovalKind, Removed};
 use brig_state::{approval, checkpoint, exposure, go_records};
 
 use self::keep::Room;
@@ -291,7 +291,7 @@ impl<'a> Removal<'a> {
                 .flatten()
                 .iter()
                 .for_each(|review| protected::set_aside(context, sandbox, review));
-            begin(context, runtime, sandbox, record, Fate::Deleted)?;
+            begin(context, runtime, sandbox, record, RemovalKind::Deleted)?;
             home.map_or(Ok(()), |home| Discarded::of(context, home).mark())
                 .or_log("mark the guest home for deletion");
         }
@@ -332,10 +332,10 @@ impl<'a> Removal<'a> {
                 "`brig rm --purge {}` deletes it for good, and needs no room",
                 record.reference()
             );
-            files::make_private_directory(&removed::shelf(context, sandbox))
+            files::make_private_directory(&removed::directory_for(context, sandbox))
                 .map_err(|failure| failure.action(hint))?;
             logins.iter().try_for_each(|(home, name)| GuestHome::open(home)?.remove(name))?;
-            begin(context, runtime, sandbox, Some(record), Fate::Kept)?;
+            begin(context, runtime, sandbox, Some(record), RemovalKind::Kept)?;
             finish(context, sandbox)?;
         }
         (self.on_step)(Step::Removed(sandbox))?;
@@ -388,7 +388,7 @@ fn begin(
     runtime: &dyn Runtime,
     sandbox: &str,
     record: Option<&Record>,
-    fate: Fate,
+    fate: RemovalKind,
 ) -> Result<()> {
     // The runtime is told to stop even a sandbox that is gone, since its network may still be there.
     runtime.stop(sandbox)?;
@@ -402,20 +402,20 @@ fn begin(
     let directory = record::directory(context, sandbox);
     files::optional(fs::rename(&directory, fate.path(context, sandbox)))
         .or_cannot(format_args!("remove {}", directory.display()))?;
-    (fate == Fate::Deleted).then(|| approval::forget(context, sandbox)).transpose()?;
+    (fate == RemovalKind::Deleted).then(|| approval::forget(context, sandbox)).transpose()?;
     is_in_directory.then(|| runtime.remove(sandbox)).transpose().map(drop)
 }
 
 /// Ends a removal that has begun, if there is one. The caller holds the sandbox's lock.
 pub(crate) fn finish(context: &Context, sandbox: &str) -> Result<()> {
-    for (fate, path) in Fate::ALL
+    for (fate, path) in RemovalKind::ALL
         .map(|fate| (fate, fate.path(context, sandbox)))
         .into_iter()
         .filter(|(_, path)| path.exists())
     {
         let record = Record::load_in(&path).ok().flatten();
         let home = record.as_ref().and_then(|record| deletable_home(context, record));
-        if fate == Fate::Kept {
+        if fate == RemovalKind::Kept {
             keep::finish(context, sandbox, &path, home.map(PathBuf::as_path))?;
             continue;
         }

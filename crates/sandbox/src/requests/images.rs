@@ -69,7 +69,7 @@ pub fn dropped_paths(text: &str) -> Option<Vec<PathBuf>> {
 
 impl Images {
     /// Whether the sandbox accepts images at present.
-    pub fn are_taken(&self) -> bool {
+    pub fn are_accepted(&self) -> bool {
         self.listener.takes_images()
     }
 

@@ -17,7 +17,7 @@ use tokio::sync::{Notify, watch};
 
 /// Pairs of a size and a time. When the backlog is above the size, each packet waits up to that time for the
 /// guest to take some input.
-const BRAKES: [(usize, Duration); 2] =
+const BACKLOG_DELAYS: [(usize, Duration); 2] =
     [(256 << 20, Duration::from_secs(5)), (4 << 20, Duration::from_millis(5))];
 /// How often a quiet process's thread looks whether its channel has closed.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -38,7 +38,7 @@ impl Backlog {
     /// If the backlog is large, waits for a short time or until it shrinks.
     pub async fn slow_down(&self) {
         let bytes = self.bytes.load(Ordering::Relaxed);
-        if let Some((_, wait)) = BRAKES.iter().find(|(size, _)| bytes > *size) {
+        if let Some((_, wait)) = BACKLOG_DELAYS.iter().find(|(size, _)| bytes > *size) {
             // The server reads on after a timeout too, so the result does not matter.
             let _ = tokio::time::timeout(*wait, self.shrunk.notified()).await;
         }

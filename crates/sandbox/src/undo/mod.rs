@@ -37,7 +37,7 @@ pub struct ProjectHistory<'a> {
 
 /// Which steps to take back or show.
 #[derive(Clone, Copy, Default)]
-pub struct Wanted {
+pub struct StepSelection {
     pub span: Span,
     /// Whether the steps of `brig cp` and SSH sessions count too.
     pub with_users: bool,
@@ -222,7 +222,7 @@ impl<'a> ProjectHistory<'a> {
         files::lock(&path, || progress.stage("waiting for another undo in this project"))
     }
 
-    fn select(&self, wanted: Wanted, paths: &[PathBuf]) -> Result<Selection> {
+    fn select(&self, wanted: StepSelection, paths: &[PathBuf]) -> Result<Selection> {
         let steps = self.steps(wanted.with_users)?;
         let selection = match wanted.span {
             Span::Last => Selection::last_steps(steps, 1, paths)?,
@@ -244,7 +244,7 @@ impl<'a> ProjectHistory<'a> {
     }
 
     /// Returns what the `wanted` steps have changed at `paths`, or anywhere if there is no path.
-    pub fn diff(&self, paths: &[impl AsRef<Path>], wanted: Wanted) -> Result<Shown> {
+    pub fn diff(&self, paths: &[impl AsRef<Path>], wanted: StepSelection) -> Result<Shown> {
         let context = self.context;
         let history = &self.history;
         let paths = relative_to(self.project(), paths)?;

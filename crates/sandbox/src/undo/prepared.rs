@@ -14,7 +14,7 @@ use brig_state::checkpoint::{self, Checkpoint};
 use brig_state::record::Record;
 use brig_versions::history::recorder::Instruction;
 
-use super::{ProjectHistory, Span, Wanted};
+use super::{ProjectHistory, Span, StepSelection};
 use crate::checkpoint::BEFORE_RESTORE;
 use crate::dependencies;
 use crate::review::relative_to;
@@ -48,7 +48,7 @@ pub struct MadeUndo {
 }
 
 impl ProjectHistory<'_> {
-    fn nothing_to_undo(&self, wanted: Wanted, paths: &[PathBuf]) -> Result<Failure> {
+    fn nothing_to_undo(&self, wanted: StepSelection, paths: &[PathBuf]) -> Result<Failure> {
         let mut failure = Failure::general(format!("{} has nothing to undo", self.reference));
         if !paths.is_empty() {
             failure = failure.note("at these paths, which are relative to the project");
@@ -107,7 +107,7 @@ impl ProjectHistory<'_> {
     pub fn prepare_undo(
         &self,
         paths: &[impl AsRef<Path>],
-        wanted: Wanted,
+        wanted: StepSelection,
         force: bool,
         progress: &dyn Progress,
     ) -> Result<PreparedUndo<'_>> {
@@ -253,7 +253,7 @@ impl PreparedUndo<'_> {
         }
         if let Some(review) = review {
             // The guest must see the files that come back, and the protected ones that went with them.
-            let removals = if began.is_some() && review.is_partial {
+            let removals = if began.is_some() && review.is_protected_only {
                 review.removals(&paths)?
             } else {
                 Vec::new()

@@ -47,9 +47,7 @@ pub(super) enum Source {
     /// The host's file is held open.
     Held(File),
     /// A stored snapshot has the bytes in a file that is named after the node's index in the listing.
-    Stored {
-        is_link: bool,
-    },
+    Stored { is_link: bool },
 }
 
 /// A fixed view of one install: its listing, and a source for the bytes of each file.

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use brig_egress::Host;
 use serde::{Deserialize, Serialize};
 
-use crate::target::Target;
+use crate::target::RequestTarget;
 
 /// The limits of `--git-scope` on one credential.
 #[derive(Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl GitScope {
     pub(crate) fn judge(
         &self,
         host: &Host,
-        target: &Result<Target, &str>,
+        target: &Result<RequestTarget, &str>,
     ) -> Result<Verdict, String> {
         let target = target.as_ref().map_err(|why| format!("--git-scope refuses it: {why}"))?;
         let place = format!("{host}{}", target.path.to_ascii_lowercase());

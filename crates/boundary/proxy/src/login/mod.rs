@@ -26,7 +26,7 @@ use self::tokens::{TokenRequest, refresh_placeholder};
 use crate::grants::{Grant, Grants};
 use crate::refusals::{self, Refusal};
 use crate::stream::{Body, Outcome, whole};
-use crate::target::Target;
+use crate::target::RequestTarget;
 use crate::upstream::Upstream;
 use crate::usage::Use;
 use crate::{body, reply};
@@ -121,7 +121,7 @@ impl Call<'_> {
         if is_refresh {
             let mut used = Use::new(placeholder, self.host, &head);
             used.0.is_refused = true;
-            Target::of(&head).map_err(Refusal::forbidden)?;
+            RequestTarget::of(&head).map_err(Refusal::forbidden)?;
             if head.uri.query().is_some() || bytes.len() > MAX_REFRESH {
                 return Err(Refusal::forbidden("a refresh takes no query, and up to 4 KiB"));
             } else if matches!(self.upstream, Upstream::Http2(_)) {

@@ -31,17 +31,17 @@ pub struct Ancestors<'a> {
     seen: Seen,
     earlier: HashMap<PathBuf, Vec<Option<Entry>>>,
     /// Whether the guest has its own work in the repository, so that its branch does not follow the host's.
-    is_git_held: bool,
+    has_git_work: bool,
 }
 
 impl<'a> Ancestors<'a> {
-    pub fn new(layer: &'a Layer, is_git_held: bool) -> Result<Ancestors<'a>> {
+    pub fn new(layer: &'a Layer, has_git_work: bool) -> Result<Ancestors<'a>> {
         let seen = layer.base.as_ref().map(Base::seen).transpose()?.unwrap_or_default().0;
         let mut earlier = HashMap::<_, Vec<_>>::new();
         for (path, entry) in layer.base.iter().flat_map(|base| &base.manifest.header.earlier) {
             earlier.entry(path.into()).or_default().push(entry.clone());
         }
-        Ok(Ancestors { layer, replaced: journal::read(&layer.top)?, seen, earlier, is_git_held })
+        Ok(Ancestors { layer, replaced: journal::read(&layer.top)?, seen, earlier, has_git_work })
     }
 
     /// What lay below the guest's file when it first changed that.
@@ -66,7 +66,7 @@ impl<'a> Ancestors<'a> {
         let mut on_own_branch = Vec::new();
         for earlier in self.earlier.get(path).into_iter().flatten() {
             // `git checkout` or `git clean` in the guest has put back what its own branch has.
-            let is_in_git = self.is_git_held
+            let is_in_git = self.has_git_work
                 && matches!(earlier.as_ref().or(entry.as_ref()), Some(Entry::Tracked(..)));
             let older = content(earlier.as_ref());
             // The earlier version is also the base if the guest began its change before the base moved on.

@@ -57,7 +57,7 @@ impl Review {
     }
 
     /// Whether the guest has work of its own in the repository.
-    pub(crate) fn is_git_held(&self) -> Result<bool> {
+    pub(crate) fn has_git_work(&self) -> Result<bool> {
         let (layer, top) = self.repository_layer()?;
         journal::read(&layer.top)
             .and_then(|bases| layer.holds_git_work(top, &bases))
@@ -78,7 +78,7 @@ impl Review {
         let mut bases = NewBases::new();
         if rescan != Rescan::No || layer.base.is_none() {
             let changes = self.changes(context, &[])?;
-            let is_git_held = self.is_git_held()?;
+            let has_git_work = self.has_git_work()?;
             bases = settle(&layer, &changes).or_cannot("note the sandbox's changes")?;
             bases.extend(
                 changes
@@ -87,7 +87,7 @@ impl Review {
                     .map(|change| (change.path.clone(), changes.sides[&change.path].base.clone())),
             );
 
-            let prunes = rescan == Rescan::Yes && !is_git_held;
+            let prunes = rescan == Rescan::Yes && !has_git_work;
             if let (Some(outer), Some(root)) = (self.outer_layer()?, &self.git_directory) {
                 let previous = read(&outer).or_cannot("read the review's base")?.1;
                 let entries = Scanner::run(context, self, (root, &outer), &previous, prunes)?;
@@ -95,7 +95,7 @@ impl Review {
                 write(&outer, &header, &entries, began).or_cannot("write the review's base")?;
             }
             let scanned = Scanner::run(context, self, (&self.project, &layer), &entries, prunes)?;
-            header.earlier.retain(|_| is_git_held);
+            header.earlier.retain(|_| has_git_work);
             if layer.base.is_some() {
                 add_earlier(&mut header, &entries, &scanned);
             }

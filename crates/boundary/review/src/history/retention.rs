@@ -49,7 +49,7 @@ impl History {
             // The files of an undo that was cut short may be nowhere else.
             let is_needed =
                 step.number >= needed_from || step.kind != Kind::Apply && !step.is_finished();
-            if !step.is_past_its_week() || is_needed {
+            if !step.is_expired() || is_needed {
                 continue;
             } else if *count <= OLD_STEPS && sandboxes.contains(&*step.sandbox) {
                 *bytes += step.size().or_cannot("measure the history")?;

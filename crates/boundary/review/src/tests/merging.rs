@@ -87,7 +87,7 @@ fn a_line_that_the_host_added_can_be_reworked_and_is_dropped_only_by_force() {
     assert_eq!(project.summary(&[]), ["modified dropped", "modified reworked"]);
     let mut changes = project.changes(&[]);
     assert_eq!(changes.stale, [std::path::Path::new("dropped")]);
-    changes.prefer_own(&["dropped".into()]);
+    changes.prefer_theirs(&["dropped".into()]);
     project.try_apply(&changes).unwrap();
     assert_eq!(project.host_has("dropped"), edited(&[("5", "five")]));
 }

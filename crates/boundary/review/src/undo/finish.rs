@@ -137,14 +137,16 @@ impl Step {
             let bases =
                 read(BASES)?.into_iter().map(|(path, bases)| (path, bases[0].after.clone()));
             let mut bases = NewBases::from_iter(bases);
-            if review.is_partial {
+            if review.is_protected_only {
                 for part in review.parts()?.iter().filter(|part| part.areas[1] == area) {
                     let set =
                         |(path, base): (&PathBuf, &Content)| part.protection.set_base(path, base);
                     bases.iter().try_for_each(set).or_cannot("bring back the sandbox's changes")?;
                 }
             }
-            bases.retain(|path, _| !review.is_partial && git_role::role(area, path).is_none());
+            bases.retain(|path, _| {
+                !review.is_protected_only && git_role::role(area, path).is_none()
+            });
             (!bases.is_empty())
                 .then(|| review.update_base(context, Rescan::No, bases))
                 .transpose()?;

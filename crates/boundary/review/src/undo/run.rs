@@ -91,7 +91,7 @@ impl TreeUndo {
             record_move(draft, place, (&staged.origins[place], origin))
                 .or_cannot(format_args!("move {}", place.display()))?;
         }
-        for witness in &self.witnesses {
+        for witness in &self.unchanged_copies {
             draft
                 .record_copies(area, witness)
                 .or_cannot(format_args!("keep a copy of {}", witness.path.display()))?;

@@ -29,7 +29,7 @@ pub struct TreeUndo {
     /// The changes to make after the renames, by their origins, and sorted.
     pub edits: Vec<Change>,
     /// Files that do not change, and that a later undo of this one needs to read.
-    pub witnesses: Vec<Change>,
+    pub unchanged_copies: Vec<Change>,
     /// The files that someone else has changed since, in a way that does not merge.
     pub conflicts: Vec<Change>,
     /// Each place and origin of a rename where something else has taken the origin.
@@ -121,11 +121,19 @@ impl TreeUndo {
             }
         }
         drop((timeline, moved_back));
-        let TreeUndo { layout, edits, conflicts, lost, witnesses, left, without_objects, .. } =
-            &mut undo;
+        let TreeUndo {
+            layout,
+            edits,
+            conflicts,
+            lost,
+            unchanged_copies,
+            left,
+            without_objects,
+            ..
+        } = &mut undo;
         repositories.settle(
             history,
-            git::Plan { layout, edits, conflicts, lost, witnesses, left, without_objects },
+            git::Plan { layout, edits, conflicts, lost, unchanged_copies, left, without_objects },
         );
         undo.settle_moves(tree, force).or_cannot("look at the project")?;
         undo.edits.sort_unstable_by(|one, other| one.path.cmp(&other.path));

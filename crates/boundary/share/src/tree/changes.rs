@@ -66,7 +66,7 @@ impl Tree {
     fn with_room<T>(&mut self, mut attempt: impl FnMut(&mut Tree) -> Result<T>) -> Result<T> {
         loop {
             match attempt(self) {
-                Err(Errno::NOSPC) if self.give_way() => {}
+                Err(Errno::NOSPC) if self.evict() => {}
                 outcome => return outcome,
             }
         }

@@ -196,7 +196,7 @@ impl Tree {
         for (_, file) in self.handles.values_mut().filter(|(owner, _)| *owner == id) {
             let flags = rustix::fs::fcntl_getfl(&**file)? & OFlags::ACCMODE;
             let reopened =
-                self.descriptors.as_root(&[to], || self.descriptors.reopen(to, flags))?;
+                self.descriptors.with_owner_access(&[to], || self.descriptors.reopen(to, flags))?;
             *file = Arc::new(File::from(reopened));
             node.note_open(file);
         }
@@ -239,7 +239,7 @@ impl Tree {
         let may_widen =
             self.nodes.check_changeable(id).is_ok() && (share.layer.is_none() || is_writing(flags));
         let widenable: &[&OwnedFd] = if may_widen { &[path_fd] } else { &[] };
-        self.descriptors.as_root(widenable, || self.descriptors.reopen(path_fd, flags))
+        self.descriptors.with_owner_access(widenable, || self.descriptors.reopen(path_fd, flags))
     }
 }
 

@@ -90,7 +90,7 @@ impl Tree {
     ) -> Result<T> {
         let directory = self.directory_for(parent, name, is_directory)?;
         let make = |directory: &OwnedFd| {
-            self.descriptors.as_root(&[directory], || make(directory, name.as_c_str()))
+            self.descriptors.with_owner_access(&[directory], || make(directory, name.as_c_str()))
         };
         let share = self.nodes.share_of(parent)?;
         let protected = share.protected().filter(|_| matches!(route, Route::Protected { .. }));

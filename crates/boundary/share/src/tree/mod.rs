@@ -35,7 +35,7 @@ pub use self::protected::Route;
 pub use self::recording::{NameChange, Recording, Requester};
 use crate::dependency_state::{Dependencies, Sources};
 use crate::hiding::Visibility;
-use crate::host::{Descriptors, Status};
+use crate::host::{ProcFds, Status};
 use crate::listing::Snapshot;
 use crate::mounting::Mounting;
 use crate::name::Name;
@@ -72,7 +72,7 @@ pub struct Tree {
     edit_state: edits::EditState,
     /// The leased nodes, each once, in the order of their next check.
     checks: VecDeque<(Instant, NodeId)>,
-    descriptors: Descriptors,
+    descriptors: ProcFds,
     handles: HashMap<HandleId, (NodeId, Arc<File>)>,
     /// The entries of each open directory in a layer, which come from two places.
     snapshots: HashMap<HandleId, Snapshot>,
@@ -102,7 +102,7 @@ impl Tree {
             quota,
             edit_state: edits::EditState::default(),
             checks: VecDeque::new(),
-            descriptors: Descriptors::open()?,
+            descriptors: ProcFds::open()?,
             handles: HashMap::new(),
             snapshots: HashMap::new(),
             next_handle: 1,
@@ -398,7 +398,7 @@ impl Tree {
             mode: owner.mode(status.mode()),
             uid: owner.uid,
             gid: owner.gid,
-            // 1 says that the number of subdirectories is not known.
+            // A link count of 1 tells programs that the number of subdirectories is not known.
             nlink: if share.layer.is_some() && status.kind().is_dir() {
                 host.stx_nlink.min(1)
             } else {

@@ -55,7 +55,7 @@ impl Tree {
             (_, Route::Protected { thread }) => {
                 self.with_request(parent, thread, |request| request.remove(&path, is_directory))?
             }
-            _ => self.descriptors.as_root(&[&directory], || {
+            _ => self.descriptors.with_owner_access(&[&directory], || {
                 rustix::fs::unlinkat(&directory, name.as_c_str(), flags)
             })?,
         }
@@ -154,9 +154,9 @@ impl Tree {
         let moving: Vec<_> = moving
             .map(|((parent, name), _)| self.open_path_at(parent, name))
             .collect::<Result<_>>()?;
-        self.descriptors
-            .as_root(&Vec::from_iter([&source, &target].into_iter().chain(&moving)), || {
-                rustix::fs::renameat_with(&source, old.as_c_str(), &target, new.as_c_str(), flags)
-            })
+        self.descriptors.with_owner_access(
+            &Vec::from_iter([&source, &target].into_iter().chain(&moving)),
+            || rustix::fs::renameat_with(&source, old.as_c_str(), &target, new.as_c_str(), flags),
+        )
     }
 }

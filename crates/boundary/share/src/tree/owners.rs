@@ -143,7 +143,7 @@ impl Tree {
         let may_widen =
             self.nodes.check_changeable(id).is_ok() && self.nodes.share_of(id)?.layer.is_none();
         let widenable: &[&OwnedFd] = if may_widen { &[&path_fd] } else { &[] };
-        self.descriptors.as_root(widenable, || attributes::get(&path_fd, name))
+        self.descriptors.with_owner_access(widenable, || attributes::get(&path_fd, name))
     }
 
     /// Sets an extended attribute, or removes it if `value` is `None`.

@@ -95,7 +95,7 @@ impl Tree {
         };
         let replace =
             || replace().map_err(errno).inspect_err(|_| draft::remove(&directory, &draft));
-        self.descriptors.as_root(&[&directory], replace)?;
+        self.descriptors.with_owner_access(&[&directory], replace)?;
         self.also_written.extend([path.to_owned(), above.join(&draft)]);
         Ok(self.replace_file(id, status, &self.nodes.share_of(id)?.open_path(path)?)?)
     }
@@ -121,7 +121,7 @@ impl Tree {
         {
             // A failure is harmless: without the record, the file is replaced by a copy at its next change.
             let record = || links::record(file, status, names);
-            self.descriptors.as_root(&[file], record).or_log("record a hard link");
+            self.descriptors.with_owner_access(&[file], record).or_log("record a hard link");
         }
     }
 
@@ -158,7 +158,7 @@ impl Tree {
             unlinking.filter(|Unlinking(file, ..)| links::is_recorded(file))
         {
             let record = || links::record(&file, &status, names);
-            self.descriptors.as_root(&[&file], record).or_log("record a hard link");
+            self.descriptors.with_owner_access(&[&file], record).or_log("record a hard link");
         }
     }
 }

@@ -115,8 +115,8 @@ impl Tree {
     }
 
     /// Has the history free some space, for a change that has found the disk full. Returns whether it did.
-    pub fn give_way(&mut self) -> bool {
-        self.recording.as_mut().is_some_and(|recording| recording.recorder.give_way())
+    pub fn evict(&mut self) -> bool {
+        self.recording.as_mut().is_some_and(|recording| recording.recorder.evict())
     }
 
     /// The number of the node's share among those that are recorded.

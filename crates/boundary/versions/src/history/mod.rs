@@ -20,4 +20,4 @@ pub mod step;
 mod worth;
 
 pub use self::keeper::Keeper;
-pub use self::worth::{Judge, forget_made};
+pub use self::worth::{Classifier, forget_made};

@@ -109,7 +109,7 @@ impl Space {
     pub fn measure(&mut self, steps: &OwnedFd) -> Result<()> {
         let all = step::list(steps)?;
         let total = |bin: Bin| -> u64 {
-            let counts = |step: &&StepName| bin.worth != Worth::Users || !step.is_past_its_week();
+            let counts = |step: &&StepName| bin.worth != Worth::Users || !step.is_expired();
             all.iter().filter(counts).map(|step| bin.size(steps, step)).sum()
         };
         self.copies = [Worth::Rebuildable, Worth::Guests, Worth::Users]

@@ -65,7 +65,7 @@ impl StepName {
     }
 
     /// Whether the step is older than [`KEPT_FOR`].
-    pub fn is_past_its_week(&self) -> bool {
+    pub fn is_expired(&self) -> bool {
         Duration::from_micros(now().saturating_sub(self.number)) > KEPT_FOR
     }
 

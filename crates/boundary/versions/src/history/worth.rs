@@ -38,7 +38,7 @@ struct Marking {
 
 /// Decides the [`Worth`] of a version, from what guests have made and moved.
 #[derive(Default)]
-pub struct Judge {
+pub struct Classifier {
     /// What the `MADE` files hold. It is read when it is first needed, as is `placed`.
     made: Option<HashSet<u64>>,
     placed: Option<HashSet<u64>>,
@@ -88,7 +88,7 @@ impl Made {
     }
 }
 
-impl Judge {
+impl Classifier {
     fn made(&mut self, steps: &OwnedFd) -> &mut HashSet<u64> {
         self.made.get_or_insert_with(|| {
             let mut made = HashSet::new();

@@ -96,17 +96,17 @@ impl Gateway {
 
     /// Forwards a loopback port of the host to the guest, and closes it again after `CALLBACK_TIME`.
     pub fn open_callback(&self, port: u16) -> Result<(), String> {
-        self.keep_callbacks(CALLBACK_TIME, Some(port))?;
+        self.update_callbacks(CALLBACK_TIME, Some(port))?;
         let gateway = self.clone();
         thread::spawn(move || {
             thread::sleep(CALLBACK_TIME);
-            gateway.keep_callbacks(CALLBACK_TIME, None).or_log("close a callback")
+            gateway.update_callbacks(CALLBACK_TIME, None).or_log("close a callback")
         });
         Ok(())
     }
 
     /// Closes the callback ports that were opened at least `age` ago, and opens `new`.
-    pub fn keep_callbacks(&self, age: Duration, new: Option<u16>) -> Result<(), String> {
+    pub fn update_callbacks(&self, age: Duration, new: Option<u16>) -> Result<(), String> {
         let mut callbacks = locked(&self.callbacks);
         let mut wanted = callbacks.clone();
         wanted.retain(|_, opened| opened.elapsed() < age);

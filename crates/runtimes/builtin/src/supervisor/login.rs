@@ -43,7 +43,7 @@ enum Held {
     #[default]
     Nothing,
     /// The sandbox has been given a login. This says where it is stored, and which guest file has its placeholder.
-    LastCopy(LoginSource, LoginFile),
+    Delivered(LoginSource, LoginFile),
     /// The sandbox is that of `brig login`, and the proxy waits to capture a new login.
     Awaited,
 }
@@ -71,7 +71,7 @@ impl Login {
     fn refresh(&self, proxy: &UnixStream, asked: &ToStore) -> io::Result<FromStore> {
         let mut command = helper(process::LOGIN_STORE);
         match &*locked(&self.held) {
-            Held::LastCopy(source, _) => {
+            Held::Delivered(source, _) => {
                 command.args([&source.secret, &source.agent]).envs(source.variables.clone())
             }
             _ => return Err(io::Error::other("the login is withdrawn")),
@@ -111,16 +111,16 @@ impl Login {
         let (file, outcome) = match (change, &*held) {
             (_, Held::Awaited) => return Ok(Outcome::Unchanged),
             (LoginChange::Give(endpoint, source, file), _) => {
-                *held = Held::LastCopy(source, LoginFile { content: None, ..file.clone() });
+                *held = Held::Delivered(source, LoginFile { content: None, ..file.clone() });
                 tell(Some(endpoint))?;
                 (file, Outcome::Changed)
             }
-            (LoginChange::Withdraw { store, file: Some(_) }, Held::LastCopy(source, _))
+            (LoginChange::Withdraw { store, file: Some(_) }, Held::Delivered(source, _))
                 if source.store != store =>
             {
                 return Ok(Outcome::Unchanged);
             }
-            (LoginChange::Withdraw { .. }, Held::LastCopy(_, file)) => {
+            (LoginChange::Withdraw { .. }, Held::Delivered(_, file)) => {
                 let file = file.clone();
                 tell(None)?;
                 *held = Held::Nothing;

@@ -86,7 +86,7 @@ impl Requests {
     pub fn allow(&self, kinds: Vec<Kind>) -> Result<(), String> {
         let closes = self.gateway.as_ref().filter(|_| !kinds.contains(&Kind::Link));
         *locked(&self.allowed) = kinds;
-        closes.map_or(Ok(()), |gateway| gateway.keep_callbacks(Duration::ZERO, None))
+        closes.map_or(Ok(()), |gateway| gateway.update_callbacks(Duration::ZERO, None))
     }
 
     pub fn allows(&self, kind: Kind) -> bool {

@@ -51,7 +51,7 @@ impl Template {
         context: &Context,
         machine: &Machine,
         progress: &dyn Progress,
-    ) -> Result<Option<Template>, Unsaved> {
+    ) -> Result<Option<Template>, NoTemplate> {
         // Hot-plugging takes other devices on arm64.
         if cfg!(not(target_arch = "x86_64")) {
             return Ok(None);
@@ -60,7 +60,7 @@ impl Template {
         let path = directory.join(key(machine)).with_extension("vm");
         let marker = path.with_extension("failed");
         let draft = path.with_extension("draft");
-        let unsaved = |cause: &dyn Display| Unsaved { cause: cause.to_string(), marker: None };
+        let unsaved = |cause: &dyn Display| NoTemplate { cause: cause.to_string(), marker: None };
         let failed = marker.metadata().and_then(|marker| marker.modified());
         if failed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < RETRY_AFTER)) {
             return Err(unsaved(&format!(
@@ -83,7 +83,7 @@ impl Template {
             })?;
             make(machine, &file).and_then(|()| fs::rename(&draft, &path)).map_err(|error| {
                 fs::remove_file(&draft).or_log("remove an unfinished template");
-                Unsaved { marker: Some(marker), ..unsaved(&error) }
+                NoTemplate { marker: Some(marker), ..unsaved(&error) }
             })?;
         }
         Ok(Some(Template { path, is_new }))
@@ -99,13 +99,13 @@ impl Template {
 }
 
 /// Why a guest boots cold.
-pub struct Unsaved {
+pub struct NoTemplate {
     cause: String,
     /// The file to create so that later starts skip the attempt. It is set only if the attempt cost a boot.
     marker: Option<PathBuf>,
 }
 
-impl Unsaved {
+impl NoTemplate {
     /// Records the failure, to spare the next starts the attempt, and returns the warning.
     pub fn give_up(self) -> Notice {
         self.marker.map(File::create).transpose().or_log("note that a template failed");
@@ -146,7 +146,7 @@ fn key(machine: &Machine) -> String {
     let devices =
         (machine.network.is_some(), machine.image.is_some(), machine.initramfs.file_name());
     let inputs = (
-        qemu::SHAPE,
+        qemu::MACHINE_VERSION,
         programs,
         devices,
         machine.accelerator.to_string(),

@@ -10,13 +10,13 @@ use brig_plan::Plan;
 use brig_runtime::SecretFile;
 
 use crate::driver::Driver;
-use crate::program::{BRIEF, Program};
+use crate::program::{Program, SHORT_TIMEOUT};
 
 const POLL: Duration = Duration::from_millis(300);
 /// The most that is sent on one command's stdin. hull loses what goes beyond it.
 const MAX_INPUT: usize = 2048;
 /// Where the home's volumes are bound first, so that they can still be reached after a tmpfs covers their paths.
-const ASIDE: &str = "/run/brig/persist";
+const STAGING: &str = "/run/brig/persist";
 const VOLUMES: &str = include_str!("volumes.sh");
 const SECRET_FILE: &str = include_str!("secret_file.sh");
 const TAKE_BACK: &str = include_str!("take_back.sh");
@@ -62,8 +62,11 @@ impl Guest<'_> {
                 continue;
             };
             let mut logs = self.program.command();
-            let logs =
-                tool::output_within(logs.args(["logs", "--tail", "12", sandbox]), b"", BRIEF);
+            let logs = tool::output_within(
+                logs.args(["logs", "--tail", "12", sandbox]),
+                b"",
+                SHORT_TIMEOUT,
+            );
             return Err(logs.iter().flat_map(tool::last_lines).fold(failure, Failure::note));
         }
     }
@@ -86,7 +89,7 @@ impl Guest<'_> {
         let mut first = Vec::new();
         let mut then = Vec::new();
         for (number, volume) in volumes {
-            let write_stderr = format!("{ASIDE}/{number}");
+            let staging_path = format!("{STAGING}/{number}");
             let target = profile.guest_path(&volume.path);
             match (volume.kind, self.driver.dialect().mounts_volumes) {
                 (VolumeKind::Hostmount, true) => {}
@@ -94,9 +97,9 @@ impl Guest<'_> {
                     first.push([
                         "bind".into(),
                         format!("{}/{}", profile.guest_home, volume.path),
-                        write_stderr.clone(),
+                        staging_path.clone(),
                     ]);
-                    then.push(["bind".into(), write_stderr, target]);
+                    then.push(["bind".into(), staging_path, target]);
                 }
                 (_, true) => then.push(["own".into(), "-".into(), target]),
                 (_, false) => then.push(["tmpfs".into(), tmpfs_options(volume), target]),
@@ -177,8 +180,11 @@ impl Guest<'_> {
         let dialect = self.driver.dialect();
         command.args(dialect.exec).args(["-u", dialect.root].iter().filter(|_| user == User::Root));
         command.arg(self.sandbox).args(dialect.before_command).args(argv);
-        let limit =
-            if self.program.kind == crate::kinds::HULL { BRIEF } else { self.program.timeout() };
+        let limit = if self.program.kind == crate::kinds::HULL {
+            SHORT_TIMEOUT
+        } else {
+            self.program.timeout()
+        };
         tool::output_within(&mut command, input, limit)
             .or_cannot(format_args!("run `{} exec {}`", self.program.kind, argv[0]))
     }

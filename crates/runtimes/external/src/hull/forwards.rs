@@ -9,7 +9,7 @@ use brig_config::port::{Port, Protocol};
 use serde::{Deserialize, Serialize};
 
 use super::gateway::Gateway;
-use crate::program::BRIEF;
+use crate::program::SHORT_TIMEOUT;
 
 /// The largest reply that is read from the gateway, in bytes.
 const MAX_REPLY: usize = 1 << 20;
@@ -102,7 +102,7 @@ fn refused(what: &str, (status, body): (u16, String)) -> Failure {
 fn request(gateway: &Gateway, line: &str, body: &str) -> Result<(u16, String)> {
     let exchange = || -> io::Result<(u16, String)> {
         let mut stream = UnixStream::connect(gateway.api())?;
-        stream.set_read_timeout(Some(BRIEF))?;
+        stream.set_read_timeout(Some(SHORT_TIMEOUT))?;
         let head = format!(
             "{line} HTTP/1.0\r\nHost: gateway\r\nContent-Type: application/json\r\nContent-Length: {}",
             body.len()

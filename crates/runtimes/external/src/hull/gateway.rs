@@ -17,7 +17,7 @@ use brig_state::go_records;
 use ipnet::Ipv4Net;
 use rustix::process::{Pid, Signal};
 
-use crate::program::{BRIEF, Program};
+use crate::program::{Program, SHORT_TIMEOUT};
 
 const SHARED: &str = "gateway-198-18-0-0_24.sock";
 const OWN_PREFIX: &str = "sandbox-";
@@ -210,7 +210,7 @@ fn stop(socket: &Path) -> Result<()> {
     while !paths.is_empty()
         && let Some((pid, _)) = processes()?.into_iter().find(|(_, line)| serves(line, socket))
     {
-        let signal = if start.elapsed() > BRIEF { Signal::KILL } else { Signal::TERM };
+        let signal = if start.elapsed() > SHORT_TIMEOUT { Signal::KILL } else { Signal::TERM };
         if rustix::process::kill_process(pid, signal) == Err(rustix::io::Errno::PERM)
             || start.elapsed() > STARTUP
         {

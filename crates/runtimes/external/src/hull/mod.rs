@@ -22,7 +22,7 @@ use self::gateway::Gateway;
 use crate::booted::Booted;
 use crate::dialect::Dialect;
 use crate::driver::{self, Driver, Launch, each};
-use crate::program::{self, BRIEF, Program};
+use crate::program::{self, Program, SHORT_TIMEOUT};
 
 const HVI_NEEDS_MACOS: u32 = 15;
 const PROBE: Duration = Duration::from_secs(30);
@@ -52,11 +52,12 @@ impl Hull {
     }
 
     /// Returns the failure to report if this macOS is too old for the chosen backend.
-    fn macos_floor(&self) -> Option<Failure> {
+    fn check_macos_version(&self) -> Option<Failure> {
         let mut command = Command::new(
             self.program.context.which("sw_vers").filter(|_| self.backend() == "hvi")?,
         );
-        let version = tool::run(command.arg("-productVersion"), "sw_vers", b"", BRIEF).ok()?;
+        let version =
+            tool::run(command.arg("-productVersion"), "sw_vers", b"", SHORT_TIMEOUT).ok()?;
         (version.trim().split('.').next()?.parse::<u32>().ok()? < HVI_NEEDS_MACOS).then(|| {
             Failure::general(format!(
                 "hull's hvi backend needs macOS {HVI_NEEDS_MACOS}, and this is {}",
@@ -98,7 +99,7 @@ impl Driver for Hull {
         let has_gateway = self.backend() == "hvi";
         Capabilities {
             subject: format!("the hull runtime ({} backend)", self.backend()),
-            unbootable: self.macos_floor(),
+            unbootable: self.check_macos_version(),
             display: self.backend() == "vz",
             egress_policy: has_gateway,
             policy_advice: Some("or run with BRIG_HYPERVISOR=hvi, which can"),

@@ -1,9 +1,9 @@
 //! What differs for the files of a repository: no object is ever deleted, a ref moves only if it is where
 //! the guest left it, and none goes back to a commit that is gone.
 
+mod current_tree;
 mod keeper;
 mod objects;
-mod present;
 mod refs;
 mod tables;
 
@@ -15,10 +15,10 @@ use std::sync::Arc;
 use brig_overlay::repository::TABLES;
 use brig_versions::content::Content;
 
+pub use self::current_tree::Plan;
+use self::current_tree::{CurrentTree, Edits, text};
 pub use self::keeper::ObjectKeeper;
 use self::objects::Objects;
-pub use self::present::Plan;
-use self::present::{Edits, Present, text};
 use self::tables::Tables;
 use crate::change::Change;
 use crate::git_role::{Role, common_of, ref_of_log, role, top_of};
@@ -60,7 +60,7 @@ impl<'a> Repositories<'a> {
     /// Decides which edits of git's own files are made, and adds those to the plan.
     pub fn settle(mut self, history: &History, mut plan: Plan<'_>) {
         let area = self.area;
-        let present = Present { tree: self.tree, layout: plan.layout };
+        let present = CurrentTree { tree: self.tree, layout: plan.layout };
         let tops = BTreeSet::from_iter(self.segments.keys().map(|path| top_of(area, path)));
         let mut objects = Objects::new(history, &present, &plan);
         let mut branches = HashMap::new();
@@ -76,7 +76,7 @@ impl<'a> Repositories<'a> {
                 tables.take_back(segments, &mut self.edits, &mut objects, &mut plan)
             });
         }
-        plan.without_objects.extend(objects.hold_refs_without(area, &mut self.edits));
+        plan.without_objects.extend(objects.skip_refs_lacking_objects(area, &mut self.edits));
         let mut staying = plan.left.union(plan.without_objects).cloned().collect();
         for top in &tops {
             refs::hold_checked_out(top, branches[top].as_deref(), &mut self.edits, &mut staying);

@@ -13,7 +13,7 @@ use brig_versions::directory::list_at;
 use brig_versions::state::{find, open_as_owner};
 use brig_versions::version::Version;
 
-use super::present::{Edits, Plan, Present, text};
+use super::current_tree::{CurrentTree, Edits, Plan, text};
 use super::refs::PACKED;
 use crate::change::Change;
 use crate::git_index;
@@ -95,7 +95,7 @@ pub fn ids_in(path: &Path, content: &Content) -> Vec<String> {
 /// Tells which git objects the repositories will have after an undo, and collects the saved packs that it needs.
 pub struct Objects<'a> {
     history: &'a History,
-    present: &'a Present<'a>,
+    present: &'a CurrentTree<'a>,
     /// The files of objects that the undo brings back, with the bytes of each pack's index.
     restored: HashMap<PathBuf, Option<Content>>,
     /// The repositories of which some object cannot be brought back.
@@ -107,7 +107,7 @@ pub struct Objects<'a> {
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(history: &'a History, present: &'a Present<'a>, plan: &Plan<'_>) -> Objects<'a> {
+    pub fn new(history: &'a History, present: &'a CurrentTree<'a>, plan: &Plan<'_>) -> Objects<'a> {
         let repository = |path: &Path| {
             Some(
                 path.ancestors()
@@ -214,7 +214,7 @@ impl<'a> Objects<'a> {
     }
 
     /// Takes from `edits` each ref and index that would lack its objects, and returns their paths.
-    pub fn hold_refs_without(&mut self, area: Area, edits: &mut Edits) -> Vec<PathBuf> {
+    pub fn skip_refs_lacking_objects(&mut self, area: Area, edits: &mut Edits) -> Vec<PathBuf> {
         let mut is_whole = |Change { path, old, new, .. }: &Change| {
             let ids = |content: &Content| match role(area, path) {
                 Some(Role::Ref) => ids_in(path, content),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use brig_versions::content::Content;
 
-use super::present::{Edits, Present, new_file, text};
+use super::current_tree::{CurrentTree, Edits, new_file, text};
 use crate::change::Change;
 use crate::git_role::common_of;
 use crate::history::{Segments, is_inside};
@@ -17,7 +17,7 @@ pub const PACKED: &str = "packed-refs";
 /// Plans the undo of the refs that have no loose file, in the repository at `top`, whose `packed-refs`
 /// is not edited. Each ref that goes back gets a loose file.
 pub fn move_packed_refs(
-    present: &Present<'_>,
+    present: &CurrentTree<'_>,
     top: &Path,
     segments: &Segments,
     edits: &mut Edits,

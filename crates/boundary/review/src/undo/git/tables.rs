@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use brig_overlay::repository::TABLES;
 use brig_versions::content::Content;
 
+use super::current_tree::{CurrentTree, Edits, Plan, new_file, text};
 use super::objects::Objects;
-use super::present::{Edits, Plan, Present, new_file, text};
 use crate::change::Change;
 use crate::git_role::common_of;
 use crate::history::Segment;
@@ -20,7 +20,7 @@ use crate::reftable::{Stack, Table, Value};
 pub struct Tables<'a> {
     top: &'a Path,
     directory: PathBuf,
-    present: &'a Present<'a>,
+    present: &'a CurrentTree<'a>,
     kept: &'a HashMap<PathBuf, Content>,
 }
 
@@ -37,7 +37,7 @@ pub fn read_stack(list: &Content, table: &dyn Fn(&str) -> Content) -> Option<Sta
 impl<'a> Tables<'a> {
     pub fn new(
         top: &'a Path,
-        present: &'a Present<'a>,
+        present: &'a CurrentTree<'a>,
         kept: &'a HashMap<PathBuf, Content>,
     ) -> Tables<'a> {
         Tables { top, directory: top.join("reftable"), present, kept }
@@ -152,7 +152,7 @@ impl<'a> Tables<'a> {
             for name in text(&list).lines() {
                 let path = self.directory.join(name);
                 let content = self.present.content(&self.directory.join(name));
-                plan.witnesses.push(Change::new(&path, content.clone(), content));
+                plan.unchanged_copies.push(Change::new(&path, content.clone(), content));
             }
             let path = self.directory.join(&name);
             let names = format!("{}\n{name}\n", text(&list));

@@ -27,7 +27,7 @@ impl Project {
 
     pub(super) fn review(&self) -> Review {
         let mut review = Review::new(self.state.join("review"), self.top.clone(), None);
-        review.is_partial = true;
+        review.is_protected_only = true;
         review
     }
 

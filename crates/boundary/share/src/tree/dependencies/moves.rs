@@ -103,7 +103,7 @@ impl Tree {
             let entry = self.take_entry(share, &old, true)?;
             self.put_entry(share, &new, Entry { kind: kind.unwrap_or(entry.kind), ..entry })?;
         } else if let Some(kind) = kind {
-            self.absorb(thread, from, to, kind)?;
+            self.move_into_table(thread, from, to, kind)?;
             self.state(share).absorbed.extend(node.filter(|_| is_directory));
         } else if is_directory
             && (is_in_the_way || self.would_carry_hosts(thread, share, (from, to))?)
@@ -246,7 +246,7 @@ impl Tree {
         };
         let (parent, name) = self.nodes.get(id)?.places().last().cloned().ok_or(Errno::STALE)?;
         let place = (parent, Name::new(&name)?);
-        self.absorb(thread, place, place, kind)?;
+        self.move_into_table(thread, place, place, kind)?;
         self.retarget(id, place).map(|()| true)
     }
 
@@ -263,7 +263,13 @@ impl Tree {
 
     /// Moves what is at the ordinary place `from` into the table, as the guest's own at `to`. For the host and the
     /// history, it is deleted.
-    fn absorb(&mut self, thread: i32, from: Place<'_>, to: Place<'_>, kind: Kind) -> Result<()> {
+    fn move_into_table(
+        &mut self,
+        thread: i32,
+        from: Place<'_>,
+        to: Place<'_>,
+        kind: Kind,
+    ) -> Result<()> {
         let share = self.nodes.get(from.0)?.share;
         let old = self.nodes.path(from.0, from.1.as_c_str())?;
         let new = self.nodes.path(to.0, to.1.as_c_str())?;

@@ -25,7 +25,7 @@ use super::open_step::{Key, OpenStep, Progress};
 use super::record::KeptFile;
 use super::space::{Space, Worth};
 use super::step::{self, Kind, StepName};
-use super::worth::Judge;
+use super::worth::Classifier;
 use crate::version::Stamp;
 
 /// How often the free disk is looked at while the guest changes files.
@@ -115,7 +115,7 @@ pub struct Recorder {
     open: [Option<OpenStep>; 3],
     space: Space,
     looked_at_disk: Instant,
-    judge: Judge,
+    judge: Classifier,
     /// The files that were kept by a link while the guest had them open, by inode, each with its step.
     still_open: HashMap<u64, (PathBuf, KeptFile)>,
     /// The user's files to which the guest has added a name, under which it could write them. Each
@@ -151,7 +151,7 @@ impl Recorder {
             open: Default::default(),
             space: Space::new(limit),
             looked_at_disk: Instant::now(),
-            judge: Judge::default(),
+            judge: Classifier::default(),
             still_open: HashMap::new(),
             linked: HashMap::new(),
             refusals: None,
@@ -176,7 +176,7 @@ impl Recorder {
     }
 
     /// Evicts some kept files, for a change that has found the disk full. Returns whether any room came free.
-    pub fn give_way(&mut self) -> bool {
+    pub fn evict(&mut self) -> bool {
         let freed = self.space.free_up(&self.steps, Worth::Guests, ROOM_AT_ONCE);
         freed.or_log("make room on the disk").unwrap_or(false)
     }
@@ -326,7 +326,7 @@ impl Recorder {
         let error = loop {
             match self.open_step(writer.kind).and_then(|()| write(self)) {
                 Ok(()) => return Ok(()),
-                Err(error) if is_full(&error) && self.give_way() => {}
+                Err(error) if is_full(&error) && self.evict() => {}
                 Err(error) => break error,
             }
         };

@@ -18,12 +18,12 @@ use crate::history::Layout;
 pub type Edits = BTreeMap<PathBuf, Change>;
 
 /// Reads a tree's files as they are, by the paths that they will have once the renames are taken back.
-pub struct Present<'a> {
+pub struct CurrentTree<'a> {
     pub tree: &'a Arc<OwnedFd>,
     pub layout: &'a Layout,
 }
 
-impl Present<'_> {
+impl CurrentTree<'_> {
     /// The file that will be at `path`. What cannot be read counts as absent.
     pub fn content(&self, path: &Path) -> Content {
         self.layout
@@ -65,7 +65,7 @@ pub struct Plan<'a> {
     pub edits: &'a mut Vec<Change>,
     pub conflicts: &'a mut Vec<Change>,
     pub lost: &'a mut Vec<Change>,
-    pub witnesses: &'a mut Vec<Change>,
+    pub unchanged_copies: &'a mut Vec<Change>,
     pub left: &'a mut BTreeSet<PathBuf>,
     pub without_objects: &'a mut BTreeSet<PathBuf>,
 }
