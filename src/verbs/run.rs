@@ -160,6 +160,8 @@ fn run_command(context: &Context, line: &Line, running: Running, command: Comman
 
 /// Shows the user a command that has been launched, and returns brig's exit code.
 fn follow(context: &Context, line: &Line, launched: Launched) -> Result<u8> {
+    // The caller's spinner may still be alive, and would draw over the command.
+    drop(Spinner);
     match launched {
         Launched::Held { sandbox, run, process } => {
             conclude(line, held::view(context, &sandbox, &run, process)?, false)

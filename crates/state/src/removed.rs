@@ -106,9 +106,7 @@ impl Removed {
         for sandbox in names(&context.dirs.state.join(DIRECTORY)) {
             let parent = directory_for(context, &sandbox);
             all.extend(
-                names(&parent)
-                    .into_iter()
-                    .map(|name| Removed::read(&sandbox, parent.join(&name), &name)),
+                names(&parent).map(|name| Removed::read(&sandbox, parent.join(&name), &name)),
             );
         }
         all.sort_by_key(|each| each.as_ref().ok().map(|removed| removed.time));

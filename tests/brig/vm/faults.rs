@@ -67,7 +67,7 @@ fn an_unreadable_record_stops_a_run_and_not_a_removal() {
         &sound.replacen('{', "{\"unheardOf\": [],", 1),
     ] {
         world.write(path, damaged);
-        world.brig("sh host true").fails(1, "cannot read the record");
+        world.brig("sh host true").fails(1, "record.json: ");
         assert_eq!(world.read(path), damaged);
     }
     assert!(world.brig("ls").ok().contains("-   brig-host running"));

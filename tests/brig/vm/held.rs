@@ -32,6 +32,8 @@ fn an_agent_outlives_its_terminal() {
         .expect("agent> ")
         .send("kept=yes; seq 100 200; stty size\r")
         .expect("30 100");
+    let meanwhile = first.send("sleep 1; echo slept$kept\r").read_until("sleptyes");
+    assert!(!meanwhile.contains("starting"), "the spinner draws over the agent: {meanwhile:?}");
     first
         .send("while [ ! -e go ]; do sleep .1; done; printf '\\a'; echo on$kept\r")
         .expect("on$kept");

@@ -115,7 +115,7 @@ pub fn download(batch: &Batch, entry: &Entry, kubectl: &Kubectl, store: &str) ->
     let got = kubectl.exec(command, what, Some(Kind::NotFound as i32), |mut answer, output| {
         let draft = tempfile::NamedTempFile::new_in(directory)?;
         brig_batch_server::receive(output, MAX_RESULT, draft.as_file())?;
-        draft.retry(&path)?.sync_all().and_then(|()| File::open(directory)?.sync_all())?;
+        draft.persist(&path)?.sync_all().and_then(|()| File::open(directory)?.sync_all())?;
         answer.write_all(KEPT)
     });
     if path.exists() { Ok(true) } else { got.map(|_| false) }

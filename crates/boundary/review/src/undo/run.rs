@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use brig_base::{Result, ResultExt};
-use brig_versions::history::Judge;
+use brig_versions::history::Classifier;
 use brig_versions::history::space::Worth;
 use brig_versions::history::step;
 use brig_versions::state::find;
@@ -52,7 +52,7 @@ impl TreeUndo {
         draft: &mut Draft,
         (area, tree): (Area, &OwnedFd),
     ) -> Result<()> {
-        let mut judge = Judge::default();
+        let mut judge = Classifier::default();
         let mut record_edit = |draft: &mut Draft, place: &Path, edit: &Change| {
             let mut record = || {
                 // What an undo removes has no other copy, so the history may evict it only if it is rebuildable.

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use brig_base::sync::locked;
-use brig_dependencies::snapshot::{Listing, ProcFds, QUIET, Scan};
+use brig_dependencies::snapshot::{Descriptors, Listing, QUIET, Scan};
 use brig_dependencies::table::Entry;
 use brig_protocol::dependencies::{Mounting as Mount, Order, Task};
 use brig_versions::version::Stamp;
@@ -52,7 +52,7 @@ pub struct Mounting {
     jobs: Sender<Job>,
     pub watch: Mutex<InstallWatch>,
     /// The allowance of the host's files that snapshots may hold open.
-    pub descriptors: ProcFds,
+    pub descriptors: Descriptors,
     /// This lock is held while snapshots are written to disk.
     pub storing: Mutex<()>,
 }
@@ -73,7 +73,7 @@ impl Mounting {
             supervisor,
             jobs,
             watch: Mutex::new(InstallWatch::new(quota.watches)),
-            descriptors: ProcFds::new(quota.held),
+            descriptors: Descriptors::new(quota.held),
             storing: Mutex::default(),
         };
         (mounting, Queues { orders: given, jobs: waiting })

@@ -297,7 +297,7 @@ fn no_device_or_set_id_file_is_made_and_no_host_fifo_is_opened() {
     let wanted = SetattrIn { mode: 0o6755, ..SetattrIn::default() };
     let (changed, _) =
         server.setattr(&guest(), made.inode, wanted.into(), None, SetattrValid::MODE).unwrap();
-    assert_eq!((changed.mode & 0o7777, on_host()), (0o6755, 0o755));
+    assert_eq!((changed.st_mode & 0o7777, on_host()), (0o6755, 0o755));
 }
 
 #[test]
@@ -342,7 +342,7 @@ fn a_graft_shows_only_what_every_user_may_read() {
     assert_eq!(errno(fixture.find("grafted/sub/private")), libc::ENOENT);
     let file = fixture.find("grafted/sub/file").unwrap();
     assert_eq!(
-        fixture.server.getattr(&guest(), file, None).unwrap().0.st_size,
+        fixture.server.getattr(&guest(), file, None).unwrap().0.st_size as u64,
         "outside/file".len() as u64
     );
 }
