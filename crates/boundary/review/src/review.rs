@@ -27,7 +27,7 @@ pub struct Review {
     pub hide: Vec<String>,
     /// Whether only the changes of protected files go to its layers, as they do without `--review`.
     /// Such a review is called partial.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "is_partial", default, skip_serializing_if = "is_default")]
     pub is_protected_only: bool,
     /// The review's directory.
     #[serde(skip)]
