@@ -31,4 +31,4 @@ test:
 	scripts/test
 
 test-all: test
-	scripts/test --outside
+	scripts/test --rest

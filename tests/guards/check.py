@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-# Each one costs a whole build.
+# Each worker has a build directory, of several gigabytes.
 MAX_WORKERS = 2
 
 
@@ -31,8 +31,10 @@ def target_of(test: str) -> list[str]:
     """Cargo's options for the one binary that has this test, since building all of them takes most of a guard's time."""
     source = next(path for top in ["tests", "crates", "src"] for path in (CHECKOUT / top).rglob("*.rs") if f"fn {test}(" in path.read_text())
     package = next(directory for directory in source.parents if (directory / "Cargo.toml").exists())
-    kind = ["--lib"] if package != CHECKOUT else ["--test", "brig"] if source.is_relative_to(CHECKOUT / "tests") else ["--bins"]
-    return ["--manifest-path", str(package.relative_to(CHECKOUT) / "Cargo.toml"), *kind]
+    if package == CHECKOUT:
+        return ["--test", "brig"] if source.is_relative_to(CHECKOUT / "tests") else ["--bins"]
+    # With `brig` chosen too, the dependencies keep their features, and are not built again.
+    return ["-p", "brig", "-p", tomllib.loads((package / "Cargo.toml").read_text())["package"]["name"], "--lib"]
 
 
 def is_missed(guard: Guard, work: Path) -> bool:
@@ -61,8 +63,11 @@ def main(words: list[str]) -> int:
     # Each worker has a copy and a build directory of its own, so that nothing built without a guard is ever used again.
     idle: queue.SimpleQueue[Path] = queue.SimpleQueue()
     workers = min(os.cpu_count() or 1, MAX_WORKERS)
+    target = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve()
     for number in range(workers):
-        work = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve() / "guards" / str(number)
+        work = target / "guards" / str(number)
+        if not (work / "built").exists():
+            shutil.copytree(target / "debug", work / "built/debug", symlinks=True, ignore=shutil.ignore_patterns("incremental", "*brig*"))
         shutil.rmtree(work / "copy", ignore_errors=True)
         shutil.copytree(CHECKOUT, work / "copy", ignore=shutil.ignore_patterns(".git", "target", "fuzz"), copy_function=shutil.copy)
         idle.put(work)

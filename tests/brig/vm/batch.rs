@@ -86,57 +86,6 @@ fn each_task_ends_as_a_session_of_its_own() {
     world.brig("batch status night").fails(3, "no batch night");
 }
 
-#[test]
-fn an_interrupted_batch_repeats_no_finished_task() {
-    let world = with_repository("echo old > file");
-    let script = "cat file >> seen; touch ~/begun; until test -e ~/go; do sleep 0.2; done";
-    world.batch("agent: host", &["a", "b", "c"].map(|name| (name, script, "")));
-    let home =
-        |task: &str, file: &str| world.path(format!(".brig/homes/brig-host-night-{task}/{file}"));
-    let run_until = |task: &str| {
-        let run = world.start(&format!("{RUN} --jobs 1 --json"));
-        eventually(task, || std::fs::remove_file(home(task, "begun")).ok());
-        run
-    };
-    let run = run_until("a");
-    world.run(RUN).fails(1, "another command is running");
-    drop(run);
-    assert_eq!(world.outcomes(), ["a running", "b waiting", "c waiting"]);
-    world.write("demo/file", "edited later\n");
-    world.write(home("a", "go"), "");
-
-    let run = run_until("b");
-    drop(run);
-    world
-        .processes("")
-        .into_iter()
-        .for_each(|pid| drop(std::panic::catch_unwind(|| signal(pid, Signal::KILL))));
-    eventually("the reboot", || world.processes("").is_empty().then_some(()));
-    assert_eq!(world.outcomes(), ["a passed 0 1", "b interrupted", "c waiting"]);
-
-    let mut run = run_until("b");
-    world.brig("batch stop night").ok();
-    assert_eq!(
-        (run.status(), world.outcomes()),
-        (1, ["a passed 0 1", "b stopped", "c stopped"].map(String::from).into())
-    );
-    assert!(world.processes("qemu-system").is_empty());
-
-    world.write(home("b", "go"), "");
-    world.shell("echo mem: 700 >> night.yaml").ok();
-    let mut run = run_until("c");
-    world.write(home("c", "go"), "");
-    assert_eq!(run.status(), 0);
-    let plan = world.run("BRIG_MEM= brig --json plan host@night-b").json();
-    assert_eq!(plan["data"]["limits"]["mem"], 700);
-    world
-        .shell(&format!("sed -i '/name: a,/d' night.yaml; {RUN}"))
-        .succeeds_with("also has 1 earlier task");
-    for task in ["a", "c"] {
-        assert!(world.brig(&format!("diff host@night-{task}")).ok().ends_with("@@\n+old\n"));
-    }
-}
-
 mod outside {
 
     #[test]
@@ -162,5 +111,61 @@ mod outside {
         let reference = world.tasks()[0]["ref"].as_str().unwrap().to_owned();
         world.brig(&format!("apply {reference} -y")).ok();
         assert_eq!(world.read("demo/edit.txt"), "once\n");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn an_interrupted_batch_repeats_no_finished_task() {
+        let world = with_repository("echo old > file");
+        let script = "cat file >> seen; touch ~/begun; until test -e ~/go; do sleep 0.2; done";
+        world.batch("agent: host", &["a", "b", "c"].map(|name| (name, script, "")));
+        let home = |task: &str, file: &str| {
+            world.path(format!(".brig/homes/brig-host-night-{task}/{file}"))
+        };
+        let run_until = |task: &str| {
+            let run = world.start(&format!("{RUN} --jobs 1 --json"));
+            eventually(task, || std::fs::remove_file(home(task, "begun")).ok());
+            run
+        };
+        let run = run_until("a");
+        world.run(RUN).fails(1, "another command is running");
+        drop(run);
+        assert_eq!(world.outcomes(), ["a running", "b waiting", "c waiting"]);
+        world.write("demo/file", "edited later\n");
+        world.write(home("a", "go"), "");
+
+        let run = run_until("b");
+        drop(run);
+        world
+            .processes("")
+            .into_iter()
+            .for_each(|pid| drop(std::panic::catch_unwind(|| signal(pid, Signal::KILL))));
+        eventually("the reboot", || world.processes("").is_empty().then_some(()));
+        assert_eq!(world.outcomes(), ["a passed 0 1", "b interrupted", "c waiting"]);
+
+        let mut run = run_until("b");
+        world.brig("batch stop night").ok();
+        assert_eq!(
+            (run.status(), world.outcomes()),
+            (1, ["a passed 0 1", "b stopped", "c stopped"].map(String::from).into())
+        );
+        assert!(world.processes("qemu-system").is_empty());
+
+        world.write(home("b", "go"), "");
+        world.shell("echo mem: 700 >> night.yaml").ok();
+        let mut run = run_until("c");
+        world.write(home("c", "go"), "");
+        assert_eq!(run.status(), 0);
+        let plan = world.run("BRIG_MEM= brig --json plan host@night-b").json();
+        assert_eq!(plan["data"]["limits"]["mem"], 700);
+        world
+            .shell(&format!("sed -i '/name: a,/d' night.yaml; {RUN}"))
+            .succeeds_with("also has 1 earlier task");
+        for task in ["a", "c"] {
+            assert!(world.brig(&format!("diff host@night-{task}")).ok().ends_with("@@\n+old\n"));
+        }
     }
 }

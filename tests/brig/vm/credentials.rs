@@ -129,58 +129,6 @@ fn each_command_gets_the_current_credentials() {
 }
 
 #[test]
-fn git_works_as_the_user() {
-    let mut world = World::new().with_kernel();
-    world.write(".gitconfig", "[user]\nname = Global\nemail = global@example.test\n");
-    world.write(".config/gh/hosts.yml", "host.brig.internal:\n  user: pusher\n");
-    world
-        .shell(
-            "git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo config user.name 'A \"B\" C'
-             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=host.brig.internal -keyout key -out demo/ca 2>&1",
-        )
-        .ok();
-    let (_server, port) =
-        world.stand_in("git_server.py", &["remote", "demo/ca", "key", "pusher:marked-token"]);
-    world.set("BRIG_GIT_HOSTS", &format!("host.brig.internal host.brig.internal:{port}"));
-    world.set("BRIG_PROXY_SECRETS", "0");
-    world.write("home/.gitconfig", "[http]\nsslCAInfo = /work/demo/ca");
-    world.brig(&format!("run host demo -d --home home --host-port {port}")).ok();
-    let push = format!(
-        "env -C demo brig sh host git push -q ssh://git@host.brig.internal:{port}/repo.git main"
-    );
-
-    world.run("env -C demo brig sh host git commit -q --allow-empty -m made").ok();
-    world.run(&format!("BRIG_GIT_CONFIG=1 {push}")).fails(128, "terminal prompts disabled");
-    world
-        .run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=wrong {push}"))
-        .fails(128, "Authentication failed");
-    world.guest("chmod -x ~/.brig-git-credential").ok();
-    world.run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=marked-token {push}")).ok();
-    let log = world.shell("git -C remote/repo.git log --format='%an %ae %cn %s' main").ok();
-    assert_eq!(log, "A \"B\" C global@example.test A \"B\" C made\n");
-    assert_eq!(
-        world.read("home/.gitconfig"),
-        "[http]\nsslCAInfo = /work/demo/ca\n[include]\n\tpath = ~/.gitconfig.brig\n"
-    );
-    world.shell("! grep -r marked-token home").ok();
-
-    let identity = "brig sh host -c 'echo ${GIT_AUTHOR_NAME-none} ${GIT_COMMITTER_EMAIL-none} ${BRIG_GIT_USER-none}'";
-    assert_eq!(world.run(&format!("BRIG_GIT_IDENTITY=0 {identity}")).ok(), "none none none\n");
-    let overridden = format!(
-        "BRIG_GIT_IDENTITY=no BRIG_GIT_NAME=N BRIG_GIT_EMAIL=E BRIG_GIT_CONFIG=1 BRIG_GIT_HOSTS=other.test {identity}"
-    );
-    assert_eq!(
-        world.run(&overridden).succeeds_with("no git user is known").ok(),
-        "N E x-access-token\n"
-    );
-
-    let private = world.write("private", "mine");
-    world.guest(&format!("ln -sf {} ~/.gitconfig.brig", private.display())).ok();
-    world.run("BRIG_GIT_CONFIG=1 brig sh host true").fails(1, "it is a symlink");
-    assert_eq!(world.read("private"), "mine");
-}
-
-#[test]
 fn claudes_home_gets_its_login_skills_and_trust() {
     let mut world = World::new().with_kernel();
     world.set("BRIG_SECRET_STORE", "file");
@@ -215,4 +163,60 @@ fn claudes_home_gets_its_login_skills_and_trust() {
     world.write(state, "{ not json");
     world.brig("sh claude true").succeeds_with("left as it is");
     assert_eq!(world.read(state), "{ not json");
+}
+
+mod outside {
+    use super::*;
+
+    #[test]
+    fn git_works_as_the_user() {
+        let mut world = World::new().with_kernel();
+        world.write(".gitconfig", "[user]\nname = Global\nemail = global@example.test\n");
+        world.write(".config/gh/hosts.yml", "host.brig.internal:\n  user: pusher\n");
+        world
+        .shell(
+            "git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo config user.name 'A \"B\" C'
+             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=host.brig.internal -keyout key -out demo/ca 2>&1",
+        )
+        .ok();
+        let (_server, port) =
+            world.stand_in("git_server.py", &["remote", "demo/ca", "key", "pusher:marked-token"]);
+        world.set("BRIG_GIT_HOSTS", &format!("host.brig.internal host.brig.internal:{port}"));
+        world.set("BRIG_PROXY_SECRETS", "0");
+        world.write("home/.gitconfig", "[http]\nsslCAInfo = /work/demo/ca");
+        world.brig(&format!("run host demo -d --home home --host-port {port}")).ok();
+        let push = format!(
+            "env -C demo brig sh host git push -q ssh://git@host.brig.internal:{port}/repo.git main"
+        );
+
+        world.run("env -C demo brig sh host git commit -q --allow-empty -m made").ok();
+        world.run(&format!("BRIG_GIT_CONFIG=1 {push}")).fails(128, "terminal prompts disabled");
+        world
+            .run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=wrong {push}"))
+            .fails(128, "Authentication failed");
+        world.guest("chmod -x ~/.brig-git-credential").ok();
+        world.run(&format!("BRIG_GIT_CONFIG=1 GH_TOKEN=marked-token {push}")).ok();
+        let log = world.shell("git -C remote/repo.git log --format='%an %ae %cn %s' main").ok();
+        assert_eq!(log, "A \"B\" C global@example.test A \"B\" C made\n");
+        assert_eq!(
+            world.read("home/.gitconfig"),
+            "[http]\nsslCAInfo = /work/demo/ca\n[include]\n\tpath = ~/.gitconfig.brig\n"
+        );
+        world.shell("! grep -r marked-token home").ok();
+
+        let identity = "brig sh host -c 'echo ${GIT_AUTHOR_NAME-none} ${GIT_COMMITTER_EMAIL-none} ${BRIG_GIT_USER-none}'";
+        assert_eq!(world.run(&format!("BRIG_GIT_IDENTITY=0 {identity}")).ok(), "none none none\n");
+        let overridden = format!(
+            "BRIG_GIT_IDENTITY=no BRIG_GIT_NAME=N BRIG_GIT_EMAIL=E BRIG_GIT_CONFIG=1 BRIG_GIT_HOSTS=other.test {identity}"
+        );
+        assert_eq!(
+            world.run(&overridden).succeeds_with("no git user is known").ok(),
+            "N E x-access-token\n"
+        );
+
+        let private = world.write("private", "mine");
+        world.guest(&format!("ln -sf {} ~/.gitconfig.brig", private.display())).ok();
+        world.run("BRIG_GIT_CONFIG=1 brig sh host true").fails(1, "it is a symlink");
+        assert_eq!(world.read("private"), "mine");
+    }
 }

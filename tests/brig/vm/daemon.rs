@@ -28,45 +28,6 @@ except OSError: pass";
 }
 
 #[test]
-fn many_clients_at_once_share_one_sandbox() {
-    let world = World::new().with_kernel();
-    let mut daemon = start(&world);
-    // An upgrade replaces the file under it.
-    world.shell("cd ../bin; cp brig new; mv new brig").ok();
-    let home = world.path(".brig/homes/brig-host-my-task");
-    let session = json!({"agent": "host", "name": "My Task", "sandbox": "brig-host-my-task", "workspace": home, "running": true});
-    std::thread::scope(|scope| {
-        for id in 0..100 {
-            let world = &world;
-            let session = &session;
-            scope.spawn(move || {
-                let answer = &ask(world, json!({"id": id.to_string(), "op": "ensure", "agent": "host", "name": "My Task"}).to_string())[0];
-                let warnings = ["the session \"My Task\" is host@my-task"];
-                assert_eq!(*answer, json!({"v": 1, "id": id.to_string(), "ok": true, "code": 0, "warnings": warnings, "sessions": [session]}));
-            });
-        }
-    });
-    assert_eq!(world.processes("qemu-system").len(), 1);
-
-    let status = || ask(&world, r#"{"op": "status"}"#)[0]["sessions"].clone();
-    assert_eq!(status(), json!([session]));
-    world.brig("stop host@my-task").ok();
-    assert_eq!(status()[0]["running"], false);
-    let answers = ask(
-        &world,
-        "{\"op\": \"ensure\", \"agent\": \"host\"}\n{\"op\": \"stop\", \"agent\": \"host@my-task\"}",
-    );
-    assert!(
-        answers.iter().all(|answer| answer["ok"] == true)
-            && status().as_array().unwrap().len() == 1
-    );
-
-    signal(daemon.0.id(), Signal::TERM);
-    assert!(daemon.status() == 0 && !world.path(SOCKET).exists());
-    assert!(world.brig("ls").ok().contains("running"));
-}
-
-#[test]
 fn a_bad_line_does_not_end_the_daemon() {
     let world = World::new();
     world.profile("needy", "kind: shell\nsecrets: [missing]\n");
@@ -104,4 +65,47 @@ fn a_bad_line_does_not_end_the_daemon() {
     let answer: Value =
         serde_json::from_str(&BufReader::new(direct).lines().next().unwrap().unwrap()).unwrap();
     assert_eq!(answer["code"], u8::from(rustix::process::getuid().as_raw() != world.uid));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn many_clients_at_once_share_one_sandbox() {
+        let world = World::new().with_kernel();
+        let mut daemon = start(&world);
+        // An upgrade replaces the file under it.
+        world.shell("cd ../bin; cp brig new; mv new brig").ok();
+        let home = world.path(".brig/homes/brig-host-my-task");
+        let session = json!({"agent": "host", "name": "My Task", "sandbox": "brig-host-my-task", "workspace": home, "running": true});
+        std::thread::scope(|scope| {
+            for id in 0..100 {
+                let world = &world;
+                let session = &session;
+                scope.spawn(move || {
+                let answer = &ask(world, json!({"id": id.to_string(), "op": "ensure", "agent": "host", "name": "My Task"}).to_string())[0];
+                let warnings = ["the session \"My Task\" is host@my-task"];
+                assert_eq!(*answer, json!({"v": 1, "id": id.to_string(), "ok": true, "code": 0, "warnings": warnings, "sessions": [session]}));
+            });
+            }
+        });
+        assert_eq!(world.processes("qemu-system").len(), 1);
+
+        let status = || ask(&world, r#"{"op": "status"}"#)[0]["sessions"].clone();
+        assert_eq!(status(), json!([session]));
+        world.brig("stop host@my-task").ok();
+        assert_eq!(status()[0]["running"], false);
+        let answers = ask(
+            &world,
+            "{\"op\": \"ensure\", \"agent\": \"host\"}\n{\"op\": \"stop\", \"agent\": \"host@my-task\"}",
+        );
+        assert!(
+            answers.iter().all(|answer| answer["ok"] == true)
+                && status().as_array().unwrap().len() == 1
+        );
+
+        signal(daemon.0.id(), Signal::TERM);
+        assert!(daemon.status() == 0 && !world.path(SOCKET).exists());
+        assert!(world.brig("ls").ok().contains("running"));
+    }
 }

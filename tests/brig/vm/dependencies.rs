@@ -57,16 +57,6 @@ fn tools_cannot_tell(flags: &str) {
 }
 
 #[test]
-fn tools_cannot_tell_a_dependency_directory_from_another() {
-    tools_cannot_tell("");
-}
-
-#[test]
-fn dependency_directories_are_no_part_of_a_review() {
-    tools_cannot_tell("--review");
-}
-
-#[test]
 fn a_guest_that_unmounts_cannot_write_the_hosts_dependencies() {
     let world = project("");
     let before = world.in_demo(HOSTS).ok();
@@ -167,30 +157,6 @@ fn a_tracked_or_live_directory_stays_the_hosts() {
 }
 
 #[test]
-fn checkpoints_forks_undo_and_batches_carry_dependency_directories() {
-    let world = project("");
-    world.in_demo("head -c 2M /dev/urandom > node_modules/a/large").ok();
-    let digest = world.in_demo("sha256sum node_modules/a/large").ok();
-    let read = "cat node_modules/{b,own} target/out pkg/__pycache__/new | xargs; sha256sum node_modules/a/large";
-    world.session("echo first | tee node_modules/own target/out pkg/__pycache__/new").ok();
-    world.in_demo("brig checkpoint create . one; brig fork . other; rm -r node_modules; mkdir node_modules; echo 2 > node_modules/b").ok();
-    world.session("rm -r node_modules target pkg/__pycache__").ok();
-    world.in_demo("brig checkpoint restore host@. one -y").ok();
-    let expected = format!("1 first first first\n{digest}");
-    assert_eq!(world.session(read).ok(), expected);
-    assert_eq!(world.inside("host@other", read).ok(), expected);
-
-    world.session("rm -r web/node_modules; rm -r web").ok();
-    world.in_demo("brig undo host@. -y").ok();
-    assert_eq!(world.session("cat web/app web/node_modules/c").ok(), "text\n1\n");
-
-    let task = "{name: one, args: [-c, 'cp node_modules/b made; echo task > node_modules/b']}";
-    world.write("night.yaml", format!("apiVersion: brig.sh/v1alpha1\nname: night\nagent: host\ncheck: grep task node_modules/b\ntasks: [{task}]\n"));
-    world.in_demo("brig batch run ../night.yaml; brig apply host@night-one -y").ok();
-    assert_eq!(world.in_demo("cat made node_modules/b").ok(), "2\n2\n");
-}
-
-#[test]
 fn every_process_of_the_guest_has_the_dependency_directories() {
     let world = project("");
     let script = r#"export inner='bwrap --unshare-user --ro-bind / / --dev /dev'
@@ -198,4 +164,42 @@ fn every_process_of_the_guest_has_the_dependency_directories() {
         cat node_modules/b; $inner touch web/node_modules/x 2>&1 | grep -o Read-only
         chmod 777 . target; setpriv --reuid 7 --regid 7 --clear-groups python3 -c 'import os; open("target/x", "w"); os.rename("target/x", "x")'; stat -c %u x"#;
     assert_eq!(world.session(script).ok(), "1\n2\nRead-only\n7\n");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn tools_cannot_tell_a_dependency_directory_from_another() {
+        tools_cannot_tell("");
+    }
+
+    #[test]
+    fn checkpoints_forks_undo_and_batches_carry_dependency_directories() {
+        let world = project("");
+        world.in_demo("head -c 2M /dev/urandom > node_modules/a/large").ok();
+        let digest = world.in_demo("sha256sum node_modules/a/large").ok();
+        let read = "cat node_modules/{b,own} target/out pkg/__pycache__/new | xargs; sha256sum node_modules/a/large";
+        world.session("echo first | tee node_modules/own target/out pkg/__pycache__/new").ok();
+        world.in_demo("brig checkpoint create . one; brig fork . other; rm -r node_modules; mkdir node_modules; echo 2 > node_modules/b").ok();
+        world.session("rm -r node_modules target pkg/__pycache__").ok();
+        world.in_demo("brig checkpoint restore host@. one -y").ok();
+        let expected = format!("1 first first first\n{digest}");
+        assert_eq!(world.session(read).ok(), expected);
+        assert_eq!(world.inside("host@other", read).ok(), expected);
+
+        world.session("rm -r web/node_modules; rm -r web").ok();
+        world.in_demo("brig undo host@. -y").ok();
+        assert_eq!(world.session("cat web/app web/node_modules/c").ok(), "text\n1\n");
+
+        let task = "{name: one, args: [-c, 'cp node_modules/b made; echo task > node_modules/b']}";
+        world.write("night.yaml", format!("apiVersion: brig.sh/v1alpha1\nname: night\nagent: host\ncheck: grep task node_modules/b\ntasks: [{task}]\n"));
+        world.in_demo("brig batch run ../night.yaml; brig apply host@night-one -y").ok();
+        assert_eq!(world.in_demo("cat made node_modules/b").ok(), "2\n2\n");
+    }
+
+    #[test]
+    fn dependency_directories_are_no_part_of_a_review() {
+        tools_cannot_tell("--review");
+    }
 }

@@ -8,30 +8,6 @@ fn wait_until_nothing_runs(world: &World) {
 }
 
 #[test]
-fn a_failed_boot_leaves_only_its_consoles_last_lines() {
-    let mut world = World::new().with_kernel();
-    world.set("BRIG_COLD_BOOT", "1");
-    // A real kernel, with a module that it refuses.
-    let kernel = asset("brig/kernel");
-    world.shell(&format!("cp -rL {}/* kernel; cd kernel/lib/modules/*/kernel/fs; cp ../net/802/stp.ko* overlayfs/; cd overlayfs; rm overlay.*; for f in stp.*; do mv $f overlay.${{f#stp.}}; done", kernel.display())).ok();
-    world.set("BRIG_KERNEL_DIR", "kernel");
-    world
-        .brig("run host demo -d")
-        .fails(1, "did not boot")
-        .fails(1, "brig-init: cannot mount overlay");
-    assert_eq!(world.processes("").len(), 0);
-
-    world
-        .run("BRIG_READY_TIMEOUT=1 BRIG_ACCEL=tcg brig run host demo -d")
-        .fails(1, "BRIG_READY_TIMEOUT");
-    world.brig("run host demo -d --mem 4").fails(1, "for 4 GB, give 4096");
-    world.shell("echo junk > $(ls kernel/boot/vmlinuz-*)").ok();
-    world.brig("run host demo -d").fails(1, "qemu");
-    assert_eq!(world.processes("").len(), 0);
-    assert_eq!(world.shell("find .brig/homes .brig/sandboxes -mindepth 1").ok(), "");
-}
-
-#[test]
 fn an_interrupted_boot_leaves_nothing_running() {
     let world = World::new().with_kernel();
     let booting = world.start("BRIG_COLD_BOOT=1 BRIG_ACCEL=tcg brig run host demo -d");
@@ -39,21 +15,6 @@ fn an_interrupted_boot_leaves_nothing_running() {
     drop(booting);
     wait_until_nothing_runs(&world);
     assert_eq!(world.guest("pwd").ok(), "/work/demo\n");
-}
-
-#[test]
-fn the_next_command_recovers_from_any_killed_process() {
-    let mut world = World::new().with_kernel();
-    world.set("BRIG_PROXY_SECRETS", "1");
-    for part in ["__supervisor", "__share", "__gateway", "__proxy", "qemu-system"] {
-        world.guest(&format!("echo {part} > /opt/synced; sync")).ok();
-        signal(world.processes(part)[0], Signal::KILL);
-        wait_until_nothing_runs(&world);
-        assert_eq!(world.brig("ls --json").json()["data"]["sandboxes"][0]["state"], "stopped");
-        assert_eq!(world.guest("cat /opt/synced").ok().trim(), part);
-    }
-    let log = world.brig("logs --supervisor host").ok();
-    assert!(log.contains("the file server ended") && log.matches("booting").count() == 6, "{log}");
 }
 
 #[test]
@@ -132,40 +93,6 @@ fn trouble_on_the_host_costs_no_sandbox() {
 }
 
 #[test]
-fn a_guest_that_fills_the_hosts_disk_waits_for_room() {
-    let world = World::new().with_kernel();
-    let state = world.mkdir(".brig");
-    rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=6m").unwrap();
-    let resize = |size| rustix::mount::mount_remount(&state, MountFlags::empty(), size).unwrap();
-    let start_until = |warning: &str, arguments: &str| {
-        // A new file, since an earlier command may still write to the old.
-        world.shell("rm -f said; touch said").ok();
-        let started = world.start(&format!("sh -c \"brig {arguments} 2> said\""));
-        eventually(warning, || world.read("said").contains(warning).then_some(()));
-        started
-    };
-    let write = "yes | head -c 8M | dd conv=fsync status=none";
-    let read = "dd if=/opt/big iflag=direct bs=1M status=none | md5sum";
-    let written = world.shell("yes | head -c 8M | md5sum").ok();
-
-    let mut writing =
-        start_until("is full", &format!("run host demo -c '{write} of=/opt/big; {read}'"));
-    world.brig("sh host true").fails(1, "free some space");
-    resize("size=14m");
-    assert_eq!(writing.first_line(), written.trim());
-    assert_eq!(writing.status(), 0);
-
-    eventually("the pause to end", || (world.brig("sh host true").status == 0).then_some(()));
-    let _writing = start_until("is full", &format!("sh host -c '{write} of=/opt/more'"));
-    let mut stopping = start_until("what it has not synced is lost", "stop host");
-    resize("size=64m");
-    assert_eq!(stopping.status(), 0);
-    assert_eq!(world.guest(read).ok(), written);
-    world.brig("rm host").ok();
-    rustix::mount::unmount(&state, rustix::mount::UnmountFlags::DETACH).unwrap();
-}
-
-#[test]
 fn commands_at_once_on_many_refs_end_in_one_state() {
     let world = World::new().with_kernel();
     world.write(
@@ -223,4 +150,85 @@ fn a_sandbox_of_another_protocol_is_restarted_before_it_is_used() {
     make_foreign();
     world.brig("rm host").ok();
     eventually("its processes to end", || world.processes("").is_empty().then_some(()));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn the_next_command_recovers_from_any_killed_process() {
+        let mut world = World::new().with_kernel();
+        world.set("BRIG_PROXY_SECRETS", "1");
+        for part in ["__supervisor", "__share", "__gateway", "__proxy", "qemu-system"] {
+            world.guest(&format!("echo {part} > /opt/synced; sync")).ok();
+            signal(world.processes(part)[0], Signal::KILL);
+            wait_until_nothing_runs(&world);
+            assert_eq!(world.brig("ls --json").json()["data"]["sandboxes"][0]["state"], "stopped");
+            assert_eq!(world.guest("cat /opt/synced").ok().trim(), part);
+        }
+        let log = world.brig("logs --supervisor host").ok();
+        assert!(
+            log.contains("the file server ended") && log.matches("booting").count() == 6,
+            "{log}"
+        );
+    }
+
+    #[test]
+    fn a_guest_that_fills_the_hosts_disk_waits_for_room() {
+        let world = World::new().with_kernel();
+        let state = world.mkdir(".brig");
+        rustix::mount::mount("tmpfs", &state, "tmpfs", MountFlags::empty(), c"size=6m").unwrap();
+        let resize =
+            |size| rustix::mount::mount_remount(&state, MountFlags::empty(), size).unwrap();
+        let start_until = |warning: &str, arguments: &str| {
+            // A new file, since an earlier command may still write to the old.
+            world.shell("rm -f said; touch said").ok();
+            let started = world.start(&format!("sh -c \"brig {arguments} 2> said\""));
+            eventually(warning, || world.read("said").contains(warning).then_some(()));
+            started
+        };
+        let write = "yes | head -c 8M | dd conv=fsync status=none";
+        let read = "dd if=/opt/big iflag=direct bs=1M status=none | md5sum";
+        let written = world.shell("yes | head -c 8M | md5sum").ok();
+
+        let mut writing =
+            start_until("is full", &format!("run host demo -c '{write} of=/opt/big; {read}'"));
+        world.brig("sh host true").fails(1, "free some space");
+        resize("size=14m");
+        assert_eq!(writing.first_line(), written.trim());
+        assert_eq!(writing.status(), 0);
+
+        eventually("the pause to end", || (world.brig("sh host true").status == 0).then_some(()));
+        let _writing = start_until("is full", &format!("sh host -c '{write} of=/opt/more'"));
+        let mut stopping = start_until("what it has not synced is lost", "stop host");
+        resize("size=64m");
+        assert_eq!(stopping.status(), 0);
+        assert_eq!(world.guest(read).ok(), written);
+        world.brig("rm host").ok();
+        rustix::mount::unmount(&state, rustix::mount::UnmountFlags::DETACH).unwrap();
+    }
+
+    #[test]
+    fn a_failed_boot_leaves_only_its_consoles_last_lines() {
+        let mut world = World::new().with_kernel();
+        world.set("BRIG_COLD_BOOT", "1");
+        // A real kernel, with a module that it refuses.
+        let kernel = asset("brig/kernel");
+        world.shell(&format!("cp -rL {}/* kernel; cd kernel/lib/modules/*/kernel/fs; cp ../net/802/stp.ko* overlayfs/; cd overlayfs; rm overlay.*; for f in stp.*; do mv $f overlay.${{f#stp.}}; done", kernel.display())).ok();
+        world.set("BRIG_KERNEL_DIR", "kernel");
+        world
+            .brig("run host demo -d")
+            .fails(1, "did not boot")
+            .fails(1, "brig-init: cannot mount overlay");
+        assert_eq!(world.processes("").len(), 0);
+
+        world
+            .run("BRIG_READY_TIMEOUT=1 BRIG_ACCEL=tcg brig run host demo -d")
+            .fails(1, "BRIG_READY_TIMEOUT");
+        world.brig("run host demo -d --mem 4").fails(1, "for 4 GB, give 4096");
+        world.shell("echo junk > $(ls kernel/boot/vmlinuz-*)").ok();
+        world.brig("run host demo -d").fails(1, "qemu");
+        assert_eq!(world.processes("").len(), 0);
+        assert_eq!(world.shell("find .brig/homes .brig/sandboxes -mindepth 1").ok(), "");
+    }
 }

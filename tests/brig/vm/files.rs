@@ -62,42 +62,6 @@ fn the_next_command_reads_what_the_host_last_wrote() {
 }
 
 #[test]
-fn open_files_follow_the_changes_that_inotify_has_not_reported() {
-    let world = World::booted();
-    world.shell("cd demo; echo old | tee linked replaced gone").ok();
-    let script = "exec 3<linked 4<replaced 5<gone; echo open
-        until [ $(stat --printf %s linked replaced) = 77 ] && [ ! -e gone ]; do sleep 2; done";
-    let mut waiting = world.start(&format!("brig sh host -c '{script}'"));
-    assert_eq!(waiting.first_line(), "open");
-    // The server takes only so many events at once.
-    let server = world.processes("__share")[0];
-    world.shell(&format!("kill -STOP {server}; cd demo; touch $(seq 600); echo longer > new; mv new replaced; rm gone
-        ln linked ../outside; echo longer > ../outside; rm ../outside; kill -CONT {server}")).ok();
-    assert_eq!(waiting.status(), 0);
-    assert!(!world.path("demo/gone").exists());
-}
-
-#[test]
-fn the_host_gets_every_byte_of_many_writers() {
-    let world = World::booted();
-    world
-        .guest(
-            "for i in {1..200}; do (for j in {1..20}; do echo $i $j >> log; echo $i $j; done > file-$i) & done; wait
-             git init -q; git add .; git -c user.name=a -c user.email=a@example.test commit -qm all; git gc -q",
-        )
-        .ok();
-    assert_eq!(
-        world.shell("cd demo; sort -u log | wc -l; sort log | cmp - <(sort file-*)").ok(),
-        "4000\n"
-    );
-    assert_eq!(world.shell("cd demo; git fsck --strict 2>&1; git status --short").ok(), "");
-
-    world.shell("head -c 200M /dev/urandom > demo/large").ok();
-    world.guest("cp large copy").ok();
-    world.shell("cmp demo/large demo/copy").ok();
-}
-
-#[test]
 fn files_are_the_host_users_with_the_guests_modes() {
     let world = World::booted();
     world.script("demo/script", "#!/bin/sh\necho ran\n");
@@ -179,14 +143,6 @@ fn awkward_paths_work() {
 }
 
 #[test]
-fn a_tree_with_more_files_than_descriptors_is_served() {
-    let world = World::new().with_kernel();
-    world.shell("cd demo; for d in {1..300}; do mkdir $d; touch $d/{1..10}; done; cd; ulimit -n 128; brig run host demo -d").ok();
-    assert_eq!(world.guest("find . -type f -size 0 | wc -l; cat */*; rm -r *").ok(), "3000\n");
-    assert_eq!(fs::read_dir(world.path("demo")).unwrap().count(), 0);
-}
-
-#[test]
 fn brigs_own_directories_are_hidden_when_the_project_is_the_home() {
     let world = World::new().with_kernel();
     world.profile("mine", "kind: shell\n");
@@ -206,32 +162,80 @@ fn brigs_own_directories_are_hidden_when_the_project_is_the_home() {
     assert_eq!(world.guest("ls renamed").ok(), "other\n");
 }
 
-#[test]
-fn each_read_has_one_whole_version_while_the_host_saves_by_rename() {
-    let world = World::booted();
-    let version = |number: usize| format!("{}\n", number % 10).repeat(100 + number % 10);
-    let path = world.write("demo/saved", version(0));
-    let draft = world.path("demo/draft");
-    let is_done = AtomicBool::new(false);
-    let reads = std::thread::scope(|scope| {
-        scope.spawn(|| {
-            for number in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
-                fs::write(&draft, version(number))
-                    .and_then(|()| fs::rename(&draft, &path))
-                    .unwrap();
-                std::thread::sleep(Duration::from_millis(5));
-            }
+mod slow {
+    use super::*;
+
+    #[test]
+    fn open_files_follow_the_changes_that_inotify_has_not_reported() {
+        let world = World::booted();
+        world.shell("cd demo; echo old | tee linked replaced gone").ok();
+        let script = "exec 3<linked 4<replaced 5<gone; echo open
+        until [ $(stat --printf %s linked replaced) = 77 ] && [ ! -e gone ]; do sleep 2; done";
+        let mut waiting = world.start(&format!("brig sh host -c '{script}'"));
+        assert_eq!(waiting.first_line(), "open");
+        // The server takes only so many events at once.
+        let server = world.processes("__share")[0];
+        world.shell(&format!("kill -STOP {server}; cd demo; touch $(seq 600); echo longer > new; mv new replaced; rm gone
+        ln linked ../outside; echo longer > ../outside; rm ../outside; kill -CONT {server}")).ok();
+        assert_eq!(waiting.status(), 0);
+        assert!(!world.path("demo/gone").exists());
+    }
+
+    #[test]
+    fn the_host_gets_every_byte_of_many_writers() {
+        let world = World::booted();
+        world
+        .guest(
+            "for i in {1..200}; do (for j in {1..20}; do echo $i $j >> log; echo $i $j; done > file-$i) & done; wait
+             git init -q; git add .; git -c user.name=a -c user.email=a@example.test commit -qm all; git gc -q",
+        )
+        .ok();
+        assert_eq!(
+            world.shell("cd demo; sort -u log | wc -l; sort log | cmp - <(sort file-*)").ok(),
+            "4000\n"
+        );
+        assert_eq!(world.shell("cd demo; git fsck --strict 2>&1; git status --short").ok(), "");
+
+        world.shell("head -c 200M /dev/urandom > demo/large").ok();
+        world.guest("cp large copy").ok();
+        world.shell("cmp demo/large demo/copy").ok();
+    }
+
+    #[test]
+    fn a_tree_with_more_files_than_descriptors_is_served() {
+        let world = World::new().with_kernel();
+        world.shell("cd demo; for d in {1..300}; do mkdir $d; touch $d/{1..10}; done; cd; ulimit -n 128; brig run host demo -d").ok();
+        assert_eq!(world.guest("find . -type f -size 0 | wc -l; cat */*; rm -r *").ok(), "3000\n");
+        assert_eq!(fs::read_dir(world.path("demo")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn each_read_has_one_whole_version_while_the_host_saves_by_rename() {
+        let world = World::booted();
+        let version = |number: usize| format!("{}\n", number % 10).repeat(100 + number % 10);
+        let path = world.write("demo/saved", version(0));
+        let draft = world.path("demo/draft");
+        let is_done = AtomicBool::new(false);
+        let reads = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for number in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                    fs::write(&draft, version(number))
+                        .and_then(|()| fs::rename(&draft, &path))
+                        .unwrap();
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+            });
+            let reads = world.guest(r#"for _ in {1..300}; do mapfile -t all < saved; echo ${all[0]} $((${#all[@]} - 100)); done"#);
+            is_done.store(true, Ordering::Relaxed);
+            reads
         });
-        let reads = world.guest(r#"for _ in {1..300}; do mapfile -t all < saved; echo ${all[0]} $((${#all[@]} - 100)); done"#);
-        is_done.store(true, Ordering::Relaxed);
-        reads
-    });
-    let reads: HashSet<_> = reads.ok().lines().map(String::from).collect();
-    assert!(
-        reads.len() > 1
-            && reads
-                .iter()
-                .all(|read| read.split_once(' ').is_some_and(|(one, other)| one == other)),
-        "{reads:?}"
-    );
+        let reads: HashSet<_> = reads.ok().lines().map(String::from).collect();
+        assert!(
+            reads.len() > 1
+                && reads
+                    .iter()
+                    .all(|read| read.split_once(' ').is_some_and(|(one, other)| one == other)),
+            "{reads:?}"
+        );
+    }
 }

@@ -4,83 +4,92 @@ use crate::support::{REMOTE_ADDRESS, World};
 
 const TOKEN: &str = "real-token-0123456789";
 
-#[test]
-fn a_scoped_token_stays_within_its_scope() {
-    let mut world = World::new().with_kernel();
-    world.certificates("DNS:github.com,DNS:api.github.com");
-    world.hosts(&format!("{REMOTE_ADDRESS} github.com api.github.com"));
-    world.write(".gitconfig", "[user]\nname = a\nemail = a@b.test\n");
-    world
-        .shell(
-            "git init -q -b main demo; git -C demo commit -q --allow-empty -m first
+mod outside {
+    use super::*;
+
+    #[test]
+    fn a_scoped_token_stays_within_its_scope() {
+        let mut world = World::new().with_kernel();
+        world.certificates("DNS:github.com,DNS:api.github.com");
+        world.hosts(&format!("{REMOTE_ADDRESS} github.com api.github.com"));
+        world.write(".gitconfig", "[user]\nname = a\nemail = a@b.test\n");
+        world
+            .shell(
+                "git init -q -b main demo; git -C demo commit -q --allow-empty -m first
         for name in app other; do git clone -q --bare demo remote/me/$name.git; done
         git -C demo remote add origin git@github.com:me/app.git",
-        )
-        .ok();
-    for (name, value) in [("MOCK_ADDRESS", REMOTE_ADDRESS), ("GH_TOKEN", TOKEN)] {
-        world.set(name, value);
-    }
-    world.set("SSL_CERT_FILE", world.path("ca.crt").to_str().unwrap());
-    let login = format!("x-access-token:{TOKEN}");
-    let _server = world.remote(|| {
-        world.stand_in("git_server.py", &["remote", "server.crt", "server.key", &login])
-    });
+            )
+            .ok();
+        for (name, value) in [("MOCK_ADDRESS", REMOTE_ADDRESS), ("GH_TOKEN", TOKEN)] {
+            world.set(name, value);
+        }
+        world.set("SSL_CERT_FILE", world.path("ca.crt").to_str().unwrap());
+        let login = format!("x-access-token:{TOKEN}");
+        let _server = world.remote(|| {
+            world.stand_in("git_server.py", &["remote", "server.crt", "server.key", &login])
+        });
 
-    world.brig("run --git-scope host demo -d").fails(1, "--git-remote github.com/me/app");
-    world.brig("run --git-scope --no-proxy-secrets host demo -d").fails(1, "needs --proxy-secrets");
-    let mut asked = world.terminal("brig run --git-scope host demo -d");
-    assert_eq!(asked.expect("at github.com/me/app. Go on?").send("y\n").process.status(), 0);
-    assert_eq!(world.brig("plan host --json").json()["data"]["gitScope"][0], "github.com/me/app");
+        world.brig("run --git-scope host demo -d").fails(1, "--git-remote github.com/me/app");
+        world
+            .brig("run --git-scope --no-proxy-secrets host demo -d")
+            .fails(1, "needs --proxy-secrets");
+        let mut asked = world.terminal("brig run --git-scope host demo -d");
+        assert_eq!(asked.expect("at github.com/me/app. Go on?").send("y\n").process.status(), 0);
+        assert_eq!(
+            world.brig("plan host --json").json()["data"]["gitScope"][0],
+            "github.com/me/app"
+        );
 
-    // The pack is over git's buffer, so it comes in chunks, after a probe.
-    world.guest(
+        // The pack is over git's buffer, so it comes in chunks, after a probe.
+        world.guest(
         "git fetch -q; head -c 1500000 /dev/urandom > large; git add large; git commit -qm second
         git push -q origin HEAD:refs/heads/mine HEAD:refs/heads/spare
         git remote add other https://github.com/me/other",
     ).ok();
-    world.brig("stop host").ok();
-    world.guest("git commit -q --amend -m amended; git push -qf origin HEAD:mine :spare").ok();
-    world.shell("cd remote/me/app.git; git branch spare main; git config receive.advertisePushOptions true").ok();
+        world.brig("stop host").ok();
+        world.guest("git commit -q --amend -m amended; git push -qf origin HEAD:mine :spare").ok();
+        world.shell("cd remote/me/app.git; git branch spare main; git config receive.advertisePushOptions true").ok();
 
-    // A push that claims to create `main` is the server's to refuse, and makes it nobody's.
-    let claim = r#"printf '0074%040d %s refs/heads/main\0 report-status0000' 0 $(git rev-parse HEAD) > /tmp/push
+        // A push that claims to create `main` is the server's to refuse, and makes it nobody's.
+        let claim = r#"printf '0074%040d %s refs/heads/main\0 report-status0000' 0 $(git rev-parse HEAD) > /tmp/push
         git pack-objects -q --stdout < /dev/null >> /tmp/push
         curl -sS -u x-access-token:$GH_TOKEN -H 'Content-Type: application/x-git-receive-pack-request' \
             --data-binary @/tmp/push https://github.com/me/app.git/git-receive-pack"#;
-    assert!(world.guest(claim).ok().contains("ng refs/heads/main"));
-    for (words, status, why) in [
-        ("push origin HEAD:main", 1, "did not create that branch"),
-        ("push origin HEAD:spare HEAD:refs/heads/new", 1, "did not create that branch"),
-        ("push origin :main", 1, "did not create that branch"),
-        ("push origin HEAD:refs/tags/v1", 1, "only branches"),
-        ("push -o merge origin HEAD:refs/heads/new", 1, "push options"),
-        ("fetch other", 128, "--git-scope allows only"),
-    ] {
-        world.guest(&format!("git {words}")).fails(status, why);
-    }
-    let refs =
-        world.shell("git -C remote/me/app.git for-each-ref --format='%(refname:short) %(subject)'");
-    assert_eq!(refs.ok(), "main first\nmine amended\nspare first\n");
+        assert!(world.guest(claim).ok().contains("ng refs/heads/main"));
+        for (words, status, why) in [
+            ("push origin HEAD:main", 1, "did not create that branch"),
+            ("push origin HEAD:spare HEAD:refs/heads/new", 1, "did not create that branch"),
+            ("push origin :main", 1, "did not create that branch"),
+            ("push origin HEAD:refs/tags/v1", 1, "only branches"),
+            ("push -o merge origin HEAD:refs/heads/new", 1, "push options"),
+            ("fetch other", 128, "--git-scope allows only"),
+        ] {
+            world.guest(&format!("git {words}")).fails(status, why);
+        }
+        let refs = world
+            .shell("git -C remote/me/app.git for-each-ref --format='%(refname:short) %(subject)'");
+        assert_eq!(refs.ok(), "main first\nmine amended\nspare first\n");
 
-    // A branch that an earlier release recorded is still the sandbox's.
-    world.shell("brig stop host; git -C remote/me/app.git branch kept main").ok();
-    world.write(
-        ".brig/sandboxes/brig-host/vm/branches.json",
-        include_str!("../../formats/branches.json"),
-    );
-    world.guest("git push -q origin HEAD:kept").ok();
+        // A branch that an earlier release recorded is still the sandbox's.
+        world.shell("brig stop host; git -C remote/me/app.git branch kept main").ok();
+        world.write(
+            ".brig/sandboxes/brig-host/vm/branches.json",
+            include_str!("../../formats/branches.json"),
+        );
+        world.guest("git push -q origin HEAD:kept").ok();
 
-    let api = r#"for call in 'GET repos/me/app/issues' 'POST repos/me/app/pulls' 'GET repos/me/other' \
+        let api = r#"for call in 'GET repos/me/app/issues' 'POST repos/me/app/pulls' 'GET repos/me/other' \
             'PUT repos/me/app/pulls/1/merge' 'POST graphql' 'GET repos/me/app/../other'; do set -- $call
         curl -so /dev/null -w '%{http_code} ' --path-as-is -X $1 -H "Authorization: token $GH_TOKEN" https://api.github.com/$2
         done"#;
-    assert_eq!(world.guest(api).ok(), "200 200 403 403 403 403 ");
-    world.brig("apply host -y .git/config").ok();
-    world
-        .brig("run --git-scope host -d")
-        .fails(1, "confirm github.com/me/app, github.com/me/other");
-    assert_eq!(
-        world.brig("plan host --json").json()["data"]["gitScope"].as_array().unwrap().len(),
-        1
-    );
+        assert_eq!(world.guest(api).ok(), "200 200 403 403 403 403 ");
+        world.brig("apply host -y .git/config").ok();
+        world
+            .brig("run --git-scope host -d")
+            .fails(1, "confirm github.com/me/app, github.com/me/other");
+        assert_eq!(
+            world.brig("plan host --json").json()["data"]["gitScope"].as_array().unwrap().len(),
+            1
+        );
+    }
 }

@@ -128,37 +128,42 @@ fn a_held_commands_output_is_kept_safely() {
     world.brig("wait own").fails(1, "was interrupted");
 }
 
-#[test]
-fn a_full_screen_program_survives_a_detach() {
-    let world = World::booted();
-    world.write("demo/notes", "first line\n");
-    world.brig("sh --background host vim -u NONE -N -n notes").ok();
-    let mut terminal = world.terminal("brig attach host");
-    terminal
-        .expect("first line")
-        .send("oadded")
-        .expect("added")
-        .send(DETACH)
-        .expect("\x1b[?1049l")
-        .expect("vim goes on");
-    let mut shell = world.terminal("PS1=host> bash --norc");
-    shell
-        .send("brig attach host\r")
-        .expect("\x1b[?1049h")
-        .expect("first line")
-        .expect("added")
-        .expect("INSERT");
-    shell.send("\x03").expect("\x1b[K").send(":suspend\r").expect("Stopped").send("kill -9 %1\r");
-    let mut last = world.terminal("brig attach host");
-    last.expect("added").send(":wq\r");
-    assert_eq!(
-        (last.process.status(), world.read("demo/notes")),
-        (0, "first line\nadded\n".into())
-    );
-}
-
 mod outside {
     use super::*;
+
+    #[test]
+    fn a_full_screen_program_survives_a_detach() {
+        let world = World::booted();
+        world.write("demo/notes", "first line\n");
+        world.brig("sh --background host vim -u NONE -N -n notes").ok();
+        let mut terminal = world.terminal("brig attach host");
+        terminal
+            .expect("first line")
+            .send("oadded")
+            .expect("added")
+            .send(DETACH)
+            .expect("\x1b[?1049l")
+            .expect("vim goes on");
+        let mut shell = world.terminal("PS1=host> bash --norc");
+        shell
+            .send("brig attach host\r")
+            .expect("\x1b[?1049h")
+            .expect("first line")
+            .expect("added")
+            .expect("INSERT");
+        shell
+            .send("\x03")
+            .expect("\x1b[K")
+            .send(":suspend\r")
+            .expect("Stopped")
+            .send("kill -9 %1\r");
+        let mut last = world.terminal("brig attach host");
+        last.expect("added").send(":wq\r");
+        assert_eq!(
+            (last.process.status(), world.read("demo/notes")),
+            (0, "first line\nadded\n".into())
+        );
+    }
 
     #[test]
     fn codex_starts_with_no_terminal_to_answer_it() {

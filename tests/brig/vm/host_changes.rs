@@ -58,32 +58,42 @@ fn a_command_that_is_running_sees_new_changed_and_removed_files() {
     assert_eq!(world.guest("ls dir/{1..900} | wc -l").ok(), "900\n");
 }
 
-#[test]
-fn a_long_running_guest_keeps_step_with_its_host() {
-    let world = World::new().with_kernel();
-    world.brig("run host demo -d").ok();
-    let qemu = world.processes("qemu-system")[0];
-    let megabytes = || {
-        let script = format!(
-            "du -m .brig/sandboxes/*/vm/root.ext4 | cut -f1; awk '/RssShmem/ {{ print int($2 / 1024) }}' /proc/{qemu}/status"
-        );
-        world.shell(&script).ok().lines().map(|line| line.parse().unwrap()).collect::<Vec<u32>>()
-    };
-    world.guest("head -c 200M /dev/zero > /opt/large; sync").ok();
-    let full = megabytes();
-    world.guest("rm /opt/large; sync").ok();
-    eventually("the disk and the memory", || {
-        megabytes().iter().zip(&full).all(|(now, full)| now + 150 < *full).then_some(())
-    });
+mod slow {
+    use super::*;
 
-    for offset in ["-1 hour", "+1 hour"] {
-        world.guest(&format!("date -s '{offset}'")).ok();
-        eventually("the clock", || {
-            let guest: u64 = world.guest("date +%s").ok().trim().parse().unwrap();
-            (guest.abs_diff(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()) < 60).then_some(())
+    #[test]
+    fn a_long_running_guest_keeps_step_with_its_host() {
+        let world = World::new().with_kernel();
+        world.brig("run host demo -d").ok();
+        let qemu = world.processes("qemu-system")[0];
+        let megabytes = || {
+            let script = format!(
+                "du -m .brig/sandboxes/*/vm/root.ext4 | cut -f1; awk '/RssShmem/ {{ print int($2 / 1024) }}' /proc/{qemu}/status"
+            );
+            world
+                .shell(&script)
+                .ok()
+                .lines()
+                .map(|line| line.parse().unwrap())
+                .collect::<Vec<u32>>()
+        };
+        world.guest("head -c 200M /dev/zero > /opt/large; sync").ok();
+        let full = megabytes();
+        world.guest("rm /opt/large; sync").ok();
+        eventually("the disk and the memory", || {
+            megabytes().iter().zip(&full).all(|(now, full)| now + 150 < *full).then_some(())
         });
+
+        for offset in ["-1 hour", "+1 hour"] {
+            world.guest(&format!("date -s '{offset}'")).ok();
+            eventually("the clock", || {
+                let guest: u64 = world.guest("date +%s").ok().trim().parse().unwrap();
+                (guest.abs_diff(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()) < 60)
+                    .then_some(())
+            });
+        }
+        let limited = "cd /sys/fs/cgroup; echo +memory > cgroup.subtree_control; mkdir small; echo 20M > small/memory.max; echo $$ > small/cgroup.procs";
+        world.guest(&format!("{limited}; tail /dev/zero")).fails(137, "--mem");
+        assert_eq!(world.guest("false").fails(1, "").stderr, "");
     }
-    let limited = "cd /sys/fs/cgroup; echo +memory > cgroup.subtree_control; mkdir small; echo 20M > small/memory.max; echo $$ > small/cgroup.procs";
-    world.guest(&format!("{limited}; tail /dev/zero")).fails(137, "--mem");
-    assert_eq!(world.guest("false").fails(1, "").stderr, "");
 }

@@ -110,106 +110,6 @@ impl Tool {
 }
 
 #[test]
-fn ten_sandboxes_share_one_login() {
-    let (world, _service) = with_service();
-    let _keyring = keyring::start(&world);
-    logged_in_with_curl(&world);
-    let mut tools =
-        Vec::from_iter((0..10).map(|number| Tool::start(&world, &format!("n{number}"))));
-    let mut all = |word: &str| {
-        let asked = Vec::from_iter(tools.iter_mut().map(|tool| tool.send(word)));
-        Vec::from_iter(asked.into_iter().map(Started::first_line))
-    };
-    assert_eq!(all("use"), ["200"; 10]);
-    world.write("revoked", "");
-    assert_eq!(all("use"), ["401"; 10]);
-    for reply in all("refresh") {
-        assert!(
-            reply.contains(r#""access_token":"brig-proxied-box-login""#)
-                && !reply.contains("genuine"),
-            "{reply}"
-        );
-    }
-    assert_eq!(all("use"), ["200"; 10]);
-    let refreshes = requests(&world, "refresh_token");
-    assert_eq!((refreshes.len(), &refreshes[0]["body"]["client_id"]), (1, &json!("tool")));
-
-    // A shell that cannot reach the store takes nothing away.
-    world.run("BRIG_SECRET_STORE=file brig sh box@n0 true").ok();
-    assert_eq!(all("use"), ["200"; 10]);
-    world.brig("logout box").ok();
-    assert_eq!(all("use"), ["401"; 10]);
-    world.inside("box@n0", "! grep brig-proxied ~/login.json").ok();
-}
-
-#[test]
-fn no_guest_can_replace_the_stored_login() {
-    let (mut world, _service) = with_service();
-    world.set("BRIG_SECRET_STORE", "file");
-    logged_in_with_curl(&world);
-    let stored = || world.brig("secret read box-login").json();
-    let mut tool = Tool::start(&world, "one");
-    let held_refresh = |tool: &mut Tool, count: usize| {
-        world.write("revoked", "");
-        assert_eq!(tool.ask("use"), "401");
-        world.write("hold", "");
-        tool.send("refresh");
-        eventually("the refresh", || {
-            (requests(&world, "refresh_token").len() == count).then_some(())
-        });
-    };
-
-    // `stop` waits for the reply, and other commands do not.
-    held_refresh(&mut tool, 1);
-    assert_eq!(
-        world
-            .shell("echo value | brig secret create other; brig sh box@one true")
-            .succeeds_with("")
-            .stderr,
-        ""
-    );
-    let mut stop = world.start("brig stop box@one");
-    eventually("the guest to halt", || {
-        world.brig("logs box@one").ok().contains("halted").then_some(())
-    });
-    world.shell("rm hold").ok();
-    assert_eq!((stop.status(), &stored()["state"]), (0, &json!("live")));
-    let mut tool = Tool::start(&world, "one");
-    assert_eq!(tool.ask("use"), "200");
-
-    held_refresh(&mut tool, 2);
-    signal(world.processes("__supervisor")[0], Signal::KILL);
-    tool.0.status();
-    world.shell("rm hold").ok();
-    world
-        .brig("sh box@one true")
-        .succeeds_with("was cut off")
-        .succeeds_with("run `brig login box`");
-    let ran = world
-        .inside("box@one", "bash tool.sh use; bash tool.sh refresh")
-        .succeeds_with("the login has ended");
-    assert!(
-        ran.stdout.contains("invalid_grant") && ran.stdout.contains("`brig login box`"),
-        "{}",
-        ran.stdout
-    );
-
-    let flood = world.inside("box@one", "curl -sS -d 'grant_type=refresh_token&refresh_token=brig-proxied-box-login-refresh' $(yes https://auth.test/oauth/token | head -n 40)");
-    assert!(flood.ok().contains("30 refreshes a minute"));
-
-    let before = stored();
-    assert!(world.inside("box@one", "bash tool.sh new").ok().contains("genuine-access"));
-    assert_eq!(stored(), before);
-    assert!(
-        world
-            .inside("box@one", "cat ~/login.json")
-            .succeeds_with("keeps the login that was made in it")
-            .stdout
-            .contains("genuine")
-    );
-}
-
-#[test]
 fn a_first_run_that_cannot_offer_a_login_says_how_to_make_one() {
     let world = with_agents();
     let first = |variables: &str| world.in_demo(&format!("{variables} brig --rm codex --version"));
@@ -324,5 +224,109 @@ mod outside {
         world
             .in_demo("brig stop .; brig logout codex; brig sh . test ! -e /root/.codex/auth.json")
             .ok();
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn ten_sandboxes_share_one_login() {
+        let (world, _service) = with_service();
+        let _keyring = keyring::start(&world);
+        logged_in_with_curl(&world);
+        let mut tools =
+            Vec::from_iter((0..10).map(|number| Tool::start(&world, &format!("n{number}"))));
+        let mut all = |word: &str| {
+            let asked = Vec::from_iter(tools.iter_mut().map(|tool| tool.send(word)));
+            Vec::from_iter(asked.into_iter().map(Started::first_line))
+        };
+        assert_eq!(all("use"), ["200"; 10]);
+        world.write("revoked", "");
+        assert_eq!(all("use"), ["401"; 10]);
+        for reply in all("refresh") {
+            assert!(
+                reply.contains(r#""access_token":"brig-proxied-box-login""#)
+                    && !reply.contains("genuine"),
+                "{reply}"
+            );
+        }
+        assert_eq!(all("use"), ["200"; 10]);
+        let refreshes = requests(&world, "refresh_token");
+        assert_eq!((refreshes.len(), &refreshes[0]["body"]["client_id"]), (1, &json!("tool")));
+
+        // A shell that cannot reach the store takes nothing away.
+        world.run("BRIG_SECRET_STORE=file brig sh box@n0 true").ok();
+        assert_eq!(all("use"), ["200"; 10]);
+        world.brig("logout box").ok();
+        assert_eq!(all("use"), ["401"; 10]);
+        world.inside("box@n0", "! grep brig-proxied ~/login.json").ok();
+    }
+
+    #[test]
+    fn no_guest_can_replace_the_stored_login() {
+        let (mut world, _service) = with_service();
+        world.set("BRIG_SECRET_STORE", "file");
+        logged_in_with_curl(&world);
+        let stored = || world.brig("secret read box-login").json();
+        let mut tool = Tool::start(&world, "one");
+        let held_refresh = |tool: &mut Tool, count: usize| {
+            world.write("revoked", "");
+            assert_eq!(tool.ask("use"), "401");
+            world.write("hold", "");
+            tool.send("refresh");
+            eventually("the refresh", || {
+                (requests(&world, "refresh_token").len() == count).then_some(())
+            });
+        };
+
+        // `stop` waits for the reply, and other commands do not.
+        held_refresh(&mut tool, 1);
+        assert_eq!(
+            world
+                .shell("echo value | brig secret create other; brig sh box@one true")
+                .succeeds_with("")
+                .stderr,
+            ""
+        );
+        let mut stop = world.start("brig stop box@one");
+        eventually("the guest to halt", || {
+            world.brig("logs box@one").ok().contains("halted").then_some(())
+        });
+        world.shell("rm hold").ok();
+        assert_eq!((stop.status(), &stored()["state"]), (0, &json!("live")));
+        let mut tool = Tool::start(&world, "one");
+        assert_eq!(tool.ask("use"), "200");
+
+        held_refresh(&mut tool, 2);
+        signal(world.processes("__supervisor")[0], Signal::KILL);
+        tool.0.status();
+        world.shell("rm hold").ok();
+        world
+            .brig("sh box@one true")
+            .succeeds_with("was cut off")
+            .succeeds_with("run `brig login box`");
+        let ran = world
+            .inside("box@one", "bash tool.sh use; bash tool.sh refresh")
+            .succeeds_with("the login has ended");
+        assert!(
+            ran.stdout.contains("invalid_grant") && ran.stdout.contains("`brig login box`"),
+            "{}",
+            ran.stdout
+        );
+
+        let flood = world.inside("box@one", "curl -sS -d 'grant_type=refresh_token&refresh_token=brig-proxied-box-login-refresh' $(yes https://auth.test/oauth/token | head -n 40)");
+        assert!(flood.ok().contains("30 refreshes a minute"));
+
+        let before = stored();
+        assert!(world.inside("box@one", "bash tool.sh new").ok().contains("genuine-access"));
+        assert_eq!(stored(), before);
+        assert!(
+            world
+                .inside("box@one", "cat ~/login.json")
+                .succeeds_with("keeps the login that was made in it")
+                .stdout
+                .contains("genuine")
+        );
     }
 }

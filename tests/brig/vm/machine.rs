@@ -42,44 +42,53 @@ fn a_bare_image_gets_modules_the_time_zone_and_the_terminal() {
     assert_eq!(world.run("TZ=Asia/Kolkata brig sh host date +%z").ok(), "+0530\n");
 }
 
-#[test]
-fn modules_load_from_a_kernel_that_has_no_index() {
-    let mut world = World::new().with_kernel();
-    let kernel = asset("brig/kernel");
-    world.shell(&format!("cp -rs {}/* kernel; cd kernel/lib/modules/*; rm modules.dep* modules.alias* modules.softdep", kernel.display())).ok();
-    world.shell("cd kernel/lib/modules/*/kernel; for link in $(find net drivers/net lib crypto -type l); do cp --remove-destination $(readlink $link) $link; done").ok();
-    world.set("BRIG_KERNEL_DIR", world.path("kernel").to_str().unwrap());
-    world.set("BRIG_COLD_BOOT", "1");
-    let script = "modprobe nf_tables; ip link add one type bridge; grep -oE '^(nf_tables|bridge|stp) ' /proc/modules | sort | xargs";
-    assert_eq!(world.guest(script).ok(), "bridge nf_tables stp\n");
-}
+mod slow {
+    use super::*;
 
-#[test]
-fn an_image_without_the_agent_gets_the_hosts() {
-    let world = World::new().with_kernel();
-    world.small_image("bare");
-    world.script("../bin/tool", "#!/bin/sh\necho the host tool\n");
-    world.write(
-        ".config/brig/tool.yaml",
-        "name: tool\nbinary: tool\nimage: oci:img:bare\nguestHome: /root\nmem: 512\ncpus: 1\n",
-    );
-    assert!(world.brig("plan tool --json").json()["data"]["agentMounts"].is_null());
-    assert_eq!(
+    #[test]
+    fn modules_load_from_a_kernel_that_has_no_index() {
+        let mut world = World::new().with_kernel();
+        let kernel = asset("brig/kernel");
+        world.shell(&format!("cp -rs {}/* kernel; cd kernel/lib/modules/*; rm modules.dep* modules.alias* modules.softdep", kernel.display())).ok();
+        world.shell("cd kernel/lib/modules/*/kernel; for link in $(find net drivers/net lib crypto -type l); do cp --remove-destination $(readlink $link) $link; done").ok();
+        world.set("BRIG_KERNEL_DIR", world.path("kernel").to_str().unwrap());
+        world.set("BRIG_COLD_BOOT", "1");
+        let script = "modprobe nf_tables; ip link add one type bridge; grep -oE '^(nf_tables|bridge|stp) ' /proc/modules | sort | xargs";
+        assert_eq!(world.guest(script).ok(), "bridge nf_tables stp\n");
+    }
+
+    #[test]
+    fn an_image_without_the_agent_gets_the_hosts() {
+        let world = World::new().with_kernel();
+        world.small_image("bare");
+        world.script("../bin/tool", "#!/bin/sh\necho the host tool\n");
+        world.write(
+            ".config/brig/tool.yaml",
+            "name: tool\nbinary: tool\nimage: oci:img:bare\nguestHome: /root\nmem: 512\ncpus: 1\n",
+        );
+        assert!(world.brig("plan tool --json").json()["data"]["agentMounts"].is_null());
+        assert_eq!(
+            world
+                .brig("run tool demo")
+                .succeeds_with("has no tool, so the sandbox gets this machine's")
+                .stdout,
+            "the host tool\n"
+        );
+        assert_eq!(
+            world.brig("plan tool --json").json()["data"]["agentMounts"][0]["guest"],
+            "/opt/brig/agent/tool"
+        );
+
+        // One that needs the host's C library cannot run there, and the image's own comes first.
+        world.brig("stop tool").ok();
+        world.shell("cp /usr/bin/true ../bin/tool").ok();
         world
-            .brig("run tool demo")
-            .succeeds_with("has no tool, so the sandbox gets this machine's")
-            .stdout,
-        "the host tool\n"
-    );
-    assert_eq!(
-        world.brig("plan tool --json").json()["data"]["agentMounts"][0]["guest"],
-        "/opt/brig/agent/tool"
-    );
-
-    // One that needs the host's C library cannot run there, and the image's own comes first.
-    world.brig("stop tool").ok();
-    world.shell("cp /usr/bin/true ../bin/tool").ok();
-    world.brig("run tool").fails(127, "lacks something that it needs").fails(127, "--image host");
-    world.inside("tool", "printf '#!/bin/sh\\necho its own' > /bin/tool; chmod +x /bin/tool").ok();
-    assert_eq!(world.brig("run tool").ok(), "its own\n");
+            .brig("run tool")
+            .fails(127, "lacks something that it needs")
+            .fails(127, "--image host");
+        world
+            .inside("tool", "printf '#!/bin/sh\\necho its own' > /bin/tool; chmod +x /bin/tool")
+            .ok();
+        assert_eq!(world.brig("run tool").ok(), "its own\n");
+    }
 }

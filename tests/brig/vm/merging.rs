@@ -81,14 +81,18 @@ fn a_snapshot_sees_nothing_new_until_it_syncs() {
     world.brig("run --snapshot --no-review host@a").fails(2, "cannot both");
 }
 
-#[test]
-fn commits_and_their_lfs_objects_arrive_alone_so_that_git_can_merge_them() {
-    let world = under_review("git lfs install --local; git lfs track '*.bin'; echo 1 > a");
-    world.guest("seq 999 > large.bin; echo 2 > a; git add .; git commit -qm guest").ok();
-    world.in_demo("echo > mine; git add mine; git commit -qm mine").ok();
-    world.brig("apply host --commits -y").succeeds_with("git merge brig/host/main");
-    let merge = "git status --short; git merge -q --no-edit brig/host/main; git lfs fsck > /dev/null; tail -qn1 a large.bin";
-    assert_eq!(world.in_demo(merge).ok(), "2\n999\n");
-    world.guest("echo 3 > a").ok();
-    world.shell("brig apply host -y; grep 3 demo/a; brig rm host").ok();
+mod outside {
+    use super::*;
+
+    #[test]
+    fn commits_and_their_lfs_objects_arrive_alone_so_that_git_can_merge_them() {
+        let world = under_review("git lfs install --local; git lfs track '*.bin'; echo 1 > a");
+        world.guest("seq 999 > large.bin; echo 2 > a; git add .; git commit -qm guest").ok();
+        world.in_demo("echo > mine; git add mine; git commit -qm mine").ok();
+        world.brig("apply host --commits -y").succeeds_with("git merge brig/host/main");
+        let merge = "git status --short; git merge -q --no-edit brig/host/main; git lfs fsck > /dev/null; tail -qn1 a large.bin";
+        assert_eq!(world.in_demo(merge).ok(), "2\n999\n");
+        world.guest("echo 3 > a").ok();
+        world.shell("brig apply host -y; grep 3 demo/a; brig rm host").ok();
+    }
 }

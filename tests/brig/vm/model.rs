@@ -156,16 +156,20 @@ fn interleave(flag: &str) {
 }
 
 #[test]
-fn no_line_of_the_users_is_lost_without_review() {
-    interleave("");
-}
-
-#[test]
 fn no_line_of_the_users_is_lost_under_review() {
     interleave("--review");
 }
 
-#[test]
-fn no_line_of_the_users_is_lost_under_a_snapshot() {
-    interleave("--snapshot");
+mod slow {
+    use super::*;
+
+    #[test]
+    fn no_line_of_the_users_is_lost_without_review() {
+        interleave("");
+    }
+
+    #[test]
+    fn no_line_of_the_users_is_lost_under_a_snapshot() {
+        interleave("--snapshot");
+    }
 }

@@ -52,11 +52,6 @@ fn a_share_behaves_as_the_guests_own_disk() {
 }
 
 #[test]
-fn a_share_under_review_behaves_as_the_guests_own_disk() {
-    assert_like_the_disk(&owners_and_attributes_hold("--review"));
-}
-
-#[test]
 fn a_file_system_with_no_attributes_shows_every_file_as_roots() {
     let world = World::new().with_kernel();
     rustix::mount::mount(
@@ -91,5 +86,14 @@ mod outside {
         world.brig("stop host").ok();
         assert_eq!(with_server("", "select * from t").ok(), "kept\n");
         assert_eq!(world.path("demo/data/PG_VERSION").metadata().unwrap().uid(), world.uid);
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_share_under_review_behaves_as_the_guests_own_disk() {
+        assert_like_the_disk(&owners_and_attributes_hold("--review"));
     }
 }

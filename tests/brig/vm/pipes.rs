@@ -5,21 +5,6 @@ use rustix::process::Signal;
 use crate::support::{World, eventually, finish, signal};
 
 #[test]
-fn a_hundred_megabytes_pass_through_unchanged() {
-    let world = World::booted();
-    let mut bytes = vec![0; 100_000_000];
-    std::fs::File::open("/dev/urandom").unwrap().read_exact(&mut bytes).unwrap();
-    let ran = world.feed("brig sh host cat", &bytes);
-    assert!(
-        ran.status == 0 && ran.bytes == bytes,
-        "{} of {} bytes: {}",
-        ran.bytes.len(),
-        bytes.len(),
-        ran.stderr
-    );
-}
-
-#[test]
 fn streams_words_and_the_status_are_the_guests() {
     let world = World::booted();
     world.guest("echo 'export FROM=profile; false' > ~/.bash_profile; echo data > plain").ok();
@@ -86,4 +71,23 @@ fn signals_reach_the_command() {
     orphaned.first_line();
     drop(orphaned);
     eventually("the hang-up", || world.path("demo/hung-up").exists().then_some(()));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_hundred_megabytes_pass_through_unchanged() {
+        let world = World::booted();
+        let mut bytes = vec![0; 100_000_000];
+        std::fs::File::open("/dev/urandom").unwrap().read_exact(&mut bytes).unwrap();
+        let ran = world.feed("brig sh host cat", &bytes);
+        assert!(
+            ran.status == 0 && ran.bytes == bytes,
+            "{} of {} bytes: {}",
+            ran.bytes.len(),
+            bytes.len(),
+            ran.stderr
+        );
+    }
 }

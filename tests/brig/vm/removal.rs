@@ -99,29 +99,33 @@ fn removed_sandboxes_are_kept_within_their_limits() {
     assert_eq!(kept(), "host@demo\n");
 }
 
-#[test]
-fn what_a_killed_rm_or_fork_has_begun_is_ended_by_the_next_command() {
-    let world = with_session();
-    world.shell("cd demo; brig stop .; cd; mkdir kept; cp -a .brig kept").ok();
-    let left = "brig ls -q | wc -l; brig rm --undo | grep -c ^host || true; ls -A ~/.brig/homes | wc -l; ls -A ~/.brig/sandboxes | wc -l; ls -A ~/.brig/forks 2>&- | wc -l";
-    let untouched = "1 0 1 1 0";
-    for (line, done) in
-        [("rm .", "0 1 0 0 0"), ("rm . --purge", "0 0 0 0 0"), ("fork . copy", "2 0 2 2 0")]
-    {
-        // Each is killed at a rename, which is where one state becomes the next.
-        for rename in 1.. {
-            let calls = "rename,renameat,renameat2";
-            let ran = world.in_demo(&format!(
+mod slow {
+    use super::*;
+
+    #[test]
+    fn what_a_killed_rm_or_fork_has_begun_is_ended_by_the_next_command() {
+        let world = with_session();
+        world.shell("cd demo; brig stop .; cd; mkdir kept; cp -a .brig kept").ok();
+        let left = "brig ls -q | wc -l; brig rm --undo | grep -c ^host || true; ls -A ~/.brig/homes | wc -l; ls -A ~/.brig/sandboxes | wc -l; ls -A ~/.brig/forks 2>&- | wc -l";
+        let untouched = "1 0 1 1 0";
+        for (line, done) in
+            [("rm .", "0 1 0 0 0"), ("rm . --purge", "0 0 0 0 0"), ("fork . copy", "2 0 2 2 0")]
+        {
+            // Each is killed at a rename, which is where one state becomes the next.
+            for rename in 1.. {
+                let calls = "rename,renameat,renameat2";
+                let ran = world.in_demo(&format!(
                 "rm -rf ~/.brig; cp -a ~/kept/.brig ~; strace -o /dev/null -e trace={calls} -e inject={calls}:signal=KILL:when={rename} brig {line} >&2 && echo whole; {{ {left}; }} | xargs"
             ));
-            let state = ran.ok();
-            assert!(
-                [untouched, done].iter().any(|fine| state.trim().ends_with(fine)),
-                "{line}, at {rename}: {state}"
-            );
-            if state.starts_with("whole") {
-                assert!(rename > 1 && state.trim().ends_with(done));
-                break;
+                let state = ran.ok();
+                assert!(
+                    [untouched, done].iter().any(|fine| state.trim().ends_with(fine)),
+                    "{line}, at {rename}: {state}"
+                );
+                if state.starts_with("whole") {
+                    assert!(rename > 1 && state.trim().ends_with(done));
+                    break;
+                }
             }
         }
     }

@@ -3,31 +3,6 @@
 use crate::support::{World, eventually};
 
 #[test]
-fn a_timeout_ends_just_the_commands_own_tree() {
-    let world = World::booted();
-    world.guest("sleep 777 >/dev/null 2>&1 &").ok();
-    let stubborn = "(setsid sh -c \"trap \\\"\\\" TERM HUP; sleep 888\" &); echo begun; sleep 888";
-    let ended =
-        world.brig(&format!("sh --timeout 4s host -c '{stubborn}'")).fails(124, "--timeout");
-    assert_eq!(ended.stdout, "begun\n");
-    assert_eq!(world.guest("pgrep -af '^sleep' | cut -d' ' -f2-").ok(), "sleep 777\n");
-    let tidy = "trap \"sleep 0.2; echo saved; exit\" TERM; sleep 888 & wait";
-    assert_eq!(
-        world.brig(&format!("sh --timeout 4s host -c '{tidy}'")).fails(124, "").stdout,
-        "saved\n"
-    );
-    world.brig("sh --timeout 1h host -c 'exit 5'").fails(5, "");
-    world.brig("sh --timeout 1s --background host sleep 888").ok();
-    assert!(world.brig("wait host --json").fails(124, "").stdout.contains("timed-out"));
-    // It is not remembered, and after the ref the new flags are the command's.
-    world.guest("sleep 2").ok();
-    let words = "--timeout 1s --rm --background --idle-stop";
-    assert_eq!(world.brig(&format!("sh host echo {words}")).ok(), format!("{words}\n"));
-    world.brig("sh --timeout 30 host true").fails(2, "with its unit");
-    world.brig("run -d --timeout 1m host").fails(2, "starts none");
-}
-
-#[test]
 fn rm_removes_only_what_its_run_can_spare() {
     let world = World::new().with_kernel();
     world.brig("run --rm host demo -- -c 'touch made; exit 4'").fails(4, "");
@@ -76,4 +51,34 @@ fn only_an_idle_sandbox_stops_by_itself() {
     world.brig("network unpublish host --all").ok();
     eventually("the stop", || (!is_running()).then_some(()));
     assert!(world.brig("logs --supervisor host").ok().contains("it is idle"));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_timeout_ends_just_the_commands_own_tree() {
+        let world = World::booted();
+        world.guest("sleep 777 >/dev/null 2>&1 &").ok();
+        let stubborn =
+            "(setsid sh -c \"trap \\\"\\\" TERM HUP; sleep 888\" &); echo begun; sleep 888";
+        let ended =
+            world.brig(&format!("sh --timeout 4s host -c '{stubborn}'")).fails(124, "--timeout");
+        assert_eq!(ended.stdout, "begun\n");
+        assert_eq!(world.guest("pgrep -af '^sleep' | cut -d' ' -f2-").ok(), "sleep 777\n");
+        let tidy = "trap \"sleep 0.2; echo saved; exit\" TERM; sleep 888 & wait";
+        assert_eq!(
+            world.brig(&format!("sh --timeout 4s host -c '{tidy}'")).fails(124, "").stdout,
+            "saved\n"
+        );
+        world.brig("sh --timeout 1h host -c 'exit 5'").fails(5, "");
+        world.brig("sh --timeout 1s --background host sleep 888").ok();
+        assert!(world.brig("wait host --json").fails(124, "").stdout.contains("timed-out"));
+        // It is not remembered, and after the ref the new flags are the command's.
+        world.guest("sleep 2").ok();
+        let words = "--timeout 1s --rm --background --idle-stop";
+        assert_eq!(world.brig(&format!("sh host echo {words}")).ok(), format!("{words}\n"));
+        world.brig("sh --timeout 30 host true").fails(2, "with its unit");
+        world.brig("run -d --timeout 1m host").fails(2, "starts none");
+    }
 }

@@ -176,70 +176,6 @@ fn a_credential_is_added_only_to_the_requests_that_its_rules_allow() {
 }
 
 #[test]
-fn a_grant_follows_its_secret_and_its_binding_in_a_running_sandbox() {
-    let (mut world, _server) = with_server();
-    world.set("BRIG_SECRET_STORE", "file");
-    let binding = |name: &str, source: &str| {
-        format!(
-            "- {{name: {name}, ref: {source}, proxy: {{hosts: [api.test], header: Authorization}}}}\n"
-        )
-    };
-    let stored = binding("STORED", "secrets.key");
-    let forwarded = binding("TOKEN", "env.TOKEN");
-    let bind = |bindings: &str| {
-        world.profile(
-            "box",
-            &format!("kind: shell\nproxySecrets: true\nsecrets: [key]\nenv:\n{bindings}"),
-        )
-    };
-    bind(&format!("{stored}{forwarded}"));
-    world.feed("brig secret create key", "first-value").ok();
-    world.write("demo/socket.py", r#"import socket, ssl
-link = ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test")
-link.send(b"GET / HTTP/1.1\r\nHost: api.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\nAuthorization: brig-proxied-STORED\r\n\r\n")
-print(link.recv(999)[:12], flush=True); link.recv(1)"#);
-    // One command throughout, since a new one would bring its own grants.
-    let script = "while read; do for key in $STORED $TOKEN; do curl -so /dev/null -H \"Authorization: $key\" https://api.test; done; done";
-    let mut agent = world.start(&format!("TOKEN=from-shell brig run box demo -c '{script}'"));
-    let mut sent = || {
-        world.write("seen", "");
-        agent.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-        let seen = eventually("both requests", || {
-            Some(world.read("seen")).filter(|seen| seen.lines().count() == 2)
-        });
-        seen.split_whitespace().filter(|word| *word != "2.0").collect::<Vec<_>>().join(" ")
-    };
-    assert_eq!(sent(), "first-value from-shell");
-    let mut socket = world.start("brig sh box /usr/bin/python3 -I socket.py");
-    assert!(socket.first_line().contains("101"));
-    world.feed("brig secret update key", "second-value").succeeds_with("STORED is renewed in box");
-    world.run("BRIG_SECRET_STORE= brig sh box true").fails(6, "key");
-    assert_eq!(sent(), "second-value from-shell");
-    assert!(socket.0.try_wait().unwrap().is_none());
-
-    world.brig("secret delete key -y").succeeds_with("STORED is withdrawn from box");
-    assert_eq!(sent(), "brig-proxied-STORED from-shell");
-    assert_eq!(socket.status(), 0);
-    world.feed("brig secret create key", "third-value").ok();
-    assert_eq!(sent(), "third-value from-shell");
-
-    // As for a sandbox that the last release booted.
-    let ledger = ".brig/sandboxes/brig-box/credentials.json";
-    let kept = world.read(ledger);
-    assert!(!kept.contains("-value") && !kept.contains("from-shell"), "{kept}");
-    world.shell(&format!("rm {ledger}; brig secret delete key -y")).ok();
-    assert_eq!(sent(), "brig-proxied-STORED from-shell");
-    world.write(ledger, kept);
-    world.feed("brig secret create key", "fourth-value").ok();
-
-    bind(&stored);
-    world.brig("sh box true").succeeds_with("TOKEN is withdrawn from box");
-    assert_eq!(sent(), "fourth-value brig-proxied-TOKEN");
-    world.shell("sed s/api.test/other.test/ .config/brig/box.yaml | brig agent import -").ok();
-    assert_eq!(sent(), "brig-proxied-STORED brig-proxied-TOKEN");
-}
-
-#[test]
 fn a_token_host_gets_a_connection_that_no_other_reply_can_stall() {
     let (mut world, _server) = with_server();
     world.set("BRIG_SECRET_STORE", "file");
@@ -247,24 +183,6 @@ fn a_token_host_gets_a_connection_that_no_other_reply_can_stall() {
     world.feed("brig secret create own", include_str!("../../formats/login.json")).ok();
     world.inside("box", "curl -sS https://api.test https://other.test").ok();
     assert_eq!(world.read("seen"), "2.0  \n1.1  \n");
-}
-
-#[test]
-fn git_pushes_through_the_proxy() {
-    let mut world = World::new().with_kernel();
-    world.certificates_beside_all_roots("DNS:host.brig.internal");
-    world.shell("git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo -c user.name=a -c user.email=a@b.test commit -q --allow-empty -m made").ok();
-    let (_server, port) = world
-        .stand_in("git_server.py", &["remote", "server.crt", "server.key", &format!("me:{TOKEN}")]);
-    world.profile("box", &PROFILE.replace("api.test", "host.brig.internal"));
-    world.set("TOKEN", TOKEN);
-    let push = format!(
-        "brig run box demo --host-port {port} -c 'git push -q https://me:$TOKEN@host.brig.internal:{port}/repo.git main'"
-    );
-    world.run(&push).fails(128, "502");
-    world.brig("stop box").ok();
-    world.run(&format!("SSL_CERT_FILE=ca.crt {push}")).ok();
-    assert_eq!(world.shell("git -C remote/repo.git log --format=%s main").ok(), "made\n");
 }
 
 #[test]
@@ -299,4 +217,98 @@ files: [{ref: secrets.login, path: .tool/login, proxy: {hosts: [api.test], heade
         (&json!("refresh-2"), &json!("kept"))
     );
     assert_eq!(world.read("seen").lines().filter(|line| line.trim() == "1.1").count(), 2);
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_grant_follows_its_secret_and_its_binding_in_a_running_sandbox() {
+        let (mut world, _server) = with_server();
+        world.set("BRIG_SECRET_STORE", "file");
+        let binding = |name: &str, source: &str| {
+            format!(
+                "- {{name: {name}, ref: {source}, proxy: {{hosts: [api.test], header: Authorization}}}}\n"
+            )
+        };
+        let stored = binding("STORED", "secrets.key");
+        let forwarded = binding("TOKEN", "env.TOKEN");
+        let bind = |bindings: &str| {
+            world.profile(
+                "box",
+                &format!("kind: shell\nproxySecrets: true\nsecrets: [key]\nenv:\n{bindings}"),
+            )
+        };
+        bind(&format!("{stored}{forwarded}"));
+        world.feed("brig secret create key", "first-value").ok();
+        world.write("demo/socket.py", r#"import socket, ssl
+link = ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test")
+link.send(b"GET / HTTP/1.1\r\nHost: api.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\nAuthorization: brig-proxied-STORED\r\n\r\n")
+print(link.recv(999)[:12], flush=True); link.recv(1)"#);
+        // One command throughout, since a new one would bring its own grants.
+        let script = "while read; do for key in $STORED $TOKEN; do curl -so /dev/null -H \"Authorization: $key\" https://api.test; done; done";
+        let mut agent = world.start(&format!("TOKEN=from-shell brig run box demo -c '{script}'"));
+        let mut sent = || {
+            world.write("seen", "");
+            agent.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+            let seen = eventually("both requests", || {
+                Some(world.read("seen")).filter(|seen| seen.lines().count() == 2)
+            });
+            seen.split_whitespace().filter(|word| *word != "2.0").collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(sent(), "first-value from-shell");
+        let mut socket = world.start("brig sh box /usr/bin/python3 -I socket.py");
+        assert!(socket.first_line().contains("101"));
+        world
+            .feed("brig secret update key", "second-value")
+            .succeeds_with("STORED is renewed in box");
+        world.run("BRIG_SECRET_STORE= brig sh box true").fails(6, "key");
+        assert_eq!(sent(), "second-value from-shell");
+        assert!(socket.0.try_wait().unwrap().is_none());
+
+        world.brig("secret delete key -y").succeeds_with("STORED is withdrawn from box");
+        assert_eq!(sent(), "brig-proxied-STORED from-shell");
+        assert_eq!(socket.status(), 0);
+        world.feed("brig secret create key", "third-value").ok();
+        assert_eq!(sent(), "third-value from-shell");
+
+        // As for a sandbox that the last release booted.
+        let ledger = ".brig/sandboxes/brig-box/credentials.json";
+        let kept = world.read(ledger);
+        assert!(!kept.contains("-value") && !kept.contains("from-shell"), "{kept}");
+        world.shell(&format!("rm {ledger}; brig secret delete key -y")).ok();
+        assert_eq!(sent(), "brig-proxied-STORED from-shell");
+        world.write(ledger, kept);
+        world.feed("brig secret create key", "fourth-value").ok();
+
+        bind(&stored);
+        world.brig("sh box true").succeeds_with("TOKEN is withdrawn from box");
+        assert_eq!(sent(), "fourth-value brig-proxied-TOKEN");
+        world.shell("sed s/api.test/other.test/ .config/brig/box.yaml | brig agent import -").ok();
+        assert_eq!(sent(), "brig-proxied-STORED brig-proxied-TOKEN");
+    }
+}
+
+mod outside {
+    use super::*;
+
+    #[test]
+    fn git_pushes_through_the_proxy() {
+        let mut world = World::new().with_kernel();
+        world.certificates_beside_all_roots("DNS:host.brig.internal");
+        world.shell("git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo -c user.name=a -c user.email=a@b.test commit -q --allow-empty -m made").ok();
+        let (_server, port) = world.stand_in(
+            "git_server.py",
+            &["remote", "server.crt", "server.key", &format!("me:{TOKEN}")],
+        );
+        world.profile("box", &PROFILE.replace("api.test", "host.brig.internal"));
+        world.set("TOKEN", TOKEN);
+        let push = format!(
+            "brig run box demo --host-port {port} -c 'git push -q https://me:$TOKEN@host.brig.internal:{port}/repo.git main'"
+        );
+        world.run(&push).fails(128, "502");
+        world.brig("stop box").ok();
+        world.run(&format!("SSL_CERT_FILE=ca.crt {push}")).ok();
+        assert_eq!(world.shell("git -C remote/repo.git log --format=%s main").ok(), "made\n");
+    }
 }

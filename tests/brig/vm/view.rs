@@ -124,18 +124,6 @@ fn a_new_hook_or_a_setting_that_runs_a_program_is_named() {
 }
 
 #[test]
-fn a_flood_of_directories_does_not_hide_a_hook() {
-    let world = unprotected();
-    world.shell("git init -q demo; mkdir -p demo/.git/hooks/z/{1..4200}").ok();
-    world
-        .guest("echo > .git/hooks/pre-commit")
-        .succeeds_with("↳ .git/hooks/pre-commit")
-        .succeeds_with("cannot check all of git's hooks");
-    world.shell("cd demo/.git/hooks; mv z/* .").ok();
-    world.guest("echo > .git/hooks/pre-push").succeeds_with("they have over 4096 entries");
-}
-
-#[test]
 fn both_configs_hold_in_the_guest() {
     let world = World::new().with_kernel();
     world.shell("cd demo; touch mine theirs open").ok();
@@ -146,4 +134,20 @@ fn both_configs_hold_in_the_guest() {
         seen.succeeds_with("`cpus: 1` takes the place of the value from: BRIG_CPUS").stdout,
         "open\n1\n"
     );
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_directories_does_not_hide_a_hook() {
+        let world = unprotected();
+        world.shell("git init -q demo; mkdir -p demo/.git/hooks/z/{1..4200}").ok();
+        world
+            .guest("echo > .git/hooks/pre-commit")
+            .succeeds_with("↳ .git/hooks/pre-commit")
+            .succeeds_with("cannot check all of git's hooks");
+        world.shell("cd demo/.git/hooks; mv z/* .").ok();
+        world.guest("echo > .git/hooks/pre-push").succeeds_with("they have over 4096 entries");
+    }
 }
