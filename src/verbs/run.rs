@@ -210,6 +210,8 @@ pub fn attach_and_report(
     command: Command,
     is_json: bool,
 ) -> Result<(u8, bool)> {
+    // The spinner of a login's start is still alive here, and would draw over the command.
+    drop(Spinner);
     let plan = &running.plan;
     let started = jiff::Timestamp::now();
     let is_agent = running.is_agent(&command);

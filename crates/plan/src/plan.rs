@@ -9,7 +9,7 @@ use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
 use brig_config::posture::Posture;
 use brig_config::profile::{Login, Profile, Proxying};
-use brig_config::settings::{self, Overruled, Purpose, Sources, Values};
+use brig_config::settings::{self, Layer, Overruled, Purpose, Sources, Values};
 use brig_config::size::HistoryLimit;
 use brig_egress::Filter;
 use brig_image::source::{Pull, Source};
@@ -37,12 +37,14 @@ pub struct Plan {
     pub sandbox: String,
     /// Why the plan must not run. `brig plan` still prints such a plan.
     pub refused: Option<Failure>,
-    /// The settings as they take effect. The fields after `overruled` have what those lead to on this host.
+    /// The settings as they take effect. The fields after `restrictions` have what those lead to on this host.
     pub settings: Values,
     /// The layer that each setting's value came from.
     pub sources: Sources,
     /// The values that an administrator's restriction has overruled.
     pub overruled: Vec<Overruled>,
+    /// The administrator's restrictions, which `settings` keep to.
+    pub restrictions: Layer,
     pub runtime: RuntimeInfo,
     /// How the runtime isolates the guest, in words.
     pub isolation: String,
@@ -238,8 +240,11 @@ impl Plan {
 
     /// A copy of the plan for a sandbox that brig makes for `purpose`. It has only the settings that such a sandbox
     /// keeps, and nothing that the dropped ones led to.
-    pub fn dedicated(&self, purpose: Purpose) -> Plan {
-        let mut plan = Plan { settings: self.settings.dedicated(purpose), ..self.clone() };
+    pub fn for_purpose(&self, purpose: Purpose) -> Plan {
+        let mut plan = Plan {
+            settings: self.settings.for_purpose(purpose, &self.restrictions),
+            ..self.clone()
+        };
         let settings = &plan.settings;
         plan.skills.retain(|_| settings.skills);
         plan.mounts.retain(|_| !settings.mounts.is_empty());

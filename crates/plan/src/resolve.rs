@@ -138,6 +138,7 @@ impl Lookup<'_> {
             },
             sources: self.merged.sources.clone(),
             overruled: self.merged.overruled.clone(),
+            restrictions: probe.layers.restrictions.clone(),
             record: Record {
                 git_hosts: secrets.git_hosts,
                 git_remotes: secrets.git_scope.clone(),

@@ -10,7 +10,7 @@ use brig_config::document::Document;
 use brig_config::posture::Posture;
 use brig_config::profile::{Agent, Profile};
 use brig_config::reference::{check_name, slug};
-use brig_config::settings::Layers;
+use brig_config::settings::{Layers, Merged, Source};
 use brig_state::record::{self, Record, TargetRecord};
 use brig_state::removed::Removed;
 
@@ -207,12 +207,14 @@ impl SessionTarget {
 
     /// Makes a new sandbox remember the target's ports, unless it is asked to be offline.
     pub(crate) fn give_ports(&self, layers: &mut Layers) {
-        let Layers { session, flags, recorded, remembered, .. } = layers;
-        if !session.is_new
-            || flags.network.or(recorded.network).or(remembered.network) == Some(Posture::Offline)
-        {
+        // A target that is itself offline keeps its ports, so that the contradiction is refused.
+        let is_asked_offline = |merged: Merged| {
+            merged.values.network == Posture::Offline && merged.sources.network != Source::Target
+        };
+        if !layers.session.is_new || layers.merge().is_ok_and(is_asked_offline) {
             return;
         }
+        let Layers { flags, remembered, .. } = layers;
         let of_target = &self.target.spec.settings;
         let typed = flags.publish.as_deref().unwrap_or_default();
         let ports = remembered.publish.get_or_insert_default();

@@ -1,5 +1,6 @@
 //! The last step of resolving: why a plan must not run.
 
+use brig_base::failure::{Kind, Reason};
 use brig_base::{Context, Failure};
 use brig_config::settings::{Overruled, Source};
 
@@ -26,8 +27,10 @@ pub(crate) fn refusal(
 ) -> Option<Failure> {
     (faults.of_session.into_iter().next())
         .or_else(|| overruled_flag(context, plan))
+        .or_else(|| restricted_home(context, plan))
         .or_else(|| network::offline_refusal(plan))
         .or_else(|| capabilities?.refusal(plan))
+        .or_else(|| unprotected(context, plan, capabilities?))
         .or(faults.of_settings.into_iter().next())
         .or_else(|| view::refusal(context, plan))
         .or(faults.of_agent)
@@ -41,12 +44,35 @@ fn overruled_flag(context: &Context, plan: &Plan) -> Option<Failure> {
     Some(restricted(context, key, limit))
 }
 
+/// A guest home of the user's choice would share any directory, as a mount does.
+fn restricted_home(context: &Context, plan: &Plan) -> Option<Failure> {
+    let limit = plan.restrictions.mounts.as_ref().filter(|_| !plan.record.ephemeral)?;
+    let note = format!(
+        "the guest home {} counts as a mount; only the one that brig makes does not",
+        plan.home.host.display()
+    );
+    Some(restricted(context, "mounts", &serde_json::json!(limit)).note(note))
+}
+
+/// The restriction `protect: []` has no lines, and so asks nothing of the runtime by its value.
+fn unprotected(context: &Context, plan: &Plan, capabilities: &Capabilities) -> Option<Failure> {
+    (plan.restrictions.protect.is_some() && plan.project.is_some() && !plan.can_protect).then(
+        || {
+            let what = format!(
+                "protect the project's files, as {} demands",
+                context.dirs.system_config.display()
+            );
+            capabilities.cannot(Kind::Unenforceable, &what).action("run with BRIG_RUNTIME=builtin")
+        },
+    )
+}
+
 /// The failure for a request that asks for more than the administrator's restriction `key: limit` allows.
 pub fn restricted(context: &Context, key: &str, limit: &serde_json::Value) -> Failure {
     let path = context.dirs.system_config.display();
     Failure::general(format!(
         "this asks for more than {path} allows, which has the restriction `{key}: {limit}`"
     ))
-    .because(brig_base::failure::Reason::Restricted)
+    .because(Reason::Restricted)
     .action("ask for less, or ask this machine's administrator")
 }

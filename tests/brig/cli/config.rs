@@ -109,6 +109,38 @@ fn no_user_or_project_loosens_an_administrators_restriction() {
 }
 
 #[test]
+fn a_restriction_of_mounts_covers_a_named_home() {
+    let world = World::new();
+    world.system_config("restrictions: {mounts: []}");
+    let refused = |flags: &str| {
+        world.brig(&format!("plan --json {flags} host")).json()["data"]["refused"].to_string()
+    };
+    assert!(refused("--home code").contains("mounts: []"));
+    assert!(!refused("").contains("mounts"));
+}
+
+#[test]
+fn a_target_does_not_widen_the_users_credentials() {
+    let world = with_target("gitScope: false, proxySecrets: false");
+    world.write(".config/brig/config", "gitScope: true\nproxySecrets: true\n");
+    world.in_demo("git init -q; git remote add origin https://github.com/a/b").ok();
+    assert_eq!(
+        origins(&world, "--target dev", &["gitScope", "proxySecrets"]),
+        "gitScope=true:config proxySecrets=true:config"
+    );
+}
+
+#[test]
+fn an_offline_config_drops_a_targets_ports() {
+    let world = with_target("publish: [3000], hostPorts: [22]");
+    world.write(".config/brig/config", "network: offline\n");
+    assert_eq!(
+        origins(&world, "--target dev", &["publish", "hostPorts"]),
+        "publish is empty hostPorts is empty"
+    );
+}
+
+#[test]
 fn an_administrators_config_that_does_not_load_stops_every_run() {
     let world = World::new();
     for (text, cause) in [

@@ -103,3 +103,11 @@ fn a_brigfiles_variables_never_reach_the_runtimes_own_program() {
     file("setup: [{run: make}]");
     engine.in_demo("brig run --target dev").fails(7, "cannot honour a target's setup");
 }
+
+#[test]
+fn a_runtime_that_protects_no_files_refuses_that_restriction() {
+    let engine = Engine::new("docker");
+    engine.system_config("restrictions: {protect: []}");
+    engine.mkdir("code");
+    engine.brig("run box code -d").fails(7, "cannot protect the project's files");
+}

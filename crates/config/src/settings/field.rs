@@ -80,8 +80,14 @@ pub trait AnySetting: Sync {
     fn amend(&self, remembered: &mut Layer, flags: &Layer) -> Result<()>;
     /// Gives the setting the value that it has in a sandbox of this purpose.
     fn apply_purpose(&self, merged: &mut Merged, purpose: Purpose);
-    /// Brings the setting's value within the administrator's restrictions.
-    fn restrict(&self, merged: &mut Merged, restrictions: &Layer, purpose: Option<Purpose>);
+    /// Brings the setting's value within the administrator's restrictions. `flags` are those of this run.
+    fn restrict(
+        &self,
+        merged: &mut Merged,
+        restrictions: &Layer,
+        flags: &Layer,
+        purpose: Option<Purpose>,
+    );
     /// The last step of a merge: settles what the sandbox remembers of the setting.
     fn finish(&self, merged: &mut Merged, session: SessionKind);
     /// Makes the sandbox remember the setting's value, whichever layer gave it.
@@ -300,17 +306,32 @@ impl<T: Clone + Default + PartialEq + Serialize + Sync> AnySetting for Field<T> 
         self.keep(merged);
     }
 
-    fn restrict(&self, merged: &mut Merged, restrictions: &Layer, purpose: Option<Purpose>) {
+    fn restrict(
+        &self,
+        merged: &mut Merged,
+        restrictions: &Layer,
+        flags: &Layer,
+        purpose: Option<Purpose>,
+    ) {
         let is_unused =
             purpose.is_some_and(|purpose| matches!(self.in_sandbox(purpose), InSandbox::Unused));
         let Some(limit) = self.of_layer(restrictions).filter(|_| !is_unused) else { return };
         let mut value = self.of_values(&merged.values).clone();
-        let is_overruled = match &self.declared.restricts {
+        let tighten = |value: &mut T| match &self.declared.restricts {
             Restricts::No => false,
-            Restricts::When(_) => std::mem::replace(&mut value, limit.clone()) != *limit,
-            Restricts::By { tighten, .. } => tighten(&mut value, limit),
+            Restricts::When(_) => std::mem::replace(value, limit.clone()) != *limit,
+            Restricts::By { tighten, .. } => tighten(value, limit),
         };
-        let source = self.source(&merged.sources).clone();
+        let is_overruled = tighten(&mut value);
+        let source = match self.source(&merged.sources) {
+            // A flag that adds to a list is not to blame for what the list had before.
+            Source::Flag
+                if !self.of_layer(flags).is_some_and(|typed| tighten(&mut typed.clone())) =>
+            {
+                Source::Sandbox
+            }
+            source => source.clone(),
+        };
         // A default is replaced even if the restriction agrees with it, since a default could still be decided
         // otherwise later, as git's settings decide `sign`.
         if value != *self.of_values(&merged.values) || source == Source::Default {

@@ -87,10 +87,13 @@ impl Layer {
 }
 
 impl Values {
-    /// The values for a sandbox that brig makes for `purpose`, derived from these.
-    pub fn dedicated(&self, purpose: Purpose) -> Values {
+    /// The values for a sandbox that brig makes for `purpose`, derived from these and kept within `restrictions`.
+    pub fn for_purpose(&self, purpose: Purpose, restrictions: &Layer) -> Values {
         let mut merged = Merged { values: self.clone(), ..Merged::default() };
-        ALL.iter().for_each(|setting| setting.apply_purpose(&mut merged, purpose));
+        for setting in ALL {
+            setting.apply_purpose(&mut merged, purpose);
+            setting.restrict(&mut merged, restrictions, &Layer::default(), Some(purpose));
+        }
         merged.values
     }
 

@@ -56,7 +56,7 @@ impl Layers {
             self.purpose
                 .into_iter()
                 .for_each(|purpose| setting.apply_purpose(&mut merged, purpose));
-            setting.restrict(&mut merged, &restrictions, self.purpose);
+            setting.restrict(&mut merged, &restrictions, &flags, self.purpose);
         }
         self.reconcile(&mut merged);
         ALL.iter().for_each(|setting| setting.finish(&mut merged, self.session));

@@ -181,7 +181,7 @@ settings! {
             off(early(switch("--no-git-scope", "let GH_TOKEN do all that it permits again"))),
         ],
         variable: Variable::None, places: ANY_FILE, default: Initial::Off,
-        remembered: Remembered::Flag, restricts: Restricts::When(true), binds_targets: false, carried: Carried::IfStrict,
+        remembered: Remembered::Flag, restricts: Restricts::When(true), binds_targets: true, carried: Carried::IfStrict,
         approval: Approval::Silent, row: None, needs: Needs::UnlessOff(Additions), change: Change::Restarts,
         in_setup: Unused, in_login: Unused, in_batch: Same, on_cluster: Same,
     };
@@ -195,7 +195,7 @@ settings! {
             off(switch("--no-proxy-secrets", "give the guest the credentials again")),
         ],
         variable: Variable::Strict("PROXY_SECRETS"), places: ANY_FILE, default: Initial::InNewProjectSession(true),
-        remembered: Remembered::Flag, restricts: Restricts::When(true), binds_targets: false, carried: Carried::Never,
+        remembered: Remembered::Flag, restricts: Restricts::When(true), binds_targets: true, carried: Carried::Never,
         approval: Approval::ByPlan, row: None, needs: Needs::UnlessOff(Additions), change: Change::Restarts,
         in_setup: Unused, in_login: Same, in_batch: Same, on_cluster: Is(true),
     };

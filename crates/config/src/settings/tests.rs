@@ -148,6 +148,18 @@ fn no_layer_loosens_a_restriction() {
 }
 
 #[test]
+fn a_flag_is_not_blamed_for_the_rest_of_its_list() {
+    let written = json!({"sandbox": {"protect": ["!a"]}, "flag": {"protect": ["b"]}, "restriction": {"protect": []}});
+    assert_eq!(layers(written).merge().unwrap().overruled[0].source, Source::Sandbox);
+}
+
+#[test]
+fn a_set_up_step_gets_no_more_memory_than_the_restriction() {
+    let values = Values { mem: 512, ..Values::default() };
+    assert_eq!(values.for_purpose(Purpose::Setup, &layer(&json!({"mem": 1024}))).mem, 1024);
+}
+
+#[test]
 fn a_restriction_leaves_a_stricter_value_alone() {
     check(json!([
         [{"flag": {"mem": 2}, "restriction": {"mem": 4}}, "mem", 2, "flag"],
@@ -176,8 +188,11 @@ fn a_sandbox_remembers_flags_and_not_files() {
 fn brigs_own_sandboxes_get_nothing_that_nobody_is_there_to_agree_to() {
     let on = json!({"browser": true, "clipboard": true, "autoPublish": true, "sign": true, "mounts": ["/a"], "network": "shared", "mem": 1});
     let values = layers(json!({"config": on})).merge().unwrap().values;
-    let in_use =
-        |purpose| Vec::from_iter(values.dedicated(purpose).in_use().map(|setting| setting.key()));
+    let in_use = |purpose| {
+        Vec::from_iter(
+            values.for_purpose(purpose, &Layer::default()).in_use().map(|setting| setting.key()),
+        )
+    };
     assert_eq!(in_use(Purpose::Setup), ["mem", "idleStop"]);
     assert_eq!(in_use(Purpose::Login), ["mem", "idleStop", "browser"]);
     assert_eq!(in_use(Purpose::Batch), ["mem", "network", "snapshot", "review", "sign", "mounts"]);

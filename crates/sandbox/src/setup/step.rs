@@ -61,7 +61,7 @@ pub fn template(plan: &Plan) -> Plan {
         login: None,
         unsigned: None,
         proxying: Proxying::Never,
-        ..plan.dedicated(Purpose::Setup)
+        ..plan.for_purpose(Purpose::Setup)
     }
 }
 

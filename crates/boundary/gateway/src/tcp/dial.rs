@@ -39,10 +39,10 @@ pub struct Dial {
     pub stream: TcpStream,
     pub deadline: Instant,
     way: Route,
-    plan: Plan,
+    plan: Attempts,
 }
 
-struct Plan {
+struct Attempts {
     ways: VecDeque<(Route, SocketAddr)>,
     /// What to try if the proxy will not tunnel to this port, as many allow only 443.
     after_refusal: VecDeque<(Route, SocketAddr)>,
@@ -95,7 +95,7 @@ impl Dial {
         watcher: &mut Watcher,
     ) -> io::Result<(Token, Dial)> {
         let direct = admitted.targets().map(|address| (Route::Direct, address)).collect();
-        let mut plan = Plan { ways: direct, after_refusal: VecDeque::new(), proxy: None };
+        let mut plan = Attempts { ways: direct, after_refusal: VecDeque::new(), proxy: None };
         if let Some((proxy, authority)) = proxy {
             let addresses = proxies.of(&proxy)?;
             let each = |way: Route| addresses.iter().map(|address| (way, *address)).collect();
@@ -168,7 +168,7 @@ impl Dial {
     }
 }
 
-impl Plan {
+impl Attempts {
     fn next(
         &mut self,
         watcher: &mut Watcher,

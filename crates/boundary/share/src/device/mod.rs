@@ -16,7 +16,7 @@ use brig_base::ResultExt;
 use brig_base::sync::locked;
 use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode};
 use fuse_backend_rs::api::filesystem::FileSystem;
-use fuse_backend_rs::api::server::Server as Decoder;
+use fuse_backend_rs::api::server::{MAX_BUFFER_SIZE, Server as Decoder};
 use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
 use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::bitmap::BitmapMmapRegion;
@@ -41,6 +41,9 @@ use crate::server::Server;
 /// One for requests that need no reply, and one for the rest.
 const QUEUES: usize = 2;
 const QUEUE_SIZE: usize = 1024;
+/// The largest write, with its headers. A chain's buffers may overlap, so a small guest can offer 4 GiB, and for an
+/// `ioctl` the decoder would allocate it all.
+const MAX_REQUEST: usize = MAX_BUFFER_SIZE as usize + 4096;
 
 pub struct Device {
     server: Server,
@@ -135,6 +138,9 @@ fn decode(decoder: &Decoder<impl FileSystem + Sync>, request: &Request) -> io::R
     let chain = &request.chain;
     let reader =
         Reader::from_descriptor_chain(chain.memory(), chain.clone()).map_err(io::Error::other)?;
+    if reader.available_bytes() > MAX_REQUEST {
+        return Err(io::Error::other("the request is larger than any that FUSE allows"));
+    }
     let writer = VirtioFsWriter::new(chain.memory(), chain.clone()).map_err(io::Error::other)?;
     let length =
         decoder.handle_message(reader, writer.into(), None, None).map_err(io::Error::other)?;
@@ -184,5 +190,42 @@ impl VhostUserBackend for Device {
     fn handle_event(&self, _: u16, _: EventSet, vrings: &[Ring], _: usize) -> io::Result<()> {
         or_exit(self.serve(vrings));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use virtio_queue::desc::split::Descriptor;
+    use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+
+    use super::*;
+    use crate::quota::Quota;
+
+    /// The length of the reply to a request whose one buffer has `size` bytes.
+    fn reply_to(size: usize) -> io::Result<u32> {
+        const NEXT: u16 = 1;
+        const WRITE: u16 = 2;
+        let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 4 << 20)]).unwrap();
+        memory
+            .write_obj(Descriptor::new(0x5000, size as u32, NEXT, 1), GuestAddress(0x1000))
+            .unwrap();
+        memory.write_obj(Descriptor::new(0x4000, 64, WRITE, 0), GuestAddress(0x1010)).unwrap();
+        memory.write_obj(1u16, GuestAddress(0x2002)).unwrap();
+        let header = InHeader { opcode: Opcode::Ioctl as u32, ..InHeader::default() };
+        memory.write_obj(header, GuestAddress(0x5000)).unwrap();
+        let ring = Ring::new(Memory::new(memory), 16).unwrap();
+        ring.set_queue_info(0x1000, 0x2000, 0x3000).unwrap();
+        ring.set_queue_ready(true);
+        ring.set_enabled(true);
+        let server = Server::new(Vec::new(), Quota::of_host(), None).unwrap().0;
+        decode(&Decoder::new(server), &ring.take().unwrap().unwrap())
+    }
+
+    #[test]
+    fn a_request_larger_than_a_write_is_not_read() {
+        assert_eq!(
+            [MAX_REQUEST, MAX_REQUEST + 1].map(|size| reply_to(size).ok()),
+            [Some(16), None]
+        );
     }
 }
