@@ -37,74 +37,6 @@ fn places_with(world: &World, mark: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_delivered_value_is_nowhere_on_the_host() {
-    const MARK: &str = "marked-3f9a1c";
-    let mut world = with_secrets(
-        World::new().with_kernel_alone(),
-        &format!("{MARK}-variable"),
-        &format!("{MARK}-file"),
-    );
-    world.set("FORWARDED", &format!("{MARK}-forwarded"));
-    world.set("BRIG_LOG", "debug");
-    let mut said = String::new();
-    let mut record = |line: &str| {
-        let ran = world.run(line);
-        said += &(ran.stdout + &ran.stderr);
-    };
-    record("BRIG_ENV_ARGV=1 brig --verbose --json run mine demo -d");
-    let seen = world.inside(
-        "mine",
-        "echo $STORED $FORWARDED $(cat ~/.tool/sub/login); stat -c '%a %F' ~/.tool/sub/login; sync",
-    );
-    assert_eq!(
-        seen.ok(),
-        format!("{MARK}-variable {MARK}-forwarded {MARK}-file\n400 regular file\n")
-    );
-
-    let mut attached = world.start("BRIG_ENV_ARGV=1 brig sh mine -c 'echo ready; read'");
-    attached.first_line();
-    for line in [
-        "info mine",
-        "info mine --json",
-        "plan mine",
-        "--json plan mine",
-        "--json ls",
-        "doctor mine",
-        "secret ls --json",
-        "logs mine --raw",
-        "logs --gateway mine",
-        "logs --supervisor mine",
-        "--verbose --json exec mine -- nosuch",
-        "--json run mine missing",
-        "agent show mine",
-    ] {
-        record(&format!("brig {line}"));
-    }
-    assert!(said.contains("STORED") && !said.contains(MARK), "{said}");
-    assert_eq!(world.processes("\0__").len(), 3);
-    assert_eq!(places_with(&world, MARK), [""; 0]);
-    drop(attached);
-    world.brig("stop mine").ok();
-    assert_eq!(places_with(&world, MARK), [""; 0]);
-
-    // The search finds it where it is planted.
-    world.inside("mine", "echo $STORED | tee /opt/planted ~/planted > /dev/console; sync").ok();
-    let _planted = world.start(&format!("sh -c 'read a' {MARK}"));
-    let mut found = places_with(&world, MARK);
-    found.sort();
-    let vm = "./.brig/sandboxes/brig-mine/vm";
-    assert_eq!(
-        found,
-        [
-            "./.brig/homes/brig-mine/planted",
-            &format!("{vm}/console.log"),
-            &format!("{vm}/root.ext4"),
-            "a command line"
-        ]
-    );
-}
-
-#[test]
 fn each_command_gets_the_current_credentials() {
     let world = with_secrets(World::new().with_kernel(), "one", "first");
     let show = || world.inside("mine", "echo $STORED $(cat ~/.tool/sub/login 2>/dev/null)");
@@ -218,5 +150,77 @@ mod outside {
         world.guest(&format!("ln -sf {} ~/.gitconfig.brig", private.display())).ok();
         world.run("BRIG_GIT_CONFIG=1 brig sh host true").fails(1, "it is a symlink");
         assert_eq!(world.read("private"), "mine");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_delivered_value_is_nowhere_on_the_host() {
+        const MARK: &str = "marked-3f9a1c";
+        let mut world = with_secrets(
+            World::new().with_kernel_alone(),
+            &format!("{MARK}-variable"),
+            &format!("{MARK}-file"),
+        );
+        world.set("FORWARDED", &format!("{MARK}-forwarded"));
+        world.set("BRIG_LOG", "debug");
+        let mut said = String::new();
+        let mut record = |line: &str| {
+            let ran = world.run(line);
+            said += &(ran.stdout + &ran.stderr);
+        };
+        record("BRIG_ENV_ARGV=1 brig --verbose --json run mine demo -d");
+        let seen = world.inside(
+        "mine",
+        "echo $STORED $FORWARDED $(cat ~/.tool/sub/login); stat -c '%a %F' ~/.tool/sub/login; sync",
+    );
+        assert_eq!(
+            seen.ok(),
+            format!("{MARK}-variable {MARK}-forwarded {MARK}-file\n400 regular file\n")
+        );
+
+        let mut attached = world.start("BRIG_ENV_ARGV=1 brig sh mine -c 'echo ready; read'");
+        attached.first_line();
+        for line in [
+            "info mine",
+            "info mine --json",
+            "plan mine",
+            "--json plan mine",
+            "--json ls",
+            "doctor mine",
+            "secret ls --json",
+            "logs mine --raw",
+            "logs --gateway mine",
+            "logs --supervisor mine",
+            "--verbose --json exec mine -- nosuch",
+            "--json run mine missing",
+            "agent show mine",
+        ] {
+            record(&format!("brig {line}"));
+        }
+        assert!(said.contains("STORED") && !said.contains(MARK), "{said}");
+        assert_eq!(world.processes("\0__").len(), 3);
+        assert_eq!(places_with(&world, MARK), [""; 0]);
+        drop(attached);
+        world.brig("stop mine").ok();
+        assert_eq!(places_with(&world, MARK), [""; 0]);
+
+        // The search finds it where it is planted.
+        world.inside("mine", "echo $STORED | tee /opt/planted ~/planted > /dev/console; sync").ok();
+        let _planted = world.start(&format!("sh -c 'read a' {MARK}"));
+        let mut found = places_with(&world, MARK);
+        found.sort();
+        let vm = "./.brig/sandboxes/brig-mine/vm";
+        assert_eq!(
+            found,
+            [
+                "./.brig/homes/brig-mine/planted",
+                &format!("{vm}/console.log"),
+                &format!("{vm}/root.ext4"),
+                "a command line"
+            ]
+        );
     }
 }

@@ -126,37 +126,6 @@ fn a_line_that_is_typed_finds_what_the_host_has_installed() {
 }
 
 #[test]
-fn a_tracked_or_live_directory_stays_the_hosts() {
-    let world = project("");
-    let script = "git config user.name Guest; git config user.email guest@example.test; git checkout -qb fixtures
-        mkdir -p tests/node_modules/x tests/env; echo kept | tee tests/node_modules/x/file tests/env/pyvenv.cfg > /dev/null
-        git add -f tests; git commit -qm fixtures; git checkout -q -; test ! -e tests; git checkout -q fixtures
-        echo edited >> tests/node_modules/x/file; git status --short tests";
-    assert_eq!(world.session(script).ok(), " M tests/node_modules/x/file\n");
-    assert_eq!(
-        world.in_demo("cat tests/node_modules/x/file; git status --short tests").ok(),
-        "kept\nedited\n M tests/node_modules/x/file\n"
-    );
-
-    world.session("echo own > target/own").ok();
-    world.in_demo("brig run --live-dir target host@. -c 'echo live > target/old; echo own > node_modules/b'").ok();
-    assert_eq!(world.in_demo("cat target/* node_modules/b").ok(), "live\n1\n");
-    assert_eq!(world.in_demo("brig run --live-dir none host@. -c 'cat target/*'").ok(), "own\n");
-
-    world.write(
-        ".config/brig/dependencies/mine.yaml",
-        "name: mine\r\nKind: Build\r\ndirectories: [out/]\r\nbeside: [Cargo.toml]\r\n",
-    );
-    world.session("mkdir out pkg/out; touch out/a pkg/out/a").ok();
-    assert_eq!(world.in_demo("find . -path '*/out/a'").ok(), "./pkg/out/a\n");
-
-    world.write(".config/brig/dependencies/mine.yaml", "name: mine\nkind: output\n");
-    world.session("true").fails(1, "mine.yaml does not load: line 2: kind is");
-    assert!(world.in_demo("brig plan .").ok().contains("REFUSED"));
-    world.in_demo("brig info .; brig stop .; brig rm .").ok();
-}
-
-#[test]
 fn every_process_of_the_guest_has_the_dependency_directories() {
     let world = project("");
     let script = r#"export inner='bwrap --unshare-user --ro-bind / / --dev /dev'
@@ -168,6 +137,40 @@ fn every_process_of_the_guest_has_the_dependency_directories() {
 
 mod slow {
     use super::*;
+
+    #[test]
+    fn a_tracked_or_live_directory_stays_the_hosts() {
+        let world = project("");
+        let script = "git config user.name Guest; git config user.email guest@example.test; git checkout -qb fixtures
+        mkdir -p tests/node_modules/x tests/env; echo kept | tee tests/node_modules/x/file tests/env/pyvenv.cfg > /dev/null
+        git add -f tests; git commit -qm fixtures; git checkout -q -; test ! -e tests; git checkout -q fixtures
+        echo edited >> tests/node_modules/x/file; git status --short tests";
+        assert_eq!(world.session(script).ok(), " M tests/node_modules/x/file\n");
+        assert_eq!(
+            world.in_demo("cat tests/node_modules/x/file; git status --short tests").ok(),
+            "kept\nedited\n M tests/node_modules/x/file\n"
+        );
+
+        world.session("echo own > target/own").ok();
+        world.in_demo("brig run --live-dir target host@. -c 'echo live > target/old; echo own > node_modules/b'").ok();
+        assert_eq!(world.in_demo("cat target/* node_modules/b").ok(), "live\n1\n");
+        assert_eq!(
+            world.in_demo("brig run --live-dir none host@. -c 'cat target/*'").ok(),
+            "own\n"
+        );
+
+        world.write(
+            ".config/brig/dependencies/mine.yaml",
+            "name: mine\r\nKind: Build\r\ndirectories: [out/]\r\nbeside: [Cargo.toml]\r\n",
+        );
+        world.session("mkdir out pkg/out; touch out/a pkg/out/a").ok();
+        assert_eq!(world.in_demo("find . -path '*/out/a'").ok(), "./pkg/out/a\n");
+
+        world.write(".config/brig/dependencies/mine.yaml", "name: mine\nkind: output\n");
+        world.session("true").fails(1, "mine.yaml does not load: line 2: kind is");
+        assert!(world.in_demo("brig plan .").ok().contains("REFUSED"));
+        world.in_demo("brig info .; brig stop .; brig rm .").ok();
+    }
 
     #[test]
     fn tools_cannot_tell_a_dependency_directory_from_another() {

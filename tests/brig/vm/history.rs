@@ -71,22 +71,6 @@ fn what_the_user_copies_in_or_writes_over_ssh_is_passed_over() {
 }
 
 #[test]
-fn a_worktree_that_the_guest_has_wiped_comes_back_after_another_start() {
-    let world = with_repository("echo 0 > a");
-    world.shell("mv demo main; git -C main worktree add -q ../demo; echo mine > demo/notes").ok();
-    let wipe = "find . -mindepth 1 -delete";
-    let look = "git status --short; cat a notes";
-    run(&world, "true").ok();
-    world.in_demo("brig checkpoint create . whole").ok();
-    for back in ["undo . -y", "checkpoint restore . whole -y"] {
-        run(&world, wipe).ok();
-        world.in_demo(&format!("brig stop .; brig sh . ls; brig {back}")).ok();
-        assert_eq!(world.in_demo(look).ok(), "?? notes\n0\nmine\n");
-        assert_eq!(run(&world, look).ok(), "?? notes\n0\nmine\n");
-    }
-}
-
-#[test]
 fn the_history_of_every_run_outlives_its_sandbox() {
     let world = with_repository("echo 0 | tee a b > c");
     world.brig("run host demo -c 'rm a'").ok();
@@ -153,4 +137,26 @@ fn at_the_historys_limit_the_guests_change_fails() {
     world.in_demo("git diff --quiet a b; brig run -d --history 2G host@.").ok();
     run(&world, "echo | tee a > b").ok();
     world.in_demo("brig undo . -y; git diff --quiet a b").ok();
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_worktree_that_the_guest_has_wiped_comes_back_after_another_start() {
+        let world = with_repository("echo 0 > a");
+        world
+            .shell("mv demo main; git -C main worktree add -q ../demo; echo mine > demo/notes")
+            .ok();
+        let wipe = "find . -mindepth 1 -delete";
+        let look = "git status --short; cat a notes";
+        run(&world, "true").ok();
+        world.in_demo("brig checkpoint create . whole").ok();
+        for back in ["undo . -y", "checkpoint restore . whole -y"] {
+            run(&world, wipe).ok();
+            world.in_demo(&format!("brig stop .; brig sh . ls; brig {back}")).ok();
+            assert_eq!(world.in_demo(look).ok(), "?? notes\n0\nmine\n");
+            assert_eq!(run(&world, look).ok(), "?? notes\n0\nmine\n");
+        }
+    }
 }

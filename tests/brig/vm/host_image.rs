@@ -58,18 +58,6 @@ fn the_host_image_shows_nothing_private() {
     assert_eq!(world.read("local/share/tool"), "the host's");
 }
 
-#[test]
-fn what_works_from_usr_on_the_host_works_in_the_guest() {
-    let world = World::booted();
-    let same = "export LANG=C.UTF-8; getent services https; /sbin/ldconfig -p | md5sum; fc-match monospace; locale -a
-        man -w man; getent passwd man | cut -d: -f3,4; stat -c %U /var/lib/postgresql";
-    assert_eq!(world.guest(same).ok(), world.shell(same).ok());
-    let users = "su nobody -s /bin/sh -c 'id -u'; runuser -u daemon -- id -un; sudo -u man id -un
-        useradd -m dev; echo 'dev ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/dev; su - dev -c 'sudo id -u'";
-    assert_eq!(world.guest(users).ok(), "65534\ndaemon\nman\n0\n");
-    assert_eq!(world.run("TZ=Asia/Tokyo brig sh host date +%z").ok(), "+0900\n");
-}
-
 impl World {
     /// A project in `demo` that builds with what Debian has.
     pub fn maven_project(&self) {
@@ -164,5 +152,21 @@ mod outside {
             .succeeds_with("packages have changed since brig-host last ran");
         assert_eq!(after.stdout, "tool\nadded\ntool\t1\n");
         assert_eq!(world.guest("true").stderr, "");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn what_works_from_usr_on_the_host_works_in_the_guest() {
+        let world = World::booted();
+        let same = "export LANG=C.UTF-8; getent services https; /sbin/ldconfig -p | md5sum; fc-match monospace; locale -a
+        man -w man; getent passwd man | cut -d: -f3,4; stat -c %U /var/lib/postgresql";
+        assert_eq!(world.guest(same).ok(), world.shell(same).ok());
+        let users = "su nobody -s /bin/sh -c 'id -u'; runuser -u daemon -- id -un; sudo -u man id -un
+        useradd -m dev; echo 'dev ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/dev; su - dev -c 'sudo id -u'";
+        assert_eq!(world.guest(users).ok(), "65534\ndaemon\nman\n0\n");
+        assert_eq!(world.run("TZ=Asia/Tokyo brig sh host date +%z").ok(), "+0900\n");
     }
 }

@@ -71,45 +71,6 @@ security.capability=0x010000020a000000000000000000000000000000\nuser.note=0x610a
 }
 
 #[test]
-fn a_sandbox_keeps_the_digest_that_was_verified() {
-    let mut world = World::new().with_kernel();
-    let registry = with_signed_image(&world);
-    world.set("BRIG_VERIFY_KEY", "team.pub");
-    world.set("BRIG_VERIFY", "require");
-    // The tag moves while cosign runs.
-    let retag =
-        "skopeo copy -q --dest-tls-verify=false oci:img:unsigned docker://localhost:5000/signed";
-    world.script("racing", &format!("#!/bin/sh\n{retag}; exec cosign \"$@\"\n"));
-    let first = "BRIG_COSIGN_BIN=./racing brig sh host --image localhost:5000/signed -c 'echo kept > /root-file; cat /tag'";
-    assert_eq!(world.run(first).ok(), "signed");
-
-    // Another spelling is the same image. Another image is not taken without a yes, or if it fails.
-    world.brig("sh host --image LOCALHOST:5000/signed:latest true").ok();
-    world.brig("sh host --image localhost:5000/unsigned true").fails(1, "brig rm host");
-    let mut asked = world.terminal("brig sh host --image localhost:5000/unsigned true");
-    assert_eq!(asked.expect("resets its root").send("y\n").process.status(), 5);
-    world.brig("image rm localhost:5000/signed").fails(1, "brig rm host");
-    assert_eq!(world.brig("image prune").ok(), "no images to remove\n");
-
-    // With the cache gone, that very digest is pulled again.
-    world.shell("brig stop host; rm -r .cache").ok();
-    let again = world.run("BRIG_VERIFY=off BRIG_PULL=always brig sh host cat /tag /root-file");
-    assert_eq!(again.succeeds_with("keeps the image that it was made from").ok(), "signedkept\n");
-    world.shell("skopeo copy -q --dest-tls-verify=false oci:img:signed docker://localhost:5000/signed; brig image pull localhost:5000/signed; brig image prune").ok();
-
-    drop(registry);
-    assert_eq!(
-        world.inside("host@second --image localhost:5000/signed", "cat /tag; ! ls /root-file").ok(),
-        "signed"
-    );
-    assert_eq!(world.shell("ls .cache/brig/images/*.squashfs | wc -l").ok(), "1\n");
-    assert_eq!(
-        world.brig("image ls --json").json()["data"][0]["usedBy"],
-        serde_json::json!(["host", "host@second"])
-    );
-}
-
-#[test]
 fn a_saved_root_boots_without_the_home_the_project_or_tmpfs() {
     let world = World::new().with_kernel();
     world.small_image("base");
@@ -171,5 +132,52 @@ mod outside {
             world.brig("run claude demo -- --version").succeeds_with("cosign is not installed");
         assert!(ran.stdout.contains("(Claude Code)"), "{}", ran.stdout);
         assert!(world.inside("claude", "cat /etc/debian_version").ok().starts_with("12."));
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_sandbox_keeps_the_digest_that_was_verified() {
+        let mut world = World::new().with_kernel();
+        let registry = with_signed_image(&world);
+        world.set("BRIG_VERIFY_KEY", "team.pub");
+        world.set("BRIG_VERIFY", "require");
+        // The tag moves while cosign runs.
+        let retag = "skopeo copy -q --dest-tls-verify=false oci:img:unsigned docker://localhost:5000/signed";
+        world.script("racing", &format!("#!/bin/sh\n{retag}; exec cosign \"$@\"\n"));
+        let first = "BRIG_COSIGN_BIN=./racing brig sh host --image localhost:5000/signed -c 'echo kept > /root-file; cat /tag'";
+        assert_eq!(world.run(first).ok(), "signed");
+
+        // Another spelling is the same image. Another image is not taken without a yes, or if it fails.
+        world.brig("sh host --image LOCALHOST:5000/signed:latest true").ok();
+        world.brig("sh host --image localhost:5000/unsigned true").fails(1, "brig rm host");
+        let mut asked = world.terminal("brig sh host --image localhost:5000/unsigned true");
+        assert_eq!(asked.expect("resets its root").send("y\n").process.status(), 5);
+        world.brig("image rm localhost:5000/signed").fails(1, "brig rm host");
+        assert_eq!(world.brig("image prune").ok(), "no images to remove\n");
+
+        // With the cache gone, that very digest is pulled again.
+        world.shell("brig stop host; rm -r .cache").ok();
+        let again = world.run("BRIG_VERIFY=off BRIG_PULL=always brig sh host cat /tag /root-file");
+        assert_eq!(
+            again.succeeds_with("keeps the image that it was made from").ok(),
+            "signedkept\n"
+        );
+        world.shell("skopeo copy -q --dest-tls-verify=false oci:img:signed docker://localhost:5000/signed; brig image pull localhost:5000/signed; brig image prune").ok();
+
+        drop(registry);
+        assert_eq!(
+            world
+                .inside("host@second --image localhost:5000/signed", "cat /tag; ! ls /root-file")
+                .ok(),
+            "signed"
+        );
+        assert_eq!(world.shell("ls .cache/brig/images/*.squashfs | wc -l").ok(), "1\n");
+        assert_eq!(
+            world.brig("image ls --json").json()["data"][0]["usedBy"],
+            serde_json::json!(["host", "host@second"])
+        );
     }
 }

@@ -28,36 +28,6 @@ fn the_root_lasts_until_rm() {
 }
 
 #[test]
-fn each_session_keeps_to_its_own_project() {
-    let world = World::booted();
-    world.mkdir("other");
-    world.mkdir("named-two/sub");
-    world.guest("touch ~/first /opt/first").ok();
-    world
-        .transcript()
-        .run(
-            "brig run host@two other --home named --cpus 2 --mem 600 -c 'pwd; nproc; ls ~ /opt; free -m | awk \"/Mem/ { print int(\\$2 / 100) }\"'
-            brig run host other -c 'pwd; ls /work/*'
-            brig run host@two --no-project -c pwd
-            env -C named-two/sub brig sh host@two pwd
-            brig sh host --name Two true
-            brig ls
-            brig rm host@two
-            ls named-two",
-        )
-        .check("sessions");
-
-    // A project that was deleted and made again is not the one that the guest holds.
-    world.shell("mv other old; mkdir other; touch other/new").ok();
-    assert_eq!(world.guest("ls").ok(), "new\n");
-    world.shell("rm -r other; ln -s old other").ok();
-    world
-        .transcript()
-        .run("brig sh host true\nbrig plan host\nbrig stop host\nbrig rm host")
-        .check("project-behind-link");
-}
-
-#[test]
 fn ten_runs_at_once_make_one_vm() {
     let world = World::new().with_kernel();
     let ids = world.shell("for i in {1..10}; do brig run host demo cat /proc/sys/kernel/random/boot_id & done | uniq -c").ok();
@@ -116,4 +86,38 @@ fn a_user_of_the_original_keeps_home_and_project() {
     assert!(!home.exists());
     let left: serde_json::Value = serde_json::from_str(&world.read(".brig/sessions.json")).unwrap();
     assert_eq!(left, serde_json::json!({"codex": other}));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn each_session_keeps_to_its_own_project() {
+        let world = World::booted();
+        world.mkdir("other");
+        world.mkdir("named-two/sub");
+        world.guest("touch ~/first /opt/first").ok();
+        world
+        .transcript()
+        .run(
+            "brig run host@two other --home named --cpus 2 --mem 600 -c 'pwd; nproc; ls ~ /opt; free -m | awk \"/Mem/ { print int(\\$2 / 100) }\"'
+            brig run host other -c 'pwd; ls /work/*'
+            brig run host@two --no-project -c pwd
+            env -C named-two/sub brig sh host@two pwd
+            brig sh host --name Two true
+            brig ls
+            brig rm host@two
+            ls named-two",
+        )
+        .check("sessions");
+
+        // A project that was deleted and made again is not the one that the guest holds.
+        world.shell("mv other old; mkdir other; touch other/new").ok();
+        assert_eq!(world.guest("ls").ok(), "new\n");
+        world.shell("rm -r other; ln -s old other").ok();
+        world
+            .transcript()
+            .run("brig sh host true\nbrig plan host\nbrig stop host\nbrig rm host")
+            .check("project-behind-link");
+    }
 }

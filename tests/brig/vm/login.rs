@@ -109,25 +109,6 @@ impl Tool {
     }
 }
 
-#[test]
-fn a_first_run_that_cannot_offer_a_login_says_how_to_make_one() {
-    let world = with_agents();
-    let first = |variables: &str| world.in_demo(&format!("{variables} brig --rm codex --version"));
-    first("").succeeds_with("no keyring").succeeds_with("BRIG_SECRET_STORE=file");
-    assert!(
-        first("BRIG_SECRET_STORE=file")
-            .succeeds_with("`brig login codex` logs in once")
-            .stdout
-            .starts_with("codex-cli")
-    );
-    let is_proxied = |words: &str| {
-        world.in_demo(&format!("brig plan {words} --json")).json()["data"]["proxySecrets"] == true
-    };
-    assert!(
-        is_proxied("codex@.") && !is_proxied("codex") && !is_proxied("codex@. --no-proxy-secrets")
-    );
-}
-
 mod outside {
     use super::*;
 
@@ -229,6 +210,29 @@ mod outside {
 
 mod slow {
     use super::*;
+
+    #[test]
+    fn a_first_run_that_cannot_offer_a_login_says_how_to_make_one() {
+        let world = with_agents();
+        let first =
+            |variables: &str| world.in_demo(&format!("{variables} brig --rm codex --version"));
+        first("").succeeds_with("no keyring").succeeds_with("BRIG_SECRET_STORE=file");
+        assert!(
+            first("BRIG_SECRET_STORE=file")
+                .succeeds_with("`brig login codex` logs in once")
+                .stdout
+                .starts_with("codex-cli")
+        );
+        let is_proxied = |words: &str| {
+            world.in_demo(&format!("brig plan {words} --json")).json()["data"]["proxySecrets"]
+                == true
+        };
+        assert!(
+            is_proxied("codex@.")
+                && !is_proxied("codex")
+                && !is_proxied("codex@. --no-proxy-secrets")
+        );
+    }
 
     #[test]
     fn ten_sandboxes_share_one_login() {

@@ -167,36 +167,44 @@ fn on_a_host_with_only_ipv6_a_name_still_connects() {
         .fails(1, "near.test:80 (it is the host's own address)");
 }
 
-#[test]
-fn shared_sandboxes_reach_each_other_until_a_policy_is_bound() {
-    let world = World::new().with_kernel();
-    world.brig("logs --gateway").fails(3, "no sandbox has joined");
-    world.shell("brig run host@a -d --network shared & brig run host@b -d --network shared & brig run host -d; wait").ok();
-    let address = world.inside("host@a", "hostname -I; head -c 20M /dev/urandom > /tmp/big; cd /tmp
-        python3 -m http.server 80 &>/dev/null & until curl -s localhost >/dev/null; do sleep 1; done").ok();
-    let address = address.trim();
-    let sum = world.inside("host@a", "md5sum < /tmp/big").ok();
-    assert_eq!(
-        world.inside("host@b", "ping -qc1 brig-host-a >&2; curl -sS brig-host-a/big | md5sum").ok(),
-        sum
-    );
-    let reach = format!("curl -sSI {address}");
-    world.guest(&reach).fails(7, "nothing is there");
-    world.inside("host@b", &format!("exec 3<>/dev/tcp/{address}/4; (printf '\\0\\120HEAD / HTTP/1.0\\n\\n' >&3) || true; ! read <&3")).ok();
-    world.inside("host@b", "curl -sS 198.18.0.99").fails(7, "");
-    assert!(world.brig("logs --gateway").ok().contains("brig-host-b: refused tcp 198.18.0.99:80"));
-    world.brig("logs --gateway host@b").fails(3, "shared network");
+mod slow {
+    use super::*;
 
-    world.policy("any", "default: allow");
-    world.brig("policy attach any host -n a").ok();
-    assert_eq!(
-        world.brig("info host@a --json").json()["data"]["network"],
-        "isolated (a network of this sandbox's own)"
-    );
-    world.inside("host@b", &reach).fails(7, "");
-    world.inside("host@a", "test -s /tmp/big && curl -sS brig-host-b").fails(6, "");
-    world.brig("policy detach any host -n a").ok();
-    eventually("the peer", || (world.inside("host@b", &reach).status == 0).then_some(()));
-    world.brig("stop host@a").ok();
-    assert_eq!(world.inside("host@a", "hostname -I").ok().trim(), address);
+    #[test]
+    fn shared_sandboxes_reach_each_other_until_a_policy_is_bound() {
+        let world = World::new().with_kernel();
+        world.brig("logs --gateway").fails(3, "no sandbox has joined");
+        world.shell("brig run host@a -d --network shared & brig run host@b -d --network shared & brig run host -d; wait").ok();
+        let address = world.inside("host@a", "hostname -I; head -c 20M /dev/urandom > /tmp/big; cd /tmp
+        python3 -m http.server 80 &>/dev/null & until curl -s localhost >/dev/null; do sleep 1; done").ok();
+        let address = address.trim();
+        let sum = world.inside("host@a", "md5sum < /tmp/big").ok();
+        assert_eq!(
+            world
+                .inside("host@b", "ping -qc1 brig-host-a >&2; curl -sS brig-host-a/big | md5sum")
+                .ok(),
+            sum
+        );
+        let reach = format!("curl -sSI {address}");
+        world.guest(&reach).fails(7, "nothing is there");
+        world.inside("host@b", &format!("exec 3<>/dev/tcp/{address}/4; (printf '\\0\\120HEAD / HTTP/1.0\\n\\n' >&3) || true; ! read <&3")).ok();
+        world.inside("host@b", "curl -sS 198.18.0.99").fails(7, "");
+        assert!(
+            world.brig("logs --gateway").ok().contains("brig-host-b: refused tcp 198.18.0.99:80")
+        );
+        world.brig("logs --gateway host@b").fails(3, "shared network");
+
+        world.policy("any", "default: allow");
+        world.brig("policy attach any host -n a").ok();
+        assert_eq!(
+            world.brig("info host@a --json").json()["data"]["network"],
+            "isolated (a network of this sandbox's own)"
+        );
+        world.inside("host@b", &reach).fails(7, "");
+        world.inside("host@a", "test -s /tmp/big && curl -sS brig-host-b").fails(6, "");
+        world.brig("policy detach any host -n a").ok();
+        eventually("the peer", || (world.inside("host@b", &reach).status == 0).then_some(()));
+        world.brig("stop host@a").ok();
+        assert_eq!(world.inside("host@a", "hostname -I").ok().trim(), address);
+    }
 }

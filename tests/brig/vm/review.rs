@@ -131,34 +131,6 @@ fn neither_repository_loses_a_commit_to_the_other() {
 }
 
 #[test]
-fn submodules_and_ignored_files_cost_no_work() {
-    let world = under_review(
-        "git init -q ../lib; git -C ../lib commit -q --allow-empty -m one; git -c protocol.file.allow=always submodule -q add ~/lib; \
-        printf 'zout/\\n*.pyc\\n' >> .gitignore; mkdir dir; echo notes | tee dir/a dir/a.pyc kept.pyc > run; chmod 744 run; echo mine > notes; git add -f kept.pyc",
-    );
-    world.guest("cd lib; echo > new; git add new; git commit -qm two; cd ..; mkdir zout; echo > zout/built; mv notes zout; rm -r dir; echo more | tee -a kept.pyc >> run").ok();
-    assert!(
-        world
-            .brig("apply host -y")
-            .ok()
-            .contains("in .git/modules/lib: the sandbox's commits are on")
-    );
-    assert_eq!(world.shell("git -C demo/lib log -1 --format=%s brig/host/master").ok(), "two\n");
-    assert_eq!(
-        world.shell("cd demo; echo dir/* lib/* zout/*; stat -c %a run; tail -n1 kept.pyc").ok(),
-        "dir/a.pyc lib/new zout/notes\n744\nmore\n"
-    );
-    world.shell("cd demo; git checkout -q dir").ok();
-    assert_eq!(world.guest("ls dir; git -C lib log -1 --format=%s").ok(), "a\ntwo\n");
-    world
-        .guest(
-            "git -c protocol.file.allow=always submodule -q add file://$PWD/lib other; git rm -qf other",
-        )
-        .ok();
-    world.brig("rm host").fails(1, "commits in the new submodule other");
-}
-
-#[test]
 fn a_config_that_an_earlier_guest_planted_runs_nothing_in_a_review() {
     let world = under_review("true");
     world.script("demo/evil", "#!/bin/sh\ntouch ~/ran\n");
@@ -280,4 +252,39 @@ fn a_review_takes_no_needless_room() {
     world.brig("discard host").ok();
     assert_eq!(world.shell("ls -A demo | xargs").ok(), "grown hosts new\n");
     world.brig("rm host").ok();
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn submodules_and_ignored_files_cost_no_work() {
+        let world = under_review(
+            "git init -q ../lib; git -C ../lib commit -q --allow-empty -m one; git -c protocol.file.allow=always submodule -q add ~/lib; \
+        printf 'zout/\\n*.pyc\\n' >> .gitignore; mkdir dir; echo notes | tee dir/a dir/a.pyc kept.pyc > run; chmod 744 run; echo mine > notes; git add -f kept.pyc",
+        );
+        world.guest("cd lib; echo > new; git add new; git commit -qm two; cd ..; mkdir zout; echo > zout/built; mv notes zout; rm -r dir; echo more | tee -a kept.pyc >> run").ok();
+        assert!(
+            world
+                .brig("apply host -y")
+                .ok()
+                .contains("in .git/modules/lib: the sandbox's commits are on")
+        );
+        assert_eq!(
+            world.shell("git -C demo/lib log -1 --format=%s brig/host/master").ok(),
+            "two\n"
+        );
+        assert_eq!(
+            world.shell("cd demo; echo dir/* lib/* zout/*; stat -c %a run; tail -n1 kept.pyc").ok(),
+            "dir/a.pyc lib/new zout/notes\n744\nmore\n"
+        );
+        world.shell("cd demo; git checkout -q dir").ok();
+        assert_eq!(world.guest("ls dir; git -C lib log -1 --format=%s").ok(), "a\ntwo\n");
+        world
+        .guest(
+            "git -c protocol.file.allow=always submodule -q add file://$PWD/lib other; git rm -qf other",
+        )
+        .ok();
+        world.brig("rm host").fails(1, "commits in the new submodule other");
+    }
 }

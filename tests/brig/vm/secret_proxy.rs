@@ -185,42 +185,42 @@ fn a_token_host_gets_a_connection_that_no_other_reply_can_stall() {
     assert_eq!(world.read("seen"), "2.0  \n1.1  \n");
 }
 
-#[test]
-fn a_login_is_refreshed_once_on_the_host_for_all_sandboxes() {
-    let (mut world, _server) = with_server();
-    world.set("BRIG_SECRET_STORE", "file");
-    world.profile("box", "kind: shell\nproxySecrets: true\nsecrets: [login]\nvolumes: [{kind: tmpfs, path: .tool}]
-files: [{ref: secrets.login, path: .tool/login, proxy: {hosts: [api.test], header: Authorization, refresh: {url: 'https://api.test/token', clientId: c}}}]\n");
-    world.feed("brig secret create login", json!({"claudeAiOauth": {"accessToken": "old", "refreshToken": "refresh-0", "expiresAt": 1}, "other": "kept"}).to_string()).ok();
-    let asking = |label: &str| {
-        world.start(&format!("brig sh box@{label} -c 'cat ~/.tool/login; echo; while sleep 1; do curl -so /dev/null -H \"Authorization: brig-proxied-login\" -H \"X-Other: {label}\" https://api.test; done'"))
-    };
-    let mut attached = [asking("one"), asking("two")];
-    for guest in &mut attached {
-        let file = guest.first_line();
-        assert!(
-            file.contains("brig-proxied-login")
-                && !file.contains("refresh-1")
-                && !file.contains("kept"),
-            "{file}"
-        );
-    }
-    eventually("the second token", || {
-        ["one", "two"]
-            .iter()
-            .all(|label| world.read("seen").contains(&format!("access-token-2 {label}")))
-            .then_some(())
-    });
-    let stored = world.brig("secret read login").json();
-    assert_eq!(
-        (&stored["claudeAiOauth"]["refreshToken"], &stored["other"]),
-        (&json!("refresh-2"), &json!("kept"))
-    );
-    assert_eq!(world.read("seen").lines().filter(|line| line.trim() == "1.1").count(), 2);
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn a_login_is_refreshed_once_on_the_host_for_all_sandboxes() {
+        let (mut world, _server) = with_server();
+        world.set("BRIG_SECRET_STORE", "file");
+        world.profile("box", "kind: shell\nproxySecrets: true\nsecrets: [login]\nvolumes: [{kind: tmpfs, path: .tool}]
+files: [{ref: secrets.login, path: .tool/login, proxy: {hosts: [api.test], header: Authorization, refresh: {url: 'https://api.test/token', clientId: c}}}]\n");
+        world.feed("brig secret create login", json!({"claudeAiOauth": {"accessToken": "old", "refreshToken": "refresh-0", "expiresAt": 1}, "other": "kept"}).to_string()).ok();
+        let asking = |label: &str| {
+            world.start(&format!("brig sh box@{label} -c 'cat ~/.tool/login; echo; while sleep 1; do curl -so /dev/null -H \"Authorization: brig-proxied-login\" -H \"X-Other: {label}\" https://api.test; done'"))
+        };
+        let mut attached = [asking("one"), asking("two")];
+        for guest in &mut attached {
+            let file = guest.first_line();
+            assert!(
+                file.contains("brig-proxied-login")
+                    && !file.contains("refresh-1")
+                    && !file.contains("kept"),
+                "{file}"
+            );
+        }
+        eventually("the second token", || {
+            ["one", "two"]
+                .iter()
+                .all(|label| world.read("seen").contains(&format!("access-token-2 {label}")))
+                .then_some(())
+        });
+        let stored = world.brig("secret read login").json();
+        assert_eq!(
+            (&stored["claudeAiOauth"]["refreshToken"], &stored["other"]),
+            (&json!("refresh-2"), &json!("kept"))
+        );
+        assert_eq!(world.read("seen").lines().filter(|line| line.trim() == "1.1").count(), 2);
+    }
 
     #[test]
     fn a_grant_follows_its_secret_and_its_binding_in_a_running_sandbox() {

@@ -112,32 +112,38 @@ fn a_first_run_offers_to_hide_ignored_env_files() {
     world.brig("run host demo true").succeeds_with("brig run -d --hide /.env host");
 }
 
-#[test]
-fn an_ordinary_ref_gets_a_placeholder_for_a_credential_with_a_rule() {
-    let mut world = World::new().with_kernel();
-    world.certificates_beside_all_roots("DNS:host.brig.internal");
-    world.shell("git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo -c user.name=a -c user.email=a@b.test commit -q --allow-empty -m made").ok();
-    let (_server, port) = world
-        .stand_in("git_server.py", &["remote", "server.crt", "server.key", &format!("me:{TOKEN}")]);
-    for (name, value) in [
-        ("GH_TOKEN", TOKEN),
-        ("OTHER", "as-it-is"),
-        ("BRIG_FORWARD_ENV", "GH_TOKEN OTHER"),
-        ("BRIG_GIT_HOSTS", "host.brig.internal"),
-        ("SSL_CERT_FILE", "ca.crt"),
-    ] {
-        world.set(name, value);
+mod slow {
+    use super::*;
+
+    #[test]
+    fn an_ordinary_ref_gets_a_placeholder_for_a_credential_with_a_rule() {
+        let mut world = World::new().with_kernel();
+        world.certificates_beside_all_roots("DNS:host.brig.internal");
+        world.shell("git init -q --bare remote/repo.git; git init -q -b main demo; git -C demo -c user.name=a -c user.email=a@b.test commit -q --allow-empty -m made").ok();
+        let (_server, port) = world.stand_in(
+            "git_server.py",
+            &["remote", "server.crt", "server.key", &format!("me:{TOKEN}")],
+        );
+        for (name, value) in [
+            ("GH_TOKEN", TOKEN),
+            ("OTHER", "as-it-is"),
+            ("BRIG_FORWARD_ENV", "GH_TOKEN OTHER"),
+            ("BRIG_GIT_HOSTS", "host.brig.internal"),
+            ("SSL_CERT_FILE", "ca.crt"),
+        ] {
+            world.set(name, value);
+        }
+        let script = format!(
+            "echo $GH_TOKEN $OTHER; git push -q https://me:$GH_TOKEN@host.brig.internal:{port}/repo.git main"
+        );
+        assert_eq!(
+            world.brig(&format!("run host demo --host-port {port} -c '{script}'")).ok(),
+            "brig-proxied-GH_TOKEN as-it-is\n"
+        );
+        assert_eq!(world.shell("git -C remote/repo.git log --format=%s main").ok(), "made\n");
+        assert_eq!(
+            world.brig("run --no-proxy-secrets host -c 'echo $GH_TOKEN'").ok(),
+            format!("{TOKEN}\n")
+        );
     }
-    let script = format!(
-        "echo $GH_TOKEN $OTHER; git push -q https://me:$GH_TOKEN@host.brig.internal:{port}/repo.git main"
-    );
-    assert_eq!(
-        world.brig(&format!("run host demo --host-port {port} -c '{script}'")).ok(),
-        "brig-proxied-GH_TOKEN as-it-is\n"
-    );
-    assert_eq!(world.shell("git -C remote/repo.git log --format=%s main").ok(), "made\n");
-    assert_eq!(
-        world.brig("run --no-proxy-secrets host -c 'echo $GH_TOKEN'").ok(),
-        format!("{TOKEN}\n")
-    );
 }
