@@ -207,14 +207,18 @@ impl SessionTarget {
 
     /// Makes a new sandbox remember the target's ports, unless it is asked to be offline.
     pub(crate) fn give_ports(&self, layers: &mut Layers) {
-        // A target that is itself offline keeps its ports, so that the contradiction is refused.
-        let is_asked_offline = |merged: Merged| {
-            merged.values.network == Posture::Offline && merged.sources.network != Source::Target
-        };
-        if !layers.session.is_new || layers.merge().is_ok_and(is_asked_offline) {
+        let is_offline_by_config =
+            layers.merge().is_ok_and(|Merged { values, sources, .. }| {
+                values.network == Posture::Offline
+                    && matches!(sources.network, Source::UserConfig | Source::Restriction)
+            });
+        let Layers { session, flags, recorded, remembered, .. } = layers;
+        if !session.is_new
+            || is_offline_by_config
+            || flags.network.or(recorded.network).or(remembered.network) == Some(Posture::Offline)
+        {
             return;
         }
-        let Layers { flags, remembered, .. } = layers;
         let of_target = &self.target.spec.settings;
         let typed = flags.publish.as_deref().unwrap_or_default();
         let ports = remembered.publish.get_or_insert_default();
