@@ -11,12 +11,14 @@ fn project() -> World {
 #[test]
 fn a_batch_that_a_guest_could_have_written_boots_nothing_until_it_is_approved() {
     let world = project();
+    // `other` is no repository and not the batch's project, so only the guest's access to it calls for approval.
+    let plant = "tee night.yaml > ../other/night.yaml; ln -s ../night.yaml link.yaml; cp -P link.yaml ../other";
     world
-        .shell(
-            "brig run host demo -c 'cat > night.yaml; ln -s ../night.yaml link.yaml' < night.yaml",
-        )
+        .shell(&format!("mkdir other; brig run --mount other host demo -c '{plant}' < night.yaml"))
         .ok();
-    world.in_demo("brig batch run link.yaml").fails(8, "needs your approval");
+    for file in ["link.yaml", "../other/link.yaml", "../other/night.yaml"] {
+        world.in_demo(&format!("brig batch run {file}")).fails(8, "needs your approval");
+    }
     let asked = world.in_demo("brig batch run night.yaml").fails(8, "args: [\"-c\",\"true\"]");
     let approve = asked.stderr.rsplit_once("add ").unwrap().1.trim().to_owned();
     world.in_demo(&format!("brig batch run night.yaml {approve}; brig batch rm night")).ok();

@@ -108,9 +108,10 @@ mod outside {
 
     #[test]
     fn codex_sends_a_pasted_screenshot_to_the_model() {
+        // Codex gives its background server a few seconds to start, which a busy emulated guest can miss.
         the_model_gets_a_pasted_picture(
             "codex",
-            "--dangerously-bypass-approvals-and-sandbox",
+            "--no-daemon --dangerously-bypass-approvals-and-sandbox",
             "To get started",
         );
     }
