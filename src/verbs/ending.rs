@@ -54,7 +54,7 @@ impl Ending<'_> {
                 pending::remind(context, record);
             }
             let refused = selection.refused_since(sandbox, self.began);
-            network::name_refusals(context, record, &refused);
+            network::name_refusals(context, self.sandbox, &refused);
             network::name_unpublished(context, selection, record, reference);
             name_refused_links(
                 context,

@@ -8,10 +8,10 @@ use brig_base::progress::{Progress, TICK};
 use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
 use brig_config::profile::Catalog;
 use brig_egress::Traffic;
-use brig_plan::Plan;
 use brig_plan::image::check_published;
 use brig_plan::request::Request;
 use brig_plan::session::Session;
+use brig_plan::{Plan, layers};
 use brig_runtime::{Runtime, State};
 use brig_state::record::{self, Record};
 
@@ -147,6 +147,12 @@ impl Sandbox {
         } else {
             self.runtime()?.stop(self.name())
         }
+    }
+
+    /// The ports of the host that the sandbox may reach, whether it remembers them or a config gives them.
+    pub fn host_ports(&self) -> Result<Vec<u16>> {
+        let record = self.record.clone().unwrap_or_default();
+        Ok(layers::of_record(&self.context, self.session.profile(), &record)?.values.host_ports)
     }
 
     /// What the sandbox has reached and been refused, up to now.

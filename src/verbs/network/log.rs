@@ -8,7 +8,7 @@ use brig_base::{Context, Notice, Result, text};
 use brig_config::brigfile::Brigfile;
 use brig_egress::{Destination, Traffic};
 use brig_runtime::State;
-use brig_state::record::Record;
+use brig_sandbox::Sandbox;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -90,11 +90,12 @@ struct Fixes {
 }
 
 impl Fixes {
-    fn of(record: &Record) -> Fixes {
-        let open: String = record
-            .settings
-            .host_ports
-            .iter()
+    fn of(sandbox: &Sandbox) -> Fixes {
+        let record = sandbox.record.clone().unwrap_or_default();
+        // A config that does not load must not hide the log, and the advised command would name that fault.
+        let open: String = sandbox
+            .host_ports()
+            .into_iter()
             .flatten()
             .map(|port| format!("--host-port {port} "))
             .collect();
@@ -137,7 +138,7 @@ pub fn log(context: &Context, line: &Line) -> Result<u8> {
     opened.check_exists()?;
     let sandbox = opened.name();
     let follows = line.has(&flags::FOLLOW);
-    let fixes = Fixes::of(&opened.record.clone().unwrap_or_default());
+    let fixes = Fixes::of(&opened);
     let mut header = Some(
         ["DESTINATION", "PROTO", "VERDICT", "COUNT", "SENT", "RECEIVED", "RULE"]
             .map(String::from)
@@ -175,12 +176,12 @@ pub fn log(context: &Context, line: &Line) -> Result<u8> {
 }
 
 /// Warns of what a command was refused, and says how to allow it.
-pub fn name_refusals(context: &Context, record: &Record, refused: &[Traffic]) {
+pub fn name_refusals(context: &Context, sandbox: &Sandbox, refused: &[Traffic]) {
     if refused.is_empty() {
         return;
     }
-    let reference = record.reference().to_string();
-    let fixes = Fixes::of(record);
+    let reference = sandbox.session.reference();
+    let fixes = Fixes::of(sandbox);
     let mut notice = Notice::new(format!("{reference} was refused these destinations:"));
     let mut commands = BTreeMap::<String, BTreeSet<String>>::new();
     for traffic in refused.iter().take(MAX_NAMED) {

@@ -53,6 +53,9 @@ fn the_host_is_closed_but_for_the_ports_that_the_user_opens() {
         .guest(&format!("exec 3<>/dev/udp/{HOST_ADDRESS}/8000; echo >&3; cat <&3"))
         .fails(1, "Connection refused");
     world.guest(near).fails(1, "→ brig run -d host --host-port 8000");
+    world.brig("config set hostPorts 7").ok();
+    world.guest(near).fails(1, "→ brig run -d host --host-port 7 --host-port 8000");
+    world.brig("config unset hostPorts").ok();
     let log = world.brig("logs --gateway host").ok();
     assert!(
         log.contains("`--host-port 8000` allows it") && log.contains("the host's own address"),

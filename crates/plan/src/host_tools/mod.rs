@@ -11,9 +11,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use brig_base::Context;
-use brig_base::glob;
 use brig_base::paths::{follow, real_prefix};
+use brig_base::{Context, Notice, glob};
 use brig_config::place;
 use brig_config::toolchain::Layout;
 use serde::Serialize;
@@ -82,6 +81,8 @@ struct Finder<'a> {
     private: Vec<PathBuf>,
     added: BTreeSet<(usize, PathBuf)>,
     forwarded: BTreeSet<String>,
+    /// What would be shared, but for [`MAX_SHARES`].
+    past_limit: BTreeSet<PathBuf>,
     tools: HostTools,
 }
 
@@ -89,12 +90,17 @@ struct Finder<'a> {
 pub fn find(context: &Context, project: Option<&Mount>, has_host_usr: bool) -> HostTools {
     let private =
         [&*context.dirs.home].into_iter().chain(context.dirs.own()).map(real_prefix).collect();
-    let added = BTreeSet::new();
-    let forwarded = BTreeSet::new();
     let mut tools = HostTools::default();
     tools.hide.extend(LOGINS.split_whitespace().map(String::from));
-    let mut finder =
-        Finder { context, layouts: Layout::all(context), private, added, forwarded, tools };
+    let mut finder = Finder {
+        context,
+        layouts: Layout::all(context),
+        private,
+        added: BTreeSet::new(),
+        forwarded: BTreeSet::new(),
+        past_limit: BTreeSet::new(),
+        tools,
+    };
     let entries: Vec<_> = std::env::split_paths(context.raw("PATH").unwrap_or_default()).collect();
     entries
         .iter()
@@ -104,6 +110,7 @@ pub fn find(context: &Context, project: Option<&Mount>, has_host_usr: bool) -> H
     let system =
         entries.iter().filter(|entry| *entry == Path::new(SYSTEM_LINKS) && has_host_usr).cloned();
     finder.add_link_targets(system.collect());
+    finder.warn_of_limit();
     finder.finish(&entries, project, has_host_usr)
 }
 
@@ -206,7 +213,23 @@ impl Finder<'_> {
                 path: real,
                 toolchain: toolchain.into(),
             });
+        } else if !self.tools.covers(&real) {
+            self.past_limit.insert(real);
         }
+    }
+
+    fn warn_of_limit(&self) {
+        let Some(first) = self.past_limit.first() else { return };
+        let text = format!(
+            "the guest lacks {} of your tools' files and directories, such as {}",
+            self.past_limit.len(),
+            first.display()
+        );
+        self.context.warn(
+            Notice::new(text).note(format!("a sandbox shares at most {MAX_SHARES}")).action(
+                "take some off PATH, or describe their installation in ~/.config/brig/toolchains",
+            ),
+        );
     }
 
     /// Follows the links among the shared programs. For each, it adds the installation that the link leads into, or

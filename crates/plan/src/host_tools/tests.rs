@@ -6,6 +6,15 @@ use super::*;
 
 /// Makes each program, runs `script` in the home, and returns the tools with `~` for the home.
 fn find_in(programs: &str, script: &str, path: &str) -> (Vec<String>, String, String) {
+    find_with_warnings(programs, script, path, |notice| panic!("{notice}"))
+}
+
+fn find_with_warnings(
+    programs: &str,
+    script: &str,
+    path: &str,
+    warn: impl Fn(Notice) + Send + Sync + 'static,
+) -> (Vec<String>, String, String) {
     let scratch = tempfile::tempdir().unwrap();
     let home = scratch.path().canonicalize().unwrap();
     let make = format!(
@@ -17,10 +26,7 @@ fn find_in(programs: &str, script: &str, path: &str) -> (Vec<String>, String, St
     let text = home.to_str().unwrap();
     let variables = [("HOME".into(), text.into()), ("PATH".into(), path.replace('~', text).into())];
     let context =
-        Context::new(variables, home.clone(), Box::new(|notice| panic!("{notice}")), |_| {
-            Default::default()
-        })
-        .unwrap();
+        Context::new(variables, home.clone(), Box::new(warn), |_| Default::default()).unwrap();
     context.mark_shared(&home.join("project"));
     let tools = find(&context, None, true);
     let shares = tools.shares.iter().map(|share| share.path.to_str().unwrap().replace(text, "~"));
@@ -118,4 +124,20 @@ fn a_user_adds_a_layout() {
     let layout = "mkdir -p .config/brig/toolchains; echo '{name: zig, bin: [.], markers: [zig], share: [zig, lib]}' > .config/brig/toolchains/zig.yaml";
     let (shares, ..) = find_in("zig/{zig,lib/x,notes}", layout, "~/zig");
     assert_eq!(shares, ["~/zig/lib", "~/zig/zig"]);
+}
+
+#[test]
+fn tools_past_the_limit_of_shares_are_named() {
+    let (sender, warnings) = std::sync::mpsc::channel();
+    let (shares, ..) = find_with_warnings(
+        ".local/bin/tool apps/0",
+        &format!(
+            "tee apps/{{1..{MAX_SHARES}}} < apps/0; chmod +x apps/*; ln -s ~+/apps/* .local/bin"
+        ),
+        "~/.local/bin",
+        move |notice| sender.send(notice.to_string()).unwrap(),
+    );
+    assert_eq!(shares.len(), MAX_SHARES);
+    let warning = String::from_iter(warnings);
+    assert!(warning.contains("the guest lacks 2 of") && warning.contains("/apps/"), "{warning}");
 }
