@@ -277,12 +277,16 @@ fn nothing_of_the_users_is_lost_with_reftables() {
     rounds(4).for_each(|dice| loses_nothing(dice, "reftable", None, None));
 }
 
-#[test]
-fn nothing_of_the_users_is_lost_under_a_tiny_limit() {
-    rounds(4).for_each(|dice| loses_nothing(dice, "files", Some(30_000), None));
-}
+mod slow {
+    use super::*;
 
-#[test]
-fn nothing_of_the_users_is_lost_on_a_disk_that_fills() {
-    rounds(4).for_each(|dice| loses_nothing(dice, "files", None, Some("16m")));
+    #[test]
+    fn nothing_of_the_users_is_lost_under_a_tiny_limit() {
+        rounds(4).for_each(|dice| loses_nothing(dice, "files", Some(30_000), None));
+    }
+
+    #[test]
+    fn nothing_of_the_users_is_lost_on_a_disk_that_fills() {
+        rounds(4).for_each(|dice| loses_nothing(dice, "files", None, Some("16m")));
+    }
 }
