@@ -113,7 +113,9 @@ fn a_port_appears_while_the_guest_listens_unless_it_is_low_taken_or_past_the_cap
     flood.first_line();
     eventually("the cap", || (listed().len() >= 32).then_some(()));
     assert_eq!(listed().len(), 32);
-    assert!(world.brig("network ls host").ok().contains("auto") && answer(3001).is_none());
+    assert!(world.brig("network ls host").ok().contains("auto"));
+    // The guest never accepts on this port, so a read would wait for ever.
+    assert!(std::net::TcpStream::connect("127.0.0.1:3001").is_err());
 
     drop((server, flood));
     eventually("the ports to close", || listed().is_empty().then_some(()));
