@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         file.targets
     );
     for target in file.targets.values() {
-        let profile = target.effective_profile(file.project());
+        let profile = target.anchored(file.project()).session_profile();
         let mut links = profile.env.iter().flat_map(|binding| binding.chain());
         let forwards = links.any(|link| matches!(link, ValueRef::Env(_)));
         let is_own = profile.is_from_repository() && profile.extends.is_none();
