@@ -11,11 +11,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use brig_base::ResultExt;
 use brig_base::sync::locked;
 use brig_base::text::printable;
+use brig_base::{Notice, ResultExt};
+use brig_egress::Choice;
 use brig_runtime::exec::WindowSize;
-use brig_sandbox::requests::{ANSWER_TIME, CALLBACK_TIME, Link, User};
+use brig_sandbox::requests::{ANSWER_TIME, Asking, CALLBACK_TIME, Link, User};
 use brig_screen::{Screen, input};
 use brig_unix::pty;
 
@@ -37,10 +38,25 @@ pub struct Dialogs {
 }
 
 /// An open dialog. Dropping it gives the screen and the keys back to the guest.
-struct Dialog<'a> {
+pub(super) struct Dialog<'a> {
     dialogs: &'a Dialogs,
     screen: MutexGuard<'a, (Screen, WindowSize)>,
     keys: Receiver<Vec<u8>>,
+}
+
+/// What the user has done in a dialog.
+#[derive(PartialEq)]
+pub(super) enum Typed {
+    /// They typed these digits, and Enter.
+    Line(String),
+    Cancel,
+    /// The time has run out.
+    Nothing,
+}
+
+/// A random code of three digits.
+pub(super) fn draw_code() -> Result<u32, getrandom::Error> {
+    getrandom::u32().map(|random| 100 + random % 900)
 }
 
 impl Dialogs {
@@ -84,13 +100,13 @@ impl Dialogs {
     }
 
     fn agrees(&self, question: &str, action: &str) -> bool {
-        let Some(random) = getrandom::u32().or_log("draw a code") else { return false };
-        let code = (100 + random % 900).to_string();
+        let Some(code) = draw_code().or_log("draw a code") else { return false };
         let text = format!("{question}\nEnter alone refuses. To {action}, type {code} and Enter: ");
-        self.open(&text).read_line() == Some(code)
+        self.open(&text).read_line(Instant::now() + ANSWER_TIME, true)
+            == Typed::Line(code.to_string())
     }
 
-    fn open(&self, text: &str) -> Dialog<'_> {
+    pub(super) fn open(&self, text: &str) -> Dialog<'_> {
         let screen = self.reserve(b"");
         let (sender, keys) = mpsc::channel();
         *locked(&self.keys) = Some(sender);
@@ -105,22 +121,26 @@ impl Dialogs {
 }
 
 impl Dialog<'_> {
-    fn write(&self, bytes: impl AsRef<[u8]>) {
+    pub(super) fn write(&self, bytes: impl AsRef<[u8]>) {
         stdio::write_all(self.dialogs.terminal.screen(), bytes.as_ref())
             .or_log("write to the terminal");
     }
 
-    /// Reads a line of digits. Returns `None` if the user cancels, or does not answer in time.
-    fn read_line(&self) -> Option<String> {
+    /// Reads a line of digits. An empty one counts only if `may_be_empty`.
+    pub(super) fn read_line(&self, deadline: Instant, may_be_empty: bool) -> Typed {
         let began = Instant::now();
         let mut line = String::new();
         loop {
-            let keys = self.keys.recv_timeout(ANSWER_TIME.checked_sub(began.elapsed())?).ok()?;
+            let left = deadline.checked_duration_since(Instant::now());
+            let Some(keys) = left.and_then(|left| self.keys.recv_timeout(left).ok()) else {
+                return Typed::Nothing;
+            };
             for key in input::typed(&keys) {
                 match key {
-                    '\r' | '\n' if line.is_empty() && began.elapsed() < TYPE_AHEAD => {}
-                    '\r' | '\n' => return Some(line),
-                    '\x03' | '\x04' | '\x1b' => return None,
+                    '\r' | '\n'
+                        if line.is_empty() && (!may_be_empty || began.elapsed() < TYPE_AHEAD) => {}
+                    '\r' | '\n' => return Typed::Line(line),
+                    '\x03' | '\x04' | '\x1b' => return Typed::Cancel,
                     '\x08' | '\x7f' if line.pop().is_some() => self.write("\x08 \x08"),
                     '0'..='9' if line.len() < 8 => {
                         line.push(key);
@@ -156,6 +176,15 @@ impl User for Dialogs {
             link.site
         );
         self.agrees(&question, "open it")
+    }
+
+    fn choose(&self, asking: &Asking<'_>) -> Option<Vec<Choice>> {
+        super::questions::choose(self, asking)
+    }
+
+    fn tell(&self, notice: &Notice) {
+        self.open(&format!("{notice}\n\nPress Enter to go on. "))
+            .read_line(Instant::now() + ANSWER_TIME, true);
     }
 
     fn terminal_size(&self) -> WindowSize {

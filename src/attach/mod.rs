@@ -3,6 +3,7 @@
 mod dialog;
 mod handover;
 mod keyboard;
+mod questions;
 mod signals;
 mod stdio;
 mod terminal;
@@ -74,10 +75,20 @@ pub fn run(
     )
 }
 
-/// Shows a held command until it ends or the user detaches.
-pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -> Result<Exit> {
+/// Shows a held command until it ends or the user detaches. If `asks_queued`, it first puts the open questions to them.
+pub fn view(
+    context: &Context,
+    sandbox: &Sandbox,
+    run: &Run,
+    process: Process,
+    asks_queued: bool,
+) -> Result<Exit> {
     // A failure here is only logged: if the sandbox has just stopped, the command's events report that.
-    let serve = |user| Ok(sandbox.serve_requests(user).or_log("take requests").flatten());
+    let serve = |user| {
+        let server = sandbox.serve_requests(user).or_log("take requests").flatten();
+        server.iter().filter(|_| asks_queued).for_each(Server::ask_queued);
+        Ok(server)
+    };
     join(context, run.start.is_agent, serve, |_| Ok(process)).map(|ended| ended.exit)
 }
 

@@ -91,6 +91,7 @@ pub const LATE_QUIET: Flag = Flag { successor: Some("-q before the verb"), ..QUI
 
 pub const ALL: Flag = switch("--all", "every sandbox, after asking");
 pub const ALL_PORTS: Flag = Flag { help: "every port", ..ALL };
+pub const ALWAYS: Flag = switch("--always", "for all projects");
 pub const WHOLE_REPORT: Flag = Flag { help: "all that is recorded, however long", ..ALL };
 pub const SINCE: Flag = valued("--since", "DURATION", "go back this far, such as 2h");
 pub const DRY_RUN: Flag = switch("--dry-run", "say what would happen, and change nothing");

@@ -35,12 +35,18 @@ pub fn attach(context: &Context, line: &Line) -> Result<u8> {
     let size = attach::full_terminal().ok_or_else(|| {
         Failure::usage("attach needs a terminal").action(format!("`{output} --follow` needs none"))
     })?;
-    view(context, &sandbox, &run, held::attach(&run, size)?)
+    view(context, &sandbox, &run, held::attach(&run, size)?, true)
 }
 
 /// Shows a held command until it ends or the user detaches, and returns brig's exit code.
-pub fn view(context: &Context, sandbox: &Sandbox, run: &Run, process: Process) -> Result<u8> {
-    if attach::view(context, sandbox, run, process)? != Exit::Detached {
+pub fn view(
+    context: &Context,
+    sandbox: &Sandbox,
+    run: &Run,
+    process: Process,
+    asks_queued: bool,
+) -> Result<u8> {
+    if attach::view(context, sandbox, run, process, asks_queued)? != Exit::Detached {
         return conclude(context, sandbox, &run.reload()?, true);
     }
     let name = &run.start.name;

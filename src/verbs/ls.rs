@@ -6,10 +6,11 @@ use brig_base::json::is_default;
 use brig_base::text::counted;
 use brig_base::{Context, Notice, Result};
 use brig_config::profile::Catalog;
+use brig_egress::Question;
 use brig_plan::plan::RuntimeInfo;
-use brig_sandbox::RuntimeSelection;
 use brig_sandbox::inventory::{Entry, Inventory};
 use brig_sandbox::protected::Pending;
+use brig_sandbox::{RuntimeSelection, network};
 use brig_state::record::Record;
 use serde::Serialize;
 
@@ -43,6 +44,9 @@ pub struct Listed {
     /// How many changes of protected files wait for `apply`.
     #[serde(rename = "protectedPending", skip_serializing_if = "is_default")]
     pub protected_pending: usize,
+    /// What the sandbox has asked for, and nobody has answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    questions: Vec<Question>,
 }
 
 impl Listed {
@@ -68,6 +72,7 @@ impl Listed {
                 project,
                 protected_pending: Pending::or_warn(context, sandbox)
                     .map_or(0, |pending| pending.changes.files.len()),
+                questions: network::open_questions(context, sandbox),
                 running: running.iter().map(Summary::of).collect(),
                 reference: reference.as_ref().map(ToString::to_string),
                 agent: known.map(|record| record.agent.clone()),
@@ -171,6 +176,12 @@ pub fn run(context: &Context, line: &Line) -> Result<u8> {
             context.warn(Notice::new(format!(
                 "{reference} has {count} pending; `brig diff {reference}` shows them"
             )));
+        }
+        for listed in &sandboxes {
+            let reference = listed.reference.as_ref().unwrap_or(&listed.sandbox);
+            network::reminder(reference, &listed.questions)
+                .into_iter()
+                .for_each(|notice| context.warn(notice));
         }
     }
     Ok(console::errors(inventory.failures))

@@ -164,7 +164,7 @@ fn follow(context: &Context, line: &Line, launched: Launched) -> Result<u8> {
     drop(Spinner);
     match launched {
         Launched::Held { sandbox, run, process } => {
-            conclude(line, held::view(context, &sandbox, &run, process)?, false)
+            conclude(line, held::view(context, &sandbox, &run, process, false)?, false)
         }
         Launched::InBackground { sandbox, run } => {
             tell_of_background(context, line, &sandbox, &run)

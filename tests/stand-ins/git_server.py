@@ -2,7 +2,8 @@
 """Serves repositories over HTTPS through the real `git http-backend`, to one user and token.
 
 Usage: git_server.py ROOT CERTIFICATE KEY USER:TOKEN. Prints its loopback port when it is ready.
-With MOCK_ADDRESS it listens on port 443 there. On a host named api.* it answers 200 to the token.
+With MOCK_ADDRESS it listens on port 443 there. On a host named api.* it is github_api.py, which needs no token for
+the repository public/lib. It logs each of those requests on stderr, with whether it had the token.
 """
 import base64
 import os
@@ -10,6 +11,8 @@ import ssl
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import github_api
 
 ROOT, CERTIFICATE, KEY, LOGIN = sys.argv[1:]
 
@@ -26,8 +29,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         body, sent = self.body(), self.headers.get("Authorization")
-        if self.headers["Host"].startswith("api.") and sent == "token " + LOGIN.partition(":")[2]:
-            reply = b"\r\n\r\n{}"
+        has_token = sent in [f"{scheme} {LOGIN.partition(':')[2]}" for scheme in ("token", "Bearer")]
+        if self.headers["Host"].startswith("api.") and (has_token or sent is None and "/public/lib" in self.path):
+            print("with" if has_token else "without", "the token:", self.command, self.path, body.decode(), file=sys.stderr, flush=True)
+            headers, text = github_api.answer(self.path, body, self.headers.get("Accept", ""))
+            reply = "\r\n".join(f"{name}: {value}" for name, value in ({"Server": "api"} | headers).items()).encode() + b"\r\n\r\n" + text.encode()
             self.send_response(200)
         elif sent != "Basic " + base64.b64encode(LOGIN.encode()).decode():
             reply = b'WWW-Authenticate: Basic realm="git"\r\n\r\n'
@@ -50,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
         self.flush_headers()
         self.wfile.write(reply)
 
-    do_POST = do_PUT = do_GET
+    do_POST = do_PUT = do_DELETE = do_GET
 
 
 if __name__ == "__main__":

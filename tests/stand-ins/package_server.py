@@ -1,6 +1,7 @@
 """Usage: package_server.py DIRECTORY... Serves the npm packages and the wheels below them as registries do.
 
-It prints its port. MOCK_ADDRESS is the address to listen on.
+It prints its port. MOCK_ADDRESS and MOCK_PORT say where to listen. With MOCK_DOWNLOADS, a URL of that address,
+it sends clients there for the wheels, as a registry does that has a host for its downloads.
 """
 import base64
 import hashlib
@@ -9,11 +10,13 @@ import json
 import os
 import sys
 import tarfile
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
+DOWNLOADS = os.environ.get("MOCK_DOWNLOADS", "")
 PUBLISHED = "2020-01-01T00:00:00.000Z"
 # By name and version, each package's manifest. The files are the tarballs and the wheels.
 PACKAGES: dict[str, dict[str, dict[str, Any]]] = {}
@@ -47,9 +50,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, kind = unquote(self.path).strip("/"), "application/json"
-        if path.startswith("simple/"):
+        if path == "simple":
+            names = [name.partition("-")[0] for name in FILES if name.endswith(".whl")]
+            body, kind = "".join(f'<a href="{name}/">{name}</a>' for name in names).encode(), "text/html"
+        elif path.startswith("simple/"):
             wheels = [name for name in FILES if name.lower().startswith(path.removeprefix("simple/").replace("-", "_") + "-") and name.endswith(".whl")]
-            body, kind = "".join(f'<a href="/{name}">{name}</a>' for name in wheels).encode(), "text/html"
+            body, kind = "".join(f'<a href="{DOWNLOADS}/{name}">{name}</a>' for name in wheels).encode(), "text/html"
         else:
             body = describe(path, f"http://{self.headers['Host']}") if path in PACKAGES else FILES.get(path, b"")
         self.send_response(200 if body else 404)
@@ -70,6 +76,9 @@ if __name__ == "__main__":
             if (parent.parent if parent.name.startswith("@") else parent).name == "node_modules":
                 add_package(found.parent)
     ThreadingHTTPServer.request_queue_size = 256
-    server = ThreadingHTTPServer((os.environ.get("MOCK_ADDRESS", "127.0.0.1"), 0), Handler)
+    address = os.environ.get("MOCK_ADDRESS", "127.0.0.1")
+    server = ThreadingHTTPServer((address, int(os.environ.get("MOCK_PORT", 0))), Handler)
+    if DOWNLOADS:
+        threading.Thread(target=ThreadingHTTPServer((address, urlsplit(DOWNLOADS).port or 80), Handler).serve_forever, daemon=True).start()
     print(server.server_port, flush=True)
     server.serve_forever()

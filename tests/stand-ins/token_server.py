@@ -4,7 +4,8 @@
 Usage: token_server.py PORT 'SHELL COMMAND'   (it speaks TLS on MOCK_ADDRESS, as mock_model.py does)
 A code or a refresh token works once, and the model takes only the newest access token. Every token
 holds the word "genuine". A token lasts as many seconds as ./lifetime says, or a day. While ./hold
-exists a refresh is spent and not answered, and ./revoked ends the access token.
+exists a refresh is spent and not answered, and ./revoked ends the access token. A refresh repeats the token that it
+spent, and /echo the newest refresh token, as a careless service might.
 Each request to a token endpoint is logged on stderr as a line of JSON.
 """
 import base64
@@ -75,6 +76,8 @@ class Handler(mock_model.Handler):
             self.send_header("Location", f"{asked['redirect_uri']}?{answer}")
             self.send_header("Content-Length", "0")
             self.end_headers()
+        elif url.path == "/echo":
+            self.reply(200, LIVE.get("refresh_token", "") + "\n")
         elif url.path == "/api/oauth/profile":
             self.json(200 if self.has_key() else 401, PROFILE)
         elif url.path == "/api/oauth/claude_cli/roles":
@@ -103,6 +106,7 @@ class Handler(mock_model.Handler):
             else:
                 is_good = asked["grant_type"] == "refresh_token" and asked["refresh_token"] == LIVE.get("refresh_token")
             answer = issue(self.headers.get("Host") == "auth.openai.com") if is_good else {"error": "invalid_grant"}
+            answer |= {"replaces": asked["refresh_token"]} if "refresh_token" in asked else {}
         seen = {"url": f"{self.headers.get('Host')}{self.path}", "agent": self.headers.get("User-Agent"), "type": kind}
         mock_model.log(json.dumps({**seen, "body": asked, "granted": is_good}))
         while Path("hold").exists():

@@ -6,7 +6,7 @@ use std::fs::File;
 use brig_base::progress::Progress;
 use brig_base::{Failure, Notice, Result, ResultExt, files, text};
 use brig_sandbox::credentials::Credentials;
-use brig_sandbox::{Origin, git_scope};
+use brig_sandbox::{Origin, git_scope, network};
 use jiff::Timestamp;
 
 use crate::cluster;
@@ -66,6 +66,7 @@ impl<'a, 'c> Runner<'a, 'c> {
             Some(_) => {}
         }
         if !is_resumed {
+            network::prepare_for_batch(context, &resolved.plan, progress)?;
             progress.stage(&format!("taking a snapshot of {}", batch.project.display()));
             let review = brig_runtime::review::snapshot_in(batch.snapshot(), &resolved.plan);
             let review = review.ok_or_else(|| Failure::general("the batch has no project"))?;

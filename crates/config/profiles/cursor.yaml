@@ -8,6 +8,8 @@ headless: true
 mem: 4096
 cpus: 4
 
+hosts: ["*.cursor.sh"]
+
 env:
   - name: CURSOR_API_KEY
     ref: env.CURSOR_API_KEY

@@ -21,6 +21,11 @@ env:
     ref: env.GH_TOKEN
     proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
 
+# What it reaches by itself, beside the host of its key: a login with Google, and its metrics.
+hosts: [cloudcode-pa.googleapis.com, oauth2.googleapis.com, play.googleapis.com]
+whenAsking: {files: {.gemini/settings.json: {general: {enableAutoUpdateNotification: false}}}}
+instructions: [.gemini/GEMINI.md]
+
 # What --host-config copies.
 configFiles:
   - {from: [~/.gemini], to: .gemini, copy: [GEMINI.md, settings.json, agents/, commands/, policies/, skills/]}

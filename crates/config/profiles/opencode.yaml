@@ -21,6 +21,10 @@ env:
     ref: env.GH_TOKEN
     proxy: {hosts: [github.com, api.github.com, uploads.github.com], header: Authorization}
 
+# What it reaches by itself, beside the host of its key: its own provider, and its list of models.
+hosts: [opencode.ai, "*.opencode.ai", models.dev]
+instructions: [.config/opencode/AGENTS.md]
+
 # What --host-config copies.
 configFiles:
   - from: [$XDG_CONFIG_HOME/opencode, ~/.config/opencode]

@@ -13,6 +13,7 @@ pub mod dependencies;
 pub mod duration;
 pub mod flag;
 pub mod mount;
+pub mod package_servers;
 pub mod place;
 pub mod policy;
 pub mod port;

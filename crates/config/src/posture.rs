@@ -25,3 +25,9 @@ impl Posture {
         }
     }
 }
+
+words!(
+    /// What becomes of a connection to a host that no rule names.
+    #[derive(Default)]
+    Internet { #[default] Open = "open", Ask = "ask" }
+);

@@ -12,6 +12,7 @@ use brig_config::settings::Section;
 use brig_image::source::Source;
 
 use crate::Plan;
+use crate::git_scope::TOKEN;
 use crate::session::Session;
 
 /// The lines for a plan's files, network, credentials and programs, in that order.
@@ -19,6 +20,7 @@ pub fn describe(session: &Session, plan: &Plan) -> Vec<String> {
     let declared = |section: Section| plan.settings.approval(section);
     [
         files(plan),
+        network(plan),
         declared(Section::Network),
         credentials(session, plan),
         program(plan),
@@ -54,6 +56,25 @@ fn real_place(place: &str) -> String {
     let tagged = place.rsplit_once(':').filter(|_| !Path::new(place).exists());
     let (path, tag) = tagged.map_or((place, ""), |(path, _)| place.split_at(path.len()));
     format!("{}{tag}", real_prefix(path.as_ref()).display())
+}
+
+/// The hosts that a project's files open: all of them, or those that its policies and its profile name.
+fn network(plan: &Plan) -> Vec<String> {
+    let is_open = plan.can_protect && plan.may_go_beyond_policy() && !plan.asks();
+    let of_target = plan.target.iter().flat_map(|target| &target.policies);
+    let rules =
+        plan.filter.allow.iter().chain(plan.filter.also.iter().flat_map(|also| &also.allow));
+    let rules = rules.filter(|rule| of_target.clone().any(|name| *name == rule.policy));
+    let mut hosts = Vec::from_iter(rules.map(|rule| rule.pattern.to_string()));
+    if plan.profile.is_from_repository() {
+        let parent = Catalog::built_in(plan.profile.catalog_name());
+        let inherited = parent.map(|parent| parent.profile.own_hosts(TOKEN)).unwrap_or_default();
+        hosts.extend(
+            plan.profile.own_hosts(TOKEN).into_iter().filter(|host| !inherited.contains(host)),
+        );
+    }
+    let named = hosts.iter().map(|host| format!("connect to {host}, on your local network too"));
+    is_open.then(|| "connect to any host on the internet".into()).into_iter().chain(named).collect()
 }
 
 fn credentials(session: &Session, plan: &Plan) -> Vec<String> {

@@ -6,6 +6,7 @@ use brig_base::digest::Digest;
 use brig_base::json;
 use brig_config::batch::BatchFile;
 use brig_config::duration;
+use brig_config::settings::Source;
 use brig_state::approval::{Terms, digest};
 use serde_json::Value;
 
@@ -56,10 +57,14 @@ impl Approval {
         terms.insert(COMMAND.into(), vec![json::plain(&Vec::from_iter(words))]);
         let mut fields = plan.fields();
         fields.retain(|key, _| !UNAPPROVED_KEYS.contains(&&**key));
+        // The default scope only restricts, and shows only while there is a token.
+        let has_default_scope =
+            plan.sources.git_scope == Source::Default && !plan.git_scope.is_empty();
+        fields.retain(|key, _| key != "gitScope" || !has_default_scope);
         fields.insert("args".into(), own.target.spec.args.clone().into());
         let settings = serde_json::json!({
             "runtime": plan.runtime.kind,
-            "gitConfig": plan.git_config,
+            "gitConfig": plan.git_config && !has_default_scope,
             "trustWorkspace": plan.trust_workspace,
             "allowDenied": plan.bindings.allow_denied,
             "allowRefs": plan.bindings.allow_refs,

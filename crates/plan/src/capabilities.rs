@@ -81,6 +81,7 @@ fn addition(plan: &Plan) -> Option<String> {
     let others = [
         (plan.login.is_some(), "`brig login`"),
         (plan.filter.also.is_some(), "both your policy and the target's"),
+        (plan.filter.has_ports(), "a policy's rule for one port"),
         (!plan.setup().is_empty(), "a target's setup"),
         (
             plan.target.as_ref().is_some_and(|target| !target.services.is_empty()),

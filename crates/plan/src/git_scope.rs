@@ -1,14 +1,14 @@
 //! `--git-scope`: the repositories that `GH_TOKEN` is limited to.
 //!
-//! A guest can add a remote. So the project's remotes are read only when the scope is set, and the user then confirms
-//! them.
+//! A guest can add a remote. So the project's remotes are read only at a project session's first run, which lists
+//! them, and when the user sets the scope, who then confirms them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use brig_base::{Context, Failure, Notice, Result};
-use brig_config::profile::{Profile, Proxying};
-use brig_egress::Host;
+use brig_config::profile::{Profile, Proxy, Proxying};
+use brig_egress::{Host, repository_path};
 use brig_state::record::Record;
 use url::Url;
 
@@ -25,8 +25,9 @@ pub(crate) fn resolve(
     request: &Request,
     project: Option<&Path>,
 ) -> Result<Vec<String>> {
-    if request.settings.git_scope.is_none() && !record.git_remotes.is_empty() {
-        return Ok(record.git_remotes.clone());
+    let remembered = record.git_remotes.as_ref().filter(|remotes| !remotes.is_empty());
+    if let Some(remotes) = remembered.filter(|_| request.settings.git_scope.is_none()) {
+        return Ok(remotes.clone());
     }
     let proxy = profile.proxy_of(TOKEN).ok_or_else(|| {
         Failure::general(format!(
@@ -36,22 +37,15 @@ pub(crate) fn resolve(
         .action(format!("bind {TOKEN} with a `proxy` in the profile, or use --no-git-scope"))
     })?;
     let hosts = proxy.hosts.join(", ");
-    let in_reach = |url: &str| {
-        let (host, path) = repository(url)?;
-        let is_granted =
-            proxy.hosts.iter().any(|granted| Host::parse(granted).as_ref() == Some(&host));
-        is_granted.then(|| format!("{host}/{path}"))
-    };
     let mut found = BTreeSet::new();
     for url in &request.git_remotes {
         // The address is not repeated, since it may hold a token.
-        found.insert(in_reach(url).ok_or_else(|| {
+        found.insert(in_reach(proxy, url).ok_or_else(|| {
             Failure::usage(format!("--git-remote takes a repository's address at one of {hosts}"))
         })?);
     }
     if let Some(project) = project.filter(|_| found.is_empty()) {
-        let remotes = brig_base::git::config(context, project, r"^remote\..*\.(push)?url$")?;
-        found.extend(remotes.iter().filter_map(|remote| in_reach(&remote.value)));
+        found = of_project(context, proxy, project)?;
     }
     if found.is_empty() {
         return Err(Failure::general(format!(
@@ -62,22 +56,43 @@ pub(crate) fn resolve(
     Ok(found.into_iter().collect())
 }
 
-/// The host and the path of a remote, in any of git's spellings, or with no scheme.
+/// The repositories of a scope that nobody has asked for: the remotes that the project had at the session's first run.
+/// It is `None` while they cannot be read.
+pub(crate) fn by_default(
+    context: &Context,
+    profile: &Profile,
+    record: &Record,
+    project: Option<&Path>,
+) -> Option<Vec<String>> {
+    let read = || {
+        Some(of_project(context, profile.proxy_of(TOKEN)?, project?).ok()?.into_iter().collect())
+    };
+    record.git_remotes.clone().or_else(read)
+}
+
+fn of_project(context: &Context, proxy: &Proxy, project: &Path) -> Result<BTreeSet<String>> {
+    let remotes = brig_base::git::config(context, project, r"^remote\..*\.(push)?url$")?;
+    Ok(remotes.iter().filter_map(|remote| in_reach(proxy, &remote.value)).collect())
+}
+
+/// The repository of a remote, if the token is for its host.
+fn in_reach(proxy: &Proxy, remote: &str) -> Option<String> {
+    let (host, path) = repository(remote)?;
+    let is_granted = proxy.hosts.iter().any(|granted| Host::parse(granted).as_ref() == Some(&host));
+    is_granted.then(|| format!("{host}/{path}"))
+}
+
+/// A remote as a URL, from any of git's spellings, or from one with no scheme.
+pub fn remote_url(remote: &str) -> Option<Url> {
+    match remote.contains("://") {
+        true => Url::parse(remote).ok(),
+        false => Url::parse(&format!("ssh://{}", remote.replacen(':', "/", 1))).ok(),
+    }
+}
+
 fn repository(remote: &str) -> Option<(Host, String)> {
-    let url = match remote.contains("://") {
-        true => Url::parse(remote),
-        false => Url::parse(&format!("ssh://{}", remote.replacen(':', "/", 1))),
-    };
-    let url = url.ok()?;
-    let path = url.path().trim_matches('/').to_ascii_lowercase();
-    let path = path.strip_suffix(".git").unwrap_or(&path);
-    let is_plain = |part: &str| {
-        !part.trim_matches('.').is_empty()
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-    };
-    // A path with only an owner is refused, since in the API all of that owner's repositories lie below it.
-    (path.contains('/') && path.split('/').all(is_plain))
-        .then_some((Host::parse(url.host_str()?)?, path.into()))
+    let url = remote_url(remote)?;
+    Some((Host::parse(url.host_str()?)?, repository_path(url.path())?))
 }
 
 /// The hosts of `BRIG_GIT_HOSTS`, for which the proxy adds the token too. The sandbox keeps them, so that a

@@ -7,11 +7,11 @@ use brig_base::json::is_default;
 use brig_config::brigfile::{Service, Step};
 use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
-use brig_config::posture::Posture;
+use brig_config::posture::{Internet, Posture};
 use brig_config::profile::{Login, Profile, Proxying};
 use brig_config::settings::{self, Layer, Overruled, Purpose, Sources, Values};
 use brig_config::size::HistoryLimit;
-use brig_egress::Filter;
+use brig_egress::{Access, Filter};
 use brig_image::source::{Pull, Source};
 use brig_image::trust::Verify;
 use brig_state::record::Record;
@@ -24,6 +24,7 @@ use crate::git_directory::GitDirectory;
 use crate::host_agent::HostAgent;
 use crate::host_tools::HostTools;
 use crate::mount::Mount;
+use crate::package_servers::PackageServers;
 use crate::request::CommandOptions;
 use crate::signer::Signer;
 
@@ -76,7 +77,8 @@ pub struct Plan {
     pub host_config: Option<Vec<Mount>>,
     /// The names of `--env`, less those on the denylist.
     pub env: Vec<String>,
-    /// The repositories that `GH_TOKEN` is limited to.
+    /// The repositories that `GH_TOKEN` is limited to. A scope that is only the default has none here while there
+    /// is no token; the record has those that are enforced.
     pub git_scope: Vec<String>,
     /// How the host signs the guest's commits, if it does.
     pub sign: Option<Signer>,
@@ -91,6 +93,9 @@ pub struct Plan {
     pub record: Record,
     /// The egress rules that the gateway enforces.
     pub filter: Filter,
+    /// What the sandbox may reach where no policy and no answer decides.
+    pub access: Access,
+    pub package_servers: PackageServers,
     pub bindings: Bindings,
     /// Which credentials go through the secret proxy.
     pub proxying: Proxying,
@@ -252,6 +257,8 @@ impl Plan {
         plan.host_tools.take_if(|_| !settings.host_tools);
         plan.host_config.take_if(|_| !settings.host_config);
         plan.sign.take_if(|_| !settings.sign);
+        plan.access.asks = settings.internet == Internet::Ask;
+        plan.access.reference.clear();
         plan
     }
 }

@@ -42,6 +42,7 @@ pub fn resolve(
     let mut lookup =
         Lookup { context, session, request, probe: &probe, merged, faults: Faults::default() };
     let mut plan = lookup.plan(store, has_host_usr)?;
+    plan.find_known_hosts(context);
     plan.refused =
         validate::refusal(context, &plan, probe.status.capabilities.as_ref(), lookup.faults);
     Ok(plan.sealed())
@@ -63,6 +64,7 @@ struct Secrets {
     profile: Profile,
     proxying: Proxying,
     git_scope: Vec<String>,
+    git_remotes: Option<Vec<String>>,
     git_hosts: Vec<String>,
     login: Option<Login>,
     bindings: Bindings,
@@ -141,7 +143,7 @@ impl Lookup<'_> {
             restrictions: probe.layers.restrictions.clone(),
             record: Record {
                 git_hosts: secrets.git_hosts,
-                git_remotes: secrets.git_scope.clone(),
+                git_remotes: secrets.git_remotes,
                 signing: signing.found,
                 image_without_agent: lacks_agent.then(|| image.reference.clone()),
                 ..self.record(top)
@@ -154,13 +156,14 @@ impl Lookup<'_> {
             posture_word: network.word(),
             filter: network.filter,
             egress: network.egress,
+            access: Default::default(),
+            package_servers: Default::default(),
             env: request.env.iter().map(|(name, _)| name.clone()).filter(is_forwarded).collect(),
             argv_exposed: argv_exposed(context, &secrets.credentials),
             credentials: secrets.credentials,
             profile: secrets.profile,
             bindings: secrets.bindings,
             proxying: secrets.proxying,
-            git_scope: secrets.git_scope,
             login: secrets.login,
             sign: signing.signer,
             unsigned: signing.withheld,
@@ -173,8 +176,9 @@ impl Lookup<'_> {
             git_config: context.switch(
                 &profile.name,
                 "GIT_CONFIG",
-                self.merged.values.git_scope,
+                !secrets.git_scope.is_empty(),
             )?,
+            git_scope: secrets.git_scope,
             trust_workspace: context.switch(&profile.name, "TRUST_WORKSPACE", true)?,
             directory: workspace::start_directory(
                 context,
@@ -234,34 +238,57 @@ impl Lookup<'_> {
         store: &mut dyn FnMut(&str) -> Stored<()>,
     ) -> Result<Secrets> {
         let Lookup { context, request, probe, .. } = *self;
-        let is_scoped = self.merged.values.git_scope;
-        let git_scope = is_scoped
-            .then(|| git_scope::resolve(context, &probe.profile, &probe.record, request, project));
-        let git_scope = git_scope.transpose()?.unwrap_or_default();
         let proxying = probe.profile.proxying(self.merged.asked_proxy(), probe.has_additions());
         self.merged.values.proxy_secrets = proxying == Proxying::Always;
-        if is_scoped && proxying != Proxying::Always {
+        let mut profile = probe.profile.clone();
+        let git_hosts = git_scope::token_hosts(context, &profile.name, &probe.record, proxying);
+        profile.add_proxy_hosts(git_scope::TOKEN, &git_hosts);
+
+        let is_asked_for = self.merged.sources.git_scope != Source::Default;
+        let is_proxied =
+            proxying != Proxying::Never && profile.proxy_of(git_scope::TOKEN).is_some();
+        self.merged.values.git_scope &= is_asked_for || is_proxied;
+        let is_scoped = self.merged.values.git_scope;
+        let git_remotes = match (is_scoped, is_asked_for) {
+            (false, _) => None,
+            (true, true) => {
+                Some(git_scope::resolve(context, &profile, &probe.record, request, project)?)
+            }
+            (true, false) => git_scope::by_default(context, &profile, &probe.record, project),
+        };
+        if is_scoped && is_asked_for && proxying != Proxying::Always {
             let failure =
                 Failure::general("--git-scope needs --proxy-secrets, which is turned off");
             self.faults.of_settings.push(failure.action("turn that on, or add --no-git-scope"));
         }
 
-        let mut profile = probe.profile.clone();
-        let git_hosts = git_scope::token_hosts(context, &profile.name, &probe.record, proxying);
-        profile.add_proxy_hosts(git_scope::TOKEN, &git_hosts);
         let login = profile.login.clone().filter(|login| {
             let is_usable = probe.has_additions() && posture != Posture::Offline;
             request.command.logs_in
                 || is_usable && matches!(store(&login.secret), Stored::Found(()))
         });
         login.iter().for_each(|_| profile.prefer_login());
-        let bindings = Bindings::new(context, &probe.profile, proxying)?;
+        let mut git_scope = git_remotes.clone().unwrap_or_default();
+        let mut bindings = Bindings::new(context, &probe.profile, proxying)?;
+        bindings.has_empty_scope = is_scoped && git_scope.is_empty();
         let mut credentials = Vec::from_iter(
             bindings.trace(context, &profile, store).into_iter().map(|traced| traced.credential),
         );
         credentials
             .sort_by(|one, other| (&one.name, one.delivery).cmp(&(&other.name, other.delivery)));
-        Ok(Secrets { profile, proxying, git_scope, git_hosts, login, bindings, credentials })
+        let is_token =
+            |own: &Credential| own.name == git_scope::TOKEN && own.state == State::Resolved;
+        git_scope.retain(|_| is_asked_for || credentials.iter().any(is_token));
+        Ok(Secrets {
+            profile,
+            proxying,
+            git_scope,
+            git_remotes,
+            git_hosts,
+            login,
+            bindings,
+            credentials,
+        })
     }
 
     /// The plan's dependency directories. Only a project session keeps the guest's installs apart from the user's.

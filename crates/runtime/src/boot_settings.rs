@@ -53,7 +53,12 @@ impl BootSettings {
         // These entries hold what the settings resolve to on the host. Each replaces a declared entry of the same name.
         let found = [
             ("proxying of secrets", json::compact(&(plan.proxying == Proxying::WithRule))),
-            ("--git-scope", json::compact(&plan.git_scope)),
+            (
+                "--git-scope",
+                json::compact(
+                    &plan.record.git_remotes.as_ref().filter(|_| plan.settings.git_scope),
+                ),
+            ),
             (
                 "list of dependency directories",
                 json::compact(

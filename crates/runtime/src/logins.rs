@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 /// Gives and withdraws the shared login. Each method acts on a running sandbox, and on the `login` of `profile`.
 pub trait Logins {
-    /// Grants the `access` token to the secret proxy, and writes `file` as the agent's login file. `store` is
-    /// the kind of secret store that holds the login.
+    /// Grants the first of `tokens`, the access token, to the secret proxy, which masks the second, the refresh token. Writes
+    /// `file` as the agent's login file. `store` is the kind of secret store that holds the login.
     fn give(
         &self,
         sandbox: &str,
         profile: &Profile,
         store: &str,
-        access: &Secret,
+        tokens: [Secret; 2],
         file: String,
     ) -> Result<Outcome>;
 

@@ -31,6 +31,9 @@ pub trait Gateway {
     /// Puts the rules in force, and closes the connections that they refuse.
     fn set_policy(&self, sandbox: &str, filter: &Filter) -> Result<()>;
 
+    /// Reads the user's answers again, and puts them in force.
+    fn reload_answers(&self, sandbox: &str) -> Result<()>;
+
     /// What the sandbox has reached and been refused, up to now.
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>>;
 
@@ -64,6 +67,8 @@ pub trait Gateway {
 pub struct Grant {
     pub placeholder: String,
     pub value: Secret,
+    /// The refresh token of a login, which the proxy only masks in replies.
+    pub refresh: Option<Secret>,
     /// The rules for where the value may be sent.
     pub proxy: Proxy,
 }

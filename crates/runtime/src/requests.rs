@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brig_base::Result;
+use brig_egress::Question;
 pub use brig_protocol::Answer;
 use brig_protocol::ByteBuf;
 pub use brig_requests::{Commit, Link};
@@ -34,6 +35,12 @@ pub trait Listener: Send + Sync {
     /// Notes that the user has typed on this listener's terminal, so that the next requests come here.
     fn mark_active(&self);
 
+    /// Has the sandbox put the questions in its queue to a terminal.
+    fn ask_queued(&self);
+
+    /// Fails if the link leads to the host or to a local network. This looks its name up, so it comes after the user's yes.
+    fn check_link(&self, link: &Link) -> Result<()>;
+
     /// Forwards this port of the host's loopback to the guest's, for [`CALLBACK_TIME`].
     fn open_callback(&self, port: u16) -> Result<()>;
 
@@ -54,6 +61,9 @@ pub enum Prompt {
     Link(Link),
     /// Sign this commit, which is given both parsed and as the bytes to sign.
     Signature(Commit, ByteBuf),
+    /// Ask the user these questions, and answer with a JSON list of their choices. Those that are not waiting come from
+    /// the queue.
+    Questions { questions: Vec<Question>, are_waiting: bool },
 }
 
 /// What can pass between a guest and the user's desktop.

@@ -3,19 +3,25 @@
 use brig_base::failure::Reason;
 use brig_base::progress::Progress;
 use brig_base::{Failure, Result};
+use brig_config::settings::Source;
 use brig_plan::git_scope::TOKEN;
 use brig_plan::request::Request;
 
 use crate::resolve::Resolved;
 
 /// Asks the user to confirm the repositories that were read from the project's git config, since a guest can
-/// write that file. Repositories that were named with `--git-remote` or confirmed before need no question.
+/// write that file. Repositories that were named with `--git-remote` or confirmed before need no question, and nor
+/// does a scope that nobody asked for, since it only takes from what the token could do.
 pub fn confirm(resolved: &Resolved, request: &Request, progress: &dyn Progress) -> Result<()> {
     let wanted = &resolved.plan.git_scope;
     let is_confirmed = |repository: &String| {
-        resolved.record.as_ref().is_some_and(|record| record.git_remotes.contains(repository))
+        resolved
+            .record
+            .as_ref()
+            .is_some_and(|record| record.git_remotes.iter().flatten().any(|own| own == repository))
     };
-    if !request.git_remotes.is_empty() || wanted.iter().all(is_confirmed) {
+    let is_default = resolved.plan.sources.git_scope == Source::Default;
+    if is_default || !request.git_remotes.is_empty() || wanted.iter().all(is_confirmed) {
         return Ok(());
     }
     let list = wanted.join(", ");

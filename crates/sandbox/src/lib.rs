@@ -32,6 +32,7 @@ pub mod images;
 pub mod inventory;
 pub mod live;
 pub mod login;
+pub mod network;
 mod origin;
 mod output;
 pub mod pending;

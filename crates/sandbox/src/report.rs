@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brig_base::{Failure, Notice, Result};
 use brig_config::size::HistoryLimit;
-use brig_egress::{ProxiedRequest, Traffic};
+use brig_egress::{ProxiedRequest, Question, Traffic};
 use brig_protocol::PLACEHOLDER_PREFIX;
 use brig_review::activity::{Activity, ChangedFile};
 use brig_runtime::State;
@@ -42,6 +42,8 @@ pub struct Report {
     pub protected: Vec<ChangedFile>,
     /// The destinations that were last reached or refused within the period.
     pub traffic: Vec<Traffic>,
+    /// The questions that nobody has answered, whenever they came up.
+    pub questions: Vec<Question>,
     /// The host names that the sandbox was allowed to look up.
     pub lookups: BTreeSet<String>,
     /// The use of each credential, by its name.
@@ -123,6 +125,7 @@ impl Sandbox {
             protected: Pending::or_warn(&self.context, self.name())
                 .map_or(Vec::new(), |pending| ChangedFile::all(&pending.changes)),
             traffic,
+            questions: crate::network::open_questions(&self.context, self.name()),
             lookups,
             credentials,
             requests,

@@ -11,6 +11,7 @@ use brig_plan::Plan;
 use brig_plan::request::{CommandOptions, Request};
 use brig_plan::session::Session;
 use brig_runtime::{Runtime, State};
+use brig_state::questions::Queue;
 use brig_state::record::{self, Discarded, Record};
 use brig_state::{checkpoint, exposure};
 
@@ -26,8 +27,8 @@ use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
 use crate::setup::{self, Setup};
 use crate::{
-    approval, attached, first_run, git_scope, history, home, housekeeping, pending, programs,
-    projects, services, variables,
+    approval, attached, first_run, git_scope, history, home, housekeeping, network, pending,
+    programs, projects, services, variables,
 };
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` is called with
@@ -78,6 +79,9 @@ fn start_locked<'a>(
         }
         resolved.plan.record.project_id =
             projects::register(context, resolved.selection.runtime()?, &resolved.plan)?;
+        if !resolved.is_running || request.settings.internet.is_some() {
+            network::learn(context, &mut resolved.plan, progress);
+        }
     }
     let plan = &resolved.plan;
     let runtime = resolved.selection.runtime()?;
@@ -115,8 +119,14 @@ fn start_locked<'a>(
             .into_iter()
             .for_each(|notice| context.warn(notice));
     }
+    let mut unanswered = Vec::new();
+    if resolved.record.is_none() {
+        network::first_run::notice(plan).into_iter().for_each(|notice| context.warn(notice));
+        unanswered = network::offer_project_hosts(context, plan, progress)?;
+    }
     progress.check_cancelled()?;
     let has_booted = bring_up(context, &resolved, &git, &env, progress)?;
+    Queue::of(context, &plan.sandbox).add(&unanswered)?;
     // A missing agent needs a second boot: only the guest can tell what its root holds, and a share cannot be
     // added while it runs.
     if has_booted && programs::needs_host_agent(context, runtime, plan)? {
@@ -144,6 +154,12 @@ fn start_locked<'a>(
         Pending::or_warn(context, &plan.sandbox).filter(|_| !plan.command.serves_ssh)
     {
         context.warn(pending.notice(&plan.record.reference().to_string()));
+    }
+    if !plan.command.serves_ssh && (has_booted || request.command.needs_services) {
+        let questions = network::open_questions(context, &plan.sandbox);
+        network::reminder(&plan.record.reference().to_string(), &questions)
+            .into_iter()
+            .for_each(|notice| context.warn(notice));
     }
     services::start(context, runtime, plan, progress)?;
     let own = variables::of_command(context, plan, request);

@@ -8,6 +8,7 @@ use brig_plan::request::Request;
 use crate::credentials::Credentials;
 use crate::credentials::exposed::MIN_PART;
 use crate::git_access::GitAccess;
+use crate::host_config::additions;
 
 /// The variables that every command in the sandbox gets. If two have the same name, the later one counts.
 pub fn of_sandbox(
@@ -22,7 +23,8 @@ pub fn of_sandbox(
     let profile = &plan.profile;
     let trusting = profile.trust_env.iter().filter(|_| plan.trust_workspace);
     let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_agent);
-    env.extend(trusting.chain(on_host).map(|(name, value)| plain((name, value))));
+    let of_network = additions::agent_settings(plan).flat_map(|settings| &settings.env);
+    env.extend(trusting.chain(on_host).chain(of_network).map(|(name, value)| plain((name, value))));
     env.extend(credentials.variables.iter().cloned());
     let of_target = plan.target.iter().flat_map(|target| &target.env);
     env.extend(of_target.map(|(name, value)| plain((name, value))));

@@ -45,9 +45,9 @@ pub struct Record {
     /// The directory of a project session. It stays when that directory has gone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub project_root: Option<PathBuf>,
-    /// The repositories that the user has confirmed for `--git-scope`.
+    /// The repositories of `--git-scope`. It is `None` until they have been read or named.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub git_remotes: Vec<String>,
+    pub git_remotes: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub signing: Option<Signing>,
     #[serde(default, skip_serializing_if = "is_default")]

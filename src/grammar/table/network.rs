@@ -16,6 +16,18 @@ const LS: Verb = Verb {
     ..REPORT
 };
 
+const MORE_SUBJECTS: Operand = operand("host or range", Any, Offer::Nothing);
+const ALLOW: Verb = Verb {
+    name: "network allow",
+    usage: &["<ref> <host or range>... [--always]"],
+    summary: "let a project's sandboxes connect there, at once",
+    details: "Write a.example.com, a.example.com:443, '*.example.com' or 10.0.0.0/8. Under --git-scope, a repository such as \
+              github.com/me/lib joins the scope. It answers the open questions that it covers.",
+    operands: &[SANDBOX, Operand { need: Required, ..MORE_SUBJECTS }, MORE_SUBJECTS],
+    flags: &[&ALWAYS, &JSON, &SESSION_NAME],
+    ..LS
+};
+
 pub const VERBS: &[Verb] = &[
     Verb {
         name: "network publish",
@@ -34,6 +46,26 @@ pub const VERBS: &[Verb] = &[
         ..LS
     },
     LS,
+    ALLOW,
+    Verb {
+        name: "network deny",
+        summary: "refuse that, and ask no more about it",
+        details: "",
+        ..ALLOW
+    },
+    Verb {
+        name: "network forget",
+        usage: &["<ref> <host or range>..."],
+        summary: "take an answer back, or drop an open question",
+        details: "",
+        flags: LS.flags,
+        ..ALLOW
+    },
+    Verb {
+        name: "network rules",
+        summary: "list where a sandbox may connect and why, and its open questions",
+        ..LS
+    },
     Verb {
         name: "network log",
         usage: &["<ref> [--follow]"],

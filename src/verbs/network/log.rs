@@ -124,6 +124,11 @@ impl Fixes {
         Some(match (fix.strip_suffix(host), by_hand) {
             _ if fix.starts_with("--host-port") => (self.reopen.clone(), fix),
             (_, Some((_, advice))) => (advice.clone(), host.clone()),
+            _ if let Some((start, subject)) =
+                fix.rsplit_once(' ').filter(|_| fix.starts_with("brig network allow ")) =>
+            {
+                (format!("{start} "), subject.into())
+            }
             (Some(start), _) if start.starts_with("brig policy allow ") => {
                 (start.into(), host.clone())
             }

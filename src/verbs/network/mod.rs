@@ -1,6 +1,7 @@
 //! `brig network`.
 
 mod log;
+mod rules;
 
 use std::net::SocketAddrV4;
 
@@ -13,6 +14,7 @@ use brig_state::record::Record;
 use serde::Serialize;
 
 pub use self::log::{log, name_refusals};
+pub use self::rules::{allow, deny, forget, rules};
 use crate::console::{self, Spinner};
 use crate::grammar::{Line, flags};
 use crate::request;

@@ -7,7 +7,7 @@ use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
 use brig_config::document::{Document, Named};
 use brig_config::policy::{self, Policy, Rule};
 use brig_config::profile::Catalog;
-use brig_egress::{Destination, HOST_NAME, Host, Pattern};
+use brig_egress::{Destination, HOST_NAME, Host, Pattern, Target};
 use brig_sandbox::projects;
 use brig_sandbox::{Sandbox, live};
 
@@ -26,9 +26,10 @@ pub fn allow(context: &Context, line: &Line) -> Result<u8> {
     for rule in rules.iter().rev() {
         let egress =
             Policy::load(&document).or_cannot(format_args!("read {}", path.display()))?.egress;
-        let host = Host::parse(&rule.to_string());
+        let host = rule.host.as_deref().and_then(Host::parse);
+        let target = Target { name: host.as_ref(), port: rule.port, ..Target::default() };
         let is_denied = |deny: &&Rule| {
-            Pattern::try_from(deny.to_string()).is_ok_and(|deny| deny.covers(host.as_ref(), None))
+            deny.to_string().parse::<Pattern>().is_ok_and(|deny| deny.denies(target))
         };
         if let Some(deny) = egress.deny.iter().find(is_denied) {
             return Err(Failure::general(format!(

@@ -65,6 +65,7 @@ pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next]) -> Value {
         "commitsComplete": report.activity.is_some() && !activity.may_lack_files && !activity.may_lack_commits,
         "lookups": report.lookups,
         "destinations": Vec::from_iter(destinations),
+        "questions": report.questions,
         "credentials": Vec::from_iter(credentials),
         "requests": Vec::from_iter(requests),
         "next": next,

@@ -43,6 +43,7 @@ fn next(report: &Report, reference: &str) -> Vec<Next> {
     let has_protected = !report.protected.is_empty();
     let all = [
         (is_held_now, "attach", "return to it"),
+        (!report.questions.is_empty(), "network rules", "see its questions, and how to answer"),
         (has_files && is_reviewed || has_protected, "diff", "see the pending changes"),
         (has_work && is_reviewed || has_protected, "apply", "take them"),
         (has_files && !is_reviewed && !has_protected, "diff", "see what the last run changed"),

@@ -45,6 +45,8 @@ pub fn of(sandbox: &Sandbox, report: &Report, next: &[Next], shows_all: bool) ->
         None => page.section("FILES", ["not recorded".into()]),
     }
     page.network(report);
+    let shown = page.room(report.questions.len(), NAMES);
+    page.section("ASKS FOR", report.questions.iter().take(shown).map(ToString::to_string));
     page.credentials(report);
     page.guest_requests(report);
     let mut next: Vec<_> =

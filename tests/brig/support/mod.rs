@@ -23,7 +23,8 @@ use rustix::process::{Pid, Signal};
 
 pub use self::checks::{DEADLINE, check};
 pub use self::net::{
-    DISTANT_ADDRESS, HOST_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet, ip, serve_tcp,
+    DISTANT_ADDRESS, HOST_ADDRESS, NEIGHBOUR_ADDRESS, REMOTE_ADDRESS, echo_tcp, echo_udp, greet,
+    ip, serve_tcp,
 };
 pub use self::pty::Pty;
 pub use self::transcript::snapshot;
@@ -196,12 +197,15 @@ impl World {
         world
     }
 
-    /// Its guests are restored from templates that all tests share, which saves each a cold boot.
+    /// Its guests are restored from templates that all tests share, which saves each a cold boot. They share what
+    /// the package managers have said of their servers too.
     pub fn with_kernel(self) -> World {
-        let shared = asset("").join("templates");
-        let _ = fs::create_dir(&shared);
-        self.own(&shared);
-        self.link(shared, ".cache/brig/templates");
+        for name in ["templates", "package-servers"] {
+            let shared = asset("").join(name);
+            let _ = fs::create_dir(&shared);
+            self.own(&shared);
+            self.link(shared, format!(".cache/brig/{name}"));
+        }
         self.with_kernel_alone()
     }
 

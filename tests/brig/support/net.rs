@@ -14,9 +14,12 @@ use super::{Started, World, finish};
 
 /// From the range kept for documentation. They exist only inside a test's own namespaces.
 pub const HOST_ADDRESS: &str = "192.0.2.1";
+/// Another machine. The host has a route to it, but is not on its network.
 pub const REMOTE_ADDRESS: &str = "192.0.2.2";
-/// Another address of that machine, which is not on the host's own network.
+/// Another address of that machine, behind a router.
 pub const DISTANT_ADDRESS: &str = "198.51.100.2";
+/// A third address of that machine, on a network that the host is on.
+pub const NEIGHBOUR_ADDRESS: &str = "203.0.113.2";
 
 pub fn ip(arguments: &str) {
     finish(Command::new("ip").args(arguments.split(' ')), b"").ok();
@@ -58,11 +61,14 @@ impl World {
                 ip(&format!("address add {REMOTE_ADDRESS}/24 dev far"));
                 ip("link set far up");
                 ip(&format!("address add {DISTANT_ADDRESS} dev far"));
+                ip(&format!("address add {NEIGHBOUR_ADDRESS}/24 dev far"));
                 set_up()
             });
             ip(&format!("link add near type veth peer name far netns {}", id.recv().unwrap()));
-            ip(&format!("address add {HOST_ADDRESS}/24 dev near"));
+            ip(&format!("address add {HOST_ADDRESS}/32 dev near"));
+            ip("address add 203.0.113.1/24 dev near");
             ip("link set near up");
+            ip(&format!("route add 192.0.2.0/24 dev near src {HOST_ADDRESS}"));
             ip(&format!("route add {DISTANT_ADDRESS} via {REMOTE_ADDRESS}"));
             tell_linked.send(()).unwrap();
             remote.join().unwrap()

@@ -86,6 +86,16 @@ impl Pty {
         self.screen.lock().unwrap()[start..self.seen - end.len()].into()
     }
 
+    /// Waits for the first of `ends`, and returns all up to its end, after whatever was last waited for.
+    #[track_caller]
+    pub fn read_until_any(&mut self, ends: &[&str]) -> String {
+        let first = eventually(ends[0], || {
+            let screen = self.screen.lock().unwrap();
+            ends.iter().filter_map(|end| Some((screen[self.seen..].find(end)?, *end))).min()
+        });
+        self.read_until(first.1) + first.1
+    }
+
     pub fn resize(&mut self, rows: u16, columns: u16) -> &mut Pty {
         set_size(&self.master, rows, columns);
         self

@@ -133,11 +133,18 @@ mod outside {
         assert_eq!(report["files"][0]["path"], "edit.txt");
         assert_eq!(report["credentials"][0]["hosts"][0]["host"], "api.anthropic.com", "{report}");
 
-        // The connector got the token, and its 401 did not end the login.
+        // The connectors are off, even for a guest that asks for them itself.
+        let log = || world.read("../mock_model.py.log");
+        let by_hand = "curl -sS -d a -H 'Authorization: Bearer brig-proxied-claude-credentials' https://mcp-proxy.anthropic.com/v1/mcp/1";
+        world.write("demo/connect.sh", format!("claude mcp list; {by_hand}"));
+        assert!(world.in_demo("brig sh . sh connect.sh").ok().contains("connectors are off"));
+        assert!(!log().contains("connector:"), "{}", log());
+
+        // Once they are on, the connector gets the token, and its 401 does not end the login.
         let script = "claude mcp list > /dev/null; cat $CLAUDE_CONFIG_DIR/.credentials.json";
-        let shown = world.in_demo(&format!("brig sh . -ec '{script}'")).ok();
+        let shown = world.in_demo(&format!("brig sh --connectors . -ec '{script}'")).ok();
         assert!(shown.contains("\"accessToken\":\"brig-proxied-"));
-        let log = world.read("../mock_model.py.log");
+        let log = log();
         assert!(log.contains("connector: mcp-proxy.anthropic.com with the key"), "{log}");
         assert!(!log.contains("without the key") && !log.contains("/oauth/token"), "{log}");
     }

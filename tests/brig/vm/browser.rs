@@ -2,12 +2,12 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use crate::support::{DISTANT_ADDRESS, Pty, REMOTE_ADDRESS, World, eventually};
+use crate::support::{DISTANT_ADDRESS, NEIGHBOUR_ADDRESS, Pty, World, eventually};
 
 fn with_browser() -> World {
     let mut world = World::new().with_kernel();
     world.hosts(&format!(
-        "{DISTANT_ADDRESS} site.test other.test\n10.1.2.3 lan.test\n{REMOTE_ADDRESS} neighbour.test"
+        "{DISTANT_ADDRESS} site.test other.test\n10.1.2.3 lan.test\n{NEIGHBOUR_ADDRESS} neighbour.test"
     ));
     let browser = world.script("../bin/browser", "#!/bin/sh\nprintf '%s\\n' \"$@\" >> ~/opened\n");
     world.write("opened", "");

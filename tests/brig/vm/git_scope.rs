@@ -1,34 +1,42 @@
 //! `--git-scope`, against the real `git http-backend` under GitHub's names.
 
-use crate::support::{REMOTE_ADDRESS, World};
+use super::asking::choose;
+use crate::support::{REMOTE_ADDRESS, Started, World, asset};
 
 const TOKEN: &str = "real-token-0123456789";
+
+/// The project `demo` is a clone of me/app. The token is good for me/other too.
+fn with_github() -> (World, Started) {
+    let mut world = World::new().with_kernel();
+    world.certificates("DNS:github.com,DNS:api.github.com");
+    world.hosts(&format!("{REMOTE_ADDRESS} github.com api.github.com"));
+    world.write(".gitconfig", "[user]\nname = a\nemail = a@b.test\n");
+    world
+        .shell(
+            "git init -q -b main demo; git -C demo commit -q --allow-empty -m first
+        for name in app other; do git clone -q --bare demo remote/me/$name.git; done
+        git -C demo remote add origin git@github.com:me/app.git",
+        )
+        .ok();
+    for (name, value) in [("MOCK_ADDRESS", REMOTE_ADDRESS), ("GH_TOKEN", TOKEN)] {
+        world.set(name, value);
+    }
+    world.set("SSL_CERT_FILE", world.path("ca.crt").to_str().unwrap());
+    let login = format!("x-access-token:{TOKEN}");
+    world.copy_stand_in("github_api.py");
+    let (server, _) = world.remote(|| {
+        world.stand_in("git_server.py", &["remote", "server.crt", "server.key", &login])
+    });
+
+    (world, server)
+}
 
 mod outside {
     use super::*;
 
     #[test]
     fn a_scoped_token_stays_within_its_scope() {
-        let mut world = World::new().with_kernel();
-        world.certificates("DNS:github.com,DNS:api.github.com");
-        world.hosts(&format!("{REMOTE_ADDRESS} github.com api.github.com"));
-        world.write(".gitconfig", "[user]\nname = a\nemail = a@b.test\n");
-        world
-            .shell(
-                "git init -q -b main demo; git -C demo commit -q --allow-empty -m first
-        for name in app other; do git clone -q --bare demo remote/me/$name.git; done
-        git -C demo remote add origin git@github.com:me/app.git",
-            )
-            .ok();
-        for (name, value) in [("MOCK_ADDRESS", REMOTE_ADDRESS), ("GH_TOKEN", TOKEN)] {
-            world.set(name, value);
-        }
-        world.set("SSL_CERT_FILE", world.path("ca.crt").to_str().unwrap());
-        let login = format!("x-access-token:{TOKEN}");
-        let _server = world.remote(|| {
-            world.stand_in("git_server.py", &["remote", "server.crt", "server.key", &login])
-        });
-
+        let (world, _server) = with_github();
         world.brig("run --git-scope host demo -d").fails(1, "--git-remote github.com/me/app");
         world
             .brig("run --git-scope --no-proxy-secrets host demo -d")
@@ -62,7 +70,7 @@ mod outside {
             ("push origin :main", 1, "did not create that branch"),
             ("push origin HEAD:refs/tags/v1", 1, "only branches"),
             ("push -o merge origin HEAD:refs/heads/new", 1, "push options"),
-            ("fetch other", 128, "--git-scope allows only"),
+            ("fetch other", 128, "brig network allow host github.com/me/other"),
         ] {
             world.guest(&format!("git {words}")).fails(status, why);
         }
@@ -91,5 +99,87 @@ mod outside {
             world.brig("plan host --json").json()["data"]["gitScope"].as_array().unwrap().len(),
             1
         );
+    }
+
+    #[test]
+    fn a_project_sessions_token_does_daily_work_with_gh_and_asks_for_more() {
+        let (world, _server) = with_github();
+        world.shell(&format!("cp {} demo/gh; mkdir plain", asset("gh/bin/gh").display())).ok();
+        world
+            .shell("cd plain; brig --rm host -c 'test -z $GH_TOKEN'")
+            .succeeds_with("had no remote");
+
+        let mut terminal = world.terminal("env -C demo brig sh host@.");
+        terminal
+            .expect("only at github.com/me/app")
+            .expect("api.github.com:443")
+            .expect("[y/N]")
+            .send("y\n");
+        terminal.send("echo ready$?\n").expect("ready0");
+        // A command with no terminal of its own asks on the one that is attached, so a question here would hang.
+        let guest = |script: &str| {
+            world.in_demo(&format!("brig sh . -ec {}", shlex::try_quote(script).unwrap()))
+        };
+        let daily = "PATH=$PWD:$PATH; git checkout -qb fix/new; git commit -qm second --allow-empty; git push -qu origin fix/new; gh auth status
+            gh pr create --title t --body b; gh pr view 7; gh pr list; gh pr list --author me --search 'a OR b'; gh pr diff 7
+            gh pr checks 7; gh pr comment 7 --body hi; gh pr status; gh issue view 8 --comments; gh issue list; gh run view 5
+            gh api --paginate 'repos/{owner}/{repo}/labels'; gh api repos/me/app/branches/fix%2Fold; gh api repos/public/lib";
+        let said = guest(daily).ok();
+        for line in [
+            "pull/9",
+            "diff --git",
+            "build\tpass",
+            "issuecomment-1",
+            "An issue",
+            "page-2",
+            "fix/old\"}",
+        ] {
+            assert!(said.contains(line), "{line}: {said}");
+        }
+        let log = || world.read("../git_server.py.log");
+        assert!(log().contains("without the token: GET /repos/public/lib"), "{}", log());
+
+        let mut run = |line: &str, subject: &str, option: &str, status: &str| {
+            terminal.send(&format!("{line}; echo status$?\n"));
+            choose(&mut terminal, subject, option).expect(status);
+        };
+        run(
+            "./gh api -X DELETE repos/me/other",
+            "DELETE:api.github.com/repos/me/other",
+            "no, and",
+            "status1",
+        );
+        run(
+            "./gh api graphql -f query='{viewer{email}}'",
+            "query/viewer.email",
+            "no, and",
+            "status1",
+        );
+        run(
+            "curl -fd secret -u a:b https://api.github.com/gists",
+            "a login that is not yours",
+            "no, and",
+            "status22",
+        );
+        run(
+            "git ls-remote https://github.com/me/other",
+            "github.com/me/other",
+            "allow for this project",
+            "status0",
+        );
+        run(
+            "git push -q origin HEAD:main",
+            "PUSH:github.com/me/app/refs/heads/main",
+            "allow once",
+            "status0",
+        );
+        run(
+            "git push -qf origin HEAD~:main",
+            "PUSH:github.com/me/app/refs/heads/main",
+            "no, and",
+            "status1",
+        );
+        guest(&format!("curl -sSk https://{REMOTE_ADDRESS}/gists")).fails(35, "");
+        assert!(!["DELETE", "email", "gists"].iter().any(|word| log().contains(word)), "{}", log());
     }
 }

@@ -66,6 +66,7 @@ case $1 in
 new) code=$(curl -sSX POST https://auth.test/deviceauth/token | cut -d '"' -f 4)
     token -d "grant_type=authorization_code&code=$code&code_verifier=verifier&client_id=tool" | tee ~/login.json ;;
 refresh) token -d 'grant_type=refresh_token&refresh_token=brig-proxied-box-login-refresh&client_id=other' ;;
+echo) curl -sS https://api.anthropic.com/echo ;;
 use) curl -so /dev/null -w '%{http_code}\n' -H 'Authorization: Bearer brig-proxied-box-login' https://api.anthropic.com/api/oauth/profile ;;
 esac"#;
 
@@ -111,6 +112,19 @@ impl Tool {
 
 mod outside {
     use super::*;
+
+    #[test]
+    fn a_refresh_token_that_the_service_echoes_is_masked() {
+        let (mut world, _service) = with_service();
+        world.set("BRIG_SECRET_STORE", "file");
+        world.write("lifetime", "2");
+        logged_in_with_curl(&world);
+        let mut tool = Tool::start(&world, "one");
+        for word in ["echo", "refresh", "echo"] {
+            let said = tool.ask(word);
+            assert!(said.contains("********") && !said.contains("genuine"), "{word}: {said}");
+        }
+    }
 
     #[test]
     fn claude_code_stays_logged_in_through_the_proxy() {

@@ -1,6 +1,7 @@
 //! Each of these boots a real VM.
 
 pub mod agents;
+mod asking;
 mod batch;
 mod brigfile;
 mod browser;

@@ -91,6 +91,8 @@ pub struct Description {
     pub hide: Vec<String>,
     /// The names of the policies in [`POLICIES`].
     pub policies: Vec<String>,
+    /// What the tasks may and may not reach where no policy decides, the oldest first.
+    pub answers: Vec<brig_egress::Answer>,
     /// The record from which the task's record is made.
     pub record: Record,
 }

@@ -117,6 +117,7 @@ impl Payload {
                     directory,
                     hide,
                     policies,
+                    answers: brig_sandbox::network::as_answers(context, plan)?,
                     record,
                 })),
             )?;

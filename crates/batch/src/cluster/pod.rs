@@ -17,6 +17,7 @@ use brig_config::policy::{Attachments, Egress, Policy, Rule, Verdict};
 use brig_egress::address::network;
 use brig_review::Review;
 use brig_sandbox::Origin;
+use brig_state::answers::{Answers, Scope};
 use brig_state::record::Record;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -87,6 +88,14 @@ pub fn run_task(context: &Context, observer: Observer<'_>) -> Result<()> {
     let description: Description = read(&Path::new(UNPACKED).join(DESCRIPTION))?;
     let context = &context.with_variables(credentials::receive(context, CREDENTIALS)?);
     close_networks(context, &description, &assignment)?;
+    let answers = Answers::of(context, &description.record.sandbox, None);
+    for some in description.answers.chunk_by(|one, next| one.allows == next.allows) {
+        answers.set(
+            Scope::All,
+            &Vec::from_iter(some.iter().map(|own| own.subject.clone())),
+            some[0].allows,
+        )?;
+    }
     let result = run(context, description, &assignment.task, observer)?;
     // A failed delivery gets an exit code that fails the Job, since another pod would repeat the agent's work
     // and meet the same store.
@@ -143,7 +152,7 @@ fn close_networks(
         .chain(METADATA.map(String::from));
     let deny = networks
         .filter_map(|text| network(&text))
-        .map(|cidr| Rule { host: None, cidr: Some(cidr.trunc().to_string()) });
+        .map(|cidr| Rule { cidr: Some(cidr.trunc().to_string()), ..Rule::default() });
     let mut name = String::from("cluster");
     while description.policies.contains(&name) {
         name += "-network";

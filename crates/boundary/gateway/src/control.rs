@@ -3,7 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 
-use brig_egress::{Filter, Proxies};
+use brig_egress::{Access, Answer, Filter, Proxies, Subject};
 use mio::net::UnixStream;
 use mio::{Interest, Registry};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,12 @@ use crate::setup::Setup;
 pub enum Change {
     /// Replaces the rules for where the guest may connect. Open connections that they refuse are cut.
     Policy(Filter),
+    /// Sets what the guest may reach where no policy and no answer decides.
+    Access(Access),
+    /// Replaces the user's answers, the oldest first.
+    Answers(Vec<Answer>),
+    /// Ends the wait of the connections that have asked about `subject`. Each question gets one of these.
+    EndWait { subject: Subject, allows: bool },
     /// Sets the ports of the host's loopback that the guest may reach.
     HostPorts(Vec<u16>),
     /// Sets the host's HTTP proxies, through which connections are dialled.

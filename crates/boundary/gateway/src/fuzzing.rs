@@ -12,10 +12,10 @@ use crate::inspect::{Claim, Inspector};
 use crate::poll::SWITCH;
 use crate::setup::Setup;
 use crate::traffic_log::TrafficLog;
-use crate::{Gateway, packet};
+use crate::{Change, Gateway, packet};
 
 /// Sends frames through a whole gateway. In `bytes`, each frame follows its kind and its length. The gateway has been
-/// given no policy, so it must dial nothing.
+/// given no policy, or else must ask about everything, so it must dial nothing.
 pub fn packets(mut bytes: &[u8]) {
     let (mut guest, link) = UnixStream::pair().unwrap();
     guest.set_nonblocking(true).unwrap();
@@ -24,6 +24,9 @@ pub fn packets(mut bytes: &[u8]) {
     let traffic_log = TrafficLog::open(&setup, std::io::sink()).unwrap();
     let registry = poll.registry().try_clone().unwrap();
     let mut gateway = Gateway::new(setup, traffic_log, link, None, registry).unwrap();
+    if bytes.len() % 2 == 1 {
+        (gateway.gate.rules.policy, gateway.gate.rules.access.asks) = (Default::default(), true);
+    }
     while let Some((&[kind, size], rest)) = bytes.split_first_chunk() {
         let body;
         (body, bytes) = rest.split_at(rest.len().min(size.into()));
@@ -31,6 +34,9 @@ pub fn packets(mut bytes: &[u8]) {
         guest.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).unwrap();
         gateway.link.wake();
         gateway.run_due().unwrap();
+        for question in gateway.connections.take_questions() {
+            gateway.apply(Change::EndWait { subject: question.subject, allows: false }).unwrap();
+        }
         let mut replies = Vec::new();
         // The socket is non-blocking, so this ends in an error once it is empty.
         let _ = guest.read_to_end(&mut replies);

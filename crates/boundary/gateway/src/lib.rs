@@ -42,10 +42,11 @@ use crate::poll::{ANSWERS, CONTROL, LINK, SWITCH, Watcher};
 use crate::ports::Ports;
 use crate::resolver::{Client, Resolver};
 use crate::switch::Switch;
+use crate::tcp::Surroundings;
 use crate::traffic_log::TrafficLog;
 pub use brig_egress::HOST_NAME;
 
-pub use crate::addresses::{GUEST_MAC, HOST, MTU, NETMASK, ROUTER};
+pub use crate::addresses::{GUEST_MAC, HOST, MTU, NETMASK, ROUTER, own_networks};
 pub use crate::control::Change;
 pub use crate::ports::Forward;
 pub use crate::setup::Setup;
@@ -63,11 +64,12 @@ struct Gateway {
     switch: Option<Switch>,
 }
 
-/// Serves the guest on `link` until it or the supervisor goes away.
+/// Serves the guest on `link` until it or the supervisor goes away. Each question for the user is written to `questions`.
 pub fn serve(
     control: UnixStream,
     link: UnixStream,
     refusals: std::fs::File,
+    questions: std::fs::File,
     secret_proxy: Option<OwnedFd>,
 ) -> io::Result<()> {
     brig_unix::descriptors::raise_limit()?;
@@ -102,6 +104,9 @@ pub fn serve(
         }
         events.iter().for_each(|event| gateway.wake(event.token()));
         timeout = gateway.run_due()?;
+        for question in gateway.connections.take_questions() {
+            brig_protocol::write_frame(&questions, &question)?;
+        }
     }
 }
 
@@ -128,7 +133,14 @@ impl Gateway {
 
     fn apply(&mut self, change: Change) -> Result<(), String> {
         match change {
-            Change::Policy(filter) => self.gate.filter = filter,
+            Change::Policy(filter) => self.gate.rules.policy = filter,
+            Change::Access(access) => self.gate.rules.access = access,
+            Change::Answers(answers) => self.gate.rules.answers = answers,
+            Change::EndWait { subject, allows } => {
+                let (connections, around) = &mut self.tcp();
+                connections.end_wait(&subject, allows, around);
+                return Ok(());
+            }
             Change::HostPorts(ports) => self.gate.host_ports = ports,
             Change::Proxies(proxies) => self.gate.proxies = proxies,
             Change::Granted(hosts) => self
@@ -152,7 +164,14 @@ impl Gateway {
         }
         self.connections.close_refused(&mut self.gate, &mut self.link);
         self.flows.close_refused(&mut self.gate);
+        let (connections, around) = &mut self.tcp();
+        connections.reconsider(around);
         Ok(())
+    }
+
+    fn tcp(&mut self) -> (&mut tcp::Connections, Surroundings<'_>) {
+        let Gateway { gate, watcher, link, connections, .. } = self;
+        (connections, Surroundings { gate, watcher, link })
     }
 
     fn wake(&mut self, token: Token) {
@@ -179,8 +198,11 @@ impl Gateway {
     /// Handles the frames, answers and timers that are due, and returns the time until there is more to do.
     fn run_due(&mut self) -> io::Result<Option<Duration>> {
         self.link.receive()?.into_iter().for_each(|frame| self.route(frame));
-        for (client, question) in self.connections.questions() {
+        for (client, question) in self.connections.dns_questions() {
             self.resolver.ask(client, &question, &mut self.gate);
+        }
+        for (flow, name) in self.connections.take_lookups() {
+            self.resolver.look_up(flow, name, &mut self.gate);
         }
         for (client, answer) in self.resolver.answers(&mut self.gate) {
             match client {
@@ -190,8 +212,12 @@ impl Gateway {
                 Client::Stream(flow) => self.connections.answer(flow, &answer),
             }
         }
+        for (flow, found) in self.resolver.take_resolved() {
+            let (connections, around) = &mut self.tcp();
+            connections.resolved(flow, found, around);
+        }
         // A shared sandbox that has a policy is cut off from the others, as an isolated one is.
-        let is_shared = !self.gate.filter.is_bound();
+        let is_shared = !self.gate.rules.policy.is_bound();
         let timers = [
             self.switch.as_mut().and_then(|switch| switch.exchange(&mut self.link, is_shared)),
             self.connections.relay(&mut self.gate, &mut self.link),
@@ -206,13 +232,16 @@ impl Gateway {
         let Gateway { gate, watcher, link, .. } = self;
         let peer =
             packet::ipv4(&frame).filter(|ip| ip.src_addr() == link.guest).map(|ip| ip.dst_addr());
-        if let (Some(switch), Some(peer), false) = (&mut self.switch, peer, gate.filter.is_bound())
+        if let (Some(switch), Some(peer), false) =
+            (&mut self.switch, peer, gate.rules.policy.is_bound())
             && switch.send(peer, &frame)
         {
             return;
         }
         match Packet::parse(&frame, link.guest) {
-            Packet::Syn(flow) => self.connections.open(flow, frame, gate, watcher, link),
+            Packet::Syn(flow) => {
+                self.connections.open(flow, frame, &mut Surroundings { gate, watcher, link })
+            }
             Packet::ForStack => self.connections.deliver(frame, link),
             Packet::Datagram(flow, query) if flow.remote == RESOLVER => {
                 self.resolver.ask(Client::Datagram(flow), query, gate);

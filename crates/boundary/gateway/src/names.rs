@@ -1,7 +1,7 @@
 //! What the guest has looked up, so that a connection to an address is judged by its name.
 //!
 //! The guest gets a name's real addresses where it can use them. Where it cannot, as with IPv6 or
-//! behind a proxy, it gets a stand-in that leads back to the name.
+//! behind a proxy, it gets a stand-in that leads back to the name. So does a name that may not be looked up yet.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -21,7 +21,8 @@ const KEPT_AT_LEAST: Duration = Duration::from_secs(120);
 pub struct Names {
     /// The names that were looked up for each address, with the latest lookup last.
     by_address: HashMap<Ipv4Addr, Vec<(Host, Instant)>>,
-    stand_ins: HashMap<Host, (Ipv4Addr, Vec<IpAddr>)>,
+    /// Each stand-in with its name's real addresses, or with `None` if the name was not looked up.
+    stand_ins: HashMap<Host, (Ipv4Addr, Option<Vec<IpAddr>>)>,
     entries: usize,
     next: u16,
 }
@@ -48,7 +49,7 @@ impl Names {
     }
 
     /// Allocates a stand-in address for `name`, whose real addresses are `real`.
-    pub fn stand_in(&mut self, name: &Host, real: Vec<IpAddr>) -> Option<Ipv4Addr> {
+    pub fn stand_in(&mut self, name: &Host, real: Option<Vec<IpAddr>>) -> Option<Ipv4Addr> {
         let mut address = self.stand_ins.get(name).map(|(address, _)| *address);
         while address.is_none() {
             self.next = self.next.wrapping_add(1);
@@ -66,9 +67,9 @@ impl Names {
         names.filter(|(_, asked)| asked.elapsed() < KEPT).map(|(name, _)| name)
     }
 
-    /// Returns the real addresses of a name that was given a stand-in.
+    /// Returns the real addresses of a name that was given a stand-in, if it was looked up.
     pub fn behind(&self, name: &Host) -> Option<&[IpAddr]> {
-        self.stand_ins.get(name).map(|(_, real)| &real[..])
+        self.stand_ins.get(name)?.1.as_deref()
     }
 
     fn drop_older_than(&mut self, age: Duration) {
@@ -90,13 +91,11 @@ mod tests {
         let mut names = Names::default();
         let name = |n: usize| Host::parse(&format!("n{n}.test")).unwrap();
         let given: Vec<_> =
-            (0..MAX_ENTRIES).map(|n| names.stand_in(&name(n), Vec::new()).unwrap()).collect();
-        assert_eq!(names.stand_in(&name(MAX_ENTRIES), Vec::new()), None);
-        assert_eq!(names.stand_in(&name(7), Vec::new()), Some(given[7]));
+            (0..MAX_ENTRIES).map(|n| names.stand_in(&name(n), None).unwrap()).collect();
+        assert_eq!(names.stand_in(&name(MAX_ENTRIES), None), None);
+        assert_eq!(names.stand_in(&name(7), None), Some(given[7]));
         assert!(names.of(given[7]).eq([&name(7)]));
         names.drop_older_than(Duration::ZERO);
-        assert!(
-            names.stand_in(&name(MAX_ENTRIES), Vec::new()).is_some_and(|new| !given.contains(&new))
-        );
+        assert!(names.stand_in(&name(MAX_ENTRIES), None).is_some_and(|new| !given.contains(&new)));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use brig_dns::lookup::{self, Found};
 use brig_dns::wire::{self, parse, records};
-use brig_egress::{Host, Verdict};
+use brig_egress::{Host, Refusal, Target, Verdict};
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{Record, RecordType};
 
@@ -31,9 +31,19 @@ pub enum Client {
     Stream(Flow),
 }
 
+/// Whom a lookup is for.
+enum Asker {
+    Guest(Client, Box<Message>),
+    /// A connection to a stand-in, whose name was allowed only after the guest had asked for it.
+    Connection(Flow),
+}
+
+/// A connection with the addresses of its name, or with `None` if the name has none.
+pub type Resolved = (Flow, Option<Vec<IpAddr>>);
+
 struct Job {
-    client: Client,
-    question: Message,
+    asker: Asker,
+    kind: RecordType,
     name: Host,
     is_proxied: bool,
 }
@@ -49,6 +59,7 @@ pub struct Resolver {
     jobs: SyncSender<Job>,
     done: Receiver<(Job, Outcome)>,
     ready: Vec<(Client, Vec<u8>)>,
+    resolved: Vec<Resolved>,
     switch_port: Option<SwitchPort>,
 }
 
@@ -70,7 +81,7 @@ impl Resolver {
                 }
             });
         }
-        Resolver { jobs, done, ready: Vec::new(), switch_port }
+        Resolver { jobs, done, ready: Vec::new(), resolved: Vec::new(), switch_port }
     }
 
     /// Judges a DNS question, and answers it or queues it for a worker. [`Resolver::answers`] returns the reply.
@@ -80,12 +91,23 @@ impl Resolver {
         let Some(name) = Host::from_labels(question.queries[0].name.iter()) else {
             return self.reply(client, &question, Err(ResponseCode::NXDomain));
         };
-        let peer =
-            || self.switch_port.as_ref().filter(|_| !gate.filter.is_bound())?.find(name.as_str());
+        let peer = || {
+            self.switch_port.as_ref().filter(|_| !gate.rules.policy.is_bound())?.find(name.as_str())
+        };
         if let Some(own) = (name.as_str() == HOST_NAME).then_some(HOST).or_else(peer) {
             return self.reply(client, &question, Ok(records(&question, TTL, [own])));
         }
-        let verdict = gate.filter.judge(Some(&name), None);
+        let verdict = gate.rules.judge(Target::lookup(&name));
+        if !verdict.allowed && verdict.refusal != Refusal::Final {
+            // The name gets a stand-in and no lookup. A connection to that can wait for the user, or be told why not.
+            return match kind {
+                RecordType::A => {
+                    let given = gate.names.stand_in(&name, None).map(|address| vec![address]);
+                    self.reply_with(client, &question, &name, given, gate)
+                }
+                _ => self.reply(client, &question, Ok(Vec::new())),
+            };
+        }
         // An allowed address lookup is not counted here, since its connection will be. Reverse lookups are only noise.
         let is_news = kind != RecordType::AAAA && !name.as_str().ends_with(".arpa");
         if is_news && !(verdict.allowed && kind == RecordType::A) {
@@ -99,44 +121,78 @@ impl Resolver {
             return self.reply(client, &question, Ok(Vec::new()));
         }
         gate.note_lookup(&name);
+        self.queue(Asker::Guest(client, question.into()), kind, name, gate);
+    }
+
+    /// Looks up the name of a connection that the gate has allowed. [`Resolver::take_resolved`] returns the outcome.
+    pub fn look_up(&mut self, flow: Flow, name: Host, gate: &mut Gate) {
+        gate.note_lookup(&name);
+        self.queue(Asker::Connection(flow), RecordType::A, name, gate);
+    }
+
+    fn queue(&mut self, asker: Asker, kind: RecordType, name: Host, gate: &mut Gate) {
         let is_proxied = [(443, false), (80, true)]
             .iter()
             .any(|(port, plain)| gate.proxies.route(name.as_str(), *port, *plain).is_some());
         if let Err(TrySendError::Full(job)) =
-            self.jobs.try_send(Job { client, question, name, is_proxied })
+            self.jobs.try_send(Job { asker, kind, name, is_proxied })
         {
-            gate.count_lookup(
-                &job.name,
-                &Verdict::refuse(format!("{MAX_WAITING} lookups are waiting"), None),
-            );
-            self.reply(client, &job.question, Err(ResponseCode::ServFail));
+            let why = format!("{MAX_WAITING} lookups are waiting");
+            gate.count_lookup(&job.name, &Verdict::refuse(why, None));
+            self.finish(job, Outcome::Records(Err(ResponseCode::ServFail)), gate);
         }
     }
 
     /// Returns the replies that are ready, and records in the gate which name each of their addresses was given for.
     pub fn answers(&mut self, gate: &mut Gate) -> Vec<(Client, Vec<u8>)> {
         while let Ok((job, outcome)) = self.done.try_recv() {
-            let found = match outcome {
-                Outcome::Records(found) => found,
-                Outcome::Addresses(usable, all) => {
-                    let given: Option<Vec<_>> = match usable.is_empty() {
-                        true => gate.names.stand_in(&job.name, all).map(|address| vec![address]),
-                        false => usable
-                            .into_iter()
-                            .map(|address| gate.names.remember(&job.name, address))
-                            .collect(),
-                    };
-                    given.map(|given| records(&job.question, TTL, given)).ok_or_else(|| {
-                        let why =
-                            format!("{MAX_ENTRIES} addresses were looked up within two minutes");
-                        gate.count_lookup(&job.name, &Verdict::refuse(why, None));
-                        ResponseCode::ServFail
-                    })
-                }
-            };
-            self.reply(job.client, &job.question, found);
+            self.finish(job, outcome, gate);
         }
         std::mem::take(&mut self.ready)
+    }
+
+    /// The connections whose lookups had ended by the last [`Resolver::answers`].
+    pub fn take_resolved(&mut self) -> Vec<Resolved> {
+        std::mem::take(&mut self.resolved)
+    }
+
+    fn finish(&mut self, Job { asker, name, .. }: Job, outcome: Outcome, gate: &mut Gate) {
+        match (asker, outcome) {
+            (Asker::Connection(flow), Outcome::Addresses(_, all)) => {
+                self.resolved.push((flow, Some(all)))
+            }
+            (Asker::Connection(flow), Outcome::Records(_)) => self.resolved.push((flow, None)),
+            (Asker::Guest(client, question), Outcome::Records(found)) => {
+                self.reply(client, &question, found)
+            }
+            (Asker::Guest(client, question), Outcome::Addresses(usable, all)) => {
+                let given = match usable.is_empty() {
+                    true => gate.names.stand_in(&name, Some(all)).map(|address| vec![address]),
+                    false => usable
+                        .into_iter()
+                        .map(|address| gate.names.remember(&name, address))
+                        .collect(),
+                };
+                self.reply_with(client, &question, &name, given, gate);
+            }
+        }
+    }
+
+    /// Replies with the addresses that were `given` for `name`, which are `None` if the table of names is full.
+    fn reply_with(
+        &mut self,
+        client: Client,
+        question: &Message,
+        name: &Host,
+        given: Option<Vec<Ipv4Addr>>,
+        gate: &mut Gate,
+    ) {
+        let found = given.map(|given| records(question, TTL, given)).ok_or_else(|| {
+            let why = format!("{MAX_ENTRIES} addresses were looked up within two minutes");
+            gate.count_lookup(name, &Verdict::refuse(why, None));
+            ResponseCode::ServFail
+        });
+        self.reply(client, question, found);
     }
 
     fn reply(&mut self, client: Client, question: &Message, found: Found<Record>) {
@@ -149,7 +205,7 @@ impl Resolver {
 
 impl Job {
     fn run(&self) -> Outcome {
-        let mut all = match self.question.queries[0].query_type {
+        let mut all = match self.kind {
             RecordType::A if self.is_proxied => {
                 return Outcome::Addresses(Vec::new(), lookup::addresses_if_known(&self.name));
             }
@@ -187,8 +243,17 @@ mod tests {
 
     /// The replies of a resolver whose gate is closed, and whether the host was to be asked.
     fn ask(name: &str, damage: impl FnOnce(&mut Vec<u8>)) -> (Vec<Message>, bool) {
+        ask_under(|_| (), name, RecordType::A, damage)
+    }
+
+    fn ask_under(
+        set_up: fn(&mut Gate),
+        name: &str,
+        kind: RecordType,
+        damage: impl FnOnce(&mut Vec<u8>),
+    ) -> (Vec<Message>, bool) {
         let mut question = Message::query();
-        question.add_query(Query::query(name.parse().unwrap(), RecordType::A));
+        question.add_query(Query::query(name.parse().unwrap(), kind));
         let mut bytes = question.to_vec().unwrap();
         damage(&mut bytes);
         let mut gate = Gate::new(
@@ -198,9 +263,11 @@ mod tests {
             )
             .unwrap(),
         );
+        set_up(&mut gate);
         let (jobs, waiting) = mpsc::sync_channel(1);
         let (_, done) = mpsc::channel();
-        let mut resolver = Resolver { jobs, done, ready: Vec::new(), switch_port: None };
+        let mut resolver =
+            Resolver { jobs, done, ready: Vec::new(), resolved: Vec::new(), switch_port: None };
         resolver.ask(Client::Datagram(Flow { guest_port: 1, remote: RESOLVER }), &bytes, &mut gate);
         let replies = resolver
             .answers(&mut gate)
@@ -212,6 +279,18 @@ mod tests {
     #[test]
     fn the_hosts_name_resolves_in_any_letter_case() {
         assert_eq!(ask("Host.Brig.INTERNAL.", |_| {}).0[0].answers[0].data, RData::A(HOST.into()));
+    }
+
+    #[test]
+    fn a_name_that_is_not_allowed_yet_is_not_looked_up() {
+        let asking = |gate: &mut Gate| {
+            (gate.rules.policy, gate.rules.access.asks) = (Default::default(), true)
+        };
+        for kind in [RecordType::A, RecordType::AAAA, RecordType::TXT, RecordType::SRV] {
+            let (replies, was_resolved) = ask_under(asking, "secret.a.test.", kind, |_| {});
+            assert!(!was_resolved, "{kind}");
+            assert_eq!(replies[0].answers.len(), usize::from(kind == RecordType::A));
+        }
     }
 
     proptest! {

@@ -18,6 +18,8 @@ const BACKUP: &str = ".sandbox";
 pub enum Content {
     /// A plain file. What the guest has appended to its copy is kept.
     File { bytes: Vec<u8>, is_executable: bool },
+    /// As `File`, for text of brig's own. A file that the guest had before it counts as appended.
+    Preface(Vec<u8>),
     /// A settings file, which is merged with the guest's key by key.
     Settings(Value),
 }
@@ -46,6 +48,9 @@ pub fn refresh(
         let now = match (wanted.get(path), last) {
             (Some(Content::File { bytes, is_executable }), _) => {
                 file.update(last, bytes, *is_executable).map(Some)
+            }
+            (Some(Content::Preface(bytes)), _) => {
+                file.update(last.or(Some(&self::given(b""))), bytes, false).map(Some)
             }
             (Some(Content::Settings(new)), _) => {
                 file.merge(last, Some(new)).map(|()| Some(LastCopy::Settings(new.clone())))

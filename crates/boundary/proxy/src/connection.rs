@@ -86,9 +86,19 @@ impl Proxy {
             // A server that speaks first does not speak TLS.
             _ = server.peek(&mut first) => None,
         };
+        let is_named = hello.as_ref().is_some_and(|(host, _)| dialled.contains(host));
         let Some((host, mut protocols)) =
-            hello.filter(|(host, _)| dialled.contains(host) && self.intercepts(host))
+            hello.filter(|(host, _)| is_named && self.intercepts(host))
         else {
+            // A code host answers TLS that names no server too, and its requests could then not be judged.
+            if let Some(host) = dialled.iter().find(|host| self.grants.scope_at(host).is_some())
+                && !is_named
+                && matches!(output.first(), Some(0x14..=0x17))
+                && self.grants.permissions.asks()
+            {
+                crate::refusals::log(host, "its TLS hello does not name that host");
+                return Ok(());
+            }
             server.write_all(&output).await?;
             return Ok(tokio::io::copy_bidirectional(&mut guest, &mut server).await.map(drop)?);
         };

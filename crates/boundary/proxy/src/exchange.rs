@@ -4,19 +4,20 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use brig_egress::Host;
+use brig_egress::{Host, Question};
 use brig_protocol::PLACEHOLDER_PREFIX;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, HOST, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::header::{
+    ACCEPT_ENCODING, CONNECTION, HOST, HeaderValue, LOCATION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE,
+};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::server::conn as listening;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use crate::git::Verdict;
-use crate::git::push::Push;
+use crate::git::{FollowUp, Verdict};
 use crate::grants::{Grant, Grants};
 use crate::login::{Call, Login};
 use crate::refusals::{self, Refusal};
@@ -106,6 +107,13 @@ fn check(head: &Parts, host: &Host) -> Result<(), Refusal> {
     }
 }
 
+/// Has the client make its request again on a new connection, since the proxy can neither dial nor send a body twice.
+fn again(head: &Parts) -> Outcome<Response<Body>> {
+    let place = head.uri.path_and_query().map_or("/", |own| own.as_str());
+    let redirect = Response::builder().status(StatusCode::TEMPORARY_REDIRECT);
+    Ok(redirect.header(LOCATION, place).header(CONNECTION, "close").body(Body::default())?)
+}
+
 impl Exchange {
     async fn answer(
         self: &Arc<Self>,
@@ -133,60 +141,114 @@ impl Exchange {
         let mut uses = Vec::from_iter(
             carried.iter().map(|grant| Use::new(&grant.placeholder, &self.host, &head)),
         );
-        let mut note = |status: StatusCode, is_refused: bool| {
-            for Use(request) in &mut uses {
-                (request.status, request.is_refused) = (Some(status.as_u16()), is_refused);
+        let answer = self.carry(&carried, head, body, &mut uses).await;
+        let status = answer.as_ref().map_or_else(|refusal| refusal.status, Response::status);
+        for Use(request) in &mut uses {
+            // A request that went out and got no reply has no status.
+            request.status = Some(status.as_u16()).filter(|_| answer.is_ok() || request.is_refused);
+        }
+        answer
+    }
+
+    /// Judges a request that has the `carried` credentials in it, and sends it on. Each of `uses` counts as refused until
+    /// its credential goes out.
+    async fn carry(
+        &self,
+        carried: &[Grant],
+        mut head: Parts,
+        body: Body,
+        uses: &mut [Use],
+    ) -> Result<Response<Body>, Refusal> {
+        uses.iter_mut().for_each(|used| used.0.is_refused = true);
+        let (verdict, body) = self.judge(carried, &mut head, body).await?;
+        let Verdict { questions, is_read, follow_up } = verdict;
+        let permissions = &self.grants.permissions;
+        if is_read && !permissions.allows_all(&questions) {
+            return self.read_without_token(carried, head, body, &questions).await;
+        }
+        let scope = self.grants.git_scope.as_ref();
+        let push = match (&follow_up, scope) {
+            (FollowUp::Push(push), Some(scope)) => Some((push, scope)),
+            _ => None,
+        };
+        let allowed = match push.and_then(|(push, scope)| push.refusal(scope)) {
+            Some(why) => Err(format!("brig's --git-scope: {why}")),
+            None if questions.is_empty() => Ok(()),
+            None => {
+                permissions.ask(&questions).await;
+                if permissions.allows_all(&questions) && self.upstream.has_closed() {
+                    return Ok(again(&head)?);
+                }
+                permissions.take(&questions)
             }
         };
-        let judged = self.judge(&carried, &head, body).await;
-        let (push, body) = judged.inspect_err(|refusal| note(refusal.status, true))?;
-        let push = push.zip(self.grants.git_scope.as_ref());
-        if let Some((push, scope)) = &push
-            && let Some(why) = push.refusal(scope)
-        {
-            note(StatusCode::FORBIDDEN, true);
-            refusals::log(&self.host, &format!("--git-scope: {why}"));
-            return Ok(push.reject(scope, body).await);
+        if let (Err(why), Some((push, scope))) = (&allowed, push) {
+            refusals::log(&self.host, why);
+            return Ok(push.reject(scope, why, body).await);
         }
+        allowed.map_err(Refusal::forbidden)?;
+        uses.iter_mut().for_each(|used| used.0.is_refused = false);
         let response = self.pass(Request::from_parts(head, body)).await?;
-        note(response.status(), false);
         if response.status() == StatusCode::UNAUTHORIZED {
             carried.iter().for_each(|grant| self.login.note_rejected(grant));
         }
-        match push {
-            Some((push, scope)) => Ok(push.settle(scope, response).await?),
+        match scope {
+            Some(scope) => Ok(scope.follow_up(follow_up, &self.host, response).await?),
             None => Ok(response),
         }
     }
 
-    /// Checks a request against the limits of each credential that it carries. Returns its body, and its ref updates if
-    /// it is a push.
+    /// Checks a request against the limits of each credential that it carries. Returns its body too, which may have been
+    /// read.
     async fn judge(
         &self,
         carried: &[Grant],
-        head: &Parts,
+        head: &mut Parts,
         body: Body,
-    ) -> Result<(Option<Push>, Body), Refusal> {
-        let target = RequestTarget::of(head);
-        let mut verdict = None;
+    ) -> Result<(Verdict, Body), Refusal> {
+        let permissions = &self.grants.permissions;
+        if !carried.is_empty() {
+            permissions.check_connectors(&self.host, head)?;
+        }
+        let mut is_limited = false;
         for grant in carried.iter().filter(|grant| !grant.allow.is_empty()) {
             let name = grant.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
-            rules::check(name, &grant.allow, &target).map_err(Refusal::forbidden)?;
-            verdict = Some(Verdict::Pass);
+            rules::check(name, &grant.allow, &RequestTarget::of(head))
+                .map_err(Refusal::forbidden)?;
+            is_limited = true;
         }
-        if let Some(scope) = &self.grants.git_scope
-            && carried.iter().any(|grant| grant.placeholder == scope.placeholder)
-        {
-            verdict = Some(scope.judge(&self.host, &target).map_err(Refusal::forbidden)?);
-        }
-        match verdict {
-            None => Ok((None, body)),
-            Some(Verdict::Pass) => Ok((None, body::without_override(head, body).await?)),
-            Some(Verdict::Push(repository)) => {
-                let body = body::without_override(head, body).await?;
-                Push::read(repository, head, body).await.map(|(push, body)| (Some(push), body))
+        let body = if is_limited { body::without_override(head, body).await? } else { body };
+        match &self.grants.git_scope {
+            Some(scope) if carried.iter().any(|grant| grant.placeholder == scope.placeholder) => {
+                scope.judge(&self.host, head, body).await
             }
+            Some(scope)
+                if carried.is_empty()
+                    && permissions.asks()
+                    && self.grants.scope_at(&self.host).is_some() =>
+            {
+                Ok((scope.judge_without_token(&self.host, head)?, body))
+            }
+            _ => Ok((Verdict::default(), body)),
         }
+    }
+
+    /// Sends a read outside `--git-scope` with no credential. The user is asked only if the server demands one.
+    async fn read_without_token(
+        &self,
+        carried: &[Grant],
+        mut head: Parts,
+        body: Body,
+        questions: &[Question],
+    ) -> Result<Response<Body>, Refusal> {
+        carried.iter().for_each(|grant| _ = head.headers.remove(&grant.header));
+        let again = again(&head)?;
+        let response = self.pass(Request::from_parts(head, body)).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        self.grants.permissions.ask(questions).await;
+        self.grants.permissions.check(questions).map(|()| again).map_err(Refusal::forbidden)
     }
 
     async fn pass(&self, mut request: Request<Body>) -> Outcome<Response<Body>> {

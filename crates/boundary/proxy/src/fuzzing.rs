@@ -1,5 +1,7 @@
-//! What the fuzz target `proxied` checks.
+//! What the fuzz targets `proxied` and `graphql` check.
 
+use crate::git::graphql;
+use crate::git::ids::Ids;
 use crate::git::pkt_line::Commands;
 use crate::login::tokens::{self, TokenRequest};
 use crate::{body, target};
@@ -24,4 +26,34 @@ pub fn proxied(bytes: &[u8]) {
         Some("real")
     );
     tokens::take(bytes, "placeholder", None);
+}
+
+/// Judges the bytes as a GraphQL query. One that is let through must not select `secrets`, which is on no list.
+pub fn graphql(bytes: &[u8]) {
+    // Whole words are put in for some bytes, since a fuzzer would take long to spell them.
+    let words = [
+        r#"repository(owner:"me",name:"app")"#,
+        " secrets{a}",
+        " nodes",
+        " owner",
+        " id",
+        "...f",
+        "fragment f on A",
+        "query($v:A=",
+        "mutation",
+        "search(type:ISSUE,query:",
+    ];
+    let word = |byte: &u8| {
+        words
+            .get(usize::from(byte.wrapping_sub(0x80)))
+            .map_or(char::from(*byte).into(), |word| word.to_string())
+    };
+    let query = String::from_iter(bytes.iter().map(word));
+    let request: graphql::Request =
+        serde_json::from_value(serde_json::json!({"query": query})).unwrap();
+    let mut ids = Ids::default();
+    if let Ok(reach) = graphql::reach(&request, "git.test", &ids) {
+        reach.learn(bytes, &mut ids);
+        assert!(!reach.unlisted.is_empty() || !request.selects("secrets"), "{query}");
+    }
 }

@@ -3,12 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use brig_base::mask::Patterns;
+use brig_base::sync::locked;
 use brig_egress::Host;
 use brig_protocol::Sensitive;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::git::GitScope;
+use crate::permissions::Permissions;
 use crate::rules::Rule;
 
 /// The most grants that are remembered. Up to this many, values that were replaced go on being masked.
@@ -19,6 +21,8 @@ const MAX_REMEMBERED: usize = 64;
 pub struct Grant {
     pub placeholder: String,
     pub value: Sensitive,
+    /// The login's refresh token, which is only masked in replies.
+    pub refresh: Option<Sensitive>,
     pub hosts: Vec<String>,
     /// The name of the only header in which the placeholder is replaced.
     pub header: String,
@@ -29,14 +33,27 @@ pub struct Grant {
 /// All the grants that the proxy holds.
 pub struct Grants {
     pub git_scope: Option<GitScope>,
+    pub permissions: Permissions,
     /// Every grant, the newest last. One with no hosts is only masked.
     all: Mutex<Vec<Grant>>,
+    /// The refresh tokens that the proxy has seen, the newest last. A service may echo one anywhere.
+    refresh_tokens: Mutex<Vec<Sensitive>>,
     changed: Notify,
 }
 
 impl Grants {
     pub fn new(git_scope: Option<GitScope>) -> Grants {
-        Grants { git_scope, all: Mutex::default(), changed: Notify::new() }
+        let (permissions, all, refresh_tokens, changed) = Default::default();
+        Grants { git_scope, permissions, all, refresh_tokens, changed }
+    }
+
+    /// Masks a refresh token in every reply from now on.
+    pub fn mask(&self, token: &Sensitive) {
+        let mut all = locked(&self.refresh_tokens);
+        all.retain(|old| old.0 != token.0);
+        let surplus = all.len().saturating_sub(MAX_REMEMBERED);
+        all.drain(..surplus);
+        all.push(token.clone());
     }
 
     pub fn all(&self) -> MutexGuard<'_, Vec<Grant>> {
@@ -44,7 +61,8 @@ impl Grants {
     }
 
     /// Adds a grant. An older value of the same placeholder loses its hosts, but is still masked.
-    pub fn add(&self, new: Grant) {
+    pub fn add(&self, mut new: Grant) {
+        new.refresh.take().inspect(|token| self.mask(token));
         let mut all = self.all();
         all.retain(|old| old.placeholder != new.placeholder || old.value.0 != new.value.0);
         all.iter_mut()
@@ -79,6 +97,13 @@ impl Grants {
         }
     }
 
+    /// The `--git-scope`, if its token is granted for `host`.
+    pub fn scope_at(&self, host: &Host) -> Option<&GitScope> {
+        self.git_scope
+            .as_ref()
+            .filter(|scope| self.placeholders_for(host).contains(&scope.placeholder))
+    }
+
     /// Whether any grant is for `host`.
     pub fn cover(&self, host: &Host) -> bool {
         self.all().iter().any(|grant| grant.is_for(host))
@@ -86,7 +111,9 @@ impl Grants {
 
     /// Returns the patterns that mask every value in a reply, replaced values included.
     pub fn patterns(&self) -> Arc<Patterns> {
-        Arc::new(Patterns::of(self.all().iter().map(|grant| &grant.value.0[..])))
+        let (grants, refresh_tokens) = (self.all(), locked(&self.refresh_tokens));
+        let values = grants.iter().map(|grant| &grant.value).chain(refresh_tokens.iter());
+        Arc::new(Patterns::of(values.map(|value| &value.0[..])))
     }
 }
 

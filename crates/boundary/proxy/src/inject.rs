@@ -66,6 +66,7 @@ mod tests {
         let grants = [Grant {
             placeholder: "P".into(),
             value: Sensitive(b"real".into()),
+            refresh: None,
             hosts: vec!["API.test".into()],
             header: "Authorization".into(),
             allow: Vec::new(),

@@ -21,6 +21,7 @@ mod git;
 mod grants;
 mod inject;
 mod login;
+mod permissions;
 mod refusals;
 mod reply;
 mod rules;
@@ -38,7 +39,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use brig_confine::{Confinement, Mechanisms};
-use brig_egress::Host;
+use brig_egress::{Access, Answer, Host, Subject};
 use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,12 @@ pub enum Control {
     Grant(Vec<Grant>),
     /// Sets the login's token endpoint, or revokes the login.
     Login(Option<Endpoint>),
+    /// Sets whether the sandbox asks, and which URLs get no credential.
+    Access(Access),
+    /// Replaces the user's answers, the oldest first.
+    Answers(Vec<Answer>),
+    /// Ends the wait of the requests that have asked about `subject`.
+    EndWait { subject: Subject, allows: bool },
 }
 
 impl Control {
@@ -71,6 +78,7 @@ impl Control {
                 .flat_map(|own| own.grant.hosts.iter().chain([&own.host]))
                 .cloned()
                 .collect(),
+            _ => Vec::new(),
         }
     }
 }
@@ -105,6 +113,11 @@ pub fn serve(
                     grants.into_iter().for_each(|grant| proxy.grants.add(grant))
                 }
                 Control::Login(endpoint) => proxy.login.set(endpoint, &proxy.grants),
+                Control::Access(access) => proxy.grants.permissions.set_access(access),
+                Control::Answers(answers) => proxy.grants.permissions.set_answers(answers),
+                Control::EndWait { subject, allows } => {
+                    proxy.grants.permissions.end_wait(subject, allows)
+                }
             }
             write_frame(&control, &proxy.login.captured())?;
         }

@@ -28,17 +28,42 @@ pub struct RequestTarget {
 impl RequestTarget {
     /// Reads a request's method and path, or says why they cannot be judged.
     pub fn of(head: &Parts) -> Result<RequestTarget, &'static str> {
-        // CGI reads `_` and `-` in a header's name alike.
-        let is_override = |name: &str| OVERRIDES.contains(&&*name.replace('_', "-"));
-        if head.headers.keys().any(|name| is_override(name.as_str()))
-            || has_method_field(head.uri.query().unwrap_or_default().as_bytes())
-        {
-            return Err("it overrides its method or path");
-        } else if head.headers.contains_key(UPGRADE) {
+        RequestTarget::with_path(head, head.uri.path())
+    }
+
+    /// As [`RequestTarget::of`], but an escaped slash counts as a slash. Also returns the number of segments before the
+    /// first one, if there is one.
+    pub fn with_escaped_slashes(
+        head: &Parts,
+    ) -> Result<(RequestTarget, Option<usize>), &'static str> {
+        let path = head.uri.path().replace("%2f", "%2F");
+        let escaped_from = path.split_once("%2F").map(|(start, _)| start.matches('/').count());
+        Ok((RequestTarget::with_path(head, &path.replace("%2F", "/"))?, escaped_from))
+    }
+
+    /// Reads a request's path alone, which a WebSocket has too.
+    pub fn path_of(head: &Parts) -> Result<String, &'static str> {
+        check_overrides(head).and_then(|()| decode(head.uri.path()))
+    }
+
+    fn with_path(head: &Parts, path: &str) -> Result<RequestTarget, &'static str> {
+        check_overrides(head)?;
+        if head.headers.contains_key(UPGRADE) {
             return Err("what a WebSocket carries cannot be judged");
         }
-        Ok(RequestTarget { method: head.method.to_string(), path: decode(head.uri.path())? })
+        Ok(RequestTarget { method: head.method.to_string(), path: decode(path)? })
     }
+}
+
+fn check_overrides(head: &Parts) -> Result<(), &'static str> {
+    // CGI reads `_` and `-` in a header's name alike.
+    let is_override = |name: &str| OVERRIDES.contains(&&*name.replace('_', "-"));
+    if head.headers.keys().any(|name| is_override(name.as_str()))
+        || has_method_field(head.uri.query().unwrap_or_default().as_bytes())
+    {
+        return Err("it overrides its method or path");
+    }
+    Ok(())
 }
 
 /// Decodes the percent escapes of a path, and refuses one that a server could split or normalise in another way.

@@ -44,6 +44,15 @@ impl Upstream {
         })
     }
 
+    /// Whether the server has closed a connection that worked.
+    pub fn has_closed(&self) -> bool {
+        match self {
+            Upstream::Http1(sender) => sender.try_lock().is_ok_and(|sender| sender.is_closed()),
+            Upstream::Http2(sender) => sender.is_closed(),
+            Upstream::Unusable(_) => false,
+        }
+    }
+
     pub async fn send(&self, request: Request<Body>) -> Outcome<Response<Incoming>> {
         Ok(match self {
             Upstream::Http1(sender) => {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
-use brig_egress::{Host, ProxiedRequest};
+use brig_egress::{Host, ProxiedRequest, Question};
 use brig_protocol::write_frame;
 use hyper::http::request::Parts;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,8 @@ pub enum Event {
     Used(ProxiedRequest),
     /// The full set of branches that the sandbox has created under `--git-scope`, sent when it changes.
     Branches(BTreeSet<Branch>),
+    /// A request waits for the user's answer.
+    Question(Question),
 }
 
 /// Sets the file through which events go to the supervisor.

@@ -10,7 +10,7 @@ use brig_protocol::{Request, RequestKind};
 use serde::{Deserialize, Serialize};
 
 pub use crate::commit::Commit;
-pub use crate::link::{Link, Site, near};
+pub use crate::link::{Link, Site};
 
 /// A request of the guest's that has been found to be well formed.
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
-use brig_egress::{Host, address};
-use ipnet::IpNet;
+use brig_egress::Host;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
@@ -136,20 +135,6 @@ impl fmt::Display for Link {
     }
 }
 
-/// Returns why a link must not lead to `address`, such as that it is this machine or on a local network. `own` has the
-/// host's addresses, with their networks.
-pub fn near(address: IpAddr, own: &[IpNet]) -> Option<&'static str> {
-    let address = address::canonical(address);
-    let is_private = match address {
-        // 100.64.0.0/10 is the range of carrier-grade NAT, and of Tailscale.
-        IpAddr::V4(v4) => v4.is_private() || matches!(v4.octets(), [100, 64..128, ..]),
-        IpAddr::V6(v6) => matches!(v6.segments()[0], 0xfc00..=0xfdff | 0xfec0..=0xfeff),
-    };
-    let is_local = is_private || own.iter().any(|network| network.contains(&address));
-    address::closed(address, &Vec::from_iter(own.iter().map(IpNet::addr)))
-        .or(is_local.then_some("it is on a local network"))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -196,16 +181,6 @@ mod tests {
         );
         assert_eq!(callback("to=https://b.test:9000"), Ok(None));
         assert!(callback("a=http://localhost:9000&b=http://localhost:9001").is_err());
-    }
-
-    #[test]
-    fn the_host_and_its_networks_are_near_and_other_machines_are_not() {
-        let own = ["192.0.2.7/24", "2001:db8::7/64"].map(|own| own.parse().unwrap());
-        let is_near = |address: &str| near(address.parse().unwrap(), &own).is_some();
-        let addresses = "127.0.0.1 10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 169.254.0.1 192.0.2.8 \
-            ::1 fd00::1 fe80::1 2001:db8::8 ::ffff:10.0.0.1 64:ff9b::10.0.0.1";
-        assert!(addresses.split(' ').all(is_near));
-        assert!(!["198.51.100.1", "100.128.0.1", "2001:db8:1::8"].into_iter().any(is_near));
     }
 
     proptest! {

@@ -101,6 +101,18 @@ impl Context {
         self.taint(path).is_some()
     }
 
+    /// Whether a sandbox that exists can write what is at a real path, or an earlier one could have. Unlike
+    /// [`Context::guest_writes`], it leaves out the sandbox that this command is about to make.
+    pub fn guests_changed(&self, path: &Path) -> bool {
+        self.exposures().taint(path).is_some()
+    }
+
+    /// Whether any guest has, has had or is about to get a directory at or above `path`.
+    pub fn guests_have_had(&self, path: &Path) -> bool {
+        let real = crate::paths::real_prefix(path);
+        path.is_absolute() && (self.guest_writes(&real) || self.exposures().ever_covered(&real))
+    }
+
     fn taint(&self, path: &Path) -> Option<Taint> {
         if is_system(path) {
             None

@@ -1,4 +1,4 @@
-//! The addresses that no guest is connected to, whatever its policy says.
+//! The addresses that no guest is connected to, whatever its policy says, and those that are on a local network.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -8,10 +8,11 @@ const OWN: &str = "it is the host's own address";
 const LINK_LOCAL: &str = "link-local addresses are closed";
 const NOT_ONE_MACHINE: &str = "it is not the address of one machine";
 
-/// Why no guest may connect to `address`, or `None` if it is not closed. `own` lists the host's addresses.
-pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
+/// Why no guest may connect to `address`, or `None` if it is not closed. `own` lists the host's addresses,
+/// each with its network's prefix.
+pub fn closed(address: IpAddr, own: &[IpNet]) -> Option<&'static str> {
     match canonical(address) {
-        address if own.contains(&address) => Some(OWN),
+        address if own.iter().any(|own| own.addr() == address) => Some(OWN),
         IpAddr::V4(address) => match address.octets() {
             // Linux takes 0.0.0.0 to mean this host.
             [0 | 127, ..] => Some(OWN),
@@ -27,6 +28,19 @@ pub fn closed(address: IpAddr, own: &[IpAddr]) -> Option<&'static str> {
             _ => None,
         },
     }
+}
+
+/// Whether `address` is private, or on one of the networks that the host is on.
+pub fn is_local(address: IpAddr, own: &[IpNet]) -> bool {
+    let address = canonical(address);
+    let is_private = match address {
+        // Some VPN clients answer every name with an address of 198.18.0.0/15, which leads to that name's server.
+        IpAddr::V4(v4) if matches!(v4.octets(), [198, 18 | 19, ..]) => return false,
+        // 100.64.0.0/10 is the range of carrier-grade NAT, and of Tailscale.
+        IpAddr::V4(v4) => v4.is_private() || matches!(v4.octets(), [100, 64..128, ..]),
+        IpAddr::V6(v6) => matches!(v6.segments()[0], 0xfc00..=0xfdff | 0xfec0..=0xfeff),
+    };
+    is_private || own.iter().any(|network| network.contains(&address))
 }
 
 /// Parses a CIDR, or a single address as a network of its own.
@@ -47,7 +61,7 @@ pub fn canonical(address: IpAddr) -> IpAddr {
 #[cfg(test)]
 mod tests {
     fn is_closed(address: &str) -> bool {
-        let own = ["192.0.2.7", "2001:db8::7"].map(|own| own.parse().unwrap());
+        let own = ["192.0.2.7/24", "2001:db8::7/64"].map(|own| own.parse().unwrap());
         super::closed(address.parse().unwrap(), &own).is_some()
     }
 
@@ -66,6 +80,21 @@ mod tests {
         {
             assert!(is_closed(address), "{address}");
         }
+    }
+
+    #[test]
+    fn private_ranges_and_the_hosts_own_networks_are_local() {
+        let own =
+            ["192.0.2.7/24", "2001:db8::7/64", "198.18.0.1/16"].map(|own| own.parse().unwrap());
+        let is_local = |address: &str| super::is_local(address.parse().unwrap(), &own);
+        let local = "10.1.2.3 172.31.0.1 192.168.0.1 100.100.1.1 192.0.2.200 ::ffff:10.0.0.1 64:ff9b::192.0.2.8 \
+            fd12::1 2001:db8::9";
+        assert!(local.split(' ').all(is_local));
+        assert!(
+            !"172.32.0.1 100.128.0.1 198.51.100.1 198.18.0.9 2001:db8:1::1"
+                .split(' ')
+                .any(is_local)
+        );
     }
 
     #[test]

@@ -1,12 +1,8 @@
 //! The merged rules of a sandbox's policies: deny, then allow, then the default.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, address};
-use brig_base::glob::Glob;
+use crate::{Pattern, Target};
 
 /// The rules that the gateway enforces. The default lets everything through, and stands for no
 /// policy.
@@ -32,20 +28,6 @@ pub struct Rule {
     pub pattern: Pattern,
 }
 
-/// A host glob, an address or a CIDR.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Pattern {
-    written: String,
-    covers: Covers,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Covers {
-    Names(Glob),
-    Network(IpNet),
-}
-
 /// Whether a destination is allowed, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
@@ -56,81 +38,37 @@ pub struct Verdict {
     pub by_name: bool,
     /// The command that would lift a refusal, if there is one.
     pub fix: Option<String>,
+    /// What stands behind the refusal, if it is one.
+    pub refusal: Refusal,
 }
 
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(written: String) -> Result<Pattern, String> {
-        let covers = match address::network(&written) {
-            Some(network) => Covers::Network(unmapped(network)),
-            None => {
-                let glob = Glob::parse(&name_in_dns(&written));
-                Covers::Names(
-                    glob.map_err(|why| format!("the host {written:?} is a malformed glob: {why}"))?,
-                )
-            }
-        };
-        Ok(Pattern { written, covers })
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> String {
-        pattern.written
-    }
-}
-
-fn name_in_dns(name: &str) -> String {
-    let labels = name.strip_suffix('.').unwrap_or(name).split('.');
-    labels.map(as_in_dns).collect::<Vec<_>>().join(".")
-}
-
-fn as_in_dns(label: &str) -> String {
-    let encoded = (!label.is_ascii()).then(|| url::Host::parse(label).ok()).flatten();
-    encoded.map_or_else(|| label.to_ascii_lowercase(), |encoded| encoded.to_string())
-}
-
-fn unmapped(network: IpNet) -> IpNet {
-    let as_v4 =
-        || IpNet::new(network.addr().to_canonical(), network.prefix_len().checked_sub(96)?).ok();
-    as_v4().filter(|v4| v4.addr().is_ipv4()).unwrap_or(network)
+/// What stands behind a refusal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    /// A policy, a limit or a closed address refuses it, so nobody is asked.
+    Final,
+    /// The user has said no.
+    ByUser,
+    /// The user has not said yet, and can be asked.
+    Unanswered,
 }
 
 impl Rule {
-    fn is_for_names(&self) -> bool {
-        matches!(self.pattern.covers, Covers::Names(_))
-    }
-}
-
-impl Pattern {
-    /// The addresses that the pattern covers, or `None` if it is a host glob.
-    pub fn network(&self) -> Option<IpNet> {
-        match self.covers {
-            Covers::Network(network) => Some(network.trunc()),
-            Covers::Names(_) => None,
-        }
-    }
-
-    /// The host glob as DNS spells names: in lower case and Punycode. It is `None` for an address or a CIDR.
-    pub fn glob(&self) -> Option<String> {
-        self.network().is_none().then(|| name_in_dns(&self.written))
-    }
-
-    /// Whether the pattern matches a destination: a glob by its name, and a network by its address.
-    pub fn covers(&self, name: Option<&Host>, address: Option<IpAddr>) -> bool {
-        match &self.covers {
-            Covers::Names(glob) => name.is_some_and(|name| glob.matches(name.as_str())),
-            Covers::Network(network) => {
-                address.is_some_and(|to| network.contains(&address::canonical(to)))
-            }
-        }
+    /// The rule in words for the user, as an entry of the list `list`.
+    pub fn describe(&self, list: &str) -> String {
+        format!("{}: {list} {}", self.policy, self.pattern)
     }
 }
 
 impl Verdict {
     pub fn allow(rule: impl Into<String>) -> Verdict {
-        Verdict { allowed: true, rule: rule.into(), by_name: false, fix: None }
+        Verdict {
+            allowed: true,
+            rule: rule.into(),
+            by_name: false,
+            fix: None,
+            refusal: Refusal::Final,
+        }
     }
 
     pub fn refuse(rule: impl Into<String>, fix: Option<String>) -> Verdict {
@@ -160,13 +98,18 @@ impl Filter {
 
     /// Whether any `deny` rule is a host glob.
     pub fn denies_names(&self) -> bool {
-        self.deny.iter().any(Rule::is_for_names)
+        self.deny.iter().any(|rule| rule.pattern.is_for_names())
     }
 
-    /// Judges a destination. A DNS query has no address yet, and a bare address has no name.
-    pub fn judge(&self, name: Option<&Host>, address: Option<IpAddr>) -> Verdict {
-        let own = self.judge_alone(name, address);
-        match self.also.as_ref().filter(|_| own.allowed).map(|also| also.judge(name, address)) {
+    /// Whether any rule is for one port.
+    pub fn has_ports(&self) -> bool {
+        self.allow.iter().chain(&self.deny).any(|rule| rule.pattern.port().is_some())
+    }
+
+    /// Judges a destination by the policies alone.
+    pub fn judge(&self, target: Target<'_>) -> Verdict {
+        let own = self.judge_alone(target);
+        match self.also.as_ref().filter(|_| own.allowed).map(|also| also.judge(target)) {
             Some(other) if other.allowed => {
                 Verdict { by_name: own.by_name || other.by_name, ..own }
             }
@@ -174,24 +117,29 @@ impl Filter {
         }
     }
 
-    fn judge_alone(&self, name: Option<&Host>, address: Option<IpAddr>) -> Verdict {
+    /// The `allow` rule that [opens](Pattern::opens) a destination. One for addresses is preferred, since it does not
+    /// hold a connection to a name.
+    pub fn allowing(&self, target: Target<'_>) -> Option<&Rule> {
+        let all = self.allow.iter().chain(self.also.iter().flat_map(|also| &also.allow));
+        all.filter(|rule| rule.pattern.opens(target)).min_by_key(|rule| rule.pattern.is_for_names())
+    }
+
+    fn judge_alone(&self, target: Target<'_>) -> Verdict {
         if self.is_sealed {
             return Verdict::refuse("a bound policy does not load", None);
         }
-        let covering = |rule: &&Rule| rule.pattern.covers(name, address);
-        if let Some(Rule { policy, pattern }) = self.deny.iter().find(covering) {
-            let fix = format!("brig policy edit {policy}");
-            return Verdict::refuse(format!("{policy}: deny {}", pattern.written), Some(fix));
+        if let Some(rule) = self.deny.iter().find(|rule| rule.pattern.denies(target)) {
+            let fix = format!("brig policy edit {}", rule.policy);
+            return Verdict::refuse(rule.describe("deny"), Some(fix));
         }
-        let allowing = self.allow.iter().filter(covering).min_by_key(|rule| rule.is_for_names());
-        match (allowing, &self.closed_by) {
+        let allowing = self.allow.iter().filter(|rule| rule.pattern.allows(target));
+        match (allowing.min_by_key(|rule| rule.pattern.is_for_names()), &self.closed_by) {
             (Some(rule), closed_by) => Verdict {
-                by_name: rule.is_for_names() && closed_by.is_some(),
-                ..Verdict::allow(format!("{}: allow {}", rule.policy, rule.pattern.written))
+                by_name: rule.pattern.is_for_names() && closed_by.is_some(),
+                ..Verdict::allow(rule.describe("allow"))
             },
             (None, Some(policy)) => {
-                let subject =
-                    name.map(Host::to_string).or(address.map(|address| address.to_string()));
+                let subject = Target { port: None, ..target }.pattern();
                 let fix = subject.map(|subject| format!("brig policy allow {policy} {subject}"));
                 Verdict::refuse(format!("{policy}: default deny"), fix)
             }
@@ -205,14 +153,12 @@ impl Filter {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Host;
 
     #[test]
     fn deny_wins_over_allow_and_that_over_the_default() {
         let rules = |list: &str| {
-            let rule = |text: &str| Rule {
-                policy: "p".into(),
-                pattern: text.to_owned().try_into().unwrap(),
-            };
+            let rule = |text: &str| Rule { policy: "p".into(), pattern: text.parse().unwrap() };
             list.split(' ').map(rule).collect()
         };
         let filter = Filter {
@@ -230,7 +176,10 @@ mod tests {
             ("good.test", "", "p: default deny", false),
             ("", "192.0.2.1", "p: default deny", false),
         ] {
-            let verdict = filter.judge(Host::parse(name).as_ref(), address.parse().ok());
+            let name = Host::parse(name);
+            let address = address.parse().ok();
+            let verdict =
+                filter.judge(Target { name: name.as_ref(), address, ..Target::default() });
             assert_eq!(
                 (&*verdict.rule, verdict.allowed, verdict.by_name),
                 (rule, rule.contains("allow"), by_name)
@@ -239,7 +188,7 @@ mod tests {
 
         let of_target = Filter { allow: rules("a.good.test other.test"), ..Filter::closed("t") };
         let both = Filter { also: Some(of_target.into()), ..filter };
-        let passes = |name: &str| both.judge(Host::parse(name).as_ref(), None).allowed;
+        let passes = |name: &str| both.judge(Target::lookup(&Host::parse(name).unwrap())).allowed;
         assert_eq!(["a.good.test", "b.good.test", "other.test"].map(passes), [true, false, false]);
     }
 }

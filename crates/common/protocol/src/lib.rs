@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 /// The protocol's version, which changes whenever a message to PID 1 or the supervisor does. A sandbox that runs
 /// another version can only be listed, stopped and removed.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// How each placeholder of the secret proxy begins.
 pub const PLACEHOLDER_PREFIX: &str = "brig-proxied-";

@@ -13,9 +13,13 @@ pub fn with_allowed(document: &Document, rule: &Rule) -> Option<Document> {
     let text = &document.text;
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let key = if rule.host.is_some() { "host" } else { "cidr" };
-    let value = serde_json::json!(rule.to_string());
-    let block = format!("- {key}: {value}");
-    let flow = format!("{{\"{key}\": {value}}}");
+    let value = serde_json::json!(rule.host.as_ref().or(rule.cidr.as_ref()));
+    let port = String::from_iter(rule.port.map(|port| format!(", \"port\": {port}")));
+    let flow = format!("{{\"{key}\": {value}{port}}}");
+    let block = match rule.port {
+        Some(port) => format!("- {{{key}: {value}, port: {port}}}"),
+        None => format!("- {key}: {value}"),
+    };
     let column = |at: usize| at - text[..at].rfind('\n').map_or(0, |newline| newline + 1);
 
     let mut insertions = Vec::new();

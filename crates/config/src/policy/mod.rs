@@ -90,7 +90,7 @@ fn merged(all: &[Policy]) -> Result<(Rules, Filter)> {
             (&egress.deny, &mut rules.deny, &mut filter.deny),
         ] {
             for rule in own {
-                let pattern = rule.to_string().try_into().map_err(Failure::general)?;
+                let pattern = rule.to_string().parse().map_err(Failure::general)?;
                 enforced.push(brig_egress::Rule { policy: name.clone(), pattern });
             }
             shown.extend(own.iter().cloned());

@@ -46,7 +46,7 @@ pub struct Egress {
     pub deny: Vec<Rule>,
 }
 
-/// One rule, which has exactly one of its fields. Rules sort by host, so address rules come first.
+/// One rule, which has exactly one of `host` and `cidr`. Rules sort by host, so address rules come first.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -57,11 +57,18 @@ pub struct Rule {
     pub host: Option<String>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub cidr: Option<String>,
+    /// The one port that the rule is for. Without it, the rule is for all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.host.as_ref().or(self.cidr.as_ref()).map_or("", String::as_str))
+        let hosts = self.host.as_ref().or(self.cidr.as_ref()).map_or("", String::as_str);
+        match hosts.parse::<Pattern>().ok().filter(|_| self.port.is_some()) {
+            Some(pattern) => pattern.on_port(self.port).fmt(f),
+            None => f.write_str(hosts),
+        }
     }
 }
 
@@ -191,10 +198,16 @@ impl Policy {
 }
 
 impl Rule {
-    /// Makes a rule from a host name, a glob, an address or a CIDR, as the user typed it.
+    /// Makes a rule from a host name, a glob, an address or a CIDR, with or without `:port`, as the user typed it.
     pub fn for_target(text: &str) -> Result<Rule, String> {
+        let pattern: Pattern = text.parse()?;
+        let text = &pattern.on_port(None).to_string();
         let cidr = network(text).map(|network| network.to_string());
-        let rule = Rule { host: cidr.is_none().then(|| text.to_ascii_lowercase()), cidr };
+        let rule = Rule {
+            host: cidr.is_none().then(|| text.to_ascii_lowercase()),
+            cidr,
+            port: pattern.port(),
+        };
         rule.check()?;
         rule.why_never_matches().map_or(Ok(rule), Err)
     }
@@ -203,10 +216,13 @@ impl Rule {
     /// mistake.
     pub fn why_never_matches(&self) -> Option<String> {
         let host = self.host.as_ref().filter(|host| {
+            let host = &host
+                .parse::<Pattern>()
+                .map_or(host.to_string(), |own| own.on_port(None).to_string());
             host.is_empty() || host.contains([':', '/']) && network(host).is_none()
         })?;
         Some(format!(
-            "the host {host:?} matches nothing: a rule takes a name alone, with no scheme, port or path"
+            "the host {host:?} matches nothing: a rule takes a name, with no scheme or path"
         ))
     }
 
@@ -215,7 +231,13 @@ impl Rule {
             (Some(host), None) if host.contains(|c: char| c.is_whitespace() || c.is_control()) => {
                 Err(format!("the host {host:?} has a space or a control character"))
             }
-            (Some(host), None) => Pattern::try_from(host.clone()).map(drop),
+            _ if self.port == Some(0) => Err("0 is not a port from 1 to 65535".into()),
+            (Some(host), None) => match host.parse::<Pattern>()?.port().and(self.port) {
+                Some(_) => {
+                    Err(format!("the host {host:?} has a port, and so has its rule; give one"))
+                }
+                None => Ok(()),
+            },
             (None, Some(cidr)) => cidr.parse::<ipnet::IpNet>().map(drop).map_err(|_| {
                 format!("{cidr:?} is not an address with a prefix, such as 10.0.0.0/8")
             }),

@@ -3,6 +3,7 @@
 mod catalog;
 mod extend;
 mod login;
+mod network;
 mod proxy;
 mod repository;
 mod schema;
@@ -10,6 +11,7 @@ mod validate;
 
 pub use catalog::{ALIASES, Agent, Catalog};
 pub use login::Login;
+pub use network::{AgentSettings, Connectors};
 pub use proxy::{Allow, Proxy, Proxying, Refresh};
 pub use repository::from_repository;
 pub use schema::*;

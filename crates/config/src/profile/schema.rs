@@ -13,7 +13,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Login, Proxy};
+use super::{AgentSettings, Connectors, Login, Proxy};
 use crate::document::json_schema::{Scalar, TextOr};
 use crate::document::keys::AnyCase;
 use crate::document::values::blank_as_absent;
@@ -139,6 +139,21 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub allow_tokens: Vec<String>,
+    /// The hosts that the agent needs beside those of its credentials. They need no question.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosts: Vec<String>,
+    /// What keeps the agent from making requests of its own to other hosts, under `--internet ask`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub when_asking: AgentSettings,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub connectors: Connectors,
+    /// The agent's files of instructions, in the guest home. brig adds its lines to the last one that the user has,
+    /// or else to the first.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub instructions: Vec<String>,
     /// The profile that this one differs from.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub extends: Option<String>,

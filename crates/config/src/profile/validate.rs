@@ -36,6 +36,7 @@ pub fn normalise(profile: &mut Profile) -> Checked {
     check_env(profile)?;
     profile.proxies.values().try_for_each(|proxy| proxy.check("proxies", false))?;
     check_login(profile)?;
+    profile.check_network()?;
     check_volumes(profile)?;
     check_files(profile)?;
     check_home_paths(profile)
@@ -289,6 +290,12 @@ fn check_home_paths(profile: &Profile) -> Checked {
         let mut paths =
             files.copy.iter().map(|path| path.trim_end_matches('/')).chain([&*files.to]);
         paths.try_for_each(|path| check_guest_path(path, at))?;
+    }
+    profile.instructions.iter().try_for_each(|path| check_guest_path(path, "instructions"))?;
+    for (settings, at) in
+        [(&profile.when_asking, "whenAsking"), (&profile.connectors.when_off, "connectors.whenOff")]
+    {
+        settings.files.keys().try_for_each(|path| check_guest_path(path, at))?;
     }
     profile.safe_keys.keys().try_for_each(|path| check_guest_path(path, "safeKeys"))?;
     for path in &profile.project_paths {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::property::{Kind, Place};
 use crate::port::{self, Port};
-use crate::posture::Posture;
+use crate::posture::{Internet, Posture};
 use crate::{mount, size};
 
 /// The value of a list's flag that empties the list. As a line of `protect`, it turns protection off.
@@ -56,6 +56,9 @@ pub const IMAGE_NAME: Kind<String> = single(
 
 pub const POSTURE: Kind<Posture> =
     Kind { schema: || json!({"anyOf": [{"enum": Posture::WORDS}, {"type": "null"}]}), ..parsed() };
+
+pub const INTERNET: Kind<Internet> =
+    Kind { schema: || json!({"anyOf": [{"enum": Internet::WORDS}, {"type": "null"}]}), ..parsed() };
 
 /// A list of port numbers. A flag's list replaces the remembered one, and each layer's replaces the one below.
 pub const PORT_NUMBERS: Kind<Vec<u16>> = Kind {

@@ -76,16 +76,18 @@ impl Layers {
         if values.network == Posture::Offline && remembered.host_ports.is_none() {
             values.host_ports.clear();
         }
-        // Only the proxy can keep a token to a scope. A flag or variable that turns it off is refused later.
+        // Only the proxy can keep a token to a scope. A flag or variable that turns it off is refused later. A scope that
+        // is only the default gives way to the proxy's setting instead.
+        let is_scoped = values.git_scope && sources.git_scope != Source::Default;
         let is_typed = matches!(sources.proxy_secrets, Source::Flag | Source::Variable(_))
             || self.recorded.proxy_secrets.is_some();
-        if values.git_scope && !is_typed {
+        if is_scoped && !is_typed {
             values.proxy_secrets = true;
             sources.proxy_secrets = sources.git_scope.clone();
         }
         // The default is remembered too, since it is only for a session that is new.
         let is_default = sources.proxy_secrets == Source::Default && values.proxy_secrets;
-        if is_typed || is_default || values.git_scope {
+        if is_typed || is_default || is_scoped {
             remembered.proxy_secrets = Some(values.proxy_secrets);
         }
     }

@@ -4,6 +4,7 @@
 //! keys, schema, help, approvals, restarts and refusals are all read from that table. A source of
 //! settings gives a [`Layer`], and [`Layers::merge`] turns the layers into [`Values`].
 
+mod declaration;
 mod edit;
 mod field;
 mod file;

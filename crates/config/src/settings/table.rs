@@ -6,6 +6,7 @@ use std::time::Duration;
 use brig_egress::HOST_NAME;
 use serde::{Deserialize, Serialize};
 
+use super::declaration::{at_most, off, on, replace_if, settings, with_value};
 use super::field::{AnySetting, Field};
 use super::kinds::{self, is_none};
 pub use super::kinds::{DEFAULT, NONE, is_project_directory};
@@ -15,7 +16,7 @@ use super::property::*;
 use crate::duration::IdleStop;
 use crate::flag::{Flag, Offer, early, switch, valued};
 use crate::port::Port;
-use crate::posture::Posture;
+use crate::posture::{Internet, Posture};
 use crate::size::HistoryLimit;
 
 /// A set-up step that a small guest starved could still exit 0, and be cached for everyone.
@@ -30,41 +31,6 @@ const ANY_FILE: &[Place] =
 const AS_OVERRIDE: &[Place] =
     &[Place::Config, Place::Profile, Place::RepositoryProfile, Place::Overrides];
 const USERS_FILES: &[Place] = &[Place::Config, Place::Profile];
-
-/// Makes a static of each declaration, and the structs that have a field for each setting. The
-/// comment on a setting is its description in the schema and in `brig config edit`.
-macro_rules! settings {
-    ($(#[doc = $summary:literal] $name:ident($field:ident, $key:literal): $type:ty = $setting:expr;)+) => {
-        $(#[doc = $summary] pub static $name: Setting<$type> = $setting;)+
-
-        /// Every setting, in the order of the table.
-        pub static ALL: &[&dyn AnySetting] = &[$(&Field {
-            key: $key,
-            summary: $summary,
-            declared: &$name,
-            in_layer: (|layer| &layer.$field, |layer| &mut layer.$field),
-            in_values: (|values| &values.$field, |values| &mut values.$field),
-            in_sources: (|sources| &sources.$field, |sources| &mut sources.$field),
-        }),+];
-
-        /// What one source of settings says: a file, a sandbox's record, a variable or the flags.
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-        #[serde(deny_unknown_fields)]
-        pub struct Layer {$(
-            #[doc = $summary]
-            #[serde(rename = $key, default, skip_serializing_if = "Option::is_none")]
-            pub $field: Option<$type>,
-        )+}
-
-        /// The value that each setting has.
-        #[derive(Clone, Debug, Default, PartialEq)]
-        pub struct Values {$(#[doc = $summary] pub $field: $type,)+}
-
-        /// The highest layer that had a part in each value.
-        #[derive(Clone, Debug, Default, PartialEq)]
-        pub struct Sources {$(pub $field: Source,)+}
-    };
-}
 
 settings! {
     /// The image to boot.
@@ -171,6 +137,35 @@ settings! {
         in_batch: Same, on_cluster: Same,
     };
 
+    /// What becomes of a connection to a host that no rule names: ask, or open.
+    INTERNET(internet, "internet"): Internet = Setting {
+        kind: kinds::INTERNET,
+        flags: &[with_value(early(valued("--internet", "MODE",
+            "ask about each host but the agent's own and your package servers, or leave them all open; the sandbox keeps it"))
+            .offering(Offer::Words(Internet::WORDS)))],
+        variable: Variable::WhereSupported("INTERNET"), places: ANY_FILE, default: Initial::InProjectSession(Internet::Ask),
+        remembered: Remembered::Flag, restricts: Restricts::When(Internet::Ask), binds_targets: true, carried: Carried::IfStrict,
+        approval: Approval::ByPlan,
+        row: Some(("INTERNET", Text::Is("you are asked about each host that `brig network rules` does not list"))),
+        needs: Needs::UnlessOff(Additions), change: Change::AtOnce,
+        in_setup: Same, in_login: Is(Internet::Open), in_batch: Same, on_cluster: Same,
+    };
+
+    /// Let the agent use the account's connectors, such as to its mail and documents.
+    CONNECTORS(connectors, "connectors"): bool = Setting {
+        kind: kinds::SWITCH,
+        flags: &[
+            on(early(switch("--connectors", "let the agent use your account's connectors, such as to mail; the sandbox keeps it"))),
+            off(early(switch("--no-connectors", "keep your login from them again"))),
+        ],
+        variable: Variable::None, places: USERS_FILES, default: Initial::Off,
+        remembered: Remembered::Flag, restricts: Restricts::When(false), binds_targets: true, carried: Carried::IfStrict,
+        approval: Approval::Says(Section::Programs, Text::Is("use your account's connectors")),
+        row: Some(("CONNECTORS", Text::Is("the agent may use your account's connectors"))),
+        needs: Needs::Nothing, change: Change::AtOnce,
+        in_setup: Unused, in_login: Unused, in_batch: Same, on_cluster: Same,
+    };
+
     /// Keep GH_TOKEN to this project's remotes, and to new branches.
     GIT_SCOPE(git_scope, "gitScope"): bool = Setting {
         kind: kinds::SWITCH,
@@ -180,7 +175,7 @@ settings! {
             on(early(valued("--git-remote", "URL", "--git-scope for this repository, with no question; repeatable"))),
             off(early(switch("--no-git-scope", "let GH_TOKEN do all that it permits again"))),
         ],
-        variable: Variable::None, places: ANY_FILE, default: Initial::Off,
+        variable: Variable::None, places: ANY_FILE, default: Initial::InProjectSession(true),
         remembered: Remembered::Flag, restricts: Restricts::When(true), binds_targets: true, carried: Carried::IfStrict,
         approval: Approval::Silent, row: None, needs: Needs::UnlessOff(Additions), change: Change::Restarts,
         in_setup: Unused, in_login: Unused, in_batch: Same, on_cluster: Same,
@@ -462,30 +457,4 @@ settings! {
 /// Whether these lines of `protect` turn protection off.
 pub fn protects_nothing(lines: &[String]) -> bool {
     lines.iter().any(|line| is_none(line))
-}
-
-const fn with_value(flag: Flag) -> SettingFlag {
-    SettingFlag { flag, means: None }
-}
-
-const fn on(flag: Flag) -> SettingFlag {
-    SettingFlag { flag, means: Some("true") }
-}
-
-const fn off(flag: Flag) -> SettingFlag {
-    SettingFlag { flag, means: Some("false") }
-}
-
-const fn at_most() -> Restricts<u32> {
-    Restricts::By {
-        is_strict: |_| false,
-        tighten: |number, limit| replace_if(*number > *limit, number, limit),
-    }
-}
-
-fn replace_if<T: Copy>(is_looser: bool, value: &mut T, limit: &T) -> bool {
-    if is_looser {
-        *value = *limit;
-    }
-    is_looser
 }

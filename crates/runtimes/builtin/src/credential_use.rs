@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use brig_base::Format;
 use brig_base::{Result, ResultExt};
-use brig_egress::{CredentialUse, ProxiedRequest};
+use brig_egress::{CredentialUse, ProxiedRequest, Question};
 use brig_protocol::{MAX_HOST_FRAME, read_frame};
 use brig_proxy::{Branch, Event};
 use serde::de::DeserializeOwned;
@@ -54,8 +54,11 @@ pub fn branches(directory: &Path) -> Result<BTreeSet<Branch>> {
     read(&directory.join(BRANCHES)).map(|Branches { branches, .. }| branches)
 }
 
-/// Records each [`Event`] that is written to the returned socket.
-pub fn start(directory: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
+/// Records each [`Event`] that is written to the returned socket, and passes each question to `ask`.
+pub fn start(
+    directory: &Path,
+    ask: impl Fn(Question) + Send + 'static,
+) -> io::Result<(UnixStream, JoinHandle<()>)> {
     let (source, sink) = UnixStream::pair()?;
     let directory = directory.to_owned();
     let pump = thread::spawn(move || {
@@ -72,6 +75,7 @@ pub fn start(directory: &Path) -> io::Result<(UnixStream, JoinHandle<()>)> {
                         noted.insert(key, Instant::now());
                     }
                 }
+                Event::Question(question) => ask(question),
                 Event::Branches(branches) => {
                     FORMAT
                         .write(&directory.join(BRANCHES), &Branches { branches })

@@ -64,6 +64,10 @@ impl Gateway for Builtin {
         self.client(sandbox).change_network(vec![Change::Policy(filter.clone())])
     }
 
+    fn reload_answers(&self, sandbox: &str) -> Result<()> {
+        self.client(sandbox).change(&Request::ReloadAnswers, "give the sandbox your answers")
+    }
+
     fn traffic(&self, sandbox: &str) -> Result<Vec<Traffic>> {
         // The request fails for a stopped sandbox, whose traffic file is already complete.
         let _ = self.client(sandbox).change_network(vec![Change::SaveTraffic]);

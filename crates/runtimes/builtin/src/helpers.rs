@@ -45,13 +45,20 @@ fn file_server() -> io::Result<()> {
     brig_share::serve(&shares, history.as_ref(), listener, [supervisor, questions])
 }
 
-/// Runs the gateway. Its arguments are the descriptor of the log of refusals and, if there is a secret proxy,
-/// that of the socket to the proxy.
+/// Runs the gateway. Its arguments are the descriptors of the log of refusals, of the socket for its questions and, if
+/// there is a secret proxy, of the socket to the proxy.
 fn gateway() -> io::Result<()> {
     let control = io::stdin().as_fd().try_clone_to_owned()?;
     let link = io::stdout().as_fd().try_clone_to_owned()?;
     let refusals = inherited(2).ok_or(io::ErrorKind::InvalidInput)?;
-    brig_gateway::serve(control.into(), link.into(), refusals.into(), inherited(3))
+    let questions = inherited(3).ok_or(io::ErrorKind::InvalidInput)?;
+    brig_gateway::serve(
+        control.into(),
+        link.into(),
+        refusals.into(),
+        questions.into(),
+        inherited(4),
+    )
 }
 
 /// Runs the secret proxy. Its arguments are three descriptors: the log of refusals, the record of credential

@@ -6,9 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
 use brig_base::sync::locked;
-use brig_base::{Result, ResultExt};
+use brig_base::{Failure, Result, ResultExt};
 use brig_protocol::{Answer, MAX_HOST_FRAME, read_frame, write_frame};
-use brig_runtime::requests::{Handled, Listener, Prompt, Requests};
+use brig_runtime::requests::{Handled, Link, Listener, Prompt, Requests};
 use jiff::Timestamp;
 
 use crate::builtin::Builtin;
@@ -60,6 +60,15 @@ impl Listener for Connection {
     fn mark_active(&self) {
         // Sending fails only if the sandbox has stopped.
         let _ = self.send(&FromListener::Active);
+    }
+
+    fn ask_queued(&self) {
+        self.client.open(&Request::AskQueued).or_log("have the open questions asked");
+    }
+
+    fn check_link(&self, link: &Link) -> Result<()> {
+        let checked = self.client.ask::<Result<(), String>>(&Request::CheckLink(link.clone()))?;
+        checked.map_err(Failure::general)
     }
 
     fn open_callback(&self, port: u16) -> Result<()> {

@@ -20,7 +20,7 @@ impl Logins for Builtin {
         sandbox: &str,
         profile: &Profile,
         store: &str,
-        access: &Secret,
+        [access, refresh]: [Secret; 2],
         file: String,
     ) -> Result<Outcome> {
         let login = login_of(profile)?;
@@ -38,7 +38,7 @@ impl Logins for Builtin {
         let file = LoginFile { content: Some(file), ..login_file(profile, login) };
         self.change_login(
             sandbox,
-            LoginChange::Give(endpoint(login, access.clone())?, source, file),
+            LoginChange::Give(endpoint(login, access, Some(refresh))?, source, file),
         )
     }
 
@@ -49,7 +49,7 @@ impl Logins for Builtin {
 
     fn capture(&self, sandbox: &str, profile: &Profile) -> Result<Option<Tokens>> {
         let endpoint =
-            Endpoint { captures: true, ..endpoint(login_of(profile)?, Secret::new([]))? };
+            Endpoint { captures: true, ..endpoint(login_of(profile)?, Secret::new([]), None)? };
         self.client(sandbox).change(&Request::CaptureLogin(endpoint.into()), "take the login")
     }
 }
@@ -76,12 +76,13 @@ fn login_file(profile: &Profile, login: &Login) -> LoginFile {
     }
 }
 
-fn endpoint(login: &Login, value: Secret) -> Result<Endpoint> {
+fn endpoint(login: &Login, value: Secret, refresh: Option<Secret>) -> Result<Endpoint> {
     let (host, path) =
         login.token_endpoint().ok_or_else(|| Failure::general("the login has no tokenUrl"))?;
     let grant = network::grant(&Grant {
         placeholder: placeholder(login),
         value,
+        refresh,
         proxy: login.proxy.clone(),
     });
     Ok(Endpoint { host: host.to_string(), path: path.into(), grant, captures: false })

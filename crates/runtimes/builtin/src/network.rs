@@ -13,6 +13,8 @@ use brig_plan::{Plan, git_scope};
 use brig_protocol::{Interface, PLACEHOLDER_PREFIX, Sensitive};
 use brig_proxy::{Authority, GitScope, Rule};
 use brig_runtime::network::Grant;
+use brig_state::answers::Answers;
+use brig_state::questions::Queue;
 use serde::{Deserialize, Serialize};
 
 use crate::{credential_use, trust};
@@ -24,6 +26,8 @@ pub struct Network {
     /// The changes that the gateway puts in force before the guest starts.
     pub changes: Vec<Change>,
     pub secret_proxy: Option<brig_proxy::Setup>,
+    pub answers: Answers,
+    pub queue: Queue,
 }
 
 impl Network {
@@ -48,7 +52,12 @@ impl Network {
             SwitchPort::take(&real_prefix(&context.dirs.switch), &plan.sandbox)
                 .or_cannot("join the shared network")
         });
+        let answers = Answers::of(context, &plan.sandbox, plan.record.project_id.as_deref());
+        // They are read here too, so that a damaged file gets its own advice.
+        answers.load()?;
         Ok(Some(Network {
+            answers,
+            queue: Queue::of(context, &plan.sandbox),
             setup: Setup { traffic, switch_port: switch_port.transpose()? },
             changes: changes(context, plan)?,
             secret_proxy: plan
@@ -68,25 +77,26 @@ impl Network {
 
 fn secret_proxy(plan: &Plan, directory: &Path) -> Result<brig_proxy::Setup> {
     let git_scope = || -> Result<GitScope> {
-        Ok(GitScope {
-            placeholder: format!("{PLACEHOLDER_PREFIX}{}", git_scope::TOKEN),
-            repositories: plan.git_scope.clone(),
-            branches: credential_use::branches(directory)?.into(),
-        })
+        Ok(GitScope::new(
+            format!("{PLACEHOLDER_PREFIX}{}", git_scope::TOKEN),
+            plan.record.git_remotes.clone().unwrap_or_default(),
+            credential_use::branches(directory)?,
+        ))
     };
     Ok(brig_proxy::Setup {
         authority: Authority::new(&plan.sandbox).or_cannot("make the sandbox's CA")?,
         roots: trust::roots(),
-        git_scope: (!plan.git_scope.is_empty()).then(git_scope).transpose()?,
+        git_scope: plan.settings.git_scope.then(git_scope).transpose()?,
     })
 }
 
 /// Converts a credential's grant to the form that the secret proxy takes.
-pub fn grant(Grant { placeholder, value, proxy }: &Grant) -> brig_proxy::Grant {
+pub fn grant(Grant { placeholder, value, refresh, proxy }: &Grant) -> brig_proxy::Grant {
     let rule = |rule: &Allow| Rule { methods: rule.methods(), path: rule.path.clone() };
     brig_proxy::Grant {
         placeholder: placeholder.clone(),
         value: Sensitive(value.expose().to_vec()),
+        refresh: refresh.as_ref().map(|token| Sensitive(token.expose().to_vec())),
         hosts: proxy.hosts.clone(),
         header: proxy.header.clone(),
         allow: proxy.allow.iter().flatten().map(rule).collect(),
@@ -101,6 +111,7 @@ pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
             .action("name an HTTP proxy in https_proxy and http_proxy, or unset it")
     })?;
     let mut changes = vec![
+        Change::Access(plan.access.clone()),
         Change::Policy(plan.filter.clone()),
         publish(&plan.settings.publish),
         Change::HostPorts(plan.settings.host_ports.clone()),

@@ -7,7 +7,7 @@ use brig_gateway::Change;
 use brig_plan::Plan;
 use brig_protocol::{Answer, ByteBuf, LoginFile};
 use brig_proxy::{Endpoint, Grant};
-use brig_runtime::requests::{Kind, Prompt};
+use brig_runtime::requests::{Kind, Link, Prompt};
 use serde::{Deserialize, Serialize};
 
 pub const SOCKET: &str = "control.sock";
@@ -61,6 +61,12 @@ pub enum Request {
     History(brig_versions::history::recorder::Instruction),
     /// Passes a request about dependency directories to the file server. Answered with that request's `Answer`.
     Dependencies(brig_dependencies::request::Request),
+    /// Reads the user's answers again, and puts them in force. Answered as `Network` is.
+    ReloadAnswers,
+    /// Puts the questions in the queue to a terminal. It has no answer.
+    AskQueued,
+    /// Checks where a link leads, once the user has agreed to it. Answered as `Network` is.
+    CheckLink(Link),
 }
 
 /// What a plan lets pass between the guest and the user's desktop. It can change while the guest runs.

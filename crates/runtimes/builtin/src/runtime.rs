@@ -163,8 +163,9 @@ impl Runtime for Builtin {
         if plan.settings.network == Posture::Offline {
             return self.check_responsive(plan).and_then(|()| record());
         }
-        // The policy is set before the guest is pinged, so that it holds even for a guest that has hung.
-        self.set_policy(&plan.sandbox, &plan.filter)?;
+        // The rules are set before the guest is pinged, so that they hold even for a guest that has hung.
+        let rules = vec![Change::Access(plan.access.clone()), Change::Policy(plan.filter.clone())];
+        self.client(&plan.sandbox).change_network(rules)?;
         self.check_responsive(plan)?;
         record()?;
         self.client(&plan.sandbox).change_network(network::changes(&self.context, plan)?)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use brig_base::{Failure, Result, ResultExt, files};
 use brig_dns::lookup::{self, Found};
-use brig_egress::Host;
+use brig_egress::{Host, Target};
 
 use crate::resolver;
 use crate::setup::Setup;
@@ -73,8 +73,11 @@ impl Daemon {
         let filter = &self.setup.filter;
         // An address needs an entry in the table only if the name changes the verdict that it has by itself.
         let decisive = addresses.iter().filter_map(|address| {
-            let [named, bare] =
-                [Some(name), None].map(|name| filter.judge(name, Some((*address).into())).allowed);
+            let [named, bare] = [Some(name), None].map(|name| {
+                filter
+                    .judge(Target { name, address: Some((*address).into()), ..Target::default() })
+                    .allowed
+            });
             (named != bare).then_some((named, *address))
         });
         self.pin(decisive, kept, false).map_err(|_| hickory_proto::op::ResponseCode::ServFail)?;

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use brig_dns::{lookup, wire};
-use brig_egress::{Host, Verdict};
+use brig_egress::{Host, Target, Verdict};
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RecordType;
 
@@ -91,7 +91,7 @@ impl Resolver {
         let Some(name) = Host::from_labels(question.queries[0].name.iter()) else {
             return wire::response(&question, Err(ResponseCode::Refused), is_stream);
         };
-        let verdict = setup.filter.judge(Some(&name), None);
+        let verdict = setup.filter.judge(Target::lookup(&name));
         if !verdict.allowed {
             self.note(&name, &verdict);
         }

@@ -35,7 +35,7 @@ pub fn script(Setup { table, bridge, filter, .. }: &Setup, pins: &Addresses) -> 
     };
     let denied = networks(&filter.deny, "goto refuse");
     let allowed = networks(&filter.allow, "accept");
-    let default = if filter.judge(None, None).allowed { "accept" } else { "goto refuse" };
+    let default = if filter.judge(Default::default()).allowed { "accept" } else { "goto refuse" };
     let mut script = removal(table)
         + &format!(
             "table inet {table} {{

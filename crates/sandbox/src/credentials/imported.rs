@@ -62,6 +62,7 @@ impl Login {
         }
         self.due = if due(&file) > now() { due(&file) } else { now() + RETRY_MS };
         let value = Secret::new(file[LOGIN]["accessToken"].as_str()?);
+        let refresh = file[LOGIN]["refreshToken"].as_str().map(Secret::new);
         // After any 401, Claude Code would try a refresh token, and log itself out when that failed.
         let mut shown =
             json!({"accessToken": self.placeholder, "refreshToken": null, "expiresAt": NEVER});
@@ -70,7 +71,12 @@ impl Login {
         }
         Some((
             Secret::new(json!({LOGIN: shown}).to_string()),
-            Grant { placeholder: self.placeholder.clone(), value, proxy: self.proxy.clone() },
+            Grant {
+                placeholder: self.placeholder.clone(),
+                value,
+                refresh,
+                proxy: self.proxy.clone(),
+            },
         ))
     }
 

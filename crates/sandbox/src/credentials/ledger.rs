@@ -292,8 +292,12 @@ impl Recipient<'_> {
         let placeholders = replaced.iter().filter_map(|entry| entry.placeholder.clone());
         let revoked =
             placeholders.filter(|old| credentials.grants.iter().all(|new| new.placeholder != *old));
-        let revocation =
-            |placeholder| Grant { placeholder, value: Secret::new([]), proxy: Proxy::default() };
+        let revocation = |placeholder| Grant {
+            placeholder,
+            value: Secret::new([]),
+            refresh: None,
+            proxy: Proxy::default(),
+        };
         let grants: Vec<_> =
             revoked.map(revocation).chain(credentials.grants.iter().cloned()).collect();
         // The grants go before the files, since a hostile guest can hold up the delivery of a file.

@@ -37,7 +37,8 @@ impl Recipient<'_> {
                 sandbox,
                 profile,
                 &kind,
-                &Secret::new(login.access_token.as_str()),
+                [&login.access_token, &login.refresh_token]
+                    .map(|token| Secret::new(token.as_str())),
                 login.file(spec),
             )?,
             None => logins.withdraw(sandbox, Some(profile), &kind)?,

@@ -235,6 +235,7 @@ impl Credentials {
                 self.grants.push(Grant {
                     placeholder,
                     value: Secret::new(real.expose().trim_ascii()),
+                    refresh: None,
                     proxy,
                 });
                 continue;

@@ -1,6 +1,7 @@
 //! `--host-config`: reads the agent's and git's settings on the host, less what may be a token, and
 //! refreshes the guest home with them.
 
+pub(crate) mod additions;
 mod filter;
 mod git;
 mod links;
@@ -62,8 +63,8 @@ pub struct HostConfig<'a> {
 }
 
 impl<'a> HostConfig<'a> {
-    /// Reads the settings from the host. Without `--host-config` the result has no files, and only lists what
-    /// is left out of the other shares.
+    /// Reads the settings from the host. Without `--host-config` the result has only brig's own additions, and
+    /// lists what is left out of the other shares.
     pub fn read(context: &'a Context, plan: &'a Plan) -> HostConfig<'a> {
         let places = Places::of(context, plan.host_config.as_deref().unwrap_or_default());
         let mut config = HostConfig {
@@ -83,6 +84,7 @@ impl<'a> HostConfig<'a> {
             }
             config.add_git();
         }
+        additions::add(plan, &mut config.files);
         for (path, held) in &plan.scripts_with_tokens {
             config.leave_out(path, format_args!("it holds {held}"));
         }
@@ -102,7 +104,11 @@ impl<'a> HostConfig<'a> {
     pub(crate) fn deliver(self) -> Result<()> {
         let path = record::directory(self.context, &self.plan.sandbox).join(FILE);
         let last = FORMAT.read::<Delivered>(&path)?;
-        if last.is_none() && self.plan.host_config.is_none() && self.left_out.is_empty() {
+        if last.is_none()
+            && self.plan.host_config.is_none()
+            && self.files.is_empty()
+            && self.left_out.is_empty()
+        {
             return Ok(());
         }
         let last = last.unwrap_or_default();

@@ -50,6 +50,7 @@ impl Handler {
                 return Err(Failure::general("the user did not agree"));
             }
         }
+        self.listener.check_link(link)?;
         link.callback.map_or(Ok(()), |port| self.listener.open_callback(port))?;
         browser.arg(link.to_string()).current_dir("/");
         browser.env_clear().envs(context.variables()).env("PATH", context.safe_path());

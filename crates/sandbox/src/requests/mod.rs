@@ -1,21 +1,26 @@
-//! Carries out the guest's requests while a command runs: opens its links, and signs its commits.
+//! Carries out the guest's requests while a command runs: opens its links, signs its commits, and asks its
+//! questions.
 
 pub(crate) mod browser;
 mod images;
+mod questions;
 mod signing;
 
 use std::fs::File;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use brig_base::{Context, Result, ResultExt};
+use brig_base::{Context, Notice, Result, ResultExt};
+use brig_egress::Choice;
 use brig_runtime::Runtime;
 use brig_runtime::exec::WindowSize;
 pub use brig_runtime::requests::{ANSWER_TIME, CALLBACK_TIME, Link};
 use brig_runtime::requests::{Listener, Prompt};
+use brig_state::answers::Answers;
 use brig_state::record::Record;
 
 pub use self::images::{Images, dropped_paths};
+pub use self::questions::Asking;
 use crate::running::Running;
 use crate::sandbox::Sandbox;
 
@@ -24,6 +29,12 @@ pub trait User: Send + Sync {
     /// Asks the user whether to open `link`, in a place where the guest can neither draw nor answer.
     /// `reference` is the ref of the sandbox that asks.
     fn agrees_to_open(&self, reference: &str, link: &Link) -> bool;
+
+    /// Asks the user some questions in such a place. Returns their choice for each, or `None` if they do not answer.
+    fn choose(&self, asking: &Asking<'_>) -> Option<Vec<Choice>>;
+
+    /// Shows the user why what they chose has failed.
+    fn tell(&self, notice: &Notice);
 
     fn terminal_size(&self) -> WindowSize;
 
@@ -42,6 +53,7 @@ struct Handler {
     context: Context,
     reference: String,
     sandbox: String,
+    answers: Answers,
     /// The pages that `brig login` is meant to open, for which the user is not asked.
     pages: Vec<String>,
     user: Option<Arc<dyn User>>,
@@ -64,6 +76,7 @@ impl Server {
             context: context.without_warnings(),
             reference: record.reference().to_string(),
             sandbox: record.sandbox.clone(),
+            answers: crate::network::answers_of(context, record),
             pages,
             user,
             listener: Arc::clone(&listener),
@@ -73,6 +86,9 @@ impl Server {
                 let done = match prompt {
                     Prompt::Link(link) => handler.open(&link).map(|()| Vec::new()),
                     Prompt::Signature(commit, bytes) => handler.sign(&commit, &bytes),
+                    Prompt::Questions { questions, are_waiting } => {
+                        handler.ask(&questions, are_waiting)
+                    }
                 };
                 done.map(Into::into).map_err(|failure| failure.notice.text)
             });
@@ -83,6 +99,11 @@ impl Server {
     /// Returns the means to give this sandbox pasted images.
     pub fn images(&self, context: &Context) -> Images {
         Images { context: context.without_warnings(), listener: Arc::clone(&self.listener) }
+    }
+
+    /// Has the questions in the sandbox's queue put to the user.
+    pub fn ask_queued(&self) {
+        self.listener.ask_queued();
     }
 
     /// What to call when the user types, so that requests come to this terminal.

@@ -77,18 +77,22 @@ impl<'a> Setup<'a> {
                 || progress.announce(&format!("waiting for another command to run {title}"));
             let lock =
                 (!disk.exists()).then(|| record::lock(context, &name, waiting)).transpose()?;
-            if lock.is_some() && !disk.exists() {
+            while lock.is_some() && !disk.exists() {
                 cache::sweep(context);
                 cache::remove_sandbox(context, &name)?;
                 let plan = Plan { sandbox: name.clone(), ..template.clone() };
-                let mut sandbox = StepSandbox { context, runtime, plan, title };
+                let mut sandbox = StepSandbox { context, runtime, plan, title: title.clone() };
                 let mut build = || {
                     if project.read(&step.inputs, Some(&sandbox.make_directories()?))? != *read {
                         let text = format!("the inputs of {} have just changed", sandbox.title);
                         return Err(Failure::general(text).action("run this again"));
                     }
                     layers.create_root(&sandbox.plan, &stack)?;
-                    sandbox.run(step, &env, progress)?;
+                    let ran = sandbox.run(step, &env, progress);
+                    if sandbox.is_allowed_more(progress)? {
+                        return Ok(());
+                    }
+                    ran?;
                     files::remove_tree(&directory)
                         .or_cannot(format_args!("remove {}", directory.display()))?;
                     files::make_private_directory(&directory)?;

@@ -21,7 +21,7 @@ use brig_runtime::exec::Command;
 use brig_unix::tree::Listing;
 
 use crate::output::{Tail, visible_lines};
-use crate::variables;
+use crate::{network, variables};
 
 /// The directories of a home that programs fill and can do without, so that their loss needs no warning.
 const CACHES: [&str; 3] = [".cache", ".npm", ".config"];
@@ -185,6 +185,25 @@ impl StepSandbox<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// Asks the user about the hosts that the step was refused. Returns whether they allowed them, so that it must run
+    /// again.
+    pub fn is_allowed_more(&self, progress: &dyn Progress) -> Result<bool> {
+        progress.check_cancelled()?;
+        let questions = network::open_questions(self.context, &self.plan.sandbox);
+        let answers = network::answers_of(self.context, &self.plan.record);
+        let heading = format!("{} was refused these hosts, and can run again", self.title);
+        let answer =
+            network::first_run::ask(self.context, &answers, &heading, &questions, progress)?;
+        if answer != Some(true) && !questions.is_empty() {
+            let hosts =
+                Vec::from_iter(questions.iter().take(MAX_NAMED).map(|own| own.subject.to_string()))
+                    .join(", ");
+            let notice = Notice::new(format!("{} was refused {hosts}", self.title));
+            self.context.warn(notice.action("run this on a terminal, allow them in the target's policy, or pass --internet open"));
+        }
+        Ok(answer == Some(true))
     }
 
     /// Lists the paths in the step's project and at the top of its home, both of which are thrown away.

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod docker;
+mod first_run;
 mod host_tools;
 mod kvm;
 mod package_managers;

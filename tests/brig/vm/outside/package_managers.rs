@@ -5,7 +5,7 @@ use crate::support::{REMOTE_ADDRESS, Started, World, asset};
 
 /// Each file's name, type, mode, time and digest, or where it leads.
 const LISTING: &str = "find $kept -printf '%p %y %m %T@ %l\\n' -type f -exec sha256sum {} + | sort";
-const WHEELS: &str = r#"
+pub const WHEELS: &str = r#"
 import zipfile
 for name in ["first", "second"]:
     with zipfile.ZipFile(f"wheels/{name}-1.0-py3-none-any.whl", "w") as wheel:

@@ -2,16 +2,18 @@
 //!
 //! The guest's SYN is held until the host's dial has ended, so it sees a refusal as a refusal.
 
+mod admission;
 mod connection;
 mod dial;
 mod handoff;
+mod refusal;
 
 use std::collections::HashMap;
 use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use brig_egress::Transport;
+use brig_egress::{Host, Question, Subject};
 use brig_protocol::RELAY_PORT;
 use mio::Token;
 use mio::net::TcpStream;
@@ -20,8 +22,11 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, IpCidr};
 
+use self::admission::Attempt;
+pub use self::admission::Surroundings;
 use self::connection::{Connection, Direction};
 use self::dial::{Dial, Progress, ProxyAddresses};
+use self::refusal::Refusal;
 use crate::addresses::{NETMASK, RESOLVER, ROUTER, ROUTER_MAC};
 use crate::gate::{Admitted, Gate};
 use crate::inspect::Inspector;
@@ -45,12 +50,19 @@ const RELAY_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Connections {
     stack: Interface,
     sockets: SocketSet<'static>,
-    /// The flows that are taken, and whether each is still being dialled.
+    /// The flows that are taken, and whether the SYN of each is still held.
     flows: HashMap<Flow, bool>,
+    /// The connections that wait for the user, each with what it asks about.
+    waiting: Vec<(Subject, Attempt)>,
+    new_questions: Vec<Question>,
+    /// The connections that wait for their name to be looked up.
+    resolving: HashMap<Flow, Attempt>,
+    lookups: Vec<(Flow, Host)>,
+    refusals: HashMap<Flow, Refusal>,
     dialling: HashMap<Token, Pending>,
     open: HashMap<Token, Connection>,
     /// The TCP connections to our own resolver.
-    asking: HashMap<Flow, (SocketHandle, Vec<u8>)>,
+    resolver_streams: HashMap<Flow, (SocketHandle, Vec<u8>)>,
     proxies: ProxyAddresses,
     secret_proxy: Option<OwnedFd>,
     next_port: u16,
@@ -83,73 +95,50 @@ impl Connections {
         // Adding a route fails only if the table is full, and this one is new.
         let _ = stack.routes_mut().add_default_ipv4_route(ROUTER);
         let sockets = SocketSet::new(Vec::new());
-        let (flows, dialling, open, asking, proxies) = Default::default();
+        let (flows, dialling, open, resolver_streams, proxies) = Default::default();
+        let (waiting, new_questions, resolving, lookups, refusals) = Default::default();
         Connections {
             stack,
             sockets,
             flows,
             dialling,
             open,
-            asking,
+            resolver_streams,
+            waiting,
+            new_questions,
+            resolving,
+            lookups,
+            refusals,
             proxies,
             secret_proxy,
             next_port: FIRST_PORT,
         }
     }
 
-    /// Handles a SYN from the guest: starts a dial if the gate admits it, and else answers with a reset.
-    pub fn open(
-        &mut self,
-        flow: Flow,
-        syn: Vec<u8>,
-        gate: &mut Gate,
-        watcher: &mut Watcher,
-        link: &mut Link,
-    ) {
+    /// Handles a SYN from the guest.
+    pub fn open(&mut self, flow: Flow, syn: Vec<u8>, around: &mut Surroundings<'_>) {
         match self.flows.get(&flow) {
-            Some(true) => return,
-            Some(false) => {}
-            None if flow.remote == RESOLVER => {
-                if self.asking.len() < MAX_RESOLVER_STREAMS {
-                    let handle = self.accept(flow, syn, link);
-                    self.asking.insert(flow, (handle, Vec::new()));
-                    return;
-                }
+            Some(true) => {}
+            None if flow.remote != RESOLVER => self.admit(flow, syn, around),
+            None if self.resolver_streams.len() < MAX_RESOLVER_STREAMS => {
+                let handle = self.accept(socket(self.flows.len()), flow, syn, around.link);
+                self.resolver_streams.insert(flow, (handle, Vec::new()));
             }
-            None => {
-                if let Some((admitted, token, dial)) = self.dial(flow, gate, watcher) {
-                    self.flows.insert(flow, true);
-                    self.dialling.insert(token, Pending { flow, syn, admitted, dial });
-                    return;
-                }
-            }
+            _ => self.deliver(syn, around.link),
         }
-        // With nothing listening, the stack answers with a reset.
-        self.deliver(syn, link);
-    }
-
-    fn dial(
-        &mut self,
-        flow: Flow,
-        gate: &mut Gate,
-        watcher: &mut Watcher,
-    ) -> Option<(Admitted, Token, Dial)> {
-        let admitted = gate.admit(Transport::Tcp, flow.remote)?;
-        if self.is_full() {
-            gate.refuse(&admitted, format!("{MAX_CONNECTIONS} connections are open"));
-            return None;
-        }
-        let started = Dial::start(&admitted, gate.proxy_for(&admitted), &mut self.proxies, watcher);
-        let (token, dial) = started.map_err(|error| gate.failed(&admitted, error)).ok()?;
-        Some((admitted, token, dial))
     }
 
     fn is_full(&self) -> bool {
-        self.dialling.len() + self.open.len() >= MAX_CONNECTIONS
+        self.resolving.len() + self.dialling.len() + self.open.len() >= MAX_CONNECTIONS
     }
 
-    fn accept(&mut self, flow: Flow, syn: Vec<u8>, link: &mut Link) -> SocketHandle {
-        let mut socket = socket(self.flows.len());
+    fn accept(
+        &mut self,
+        mut socket: Socket<'static>,
+        flow: Flow,
+        syn: Vec<u8>,
+        link: &mut Link,
+    ) -> SocketHandle {
         // Listening fails only for port 0, and the stack then answers the SYN with a reset.
         let _ = socket.listen(flow.remote);
         let handle = self.sockets.add(socket);
@@ -163,9 +152,10 @@ impl Connections {
         handle
     }
 
-    fn reset(&mut self, pending: Pending, link: &mut Link) {
-        self.flows.remove(&pending.flow);
-        self.deliver(pending.syn, link);
+    /// Answers a held SYN with a reset, as the stack does when nothing listens.
+    fn reset(&mut self, flow: Flow, syn: Vec<u8>, link: &mut Link) {
+        self.flows.remove(&flow);
+        self.deliver(syn, link);
     }
 
     /// Hands one of the guest's frames to the TCP stack.
@@ -188,10 +178,9 @@ impl Connections {
                     None => Ok((token, dial.stream)),
                 };
                 let Ok((token, host)) = host.map_err(|error| gate.failed(&admitted, error)) else {
-                    self.flows.remove(&flow);
-                    return self.deliver(syn, link);
+                    return self.reset(flow, syn, link);
                 };
-                let guest = (flow, self.accept(flow, syn, link));
+                let guest = (flow, self.accept(socket(self.flows.len()), flow, syn, link));
                 let connection = Connection::new(
                     Direction::Out(admitted),
                     guest,
@@ -202,7 +191,7 @@ impl Connections {
             }
             Err(error) => {
                 gate.failed(&pending.admitted, error);
-                self.reset(pending, link);
+                self.reset(pending.flow, pending.syn, link);
             }
         }
     }
@@ -248,7 +237,7 @@ impl Connections {
     pub fn close_refused(&mut self, gate: &mut Gate, link: &mut Link) {
         let refused: Vec<_> =
             self.dialling.extract_if(|_, pending| !gate.allows(&pending.admitted)).collect();
-        refused.into_iter().for_each(|(_, pending)| self.reset(pending, link));
+        refused.into_iter().for_each(|(_, pending)| self.reset(pending.flow, pending.syn, link));
         self.cut(
             |direction| matches!(direction, Direction::Out(admitted) if !gate.allows(admitted)),
         );
@@ -266,9 +255,9 @@ impl Connections {
     }
 
     /// The DNS messages that have come whole over TCP.
-    pub fn questions(&mut self) -> Vec<(Client, Vec<u8>)> {
+    pub fn dns_questions(&mut self) -> Vec<(Client, Vec<u8>)> {
         let mut questions = Vec::new();
-        for (flow, (handle, unread)) in &mut self.asking {
+        for (flow, (handle, unread)) in &mut self.resolver_streams {
             let socket = self.sockets.get_mut::<Socket<'_>>(*handle);
             while socket.can_recv()
                 && socket.recv(|bytes| (bytes.len(), unread.extend_from_slice(bytes))).is_ok()
@@ -289,7 +278,7 @@ impl Connections {
     }
 
     pub fn answer(&mut self, flow: Flow, answer: &[u8]) {
-        if let Some((handle, _)) = self.asking.get(&flow) {
+        if let Some((handle, _)) = self.resolver_streams.get(&flow) {
             // An answer that does not fit is lost, and the guest asks again.
             let _ = self
                 .sockets
@@ -309,6 +298,9 @@ impl Connections {
             connection
                 .relay(connection.guest.map(|(_, handle)| self.sockets.get_mut(handle)), gate);
         }
+        for refusal in self.refusals.values_mut() {
+            refusal.advance(self.sockets.get_mut(refusal.socket));
+        }
         let now = Instant::now();
         self.stack.poll(now, link, &mut self.sockets);
         // No socket is released while the link is congested, since its last segments may not have been sent.
@@ -323,15 +315,15 @@ impl Connections {
             }
             is_closed
         };
-        self.asking.retain(|flow, (handle, _)| !release(flow, *handle));
+        self.resolver_streams.retain(|flow, (handle, _)| !release(flow, *handle));
+        self.refusals.retain(|flow, refusal| !release(flow, refusal.socket));
         self.open.retain(|_, connection| {
             connection.guest.take_if(|(flow, handle)| release(flow, *handle));
             !connection.is_over(gate)
         });
-        let dials = self
-            .dialling
-            .values()
-            .map(|pending| pending.dial.deadline.saturating_duration_since(clock));
+        let deadlines = self.dialling.values().map(|pending| pending.dial.deadline);
+        let deadlines = deadlines.chain(self.refusals.values().map(|refusal| refusal.deadline));
+        let dials = deadlines.map(|deadline| deadline.saturating_duration_since(clock));
         self.stack.poll_delay(now, &self.sockets).map(Duration::from).into_iter().chain(dials).min()
     }
 }

@@ -22,7 +22,8 @@ use crate::download::{DownloadError, with_retries};
 use crate::manifest::{self, Descriptor, Manifest, Origin, Resolved};
 use crate::source::{DOCKER_HUB, Remote, Version};
 
-const DOCKER_HUB_API: &str = "registry-1.docker.io";
+/// The host that serves Docker Hub's images.
+pub const DOCKER_HUB_API: &str = "registry-1.docker.io";
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \

@@ -1,15 +1,34 @@
-//! `--git-scope`: what a token may do at a project's own remotes.
+//! `--git-scope`: what a token may do at a project's own remotes, and what the user is asked about.
 
+pub(crate) mod graphql;
+pub(crate) mod ids;
+mod paths;
 pub(crate) mod pkt_line;
 pub(crate) mod push;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use brig_egress::Host;
+use brig_base::sync::locked;
+use brig_egress::{Host, Question, Subject};
+use hyper::header::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LINK, TRANSFER_ENCODING,
+};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Response};
 use serde::{Deserialize, Serialize};
 
+use self::graphql::Reach;
+use self::ids::{Ids, Object};
+use self::paths::{Action, Kind};
+use self::push::Push;
+use crate::body;
+use crate::refusals::Refusal;
+use crate::stream::{Body, Outcome, whole};
 use crate::target::RequestTarget;
+
+const MAX_GRAPHQL: usize = 1 << 20;
+const MAX_GRAPHQL_REPLY: usize = 32 << 20;
 
 /// The limits of `--git-scope` on one credential.
 #[derive(Serialize, Deserialize)]
@@ -17,9 +36,11 @@ pub struct GitScope {
     /// The placeholder of the credential that is limited.
     pub placeholder: String,
     /// The repositories that it may be used for, each as `host/owner/name` in lower case.
-    pub repositories: Vec<String>,
+    repositories: Vec<String>,
     /// The branches that the sandbox has created.
-    pub branches: Mutex<BTreeSet<Branch>>,
+    branches: Mutex<BTreeSet<Branch>>,
+    #[serde(skip)]
+    ids: Mutex<Ids>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,92 +50,197 @@ pub struct Branch {
     pub name: String,
 }
 
-/// What becomes of a request that `--git-scope` does not refuse outright.
-#[derive(Debug, PartialEq)]
-pub enum Verdict {
-    Pass,
-    /// The request is a push to this repository, so its ref updates must be judged too.
-    Push(String),
+/// What `--git-scope` makes of a request.
+#[derive(Default)]
+pub struct Verdict {
+    /// What the user must allow before the request goes out with the token.
+    pub questions: Vec<Question>,
+    /// Whether the request only reads, and so may go out without the token in place of a question.
+    pub is_read: bool,
+    pub follow_up: FollowUp,
+}
+
+/// What the reply to a request is needed for.
+#[derive(Default)]
+pub enum FollowUp {
+    #[default]
+    Nothing,
+    /// Its links may show the number of this repository.
+    Links(String),
+    Push(Push),
+    Graphql(Reach),
+}
+
+/// The question about one action, whose subject is `VERB:place`.
+fn action(verb: &str, place: &str, note: &str) -> Result<Question, Refusal> {
+    let subject = format!("{verb}:{place}").parse::<Subject>();
+    let subject = subject.map_err(|_| {
+        Refusal::forbidden("--git-scope refuses it, and it is too long or odd to ask about")
+    })?;
+    Ok(Question { subject, note: note.into() })
 }
 
 impl GitScope {
-    pub(crate) fn judge(
+    pub fn new(
+        placeholder: String,
+        repositories: Vec<String>,
+        branches: BTreeSet<Branch>,
+    ) -> GitScope {
+        GitScope { placeholder, repositories, branches: branches.into(), ids: Mutex::default() }
+    }
+
+    /// The question whether to add `repository` to the scope, unless it is there.
+    fn question_about(&self, repository: &String) -> Option<Question> {
+        let note = "to fetch, push new branches and open pull requests with your token".into();
+        (!self.repositories.contains(repository))
+            .then(|| Question { subject: Subject::Token(repository.clone()), note })
+    }
+
+    fn kind_of(&self, host: &Host, head: &Parts) -> Result<Kind, Refusal> {
+        let (target, escaped_from) = RequestTarget::with_escaped_slashes(head)
+            .map_err(|why| Refusal::forbidden(format!("--git-scope refuses it: {why}")))?;
+        Ok(paths::kind(
+            &target.method,
+            host.as_str(),
+            &target.path,
+            escaped_from,
+            &locked(&self.ids),
+        ))
+    }
+
+    /// Judges a request that carries the token. Returns its body too, which may have been read.
+    pub(crate) async fn judge(
         &self,
         host: &Host,
-        target: &Result<RequestTarget, &str>,
-    ) -> Result<Verdict, String> {
-        let target = target.as_ref().map_err(|why| format!("--git-scope refuses it: {why}"))?;
-        let place = format!("{host}{}", target.path.to_ascii_lowercase());
-        let verdict = |repository: &String| verdict(repository, &target.method, &place);
-        self.repositories.iter().find_map(verdict).ok_or_else(|| {
-            let advice = match target.path.ends_with("/graphql") {
-                true => ". GraphQL cannot be kept to those; to open a pull request, run: \
-                    gh api 'repos/{owner}/{repo}/pulls' -f head=BRANCH -f base=main -f title=TITLE",
-                false => "",
-            };
-            format!(
-                "--git-scope allows only to fetch, push to, read and open a pull request in {}{advice}",
-                self.repositories.join(", ")
-            )
-        })
-    }
-}
-
-/// Judges a request for one repository, and returns `None` if that does not allow it. `place` is the request's host and
-/// path.
-fn verdict(repository: &str, method: &str, place: &str) -> Option<Verdict> {
-    let (host, name) = repository.split_once('/')?;
-    let below = |top: String| {
-        place.strip_prefix(&top).filter(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
-    // The second form is where GitHub Enterprise Server has its API.
-    let of_api = below(format!("api.{host}/repos/{name}"))
-        .or_else(|| below(format!("{host}/api/v3/repos/{name}")));
-    let of_git = below(format!("{repository}.git")).or_else(|| below(repository.into()));
-    match (method, of_api, of_git) {
-        ("GET" | "HEAD", Some(_), _) | ("POST", Some("/pulls"), _) => Some(Verdict::Pass),
-        ("GET", _, Some("/info/refs")) => Some(Verdict::Pass),
-        (
-            "POST",
-            _,
-            Some("/git-upload-pack" | "/info/lfs/objects/batch" | "/info/lfs/locks/verify"),
-        ) => Some(Verdict::Pass),
-        ("POST", _, Some("/git-receive-pack")) => Some(Verdict::Push(repository.into())),
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_token_reaches_only_its_repositories_and_changes_nothing_through_the_api() {
-        let judged = |line: &str| {
-            let (method, place) = line.split_once(' ').unwrap();
-            verdict("git.test/me/app", method, place)
-        };
-        for line in [
-            "GET git.test/me/app.git/info/refs",
-            "POST git.test/me/app/git-upload-pack",
-            "GET api.git.test/repos/me/app",
-            "GET git.test/api/v3/repos/me/app/issues/1",
-            "POST api.git.test/repos/me/app/pulls",
-        ] {
-            assert_eq!(judged(line), Some(Verdict::Pass), "{line}");
+        head: &mut Parts,
+        body: Body,
+    ) -> Result<(Verdict, Body), Refusal> {
+        let kind = self.kind_of(host, head)?;
+        if let Kind::Graphql(site) = &kind {
+            return self.judge_graphql(host, site, head, body).await;
         }
-        for line in [
-            "GET git.test/me/app2.git/info/refs",
-            "GET other.test/me/app/info/refs",
-            "GET api.git.test/repos/me/app-private",
-            "GET api.git.test/user",
-            "POST api.git.test/graphql",
-            "POST api.git.test/repos/me/app/git/refs",
-            "PUT api.git.test/repos/me/app/pulls/1/merge",
-            "POST api.git.test/repos/me/app/pulls/1/reviews",
-            "DELETE api.git.test/repos/me/app",
-        ] {
-            assert_eq!(judged(line), None, "{line}");
+        let mut body = body::without_override(head, body).await?;
+        let mut verdict = Verdict {
+            is_read: matches!(kind, Kind::In(_, Action::Read) | Kind::OtherRead),
+            ..Verdict::default()
+        };
+        match kind {
+            Kind::In(repository, action) => {
+                verdict.questions.extend(self.question_about(&repository));
+                verdict.follow_up = match action {
+                    Action::Push => {
+                        let push;
+                        (push, body) = Push::read(repository, head, body).await?;
+                        verdict.questions.extend(push.questions(self)?);
+                        FollowUp::Push(push)
+                    }
+                    _ => FollowUp::Links(repository),
+                };
+            }
+            Kind::AboutTheToken => {}
+            _ => verdict.questions.push(action(
+                head.method.as_str(),
+                &format!("{host}{}", head.uri.path()),
+                "with your token",
+            )?),
+        }
+        Ok((verdict, body))
+    }
+
+    /// Judges a request to one of the token's hosts that does not carry it. A guest could bring a login of its own, and
+    /// send the project to that account.
+    pub(crate) fn judge_without_token(
+        &self,
+        host: &Host,
+        head: &Parts,
+    ) -> Result<Verdict, Refusal> {
+        let question = match self.kind_of(host, head) {
+            _ if head.method.is_safe() => None,
+            Ok(Kind::In(_, Action::Read)) => None,
+            Ok(Kind::In(repository, _)) => self.question_about(&repository),
+            _ => Some(action(
+                head.method.as_str(),
+                &format!("{host}{}", head.uri.path()),
+                "with a login that is not yours",
+            )?),
+        };
+        Ok(Verdict { questions: Vec::from_iter(question), ..Verdict::default() })
+    }
+
+    async fn judge_graphql(
+        &self,
+        host: &Host,
+        site: &str,
+        head: &mut Parts,
+        body: Body,
+    ) -> Result<(Verdict, Body), Refusal> {
+        let refuse = |why: &str| Refusal::forbidden(format!("--git-scope refuses it: {why}"));
+        if head.uri.query().is_some() || head.headers.contains_key(CONTENT_ENCODING) {
+            return Err(refuse("GraphQL takes no query string, and no compression"));
+        }
+        let bytes =
+            body::read(body, MAX_GRAPHQL).await.map_err(|_| refuse("its body is over 1 MiB"))?;
+        let request = serde_json::from_slice(&bytes)
+            .map_err(|_| refuse("its body is not one GraphQL request"))?;
+        let reach = graphql::reach(&request, site, &locked(&self.ids)).map_err(refuse)?;
+        let mut questions =
+            Vec::from_iter(reach.repositories.iter().filter_map(|own| self.question_about(own)));
+        for field in &reach.unlisted {
+            questions.push(action(
+                "GRAPHQL",
+                &format!("{host}/{field}"),
+                "with your token, on anything that it reaches",
+            )?);
+        }
+        let written = serde_json::to_vec(&request).map_err(|_| refuse("it cannot be written"))?;
+        head.headers.remove(TRANSFER_ENCODING);
+        head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        head.headers.insert(CONTENT_LENGTH, written.len().into());
+        // GitHub answers no GraphQL without a token, so even a read is asked about.
+        Ok((
+            Verdict { questions, is_read: false, follow_up: FollowUp::Graphql(reach) },
+            whole(written),
+        ))
+    }
+
+    /// Takes from a reply what later requests are judged by, and returns the reply.
+    pub(crate) async fn follow_up(
+        &self,
+        follow_up: FollowUp,
+        host: &Host,
+        reply: Response<Body>,
+    ) -> Outcome<Response<Body>> {
+        match follow_up {
+            FollowUp::Push(push) => return push.settle(self, reply).await,
+            FollowUp::Graphql(reach) if reach.expects_ids() => {
+                let (head, body) = reply.into_parts();
+                let bytes = body::read(body, MAX_GRAPHQL_REPLY).await?;
+                reach.learn(&bytes, &mut locked(&self.ids));
+                return Ok(Response::from_parts(head, whole(bytes)));
+            }
+            FollowUp::Links(repository) => self.learn_number(repository, host, reply.headers()),
+            _ => {}
+        }
+        Ok(reply)
+    }
+
+    /// Remembers the repository's number, from the start of a `Link`. Only the start is the server's own: the rest
+    /// repeats the guest's query.
+    fn learn_number(&self, repository: String, host: &Host, headers: &HeaderMap) {
+        let number = headers.get(LINK).and_then(|link| {
+            let path = link
+                .to_str()
+                .ok()?
+                .trim_start_matches('<')
+                .strip_prefix(&format!("https://{host}"))?;
+            let rest = path.trim_start_matches("/api/v3").strip_prefix("/repositories/")?;
+            rest.split(|c: char| !c.is_ascii_digit()).next().filter(|number| !number.is_empty())
+        });
+        if let Some(number) = number {
+            locked(&self.ids).insert(
+                &paths::number_key(host.as_str(), number),
+                Object { repository, is_own: false },
+            );
         }
     }
 }

@@ -1,6 +1,8 @@
-//! A push under `--git-scope`. It may create branches, and change those that this sandbox created.
+//! A push under `--git-scope`. It may create branches, and change those that this sandbox created. The user is asked
+//! about any other ref.
 
 use brig_base::sync::locked;
+use brig_egress::Question;
 use futures_util::StreamExt;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
@@ -8,7 +10,7 @@ use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 
 use super::pkt_line::{Commands, Update};
-use super::{Branch, GitScope};
+use super::{Branch, GitScope, action};
 use crate::body::{self, READ_TIMEOUT};
 use crate::refusals::Refusal;
 use crate::stream::{Body, Outcome, whole};
@@ -59,37 +61,53 @@ impl Push {
         Branch { repository: self.repository.clone(), name: update.name.clone() }
     }
 
+    /// Why an update needs the user's yes, if it does.
     fn objection(&self, scope: &GitScope, update: &Update) -> Option<&'static str> {
-        let created = locked(&scope.branches);
-        let all = &self.commands.updates;
         if !update.name.starts_with("refs/heads/") {
-            Some("only branches may be pushed")
-        } else if !update.is_creation && !created.contains(&self.branch(update)) {
-            Some("this sandbox did not create that branch; push a new one")
-        } else if update.is_creation && created.len() + all.len() > MAX_BRANCHES {
-            Some("this sandbox has created too many branches")
-        } else if self.commands.has("push-options") {
-            // Push options are refused because one of GitLab's merges the branch.
-            Some("push options are not carried")
+            Some("only branches may be pushed unasked")
+        } else if !update.is_creation && !locked(&scope.branches).contains(&self.branch(update)) {
+            Some("this sandbox did not create that branch")
         } else {
             None
         }
     }
 
-    /// Why the push is refused, if it is.
+    /// The questions about the refs that the scope does not cover.
+    pub fn questions(&self, scope: &GitScope) -> Result<Vec<Question>, Refusal> {
+        let asked =
+            self.commands.updates.iter().filter(|update| self.objection(scope, update).is_some());
+        let question = |update: &Update| {
+            let (verb, note) = match update.is_deletion {
+                true => ("DELETE", "to delete that ref"),
+                false => ("PUSH", "to push to that ref, by force too"),
+            };
+            action(verb, &format!("{}/{}", self.repository, update.name), note)
+        };
+        asked.map(question).collect()
+    }
+
+    /// Why the push is refused whatever the user says, if it is.
     pub fn refusal(&self, scope: &GitScope) -> Option<&'static str> {
-        self.commands.updates.iter().find_map(|update| self.objection(scope, update))
+        let all = &self.commands.updates;
+        if all.iter().any(|update| update.is_creation)
+            && locked(&scope.branches).len() + all.len() > MAX_BRANCHES
+        {
+            Some("this sandbox has created too many branches")
+        } else {
+            // Push options are refused because one of GitLab's merges the branch.
+            self.commands.has("push-options").then_some("push options are not carried")
+        }
     }
 
     /// Refuses the push in the server's place. The body is drained first, since git reads no answer until it has sent
     /// its pack.
-    pub async fn reject(&self, scope: &GitScope, mut body: Body) -> Response<Body> {
+    pub async fn reject(&self, scope: &GitScope, why: &str, mut body: Body) -> Response<Body> {
         let drained = async { while let Some(Ok(_)) = body.frame().await {} };
         // After the timeout, a client that is still sending sees the connection close.
         let _ = tokio::time::timeout(READ_TIMEOUT, drained).await;
-        let why = |update: &Update| {
-            let why = self.objection(scope, update).unwrap_or("another ref of the push is refused");
-            format!("brig's --git-scope: {why}")
+        let why = |update: &Update| match self.objection(scope, update) {
+            Some(objection) => format!("{objection}; {why}"),
+            None => why.to_owned(),
         };
         let mut response = Response::new(whole(self.commands.rejection(why)));
         let kind = HeaderValue::from_static("application/x-git-receive-pack-result");
@@ -108,10 +126,11 @@ impl Push {
         let mut created = locked(&scope.branches);
         let before = created.clone();
         for update in self.commands.updates.iter().filter(is_accepted) {
-            match update.is_deletion {
-                true => created.remove(&self.branch(update)),
-                false => created.insert(self.branch(update)),
-            };
+            if update.is_deletion {
+                created.remove(&self.branch(update));
+            } else if update.is_creation && update.name.starts_with("refs/heads/") {
+                created.insert(self.branch(update));
+            }
         }
         if *created != before {
             usage::send(&Event::Branches(created.clone()));

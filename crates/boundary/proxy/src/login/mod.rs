@@ -143,7 +143,7 @@ impl Call<'_> {
     async fn capture(&self, head: Parts, request: TokenRequest) -> Outcome<Response<Body>> {
         let (status, reply) = self.send(head, &request).await?;
         let Some(tokens) = self.take(status, &reply, request.get("client_id")) else {
-            return Ok(json_response(status, reply));
+            return Ok(json_response(status, self.masked(reply.into())));
         };
         // Codex goes on to ask for an API key, which has no refresh token and must not take the login's place.
         if tokens.refresh.is_some() {
@@ -163,6 +163,7 @@ impl Call<'_> {
         let rejected = locked(&self.login.rejected).clone();
         let mut answer = ask(&store, ToStore::Refresh { rejected }).await?;
         if let FromStore::Spend { refresh, client_id } = &answer {
+            self.grants.mask(refresh);
             request.set("refresh_token", &String::from_utf8_lossy(&refresh.0));
             client_id.iter().for_each(|own| request.set("client_id", own));
             let spent = match self.send(head, &request).await {
@@ -204,8 +205,19 @@ impl Call<'_> {
     }
 
     fn take(&self, status: StatusCode, reply: &[u8], client_id: Option<&str>) -> Option<Tokens> {
-        tokens::take(reply, &self.endpoint.grant.placeholder, client_id)
-            .filter(|_| status.is_success())
+        let placeholder = &self.endpoint.grant.placeholder;
+        let mut tokens =
+            tokens::take(reply, placeholder, client_id).filter(|_| status.is_success())?;
+        tokens.refresh.iter().for_each(|token| self.grants.mask(token));
+        // The reply is masked before it is stored, since it may repeat the token that was spent, and other sandboxes
+        // get it too.
+        tokens.reply = String::from_utf8(self.masked(tokens.reply.into())).ok()?;
+        Some(tokens)
+    }
+
+    fn masked(&self, mut reply: Vec<u8>) -> Vec<u8> {
+        self.grants.patterns().mask(&mut reply);
+        reply
     }
 
     /// Puts the access token in use, unless the login has been revoked meanwhile.
@@ -216,7 +228,7 @@ impl Call<'_> {
             endpoint.grant.value = access;
             self.grants.add(endpoint.grant.clone());
         }
-        json_response(StatusCode::OK, reply)
+        json_response(StatusCode::OK, self.masked(reply.into()))
     }
 
     /// Builds an OAuth error. An agent forgets its login after `invalid_grant`, so a temporary fault gets another code.

@@ -9,18 +9,21 @@ use std::time::{Duration, Instant};
 
 use brig_base::ResultExt;
 use brig_base::sync::locked;
-use brig_egress::{Filter, Proxies};
+use brig_egress::{Proxies, Ruleset};
 use brig_gateway::{Change, Forward};
 use brig_protocol::login::Tokens;
 use brig_protocol::{MAX_HOST_FRAME, read_frame, write_frame};
 use brig_proxy::{Control, Grant};
 use brig_runtime::requests::CALLBACK_TIME;
+use brig_state::answers::Answers;
 
 #[derive(Clone)]
 pub struct Gateway {
     line: Arc<Mutex<BufReader<UnixStream>>>,
     secret_proxy: Option<Arc<Mutex<UnixStream>>>,
     settings: Arc<Mutex<Settings>>,
+    /// The files of the user's answers. They are locked while they are read and sent, so that older ones never come last.
+    answers: Arc<Mutex<Answers>>,
     /// The loopback ports that are open for links to lead back to the guest, each with when it was last opened.
     callbacks: Arc<Mutex<BTreeMap<u16, Instant>>>,
 }
@@ -28,7 +31,7 @@ pub struct Gateway {
 /// The supervisor's copy of the gateway's current settings, by which it judges links and ports.
 #[derive(Clone, Default)]
 pub struct Settings {
-    pub filter: Filter,
+    pub rules: Ruleset,
     pub proxies: Proxies,
     pub published: Vec<Forward>,
     /// The ports that `--auto-publish` has opened, which stay open while the guest listens on them.
@@ -36,8 +39,9 @@ pub struct Settings {
 }
 
 impl Gateway {
-    pub fn new(line: UnixStream, secret_proxy: Option<UnixStream>) -> Gateway {
+    pub fn new(line: UnixStream, secret_proxy: Option<UnixStream>, answers: Answers) -> Gateway {
         Gateway {
+            answers: Arc::new(Mutex::new(answers)),
             line: Arc::new(Mutex::new(BufReader::new(line))),
             secret_proxy: secret_proxy.map(|line| Arc::new(Mutex::new(line))),
             settings: Arc::default(),
@@ -57,15 +61,35 @@ impl Gateway {
     /// hosts, so that the proxy has the credentials first. Returns the tokens of a login that the proxy has
     /// captured, if any.
     pub fn tell_proxy(&self, control: &Control) -> Result<Option<Tokens>, String> {
-        let proxy = locked(self.secret_proxy.as_ref().ok_or("it has no secret proxy")?);
-        let captured = write_frame(&*proxy, control)
-            .and_then(|()| read_frame(&*proxy, MAX_HOST_FRAME))
-            .map_err(|error| format!("cannot reach the secret proxy: {error}"))?;
+        let captured = self.send_to_proxy(control)?;
         self.configure(&[Change::Granted(control.hosts())]).map(|()| captured)
     }
 
-    /// Sends `changes` to the gateway, and returns once they are in force.
+    fn send_to_proxy(&self, control: &Control) -> Result<Option<Tokens>, String> {
+        let proxy = locked(self.secret_proxy.as_ref().ok_or("it has no secret proxy")?);
+        write_frame(&*proxy, control)
+            .and_then(|()| read_frame(&*proxy, MAX_HOST_FRAME))
+            .map_err(|error| format!("cannot reach the secret proxy: {error}"))
+    }
+
+    /// Reads the user's answers, and puts them in force.
+    pub fn reload_answers(&self) -> Result<(), String> {
+        let answers = locked(&self.answers);
+        self.configure(&[Change::Answers(answers.load().map_err(|failure| failure.notice.text)?)])
+    }
+
+    /// Sends `changes` to the gateway, and to the secret proxy those that concern it. Returns once they are in force.
     pub fn configure(&self, changes: &[Change]) -> Result<(), String> {
+        for change in changes.iter().filter(|_| self.secret_proxy.is_some()) {
+            self.send_to_proxy(&match change {
+                Change::Access(access) => Control::Access(access.clone()),
+                Change::Answers(answers) => Control::Answers(answers.clone()),
+                Change::EndWait { subject, allows } => {
+                    Control::EndWait { subject: subject.clone(), allows: *allows }
+                }
+                _ => continue,
+            })?;
+        }
         let mut line = locked(&self.line);
         let mut exchange = || -> io::Result<Result<(), String>> {
             line.get_mut().write_all((serde_json::to_string(changes)? + "\n").as_bytes())?;
@@ -81,7 +105,9 @@ impl Gateway {
         let mut settings = locked(&self.settings);
         for change in changes {
             match change {
-                Change::Policy(filter) => settings.filter.clone_from(filter),
+                Change::Policy(filter) => settings.rules.policy.clone_from(filter),
+                Change::Access(access) => settings.rules.access.clone_from(access),
+                Change::Answers(answers) => settings.rules.answers.clone_from(answers),
                 Change::Proxies(proxies) => settings.proxies.clone_from(proxies),
                 Change::Publish(ports) if outcome.is_ok() => settings.published.clone_from(ports),
                 _ => {}

@@ -3,10 +3,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs};
 
-use brig_egress::{Host, Verdict};
-use brig_gateway::Forward;
-use brig_requests::{Link, Site, near};
-use ipnet::IpNet;
+use brig_egress::{Host, Refusal, Target, Verdict, address};
+use brig_gateway::{Forward, own_networks};
+use brig_requests::{Link, Site};
 
 use super::gateway::{Gateway, Settings};
 
@@ -27,7 +26,7 @@ pub fn judge(link: Link, gateway: Option<&Gateway>) -> Result<Link, String> {
     }
     match link.site.is_loopback() {
         true => to_published(link, &settings.published),
-        false => check_remote(&link, &settings).map(|()| link),
+        false => check_remote(&link, &settings, false).map(|()| link),
     }
 }
 
@@ -55,17 +54,43 @@ fn to_published(link: Link, published: &[Forward]) -> Result<Link, String> {
     Ok(Link { site, port, ..link })
 }
 
-fn check_remote(link: &Link, Settings { filter, proxies, .. }: &Settings) -> Result<(), String> {
+/// Checks a link that the user has agreed to, whose name may now be looked up.
+pub fn check_agreed(link: &Link, gateway: Option<&Gateway>) -> Result<(), String> {
+    match gateway.filter(|_| !link.site.is_loopback()).map(Gateway::settings) {
+        // A link that was rewritten may lead to a port that is published on one of the host's own addresses.
+        Some(settings)
+            if !settings.published.iter().any(|own| {
+                link.site == Site::Address((*own.host.ip()).into()) && own.host.port() == link.port
+            }) =>
+        {
+            check_remote(link, &settings, true)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_remote(
+    link: &Link,
+    Settings { rules, proxies, .. }: &Settings,
+    is_agreed: bool,
+) -> Result<(), String> {
+    // The user's yes to the link stands for an answer about its host.
     let passes = |verdict: Verdict| match verdict {
-        Verdict { allowed: true, .. } => Ok(()),
+        Verdict { allowed: true, .. } | Verdict { refusal: Refusal::Unanswered, .. } => {
+            Ok(verdict.allowed)
+        }
+        Verdict { refusal: Refusal::ByUser, rule, .. } => Err(rule),
         Verdict { rule, .. } => Err(format!("the policy refuses {} ({rule})", link.site)),
     };
+    let port = Some(link.port);
     let (name, addresses) = match &link.site {
         Site::Address(address) => (None, vec![*address]),
         Site::Name(text) => {
             let name = Host::parse(text).ok_or("its host is not a plain name")?;
             // The name is judged before it is looked up, since a lookup sends it out to a name server.
-            passes(filter.judge(Some(&name), None))?;
+            if !passes(rules.judge(Target { port, ..Target::lookup(&name) }))? && !is_agreed {
+                return Ok(());
+            }
             let is_proxied = proxies.route(text, link.port, !link.is_https).is_some();
             let addresses = match (&**text, link.port).to_socket_addrs() {
                 Ok(found) => found.map(|address| address.ip()).collect(),
@@ -78,17 +103,16 @@ fn check_remote(link: &Link, Settings { filter, proxies, .. }: &Settings) -> Res
     };
     let own =
         own_networks().map_err(|error| format!("cannot list the host's addresses: {error}"))?;
-    addresses.into_iter().try_for_each(|address: IpAddr| {
-        near(address, &own)
+    addresses.into_iter().try_for_each(|to: IpAddr| {
+        address::closed(to, &own)
+            .or(address::is_local(to, &own).then_some("it is on a local network"))
             .map_or(Ok(()), |why| Err(format!("{} is closed to links: {why}", link.site)))?;
-        passes(filter.judge(name.as_ref(), Some(address)))
+        passes(rules.judge(Target {
+            name: name.as_ref(),
+            address: Some(to),
+            port,
+            is_local: false,
+        }))
+        .map(drop)
     })
-}
-
-fn own_networks() -> std::io::Result<Vec<IpNet>> {
-    let network = |interface: if_addrs::Interface| match &interface.addr {
-        if_addrs::IfAddr::V4(own) => IpNet::new(interface.ip(), own.prefixlen),
-        if_addrs::IfAddr::V6(own) => IpNet::new(interface.ip(), own.prefixlen),
-    };
-    Ok(if_addrs::get_if_addrs()?.into_iter().flat_map(network).collect())
 }

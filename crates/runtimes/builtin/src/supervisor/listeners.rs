@@ -2,12 +2,13 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use brig_base::sync::locked;
-use brig_protocol::{Answer, MAX_HOST_FRAME, read_frame, write_frame};
+use brig_protocol::{Answer, ByteBuf, MAX_HOST_FRAME, read_frame, write_frame};
 use brig_runtime::requests::{ANSWER_TIME, Prompt};
 
 use crate::request::{FromListener, ToListener};
@@ -21,6 +22,8 @@ pub struct Listeners(Mutex<Vec<Arc<Listener>>>);
 struct Listener {
     has_terminal: bool,
     last_active: Mutex<Instant>,
+    /// Whether a question here went unanswered, and the user has not typed since. The guest then need not wait for them.
+    is_away: AtomicBool,
     /// The connection, and the messages that were read from it. It is locked for the whole of a request.
     line: Mutex<(UnixStream, Receiver<FromListener>)>,
 }
@@ -30,8 +33,12 @@ impl Listeners {
     pub fn serve(&self, connection: &UnixStream, has_terminal: bool) -> io::Result<()> {
         let (messages, received) = mpsc::channel();
         let line = Mutex::new((connection.try_clone()?, received));
-        let listener =
-            Arc::new(Listener { has_terminal, last_active: Instant::now().into(), line });
+        let listener = Arc::new(Listener {
+            has_terminal,
+            last_active: Instant::now().into(),
+            is_away: false.into(),
+            line,
+        });
         {
             let mut all = locked(&self.0);
             write_frame(connection, &())?;
@@ -39,12 +46,37 @@ impl Listeners {
         }
         while let Ok(message) = read_frame(connection, MAX_HOST_FRAME) {
             match message {
-                FromListener::Active => *locked(&listener.last_active) = Instant::now(),
+                FromListener::Active => {
+                    *locked(&listener.last_active) = Instant::now();
+                    listener.is_away.store(false, Ordering::Relaxed);
+                }
                 other => messages.send(other).expect("the listener holds the other end"),
             }
         }
         locked(&self.0).retain(|other| !Arc::ptr_eq(other, &listener));
         Ok(())
+    }
+
+    fn with_user(&self) -> Vec<Arc<Listener>> {
+        let mut all = locked(&self.0).clone();
+        all.retain(|listener| listener.has_terminal && !listener.is_away.load(Ordering::Relaxed));
+        all.sort_by_cached_key(|listener| std::cmp::Reverse(*locked(&listener.last_active)));
+        all
+    }
+
+    /// Whether any terminal is attached at which the user may be.
+    pub fn have_user(&self) -> bool {
+        !self.with_user().is_empty()
+    }
+
+    /// Puts `prompt` to the terminal in which the user typed last. Returns `None` if nobody answers.
+    pub fn ask_user(&self, prompt: &Prompt) -> Option<ByteBuf> {
+        let all = self.with_user();
+        let answer = all.iter().find_map(|listener| listener.ask(prompt)).and_then(Result::ok);
+        all.iter()
+            .filter(|_| answer.is_none())
+            .for_each(|listener| listener.is_away.store(true, Ordering::Relaxed));
+        answer
     }
 
     /// Has an attached command carry out `prompt`. Commands with a terminal are preferred, and among those the
@@ -60,7 +92,9 @@ impl Listeners {
         });
         all.iter().rev().find_map(|listener| listener.ask(prompt)).unwrap_or_else(|| {
             Err(match prompt {
-                Prompt::Link(_) => "no terminal is attached, so the user cannot be asked",
+                Prompt::Link(_) | Prompt::Questions { .. } => {
+                    "no terminal is attached, so the user cannot be asked"
+                }
                 Prompt::Signature(..) => {
                     "the host signs only while a brig command runs in the sandbox"
                 }

@@ -17,6 +17,7 @@ mod log;
 mod login;
 mod ports;
 mod processes;
+mod questions;
 mod rate_limiter;
 mod requests;
 mod router;
@@ -41,6 +42,7 @@ use self::gateway::Gateway;
 use self::log::StderrLog;
 use self::login::Login;
 use self::processes::Processes;
+use self::questions::Asked;
 use self::requests::Requests;
 use self::router::Router;
 use crate::listener;
@@ -65,8 +67,10 @@ pub fn main() -> io::Result<()> {
     let allowed = machine.allowed.clone();
     let journal = machine.directory.join(listener::JOURNAL);
     let (requests, queues) = RequestKind::ALL.iter().map(|_| mpsc::sync_channel(1)).unzip();
-    let booted =
-        boot(machine, &launcher, &events, &inbox, requests).map_err(|error| error.to_string());
+    let (asked, questions) = mpsc::channel();
+    let queue = machine.network.as_ref().map(|network| network.queue.clone());
+    let booted = boot(machine, &launcher, (&events, &inbox), &asked, requests)
+        .map_err(|error| error.to_string());
     match &booted {
         Ok(_) => tracing::info!("ready after {:.0?}", began.elapsed()),
         Err(cause) => tracing::warn!("the boot failed: {cause}"),
@@ -93,7 +97,13 @@ pub fn main() -> io::Result<()> {
         gateway: processes.gateway.clone(),
         pause: processes.pause.clone(),
         events,
+        asked,
     };
+    if let Some((gateway, queue)) = processes.gateway.clone().zip(queue) {
+        // An answer that was stored during the boot found no socket to tell.
+        gateway.reload_answers().or_log("read the answers");
+        questions::start(questions, gateway, Arc::clone(&parts.requests), queue);
+    }
     thread::spawn(move || accept(&listener, &parts));
     let waiting = serve(&processes, &router, &inbox);
     drop(processes);
@@ -107,8 +117,8 @@ pub fn main() -> io::Result<()> {
 fn boot(
     mut machine: Machine,
     launcher: &UnixStream,
-    events: &Sender<Event>,
-    inbox: &Receiver<Event>,
+    (events, inbox): (&Sender<Event>, &Receiver<Event>),
+    asked: &Sender<Asked>,
     requests: Vec<SyncSender<brig_protocol::Request>>,
 ) -> io::Result<(Processes, Arc<Router>, UnixListener)> {
     let mut watched = launcher.try_clone()?;
@@ -122,7 +132,7 @@ fn boot(
     let signalled = events.clone();
     thread::spawn(move || signals.forever().try_for_each(|_| signalled.send(Event::Stop(None))));
 
-    let (mut processes, control) = Processes::start(&machine, events)?;
+    let (mut processes, control) = Processes::start(&machine, events, asked)?;
     let router = Router::start(control, events.clone(), requests)?;
     let deadline = Instant::now() + machine.ready_timeout;
     let mut boot = Some(std::mem::take(&mut machine.boot));
@@ -206,6 +216,7 @@ struct Parts {
     gateway: Option<Gateway>,
     pause: Pause,
     events: Sender<Event>,
+    asked: Sender<Asked>,
     idle_limit: Sender<Option<Duration>>,
 }
 
@@ -220,7 +231,8 @@ fn accept(listener: &UnixListener, parts: &Parts) {
 /// Serves one connection. An error means that the client has left, which is normal for a client that only
 /// checks whether the sandbox runs.
 fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
-    let Parts { auto_publish, login, requests, router, gateway, pause, events, idle_limit } = parts;
+    let Parts { auto_publish, login, requests, router, gateway, pause, events, asked, idle_limit } =
+        parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
         return Ok(());
     }
@@ -238,6 +250,13 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
         Request::Ping => write_frame(&connection, &brig_protocol::VERSION),
         Request::Network(changes) => {
             reply(gateway.map_or(Ok(()), |gateway| gateway.configure(&changes)))
+        }
+        Request::ReloadAnswers => reply(gateway.map_or(Ok(()), |gateway| gateway.reload_answers())),
+        Request::AskQueued => {
+            asked.send(Asked::Queued).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        }
+        Request::CheckLink(link) => {
+            write_frame(&connection, &links::check_agreed(&link, gateway.as_ref()))
         }
         Request::Grant(grants) => reply(gateway.map_or(Ok(()), |gateway| gateway.grant(grants))),
         Request::Tidy(discards) => {

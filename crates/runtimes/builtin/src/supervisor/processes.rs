@@ -11,7 +11,7 @@ use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
 use brig_base::ResultExt;
-use brig_protocol::write_frame;
+use brig_protocol::{MAX_GUEST_FRAME, read_frame, write_frame};
 use brig_unix::process::helper;
 use brig_unix::sockets::at_short_path;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -21,6 +21,7 @@ use super::event::Event;
 use super::file_server::Sockets;
 use super::gateway::Gateway;
 use super::login::Login;
+use super::questions::Asked;
 use super::{listen, log};
 use crate::logs::{CONSOLE_LOG, GATEWAY_LOG};
 use crate::machine::Machine;
@@ -48,7 +49,11 @@ pub struct Processes {
 impl Processes {
     /// Starts the file server, the gateway, the secret proxy and QEMU, and also returns the host's end of the
     /// control port. It must run on the main thread, since each child dies with the thread that started it.
-    pub fn start(machine: &Machine, events: &Sender<Event>) -> io::Result<(Processes, UnixStream)> {
+    pub fn start(
+        machine: &Machine,
+        events: &Sender<Event>,
+        asked: &Sender<Asked>,
+    ) -> io::Result<(Processes, UnixStream)> {
         let disk = File::options().read(true).write(true).open(disk::top(&machine.directory))?;
         // QEMU inherits this lock, so two QEMUs never have the same disk, even while one of them is dying.
         disk.lock()?;
@@ -62,7 +67,7 @@ impl Processes {
         let network = machine
             .network
             .as_ref()
-            .map(|network| processes.start_gateway(machine, network, events));
+            .map(|network| processes.start_gateway(machine, network, events, asked));
         let (control, theirs) = UnixStream::pair()?;
         let (monitor, their_monitor) = UnixStream::pair()?;
         // QEMU makes its console socket non-blocking, so it gets one of its own.
@@ -141,6 +146,7 @@ impl Processes {
         machine: &Machine,
         network: &Network,
         events: &Sender<Event>,
+        asked: &Sender<Asked>,
     ) -> io::Result<UnixStream> {
         let (mut control, their_control) = UnixStream::pair()?;
         let (link, their_link) = UnixStream::pair()?;
@@ -152,17 +158,27 @@ impl Processes {
         let proxy = network
             .secret_proxy
             .as_ref()
-            .map(|setup| self.start_proxy(machine, setup, &log, events));
+            .map(|setup| self.start_proxy(machine, setup, &log, events, asked.clone()));
         let (secret_proxy, handoff) = proxy.transpose()?.unzip();
-        let inherited: Vec<_> =
-            [log.as_raw_fd()].into_iter().chain(handoff.as_ref().map(AsRawFd::as_raw_fd)).collect();
+        let (questions, their_questions) = UnixStream::pair()?;
+        let asked = asked.clone();
+        thread::spawn(move || {
+            let mut all = std::iter::from_fn(|| read_frame(&questions, MAX_GUEST_FRAME).ok());
+            all.try_for_each(|question| asked.send(Asked::Waiting(question)))
+        });
+        let inherited: Vec<_> = [log.as_raw_fd(), their_questions.as_raw_fd()]
+            .into_iter()
+            .chain(handoff.as_ref().map(AsRawFd::as_raw_fd))
+            .collect();
         command.args(inherited.iter().map(ToString::to_string));
         let child = process::bind_to_parent(&mut command, inherited).spawn()?;
         drop(command);
         self.watch(child, "gateway", events);
         control.write_all((serde_json::to_string(&network.setup)? + "\n").as_bytes())?;
         // The gateway is configured before QEMU starts, so that the rules hold from the first packet.
-        let gateway = self.gateway.insert(Gateway::new(control, secret_proxy));
+        let gateway =
+            self.gateway.insert(Gateway::new(control, secret_proxy, network.answers.clone()));
+        gateway.reload_answers().map_err(io::Error::other)?;
         gateway.configure(&network.changes).map_err(io::Error::other)?;
         Ok(link)
     }
@@ -175,6 +191,7 @@ impl Processes {
         setup: &brig_proxy::Setup,
         log: &UnixStream,
         events: &Sender<Event>,
+        asked: Sender<Asked>,
     ) -> io::Result<(UnixStream, OwnedFd)> {
         let (control, their_control) = UnixStream::pair()?;
         let (handoff, their_handoff) = rustix::net::socketpair(
@@ -183,7 +200,9 @@ impl Processes {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let (usage, pump) = credential_use::start(&machine.directory)?;
+        let (usage, pump) = credential_use::start(&machine.directory, move |question| {
+            asked.send(Asked::Waiting(question)).or_log("pass a question on");
+        })?;
         self.pumps.push(pump);
         let (store, their_store) = UnixStream::pair()?;
         self.login.serve(store);

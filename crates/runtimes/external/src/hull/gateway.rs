@@ -250,7 +250,7 @@ fn rules(filter: &Filter) -> Result<Vec<[String; 2]>> {
         Some(network) => format!("cidr={network}"),
         None => format!("host={}", pattern.glob().unwrap_or_default()),
     };
-    let default = if filter.judge(None, None).allowed { "allow" } else { "deny" };
+    let default = if filter.judge(Default::default()).allowed { "allow" } else { "deny" };
     let mut flags = Vec::from_iter(
         filter.is_bound().then(|| ["--egress-default".to_owned(), default.to_owned()]),
     );

@@ -1,11 +1,16 @@
 //! Decides whether each connection, datagram and lookup may leave the sandbox.
 
 use std::collections::HashSet;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
-use brig_egress::{Destination, Filter, Host, Proxies, Proxy, Transport, Verdict, address};
+use brig_egress::{
+    Access, Destination, Filter, Host, Proxies, Proxy, Question, Refusal, Ruleset, Subject, Target,
+    Transport, Verdict, address,
+};
+use ipnet::IpNet;
 
-use crate::addresses::HOST;
+use crate::addresses::{HOST, own_networks};
 use crate::inspect::Claim;
 use crate::names::{self, Names};
 use crate::traffic_log::{Entry, TrafficLog};
@@ -17,9 +22,9 @@ const MAX_CLAIMS: usize = 8;
 /// The most names that are judged for one address. A wildcard domain can give it any number.
 const MAX_NAMES: usize = 16;
 
-/// Judges the guest's traffic by the policy, and records each verdict in the traffic log.
+/// Judges the guest's traffic by the rules, and records each verdict in the traffic log.
 pub struct Gate {
-    pub filter: Filter,
+    pub rules: Ruleset,
     /// The ports of the host's loopback that the guest may reach.
     pub host_ports: Vec<u16>,
     pub proxies: Proxies,
@@ -27,16 +32,30 @@ pub struct Gate {
     pub granted: HashSet<Host>,
     pub names: Names,
     pub traffic_log: TrafficLog,
+    own_networks: fn() -> io::Result<Vec<IpNet>>,
 }
 
-/// A connection or flow that was admitted, with all that is needed to judge it again.
+/// What becomes of a new connection.
+pub enum Decision {
+    Allowed,
+    /// It may wait for the user's answer to this question.
+    Ask(Question),
+    Refused,
+}
+
+/// A connection or flow that leads to no closed address, with all that is needed to judge it, now and again.
 pub struct Admitted {
     protocol: Transport,
     remote: SocketAddrV4,
     /// The names that the guest looked up to get this address, the latest first.
     names: Vec<Host>,
-    /// The real addresses to dial. Empty for a name that only a proxy can resolve.
-    addresses: Vec<IpAddr>,
+    /// The real addresses to dial, each with whether it is on a local network. Empty for a name that only a proxy can
+    /// resolve.
+    addresses: Vec<(IpAddr, bool)>,
+    /// False until the name behind a stand-in has been looked up.
+    is_resolved: bool,
+    /// What the user has allowed for this connection alone.
+    once: Option<Subject>,
     /// The names that the guest gave inside the connection.
     claims: Vec<Claim>,
     entry: Option<Entry>,
@@ -49,7 +68,16 @@ impl Admitted {
 
     /// The real addresses to dial, each with the port.
     pub fn targets(&self) -> impl Iterator<Item = SocketAddr> {
-        self.addresses.iter().map(|address| SocketAddr::new(*address, self.port()))
+        self.addresses.iter().map(|(address, _)| SocketAddr::new(*address, self.port()))
+    }
+
+    /// The name to look up before the connection can be dialled, if there is one.
+    pub fn name_to_look_up(&self) -> Option<&Host> {
+        self.names.first().filter(|_| !self.is_resolved)
+    }
+
+    pub fn allow_once(&mut self, subject: Subject) {
+        self.once = Some(subject);
     }
 
     fn destination(&self, name: Option<&Host>) -> Destination {
@@ -66,65 +94,107 @@ impl Admitted {
 impl Gate {
     pub fn new(traffic_log: TrafficLog) -> Gate {
         let (host_ports, proxies, granted, names) = Default::default();
-        Gate { filter: Filter::sealed(), host_ports, proxies, granted, names, traffic_log }
+        let rules = Ruleset { policy: Filter::sealed(), ..Ruleset::default() };
+        Gate { rules, host_ports, proxies, granted, names, traffic_log, own_networks }
     }
 
-    /// Judges a new connection or flow. This and the other methods record each refusal in the traffic log.
+    /// Judges a new flow that cannot wait for the user. This and the other methods record each refusal in the traffic log.
     pub fn admit(&mut self, protocol: Transport, remote: SocketAddrV4) -> Option<Admitted> {
-        // The host's own addresses are listed each time, since they come and go with networks and VPNs.
-        let own =
-            if_addrs::get_if_addrs().map(|own| own.iter().map(|own| own.ip()).collect::<Vec<_>>());
-        self.admit_given(protocol, remote, own.ok().as_deref())
+        self.locate(protocol, remote).filter(|admitted| self.allows(admitted))
     }
 
-    fn admit_given(
-        &mut self,
-        protocol: Transport,
-        remote: SocketAddrV4,
-        own: Option<&[IpAddr]>,
-    ) -> Option<Admitted> {
+    /// Finds where a new connection or flow leads. Returns nothing if that is closed to every guest.
+    pub fn locate(&mut self, protocol: Transport, remote: SocketAddrV4) -> Option<Admitted> {
         let names = self.names.of(*remote.ip()).take(MAX_NAMES).cloned().collect();
         let mut admitted = Admitted {
             protocol,
             remote,
             names,
             addresses: Vec::new(),
+            is_resolved: true,
+            once: None,
             claims: Vec::new(),
             entry: None,
         };
-        let behind = match *remote.ip() {
-            HOST => Ok(vec![Ipv4Addr::LOCALHOST.into()]),
-            address => self.behind(address, admitted.names.first(), own),
-        };
-        match behind {
-            Ok(addresses) => admitted.addresses = addresses,
-            Err(why) => {
-                self.traffic_log.count(
-                    admitted.destination(admitted.names.first()),
-                    &Verdict::refuse(why, None),
-                );
+        let addresses = match (*remote.ip(), admitted.names.first()) {
+            (HOST, _) => {
+                return Some(Admitted {
+                    addresses: vec![(Ipv4Addr::LOCALHOST.into(), false)],
+                    ..admitted
+                });
+            }
+            (address, _) if !names::is_reserved(address) => vec![address.into()],
+            (_, Some(name)) => match self.names.behind(name) {
+                Some(addresses) => addresses.to_vec(),
+                None => return Some(Admitted { is_resolved: false, ..admitted }),
+            },
+            (_, None) => {
+                self.refuse(&admitted, "nothing is there on the sandbox's network".into());
                 return None;
             }
-        }
-        self.allows(&admitted).then_some(admitted)
+        };
+        self.set_addresses(&mut admitted, addresses).then_some(admitted)
     }
 
-    fn behind(
-        &self,
-        address: Ipv4Addr,
-        name: Option<&Host>,
-        own: Option<&[IpAddr]>,
-    ) -> Result<Vec<IpAddr>, &'static str> {
-        let addresses = match name.and_then(|name| self.names.behind(name)) {
-            _ if !names::is_reserved(address) => vec![address.into()],
-            behind => behind.ok_or("nothing is there on the sandbox's network")?.to_vec(),
+    /// Gives a connection the real addresses to dial. Returns false if one is closed to every guest.
+    pub fn set_addresses(&mut self, admitted: &mut Admitted, addresses: Vec<IpAddr>) -> bool {
+        // The host's own addresses are listed each time, since they come and go with networks and VPNs.
+        let checked = (self.own_networks)()
+            .or(Err("the host's own addresses cannot be listed"))
+            .and_then(|own| {
+                // One closed address is enough to refuse the name, since a proxy would choose among the addresses itself.
+                let checked = |to: IpAddr| {
+                    address::closed(to, &own).map_or(Ok((to, address::is_local(to, &own))), Err)
+                };
+                addresses.into_iter().map(checked).collect()
+            });
+        match checked {
+            Ok(addresses) => (admitted.addresses, admitted.is_resolved) = (addresses, true),
+            Err(why) => {
+                self.refuse(admitted, why.into());
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Judges a new connection, and records nothing.
+    pub fn decide(&self, admitted: &Admitted) -> Decision {
+        let (_, verdict) = self.judge(admitted);
+        let question = || {
+            let (address, _) = admitted.addresses.first().copied().unzip();
+            let name = self.name_of(admitted);
+            let target = Target { name, address, port: Some(admitted.port()), is_local: false };
+            let is_local = admitted.addresses.iter().any(|(_, is_local)| *is_local);
+            let note = if is_local { "on your local network" } else { "" }.into();
+            Some(Question { subject: Subject::Hosts(target.pattern()?), note })
         };
-        let own = own.ok_or("the host's own addresses cannot be listed")?;
-        // One closed address is enough to refuse the name, since a proxy would choose among the addresses itself.
-        addresses
-            .iter()
-            .find_map(|address| address::closed(*address, own))
-            .map_or(Ok(addresses), Err)
+        match verdict {
+            Verdict { allowed: true, .. } => Decision::Allowed,
+            Verdict { refusal: Refusal::Unanswered, .. } => {
+                question().map_or(Decision::Refused, Decision::Ask)
+            }
+            _ => Decision::Refused,
+        }
+    }
+
+    /// Records the refusal of a new connection. Returns what to tell the guest, if the user can lift it by an answer.
+    pub fn record_refusal(&mut self, admitted: &Admitted) -> Option<String> {
+        let (destination, verdict) = self.judge(admitted);
+        let why = match verdict.refusal {
+            Refusal::Final => None,
+            Refusal::ByUser => Some("the user has denied it"),
+            Refusal::Unanswered => Some("the user has not allowed it yet"),
+        };
+        let text = why.map(|why| {
+            Access::explain(
+                &format!("the connection to {destination}"),
+                why,
+                verdict.fix.as_deref(),
+            )
+        });
+        self.traffic_log.count(destination, &verdict);
+        text
     }
 
     /// Judges an admitted connection again, by the rules as they are now.
@@ -164,14 +234,14 @@ impl Gate {
             return (admitted.destination(None), verdict);
         }
         let name = self.name_of(admitted);
-        let verdict = self.verdict(name, &admitted.addresses);
+        let verdict = self.verdict(name, admitted);
         let is_quic = (admitted.protocol, port) == (Transport::Udp, QUIC_PORT);
         let refusal = |why: &str| Verdict::refuse(why, None);
         if !verdict.allowed {
             return (admitted.destination(name), verdict);
         } else if verdict.by_name && DNS_PORTS.contains(&port) {
             return (admitted.destination(name), refusal("another DNS server needs a cidr rule"));
-        } else if is_quic && (verdict.by_name || self.filter.denies_names()) {
+        } else if is_quic && (verdict.by_name || self.rules.denies_names()) {
             return (
                 admitted.destination(name),
                 refusal("QUIC hides the server's name; TCP takes its place"),
@@ -189,7 +259,7 @@ impl Gate {
                 Claim::Address => None,
                 Claim::Name(claimed) => Some(claimed),
             };
-            let verdict = self.verdict(claimed, &admitted.addresses);
+            let verdict = self.verdict(claimed, admitted);
             if !verdict.allowed {
                 return (admitted.destination(claimed), verdict);
             } else if verdict.by_name
@@ -213,16 +283,29 @@ impl Gate {
                 .iter()
                 .any(|claim| matches!(claim, Claim::Name(given) if given == *name))
         };
-        let is_allowed = |name: &&Host| self.verdict(Some(name), &admitted.addresses).allowed;
+        let is_allowed = |name: &&Host| self.verdict(Some(name), admitted).allowed;
         let names = || admitted.names.iter();
         names().find(is_claimed).or_else(|| names().find(is_allowed)).or(names().next())
     }
 
     /// Judges each address, and returns the strictest verdict.
-    fn verdict(&self, name: Option<&Host>, addresses: &[IpAddr]) -> Verdict {
-        let each = addresses.iter().map(|address| self.filter.judge(name, Some(*address)));
-        each.min_by_key(|verdict| (verdict.allowed, !verdict.by_name))
-            .unwrap_or_else(|| self.filter.judge(name, None))
+    fn verdict(&self, name: Option<&Host>, admitted: &Admitted) -> Verdict {
+        let judge = |target: Target<'_>| match (self.rules.judge(target), &admitted.once) {
+            (Verdict { refusal: Refusal::Unanswered, .. }, Some(Subject::Hosts(once)))
+                if once.allows(target) =>
+            {
+                Verdict { by_name: once.is_for_names(), ..Verdict::allow("you allowed it once") }
+            }
+            (verdict, _) => verdict,
+        };
+        let named = Target { name, port: Some(admitted.port()), ..Target::default() };
+        let each = admitted.addresses.iter().map(|&(address, is_local)| {
+            judge(Target { address: Some(address), is_local, ..named })
+        });
+        each.min_by_key(|verdict| {
+            (verdict.allowed, verdict.refusal == Refusal::Unanswered, !verdict.by_name)
+        })
+        .unwrap_or_else(|| judge(named))
     }
 
     /// Returns those of the connection's names that the secret proxy has a credential for.
@@ -260,7 +343,7 @@ impl Gate {
         self.traffic_log.log_line(format!("failed {} {destination}: {cause}", admitted.protocol));
     }
 
-    /// Records a refusal for a limit that was reached.
+    /// Records a refusal that no rule can lift, as for a limit that was reached.
     pub fn refuse(&mut self, admitted: &Admitted, why: String) {
         self.traffic_log
             .count(admitted.destination(self.name_of(admitted)), &Verdict::refuse(why, None));
@@ -287,89 +370,4 @@ impl Gate {
 }
 
 #[cfg(test)]
-mod tests {
-    use brig_egress::Rule;
-
-    use super::*;
-    use crate::Setup;
-
-    fn name(text: &str) -> Host {
-        Host::parse(text).unwrap()
-    }
-
-    /// `*.test` is allowed, `a.test` and `b.test` share an address, and nothing here is dialled.
-    fn gate() -> Gate {
-        let mut gate = Gate::new(
-            TrafficLog::open(
-                &Setup { traffic: "/nonexistent".into(), switch_port: None },
-                std::io::sink(),
-            )
-            .unwrap(),
-        );
-        let rule =
-            |text: &str| Rule { policy: "p".into(), pattern: text.to_owned().try_into().unwrap() };
-        gate.filter =
-            Filter { allow: vec![rule("*.test"), rule("10.0.0.0/8")], ..Filter::closed("p") };
-        gate.host_ports = vec![8080];
-        for known in ["a.test", "b.test"] {
-            gate.names.remember(&name(known), [192, 0, 2, 1].into());
-        }
-        gate
-    }
-
-    fn admit(gate: &mut Gate, protocol: Transport, remote: &str) -> Option<Admitted> {
-        gate.admit_given(protocol, remote.parse().unwrap(), Some(&["192.0.2.7".parse().unwrap()]))
-    }
-
-    #[test]
-    fn an_allowed_name_does_not_open_the_host_or_a_link_local_address() {
-        let mut gate = gate();
-        for closed in ["192.0.2.7", "169.254.0.1", "127.0.0.1"] {
-            gate.names.remember(&name("rebound.test"), closed.parse().unwrap());
-            let behind = vec!["2001:db8::1".parse().unwrap(), closed.parse().unwrap()];
-            let stand_in = gate.names.stand_in(&name("proxied.test"), behind).unwrap().to_string();
-            for address in [closed, &stand_in] {
-                assert!(
-                    admit(&mut gate, Transport::Tcp, &format!("{address}:80")).is_none(),
-                    "{address}"
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn only_an_opened_host_port_leads_to_the_loopback() {
-        let mut gate = Gate { filter: Filter::default(), ..gate() };
-        let opened = admit(&mut gate, Transport::Tcp, "198.18.1.3:8080").unwrap();
-        assert_eq!(opened.targets().next(), "127.0.0.1:8080".parse().ok());
-        for closed in ["198.18.1.3:8081", "198.18.1.1:8080", "198.18.0.2:8080", "198.19.0.1:8080"] {
-            assert!(admit(&mut gate, Transport::Tcp, closed).is_none(), "{closed}");
-        }
-    }
-
-    #[test]
-    fn a_host_rule_holds_a_connection_to_its_name_and_a_cidr_does_not() {
-        let mut gate = gate();
-        for (claim, by_name) in [
-            (Claim::Name(name("a.test")), true),
-            (Claim::Name(name("elsewhere.test")), false),
-            (Claim::Name(name("a.example")), false),
-            (Claim::Address, false),
-            (Claim::Unreadable, false),
-        ] {
-            for (remote, allowed) in [("192.0.2.1:443", by_name), ("10.0.0.1:443", true)] {
-                let mut admitted = admit(&mut gate, Transport::Tcp, remote).unwrap();
-                assert_eq!(
-                    gate.allows_claim(&mut admitted, claim.clone()),
-                    allowed,
-                    "{remote} {claim:?}"
-                );
-            }
-        }
-        for (protocol, port) in [(Transport::Udp, 443), (Transport::Udp, 53), (Transport::Tcp, 853)]
-        {
-            assert!(admit(&mut gate, protocol, &format!("192.0.2.1:{port}")).is_none());
-            assert!(admit(&mut gate, protocol, &format!("10.0.0.1:{port}")).is_some());
-        }
-    }
-}
+mod tests;
