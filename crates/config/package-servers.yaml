@@ -62,7 +62,7 @@
   keys: [index, registry]
   defaults:
     # No proxy has this scheme, so Cargo sends nothing, and names the URL that it could not fetch.
-    - run: [cargo, install, none]
+    - run: [cargo, search, none]
       env: {CARGO_HOME: $EMPTY, CARGO_HTTP_PROXY: "none://none", CARGO_NET_RETRY: "0", RUSTUP_AUTO_INSTALL: "0"}
       after: failed to download from
       without: config.json

@@ -64,8 +64,8 @@ pub struct Bindings {
     /// Whether `BRIG_ALLOW_DENIED` lets variables on the agent's denylist through.
     pub allow_denied: bool,
     pub(crate) allow_refs: bool,
-    /// Whether `--git-scope` is on and has no repository, so that its token is of no use.
-    pub(crate) has_empty_scope: bool,
+    /// A variable that the guest does not get, with the reason.
+    pub(crate) withheld: Option<(&'static str, &'static str)>,
     proxying: Proxying,
 }
 
@@ -93,7 +93,7 @@ impl Bindings {
         Ok(Bindings {
             env,
             allow_denied,
-            has_empty_scope: false,
+            withheld: None,
             proxying,
             allow_refs: context.switch(&profile.name, "ALLOW_REFS", false)?,
         })
@@ -146,11 +146,10 @@ impl Bindings {
             {
                 variable.withhold("it is on the agent's denylist, as it would be billed; BRIG_ALLOW_DENIED=1 forwards it");
             }
-            if variable.value.is_some()
-                && self.has_empty_scope
-                && binding.name == crate::git_scope::TOKEN
+            if let Some((_, why)) =
+                self.withheld.filter(|(name, _)| *name == binding.name && variable.value.is_some())
             {
-                variable.withhold("the project had no remote at its hosts at the first run; --git-scope reads them again, and --git-remote URL names one");
+                variable.withhold(why);
             }
             let proxy = profile.proxy_of(&binding.name);
             if self.is_proxied(proxy) && (proxy.is_some() || binding.value.is_none()) {

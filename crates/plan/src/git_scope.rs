@@ -16,6 +16,9 @@ use crate::request::Request;
 
 /// The credential that `--git-scope` limits.
 pub const TOKEN: &str = "GH_TOKEN";
+/// Why a session whose scope is empty does not get the token.
+pub(crate) const NO_REMOTE: &str = "the project had no remote at its hosts at the first run; --git-scope reads them again, \
+    and --git-remote URL names one";
 
 /// The repositories in the scope, sorted, each as `host/owner/name`.
 pub(crate) fn resolve(

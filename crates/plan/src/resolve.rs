@@ -270,7 +270,8 @@ impl Lookup<'_> {
         login.iter().for_each(|_| profile.prefer_login());
         let mut git_scope = git_remotes.clone().unwrap_or_default();
         let mut bindings = Bindings::new(context, &probe.profile, proxying)?;
-        bindings.has_empty_scope = is_scoped && git_scope.is_empty();
+        bindings.withheld =
+            (is_scoped && git_scope.is_empty()).then_some((git_scope::TOKEN, git_scope::NO_REMOTE));
         let mut credentials = Vec::from_iter(
             bindings.trace(context, &profile, store).into_iter().map(|traced| traced.credential),
         );

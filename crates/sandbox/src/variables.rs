@@ -25,6 +25,8 @@ pub fn of_sandbox(
     let on_host = profile.host_image_env.iter().filter(|_| plan.has_host_agent);
     let of_network = additions::agent_settings(plan).flat_map(|settings| &settings.env);
     env.extend(trusting.chain(on_host).chain(of_network).map(|(name, value)| plain((name, value))));
+    // `gh` reports its use to a host of its own, about which the user would be asked.
+    env.extend(plan.asks().then(|| plain(("GH_TELEMETRY", "false"))));
     env.extend(credentials.variables.iter().cloned());
     let of_target = plan.target.iter().flat_map(|target| &target.env);
     env.extend(of_target.map(|(name, value)| plain((name, value))));

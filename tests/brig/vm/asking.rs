@@ -77,11 +77,7 @@ fn no_sandbox_reaches_the_local_network_until_a_rule_names_it() {
             let said = world
                 .guest(&format!("curl -sS -d secret {to}"))
                 .succeeds_with("it is on a local network");
-            assert!(
-                said.stdout.contains(&format!("brig network allow host {to}:80")),
-                "{}",
-                said.stdout
-            );
+            assert!(said.stdout.contains("brig network allow host nas.test:80"), "{}", said.stdout);
         }
         world.guest("cat < /dev/tcp/nas.test/22").fails(1, "Connection refused");
         world
@@ -153,7 +149,8 @@ fn with_nobody_attached_nothing_leaves_and_the_question_waits() {
         ),
     );
     guest("sh try.sh").succeeds_with("e.test:80 (not allowed yet)");
-    let again = world.in_demo("brig stop .; brig --rm host -c 'curl -sS d.test/secret'");
+    world.profile("second", "kind: shell\nbinary: bash\n");
+    let again = world.in_demo("brig stop .; brig run --rm second@. -c 'curl -sS d.test/secret'");
     assert!(!again.stderr.contains(".npmrc") && again.ok().contains("refused the connection"));
     assert!(!outside.has_seen("secret"));
 
@@ -170,6 +167,11 @@ fn with_nobody_attached_nothing_leaves_and_the_question_waits() {
             .ok()
             .starts_with("page\nbrig, ")
     );
+
+    // A queue that an earlier release wrote is still read.
+    world.write("kept.json", include_str!("../../formats/questions.json"));
+    world.shell("cp kept.json .brig/sandboxes/brig-host-*/questions.json").ok();
+    assert_eq!(questions(), "kept.example.com:443");
 }
 
 #[test]
@@ -285,8 +287,9 @@ mod slow {
             "demo/Brigfile",
             format!("apiVersion: brig.sh/v1alpha1\nprofiles: {{host: {{from: builtin:host}}}}\ntargets: {{dev: {target}}}\n"),
         );
-        let approval =
-            world.in_demo("brig plan --target dev --json").json()["data"]["approval"].clone();
+        let approval = world.in_demo("brig plan --target dev --json -- -c 'cat /opt/page'").json()
+            ["data"]["approval"]
+            .clone();
         let run = format!(
             "brig run --target dev --approve {} -- -c 'cat /opt/page'",
             approval.as_str().unwrap()

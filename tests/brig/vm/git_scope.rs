@@ -91,6 +91,7 @@ mod outside {
         curl -so /dev/null -w '%{http_code} ' --path-as-is -X $1 -H "Authorization: token $GH_TOKEN" https://api.github.com/$2
         done"#;
         assert_eq!(world.guest(api).ok(), "200 200 403 403 403 403 ");
+        assert!(!world.read("../git_server.py.log").contains("token: GET /repos/me/other"));
         world.brig("apply host -y .git/config").ok();
         world
             .brig("run --git-scope host -d")
@@ -156,12 +157,6 @@ mod outside {
             "status1",
         );
         run(
-            "curl -fd secret -u a:b https://api.github.com/gists",
-            "a login that is not yours",
-            "no, and",
-            "status22",
-        );
-        run(
             "git ls-remote https://github.com/me/other",
             "github.com/me/other",
             "allow for this project",
@@ -179,7 +174,17 @@ mod outside {
             "no, and",
             "status1",
         );
-        guest(&format!("curl -sSk https://{REMOTE_ADDRESS}/gists")).fails(35, "");
-        assert!(!["DELETE", "email", "gists"].iter().any(|word| log().contains(word)), "{}", log());
+        assert!(!["DELETE", "email"].iter().any(|word| log().contains(word)), "{}", log());
+    }
+
+    #[test]
+    fn another_login_sends_nothing_to_the_tokens_hosts_unasked() {
+        let (world, _server) = with_github();
+        world.in_demo("brig run -d host@.; brig network allow . api.github.com").ok();
+        let guest = |line: &str| world.in_demo(&format!("brig sh . {line}"));
+        let said = guest("curl -sS -d secret -u a:b https://api.github.com/gists").ok();
+        assert!(said.contains("POST:api.github.com/gists"), "{said}");
+        guest(&format!("curl -sSk -d secret https://{REMOTE_ADDRESS}/gists")).fails(35, "");
+        assert!(!world.read("../git_server.py.log").contains("gists"));
     }
 }

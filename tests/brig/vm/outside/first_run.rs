@@ -2,7 +2,7 @@
 
 use super::package_managers::WHEELS;
 use crate::support::images::serve_http;
-use crate::support::{NEIGHBOUR_ADDRESS, World, asset};
+use crate::support::{NEIGHBOUR_ADDRESS, World, asset, eventually};
 use crate::vm::agents::{CLAUDE_HOSTS, KEY, provider_beside, store_claude_login, with_agents};
 
 const TASK: &str = "cd web && npm install --no-audit pg-int8 && cd ../api && pip install --target lib first; cd ..; ls web/node_modules api/lib > installed";
@@ -36,9 +36,14 @@ fn installs_with_no_question(line: &str, hosts: &[&str], log_in: impl FnOnce(&mu
 
     let mut terminal = world.terminal(&format!("env -C demo {line}"));
     terminal.expect("git.test:443 (a remote is there)").expect("[y/N]").send("y\n");
-    let shown = terminal.read_until_any(&["DONE", "Type a number"]);
-    assert!(shown.ends_with("DONE"), "{}", &shown[shown.len().saturating_sub(600)..]);
-    let installed = world.read("demo/installed");
+    let installed = eventually("the task's end", || {
+        let asked = world.brig("ls").stderr;
+        assert!(!asked.contains("asks you"), "{asked}");
+        std::fs::read_to_string(world.path("demo/installed"))
+            .ok()
+            .filter(|text| text.contains("web/"))
+    });
+    terminal.expect("DONE");
     assert!(installed.contains("pg-int8") && installed.contains("first.py"), "{installed}");
     let log = world.in_demo("brig network log .").ok();
     assert!(!log.contains("refused"), "{log}");
@@ -48,9 +53,14 @@ fn installs_with_no_question(line: &str, hosts: &[&str], log_in: impl FnOnce(&mu
 
 #[test]
 fn claude_code_installs_packages_with_no_question_but_the_first_runs() {
-    installs_with_no_question("brig claude --allowedTools=Bash go", &CLAUDE_HOSTS, |world| {
-        store_claude_login(world, &["user:inference", "user:mcp_servers"])
-    });
+    installs_with_no_question(
+        "brig claude --dangerously-skip-permissions go",
+        &CLAUDE_HOSTS,
+        |world| {
+            world.write(".claude/settings.json", r#"{"skipDangerousModePermissionPrompt": true}"#);
+            store_claude_login(world, &["user:inference", "user:mcp_servers"])
+        },
+    );
 }
 
 #[test]
@@ -116,5 +126,10 @@ fn with_no_settings_the_tools_say_which_servers_they_use() {
     for command in ["npm 0", "npm 1", "uv 0", "Go 1"] {
         assert!(learnt["entries"][command]["urls"][0].is_string(), "{command}: {learnt}");
     }
-    assert!(!rules.contains("planted") && !world.path("ran").exists(), "{rules}");
+    assert!(
+        rules.contains("  planted.test:80 (.npmrc names it)")
+            && !rules.contains("\nplanted")
+            && !world.path("ran").exists(),
+        "{rules}"
+    );
 }
