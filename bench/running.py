@@ -64,7 +64,7 @@ def idle(_assets: Path) -> None:
 
 
 def proxy(_assets: Path) -> None:
-    """Both sandboxes reach the server as their HTTP proxy, since the host's own addresses are closed."""
+    """The sandboxes reach the server as their HTTP proxy, since the host's own addresses are closed."""
     shell("""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca -keyout ca.key -out ca.crt 2> /dev/null
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=server -keyout key -out crt -CA ca.crt -CAkey ca.key \\
             -addext subjectAltName=DNS:api.github.com -addext basicConstraints=CA:FALSE 2> /dev/null""")
@@ -83,11 +83,14 @@ def proxy(_assets: Path) -> None:
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         os.environ.update(https_proxy=f"http://127.0.0.1:{server.server_address[1]}", SSL_CERT_FILE=os.path.abspath("ca.crt"), GH_TOKEN="bench-token-0123456789")
-        shell("brig run host@proxied project -d --proxy-secrets; brig run host@direct project -d")
+        shell("""brig run host@proxied project -d --proxy-secrets; brig run host@direct project -d
+            brig run host@asking project -d --internet ask; brig network allow host@asking api.github.com""")
         script = 'curl -fsS -o /dev/null -H "Authorization: Bearer $GH_TOKEN" https://api.github.com/large'
-        ours, theirs = medians([["brig", "-q", "exec", f"host@{label}", "--", "sh", "-c", script] for label in ["proxied", "direct"]], 5)
+        labels = ["proxied", "asking", "direct"]
+        proxied, asking, direct = medians([["brig", "-q", "exec", f"host@{label}", "--", "sh", "-c", script] for label in labels], 9)
         server.shutdown()
-    report("50 MB through the secret proxy", ours, "no proxy", theirs)
+    report("50 MB through the secret proxy", proxied, "no proxy", direct)
+    report("50 MB under --internet ask", asking, "--internet open", direct)
 
 
 def scp(_assets: Path) -> None:

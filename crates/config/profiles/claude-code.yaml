@@ -27,9 +27,8 @@ hostImageEnv: {DISABLE_AUTOUPDATER: "1"}
 hosts: [claude.ai, downloads.claude.ai, code.claude.com, raw.githubusercontent.com]
 # It would clone that marketplace from a code host, to which anyone can push.
 whenAsking: {env: {CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"}}
-connectors:
-  urls: [mcp-proxy.anthropic.com/**, api.anthropic.com/v1/mcp_servers/**, api.anthropic.com/v1/mcp/**, api.anthropic.com/api/oauth/organizations/*/mcp/**]
-  whenOff: {env: {ENABLE_CLAUDEAI_MCP_SERVERS: "false"}}
+connectorUrls: [mcp-proxy.anthropic.com/**, api.anthropic.com/v1/mcp_servers/**, api.anthropic.com/v1/mcp/**, api.anthropic.com/api/oauth/organizations/*/mcp/**]
+withoutConnectors: {env: {ENABLE_CLAUDEAI_MCP_SERVERS: "false"}}
 instructions: [.claude/CLAUDE.md]
 
 # Paid keys that would bill the account without a word. BRIG_ALLOW_DENIED=1 lets them in.

@@ -27,12 +27,11 @@ proxies:
 hosts: ["*.chatgpt.com", raw.githubusercontent.com]
 # It would look for updates and fetch a list of plugins at a code host, to which anyone can push.
 whenAsking: {files: {.codex/config.toml: {check_for_update_on_startup: false, features: {plugins: false}}}}
-connectors:
-  urls: [
-    chatgpt.com/backend-api/ps/mcp/**, chatgpt.com/backend-api/ps/apps/**, chatgpt.com/backend-api/wham/apps/**,
-    chatgpt.com/backend-api/connectors/**, chatgpt.com/backend-api/aip/**, chatgpt.com/api/codex/apps/**, chatgpt.com/api/codex/ps/mcp/**,
-  ]
-  whenOff: {files: {.codex/config.toml: {features: {apps: false}}}}
+connectorUrls: [
+  chatgpt.com/backend-api/ps/mcp/**, chatgpt.com/backend-api/ps/apps/**, chatgpt.com/backend-api/wham/apps/**,
+  chatgpt.com/backend-api/connectors/**, chatgpt.com/backend-api/aip/**, chatgpt.com/api/codex/apps/**, chatgpt.com/api/codex/ps/mcp/**,
+]
+withoutConnectors: {files: {.codex/config.toml: {features: {apps: false}}}}
 instructions: [.codex/AGENTS.md, .codex/AGENTS.override.md]
 
 # What `brig login` runs, and how the proxy keeps that login.

@@ -63,8 +63,7 @@ impl Plan {
         }
         let closed_urls = self
             .profile
-            .connectors
-            .urls
+            .connector_urls
             .iter()
             .filter(|_| !self.settings.connectors)
             .cloned()

@@ -11,7 +11,7 @@ mod validate;
 
 pub use catalog::{ALIASES, Agent, Catalog};
 pub use login::Login;
-pub use network::{AgentSettings, Connectors};
+pub use network::AgentSettings;
 pub use proxy::{Allow, Proxy, Proxying, Refresh};
 pub use repository::from_repository;
 pub use schema::*;

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Profile;
 use crate::document::{Invalid, invalid, require};
 
-keys_in_any_case!(AgentSettings, Connectors);
+keys_in_any_case!(AgentSettings);
 
 /// Settings of the agent's own, which brig gives it. The user's win over them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,17 +21,6 @@ pub struct AgentSettings {
     /// For each settings file, by its path in the guest home: the keys to give it.
     #[serde(skip_serializing_if = "is_default")]
     pub files: BTreeMap<String, Value>,
-}
-
-/// The account's connectors, such as to its mail and documents.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self", rename_all = "camelCase", default)]
-pub struct Connectors {
-    /// The globs of `host/path` that serve them, in lower case.
-    pub urls: Vec<String>,
-    /// What keeps the agent from trying them while they are off.
-    #[serde(skip_serializing_if = "is_default")]
-    pub when_off: AgentSettings,
 }
 
 impl Profile {
@@ -68,12 +57,12 @@ impl Profile {
                 format!("{host:?} has a path; write the host alone"),
             )?;
         }
-        for url in &self.connectors.urls {
+        for url in &self.connector_urls {
             let host = url.split_once('/').and_then(|(host, _)| Host::parse(host));
             let is_sound = host.is_some() && *url == url.to_ascii_lowercase();
             require(
                 is_sound,
-                "connectors.urls",
+                "connectorUrls",
                 format!("{url:?} is not host/path in lower case, as in a.test/mcp/**"),
             )?;
         }

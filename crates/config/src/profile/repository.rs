@@ -10,13 +10,13 @@ use crate::settings::{self, Place};
 
 /// Each key that is refused, and what to do in its place.
 const REFUSED: [(&[&str], &str); 5] = [
-    (&["allowTokens"], USERS_OWN),
+    (&["allowTokens", "connectors"], USERS_OWN),
     (&["runtimeBin", "hypervisor"], "the user chooses the runtime"),
     (
         &["hostConfigDir", "projectPaths", "configFiles", "safeKeys", "whenAsking", "instructions"],
         "extend a built-in for its config",
     ),
-    (&["login", "connectors"], "extend a built-in for its login"),
+    (&["login", "connectorUrls", "withoutConnectors"], "extend a built-in for its login"),
     (&["forward", "proxies"], "declare a secret, and bind it with ref: secrets.<name>"),
 ];
 const SECRET_SOURCES: [&str; 8] =

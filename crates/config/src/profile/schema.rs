@@ -13,7 +13,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{AgentSettings, Connectors, Login, Proxy};
+use super::{AgentSettings, Login, Proxy};
 use crate::document::json_schema::{Scalar, TextOr};
 use crate::document::keys::AnyCase;
 use crate::document::values::blank_as_absent;
@@ -146,9 +146,14 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub when_asking: AgentSettings,
+    /// The globs of `host/path` that serve the account's connectors, in lower case.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
-    pub connectors: Connectors,
+    pub connector_urls: Vec<String>,
+    /// What keeps the agent from trying the connectors while they are off.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub without_connectors: AgentSettings,
     /// The agent's files of instructions, in the guest home. brig adds its lines to the last one that the user has,
     /// or else to the first.
     #[serde(skip_serializing_if = "is_default")]

@@ -293,7 +293,7 @@ fn check_home_paths(profile: &Profile) -> Checked {
     }
     profile.instructions.iter().try_for_each(|path| check_guest_path(path, "instructions"))?;
     for (settings, at) in
-        [(&profile.when_asking, "whenAsking"), (&profile.connectors.when_off, "connectors.whenOff")]
+        [(&profile.when_asking, "whenAsking"), (&profile.without_connectors, "withoutConnectors")]
     {
         settings.files.keys().try_for_each(|path| check_guest_path(path, at))?;
     }

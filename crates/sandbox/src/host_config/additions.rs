@@ -14,7 +14,7 @@ pub fn agent_settings(plan: &Plan) -> impl Iterator<Item = &AgentSettings> {
     let profile = &plan.profile;
     let has_no_connectors = plan.can_protect && !plan.settings.connectors;
     let all =
-        [(plan.asks(), &profile.when_asking), (has_no_connectors, &profile.connectors.when_off)];
+        [(plan.asks(), &profile.when_asking), (has_no_connectors, &profile.without_connectors)];
     all.into_iter().filter_map(|(is_due, settings)| is_due.then_some(settings))
 }
 
