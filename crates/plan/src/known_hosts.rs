@@ -68,6 +68,7 @@ impl Plan {
             .filter(|_| !self.settings.connectors)
             .cloned()
             .collect();
+        self.record.has_asked |= asks;
         self.access =
             Access { asks, known, closed_urls, reference: self.record.reference().to_string() };
     }

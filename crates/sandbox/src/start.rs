@@ -120,7 +120,8 @@ fn start_locked<'a>(
             .for_each(|notice| context.warn(notice));
     }
     let mut unanswered = Vec::new();
-    if resolved.record.is_none() {
+    let first_times = |record: &Record| (record.has_asked, record.git_remotes.is_some());
+    if resolved.record.as_ref().map(first_times) != Some(first_times(&plan.record)) {
         network::first_run::notice(plan).into_iter().for_each(|notice| context.warn(notice));
         unanswered = network::offer_project_hosts(context, plan, progress)?;
     }

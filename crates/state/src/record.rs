@@ -48,6 +48,9 @@ pub struct Record {
     /// The repositories of `--git-scope`. It is `None` until they have been read or named.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_remotes: Option<Vec<String>>,
+    /// Whether the sandbox has run under `--internet ask`, and so has offered its project's hosts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_asked: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub signing: Option<Signing>,
     #[serde(default, skip_serializing_if = "is_default")]

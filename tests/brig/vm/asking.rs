@@ -298,4 +298,16 @@ mod slow {
         let mut terminal = world.terminal(&format!("env -C demo {run}"));
         terminal.expect("a.test:80").expect("[y/N]").send("y\n").expect("page\r\n");
     }
+
+    #[test]
+    fn a_step_that_passed_over_a_refusal_is_cached_only_until_the_answers_change() {
+        let (world, _outside) = with_servers();
+        world.brigfile("demo", "setup: [{run: 'curl -fsS a.test > /opt/page || true'}]");
+        let refusal = "set-up step 1 of 1 was refused a.test:80";
+        assert!(world.start_target("demo", "").stderr.contains(refusal));
+        assert!(!world.start_target("demo", "--recreate").stderr.contains(refusal));
+        world.in_demo("brig network allow . a.test").ok();
+        world.start_target("demo", "--recreate").ok();
+        assert_eq!(world.in_demo("brig sh . cat /opt/page").ok(), "page\n");
+    }
 }

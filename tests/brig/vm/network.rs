@@ -158,6 +158,7 @@ fn on_a_host_with_only_ipv6_a_name_still_connects() {
     world.hosts(&format!(
         "{REMOTE_ADDRESS} both.test\n2001:db8::2 both.test six.test\n2001:db8::1 near.test"
     ));
+    world.brig("network allow host six.test both.test").ok();
     for name in ["six.test", "both.test"] {
         assert_eq!(world.guest(&format!("cat < /dev/tcp/{name}/80")).ok(), "far");
     }

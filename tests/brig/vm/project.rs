@@ -124,7 +124,7 @@ fn settings_go_one_way_less_their_tokens() {
     };
 
     let first = guest(
-        "git hi; git init -q /tmp/r; git -C /tmp/r check-ignore a.swp; cd $CLAUDE_CONFIG_DIR; cat CLAUDE.md commands/ship.md
+        "git hi; git init -q /tmp/r; git -C /tmp/r check-ignore a.swp; cd $CLAUDE_CONFIG_DIR; head -1 CLAUDE.md; cat commands/ship.md
         grep -oh -e 'git push' -e docs -e paid settings.json .claude.json | uniq
         echo mine > commands/mine.md; echo remember >> CLAUDE.md; echo '{\"theme\": \"own\"}' > settings.json",
     );
@@ -143,7 +143,7 @@ fn settings_go_one_way_less_their_tokens() {
     assert_eq!(first.ok(), "a  b\na.swp\nbe brief\nship it\ngit push\ndocs\n");
 
     world.write(".claude/CLAUDE.md", "be kind\n");
-    let shown = "cd $CLAUDE_CONFIG_DIR; cat CLAUDE.md commands/*; grep -oh -e 'git push' -e own settings.json";
+    let shown = "cd $CLAUDE_CONFIG_DIR; sed '/^$/,$d' CLAUDE.md; cat commands/*; grep -oh -e 'git push' -e own settings.json";
     let later = guest(shown);
     assert_eq!(
         (&*later.stdout, later.stderr.contains("stay on this machine")),

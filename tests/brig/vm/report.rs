@@ -39,7 +39,7 @@ fn a_report_says_what_a_stopped_sandbox_did() {
     let world = with_repository();
     let brig = |line: &str| world.run(&format!("env -C demo brig {line}"));
     brig("report host@.").fails(3, "no sandbox");
-    brig("sh --background host@. sh work.sh").ok();
+    brig("sh --background --internet open host@. sh work.sh").ok();
     brig("wait .").fails(3, "");
     brig(
         "sh . -c 'echo x > .git/hooks/pre-push; git config core.pager x; getent hosts leak.invalid; curl -m 9 host.brig.internal:1'",

@@ -6,6 +6,7 @@
 
 mod git;
 mod handle;
+mod instructions;
 mod onboarding;
 mod refresh;
 mod settings;
@@ -18,6 +19,7 @@ use brig_base::{Notice, Result, ResultExt};
 
 pub use crate::git::GitHelper;
 pub use crate::handle::GuestHome;
+pub use crate::instructions::set_instructions;
 pub use crate::onboarding::StateFile;
 pub use crate::refresh::{Content, LastCopy, refresh};
 pub use crate::settings::parse as parse_settings;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::handle::GuestHome;
+use crate::instructions::without_own;
 use crate::settings;
 
 /// The suffix of the backup that keeps the guest's version of a file when the host's replaces it.
@@ -18,8 +19,6 @@ const BACKUP: &str = ".sandbox";
 pub enum Content {
     /// A plain file. What the guest has appended to its copy is kept.
     File { bytes: Vec<u8>, is_executable: bool },
-    /// As `File`, for text of brig's own. A file that the guest had before it counts as appended.
-    Preface(Vec<u8>),
     /// A settings file, which is merged with the guest's key by key.
     Settings(Value),
 }
@@ -48,9 +47,6 @@ pub fn refresh(
         let now = match (wanted.get(path), last) {
             (Some(Content::File { bytes, is_executable }), _) => {
                 file.update(last, bytes, *is_executable).map(Some)
-            }
-            (Some(Content::Preface(bytes)), _) => {
-                file.update(last.or(Some(&self::given(b""))), bytes, false).map(Some)
             }
             (Some(Content::Settings(new)), _) => {
                 file.merge(last, Some(new)).map(|()| Some(LastCopy::Settings(new.clone())))
@@ -83,7 +79,7 @@ impl File<'_> {
         if last == Some(&now) && self.home.has_content(self.path) {
             return Ok(now);
         }
-        let own = self.home.read(self.path)?.unwrap_or_default();
+        let own = without_own(&self.home.read(self.path)?.unwrap_or_default());
         let appended = match last {
             Some(LastCopy::File { size, .. }) => {
                 own.split_at_checked(*size).filter(|(start, _)| Some(&given(start)) == last)
@@ -99,7 +95,7 @@ impl File<'_> {
 
     fn withdraw(&self, last: Option<&LastCopy>) -> Result<()> {
         match self.home.read(self.path)? {
-            Some(own) if Some(&given(&own)) == last => self.home.remove(self.path),
+            Some(own) if Some(&given(&without_own(&own))) == last => self.home.remove(self.path),
             _ => Ok(()),
         }
     }

@@ -176,10 +176,15 @@ impl Exchange {
             None if questions.is_empty() => Ok(()),
             None => {
                 permissions.ask(&questions).await;
-                if permissions.allows_all(&questions) && self.upstream.has_closed() {
-                    return Ok(again(&head)?);
+                match permissions.allows_all(&questions) && self.upstream.has_closed() {
+                    false => permissions.take(&questions),
+                    // git follows no redirect of a push.
+                    true if push.is_some() => {
+                        Err("the user has allowed it, but the server hung up meanwhile: push again"
+                            .into())
+                    }
+                    true => return Ok(again(&head)?),
                 }
-                permissions.take(&questions)
             }
         };
         if let (Err(why), Some((push, scope))) = (&allowed, push) {
@@ -244,11 +249,19 @@ impl Exchange {
         carried.iter().for_each(|grant| _ = head.headers.remove(&grant.header));
         let again = again(&head)?;
         let response = self.pass(Request::from_parts(head, body)).await?;
-        if response.status() != StatusCode::UNAUTHORIZED {
-            return Ok(response);
+        let permissions = &self.grants.permissions;
+        match (response.status(), permissions.check(questions)) {
+            (StatusCode::UNAUTHORIZED, _) => {
+                permissions.ask(questions).await;
+                permissions.check(questions).map(|()| again).map_err(Refusal::forbidden)
+            }
+            // An API hides a private repository behind a 404. Most are for what does not exist, so nobody is asked.
+            (status @ StatusCode::NOT_FOUND, Err(refused)) => Err(Refusal {
+                status,
+                why: format!("not found without the token, so it may be private. {refused}"),
+            }),
+            _ => Ok(response),
         }
-        self.grants.permissions.ask(questions).await;
-        self.grants.permissions.check(questions).map(|()| again).map_err(Refusal::forbidden)
     }
 
     async fn pass(&self, mut request: Request<Body>) -> Outcome<Response<Body>> {

@@ -87,6 +87,8 @@ impl Ruleset {
                 format!("{policy}: no rule names it, and it is on a local network"),
                 fix,
             )
+        } else if let Some(pattern) = self.denied_on_another_port(target) {
+            refuse(Refusal::ByUser, format!("you denied {pattern}"))
         } else if target.is_local {
             refuse(Refusal::Unanswered, "it is on a local network, and not allowed yet".into())
         } else {
@@ -110,6 +112,15 @@ impl Ruleset {
             let Subject::Hosts(pattern) = subject else { return None };
             let matches = if *allows { pattern.opens(target) } else { pattern.denies(target) };
             (matches && pattern.is_for_names() == by_name).then_some((pattern, *allows))
+        })
+    }
+
+    /// The user's no to the same host. It ends the questions about that host, or a guest could ask about each port.
+    fn denied_on_another_port(&self, target: Target<'_>) -> Option<&Pattern> {
+        let host = target.pattern()?.on_port(None);
+        self.answers.iter().find_map(|Answer { subject, allows, .. }| match subject {
+            Subject::Hosts(pattern) if !allows && pattern.on_port(None) == host => Some(pattern),
+            _ => None,
         })
     }
 
@@ -187,6 +198,13 @@ mod tests {
         let open = rules(false, Filter::default(), "");
         assert_eq!(outcome(&open, "a.test 203.0.113.1 80"), "allowed");
         assert_eq!(outcome(&open, "own.test 10.0.0.1 443"), "by name");
+    }
+
+    #[test]
+    fn a_no_ends_the_questions_about_its_host_and_closes_no_other_port() {
+        let rules = rules(true, Filter::default(), "+a.test:443 -a.test:22 -own.test:80 -*:25");
+        let to = ["a.test - 443", "own.test - 443", "a.test - 23", "b.test - 22"];
+        assert_eq!(to.map(|to| outcome(&rules, to)), ["by name", "by name", "denied", "asks"]);
     }
 
     #[test]

@@ -2,7 +2,9 @@
 //! servers.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use brig_base::Context;
 use brig_config::profile::AgentSettings;
 use brig_home::Content;
 use brig_plan::Plan;
@@ -18,11 +20,9 @@ pub fn agent_settings(plan: &Plan) -> impl Iterator<Item = &AgentSettings> {
     all.into_iter().filter_map(|(is_due, settings)| is_due.then_some(settings))
 }
 
-/// Adds to the files that go into the guest home. A home that the user has named gets them only under `--internet ask`
-/// or `--host-config`, since its files are the user's.
+/// Adds to the files that go into the guest home.
 pub fn add(plan: &Plan, files: &mut BTreeMap<String, Content>) {
-    let is_managed = plan.asks() || plan.host_config.is_some();
-    let gets_settings = is_managed || plan.record.ephemeral && plan.login.is_some();
+    let gets_settings = is_managed(plan) || plan.record.ephemeral && plan.login.is_some();
     for (path, added) in agent_settings(plan).flat_map(|own| &own.files).filter(|_| gets_settings) {
         if let Content::Settings(users) =
             files.entry(path.clone()).or_insert(Content::Settings(Value::Null))
@@ -37,17 +37,24 @@ pub fn add(plan: &Plan, files: &mut BTreeMap<String, Content>) {
             .entry(path.clone())
             .or_insert(Content::File { bytes: text.clone().into(), is_executable: false });
     }
+}
+
+/// Whether brig may add to the guest home's files. Those of a home that the user has named are the user's.
+fn is_managed(plan: &Plan) -> bool {
+    plan.asks() || plan.host_config.is_some()
+}
+
+/// Puts brig's lines into the file of instructions that the agent reads, and takes them out of the others. `files` are
+/// those that `home` has been given.
+pub fn instruct(context: &Context, plan: &Plan, home: &Path, files: &BTreeMap<String, Content>) {
     let listed = &plan.profile.instructions;
-    let path = listed.iter().rfind(|path| files.contains_key(*path)).or(listed.first());
-    if let Some(path) = path.filter(|_| is_managed && plan.can_protect) {
-        let content = match files.remove(path) {
-            Some(Content::File { bytes, is_executable }) => Content::File {
-                bytes: [bytes, b"\n".into(), instructions(plan).into()].concat(),
-                is_executable,
-            },
-            _ => Content::Preface(instructions(plan).into()),
-        };
-        files.insert(path.clone(), content);
+    let read = listed.iter().rfind(|path| files.contains_key(*path)).or(listed.first());
+    for path in listed {
+        let is_due = Some(path) == read && is_managed(plan) && plan.can_protect;
+        let lines = is_due.then(|| instructions(plan));
+        // A failure only warns, or the guest could block every later run.
+        brig_home::set_instructions(home, path, lines.as_deref())
+            .unwrap_or_else(|failure| context.warn(failure.notice));
     }
 }
 
@@ -100,6 +107,6 @@ fn instructions(plan: &Plan) -> String {
         [network].into_iter().chain(token).chain(files).map(|line| format!("- {line}\n")),
     );
     format!(
-        "# You are in brig\n\nbrig is a sandbox that sees only this project. The user runs its commands outside it.\n\n{lines}\n"
+        "# You are in brig\n\nbrig is a sandbox that sees only this project. The user runs its commands outside it.\n\n{lines}"
     )
 }

@@ -94,8 +94,11 @@ impl<'a> HostConfig<'a> {
 
     /// Copies the settings into a new directory, which is to be a guest's home on another machine.
     pub fn copy_to(&self, home: &Path) -> Result<()> {
-        brig_home::refresh(home, &BTreeMap::new(), &self.files, &|notice| self.context.warn(notice))
-            .map(drop)
+        brig_home::refresh(home, &BTreeMap::new(), &self.files, &|notice| {
+            self.context.warn(notice)
+        })?;
+        additions::instruct(self.context, self.plan, home, &self.files);
+        Ok(())
     }
 
     /// Writes the settings into the guest home, and warns if something new is left out. It also takes back
@@ -103,19 +106,12 @@ impl<'a> HostConfig<'a> {
     #[tracing::instrument(name = "host config", level = "debug", skip_all)]
     pub(crate) fn deliver(self) -> Result<()> {
         let path = record::directory(self.context, &self.plan.sandbox).join(FILE);
-        let last = FORMAT.read::<Delivered>(&path)?;
-        if last.is_none()
-            && self.plan.host_config.is_none()
-            && self.files.is_empty()
-            && self.left_out.is_empty()
-        {
-            return Ok(());
-        }
-        let last = last.unwrap_or_default();
+        let last = FORMAT.read::<Delivered>(&path)?.unwrap_or_default();
         let files =
             brig_home::refresh(&self.plan.home.host, &last.files, &self.files, &|notice| {
                 self.context.warn(notice)
             })?;
+        additions::instruct(self.context, self.plan, &self.plan.home.host, &self.files);
         if self.left_out.iter().any(|line| !last.left_out.contains(line)) {
             let notice = Notice::new("these of your settings stay on this machine:");
             // The new lines go first, so that the old ones do not push them off the list.

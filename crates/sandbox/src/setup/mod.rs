@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use self::inputs::Project;
 use self::step::StepSandbox;
+use crate::network;
 
 /// The file in a sandbox's directory that lists the steps by which its root was set up.
 pub(crate) const FILE: &str = "setup.json";
@@ -68,16 +69,29 @@ impl<'a> Setup<'a> {
         let mut key = stack.base.id.clone();
         let mut directory = cache::directory(context);
         for (index, (step, read)) in steps.iter().zip(&inputs).enumerate() {
-            key = step::key(&key, &template, &env, step, read);
-            directory.push(&key.hex()[..KEY_LENGTH]);
-            let disk = directory.join(cache::DISK);
+            let whole = step::key(&key, &template, &env, step, read);
+            // A step that was refused a host may have left something out, so its result lasts only while that may be so.
+            let partial = || -> Result<Digest> {
+                Ok(Digest::of(format!(
+                    "{whole}{:?}",
+                    network::answers_of(context, &plan.record).load()?
+                )))
+            };
+            let place = |key: &Digest| directory.join(&key.hex()[..KEY_LENGTH]);
+            let cached = || -> Result<Option<Digest>> {
+                let keys = [whole.clone(), partial()?];
+                Ok(keys.into_iter().find(|key| place(key).join(cache::DISK).exists()))
+            };
             let title = format!("set-up step {} of {}", index + 1, steps.len());
-            let name = format!("{}{}", cache::SANDBOX_PREFIX, &key.hex()[..KEY_LENGTH]);
+            let name = format!("{}{}", cache::SANDBOX_PREFIX, &whole.hex()[..KEY_LENGTH]);
             let waiting =
                 || progress.announce(&format!("waiting for another command to run {title}"));
-            let lock =
-                (!disk.exists()).then(|| record::lock(context, &name, waiting)).transpose()?;
-            while lock.is_some() && !disk.exists() {
+            let _lock =
+                cached()?.is_none().then(|| record::lock(context, &name, waiting)).transpose()?;
+            key = loop {
+                if let Some(key) = cached()? {
+                    break key;
+                }
                 cache::sweep(context);
                 cache::remove_sandbox(context, &name)?;
                 let plan = Plan { sandbox: name.clone(), ..template.clone() };
@@ -89,20 +103,24 @@ impl<'a> Setup<'a> {
                     }
                     layers.create_root(&sandbox.plan, &stack)?;
                     let ran = sandbox.run(step, &env, progress);
-                    if sandbox.is_allowed_more(progress)? {
+                    let refused = network::open_questions(context, &name);
+                    if sandbox.is_allowed_more(&refused, progress)? {
                         return Ok(());
                     }
                     ran?;
+                    let directory =
+                        place(&if refused.is_empty() { whole.clone() } else { partial()? });
                     files::remove_tree(&directory)
                         .or_cannot(format_args!("remove {}", directory.display()))?;
                     files::make_private_directory(&directory)?;
-                    layers.commit(&name, &disk)
+                    layers.commit(&name, &directory.join(cache::DISK))
                 };
                 let built = build();
                 cache::remove_sandbox(context, &name).or_log("remove a step's sandbox");
                 built?;
-            }
-            stack.layers.push(disk);
+            };
+            directory = place(&key);
+            stack.layers.push(directory.join(cache::DISK));
         }
         Ok(Some(Setup { layers, stack, inputs, _hold }))
     }

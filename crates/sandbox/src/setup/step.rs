@@ -12,6 +12,7 @@ use brig_config::brigfile::Step;
 use brig_config::mount::MountMode;
 use brig_config::profile::{Profile, Proxying};
 use brig_config::settings::Purpose;
+use brig_egress::Question;
 use brig_plan::Plan;
 use brig_plan::host_tools::HostTools;
 use brig_plan::layout::SETUP_PROJECT;
@@ -189,19 +190,22 @@ impl StepSandbox<'_> {
 
     /// Asks the user about the hosts that the step was refused. Returns whether they allowed them, so that it must run
     /// again.
-    pub fn is_allowed_more(&self, progress: &dyn Progress) -> Result<bool> {
+    pub fn is_allowed_more(&self, questions: &[Question], progress: &dyn Progress) -> Result<bool> {
         progress.check_cancelled()?;
-        let questions = network::open_questions(self.context, &self.plan.sandbox);
         let answers = network::answers_of(self.context, &self.plan.record);
         let heading = format!("{} was refused these hosts, and can run again", self.title);
         let answer =
-            network::first_run::ask(self.context, &answers, &heading, &questions, progress)?;
+            network::first_run::ask(self.context, &answers, &heading, questions, progress)?;
         if answer != Some(true) && !questions.is_empty() {
             let hosts =
                 Vec::from_iter(questions.iter().take(MAX_NAMED).map(|own| own.subject.to_string()))
                     .join(", ");
             let notice = Notice::new(format!("{} was refused {hosts}", self.title));
-            self.context.warn(notice.action("run this on a terminal, allow them in the target's policy, or pass --internet open"));
+            let reference = self.plan.record.reference();
+            let allow = format!(
+                "if it needs them, `brig network allow {reference} <host>` and run again with --recreate"
+            );
+            self.context.warn(notice.action(allow).action("or allow them in the target's policy"));
         }
         Ok(answer == Some(true))
     }

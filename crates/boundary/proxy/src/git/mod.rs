@@ -27,6 +27,9 @@ use crate::refusals::Refusal;
 use crate::stream::{Body, Outcome, whole};
 use crate::target::RequestTarget;
 
+/// The content types of the requests by which git and Git LFS fetch.
+const OF_FETCH: [&str; 2] =
+    ["application/x-git-upload-pack-request", "application/vnd.git-lfs+json"];
 const MAX_GRAPHQL: usize = 1 << 20;
 const MAX_GRAPHQL_REPLY: usize = 32 << 20;
 
@@ -73,11 +76,27 @@ pub enum FollowUp {
 
 /// The question about one action, whose subject is `VERB:place`.
 fn action(verb: &str, place: &str, note: &str) -> Result<Question, Refusal> {
-    let subject = format!("{verb}:{place}").parse::<Subject>();
-    let subject = subject.map_err(|_| {
+    question(&format!("{verb}:{place}"), note)
+}
+
+/// The subject is parsed as the supervisor will parse it, so that no guest can have a question sent that is unreadable.
+fn question(subject: &str, note: &str) -> Result<Question, Refusal> {
+    let subject = subject.parse::<Subject>().map_err(|_| {
         Refusal::forbidden("--git-scope refuses it, and it is too long or odd to ask about")
     })?;
     Ok(Question { subject, note: note.into() })
+}
+
+/// Whether a POST is as git sends it to fetch. Its path is no proof: an API that stores a file takes that file's name at
+/// the end of its path, and the content from the query or from a body of another type.
+fn is_fetch(head: &Parts) -> bool {
+    let is_gits = |given: &HeaderValue| {
+        let essence = given.as_bytes().split(|byte| *byte == b';').next();
+        OF_FETCH.iter().any(|own| essence == Some(own.as_bytes()))
+    };
+    let types = Vec::from_iter(head.headers.get_all(CONTENT_TYPE));
+    let is_api = head.uri.path().to_ascii_lowercase().starts_with("/api/");
+    head.uri.query().is_none() && !is_api && matches!(types[..], [only] if is_gits(only))
 }
 
 impl GitScope {
@@ -90,22 +109,23 @@ impl GitScope {
     }
 
     /// The question whether to add `repository` to the scope, unless it is there.
-    fn question_about(&self, repository: &String) -> Option<Question> {
-        let note = "to fetch, push new branches and open pull requests with your token".into();
-        (!self.repositories.contains(repository))
-            .then(|| Question { subject: Subject::Token(repository.clone()), note })
+    fn question_about(&self, repository: &String) -> Result<Option<Question>, Refusal> {
+        let note = "to fetch, push new branches and open pull requests with your token";
+        (!self.repositories.contains(repository)).then(|| question(repository, note)).transpose()
     }
 
     fn kind_of(&self, host: &Host, head: &Parts) -> Result<Kind, Refusal> {
         let (target, escaped_from) = RequestTarget::with_escaped_slashes(head)
             .map_err(|why| Refusal::forbidden(format!("--git-scope refuses it: {why}")))?;
-        Ok(paths::kind(
+        let kind = paths::kind(
             &target.method,
             host.as_str(),
             &target.path,
             escaped_from,
             &locked(&self.ids),
-        ))
+        );
+        let is_read = matches!(kind, Kind::In(_, Action::Read));
+        Ok(if is_read && !head.method.is_safe() && !is_fetch(head) { Kind::Other } else { kind })
     }
 
     /// Judges a request that carries the token. Returns its body too, which may have been read.
@@ -126,7 +146,7 @@ impl GitScope {
         };
         match kind {
             Kind::In(repository, action) => {
-                verdict.questions.extend(self.question_about(&repository));
+                verdict.questions.extend(self.question_about(&repository)?);
                 verdict.follow_up = match action {
                     Action::Push => {
                         let push;
@@ -157,7 +177,7 @@ impl GitScope {
         let question = match self.kind_of(host, head) {
             _ if head.method.is_safe() => None,
             Ok(Kind::In(_, Action::Read)) => None,
-            Ok(Kind::In(repository, _)) => self.question_about(&repository),
+            Ok(Kind::In(repository, _)) => self.question_about(&repository)?,
             _ => Some(action(
                 head.method.as_str(),
                 &format!("{host}{}", head.uri.path()),
@@ -183,8 +203,10 @@ impl GitScope {
         let request = serde_json::from_slice(&bytes)
             .map_err(|_| refuse("its body is not one GraphQL request"))?;
         let reach = graphql::reach(&request, site, &locked(&self.ids)).map_err(refuse)?;
-        let mut questions =
-            Vec::from_iter(reach.repositories.iter().filter_map(|own| self.question_about(own)));
+        let mut questions = Vec::new();
+        for repository in &reach.repositories {
+            questions.extend(self.question_about(repository)?);
+        }
         for field in &reach.unlisted {
             questions.push(action(
                 "GRAPHQL",
@@ -242,5 +264,40 @@ impl GitScope {
                 Object { repository, is_own: false },
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The subjects that a POST with no token is asked about.
+    fn asked(path: &str, content_type: &str) -> Option<Vec<String>> {
+        let scope = GitScope::new("token".into(), Vec::new(), BTreeSet::new());
+        let request = hyper::Request::post(path).header(CONTENT_TYPE, content_type);
+        let head = request.body(()).unwrap().into_parts().0;
+        let verdict = scope.judge_without_token(&Host::parse("git.test").unwrap(), &head).ok()?;
+        Some(verdict.questions.iter().map(|own| own.subject.to_string()).collect())
+    }
+
+    #[test]
+    fn only_gits_own_post_is_a_read() {
+        let fetch = "/a/b.git/git-upload-pack";
+        assert_eq!(asked(fetch, OF_FETCH[0]), Some(Vec::new()));
+        let lfs = "application/vnd.git-lfs+json; charset=utf-8";
+        assert_eq!(asked("/a/b.git/info/lfs/objects/batch", lfs), Some(Vec::new()));
+        for (path, content_type) in [
+            (fetch, "application/json"),
+            ("/a/b/git-upload-pack?content=x", OF_FETCH[0]),
+            ("/api/v1/repos/a/b/contents/git-upload-pack", lfs),
+        ] {
+            assert!(asked(path, content_type).unwrap()[0].starts_with("POST:"), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_repository_too_long_to_ask_about_is_refused() {
+        let push = |name: &str| asked(&format!("/a/{name}/git-receive-pack"), "");
+        assert_eq!([push("b"), push(&"b".repeat(300))], [Some(vec!["git.test/a/b".into()]), None]);
     }
 }
