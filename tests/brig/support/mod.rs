@@ -394,8 +394,15 @@ impl World {
 
     /// Puts a file of `tests/stand-ins` where the test's user can read it.
     pub fn copy_stand_in(&self, name: &str) -> PathBuf {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins").join(name);
-        self.write(self.top.join(name), fs::read(source).unwrap())
+        // All are copied, since one may import another.
+        let all = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins"));
+        for source in all.unwrap().flatten().filter(|entry| entry.path().is_file()) {
+            let copy = self.top.join(source.file_name());
+            if !copy.exists() {
+                self.write(copy, fs::read(source.path()).unwrap());
+            }
+        }
+        self.top.join(name)
     }
 
     /// Gives the test's user a name, without which OpenSSH and D-Bus serve nobody.

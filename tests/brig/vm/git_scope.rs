@@ -23,7 +23,6 @@ fn with_github() -> (World, Started) {
     }
     world.set("SSL_CERT_FILE", world.path("ca.crt").to_str().unwrap());
     let login = format!("x-access-token:{TOKEN}");
-    world.copy_stand_in("github_api.py");
     let (server, _) = world.remote(|| {
         world.stand_in("git_server.py", &["remote", "server.crt", "server.key", &login])
     });

@@ -79,6 +79,7 @@ mod slow {
         assert_eq!(inside("one", &format!("{seen}; cat ~/kept")).ok(), expected("2") + "poison\n");
 
         // The same commands with other variables, or another policy, could do anything else.
+        world.shell("cd two; brig network allow . packages.test").ok();
         for (old, new) in [("MODE: test", "MODE: poison"), ("[closed]", "[]")] {
             world.brigfile("two", &STEPS.replace(old, new));
             world.start_target("two", "").fails(1, "was made from another configuration");

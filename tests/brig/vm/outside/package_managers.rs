@@ -70,7 +70,9 @@ fn with_registry() -> (World, Started) {
         world.write(format!("{project}/.yarnrc.yml"), yarn);
         world.write(format!("{project}/index"), format!("{url}/simple"));
     }
-    world.in_demo("git init -q").ok();
+    world
+        .in_demo(&format!("git init -q; brig network allow --always host@. {REMOTE_ADDRESS}"))
+        .ok();
     (world, server)
 }
 
