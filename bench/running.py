@@ -84,7 +84,7 @@ def proxy(_assets: Path) -> None:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         os.environ.update(https_proxy=f"http://127.0.0.1:{server.server_address[1]}", SSL_CERT_FILE=os.path.abspath("ca.crt"), GH_TOKEN="bench-token-0123456789")
         shell("""brig run host@proxied project -d --proxy-secrets; brig run host@direct project -d
-            brig run host@asking project -d --internet ask; brig network allow host@asking api.github.com""")
+            brig run --internet ask host@asking project -d; brig network allow host@asking api.github.com""")
         script = 'curl -fsS -o /dev/null -H "Authorization: Bearer $GH_TOKEN" https://api.github.com/large'
         labels = ["proxied", "asking", "direct"]
         proxied, asking, direct = medians([["brig", "-q", "exec", f"host@{label}", "--", "sh", "-c", script] for label in labels], 9)
