@@ -73,7 +73,9 @@ def proxy(_assets: Path) -> None:
 
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            self.request.recv(4096)
+            # A sandbox that asks also looks for package servers.
+            if b"api.github.com" not in self.request.recv(4096):
+                return
             self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             with context.wrap_socket(self.request, server_side=True) as inner:
                 assert b"Bearer bench-token-0123456789" in inner.recv(4096)
