@@ -98,4 +98,8 @@ fn a_yes_for_once_holds_for_that_connection_and_its_name_alone() {
     assert!(gate.allows_claim(&mut first, Claim::Name(name("new.test"))));
     assert!(!gate.allows_claim(&mut first, Claim::Name(name("other.test"))));
     assert!(gate.admit(Transport::Tcp, stand_in).is_none());
+
+    let mut second = gate.locate(Transport::Tcp, stand_in).unwrap();
+    second.allow_once("new.test:443".parse().unwrap());
+    assert!(gate.allows(&second) && !gate.allows_claim(&mut second, Claim::Address));
 }
