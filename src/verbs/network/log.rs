@@ -121,15 +121,12 @@ impl Fixes {
         let fix = traffic.fix.clone()?;
         let host = &traffic.destination.host;
         let by_hand = self.in_brigfile.iter().find(|(command, _)| fix.starts_with(command));
-        Some(match (fix.strip_suffix(host), by_hand) {
+        let answer = fix.rsplit_once(' ').filter(|_| fix.starts_with("brig network allow "));
+        Some(match (fix.strip_suffix(host), by_hand, answer) {
             _ if fix.starts_with("--host-port") => (self.reopen.clone(), fix),
-            (_, Some((_, advice))) => (advice.clone(), host.clone()),
-            _ if let Some((start, subject)) =
-                fix.rsplit_once(' ').filter(|_| fix.starts_with("brig network allow ")) =>
-            {
-                (format!("{start} "), subject.into())
-            }
-            (Some(start), _) if start.starts_with("brig policy allow ") => {
+            (_, Some((_, advice)), _) => (advice.clone(), host.clone()),
+            (_, _, Some((start, subject))) => (format!("{start} "), subject.into()),
+            (Some(start), ..) if start.starts_with("brig policy allow ") => {
                 (start.into(), host.clone())
             }
             _ => (fix, String::new()),

@@ -49,11 +49,9 @@ impl FromStr for Subject {
         };
         let (verb, host) = start.split_once(':').unwrap_or(("", start));
         let is_plain = text.len() <= MAX_TOKEN_USE && text.bytes().all(|b| b.is_ascii_graphic());
-        match (Host::parse(host).filter(|_| is_plain), verb) {
-            (Some(host), "") if let Some(path) = repository_path(path) => {
-                Ok(Subject::Token(format!("{host}/{path}")))
-            }
-            (Some(host), verb) if !verb.is_empty() => {
+        match (Host::parse(host).filter(|_| is_plain), verb, repository_path(path)) {
+            (Some(host), "", Some(path)) => Ok(Subject::Token(format!("{host}/{path}"))),
+            (Some(host), verb, _) if !verb.is_empty() => {
                 Ok(Subject::Token(format!("{}:{host}/{path}", verb.to_ascii_uppercase())))
             }
             _ => Err(help("is neither a range nor a repository")),
