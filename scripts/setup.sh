@@ -4,6 +4,9 @@
 CODEX=@openai/codex@0.177.3
 AGENTS=(@anthropic-ai/claude-code@2.1.358 "$CODEX")
 PNPM_AGENTS=(@google/gemini-cli@0.72.0 "$CODEX")
+MORE_AGENTS=(opencode-ai@1.19.5 @github/copilot@1.0.102 @earendil-works/pi-coding-agent@1.12.0)
+VERDACCIO=verdaccio@6.10.4
+PYPISERVER=(pypiserver==2.4.3 passlib==1.10.0)
 PNPM=pnpm@12.30.1
 PG=pg@8.16.3
 MANAGERS=(pnpm@10.34.11 @yarnpkg/cli-dist@4.19.0 bun@1.5.0)
@@ -188,6 +191,17 @@ fetch_uv() {
     fetch_rattler
     [[ ! -x $BRIG_TEST_ASSETS/uv/bin/uv ]] || return 0
     "$BRIG_TEST_ASSETS/rattler/bin/pip" install --quiet --only-binary :all: --target "$BRIG_TEST_ASSETS/uv" "$UV"
+}
+
+# The agents that run only against a company's providers, the AWS CLI, and private registries.
+fetch_for_accounts() {
+    fetch_from_conda node nodejs=22
+    fetch_from_conda aws awscli=2
+    PATH=$BRIG_TEST_ASSETS/node/bin:$PATH fetch_from_npm more-agents "${MORE_AGENTS[@]}"
+    PATH=$BRIG_TEST_ASSETS/node/bin:$PATH fetch_from_npm verdaccio "$VERDACCIO"
+    [[ ! -d $BRIG_TEST_ASSETS/pypiserver ]] || return 0
+    fetch_rattler
+    "$BRIG_TEST_ASSETS/rattler/bin/pip" install --quiet --only-binary :all: --target "$BRIG_TEST_ASSETS/pypiserver" "${PYPISERVER[@]}"
 }
 
 # A real Debian, as debian.tar and as the OCI layout debian:base.

@@ -58,6 +58,14 @@ impl Rows {
             format!("the secret {}, proxied to {}", login.secret, login.proxy.hosts.join(", "))
         };
         self.group("LOGIN", plan.login.iter().map(login));
+        for (label, accounts) in ["PROVIDER", "REGISTRIES"].into_iter().zip(plan.accounts()) {
+            let servers =
+                accounts.servers.iter().map(|server| match server.credentials.join(", ") {
+                    none if none.is_empty() => format!("{}, at {}", server.name, server.url),
+                    names => format!("{}, at {} (proxied: {names})", server.name, server.url),
+                });
+            self.group(label, servers);
+        }
         let scoped = |remote: &String| format!("{remote} (fetch, new branches and pull requests)");
         self.group("GIT SCOPE", plan.git_scope.iter().map(scoped));
         let signed = |Signer { name, email, program, .. }: &Signer| {

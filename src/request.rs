@@ -118,6 +118,7 @@ pub fn parse(line: &Line) -> Result<Request> {
         purpose: None,
         git_remotes: line.values(&flags::GIT_REMOTE).map(Into::into).collect(),
         env: line.values(&flags::ENV).map(variable).collect::<Result<_>>()?,
+        env_files: line.values(&flags::ENV_FILE).map(Into::into).collect(),
         command: CommandOptions {
             background: line.has(&flags::BACKGROUND),
             timeout: parsed(line, &flags::TIMEOUT, duration::parse)?,

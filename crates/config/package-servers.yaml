@@ -6,8 +6,7 @@
 #   defaults   Commands that print the server which it uses with no settings. They run in /, and $EMPTY is an empty
 #              directory. Only the first URL after the text `after` counts.
 #   protocol   How to ask a server where its downloads are.
-#   guest      How the guest's copy of the tool is given the main server: by which keys and variables that is set, and
-#              the file to write. `forHttp` is added for a server that has no TLS.
+#   main       The keys and variables that name a server in the place of its default one.
 
 - name: npm
   variables: [npm_config_registry, "npm_config_@*:registry", pnpm_config_registry]
@@ -20,7 +19,7 @@
     - run: [pnpm, config, get, registry]
       env: {npm_config_userconfig: $EMPTY/npmrc, npm_config_cache: $EMPTY, COREPACK_ENABLE_NETWORK: "0"}
   protocol: npm
-  guest: {keys: [registry, npm_config_registry], path: .npmrc, text: "registry=$URL\n"}
+  main: [registry, npm_config_registry]
 
 - name: Yarn
   variables: [yarn_registry, yarn_npm_registry_server]
@@ -42,11 +41,7 @@
       env: {PIP_CONFIG_FILE: /dev/null, COLUMNS: "400"}
       after: --index-url <url>
   protocol: python
-  guest:
-    keys: [index-url, index_url, pip_index_url]
-    path: .config/pip/pip.conf
-    text: "[global]\nindex-url = $URL\n"
-    forHttp: "trusted-host = $HOST\n"
+  main: [index-url, index_url, pip_index_url]
 
 - name: uv
   variables: [uv_default_index, uv_index_url, uv_index, uv_extra_index_url, uv_find_links]
@@ -54,7 +49,7 @@
   keys: [url, index-url, extra-index-url, find-links]
   defaults: [{run: [uv, pip, install, --help], after: --index-url <INDEX_URL>}]
   protocol: python
-  guest: {keys: [index-url, uv_default_index, uv_index_url], path: .config/uv/uv.toml, text: "index-url = \"$URL\"\n"}
+  main: [index-url, uv_default_index, uv_index_url]
 
 - name: Cargo
   variables: [cargo_registries_*_index]

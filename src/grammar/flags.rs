@@ -13,7 +13,7 @@ pub const GLOBAL: &[&Flag] = &[&VERBOSE, &QUIET, &JSON];
 pub fn run_line() -> impl Iterator<Item = &'static Flag> {
     let of_settings =
         settings::ALL.iter().flat_map(|setting| setting.flags()).map(|each| &each.flag);
-    of_settings.chain([&HOME, &DETACH, &ENV, &SESSION_NAME, &LATE_QUIET])
+    of_settings.chain([&HOME, &DETACH, &ENV, &ENV_FILE, &SESSION_NAME, &LATE_QUIET])
 }
 
 /// The flags that name a Brigfile's target in place of a ref.
@@ -44,13 +44,23 @@ pub const NETWORK: Flag = settings::NETWORK.flags[0].flag;
 pub const GIT_REMOTE: Flag = settings::GIT_SCOPE.flags[1].flag;
 pub const PRINT_LINK: Flag =
     switch("--no-browser", "print the link or the device code, as on a server");
+pub const SSO: Flag = switch("--sso", "go straight to your company's single sign-on");
 pub const INSTALL: Flag =
     switch("--install", "save it, and add one Include for it to ~/.ssh/config, after asking");
 pub const ENV: Flag = early(valued(
     "--env",
     "NAME[=VALUE]",
-    "set a variable for this command, by default to your own value; repeatable",
+    "pass a variable, by default with your own value; repeatable; a project session keeps each NAME that has no \
+     value, and `none` forgets them",
 ));
+pub const ENV_FILE: Flag = early(Flag {
+    offer: Offer::Files,
+    ..valued(
+        "--env-file",
+        "PATH",
+        "pass the variables in this file of NAME=VALUE lines to this command; repeatable",
+    )
+});
 pub const BACKGROUND: Flag =
     early(switch("--background", "start the command held, print the ref and exit"));
 pub const TIMEOUT: Flag = early(valued(

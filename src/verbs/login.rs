@@ -14,15 +14,12 @@ use crate::grammar::{Line, flags};
 
 pub fn login(context: &Context, line: &Line) -> Result<u8> {
     let agent = Catalog::load(context).find(line.operand(0))?.profile.name;
-    let wants_browser = !line.has(&flags::PRINT_LINK);
-    let (secret, unreached) = login::log_in(
-        context,
-        &agent,
-        line.value(&flags::IMAGE),
-        wants_browser,
-        &Spinner,
-        &run_login,
-    )?;
+    let options = login::Options {
+        image: line.value(&flags::IMAGE),
+        prints_link: line.has(&flags::PRINT_LINK),
+        uses_sso: line.has(&flags::SSO),
+    };
+    let (secret, unreached) = login::log_in(context, &agent, options, &Spinner, &run_login)?;
     let status = console::errors(unreached);
     if line.has(&flags::JSON) {
         // The report goes on a line of its own, after whatever the agent has printed.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 # From the top down. A crate may depend on those of its own folder, and of any folder below.
-LAYERS = ["batch", "sandbox", "runtimes", "runtime", "plan", "secrets", "state", "config", "guest", "boundary", "common"]
+LAYERS = ["batch", "sandbox", "runtimes", "runtime", "plan", "accounts", "secrets", "state", "config", "guest", "boundary", "common"]
 MAX_CIRCLE = 3
 # The command line owns the terminal.
 TERMINAL = re.compile(r"\b(?:io|stdio)::(?:stdin|stdout|stderr)\b|\bprocess::exit\b")

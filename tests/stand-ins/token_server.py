@@ -83,7 +83,7 @@ class Handler(mock_model.Handler):
         elif url.path == "/api/oauth/claude_cli/roles":
             self.json(200 if self.has_key() else 401, {"organization_role": "admin", "organization_name": "Mine"})
         elif url.path == "/backend-api/wham/accounts/check":
-            routing = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+            routing = {"workspace_backend_origin": "https://us.chatgpt.com", "account_routing_override": "us"}
             self.json(200 if self.has_key() else 401, {"accounts": [{"id": "account-1", **routing}]})
         else:
             # After 426, Codex does without its WebSocket at once.

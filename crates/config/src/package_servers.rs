@@ -24,7 +24,7 @@ pub struct Tool {
     pub keys: Vec<String>,
     pub defaults: Vec<DefaultCommand>,
     pub protocol: Option<Protocol>,
-    pub guest: Option<GuestFile>,
+    pub main: Vec<String>,
 }
 
 /// A command that prints a tool's default server.
@@ -36,16 +36,6 @@ pub struct DefaultCommand {
     pub after: String,
     /// An end of the printed URL that is no part of the server's.
     pub without: String,
-}
-
-/// The file in the guest home that names a tool's main server.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct GuestFile {
-    pub keys: Vec<String>,
-    pub path: String,
-    pub text: String,
-    pub for_http: String,
 }
 
 pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {

@@ -190,6 +190,7 @@ fn serve() -> io::Result<()> {
             ToGuest::Dependencies(order) => {
                 root.dependencies.as_ref().map_or((), |queue| queue.add(order))
             }
+            ToGuest::Loopback(host, ports) => relay::lead_to_host(host, ports),
             ToGuest::Boot(_) => {}
         }
     }

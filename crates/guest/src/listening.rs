@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use brig_protocol::RELAY_PORT;
+use crate::relay;
 
 const LISTEN: &str = "0A";
 /// The most ports that are reported, which fit in a frame with room to spare.
@@ -12,7 +12,7 @@ pub fn ports() -> Vec<u16> {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
     let ports: BTreeSet<_> =
         tables.iter().flatten().flat_map(|table| table.lines()).filter_map(listener).collect();
-    ports.into_iter().filter(|port| *port != RELAY_PORT).take(MAX_PORTS).collect()
+    ports.into_iter().filter(|port| !relay::is_own(*port)).take(MAX_PORTS).collect()
 }
 
 /// Returns the port of a line of `/proc/net/tcp` or `tcp6`, if that socket listens where the relay can reach

@@ -1,11 +1,12 @@
-//! Hands what arrives at a published port to the server, which may listen on loopback only.
+//! Hands what arrives at a published port to the server, which may listen on loopback only. In the other direction, it
+//! carries connections to the user's own servers on the host's loopback.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::net::{
     IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket,
 };
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -16,6 +17,9 @@ const IDLE: Duration = Duration::from_secs(180);
 
 /// The guest's addresses, which are set at the boot. The relay starts before that, so that a template has it running.
 pub static INTERFACE: OnceLock<Interface> = OnceLock::new();
+
+/// The ports of the loopback that lead to the host.
+static TO_HOST: Mutex<Vec<u16>> = Mutex::new(Vec::new());
 
 /// Returns the guest's interface if `from` is the router. Other senders are refused, since another sandbox on
 /// the shared network must not reach this one's loopback.
@@ -52,6 +56,34 @@ fn connect(mut client: TcpStream, own: IpAddr) -> io::Result<()> {
     let server = TcpStream::connect(
         &places.map(|address| SocketAddr::new(address, u16::from_be_bytes(port)))[..],
     )?;
+    join(client, server)
+}
+
+/// Listens on these ports of the loopback, and carries each connection to the same port of `host`. So a URL with
+/// `localhost` works unchanged, in a lock file too.
+pub fn lead_to_host(host: Ipv4Addr, ports: Vec<u16>) {
+    for port in ports {
+        // A port that is taken has been set up before, or has a server of the guest's own.
+        let addresses: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        for listener in addresses.into_iter().flat_map(|address| TcpListener::bind((address, port)))
+        {
+            TO_HOST.lock().expect("panics abort").push(port);
+            spawn(move || {
+                for client in listener.incoming().flatten() {
+                    spawn(move || join(client, TcpStream::connect((host, port))?));
+                }
+                Ok(())
+            });
+        }
+    }
+}
+
+/// Whether PID 1 itself listens on `port`.
+pub fn is_own(port: u16) -> bool {
+    port == RELAY_PORT || TO_HOST.lock().expect("panics abort").contains(&port)
+}
+
+fn join(client: TcpStream, server: TcpStream) -> io::Result<()> {
     let back_from = server.try_clone()?;
     let back_to = client.try_clone()?;
     spawn(move || pump(back_from, back_to));

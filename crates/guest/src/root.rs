@@ -237,7 +237,10 @@ fn overlay(lower: &str, layer: &str, target: &str) -> io::Result<()> {
 }
 
 fn make_entry(entry: &Entry, is_over_image: bool) -> io::Result<()> {
-    let (Entry::Directory { path } | Entry::File { path, .. } | Entry::Link { path, .. }) = entry;
+    let (Entry::Directory { path }
+    | Entry::File { path, .. }
+    | Entry::Program { path, .. }
+    | Entry::Link { path, .. }) = entry;
     let is_link = |parent: &Path| Path::new(&format!("{IMAGE}{}", parent.display())).is_symlink();
     // The entry is skipped if one of its parents is a link in the image. The skeleton's directory would hide
     // that link, and all that the image keeps behind it.
@@ -248,6 +251,9 @@ fn make_entry(entry: &Entry, is_over_image: bool) -> io::Result<()> {
     let make = || match entry {
         Entry::Directory { .. } => fs::create_dir_all(&place),
         Entry::File { content, .. } => fs::write(&place, content),
+        Entry::Program { content, .. } => fs::write(&place, content).and_then(|()| {
+            fs::set_permissions(&place, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        }),
         Entry::Link { target, .. } => symlink(target, &place),
     };
     make()

@@ -106,6 +106,14 @@ fn credentials(session: &Session, plan: &Plan) -> Vec<String> {
             .iter()
             .map(|login| sent(format!("your login of {}", profile.catalog_name()), &login.proxy)),
     );
+    if plan.can_protect && !profile.providers.list.is_empty() {
+        lines.push("have your key sent to the model provider that your own settings choose".into());
+    }
+    if plan.can_protect && plan.settings.host_config {
+        lines.push(
+            "read your private packages with your registry logins, in set-up steps too".into(),
+        );
+    }
     lines
 }
 

@@ -18,7 +18,7 @@ const COMMAND: &str = "command";
 const TASK: &str = "the task ";
 /// The plan's keys that an approval leaves out. Most follow the state of this machine, and [`access`] covers what they
 /// permit. `env` is typed for one command.
-const UNAPPROVED_KEYS: [&str; 14] = [
+const UNAPPROVED_KEYS: [&str; 16] = [
     "refused",
     "runtime",
     "isolation",
@@ -33,6 +33,8 @@ const UNAPPROVED_KEYS: [&str; 14] = [
     "login",
     "digest",
     "env",
+    "providers",
+    "registries",
 ];
 
 /// What the user is asked to approve for a target's run or a batch.

@@ -5,9 +5,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use brig_accounts::Accounts;
 use brig_base::json::is_default;
 use brig_base::secret::Secret;
-use brig_base::{Context, Notice, Result, words};
+use brig_base::{Context, Notice, Result, tokens, words};
 use brig_config::profile::{Binding, Profile, Proxy, Proxying, ValueRef};
 use serde::Serialize;
 
@@ -76,7 +77,23 @@ impl Bindings {
             .setting(&profile.name, "FORWARD_ENV")
             .filter(|list| !list.value.trim().is_empty());
         if let Some(forward) = forward {
-            env.retain(|binding| !matches!(binding.single, Some(ValueRef::Env(_))));
+            let replaced =
+                env.extract_if(.., |binding| matches!(binding.single, Some(ValueRef::Env(_))));
+            let is_lost = |binding: &Binding| {
+                let is_set = matches!(&binding.single, Some(ValueRef::Env(name)) if context.raw(name).is_some());
+                is_set && forward.value.split_whitespace().all(|name| name != binding.name)
+            };
+            let lost =
+                Vec::from_iter(replaced.filter(is_lost).map(|binding| binding.name)).join(" ");
+            if !lost.is_empty() {
+                let notice = Notice::new(format!(
+                    "{} takes the place of the profile's {lost}",
+                    forward.name
+                ));
+                context.warn(
+                    notice.action("list that there too, or add a variable with --env instead"),
+                );
+            }
             let kept = env.len();
             for name in forward.value.split_whitespace() {
                 match env.iter().position(|binding| binding.name == name) {
@@ -97,6 +114,23 @@ impl Bindings {
             proxying,
             allow_refs: context.switch(&profile.name, "ALLOW_REFS", false)?,
         })
+    }
+
+    /// Whether the profile itself sees to `variable` for `host`: by another source than the user's variable of that name,
+    /// or by a proxy rule that names the host.
+    pub(crate) fn takes_to(&self, profile: &Profile, variable: &str, host: &str) -> bool {
+        let names_host = profile
+            .proxy_of(variable)
+            .is_some_and(|proxy| proxy.hosts.iter().any(|own| own == host));
+        self.env
+            .iter()
+            .any(|binding| binding.name == variable && (names_host || !forwards_itself(binding)))
+    }
+
+    /// Drops the bindings that forward a variable which `accounts` gives in another form, or must keep from the guest.
+    pub(crate) fn stop_forwarding(&mut self, accounts: &Accounts) {
+        self.env
+            .retain(|binding| !forwards_itself(binding) || !accounts.takes_variable(&binding.name));
     }
 
     /// Whether a credential with this proxy rule is proxied, so that the guest never gets its value.
@@ -152,7 +186,9 @@ impl Bindings {
                 variable.withhold(why);
             }
             let proxy = profile.proxy_of(&binding.name);
-            if self.is_proxied(proxy) && (proxy.is_some() || binding.value.is_none()) {
+            let is_plain = binding.value.is_some()
+                || matches!(&variable.value, Some(Value::Plain(value)) if is_plain_setting(&binding.name, value));
+            if self.is_proxied(proxy) && (proxy.is_some() || !is_plain) {
                 variable.send_through(proxy);
             } else {
                 variable.send_directly(proxy);
@@ -271,6 +307,16 @@ impl<V> Traced<V> {
         (self.credential.state, self.credential.reason) = (State::Withheld, Some(reason.into()));
         self.value = None;
     }
+}
+
+/// Whether a binding first looks at the user's variable of its own name.
+fn forwards_itself(binding: &Binding) -> bool {
+    matches!(binding.chain().next(), Some(ValueRef::Env(name)) if *name == binding.name)
+}
+
+/// Whether a variable is surely no secret, so that it is neither withheld nor masked.
+pub fn is_plain_setting(name: &str, value: &Secret) -> bool {
+    str::from_utf8(value.expose()).is_ok_and(|value| tokens::is_plain_setting(name, value))
 }
 
 /// Whether a value is a reference such as `op://vault/item`, left in the shell by a secret manager

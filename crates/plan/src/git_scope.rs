@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use brig_base::{Context, Failure, Notice, Result};
-use brig_config::profile::{Profile, Proxy, Proxying};
+use brig_config::profile::{Profile, Proxy, Proxying, ValueRef};
 use brig_egress::{Host, repository_path};
 use brig_state::record::Record;
 use url::Url;
@@ -16,6 +16,8 @@ use crate::request::Request;
 
 /// The credential that `--git-scope` limits.
 pub const TOKEN: &str = "GH_TOKEN";
+/// The secret that holds the token for every agent.
+pub const STORED_TOKEN: &str = "gh-token";
 /// Why a session whose scope is empty does not get the token.
 pub(crate) const NO_REMOTE: &str = "the project had no remote at its hosts at the first run; --git-scope reads them again, \
     and --git-remote URL names one";
@@ -122,6 +124,19 @@ pub(crate) fn token_hosts(
         name.map(|name| name.to_string())
     };
     listed.split_whitespace().filter_map(name).collect()
+}
+
+/// Has a profile that takes the token only from the user's variable take the stored one too. That is for a project
+/// session whose token has a scope.
+pub fn add_stored_token(profile: &mut Profile) {
+    let own = ValueRef::Env(TOKEN.into());
+    for binding in
+        profile.env.iter_mut().filter(|binding| binding.name == TOKEN && binding.proxy.is_some())
+    {
+        if let Some(variable) = binding.single.take_if(|single| *single == own) {
+            binding.refs = vec![variable, ValueRef::Secret(STORED_TOKEN.into())];
+        }
+    }
 }
 
 #[cfg(test)]

@@ -63,6 +63,8 @@ impl Plan {
                 ("login", json!(self.login)),
                 ("target", json!(self.target)),
                 ("stores", unless_empty(&stores)),
+                ("providers", unless_empty(&self.provider.servers)),
+                ("registries", unless_empty(&self.registries.servers)),
             ],
         );
         let mut added = Vec::from_iter(added);

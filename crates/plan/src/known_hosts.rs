@@ -26,7 +26,7 @@ impl Plan {
     pub fn find_known_hosts(&mut self, context: &Context) {
         let needs = Needs {
             defaults: self.asks(),
-            gets_files: self.host_config.is_some() && self.setup().is_empty(),
+            gets_settings: self.host_config.is_some(),
             docker: self.settings.docker,
         };
         // Only brig's own gateway asks, or closes the local network.
@@ -56,6 +56,7 @@ impl Plan {
         .chain(named(&self.record.git_hosts, "BRIG_GIT_HOSTS names it"))
         .chain(for_git)
         .chain(self.package_servers.known_hosts(context))
+        .chain(self.hosts_of_accounts())
         {
             if known.iter().all(|old| old.pattern != host.pattern) {
                 known.push(host);

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod accounts;
 pub mod approval;
 pub mod capabilities;
 pub mod credentials;
@@ -36,6 +37,7 @@ pub mod session;
 pub mod signer;
 pub mod target;
 pub mod validate;
+mod variables;
 pub mod view;
 mod workspace;
 

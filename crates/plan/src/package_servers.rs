@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use brig_base::paths::real_prefix;
-use brig_base::{Context, Format, Result, files, glob, tokens};
-use brig_config::package_servers::{GuestFile, Protocol, TOOLS, Tool, urls, urls_under};
+use brig_base::{Context, Format, Result, files, glob};
+use brig_config::package_servers::{Protocol, TOOLS, Tool, urls, urls_under};
 use brig_config::place;
 use brig_egress::{KnownHost, Pattern, address};
 use serde::{Deserialize, Serialize};
@@ -31,8 +31,6 @@ pub struct Server {
 #[derive(Clone, Debug, Default)]
 pub struct PackageServers {
     pub servers: Vec<Server>,
-    /// The files that point the guest's tools at the user's servers, by their paths in the guest home.
-    pub guest_files: BTreeMap<String, String>,
 }
 
 /// What has been learnt of each tool or server, by its command or its URL.
@@ -53,8 +51,8 @@ pub struct Lesson {
 pub struct Needs {
     /// Whether the tools' defaults count. They are public, so a sandbox that is open needs none.
     pub defaults: bool,
-    /// Whether every guest of the plan gets the [`PackageServers::guest_files`], and so needs no default in their place.
-    pub gets_files: bool,
+    /// Whether the guest's tools get the user's registries, and so need no default in the place of their main one.
+    pub gets_settings: bool,
     pub docker: bool,
 }
 
@@ -108,10 +106,8 @@ impl PackageServers {
         {
             let texts = texts(context, &tool.files);
             let settings = settings(context, tool, &texts);
-            let guest_file =
-                tool.guest.as_ref().and_then(|guest| guest_file(context, guest, &settings, &texts));
-            let has_own = guest_file.is_some() && needs.gets_files;
-            found.guest_files.extend(guest_file);
+            let has_own =
+                needs.gets_settings && settings.iter().any(|own| tool.main.contains(&own.key));
             settings
                 .into_iter()
                 .for_each(|Setting { url, place, .. }| found.add(tool, url, Some(place)));
@@ -188,10 +184,7 @@ fn texts(context: &Context, places: &[String]) -> Vec<(String, String)> {
             && !context.guest_writes(&path)
             && !context.guest_writes(&real_prefix(&path));
         let text = is_users.then(|| files::read_user_text(&path).ok())??;
-        let shown = path
-            .strip_prefix(&context.dirs.home)
-            .map_or(path.clone(), |below| Path::new("~").join(below));
-        Some((shown.display().to_string(), with_variables(context, &text)))
+        Some((context.abbreviate(&path), with_variables(context, &text)))
     };
     expanded.filter_map(read).collect()
 }
@@ -233,33 +226,6 @@ fn settings(context: &Context, tool: &Tool, texts: &[(String, String)]) -> Vec<S
         found.extend(in_file.map(|(key, url)| Setting { key, url, place: place.clone() }));
     }
     found
-}
-
-/// The file that points the guest's tool at the user's main server. There is none for a server that needs a login,
-/// which the guest does not get.
-fn guest_file(
-    context: &Context,
-    guest: &GuestFile,
-    settings: &[Setting],
-    texts: &[(String, String)],
-) -> Option<(String, String)> {
-    let Setting { url, .. } = settings.iter().find(|setting| guest.keys.contains(&setting.key))?;
-    let host = url.host_str().filter(|_| Pattern::of_url(url).is_some())?;
-    let netrc = files::read_user_text(&context.dirs.home.join(".netrc")).unwrap_or_default();
-    let is_login = |line: &str| {
-        let is_for_it = line.contains(&format!("//{host}")) || line.starts_with('_');
-        is_for_it && ["_auth", "_password"].iter().any(|key| line.contains(key))
-    };
-    let has_login = url.authority().contains('@')
-        || url.query().is_some()
-        || tokens::is_in_path(url.path().split('/'))
-        || netrc.split_whitespace().any(|word| word.eq_ignore_ascii_case(host))
-        || texts.iter().flat_map(|(_, text)| text.lines()).any(is_login);
-    let for_http = if url.scheme() == "http" { &*guest.for_http } else { "" };
-    let text = format!("{}{for_http}", guest.text)
-        .replace("$HOST", url.authority())
-        .replace("$URL", url.as_str());
-    (!has_login).then(|| (guest.path.clone(), text))
 }
 
 /// Docker's default registry, and those that the user has logged in to.

@@ -1,9 +1,12 @@
 //! The permissions of one run. `brig plan` prints this value and `brig run` boots it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use brig_accounts::Accounts;
 use brig_base::Failure;
 use brig_base::json::is_default;
+use brig_base::secret::Secret;
 use brig_config::brigfile::{Service, Step};
 use brig_config::mount::MountMode;
 use brig_config::policy::Rules;
@@ -75,7 +78,7 @@ pub struct Plan {
     pub host_tools: Option<HostTools>,
     /// What `--host-config` copies, beside git's settings.
     pub host_config: Option<Vec<Mount>>,
-    /// The names of `--env`, less those on the denylist.
+    /// The names of `variables`, less those on the denylist.
     pub env: Vec<String>,
     /// The repositories that `GH_TOKEN` is limited to. A scope that is only the default has none here while there
     /// is no token; the record has those that are enforced.
@@ -86,6 +89,10 @@ pub struct Plan {
     pub login: Option<Login>,
     pub target: Option<PlannedTarget>,
     pub dependencies: Dependencies,
+    /// The model providers that the agent would talk to on the host.
+    pub provider: Accounts,
+    /// The user's package registries, under `--host-config`.
+    pub registries: Accounts,
     /// The SHA-256 digest of the plan's JSON.
     pub digest: String,
 
@@ -97,6 +104,10 @@ pub struct Plan {
     pub access: Access,
     pub package_servers: PackageServers,
     pub bindings: Bindings,
+    /// The variables that the user passes to the command.
+    pub variables: Vec<Variable>,
+    /// The agent's managed settings. They are read only for a start.
+    pub managed: ManagedSettings,
     /// Which credentials go through the secret proxy.
     pub proxying: Proxying,
     /// The scripts in a shared `bin` that are kept from the guest, each with the kind of secret that it holds.
@@ -121,6 +132,25 @@ pub struct Plan {
     pub can_protect: bool,
     /// Whether the sandbox has no record, and stops when whoever holds its lock has gone.
     pub ends_with_lock: bool,
+}
+
+/// One variable that the user passes to a command.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub name: String,
+    /// Its value, or `None` if it is to have the user's own, and they have none.
+    pub value: Option<Secret>,
+    /// Whether its value was typed on the command line.
+    pub is_typed: bool,
+}
+
+/// What the guest gets of the settings that an administrator gives its agent.
+#[derive(Clone, Debug, Default)]
+pub struct ManagedSettings {
+    /// The files by their full paths, each with whether it is a program.
+    pub files: BTreeMap<String, (Vec<u8>, bool)>,
+    /// A line for each file that is left out, or that has keys which are.
+    pub left_out: Vec<String>,
 }
 
 /// What a Brigfile's target has the guest do.
@@ -173,9 +203,10 @@ pub struct Limits {
 }
 
 impl Plan {
-    /// Whether the sandbox needs a secret proxy. A login is proxied even where the other credentials are not.
+    /// Whether the sandbox needs a secret proxy. A login or an account is proxied even where the other credentials
+    /// are not.
     pub fn has_secret_proxy(&self) -> bool {
-        (self.proxying != Proxying::Never || self.login.is_some())
+        (self.proxying != Proxying::Never || self.login.is_some() || self.proxies_accounts())
             && self.settings.network != Posture::Offline
     }
 

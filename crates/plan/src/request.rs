@@ -29,6 +29,8 @@ pub struct Request {
     pub git_remotes: Vec<String>,
     /// Each name of `--env`, with its value if one was given.
     pub env: Vec<(String, Option<String>)>,
+    /// The files of `--env-file`.
+    pub env_files: Vec<PathBuf>,
     pub command: CommandOptions,
 }
 

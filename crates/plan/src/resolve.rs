@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brig_accounts::Accounts;
 use brig_base::paths::utf8;
 use brig_base::{Context, Failure, Result};
 use brig_config::mount::MountMode;
@@ -11,6 +12,7 @@ use brig_config::settings::{Merged, Source, Values};
 use brig_image::trust::Verify;
 use brig_state::record::Record;
 
+use crate::accounts::{self, ProjectConsents};
 use crate::credentials::{Bindings, Credential, Delivery, Origin, State, Stored};
 use crate::dependencies::Dependencies;
 use crate::mount::Mount;
@@ -23,8 +25,8 @@ use crate::signer::{Signing, SigningConfig};
 use crate::target::SessionTarget;
 use crate::validate::{self, Faults};
 use crate::{
-    git_directory, git_scope, host_agent, host_config, host_tools, image, layout, scripts, view,
-    workspace,
+    git_directory, git_scope, host_agent, host_config, host_tools, image, layout, scripts,
+    variables, view, workspace,
 };
 
 /// The plan of one run. `store` says whether a secret is stored, and `has_host_usr` whether an image has the host's `/usr`.
@@ -42,6 +44,7 @@ pub fn resolve(
     let mut lookup =
         Lookup { context, session, request, probe: &probe, merged, faults: Faults::default() };
     let mut plan = lookup.plan(store, has_host_usr)?;
+    plan.remember_origins(probe.status.is_running);
     plan.find_known_hosts(context);
     plan.refused =
         validate::refusal(context, &plan, probe.status.capabilities.as_ref(), lookup.faults);
@@ -69,6 +72,7 @@ struct Secrets {
     login: Option<Login>,
     bindings: Bindings,
     credentials: Vec<Credential>,
+    provider: Accounts,
 }
 
 impl Lookup<'_> {
@@ -88,7 +92,15 @@ impl Lookup<'_> {
         let faults = [&session.agent.refused, &probe.project_refused, &network.unknown];
         self.faults.of_session.extend(faults.into_iter().flatten().cloned());
         let mounts = view::mounts(context, &self.merged.values.mounts);
-        let mut secrets = self.secrets(top, network.posture, store)?;
+        let consents = ProjectConsents::new(context, top);
+        let mut secrets = self.secrets(top, network.posture, &consents, store)?;
+        let Values { host_config, docker, .. } = self.merged.values;
+        let registries =
+            match host_config && probe.has_additions() && network.posture != Posture::Offline {
+                true => accounts::registries(context, &secrets.profile, top, docker, &consents),
+                false => Accounts::default(),
+            };
+        self.faults.of_settings.extend(consents.into_failure());
 
         let shared = project.iter().chain([home]).chain(mounts.iter().flatten());
         let writable = Vec::from_iter(
@@ -126,6 +138,9 @@ impl Lookup<'_> {
         self.merged.remembered.image = Some(image.reference.clone());
         let is_forwarded =
             |name: &String| secrets.bindings.allow_denied || !profile.deny.contains(name);
+        let mut env_names = variables::names_to_keep(&probe.record.env_names, request);
+        env_names.retain(|name| probe.root.is_some() && is_forwarded(name));
+        let variables = variables::resolve(context, &env_names, request)?;
 
         Ok(Plan {
             session: session.name.clone(),
@@ -145,6 +160,7 @@ impl Lookup<'_> {
                 git_hosts: secrets.git_hosts,
                 git_remotes: secrets.git_remotes,
                 signing: signing.found,
+                env_names,
                 image_without_agent: lacks_agent.then(|| image.reference.clone()),
                 ..self.record(top)
             },
@@ -158,7 +174,11 @@ impl Lookup<'_> {
             egress: network.egress,
             access: Default::default(),
             package_servers: Default::default(),
-            env: request.env.iter().map(|(name, _)| name.clone()).filter(is_forwarded).collect(),
+            env: variables.iter().map(|own| own.name.clone()).filter(is_forwarded).collect(),
+            variables,
+            managed: Default::default(),
+            provider: secrets.provider,
+            registries,
             argv_exposed: argv_exposed(context, &secrets.credentials),
             credentials: secrets.credentials,
             profile: secrets.profile,
@@ -235,6 +255,7 @@ impl Lookup<'_> {
         &mut self,
         project: Option<&Path>,
         posture: Posture,
+        consents: &ProjectConsents<'_>,
         store: &mut dyn FnMut(&str) -> Stored<()>,
     ) -> Result<Secrets> {
         let Lookup { context, request, probe, .. } = *self;
@@ -269,7 +290,16 @@ impl Lookup<'_> {
         });
         login.iter().for_each(|_| profile.prefer_login());
         let mut git_scope = git_remotes.clone().unwrap_or_default();
-        let mut bindings = Bindings::new(context, &probe.profile, proxying)?;
+        if probe.root.is_some() && git_remotes.is_some() {
+            git_scope::add_stored_token(&mut profile);
+        }
+        let mut bindings = Bindings::new(context, &profile, proxying)?;
+        let mut provider = match posture {
+            Posture::Offline => Accounts::default(),
+            _ => accounts::provider(context, probe, request, &profile, &mut bindings, consents)?,
+        };
+        // The login of `brig login` takes the place of a key that the agent keeps in the same file.
+        login.iter().for_each(|login| _ = provider.files.remove(&login.file));
         bindings.withheld =
             (is_scoped && git_scope.is_empty()).then_some((git_scope::TOKEN, git_scope::NO_REMOTE));
         let mut credentials = Vec::from_iter(
@@ -289,6 +319,7 @@ impl Lookup<'_> {
             login,
             bindings,
             credentials,
+            provider,
         })
     }
 

@@ -34,6 +34,7 @@ pub(crate) fn refusal(
         .or(faults.of_settings.into_iter().next())
         .or_else(|| view::refusal(context, plan))
         .or(faults.of_agent)
+        .or_else(|| plan.provider.refused.clone())
 }
 
 /// Refuses a flag that a restriction has overruled, since its user is there to be told. Any other layer is overruled

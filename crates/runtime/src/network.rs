@@ -60,6 +60,15 @@ pub trait Gateway {
 
     /// Has the secret proxy put these values in the sandbox's requests. A grant with no hosts revokes its placeholder.
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()>;
+
+    /// Gives the secret proxy the credentials of accounts, and makes these `ports` of the guest's loopback lead to the
+    /// host's.
+    fn give_accounts(
+        &self,
+        sandbox: &str,
+        credentials: Vec<brig_accounts::Credential>,
+        ports: Vec<u16>,
+    ) -> Result<()>;
 }
 
 /// A value that the secret proxy puts in place of a placeholder.

@@ -11,11 +11,14 @@ use brig_config::brigfile::worktree;
 use brig_config::settings::{Overruled, Source};
 use brig_plan::Plan;
 use brig_plan::capabilities::Capabilities;
+use brig_plan::request::Request;
+use brig_plan::session::Session;
 use brig_review::patch::quoted;
 use brig_screen::input::DETACH_KEYS;
 use brig_state::record::Record;
 
 use crate::resolve::Resolved;
+use crate::{accounts, offers, projects};
 
 /// How far below a directory repositories are looked for, and in how many directories.
 const MAX_DEPTH: usize = 3;
@@ -77,6 +80,34 @@ pub fn confirm_project(
     }
 }
 
+/// Registers the project, makes the offers that are due, and returns the plan with the user's answers in it.
+pub fn with_answers(
+    context: &Context,
+    session: &Session,
+    request: &Request,
+    mut resolved: Resolved,
+    progress: &dyn Progress,
+) -> Result<Resolved> {
+    let mut answered = request.clone();
+    if let Some(lines) = offer_to_hide(context, &resolved, progress) {
+        answered.settings.hide.get_or_insert_default().extend(lines);
+    }
+    let project_id = projects::register(context, resolved.selection.runtime()?, &resolved.plan)?;
+    resolved.plan.record.project_id.clone_from(&project_id);
+    let plan = &resolved.plan;
+    let mut has_stored = accounts::confirm(context, plan, progress)?;
+    if resolved.record.is_none() && plan.record.project_root.is_some() {
+        has_stored |= offers::github_login(context, &resolved, progress)?;
+        let names = offers::direnv(context, plan, progress);
+        answered.env.extend(names.into_iter().flatten().map(|name| (name, None)));
+    }
+    if has_stored || answered != *request {
+        resolved = Resolved::new(context, session, &answered)?;
+        resolved.plan.record.project_id = project_id;
+    }
+    Ok(resolved)
+}
+
 /// Whether `top` is in no repository itself, but has one not far below it.
 fn holds_repositories(top: &Path) -> bool {
     let mut waiting = VecDeque::from_iter(worktree(top).is_none().then(|| (top.to_owned(), 0)));
@@ -98,7 +129,7 @@ fn holds_repositories(top: &Path) -> bool {
 
 /// Warns of the `.env` files that git ignores and a new sandbox could read, and offers to hide them. Returns
 /// the patterns for `--hide` if the user accepts.
-pub fn offer_to_hide(
+fn offer_to_hide(
     context: &Context,
     resolved: &Resolved,
     progress: &dyn Progress,
@@ -200,6 +231,13 @@ pub fn summary(plan: &Plan, capabilities: &Capabilities) -> Option<Notice> {
     if plan.settings.proxy_secrets {
         notice =
             notice.note("it gets placeholders for your credentials, which stay on this machine");
+    }
+    for server in plan.provider.servers.iter().filter(|server| server.is_chosen) {
+        notice = notice.note(format!(
+            "it talks to {} at {}, as the agent does here",
+            server.name,
+            server.url.authority()
+        ));
     }
     if let Some(signer) = &plan.sign {
         notice = notice.note(format!("this machine signs its commits, as {}", signer.email));

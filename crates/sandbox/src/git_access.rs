@@ -117,7 +117,8 @@ fn host_config(context: &Context) -> HashMap<String, String> {
     settings.into_iter().map(|setting| (setting.key, setting.value)).collect()
 }
 
-fn gh_user(context: &Context, host: &str) -> Option<String> {
+/// The user that `gh` is logged in as at `host`.
+pub(crate) fn gh_user(context: &Context, host: &str) -> Option<String> {
     let directory =
         context.path("GH_CONFIG_DIR").unwrap_or_else(|| context.dirs.home.join(".config/gh"));
     let hosts: serde_json::Value =

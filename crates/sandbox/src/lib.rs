@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
+mod accounts;
 pub mod agent;
 pub mod approval;
 mod attached;
@@ -33,6 +34,7 @@ pub mod inventory;
 pub mod live;
 pub mod login;
 pub mod network;
+mod offers;
 mod origin;
 mod output;
 pub mod pending;

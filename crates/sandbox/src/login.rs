@@ -38,6 +38,16 @@ pub fn spec(profile: &Profile) -> Result<&profile::Login> {
     })
 }
 
+/// How the user wants to log in.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub image: Option<&'a str>,
+    /// Whether to print the link or the device code, and open no browser.
+    pub prints_link: bool,
+    /// Whether to go straight to the company's single sign-on.
+    pub uses_sso: bool,
+}
+
 /// Runs the agent's login command for the user, and returns its exit status.
 pub type RunLogin<'a> = &'a dyn Fn(&Running, Command) -> Result<u8>;
 
@@ -46,13 +56,12 @@ pub type RunLogin<'a> = &'a dyn Fn(&Running, Command) -> Result<u8>;
 pub fn log_in(
     context: &Context,
     agent: &str,
-    image: Option<&str>,
-    wants_browser: bool,
+    options: Options<'_>,
     progress: &dyn Progress,
     run: RunLogin<'_>,
 ) -> Result<(String, Vec<Failure>)> {
     let (running, command) =
-        start(&context.without_settings(&SHARING_SETTINGS), agent, image, wants_browser, progress)?;
+        start(&context.without_settings(&SHARING_SETTINGS), agent, options, progress)?;
     let stored = run(&running, command).and_then(|exit| match exit {
         0 => running.store_login(),
         _ => Err(Failure::general(format!(
@@ -72,17 +81,25 @@ pub fn log_in(
 fn start(
     context: &Context,
     agent: &str,
-    image: Option<&str>,
-    wants_browser: bool,
+    options: Options<'_>,
     progress: &dyn Progress,
 ) -> Result<(Running, Command)> {
     let catalog = Catalog::load(context);
     let name = catalog.find(agent)?.profile.name;
     let mut session = Session::find(context, &catalog, &format!("{name}@{LABEL}"), None)?;
-    let has_browser = wants_browser
+    let Options { image, prints_link, uses_sso } = options;
+    let has_browser = !prints_link
         && ConfigFiles::load(context)?.restrictions.browser != Some(false)
         && browser::find(context).is_some();
-    let arguments = spec(session.profile())?.arguments(has_browser);
+    let login = spec(session.profile())?;
+    let mut arguments = login.arguments(has_browser);
+    if uses_sso {
+        let lacking = || {
+            Failure::usage(format!("{name} has no --sso"))
+                .action("log in without it; its page offers single sign-on")
+        };
+        arguments.extend(login.sso_args.as_deref().and_then(shlex::split).ok_or_else(lacking)?);
+    }
     Vault::new(context).required()?;
     remove_leftover(context, &session, progress)?;
 
@@ -195,8 +212,9 @@ pub fn offer(
         // The login does not use the run's own image, which may come from the project and could log in to an
         // attacker's account.
         let agent = session.profile().catalog_name();
-        let wants_browser = request.settings.browser != Some(false);
-        let (_, unreached) = log_in(context, agent, None, wants_browser, progress, run)?;
+        let options =
+            Options { prints_link: request.settings.browser == Some(false), ..Options::default() };
+        let (_, unreached) = log_in(context, agent, options, progress, run)?;
         unreached.into_iter().for_each(|failure| context.warn(failure.notice.essential()));
     }
     Ok(())
@@ -222,6 +240,7 @@ fn is_wanted(
         .map(|one| &one.name)
         .chain(&plan.env);
     if plan.login.is_some()
+        || plan.provider.needs_no_login
         || plan.refused.is_some()
         || plan.settings.network == Posture::Offline
         || !capabilities.additions

@@ -19,7 +19,7 @@ use crate::credentials::exposed::masks_of;
 use crate::credentials::ledger::{Ledger, Recipient, Trigger};
 use crate::credentials::{Credentials, login};
 use crate::git_access::GitAccess;
-use crate::host_config::HostConfig;
+use crate::host_config::{HostConfig, managed};
 use crate::protected::Pending;
 use crate::remove::{self, Temporary};
 use crate::resolve::Resolved;
@@ -27,8 +27,8 @@ use crate::running::Running;
 use crate::sandbox::{Sandbox, lock};
 use crate::setup::{self, Setup};
 use crate::{
-    approval, attached, first_run, git_scope, history, home, housekeeping, network, pending,
-    programs, projects, services, variables,
+    accounts, approval, attached, first_run, git_scope, history, home, housekeeping, network,
+    pending, programs, projects, services, variables,
 };
 
 /// Boots the sandbox unless it is running as planned, and gives it its credentials. `on_plan` is called with
@@ -72,13 +72,8 @@ fn start_locked<'a>(
     approval::check(context, session, &resolved)?;
     if resolved.plan.refused.is_none() {
         first_run::confirm_project(context, &resolved, progress)?;
-        if let Some(lines) = first_run::offer_to_hide(context, &resolved, progress) {
-            let mut hiding = request.clone();
-            hiding.settings.hide.get_or_insert_default().extend(lines);
-            resolved = Resolved::new(context, session, &hiding)?;
-        }
-        resolved.plan.record.project_id =
-            projects::register(context, resolved.selection.runtime()?, &resolved.plan)?;
+        resolved = first_run::with_answers(context, session, request, resolved, progress)?;
+        resolved.plan.managed = managed::read(context, &resolved.plan)?;
         if !resolved.is_running || request.settings.internet.is_some() {
             network::learn(context, &mut resolved.plan, progress);
         }
@@ -104,6 +99,7 @@ fn start_locked<'a>(
     let mut credentials = Credentials::open(context, vault, plan)?;
     plan.refused.clone().map_or(Ok(()), Err)?;
     credentials.check_deliverable()?;
+    plan.provider.warnings.iter().for_each(|notice| context.warn(notice.clone()));
     git_scope::confirm(&resolved, request, progress)?;
     let git = GitAccess::resolve(context, plan)?;
     git.signing_notice(plan).into_iter().for_each(|notice| context.warn(notice));
@@ -147,6 +143,7 @@ fn start_locked<'a>(
     programs::check_docker(context, runtime, plan)?;
     let recipient = Recipient { context, vault, runtime, record: &plan.record, profile };
     recipient.give(&credentials)?;
+    accounts::give(context, runtime, plan, has_booted && !plan.command.serves_ssh)?;
     if !plan.command.logs_in {
         recipient.sync_login()?;
         login::warn(context, vault, plan);
@@ -163,11 +160,11 @@ fn start_locked<'a>(
             .for_each(|notice| context.warn(notice));
     }
     services::start(context, runtime, plan, progress)?;
-    let own = variables::of_command(context, plan, request);
+    let own = variables::of_command(context, plan);
     let mut masks = credentials.masks(&plan.profile);
     let mut exposed: Vec<_> =
         credentials.exposed(&plan.profile).map(|(entry, _)| entry.label().to_owned()).collect();
-    for (name, value) in variables::secret(request, &own) {
+    for (name, value) in variables::secret(plan, &own) {
         masks.extend(masks_of(value));
         exposed.push(name.clone());
     }
@@ -315,7 +312,11 @@ impl Sandbox {
         } else if runtime.state(&plan.sandbox)? == State::Running {
             return action(&plan);
         }
-        plan.refused.clone().map_or(Ok(()), Err)?;
+        // No agent runs here, so its provider does not matter.
+        plan.refused
+            .clone()
+            .filter(|why| Some(why) != plan.provider.refused.as_ref())
+            .map_or(Ok(()), Err)?;
         plan.record.project_id = projects::register(context, runtime, &plan)?;
         history::prepare_boot(context, runtime, &plan)?;
         pending::prepare(context, runtime, &plan)?;

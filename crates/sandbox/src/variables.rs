@@ -3,7 +3,8 @@
 use brig_base::secret::Secret;
 use brig_base::{Context, Notice};
 use brig_plan::Plan;
-use brig_plan::request::Request;
+use brig_plan::credentials::is_plain_setting;
+use brig_plan::plan::Variable;
 
 use crate::credentials::Credentials;
 use crate::credentials::exposed::MIN_PART;
@@ -27,6 +28,8 @@ pub fn of_sandbox(
     env.extend(trusting.chain(on_host).chain(of_network).map(|(name, value)| plain((name, value))));
     // `gh` reports its use to a host of its own, about which the user would be asked.
     env.extend(plan.asks().then(|| plain(("GH_TELEMETRY", "false"))));
+    let of_accounts = plan.accounts().into_iter().rev().flat_map(|own| &own.variables);
+    env.extend(of_accounts.map(|(name, value)| plain((name, value))));
     env.extend(credentials.variables.iter().cloned());
     let of_target = plan.target.iter().flat_map(|target| &target.env);
     env.extend(of_target.map(|(name, value)| plain((name, value))));
@@ -47,25 +50,31 @@ pub fn of_target(plan: &Plan) -> Vec<(String, String)> {
     let of_profile =
         bindings.filter_map(|binding| Some((binding.name.clone(), binding.value.clone()?)));
     let own = plan.target.iter().flat_map(|target| target.env.clone());
-    [("HOME".into(), plan.home.guest.clone())].into_iter().chain(of_profile).chain(own).collect()
+    let of_registries = plan.registries.variables.clone();
+    [("HOME".into(), plan.home.guest.clone())]
+        .into_iter()
+        .chain(of_registries)
+        .chain(of_profile)
+        .chain(own)
+        .collect()
 }
 
-/// The variables of `--env`. They are for one command, and so are never passed to a boot.
-pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(String, Secret)> {
+/// The variables of `--env` and `--env-file`. They are for one command, and so are never passed to a boot.
+pub fn of_command(context: &Context, plan: &Plan) -> Vec<(String, Secret)> {
     let mut env = Vec::new();
-    for (name, given) in &request.env {
-        let value = given
-            .as_deref()
-            .map(str::as_bytes)
-            .or(context.raw(name).map(|value| value.as_encoded_bytes()));
+    for Variable { name, value, is_typed } in &plan.variables {
         match value {
+            // The guest has its placeholder.
+            _ if !plan.env.contains(name)
+                && !is_typed
+                && plan.provider.variables.contains_key(name) => {}
             _ if !plan.env.contains(name) => context.warn(
                 Notice::new(format!(
                     "not passing {name}: it is on the agent's denylist, as it would be billed"
                 ))
                 .action("BRIG_ALLOW_DENIED=1 passes it"),
             ),
-            Some(value) => env.push((name.clone(), Secret::new(value))),
+            Some(value) => env.push((name.clone(), value.clone())),
             None => context.warn(Notice::new(format!("not passing {name}: it is not set here"))),
         }
     }
@@ -74,8 +83,11 @@ pub fn of_command(context: &Context, plan: &Plan, request: &Request) -> Vec<(Str
 
 /// The variables of `env` that may be secret. A short value that was typed on the command line is taken to be
 /// a setting, such as `CI=true`.
-pub fn secret<'a>(request: &Request, env: &'a [(String, Secret)]) -> Vec<&'a (String, Secret)> {
+pub fn secret<'a>(plan: &Plan, env: &'a [(String, Secret)]) -> Vec<&'a (String, Secret)> {
     let is_typed =
-        |name: &String| request.env.iter().any(|(asked, value)| asked == name && value.is_some());
-    env.iter().filter(|(name, value)| !is_typed(name) || value.expose().len() >= MIN_PART).collect()
+        |name: &String| plan.variables.iter().any(|own| own.name == *name && own.is_typed);
+    let is_setting = |(name, value): &&(String, Secret)| {
+        is_typed(name) && value.expose().len() < MIN_PART || is_plain_setting(name, value)
+    };
+    env.iter().filter(|own| !is_setting(own)).collect()
 }

@@ -48,6 +48,11 @@ impl Answers {
         Answers { files: files.collect(), lock: context.dirs.state.join("answers.lock") }
     }
 
+    /// The answers of the sandbox that `record` describes.
+    pub fn of_record(context: &Context, record: &record::Record) -> Answers {
+        Answers::of(context, &record.sandbox, record.project_id.as_deref())
+    }
+
     /// Where an answer goes that is not for all projects: to the project, if the sandbox has one.
     pub fn own_scope(&self) -> Scope {
         self.files[0].0

@@ -8,6 +8,7 @@
 pub mod answers;
 pub mod approval;
 pub mod checkpoint;
+pub mod consents;
 pub mod exposure;
 pub mod go_records;
 pub mod project;

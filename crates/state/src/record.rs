@@ -69,6 +69,12 @@ pub struct Record {
     /// The hosts for which the proxy also adds `GH_TOKEN`, from `BRIG_GIT_HOSTS` as it was last set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git_hosts: Vec<String>,
+    /// The servers of the user's provider and registries, from each command since the sandbox's boot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub account_origins: Vec<String>,
+    /// The names of the user's variables that each command of a project session gets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env_names: Vec<String>,
     /// The settings that the sandbox remembers. Its network is as it was asked for, before a policy tightened it.
     #[serde(flatten, with = "stored_settings")]
     pub settings: Layer,

@@ -23,7 +23,7 @@ pub const VERBS: &[Verb] = &[
         summary: "log an agent in once, for all of its sandboxes",
         details: "Runs the agent's own login in a throwaway sandbox. The tokens go to the secret store, and into no guest. This machine's own login is not touched.",
         operands: &[AGENT],
-        flags: &[&IMAGE, &PRINT_LINK, &JSON],
+        flags: &[&IMAGE, &PRINT_LINK, &SSO, &JSON],
         ..REPORT
     },
     Verb {

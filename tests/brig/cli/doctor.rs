@@ -37,7 +37,7 @@ fn a_sound_machine_has_the_originals_ten_lines_and_ours() {
             && text.contains("  ok  boot      assets present at "),
         "{text}"
     );
-    assert!(text.contains("  ok  profiles  9 built in, 0 in "), "{text}");
+    assert!(text.contains("  ok  profiles  11 built in, 0 in "), "{text}");
     world.brig("doctor nosuch").fails(3, "unknown agent");
 }
 

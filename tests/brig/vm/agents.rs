@@ -12,7 +12,7 @@ pub fn with_agents() -> World {
     with_programs(&[asset("agents/node_modules/.bin")])
 }
 
-fn with_programs(directories: &[PathBuf]) -> World {
+pub fn with_programs(directories: &[PathBuf]) -> World {
     let mut world = World::new().with_kernel();
     let own = [world.top.join("bin")];
     let node = asset("node/bin");

@@ -306,6 +306,8 @@ mod slow {
         let refusal = "set-up step 1 of 1 was refused a.test:80";
         assert!(world.start_target("demo", "").stderr.contains(refusal));
         assert!(!world.start_target("demo", "--recreate").stderr.contains(refusal));
+        world.in_demo("brig network deny . a.test").ok();
+        world.start_target("demo", "--recreate").ok();
         world.in_demo("brig network allow . a.test").ok();
         world.start_target("demo", "--recreate").ok();
         assert_eq!(world.in_demo("brig sh . cat /opt/page").ok(), "page\n");

@@ -9,12 +9,13 @@ use super::agents::with_agents;
 use crate::cli::keyring;
 use crate::support::{DISTANT_ADDRESS, Started, World, eventually, signal};
 
-const HOSTS: [&str; 7] = [
+const HOSTS: [&str; 8] = [
     "api.anthropic.com",
     "claude.com",
     "platform.claude.com",
     "auth.openai.com",
     "chatgpt.com",
+    "us.chatgpt.com",
     "api.openai.com",
     "auth.test",
 ];

@@ -1,5 +1,6 @@
 //! Each of these boots a real VM.
 
+mod accounts;
 pub mod agents;
 mod asking;
 mod batch;

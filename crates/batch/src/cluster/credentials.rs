@@ -38,6 +38,15 @@ pub fn gather(proposal: &Proposal<'_>) -> Result<SecretData> {
     let vault = &proposal.resolved.vault;
     let plan = &proposal.resolved.plan;
     Credentials::open(context, vault, plan)?.check_deliverable()?;
+    if let Some(server) = plan.provider.servers.iter().find(|server| server.is_chosen) {
+        let failure =
+            Failure::general("a cluster's pods get neither its address nor its credentials");
+        return Err(brig_accounts::providers::refusal(
+            &plan.profile,
+            &server.name,
+            failure.action("run the batch on this machine"),
+        ));
+    }
     let read = |name: &str| vault.store()?.map_or(Ok(None), |store| store.read(name));
     // Failures to read are ignored here, since `Credentials::open` has reported them above.
     let found = |name: &str| {

@@ -31,8 +31,8 @@ pub enum Change {
     Publish(Vec<Forward>),
     /// Writes the traffic counts to disk at once.
     SaveTraffic,
-    /// Adds hosts whose connections go through the secret proxy.
-    Granted(Vec<String>),
+    /// Adds hosts whose connections go through the secret proxy, each on one port or on all.
+    Granted(Vec<(String, Option<u16>)>),
     /// Like `Publish`, for ports of the loopback that the record does not keep: a link's callback, and those that are
     /// open only while the guest listens.
     Temporary(Vec<u16>),

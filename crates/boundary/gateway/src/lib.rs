@@ -143,10 +143,7 @@ impl Gateway {
             }
             Change::HostPorts(ports) => self.gate.host_ports = ports,
             Change::Proxies(proxies) => self.gate.proxies = proxies,
-            Change::Granted(hosts) => self
-                .gate
-                .granted
-                .extend(hosts.iter().filter_map(|host| brig_egress::Host::parse(host))),
+            Change::Granted(hosts) => self.gate.granted.extend(hosts),
             Change::Publish(forwards) => {
                 let published = self.ports.publish(forwards, &mut self.watcher);
                 self.connections.close_unpublished(&self.ports);

@@ -22,7 +22,7 @@ pub use crate::handle::GuestHome;
 pub use crate::instructions::set_instructions;
 pub use crate::onboarding::StateFile;
 pub use crate::refresh::{Content, LastCopy, refresh};
-pub use crate::settings::parse as parse_settings;
+pub use crate::settings::{parse as parse_settings, print as print_settings};
 
 /// What a home must hold. Paths in it are relative to `path`.
 pub struct HomeSetup {

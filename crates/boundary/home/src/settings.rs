@@ -15,7 +15,8 @@ pub fn parse(path: &str, bytes: &[u8]) -> Result<Value, String> {
     if value.is_object() { Ok(value) } else { Err("it is not a mapping of keys to values".into()) }
 }
 
-pub(crate) fn print(path: &str, value: &Value) -> Result<String, String> {
+/// Prints a settings file, in the format of the extension of `path`.
+pub fn print(path: &str, value: &Value) -> Result<String, String> {
     match path.ends_with(".toml") {
         true => toml::to_string(value).map_err(|error| error.to_string()),
         false => Ok(format!("{value:#}\n")),

@@ -37,7 +37,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::Resolved;
 use crate::registry::Registry;
-pub use crate::registry::{DOCKER_HUB_API, anonymous};
+pub use crate::registry::{DOCKER_HUB_API, anonymous, ca_directories, pull_authorization};
 use crate::source::{Pull, Remote, Source, Version};
 #[cfg(target_os = "linux")]
 pub use crate::sqfstar::run_helper;

@@ -4,12 +4,14 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use brig_egress::{Host, Question};
+use brig_egress::{Host, Origin, Question};
 use brig_protocol::PLACEHOLDER_PREFIX;
+use brig_protocol::account::{Account, Issued};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{
-    ACCEPT_ENCODING, CONNECTION, HOST, HeaderValue, LOCATION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE,
+    ACCEPT_ENCODING, CONNECTION, HOST, HeaderValue, LOCATION, RANGE, SEC_WEBSOCKET_EXTENSIONS,
+    UPGRADE,
 };
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -17,40 +19,52 @@ use hyper::server::conn as listening;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
+use crate::accounts::{self, Accounts, is_login_of_registry};
 use crate::git::{FollowUp, Verdict};
 use crate::grants::{Grant, Grants};
 use crate::login::{Call, Login};
-use crate::refusals::{self, Refusal};
-use crate::stream::{Body, Outcome, Stream};
+use crate::refusals::{self, Challenge, Refusal};
+use crate::stream::{Body, Outcome, Stream, whole};
 use crate::target::RequestTarget;
 use crate::upstream::{Driver, Upstream};
 use crate::usage::Use;
 use crate::{body, inject, reply, rules, websocket};
 
+/// The size of the largest request that is read at Google's token endpoint.
+const MAX_REFRESH: usize = 64 << 10;
+
 /// What the requests of one connection share.
-struct Exchange {
-    host: Host,
-    upstream: Upstream,
-    grants: Arc<Grants>,
-    login: Arc<Login>,
+pub struct Exchange {
+    pub origin: Origin,
+    pub upstream: Upstream,
+    pub grants: Arc<Grants>,
+    pub login: Arc<Login>,
+    pub accounts: Arc<Accounts>,
+}
+
+/// The credentials that one request asks for.
+struct Carried {
+    /// The grants, whose values are in the request already.
+    grants: Vec<Grant>,
+    accounts: Vec<Arc<Account>>,
 }
 
 /// Answers the guest's HTTP requests on one intercepted connection, until either side closes it.
 pub async fn serve(
     guest: impl Stream,
     is_h2: bool,
-    host: Host,
-    (upstream, driver): (Upstream, Option<Driver>),
-    grants: Arc<Grants>,
-    login: Arc<Login>,
+    exchange: Exchange,
+    driver: Option<Driver>,
 ) -> Outcome<()> {
-    let exchange = Arc::new(Exchange { host, upstream, grants, login });
+    let exchange = Arc::new(exchange);
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         let exchange = Arc::clone(&exchange);
         let (head, body) = request.into_parts();
         async move {
             let answer = exchange.answer(head, body.map_err(io::Error::other).boxed()).await;
-            Ok::<_, Infallible>(answer.unwrap_or_else(|refusal| refusal.answer(&exchange.host)))
+            Ok::<_, Infallible>(
+                answer.unwrap_or_else(|refusal| refusal.answer(&exchange.origin.host)),
+            )
         }
     });
     // The guest must see the connection close when the server's does, or it would use it again.
@@ -90,7 +104,8 @@ fn check(head: &Parts, host: &Host) -> Result<(), Refusal> {
     let named: Vec<_> = headers.chain(head.uri.authority().cloned().map(Some)).collect();
     let agrees = |named: &Option<Authority>| {
         named.as_ref().is_some_and(|named| {
-            !named.as_str().contains('@') && Host::parse(named.host()).as_ref() == Some(host)
+            !named.as_str().contains('@')
+                && Host::parse_or_address(named.host()).as_ref() == Some(host)
         })
     };
     let is_websocket =
@@ -118,29 +133,53 @@ impl Exchange {
     async fn answer(
         self: &Arc<Self>,
         mut head: Parts,
-        body: Body,
+        mut body: Body,
     ) -> Result<Response<Body>, Refusal> {
-        check(&head, &self.host)?;
+        check(&head, &self.origin.host)?;
         // Compression is turned off, since credentials are masked in the plain bytes of a reply.
-        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let accepted = head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-        if let Some(endpoint) =
-            self.login.endpoint_at(&self.host).filter(|own| own.is_called_by(&head))
+        if let Some(endpoint) = self
+            .login
+            .endpoint_at(&self.origin.host)
+            .filter(|own| self.origin.is_tls && own.is_called_by(&head))
         {
             let exchange = Arc::clone(self);
             // The call runs as a task of its own, so that it goes on if the guest hangs up.
             let call = tokio::spawn(async move {
-                let Exchange { host, upstream, grants, login } = &*exchange;
+                let Exchange { origin: Origin { host, .. }, upstream, grants, login, .. } =
+                    &*exchange;
                 Call { login, endpoint, host, upstream, grants }.answer(head, body).await
             });
             return call.await.unwrap_or_else(|error| {
                 Err(Refusal { status: StatusCode::BAD_GATEWAY, why: error.to_string() })
             });
         }
-        let carried = inject::apply(&mut head.headers, &self.host, &self.grants.all())?;
-        let mut uses = Vec::from_iter(
-            carried.iter().map(|grant| Use::new(&grant.placeholder, &self.host, &head)),
-        );
+        if self.accounts.is_refresh(&self.origin, &head) {
+            let form = body::read(body, MAX_REFRESH).await?;
+            match self.accounts.answer_refresh(&self.origin, &form) {
+                Some(reply) => return Ok(reply),
+                None => body = whole(form),
+            }
+        }
+        let grants = match self.granted_host() {
+            Some(host) => inject::apply(&mut head.headers, &host, &self.grants.all())?,
+            None => Vec::new(),
+        };
+        let carried = Carried { grants, accounts: self.accounts.asked_for(&self.origin, &head) };
+        // A registry's lists of versions are ten times as large without compression, so the proxy undoes that itself.
+        if carried.accounts.iter().any(|account| is_login_of_registry(account))
+            && head.method == Method::GET
+            && !head.headers.contains_key(RANGE)
+            && accepted.is_some_and(|list| list.to_str().is_ok_and(|list| list.contains("gzip")))
+        {
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let of_grants = carried.grants.iter().map(|grant| &grant.placeholder);
+        let placeholders =
+            of_grants.chain(carried.accounts.iter().map(|account| &account.placeholder));
+        let mut uses =
+            Vec::from_iter(placeholders.map(|own| Use::new(own, &self.origin.host, &head)));
         let answer = self.carry(&carried, head, body, &mut uses).await;
         let status = answer.as_ref().map_or_else(|refusal| refusal.status, Response::status);
         for Use(request) in &mut uses {
@@ -150,21 +189,28 @@ impl Exchange {
         answer
     }
 
-    /// Judges a request that has the `carried` credentials in it, and sends it on. Each of `uses` counts as refused until
+    /// The host whose grants hold on this connection. Over plain HTTP there is none, but at the user's own gateway.
+    fn granted_host(&self) -> Option<Host> {
+        self.accounts
+            .behind(&self.origin)
+            .or_else(|| self.origin.is_tls.then(|| self.origin.host.clone()))
+    }
+
+    /// Judges a request that asks for the `carried` credentials, and sends it on. Each of `uses` counts as refused until
     /// its credential goes out.
     async fn carry(
         &self,
-        carried: &[Grant],
+        carried: &Carried,
         mut head: Parts,
         body: Body,
         uses: &mut [Use],
     ) -> Result<Response<Body>, Refusal> {
         uses.iter_mut().for_each(|used| used.0.is_refused = true);
-        let (verdict, body) = self.judge(carried, &mut head, body).await?;
+        let (verdict, mut body) = self.judge(carried, &mut head, body).await?;
         let Verdict { questions, is_read, follow_up } = verdict;
         let permissions = &self.grants.permissions;
         if is_read && !permissions.allows_all(&questions) {
-            return self.read_without_token(carried, head, body, &questions).await;
+            return self.read_without_token(&carried.grants, head, body, &questions).await;
         }
         let scope = self.grants.git_scope.as_ref();
         let push = match (&follow_up, scope) {
@@ -188,17 +234,33 @@ impl Exchange {
             }
         };
         if let (Err(why), Some((push, scope))) = (&allowed, push) {
-            refusals::log(&self.host, why);
+            refusals::log(&self.origin.host, why);
             return Ok(push.reject(scope, why, body).await);
         }
         allowed.map_err(Refusal::forbidden)?;
+        let mut sent = Vec::new();
+        for account in &carried.accounts {
+            let issued;
+            (body, issued) = self.accounts.apply(account, &self.origin, &mut head, body).await?;
+            sent.push(issued);
+        }
         uses.iter_mut().for_each(|used| used.0.is_refused = false);
-        let response = self.pass(Request::from_parts(head, body)).await?;
+        let response = self.pass(Request::from_parts(head, body), &sent).await?;
+        if !carried.grants.is_empty()
+            || carried.accounts.iter().any(|account| !is_login_of_registry(account))
+        {
+            Challenge::check(&response)
+                .map_err(|challenge| Refusal::forbidden(challenge.to_string()))?;
+        }
         if response.status() == StatusCode::UNAUTHORIZED {
-            carried.iter().for_each(|grant| self.login.note_rejected(grant));
+            carried.grants.iter().for_each(|grant| self.login.note_rejected(grant));
+        }
+        // AWS answers 403 to a key that has expired.
+        if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&response.status()) {
+            carried.accounts.iter().for_each(|account| self.accounts.note_rejected(account));
         }
         match scope {
-            Some(scope) => Ok(scope.follow_up(follow_up, &self.host, response).await?),
+            Some(scope) => Ok(scope.follow_up(follow_up, &self.origin.host, response).await?),
             None => Ok(response),
         }
     }
@@ -207,14 +269,20 @@ impl Exchange {
     /// read.
     async fn judge(
         &self,
-        carried: &[Grant],
+        Carried { grants: carried, accounts }: &Carried,
         head: &mut Parts,
         body: Body,
     ) -> Result<(Verdict, Body), Refusal> {
         let permissions = &self.grants.permissions;
-        if !carried.is_empty() {
-            permissions.check_connectors(&self.host, head)?;
+        if let Some(host) =
+            self.granted_host().filter(|_| !carried.is_empty() || !accounts.is_empty())
+        {
+            permissions.check_connectors(&host, head)?;
         }
+        accounts
+            .iter()
+            .try_for_each(|account| accounts::check(account, head))
+            .map_err(Refusal::forbidden)?;
         let mut is_limited = false;
         for grant in carried.iter().filter(|grant| !grant.allow.is_empty()) {
             let name = grant.placeholder.trim_start_matches(PLACEHOLDER_PREFIX);
@@ -225,14 +293,15 @@ impl Exchange {
         let body = if is_limited { body::without_override(head, body).await? } else { body };
         match &self.grants.git_scope {
             Some(scope) if carried.iter().any(|grant| grant.placeholder == scope.placeholder) => {
-                scope.judge(&self.host, head, body).await
+                scope.judge(&self.origin.host, head, body).await
             }
             Some(scope)
                 if carried.is_empty()
+                    && accounts.is_empty()
                     && permissions.asks()
-                    && self.grants.scope_at(&self.host).is_some() =>
+                    && self.grants.scope_at(&self.origin.host).is_some() =>
             {
-                Ok((scope.judge_without_token(&self.host, head)?, body))
+                Ok((scope.judge_without_token(&self.origin.host, head)?, body))
             }
             _ => Ok((Verdict::default(), body)),
         }
@@ -248,7 +317,7 @@ impl Exchange {
     ) -> Result<Response<Body>, Refusal> {
         carried.iter().for_each(|grant| _ = head.headers.remove(&grant.header));
         let again = again(&head)?;
-        let response = self.pass(Request::from_parts(head, body)).await?;
+        let response = self.pass(Request::from_parts(head, body), &[]).await?;
         let permissions = &self.grants.permissions;
         match (response.status(), permissions.check(questions)) {
             (StatusCode::UNAUTHORIZED, _) => {
@@ -264,18 +333,19 @@ impl Exchange {
         }
     }
 
-    async fn pass(&self, mut request: Request<Body>) -> Outcome<Response<Body>> {
-        let granted = self.grants.placeholders_for(&self.host);
+    /// Sends a request on, and masks its reply. `sent` has the values of the accounts in it.
+    async fn pass(&self, mut request: Request<Body>, sent: &[Issued]) -> Outcome<Response<Body>> {
+        let granted = self.grants.placeholders_for(&self.origin.host);
         let guest_side =
             request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
         let mut response = self.upstream.send(request).await?;
-        let patterns = self.grants.patterns();
+        let patterns = self.grants.patterns(&self.accounts.masks(&self.origin, sent));
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let guest_side = guest_side.ok_or("the server switched protocols unasked")?;
             let server_side = hyper::upgrade::on(&mut response);
             let patterns = Arc::clone(&patterns);
             let grants = Arc::clone(&self.grants);
-            let host = self.host.clone();
+            let host = self.origin.host.clone();
             tokio::spawn(async move {
                 let guest = TokioIo::new(guest_side.await?);
                 let server = TokioIo::new(server_side.await?);

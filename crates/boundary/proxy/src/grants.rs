@@ -6,12 +6,12 @@ use brig_base::mask::Patterns;
 use brig_base::sync::locked;
 use brig_egress::Host;
 use brig_protocol::Sensitive;
+use brig_protocol::account::Rule;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::git::GitScope;
 use crate::permissions::Permissions;
-use crate::rules::Rule;
 
 /// The most grants that are remembered. Up to this many, values that were replaced go on being masked.
 const MAX_REMEMBERED: usize = 64;
@@ -109,10 +109,11 @@ impl Grants {
         self.all().iter().any(|grant| grant.is_for(host))
     }
 
-    /// Returns the patterns that mask every value in a reply, replaced values included.
-    pub fn patterns(&self) -> Arc<Patterns> {
+    /// Returns the patterns that mask every value in a reply, replaced values included, and `more`.
+    pub fn patterns(&self, more: &[Sensitive]) -> Arc<Patterns> {
         let (grants, refresh_tokens) = (self.all(), locked(&self.refresh_tokens));
-        let values = grants.iter().map(|grant| &grant.value).chain(refresh_tokens.iter());
+        let values =
+            grants.iter().map(|grant| &grant.value).chain(refresh_tokens.iter()).chain(more);
         Arc::new(Patterns::of(values.map(|value| &value.0[..])))
     }
 }

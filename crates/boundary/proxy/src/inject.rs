@@ -16,31 +16,45 @@ pub fn apply(headers: &mut HeaderMap, host: &Host, grants: &[Grant]) -> Outcome<
         let mut granted = grants
             .iter()
             .filter(|grant| grant.is_for(host) && grant.header.eq_ignore_ascii_case(name.as_str()));
-        if let Some((real, grant)) =
-            granted.find_map(|grant| Some((replaced(value.to_str().ok()?, grant)?, grant)))
+        if let Some((real, grant)) = granted
+            .find_map(|grant| Some((replaced(value, &grant.placeholder, &grant.value.0)?, grant)))
         {
-            *value = HeaderValue::from_bytes(&real)
-                .map_err(|_| "the credential has bytes that no header can hold")?;
-            value.set_sensitive(true);
+            *value = header(&real)?;
             used.push(grant.clone());
         }
     }
     Ok(used)
 }
 
+/// A header's value that holds a credential.
+pub fn header(real: &[u8]) -> Outcome<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(real)
+        .map_err(|_| "the credential has bytes that no header can hold")?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The user and the password of a header of Basic authentication.
+pub fn basic_login(header: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (scheme, token) = str::from_utf8(header).ok()?.split_once(' ')?;
+    let mut user = STANDARD.decode(token).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let password = user.split_off(user.iter().position(|byte| *byte == b':')?)[1..].to_vec();
+    Some((user, password))
+}
+
 /// Replaces a placeholder that is a whole word. Text of the guest's around a value could make a
 /// server echo it in pieces.
-fn replaced(text: &str, grant: &Grant) -> Option<Vec<u8>> {
-    let placeholder = grant.placeholder.as_bytes();
-    let value = &grant.value.0[..];
+pub fn replaced(given: &HeaderValue, placeholder: &str, value: &[u8]) -> Option<Vec<u8>> {
+    let text = given.to_str().ok()?;
     match text.split_once(' ') {
-        None => (text.as_bytes() == placeholder).then(|| value.to_vec()),
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("basic") => {
-            let pair = STANDARD.decode(token).ok()?;
-            let (user, password) = pair.split_at(pair.iter().position(|byte| *byte == b':')?);
-            let pair = match &password[1..] == placeholder {
-                true => [user, b":", value].concat(),
-                false => (user == placeholder).then(|| [value, password].concat())?,
+        None => (text == placeholder).then(|| value.to_vec()),
+        Some((scheme, _)) if scheme.eq_ignore_ascii_case("basic") => {
+            let (user, password) = basic_login(given.as_bytes())?;
+            let pair = match password == placeholder.as_bytes() {
+                true => [&user[..], b":", value].concat(),
+                false => {
+                    (user == placeholder.as_bytes()).then(|| [value, b":", &password].concat())?
+                }
             };
             Some(format!("{scheme} {}", STANDARD.encode(pair)).into())
         }
@@ -48,7 +62,7 @@ fn replaced(text: &str, grant: &Grant) -> Option<Vec<u8>> {
             // A login's JWT has the placeholder for its signature. All of it is replaced.
             let last =
                 if token.matches('.').count() == 2 { token.rsplit('.').next()? } else { token };
-            let is_whole = [token, last].contains(&&*grant.placeholder)
+            let is_whole = [token, last].contains(&placeholder)
                 && scheme.bytes().all(|byte| byte.is_ascii_alphabetic());
             is_whole.then(|| [scheme.as_bytes(), b" ", value].concat())
         }

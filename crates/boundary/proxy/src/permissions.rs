@@ -3,13 +3,13 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use brig_base::glob;
 use brig_base::sync::locked;
 use brig_egress::{Access, Answer, Host, Question, Subject};
 use hyper::http::request::Parts;
 use tokio::sync::oneshot;
 
 use crate::refusals::Refusal;
+use crate::rules::covers_path;
 use crate::target::RequestTarget;
 use crate::usage::{self, Event};
 
@@ -140,23 +140,16 @@ impl Permissions {
     /// Refuses a request with a credential that would reach the account's connectors while they are off.
     pub fn check_connectors(&self, host: &Host, head: &Parts) -> Result<(), Refusal> {
         let state = locked(&self.0);
-        let mut closed = state
-            .access
-            .closed_urls
-            .iter()
-            .filter_map(|url| url.strip_prefix(host.as_str()).filter(|path| path.starts_with('/')))
-            .peekable();
+        // A URL is closed on its host's subdomains too, which serve the same API in other regions.
+        let is_at = |name: &str| format!(".{host}").ends_with(&format!(".{name}"));
+        let urls =
+            state.access.closed_urls.iter().filter_map(|url| Some(url.split_at(url.find('/')?)));
+        let mut closed = urls.filter(|(name, _)| is_at(name)).map(|(_, path)| path).peekable();
         if closed.peek().is_none() {
             return Ok(());
         }
         let path = RequestTarget::path_of(head).map_err(Refusal::forbidden)?.to_ascii_lowercase();
-        let covers = |pattern: &str| {
-            [pattern]
-                .into_iter()
-                .chain(pattern.strip_suffix("/**"))
-                .any(|own| glob::matches(own, path.trim_end_matches('/')))
-        };
-        match closed.any(covers) {
+        match closed.any(|pattern| covers_path(pattern, path.trim_end_matches('/'))) {
             true => {
                 let fix = format!("brig run -d --connectors {}", state.access.reference);
                 Err(Refusal::forbidden(Access::explain(

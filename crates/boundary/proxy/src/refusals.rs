@@ -39,7 +39,30 @@ impl Refusal {
 
 impl From<Box<dyn Error + Send + Sync>> for Refusal {
     fn from(error: Box<dyn Error + Send + Sync>) -> Refusal {
-        Refusal { status: StatusCode::BAD_GATEWAY, why: error.to_string() }
+        let status =
+            if error.is::<Challenge>() { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+        Refusal { status, why: error.to_string() }
+    }
+}
+
+/// A provider's firewall has answered with a puzzle for a browser, which no agent can show.
+#[derive(Debug)]
+pub struct Challenge;
+
+impl Challenge {
+    pub fn check<B>(response: &Response<B>) -> Result<(), Challenge> {
+        if response.headers().contains_key("cf-mitigated") { Err(Challenge) } else { Ok(()) }
+    }
+}
+
+impl Error for Challenge {}
+
+impl std::fmt::Display for Challenge {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(
+            "the provider's firewall has challenged this connection. Log in another way: set the agent's API key or \
+             long-lived token on the host, or run `brig logout`, start with --no-proxy-secrets and log in inside the sandbox",
+        )
     }
 }
 

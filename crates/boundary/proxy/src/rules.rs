@@ -1,33 +1,21 @@
 //! A credential's `allow` list.
 
-use std::fmt;
-
 use brig_base::glob;
-use serde::{Deserialize, Serialize};
+use brig_protocol::account::Rule;
 
 use crate::target::RequestTarget;
 
-/// One entry of an `allow` list: the methods and paths of requests that may carry the credential.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Rule {
-    /// The methods, in upper case. An empty list stands for every method.
-    pub methods: Vec<String>,
-    /// A glob for the path. One that ends in `/**` also matches the path before that.
-    pub path: String,
+/// Whether a glob matches a path. One that ends in `/**` also matches the path before that.
+pub fn covers_path(pattern: &str, path: &str) -> bool {
+    [pattern].into_iter().chain(pattern.strip_suffix("/**")).any(|own| glob::matches(own, path))
 }
 
-impl Rule {
-    fn covers(&self, RequestTarget { method, path }: &RequestTarget) -> bool {
-        let patterns = [&*self.path].into_iter().chain(self.path.strip_suffix("/**"));
-        (self.methods.is_empty() || self.methods.contains(method))
-            && patterns.into_iter().any(|pattern| glob::matches(pattern, path))
-    }
+fn covers(rule: &Rule, RequestTarget { method, path }: &RequestTarget) -> bool {
+    (rule.methods.is_empty() || rule.methods.contains(method)) && covers_path(&rule.path, path)
 }
 
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(format!("{} {}", self.methods.join("|"), self.path).trim_start())
-    }
+fn describe(rule: &Rule) -> String {
+    format!("{} {}", rule.methods.join("|"), rule.path).trim_start().into()
 }
 
 /// Checks a request against the rules of the credential `name`. The error lists the rules, and says why the request is
@@ -38,11 +26,11 @@ pub fn check(
     target: &Result<RequestTarget, &str>,
 ) -> Result<(), String> {
     let why = match target {
-        Ok(target) if rules.iter().any(|rule| rule.covers(target)) => return Ok(()),
+        Ok(target) if rules.iter().any(|rule| covers(rule, target)) => return Ok(()),
         Ok(_) => "this is none of them",
         Err(why) => why,
     };
-    let rules = Vec::from_iter(rules.iter().map(Rule::to_string)).join(", ");
+    let rules = Vec::from_iter(rules.iter().map(describe)).join(", ");
     Err(format!("the profile allows {name} only for {rules}, and {why}"))
 }
 

@@ -188,6 +188,14 @@ impl Context {
             .map_or_else(|_| path.into(), |rest| self.dirs.home.join(rest))
     }
 
+    /// A path as the user would type it, with `~` for their home.
+    pub fn abbreviate(&self, path: &Path) -> String {
+        let shown = path
+            .strip_prefix(&self.dirs.home)
+            .map_or(path.to_owned(), |below| Path::new("~").join(below));
+        shown.display().to_string()
+    }
+
     /// How long a guest may take to answer.
     pub fn ready_timeout(&self, agent: &str) -> Duration {
         Duration::from_secs(self.number(agent, "READY_TIMEOUT").unwrap_or(30).into())

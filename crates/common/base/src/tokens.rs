@@ -33,6 +33,11 @@ const WEBHOOKS: [&str; 2] = ["hooks.slack.com/services/", "discord.com/api/webho
 /// The ends of the names whose values are secret, in lower case and with only their letters.
 const SECRET_NAMES: &str = "token secret password passwd passphrase apikey accesskey secretkey \
     privatekey authkey licensekey";
+/// The words by which the name of a variable or a header hints at a secret, in lower case.
+const SECRET_WORDS: &str = "auth cookie cred jwt key pass private secret session sign token";
+/// The last words of the names of variables that hold plain settings.
+const SETTING_WORDS: &str = "ci color debug dir editor endpoint env environment format home host lang level locale location \
+    mode model name namespace options opts path platform port profile project region stage timeout timezone tz url version zone";
 /// What manuals write in a token's place.
 const PLACEHOLDERS: &str = "example your xxx placeholder changeme redacted ...";
 const MIN_VALUE: usize = 8;
@@ -105,6 +110,25 @@ pub fn without_logins(text: &str) -> Cow<'_, str> {
 /// Whether a part of a package repository's path looks like a token, as some providers put one there.
 pub fn is_in_path<'a>(mut parts: impl Iterator<Item = &'a str>) -> bool {
     parts.any(|part| is_random(part) || has_known_form(part))
+}
+
+/// Whether a variable or a header may be a secret, by its name or by its value.
+pub fn may_be_secret(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    SECRET_WORDS.split(' ').any(|word| name.contains(word))
+        || is_random(value)
+        || logins(value).next().is_some()
+        || find(value.as_bytes()).is_some()
+}
+
+/// Whether a variable is surely no secret: it is a switch, or is named as a setting such as `AWS_REGION`, and shows no
+/// sign of one.
+pub fn is_plain_setting(name: &str, value: &str) -> bool {
+    let last = name.rsplit('_').next().unwrap_or_default();
+    let is_one_of =
+        |word: &str, all: &str| all.split(' ').any(|own| own.eq_ignore_ascii_case(word));
+    let is_named_so = is_one_of(last, SETTING_WORDS) && !value.contains('?');
+    is_one_of(value, "0 1 true false yes no on off") || is_named_so && !may_be_secret(name, value)
 }
 
 fn is_random(word: &str) -> bool {

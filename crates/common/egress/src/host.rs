@@ -18,6 +18,12 @@ impl Host {
         Host::from_labels(text.strip_suffix('.').unwrap_or(text).split('.').map(str::as_bytes))
     }
 
+    /// As [`Host::parse`], but also takes an IP address, as the host of a URL may be.
+    pub fn parse_or_address(text: &str) -> Option<Host> {
+        let address = text.trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok();
+        address.map(|address| Host(address.to_string())).or_else(|| Host::parse(text))
+    }
+
     /// Builds a name from DNS labels, which may hold any byte, a dot among them.
     pub fn from_labels<'a>(labels: impl IntoIterator<Item = &'a [u8]>) -> Option<Host> {
         let plain = |label: &'a [u8]| {

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Answer, Filter, Pattern, Refusal, Subject, Target, Verdict};
 
+/// How the rule of a refusal begins that the user has given.
+pub const DENIED_BY_USER: &str = "you denied";
+
 /// What a plan lets a sandbox reach where no policy and no answer decides.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Access {
@@ -74,7 +77,7 @@ impl Ruleset {
         let answers = [false, true].map(|by_name| self.newest_answer(target, by_name));
         let known = || self.access.known.iter().find(|known| known.pattern.allows(target));
         if let Some((pattern, _)) = answers.iter().flatten().find(|(_, allows)| !allows) {
-            refuse(Refusal::ByUser, format!("you denied {pattern}"))
+            refuse(Refusal::ByUser, format!("{DENIED_BY_USER} {pattern}"))
         } else if let Some((pattern, _)) = answers.iter().flatten().next() {
             allow(pattern, format!("you allowed {pattern}"))
         } else if let Some(known) = known() {
@@ -88,7 +91,7 @@ impl Ruleset {
                 fix,
             )
         } else if let Some(pattern) = self.denied_on_another_port(target) {
-            refuse(Refusal::ByUser, format!("you denied {pattern}"))
+            refuse(Refusal::ByUser, format!("{DENIED_BY_USER} {pattern}"))
         } else if target.is_local {
             refuse(Refusal::Unanswered, "it is on a local network, and not allowed yet".into())
         } else {

@@ -41,6 +41,7 @@ pub struct Boot {
 pub enum Entry {
     Directory { path: String },
     File { path: String, content: ByteBuf },
+    Program { path: String, content: ByteBuf },
     Link { path: String, target: String },
 }
 

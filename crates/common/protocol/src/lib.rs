@@ -6,6 +6,7 @@
 //! One virtio-serial port carries every channel. Each side may have [`WINDOW`] chunks of a channel
 //! unacknowledged, so a reader that stalls holds up its own channel and no other.
 
+pub mod account;
 mod boot;
 mod channel;
 pub mod dependencies;
@@ -30,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 /// The protocol's version, which changes whenever a message to PID 1 or the supervisor does. A sandbox that runs
 /// another version can only be listed, stopped and removed.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// How each placeholder of the secret proxy begins.
 pub const PLACEHOLDER_PREFIX: &str = "brig-proxied-";
@@ -104,6 +105,8 @@ pub enum ToGuest {
     /// The answer to the guest's open [`Request`] of this kind.
     Answer(RequestKind, Answer),
     Dependencies(dependencies::Order),
+    /// Makes these ports of the guest's loopback lead to the same ports of this address, which stands for the host's.
+    Loopback(std::net::Ipv4Addr, Vec<u16>),
 }
 
 /// A message from PID 1 to the supervisor.

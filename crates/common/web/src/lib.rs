@@ -31,6 +31,13 @@ impl Web {
         ca_directories: impl IntoIterator<Item = PathBuf>,
     ) -> Result<Web> {
         let mut roots = rustls_native_certs::load_native_certs().certs;
+        // A company that inspects TLS has its users set this variable for the agents, and often nothing else.
+        let of_node = context.path("NODE_EXTRA_CA_CERTS").filter(|path| path.is_file());
+        roots.extend(
+            of_node.into_iter().flat_map(|path| {
+                rustls_native_certs::load_certs_from_paths(Some(&path), None).certs
+            }),
+        );
         for directory in ca_directories {
             roots.extend(rustls_native_certs::load_certs_from_paths(None, Some(&directory)).certs);
         }
@@ -71,10 +78,20 @@ impl Web {
 
     /// Posts JSON, and returns the reply's status and body.
     pub fn post_json(&self, url: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
+        self.post(url, "application/json", body)
+    }
+
+    /// Posts a form, and returns the reply's status and body.
+    pub fn post_form(&self, url: &str, form: Vec<(&str, String)>) -> Result<(u16, Vec<u8>)> {
+        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        self.post(url, "application/x-www-form-urlencoded", body.as_bytes())
+    }
+
+    fn post(&self, url: &str, kind: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
         let url = Url::parse(url).or_cannot(format_args!("use the URL {url}"))?;
         let reaching = format!("reach {}", url.authority());
         let request = self.route(&url, self.agent.post(url.as_str()))?;
-        let response = request.content_type("application/json").send(body).or_cannot(&reaching)?;
+        let response = request.content_type(kind).send(body).or_cannot(&reaching)?;
         let status = response.status().as_u16();
         let body = files::read_limited(response.into_body().into_reader(), MAX_JSON);
         Ok((status, body.or_cannot(reaching)?))

@@ -16,15 +16,17 @@ macro_rules! built_in {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../../profiles/", $name, ".yaml")))),+] };
 }
 
-const BUILT_IN: [(&str, &str); 9] = built_in![
+const BUILT_IN: [(&str, &str); 11] = built_in![
     "claude-code",
     "claude-desktop",
     "codex",
+    "copilot",
     "cursor",
     "gemini",
     "grok",
     "host",
     "opencode",
+    "pi",
     "ubuntu"
 ];
 
@@ -227,13 +229,19 @@ impl Catalog {
     }
 }
 
-/// An override keeps the built-in's `sessionFlag` and `configFiles` if it names none, as it may be
+/// An override keeps the built-in's `sessionFlag`, `configFiles`, `providers` and `managedSettings` if it names none, as it may be
 /// older than those keys.
 fn with_newer_keys(mut profile: Profile) -> Profile {
     if let Some(Agent { profile: built_in, .. }) = Catalog::built_in(&profile.name) {
         profile.session_flag = profile.session_flag.or(built_in.session_flag);
         if profile.config_files.is_empty() {
             profile.config_files = built_in.config_files;
+        }
+        if profile.providers.list.is_empty() {
+            profile.providers = built_in.providers;
+        }
+        if profile.managed_settings.is_empty() {
+            profile.managed_settings = built_in.managed_settings;
         }
         // A file that had no list of safe keys would be copied whole.
         for (path, keys) in built_in.safe_keys {

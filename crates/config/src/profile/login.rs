@@ -21,6 +21,9 @@ pub struct Login {
     /// The arguments for a host with no browser, if they differ.
     #[serde(default, skip_serializing_if = "is_default")]
     pub server_args: Option<String>,
+    /// What `--sso` adds to those arguments, if the agent has such a login.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sso_args: Option<String>,
     /// The links, less their queries, that `brig login` opens with no question.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pages: Vec<String>,

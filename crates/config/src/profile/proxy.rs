@@ -106,7 +106,7 @@ impl Allow {
         self.methods.iter().flatten().map(|method| method.to_ascii_uppercase()).collect()
     }
 
-    fn check(&self, at: &str) -> Result<(), Invalid> {
+    pub(super) fn check(&self, at: &str) -> Result<(), Invalid> {
         let is_word =
             |method: &String| !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());
         require(

@@ -13,7 +13,16 @@ const REFUSED: [(&[&str], &str); 5] = [
     (&["allowTokens", "connectors"], USERS_OWN),
     (&["runtimeBin", "hypervisor"], "the user chooses the runtime"),
     (
-        &["hostConfigDir", "projectPaths", "configFiles", "safeKeys", "whenAsking", "instructions"],
+        &[
+            "hostConfigDir",
+            "projectPaths",
+            "configFiles",
+            "safeKeys",
+            "whenAsking",
+            "instructions",
+            "providers",
+            "managedSettings",
+        ],
         "extend a built-in for its config",
     ),
     (&["login", "connectorUrls", "withoutConnectors"], "extend a built-in for its login"),

@@ -13,7 +13,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{AgentSettings, Login, Proxy};
+use super::{AgentSettings, Login, Providers, Proxy};
 use crate::document::json_schema::{Scalar, TextOr};
 use crate::document::keys::AnyCase;
 use crate::document::values::blank_as_absent;
@@ -159,6 +159,13 @@ pub struct Profile {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub instructions: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub providers: Providers,
+    /// The directories of the settings that an administrator gives the agent. The guest gets them, less their tokens.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub managed_settings: Vec<String>,
     /// The profile that this one differs from.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "blank_as_absent")]
     pub extends: Option<String>,

@@ -37,6 +37,10 @@ pub fn normalise(profile: &mut Profile) -> Checked {
     profile.proxies.values().try_for_each(|proxy| proxy.check("proxies", false))?;
     check_login(profile)?;
     profile.check_network()?;
+    profile.providers.check()?;
+    for path in &profile.managed_settings {
+        require(path.starts_with('/'), "managedSettings", format!("{path:?} is not a full path"))?;
+    }
     check_volumes(profile)?;
     check_files(profile)?;
     check_home_paths(profile)

@@ -46,6 +46,10 @@ pub struct Booted {
     pub tools: Vec<PathBuf>,
     /// Whether the sandbox has a secret proxy, which a login needs.
     pub takes_logins: bool,
+    /// Whether Maven and Gradle were given a trust store with the secret proxy's CA.
+    pub has_java_trust: bool,
+    /// The digest of the managed settings, and of the other files that accounts have outside the home.
+    files: Digest,
 }
 
 /// The paths of the toolchains and the stores that the plan shares.
@@ -53,6 +57,15 @@ pub fn tools_of(plan: &Plan) -> impl Iterator<Item = PathBuf> {
     let toolchains =
         plan.host_tools.iter().flat_map(|tools| &tools.shares).map(|share| share.path.clone());
     toolchains.chain(plan.dependencies.shared_stores().map(|store| store.path.clone()))
+}
+
+fn digest_of_files(plan: &Plan) -> Digest {
+    Digest::of(brig_base::json::compact(&crate::skeleton::of_accounts(plan)))
+}
+
+/// Whether Maven or Gradle is to reach a registry through the secret proxy.
+fn needs_java_trust(plan: &Plan) -> bool {
+    plan.registries.needs_java_trust && plan.has_secret_proxy()
 }
 
 impl Booted {
@@ -83,6 +96,8 @@ impl Booted {
             programs: plan.agent_mounts.programs.keys().cloned().collect(),
             packages: None,
             takes_logins: plan.has_secret_proxy(),
+            has_java_trust: needs_java_trust(plan),
+            files: digest_of_files(plan),
             time_zone: TimeZone::default(),
             terminal: None,
             tools: tools_of(plan).collect(),
@@ -116,8 +131,11 @@ impl Booted {
         let missing = plan.agent_mounts.programs.keys().find(|name| !self.programs.contains(name));
         let lacking =
             || missing.map(|name| format!("it was started without this machine's {name}"));
-        let before_login = plan.login.is_some() && !self.takes_logins;
+        let before_login = (plan.login.is_some() || plan.proxies_accounts()) && !self.takes_logins
+            || needs_java_trust(plan) && !self.has_java_trust;
         let before_login = before_login.then(|| "it was started before you logged in".into());
-        self.settings.drift(plan).or_else(lacking).or(before_login)
+        let of_files = (self.files != digest_of_files(plan))
+            .then(|| "the agent's managed settings or Cargo's registries have changed".into());
+        self.settings.drift(plan).or_else(lacking).or(before_login).or(of_files)
     }
 }

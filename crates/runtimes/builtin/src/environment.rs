@@ -59,7 +59,8 @@ fn with_requests(mut variables: Vec<(String, String)>, plan: &Plan) -> Vec<(Stri
 /// The variables that every command gets, and that `dockerd` gets too.
 pub fn of_machine(booted: &Booted) -> Vec<(String, String)> {
     let defaults = [("PATH", DEFAULT_PATH), ("LANG", "C.UTF-8"), ("USER", "root")];
-    let trusted = if booted.has_host_cas { trust::variables() } else { Vec::new() };
+    let mut trusted = if booted.has_host_cas { trust::variables() } else { Vec::new() };
+    trusted.extend(trust::java_variables().into_iter().filter(|_| booted.has_java_trust));
     let given = trusted.iter().chain(&booted.environment).filter_map(|entry| entry.split_once('='));
     defaults.into_iter().chain(given).map(|(name, value)| (name.into(), value.into())).collect()
 }

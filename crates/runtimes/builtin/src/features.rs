@@ -35,7 +35,7 @@ use jiff::Timestamp;
 use crate::booted::{self, Booted};
 use crate::builtin::{Builtin, DIRECTORY};
 use crate::credential_use;
-use crate::request::Request;
+use crate::request::{GivenAccounts, Request};
 use crate::{channel, disk, environment, journal, kernel, network, pin, trust};
 
 /// How long the guest may be silent while it archives its root.
@@ -102,12 +102,29 @@ impl Gateway for Builtin {
 
     fn trusted_certificates(&self) -> String {
         let roots = trust::roots().into_iter().map(|root| trust::pem(&root));
-        String::from_iter(BTreeSet::from_iter(roots.chain(trust::certificates(&self.context))))
+        String::from_iter(BTreeSet::from_iter(roots.chain(trust::certificates(&self.context, &[]))))
     }
 
     fn grant(&self, sandbox: &str, grants: &[Grant]) -> Result<()> {
         let request = Request::Grant(grants.iter().map(network::grant).collect());
         self.client(sandbox).change(&request, "give the sandbox its credentials")
+    }
+
+    fn give_accounts(
+        &self,
+        sandbox: &str,
+        credentials: Vec<brig_accounts::Credential>,
+        ports: Vec<u16>,
+    ) -> Result<()> {
+        let sources = Vec::from_iter(
+            credentials
+                .iter()
+                .filter_map(|own| Some((own.account.placeholder.clone(), own.source.clone()?))),
+        );
+        let variables = if sources.is_empty() { Vec::new() } else { self.context.variables() };
+        let accounts = credentials.into_iter().map(|own| own.account).collect();
+        let request = Request::Accounts(GivenAccounts { accounts, sources, variables, ports });
+        self.client(sandbox).change(&request, "give the sandbox your accounts")
     }
 }
 

@@ -10,7 +10,7 @@ use brig_base::ResultExt;
 use brig_confine::{Confinement, Mechanisms};
 use brig_protocol::{MAX_GUEST_FRAME, MAX_HOST_FRAME, read_frame, write_frame};
 
-use crate::process::{FILE_SERVER, GATEWAY, LOGIN_STORE, PARSER, PROXY, QEMU, SUPERVISOR};
+use crate::process::{FILE_SERVER, GATEWAY, LOGIN_STORE, PARSER, PROXY, QEMU, RENEWAL, SUPERVISOR};
 
 /// Runs the helper that `role` names, if it names one. A helper's sockets are its stdin and stdout.
 pub fn run_helper(role: &str) -> Option<ExitCode> {
@@ -21,6 +21,7 @@ pub fn run_helper(role: &str) -> Option<ExitCode> {
         PROXY => proxy,
         PARSER => parser,
         LOGIN_STORE => crate::login_store::main,
+        RENEWAL => crate::renewal::main,
         QEMU => qemu,
         _ => return None,
     };
@@ -61,8 +62,8 @@ fn gateway() -> io::Result<()> {
     )
 }
 
-/// Runs the secret proxy. Its arguments are three descriptors: the log of refusals, the record of credential
-/// use, and the socket on which it asks for a login to be refreshed.
+/// Runs the secret proxy. Its arguments are four descriptors: the log of refusals, the record of credential
+/// use, and the sockets on which it asks for a login to be refreshed, and for an account to be renewed.
 fn proxy() -> io::Result<()> {
     let control = io::stdin().as_fd().try_clone_to_owned()?;
     let gateway = io::stdout().as_fd().try_clone_to_owned()?;
@@ -72,6 +73,7 @@ fn proxy() -> io::Result<()> {
         inherited(2).ok_or(io::ErrorKind::InvalidInput)?.into(),
         inherited(3).ok_or(io::ErrorKind::InvalidInput)?.into(),
         inherited(4).ok_or(io::ErrorKind::InvalidInput)?.into(),
+        inherited(5).ok_or(io::ErrorKind::InvalidInput)?.into(),
     )
 }
 

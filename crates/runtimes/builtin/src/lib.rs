@@ -33,6 +33,7 @@ mod process;
 mod qcow2;
 mod qemu;
 mod qmp;
+mod renewal;
 mod request;
 mod runtime;
 mod shares;

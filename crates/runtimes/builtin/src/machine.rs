@@ -89,11 +89,24 @@ impl Machine {
         let (mut shares, mounts) = crate::shares::of(context, plan, kernel, &directory)?;
         crate::dependencies::configure_pnpm(plan)?;
         let interface = network.as_ref().map(Network::interface);
-        let mut certificates =
-            if network.is_some() { trust::certificates(context) } else { Vec::new() };
+        let mut certificates = if network.is_some() {
+            trust::certificates(context, &trust::files_of(plan))
+        } else {
+            Vec::new()
+        };
         let proxy = network.iter().flat_map(|network| &network.secret_proxy);
         certificates.extend(proxy.map(|proxy| trust::pem(&proxy.authority.certificate)));
         let mut skeleton = skeleton::common(plan, &hostname, network.is_some());
+        if let Some(proxy) = network
+            .as_ref()
+            .and_then(|own| own.secret_proxy.as_ref())
+            .filter(|_| booted.has_java_trust)
+        {
+            let trusted =
+                [&proxy.roots[..], &[proxy.authority.certificate.clone().into()]].concat();
+            skeleton.push(skeleton::file(trust::JAVA_STORE, trust::java_store(&trusted)));
+        }
+        skeleton.extend(skeleton::of_accounts(plan));
         booted.has_host_cas = !certificates.is_empty();
         let snapshot = booted.over_host.then(|| Snapshot::obtain(context)).transpose()?;
         if let Some(snapshot) = &snapshot {

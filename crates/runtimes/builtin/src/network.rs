@@ -10,8 +10,9 @@ use brig_config::profile::Allow;
 use brig_egress::Proxies;
 use brig_gateway::{Change, Forward, Setup, SwitchPort};
 use brig_plan::{Plan, git_scope};
+use brig_protocol::account::Rule;
 use brig_protocol::{Interface, PLACEHOLDER_PREFIX, Sensitive};
-use brig_proxy::{Authority, GitScope, Rule};
+use brig_proxy::{Authority, GitScope};
 use brig_runtime::network::Grant;
 use brig_state::answers::Answers;
 use brig_state::questions::Queue;
@@ -62,7 +63,7 @@ impl Network {
             changes: changes(context, plan)?,
             secret_proxy: plan
                 .has_secret_proxy()
-                .then(|| secret_proxy(plan, directory))
+                .then(|| secret_proxy(context, plan, directory))
                 .transpose()?,
         }))
     }
@@ -75,7 +76,7 @@ impl Network {
     }
 }
 
-fn secret_proxy(plan: &Plan, directory: &Path) -> Result<brig_proxy::Setup> {
+fn secret_proxy(context: &Context, plan: &Plan, directory: &Path) -> Result<brig_proxy::Setup> {
     let git_scope = || -> Result<GitScope> {
         Ok(GitScope::new(
             format!("{PLACEHOLDER_PREFIX}{}", git_scope::TOKEN),
@@ -85,7 +86,7 @@ fn secret_proxy(plan: &Plan, directory: &Path) -> Result<brig_proxy::Setup> {
     };
     Ok(brig_proxy::Setup {
         authority: Authority::new(&plan.sandbox).or_cannot("make the sandbox's CA")?,
-        roots: trust::roots(),
+        roots: [trust::roots(), trust::extra(context, &trust::files_of(plan))].concat(),
         git_scope: plan.settings.git_scope.then(git_scope).transpose()?,
     })
 }
@@ -114,7 +115,7 @@ pub fn changes(context: &Context, plan: &Plan) -> Result<Vec<Change>> {
         Change::Access(plan.access.clone()),
         Change::Policy(plan.filter.clone()),
         publish(&plan.settings.publish),
-        Change::HostPorts(plan.settings.host_ports.clone()),
+        Change::HostPorts(plan.open_host_ports()),
     ];
     // The HTTP proxies change only if this command's environment names some. Otherwise a script with a bare
     // environment would cut a running agent off from its proxy.

@@ -14,6 +14,7 @@ pub const PROXY: &str = "__proxy";
 pub const GATEWAY: &str = "__gateway";
 pub const PARSER: &str = "__parser";
 pub const LOGIN_STORE: &str = "__login";
+pub const RENEWAL: &str = "__renewal";
 pub const QEMU: &str = "__qemu";
 
 /// Makes the child inherit `descriptors`, and has it killed when the thread that starts it ends.

@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use brig_accounts::Source;
 use brig_gateway::Change;
 use brig_plan::Plan;
+use brig_protocol::account::Account;
 use brig_protocol::{Answer, ByteBuf, LoginFile};
 use brig_proxy::{Endpoint, Grant};
 use brig_runtime::requests::{Kind, Link, Prompt};
@@ -67,6 +69,20 @@ pub enum Request {
     AskQueued,
     /// Checks where a link leads, once the user has agreed to it. Answered as `Network` is.
     CheckLink(Link),
+    /// Gives the sandbox the user's accounts. Answered as `Network` is.
+    Accounts(GivenAccounts),
+}
+
+/// What a sandbox is given of the user's provider and registries.
+#[derive(Serialize, Deserialize)]
+pub struct GivenAccounts {
+    pub accounts: Vec<Account>,
+    /// Where new values come from, by placeholder.
+    pub sources: Vec<(String, Source)>,
+    /// The user's variables, which their helpers run with.
+    pub variables: Vec<(OsString, OsString)>,
+    /// The ports of the guest's loopback that lead to the host's.
+    pub ports: Vec<u16>,
 }
 
 /// What a plan lets pass between the guest and the user's desktop. It can change while the guest runs.

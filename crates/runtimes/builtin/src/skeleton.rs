@@ -60,6 +60,17 @@ pub fn common(plan: &Plan, hostname: &str, online: bool) -> Vec<Entry> {
     entries
 }
 
+/// The agent's managed settings, and the package managers' settings that lie outside the home.
+pub fn of_accounts(plan: &Plan) -> Vec<Entry> {
+    let managed = plan.managed.files.iter().map(|(path, (bytes, is_program))| match is_program {
+        true => Entry::Program { path: path.clone(), content: bytes.clone().into() },
+        false => file(path, &bytes[..]),
+    });
+    managed
+        .chain(plan.registries.system_files.iter().map(|(path, text)| file(path, &**text)))
+        .collect()
+}
+
 /// A login script that restores the image's PATH, which most images' `/etc/profile` resets.
 pub fn keep_path(environment: &[String]) -> Option<Entry> {
     let path = environment.iter().rev().find_map(|entry| entry.strip_prefix("PATH="))?;

@@ -2,7 +2,9 @@
 
 use brig_base::secret::Secret;
 use brig_config::profile::Profile;
-use brig_plan::credentials::{Credential, Delivery, State, is_structural};
+use brig_plan::credentials::{
+    Credential, Delivery, Origin, State, is_plain_setting, is_structural,
+};
 use serde_json::Value;
 
 use super::Credentials;
@@ -15,7 +17,7 @@ pub(crate) const MIN_PART: usize = 16;
 
 impl Credentials {
     /// The credentials whose real values the guest gets. This leaves out proxied credentials, variables such
-    /// as `HOME` and `PATH`, and values that are written in the profile itself.
+    /// as `HOME` and `AWS_REGION`, and values that are written in the profile itself.
     pub(crate) fn exposed<'a>(
         &'a self,
         profile: &'a Profile,
@@ -42,7 +44,9 @@ impl Credentials {
                 }
                 Delivery::Nowhere => return None,
             };
-            Some((entry, value))
+            let is_setting =
+                entry.source == Some(Origin::Environment) && is_plain_setting(&entry.name, value);
+            (!is_setting).then_some((entry, value))
         })
     }
 

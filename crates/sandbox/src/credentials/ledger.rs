@@ -108,9 +108,12 @@ pub fn with_recipient<T: Default>(
     {
         profile.prefer_login();
     }
-    profile
-        .iter_mut()
-        .for_each(|profile| profile.add_proxy_hosts(git_scope::TOKEN, &record.git_hosts));
+    if let Some(profile) = &mut profile {
+        profile.add_proxy_hosts(git_scope::TOKEN, &record.git_hosts);
+        if record.project_root.is_some() && record.git_remotes.is_some() {
+            git_scope::add_stored_token(profile);
+        }
+    }
     action(&Recipient { context, vault, runtime, record, profile: profile.as_ref() })
 }
 

@@ -1,9 +1,10 @@
-//! What brig adds to the agent's and the tools' settings: where it runs, what to leave untried, and the user's package
-//! servers.
+//! What brig adds to the agent's and the tools' settings: where it runs, what to leave untried, and the user's provider
+//! and registries.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use brig_accounts::{Accounts, GuestFile};
 use brig_base::Context;
 use brig_config::profile::AgentSettings;
 use brig_home::Content;
@@ -30,12 +31,25 @@ pub fn add(plan: &Plan, files: &mut BTreeMap<String, Content>) {
             put_below(users, added);
         }
     }
-    for (path, text) in
-        plan.package_servers.guest_files.iter().filter(|_| plan.host_config.is_some())
-    {
-        files
-            .entry(path.clone())
-            .or_insert(Content::File { bytes: text.clone().into(), is_executable: false });
+    plan.accounts().into_iter().for_each(|accounts| add_accounts(accounts, files));
+}
+
+/// Adds the files that point the guest at the user's provider or registries.
+pub fn add_accounts(accounts: &Accounts, files: &mut BTreeMap<String, Content>) {
+    for (path, file) in &accounts.files {
+        let content = match (file, files.remove(path)) {
+            (GuestFile::Text(text), _) => {
+                Content::File { bytes: text.clone().into(), is_executable: false }
+            }
+            (GuestFile::Settings(keys), users) => {
+                let mut keys = keys.clone();
+                if let Some(Content::Settings(users)) = users {
+                    put_below(&mut keys, &users);
+                }
+                Content::Settings(keys)
+            }
+        };
+        files.insert(path.clone(), content);
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod additions;
 mod filter;
 mod git;
 mod links;
+pub(crate) mod managed;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -89,6 +90,8 @@ impl<'a> HostConfig<'a> {
             config.leave_out(path, format_args!("it holds {held}"));
         }
         config.name_git_logins();
+        let of_accounts = plan.accounts().into_iter().flat_map(|own| &own.left_out);
+        config.left_out.extend(of_accounts.chain(&plan.managed.left_out).cloned());
         config
     }
 
@@ -132,10 +135,7 @@ impl<'a> HostConfig<'a> {
     }
 
     fn leave_out(&mut self, host: &Path, why: impl std::fmt::Display) {
-        let shown = host
-            .strip_prefix(&self.context.dirs.home)
-            .map_or(host.to_owned(), |below| Path::new("~").join(below));
-        self.left_out.push(format!("{}: {why}", shown.display()));
+        self.left_out.push(format!("{}: {why}", self.context.abbreviate(host)));
     }
 
     /// Adds the file or directory `host` at `path` in the guest home, or notes why it is left out. `above`
@@ -239,12 +239,9 @@ impl<'a> HostConfig<'a> {
         });
         let is_asked_for =
             |rule: &str| self.is_allowed(host) || !built_in.iter().any(|own| own == rule);
-        let (mut kept, mut dropped) = filter::safe_part(
-            &brig_home::parse_settings(path, bytes)?,
-            safe,
-            &is_asked_for,
-            project,
-        );
+        let mut whole = brig_home::parse_settings(path, bytes)?;
+        self.plan.provider.remove_handled(host, &mut whole, false);
+        let (mut kept, mut dropped) = filter::safe_part(&whole, safe, &is_asked_for, project);
         // A state file is mostly logins and history, which nobody expects to be copied. So only its MCP
         // servers are reported as left out.
         if self.plan.profile.onboarding.as_ref().is_some_and(|state| state.file == path) {

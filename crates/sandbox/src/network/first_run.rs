@@ -40,7 +40,7 @@ pub fn offer_project_hosts(
     if !plan.asks() {
         return Ok(Vec::new());
     }
-    let answers = Answers::of(context, &plan.sandbox, plan.record.project_id.as_deref());
+    let answers = Answers::of_record(context, &plan.record);
     let rules = Ruleset {
         policy: plan.filter.clone(),
         access: plan.access.clone(),

@@ -77,7 +77,7 @@ pub fn as_answers(context: &Context, plan: &Plan) -> Result<Vec<Answer>> {
         allows: true,
         time: 0,
     });
-    Ok(known.chain(answers_of(context, &plan.record).load()?).collect())
+    Ok(known.chain(Answers::of_record(context, &plan.record).load()?).collect())
 }
 
 fn with_project_id(context: &Context, plan: &Plan) -> Result<Plan> {
@@ -86,10 +86,6 @@ fn with_project_id(context: &Context, plan: &Plan) -> Result<Plan> {
         plan.record.project_id = Some(Project::register(context, &project.host)?.id);
     }
     Ok(plan)
-}
-
-pub(crate) fn answers_of(context: &Context, record: &Record) -> Answers {
-    Answers::of(context, &record.sandbox, record.project_id.as_deref())
 }
 
 /// Stores an answer to each of `subjects`, and puts it in force. Returns a failure for each sandbox that it did not reach.
@@ -134,7 +130,7 @@ fn put_in_force(
     let records = record::readable(context);
     records
         .iter()
-        .filter(|record| answers_of(context, record).shares(answers, scope))
+        .filter(|record| Answers::of_record(context, record).shares(answers, scope))
         .filter_map(failure_of)
         .collect()
 }
@@ -146,7 +142,7 @@ impl Sandbox {
         runtime.gateway().ok_or_else(|| runtime.cannot("ask where a sandbox may connect"))?;
         let context = &self.context;
         let id = match (&self.record, &self.session.project) {
-            (Some(record), _) => return Ok(answers_of(context, record)),
+            (Some(record), _) => return Ok(Answers::of_record(context, record)),
             (None, Some(top)) if may_register => Some(Project::register(context, top)?.id),
             (None, Some(top)) => {
                 Project::find(&Project::all(context), top).map(|project| project.id.clone())

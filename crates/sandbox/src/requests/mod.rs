@@ -76,7 +76,7 @@ impl Server {
             context: context.without_warnings(),
             reference: record.reference().to_string(),
             sandbox: record.sandbox.clone(),
-            answers: crate::network::answers_of(context, record),
+            answers: Answers::of_record(context, record),
             pages,
             user,
             listener: Arc::clone(&listener),

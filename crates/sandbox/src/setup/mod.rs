@@ -13,11 +13,12 @@ use std::path::PathBuf;
 use brig_base::Format;
 use brig_base::digest::Digest;
 use brig_base::progress::Progress;
-use brig_base::{Context, Failure, Notice, Result, ResultExt, files};
+use brig_base::{Context, Failure, Notice, Result, ResultExt, files, json};
 use brig_config::brigfile::Step;
 use brig_plan::Plan;
 use brig_runtime::Runtime;
 use brig_runtime::layers::{Layers, Stack};
+use brig_state::answers::Answers;
 use brig_state::record;
 pub use cache::prune;
 use serde::{Deserialize, Serialize};
@@ -72,10 +73,10 @@ impl<'a> Setup<'a> {
             let whole = step::key(&key, &template, &env, step, read);
             // A step that was refused a host may have left something out, so its result lasts only while that may be so.
             let partial = || -> Result<Digest> {
-                Ok(Digest::of(format!(
-                    "{whole}{:?}",
-                    network::answers_of(context, &plan.record).load()?
-                )))
+                Ok(Digest::of(json::compact(&(
+                    &whole,
+                    Answers::of_record(context, &plan.record).load()?,
+                ))))
             };
             let place = |key: &Digest| directory.join(&key.hex()[..KEY_LENGTH]);
             let cached = || -> Result<Option<Digest>> {
@@ -108,8 +109,8 @@ impl<'a> Setup<'a> {
                         return Ok(());
                     }
                     ran?;
-                    let directory =
-                        place(&if refused.is_empty() { whole.clone() } else { partial()? });
+                    let is_whole = refused.is_empty() && !sandbox.was_denied()?;
+                    let directory = place(&if is_whole { whole.clone() } else { partial()? });
                     files::remove_tree(&directory)
                         .or_cannot(format_args!("remove {}", directory.display()))?;
                     files::make_private_directory(&directory)?;

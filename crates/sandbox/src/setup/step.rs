@@ -1,6 +1,6 @@
 //! Runs one set-up step, in a sandbox that has nothing but what its key covers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -19,10 +19,12 @@ use brig_plan::layout::SETUP_PROJECT;
 use brig_plan::mount::Mount;
 use brig_runtime::Runtime;
 use brig_runtime::exec::Command;
+use brig_state::answers::Answers;
 use brig_unix::tree::Listing;
 
+use crate::host_config::additions;
 use crate::output::{Tail, visible_lines};
-use crate::{network, variables};
+use crate::{accounts, network, variables};
 
 /// The directories of a home that programs fill and can do without, so that their loss needs no warning.
 const CACHES: [&str; 3] = [".cache", ".npm", ".config"];
@@ -49,7 +51,7 @@ pub fn template(plan: &Plan) -> Plan {
     let tools = plan.host_tools.clone().map(|tools| without_local_parts(tools, plan));
     let mut profile = Profile::named(&plan.profile.name);
     profile.guest_home.clone_from(&plan.profile.guest_home);
-    Plan {
+    let mut template = Plan {
         profile,
         directory: SETUP_PROJECT.into(),
         ends_with_lock: true,
@@ -60,10 +62,14 @@ pub fn template(plan: &Plan) -> Plan {
         has_host_agent: false,
         git_directory: None,
         login: None,
+        provider: Default::default(),
+        managed: Default::default(),
         unsigned: None,
         proxying: Proxying::Never,
         ..plan.for_purpose(Purpose::Setup)
-    }
+    };
+    template.remember_origins(false);
+    template
 }
 
 /// Drops the `PATH` entries and variables that differ among terminals and checkouts but choose no toolchain,
@@ -112,7 +118,11 @@ pub fn key(
     );
     let further = settings.in_use().filter(|setting| !ACCOUNTED_FOR.contains(&setting.key()));
     let further = further.map(|setting| json::compact(&(setting.key(), setting.value(settings))));
-    Digest::of(json::compact(&seen) + &String::from_iter(further))
+    // These say which registries a step installs from, and hold no login.
+    let registries = &template.registries;
+    let files = (!registries.files.is_empty() || !registries.system_files.is_empty())
+        .then(|| json::compact(&(&registries.files, &registries.system_files)));
+    Digest::of(json::compact(&seen) + &String::from_iter(further.chain(files)))
 }
 
 /// The sandbox of one step.
@@ -150,10 +160,16 @@ impl StepSandbox<'_> {
         progress: &dyn Progress,
     ) -> Result<()> {
         let plan = &self.plan;
+        let mut files = BTreeMap::new();
+        additions::add_accounts(&plan.registries, &mut files);
+        brig_home::refresh(&plan.home.host, &BTreeMap::new(), &files, &|notice| {
+            self.context.warn(notice)
+        })?;
         let given = self.names(&|_| true);
         let heading =
             format!("{}: {:.60}", self.title, step.run.trim().lines().next().unwrap_or_default());
         self.runtime.boot(plan, &[], progress)?;
+        accounts::give(self.context, self.runtime, plan, false)?;
         progress.announce(&heading);
         let env = env.iter().map(|(name, value)| (name.clone(), Secret::new(&**value))).collect();
         let process = self
@@ -188,11 +204,24 @@ impl StepSandbox<'_> {
         Ok(())
     }
 
+    /// Whether the step was refused a host that the user has denied.
+    pub fn was_denied(&self) -> Result<bool> {
+        let traffic = self
+            .runtime
+            .gateway()
+            .map(|gateway| gateway.traffic(&self.plan.sandbox))
+            .transpose()?;
+        Ok(traffic
+            .iter()
+            .flatten()
+            .any(|own| !own.allowed && own.rule.starts_with(brig_egress::DENIED_BY_USER)))
+    }
+
     /// Asks the user about the hosts that the step was refused. Returns whether they allowed them, so that it must run
     /// again.
     pub fn is_allowed_more(&self, questions: &[Question], progress: &dyn Progress) -> Result<bool> {
         progress.check_cancelled()?;
-        let answers = network::answers_of(self.context, &self.plan.record);
+        let answers = Answers::of_record(self.context, &self.plan.record);
         let heading = format!("{} was refused these hosts, and can run again", self.title);
         let answer =
             network::first_run::ask(self.context, &answers, &heading, questions, progress)?;
@@ -242,6 +271,6 @@ impl StepSandbox<'_> {
             failure = failure
                 .action(format!("it was refused {} ({})", refused.destination, refused.rule));
         }
-        failure.action("a step has no credentials, and sees only its `inputs` of the project. Nothing of this one was cached")
+        failure.action("a step has no credential but your registries' logins, and sees only its `inputs` of the project. Nothing of this one was cached")
     }
 }

@@ -20,9 +20,9 @@ services:
     command: [sh, -c, "until wget -qO- web; do sleep 1; done; cat /made; wget -qO- other.test:5000 || echo refused"]
 "#;
 
-#[test]
-fn compose_runs_two_services_under_the_sandboxs_policy() {
-    let mut world = World::new().with_kernel();
+/// A machine with Docker in its `/usr/local`.
+pub fn with_engine() -> World {
+    let world = World::new().with_kernel();
     world
         .shell(&format!(
             "mkdir -p local/bin local/sbin; cd {}; cp bin/containerd bin/containerd-shim-runc-v2 bin/docker bin/runc ~/local/bin
@@ -32,6 +32,12 @@ fn compose_runs_two_services_under_the_sandboxs_policy() {
         ))
         .ok();
     world.cover("/usr/local", "local");
+    world
+}
+
+#[test]
+fn compose_runs_two_services_under_the_sandboxs_policy() {
+    let mut world = with_engine();
     let tls = world.certificates("DNS:registry.test");
     world.hosts(&format!("{REMOTE_ADDRESS} registry.test other.test"));
     world.set("SSL_CERT_FILE", "ca.crt");

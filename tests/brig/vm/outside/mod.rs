@@ -6,3 +6,5 @@ mod first_run;
 mod host_tools;
 mod kvm;
 mod package_managers;
+mod providers;
+mod registries;

@@ -26,11 +26,9 @@ struct Case<'a> {
     advice: &'a str,
 }
 
-/// A home with every package manager, whose projects use a registry on another machine.
-fn with_registry() -> (World, Started) {
-    let mut world = with_toolchains();
-    world.mkdir("wheels");
-    world.feed("python3 -", WHEELS).ok();
+/// A home with every package manager.
+pub fn with_managers() -> World {
+    let world = with_toolchains();
     for (from, to) in [
         ("pnpm/tool/node_modules/pnpm/pnpm", ".local/bin/pnpm"),
         ("managers/node_modules/bun/bin/bun.exe", ".local/bin/bun"),
@@ -52,6 +50,14 @@ fn with_registry() -> (World, Started) {
             ),
         );
     }
+    world
+}
+
+/// As [`with_managers`], with projects that use a registry on another machine.
+fn with_registry() -> (World, Started) {
+    let mut world = with_managers();
+    world.mkdir("wheels");
+    world.feed("python3 -", WHEELS).ok();
     world.set("MOCK_ADDRESS", REMOTE_ADDRESS);
     let served = [asset("pg"), asset("playwright"), world.path("wheels")]
         .map(|path| path.display().to_string());

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 
 use brig_egress::{
     Access, Destination, Filter, Host, Proxies, Proxy, Question, Refusal, Ruleset, Subject, Target,
@@ -14,7 +14,7 @@ use crate::addresses::{HOST, own_networks};
 use crate::inspect::Claim;
 use crate::names::{self, Names};
 use crate::traffic_log::{Entry, TrafficLog};
-use brig_egress::HOST_NAME;
+use brig_egress::{HOST_NAME, LOOPBACK_NAMES};
 
 const DNS_PORTS: [u16; 2] = [53, 853];
 const QUIC_PORT: u16 = 443;
@@ -28,8 +28,8 @@ pub struct Gate {
     /// The ports of the host's loopback that the guest may reach.
     pub host_ports: Vec<u16>,
     pub proxies: Proxies,
-    /// The hosts that the secret proxy has a credential for.
-    pub granted: HashSet<Host>,
+    /// The hosts that the secret proxy has a credential for, each on one port or on all.
+    pub granted: HashSet<(String, Option<u16>)>,
     pub names: Names,
     pub traffic_log: TrafficLog,
     own_networks: fn() -> io::Result<Vec<IpNet>>,
@@ -119,7 +119,10 @@ impl Gate {
         let addresses = match (*remote.ip(), admitted.names.first()) {
             (HOST, _) => {
                 return Some(Admitted {
-                    addresses: vec![(Ipv4Addr::LOCALHOST.into(), false)],
+                    addresses: vec![
+                        (Ipv4Addr::LOCALHOST.into(), false),
+                        (Ipv6Addr::LOCALHOST.into(), false),
+                    ],
                     ..admitted
                 });
             }
@@ -308,16 +311,17 @@ impl Gate {
         .unwrap_or_else(|| judge(named))
     }
 
-    /// Returns those of the connection's names that the secret proxy has a credential for.
+    /// Returns those of the connection's names, and its address, that the secret proxy has a credential for.
     pub fn granted_names(&self, admitted: &Admitted) -> Vec<String> {
-        let own = Host::parse(HOST_NAME).filter(|_| *admitted.remote.ip() == HOST);
-        admitted
-            .names
-            .iter()
-            .chain(&own)
-            .filter(|name| self.granted.contains(name))
-            .map(Host::to_string)
-            .collect()
+        let mut names = Vec::from_iter(admitted.names.iter().map(Host::to_string));
+        match *admitted.remote.ip() {
+            HOST => names.extend(LOOPBACK_NAMES.into_iter().chain([HOST_NAME]).map(String::from)),
+            address if names::is_reserved(address) => {}
+            address => names.push(address.to_string()),
+        }
+        let ports = [None, Some(admitted.port())];
+        names.retain(|name| ports.iter().any(|port| self.granted.contains(&(name.clone(), *port))));
+        names
     }
 
     /// The proxy for a connection, and the `host:port` to ask it for.

@@ -15,6 +15,7 @@ use crate::poll::Watcher;
 pub fn through(
     proxy: &OwnedFd,
     names: &[String],
+    port: u16,
     mut server: TcpStream,
     watcher: &mut Watcher,
 ) -> io::Result<(Token, TcpStream)> {
@@ -22,7 +23,11 @@ pub fn through(
     ours.set_nonblocking(true)?;
     theirs.set_nonblocking(true)?;
     watcher.registry.deregister(&mut server)?;
-    descriptors::send(proxy, names.join(" ").as_bytes(), &[theirs.as_fd(), server.as_fd()])?;
+    descriptors::send(
+        proxy,
+        format!("{port} {}", names.join(" ")).as_bytes(),
+        &[theirs.as_fd(), server.as_fd()],
+    )?;
     // The unix socket can pose as a `TcpStream`, since it is only read, written and shut down.
     let mut ours = TcpStream::from(OwnedFd::from(ours));
     Ok((watcher.add(&mut ours, Interest::READABLE | Interest::WRITABLE)?, ours))

@@ -174,7 +174,9 @@ impl Connections {
                 let Pending { flow, syn, admitted, dial } = pending;
                 let granted = gate.granted_names(&admitted);
                 let host = match self.secret_proxy.as_ref().filter(|_| !granted.is_empty()) {
-                    Some(proxy) => handoff::through(proxy, &granted, dial.stream, watcher),
+                    Some(proxy) => {
+                        handoff::through(proxy, &granted, admitted.port(), dial.stream, watcher)
+                    }
                     None => Ok((token, dial.stream)),
                 };
                 let Ok((token, host)) = host.map_err(|error| gate.failed(&admitted, error)) else {

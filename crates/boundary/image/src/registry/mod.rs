@@ -43,6 +43,25 @@ pub struct Registry {
     has_refused_login: AtomicBool,
 }
 
+/// The `Authorization` header with which the user's login pulls from `repository`, if the registry asks for one.
+pub fn pull_authorization(
+    context: &Context,
+    registry: &str,
+    repository: &str,
+) -> Result<Option<String>> {
+    let remote = Remote {
+        registry: registry.into(),
+        repository: repository.into(),
+        version: Version::Tag(String::new()),
+    };
+    let registry = Registry::new(context, &remote)?;
+    let top = registry.base.join("/v2/").or_cannot("address the registry")?;
+    with_retries(|| match registry.client.get(&top, None, ("Accept", "*/*"))? {
+        (response, false) if response.status() == 401 => registry.authorize(&response),
+        _ => Ok(None),
+    })
+}
+
 impl Registry {
     /// Fetches the manifest of `remote`, and follows it to the image for this CPU.
     pub fn resolve(context: &Context, remote: &Remote) -> Result<Resolved> {
@@ -61,7 +80,7 @@ impl Registry {
         Ok(manifest.layers.unwrap_or_default())
     }
 
-    fn open(context: &Context, remote: &Remote) -> Result<(Registry, Vec<u8>)> {
+    fn new(context: &Context, remote: &Remote) -> Result<Registry> {
         let host = if remote.registry == DOCKER_HUB { DOCKER_HUB_API } else { &remote.registry };
         let base = Url::parse(&format!("https://{host}/v2/{}/", remote.repository));
         let mut base = base.or_cannot(format_args!("use the registry {host}"))?;
@@ -69,14 +88,18 @@ impl Registry {
         client.choose_scheme(&mut base);
         let login = login::Lookup::new(context, &remote.registry);
         let (authorization, has_refused_login) = Default::default();
-        let mut registry = Registry {
+        Ok(Registry {
             client,
             remote: remote.clone(),
             base,
             login,
             authorization,
             has_refused_login,
-        };
+        })
+    }
+
+    fn open(context: &Context, remote: &Remote) -> Result<(Registry, Vec<u8>)> {
+        let mut registry = Registry::new(context, remote)?;
         let manifest = match registry.top_manifest() {
             // A login that has expired must not block a public image.
             Err(refusal) if *registry.has_refused_login.get_mut() => {
@@ -146,10 +169,12 @@ impl Registry {
         let service = parameter("service");
         let scope = format!("repository:{}:pull", self.remote.repository);
         let asked = [("service", &*service), ("scope", &scope)];
+        // With no repository, the token only shows that the login is good.
+        let asked = &asked[..if self.remote.repository.is_empty() { 1 } else { 2 }];
         let response = if let Ok(Some(Login::RefreshToken(token))) = login {
             let grant =
                 [("grant_type", "refresh_token"), ("client_id", "brig"), ("refresh_token", token)];
-            self.client.post(&realm, &[&asked[..], &grant].concat())?
+            self.client.post(&realm, &[asked, &grant].concat())?
         } else {
             realm.query_pairs_mut().extend_pairs(asked);
             self.client.get(&realm, basic.as_deref(), ("Accept", "application/json"))?.0

@@ -3,15 +3,14 @@
 
 pub(crate) mod tokens;
 
-use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use brig_base::sync::locked;
 use brig_egress::Host;
+use brig_protocol::Sensitive;
 use brig_protocol::login::{FromStore, ToStore, Tokens};
-use brig_protocol::{MAX_HOST_FRAME, Sensitive, read_frame, write_frame};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{
@@ -24,8 +23,8 @@ use serde_json::json;
 
 use self::tokens::{TokenRequest, refresh_placeholder};
 use crate::grants::{Grant, Grants};
-use crate::refusals::{self, Refusal};
-use crate::stream::{Body, Outcome, whole};
+use crate::refusals::{self, Challenge, Refusal};
+use crate::stream::{Body, Outcome, exchange_frames, json_response, whole};
 use crate::target::RequestTarget;
 use crate::upstream::Upstream;
 use crate::usage::Use;
@@ -136,7 +135,7 @@ impl Call<'_> {
             // A login that the guest makes here stays its own. Storing it would plant an account in the other
             // sandboxes.
             let response = self.upstream.send(Request::from_parts(head, whole(bytes))).await?;
-            Ok(reply::masked(response, self.grants.patterns())?)
+            Ok(reply::masked(response, self.grants.patterns(&[]))?)
         }
     }
 
@@ -161,12 +160,14 @@ impl Call<'_> {
         }
         let store = self.login.store.lock().await;
         let rejected = locked(&self.login.rejected).clone();
-        let mut answer = ask(&store, ToStore::Refresh { rejected }).await?;
+        let mut answer = exchange_frames(&store, ToStore::Refresh { rejected }).await?;
         if let FromStore::Spend { refresh, client_id } = &answer {
             self.grants.mask(refresh);
             request.set("refresh_token", &String::from_utf8_lossy(&refresh.0));
             client_id.iter().for_each(|own| request.set("client_id", own));
-            let spent = match self.send(head, &request).await {
+            let sent = self.send(head, &request).await;
+            let is_challenged = sent.as_ref().is_err_and(|error| error.is::<Challenge>());
+            let spent = match sent {
                 Ok((status, reply)) if status.is_client_error() && tokens::is_refusal(&reply) => {
                     ToStore::Refused
                 }
@@ -174,10 +175,15 @@ impl Call<'_> {
                 Ok((status, reply)) => {
                     self.take(status, &reply, None).map_or(ToStore::Unanswered, ToStore::Granted)
                 }
-                Err(_) if matches!(self.upstream, Upstream::Unusable(_)) => ToStore::Unspent,
+                Err(_) if is_challenged || matches!(self.upstream, Upstream::Unusable(_)) => {
+                    ToStore::Unspent
+                }
                 Err(_) => ToStore::Unanswered,
             };
-            answer = ask(&store, spent).await?;
+            answer = exchange_frames(&store, spent).await?;
+            if is_challenged {
+                return Ok(self.failure(false, &Challenge.to_string()));
+            }
         }
         // The service's own error text never goes to the guest, since it could repeat the token.
         Ok(match answer {
@@ -198,6 +204,7 @@ impl Call<'_> {
         head.headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         let exchange = async {
             let response = self.upstream.send(Request::from_parts(head, whole(body))).await?;
+            Challenge::check(&response)?;
             let (head, body) = reply::decoded(response)?.into_parts();
             Ok((head.status, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
         };
@@ -216,7 +223,7 @@ impl Call<'_> {
     }
 
     fn masked(&self, mut reply: Vec<u8>) -> Vec<u8> {
-        self.grants.patterns().mask(&mut reply);
+        self.grants.patterns(&[]).mask(&mut reply);
         reply
     }
 
@@ -240,18 +247,4 @@ impl Call<'_> {
         };
         json_response(status, json!({"error": error, "error_description": cause}).to_string())
     }
-}
-
-async fn ask(store: &Arc<UnixStream>, message: ToStore) -> io::Result<FromStore> {
-    let store = Arc::clone(store);
-    let exchange =
-        move || write_frame(&*store, &message).and_then(|()| read_frame(&*store, MAX_HOST_FRAME));
-    tokio::task::spawn_blocking(exchange).await?
-}
-
-fn json_response(status: StatusCode, body: impl Into<Bytes>) -> Response<Body> {
-    let mut response = Response::new(whole(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
 }

@@ -43,6 +43,7 @@ use self::log::StderrLog;
 use self::login::Login;
 use self::processes::Processes;
 use self::questions::Asked;
+pub use self::rate_limiter::RateLimiter;
 use self::requests::Requests;
 use self::router::Router;
 use crate::listener;
@@ -85,6 +86,7 @@ pub fn main() -> io::Result<()> {
             Arc::clone(&router),
         ),
         login: Arc::clone(&processes.login),
+        sources: Arc::clone(&processes.sources),
         requests: Requests::start(
             allowed.kinds,
             processes.gateway.clone(),
@@ -211,6 +213,7 @@ fn serve(processes: &Processes, router: &Arc<Router>, inbox: &Receiver<Event>) -
 struct Parts {
     auto_publish: Sender<bool>,
     login: Arc<Login>,
+    sources: Arc<crate::renewal::Sources>,
     requests: Arc<Requests>,
     router: Arc<Router>,
     gateway: Option<Gateway>,
@@ -231,8 +234,18 @@ fn accept(listener: &UnixListener, parts: &Parts) {
 /// Serves one connection. An error means that the client has left, which is normal for a client that only
 /// checks whether the sandbox runs.
 fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
-    let Parts { auto_publish, login, requests, router, gateway, pause, events, asked, idle_limit } =
-        parts;
+    let Parts {
+        auto_publish,
+        login,
+        sources,
+        requests,
+        router,
+        gateway,
+        pause,
+        events,
+        asked,
+        idle_limit,
+    } = parts;
     if rustix::net::sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
         return Ok(());
     }
@@ -259,6 +272,19 @@ fn answer(connection: UnixStream, parts: Parts) -> io::Result<()> {
             write_frame(&connection, &links::check_agreed(&link, gateway.as_ref()))
         }
         Request::Grant(grants) => reply(gateway.map_or(Ok(()), |gateway| gateway.grant(grants))),
+        Request::Accounts(crate::request::GivenAccounts {
+            accounts,
+            sources: new,
+            variables,
+            ports,
+        }) => {
+            sources.add(new, variables);
+            let gateway = gateway.filter(|_| !accounts.is_empty());
+            let given = gateway
+                .map_or(Ok(None), |own| own.tell_proxy(&brig_proxy::Control::Accounts(accounts)));
+            router.send(&brig_protocol::ToGuest::Loopback(brig_gateway::HOST, ports))?;
+            reply(given.map(drop))
+        }
         Request::Tidy(discards) => {
             router.pass_on_edits(&discards);
             write_frame(&connection, &())

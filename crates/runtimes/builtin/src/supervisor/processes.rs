@@ -28,6 +28,7 @@ use crate::machine::Machine;
 use crate::network::Network;
 use crate::qemu::{self, Devices};
 use crate::qmp::{Monitor, Pause};
+use crate::renewal::Sources;
 use crate::template::Restore;
 use crate::{credential_use, disk, process};
 
@@ -44,6 +45,7 @@ pub struct Processes {
     pub file_server: Option<Sockets>,
     pub pause: Pause,
     pub login: Arc<Login>,
+    pub sources: Arc<Sources>,
 }
 
 impl Processes {
@@ -206,7 +208,14 @@ impl Processes {
         self.pumps.push(pump);
         let (store, their_store) = UnixStream::pair()?;
         self.login.serve(store);
-        let inherited = [log.as_raw_fd(), usage.as_raw_fd(), their_store.as_raw_fd()];
+        let (renewals, their_renewals) = UnixStream::pair()?;
+        self.sources.serve(renewals);
+        let inherited = [
+            log.as_raw_fd(),
+            usage.as_raw_fd(),
+            their_store.as_raw_fd(),
+            their_renewals.as_raw_fd(),
+        ];
         let mut command = helper(process::PROXY);
         command
             .stdin(OwnedFd::from(their_control))
