@@ -1,23 +1,25 @@
 //! Finds the protected paths that no name gives away: bare repositories, the hooks and files that a
-//! repository's config names, and whatever a protected link leads to.
+//! repository's config names, what an `.envrc` loads, and whatever a protected link leads to.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use brig_base::files::read_limited;
-use brig_overlay::layer::Layer;
 use brig_versions::directory::{Listed, list_at};
-use brig_versions::state::{find, kind, reopen};
+use brig_versions::state::{find, kind};
+use rustix::fs::FileType;
 
-use crate::git_config::{Config, MAX_SIZE};
+use crate::envrc::{self, How};
+use crate::git_config::Config;
 use crate::names::{self, Kind, fold, fold_path};
+use crate::protection::is_directory;
 use crate::rules::Rules;
 use crate::settings::Settings;
+use crate::tree::{Tree, target_of};
 
 /// The first walk skips these directories, which are large and hold other people's files. A directory inside one is
 /// inspected when something below it changes.
@@ -31,40 +33,6 @@ const MAX_INCLUDES: usize = 10;
 const PERIOD: Duration = Duration::from_secs(1);
 /// The names, folded, by which git recognises a repository's directory.
 pub(crate) const MARKERS: [&str; 5] = ["head", "objects", "refs", "commondir", "worktrees"];
-
-/// A directory tree to search for protected paths: the host's directory, or the guest's view of it.
-pub trait Tree {
-    /// Opens a path descriptor for `path`, without following links.
-    fn find(&self, path: &Path) -> Option<OwnedFd>;
-    /// Lists the directory at `path`. The list is empty if that is not a directory, or cannot be read.
-    fn entries(&self, path: &Path) -> Listed;
-
-    /// Reads the regular file at `path`, within the size limit of a git config.
-    fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        let file = self.find(path).filter(|file| kind(file).is_ok_and(|kind| kind.is_file()))?;
-        read_limited(reopen(&file).ok()?, MAX_SIZE).ok()
-    }
-}
-
-impl Tree for OwnedFd {
-    fn find(&self, path: &Path) -> Option<OwnedFd> {
-        find(self, path).ok()?
-    }
-
-    fn entries(&self, path: &Path) -> Listed {
-        list_at(self, path).unwrap_or_default()
-    }
-}
-
-impl Tree for Layer {
-    fn find(&self, path: &Path) -> Option<OwnedFd> {
-        self.open_path(path).ok()
-    }
-
-    fn entries(&self, path: &Path) -> Listed {
-        self.list(path).unwrap_or_default()
-    }
-}
 
 /// Whether git could use a directory as a repository, given which of the [`MARKERS`] it `has`. Git needs no `HEAD` in a
 /// directory that a worktree's entry leads to.
@@ -92,6 +60,8 @@ struct Known {
     /// The git directories that have had every entry that git needs. The others have only been named, as by a `.git`
     /// file.
     complete: BTreeSet<PathBuf>,
+    /// The directories that have had an `.envrc`.
+    with_envrc: BTreeSet<PathBuf>,
     paths: BTreeMap<PathBuf, Kind>,
 }
 
@@ -138,7 +108,7 @@ impl Discovery {
         let complete = BTreeSet::from_iter(settings.is_git_directory().then(PathBuf::new));
         let repositories = complete.iter().map(|own| (own.clone(), BTreeSet::new())).collect();
         Discovery {
-            known: Known { repositories, complete, paths: BTreeMap::new() },
+            known: Known { repositories, complete, ..Known::default() },
             rules: Rules::new(settings),
             inspected: HashSet::new(),
             searched: HashSet::new(),
@@ -274,6 +244,10 @@ impl Discovery {
         if makes_repository(|marker| markers.iter().any(|found| found == marker)) {
             self.add_complete(tree, directory);
         }
+        if entries.contains_key(OsStr::new(".envrc")) {
+            self.known.with_envrc.insert(directory.into());
+            self.read_envrc(tree, directory);
+        }
         self.add_worktree(tree, directory);
         entries
     }
@@ -330,7 +304,40 @@ impl Discovery {
         for own in Vec::from_iter(self.known.repositories.keys().cloned()) {
             self.read_repository(tree, &own);
         }
+        // The user may have made the project's first one since the walk.
+        self.known.with_envrc.insert(PathBuf::new());
+        for directory in self.known.with_envrc.clone() {
+            self.read_envrc(tree, &directory);
+        }
         self.read_at = Some(Instant::now());
+    }
+
+    /// Protects the files that the `.envrc` of `directory` loads, and those that they load in turn.
+    fn read_envrc(&mut self, tree: &dyn Tree, directory: &Path) {
+        let first = directory.join(".envrc");
+        if !self.rules.kind(&first, FileType::RegularFile).is_some_and(Kind::is_listed) {
+            return;
+        }
+        let mut waiting = vec![(first, directory.to_owned())];
+        let mut read = HashSet::new();
+        while let Some((script, directory)) = waiting.pop() {
+            let real = self.resolve(tree, &script, Kind::ToolSetting);
+            let text =
+                real.filter(|real| read.insert(real.clone())).and_then(|real| tree.read(&real));
+            for loaded in envrc::loaded(&String::from_utf8_lossy(&text.unwrap_or_default())) {
+                let mut path = directory.join(loaded.path);
+                let real = self.resolve(tree, &path, Kind::ToolSetting);
+                if real.and_then(|real| tree.find(&real)).is_some_and(|own| is_directory(&own)) {
+                    path.push(if loaded.how == How::Read { ".env" } else { ".envrc" });
+                }
+                self.protect_through_links(tree, &path, Kind::ToolSetting);
+                match loaded.how {
+                    How::Read => {}
+                    How::Sourced => waiting.push((path, directory.clone())),
+                    How::SourcedThere => waiting.push((path.clone(), path.with_file_name(""))),
+                }
+            }
+        }
     }
 
     fn read_repository(&mut self, tree: &dyn Tree, own: &Path) {
@@ -489,9 +496,4 @@ impl Discovery {
         }
         at.strip_prefix(&top).ok().map(Path::to_owned)
     }
-}
-
-fn target_of(tree: &dyn Tree, path: &Path) -> Option<PathBuf> {
-    let target = rustix::fs::readlinkat(tree.find(path)?, c"", Vec::new()).ok()?;
-    Some(OsString::from_vec(target.into_bytes()).into())
 }

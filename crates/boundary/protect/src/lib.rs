@@ -12,6 +12,7 @@ pub mod branches;
 mod config_view;
 mod discovery;
 pub mod draft;
+mod envrc;
 pub mod everyday;
 pub mod git_config;
 pub mod names;
@@ -22,8 +23,9 @@ mod request;
 pub mod rules;
 pub mod settings;
 mod tidy;
+mod tree;
 
-pub use crate::discovery::Tree;
 pub use crate::names::Kind;
 pub use crate::protection::{Protection, view};
 pub use crate::request::{OpenFiles, Request};
+pub use crate::tree::Tree;

@@ -16,11 +16,12 @@ use brig_versions::state::{State, find, kind};
 use brig_versions::version::Version;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
-use crate::discovery::{Tree, written_path};
+use crate::discovery::written_path;
 use crate::everyday::Repository;
 use crate::git_config::{Config, Key, MAX_KEYS, MAX_SIZE};
 use crate::names::Kind;
 use crate::request::Request;
+use crate::tree::Tree;
 
 /// The most removals that can pass for one git command. Any further ones wait for `apply`.
 const MAX_REMOVED: usize = 10_000;

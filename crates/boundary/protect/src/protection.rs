@@ -21,12 +21,13 @@ use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
 use crate::branches::Branches;
-use crate::discovery::{Discovery, Tree, written_path};
+use crate::discovery::{Discovery, written_path};
 use crate::draft;
 use crate::names::Kind;
 use crate::passed::Passed;
 use crate::rules::Rules;
 use crate::settings::Settings;
+use crate::tree::Tree;
 
 /// The protected files of one share: the layer that takes their changes, and the rules that say which files they are.
 pub struct Protection {

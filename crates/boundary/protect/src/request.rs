@@ -17,10 +17,11 @@ use brig_versions::version::Stamp;
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use crate::discovery::{Discovery, MARKERS, Tree, makes_repository};
+use crate::discovery::{Discovery, MARKERS, makes_repository};
 use crate::draft;
 use crate::names::{self, fold};
 use crate::protection::{Protection, is_directory, view};
+use crate::tree::Tree;
 
 /// The most host files that one change may make protected. A change that would protect more is refused.
 const MAX_WITHDRAWN: usize = 1000;

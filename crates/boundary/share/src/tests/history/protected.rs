@@ -176,6 +176,19 @@ fn hooks_are_protected_wherever_a_config_or_a_link_puts_them() {
 }
 
 #[test]
+fn what_an_envrc_loads_is_protected() {
+    let project = Project::protected(
+        "mkdir api env; echo 'dotenv; source_env env/more; source_env api' > .envrc; echo A=1 > .env
+         echo 'dotenv local; source_env more' > env/more; echo 'dotenv ../env' > api/.envrc",
+    );
+    let planted = [".env", "env/.env", "env/local", "env/more"];
+    planted.iter().for_each(|path| project.guest.put_file(path, "PROMPT_COMMAND=planted"));
+    project.guest.put_file("api/.env", "live");
+    assert_eq!(project.pending(), planted.join(" "));
+    assert_eq!(project.host("! grep -r planted .; cat api/.env"), "live");
+}
+
+#[test]
 fn a_flood_of_directories_does_not_hide_where_a_link_leads() {
     let project = Project::protected(
         "mkdir -p a/b/c; ln -s ../../../env a/b/c/.envrc; seq 21000 | xargs mkdir",
