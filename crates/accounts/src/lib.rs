@@ -21,7 +21,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brig_base::{Failure, Notice};
 use brig_egress::Origin;
-pub use brig_protocol::PLACEHOLDER_PREFIX;
+use brig_protocol::PLACEHOLDER_PREFIX;
 use brig_protocol::account::Account;
 use serde::Serialize;
 use serde_json::Value;

@@ -160,7 +160,7 @@ providers:
              "${env.ANTHROPIC_FEDERATION_RULE_ID}", "${env.ANTHROPIC_UNIX_SOCKET}"]
       refuse: its variables choose a kind of login that cannot be proxied
     - name: a gateway to Amazon Bedrock
-      when: ["${env.CLAUDE_CODE_USE_BEDROCK=1|true|yes|on}${env.CLAUDE_CODE_SKIP_BEDROCK_AUTH=1|true|yes|on}${env.ANTHROPIC_BEDROCK_BASE_URL}"]
+      when: ["${env.CLAUDE_CODE_USE_BEDROCK=1|true|yes|on}${env.CLAUDE_CODE_SKIP_BEDROCK_AUTH=1|true|yes|on}"]
       url: ["${env.ANTHROPIC_BEDROCK_BASE_URL}"]
       keys: [env.ANTHROPIC_AUTH_TOKEN, env.AWS_BEARER_TOKEN_BEDROCK]
       helper: &helper {command: config.apiKeyHelper, lifetime: env.CLAUDE_CODE_API_KEY_HELPER_TTL_MS}
@@ -181,6 +181,13 @@ providers:
       export: config.awsCredentialExport
       headers: *headers
       copy: [env.CLAUDE_CODE_USE_BEDROCK, env.ANTHROPIC_BEDROCK_*, env.AWS_ENDPOINT_URL_BEDROCK_RUNTIME]
+    - name: a gateway to Amazon Bedrock (Mantle)
+      when: ["${env.CLAUDE_CODE_USE_MANTLE=1|true|yes|on}${env.CLAUDE_CODE_SKIP_MANTLE_AUTH=1|true|yes|on}"]
+      url: ["${env.ANTHROPIC_BEDROCK_MANTLE_BASE_URL}"]
+      keys: [env.ANTHROPIC_AUTH_TOKEN, env.AWS_BEARER_TOKEN_BEDROCK]
+      helper: *helper
+      headers: *headers
+      copy: [env.CLAUDE_CODE_USE_MANTLE, env.CLAUDE_CODE_SKIP_MANTLE_AUTH, env.ANTHROPIC_BEDROCK_*, env.AWS_REGION]
     - name: Amazon Bedrock (Mantle)
       when: ["${env.CLAUDE_CODE_USE_MANTLE=1|true|yes|on}"]
       region: *region
@@ -193,7 +200,7 @@ providers:
       headers: *headers
       copy: [env.CLAUDE_CODE_USE_MANTLE, env.ANTHROPIC_BEDROCK_*]
     - name: a gateway to Google Vertex AI
-      when: ["${env.CLAUDE_CODE_USE_VERTEX=1|true|yes|on}${env.CLAUDE_CODE_SKIP_VERTEX_AUTH=1|true|yes|on}${env.ANTHROPIC_VERTEX_BASE_URL}"]
+      when: ["${env.CLAUDE_CODE_USE_VERTEX=1|true|yes|on}${env.CLAUDE_CODE_SKIP_VERTEX_AUTH=1|true|yes|on}"]
       url: ["${env.ANTHROPIC_VERTEX_BASE_URL}"]
       keys: [env.ANTHROPIC_AUTH_TOKEN]
       helper: *helper
@@ -212,6 +219,12 @@ providers:
       headers: *headers
       copy: [env.CLAUDE_CODE_USE_VERTEX, env.ANTHROPIC_VERTEX_*, env.CLOUD_ML_REGION, env.VERTEX_REGION_*, env.GOOGLE_CLOUD_PROJECT,
              env.GCLOUD_PROJECT, env.GOOGLE_CLOUD_QUOTA_PROJECT]
+    - name: a gateway to Microsoft Foundry
+      when: ["${env.CLAUDE_CODE_USE_FOUNDRY=1|true|yes|on}${env.CLAUDE_CODE_SKIP_FOUNDRY_AUTH=1|true|yes|on}"]
+      url: ["${env.ANTHROPIC_FOUNDRY_BASE_URL}"]
+      keys: [env.ANTHROPIC_FOUNDRY_API_KEY, env.ANTHROPIC_FOUNDRY_AUTH_TOKEN]
+      headers: *headers
+      copy: [env.CLAUDE_CODE_USE_FOUNDRY, env.CLAUDE_CODE_SKIP_FOUNDRY_AUTH, env.ANTHROPIC_FOUNDRY_BASE_URL]
     - name: Microsoft Foundry
       when: ["${env.CLAUDE_CODE_USE_FOUNDRY=1|true|yes|on}"]
       url: ["${env.ANTHROPIC_FOUNDRY_BASE_URL}", "https://${env.ANTHROPIC_FOUNDRY_RESOURCE}.services.ai.azure.com/anthropic"]
@@ -222,7 +235,7 @@ providers:
         to: env.ANTHROPIC_FOUNDRY_AUTH_TOKEN
       withoutKey: it has no key, and `az` is not on PATH. Set ANTHROPIC_FOUNDRY_API_KEY
       headers: *headers
-      copy: [env.CLAUDE_CODE_USE_FOUNDRY, env.CLAUDE_CODE_SKIP_FOUNDRY_AUTH, env.ANTHROPIC_FOUNDRY_BASE_URL, env.ANTHROPIC_FOUNDRY_RESOURCE]
+      copy: [env.CLAUDE_CODE_USE_FOUNDRY, env.ANTHROPIC_FOUNDRY_BASE_URL, env.ANTHROPIC_FOUNDRY_RESOURCE]
     - name: Anthropic's API
       url: ["${env.ANTHROPIC_BASE_URL}"]
       defaultUrl: https://api.anthropic.com

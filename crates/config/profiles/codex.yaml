@@ -116,7 +116,7 @@ providers:
       omit: ["config.model_providers.${id}.auth.cwd"]
     - name: "${id}"
       each: [known.local]
-      when: ["${config.model_provider=ollama}${id=ollama}", "${config.model_provider=lmstudio}${id=lmstudio}"]
+      when: ["${chosen=ollama}${id=ollama}", "${chosen=lmstudio}${id=lmstudio}"]
       url: ["${known.local.${id}}"]
     - name: OpenAI's API
       each: [known.own]

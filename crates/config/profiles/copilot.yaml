@@ -42,10 +42,9 @@ providers:
       headers: [env.COPILOT_PROVIDER_HEADERS]
       copy: [env.COPILOT_PROVIDER_BASE_URL, env.COPILOT_PROVIDER_TYPE, env.COPILOT_PROVIDER_WIRE_*, env.COPILOT_PROVIDER_TRANSPORT,
              env.COPILOT_PROVIDER_AZURE_API_VERSION, env.COPILOT_PROVIDER_MODEL_ID, env.COPILOT_PROVIDER_MAX_*]
-    - name: an enterprise's own GitHub
-      when: ["${env.COPILOT_GH_HOST}", "${env.GH_HOST}"]
-      refuse: brig knows Copilot's hosts only for github.com. Unset GH_HOST and COPILOT_GH_HOST
-    - name: GitHub Copilot
+    - &github
+      name: GitHub Copilot
+      when: ["${env.COPILOT_GH_HOST=github.com}", "${env.GH_HOST=github.com}"]
       defaultUrl: https://api.githubcopilot.com
       also: [https://api.individual.githubcopilot.com, https://api.business.githubcopilot.com, https://api.enterprise.githubcopilot.com, https://api.github.com]
       allow:
@@ -62,3 +61,7 @@ providers:
       keys: [env.COPILOT_GITHUB_TOKEN]
       fallback: {from: [env.GH_TOKEN, env.GITHUB_TOKEN], run: [gh, auth, token, --hostname, github.com], to: env.COPILOT_GITHUB_TOKEN}
       withoutKey: it has no token. Set COPILOT_GITHUB_TOKEN, or run `gh auth login`
+    - name: an enterprise's own GitHub
+      when: ["${env.COPILOT_GH_HOST}", "${env.GH_HOST}"]
+      refuse: brig knows Copilot's hosts only for github.com. Unset GH_HOST and COPILOT_GH_HOST
+    - {<<: *github, when: []}

@@ -80,7 +80,7 @@ providers:
       refuse: a login that rotates cannot be shared. Store a key with `opencode auth login`, or log in inside the sandbox
     - name: Amazon Bedrock
       each: [known.aws]
-      when: ["${config.provider.${id}}", "${auth.${id}.key}", "${env.AWS_BEARER_TOKEN_BEDROCK}"]
+      when: ["${chosen=amazon-bedrock}", "${config.provider.${id}}", "${auth.${id}.key}", "${env.AWS_BEARER_TOKEN_BEDROCK}"]
       region: ["${config.provider.${id}.options.region}", "${env.AWS_REGION}", "${aws.region}", us-east-1]
       url: ["${config.provider.${id}.options.endpoint}", "${config.provider.${id}.options.baseURL}", "https://bedrock-runtime.${region}.amazonaws.com"]
       allow:
@@ -89,23 +89,26 @@ providers:
       keys: [env.AWS_BEARER_TOKEN_BEDROCK, "auth.${id}.key"]
       cloud: aws
       profile: ["${config.provider.${id}.options.profile}"]
+      headers: &headers ["config.provider.${id}.options.headers", "config.provider.${id}.models.*.headers"]
       copy: &copy ["config.provider.${id}", "auth.${id}.type", "env.${known.keyed.${id}.urlVariable}"]
       omit: ["config.provider.${id}.options.profile"]
     - name: Google Vertex AI
       each: [known.google]
-      when: ["${config.provider.${id}}"]
+      when: ["${chosen=google-vertex|google-vertex-anthropic}", "${config.provider.${id}}"]
       region: ["${config.provider.${id}.options.location}", "${env.VERTEX_LOCATION}", "${env.GOOGLE_CLOUD_LOCATION}", global]
       url: ["${region=global}https://aiplatform.googleapis.com", "https://${region}-aiplatform.googleapis.com"]
       allow:
         - {methods: [POST], path: "/**/publishers/*/models/*:*enerateContent"}
         - {methods: [POST], path: "/**/publishers/*/models/*:*awPredict"}
       cloud: google
+      headers: *headers
       copy: ["config.provider.${id}", env.GOOGLE_CLOUD_PROJECT, env.GOOGLE_CLOUD_LOCATION, env.VERTEX_LOCATION]
     - name: Azure
       each: [known.azure]
       when: ["${env.AZURE_RESOURCE_NAME}"]
       url: ["${config.provider.${id}.options.baseURL}", "https://${env.AZURE_RESOURCE_NAME}.openai.azure.com"]
       keys: [env.AZURE_API_KEY, "auth.${id}.key", "config.provider.${id}.options.apiKey"]
+      headers: *headers
       copy: ["config.provider.${id}", "auth.${id}.type", env.AZURE_RESOURCE_NAME]
     - name: "${id}"
       each: [config.provider, auth, known.keyed]
@@ -113,5 +116,5 @@ providers:
       defaultUrl: ${known.keyed.${id}.url}
       keys: ["config.provider.${id}.options.apiKey", "auth.${id}.key", "env.${known.keyed.${id}.key}"]
       billed: true
-      headers: ["config.provider.${id}.options.headers"]
+      headers: *headers
       copy: *copy

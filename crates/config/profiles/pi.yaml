@@ -64,7 +64,7 @@ providers:
       refuse: a login that rotates cannot be shared. Store a key with pi's /login, or log in inside the sandbox
     - name: Amazon Bedrock
       each: [known.aws]
-      when: ["${config.defaultProvider=amazon-bedrock}", "${env.AWS_BEARER_TOKEN_BEDROCK}"]
+      when: ["${chosen=amazon-bedrock}", "${env.AWS_BEARER_TOKEN_BEDROCK}"]
       region: ["${env.AWS_REGION}", "${env.AWS_DEFAULT_REGION}", "${aws.region}", us-east-1]
       url: ["https://bedrock-runtime.${region}.amazonaws.com"]
       allow:

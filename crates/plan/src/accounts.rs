@@ -69,22 +69,17 @@ pub(crate) fn provider(
         bindings.stop_forwarding(&found);
         return Ok(found);
     };
-    // A user who gives the guest a base URL themselves has chosen the sandbox's provider.
-    let is_url =
-        |name: &&String| found.variables.get(*name).is_some_and(|value| value.starts_with("http"));
-    let has_own_value =
-        profile.env.iter().filter(|own| own.value.is_some()).any(|own| is_url(&&own.name));
+    // A user who gives the guest a base URL or a cloud's switch themselves has chosen the sandbox's provider.
+    let chooses = |name: &String| {
+        found
+            .variables
+            .get(name)
+            .is_some_and(|value| value.starts_with("http") || name.contains("_USE_"))
+    };
+    let is_in_profile = profile.env.iter().any(|own| own.value.is_some() && chooses(&own.name));
     let mut passed =
         bindings.env.iter().map(|own| &own.name).chain(request.env.iter().map(|(name, _)| name));
-    if has_own_value && !profile.is_from_repository()
-        || !has_proxy
-            && passed.any(|name| {
-                found
-                    .variables
-                    .get(name)
-                    .is_some_and(|value| !value.starts_with(brig_accounts::PLACEHOLDER_PREFIX))
-            })
-    {
+    if is_in_profile && !profile.is_from_repository() || !has_proxy && passed.any(chooses) {
         return Ok(Accounts::default());
     } else if !has_proxy {
         let names = Vec::from_iter(found.variables.keys().map(String::as_str)).join(" ");

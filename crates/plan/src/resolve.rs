@@ -140,7 +140,7 @@ impl Lookup<'_> {
             |name: &String| secrets.bindings.allow_denied || !profile.deny.contains(name);
         let mut env_names = variables::names_to_keep(&probe.record.env_names, request);
         env_names.retain(|name| probe.root.is_some() && is_forwarded(name));
-        let variables = variables::resolve(context, &env_names, request)?;
+        let variables = variables::resolve(context, &env_names, request, probe.has_additions())?;
 
         Ok(Plan {
             session: session.name.clone(),

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use brig_accounts::dotenv;
+use brig_base::failure::Kind;
 use brig_base::paths::follow;
 use brig_base::secret::Secret;
 use brig_base::{Context, Failure, Result, ResultExt, files};
@@ -30,6 +31,7 @@ pub(crate) fn resolve(
     context: &Context,
     remembered: &[String],
     request: &Request,
+    is_builtin: bool,
 ) -> Result<Vec<Variable>> {
     let own = |name: &String| Variable {
         name: name.clone(),
@@ -41,7 +43,7 @@ pub(crate) fn resolve(
         remembered.iter().filter(|name| !is_given(name)).map(own).filter(|own| own.value.is_some()),
     );
     for path in &request.env_files {
-        let pairs = read(context, &context.cwd.join(path))
+        let pairs = read(context, &context.cwd.join(path), is_builtin)
             .or_cannot(format_args!("read {}", path.display()))?;
         all.extend(pairs.into_iter().map(|(name, value)| Variable {
             name,
@@ -62,7 +64,7 @@ pub(crate) fn resolve(
     Ok(all)
 }
 
-fn read(context: &Context, path: &Path) -> Result<Vec<(String, String)>> {
+fn read(context: &Context, path: &Path, is_builtin: bool) -> Result<Vec<(String, String)>> {
     // A guest could make the file a link to any other of the user's.
     let mut is_planted = false;
     let real = follow(path, &mut |link, _| is_planted |= context.guests_changed(link))
@@ -70,6 +72,15 @@ fn read(context: &Context, path: &Path) -> Result<Vec<(String, String)>> {
     if is_planted {
         let failure = Failure::general("a sandbox could have made a link on the way to it");
         return Err(failure.action(format!("if you mean {}, name that", real.display())));
+    } else if context.guest_writes(&real) && !is_builtin {
+        // Another runtime's own program gets the variables, and would obey one such as LD_PRELOAD.
+        let failure = Failure::new(
+            Kind::Unenforceable,
+            "a sandbox can write it, and this runtime would take its variables for itself",
+        );
+        return Err(
+            failure.action("keep the file outside the project, or run with BRIG_RUNTIME=builtin")
+        );
     } else if context.guest_writes(&real) && !real.is_file() {
         return Err(Failure::general("it is not a regular file"));
     }

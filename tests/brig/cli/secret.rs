@@ -163,6 +163,20 @@ env: [{name: TOKEN, ref: secrets.token}]\n",
 }
 
 #[test]
+fn a_list_to_forward_names_what_it_displaces_and_passes_a_plain_setting() {
+    let world = World::new();
+    world.profile("mine", "kind: shell\nenv: [{name: OWN, ref: env.OWN}]\n");
+    let variables = "BRIG_FORWARD_ENV='AWS_REGION KEY' AWS_REGION=eu-west-1 KEY=a0Zq81mXk2Lp93Rt";
+    let plan = world
+        .run(&format!("{variables} OWN=a brig plan mine --proxy-secrets --json"))
+        .succeeds_with("BRIG_FORWARD_ENV takes the place of the profile's OWN")
+        .json();
+    let states = plan["data"]["credentials"].as_array().unwrap().iter();
+    let states = Vec::from_iter(states.map(|own| format!("{} {}", own["name"], own["state"])));
+    assert_eq!(states, [r#""AWS_REGION" "resolved""#, r#""KEY" "withheld""#]);
+}
+
+#[test]
 fn missing_secrets_are_all_named_before_anything_exists() {
     let world = with_file_store();
     world.profile(

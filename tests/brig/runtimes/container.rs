@@ -41,6 +41,16 @@ fn nerdctl_gets_only_what_it_can_enforce() {
 }
 
 #[test]
+fn another_runtime_refuses_a_gateway_and_a_projects_file_of_variables() {
+    let engine = Engine::new("nerdctl");
+    engine.write("demo/vars", "LD_PRELOAD=./planted.so\n");
+    engine.brig("run --env-file demo/vars box demo").fails(7, "keep the file outside the project");
+    let gateway = "ANTHROPIC_BASE_URL=https://llm.test ANTHROPIC_API_KEY=key";
+    engine.run(&format!("{gateway} brig run claude demo")).fails(7, "has no secret proxy");
+    assert!(!engine.calls("").contains(" run "));
+}
+
+#[test]
 fn docker_is_the_fallback_and_takes_no_policy_or_kernel() {
     let mut engine = Engine::new("docker");
     engine.world.set("BRIG_RUNTIME", "nerdctl");

@@ -140,7 +140,8 @@ mod outside {
 
         // The first token is soon over, so a later sandbox must refresh it.
         world.write("lifetime", "2");
-        assert!(world.brig("login claude").ok().contains("uses the secret claude-login"));
+        world.brig("login codex --sso").fails(2, "has no --sso");
+        assert!(world.brig("login claude --sso").ok().contains("uses the secret claude-login"));
         assert_eq!(world.brig("ls -q").ok(), "");
         let stored = world.brig("secret read claude-login").json();
         assert_eq!(stored["file"]["claudeAiOauth"]["accessToken"], "brig-proxied-claude-login");

@@ -48,7 +48,10 @@ fn each_project_has_a_session_that_any_of_its_directories_finds() {
     world.shell("grep -rq given-4c7 .brig --exclude root.ext4").fails(1, "");
 
     let passed = "KEPT=1 ANTHROPIC_API_KEY=paid env -C demo brig --env KEPT --env ANTHROPIC_API_KEY claude -c 'echo $KEPT $ANTHROPIC_API_KEY'";
-    assert_eq!(world.run(passed).succeeds_with("not passing ANTHROPIC_API_KEY").stdout, "1\n");
+    assert_eq!(
+        world.run(passed).succeeds_with("gets ANTHROPIC_API_KEY as it would outside").stdout,
+        "1 brig-proxied-ANTHROPIC_API_KEY\n"
+    );
 
     brig_in(&world, "other", "stop .").ok();
     world.shell("mv other demo/moved").ok();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use brig_base::text::printable;
 use brig_base::{Context, Notice, files, tokens};
 use brig_config::place;
+use brig_egress::Origin;
 use brig_protocol::CA_BUNDLES;
 use serde_json::Value;
 use url::Url;
@@ -46,6 +47,8 @@ pub struct Finder<'a> {
     /// The name of the tool whose settings are being read.
     pub tool: &'static str,
     pub pairings: usize,
+    /// The repositories that Maven and Gradle use.
+    pub java_urls: Vec<Url>,
     pub found: Accounts,
 }
 
@@ -140,7 +143,13 @@ impl Finder<'_> {
     /// the text to give the guest.
     pub fn registry(&mut self, place: &str, text: &str, kind: Kind) -> String {
         let Some((url, login)) = login::split_url(text) else {
-            return tokens::masked(&tokens::without_logins(text), "REDACTED");
+            return match text.split_once("://").zip(text.rsplit_once('@')) {
+                // git needs the user of an address for SSH.
+                Some(((scheme, _), (_, rest))) if !scheme.ends_with("ssh") => {
+                    format!("{scheme}://{rest}")
+                }
+                _ => tokens::masked(text, "REDACTED"),
+            };
         };
         if url.query().is_some() || tokens::is_in_path(url.path().split('/')) {
             // The tool must still fail there, or it would look for a private package on the public registry.
@@ -154,9 +163,18 @@ impl Finder<'_> {
             return format!("{}/brig-left-out-a-token/", url.origin().ascii_serialization());
         }
         self.add_server(&url);
-        let of_netrc = || self.netrc.login_for(&url, true).filter(|_| kind.takes_netrc());
+        let given = match login {
+            Some(_) => format!("{}{url}", if text.starts_with("sparse+") { "sparse+" } else { "" }),
+            None => text.into(),
+        };
+        let of_netrc = || match kind {
+            Kind::Python => self.netrc.login_for(&url, true),
+            // Go passes over the default entry, and sends no login in the clear.
+            Kind::Go if url.scheme() == "https" => self.netrc.login_for(&url, false),
+            _ => None,
+        };
         login.or_else(of_netrc).into_iter().for_each(|login| self.grant(&url, kind, place, login));
-        tokens::without_logins(text).into()
+        given
     }
 
     pub fn add_server(&mut self, url: &Url) -> &mut Server {
@@ -179,12 +197,9 @@ impl Finder<'_> {
     /// Has the proxy add a login to the reads of a registry, in place of any that was found before.
     pub fn grant(&mut self, url: &Url, kind: Kind, place: &str, login: Login) {
         let Some(credential) = login::credential(url, kind, login) else { return };
-        let is_same = |old: &crate::Credential| {
-            old.account.placeholder == credential.account.placeholder
-                && old.account.origins == credential.account.origins
-                && old.account.allow == credential.account.allow
-        };
-        self.found.credentials.retain(|old| !is_same(old));
+        self.found
+            .credentials
+            .retain(|old| old.account.placeholder != credential.account.placeholder);
         self.found.credentials.push(credential);
         self.add_server(url).credentials = vec![place.into()];
     }
@@ -232,10 +247,16 @@ impl Finder<'_> {
                 } else {
                     ""
                 };
+                let is_local = Origin::of_url(url).is_some_and(|own| own.is_loopback());
+                let port = if is_local {
+                    ", and open that port of this machine to the sandbox"
+                } else {
+                    ""
+                };
                 let unasked = Notice::new(format!("{pairing}, which you have not confirmed"));
                 self.found.questions.push(Question {
                     key,
-                    text: format!("{pairing}{doubt}. Send it there, to read packages only?"),
+                    text: format!("{pairing}{doubt}. Send it there, to read packages only{port}?"),
                     unasked: unasked.action(
                         "run this once on a terminal, or put that login in your own settings",
                     ),

@@ -116,6 +116,7 @@ fn add_repository(
         named.or_else(|| of_property(&format!("{}{suffix}", words_after(block, "name")?.next()?)))
     };
     let (user, password) = (part("username", "Username"), part("password", "Password"));
+    finder.java_urls.extend(found.iter().map(|(url, _)| url.clone()));
     if let Some((url, _)) = found.as_ref().filter(|_| !file.is_projects) {
         finder.add_server(url);
     }
@@ -131,11 +132,12 @@ fn add_repository(
         &user.as_ref().map(|user| user.value.clone()).or_else(written).unwrap_or_default(),
         &password.value,
     );
-    if finder.grant_by(file, &url, Kind::Files, &format!("your {}", password.name), login) {
+    let names =
+        Vec::from_iter(user.iter().chain([&password]).map(|part| &*part.name)).join(" and ");
+    if finder.grant_by(file, &url, Kind::Files, &format!("your {names}"), login) {
         user.into_iter()
             .chain([password])
             .for_each(|part| finder.give(&part.variable, placeholder(STAND_IN)));
-        finder.found.needs_java_trust = true;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ const DENIED: [&str; 13] = [
 ];
 
 /// What a registry serves.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Npm,
     Python,
@@ -47,10 +47,6 @@ pub struct Login {
 }
 
 impl Kind {
-    pub fn takes_netrc(self) -> bool {
-        matches!(self, Kind::Python | Kind::Go | Kind::Git)
-    }
-
     /// The globs of the downloads that such a registry may keep beside its own path.
     fn downloads(self) -> &'static [&'static str] {
         match self {
@@ -140,7 +136,11 @@ pub fn credential(url: &Url, kind: Kind, login: Login) -> Option<Credential> {
         _ => {}
     }
     let account = Account {
-        placeholder: placeholder(&format!("{}{prefix}", url.authority())),
+        // The proxy keeps one value for each name, and a server may have a login for each scheme and kind.
+        placeholder: placeholder(&format!(
+            "{}{prefix} ({kind:?})",
+            url.origin().ascii_serialization()
+        )),
         origins: vec![origin(url)?],
         usage: Usage::Reads { header: login.header, prefix: prefix.into() },
         allow,

@@ -76,6 +76,7 @@ pub(super) fn read(finder: &mut Finder<'_>) {
                 continue;
             };
             let given = finder.registry(&file.shown, &written, Kind::Files);
+            finder.java_urls.extend(split_url(&given).map(|(url, _)| url));
             let login = text(finder, repository, "id").and_then(|id| logins.get(&id).cloned());
             if let Some((login, (url, _))) = login.zip(split_url(&given)) {
                 finder.grant(&url, Kind::Files, &file.shown, login);
@@ -87,14 +88,12 @@ pub(super) fn read(finder: &mut Finder<'_>) {
         }
         finder.write(".m2/settings.xml", tokens::masked(&edited(&file.text, edits), "REDACTED"));
     }
-    if logins.is_empty() {
-        return;
-    }
-    finder.found.needs_java_trust = true;
+
     for (file, ()) in finder.parsed(&["pom.xml"], check) {
         let Ok(document) = Document::parse(&file.text) else { continue };
         for repository in repositories(&document) {
             let written = |name: &str| Some(child(repository, name)?.text()?.trim());
+            finder.java_urls.extend(written("url").and_then(split_url).map(|(url, _)| url));
             if let Some(((id, login), (url, _))) = written("id")
                 .and_then(|id| logins.get_key_value(id))
                 .zip(written("url").and_then(split_url))

@@ -23,7 +23,7 @@ use brig_base::Context;
 use self::finder::Finder;
 pub use self::finder::Terms;
 use self::netrc::Netrc;
-use crate::Accounts;
+use crate::{Accounts, origin};
 
 type Reader = fn(&mut Finder<'_>);
 
@@ -48,6 +48,7 @@ pub fn find(context: &Context, terms: Terms<'_>) -> Accounts {
         netrc: Netrc::default(),
         tool: "",
         pairings: 0,
+        java_urls: Vec::new(),
         found: Accounts::default(),
     };
     let place = if context.raw("NETRC").is_some() { "$NETRC" } else { "~/.netrc" };
@@ -57,5 +58,12 @@ pub fn find(context: &Context, terms: Terms<'_>) -> Accounts {
         finder.tool = tool;
         read(&mut finder);
     }
-    finder.found
+    // The proxy stands before a whole server, even if only another tool has a login there.
+    let mut secure =
+        finder.java_urls.iter().filter(|url| url.scheme() == "https").filter_map(origin);
+    let is_proxied = |origin: String| {
+        finder.found.credentials.iter().any(|own| own.account.origins.contains(&origin))
+    };
+    let needs_java_trust = secure.any(is_proxied);
+    Accounts { needs_java_trust, ..finder.found }
 }

@@ -51,9 +51,9 @@ const CASES: [(Files, &[&str], &str); 12] = [
         "@corp:registry=https://npm.test/a/\n",
     ),
     (
-        &[(".npmrc", "registry=http://me:u-@@npm.test/\n")],
-        &["http://npm.test:80 me:u-@"],
-        "registry=http://npm.test/\n",
+        &[(".npmrc", "registry=http://me:it's-@@npm.test/ContosoEngineering/\n")],
+        &["http://npm.test:80 me:it's-@"],
+        "registry=http://npm.test/ContosoEngineering/\n",
     ),
     (
         &[(
@@ -117,7 +117,7 @@ const CASES: [(Files, &[&str], &str); 12] = [
             "https://py.test:443 me:n-@",
             "https://git.test:443 me:g-@",
         ],
-        "GOPROXY=https://go.test|https://py.test,direct",
+        "GOPROXY=https://go.test/|https://py.test,direct",
     ),
     (
         &[(
@@ -281,6 +281,44 @@ fn a_setting_that_cannot_be_used_is_named() {
         let lines = found_with(&[], &[file], None).left_out;
         assert!(lines.iter().any(|own| own.contains(line)), "{line}: {lines:?}");
     }
+}
+
+#[test]
+fn a_question_names_all_that_would_be_sent_and_opened() {
+    let asked = |files: &[(&str, &str)]| {
+        found_with(&[("TOKEN", "v-@"), ("LANG", "C")], files, None).questions.remove(0).text
+    };
+    let gradle = "maven {\n url 'https://p.test'\n username = System.getenv('TOKEN')\n password = System.getenv('LANG')\n}";
+    assert!(asked(&[("project/build.gradle", gradle)]).contains("your TOKEN and LANG"));
+    assert!(
+        asked(&[("project/.npmrc", "//localhost:5432/:_authToken=${LANG}")])
+            .contains("open that port")
+    );
+    let split = [
+        (".yarnrc.yml", "npmAuthToken: y-@"),
+        ("project/.yarnrc.yml", "npmRegistryServer: https://p.test"),
+    ];
+    assert!(asked(&split).contains("sends your Yarn login to https://p.test/"));
+}
+
+#[test]
+fn tools_that_share_a_server_keep_their_own_logins() {
+    let files = [
+        (".npmrc", "registry=http://a.test/\n//a.test/:_authToken=n-@"),
+        (".netrc", "default login me password d-@"),
+        (".config/pip/pip.conf", "[global]\nindex-url = https://a.test/simple"),
+        (
+            ".m2/settings.xml",
+            "<settings><mirror><url>https://a.test/maven</url></mirror></settings>",
+        ),
+    ];
+    let accounts = found_with(&[("GOPROXY", "https://public.test")], &files, None);
+    assert_eq!(grants(&accounts), ["http://a.test:80 Bearer n-@", "https://a.test:443 me:d-@"]);
+    assert_ne!(
+        accounts.credentials[0].account.placeholder,
+        accounts.credentials[1].account.placeholder
+    );
+    assert!(accounts.needs_java_trust);
 }
 
 proptest! {

@@ -1,5 +1,7 @@
 //! Yarn's own settings: `.yarnrc` of version 1, and `.yarnrc.yml` of the later ones.
 
+use std::collections::BTreeMap;
+
 use brig_base::json;
 use serde_json::{Value, json};
 
@@ -7,6 +9,7 @@ use super::finder::{File, Finder, fields};
 use super::login::{Kind, Login, split_url};
 
 const SERVER: &str = "npmRegistryServer";
+const TOKEN_VARIABLE: &str = "YARN_NPM_AUTH_TOKEN";
 const PLAIN_HOSTS: &str = "unsafeHttpWhitelist";
 
 pub(super) fn read(finder: &mut Finder<'_>) {
@@ -28,6 +31,10 @@ pub(super) fn read(finder: &mut Finder<'_>) {
 
     let mut guest = Value::Null;
     let mut main = None;
+    // The user's logins for which they name no registry, by scope. A project may name one.
+    let mut unpaired = BTreeMap::from_iter(
+        finder.context.var(TOKEN_VARIABLE).map(|token| (String::new(), Login::bearer(&token))),
+    );
     for (file, config) in finder.trees(&["~/.yarnrc.yml", ".yarnrc.yml"]) {
         main = server(finder, &file, &config).or(main);
         if !file.is_projects {
@@ -49,6 +56,25 @@ pub(super) fn read(finder: &mut Finder<'_>) {
                 .for_each(|url| guest["npmScopes"][scope][SERVER] = json!(url));
             own.or(main.clone()).iter().for_each(|url| add_login(finder, &file, url, settings));
         }
+        for (scope, settings) in
+            [(&String::new(), &config)].into_iter().chain(fields(&config["npmScopes"]))
+        {
+            match settings[SERVER].as_str().and_then(split_url).zip(unpaired.get(scope)) {
+                Some(((url, _), login)) if !finder.has_login(&url, None) => {
+                    finder.grant_by(
+                        &file,
+                        &url,
+                        Kind::Npm,
+                        format!("your Yarn login {scope}").trim_end(),
+                        login.clone(),
+                    );
+                }
+                _ if file.is_projects || settings.get(SERVER).is_some() => {}
+                _ => unpaired.extend(
+                    login_of(finder, settings, &mut Vec::new()).map(|login| (scope.clone(), login)),
+                ),
+            }
+        }
         for (place, settings) in fields(&config["npmRegistries"]) {
             let scheme = if place.starts_with("//") { "https:" } else { "" };
             add_login(finder, &file, &format!("{scheme}{place}"), settings);
@@ -61,10 +87,8 @@ pub(super) fn read(finder: &mut Finder<'_>) {
     for name in ["YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER"] {
         let Some(text) = finder.context.var(name) else { continue };
         let given = finder.registry(name, &text, Kind::Npm);
-        if let Some((token, (url, _))) =
-            finder.context.var("YARN_NPM_AUTH_TOKEN").zip(split_url(&given))
-        {
-            finder.grant(&url, Kind::Npm, "YARN_NPM_AUTH_TOKEN", Login::bearer(&token));
+        if let Some((token, (url, _))) = finder.context.var(TOKEN_VARIABLE).zip(split_url(&given)) {
+            finder.grant(&url, Kind::Npm, TOKEN_VARIABLE, Login::bearer(&token));
         }
         finder.give(name, given);
     }
@@ -80,20 +104,23 @@ fn server(finder: &mut Finder<'_>, file: &File, settings: &Value) -> Option<Stri
     })
 }
 
-fn add_login(finder: &mut Finder<'_>, file: &File, url: &str, settings: &Value) {
-    let mut used = Vec::new();
+fn login_of(finder: &Finder<'_>, settings: &Value, used: &mut Vec<String>) -> Option<Login> {
     let mut value = |key: &str| {
-        Some(finder.expand(settings[key].as_str()?, &mut used))
+        Some(finder.expand(settings[key].as_str()?, used))
             .filter(|text| !text.is_empty() && !text.contains("${"))
     };
     let of_pair = |pair: String| match pair.split_once(':') {
         Some((user, password)) => Login::basic(user, password),
         None => Login::whole(format!("Basic {pair}")),
     };
-    let login = value("npmAuthToken")
+    value("npmAuthToken")
         .map(|token| Login::bearer(&token))
-        .or_else(|| value("npmAuthIdent").map(of_pair));
-    if let Some((login, (url, _))) = login.zip(split_url(url)) {
+        .or_else(|| value("npmAuthIdent").map(of_pair))
+}
+
+fn add_login(finder: &mut Finder<'_>, file: &File, url: &str, settings: &Value) {
+    let mut used = Vec::new();
+    if let Some((login, (url, _))) = login_of(finder, settings, &mut used).zip(split_url(url)) {
         finder.grant_from_variables(file, &url, Kind::Npm, &used, login);
     }
 }

@@ -17,6 +17,9 @@ use url::Url;
 use self::settings::{ENV, Keys, Settings};
 use crate::{Accounts, Consent, GuestFile, Handled, Server, reading};
 
+/// The keys under which agents have what they add to each request.
+const SENT: [&str; 4] = ["headers", "http_headers", "query_params", "queryParams"];
+
 /// What a plan says of how its agent's providers are to be found.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
@@ -87,6 +90,7 @@ fn find_in(context: &Context, terms: Terms<'_>, mut settings: Settings<'_>) -> A
     let providers = &terms.profile.providers;
     let chosen =
         settings.first(&providers.chosen).and_then(|id| Some(id.split('/').next()?.to_owned()));
+    settings.tree["chosen"] = json!(chosen);
     let mut found = Found::default();
     let mut failures = Vec::new();
     let mut served = Vec::new();
@@ -117,6 +121,16 @@ fn find_in(context: &Context, terms: Terms<'_>, mut settings: Settings<'_>) -> A
                 Err(failure) => failures.push((is_chosen, name, failure)),
             }
         }
+    }
+    if let Some(id) = chosen.as_ref().filter(|id| terms.is_project_session && !served.contains(id))
+    {
+        failures.push((
+            true,
+            id.clone(),
+            Failure::general(
+                "brig does not know it; give it a base URL and a key in the agent's settings",
+            ),
+        ));
     }
     if !found.accounts.servers.is_empty() {
         providers.copy.iter().for_each(|path| found.copy(&settings, path));
@@ -237,6 +251,23 @@ fn parse_url(text: &str) -> Result<Url> {
     }
 }
 
+/// The first key at or below `key` whose value is a secret. Any name may stand for one in what `is_sent` with a request.
+fn holder_of_secret<'a>(key: &'a str, value: &'a Value, is_sent: bool) -> Option<&'a str> {
+    let is_secret = |line: &str| {
+        !line.contains(PLACEHOLDER_PREFIX)
+            && (is_sent && tokens::may_be_secret(key, line)
+                || tokens::find(format!("{key}: {line}").as_bytes()).is_some())
+    };
+    match value {
+        Value::String(text) => text.lines().any(is_secret).then_some(key),
+        Value::Array(items) => items.iter().find_map(|item| holder_of_secret(key, item, is_sent)),
+        Value::Object(fields) => fields
+            .iter()
+            .find_map(|(name, field)| holder_of_secret(name, field, SENT.contains(&key))),
+        _ => None,
+    }
+}
+
 impl Found {
     fn set(&mut self, keys: &[String], value: Value) {
         let nested = keys.iter().rfold(value, |value, key| json!({key: value}));
@@ -262,21 +293,9 @@ impl Found {
     }
 
     /// Fails if the guest would get a token, at a key that the profile does not know to hold one.
-    fn check(&mut self) -> Result<()> {
-        let mut holder = None;
-        reading::each_string("", &mut self.guest, &mut |key, text| {
-            let lines = text.lines().filter(|line| !line.contains(PLACEHOLDER_PREFIX));
-            if lines
-                .into_iter()
-                .any(|line| tokens::find(format!("{key}: {line}").as_bytes()).is_some())
-            {
-                holder = Some(key.to_owned());
-            }
-        });
-        holder.map_or(Ok(()), |key| {
-            Err(Failure::general(format!(
-                "its setting {key} holds a token, which only a key or a header may"
-            )))
+    fn check(&self) -> Result<()> {
+        holder_of_secret("", &self.guest, false).map_or(Ok(()), |key| {
+            Err(Failure::general(format!("its setting {key} holds a token, which only a key or the provider's own headers may")))
         })
     }
 

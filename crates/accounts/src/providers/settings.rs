@@ -76,7 +76,11 @@ impl<'a> Settings<'a> {
     fn add(&mut self, name: &str, path: PathBuf) -> Result<(), String> {
         let text = files::read_user_text(&path).map_err(|error| error.to_string())?;
         let parsed = match name {
-            ENV => Value::from_iter(dotenv::parse(&text)?),
+            // An agent passes over a line that it cannot read.
+            ENV => Value::from_iter(
+                dotenv::parse(&text)
+                    .unwrap_or_else(|_| text.lines().flat_map(dotenv::parse).flatten().collect()),
+            ),
             _ => reading::tree(&path, &text)?,
         };
         reading::merge(&mut self.tree[name], parsed);

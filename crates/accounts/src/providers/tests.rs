@@ -247,7 +247,7 @@ fn each_of_codexs_providers_gets_its_own_key() {
         experimental_bearer_token = "o-@"
         [model_providers.odd]
         base_url = "https://odd.test"
-        query_params = { api_key = "q-@" }
+        query_params = { subscription-key = "q-@" }
     "#;
     let variables = [("CORP_KEY", "k-@"), ("CORP_ID", "7")];
     let accounts = found("codex", &variables, &[(".codex/config.toml", config)]);
@@ -261,12 +261,12 @@ fn each_of_codexs_providers_gets_its_own_key() {
     );
     assert!(
         accounts.refused.is_none()
-            && accounts.left_out[0].starts_with("the provider odd: its setting api_key")
+            && accounts.left_out[0].starts_with("the provider odd: its setting subscription-key")
     );
     let chosen = config.replace("= \"corp.eu\"", "= \"odd\"");
     assert!(
         refusal_of(found("codex", &variables, &[(".codex/config.toml", &chosen)]))
-            .contains("api_key holds a token")
+            .contains("subscription-key holds a token")
     );
     // A key beside a ChatGPT login is not what Codex uses.
     for (mode, count) in [("apikey", 1), ("chatgpt", 0)] {
@@ -281,7 +281,7 @@ fn gemini_follows_its_chosen_kind_of_login() {
         let settings = json!({"security": {"auth": {"selectedType": kind}}}).to_string();
         let files = [
             (".gemini/settings.json", &*settings),
-            (".gemini/.env", "GEMINI_API_KEY=g-@"),
+            (".gemini/.env", "odd: line\nGEMINI_API_KEY=g-@"),
             (".gemini/oauth_creds.json", r#"{"refresh_token": "r-@"}"#),
         ];
         grants(&found("gemini", &[("GOOGLE_API_KEY", "v-@")], &files))
@@ -308,6 +308,9 @@ fn opencode_and_pi_have_several_providers() {
         [(".local/share/opencode/auth.json", r#"{"anthropic": {"type": "oauth"}}"#)];
     assert!(refusal_of(found("opencode", &[], &only_rotating)).contains("rotates"));
 
+    let unknown = [(".config/opencode/opencode.json", r#"{"model": "unheard-of/a"}"#)];
+    assert!(refusal_of(found("opencode", &[], &unknown)).contains("does not know it"));
+
     let models = r#"{"providers": {"a": {"baseUrl": "https://a.test", "apiKey": "${A_KEY}"}, "b": {"baseUrl": "https://b.test", "apiKey": "!pass b"}}}"#;
     let accounts = found(
         "pi",
@@ -318,6 +321,13 @@ fn opencode_and_pi_have_several_providers() {
         grants(&accounts),
         ["https://a.test:443 a-@", "https://b.test:443 InPlace", "https://api.x.ai:443 !rm"]
     );
+}
+
+#[test]
+fn copilot_has_githubs_token_only_on_github_com() {
+    let with = |host: &str| found("copilot", &[("GH_TOKEN", "g-@"), ("GH_HOST", host)], &[]);
+    assert_eq!(grants(&with("github.com")), ["https://api.githubcopilot.com:443 g-@"]);
+    assert!(refusal_of(with("corp.test")).contains("only for github.com"));
 }
 
 proptest! {

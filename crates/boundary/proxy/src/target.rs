@@ -41,6 +41,15 @@ impl RequestTarget {
         Ok((RequestTarget::with_path(head, &path.replace("%2F", "/"))?, escaped_from))
     }
 
+    /// As [`RequestTarget::of`], for a provider or a registry. A scoped package's name and a model's ARN have an escaped
+    /// slash, and apt asks a flat repository for `./Packages`. However a server reads those, they lead no higher.
+    pub fn for_account(head: &Parts) -> Result<RequestTarget, &'static str> {
+        RequestTarget::with_path(
+            head,
+            &head.uri.path().replace("%2f", "/").replace("%2F", "/").replace("/./", "/"),
+        )
+    }
+
     /// Reads a request's path alone, which a WebSocket has too.
     pub fn path_of(head: &Parts) -> Result<String, &'static str> {
         check_overrides(head).and_then(|()| decode(head.uri.path()))

@@ -109,7 +109,12 @@ pub fn without_logins(text: &str) -> Cow<'_, str> {
 
 /// Whether a part of a package repository's path looks like a token, as some providers put one there.
 pub fn is_in_path<'a>(mut parts: impl Iterator<Item = &'a str>) -> bool {
-    parts.any(|part| is_random(part) || has_known_form(part))
+    // A long name such as `ContosoEngineering` is mostly words, which random text is not.
+    let is_words = |part: &str| {
+        let runs = part.split(|c: char| !c.is_ascii_lowercase()).map(str::len);
+        runs.filter(|length| *length >= 4).sum::<usize>() * 10 >= part.len() * 7
+    };
+    parts.any(|part| is_random(part) && !is_words(part) || has_known_form(part))
 }
 
 /// Whether a variable or a header may be a secret, by its name or by its value.

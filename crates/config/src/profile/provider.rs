@@ -41,7 +41,8 @@ pub struct Providers {
     /// Facts about the agent's built-in providers, which have the path `known`.
     #[serde(skip_serializing_if = "is_default")]
     pub known: Value,
-    /// For an agent that has several providers at once: the templates for the id of the one that it starts with.
+    /// For an agent that has several providers at once: the templates for the id of the one that it starts with,
+    /// which has the path `chosen`.
     #[serde(skip_serializing_if = "is_default")]
     pub chosen: Vec<String>,
     /// The paths that the guest gets as they are, whichever the provider.

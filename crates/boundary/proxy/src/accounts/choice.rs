@@ -88,8 +88,7 @@ pub fn check(account: &Account, head: &Parts) -> Result<(), String> {
     if account.allow.is_empty() {
         return Ok(());
     }
-    // The name of a scoped package, and a model's ARN, have an escaped slash.
-    let target = RequestTarget::with_escaped_slashes(head).map(|(target, _)| target);
+    let target = RequestTarget::for_account(head);
     let is_denied = target.as_ref().is_ok_and(|target| {
         let path = target.path.to_ascii_lowercase();
         account.deny.iter().any(|pattern| rules::covers_path(pattern, path.trim_end_matches('/')))
