@@ -67,14 +67,14 @@ def proxy(_assets: Path) -> None:
     """The sandboxes reach the server as their HTTP proxy, since the host's own addresses are closed."""
     shell("""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca -keyout ca.key -out ca.crt 2> /dev/null
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=server -keyout key -out crt -CA ca.crt -CAkey ca.key \\
-            -addext subjectAltName=DNS:api.github.com -addext basicConstraints=CA:FALSE 2> /dev/null""")
+            -addext subjectAltName=DNS:api.github.com,DNS:npm.test -addext basicConstraints=CA:FALSE 2> /dev/null""")
     context, body = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), os.urandom(50 << 20)
     context.load_cert_chain("crt", "key")
 
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             # A sandbox that asks also looks for package servers.
-            if b"api.github.com" not in self.request.recv(4096):
+            if self.request.recv(4096).split()[1] not in (b"api.github.com:443", b"npm.test:443"):
                 return
             self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             with context.wrap_socket(self.request, server_side=True) as inner:
@@ -87,11 +87,15 @@ def proxy(_assets: Path) -> None:
         os.environ.update(https_proxy=f"http://127.0.0.1:{server.server_address[1]}", SSL_CERT_FILE=os.path.abspath("ca.crt"), GH_TOKEN="bench-token-0123456789")
         shell("""brig run host@proxied project -d --proxy-secrets; brig run host@direct project -d
             brig run --internet ask host@asking project -d; brig network allow host@asking api.github.com""")
+        Path("npmrc").write_text(f"registry=https://npm.test/\n//npm.test/:_authToken={os.environ['GH_TOKEN']}\n")
+        os.environ["NPM_CONFIG_USERCONFIG"] = os.path.abspath("npmrc")
+        shell("brig run --host-config host@registry project -d")
         script = 'curl -fsS -o /dev/null -H "Authorization: Bearer $GH_TOKEN" https://api.github.com/large'
-        labels = ["proxied", "asking", "direct"]
-        proxied, asking, direct = medians([["brig", "-q", "exec", f"host@{label}", "--", "sh", "-c", script] for label in labels], 9)
+        scripts = {"proxied": script, "asking": script, "direct": script, "registry": "curl -fsS -o /dev/null https://npm.test/large/-/large.tgz"}
+        proxied, asking, direct, registry = medians([["brig", "-q", "exec", f"host@{label}", "--", "sh", "-c", own] for label, own in scripts.items()], 9)
         server.shutdown()
     report("50 MB through the secret proxy", proxied, "no proxy", direct)
+    report("50 MB with a registry's login", registry, "no proxy", direct)
     report("50 MB under --internet ask", asking, "--internet open", direct)
 
 
