@@ -5,7 +5,7 @@
 
 /// Parses lines of `NAME=value`, with or without `export` and quotes. The error names the line, and does not quote it.
 pub fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = &text[..];
     let mut variables = Vec::new();
     while let Some(first) = rest.trim_start().lines().next() {
@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn a_file_reads_as_people_write_it() {
         let text =
-            "# note\r\n\r\nexport A = one two # why\r\nB='$HOME #'\nC=\"x\\n\ny\" # z\nD=\nE=a#b";
+            "# note\r\n\r\nexport A = one two # why\r\nB='$HOME #'\nC=\"x\\n\ny\" # z\nD=\rE=a#b";
         let pairs = [("A", "one two"), ("B", "$HOME #"), ("C", "x\n\ny"), ("D", ""), ("E", "a#b")];
         assert_eq!(parse(text).unwrap(), pairs.map(|(name, value)| (name.into(), value.into())));
         assert_eq!(parse("A=1\n\nsecret").unwrap_err(), "line 3 is not NAME=value");

@@ -59,7 +59,7 @@ pub fn ini(text: &str, is_python: bool) -> Result<Sections, String> {
     // A password may hold the signs of a comment.
     (dialect.multiline, dialect.enable_inline_comments) = (is_python, false);
     let sections = Ini::new_from_defaults(dialect)
-        .read(text.into())
+        .read(text.replace("\r\n", "\n").replace('\r', "\n"))
         .map_err(|_| "it is not a valid INI file")?;
     let with_values = |keys: std::collections::HashMap<String, Option<String>>| {
         keys.into_iter().filter_map(|(key, value)| Some((key, value?.trim().to_owned()))).collect()

@@ -168,7 +168,7 @@ fn a_helper_runs_unless_a_guest_could_have_written_it() {
 
 #[test]
 fn bedrock_takes_the_region_and_the_keys_of_the_profile() {
-    let config = "[default]\nregion = us-east-2\n[profile work]\r\nRegion=eu-west-1\r\ns3 =\r\n  max_concurrent_requests = 2\r\n";
+    let config = "[default]\nregion = us-east-2\n[profile work]\r\nRegion=eu-west-1 # Dublin\rs3 =\r\n  max_concurrent_requests = 2\r\n";
     let keys = "[work]\naws_access_key_id = ID\naws_secret_access_key = s#-@\n";
     let home = Home::with(
         &[("CLAUDE_CODE_USE_BEDROCK", "1"), ("AWS_PROFILE", "work")],

@@ -30,9 +30,15 @@ pub fn profile(context: &Context, name: Option<&str>) -> Result<BTreeMap<String,
             |section: &str| section.strip_prefix("profile ").unwrap_or(section).trim() == name;
         let own =
             sections.into_iter().filter(|(section, _)| is_own(section)).flat_map(|(_, keys)| keys);
-        keys.extend(own.map(|(key, value)| (key.to_ascii_lowercase(), value)));
+        keys.extend(own.map(|(key, value)| (key.to_ascii_lowercase(), before_comment(&value))));
     }
     Ok(keys)
+}
+
+/// A value as AWS's JavaScript SDK reads it, for which a `#` or `;` after a space begins a comment.
+fn before_comment(value: &str) -> String {
+    let starts = [" #", " ;", "\t#", "\t;"].into_iter().filter_map(|sign| value.find(sign));
+    value[..starts.min().unwrap_or(value.len())].trim_end().into()
 }
 
 /// The credentials that `export` prints, or those of the profile `name`. With neither, the variables' come first.

@@ -72,17 +72,18 @@ impl Accounts {
         Accounts { state: Mutex::default(), supervisor: Arc::new(supervisor).into() }
     }
 
-    /// Adds accounts, in place of the earlier ones that have their placeholders.
+    /// Adds accounts, in place of the earlier ones that have their placeholders. Where an earlier one fits a
+    /// request as well as a new one, the new one is taken, since it is what the user's settings say now.
     pub fn add(&self, accounts: Vec<Account>) {
         let state = &mut *locked(&self.state);
         let is_new = |name: &String| accounts.iter().any(|new| new.placeholder == *name);
         state.all.retain(|old| !is_new(&old.placeholder));
         state.values.retain(|(placeholder, _), _| !is_new(placeholder));
-        for mut account in accounts {
+        for (index, mut account) in accounts.into_iter().enumerate() {
             if let Some(issued) = account.value.take() {
                 state.keep((account.placeholder.clone(), String::new()), issued);
             }
-            state.all.push(account.into());
+            state.all.insert(index, account.into());
         }
     }
 

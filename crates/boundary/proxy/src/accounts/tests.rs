@@ -84,6 +84,8 @@ async fn a_registrys_login_only_reads_its_packages() {
     ] {
         assert_eq!(sent(&accounts, ORIGIN, line, given).await, expected, "{line}");
     }
+    accounts.add(vec![registry("newer", "/npm")]);
+    assert_eq!(sent(&accounts, ORIGIN, "GET /npm/a", "").await, "real-newer");
 }
 
 #[tokio::test]
