@@ -38,9 +38,9 @@ const MIN_AGE: Duration = Duration::from_secs(5);
 
 /// All the accounts that the proxy holds.
 pub struct Accounts {
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
     /// The connection on which the supervisor renews values. It is locked for the whole of a renewal.
-    supervisor: tokio::sync::Mutex<Arc<UnixStream>>,
+    supervisor: Arc<tokio::sync::Mutex<Arc<UnixStream>>>,
 }
 
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl State {
 
 impl Accounts {
     pub fn new(supervisor: UnixStream) -> Accounts {
-        Accounts { state: Mutex::default(), supervisor: Arc::new(supervisor).into() }
+        Accounts { state: Arc::default(), supervisor: Arc::new(Arc::new(supervisor).into()) }
     }
 
     /// Adds accounts, in place of the earlier ones that have their placeholders. Where an earlier one fits a
@@ -158,7 +158,7 @@ impl Accounts {
         if let Some(issued) = current() {
             return Ok(issued);
         }
-        let supervisor = self.supervisor.lock().await;
+        let supervisor = Arc::clone(&self.supervisor).lock_owned().await;
         // Another request may have had it renewed meanwhile.
         if let Some(issued) = current() {
             return Ok(issued);
@@ -166,12 +166,16 @@ impl Accounts {
         let (placeholder, repository) = key.clone();
         let renewal =
             Renewal { placeholder, repository, client: locked(&self.state).client.clone() };
-        let answer: Result<Issued, String> = exchange_frames(&supervisor, renewal)
-            .await
-            .unwrap_or_else(|error| Err(error.to_string()));
-        let issued = answer.map_err(|why| Refusal { status: StatusCode::UNAUTHORIZED, why })?;
-        locked(&self.state).keep(key, issued.clone());
-        Ok(issued)
+        let state = Arc::clone(&self.state);
+        // The renewal runs as a task of its own. If it ended when the guest hangs up, the next one would read its answer.
+        let renewing = tokio::spawn(async move {
+            let answer: Result<Issued, String> = exchange_frames(&supervisor, renewal)
+                .await
+                .unwrap_or_else(|error| Err(error.to_string()));
+            answer.inspect(|issued| locked(&state).keep(key, issued.clone()))
+        });
+        let answer = renewing.await.unwrap_or_else(|error| Err(error.to_string()));
+        answer.map_err(|why| Refusal { status: StatusCode::UNAUTHORIZED, why })
     }
 
     /// Drops the values of an account that can be renewed, since a server has refused one.

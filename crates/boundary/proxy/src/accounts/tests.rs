@@ -116,6 +116,23 @@ async fn a_value_is_renewed_when_it_has_expired_and_for_each_repository() {
     }
 }
 
+#[tokio::test]
+async fn a_renewal_goes_on_when_its_request_is_dropped() {
+    let (accounts, supervisor) =
+        holding(vec![Account { value: None, ..account("images", Usage::Pulls, "/v2/**") }]);
+    let dropped = sent(&accounts, ORIGIN, "GET /v2/first/blobs/1", "");
+    assert!(tokio::time::timeout(Duration::from_millis(10), dropped).await.is_err());
+    std::thread::spawn(move || {
+        for number in 0..2 {
+            let Renewal { repository, .. } = read_frame(&supervisor, MAX_HOST_FRAME).unwrap();
+            let issued = Issued::lasting(format!("{number} {repository}"));
+            write_frame(&supervisor, &Ok::<_, String>(issued)).unwrap();
+        }
+    });
+    assert_eq!(sent(&accounts, ORIGIN, "GET /v2/second/blobs/1", "").await, "1 second");
+    assert_eq!(sent(&accounts, ORIGIN, "GET /v2/first/blobs/1", "").await, "0 first");
+}
+
 #[test]
 fn a_short_key_is_not_masked_and_a_long_password_is() {
     let (accounts, _supervisor) = holding(Vec::new());
