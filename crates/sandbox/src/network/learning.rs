@@ -19,7 +19,8 @@ use url::Url;
 
 use super::downloads;
 
-const TOOL_TIMEOUT: Duration = Duration::from_secs(20);
+/// The tools start all at once, so on a busy machine a JVM can take tens of seconds.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 const DAY: u64 = 24 * 3600;
 /// How long a lesson lasts, and how long one that failed does. A failure that cost no time is tried again soon.
 const KEPT: u64 = 30 * DAY;
