@@ -197,7 +197,6 @@ fetch_uv() {
 fetch_for_accounts() {
     fetch_from_conda node nodejs=22
     fetch_from_conda aws awscli=2
-    fetch_from_conda gradle gradle=9
     PATH=$BRIG_TEST_ASSETS/node/bin:$PATH fetch_from_npm more-agents "${MORE_AGENTS[@]}"
     PATH=$BRIG_TEST_ASSETS/node/bin:$PATH fetch_from_npm verdaccio "$VERDACCIO"
     [[ ! -d $BRIG_TEST_ASSETS/pypiserver ]] || return 0

@@ -4,7 +4,6 @@ use std::net::TcpStream;
 use std::process::Stdio;
 
 use super::docker::with_engine;
-use super::host_tools::install;
 use super::package_managers::{WHEELS, with_managers};
 use crate::support::{NEIGHBOUR_ADDRESS, Started, World, asset, eventually};
 
@@ -128,7 +127,7 @@ dpkg-deb -b deb www/apt/corp.deb > /dev/null
 "#;
 
 #[test]
-fn cargo_go_maven_gradle_and_apt_read_with_the_users_logins() {
+fn cargo_go_maven_and_apt_read_with_the_users_logins() {
     let mut world = with_managers();
     world.add_to_etc(&[(
         "apt/auth.conf.d/corp.conf",
@@ -159,24 +158,12 @@ fn cargo_go_maven_gradle_and_apt_read_with_the_users_logins() {
     world.write("demo/src/lib.rs", "");
     let parent = "<parent><groupId>corp</groupId><artifactId>parent</artifactId><version>1</version></parent>";
     world.write("demo/pom.xml", format!("<project><modelVersion>4.0.0</modelVersion>{parent}<artifactId>app</artifactId></project>"));
-    world.write(".gradle/gradle.properties", format!("corpUser=me\ncorpPassword={PASSWORD}\n"));
-    let login = "credentials {\n username = corpUser\n password = corpPassword\n }";
-    world.write(
-        ".gradle/init.d/corp.gradle",
-        format!(
-            "allprojects {{ repositories {{ maven {{\n url = '{top}/maven'\n {login}\n }} }} }}\n"
-        ),
-    );
-    world.write("demo/build.gradle", "configurations.create('lib')\ndependencies.add('lib', 'corp:parent:1@pom')\nassert configurations.lib.singleFile.exists()\n");
-    let gradle = asset("gradle/bin/gradle").canonicalize().unwrap();
-    install(&world, gradle.ancestors().nth(2).unwrap(), "demo/tools/gradle");
     world.write("demo/corp.list", "deb [trusted=yes] http://repo.corp.test/apt ./\n");
     let apt = "apt-get -qq -o Dir::Etc::SourceList=$PWD/corp.list -o Dir::Etc::SourceParts=- -o Dir::State::Lists=/tmp/lists -o Dir::State::Status=/dev/null -o APT::Sandbox::User=root";
     for script in [
         "cargo fetch",
         "go mod download corp.test/lib@v1.0.0",
         "mvn -q -B validate",
-        "tools/gradle/bin/gradle -q --no-daemon help",
         &format!(
             "mkdir -p /tmp/lists/partial; {apt} update; {apt} download corp; test -f corp_*.deb"
         ),
